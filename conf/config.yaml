@@ -1,0 +1,13 @@
+defaults:
+  - _self_
+  - model: mlp
+  - data: digits
+  - optimizer: adam
+
+seed: ${hetero:seed}
+
+hydra:
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}

@@ -1,0 +1,29 @@
+"""How hetero says no."""
+
+import difflib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+REFUSED = 2
+
+
+class Refusal(Exception):
+    """Input that can't be run. The message says what was asked, what there is and what to do."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence naming the choice closest to `word`, with a leading space, or nothing."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean '{by_lower[close[0]]}'?" if close else ""
+
+
+@contextmanager
+def exit_on_refusal() -> Iterator[None]:
+    """Turn a refusal into one message and exit status 2."""
+    try:
+        yield
+    except Refusal as refusal:
+        print(f"hetero: {refusal}", file=sys.stderr)
+        raise SystemExit(REFUSED) from None

@@ -1,0 +1,1 @@
+"""Which trial goes where. Pure Python: nothing here imports Ray or Hydra."""

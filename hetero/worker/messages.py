@@ -1,0 +1,132 @@
+"""What the driver, the agents and the ranks tell each other, and how it is framed."""
+
+import pickle
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hetero.record.snapshot import Snapshot
+from hetero.worker.context import Context
+
+HEADER = struct.Struct("!Q")
+
+
+@dataclass(frozen=True)
+class Program:
+    """How a fresh process gets to the user's task function."""
+
+    cwd: str
+    argv: tuple[str, ...]
+    sys_path: tuple[str, ...]
+    snapshot: Snapshot
+    task_name: str
+    job_name: str
+    version_base: str | None
+    # Either the script (or its module) is run again up to its @hydra.main call...
+    script: str | None = None
+    module: str | None = None
+    # ...or there is no such script, and the task is pickled.
+    task: bytes | None = None
+    hydra_state: bytes | None = None
+    callbacks: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What rank 0 needs to know to report without asking the driver at every step."""
+
+    listening: bool = False
+    metrics: tuple[str, ...] = ()
+    maximize: bool = False
+    max_t: int | None = None
+    # The steps at which the scheduler decides; None: at every step.
+    rungs: tuple[int, ...] | None = ()
+    needs_checkpoints: str | None = None
+    checkpoint_every: float = float("inf")
+    keep_best: bool = False
+    best: tuple[int, float] | None = None
+
+
+@dataclass(frozen=True)
+class RankSpec:
+    """Everything that one rank of one attempt is started with."""
+
+    name: str
+    context: Context
+    environment: dict[str, str]
+    config: bytes
+    rng_seed: int
+    rules: Rules
+    wants_job_return: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    step: int
+    metrics: dict[str, Any]
+    time: float
+    can_save: bool
+    total: int | None = None
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The answer to `Save`. The step is None if the report had no `save`."""
+
+    step: int | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a rank's task ended."""
+
+    how: Literal["returned", "stopped", "raised", "crashed", "lost"]
+    value: float | tuple[float, ...] | None = None
+    # The error, or what was returned in place of a number.
+    detail: str | None = None
+    job_return: bytes | None = None
+    disk_full: bool = False
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Every report up to this step is in the journal, and the scheduler lets the trial go on."""
+
+    step: int
+
+
+@dataclass(frozen=True)
+class Save:
+    """Save now, in the report that is waiting."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Unwind the task in its current or next report."""
+
+    save: bool = False
+
+
+def frame(message: object) -> bytes:
+    body = pickle.dumps(message)
+    return HEADER.pack(len(body)) + body
+
+
+def receive(channel: socket.socket) -> Any:
+    """The next message; EOFError once the other side is gone."""
+    (size,) = HEADER.unpack(_read(channel, HEADER.size))
+    return pickle.loads(_read(channel, size))
+
+
+def _read(channel: socket.socket, size: int) -> bytearray:
+    data = bytearray()
+    while len(data) < size:
+        try:
+            chunk = channel.recv(size - len(data))
+        except ConnectionError:
+            chunk = b""
+        if not chunk:
+            raise EOFError
+        data += chunk
+    return data
