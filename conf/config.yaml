@@ -6,6 +6,10 @@ defaults:
 
 seed: ${hetero:seed}
 
+trainer:
+  epochs: 27
+  batch_size: 64
+
 hydra:
   run:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}
