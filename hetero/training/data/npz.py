@@ -1,0 +1,148 @@
+"""The user's own arrays, from a NumPy .npz file."""
+
+import os
+import zlib
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+from hydra.utils import to_absolute_path
+from numpy.lib.npyio import NpzFile
+from torch.utils.data import TensorDataset
+
+from hetero.training.data.arrays import Labelled, as_datasets, split, standardized
+from hetero.training.errors import ExperimentError
+
+MOST_COLOUR_CHANNELS = 4
+UNREADABLE = (OSError, ValueError, EOFError, BadZipFile, zlib.error)
+
+
+def load_npz(
+    path: str | Path,
+    validation_fraction: float = 0.2,
+    split_seed: int = 0,
+    standardize: bool = True,
+    channels: str = "auto",
+) -> tuple[TensorDataset, TensorDataset]:
+    """Load the arrays `x` and `y`, and `x_val` and `y_val` if the file has them."""
+    if channels not in ("auto", "first", "last"):
+        raise ExperimentError(f"data.channels is {channels!r}; it must be auto, first or last.")
+    with _open(Path(to_absolute_path(os.path.expanduser(str(path))))) as archive:
+        training = archive.labelled("x", "y")
+        if archive.has("x_val") or archive.has("y_val"):
+            validation = archive.labelled("x_val", "y_val")
+            _check_alike(archive, training, validation)
+        else:
+            training, validation = split(training, validation_fraction, split_seed)
+            if not len(validation.y):
+                raise archive.error("no label occurs twice, so none can be held out for validation")
+    training, validation = (
+        _channels_first(training, channels),
+        _channels_first(validation, channels),
+    )
+    if standardize:
+        training, validation = standardized(training, validation)
+    return as_datasets(training, validation)
+
+
+class _Archive:
+    """An open file whose errors name it and its arrays."""
+
+    def __init__(self, path: Path, arrays: NpzFile) -> None:
+        self._path = path
+        self._arrays = arrays
+
+    def __enter__(self) -> "_Archive":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._arrays.close()
+
+    def has(self, name: str) -> bool:
+        return name in self._arrays.files
+
+    def error(self, problem: str) -> ExperimentError:
+        names = ", ".join(self._arrays.files) or "no arrays"
+        return ExperimentError(f"{self._path}: {problem}. The file has: {names}.")
+
+    def labelled(self, x_name: str, y_name: str) -> Labelled:
+        x, y = self._read(x_name), self._read(y_name)
+        if len(x) != len(y):
+            raise self.error(f"{x_name} has {len(x)} samples but {y_name} has {len(y)} labels")
+        if x.dtype.kind not in "biuf":
+            raise self.error(f"{x_name} has dtype {x.dtype}; it must hold real numbers")
+        return Labelled(x[:, None] if x.ndim == 1 else x, self._labels(y, y_name))
+
+    def _read(self, name: str) -> np.ndarray:
+        if not self.has(name):
+            raise self.error(
+                f"there is no array '{name}'; it needs x and y, and both or neither of "
+                "x_val and y_val"
+            )
+        try:
+            array = np.asarray(self._arrays[name])
+        except UNREADABLE as error:
+            raise self.error(
+                f"{name} can't be read ({error}). Pickles are never loaded: save an array of "
+                "objects with .astype(float) or .astype(str)"
+            ) from None
+        if array.ndim == 0 or array.size == 0:
+            raise self.error(f"{name} has shape {array.shape}; it needs a row for each sample")
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            row = np.argwhere(~np.isfinite(array))[0, 0]
+            raise self.error(f"{name} has NaN or infinite values, first in row {row}")
+        return array
+
+    def _labels(self, y: np.ndarray, name: str) -> np.ndarray:
+        if y.size != len(y):
+            raise self.error(
+                f"{name} has shape {y.shape}; it needs one label for each sample "
+                "(for one-hot rows, save their argmax)"
+            )
+        y = y.reshape(-1)
+        if y.dtype.kind == "S":
+            return np.char.decode(y, "latin-1")
+        if y.dtype.kind not in "biufU":
+            raise self.error(f"{name} has dtype {y.dtype}; labels must be integers or strings")
+        if y.dtype.kind == "f" and (y % 1).any():
+            raise self.error(
+                f"{name} has the label {y[y % 1 != 0][0]}; labels must be integers or strings"
+            )
+        return y
+
+
+def _open(path: Path) -> _Archive:
+    if not path.is_file():
+        nearby = ", ".join(sorted(file.name for file in path.parent.glob("*.npz"))[:10])
+        hint = f" Its folder has: {nearby}." if nearby else ""
+        raise ExperimentError(f"data.path: there is no file {path}.{hint}")
+    try:
+        # np.load would take a file of any other format for a pickle, and advise loading it as one.
+        ZipFile(path).close()
+        return _Archive(path, np.load(path, allow_pickle=False))
+    except UNREADABLE as error:
+        raise ExperimentError(
+            f"{path} can't be read as an .npz file ({error}). "
+            "Write it with numpy.savez(path, x=x, y=y)."
+        ) from None
+
+
+def _check_alike(archive: _Archive, training: Labelled, validation: Labelled) -> None:
+    if training.x.shape[1:] != validation.x.shape[1:]:
+        raise archive.error(
+            f"a sample of x has shape {training.x.shape[1:]} but one of x_val has "
+            f"{validation.x.shape[1:]}"
+        )
+    if (training.y.dtype.kind == "U") != (validation.y.dtype.kind == "U"):
+        raise archive.error("y and y_val must both hold integers or both hold strings")
+
+
+def _channels_first(data: Labelled, channels: str) -> Labelled:
+    x = data.x
+    if x.ndim == 3:
+        return Labelled(x[:, None], data.y)
+    if x.ndim == 4:
+        looks_last = x.shape[3] <= MOST_COLOUR_CHANNELS and x.shape[3] < x.shape[1]
+        if channels == "last" or (channels == "auto" and looks_last):
+            return Labelled(np.moveaxis(x, 3, 1), data.y)
+    return data

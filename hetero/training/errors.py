@@ -1,0 +1,26 @@
+"""How the experiment turns down a config, a data set or a model."""
+
+from typing import Any
+
+
+class ExperimentError(ValueError):
+    """Input that can't be trained on. The message says what was found and what is needed."""
+
+
+def whole_number(key: str, value: Any, minimum: int) -> int:
+    """`value` as an int. A whole float counts, because `1e2` on a command line is one."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not is_number or not float(value).is_integer() or value < minimum:
+        raise ExperimentError(f"{key} is {value!r}; it must be a whole number, {minimum} or more.")
+    return int(value)
+
+
+def describe(value: Any) -> str:
+    """The type of `value`, with its shape or the types of its items."""
+    name = type(value).__name__
+    if isinstance(value, tuple | list):
+        shown = ", ".join(type(item).__name__ for item in value[:4])
+        return f"a {name} of ({shown}{', ...' if len(value) > 4 else ''})"
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"a {value.dtype} {name} of shape {tuple(value.shape)}"
+    return "None" if value is None else f"a value of type {name}"
