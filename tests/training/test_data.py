@@ -1,0 +1,121 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
+
+from hetero.training import ExperimentError
+from hetero.training.data import digits, load_digits, load_npz
+
+X, Y = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20) % 2
+
+
+@pytest.fixture
+def npz(tmp_path):
+    def write(**arrays):
+        np.savez(tmp_path / "own.npz", **arrays)
+        return tmp_path / "own.npz"
+
+    return write
+
+
+def test_digits_file_holds_what_scikit_learn_loads(monkeypatch):
+    direct = digits.read_digits()
+    monkeypatch.setattr(digits, "find_spec", lambda name: None)
+    imported = digits.read_digits()
+    assert np.array_equal(direct.x, imported.x)
+    assert np.array_equal(direct.y, imported.y)
+
+
+def test_digits_split_is_stratified_and_ignores_global_seeds():
+    np.random.seed(1)
+    training, validation = load_digits()
+    np.random.seed(2)
+    assert torch.equal(load_digits()[1].tensors[0], validation.tensors[0])
+    assert len(training) + len(validation) == 1797
+    assert set(validation.tensors[1].bincount().tolist()) <= {35, 36, 37}
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+@pytest.mark.parametrize("shape", [(), (5,), (7, 9), (3, 7, 9), (7, 9, 3)], ids=str)
+def test_vectors_and_images_are_learnt(config, run, npz, model, shape):
+    x = np.random.default_rng(0).integers(0, 50, (20, *shape), dtype=np.uint8)
+    x[Y == 1] += 200
+    overrides = f"data.path={npz(x=x, y=Y)}", "trainer.batch_size=2", "trainer.epochs=3"
+    assert run(config(*overrides, data="npz", model=model)).reports[-1]["val_accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "expected"),
+    [
+        ((7, 9), "auto", (1, 7, 9)),
+        ((7, 9, 3), "auto", (3, 7, 9)),
+        ((3, 7, 9), "auto", (3, 7, 9)),
+        ((1, 4, 4), "auto", (1, 4, 4)),
+        ((7, 9, 8), "last", (8, 7, 9)),
+        ((7, 9, 3), "first", (7, 9, 3)),
+    ],
+)
+def test_images_come_out_channels_first(npz, shape, channels, expected):
+    training, _ = load_npz(npz(x=np.zeros((20, *shape)), y=Y), channels=channels)
+    assert torch.equal(training[0][0], torch.zeros(expected))
+
+
+@pytest.mark.parametrize(
+    "names", [(-1, 7), (1.0, 2.0), ("cat", "dog"), (b"a", b"b"), (False, True)]
+)
+def test_labels_are_numbered_alike_in_both_sets(npz, names):
+    y = np.array(names)[Y]
+    training, validation = load_npz(npz(x=X, y=y[:, None], x_val=X[1:2], y_val=y[1:2]))
+    assert training.tensors[1].tolist() == Y.tolist()
+    assert validation.tensors[1].tolist() == [1]
+
+
+def test_validation_set_is_scaled_by_the_training_set(npz):
+    _, validation = load_npz(npz(x=X, y=Y, x_val=X + 5, y_val=Y))
+    assert validation.tensors[0].numpy() == pytest.approx((X + 5 - X.mean(0)) / X.std(0))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"images": X, "y": Y}, "no array 'x'"),
+        ({"x": X, "y": Y, "x_val": X}, "no array 'y_val'"),
+        ({"x": X, "y": Y[:5]}, "x has 20 samples but y has 5"),
+        ({"x": X[:0], "y": Y[:0]}, "a row for each sample"),
+        ({"x": X * np.nan, "y": Y}, "x has NaN"),
+        ({"x": X.astype(str), "y": Y}, "real numbers"),
+        ({"x": X, "y": Y / 2}, "label 0.5"),
+        ({"x": X, "y": np.eye(2)[Y]}, "one-hot"),
+        ({"x": X, "y": Y.astype(object)}, "Pickles are never loaded"),
+        ({"x": X, "y": np.arange(20)}, "no label occurs twice"),
+        ({"x": X, "y": Y, "x_val": X[:, :2], "y_val": Y}, "one of x_val has"),
+        ({"x": X, "y": Y, "x_val": X, "y_val": Y.astype(str)}, "both hold strings"),
+    ],
+)
+def test_bad_arrays_are_refused_with_the_file_and_its_content(npz, arrays, message):
+    path = npz(**arrays)
+    with pytest.raises(ExperimentError, match=message) as error:
+        load_npz(path)
+    assert str(path) in str(error.value)
+    assert f"The file has: {', '.join(arrays)}." in str(error.value)
+
+
+def test_missing_file_is_refused_with_its_neighbours(npz):
+    path = npz(x=X, y=Y).with_name("onw.npz")
+    with pytest.raises(ExperimentError, match=f"{re.escape(str(path))}.*own.npz"):
+        load_npz(path)
+
+
+def test_file_of_another_format_is_refused(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    with pytest.raises(ExperimentError, match=r"x\.npy can't be read as an \.npz"):
+        load_npz(tmp_path / "x.npy")
+
+
+def test_relative_path_starts_where_the_command_was_typed(npz, monkeypatch):
+    hydra = OmegaConf.create({"hydra": {"runtime": {"cwd": str(npz(x=X, y=Y).parent)}}})
+    monkeypatch.setattr(HydraConfig.instance(), "cfg", hydra)
+    assert [len(part) for part in load_npz("own.npz")] == [16, 4]
