@@ -43,6 +43,11 @@ def _node(cfg: DictConfig, key: str) -> DictConfig:
             f"{key} is {node!r}; it needs a _target_ that names a class or a function, "
             f"as in the files of conf/{key}/."
         )
+    # Hydra drops missing values from a partial, and the target's TypeError wouldn't name the key.
+    for name in node:
+        if OmegaConf.is_missing(node, name):
+            missing = f"{key}.{name!s}"
+            raise ExperimentError(f"{missing} has no value. Add {missing}=... to the command.")
     return node
 
 

@@ -119,3 +119,8 @@ def test_relative_path_starts_where_the_command_was_typed(npz, monkeypatch):
     hydra = OmegaConf.create({"hydra": {"runtime": {"cwd": str(npz(x=X, y=Y).parent)}}})
     monkeypatch.setattr(HydraConfig.instance(), "cfg", hydra)
     assert [len(part) for part in load_npz("own.npz")] == [16, 4]
+
+
+def test_unset_path_is_asked_for_by_its_key(config, run):
+    with pytest.raises(ExperimentError, match=r"data\.path has no value"):
+        run(config(data="npz"))
