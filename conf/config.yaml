@@ -3,6 +3,12 @@ defaults:
   - model: mlp
   - data: digits
   - optimizer: adam
+  - resources: single
+  - cluster: local
+  - scheduler: fifo
+  - sampler: auto
+  - experiment: null
+  - override hydra/sweeper: hetero  # with the keys in hydra/sweeper/from_conf/hetero.yaml
 
 seed: ${hetero:seed}
 

@@ -6,6 +6,8 @@ import struct
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import cloudpickle
+
 from hetero.record.snapshot import Snapshot
 from hetero.worker.context import Context
 
@@ -21,8 +23,8 @@ class Program:
     sys_path: tuple[str, ...]
     snapshot: Snapshot
     task_name: str
-    job_name: str
-    version_base: str | None
+    # Hydra 1.4's list of what a config may instantiate.
+    whitelist: bytes
     # Either the script (or its module) is run again up to its @hydra.main call...
     script: str | None = None
     module: str | None = None
@@ -42,7 +44,6 @@ class Rules:
     max_t: int | None = None
     # The steps at which the scheduler decides; None: at every step.
     rungs: tuple[int, ...] | None = ()
-    needs_checkpoints: str | None = None
     checkpoint_every: float = float("inf")
     keep_best: bool = False
     best: tuple[int, float] | None = None
@@ -53,6 +54,7 @@ class RankSpec:
     """Everything that one rank of one attempt is started with."""
 
     name: str
+    program: Program
     context: Context
     environment: dict[str, str]
     config: bytes
@@ -82,11 +84,12 @@ class Result:
     """How a rank's task ended."""
 
     how: Literal["returned", "stopped", "raised", "crashed", "lost"]
-    value: float | tuple[float, ...] | None = None
+    values: tuple[float, ...] | None = None
     # The error, or what was returned in place of a number.
     detail: str | None = None
     job_return: bytes | None = None
     disk_full: bool = False
+    rank: int = 0
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,14 @@ class Stop:
     """Unwind the task in its current or next report."""
 
     save: bool = False
+
+
+def dump(value: object) -> bytes:
+    """By reference where possible, so that a rank gets its own script's classes and no copies."""
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return bytes(cloudpickle.dumps(value))
 
 
 def frame(message: object) -> bytes:

@@ -1,0 +1,4 @@
+# This machine. A trial gets a card and that card's part of the cores; with no GPU, one core.
+address: null
+emulate: null
+groups: null

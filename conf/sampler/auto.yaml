@@ -1,0 +1,2 @@
+# The whole grid if there is one and n_trials is null; otherwise random points.
+name: auto

@@ -1,0 +1,2 @@
+# Every trial runs to its end.
+name: fifo

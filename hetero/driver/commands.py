@@ -1,0 +1,39 @@
+"""The command that started a sweep, and the one that reruns a trial of it on its own."""
+
+import os
+import sys
+
+from omegaconf import DictConfig, OmegaConf
+
+from hetero.worker.program import Command
+
+_CONFIG_FLAGS = ("--config-path", "-cp", "--config-name", "-cn", "--config-dir", "-cd")
+# These would point the rerun at the sweep's folder, or make it a sweep again.
+_NOT_FOR_RERUN = ("hydra.sweep.", "hydra.mode", "hydra.sweeper.", "hydra.launcher.")
+
+
+def python_command(command: Command | None) -> list[str]:
+    if command is None:
+        return ["python", sys.argv[0]]
+    if command.module:
+        return ["python", "-m", command.module.removesuffix(".__main__")]
+    return ["python", command.argv[0] if os.path.exists(command.argv[0]) else command.script]
+
+
+def rerun_prefix(command: Command | None, config: DictConfig, seed: int) -> list[str]:
+    """A trial's overrides, appended to this, run it once more without a sweep."""
+    arguments = list(command.argv[1:]) if command else []
+    flags = [
+        argument
+        for previous, argument in zip(["", *arguments], arguments, strict=False)
+        if previous in _CONFIG_FLAGS or argument.partition("=")[0] in _CONFIG_FLAGS
+    ]
+    typed = [line for line in arguments if line.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    hydra = [line for line in typed if not line.lstrip("+~").startswith(_NOT_FOR_RERUN)]
+    if seed:
+        hydra.append(f"hydra.sweeper.seed={seed}")
+    else:
+        hydra = [line for line in hydra if not line.startswith(("hydra/sweeper", "hydra/launcher"))]
+    if "hydra.mode=MULTIRUN" not in (OmegaConf.to_container(config.hydra.overrides.hydra) or []):
+        hydra.append("hydra.mode=RUN")  # the config itself asks for a sweep
+    return [*python_command(command), *flags, *hydra]

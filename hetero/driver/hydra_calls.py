@@ -1,0 +1,63 @@
+"""Where the plugin shells enter hetero."""
+
+import contextlib
+import sys
+from typing import Any
+
+from hydra import __version__ as hydra_version
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig
+
+from hetero.errors import Refusal, exit_on_refusal
+
+
+def sweep(config: DictConfig, context: HydraContext, task: Any, arguments: list[str]) -> None:
+    try:
+        with exit_on_refusal():
+            _check_platform()
+            from hetero.driver.sweep import run_sweep
+
+            status = run_sweep(config, context, task, arguments)
+        if status:
+            raise SystemExit(status)
+    except SystemExit:
+        # Hydra 1.3 tells its callbacks only of a sweep that returns.
+        if hydra_version.startswith("1.3."):
+            name = config.hydra.job.config_name
+            context.callbacks.on_multirun_end(config=config, config_name=name)
+        raise
+
+
+def refuse_if_chosen(hydra: Any, name: str | None, overrides: list[str], error: Exception) -> None:
+    """Hydra failed before it reached a sweeper. If that would have been hetero, refuse."""
+    from hetero.space.composing import explain
+
+    chosen = [line for line in overrides if line.lstrip("+").startswith("hydra/sweeper=")]
+    groups = [line for line in overrides if "." not in line.partition("=")[0]]
+    config = None
+    for fewer in (groups, chosen):
+        with contextlib.suppress(Exception):
+            config = config or hydra.config_loader.load_configuration(name, fewer, RunMode.MULTIRUN)
+    if config:
+        ours = "hetero" in str(config.hydra.sweeper.get("_target_"))
+    else:
+        ours = "hydra/sweeper=hetero" in chosen or (not chosen and _names_hetero(hydra, name))
+    if ours:
+        with exit_on_refusal():
+            raise Refusal(f"The config doesn't compose.\n{explain(error, config)}")
+
+
+def _names_hetero(hydra: Any, name: str | None) -> bool:
+    """Where nothing composes, as with a broken file, go by the primary config's own text."""
+    with contextlib.suppress(Exception):
+        primary = hydra.config_loader.repository.load_config(name)
+        return any(
+            getattr(entry, "group", None) == "hydra/sweeper" and entry.value == "hetero"
+            for entry in primary.defaults_list
+        )
+    return False
+
+
+def _check_platform() -> None:
+    if sys.platform == "win32":
+        raise Refusal("Sweeps need fork(), which Windows lacks. Run the command under WSL 2.")

@@ -1,0 +1,243 @@
+"""One launch of a sweep, first or resumed: from Hydra's call to the exit status."""
+
+import errno
+import importlib.metadata
+import platform
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from hetero.driver import commands, identity
+from hetero.driver.folder import Copy, claimed, copy_project, sweep_folder
+from hetero.driver.ray_launcher import adopt_launcher
+from hetero.engine.halting import Halt, Interrupted
+from hetero.engine.session import Session, check_cluster
+from hetero.placement.groups import describe_groups
+from hetero.record.files import is_full
+from hetero.record.journal import read_events
+from hetero.record.manifest import write_manifest
+from hetero.record.recorder import Recorder
+from hetero.record.state import FAILURES, SweepState, read_state
+from hetero.space.composing import Composer
+from hetero.space.study import Study, read_study
+from hetero.views.console import Console, say, summary
+from hetero.worker.program import describe_program, find_command
+
+if TYPE_CHECKING:
+    from hetero.engine.roster import Roster
+
+
+@dataclass
+class Options:
+    """What `hetero resume` asks of the sweep that it starts."""
+
+    retry_failed: bool = False
+
+
+options = Options()
+
+
+def run_sweep(config: DictConfig, context: HydraContext, task: Any, arguments: list[str]) -> int:
+    """Gives the exit status."""
+    folder = sweep_folder(config)
+    try:
+        with claimed(folder) as manifest:
+            return _Launch(folder, manifest, config, context, task, arguments).run()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        say(
+            f"hetero: the disk that holds {folder} is full. What was recorded is intact. Free some "
+            "space, then run the command again with the same hydra.sweep.dir, or hetero resume.",
+            error=True,
+        )
+        return 1
+
+
+class _Launch:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: dict[str, Any] | None,
+        config: DictConfig,
+        context: HydraContext,
+        task: Any,
+        arguments: list[str],
+    ) -> None:
+        """Makes every check that needs no Ray."""
+        self._folder, self._manifest, self._config = folder, manifest, config
+        self._context, self._task, self._command = context, task, find_command()
+        self._state = read_state(folder)
+        if manifest:
+            self._copies = [Copy.from_entry(folder, entry) for entry in manifest["code"]]
+        else:
+            self._copies = [copy_project(folder, "code", self._command, config)]
+        composer = self._composer(self._copies[0])
+        earlier = manifest and manifest["identity"]["sampler"]["name"]
+        study = read_study(config, arguments, composer, earlier or None)
+        self._identity = identity.identity(study, config)
+        if manifest:
+            identity.check_same(folder, manifest["identity"], self._identity)
+        adopted = adopt_launcher(config, study.settings.cluster)
+        self._init = adopted.init
+        self._study = replace(study, settings=replace(study.settings, cluster=adopted.cluster))
+        self._halt = Halt(study.settings.time_budget)
+
+    def run(self) -> int:
+        study, state = self._study, self._state
+        failed = [t for t in state.trials.values() if t.status in FAILURES] * options.retry_failed
+        unfinished = any(trial.status is None for trial in state.trials.values())
+        complete = state.outcome == "done" and study.n_trials <= state.launch["n_trials"]
+        if complete and not unfinished and not failed:
+            self._recorder().close()
+            say(f"hetero: the sweep in {self._folder} is finished, so there is nothing to run.")
+            say("\n".join(summary(state, self._folder)))
+            return exit_status(state, study, [])
+        check_cluster(study.settings.cluster, study.requests)
+        recorder = self._recorder()
+        with self._halt.listening():
+            try:
+                self._conduct(recorder, failed)
+            except Interrupted:
+                pass
+            finally:
+                self._halt.patient = True
+                self._close(recorder, sys.exc_info()[1])
+        return exit_status(state, study, self._halt.signals)
+
+    def _conduct(self, recorder: Recorder, failed: list[Any]) -> None:
+        with Session(self._study.settings.cluster, self._folder) as session:
+            try:
+                self._run_trials(session, recorder, failed)
+            finally:
+                self._halt.patient = True
+
+    def _run_trials(self, session: Session, recorder: Recorder, failed: list[Any]) -> None:
+        # Importing Ray takes about as long as starting it, so the two overlap.
+        from hetero.engine.conductor import Conductor
+        from hetero.engine.experiment import run_experiment
+        from hetero.engine.jobs import Code, Jobs
+        from hetero.engine.roster import Roster
+
+        study, settings = self._study, self._study.settings
+        roster = Roster(study, recorder)
+        roster.replay(read_events(self._folder))
+        if failed:
+            name = f"code-{len(self._copies)}"
+            self._copies.append(copy_project(self._folder, name, self._command, self._config))
+        code = [
+            Code(
+                describe_program(self._command, self._task, self._context, copy.snapshot),
+                self._composer(copy) if index else study.composer,
+            )
+            for index, copy in enumerate(self._copies)
+        ]
+        with session.fleet(study.requests, code[0].program, settings.preload, self._init) as fleet:
+            cluster = describe_groups(fleet.ledger, study.requests)
+            self._open(recorder, roster, failed, cluster)
+            conductor = Conductor(
+                study, roster, Jobs(study, roster, code), fleet, recorder, self._halt
+            )
+            if not conductor.finished:
+                run_experiment(conductor, study.space, fleet.home)
+
+    def _open(
+        self, recorder: Recorder, roster: "Roster", failed: list[Any], cluster: dict[str, Any]
+    ) -> None:
+        """The first writes to the record: all that could refuse the sweep lies behind."""
+        study, settings, folder = self._study, self._study.settings, self._folder
+        if not self._manifest:
+            OmegaConf.save(self._config, folder / "multirun.yaml")
+        if not self._manifest or failed:
+            code = [copy.entry(folder) for copy in self._copies]
+            write_manifest(
+                folder, {**(self._manifest or self._new_manifest(cluster)), "code": code}
+            )
+        changed = self._copies[0].snapshot.changed_files() if self._manifest else []
+        recorder.note(
+            "launched",
+            n_trials=study.n_trials,
+            sampler=settings.sampler.target or settings.sampler.name,
+            scheduler=settings.scheduler.target or settings.scheduler.name,
+            metrics=settings.objective.metrics,
+            directions=settings.objective.directions,
+            score=settings.objective.score,
+            keys=[entry.key for entry in study.space.entries if not isinstance(entry, str)],
+            study_name=settings.study_name,
+            arguments=self._command and self._command.argv[1:],
+            rerun=commands.rerun_prefix(self._command, self._config, settings.seed),
+            changed_files=changed,
+            retrying=[trial.number for trial in failed],
+            warnings=self._copies[-1].warnings,
+        )
+        recorder.note("cluster", **cluster, emulated=bool(settings.cluster.emulate))
+        roster.close_decided()
+        for trial in failed:
+            roster.reopen(trial, len(self._copies) - 1)
+
+    def _new_manifest(self, cluster: dict[str, Any]) -> dict[str, Any]:
+        command = self._command
+        packages = ("hetero", "hydra-core", "omegaconf", "ray", "torch", "numpy")
+        return {
+            "command": command
+            and {
+                "script": command.script,
+                "module": command.module,
+                "argv": command.argv,
+                "cwd": str(Path.cwd()),
+            },
+            "identity": self._identity,
+            "changeable": identity.changeable_keys(self._config),
+            "packages": {
+                "python": platform.python_version(),
+                **{name: _version(name) for name in packages},
+            },
+            "cluster": cluster,
+        }
+
+    def _close(self, recorder: Recorder, error: BaseException | None) -> None:
+        if error and is_full(self._folder):
+            raise OSError(errno.ENOSPC, "No space left on device") from error
+        try:
+            if recorder.wrote:
+                recorder.note("finished", outcome="error" if error else self._outcome())
+        finally:
+            recorder.close()
+
+    def _outcome(self) -> str:
+        """A signal or the time budget that came after the last trial has stopped nothing."""
+        trials = self._state.trials.values()
+        done = len(trials) >= self._study.n_trials and all(trial.status for trial in trials)
+        return "done" if done else self._halt.reason or "done"
+
+    def _recorder(self) -> Recorder:
+        return Recorder(self._folder, self._state, Console(self._folder).show)
+
+    def _composer(self, copy: Copy) -> Composer:
+        # On a resume, the cluster and the resources are today's, not those of the launch.
+        live = identity.changeable_keys(self._config) if self._manifest else ()
+        return Composer(self._config, self._context.config_loader, copy.snapshot, live)
+
+
+def exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
+    if signals:
+        return 128 + signals[0]
+    ended = [trial for trial in state.trials.values() if trial.status]
+    failures = sum(trial.status in FAILURES for trial in ended)
+    if failures > study.settings.max_failure_rate * len(ended) + 1e-9:
+        return 1
+    if state.outcome != "done":
+        return 0 if state.outcome == "out_of_time" else 1
+    has_objective = state.objective.metrics or any(trial.values for trial in ended)
+    return 1 if has_objective and not state.winners() else 0
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,1 @@
+"""Everything that touches Ray: the cluster, the agents, the queue, and Tune."""

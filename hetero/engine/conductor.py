@@ -1,0 +1,361 @@
+"""Takes each trial through the queue and its attempts, in step with Tune's loop.
+
+A waiting trial is paused in Tune. Once the queue binds it, it is made pending, Tune gives it an
+actor, and its ranks start. When they are gone it ends, or is paused and waits again.
+"""
+
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from ray.train import ScalingConfig
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import TrialScheduler
+
+from hetero.engine.attempt import Attempt, follow
+from hetero.engine.endings import Again, End, conclude
+from hetero.engine.fleet import Fleet
+from hetero.engine.halting import Halt
+from hetero.engine.jobs import Jobs
+from hetero.engine.queue import Binding, Queue
+from hetero.engine.roster import Entry, Roster
+from hetero.engine.trainable import Batch
+from hetero.engine.tune_internals import Controller, actor_of, pointer_of
+from hetero.errors import Refusal
+from hetero.placement.groups import check_request
+from hetero.placement.policy import Hold
+from hetero.record.recorder import Recorder
+from hetero.record.state import FAILURES
+from hetero.settings.schema import Request
+from hetero.space.param_space import SCALING, scaling_config
+from hetero.space.study import Study
+
+# For trials to reach their next report and save. SLURM kills 30 s after its SIGTERM.
+HALT_SECONDS = 20
+TIMEOUT_GRACE_SECONDS = 2
+# If this many trials at the start all fail, the fault is not in their values.
+FIRST_FAILURES = 5
+
+
+@dataclass(eq=False)
+class _Run:
+    """A trial that Tune knows, and what it holds at the moment."""
+
+    entry: Entry
+    request: Request
+    config: dict[str, Any] | None = None
+    binding: Binding | None = None
+    attempt: Attempt | None = None
+    verdict: End | Again | None = None
+    seconds_before: float = 0.0
+    can_save: bool = False
+    # Tune has had all of the attempt's reports.
+    drained: bool = False
+
+
+class Conductor:
+    def __init__(
+        self, study: Study, roster: Roster, jobs: Jobs, fleet: Fleet, recorder: Recorder, halt: Halt
+    ) -> None:
+        self._study, self._roster, self._jobs, self._fleet = study, roster, jobs, fleet
+        self._recorder, self._halt, self._settings = recorder, halt, study.settings
+        self._queue = Queue(fleet, study.settings.n_jobs, self._note_hold)
+        self._kinds = set(study.requests)
+        self._runs: dict[Trial, _Run] = {}
+        self._bound: list[_Run] = []
+        self._paused: list[_Run] = []
+        self._unknown_to_tune = deque(roster.live.values())
+        self._halting = False
+        self._controller: Controller | None = None
+
+    @property
+    def finished(self) -> bool:
+        if self._halting:
+            return not self._runs
+        return self._roster.all_drawn and not self._roster.live
+
+    @property
+    def controller(self) -> Controller:
+        assert self._controller
+        return self._controller
+
+    def take_over(self, controller: Controller) -> None:
+        self._controller, self._roster.controller = controller, controller.for_schedulers
+        self._halt.reclaim()
+        self._halt.patient = True
+
+    def next_trial(self) -> Entry | None:
+        """A trial for Tune to add, if one is due."""
+        while not self._halting:
+            if self._unknown_to_tune:
+                entry = self._unknown_to_tune.popleft()
+            elif not self._draw_is_due() or (drawn := self._roster.draw()) is None:
+                return None
+            else:
+                entry = drawn
+            if entry.number in self._roster.live and (request := self._request(entry)):
+                self._runs[entry.tune] = _Run(entry, request)
+                return entry
+        return None
+
+    def scaling_for(self, request: Request) -> ScalingConfig:
+        return scaling_config(request, self._fleet.ledger.groups_for(request))
+
+    def scaling_of_next(self) -> ScalingConfig:
+        """Of the trial that Tune is adding, from its own composed config."""
+        return self.scaling_for(next(reversed(self._runs.values())).request)
+
+    def added(self, trial: Trial) -> None:
+        run = self._runs[trial]
+        if run.config is None:
+            run.config = trial.config
+            self._wait(run)
+
+    def start(self, trial: Trial) -> None:
+        """Tune has an actor for the trial: a first one, or one in place of one that died."""
+        run = self._runs[trial]
+        state = run.entry.state
+        if run.attempt is None:
+            assert run.binding
+            job, reservation = self._jobs.job(state), run.binding.reservation
+            slots, nodes = reservation.placement.slots, self._fleet.nodes
+            for slot in slots:
+                self._fleet.wait_until_warm(slot.node)
+            self._recorder.note(
+                "started",
+                trial=state.number,
+                step=job.context.step,
+                group=reservation.placement.group.name,
+                cpu=reservation.placement.group.cpu,
+                gpu=reservation.placement.group.gpu,
+                workers=[{"node": nodes[s.node].name, "cards": s.cards} for s in slots],
+                declared=any(slot.cards and nodes[slot.node].declared for slot in slots),
+                reason=run.binding.reason,
+            )
+            run.attempt = Attempt(self._fleet, reservation, job)
+            run.seconds_before, run.can_save = state.seconds, job.context.step > 0
+            for future in run.attempt.futures:
+                self.controller.wake_on(future)
+        lead = (run.attempt.agents[0], run.attempt.names[0])
+        actor_of(trial).attach.remote(*lead, state.number, state.steps)
+
+    def judge(self, trial: Trial, batch: Batch) -> str:
+        run = self._runs[trial]
+        reports, batch.reports = batch.reports, []
+        for report in reports:
+            if isinstance(run.verdict, End):
+                break
+            run.can_save |= report.can_save
+            decision = self._roster.report(run.entry, report)
+            self._adopt_clones(run)
+            if self._roster.diverged(run.entry.state):
+                self._stop(run, End("diverged"))
+            elif self._lacks_checkpoint(decision, report.can_save, report.metrics):
+                self._stop(run, End("failed", error=self._needs_save(report.step)))
+            elif decision != TrialScheduler.CONTINUE:
+                return decision
+        run.drained = batch.last
+        # Without a next `train` call, the task's last report is never acknowledged.
+        ending = batch.last or isinstance(run.verdict, End)
+        return TrialScheduler.NOOP if ending else TrialScheduler.CONTINUE
+
+    def stopped_by_scheduler(self, trial: Trial) -> None:
+        if run := self._runs.get(trial):
+            self._roster.judge.remove(self._roster.controller, trial, "pruned")
+            self._stop(run, End("pruned"))
+
+    def advance(self) -> None:
+        """Once in each of Tune's steps: deal with all that has happened."""
+        attempts = [run.attempt for run in self._bound if run.attempt]
+        follow(attempts, timeout=0 if self._bound or not self._controller else 0.01)
+        for run in list(self._bound):
+            self._watch(run)
+        if self._halt.reason:
+            self._wind_down()
+        for run in [run for run in self._paused if isinstance(run.verdict, End)]:
+            self._paused.remove(run)
+            self._settle(run, conclude(run.entry.state, None, run.verdict, self._settings))
+        self._unpause()
+        self._recorder.refresh_results()
+
+    def dispatch(self) -> None:
+        """After Tune has added the new trials."""
+        self._bind()
+        self._queue.give_back()
+
+    def abandon(self) -> None:
+        """After an error of the sweep's own: leave nothing running, and nothing reserved."""
+        attempts = [run.attempt for run in self._bound if run.attempt]
+        for attempt in attempts:
+            attempt.kill()
+        deadline = time.monotonic() + 10
+        while any(attempt.futures for attempt in attempts) and time.monotonic() < deadline:
+            follow(attempts, timeout=0.1)
+        for run in list(self._bound):
+            self._release(run)
+        self._queue.give_back()
+
+    def _draw_is_due(self) -> bool:
+        roster, scheduling = self._roster, self._roster.judge.scheduling
+        if roster.all_drawn:
+            return False
+        if not self._controller or scheduling.whole_population:
+            return True
+        self._bind()
+        if roster.sampler.adaptive and not scheduling.pauses:
+            return len(self._queue) <= len(self._bound) and self._queue.would_start(self._kinds)
+        # With one trial always waiting, a freed slot needn't wait for a draw, and HyperBand
+        # can't take a bracket for complete while it is still being filled.
+        return not len(self._queue) or self._queue.would_start(self._kinds)
+
+    def _request(self, entry: Entry) -> Request | None:
+        """The checks at launch can't try every point. One that they missed fails alone."""
+        try:
+            state = entry.state
+            request = self._jobs.request(self._study.space.overrides(state.point), state.code)
+            if request not in self._kinds:
+                check_request(self._fleet.ledger, request)
+                self._kinds.add(request)
+        except Refusal as refusal:
+            self._end(entry, End("failed", error=str(refusal)))
+            return None
+        return request
+
+    def _wait(self, run: _Run, first: bool = False) -> None:
+        if run.entry.paused:
+            self._paused.append(run)
+        else:
+            self._queue.add(run.entry.number, run.request, run.entry.tune.config[SCALING], first)
+
+    def _bind(self) -> None:
+        for binding in [] if self._halting else self._queue.bind():
+            run = self._runs[self._roster.live[binding.trial].tune]
+            run.binding = binding
+            self._bound.append(run)
+            self.controller.schedule(run.entry.tune)
+        if len(self._queue) and not self._bound and not self._queue.can_ever_start():
+            self._halt.because("nodes_lost")
+
+    def _unpause(self) -> None:
+        if not self._paused or self._halting:
+            return
+        trials = [run.entry.tune for run in self._paused]
+        chosen = self._roster.judge.wants_back(self._roster.controller, trials)
+        # HyperBand can forget a round after a failure. Nothing may stay paused for good.
+        stuck = not self._bound and not len(self._queue) and self._roster.all_drawn
+        for trial in chosen or (trials if stuck and not self._unknown_to_tune else []):
+            run = self._runs[trial]
+            self._paused.remove(run)
+            run.entry.paused = False
+            self._wait(run)
+
+    def _watch(self, run: _Run) -> None:
+        attempt, trial = run.attempt, run.entry.tune
+        if attempt is None:
+            return
+        if trial.status == Trial.PAUSED and run.verdict is None:
+            self._stop(run, Again("paused"))
+        limit = self._settings.trial_timeout
+        if limit and not run.verdict and attempt.futures:
+            if run.seconds_before + time.monotonic() - attempt.began > limit:
+                error = f"it ran for longer than trial_timeout ({limit:g} s)"
+                self._stop(run, End("timed_out", error=error), TIMEOUT_GRACE_SECONDS)
+        let_go = trial.status in (Trial.PAUSED, Trial.TERMINATED) or isinstance(run.verdict, End)
+        if not attempt.futures and (run.drained or let_go):
+            result = attempt.result()
+            for node in attempt.lost_nodes:
+                self._lose(node)
+            verdict = run.verdict or (Again(self._halt.reason) if self._halt.reason else None)
+            self._settle(run, conclude(run.entry.state, result, verdict, self._settings))
+
+    def _stop(self, run: _Run, verdict: End | Again, seconds: float | None = None) -> None:
+        if not isinstance(run.verdict, End):
+            run.verdict = verdict
+            if run.attempt:
+                run.attempt.stop(seconds=seconds)
+
+    def _settle(self, run: _Run, outcome: End | Again) -> None:
+        entry, trial = run.entry, run.entry.tune
+        self._release(run)
+        run.verdict, run.attempt, run.drained = None, None, False
+        if isinstance(outcome, End):
+            del self._runs[trial]
+            self._end(entry, outcome)
+            self.controller.end(trial)
+            return
+        self._recorder.note("stopped", trial=entry.number, why=outcome.why, error=outcome.error)
+        if outcome.why == "disk_full":
+            self._halt.because("disk_full")
+        self.controller.park(trial)
+        entry.paused = outcome.why in ("paused", "cloned")
+        self._wait(run, first=True)
+
+    def _end(self, entry: Entry, end: End) -> None:
+        self._roster.end(entry, end)
+        first = [self._recorder.state.trials.get(number) for number in range(FIRST_FAILURES)]
+        failed = all(trial and trial.status in FAILURES for trial in first)
+        more = self._roster.live or not self._roster.all_drawn
+        if entry.number < FIRST_FAILURES and failed and more:
+            self._halt.because("failing")
+
+    def _release(self, run: _Run) -> None:
+        if run.binding:
+            self._queue.release(run.binding)
+            self._bound.remove(run)
+            run.binding = None
+
+    def _lose(self, node: str) -> None:
+        if node in self._fleet.ledger.nodes and not self._fleet.recover(node):
+            self._recorder.note("node_lost", node=self._fleet.nodes[node].name)
+
+    def _adopt_clones(self, reporter: _Run) -> None:
+        for run in dict.fromkeys([reporter, *self._paused, *self._bound]):
+            trial = run.entry.tune
+            if trial.config is not run.config:
+                run.config = trial.config
+                donor, step = pointer_of(trial)
+                if step is not None:
+                    self._roster.clone(run.entry, donor, step, trial.config)
+                    run.request = self._jobs.request(
+                        run.entry.state.overrides, run.entry.state.code
+                    )
+                    trial.config[SCALING] = self.scaling_for(run.request)
+                if run.attempt:
+                    self._stop(run, Again("cloned"))
+
+    def _lacks_checkpoint(self, decision: str, can_save: bool, metrics: dict[str, Any]) -> bool:
+        judged = self._recorder.state.objective_of(metrics) is not None
+        needed = self._roster.judge.scheduling.pauses and judged
+        return not can_save and (needed or decision == TrialScheduler.PAUSE)
+
+    def _needs_save(self, step: int) -> str:
+        scheduler = self._settings.scheduler
+        return (
+            f"scheduler {scheduler.target or scheduler.name} pauses trials, but report {step} had "
+            "no checkpoint to offer: pass save= to hetero.report, and load get_context().checkpoint"
+        )
+
+    def _wind_down(self) -> None:
+        reason = str(self._halt.reason)
+        if not self._halting:
+            self._halting = True
+            saving = [run for run in self._bound if run.attempt and run.can_save]
+            self._recorder.note("halting", why=reason, saving=len(saving), seconds=HALT_SECONDS)
+        for run in list(self._runs.values()):
+            if run.attempt is None and not isinstance(run.verdict, End):
+                self._release(run)
+                del self._runs[run.entry.tune]
+                self.controller.end(run.entry.tune)
+            elif run.attempt and self._halt.urgent:
+                run.attempt.kill()
+            elif run.attempt and run.verdict is None:
+                run.verdict = Again(reason)
+                # Only a task that saves has something to gain from reaching its next report.
+                patient = run.can_save and reason != "disk_full"
+                run.attempt.stop(patient, HALT_SECONDS if patient else TIMEOUT_GRACE_SECONDS)
+            elif run.attempt:
+                run.attempt.allow(HALT_SECONDS)
+
+    def _note_hold(self, hold: Hold) -> None:
+        self._recorder.note("held", trial=hold.trial, reason=hold.reason)

@@ -1,0 +1,159 @@
+"""A Ray of hetero's own, on this machine: the default cluster, and `emulate`. Imports no Ray."""
+
+import json
+import math
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from hetero.errors import Refusal
+from hetero.placement.cards import Card, detect_cards
+from hetero.placement.nodes import MODEL_LABEL, Node, divide
+from hetero.settings.schema import Cluster, Machine
+from hetero.worker.context import usable_cores
+
+MACHINE_LABEL = "hetero/machine"
+DECLARED_LABEL = "hetero/declared"
+
+# For every Ray process that hetero starts, and for the driver that joins them.
+PRIVATE = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, on Linux too: a node is 127.0.0.1, and doesn't look for a public route.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+TUNING = {
+    # Trials are forked from a worker, and at Ray's default of 15 they would starve.
+    "RAY_worker_niceness": "0",
+    # Trials don't run in Ray's workers, so one for each core would only slow the start.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Short of memory, Ray would kill a node's agent, and with it every trial there.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
+# Ray puts Unix sockets some 70 characters below its folder, and their paths end at 107.
+_LONGEST_TEMP = 20
+
+
+def planned_nodes(cluster: Cluster) -> list[Node]:
+    """The nodes that hetero would start: the emulated machines, or this one."""
+    memory = int(psutil.virtual_memory().total * 0.9)
+    if not cluster.emulate:
+        return _this_machine(cluster, memory)
+    return [
+        node
+        for index, m in enumerate(cluster.emulate)
+        for node in divide(
+            f"machine{index}",
+            Machine(m.cpu, m.gpus, m.memory or memory, m.labels, m.resources),
+            [str(card) for card in range(len(m.gpus))],
+            cluster.groups,
+            declared=True,
+        )
+    ]
+
+
+def _this_machine(cluster: Cluster, memory: int) -> list[Node]:
+    limits = cluster.limits
+    cards = detect_cards()[: limits.gpus]
+    declared = not cards and bool(limits.gpus)
+    if declared:
+        cards = [Card(str(index), "GPU") for index in range(limits.gpus or 0)]
+    models = tuple(card.model for card in cards)
+    cores = limits.cpu or _allowed_cores()
+    machine = Machine(cores, models, memory, limits.labels, limits.resources)
+    name = socket.gethostname().partition(".")[0][:63].strip("-_") or "local"
+    return divide(name, machine, [card.id for card in cards], cluster.groups, declared)
+
+
+def _allowed_cores() -> int:
+    """The affinity mask, or the cgroup's quota if that is less."""
+    cores = usable_cores()
+    try:
+        own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    except OSError:
+        return cores
+    root = Path("/sys/fs/cgroup")
+    quotas = [(root / folder / "cpu.max",) for folder in (Path(own), *Path(own).parents)]
+    for files in (*quotas, (root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us")):
+        try:
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            cores = min(cores, max(1, math.floor(quota / period)))
+    return cores
+
+
+def node_spec(node: Node) -> dict[str, object]:
+    labels = {**node.labels, MACHINE_LABEL: node.machine}
+    if node.model:
+        labels[MODEL_LABEL] = node.model
+    if node.declared:
+        labels[DECLARED_LABEL] = "true"
+    return {
+        "cpu": int(node.cpu),
+        "cards": node.cards,
+        "memory": max(node.memory, 1),
+        "labels": labels,
+        "resources": node.resources,
+    }
+
+
+def short_temp_folder() -> str:
+    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    return tempfile.mkdtemp(
+        prefix="hetero-", dir=parent if len(parent) <= _LONGEST_TEMP else "/tmp"
+    )
+
+
+class EmbeddedRay:
+    """Starts in the background at once, so that the driver can import Ray meanwhile."""
+
+    def __init__(self, nodes: list[Node], log: Path) -> None:
+        self.node_count = len(nodes)
+        self.folder = short_temp_folder()
+        self.environment = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self._log = log
+        inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_PORT")}
+        with log.open("ab") as output:
+            self._host = subprocess.Popen(
+                [sys.executable, "-m", "hetero.engine.host"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                # Not the project's folder, where a `random.py` would shadow the library's.
+                cwd=self.folder,
+                env={**inherited, **TUNING, **self.environment, "PYTHONPATH": _python_path()},
+                start_new_session=True,
+                text=True,
+            )
+        request = {"nodes": [node_spec(node) for node in nodes], "folder": self.folder}
+        print(json.dumps(request), file=self._host.stdin, flush=True)
+
+    def address(self) -> str:
+        assert self._host.stdout
+        address = str(self._host.stdout.readline()).strip()
+        if not address:
+            self._host.wait()
+            last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise Refusal(f"Ray didn't start on this machine: {last}\nSee {self._log}.")
+        return address
+
+    def close(self) -> None:
+        self._host.communicate()
+
+
+def _python_path() -> str:
+    """PYTHONPATH as it reads from another folder."""
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return os.pathsep.join(map(os.path.abspath, entries))

@@ -1,0 +1,81 @@
+"""What the end of an attempt means for its trial. Pure, and free of Ray."""
+
+import math
+from dataclasses import dataclass
+
+from hetero.record.state import TrialState, Values
+from hetero.settings.schema import Settings
+from hetero.worker.messages import Result
+
+# A trial that takes its node down would otherwise take down every node in turn.
+MAX_LOSSES = 5
+
+
+@dataclass(frozen=True)
+class End:
+    status: str
+    values: Values | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Again:
+    """The trial goes on later, from its last checkpoint."""
+
+    why: str
+    error: str | None = None
+
+
+def conclude(
+    trial: TrialState, result: Result | None, verdict: End | Again | None, settings: Settings
+) -> End | Again:
+    """`verdict` is what the sweep had decided for the attempt, if anything, before it ended."""
+    score = trial.score(settings.objective)
+    if isinstance(verdict, End):
+        last = trial.scores[-1][1] if trial.scores else None
+        return End(verdict.status, last if verdict.status == "diverged" else score, verdict.error)
+    assert result, "only a verdict can end a trial that isn't running"
+    if result.disk_full:
+        return Again("disk_full", result.detail)
+    # A task that reached its end while it was being stopped has nothing left to resume.
+    if verdict and (result.how != "returned" or verdict.why == "cloned"):
+        return verdict
+    if result.how == "lost":
+        if trial.losses < MAX_LOSSES:
+            return Again("lost", result.detail)
+        return End("failed", score, f"{result.detail}, {trial.losses + 1} times")
+    if result.how in ("raised", "crashed") or (result.how == "stopped" and result.detail):
+        error = "the process was sent SIGTERM" if result.how == "stopped" else result.detail
+        if trial.retries < settings.retries:
+            return Again("retry", error)
+        return End("failed", score, error)
+    return _finished(trial, result, score, settings)
+
+
+def _finished(trial: TrialState, result: Result, score: Values | None, settings: Settings) -> End:
+    objective = settings.objective
+    values = score if objective.metrics else result.values
+    if values is None and objective.metrics:
+        return End("failed", error=_never_reported(trial, objective.metrics))
+    if values is None and result.how == "stopped":
+        return End("completed", error="it was ended at max_t, before it returned a value")
+    if values is None:
+        return End("completed", error=f"the task returned {result.detail}, which is not a number")
+    if len(values) != len(objective.directions):
+        return End(
+            "failed",
+            error=f"the task returned {len(values)} numbers, but direction has "
+            f"{len(objective.directions)}; give one direction for each objective",
+        )
+    return End("completed" if all(map(math.isfinite, values)) else "diverged", values)
+
+
+def _never_reported(trial: TrialState, metrics: tuple[str, ...]) -> str:
+    for name in metrics:
+        if name not in trial.metrics:
+            has = ", ".join(list(trial.metrics)[:20])
+            hint = f"it reported: {has}" if has else "call hetero.report, or set metric to null"
+            return f"the task never reported the metric '{name}' ({hint})"
+        if not isinstance(trial.metrics[name], int | float):
+            return f"the metric '{name}' was {trial.metrics[name]!r}, which is not a number"
+    return f"the task never reported {' and '.join(metrics)} together"

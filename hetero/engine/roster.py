@@ -1,0 +1,250 @@
+"""The sweep's trials, from their draw to their end. It needs no cluster, so it can be replayed."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import TrialScheduler
+
+from hetero.engine.endings import End
+from hetero.engine.judge import Judge
+from hetero.engine.samplers import Sampler
+from hetero.engine.schedulers import build_scheduling
+from hetero.engine.trainable import Relay
+from hetero.errors import Refusal
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.journal import Event
+from hetero.record.recorder import Recorder
+from hetero.record.retention import Retention
+from hetero.record.state import SweepState, TrialState
+from hetero.space.composing import number_job
+from hetero.space.dimensions import Point
+from hetero.space.grammar import params_of
+from hetero.space.param_space import SCALING
+from hetero.space.study import Study
+from hetero.worker.messages import Report
+
+
+@dataclass(eq=False)
+class Entry:
+    """A trial that has not ended."""
+
+    state: TrialState
+    tune: Trial
+    # The scheduler has paused it, and has yet to ask for it back.
+    paused: bool = False
+
+    @property
+    def number(self) -> int:
+        return self.state.number
+
+
+class Roster:
+    def __init__(self, study: Study, recorder: Recorder) -> None:
+        self._study, self._recorder, self._state = study, recorder, recorder.state
+        self.sampler = Sampler(study.settings, study.space)
+        self.judge = Judge(build_scheduling(study.settings, study.space))
+        self.live: dict[int, Entry] = {}
+        # What the scheduler acts on: Tune's controller, once that runs.
+        self.controller: Any = _Replay(self)
+        self._retention = Retention(recorder.folder, study.settings.keep_checkpoints)
+        self._has_objective = self.sampler.adaptive
+        self._serials = itertools.count()  # a rerun is a new trial to the scheduler
+        self._without_value: dict[int, str] = {}
+
+    @property
+    def all_drawn(self) -> bool:
+        return self.sampler.exhausted or len(self._state.trials) >= self._study.n_trials
+
+    def draw(self) -> Entry | None:
+        """The next trial. None if the sampler has none yet."""
+        number = len(self._state.trials)
+        point = self.sampler.ask(number)
+        if point is None:
+            self.sampler.exhausted |= not self.live  # no result will ever come to change its mind
+            return None
+        try:
+            folder = number_job(self._study.compose(point), number)
+        except Refusal:
+            folder = self._recorder.folder / str(number)  # it fails when it is prepared
+        inside = folder.is_relative_to(self._recorder.folder)
+        self._recorder.note(
+            "created",
+            trial=number,
+            **self._describe(point),
+            folder=str(folder.relative_to(self._recorder.folder) if inside else folder),
+            seed=self._study.settings.seed,
+        )
+        return self._enter(number, point)
+
+    def folder(self, trial: TrialState) -> Path:
+        return self._recorder.folder / trial.folder
+
+    def checkpoints(self, trial: TrialState) -> Checkpoints:
+        return Checkpoints(self.folder(trial), trial.number)
+
+    def resume_step(self, trial: TrialState) -> int:
+        """The last checkpoint that the journal has every step of; 0 if there is none."""
+        return max((s for s in self.checkpoints(trial).steps() if s <= trial.steps), default=0)
+
+    def report(self, entry: Entry, report: Report) -> str:
+        """Record a step, and give the scheduler's decision."""
+        fields = {"step": report.step, "metrics": report.metrics, "time": round(report.time, 4)}
+        if report.total:
+            fields["total"] = report.total
+        self._recorder.note("reported", trial=entry.number, **fields)
+        return self._judged(entry, fields, self._state)
+
+    def diverged(self, trial: TrialState) -> bool:
+        return bool(trial.scores) and not all(map(math.isfinite, trial.scores[-1][1]))
+
+    def clone(self, entry: Entry, donor: int, step: int, config: dict[str, Any]) -> None:
+        """PBT has given the trial another's checkpoint, and new values."""
+        own = self.checkpoints(entry.state)
+        own.adopt(self.checkpoints(self._state.trials[donor]), step)
+        point = self._study.space.build(lambda d: config.get(d.name, d.examples(2)[0]))
+        config.update(point)
+        self._recorder.note(
+            "cloned", trial=entry.number, donor=donor, step=step, **self._describe(point)
+        )
+        own.keep_only([step])
+        self.judge.rewind(entry.tune, step)
+
+    def end(self, entry: Entry, end: End) -> None:
+        trial, objective = entry.state, self._state.objective
+        fields: dict[str, Any] = {"status": end.status, "values": end.values, "error": end.error}
+        if end.status == "completed" and end.values is None:
+            # It is no fault to return nothing in a sweep where no trial returns anything.
+            fields.update(error=None, remark=end.error)
+            if self._has_objective:
+                fields.update(status="failed", error=end.error)
+        if objective.score == "best" and (best := trial.best_score(objective)):
+            fields["best_step"] = best[0]
+        self._recorder.note("ended", trial=trial.number, **fields)
+        self._ended(trial, fields)
+        self._retention.trim(objective)
+        self._fail_those_without_value()
+
+    def reopen(self, trial: TrialState, code: int) -> None:
+        """Have a failed trial run again, from its start."""
+        self.checkpoints(trial).keep_only([])
+        self._recorder.note("reopened", trial=trial.number, code=code)
+        self._reopened(trial)
+
+    def replay(self, events: Iterable[Event]) -> None:
+        """Tell a new sampler and scheduler all that the earlier ones knew, in the same order."""
+        then = SweepState()
+        for event in events:
+            then.apply(event)
+            kind, entry = event["event"], self.live.get(event.get("trial", -1))
+            if kind == "created":
+                self.sampler.recall(event["trial"], event["point"])
+                self._enter(event["trial"], event["point"])
+            elif kind == "ended":
+                self._ended(then.trials[event["trial"]], event)
+            elif kind == "reopened":
+                self._reopened(self._state.trials[event["trial"]])
+            elif entry and kind == "started" and entry.tune.status != Trial.TERMINATED:
+                entry.tune.status, entry.paused = Trial.RUNNING, False
+            elif entry and kind == "reported":
+                self.controller.obey(entry, self._judged(entry, event, then))
+            elif entry and kind == "cloned":
+                self.judge.rewind(entry.tune, event["step"])
+
+    def close_decided(self) -> None:
+        """After a replay: end the trials whose fate was sealed, but not yet written down."""
+        for entry in list(self.live.values()):
+            score = entry.state.score(self._state.objective)
+            if self.diverged(entry.state):
+                self.end(entry, End("diverged", entry.state.scores[-1][1]))
+            elif entry.tune.status == Trial.TERMINATED:
+                self.end(entry, End("pruned", score))
+        if any(entry.tune.status == Trial.TERMINATED for entry in self.live.values()):
+            self.close_decided()  # one trial's end can complete a HyperBand round
+        self._fail_those_without_value()
+
+    def _describe(self, point: Point) -> dict[str, Any]:
+        space = self._study.space
+        return {
+            "point": point,
+            "params": params_of(space, point),
+            "overrides": space.overrides(point),
+        }
+
+    def _enter(self, number: int, point: Point) -> Entry:
+        # Paused is the one state in which Tune leaves a trial alone. It is a stub until Tune runs.
+        tune = Trial(
+            Relay.__name__,
+            config={**point, SCALING: None},
+            trial_id=f"{number}-{next(self._serials)}",
+            experiment_tag=str(number),
+            max_failures=-1,
+            stub=True,
+        )
+        tune.status = Trial.PAUSED
+        self.live[number] = entry = Entry(self._state.trials[number], tune)
+        self.judge.add(self.controller, tune)
+        return entry
+
+    def _judged(self, entry: Entry, report: dict[str, Any], state: SweepState) -> str:
+        values = state.objective_of(report["metrics"])
+        if values and all(map(math.isfinite, values)):
+            self.sampler.observe(entry.number, report["step"], values)
+        seconds = state.trials[entry.number].seconds
+        return self.judge.judge(self.controller, entry.tune, {**report, "seconds": seconds}, values)
+
+    def _ended(self, trial: TrialState, event: dict[str, Any]) -> None:
+        self._has_objective |= trial.values is not None
+        self._without_value.pop(trial.number, None)
+        if trial.status == "completed" and trial.values is None:
+            self._without_value[trial.number] = event["remark"]
+        if entry := self.live.pop(trial.number, None):
+            self.judge.remove(self.controller, entry.tune, str(trial.status))
+            self.sampler.tell(trial.number, str(trial.status), trial.steps, trial.values)
+            self._retention.add(self._state.trials[trial.number])
+            if isinstance(self.controller, _Replay):
+                entry.tune.status = Trial.TERMINATED
+
+    def _reopened(self, trial: TrialState) -> None:
+        self._retention.discard(trial)
+        self.sampler.reopen(trial.number, trial.point)
+        self._enter(trial.number, trial.point)
+
+    def _fail_those_without_value(self) -> None:
+        while self._has_objective and self._without_value:
+            number, remark = self._without_value.popitem()
+            self._recorder.note("ended", trial=number, status="failed", values=None, error=remark)
+
+
+class _Replay:
+    """Stands in for Tune's controller while no trial runs. It only keeps statuses right."""
+
+    search_alg = None
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+
+    def obey(self, entry: Entry, decision: str) -> None:
+        if decision == TrialScheduler.STOP:
+            self.stop_trial(entry.tune)
+        elif decision == TrialScheduler.PAUSE:
+            entry.tune.status, entry.paused = Trial.PAUSED, True
+
+    def get_trials(self) -> list[Trial]:
+        return [entry.tune for entry in self._roster.live.values()]
+
+    get_live_trials = get_trials
+
+    def stop_trial(self, trial: Trial) -> None:
+        self._roster.judge.remove(self, trial, "pruned")
+        trial.status = Trial.TERMINATED
+
+    def pause_trial(self, trial: Trial, should_checkpoint: bool = True) -> None:
+        trial.status = Trial.PAUSED
+
+    def _schedule_trial_save(self, trial: Trial, result: Any = None) -> None:
+        """With no checkpoint to hand on, PBT clones nothing. The journal has its clones."""

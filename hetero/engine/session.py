@@ -1,0 +1,75 @@
+"""From a `cluster` setting to a fleet, and back to nothing. The sweeper and the launcher share it."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hetero.engine.embedded import EmbeddedRay, planned_nodes
+from hetero.errors import Refusal
+from hetero.placement.groups import check_group_names, checked_ledger
+from hetero.settings.schema import Cluster, Request
+from hetero.worker.messages import Program
+
+if TYPE_CHECKING:
+    from hetero.engine.fleet import Fleet
+
+RAY_LOG = "ray.log"
+
+
+def _ray_is_running() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
+    """All that can be refused without starting or joining Ray."""
+    if _ray_is_running() and cluster.emulate:
+        raise Refusal(
+            "cluster.emulate starts a Ray of its own, but this process has already called "
+            "ray.init(). Remove that call, or set emulate to null to use its cluster."
+        )
+    if not cluster.address and not _ray_is_running():
+        checked_ledger(planned_nodes(cluster), cluster.groups, requests)
+    for request in requests if cluster.groups else ():
+        check_group_names(cluster.groups, request)
+
+
+class Session:
+    """Ray starts when this is entered, while the caller goes on, and ends when it is left."""
+
+    def __init__(self, cluster: Cluster, folder: Path) -> None:
+        self._cluster, self._folder = cluster, folder
+        self._environment = dict(os.environ)
+        self._embedded: EmbeddedRay | None = None
+
+    def __enter__(self) -> "Session":
+        if not self._cluster.address and not _ray_is_running():
+            self._embedded = EmbeddedRay(planned_nodes(self._cluster), self._folder / RAY_LOG)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._embedded:
+            self._embedded.close()
+
+    @contextmanager
+    def fleet(
+        self,
+        requests: Sequence[Request],
+        program: Program,
+        preload: tuple[str, ...],
+        options: Mapping[str, Any] | None = None,
+    ) -> Iterator["Fleet"]:
+        from hetero.engine.connection import connected
+        from hetero.engine.fleet import Fleet, Outfit
+
+        address = None if _ray_is_running() else self._cluster.address
+        paths = (program.cwd, str(self._folder))
+        outfit = Outfit(program.sys_path, preload, self._environment, paths)
+        with ExitStack() as stack:
+            log = self._folder / RAY_LOG
+            stack.enter_context(connected(address, self._embedded, log, options or {}))
+            fleet = Fleet(self._cluster.groups, requests, outfit)
+            stack.callback(fleet.close)
+            yield fleet

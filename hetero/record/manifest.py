@@ -1,0 +1,37 @@
+"""manifest.json: the format version, and what was launched with which code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from hetero.errors import Refusal
+from hetero.record.files import write_whole
+
+MANIFEST = "manifest.json"
+FORMAT = 1
+_REQUIRED = ("format", "command", "identity", "code")
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    write_whole(folder / MANIFEST, json.dumps({"format": FORMAT, **manifest}, indent=2) + "\n")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+        if manifest["format"] > FORMAT:
+            raise Refusal(
+                f"{folder} has format {manifest['format']}, but this hetero reads formats up to "
+                f"{FORMAT}. Upgrade hetero to open it."
+            )
+        missing = [key for key in _REQUIRED if key not in manifest]
+        if missing:
+            raise KeyError(missing[0])
+    except (FileNotFoundError, NotADirectoryError):
+        raise Refusal(f"{folder} is not a sweep's folder: it has no {MANIFEST}.") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise Refusal(
+            f"{path} is damaged ({type(error).__name__}: {error}). Nothing was changed."
+        ) from None
+    return manifest

@@ -1,0 +1,129 @@
+"""A copy of the project's code and configs as they were at launch."""
+
+import os
+import shutil
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+# A script may live in a home folder or beside a data set, so the search for code is bounded.
+MAX_ENTRIES = 100_000
+MAX_FILES = 10_000
+MAX_FILE_BYTES = 8 << 20
+CODE = (".py",)
+CONFIGS = (".yaml", ".yml")
+# A folder that holds one of these is an environment, or the output of a job or a sweep.
+_NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", ".hetero-code"}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Pairs of an original folder and its copy."""
+
+    roots: tuple[tuple[str, str], ...] = ()
+
+    def copy_of(self, path: str) -> str | None:
+        """Where the copy of `path` would be; None if it is outside the project."""
+        for spelling in (os.path.abspath(path), os.path.realpath(path)):
+            for original, copy in self.roots:
+                if spelling == original or spelling.startswith(original.rstrip("/") + "/"):
+                    return os.path.normpath(os.path.join(copy, os.path.relpath(spelling, original)))
+        return None
+
+    def frozen(self, path: str) -> str:
+        """The file's copy if it has one, else the file itself."""
+        copy = self.copy_of(path)
+        return copy if copy and os.path.isfile(copy) else path
+
+    def changed_files(self) -> list[str]:
+        """The originals that have been edited or removed since."""
+        changed = []
+        for original, copy in self.roots:
+            for file in sorted(Path(copy).rglob("*")):
+                source = Path(original, file.relative_to(copy))
+                if file.suffix in CODE + CONFIGS and (
+                    not source.is_file() or source.read_bytes() != file.read_bytes()
+                ):
+                    changed.append(str(source))
+        return changed
+
+
+def take_snapshot(
+    folder: Path, script: str | None, code: Sequence[str], configs: Sequence[str]
+) -> tuple[Snapshot, list[str]]:
+    """Copy the Python files under `code` and the YAML files under `configs` into `folder`.
+
+    Also returns the folders that were too large to copy whole.
+    """
+    wanted = [(os.path.realpath(root), CONFIGS) for root in configs]
+    wanted += [(os.path.realpath(root), CODE) for root in code]
+    tops: list[str] = []
+    for root in sorted({root for root, _ in wanted}, key=len):
+        if not any(Path(root).is_relative_to(top) for top in tops):
+            tops.append(root)
+    copies = [str(folder / f"{index}-{Path(top).name}") for index, top in enumerate(tops)]
+    snapshot = Snapshot(tuple(zip(tops, copies, strict=True)))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / ".hetero-code").touch()
+    too_large = []
+    for root, suffixes in dict.fromkeys(wanted):
+        try:
+            for file in _files(root, suffixes):
+                _copy(file, snapshot)
+        except OverflowError:
+            too_large.append(root)
+    if script:
+        _copy(os.path.realpath(script), snapshot)
+    return snapshot, too_large
+
+
+def _copy(file: str, snapshot: Snapshot) -> None:
+    copy = snapshot.copy_of(file)
+    if copy and not os.path.exists(copy) and os.access(file, os.R_OK):
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
+def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+    """Folders beside wanted files are searched first, so that data can't use up the bound."""
+    likely, unlikely = deque([root]), deque[str]()
+    seen: set[str] = set()
+    entries = files = 0
+    while likely or (unlikely and entries < MAX_ENTRIES):
+        folder = (likely or unlikely).popleft()
+        listing = _listing(folder)
+        entries += len(listing)
+        outside = folder != root and any(entry.name in _NOT_PROJECT for entry in listing)
+        if outside or os.path.realpath(folder) in seen:
+            continue
+        seen.add(os.path.realpath(folder))
+        found = [
+            entry.path
+            for entry in listing
+            if entry.name.endswith(suffixes)
+            and entry.is_file()
+            and entry.stat().st_size <= MAX_FILE_BYTES
+        ]
+        files += len(found)
+        if files > MAX_FILES:
+            raise OverflowError(root)
+        yield from found
+        (likely if found or folder == root else unlikely).extend(
+            entry.path for entry in listing if _may_hold(entry, suffixes)
+        )
+
+
+def _may_hold(entry: os.DirEntry[str], suffixes: tuple[str, ...]) -> bool:
+    name = entry.name
+    if name.startswith(".") or name in ("__pycache__", "node_modules", "site-packages"):
+        return False
+    return (suffixes == CONFIGS or name.isidentifier()) and os.path.isdir(entry.path)
+
+
+def _listing(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as scan:
+            return [entry for _, entry in zip(range(MAX_ENTRIES // 10), scan, strict=False)]
+    except OSError:
+        return []

@@ -1,0 +1,167 @@
+"""What the journal's events add up to. The driver and every reader use this same fold."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hetero.record.journal import Event, damaged, read_events
+from hetero.settings.schema import Objective
+
+FAILURES = ("failed", "timed_out")
+Values = tuple[float, ...]
+
+
+@dataclass
+class TrialState:
+    number: int
+    point: dict[str, Any]
+    params: dict[str, Any]
+    overrides: list[str]
+    folder: str
+    seed: int
+    # None until it has ended for good.
+    status: str | None = None
+    values: Values | None = None
+    error: str | None = None
+    steps: int = 0
+    metrics: dict[str, Any] = field(default_factory=dict)
+    group: str | None = None
+    workers: int | None = None
+    declared: bool = False
+    seconds: float = 0.0
+    running_since: float | None = None
+    attempts: int = 0
+    retries: int = 0
+    losses: int = 0
+    code: int = 0
+    # The objective at each step that had it. Dropped at the end, to keep memory small.
+    scores: list[tuple[int, Values]] = field(default_factory=list)
+    # The params from each step on, once population-based training has changed them.
+    schedule: list[dict[str, Any]] = field(default_factory=list)
+
+    def best_score(self, objective: Objective) -> tuple[int, Values] | None:
+        finite = [score for score in self.scores if all(map(math.isfinite, score[1]))]
+        return min(finite, key=lambda score: objective.loss(score[1]), default=None)
+
+    def score(self, objective: Objective) -> Values | None:
+        best = self.best_score(objective) if objective.score == "best" else None
+        chosen = best or (self.scores[-1] if self.scores else None)
+        return chosen[1] if chosen else None
+
+
+class SweepState:
+    def __init__(self) -> None:
+        self.launch: Event = {}
+        self.objective = Objective()
+        self.trials: dict[int, TrialState] = {}
+        self.outcome: str | None = None
+
+    def apply(self, event: Event) -> None:
+        kind = event["event"]
+        if kind == "launched":
+            self._launched(event)
+        elif kind == "finished":
+            self.outcome = event["outcome"]
+        elif kind == "created":
+            self.trials[event["trial"]] = TrialState(
+                event["trial"],
+                *(event[key] for key in ("point", "params", "overrides", "folder", "seed")),
+            )
+        elif change := getattr(self, f"_on_{kind}", None):
+            change(self.trials[event["trial"]], event)
+
+    def objective_of(self, metrics: dict[str, Any]) -> Values | None:
+        """The objective in a report, if all of its metrics are there as numbers."""
+        found: list[Any] = [metrics.get(name) for name in self.objective.metrics]
+        numbers = found and all(isinstance(value, int | float) for value in found)
+        return tuple(map(float, found)) if numbers else None
+
+    def ranked(self) -> list[TrialState]:
+        """The trials that can win, best first: the completed ones, or failing that the pruned."""
+        for status in ("completed", "pruned"):
+            scored = [t for t in self.trials.values() if t.status == status and t.values]
+            if scored:
+                return sorted(scored, key=lambda trial: self.objective.loss(trial.values or ()))
+        return []
+
+    def winners(self) -> list[TrialState]:
+        """The best trial; with several objectives, the Pareto front."""
+        if len(self.objective.directions) == 1:
+            return self.ranked()[:1]
+        front: list[tuple[TrialState, Values]] = []
+        for trial in self.ranked():
+            loss = self.objective.loss(trial.values or ())
+            beaten = any(
+                other != loss and all(a <= b for a, b in zip(other, loss, strict=True))
+                for _, other in front
+            )
+            if not beaten:
+                front.append((trial, loss))
+        return [trial for trial, _ in front]
+
+    def _launched(self, event: Event) -> None:
+        self.launch, self.outcome = event, None
+        self.objective = Objective(
+            tuple(event["metrics"]), tuple(event["directions"]), event["score"]
+        )
+        for trial in self.trials.values():
+            trial.running_since = None
+
+    def _on_started(self, trial: TrialState, event: Event) -> None:
+        trial.attempts += 1
+        trial.group, trial.workers = event["group"], len(event["workers"])
+        trial.declared = event["declared"]
+        trial.running_since = event["time"]
+        trial.steps = event["step"]
+        trial.scores = [score for score in trial.scores if score[0] <= trial.steps]
+
+    def _on_reported(self, trial: TrialState, event: Event) -> None:
+        self._count_time(trial, event, running=True)
+        trial.steps = event["step"]
+        trial.metrics.update(event["metrics"])
+        if values := self.objective_of(event["metrics"]):
+            trial.scores.append((trial.steps, values))
+
+    def _on_stopped(self, trial: TrialState, event: Event) -> None:
+        self._count_time(trial, event, running=False)
+        trial.retries += event["why"] == "retry"
+        trial.losses += event["why"] == "lost"
+
+    def _on_cloned(self, trial: TrialState, event: Event) -> None:
+        donor, step = self.trials[event["donor"]], event["step"]
+        earlier = donor.schedule or [{"step": 0, "trial": donor.number, "params": donor.params}]
+        trial.schedule = [stretch for stretch in earlier if stretch["step"] < step]
+        trial.schedule.append({"step": step, "trial": trial.number, "params": event["params"]})
+        trial.point, trial.params = event["point"], event["params"]
+        trial.overrides, trial.steps = event["overrides"], step
+        trial.scores = [score for score in donor.scores if score[0] <= step]
+
+    def _on_ended(self, trial: TrialState, event: Event) -> None:
+        self._count_time(trial, event, running=False)
+        trial.status, trial.error = event["status"], event.get("error")
+        trial.values = tuple(event["values"]) if event.get("values") else None
+        trial.metrics.update(event.get("metrics", {}))
+        trial.scores = []
+
+    def _on_reopened(self, trial: TrialState, event: Event) -> None:
+        trial.status = trial.error = trial.values = None
+        trial.steps = trial.retries = trial.losses = 0
+        trial.seconds, trial.metrics, trial.code = 0.0, {}, event["code"]
+
+    @staticmethod
+    def _count_time(trial: TrialState, event: Event, running: bool) -> None:
+        if trial.running_since is not None:
+            trial.seconds += max(0.0, event["time"] - trial.running_since)
+            trial.running_since = max(trial.running_since, event["time"]) if running else None
+
+
+def read_state(folder: Path) -> SweepState:
+    state = SweepState()
+    for line, event in enumerate(read_events(folder), 1):
+        try:
+            state.apply(event)
+        except (KeyError, TypeError, ValueError) as error:
+            what = f"its '{event['event']}' event doesn't fit the lines before it ({error!r})"
+            raise damaged(folder, line, what) from None
+    return state

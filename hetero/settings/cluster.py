@@ -1,0 +1,134 @@
+"""Reads `cluster` and `resources`."""
+
+import re
+from typing import Any
+
+from hetero.errors import Refusal
+from hetero.settings import values
+from hetero.settings.schema import Cluster, Group, Machine, Request
+
+MAX_EMULATED_MACHINES = 64
+_GROUP_KEYS = (
+    "accelerator_type",
+    "gpu",
+    "cpu",
+    "slots",
+    "labels",
+    "memory",
+    "resources",
+    "card_memory",
+)
+_RAY_LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+
+
+def read_cluster(raw: Any) -> Cluster:
+    keys = values.section("cluster", raw, ("address", "emulate", "groups"))
+    address = values.optional(values.text, "cluster.address", keys.get("address"))
+    machines = keys.get("emulate") or []
+    if not isinstance(machines, list) or len(machines) > MAX_EMULATED_MACHINES:
+        rule = f"a list of up to {MAX_EMULATED_MACHINES} machines like {{cpu: 8, gpus: [A, A]}}"
+        values.refuse("cluster.emulate", machines, rule)
+    if address and machines:
+        raise Refusal(
+            "cluster has both address and emulate. Keep address to use a running Ray cluster, "
+            "or emulate to rehearse one on this machine, and set the other to null."
+        )
+    if address and "://" in address:
+        raise Refusal(
+            f"cluster.address is '{address}', but hetero can't use Ray Client or the jobs API. "
+            "Run the command on one of the cluster's machines, with address auto or HOST:PORT."
+        )
+    groups = values.mapping("cluster.groups", keys.get("groups"))
+    return Cluster(
+        address=address,
+        emulate=tuple(_machine(f"cluster.emulate[{i}]", m) for i, m in enumerate(machines)),
+        groups=tuple(_group(name, group) for name, group in groups.items() if group is not None),
+    )
+
+
+def read_request(raw: Any) -> Request:
+    per_group = "a worker's GPU share is set for each group, in cluster.groups.NAME.gpu"
+    keys = values.section(
+        "resources",
+        raw,
+        ("workers", "cpu", "groups"),
+        instead={"gpu": per_group, "gpus": per_group},
+    )
+    groups = values.optional(values.names, "resources.groups", keys.get("groups"))
+    if groups == ():
+        values.refuse("resources.groups", [], "a list of at least one group, or null for all")
+    return Request(
+        workers=values.optional(values.whole, "resources.workers", keys.get("workers"), least=1)
+        or 1,
+        cpu=values.optional(values.number, "resources.cpu", keys.get("cpu"), least=0.01),
+        groups=None if groups == ("all",) else groups,
+    )
+
+
+def _group(name: str, raw: Any) -> Group:
+    key = f"cluster.groups.{name}"
+    keys = values.section(key, raw, _GROUP_KEYS)
+
+    def read(reader: Any, field: str, **limits: Any) -> Any:
+        return values.optional(reader, f"{key}.{field}", keys.get(field), **limits)
+
+    gpu = read(values.number, "gpu") or 0
+    if (gpu > 1 and gpu != int(gpu)) or 0 < gpu < 0.001:
+        values.refuse(f"{key}.gpu", gpu, "a share of one card, or a whole number of cards")
+    model = read(values.text, "accelerator_type")
+    if model and keys.get("gpu") is None:
+        raise Refusal(
+            f"{key} names accelerator_type '{model}' but takes no GPU. Add gpu: 1, or a share "
+            "such as 0.5; gpu: 0 uses only the cores of those machines."
+        )
+    return Group(
+        name=name,
+        cpu=read(values.number, "cpu", least=0.01) or 1,
+        gpu=gpu,
+        accelerator_type=model,
+        labels=_labels(f"{key}.labels", keys.get("labels")),
+        memory=read(values.size, "memory") or 0,
+        resources=_resources(f"{key}.resources", keys.get("resources")),
+        slots=read(values.whole, "slots", least=1),
+        card_memory=read(values.size, "card_memory"),
+    )
+
+
+def _machine(key: str, raw: Any) -> Machine:
+    keys = values.section(key, raw, ("cpu", "gpus", "memory", "labels", "resources"))
+    gpus = keys.get("gpus") or []
+    if not isinstance(gpus, list):
+        values.refuse(f"{key}.gpus", gpus, "a list with one model name a card, such as [A, A]")
+    models = values.names(f"{key}.gpus", gpus)
+    for model in models:
+        if not _RAY_LABEL.fullmatch(model):
+            values.refuse(f"{key}.gpus", model, "a name of letters, digits and inner - _ or .")
+    return Machine(
+        cpu=values.whole(f"{key}.cpu", keys.get("cpu"), least=1),
+        gpus=models,
+        memory=values.optional(values.size, f"{key}.memory", keys.get("memory")),
+        labels=_labels(f"{key}.labels", keys.get("labels")),
+        resources=_resources(f"{key}.resources", keys.get("resources")),
+    )
+
+
+def _labels(key: str, raw: Any) -> tuple[tuple[str, str], ...]:
+    labels = []
+    for name, value in values.mapping(key, raw).items():
+        spelled = str(value).lower() if isinstance(value, bool) else str(value).strip()
+        if not _RAY_LABEL.fullmatch(spelled) or not _RAY_LABEL.fullmatch(name.rpartition("/")[2]):
+            values.refuse(f"{key}.{name}", value, "a label of letters, digits and inner - _ or .")
+        labels.append((name, spelled))
+    return tuple(labels)
+
+
+def _resources(key: str, raw: Any) -> tuple[tuple[str, float], ...]:
+    resources = []
+    for name, value in values.mapping(key, raw).items():
+        if name.lower() in ("cpu", "gpu", "memory"):
+            raise Refusal(f"{key} is for custom resources. Set {name.lower()} beside it instead.")
+        amount = values.number(f"{key}.{name}", value, least=0.001)
+        if amount > 1 and amount != int(amount):
+            values.refuse(f"{key}.{name}", value, "a whole number if it is above 1")
+        resources.append((name, amount))
+    return tuple(resources)

@@ -1,0 +1,87 @@
+"""Reads `sampler` and `scheduler`."""
+
+from typing import Any
+
+from hetero.errors import Refusal
+from hetero.settings import values
+from hetero.settings.schema import Method
+
+# Each name with its options. None: they are the sampler's own, and it checks them.
+SAMPLERS: dict[str, tuple[str, ...] | None] = {
+    "auto": (),
+    "grid": (),
+    "random": ("seed",),
+    "tpe": None,
+}
+SCHEDULERS: dict[str, tuple[str, ...] | None] = {
+    "fifo": ("max_t",),
+    "asha": ("max_t", "grace_period", "reduction_factor"),
+    "median": ("max_t", "grace_period", "min_samples_required"),
+    "hyperband": ("max_t", "reduction_factor"),
+    "pbt": (
+        "max_t",
+        "perturbation_interval",
+        "burn_in_period",
+        "quantile_fraction",
+        "resample_probability",
+        "mutate",
+    ),
+}
+_SCHEDULER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "asha": {"grace_period": 1, "reduction_factor": 3},
+    "median": {"grace_period": 1, "min_samples_required": 3},
+    "hyperband": {"max_t": 81, "reduction_factor": 3},
+    "pbt": {"perturbation_interval": 5},
+}
+
+
+def read_sampler(raw: Any) -> Method:
+    if isinstance(raw, dict) and not {"name", "_target_"} & set(raw):
+        raw = {"name": "tpe", **raw}  # as in a config written for Hydra's Optuna sweeper
+    method = _method("sampler", raw or "auto", SAMPLERS)
+    if method.target == "optuna.samplers.GridSampler":
+        return Method("grid")
+    if method.target is None and "seed" in method.options:
+        method.options["seed"] = values.whole("sampler.seed", method.options["seed"])
+    return method
+
+
+def read_scheduler(raw: Any) -> Method:
+    method = _method("scheduler", raw or "fifo", SCHEDULERS)
+    if method.target:
+        return method
+    options = dict(_SCHEDULER_DEFAULTS.get(method.name, {}))
+    options.update({name: _scheduler_option(name, v) for name, v in method.options.items()})
+    if options.get("grace_period", 0) > options.get("max_t", float("inf")):
+        rule = f"at most max_t ({options['max_t']})"
+        values.refuse("scheduler.grace_period", options["grace_period"], rule)
+    return Method(method.name, options)
+
+
+def _scheduler_option(name: str, value: Any) -> Any:
+    key = f"scheduler.{name}"
+    if name == "mutate":
+        return list(values.names(key, value))
+    if name == "reduction_factor":
+        return values.number(key, value, least=1, above=True)
+    if name in ("quantile_fraction", "resample_probability"):
+        most = 0.5 if name == "quantile_fraction" else 1
+        if values.number(key, value) > most:
+            values.refuse(key, value, f"between 0 and {most}")
+        return values.number(key, value)
+    return values.whole(key, value, least=0 if name == "burn_in_period" else 1)
+
+
+def _method(key: str, raw: Any, known: dict[str, tuple[str, ...] | None]) -> Method:
+    if isinstance(raw, str):
+        raw = {"_target_" if "." in raw else "name": raw}
+    keys = {name: item for name, item in values.mapping(key, raw).items() if item is not None}
+    if "_target_" in keys:
+        keys.pop("name", None)
+        target = values.text(f"{key}._target_", keys.pop("_target_"))
+        return Method("target", keys, target)
+    if "name" not in keys:
+        raise Refusal(f"{key} needs a name (one of: {', '.join(known)}) or a _target_.")
+    name = values.choice(key, keys.pop("name"), known)
+    allowed = known[name]
+    return Method(name, keys if allowed is None else values.section(f"{key} {name}", keys, allowed))

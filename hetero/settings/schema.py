@@ -1,0 +1,102 @@
+"""The settings of a sweep, checked and in one spelling."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Group:
+    """What one worker takes in a group, and which nodes can give it."""
+
+    name: str
+    cpu: float = 1
+    gpu: float = 0
+    accelerator_type: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    memory: int = 0
+    resources: tuple[tuple[str, float], ...] = ()
+    slots: int | None = None
+    card_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A machine to start Ray on. Its cards are given by their models."""
+
+    cpu: float
+    gpus: tuple[str, ...] = ()
+    memory: int | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    resources: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Limits:
+    """This machine as the arguments of `ray.init` describe it. None: as it is found."""
+
+    cpu: int | None = None
+    gpus: int | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    resources: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str | None = None
+    emulate: tuple[Machine, ...] = ()
+    groups: tuple[Group, ...] = ()
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one trial needs: its `resources`."""
+
+    workers: int = 1
+    cpu: float | None = None
+    groups: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A sampler or a scheduler: one of hetero's names, or `target` with a class to build."""
+
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What is optimised. With no metrics, it is the task's return value."""
+
+    metrics: tuple[str, ...] = ()
+    directions: tuple[str, ...] = ("minimize",)
+    score: str = "last"
+
+    def loss(self, values: tuple[float, ...]) -> tuple[float, ...]:
+        """`values` turned so that lower is better in every position."""
+        return tuple(
+            -value if direction == "maximize" else value
+            for value, direction in zip(values, self.directions, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    objective: Objective
+    n_trials: int | None
+    n_jobs: int | None
+    seed: int
+    sampler: Method
+    scheduler: Method
+    max_t: int | None
+    cluster: Cluster
+    retries: int
+    trial_timeout: float | None
+    time_budget: float | None
+    max_failure_rate: float
+    checkpoint_every: float
+    keep_checkpoints: int
+    preload: tuple[str, ...]
+    study_name: str | None

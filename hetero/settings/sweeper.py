@@ -1,0 +1,111 @@
+"""Reads `hydra.sweeper` as a whole."""
+
+from typing import Any
+
+from hetero.errors import Refusal
+from hetero.settings import values
+from hetero.settings.cluster import read_cluster
+from hetero.settings.methods import read_sampler, read_scheduler
+from hetero.settings.schema import Objective, Settings
+from hydra_plugins.hetero_plugin.config import SWEEPER
+
+MAX_TRIALS = 1_000_000
+AUTO_PRELOAD = ("numpy", "torch", "torch._dynamo")
+
+INSTEAD = {
+    "search_space": "write the space under params, in Hydra's override grammar",
+    "custom_search_space": "use params, where an entry can have a condition (sweep: and when:)",
+    "max_batch_size": "trials don't run in batches; n_jobs limits how many run at once",
+    "num_samples": "use n_trials",
+    "mode": "use direction",
+    "timeout": "use time_budget for the sweep, or trial_timeout for a trial",
+}
+_DIRECTIONS = {
+    spelling: direction
+    for direction in ("minimize", "maximize")
+    for spelling in (direction, direction.replace("ze", "se"), direction[:3])
+}
+
+
+def read_settings(raw: dict[str, Any]) -> Settings:
+    """All but `params` and `resources`, which describe the trials and are read elsewhere."""
+    given = values.section("hydra.sweeper", raw, _public(SWEEPER) + _private(raw), INSTEAD)
+    keys = {**SWEEPER, **{key: value for key, value in given.items() if value is not None}}
+    if keys["storage"] is not None:
+        raise Refusal(
+            "hydra.sweeper.storage is not supported: the sweep's folder is its storage. Set it to "
+            "null. To carry on a sweep, run it again with the same hydra.sweep.dir."
+        )
+
+    def read(reader: Any, key: str, **limits: Any) -> Any:
+        return values.optional(reader, key, keys[key], **limits)
+
+    scheduler = read_scheduler(keys["scheduler"])
+    settings = Settings(
+        objective=_objective(keys),
+        n_trials=read(values.whole, "n_trials", least=1),
+        n_jobs=None if keys["n_jobs"] == -1 else read(values.whole, "n_jobs", least=1),
+        seed=values.whole("seed", keys["seed"]),
+        sampler=read_sampler(keys["sampler"]),
+        scheduler=scheduler,
+        max_t=values.optional(
+            values.whole, "scheduler.max_t", scheduler.options.get("max_t"), least=1
+        ),
+        cluster=read_cluster(keys["cluster"]),
+        retries=values.whole("retries", keys["retries"]),
+        trial_timeout=read(values.duration, "trial_timeout"),
+        time_budget=read(values.duration, "time_budget"),
+        max_failure_rate=values.number("max_failure_rate", keys["max_failure_rate"]),
+        checkpoint_every=values.duration("checkpoint_every", keys["checkpoint_every"], above=False),
+        keep_checkpoints=values.whole("keep_checkpoints", keys["keep_checkpoints"]),
+        preload=read_preload(keys["preload"]),
+        study_name=read(values.text, "study_name"),
+    )
+    _check_together(settings)
+    return settings
+
+
+def read_preload(raw: Any) -> tuple[str, ...]:
+    modules = values.names("preload", "auto" if raw is None else raw)
+    return tuple(m for name in modules for m in (AUTO_PRELOAD if name == "auto" else (name,)))
+
+
+def _public(keys: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(key for key in keys if not key.startswith("_") and key != "defaults")
+
+
+def _private(raw: dict[str, Any]) -> tuple[str, ...]:
+    """Hydra's own keys, such as `_target_`."""
+    return tuple(key for key in map(str, raw) if key.startswith("_") and key.endswith("_"))
+
+
+def _objective(keys: dict[str, Any]) -> Objective:
+    metrics = values.optional(values.names, "metric", keys["metric"]) or ()
+    directions = tuple(
+        _DIRECTIONS.get(name.lower()) or values.choice("direction", name, ("minimize", "maximize"))
+        for name in values.names("direction", keys["direction"])
+    )
+    if not directions or (metrics and len(metrics) != len(directions)):
+        raise Refusal(
+            f"metric has {len(metrics)} entries and direction {len(directions)}. "
+            "Give one direction for each objective."
+        )
+    return Objective(metrics, directions, values.choice("score", keys["score"], ("last", "best")))
+
+
+def _check_together(settings: Settings) -> None:
+    objective, scheduler = settings.objective, settings.scheduler
+    if settings.max_failure_rate > 1:
+        values.refuse("max_failure_rate", settings.max_failure_rate, "between 0 and 1")
+    if (settings.n_trials or 0) > MAX_TRIALS:
+        values.refuse("n_trials", settings.n_trials, f"at most {MAX_TRIALS:,}")
+    if settings.seed >= 1 << 31:
+        values.refuse("seed", settings.seed, f"below {1 << 31}")
+    if scheduler.name != "fifo" and len(objective.metrics) != 1:
+        raise Refusal(
+            f"scheduler {scheduler.target or scheduler.name} compares trials by one reported "
+            f"metric, but metric is {list(objective.metrics) or 'null'}. Set hydra.sweeper.metric "
+            "to one name that the task passes to hetero.report, or use scheduler fifo."
+        )
+    if objective.score == "best" and len(objective.metrics) != 1:
+        raise Refusal("score is 'best', which needs metric to name one reported metric.")

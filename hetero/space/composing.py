@@ -1,0 +1,165 @@
+"""Composes trials' configs. Uses private parts of Hydra's config loader.
+
+A whole composition costs more than all the rest of a trial's start. So the config is composed once
+for each combination of config groups, and a trial's values are applied to a copy, as Hydra would.
+"""
+
+import os
+import pickle
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra._internal import config_loader_impl
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from hetero.errors import Refusal, suggestion
+from hetero.record.snapshot import Snapshot
+from hetero.space.frozen_sources import frozen_sources
+from hetero.space.grammar import parse
+from hetero.worker.messages import dump
+from hetero.worker.resolver import before_placement
+
+CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeError, ValueError)
+_MAX_BASES = 256
+
+
+class Composer:
+    def __init__(
+        self,
+        master: DictConfig,
+        loader: ConfigLoader,
+        snapshot: Snapshot,
+        live: tuple[str, ...] = (),
+    ) -> None:
+        self._master, self._snapshot, self._live = master, snapshot, live
+        with frozen_sources(snapshot, live):
+            self.loader = config_loader_impl.ConfigLoaderImpl(loader.get_search_path())
+        self._bases: dict[tuple[str, ...], bytes] = {}
+        self._groups: dict[str, bool] = {}
+
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """What `load_sweep_config` gives for these overrides, from the configs of the launch."""
+        try:
+            with frozen_sources(self._snapshot, self._live):
+                return self._compose(overrides)
+        except CONFIG_ERRORS as error:
+            raise Refusal(
+                f"These overrides don't compose: {' '.join(overrides)}\n"
+                + explain(error, self._master)
+            ) from None
+
+    def is_group(self, key: str) -> bool:
+        if key not in self._groups:
+            hydra = self._master.hydra
+            with frozen_sources(self._snapshot, self._live):
+                options = self.loader.get_group_options(
+                    key, None, hydra.job.config_name, _unresolved(hydra.overrides.hydra)
+                )
+            self._groups[key] = bool(options)
+        return self._groups[key]
+
+    def _compose(self, overrides: Sequence[str]) -> DictConfig:
+        parsed = [parse(line) for line in overrides]
+        groups = [override for override in parsed if self.is_group(override.key_or_group)]
+        if (
+            any(override.is_hydra_override() for override in parsed)
+            or any(isinstance(override.value(), dict) for override in groups)
+            or OmegaConf.select(self._master, "hydra.aliases")
+        ):
+            return self.loader.load_sweep_config(self._master, list(overrides))
+        config = self._base(tuple(str(override.input_line) for override in groups))
+        self.loader._apply_overrides_to_config([o for o in parsed if o not in groups], config)
+        config.hydra.overrides.task = list(overrides)
+        # Hydra 1.4 derives the name from the overrides when it is asked for.
+        if dirname := getattr(config_loader_impl, "get_overrides_dirname", None):
+            rules = config.hydra.job.config.override_dirname
+            config.hydra.job.override_dirname = dirname(
+                parsed, rules.exclude_keys, rules.item_sep, rules.kv_sep
+            )
+        return config
+
+    def _base(self, groups: tuple[str, ...]) -> DictConfig:
+        if groups not in self._bases:
+            if len(self._bases) >= _MAX_BASES:
+                del self._bases[next(iter(self._bases))]
+            self._bases[groups] = dump(self.loader.load_sweep_config(self._master, list(groups)))
+        config: DictConfig = pickle.loads(self._bases[groups])
+        OmegaConf.copy_cache(from_config=self._master, to_config=config)
+        return config
+
+
+def number_job(config: DictConfig, number: int, folder: Path | None = None) -> Path:
+    """Give a config its job number, and fix its folder: `folder`, or the one that it names."""
+    with open_dict(config):
+        config.hydra.job.id = str(number)
+        config.hydra.job.num = number
+    with _as_running_job(config):
+        base = os.path.abspath(str(read(config, "hydra.sweep.dir")))
+        folder = folder or Path(os.path.abspath(f"{base}/{read(config, 'hydra.sweep.subdir')}"))
+    config.hydra.sweep.dir = base.replace("${", "\\${")
+    config.hydra.sweep.subdir = os.path.relpath(folder, base).replace("${", "\\${")
+    return folder
+
+
+def read(config: DictConfig, key: str) -> Any:
+    """A key under `hydra.`, resolved, in plain Python values."""
+    try:
+        with before_placement():
+            value = OmegaConf.select(config, key, throw_on_missing=True)
+            if not OmegaConf.is_config(value):
+                return value
+            return OmegaConf.to_container(
+                value, resolve=True, enum_to_str=True, throw_on_missing=True
+            )
+    except CONFIG_ERRORS as error:
+        raise Refusal(f"{key} can't be read.\n{explain(error, config)}") from None
+
+
+def explain(error: BaseException, config: DictConfig | None = None) -> str:
+    """Hydra's and OmegaConf's messages for the error, without their debugging lines."""
+    lines: list[str] = []
+    cause: BaseException | None = error
+    while cause is not None and len(lines) < 30:
+        message = str(cause).partition("\nConfig search path:")[0]
+        message = re.sub(r"^\w+ raised while resolving interpolation: ", "", message)
+        noise = re.compile(r"\s*(object_type|reference_type)=|\s*$|Key '.*' is not in struct")
+        lines += [line for line in message.splitlines() if not noise.match(line)]
+        cause = cause.__cause__
+    unknown = re.match(r"Could not override '([^']+)'", lines[0]) if lines else None
+    if unknown and config is not None:
+        lines[0] += suggestion(unknown[1], _keys(OmegaConf.to_container(config), ""))
+    return "\n".join(dict.fromkeys(lines)) or type(error).__name__
+
+
+def _keys(container: Any, prefix: str) -> Iterator[str]:
+    for name, value in container.items() if isinstance(container, dict) else ():
+        yield f"{prefix}{name}"
+        yield from _keys(value, f"{prefix}{name}.")
+
+
+def _unresolved(overrides: Any) -> list[str]:
+    return [str(line) for line in OmegaConf.to_container(overrides, resolve=False) or []]
+
+
+@contextmanager
+def _as_running_job(config: DictConfig) -> Iterator[None]:
+    """`${hydra:...}` needs a HydraConfig. Setting one is slow, so the default pattern skips it."""
+    sweep: Any = OmegaConf.to_container(config.hydra.sweep)
+    if sweep["subdir"] == "${hydra.job.num}" and "${hydra:" not in str(sweep["dir"]):
+        yield
+        return
+    outer = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(config)
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = outer
+        OmegaConf.set_readonly(config.hydra, False)

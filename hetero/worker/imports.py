@@ -1,0 +1,133 @@
+"""Imports the project as it was at launch, under the paths that it has on disk.
+
+`__file__` and tracebacks keep the original paths, so code finds its data files as usual.
+"""
+
+import importlib.abc
+import importlib.util
+import linecache
+import multiprocessing.spawn
+import os
+import sys
+import types
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from typing import Any
+
+from hetero.record.snapshot import Snapshot
+
+
+class _FrozenLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, snapshot: Snapshot) -> None:
+        super().__init__(name, path)
+        self._snapshot = snapshot
+
+    def get_data(self, path: str) -> bytes:
+        return super().get_data(self._snapshot.frozen(path))
+
+    def get_code(self, fullname: str | None) -> types.CodeType:
+        source = self.get_data(self.path)
+        lines = importlib.util.decode_source(source).splitlines(keepends=True)
+        # With no modification time, linecache never goes back to the file on disk.
+        linecache.cache[self.path] = (len(source), None, lines, self.path)
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.after: dict[str, Callable[[Any], None]] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path if not isinstance(finder, _Finder))
+        found = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
+        spec = next(filter(None, found), None)
+        if spec is None or spec.origin is None:
+            spec = self._removed(name, sys.path if path is None else path) or spec
+        elif type(spec.loader) is SourceFileLoader and self._has(spec.origin):
+            spec.loader = _FrozenLoader(name, spec.origin, self.snapshot)
+        if spec and spec.loader and name in self.after:
+            _call_after(spec.loader, self.after[name])
+        return spec
+
+    def _has(self, path: str) -> bool:
+        return self.snapshot.frozen(path) != path
+
+    def _removed(self, name: str, folders: Sequence[str]) -> ModuleSpec | None:
+        """A module or package that is no longer on disk."""
+        bases = [os.path.join(os.path.abspath(f), name.rpartition(".")[2]) for f in folders]
+        for base in bases:
+            for file, inside in ((f"{base}/__init__.py", [base]), (f"{base}.py", None)):
+                if self._has(file):
+                    loader = _FrozenLoader(name, file, self.snapshot)
+                    return importlib.util.spec_from_file_location(
+                        name, file, loader=loader, submodule_search_locations=inside
+                    )
+        for base in bases:
+            if not os.path.exists(base) and os.path.isdir(self.snapshot.copy_of(base) or ""):
+                spec = ModuleSpec(name, None, is_package=True)
+                spec.submodule_search_locations = [base]
+                return spec
+        return None
+
+
+_finder = _Finder(Snapshot())
+
+
+def use_snapshot(snapshot: Snapshot) -> None:
+    """For this process, its forks, and the processes that multiprocessing spawns from it."""
+    _finder.snapshot = snapshot
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+        prepare = multiprocessing.spawn.get_preparation_data
+        patched: Any = multiprocessing.spawn
+        patched.get_preparation_data = lambda name: {"hetero": _InSpawned(), **prepare(name)}
+        patched._fixup_main_from_path = _import_main_in_spawned
+
+
+def when_imported(name: str, action: Callable[[Any], None]) -> None:
+    """Call `action` with the module now if it is loaded, or else as soon as it is."""
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        _finder.after[name] = action
+
+
+def run_main(script: str, module: str | None, name: str = "__main__") -> None:
+    """Run the script as `python script` or `python -m module` would."""
+    main = types.ModuleType(name)
+    main.__file__ = script
+    main.__loader__ = loader = _FrozenLoader(name, script, _finder.snapshot)
+    if module:
+        main.__spec__ = importlib.util.find_spec(module)
+        main.__package__ = module.rpartition(".")[0]
+    _mains.append(sys.modules["__main__"])
+    sys.modules["__main__"] = sys.modules[name] = main
+    exec(loader.get_code(name), main.__dict__)
+
+
+_mains: list[types.ModuleType] = []  # keeps a replaced __main__ alive while its code still runs
+
+
+def _import_main_in_spawned(script: str) -> None:
+    if getattr(sys.modules["__main__"], "__file__", None) != script:
+        run_main(script, None, "__mp_main__")
+
+
+class _InSpawned:
+    """Unpickled in a spawned process before that imports anything of the project."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return use_snapshot, (_finder.snapshot,)
+
+
+def _call_after(loader: Any, action: Callable[[Any], None]) -> None:
+    execute = loader.exec_module
+
+    def exec_module(module: Any) -> None:
+        execute(module)
+        action(module)
+
+    loader.exec_module = exec_module

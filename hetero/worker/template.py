@@ -1,0 +1,64 @@
+"""A node's template: imports the heavy libraries once, then forks a keeper for every rank.
+
+It never touches CUDA and never starts a thread, since neither survives a fork.
+"""
+
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+
+from hetero.worker import keeper, rank, threads
+from hetero.worker.messages import frame, receive
+
+
+def main() -> None:
+    agent = socket.socket(fileno=int(sys.argv[1]))
+    # A SIGTERM sent to every process at once must leave the driver time to collect checkpoints.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT})
+    sys_path, preload = receive(agent)
+    sys.path[:0] = sys_path
+    error = _preload(preload)
+    agent.sendall(frame(error))
+    if error:
+        return
+    rank.warm_up()
+    threads.warm_up()
+    # Frozen objects are never visited by a fork's collector, so their pages stay shared.
+    gc.collect()
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        _, descriptors, _, _ = socket.recv_fds(agent, 1, 2)
+        if not descriptors:
+            os._exit(0)
+        if os.fork() == 0:
+            try:
+                agent.close()
+                keeper.keep(*(socket.socket(fileno=number) for number in descriptors))
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        for number in descriptors:
+            os.close(number)
+
+
+def _preload(modules: tuple[str, ...]) -> str | None:
+    # macOS's system libraries, once loaded, crash a fork.
+    for module in modules if sys.platform == "linux" else ():
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            return f"'{module}' can't be imported ({type(error).__name__}: {error})"
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return "one of them starts CUDA when it is imported, which no fork survives"
+    return None
+
+
+if __name__ == "__main__":
+    main()

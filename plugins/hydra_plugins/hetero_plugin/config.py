@@ -1,0 +1,60 @@
+"""The plugins' keys and their defaults.
+
+They are plain mappings, not dataclasses, so that hetero itself gets to check a value, and to say
+what to write in place of a key that it doesn't have.
+"""
+
+import importlib.util
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+_CLUSTER = {"address": None, "emulate": None, "groups": None}
+_RESOURCES = {"workers": 1, "cpu": None, "groups": None}
+
+SWEEPER: dict[str, Any] = {
+    "defaults": [
+        "_self_",
+        # An app's own settings for this sweeper, which no other sweeper then trips over.
+        {"optional from_conf@_here_": "hetero"},
+        # So that `override hydra/sweeper/sampler: tpe` from an Optuna sweeper config composes.
+        {"sampler": None},
+    ],
+    "_target_": "hydra_plugins.hetero_plugin.sweeper.HeteroSweeper",
+    "_recursive_": False,
+    "params": None,
+    "metric": None,
+    "direction": "minimize",
+    "score": "last",
+    "n_trials": None,
+    "n_jobs": None,
+    "seed": 0,
+    "sampler": "auto",
+    "scheduler": "fifo",
+    "cluster": _CLUSTER,
+    "resources": _RESOURCES,
+    "retries": 0,
+    "trial_timeout": None,
+    "time_budget": None,
+    "max_failure_rate": 0,
+    "checkpoint_every": "5m",
+    "keep_checkpoints": 3,
+    "preload": "auto",
+    "study_name": None,
+    "storage": None,
+}
+
+_SAMPLERS = {
+    "grid": {"name": "grid"},
+    "random": {"name": "random", "seed": None},
+    "tpe": {"name": "tpe", "seed": None, "n_startup_trials": None, "multivariate": None},
+    "cmaes": {"_target_": "optuna.samplers.CmaEsSampler", "seed": None},
+    "nsgaii": {"_target_": "optuna.samplers.NSGAIISampler", "seed": None, "population_size": None},
+}
+
+_store = ConfigStore.instance()
+_store.store(group="hydra/sweeper", name="hetero", node=SWEEPER, provider="hetero")
+# The Optuna sweeper owns this group, and breaks if its entries are replaced. They work here too.
+if importlib.util.find_spec("hydra_plugins.hydra_optuna_sweeper") is None:
+    for _name, _sampler in _SAMPLERS.items():
+        _store.store(group="hydra/sweeper/sampler", name=_name, node=_sampler, provider="hetero")
