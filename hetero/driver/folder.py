@@ -86,7 +86,8 @@ def copy_project(folder: Path, name: str, command: Command | None, config: DictC
     elif target.exists():
         target = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=folder))
     code, configs = project_folders(command, config)
-    snapshot, too_large = take_snapshot(target, command and command.script, code, configs)
+    script = command.script if command else None
+    snapshot, too_large = take_snapshot(target, script, code, configs)
     return Copy(
         snapshot,
         tuple(

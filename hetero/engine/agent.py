@@ -68,6 +68,7 @@ class Agent:
         self._ranks: defaultdict[str, _Rank] = defaultdict(_Rank)
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
+        self._warming: asyncio.Future[str | None] | None = None
         self._start_template()
 
     async def greet(self, paths: tuple[str, ...]) -> Greeting:
@@ -154,7 +155,7 @@ class Agent:
                 start_new_session=True,
             )
         self._template.sendall(self._greeting)
-        self._warming: asyncio.Future[str | None] | None = None
+        self._warming = None
 
     def _hear_template(self) -> str | None:
         try:

@@ -9,7 +9,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from ray.train import ScalingConfig
+from ray.train.v2.api.config import ScalingConfig
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import socket
 import time
@@ -15,13 +16,15 @@ from typing import Any
 import ray
 from ray._private import ray_constants, state
 from ray._private.services import canonicalize_bootstrap_address
-from ray._raylet import AuthenticationTokenLoader, Config
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from hetero.engine.embedded import DECLARED_LABEL, MACHINE_LABEL, EmbeddedRay
 from hetero.errors import Refusal
 from hetero.placement.nodes import MODEL_LABEL, Node, node_name
 
 _JOIN_SECONDS = 30
+# True of Tune's relays, which hold no resources and write no files, but not of the trials.
+_MISLEADING = re.compile("Tune detects GPUs|Failed to fetch metrics|Wrote the latest version")
 
 
 @contextmanager
@@ -159,6 +162,7 @@ def _reload_token() -> None:
 def _logging_to(log: Path) -> Iterator[None]:
     handler = logging.FileHandler(log, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.addFilter(lambda record: not _MISLEADING.match(str(record.msg)))
     loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train", "optuna")]
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:

@@ -60,7 +60,7 @@ def start_nodes(specs: list[dict[str, Any]], folder: str, ip: str) -> list[Any]:
             dashboard_agent_listen_port=0,
             no_monitor=True,
             include_dashboard=False,
-            include_log_monitor=False,
+            include_log_monitor=False,  # type: ignore[arg-type]
         )
         nodes.append(QuietNode(parameters, head=not nodes, shutdown_at_exit=False))
     return nodes

@@ -16,7 +16,7 @@ from hetero.space.dimensions import Dimension, Interval, Point, Space
 
 class OptunaSearcher(Searcher):
     def __init__(
-        self, sampler: Any, space: Space, names: tuple[str, ...], directions: tuple[str, ...]
+        self, sampler: Any, space: Space, names: tuple[str, ...], directions: tuple[Any, ...]
     ) -> None:
         super().__init__()
         self._space, self._names = space, names

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ray.train import ScalingConfig
+from ray.train.v2.api.config import ScalingConfig
 
 from hetero.engine.connection import unclaimed
 from hetero.engine.fleet import Fleet

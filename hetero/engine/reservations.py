@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
-from ray.train import ScalingConfig
+from ray.train.v2.api.config import ScalingConfig
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 

@@ -39,7 +39,7 @@ def random_points(space: Space, seed: int) -> Iterator[Point]:
     """In a finite space, no point comes twice until all have come."""
     generator = numpy.random.default_rng(seed)
     domains = {dimension.name: domain(dimension) for dimension in space.dimensions}
-    size, seen, misses = space.size(), set(), 0
+    size, seen, misses = space.size(), set[str](), 0
     while True:
         point = space.build(lambda d: domains[d.name].sample(random_state=generator))
         if size is not None:

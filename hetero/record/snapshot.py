@@ -11,8 +11,8 @@ from pathlib import Path
 MAX_ENTRIES = 100_000
 MAX_FILES = 10_000
 MAX_FILE_BYTES = 8 << 20
-CODE = (".py",)
-CONFIGS = (".yaml", ".yml")
+CODE: tuple[str, ...] = (".py",)
+CONFIGS: tuple[str, ...] = (".yaml", ".yml")
 # A folder that holds one of these is an environment, or the output of a job or a sweep.
 _NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", ".hetero-code"}
 

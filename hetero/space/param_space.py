@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray import tune
-from ray.train import ScalingConfig
+from ray.train.v2.api.config import ScalingConfig
 from ray.tune.search.sample import Domain
 
 from hetero.placement.ledger import WHOLE, units

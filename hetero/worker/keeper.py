@@ -37,6 +37,6 @@ def _wait(pid: int, control: socket.socket) -> int:
         if ended == pid:
             return os.waitstatus_to_exitcode(status)
         if not ended:
-            if control in select.select([control, woken], [], [])[0]:
+            if control.fileno() in select.select([control.fileno(), woken], [], [])[0]:
                 return -signal.SIGKILL
             os.read(woken, 4096)

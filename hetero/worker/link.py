@@ -69,7 +69,7 @@ class Link:
             self._channel.sendall(frame(message))
 
     def handle_sigterm(self) -> None:
-        """SLURM signals every process at once. A task that can save then gets to its next report."""
+        """SLURM signals every process at once. A task that can save gets to its next report."""
 
         def handle(number: int, _: Any) -> None:
             if not self._can_save:

@@ -105,8 +105,8 @@ def describe_program(
         snapshot=snapshot,
         task_name=task_name(task),
         whitelist=pickle.dumps(getattr(context, "execution_whitelist", None)),
-        script=command and command.script,
-        module=command and command.module,
+        script=command.script if command else None,
+        module=command.module if command else None,
         callbacks=_pickled_callbacks(context.callbacks, by_value=command is None),
         **pickled,
     )
