@@ -28,7 +28,7 @@ def sweep(config: DictConfig, context: HydraContext, task: Any, arguments: list[
         raise
 
 
-def refuse_if_chosen(hydra: Any, name: str | None, overrides: list[str], error: Exception) -> None:
+def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error: Exception) -> None:
     """Hydra failed before it reached a sweeper. If that would have been hetero, refuse."""
     from hetero.space.composing import explain
 
@@ -37,20 +37,20 @@ def refuse_if_chosen(hydra: Any, name: str | None, overrides: list[str], error: 
     config = None
     for fewer in (groups, chosen):
         with contextlib.suppress(Exception):
-            config = config or hydra.config_loader.load_configuration(name, fewer, RunMode.MULTIRUN)
+            config = config or loader.load_configuration(name, fewer, RunMode.MULTIRUN)
     if config:
         ours = "hetero" in str(config.hydra.sweeper.get("_target_"))
     else:
-        ours = "hydra/sweeper=hetero" in chosen or (not chosen and _names_hetero(hydra, name))
+        ours = "hydra/sweeper=hetero" in chosen or (not chosen and _names_hetero(loader, name))
     if ours:
         with exit_on_refusal():
             raise Refusal(f"The config doesn't compose.\n{explain(error, config)}")
 
 
-def _names_hetero(hydra: Any, name: str | None) -> bool:
+def _names_hetero(loader: Any, name: str | None) -> bool:
     """Where nothing composes, as with a broken file, go by the primary config's own text."""
     with contextlib.suppress(Exception):
-        primary = hydra.config_loader.repository.load_config(name)
+        primary = loader.repository.load_config(name)
         return any(
             getattr(entry, "group", None) == "hydra/sweeper" and entry.value == "hetero"
             for entry in primary.defaults_list

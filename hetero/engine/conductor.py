@@ -257,10 +257,10 @@ class Conductor:
         if trial.status == Trial.PAUSED and run.verdict is None:
             self._stop(run, Again("paused"))
         limit = self._settings.trial_timeout
-        if limit and not run.verdict and attempt.futures:
-            if run.seconds_before + time.monotonic() - attempt.began > limit:
-                error = f"it ran for longer than trial_timeout ({limit:g} s)"
-                self._stop(run, End("timed_out", error=error), TIMEOUT_GRACE_SECONDS)
+        ran = run.seconds_before + time.monotonic() - attempt.began
+        if limit and ran > limit and attempt.futures and not run.verdict:
+            error = f"it ran for longer than trial_timeout ({limit:g} s)"
+            self._stop(run, End("timed_out", error=error), TIMEOUT_GRACE_SECONDS)
         let_go = trial.status in (Trial.PAUSED, Trial.TERMINATED) or isinstance(run.verdict, End)
         if not attempt.futures and (run.drained or let_go):
             result = attempt.result()

@@ -113,7 +113,6 @@ def _init(address: str, options: Mapping[str, Any]) -> None:
 
 
 def _join(address: str, options: Mapping[str, Any]) -> None:
-    advice = "Start Ray there, or set cluster.address to null to use this machine alone."
     try:
         wanted = os.environ.get("RAY_ADDRESS", address) if address == "auto" else address
         found = str(canonicalize_bootstrap_address(wanted))
@@ -123,7 +122,8 @@ def _join(address: str, options: Mapping[str, Any]) -> None:
     except (OSError, ValueError) as error:
         why = "none was found on this machine" if address == "auto" else f"none answers ({error})"
         raise Refusal(
-            f"cluster.address is '{address}', which needs a running Ray cluster, but {why}.\n{advice}"
+            f"cluster.address is '{address}', which needs a running Ray cluster, but {why}.\n"
+            "Start Ray there, or set cluster.address to null to use this machine alone."
         ) from None
     try:
         _init(found, options)

@@ -1,4 +1,4 @@
-"""From a `cluster` setting to a fleet, and back to nothing. The sweeper and the launcher share it."""
+"""From a `cluster` setting to a fleet, and back to nothing."""
 
 import os
 import sys

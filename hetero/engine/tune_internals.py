@@ -28,7 +28,7 @@ class Controller:
     def __init__(self, wrapper: Any, relay_resources: Any) -> None:
         self.for_schedulers = wrapper
         self._tune = tune = wrapper._tune_controller
-        # Tune keeps an idle actor only while a pending trial wants one, and a new one takes seconds.
+        # Tune keeps an idle actor only while a trial is pending, and a new one takes seconds.
         tune._actor_cache.increase_max(relay_resources, 1 << 30)
         # With no trial of its own running, Tune would poll for the next one once a second.
         next_trial = tune._update_trial_queue

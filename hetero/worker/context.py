@@ -62,7 +62,7 @@ def _plain_context() -> Context:
     world_size = int(os.environ.get("WORLD_SIZE", 1))
     local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    cards = _visible_cards()
+    cards, threads = _visible_cards(), os.environ.get("OMP_NUM_THREADS", "")
     folder, trial, seed = _hydra_job()
     return Context(
         trial=trial,
@@ -70,7 +70,7 @@ def _plain_context() -> Context:
         folder=folder,
         device=f"cuda:{local_rank % cards}" if cards else "cpu",
         accelerator="gpu" if cards else "cpu",
-        cpus=max(1, usable_cores() // local_world_size),
+        cpus=max(1, int(threads) if threads.isdigit() else usable_cores() // local_world_size),
         rank=int(os.environ.get("RANK", 0)),
         local_rank=local_rank,
         world_size=world_size,

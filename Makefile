@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+# Tested beside the pinned Hydra, each from a folder of its own that the tests put on PYTHONPATH.
+NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
+PEERS := hydra-optuna-sweeper==1.3.0 hydra-ray-launcher==1.2.2 optuna==2.10.1 cmaes==0.12.0
+
+.PHONY: demo test lint bench
+
+demo: .venv/.installed
+	$(BIN)/python train.py -m experiment=demo
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed Makefile
+	$(PIP) --constraint constraints.txt --editable '.[dev]'
+	$(PIP) --no-deps --upgrade --target .venv/hydra-next $(NEXT_HYDRA)
+	$(PIP) --no-deps --upgrade --target .venv/peers $(PEERS)
+	touch $@

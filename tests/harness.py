@@ -1,0 +1,193 @@
+"""Runs real commands in throwaway projects, the way a user does."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+
+from hetero.engine.embedded import PRIVATE
+
+ROOT = Path(__file__).parent.parent
+NEXT_HYDRA = Path(sys.prefix, "hydra-next")
+PEERS = Path(sys.prefix, "peers")
+
+# Every test app starts with this. Trials meet through files, so that no test waits for time.
+PREAMBLE = '''\
+import json, os, sys, time
+from pathlib import Path
+import hydra
+import hetero
+
+HERE = Path(__file__).resolve().parent
+VERSION = {"version_base": "1.3"} if hydra.__version__.startswith("1.3.") else {}
+main = hydra.main(config_path="conf", config_name="config", **VERSION)
+
+def note(kind, **facts):
+    context = hetero.get_context()
+    facts = {"trial": context.trial, "rank": context.rank, "pid": os.getpid(), **facts}
+    with open(HERE / f"{kind}.jsonl", "a") as file:
+        file.write(json.dumps(facts, default=str) + "\\n")
+
+def notes(kind):
+    path = HERE / f"{kind}.jsonl"
+    return [json.loads(x) for x in path.read_text().splitlines()] if path.exists() else []
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline, "what this trial waited for never came"
+        time.sleep(0.02)
+
+def meet(count, kind="met", **facts):
+    note(kind, **facts)
+    wait_until(lambda: len(notes(kind)) >= count)
+'''
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the event that the test waits for never came"
+        time.sleep(0.05)
+    return found
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def read_lines(path):
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+@dataclass
+class Done:
+    """A command that has ended, and the sweep's folder as it is now."""
+
+    status: int
+    stdout: str
+    stderr: str
+    folder: Path
+
+    def expect(self, status):
+        assert self.status == status, f"exit {self.status}\n{self.stdout}\n{self.stderr}"
+        return self
+
+    def refusal(self):
+        self.expect(2)
+        assert "Traceback" not in self.stderr
+        assert self.stderr.count("hetero: ") == 1, self.stderr
+        return self.stderr
+
+    @property
+    def rows(self):
+        with (self.folder / "results.csv").open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    @property
+    def best(self):
+        return yaml.safe_load((self.folder / "optimization_results.yaml").read_text())
+
+    def column(self, name):
+        return [row[name] for row in self.rows]
+
+    def events(self, kind=None, **fields):
+        wanted = {"event": kind, **fields} if kind else fields
+        events = read_lines(self.folder / "journal.jsonl")
+        return [event for event in events if wanted.items() <= event.items()]
+
+
+class Running:
+    def __init__(self, command, project):
+        self.folder = project.sweep
+        self._logs = [project.path / f"{name}-{time.time_ns()}.txt" for name in ("out", "err")]
+        with self._logs[0].open("w") as out, self._logs[1].open("w") as err:
+            self.process = subprocess.Popen(
+                command, cwd=project.path, env=project.env, stdout=out, stderr=err
+            )
+        project.started.append(self.process)
+
+    @property
+    def stdout(self):
+        return self._logs[0].read_text()
+
+    def until(self, condition):
+        """Like `wait_until`, but fails at once if the command ends first."""
+        wait_until(lambda: self.process.poll() is not None or condition())
+        assert condition(), self.wait()
+
+    def wait(self):
+        status = self.process.wait(240)
+        return Done(status, *(log.read_text() for log in self._logs), self.folder)
+
+
+class Project:
+    """A folder with app.py and conf/config.yaml."""
+
+    python = sys.executable
+
+    def __init__(self, path, cluster=None):
+        self.path, self.sweep, self.started = path, path / "sweep", []
+        self.address = cluster.address if cluster else None
+        own = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "PYTEST_"))}
+        self.env = {**own, **PRIVATE, **(cluster.environment if cluster else {})}
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(textwrap.dedent(text), encoding="utf-8")
+
+    def app(self, body, config=None, slots=1, **sweeper):
+        """`body` defines `task`. Without other groups, trials run on `slots` CPU slots."""
+        tail = '\nif __name__ == "__main__":\n    main(task)()\n'
+        self.write("app.py", PREAMBLE + textwrap.dedent(body) + tail)
+        cluster = {"groups": {"cpu": {"slots": slots}}, **sweeper.pop("cluster", {})}
+        if self.address:
+            cluster["address"] = self.address
+        config = dict(config or {"x": 0})
+        config["defaults"] = ["_self_", *config.get("defaults", [])]
+        config["defaults"].append({"override hydra/sweeper": "hetero"})
+        sweeper = {"preload": [], "cluster": cluster, **sweeper}
+        config["hydra"] = {**config.get("hydra", {}), "sweeper": sweeper}
+        self.write("conf/config.yaml", yaml.safe_dump(config, sort_keys=False))
+        return self
+
+    def on_path(self, folder):
+        assert folder.is_dir(), f"{folder} is missing; `make test` installs it"
+        self.env["PYTHONPATH"] = str(folder)
+        return self
+
+    def start(self, *arguments, script=("app.py",)):
+        sweep = ["-m", *arguments, f"hydra.sweep.dir='{self.sweep}'"]
+        return Running([sys.executable, *script, *sweep], self)
+
+    def run(self, *arguments, **options):
+        return self.start(*arguments, **options).wait()
+
+    def command(self, *command):
+        return Running(list(map(str, command)), self).wait()
+
+    def hetero(self, *arguments):
+        return self.command(Path(sys.executable).with_name("hetero"), *arguments)
+
+    def notes(self, kind):
+        return read_lines(self.path / f"{kind}.jsonl")
+
+    def by_trial(self, kind):
+        return sorted(self.notes(kind), key=lambda note: (note["trial"], note["rank"]))
+
+    def close(self):
+        for process in self.started:
+            process.kill()
+            process.wait()
