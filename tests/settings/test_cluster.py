@@ -1,0 +1,85 @@
+import pytest
+
+from hetero.errors import Refusal
+from hetero.settings.cluster import read_cluster, read_request
+from hetero.settings.schema import Group, Machine, Request
+
+
+def test_a_group_is_read_as_people_type_it():
+    typed = {"accelerator_type": 3090, "GPU": "1/3", "cpu": "2", "card_memory": "12 GB"}
+    assert read_cluster({"groups": {3090: typed}}).groups == (
+        Group("3090", cpu=2, gpu=1 / 3, accelerator_type="3090", card_memory=12 << 30),
+    )
+
+
+def test_groups_keep_their_order_and_null_removes_one():
+    groups = read_cluster({"groups": {"z": {}, "gone": None, "a": {"slots": 3}}}).groups
+    assert groups == (Group("z", cpu=1, gpu=0), Group("a", slots=3))
+
+
+def test_emulated_machines_are_read():
+    cluster = read_cluster({"emulate": [{"cpu": 8, "gpus": ["A", 3090]}]})
+    assert cluster.emulate == (Machine(8, ("A", "3090")),)
+
+
+@pytest.mark.parametrize(
+    ("group", "message"),
+    [
+        ({"gpu": 1.5}, "cluster.groups.A.gpu is 1.5, but must be a share"),
+        ({"cpu": 0}, "cluster.groups.A.cpu is 0, but must be"),
+        ({"slots": 0}, "cluster.groups.A.slots is 0, but must be"),
+        ({"memory": 12}, "cluster.groups.A.memory is 12, but must be a size"),
+        ({"labels": {"room": "a b"}}, "cluster.groups.A.labels.room is 'a b', but must be"),
+        ({"resources": {"disk": 1.5}}, "cluster.groups.A.resources.disk is 1.5, but must be"),
+        ({"resources": {"GPU": 1}}, "Set gpu beside it"),
+        ({"accelerator_type": "A"}, "takes no GPU"),
+        ({"gpus": 1}, "no key 'gpus'. Did you mean 'gpu'?"),
+        ({"gpu": 1, "GPU": 0.5}, "'gpu' twice"),
+    ],
+)
+def test_a_bad_group_is_refused(group, message):
+    with pytest.raises(Refusal) as refusal:
+        read_cluster({"groups": {"A": group}})
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [
+        ({"address": "auto", "emulate": [{"cpu": 1}]}, "both address and emulate"),
+        ({"address": "ray://head:10001"}, "can't use Ray Client"),
+        ({"emulate": [{"cpu": 1}] * 65}, "up to 64 machines"),
+        ({"emulate": [{"gpus": ["A"]}]}, "cluster.emulate[0].cpu is None"),
+        ({"emulate": [{"cpu": 1, "gpus": 2}]}, "cluster.emulate[0].gpus is 2"),
+    ],
+)
+def test_a_bad_cluster_is_refused(cluster, message):
+    with pytest.raises(Refusal) as refusal:
+        read_cluster(cluster)
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        (None, Request(1, None, None)),
+        ({"groups": "all"}, Request()),
+        ({"workers": "2", "CPU": 4, "groups": "B"}, Request(2, 4, ("B",))),
+    ],
+)
+def test_resources_are_read(typed, read):
+    assert read_request(typed) == read
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ({"workers": 0}, "resources.workers is 0"),
+        ({"cpu": -1}, "resources.cpu is -1"),
+        ({"groups": []}, "at least one group"),
+        ({"gpu": 1}, "cluster.groups.NAME.gpu"),
+    ],
+)
+def test_bad_resources_are_refused(typed, message):
+    with pytest.raises(Refusal, match=message):
+        read_request(typed)

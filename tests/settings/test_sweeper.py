@@ -1,0 +1,150 @@
+import pytest
+
+from hetero.errors import Refusal
+from hetero.settings.schema import Cluster, Method, Objective, Settings
+from hetero.settings.sweeper import MAX_TRIALS, read_settings
+
+
+def refusal(**keys):
+    with pytest.raises(Refusal) as caught:
+        read_settings(keys)
+    return str(caught.value)
+
+
+def test_defaults_are_the_documented_ones():
+    assert read_settings({}) == Settings(
+        objective=Objective((), ("minimize",), "last"),
+        n_trials=None,
+        n_jobs=None,
+        seed=0,
+        sampler=Method("auto"),
+        scheduler=Method("fifo"),
+        max_t=None,
+        cluster=Cluster(),
+        retries=0,
+        trial_timeout=None,
+        time_budget=None,
+        max_failure_rate=0,
+        checkpoint_every=300,
+        keep_checkpoints=3,
+        preload=("numpy", "torch", "torch._dynamo"),
+        study_name=None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "rule"),
+    [
+        ("metric", True, "a name"),
+        ("direction", "up", "minimize, maximize"),
+        ("score", "mean", "last, best"),
+        ("n_trials", 0, "at least 1"),
+        ("n_trials", MAX_TRIALS + 1, "at most 1,000,000"),
+        ("n_jobs", 1.5, "whole number"),
+        ("seed", -1, "at least 0"),
+        ("seed", 1 << 31, "below"),
+        ("sampler", "bayes", "auto, grid, random, tpe"),
+        ("scheduler", "ahsa", "Did you mean 'asha'"),
+        ("cluster", "lab", "a mapping"),
+        ("retries", -1, "at least 0"),
+        ("trial_timeout", "long", "20m"),
+        ("time_budget", 0, "above 0"),
+        ("max_failure_rate", 10, "between 0 and 1"),
+        ("checkpoint_every", "often", "a time"),
+        ("keep_checkpoints", "all", "whole number"),
+        ("preload", False, "a name"),
+        ("study_name", ["a"], "a name"),
+    ],
+)
+def test_a_refusal_names_key_value_and_rule(key, value, rule):
+    message = refusal(**{key: value})
+    assert f"{key} is {value!r}" in message
+    assert rule in message
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "name", "rule"),
+    [
+        ("max_t", 0, "asha", "at least 1"),
+        ("grace_period", 10, "asha", "at most max_t (9)"),
+        ("reduction_factor", 1, "hyperband", "above 1"),
+        ("quantile_fraction", 0.6, "pbt", "between 0 and 0.5"),
+    ],
+)
+def test_a_bad_scheduler_option_is_refused(option, value, name, rule):
+    message = refusal(metric="loss", scheduler={"name": name, "max_t": 9, option: value})
+    assert f"scheduler.{option} is {value}" in message
+    assert rule in message
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"), [("Minimize", "minimize"), ("max", "maximize"), ("MAXIMISE", "maximize")]
+)
+def test_direction_is_read_as_people_type_it(typed, read):
+    assert read_settings({"direction": typed}).objective.directions == (read,)
+
+
+def test_a_mistyped_key_gets_a_suggestion():
+    assert "no key 'n_trails'. Did you mean 'n_trials'?" in refusal(n_trails=3)
+
+
+def test_each_metric_needs_a_direction():
+    assert "one direction for each" in refusal(metric=["loss", "seconds"])
+
+
+@pytest.mark.parametrize("keys", [{"scheduler": "asha"}, {"score": "best"}])
+def test_pruning_and_best_score_need_a_metric(keys):
+    assert "one reported metric" in refusal(**keys)
+
+
+def test_scheduler_options_fill_up_with_defaults():
+    settings = read_settings({"metric": "loss", "scheduler": {"name": "ASHA", "max_t": "27"}})
+    options = {"max_t": 27, "grace_period": 1, "reduction_factor": 3}
+    assert (settings.scheduler, settings.max_t) == (Method("asha", options), 27)
+
+
+def test_an_option_of_another_scheduler_is_refused():
+    assert "no key 'mutate'" in refusal(metric="loss", scheduler={"name": "asha", "mutate": "lr"})
+
+
+def test_zero_and_empty_are_values_and_not_defaults():
+    settings = read_settings({"checkpoint_every": 0, "keep_checkpoints": 0, "preload": []})
+    assert (settings.checkpoint_every, settings.keep_checkpoints, settings.preload) == (0, 0, ())
+
+
+def test_an_optuna_sweeper_config_is_accepted():
+    target = "optuna.samplers.TPESampler"
+    settings = read_settings(
+        {
+            "_target_": "hydra_plugins.hetero_plugin.sweeper.HeteroSweeper",
+            "direction": "maximize",
+            "n_trials": 20,
+            "n_jobs": -1,
+            "params": {"x": "1,2"},
+            "sampler": {"_target_": target, "seed": 123, "gamma": None},
+            "max_failure_rate": 0.5,
+            "study_name": "sphere",
+            "storage": None,
+        }
+    )
+    assert settings.sampler == Method("target", {"seed": 123}, target)
+    assert (settings.n_trials, settings.n_jobs, settings.study_name) == (20, None, "sphere")
+
+
+def test_sampler_options_without_a_name_mean_tpe_as_in_the_optuna_sweeper():
+    assert read_settings({"sampler": {"seed": 1}}).sampler == Method("tpe", {"seed": 1})
+
+
+@pytest.mark.parametrize(
+    ("key", "instead"),
+    [
+        ("storage", "hydra.sweep.dir"),
+        ("search_space", "under params"),
+        ("custom_search_space", "when:"),
+        ("max_batch_size", "n_jobs"),
+    ],
+)
+def test_an_unsupported_key_is_refused_with_what_to_use(key, instead):
+    message = refusal(**{key: "x"})
+    assert f"hydra.sweeper.{key} is not supported" in message
+    assert instead in message
