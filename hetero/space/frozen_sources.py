@@ -2,6 +2,7 @@
 
 import importlib.resources
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,18 +13,25 @@ from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 
+from hetero.errors import Refusal
 from hetero.record.snapshot import Snapshot
 
 
 def source_folder(scheme: str, path: str) -> str | None:
     """The folder behind an entry of Hydra's search path, if it is one."""
+    folder = _location(scheme, path)
+    return folder if folder and os.path.isdir(folder) else None
+
+
+def _location(scheme: str, path: str) -> str | None:
+    """Where the entry's folder is, or was before it was deleted."""
     path = path.removeprefix(f"{scheme}://")
     if scheme == "pkg":
         try:
             path = str(importlib.resources.files(path.replace("/", ".").rstrip(".")))
         except (ImportError, TypeError, ValueError):
             return None
-    return os.path.abspath(path) if scheme in ("file", "pkg") and os.path.isdir(path) else None
+    return os.path.abspath(path) if scheme in ("file", "pkg") else None
 
 
 @contextmanager
@@ -37,6 +45,16 @@ def frozen_sources(snapshot: Snapshot, live: tuple[str, ...] = ()) -> Iterator[N
         yield
     finally:
         types.update(originals)
+
+
+def _hides_header(file: str) -> bool:
+    """Hydra would put such a file's keys in the wrong package, and say nothing."""
+    try:
+        with open(file, encoding="utf-8") as handle:
+            start = handle.read(512)
+    except OSError:
+        return False
+    return re.match(r"\ufeff\s*#\s*@package\s", start) is not None
 
 
 class _Factory:
@@ -53,7 +71,7 @@ class _Factory:
 
     def __call__(self, provider: str, path: str) -> Any:
         on_disk = self._original(provider, path)
-        folder = on_disk.path if self._scheme == "file" else source_folder(self._scheme, path)
+        folder = on_disk.path if self._scheme == "file" else _location(self._scheme, path)
         copy = folder and self._snapshot.copy_of(folder)
         if not copy or not os.path.isdir(copy):
             return on_disk
@@ -86,7 +104,15 @@ class _FrozenSource:
         return self._source(config_path).is_config(config_path)
 
     def load_config(self, config_path: str) -> ConfigResult:
-        return self._source(config_path).load_config(config_path)
+        source = self._source(config_path)
+        result = source.load_config(config_path)
+        name = ConfigSource._normalize_file_name(config_path)
+        if not result.header.get("package") and _hides_header(os.path.join(source.path, name)):
+            raise Refusal(
+                f"{self.path}/{name} starts with a byte-order mark, which hides its '# @package' "
+                "line from Hydra. Save the file as UTF-8 without a byte-order mark (BOM)."
+            )
+        return result
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         return self._source(config_path).list(config_path, results_filter)

@@ -11,7 +11,13 @@ from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from hydra.core.override_parser.types import (
+    IntervalSweep,
+    Override,
+    Quote,
+    QuotedString,
+    RangeSweep,
+)
 from hydra.errors import HydraException
 
 from hetero.errors import Refusal
@@ -122,7 +128,9 @@ def _spell(value: Any) -> str:
         return f"[{','.join(map(_spell, value))}]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{name}:{_spell(item)}" for name, item in value.items()) + "}"
-    return str(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return QuotedString(value, Quote.double).with_quotes()
+    return str(value) if isinstance(value, float) else json.dumps(value)
 
 
 def _entry(override: Override, seed: int, conditional: bool) -> str | Dimension:
@@ -165,7 +173,9 @@ def _options(override: Override, seed: int) -> Sequence[Any]:
         if not sweep.step:
             raise Refusal(f"'{line}' has a step of 0.")
         length = (sweep.stop - sweep.start) / sweep.step
-        if isinstance(whole := sweep.range(), range) and not sweep.shuffle and length < 1 << 62:
+        # Hydra 1.4 applies a cast such as float() to each value, and not to the range's ends.
+        plain = not sweep.shuffle and not getattr(sweep, "transformers", ())
+        if plain and isinstance(whole := sweep.range(), range) and length < 1 << 62:
             return whole
         if not length <= MAX_TRIALS:
             raise Refusal(f"'{line}' has more than {MAX_TRIALS:,} values. Use interval() instead.")
@@ -213,6 +223,8 @@ def _with_conditions(
                     possible &= settle(parent, (*path, key)) is not None and bool(allowed)
                     when.append((parent.name, allowed))
                 else:
+                    if parent is None:
+                        _check_not_inside(key, name, by_bare)
                     possible &= _among(
                         parse(parent).value() if parent else configured(name), wanted
                     )
@@ -221,6 +233,17 @@ def _with_conditions(
 
     final = [e if isinstance(e, str) else settle(e, ()) for e in entries.values()]
     return Space(tuple(filter(None, final)), tuple(filter(None, settled.values())))
+
+
+def _check_not_inside(key: str, name: str, entries: dict[str, str | Dimension]) -> None:
+    """A key under a swept one has no single value that a condition could be checked against."""
+    for outer, entry in entries.items():
+        package = outer.rpartition("@")[2].replace("/", ".")
+        if isinstance(entry, Dimension) and name.startswith(f"{package}."):
+            raise Refusal(
+                f"The condition of {key} is on {name}, which changes with the swept {outer}. "
+                f"Put the condition on {outer} itself."
+            )
 
 
 def _allowed(key: str, parent: Dimension, wanted: list[Any]) -> tuple[Any, ...]:

@@ -97,7 +97,7 @@ class _Checks:
         self._first = self._point({})
         config = composer.compose(space.overrides(self._first))
         self.settings = _settings_of(config)
-        self._raw = _sweep_keys(config)
+        self._raw, self._params = _sweep_keys(config), _params(config)
         number_job(config, 0)
 
     def requests(self) -> tuple[Request, ...]:
@@ -136,18 +136,28 @@ class _Checks:
 
     def _request(self, point: Point, varied: Dimension | None = None) -> Request:
         config = self._composer.compose(self._space.overrides(point))
-        if _sweep_keys(config) != self._raw and (other := _settings_of(config)) != self.settings:
-            name = next(
-                field.name
-                for field in fields(Settings)
-                if getattr(other, field.name) != getattr(self.settings, field.name)
-            )
+        if name := self._changed_setting(config):
             raise Refusal(
                 f"Sweeping {varied.key if varied else 'these keys'} would change the sweep's own "
                 f"{name} (hydra.sweeper), but all trials of a sweep share one. Run a sweep for "
                 "each value. Of the sweeper's keys, only resources may differ between trials."
             )
         return request_of(config)
+
+    def _changed_setting(self, config: DictConfig) -> str | None:
+        if _params(config) != self._params:
+            return "params"
+        if _sweep_keys(config) == self._raw:
+            return None
+        other = _settings_of(config)
+        names = (field.name for field in fields(Settings))
+        return next((n for n in names if getattr(other, n) != getattr(self.settings, n)), None)
+
+
+def _params(config: DictConfig) -> Any:
+    """Unresolved, since an entry may be derived from a swept key."""
+    sweeper: Any = OmegaConf.to_container(config.hydra.sweeper)
+    return sweeper.get("params") or None
 
 
 def _sweep_keys(config: DictConfig) -> dict[str, Any]:

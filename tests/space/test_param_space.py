@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from ray.train import ScalingConfig
+from ray.tune.search.sample import Domain
+from ray.tune.search.variant_generator import generate_variants
+
+from hetero.settings.schema import Group, Request
+from hetero.space.grammar import read_space
+from hetero.space.param_space import domain, param_space, scaling_config
+
+A = Group("A", cpu=2, gpu=1 / 3, accelerator_type="A")
+B = Group("B", cpu=4, gpu=1, accelerator_type="B")
+
+
+def samples(spelled):
+    (dimension,) = read_space({"x": spelled}, []).dimensions
+    tuned = domain(dimension)
+    assert isinstance(tuned, Domain)
+    drawn = tuned.sample(size=400, random_state=np.random.RandomState(0))
+    return [dimension.nearest(value) for value in drawn]
+
+
+@pytest.mark.parametrize(
+    ("spelled", "values"),
+    [
+        ("1,a,2.5", {1, "a", 2.5}),
+        ("range(0,10,4)", {0, 4, 8}),
+        ("range(9,0,-4)", {9, 5, 1}),
+        ("int(interval(1,3))", {1, 2, 3}),
+        ("tag(log,int(interval(1,4)))", {1, 2, 3, 4}),
+    ],
+)
+def test_a_domain_reaches_every_value_and_no_other(spelled, values):
+    assert set(samples(spelled)) == values
+
+
+def test_a_log_interval_is_sampled_evenly_in_its_exponent():
+    assert 0.003 < np.median(samples("tag(log,interval(1e-4,1))")) < 0.03
+
+
+def test_tune_gives_each_sampled_config_its_scaling_config():
+    space = read_space({"workers": "int(interval(2,9))", "db/engine": "a,b"}, [])
+    tuned = param_space(space, lambda config: scaling_config(Request(config["workers"]), [B]))
+    ((_, config),) = generate_variants(tuned)
+    assert isinstance(config["scaling_config"], ScalingConfig)
+    assert config["scaling_config"].num_workers == config["workers"]
+
+
+def test_one_group_gives_its_share_and_model():
+    scaling = scaling_config(Request(), [A])
+    assert (scaling.use_gpu, scaling.resources_per_worker) == (True, {"CPU": 2, "GPU": 0.3333})
+    assert scaling.label_selector == {"ray.io/accelerator-type": "in(A)"}
+
+
+def test_several_groups_give_what_they_have_in_common():
+    scaling = scaling_config(Request(), [A, B, Group("cpu")])
+    assert (scaling.use_gpu, scaling.resources_per_worker) == (False, {"CPU": 1})
+    assert scaling.label_selector is None
