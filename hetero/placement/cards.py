@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 
@@ -19,9 +20,15 @@ def detect_cards() -> list[Card]:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
         return []
+    found = []
     try:
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        found = [(pynvml.nvmlDeviceGetUUID(h), pynvml.nvmlDeviceGetName(h)) for h in handles]
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            # NVML also counts cards that this process may not open. CUDA doesn't number those.
+            with suppress(pynvml.NVMLError):
+                card = pynvml.nvmlDeviceGetHandleByIndex(index)
+                found.append((pynvml.nvmlDeviceGetUUID(card), pynvml.nvmlDeviceGetName(card)))
+    except pynvml.NVMLError:
+        return []
     finally:
         pynvml.nvmlShutdown()
     return visible_cards(found, os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -30,14 +37,14 @@ def detect_cards() -> list[Card]:
 def visible_cards(found: list[tuple[str, str]], visible: str | None) -> list[Card]:
     """Those of the (UUID, name) pairs that CUDA_VISIBLE_DEVICES lets through."""
     names = [str(index) for index in range(len(found))] if visible is None else visible.split(",")
-    cards = []
+    cards: list[Card] = []
     for name in map(str.strip, names):
         models = [
             model
             for index, (uuid, model) in enumerate(found)
             if name == str(index) or (name.startswith("GPU-") and uuid.startswith(name))
         ]
-        if len(models) != 1:
+        if len(models) != 1 or any(card.id == name for card in cards):
             break  # CUDA, too, ignores everything from the first entry that it can't match
         cards.append(Card(name, model_label(models[0])))
     return cards

@@ -69,15 +69,15 @@ def _share_cores(
     cores: float, cards: dict[str | None, list[str]], groups: Sequence[Group]
 ) -> list[int]:
     """Each node gets what its GPU slots need; spare cores stay together, for CPU trials."""
-    needs = []
+    needs, workers = [], []
     for model, ids in cards.items():
-        per_card = [
-            group.cpu * (math.floor(1 / group.gpu) if group.gpu < 1 else 1 / group.gpu)
-            for group in groups
-            if group.gpu and group.accelerator_type in (None, model)
-        ]
+        served = [g for g in groups if g.gpu and g.accelerator_type in (None, model)]
+        per_card = [g.cpu * (math.floor(1 / g.gpu) if g.gpu < 1 else 1 / g.gpu) for g in served]
         needs.append(math.ceil(len(ids) * max(per_card, default=0 if groups else 1)))
-    if sum(needs) > cores or not any(not group.gpu for group in groups):
+        workers.append(math.ceil(max((g.cpu for g in served), default=1)))
+    if sum(workers) <= cores < sum(needs):
+        needs = _deal(cores, needs, workers)
+    elif sum(needs) > cores or not any(not group.gpu for group in groups):
         scale = cores / sum(needs) if sum(needs) else 0
         needs = [math.floor(need * scale) for need in needs]
     for _ in range(len(needs)):
@@ -85,3 +85,13 @@ def _share_cores(
             needs[needs.index(0)] = 1
     needs[0] += int(cores) - sum(needs)
     return needs
+
+
+def _deal(cores: float, needs: Sequence[int], workers: Sequence[int]) -> list[int]:
+    """A worker's cores to each node in turn: in proportion, one could get too few for any."""
+    given = [0] * len(needs)
+    for _ in range(int(cores)):
+        for index, worker in enumerate(workers):
+            if given[index] < needs[index] and sum(given) + worker <= cores:
+                given[index] += worker
+    return given

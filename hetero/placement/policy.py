@@ -1,9 +1,9 @@
 """Which waiting trial starts next, and where."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hetero.placement.ledger import Ledger, Placement
+from hetero.placement.ledger import WHOLE, Ledger, Placement
 from hetero.settings.schema import Group, Request
 
 
@@ -85,9 +85,21 @@ def _gathering_on(ledger: Ledger, older: Request, group: Group, younger: Request
     empty = ledger.emptied()
     for wanted in ledger.groups_for(older):
         if placement := empty.plan(wanted, older):
+            if wanted.name == group.name and group.slots and older.workers > younger.workers:
+                return set(ledger.nodes)  # the cap on slots counts workers on every node
+            if wanted.gpu and not group.gpu:
+                return _short_of_cores(ledger, wanted, older)
             larger = bool(wanted.gpu) == bool(group.gpu) and (
                 wanted.gpu * older.workers > group.gpu * younger.workers
                 or wanted.cpu * older.workers > group.cpu * younger.workers
             )
             return {slot.node for slot in placement.slots} if larger else set()
     return set()
+
+
+def _short_of_cores(ledger: Ledger, group: Group, request: Request) -> set[str]:
+    """The nodes where a GPU trial has its cards, and lacks only cores that CPU trials hold."""
+    cards_only = ledger.plan(replace(group, cpu=1 / WHOLE), request)
+    if cards_only is None or ledger.plan(group, request):
+        return set()
+    return {slot.node for slot in cards_only.slots}
