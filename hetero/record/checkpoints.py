@@ -27,14 +27,15 @@ class Checkpoints:
     def write(self, step: int, save: Callable[[Path], object]) -> None:
         partial = self.path(step).with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
         try:
+            partial.mkdir(parents=True)
             save(partial)
             _flush(partial)
             _remove(self.path(step))
             partial.rename(self.path(step))
         except Exception as error:
-            if is_full(self.job_folder) or getattr(error, "errno", None) == errno.EDQUOT:
+            no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if no_room or is_full(self.job_folder):
                 raise DiskFull(errno.ENOSPC, "No space left for a checkpoint") from error
             raise
         finally:

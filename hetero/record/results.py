@@ -30,12 +30,14 @@ def table(state: SweepState) -> list[list[Any]]:
     keys = state.launch["keys"]
     metrics = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
     several = len(state.objective.directions) > 1
-    header = list(COLUMNS)
+    declared = any(trial.declared for trial in trials)
+    header, last = list(COLUMNS), ["gpus"] * declared
     for kind, names in (("param", [key.lstrip("+~") for key in keys]), ("metric", metrics)):
         for name in names:
-            header.append(f"{kind}.{name}" if name in header else name)
-    declared = any(trial.declared for trial in trials)
-    rows: list[list[Any]] = [header + ["gpus"] * declared]
+            while name in header or name in last:
+                name = f"{kind}.{name}"
+            header.append(name)
+    rows: list[list[Any]] = [header + last]
     for trial in trials:
         values = trial.values or trial.score(state.objective)
         rows.append(
@@ -71,10 +73,11 @@ def _param(trial: TrialState, key: str) -> Any:
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\0", "")
     # A spreadsheet would run such text as a formula.
-    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return "'" + value
-    return value.replace("\0", "") if isinstance(value, str) else value
+    return "'" + text if text.lstrip(" \n").startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def _best(state: SweepState) -> dict[str, Any]:

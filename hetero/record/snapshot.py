@@ -87,17 +87,18 @@ def _copy(file: str, snapshot: Snapshot) -> None:
 
 def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     """Folders beside wanted files are searched first, so that data can't use up the bound."""
-    likely, unlikely = deque([root]), deque[str]()
-    seen: set[str] = set()
+    # Each folder comes with those above it: a link may repeat a folder, but not form a loop.
+    likely: deque[tuple[str, tuple[str, ...]]] = deque([(root, ())])
+    unlikely: deque[tuple[str, tuple[str, ...]]] = deque()
     entries = files = 0
     while likely or (unlikely and entries < MAX_ENTRIES):
-        folder = (likely or unlikely).popleft()
+        folder, above = (likely or unlikely).popleft()
         listing = _listing(folder)
         entries += len(listing)
         outside = folder != root and any(entry.name in _NOT_PROJECT for entry in listing)
-        if outside or os.path.realpath(folder) in seen:
+        real = os.path.realpath(folder)
+        if outside or real in above:
             continue
-        seen.add(os.path.realpath(folder))
         found = [
             entry.path
             for entry in listing
@@ -110,7 +111,7 @@ def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
             raise OverflowError(root)
         yield from found
         (likely if found or folder == root else unlikely).extend(
-            entry.path for entry in listing if _may_hold(entry, suffixes)
+            (entry.path, (*above, real)) for entry in listing if _may_hold(entry, suffixes)
         )
 
 

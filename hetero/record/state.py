@@ -161,7 +161,7 @@ def read_state(folder: Path) -> SweepState:
     for line, event in enumerate(read_events(folder), 1):
         try:
             state.apply(event)
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             what = f"its '{event['event']}' event doesn't fit the lines before it ({error!r})"
             raise damaged(folder, line, what) from None
     return state

@@ -1,0 +1,77 @@
+import errno
+import json
+import math
+import os
+from contextlib import closing
+
+import pytest
+
+from hetero.errors import Refusal
+from hetero.record.journal import JOURNAL, Journal, read_events
+from hetero.record.manifest import FORMAT, MANIFEST, read_manifest, write_manifest
+
+LINE = b'{"event": "a"}\n'
+
+
+def append(folder, event):
+    with closing(Journal(folder)) as journal:
+        journal.write(event)
+
+
+def test_events_come_back_as_written_from_strict_json(tmp_path):
+    event = {"event": "a", "values": [math.nan, -math.inf, 0.0], "text": "é\n\udc80", "n": "nan"}
+    append(tmp_path, event)
+    assert repr(list(read_events(tmp_path))) == repr([event])
+    json.loads((tmp_path / JOURNAL).read_text(), parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize("torn", [b'{"eve', LINE.strip(), b"\0" * 70_000], ids=len)
+def test_a_torn_last_line_is_passed_over_and_cut_on_append(tmp_path, torn):
+    (tmp_path / JOURNAL).write_bytes(LINE + torn)
+    assert list(read_events(tmp_path)) == [{"event": "a"}]
+    append(tmp_path, {"event": "a"})
+    assert (tmp_path / JOURNAL).read_bytes() == LINE * 2
+
+
+@pytest.mark.parametrize("line", [b'{"eve', b"[]", b'{"event": 1}', b"\xff\xfe\xfd", b""])
+def test_other_damage_is_named_by_its_line(tmp_path, line):
+    (tmp_path / JOURNAL).write_bytes(LINE + line + b"\n" + LINE)
+    with pytest.raises(Refusal, match="damaged at line 2"):
+        list(read_events(tmp_path))
+
+
+def test_a_write_that_fills_the_disk_leaves_no_half_line(tmp_path, monkeypatch):
+    append(tmp_path, {"event": "a"})
+    write = os.write
+
+    def half(file, data):
+        write(file, data[:5])
+        raise OSError(errno.ENOSPC, "full")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(os, "write", half)
+        append(tmp_path, {"event": "b"})
+    assert (tmp_path / JOURNAL).read_bytes() == LINE
+
+
+def test_a_manifest_comes_back_with_its_format(tmp_path):
+    manifest = {"command": None, "identity": {"é": 1}, "code": []}
+    write_manifest(tmp_path, manifest)
+    assert read_manifest(tmp_path) == {"format": FORMAT, **manifest}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "not a sweep's folder"),
+        ("{", "damaged"),
+        ("[]", "damaged"),
+        ('{"format": 1}', "damaged.*command"),
+        ('{"format": 99}', "format 99.*Upgrade"),
+    ],
+)
+def test_a_bad_manifest_is_refused(tmp_path, text, message):
+    if text:
+        (tmp_path / MANIFEST).write_text(text)
+    with pytest.raises(Refusal, match=message):
+        read_manifest(tmp_path)

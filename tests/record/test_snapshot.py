@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import pytest
+
+from hetero.record.snapshot import take_snapshot
+
+
+@pytest.fixture
+def project(tmp_path):
+    return tmp_path.resolve() / "my projé"
+
+
+def write(project, *names):
+    for name in names:
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text("x")
+
+
+def take(project):
+    return take_snapshot(project / "out" / "code", None, [str(project)], [str(project / "conf")])
+
+
+def copied(project):
+    copy = Path(take(project)[0].copy_of(str(project)))
+    return {str(file.relative_to(copy)) for file in copy.rglob("*") if file.is_file()}
+
+
+def test_code_and_configs_are_copied_but_no_data_environment_or_output(project):
+    wanted = {"train.py", "src/pkg/a.py", "conf/my-group/b.yaml"}
+    write(project, *wanted, "data/x.npz", ".git/hook.py", "env/pyvenv.cfg", "env/lib/c.py")
+    write(project, "old/journal.jsonl", "old/d.py", "job/.hydra/config.yaml", "job/e.py")
+    assert copied(project) == wanted
+
+
+def test_a_config_group_that_links_to_another_is_copied_under_both_names(project):
+    write(project, "conf/model/a.yaml")
+    (project / "conf/teacher").symlink_to("model")
+    assert copied(project) == {"conf/model/a.yaml", "conf/teacher/a.yaml"}
+
+
+def test_a_loop_of_links_is_not_followed(project):
+    write(project, "pkg/a.py")
+    (project / "pkg/up").symlink_to("..")
+    assert copied(project) == {"pkg/a.py"}
+
+
+def test_too_many_files_are_reported(project, monkeypatch):
+    monkeypatch.setattr("hetero.record.snapshot.MAX_FILES", 2)
+    write(project, "a.py", "b.py", "c.py")
+    assert take(project)[1] == [str(project)]
+
+
+def test_a_huge_file_is_left_out(project, monkeypatch):
+    monkeypatch.setattr("hetero.record.snapshot.MAX_FILE_BYTES", 1)
+    write(project, "a.py")
+    (project / "table.py").write_text("xx")
+    assert copied(project) == {"a.py"}
+
+
+def test_the_search_through_data_is_bounded_and_still_finds_code(project, monkeypatch):
+    monkeypatch.setattr("hetero.record.snapshot.MAX_ENTRIES", 100)
+    write(project, *(f"data/a{i}/b{j}/deep/x.py" for i in range(10) for j in range(10)))
+    write(project, "pkg/a.py", "pkg/sub/b.py")
+    assert copied(project) == {"pkg/a.py", "pkg/sub/b.py"}
+
+
+def test_edits_since_the_launch_are_listed_and_do_not_reach_the_copy(project):
+    write(project, "edited.py", "removed.py", "same.py")
+    snapshot, _ = take(project)
+    (project / "edited.py").write_text("new")
+    (project / "removed.py").unlink()
+    assert [Path(file).name for file in snapshot.changed_files()] == ["edited.py", "removed.py"]
+    assert Path(snapshot.frozen(str(project / "edited.py"))).read_text() == "x"
+
+
+def test_a_folder_with_a_longer_name_is_outside_the_project(project):
+    write(project, "a.py")
+    assert take(project)[0].copy_of(f"{project}2/a.py") is None
