@@ -39,4 +39,6 @@ def further_cost(times: list[float], skip: int) -> float:
 
 
 def verdict(what: str, ratio: float, most: float) -> None:
-    print(f"  {what}: {ratio:.3f} (target: at most {most:g}) {'met' if ratio <= most else 'MISSED'}")
+    print(
+        f"  {what}: {ratio:.3f} (target: at most {most:g}) {'met' if ratio <= most else 'MISSED'}"
+    )

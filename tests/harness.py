@@ -20,7 +20,7 @@ NEXT_HYDRA = Path(sys.prefix, "hydra-next")
 PEERS = Path(sys.prefix, "peers")
 
 # Every test app starts with this. Trials meet through files, so that no test waits for time.
-PREAMBLE = '''\
+PREAMBLE = """\
 import json, os, sys, time
 from pathlib import Path
 import hydra
@@ -49,7 +49,7 @@ def wait_until(condition):
 def meet(count, kind="met", **facts):
     note(kind, **facts)
     wait_until(lambda: len(notes(kind)) >= count)
-'''
+"""
 
 
 def wait_until(condition, seconds=120):

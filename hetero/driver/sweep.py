@@ -143,7 +143,7 @@ class _Launch:
                 study, roster, Jobs(study, roster, code), fleet, recorder, self._halt
             )
             if not conductor.finished:
-                run_experiment(conductor, study.space, fleet.home)
+                run_experiment(conductor, study.space)
 
     def _open(
         self, recorder: Recorder, roster: "Roster", failed: list[Any], cluster: dict[str, Any]

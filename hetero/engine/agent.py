@@ -28,6 +28,7 @@ from hetero.worker.messages import (
     receive,
 )
 
+BATCH = "hetero_batch"
 # For a failed or stopped task's exit handlers, such as a tracker's last upload.
 EXIT_SECONDS = 60
 # Between Ray's worker ports and those that Linux hands out, so nothing takes one by chance.
@@ -42,8 +43,34 @@ class Greeting:
 
 
 @dataclass
+class Batch:
+    """Opaque to Tune, which would otherwise flatten, overwrite and keep the task's metrics."""
+
+    reports: list[Report]
+    # The rank is gone, so no more will come.
+    last: bool
+
+
+@dataclass(frozen=True)
+class _Pointer:
+    """Arrives in the driver as Tune's record of a checkpoint, so that no agent imports Tune."""
+
+    trial: int
+    step: int | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.trial, self.step)
+
+
+def _arrive(trial: int, step: int | None) -> Any:
+    from hetero.engine.tune_internals import pointer
+
+    return pointer(trial, step)
+
+
+@dataclass
 class _Rank:
-    """Calls about a rank come from two processes, so any of them may be the first."""
+    """Calls to an async actor may overtake each other, so any one about a rank may be the first."""
 
     outbox: list[bytes] = field(default_factory=list)
     channel: asyncio.StreamWriter | None = None
@@ -107,24 +134,24 @@ class Agent:
             for writer in filter(None, (rank.channel, rank.control)):
                 writer.close()
 
-    async def reports(self, name: str, recorded: int) -> tuple[list[Report], bool]:
-        """Waits for reports after step `recorded`. Also says whether the rank is gone."""
+    async def reports(self, name: str, recorded: int) -> dict[str, Batch]:
+        """Waits for reports after step `recorded`, and gives them as a result for Tune."""
         if name in self._forgotten:
-            return [], True
+            return {BATCH: Batch([], last=True)}
         rank = self._ranks[name]
         rank.reports = [report for report in rank.reports if report.step > recorded]
         await self.tell(name, Recorded(recorded))
         while not rank.reports and not rank.gone:
             rank.news.clear()
             await rank.news.wait()
-        return rank.reports, rank.gone
+        return {BATCH: Batch(rank.reports, last=rank.gone)}
 
-    async def save(self, name: str) -> int | None:
-        """Have the rank save in the report that it waits in. Gives the step, if it could."""
+    async def save(self, name: str, trial: int) -> "_Pointer":
+        """Have the rank save in the report that it waits in."""
         if name in self._forgotten or self._ranks[name].gone:
-            return None
+            return _Pointer(trial, None)
         await self.tell(name, Save())
-        return await self._ranks[name].saved.get()
+        return _Pointer(trial, await self._ranks[name].saved.get())
 
     async def tell(self, name: str, message: object) -> None:
         if name in self._forgotten or (rank := self._ranks[name]).gone:

@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from hetero.engine.agent import EXIT_SECONDS
+from hetero.engine.agent import BATCH, EXIT_SECONDS, Batch
 from hetero.engine.environments import ranks
 from hetero.engine.fleet import Fleet
 from hetero.engine.reservations import Reservation
@@ -51,6 +51,9 @@ class Attempt:
         self._results: dict[int, Result] = {}
         self._deadlines: dict[int, float] = {}
         self._stopping = False
+        self._trial = job.context.trial
+        # Rank 0's agent can't be reached.
+        self.cut_off = False
         trial = replace(job.context, _scaling_config=pickle.dumps(reservation.scaling))
         port = self.agents[0].free_port.remote()
         self.futures: dict[Any, int] = {}
@@ -67,6 +70,15 @@ class Attempt:
                 wants_job_return=job.wants_job_return and rank == 0,
             )
             self.futures[self.agents[rank].run.remote(spec, port)] = rank
+
+    def reports(self, recorded: int) -> Any:
+        """A future of the next batch. Asking tells rank 0 that it may go on after `recorded`."""
+        if self.cut_off:
+            return ray.put({BATCH: Batch([], last=True)})
+        return self.agents[0].reports.remote(self.names[0], recorded)
+
+    def save(self) -> Any:
+        return self.agents[0].save.remote(self.names[0], self._trial)
 
     def stop(self, save: bool = False, seconds: float | None = None) -> None:
         """Unwind the task at its current or next report, and kill what is left after `seconds`."""

@@ -1,7 +1,7 @@
 """Takes each trial through the queue and its attempts, in step with Tune's loop.
 
-A waiting trial is paused in Tune. Once the queue binds it, it is made pending, Tune gives it an
-actor, and its ranks start. When they are gone it ends, or is paused and waits again.
+A waiting trial is paused in Tune. Once the queue binds it, it is made pending, Tune starts it,
+and its ranks start. When they are gone it ends, or is paused and waits again.
 """
 
 import time
@@ -13,6 +13,7 @@ from ray.train.v2.api.config import ScalingConfig
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
+from hetero.engine.agent import Batch
 from hetero.engine.attempt import Attempt, follow
 from hetero.engine.endings import Again, End, conclude
 from hetero.engine.fleet import Fleet
@@ -20,8 +21,7 @@ from hetero.engine.halting import Halt
 from hetero.engine.jobs import Jobs
 from hetero.engine.queue import Binding, Queue
 from hetero.engine.roster import Entry, Roster
-from hetero.engine.trainable import Batch
-from hetero.engine.tune_internals import Controller, actor_of, pointer_of
+from hetero.engine.tune_internals import Controller, pointer_of, relay_of
 from hetero.errors import Refusal
 from hetero.placement.groups import check_request
 from hetero.placement.policy import Hold
@@ -113,7 +113,7 @@ class Conductor:
             self._wait(run)
 
     def start(self, trial: Trial) -> None:
-        """Tune has an actor for the trial: a first one, or one in place of one that died."""
+        """Tune is ready for the trial's reports."""
         run = self._runs[trial]
         state = run.entry.state
         if run.attempt is None:
@@ -137,8 +137,13 @@ class Conductor:
             run.seconds_before, run.can_save = state.seconds, job.context.step > 0
             for future in run.attempt.futures:
                 self.controller.wake_on(future)
-        lead = (run.attempt.agents[0], run.attempt.names[0])
-        actor_of(trial).attach.remote(*lead, state.number, state.steps)
+        attempt = run.attempt
+        relay_of(trial).attach(lambda: attempt.reports(state.steps), attempt.save)
+
+    def cut_off(self, trial: Trial) -> None:
+        """A call to rank 0's agent has failed. Tune will start the trial again, to no purpose."""
+        if attempt := self._runs[trial].attempt:
+            attempt.cut_off = True
 
     def judge(self, trial: Trial, batch: Batch) -> str:
         run = self._runs[trial]

@@ -23,7 +23,7 @@ from hetero.errors import Refusal
 from hetero.placement.nodes import MODEL_LABEL, Node, node_name
 
 _JOIN_SECONDS = 30
-# True of Tune's relays, which hold no resources and write no files, but not of the trials.
+# Tune doesn't see the trials' placement groups or their files.
 _MISLEADING = re.compile("Tune detects GPUs|Failed to fetch metrics|Wrote the latest version")
 
 

@@ -10,32 +10,23 @@ from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import SearchAlgorithm
 
 from hetero.engine import tune_internals
+from hetero.engine.agent import BATCH
 from hetero.engine.conductor import Conductor
 from hetero.engine.connection import environment
-from hetero.engine.reservations import NODE_LABEL
-from hetero.engine.trainable import BATCH, Relay
-from hetero.placement.nodes import Node
 from hetero.space.dimensions import Space
 from hetero.space.param_space import SCALING, param_space
 
 
-def run_experiment(conductor: Conductor, space: Space, home: Node) -> None:
-    """Relays run beside the driver, so Tune needs no shared disk and outlives any other node."""
-    relay = tune.PlacementGroupFactory(
-        [{f"node:{home.address}": 0.0001}], bundle_label_selector=[{NODE_LABEL: home.id}]
-    )
-    search = _Search(conductor, relay)
+def run_experiment(conductor: Conductor, space: Space) -> None:
     with tempfile.TemporaryDirectory() as storage, environment(tune_internals.ENVIRONMENT):
         try:
             tune.run(
-                Relay,
+                tune_internals.HydraTask,
                 name="hetero",
                 config=param_space(space, lambda config: conductor.scaling_of_next()),
-                search_alg=search,
-                scheduler=_Scheduler(conductor, relay),
+                search_alg=_Search(conductor),
+                scheduler=_Scheduler(conductor),
                 callbacks=[_Steps(conductor)],
-                resources_per_trial=relay,
-                reuse_actors=True,
                 storage_path=storage,
                 raise_on_failed_trial=False,
                 verbose=0,
@@ -53,8 +44,8 @@ class _NothingToRun(Exception):
 class _Search(SearchAlgorithm):
     """Holds new trials back until they are due."""
 
-    def __init__(self, conductor: Conductor, relay: Any) -> None:
-        self._conductor, self._relay = conductor, relay
+    def __init__(self, conductor: Conductor) -> None:
+        self._conductor = conductor
         self._spec: dict[str, Any] = {}
         self._started = False
 
@@ -71,7 +62,7 @@ class _Search(SearchAlgorithm):
         trial = entry.tune
         trial.config.clear()
         trial.config.update({**entry.state.point, SCALING: self._spec["config"][SCALING]})
-        tune_internals.enrol(trial, copy.copy(self._spec["storage"]), self._relay)
+        tune_internals.enrol(trial, copy.copy(self._spec["storage"]))
         return trial
 
     def is_finished(self) -> bool:
@@ -81,15 +72,15 @@ class _Search(SearchAlgorithm):
 class _Scheduler(TrialScheduler):
     """Lets the queue choose what runs, and the sweep's scheduler what goes on."""
 
-    def __init__(self, conductor: Conductor, relay: Any) -> None:
+    def __init__(self, conductor: Conductor) -> None:
         super().__init__()
-        self._conductor, self._relay = conductor, relay
+        self._conductor = conductor
         self._in_control = False
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         if not self._in_control:
             self._in_control = True
-            self._conductor.take_over(tune_internals.Controller(tune_controller, self._relay))
+            self._conductor.take_over(tune_internals.Controller(tune_controller))
         self._conductor.added(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
@@ -105,8 +96,7 @@ class _Scheduler(TrialScheduler):
         self._conductor.stopped_by_scheduler(trial)
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        """Only a relay can fail in Tune's eyes. Tune starts another, and the task runs on."""
-        self._conductor.controller.forgive(trial)
+        self._conductor.cut_off(trial)
 
     def debug_string(self) -> str:
         return "Using hetero's queue."

@@ -40,7 +40,7 @@ class Fleet:
         self._outfit = outfit
         self.agents: dict[str, Any] = {}
         self._warm: set[str] = set()
-        self.home = found.nodes[ray.get_runtime_context().get_node_id()]
+        self._home = found.nodes[ray.get_runtime_context().get_node_id()]
         used = [n for n in found.nodes.values() if n.cpu and any(map(n.serves, found.groups))]
         for node in used:
             self._start_agent(node)
@@ -88,7 +88,7 @@ class Fleet:
         self.agents[node.id] = _RemoteAgent.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
         ).remote(
-            outfit.sys_path, outfit.preload, outfit.environment, node.address == self.home.address
+            outfit.sys_path, outfit.preload, outfit.environment, node.address == self._home.address
         )
 
     def _greeted(self, node: Node) -> Node:

@@ -14,7 +14,7 @@ from hetero.engine.endings import End
 from hetero.engine.judge import Judge
 from hetero.engine.samplers import Sampler
 from hetero.engine.schedulers import build_scheduling
-from hetero.engine.trainable import Relay
+from hetero.engine.tune_internals import HydraTask
 from hetero.errors import Refusal
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.journal import Event
@@ -178,7 +178,7 @@ class Roster:
     def _enter(self, number: int, point: Point) -> Entry:
         # Paused is the one state in which Tune leaves a trial alone. It is a stub until Tune runs.
         tune = Trial(
-            Relay.__name__,
+            HydraTask.__name__,
             config={**point, SCALING: None},
             trial_id=f"{number}-{next(self._serials)}",
             experiment_tag=str(number),

@@ -1,6 +1,7 @@
 """Builds the Tune scheduler that the settings name, and says what it needs from trials."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,8 @@ def build_scheduling(settings: Settings, space: Space) -> Scheduling:
     elif method.name == "hyperband":
         scheduler = schedulers.HyperBandScheduler(STEP, stop_last_trials=False, **method.options)
     elif method.name == "pbt":
+        # PBT advises reusing actors, which doesn't apply: trials here have none.
+        warnings.filterwarnings("ignore", "Consider boosting PBT")
         scheduler = _population_based(options, space)
     else:
         scheduler = build("scheduler", str(method.target), method.options, time_attr=STEP)

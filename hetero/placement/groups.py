@@ -114,7 +114,12 @@ def describe_groups(ledger: Ledger, requests: Sequence[Request]) -> dict[str, An
         {key: getattr(node, key) for key in ("name", "cpu", "cards", "model", "declared")}
         for node in ledger.nodes.values()
     ]
-    return {"groups": groups, "nodes": nodes, "declared": any(n["declared"] for n in nodes)}
+    declared = any(
+        node.declared and group.gpu and node.serves(group)
+        for node in ledger.nodes.values()
+        for group in ledger.groups
+    )
+    return {"groups": groups, "nodes": nodes, "declared": declared}
 
 
 def _unmet_group(group: Group, nodes: Sequence[Node]) -> str:

@@ -78,7 +78,12 @@ def test_a_trial_joins_its_threads_runs_its_exit_handlers_and_flushes_its_files(
 def test_the_return_value_is_the_objective_and_the_record_is_whole(leaky):
     done = leaky[1]
     assert done.column("value") == ["3.0", "0.0", "2.0"]
-    assert done.best == {"name": "hetero", "best_params": {"x": 0}, "best_value": 0, "best_trial": 1}
+    assert done.best == {
+        "name": "hetero",
+        "best_params": {"x": 0},
+        "best_value": 0,
+        "best_trial": 1,
+    }
     assert (done.folder / "1/stdout.log").read_text() == "hello from 0\n"
     for name in ("multirun.yaml", "manifest.json", "ray.log", "2/.hydra/config.yaml", "2/app.log"):
         assert (done.folder / name).is_file()

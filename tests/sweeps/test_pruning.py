@@ -27,9 +27,10 @@ def asha(new_project):
 
 def test_asha_prunes_the_worse_trials_in_the_report_that_it_judges(asha):
     project, done = asha
-    assert done.column("status") == ["completed", "completed", "pruned", "pruned"] * 2 + [
-        "completed"
-    ] * 2
+    assert (
+        done.column("status")
+        == ["completed", "completed", "pruned", "pruned"] * 2 + ["completed"] * 2
+    )
     assert [note["step"] for note in project.notes("steps") if note["trial"] == 2] == [1]
 
 

@@ -113,7 +113,9 @@ def task(cfg):
 
 
 def test_a_request_that_no_node_meets_is_refused_with_what_the_cluster_has(project):
-    project.app("def task(cfg): note('ran')", cluster={"groups": {"X": {**B, "accelerator_type": "b"}}})
+    project.app(
+        "def task(cfg): note('ran')", cluster={"groups": {"X": {**B, "accelerator_type": "b"}}}
+    )
     message = project.run("x=1,2").refusal()
     assert "A (2 cards), B (2 cards), C (1 card)" in message
     assert "Did you mean 'B'?" in message
