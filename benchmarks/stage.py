@@ -21,10 +21,11 @@ class Stage:
 
 
 @contextmanager
-def stage(*machines: dict[str, Any]) -> Iterator[Stage]:
+def stage(*wanted: dict[str, Any]) -> Iterator[Stage]:
     """hetero and its peers all join this cluster, which talks to 127.0.0.1 only."""
     with tempfile.TemporaryDirectory() as folder:
-        nodes = planned_nodes(read_cluster({"emulate": list(machines)}))
+        machines = [{**machine, "labels": {"room": "attic"}} for machine in wanted]
+        nodes = planned_nodes(read_cluster({"emulate": machines}))
         ray = EmbeddedRay(nodes, Path(folder, "ray.log"))
         try:
             yield Stage(Path(folder), ray)

@@ -17,9 +17,30 @@ def main(argv: Sequence[str] | None = None) -> None:
     init.add_argument("folder", type=Path, metavar="DIR")
     init.set_defaults(run=_init)
 
-    arguments = parser.parse_args(argv)
+    resume = commands.add_parser("resume", help="carry on a sweep that was stopped")
+    resume.add_argument("folder", type=Path, metavar="DIR")
+    resume.add_argument(
+        "overrides", nargs="*", metavar="OVERRIDE", help="such as hydra.sweeper.n_trials=50"
+    )
+    resume.add_argument(
+        "--retry-failed", action="store_true", help="also rerun failed trials, on the current code"
+    )
+    resume.set_defaults(run=_resume)
+
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse leaves over the overrides that follow a flag.
+    if rest and (not hasattr(arguments, "overrides") or any(a.startswith("-") for a in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides += rest
     with exit_on_refusal():
         arguments.run(arguments)
+
+
+def _resume(arguments: argparse.Namespace) -> None:
+    from hetero.driver.resume import resume
+
+    resume(arguments.folder, arguments.overrides, arguments.retry_failed)
 
 
 def _init(arguments: argparse.Namespace) -> None:

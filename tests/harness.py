@@ -152,9 +152,7 @@ class Project:
         """`body` defines `task`. Without other groups, trials run on `slots` CPU slots."""
         tail = '\nif __name__ == "__main__":\n    main(task)()\n'
         self.write("app.py", PREAMBLE + textwrap.dedent(body) + tail)
-        cluster = {"groups": {"cpu": {"slots": slots}}, **sweeper.pop("cluster", {})}
-        if self.address:
-            cluster["address"] = self.address
+        cluster = {**self.cluster(slots), **sweeper.pop("cluster", {})}
         config = dict(config or {"x": 0})
         config["defaults"] = ["_self_", *config.get("defaults", [])]
         config["defaults"].append({"override hydra/sweeper": "hetero"})
@@ -162,6 +160,11 @@ class Project:
         config["hydra"] = {**config.get("hydra", {}), "sweeper": sweeper}
         self.write("conf/config.yaml", yaml.safe_dump(config, sort_keys=False))
         return self
+
+    def cluster(self, slots):
+        """CPU slots on one node, so that only one agent has to start."""
+        group = {"slots": slots, "labels": {"room": "attic"}}
+        return {"address": self.address, "groups": {"cpu": group} if self.address else None}
 
     def on_path(self, folder):
         assert folder.is_dir(), f"{folder} is missing; `make test` installs it"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -20,15 +21,22 @@ def python_command(command: Command | None) -> list[str]:
     return ["python", command.argv[0] if os.path.exists(command.argv[0]) else command.script]
 
 
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The flags with their values, and the overrides."""
+    flags: list[str] = []
+    overrides: list[str] = []
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        is_override = "=" in argument or argument.startswith("~")
+        is_flag = argument.startswith("-") or previous in _CONFIG_FLAGS
+        (overrides if is_override and not is_flag else flags).append(argument)
+    return flags, overrides
+
+
 def rerun_prefix(command: Command | None, config: DictConfig, seed: int) -> list[str]:
     """A trial's overrides, appended to this, run it once more without a sweep."""
-    arguments = list(command.argv[1:]) if command else []
-    flags = [
-        argument
-        for previous, argument in zip(["", *arguments], arguments, strict=False)
-        if previous in _CONFIG_FLAGS or argument.partition("=")[0] in _CONFIG_FLAGS
-    ]
-    typed = [line for line in arguments if line.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    given, overrides = split_arguments(command.argv[1:] if command else ())
+    flags = [flag for flag in given if flag not in ("-m", "--multirun")]
+    typed = [line for line in overrides if line.lstrip("+~").startswith(("hydra.", "hydra/"))]
     hydra = [line for line in typed if not line.lstrip("+~").startswith(_NOT_FOR_RERUN)]
     if seed:
         hydra.append(f"hydra.sweeper.seed={seed}")

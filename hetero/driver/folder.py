@@ -68,6 +68,17 @@ class Copy:
     def entry(self, folder: Path) -> dict[str, str]:
         return {original: os.path.relpath(copy, folder) for original, copy in self.snapshot.roots}
 
+    def following(self, old_script: str, new_script: str) -> "Copy":
+        """The same copy, for a project that has been moved since."""
+        old, new = Path(old_script).resolve(), Path(new_script).resolve()
+        while old.name and old.name == new.name:
+            old, new = old.parent, new.parent
+        roots = [
+            (str(new / Path(root).relative_to(old)) if Path(root).is_relative_to(old) else root, to)
+            for root, to in self.snapshot.roots
+        ]
+        return Copy(Snapshot(tuple(roots)))
+
     @staticmethod
     def from_entry(folder: Path, entry: dict[str, str]) -> "Copy":
         for copy in entry.values():

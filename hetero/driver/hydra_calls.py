@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from hydra import __version__ as hydra_version
@@ -10,11 +11,20 @@ from omegaconf import DictConfig
 
 from hetero.errors import Refusal, exit_on_refusal
 
+_PLUGINS = ("hydra/sweeper", "hydra/launcher")
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    with exit_on_refusal():
+        if sys.platform == "win32":
+            raise Refusal("Sweeps need fork(), which Windows lacks. Run the command under WSL 2.")
+        yield
+
 
 def sweep(config: DictConfig, context: HydraContext, task: Any, arguments: list[str]) -> None:
     try:
-        with exit_on_refusal():
-            _check_platform()
+        with refusing():
             from hetero.driver.sweep import run_sweep
 
             status = run_sweep(config, context, task, arguments)
@@ -32,16 +42,20 @@ def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error:
     """Hydra failed before it reached a sweeper. If that would have been hetero, refuse."""
     from hetero.space.composing import explain
 
-    chosen = [line for line in overrides if line.lstrip("+").startswith("hydra/sweeper=")]
+    chosen = [line for line in overrides if line.lstrip("+").startswith(_PLUGINS)]
     groups = [line for line in overrides if "." not in line.partition("=")[0]]
     config = None
     for fewer in (groups, chosen):
         with contextlib.suppress(Exception):
             config = config or loader.load_configuration(name, fewer, RunMode.MULTIRUN)
     if config:
-        ours = "hetero" in str(config.hydra.sweeper.get("_target_"))
+        ours = any(
+            "hetero_plugin" in str(config.hydra[kind].get("_target_"))
+            for kind in ("sweeper", "launcher")
+        )
     else:
-        ours = "hydra/sweeper=hetero" in chosen or (not chosen and _names_hetero(loader, name))
+        named = any(line.endswith("=hetero") for line in chosen)
+        ours = named or (not chosen and _names_hetero(loader, name))
     if ours:
         with exit_on_refusal():
             raise Refusal(f"The config doesn't compose.\n{explain(error, config)}")
@@ -52,12 +66,7 @@ def _names_hetero(loader: Any, name: str | None) -> bool:
     with contextlib.suppress(Exception):
         primary = loader.repository.load_config(name)
         return any(
-            getattr(entry, "group", None) == "hydra/sweeper" and entry.value == "hetero"
+            getattr(entry, "group", None) in _PLUGINS and entry.value == "hetero"
             for entry in primary.defaults_list
         )
     return False
-
-
-def _check_platform() -> None:
-    if sys.platform == "win32":
-        raise Refusal("Sweeps need fork(), which Windows lacks. Run the command under WSL 2.")

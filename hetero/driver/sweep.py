@@ -74,6 +74,9 @@ class _Launch:
         self._state = read_state(folder)
         if manifest:
             self._copies = [Copy.from_entry(folder, entry) for entry in manifest["code"]]
+            if manifest["command"] and self._command:
+                scripts = (manifest["command"]["script"], self._command.script)
+                self._copies = [copy.following(*scripts) for copy in self._copies]
         else:
             self._copies = [copy_project(folder, "code", self._command, config)]
         composer = self._composer(self._copies[0])
@@ -153,7 +156,7 @@ class _Launch:
         if not self._manifest:
             OmegaConf.save(self._config, folder / "multirun.yaml")
         if not self._manifest or failed:
-            code = [copy.entry(folder) for copy in self._copies]
+            code = [*(self._manifest or {}).get("code", []), self._copies[-1].entry(folder)]
             write_manifest(
                 folder, {**(self._manifest or self._new_manifest(cluster)), "code": code}
             )
@@ -189,6 +192,7 @@ class _Launch:
                 "module": command.module,
                 "argv": command.argv,
                 "cwd": str(Path.cwd()),
+                "sys_path": [path for path in sys.path if self._copies[0].snapshot.copy_of(path)],
             },
             "identity": self._identity,
             "changeable": identity.changeable_keys(self._config),
@@ -220,7 +224,10 @@ class _Launch:
     def _composer(self, copy: Copy) -> Composer:
         # On a resume, the cluster and the resources are today's, not those of the launch.
         live = identity.changeable_keys(self._config) if self._manifest else ()
-        return Composer(self._config, self._context.config_loader, copy.snapshot, live)
+        composer = Composer(self._config, self._context.config_loader, copy.snapshot, live)
+        if self._manifest:
+            composer.follow_edits_of_the_sweeper()
+        return composer
 
 
 def exit_status(state: SweepState, study: Study, signals: list[int]) -> int:

@@ -152,3 +152,11 @@ def follow(attempts: list[Attempt], timeout: float = 0) -> None:
         time.sleep(timeout)
     for attempt in attempts:
         attempt.enforce_deadlines()
+
+
+def kill_all(attempts: list[Attempt]) -> None:
+    for attempt in attempts:
+        attempt.kill()
+    deadline = time.monotonic() + 10
+    while any(attempt.futures for attempt in attempts) and time.monotonic() < deadline:
+        follow(attempts, timeout=0.1)

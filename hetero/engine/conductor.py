@@ -14,7 +14,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
 from hetero.engine.agent import Batch
-from hetero.engine.attempt import Attempt, follow
+from hetero.engine.attempt import Attempt, follow, kill_all
 from hetero.engine.endings import Again, End, conclude
 from hetero.engine.fleet import Fleet
 from hetero.engine.halting import Halt
@@ -120,8 +120,7 @@ class Conductor:
             assert run.binding
             job, reservation = self._jobs.job(state), run.binding.reservation
             slots, nodes = reservation.placement.slots, self._fleet.nodes
-            for slot in slots:
-                self._fleet.wait_until_warm(slot.node)
+            self._fleet.wait_until_warm(reservation.placement)
             self._recorder.note(
                 "started",
                 trial=state.number,
@@ -191,15 +190,8 @@ class Conductor:
 
     def abandon(self) -> None:
         """After an error of the sweep's own: leave nothing running, and nothing reserved."""
-        attempts = [run.attempt for run in self._bound if run.attempt]
-        for attempt in attempts:
-            attempt.kill()
-        deadline = time.monotonic() + 10
-        while any(attempt.futures for attempt in attempts) and time.monotonic() < deadline:
-            follow(attempts, timeout=0.1)
-        for run in list(self._bound):
-            self._release(run)
-        self._queue.give_back()
+        kill_all([run.attempt for run in self._bound if run.attempt])
+        self._queue.close()
 
     def _draw_is_due(self) -> bool:
         roster, scheduling = self._roster, self._roster.judge.scheduling
@@ -363,4 +355,4 @@ class Conductor:
                 run.attempt.allow(HALT_SECONDS)
 
     def _note_hold(self, hold: Hold) -> None:
-        self._recorder.note("held", trial=hold.trial, reason=hold.reason)
+        self._recorder.note("held", trial=hold.trial, reason=hold.reason, outside=hold.outside)

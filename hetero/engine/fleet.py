@@ -13,7 +13,7 @@ from hetero.engine.agent import Agent, Greeting
 from hetero.engine.connection import read_nodes
 from hetero.errors import Refusal
 from hetero.placement.groups import checked_ledger
-from hetero.placement.ledger import Ledger
+from hetero.placement.ledger import Ledger, Placement
 from hetero.placement.nodes import Node
 from hetero.settings.schema import Group, Request
 
@@ -52,9 +52,9 @@ class Fleet:
             raise
         self.ledger = Ledger(self.nodes.values(), found.groups)
 
-    def wait_until_warm(self, node: str) -> None:
-        """So that a trial's clock doesn't run while its node still imports libraries."""
-        if node not in self._warm:
+    def wait_until_warm(self, placement: Placement) -> None:
+        """So that a trial's clock doesn't run while its nodes still import libraries."""
+        for node in {slot.node for slot in placement.slots} - self._warm:
             try:
                 error = ray.get(self.agents[node].warm.remote())
             except RayError:

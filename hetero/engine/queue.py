@@ -39,6 +39,7 @@ class Queue:
         # Trials that ask for the same wait in one line, so only each line's head needs a decision.
         self._lines: dict[Request, deque[_Entry]] = {}
         self._arrivals = 0
+        self._held: list[Reservation] = []
         self._spare: list[Reservation] = []
         self._blocked: dict[tuple[str, str], tuple[float, dict[str, float]]] = {}
         self._holds: list[Hold] = []
@@ -88,18 +89,29 @@ class Queue:
             line = next(x for x in self._lines.values() if x and x[0].trial == decision.trial)
             if reservation := self._reserve(line[0].scaling, decision.placement):
                 self._ledger.take(reservation.placement)
+                self._held.append(reservation)
                 bound.append(Binding(line.popleft().trial, reservation, decision.reason))
         return bound
 
     def release(self, binding: Binding) -> None:
         """The placement group stays until `give_back`, since the next trial may want the same."""
-        self._ledger.release(binding.reservation.placement)
-        self._spare.append(binding.reservation)
-        self._changed = True
+        self._release(binding.reservation)
 
     def give_back(self) -> None:
         while self._spare:
             self._spare.pop().cancel()
+
+    def close(self) -> None:
+        """Leave nothing reserved, on a cluster that may outlive the sweep."""
+        for reservation in list(self._held):
+            self._release(reservation)
+        self.give_back()
+
+    def _release(self, reservation: Reservation) -> None:
+        self._held = [held for held in self._held if held is not reservation]
+        self._ledger.release(reservation.placement)
+        self._spare.append(reservation)
+        self._changed = True
 
     def _decide(self, newcomers: list[Waiting]) -> Start | list[Hold]:
         heads = sorted((line[0].order, line[0].trial, r) for r, line in self._lines.items() if line)

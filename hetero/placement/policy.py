@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from hetero.placement.ledger import WHOLE, Ledger, Placement
 from hetero.settings.schema import Group, Request
 
+_OTHER_JOBS = "other Ray jobs"
+
 
 @dataclass(frozen=True)
 class Waiting:
@@ -26,6 +28,11 @@ class Hold:
 
     trial: int
     reason: str
+
+    @property
+    def outside(self) -> bool:
+        """The sweep can't end this wait itself, so its user should hear of it."""
+        return self.reason.startswith(_OTHER_JOBS)
 
 
 def decide(
@@ -71,7 +78,7 @@ def _try(
         return None
     avoid = {node for name, node in blocked if name == group.name}
     if avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
-        return f"other Ray jobs hold the capacity of group {group.name}"
+        return f"{_OTHER_JOBS} hold the capacity of group {group.name}"
     for older in passed:
         if nodes := _gathering_on(ledger, older.request, group, request):
             avoid |= nodes

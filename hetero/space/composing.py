@@ -8,7 +8,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from hydra._internal import config_loader_impl
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -44,6 +45,20 @@ class Composer:
             self.loader = config_loader_impl.ConfigLoaderImpl(loader.get_search_path())
         self._bases: dict[tuple[str, ...], bytes] = {}
         self._groups: dict[str, bool] = {}
+        # Keys of hydra.sweeper, each with its value at the launch and its value now.
+        self._edits: dict[str, tuple[Any, Any]] = {}
+
+    def follow_edits_of_the_sweeper(self) -> None:
+        """On a resume, trials have the configs of the launch, but the sweeper has today's."""
+        hydra = self._master.hydra
+        overrides = _unresolved(hydra.overrides.hydra) + _unresolved(hydra.overrides.task)
+        with suppress(*CONFIG_ERRORS), frozen_sources(self._snapshot, self._live):
+            launch = self.loader.load_configuration(
+                hydra.job.config_name, overrides, RunMode.MULTIRUN
+            )
+            then: Any = OmegaConf.to_container(launch.hydra.sweeper)
+            now: Any = OmegaConf.to_container(hydra.sweeper)
+            self._edits = {k: (then.get(k), now[k]) for k in now if then.get(k) != now[k]}
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """What `load_sweep_config` gives for these overrides, from the configs of the launch."""
@@ -74,7 +89,7 @@ class Composer:
             or any(isinstance(override.value(), dict) for override in groups)
             or OmegaConf.select(self._master, "hydra.aliases")
         ):
-            return self.loader.load_sweep_config(self._master, list(overrides))
+            return self._load(overrides)
         config = self._base(tuple(str(override.input_line) for override in groups))
         self.loader._apply_overrides_to_config([o for o in parsed if o not in groups], config)
         config.hydra.overrides.task = list(overrides)
@@ -86,11 +101,25 @@ class Composer:
             )
         return config
 
+    def _load(self, overrides: Sequence[str]) -> DictConfig:
+        """`load_sweep_config`, without Hydra 1.4's ban on `resources` that differ by trial."""
+        hydra = self._master.hydra
+        config = self.loader.load_configuration(
+            hydra.job.config_name, [*_unresolved(hydra.overrides.hydra), *overrides], RunMode.RUN
+        )
+        OmegaConf.copy_cache(from_config=self._master, to_config=config)
+        sweeper: Any = OmegaConf.to_container(config.hydra.sweeper)
+        with open_dict(config):
+            for key, (then, now) in self._edits.items():
+                if sweeper.get(key) == then:
+                    config.hydra.sweeper[key] = now
+        return config
+
     def _base(self, groups: tuple[str, ...]) -> DictConfig:
         if groups not in self._bases:
             if len(self._bases) >= _MAX_BASES:
                 del self._bases[next(iter(self._bases))]
-            self._bases[groups] = dump(self.loader.load_sweep_config(self._master, list(groups)))
+            self._bases[groups] = dump(self._load(groups))
         config: DictConfig = pickle.loads(self._bases[groups])
         OmegaConf.copy_cache(from_config=self._master, to_config=config)
         return config

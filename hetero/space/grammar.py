@@ -20,7 +20,7 @@ from hydra.core.override_parser.types import (
 )
 from hydra.errors import HydraException
 
-from hetero.errors import Refusal
+from hetero.errors import Refusal, suggestion
 from hetero.settings import values
 from hetero.settings.sweeper import MAX_TRIALS
 from hetero.space.dimensions import Dimension, Interval, Point, Space
@@ -42,6 +42,8 @@ def read_space(
         override = _parse(parser, line, "hydra.sweeper.params has")
         chosen[override.get_key_element()] = override
         conditions[_bare(override.get_key_element())] = when
+    for key, when in conditions.items() if loader else ():
+        _check_group_conditions(key, when, loader)
     from_params = set(chosen)
     for line in arguments:
         override = _parse(parser, line, "The command line has")
@@ -86,6 +88,18 @@ def _parse(parser: OverridesParser, line: str, where: str) -> Override:
         return parser.parse_overrides([line])[0]
     except HydraException as error:
         raise Refusal(f"{where} '{line}', which is not an override: {error}") from None
+
+
+def _check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
+    """A mistyped option would look like a condition that this sweep happens never to meet."""
+    for name, wanted in when.items():
+        options = loader.get_group_options(_bare(name).partition("@")[0])
+        for option in wanted if isinstance(wanted, list) else [wanted]:
+            if options and option is not None and str(option) not in options:
+                raise Refusal(
+                    f"The condition of {key} wants {name} to be '{option}', but that config group "
+                    f"has: {', '.join(options)}.{suggestion(str(option), options)}"
+                )
 
 
 def _bare(key: str) -> str:

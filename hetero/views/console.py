@@ -82,8 +82,7 @@ class Console:
         return [f"trial {trial.number:<3}  goes again  {first_line(event['error'] or '')}"]
 
     def _held(self, event: Event, state: SweepState) -> list[str]:
-        waits = "other Ray jobs" in event["reason"]
-        return [f"trial {event['trial']:<3}  waits: {event['reason']}"] * waits
+        return [f"trial {event['trial']:<3}  waits: {event['reason']}"] * event["outside"]
 
     def _node_lost(self, event: Event, state: SweepState) -> list[str]:
         return [f"The node {event['node']} is lost. Its trials go on elsewhere."]

@@ -44,6 +44,15 @@ SWEEPER: dict[str, Any] = {
     "storage": None,
 }
 
+LAUNCHER: dict[str, Any] = {
+    "_target_": "hydra_plugins.hetero_plugin.launcher.HeteroLauncher",
+    "cluster": _CLUSTER,
+    "resources": _RESOURCES,
+    "n_jobs": None,
+    "preload": "auto",
+    "ray": {"init": {"address": None}, "remote": {}},
+}
+
 _SAMPLERS = {
     "grid": {"name": "grid"},
     "random": {"name": "random", "seed": None},
@@ -54,6 +63,7 @@ _SAMPLERS = {
 
 _store = ConfigStore.instance()
 _store.store(group="hydra/sweeper", name="hetero", node=SWEEPER, provider="hetero")
+_store.store(group="hydra/launcher", name="hetero", node=LAUNCHER, provider="hetero")
 # The Optuna sweeper owns this group, and breaks if its entries are replaced. They work here too.
 if importlib.util.find_spec("hydra_plugins.hydra_optuna_sweeper") is None:
     for _name, _sampler in _SAMPLERS.items():

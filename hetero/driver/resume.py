@@ -1,0 +1,60 @@
+"""`hetero resume`: the sweep's own command again, on the code of its launch."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from hetero.driver import sweep
+from hetero.driver.commands import split_arguments
+from hetero.driver.folder import Copy
+from hetero.errors import Refusal
+from hetero.record.manifest import read_manifest
+from hetero.record.snapshot import Snapshot
+from hetero.record.state import read_state
+from hetero.space.frozen_sources import frozen_sources
+from hetero.views.console import say
+from hetero.worker import imports
+
+
+def resume(folder: Path, overrides: Sequence[str], retry_failed: bool) -> None:
+    """Runs the script in this process. With `retry_failed`, that is the script as it is now."""
+    folder = folder.absolute()
+    manifest = read_manifest(folder)
+    command = manifest["command"]
+    if not command:
+        raise Refusal(
+            f"The sweep in {folder} wasn't started from a script. To resume it, start it the same "
+            "way again, with the same hydra.sweep.dir."
+        )
+    script, module = command["script"], command["module"]
+    snapshot = Snapshot() if retry_failed else Copy.from_entry(folder, manifest["code"][0]).snapshot
+    if not os.path.isfile(snapshot.frozen(script)):
+        raise Refusal(
+            f"{script} is gone. Run the sweep's command from where the project is now, with "
+            f"hydra.sweep.dir={folder}."
+        )
+    if os.path.isdir(command["cwd"]):
+        os.chdir(command["cwd"])
+    else:
+        say(f"hetero: {command['cwd']} is gone, so relative paths start from {os.getcwd()}.")
+    last = read_state(folder).launch.get("arguments") or command["argv"][1:]
+    here = f"hydra.sweep.dir={QuotedString(str(folder), Quote.single).with_quotes()}"
+    sys.argv = [command["argv"][0], *merged(last, [*overrides, here])]
+    sys.orig_argv = [sys.executable, *sys.argv]
+    sys.path[:1] = [entry for entry in command["sys_path"] if entry not in sys.path[1:]]
+    sweep.options.retry_failed = retry_failed
+    imports.use_snapshot(snapshot)
+    live = tuple(manifest["changeable"])
+    with nullcontext() if retry_failed else frozen_sources(snapshot, live):
+        imports.run_main(script, module)
+
+
+def merged(arguments: Sequence[str], overrides: Sequence[str]) -> list[str]:
+    """The arguments, with each override in the place of an earlier one for the same key."""
+    flags, earlier = split_arguments(arguments)
+    by_key = {line.partition("=")[0].lstrip("+~"): line for line in [*earlier, *overrides]}
+    return [*flags, *by_key.values()]

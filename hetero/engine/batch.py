@@ -1,0 +1,58 @@
+"""Runs a fixed set of jobs through the queue. With nothing to search or prune, Tune has no part."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from hetero.engine.attempt import Attempt, Job, follow, kill_all
+from hetero.engine.endings import MAX_LOSSES
+from hetero.engine.fleet import Fleet
+from hetero.engine.queue import Binding, Queue
+from hetero.placement.policy import Hold
+from hetero.settings.schema import Request
+from hetero.space.param_space import scaling_config
+from hetero.worker.messages import Result
+
+
+def run_batch(
+    fleet: Fleet,
+    jobs: Mapping[int, Job],
+    requests: Mapping[int, Request],
+    n_jobs: int | None,
+    say: Callable[[str], None],
+) -> dict[int, Result]:
+    def on_hold(hold: Hold) -> None:
+        if hold.outside:
+            say(f"Job #{hold.trial} waits: {hold.reason}")
+
+    def wait(number: int, first: bool = False) -> None:
+        request = requests[number]
+        queue.add(number, request, scaling_config(request, fleet.ledger.groups_for(request)), first)
+
+    queue = Queue(fleet, n_jobs, on_hold)
+    running: dict[Attempt, Binding] = {}
+    results: dict[int, Result] = {}
+    losses: Counter[int] = Counter()
+    for number in jobs:
+        wait(number)
+    try:
+        while running or queue.can_ever_start():
+            for binding in queue.bind():
+                fleet.wait_until_warm(binding.reservation.placement)
+                running[Attempt(fleet, binding.reservation, jobs[binding.trial])] = binding
+            queue.give_back()
+            follow(list(running), timeout=0.2)
+            for attempt in [attempt for attempt in running if not attempt.futures]:
+                binding, result = running.pop(attempt), attempt.result()
+                queue.release(binding)
+                for node in attempt.lost_nodes:
+                    fleet.recover(node)
+                if result.how == "lost" and losses[binding.trial] < MAX_LOSSES:
+                    losses[binding.trial] += 1
+                    wait(binding.trial, first=True)
+                else:
+                    results[binding.trial] = result
+    finally:
+        kill_all(list(running))
+        queue.close()
+    stranded = Result("lost", detail="no node is left that can run it")
+    return {number: results.get(number, stranded) for number in jobs}
