@@ -160,7 +160,7 @@ class _Launch:
             write_manifest(
                 folder, {**(self._manifest or self._new_manifest(cluster)), "code": code}
             )
-        changed = self._copies[0].snapshot.changed_files() if self._manifest else []
+        changed = self._copies[-1 - bool(failed)].snapshot.changed_files() if self._manifest else []
         recorder.note(
             "launched",
             n_trials=study.n_trials,
@@ -173,6 +173,8 @@ class _Launch:
             study_name=settings.study_name,
             arguments=self._command and self._command.argv[1:],
             rerun=commands.rerun_prefix(self._command, self._config, settings.seed),
+            # Trials that have made a step keep their code. All others get this copy of it.
+            code=len(self._copies) - 1,
             changed_files=changed,
             retrying=[trial.number for trial in failed],
             warnings=self._copies[-1].warnings,

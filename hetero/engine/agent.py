@@ -91,7 +91,9 @@ class Agent:
         same_machine: bool,
     ) -> None:
         self._environment = node_environment(environment, dict(os.environ), same_machine)
-        self._greeting = frame((sys_path, preload))
+        # The driver's path comes first, so that trials import the libraries that it does.
+        self._python_path = os.pathsep.join(filter(None, dict.fromkeys([*sys_path, *sys.path])))
+        self._preload = preload
         self._ranks: defaultdict[str, _Rank] = defaultdict(_Rank)
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
@@ -178,10 +180,11 @@ class Agent:
                 [sys.executable, "-m", "hetero.worker.template", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={**variables, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env={**variables, "PYTHONPATH": self._python_path},
+                cwd="/",
                 start_new_session=True,
             )
-        self._template.sendall(self._greeting)
+        self._template.sendall(frame(self._preload))
         self._warming = None
 
     def _hear_template(self) -> str | None:

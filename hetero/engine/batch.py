@@ -28,7 +28,7 @@ def run_batch(
         request = requests[number]
         queue.add(number, request, scaling_config(request, fleet.ledger.groups_for(request)), first)
 
-    queue = Queue(fleet, n_jobs, on_hold)
+    queue = Queue(fleet, n_jobs, on_hold, lambda node: say(f"The node {node.name} is lost."))
     running: dict[Attempt, Binding] = {}
     results: dict[int, Result] = {}
     losses: Counter[int] = Counter()
@@ -45,7 +45,7 @@ def run_batch(
                 binding, result = running.pop(attempt), attempt.result()
                 queue.release(binding)
                 for node in attempt.lost_nodes:
-                    fleet.recover(node)
+                    fleet.suspect(node)
                 if result.how == "lost" and losses[binding.trial] < MAX_LOSSES:
                     losses[binding.trial] += 1
                     wait(binding.trial, first=True)

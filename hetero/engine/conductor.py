@@ -21,9 +21,10 @@ from hetero.engine.halting import Halt
 from hetero.engine.jobs import Jobs
 from hetero.engine.queue import Binding, Queue
 from hetero.engine.roster import Entry, Roster
-from hetero.engine.tune_internals import Controller, pointer_of, relay_of
+from hetero.engine.tune_internals import Controller, is_filling_a_bracket, pointer_of, relay_of
 from hetero.errors import Refusal
 from hetero.placement.groups import check_request
+from hetero.placement.nodes import Node
 from hetero.placement.policy import Hold
 from hetero.record.recorder import Recorder
 from hetero.record.state import FAILURES
@@ -60,7 +61,7 @@ class Conductor:
     ) -> None:
         self._study, self._roster, self._jobs, self._fleet = study, roster, jobs, fleet
         self._recorder, self._halt, self._settings = recorder, halt, study.settings
-        self._queue = Queue(fleet, study.settings.n_jobs, self._note_hold)
+        self._queue = Queue(fleet, study.settings.n_jobs, self._note_hold, self._note_loss)
         self._kinds = set(study.requests)
         self._runs: dict[Trial, _Run] = {}
         self._bound: list[_Run] = []
@@ -200,10 +201,14 @@ class Conductor:
         if not self._controller or scheduling.whole_population:
             return True
         self._bind()
-        if roster.sampler.adaptive and not scheduling.pauses:
+        if scheduling.in_brackets:
+            newest = roster.live.get(len(self._recorder.state.trials) - 1)
+            opened = not newest or newest.state.attempts or self._runs[newest.tune].binding
+            if opened or is_filling_a_bracket(scheduling.scheduler):
+                return True
+        elif roster.sampler.adaptive:
             return len(self._queue) <= len(self._bound) and self._queue.would_start(self._kinds)
-        # With one trial always waiting, a freed slot needn't wait for a draw, and HyperBand
-        # can't take a bracket for complete while it is still being filled.
+        # With one trial always waiting, a freed slot needn't wait for a draw.
         return not len(self._queue) or self._queue.would_start(self._kinds)
 
     def _request(self, entry: Entry) -> Request | None:
@@ -262,7 +267,7 @@ class Conductor:
         if not attempt.futures and (run.drained or let_go):
             result = attempt.result()
             for node in attempt.lost_nodes:
-                self._lose(node)
+                self._fleet.suspect(node)
             verdict = run.verdict or (Again(self._halt.reason) if self._halt.reason else None)
             self._settle(run, conclude(run.entry.state, result, verdict, self._settings))
 
@@ -301,10 +306,6 @@ class Conductor:
             self._queue.release(run.binding)
             self._bound.remove(run)
             run.binding = None
-
-    def _lose(self, node: str) -> None:
-        if node in self._fleet.ledger.nodes and not self._fleet.recover(node):
-            self._recorder.note("node_lost", node=self._fleet.nodes[node].name)
 
     def _adopt_clones(self, reporter: _Run) -> None:
         for run in dict.fromkeys([reporter, *self._paused, *self._bound]):
@@ -356,3 +357,6 @@ class Conductor:
 
     def _note_hold(self, hold: Hold) -> None:
         self._recorder.note("held", trial=hold.trial, reason=hold.reason, outside=hold.outside)
+
+    def _note_loss(self, node: Node) -> None:
+        self._recorder.note("node_lost", node=node.name)

@@ -1,6 +1,5 @@
 """The nodes that a sweep uses, each with its agent."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +18,7 @@ from hetero.settings.schema import Group, Request
 
 _RemoteAgent: Any = ray.remote(num_cpus=0, max_concurrency=100_000)(Agent)  # type: ignore[call-overload]
 _GREETING_SECONDS = 180
+_RESTARTS = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Fleet:
         found = checked_ledger(read_nodes(), groups, requests)
         self._outfit = outfit
         self.agents: dict[str, Any] = {}
+        self._checks: dict[str, tuple[Any, int]] = {}
         self._warm: set[str] = set()
         self._home = found.nodes[ray.get_runtime_context().get_node_id()]
         used = [n for n in found.nodes.values() if n.cpu and any(map(n.serves, found.groups))]
@@ -63,20 +64,37 @@ class Fleet:
                 raise Refusal(f"preload fails on {self.nodes[node].name}: {error}.")
             self._warm.add(node)
 
-    def recover(self, node: str) -> bool:
-        """After a failed call: replace the node's agent if need be. False if the node is gone."""
-        for _ in range(3):
-            if node not in self.ledger.nodes or node not in {live.id for live in read_nodes()}:
-                break
-            try:
-                ray.get(self.agents[node].greet.remote(()), timeout=30)
-                return True
-            except RayError:
-                time.sleep(0.5)
-                ray.kill(self.agents[node])
-                self._start_agent(self.nodes[node])
-        self.ledger.drop(node)
-        return False
+    def suspect(self, node: str) -> None:
+        """After a failed call: place nothing on the node until a new agent answers there."""
+        if node in self.ledger.nodes:
+            self.ledger.drop(node)
+            self._check(node, tries=_RESTARTS)
+
+    @property
+    def unsettled(self) -> bool:
+        """A node may yet come back."""
+        return bool(self._checks)
+
+    def settle(self) -> list[tuple[Node, bool]]:
+        """The suspected nodes whose fate is now known, each with whether it is back."""
+        known = []
+        for node, (answer, tries) in list(self._checks.items()):
+            if ray.wait([answer], timeout=0)[0]:
+                del self._checks[node]
+                try:
+                    ray.get(answer)
+                    self.ledger.add(self.nodes[node])
+                except RayError:
+                    if tries and node in {live.id for live in read_nodes()}:
+                        ray.kill(self.agents[node])
+                        self._start_agent(self.nodes[node])
+                        self._check(node, tries - 1)
+                        continue
+                known.append((self.nodes[node], node in self.ledger.nodes))
+        return known
+
+    def _check(self, node: str, tries: int) -> None:
+        self._checks[node] = (self.agents[node].warm.remote(), tries)
 
     def close(self) -> None:
         for agent in self.agents.values():

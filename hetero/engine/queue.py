@@ -11,6 +11,7 @@ from hetero.engine.connection import unclaimed
 from hetero.engine.fleet import Fleet
 from hetero.engine.reservations import Reservation, narrow, reserve
 from hetero.placement.ledger import Placement
+from hetero.placement.nodes import Node
 from hetero.placement.policy import Hold, Start, Waiting, decide
 from hetero.settings.schema import Request
 from hetero.space.param_space import resources_per_worker
@@ -33,9 +34,15 @@ class _Entry:
 
 
 class Queue:
-    def __init__(self, fleet: Fleet, n_jobs: int | None, on_hold: Callable[[Hold], None]) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        n_jobs: int | None,
+        on_hold: Callable[[Hold], None],
+        on_lost: Callable[[Node], None],
+    ) -> None:
         self._fleet, self._ledger, self._n_jobs = fleet, fleet.ledger, n_jobs
-        self._on_hold = on_hold
+        self._on_hold, self._on_lost = on_hold, on_lost
         # Trials that ask for the same wait in one line, so only each line's head needs a decision.
         self._lines: dict[Request, deque[_Entry]] = {}
         self._arrivals = 0
@@ -67,7 +74,7 @@ class Queue:
     def can_ever_start(self) -> bool:
         """Whether the nodes that are left can hold any of the waiting trials."""
         empty = self._ledger.emptied()
-        return any(
+        return (self._fleet.unsettled and len(self) > 0) or any(
             empty.plan(group, request)
             for request, line in self._lines.items()
             if line
@@ -77,6 +84,10 @@ class Queue:
     def bind(self) -> list[Binding]:
         """Give every waiting trial that fits its group, its nodes and its placement group."""
         self._unblock()
+        for node, back in self._fleet.settle():
+            self._changed = True
+            if not back:
+                self._on_lost(node)
         bound = []
         while self._changed:
             decision = self._decide([])
@@ -130,9 +141,9 @@ class Queue:
             for node in {slot.node for slot in planned.slots}:
                 workers = sum(slot.node == node for slot in planned.slots)
                 needed = {name: amount * workers for name, amount in share.items()}
-                if self._fleet.recover(node):
-                    recheck = time.monotonic() + _RECHECK_SECONDS
-                    self._blocked[planned.group.name, node] = (recheck, needed)
+                recheck = time.monotonic() + _RECHECK_SECONDS
+                self._blocked[planned.group.name, node] = (recheck, needed)
+                self._fleet.suspect(node)
         return reservation
 
     def _unblock(self) -> None:

@@ -28,7 +28,11 @@ class Scheduling:
     @property
     def pauses(self) -> bool:
         """It can't work without checkpoints."""
-        return self.whole_population or isinstance(self.scheduler, schedulers.HyperBandScheduler)
+        return self.whole_population or self.in_brackets
+
+    @property
+    def in_brackets(self) -> bool:
+        return isinstance(self.scheduler, schedulers.HyperBandScheduler)
 
     @property
     def whole_population(self) -> bool:

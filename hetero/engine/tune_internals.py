@@ -108,6 +108,16 @@ def enrol(trial: Trial, storage: Any) -> None:
     trial.stub, trial.storage, trial.status = False, storage, Trial.PAUSED
 
 
+def is_filling_a_bracket(scheduler: Any) -> bool:
+    """Whether HyperBand's newest bracket has more than the one trial that opened it.
+
+    HyperBand counts a bracket as full by its live trials. So the bracket has to be filled, and the
+    next one opened, before any of them ends.
+    """
+    bracket = scheduler._state["bracket"]
+    return bracket is not None and len(bracket._all_trials) > 1
+
+
 def relay_of(trial: Trial) -> Relay:
     relay: Any = trial.temporary_state.ray_actor
     assert isinstance(relay, Relay)

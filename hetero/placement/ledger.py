@@ -45,6 +45,8 @@ class Ledger:
 
     def add(self, node: Node) -> None:
         self.nodes[node.id] = node
+        if node.id in self._free:
+            return  # back after `drop`, with its books as they were
         amounts = {**node.resources, "CPU": node.cpu, "memory": node.memory}
         self._free[node.id] = {name: units(amount) for name, amount in amounts.items()}
         self._cards[node.id] = dict.fromkeys(node.cards, WHOLE)

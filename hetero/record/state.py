@@ -67,6 +67,7 @@ class SweepState:
             self.trials[event["trial"]] = TrialState(
                 event["trial"],
                 *(event[key] for key in ("point", "params", "overrides", "folder", "seed")),
+                code=self.launch.get("code", 0),
             )
         elif change := getattr(self, f"_on_{kind}", None):
             change(self.trials[event["trial"]], event)
@@ -107,6 +108,8 @@ class SweepState:
         )
         for trial in self.trials.values():
             trial.running_since = None
+            if trial.status is None and not trial.steps:
+                trial.code = event.get("code", 0)
 
     def _on_started(self, trial: TrialState, event: Event) -> None:
         trial.attempts += 1

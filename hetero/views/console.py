@@ -46,7 +46,8 @@ class Console:
         lines = [f"hetero: {plan}, scheduler {event['scheduler']}, in {self._folder}.{done}"]
         if changed := event.get("changed_files"):
             more = f" and {count(len(changed) - 1, 'other file')}" if len(changed) > 1 else ""
-            lines.append(f"  {changed[0]}{more} changed since; trials use the code of the launch.")
+            which = "as it is now" if event["retrying"] else "of the launch"
+            lines.append(f"  {changed[0]}{more} changed since; trials use the code {which}.")
         return lines + [f"  {warning}" for warning in event.get("warnings", ())]
 
     def _cluster(self, event: Event, state: SweepState) -> list[str]:

@@ -5,6 +5,7 @@ globals are there without being pickled. Where its `@hydra.main` would start the
 runs instead, and the process ends.
 """
 
+import contextlib
 import functools
 import pickle
 import reprlib
@@ -114,7 +115,12 @@ def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
         config.hydra.output_subdir = None
     if hasattr(context, "execution_whitelist"):
         context.execution_whitelist = pickle.loads(spec.program.whitelist)
-    job = run_job(contained, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+    try:
+        job = run_job(contained, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+    except Exception as error:  # not the task's, such as from a bad logging config
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+        return failure(error)
     result = _result(job, link)
     return replace(result, job_return=_pickled(job, result)) if spec.wants_job_return else result
 
@@ -129,8 +135,9 @@ def _callbacks(spec: RankSpec, config: Any) -> Any:
 def _result(job: JobReturn, link: Link) -> Result:
     returned = job._return_value
     if job.status == JobStatus.FAILED:
-        print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)
-        traceback.print_exception(returned)
+        with contextlib.suppress(OSError):
+            print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)
+            traceback.print_exception(returned)
     if link.stopped:
         return Result("stopped", detail="SIGTERM" if link.signalled else None)
     if job.status == JobStatus.FAILED:

@@ -19,9 +19,8 @@ def main() -> None:
     agent = socket.socket(fileno=int(sys.argv[1]))
     # A SIGTERM sent to every process at once must leave the driver time to collect checkpoints.
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT})
-    sys_path, preload = receive(agent)
-    sys.path[:0] = sys_path
-    error = _preload(preload)
+    del sys.path[0]  # the folder that it was started in
+    error = _preload(receive(agent))
     agent.sendall(frame(error))
     if error:
         return

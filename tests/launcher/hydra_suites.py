@@ -2,10 +2,11 @@
 
 import os
 
+from hydra.core.plugins import Plugins
 from hydra.test_utils import launcher_common_tests as suites
 from pytest import mark
 
-import hydra_plugins.hetero_plugin.config  # noqa: F401  (before a fixture saves Hydra's state)
+Plugins.instance()  # before a fixture saves Hydra's state, which it restores after each test
 
 OPTIONS = [
     f"hydra.launcher.cluster.address='{os.environ['CLUSTER_ADDRESS']}'",

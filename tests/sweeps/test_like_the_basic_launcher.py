@@ -59,7 +59,7 @@ CONFIG = {
     "home": "${oc.env:JOB}",
     "year": "${now:%Y}",
     "hydra": {
-        "job": {"env_set": {"JOB": "job-${x}"}},
+        "job": {"env_set": {"JOB": "job-${hydra.job.num}"}},
         "sweep": {"subdir": "${hydra.job.num}_x${x}_${hydra:runtime.choices.paint}"},
     },
 }

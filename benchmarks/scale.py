@@ -1,0 +1,39 @@
+"""The driver's own time and memory at 5,000 trials, beside those at 500."""
+
+from benchmarks.stage import Stage, stage, verdict
+
+APP = """
+import atexit, resource
+
+def measure():
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    note("driver", seconds=used.ru_utime + used.ru_stime, mebibytes=used.ru_maxrss / 1024)
+
+if "RANK" not in os.environ:
+    atexit.register(measure)
+
+def task(cfg):
+    for step in range(3):
+        hetero.report({"loss": cfg.x + step})
+"""
+
+
+def measure(cluster: Stage, trials: int) -> tuple[float, float]:
+    keys = {"metric": "loss", "scheduler": "asha", "n_trials": trials}
+    project = cluster.project().app(APP, slots=2, **keys)
+    sweep = project.start("x=interval(0,1)")
+    sweep.process.wait()
+    assert len(sweep.wait().expect(0).rows) == trials
+    [used] = project.notes("driver")
+    print(
+        f"  {trials} trials: {used['seconds']:.1f} s of CPU, {used['mebibytes']:.0f} MiB",
+        flush=True,
+    )
+    return used["seconds"], used["mebibytes"]
+
+
+def main() -> None:
+    with stage({"cpu": 2}) as cluster:
+        one, few, many = (measure(cluster, trials) for trials in (1, 500, 5000))
+    verdict("time at 5,000 over time at 500", many[0] / few[0], 12)
+    verdict("the same for memory above one trial's", (many[1] - one[1]) / (few[1] - one[1]), 12)
