@@ -1,14 +1,16 @@
 """What the benchmarks share: a private Ray on this machine, and throwaway projects on it."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hetero.engine.connection import environment
 from hetero.engine.embedded import EmbeddedRay, planned_nodes
 from hetero.settings.cluster import read_cluster
-from tests.harness import Project
+from tests.harness import PEERS, Project
 
 
 class Stage:
@@ -26,7 +28,9 @@ def stage(*wanted: dict[str, Any]) -> Iterator[Stage]:
     with tempfile.TemporaryDirectory() as folder:
         machines = [{**machine, "labels": {"room": "attic"}} for machine in wanted]
         nodes = planned_nodes(read_cluster({"emulate": machines}))
-        ray = EmbeddedRay(nodes, Path(folder, "ray.log"))
+        # The peers' tasks run in Ray's own workers, which have to find the peers' code.
+        with environment({"PYTHONPATH": f"{os.environ.get('PYTHONPATH', '')}:{PEERS}"}):
+            ray = EmbeddedRay(nodes, Path(folder, "ray.log"))
         try:
             yield Stage(Path(folder), ray)
         finally:

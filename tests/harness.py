@@ -168,7 +168,7 @@ class Project:
 
     def on_path(self, folder):
         assert folder.is_dir(), f"{folder} is missing; `make test` installs it"
-        self.env["PYTHONPATH"] = str(folder)
+        self.env["PYTHONPATH"] = f"{folder}:{self.env.get('PYTHONPATH', '')}".rstrip(":")
         return self
 
     def start(self, *arguments, script=("app.py",)):

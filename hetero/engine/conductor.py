@@ -266,6 +266,8 @@ class Conductor:
         let_go = trial.status in (Trial.PAUSED, Trial.TERMINATED) or isinstance(run.verdict, End)
         if not attempt.futures and (run.drained or let_go):
             result = attempt.result()
+            if result.how in ("lost", "crashed") and result.rank == 0:
+                result = self._roster.recover_return(run.entry) or result
             for node in attempt.lost_nodes:
                 self._fleet.suspect(node)
             verdict = run.verdict or (Again(self._halt.reason) if self._halt.reason else None)

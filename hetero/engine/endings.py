@@ -49,12 +49,13 @@ def conclude(
         if trial.retries < settings.retries:
             return Again("retry", error)
         return End("failed", score, error)
-    return _finished(trial, result, score, settings)
+    return finished(trial, result, settings)
 
 
-def _finished(trial: TrialState, result: Result, score: Values | None, settings: Settings) -> End:
+def finished(trial: TrialState, result: Result, settings: Settings) -> End:
+    """The end of a task that ran to its end."""
     objective = settings.objective
-    values = score if objective.metrics else result.values
+    values = trial.score(objective) if objective.metrics else result.values
     if values is None and objective.metrics:
         return End("failed", error=_never_reported(trial, objective.metrics))
     if values is None and result.how == "stopped":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hetero.engine.attempt import Job
 from hetero.engine.roster import Roster
+from hetero.record.receipts import remove_receipt
 from hetero.record.state import TrialState
 from hetero.settings.schema import Request
 from hetero.space.composing import Composer, number_job
@@ -34,6 +35,7 @@ class Jobs:
         code = self._code[trial.code]
         config = code.composer.compose(self._study.space.overrides(trial.point))
         folder = number_job(config, trial.number, roster.folder(trial))
+        remove_receipt(folder, trial.number)
         step = roster.resume_step(trial)
         checkpoints = roster.checkpoints(trial)
         saved = [earlier for earlier in checkpoints.steps() if earlier <= step]

@@ -10,7 +10,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
-from hetero.engine.endings import End
+from hetero.engine.endings import End, finished
 from hetero.engine.judge import Judge
 from hetero.engine.samplers import Sampler
 from hetero.engine.schedulers import build_scheduling
@@ -18,6 +18,7 @@ from hetero.engine.tune_internals import HydraTask
 from hetero.errors import Refusal
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.journal import Event
+from hetero.record.receipts import read_receipt, remove_receipt
 from hetero.record.recorder import Recorder
 from hetero.record.retention import Retention
 from hetero.record.state import SweepState, TrialState
@@ -26,7 +27,7 @@ from hetero.space.dimensions import Point
 from hetero.space.grammar import params_of
 from hetero.space.param_space import SCALING
 from hetero.space.study import Study
-from hetero.worker.messages import Report
+from hetero.worker.messages import Report, Result
 
 
 @dataclass(eq=False)
@@ -125,6 +126,7 @@ class Roster:
         if objective.score == "best" and (best := trial.best_score(objective)):
             fields["best_step"] = best[0]
         self._recorder.note("ended", trial=trial.number, **fields)
+        remove_receipt(self.folder(trial), trial.number)
         self._ended(trial, fields)
         self._retention.trim(objective)
         self._fail_those_without_value()
@@ -155,14 +157,27 @@ class Roster:
             elif entry and kind == "cloned":
                 self.judge.rewind(entry.tune, event["step"])
 
+    def recover_return(self, entry: Entry) -> Result | None:
+        """If the task returned although the sweep never heard of it, take in what it left."""
+        receipt = read_receipt(self.folder(entry.state), entry.number)
+        if receipt is None:
+            return None
+        for report in receipt.reports:
+            if report["step"] > entry.state.steps:
+                self.report(entry, Report(**report))
+        return Result("returned", tuple(receipt.values or ()) or None, receipt.detail)
+
     def close_decided(self) -> None:
         """After a replay: end the trials whose fate was sealed, but not yet written down."""
         for entry in list(self.live.values()):
+            result = self.recover_return(entry)
             score = entry.state.score(self._state.objective)
             if self.diverged(entry.state):
                 self.end(entry, End("diverged", entry.state.scores[-1][1]))
             elif entry.tune.status == Trial.TERMINATED:
                 self.end(entry, End("pruned", score))
+            elif result:
+                self.end(entry, finished(entry.state, result, self._study.settings))
         if any(entry.tune.status == Trial.TERMINATED for entry in self.live.values()):
             self.close_decided()  # one trial's end can complete a HyperBand round
         self._fail_those_without_value()

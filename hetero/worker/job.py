@@ -96,7 +96,9 @@ def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
     @functools.wraps(task)
     def contained(config: Any) -> Any:
         try:
-            return task(config)
+            returned = task(config)
+            link.returned(_returned(returned))
+            return returned
         except Stopped:
             return None
         except SystemExit as error:
@@ -142,6 +144,10 @@ def _result(job: JobReturn, link: Link) -> Result:
         return Result("stopped", detail="SIGTERM" if link.signalled else None)
     if job.status == JobStatus.FAILED:
         return failure(returned)
+    return _returned(returned)
+
+
+def _returned(returned: Any) -> Result:
     several = isinstance(returned, list | tuple | ListConfig) or getattr(returned, "ndim", 0) == 1
     numbers = [as_number(item) for item in (returned if several else [returned])]
     if numbers and None not in numbers:

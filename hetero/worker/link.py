@@ -8,15 +8,19 @@ import signal
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
+from hetero.record.receipts import Receipt, write_receipt
 from hetero.worker.messages import (
     RankSpec,
     Recorded,
     Report,
+    Result,
     Save,
     Saved,
     Stop,
@@ -44,6 +48,7 @@ class Link:
         self._rungs = [rung for rung in spec.rules.rungs or () if rung > context.step]
         self._stop: Stop | None = None
         self._can_save = False
+        self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
         self._checkpoints = Checkpoints(context.folder, context.trial)
         self._saved_at = time.monotonic()
         self._best = spec.rules.best
@@ -63,6 +68,13 @@ class Link:
             if self._stop:
                 self.stopped = True
                 raise Stopped
+
+    def returned(self, result: Result) -> None:
+        if self._reports and not self.stopped and os.getpid() == self._pid:
+            unsure = [asdict(report) for report in self._recent if report.step > self._recorded]
+            receipt = Receipt(result.values, result.detail, unsure)
+            with contextlib.suppress(OSError):
+                write_receipt(self._checkpoints.job_folder, self._checkpoints.trial, receipt)
 
     def send(self, message: object) -> None:
         with self._lock, contextlib.suppress(OSError):
@@ -93,7 +105,8 @@ class Link:
             return
         self._step += 1
         self._can_save |= save is not None
-        self.send(Report(self._step, metrics, time.time(), save is not None, total))
+        self._recent.append(Report(self._step, metrics, time.time(), save is not None, total))
+        self.send(self._recent[-1])
         score = self._score(metrics)
         improved = score is not None and self._improves(score)
         due = time.monotonic() - self._saved_at >= rules.checkpoint_every

@@ -107,6 +107,24 @@ def test_sigterm_to_every_process_at_once_saves_the_step_that_was_running(alone)
     assert_as_if_uninterrupted(alone, alone.run(POINTS).expect(0))
 
 
+def test_a_trial_that_returned_just_before_the_driver_died_does_not_run_again(project):
+    project.app(
+        """
+import atexit
+
+def task(cfg):
+    note("ran")
+    if cfg.x == 2: atexit.register(lambda: (note("uploading"), time.sleep(300)))
+    return cfg.x
+"""
+    )
+    sweep = project.start("x=2,1")
+    sweep.until(lambda: project.notes("uploading"))
+    sweep.process.kill()
+    assert project.run("x=2,1").expect(0).column("value") == ["2.0", "1.0"]
+    assert len(project.notes("ran")) == 2
+
+
 def test_a_spent_time_budget_exits_0_and_more_trials_are_new_points(project):
     project.app(COUNTING, metric="loss", n_trials=3, time_budget="8s")
     done = stalled(project, "1 2", "x=range(6)").wait().expect(0)

@@ -1,0 +1,40 @@
+"""What a task leaves in its folder the moment that it returns.
+
+Its end reaches the journal only after its exit handlers have run. If the driver or the node dies
+in between, the receipt keeps the finished trial from running again.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from hetero.record.files import write_whole
+
+
+@dataclass(frozen=True)
+class Receipt:
+    values: Sequence[float] | None
+    detail: str | None
+    # The reports that the journal may not have yet.
+    reports: list[dict[str, Any]]
+
+
+def write_receipt(folder: Path, trial: int, receipt: Receipt) -> None:
+    write_whole(_path(folder, trial), json.dumps(asdict(receipt)))
+
+
+def read_receipt(folder: Path, trial: int) -> Receipt | None:
+    try:
+        return Receipt(**json.loads(_path(folder, trial).read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def remove_receipt(folder: Path, trial: int) -> None:
+    _path(folder, trial).unlink(missing_ok=True)
+
+
+def _path(folder: Path, trial: int) -> Path:
+    return folder / f".trial{trial}-returned.json"
