@@ -32,7 +32,7 @@ BATCH = "hetero_batch"
 # For a failed or stopped task's exit handlers, such as a tracker's last upload.
 EXIT_SECONDS = 60
 # Between Ray's worker ports and those that Linux hands out, so nothing takes one by chance.
-_PORTS = range(20_000, 32_000)
+_PORTS = range(20_000, 32_000, 2)
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,12 @@ class Agent:
         return await self._warming
 
     async def free_port(self) -> int:
+        """A port for the ranks' rendezvous, with the next one free too, for collective reports."""
         while True:
             port = random.SystemRandom().choice(_PORTS)
-            with socket.socket() as probe, contextlib.suppress(OSError):
-                probe.bind(("", port))
+            with socket.socket() as one, socket.socket() as two, contextlib.suppress(OSError):
+                one.bind(("", port))
+                two.bind(("", port + 1))
                 if port not in self._ports:
                     self._ports.append(port)
                     return port

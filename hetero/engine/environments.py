@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -87,7 +88,7 @@ def ranks(
             "TORCHELASTIC_MAX_RESTARTS": 0,
             "TORCHELASTIC_USE_AGENT_STORE": False,
         }
-        if len(addresses) == 1:
+        if len(addresses) == 1 and sys.platform == "linux":
             variables["GLOO_SOCKET_IFNAME"] = "lo"
         described.append((context, {name: str(value) for name, value in variables.items()}))
     return described

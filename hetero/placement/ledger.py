@@ -75,6 +75,11 @@ class Ledger:
         self.placements.remove(placement)
         self._book(placement, +1)
 
+    def has_cards_for(self, placement: Placement) -> bool:
+        share = units(min(placement.group.gpu, 1))
+        wanted = Counter((slot.node, card) for slot in placement.slots for card in slot.cards)
+        return all(self._cards[n].get(card, 0) >= share * k for (n, card), k in wanted.items())
+
     def plan(
         self,
         group: Group,
@@ -95,10 +100,12 @@ class Ledger:
         enough = [nodes for nodes in rooms if sum(nodes.values()) >= request.workers]
         if enough:
             rooms = [min(enough, key=lambda nodes: sum(nodes.values()))]
+        each = _even_part([sum(nodes.values()) for nodes in rooms], request.workers)
         slots: list[Slot] = []
         for nodes in rooms:
-            for node_id in sorted(nodes, key=lambda n: nodes[n] < request.workers):
-                count = min(nodes[node_id], request.workers - len(slots))
+            filled = min(request.workers, len(slots) + each)
+            for node_id in sorted(nodes, key=lambda n: nodes[n] < each):
+                count = min(nodes[node_id], filled - len(slots))
                 slots += self._slots(node_id, group, count)
         return Placement(group, tuple(slots)) if len(slots) == request.workers else None
 
@@ -160,6 +167,17 @@ class Ledger:
                 self._free[slot.node][name] += sign * amount
             for card in slot.cards:
                 self._cards[slot.node][card] += sign * units(min(group.gpu, 1))
+
+
+def _even_part(rooms: list[int], workers: int) -> int:
+    """Workers on each machine, equally many if that can be: Lightning insists on it.
+
+    `rooms` is in falling order. If no equal split fits, each machine takes what it can.
+    """
+    for machines, room in enumerate(rooms, 1):
+        if workers % machines == 0 and room >= workers // machines:
+            return workers // machines
+    return workers
 
 
 def _needs(group: Group) -> dict[str, int]:

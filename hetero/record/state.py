@@ -66,7 +66,7 @@ class SweepState:
         elif kind == "created":
             self.trials[event["trial"]] = TrialState(
                 event["trial"],
-                *(event[key] for key in ("point", "params", "overrides", "folder", "seed")),
+                **{key: event[key] for key in ("point", "params", "overrides", "folder", "seed")},
                 code=self.launch.get("code", 0),
             )
         elif change := getattr(self, f"_on_{kind}", None):

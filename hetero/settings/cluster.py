@@ -51,7 +51,7 @@ def read_request(raw: Any) -> Request:
     keys = values.section(
         "resources",
         raw,
-        ("workers", "cpu", "groups"),
+        ("workers", "cpu", "groups", "runner"),
         instead={"gpu": per_group, "gpus": per_group},
     )
     groups = values.optional(values.names, "resources.groups", keys.get("groups"))
@@ -62,6 +62,9 @@ def read_request(raw: Any) -> Request:
         or 1,
         cpu=values.optional(values.number, "resources.cpu", keys.get("cpu"), least=0.01),
         groups=None if groups == ("all",) else groups,
+        runner=values.choice(
+            "resources.runner", keys.get("runner") or "ranks", ("ranks", "ray_train")
+        ),
     )
 
 

@@ -55,6 +55,7 @@ class Request:
     workers: int = 1
     cpu: float | None = None
     groups: tuple[str, ...] | None = None
+    runner: str = "ranks"
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,12 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import Receipt, write_receipt
+from hetero.worker.collective import Follower, Leader, SaveFunction
 from hetero.worker.messages import (
     RankSpec,
     Recorded,
@@ -29,10 +28,9 @@ from hetero.worker.messages import (
 )
 from hetero.worker.reporting import Stopped
 
-SaveFunction = Callable[[Path], object]
-
 # How far a task may run ahead of the journal before `report` waits.
 _MAX_AHEAD = 200
+_LAST_STEP_SECONDS = 20
 
 
 class Link:
@@ -43,6 +41,11 @@ class Link:
         self.stopped = self.signalled = False
         self._channel, self._rules = channel, spec.rules
         self._pid, self._lock = os.getpid(), threading.RLock()
+        self._context, self._environment = context, spec.environment
+        # A Ray Train trial has one process here, however many workers it has.
+        self._in_step = spec.rules.listening and not spec.alone
+        self._leader: Leader | None = None
+        self._follower: Follower | None = None
         self._reports = spec.rules.listening and context.rank == 0
         self._step = self._recorded = context.step
         self._rungs = [rung for rung in spec.rules.rungs or () if rung > context.step]
@@ -54,14 +57,22 @@ class Link:
         self._best = spec.rules.best
         self._latest = self._asked = context.step if context.checkpoint else None
 
-    def report(self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None) -> None:
+    def report(
+        self,
+        metrics: dict[str, Any],
+        save: SaveFunction | None,
+        total: int | None,
+        collective: bool,
+    ) -> None:
         if os.getpid() != self._pid:
             raise RuntimeError(
                 "hetero.report was called in a child process of the task. Pass the metrics to "
                 "the task's own process, and report there."
             )
         with self._lock:
-            if self._reports and not self.stopped:
+            if collective and self._context.world_size > 1 and self._in_step and not self.stopped:
+                self._report_together(metrics, save, total)
+            elif self._reports and not self.stopped:
                 self._report(metrics, save, total)
             else:
                 self._listen(None, until=0)
@@ -84,6 +95,12 @@ class Link:
         """SLURM signals every process at once. A task that can save gets to its next report."""
 
         def handle(number: int, _: Any) -> None:
+            if self._context.rank:
+                # Rank 0 needs this rank to finish the step that it will save.
+                timer = threading.Timer(_LAST_STEP_SECONDS, os._exit, [128 + number])
+                timer.daemon = True
+                timer.start()
+                return
             if not self._can_save:
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
@@ -95,6 +112,17 @@ class Link:
 
         signal.signal(signal.SIGTERM, handle)
         os.register_at_fork(after_in_child=restore_in_child)
+
+    def _report_together(
+        self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
+    ) -> None:
+        if self._context.rank:
+            self._follower = self._follower or Follower(self._environment)
+            self._stop = Stop() if self._follower.follow(save) else None
+        else:
+            self._leader = self._leader or Leader(self._environment, self._context.world_size - 1)
+            self._report(metrics, save and self._leader.together(save), total)
+            self._leader.dismiss(stop=self._stop is not None)
 
     def _report(
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None

@@ -61,6 +61,8 @@ class RankSpec:
     rng_seed: int
     rules: Rules
     wants_job_return: bool = False
+    # No other rank is started: the task starts its own workers, through Ray Train.
+    alone: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,11 @@ class Stopped(BaseException):
 
 class Listener(Protocol):
     def report(
-        self, metrics: dict[str, Any], save: Callable[[Path], object] | None, total: int | None
+        self,
+        metrics: dict[str, Any],
+        save: Callable[[Path], object] | None,
+        total: int | None,
+        collective: bool,
     ) -> None: ...
 
 
@@ -29,12 +33,16 @@ def report(
     *,
     save: Callable[[Path], object] | None = None,
     total: int | None = None,
+    collective: bool = False,
 ) -> None:
     """End a step: record `metrics`, and let the sweep checkpoint or stop the trial.
 
     `save` is called with an empty folder whenever the sweep needs a checkpoint. `total` is the
     number of steps that the task expects to make. In a plain run, and on ranks other than 0,
     the arguments are checked and nothing else happens.
+
+    With `collective`, every rank must make the call. All of them then save, into one folder, and
+    all stop at the same step.
     """
     if not isinstance(metrics, Mapping):
         raise TypeError(
@@ -53,7 +61,7 @@ def report(
             f"{MAX_METRICS:,} and {MAX_REPORT_BYTES:,}. Write large data to get_context().folder."
         )
     if _listener is not None:
-        _listener.report(plain, save, None if total is None else int(total))
+        _listener.report(plain, save, None if total is None else int(total), collective)
 
 
 def set_listener(listener: Listener | None) -> None:

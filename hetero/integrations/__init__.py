@@ -1,0 +1,1 @@
+"""Lightning, Ray Train and per-sample gradients. Each module imports its own library."""
