@@ -1,0 +1,2 @@
+report:
+  _target_: hetero.integrations.lightning.Report

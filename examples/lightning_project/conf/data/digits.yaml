@@ -1,0 +1,2 @@
+_target_: src.datamodule.Digits
+batch_size: 48  # over all workers

@@ -1,0 +1,3 @@
+_target_: src.module.Classifier
+hidden: 64
+lr: 0.003

@@ -1,0 +1,11 @@
+_target_: lightning.pytorch.Trainer
+strategy: ddp
+accelerator: ${hetero:accelerator}
+devices: ${hetero:local_world_size}
+num_nodes: ${hetero:nodes}
+max_epochs: 9
+default_root_dir: ${hetero:folder}
+logger: false
+enable_checkpointing: false
+enable_progress_bar: false
+enable_model_summary: false
