@@ -49,6 +49,6 @@ def main() -> None:
         project = cluster.project().app(UNEVEN, slots=SLOTS, sampler="tpe")
         project.run(*search).expect(0)
         peer = on_the_ray_launcher(cluster, UNEVEN, "hydra/sweeper=optuna", *search)
-    ours, theirs = makespan(project), makespan(peer)
+        ours, theirs = makespan(project), makespan(peer)
     print(f"  TPE, uneven trials: hetero {ours:.1f} s, Optuna sweeper {theirs:.1f} s")
     print(f"  makespan over the Optuna sweeper's: {ours / theirs:.2f}")

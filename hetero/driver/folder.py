@@ -30,7 +30,7 @@ def sweep_folder(config: DictConfig) -> Path:
 def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
     """Keeps other drivers out. Gives the manifest if a sweep was launched here before.
 
-    A folder that is made here is removed again if the sweep is refused before it records anything.
+    A folder that is made here is removed again if nothing was recorded, as after a refusal.
     """
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
@@ -47,15 +47,13 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
     try:
         started = (folder / MANIFEST).exists() or (folder / JOURNAL).exists()
         yield read_manifest(folder) if started else None
-    except Refusal:
+    finally:
+        lock.release()
         if made and not (folder / JOURNAL).exists():
             shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):
                 for parent in made[1:]:
                     parent.rmdir()
-        raise
-    finally:
-        lock.release()
 
 
 @dataclass(frozen=True)

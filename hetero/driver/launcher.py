@@ -21,7 +21,7 @@ from hetero.placement.groups import check_request, count, describe_groups
 from hetero.settings import values
 from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Request
-from hetero.settings.sweeper import read_preload
+from hetero.settings.sweeper import read_n_jobs, read_preload
 from hetero.space.composing import Composer, number_job, read
 from hetero.space.study import request_of
 from hetero.views.console import DECLARED
@@ -51,9 +51,7 @@ class Launcher:
         cluster = read_cluster(read(config, "hydra.launcher.cluster"))
         self._adopted = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
         self._preload = read_preload(read(config, "hydra.launcher.preload"))
-        self._n_jobs = values.optional(
-            values.whole, "hydra.launcher.n_jobs", read(config, "hydra.launcher.n_jobs"), least=1
-        )
+        self._n_jobs = read_n_jobs(read(config, "hydra.launcher.n_jobs"))
         self._folder, command = sweep_folder(config), find_command()
         self._folder.mkdir(parents=True, exist_ok=True)
         snapshot = copy_project(self._folder, ".code", command, config).snapshot

@@ -10,6 +10,7 @@ from hetero.settings import values
 from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Cluster, Limits
 from hetero.space.composing import read
+from hydra_plugins.hetero_plugin.config import LAUNCHER
 
 # The arguments of `ray.init` that describe the machine. hetero starts that itself.
 _MACHINE_KEYS = ("num_cpus", "num_gpus", "resources", "labels")
@@ -45,6 +46,13 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> Adopted:
     name = target.rpartition(".")[2]
     if name == "BasicLauncher":
         return Adopted(cluster)
+    if name == "HeteroLauncher":
+        for key in ("resources", "n_jobs", "preload"):
+            if read(config, f"hydra.launcher.{key}") != LAUNCHER[key]:
+                raise Refusal(
+                    f"hydra.launcher.{key} is set, but the hetero sweeper starts trials itself. "
+                    f"Set hydra.sweeper.{key} instead."
+                )
     if name == "HeteroLauncher" and cluster == Cluster():
         cluster = read_cluster(read(config, "hydra.launcher.cluster"))
     if name in ("RayLauncher", "HeteroLauncher"):

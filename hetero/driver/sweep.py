@@ -21,6 +21,7 @@ from hetero.record.files import is_full
 from hetero.record.journal import read_events
 from hetero.record.manifest import write_manifest
 from hetero.record.recorder import Recorder
+from hetero.record.snapshot import Snapshot
 from hetero.record.state import FAILURES, SweepState, read_state
 from hetero.space.composing import Composer
 from hetero.space.study import Study, read_study
@@ -92,6 +93,8 @@ class _Launch:
 
     def run(self) -> int:
         study, state = self._study, self._state
+        if study.settings.dry_run:
+            return self._plan()
         failed = [t for t in state.trials.values() if t.status in FAILURES] * options.retry_failed
         unfinished = any(trial.status is None for trial in state.trials.values())
         complete = state.outcome == "done" and study.n_trials <= state.launch["n_trials"]
@@ -111,6 +114,13 @@ class _Launch:
                 self._halt.patient = True
                 self._close(recorder, sys.exc_info()[1])
         return exit_status(state, study, self._halt.signals)
+
+    def _plan(self) -> int:
+        from hetero.driver.dry_run import show_plan
+
+        program = describe_program(self._command, self._task, self._context, Snapshot())
+        show_plan(self._study, self._folder, program)
+        return 0
 
     def _conduct(self, recorder: Recorder, failed: list[Any]) -> None:
         with Session(self._study.settings.cluster, self._folder) as session:

@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import RayError
 
 from hetero.engine.agent import BATCH, EXIT_SECONDS, Batch
-from hetero.engine.environments import ranks
+from hetero.engine.environments import for_trainer, ranks
 from hetero.engine.fleet import Fleet
 from hetero.engine.reservations import Reservation
 from hetero.worker.context import Context
@@ -43,6 +43,12 @@ def rng_seed(context: Context) -> int:
 class Attempt:
     def __init__(self, fleet: Fleet, reservation: Reservation, job: Job) -> None:
         slots, run_id = reservation.placement.slots, uuid.uuid4().hex
+        trial = replace(job.context, _scaling_config=pickle.dumps(reservation.scaling))
+        described = ranks(trial, reservation.placement, fleet.nodes, run_id)
+        if alone := reservation.placement_group is None:
+            context = described[0][0]
+            slots = slots[:1]
+            described = [(context, for_trainer(context, job.program, fleet.access))]
         self.began = time.monotonic()
         self.agents = [fleet.agents[slot.node] for slot in slots]
         self.names = [f"{run_id}/{rank}" for rank in range(len(slots))]
@@ -54,10 +60,9 @@ class Attempt:
         self._trial = job.context.trial
         # Rank 0's agent can't be reached.
         self.cut_off = False
-        trial = replace(job.context, _scaling_config=pickle.dumps(reservation.scaling))
         port = self.agents[0].free_port.remote()
         self.futures: dict[Any, int] = {}
-        for context, variables in ranks(trial, reservation.placement, fleet.nodes, run_id):
+        for context, variables in described:
             rank = context.rank
             spec = RankSpec(
                 name=self.names[rank],
@@ -68,6 +73,7 @@ class Attempt:
                 rng_seed=rng_seed(context),
                 rules=job.rules,
                 wants_job_return=job.wants_job_return and rank == 0,
+                alone=alone,
             )
             self.futures[self.agents[rank].run.remote(spec, port)] = rank
 

@@ -68,6 +68,7 @@ class Conductor:
         self._paused: list[_Run] = []
         self._unknown_to_tune = deque(roster.live.values())
         self._halting = False
+        self._failed_before = self._first_all_failed()
         self._controller: Controller | None = None
 
     @property
@@ -297,11 +298,13 @@ class Conductor:
 
     def _end(self, entry: Entry, end: End) -> None:
         self._roster.end(entry, end)
-        first = [self._recorder.state.trials.get(number) for number in range(FIRST_FAILURES)]
-        failed = all(trial and trial.status in FAILURES for trial in first)
         more = self._roster.live or not self._roster.all_drawn
-        if entry.number < FIRST_FAILURES and failed and more:
+        if more and not self._failed_before and self._first_all_failed():
             self._halt.because("failing")
+
+    def _first_all_failed(self) -> bool:
+        first = [self._recorder.state.trials.get(number) for number in range(FIRST_FAILURES)]
+        return all(trial and trial.status in FAILURES for trial in first)
 
     def _release(self, run: _Run) -> None:
         if run.binding:

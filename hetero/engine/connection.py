@@ -18,7 +18,7 @@ from ray._private import ray_constants, state
 from ray._private.services import canonicalize_bootstrap_address
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-from hetero.engine.embedded import DECLARED_LABEL, MACHINE_LABEL, EmbeddedRay
+from hetero.engine.embedded import DECLARED_LABEL, MACHINE_LABEL, PRIVATE, EmbeddedRay
 from hetero.errors import Refusal
 from hetero.placement.nodes import MODEL_LABEL, Node, node_name
 
@@ -88,6 +88,13 @@ def read_nodes() -> list[Node]:
             )
         )
     return nodes
+
+
+def access() -> dict[str, str]:
+    """The variables with which another process joins this cluster."""
+    names = (*PRIVATE, "RAY_AUTH_TOKEN")
+    found = {name: os.environ[name] for name in names if name in os.environ}
+    return {**found, "RAY_ADDRESS": ray.get_runtime_context().gcs_address}
 
 
 def unclaimed() -> dict[str, dict[str, float]]:

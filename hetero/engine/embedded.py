@@ -145,8 +145,8 @@ class EmbeddedRay:
         address = str(self._host.stdout.readline()).strip()
         if not address:
             self._host.wait()
-            last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise Refusal(f"Ray didn't start on this machine: {last}\nSee {self._log}.")
+            last = self._log.read_text(errors="replace").strip().splitlines()[-3:]
+            raise Refusal("\n  ".join(["Ray didn't start on this machine:", *last]))
         return address
 
     def close(self) -> None:

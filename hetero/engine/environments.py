@@ -1,6 +1,8 @@
 """The environment variables and the context of each rank."""
 
+import json
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -10,6 +12,8 @@ from hetero.placement.ledger import Placement
 from hetero.placement.nodes import Node
 from hetero.worker import threads
 from hetero.worker.context import Context
+from hetero.worker.imports import SNAPSHOT_VARIABLE
+from hetero.worker.messages import Program
 
 # These describe a machine or a login, so another machine keeps its own.
 _LOCAL_NAMES = ("HOME", "HOSTNAME", "USER", "LOGNAME", "SHELL", "TMPDIR", "DISPLAY", "VIRTUAL_ENV")
@@ -92,3 +96,29 @@ def ranks(
             variables["GLOO_SOCKET_IFNAME"] = "lo"
         described.append((context, {name: str(value) for name, value in variables.items()}))
     return described
+
+
+def for_trainer(context: Context, program: Program, access: Mapping[str, str]) -> dict[str, str]:
+    """For a task that starts its own workers through Ray Train, as a Ray driver of its own.
+
+    Whatever it has reserved is then freed when its process ends, however that happens.
+    """
+    cores = dict.fromkeys(threads.VARIABLES, str(context.cpus))
+    for_workers = {
+        **cores,
+        # Ray Train would pass on a report only every two seconds.
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.05",
+        SNAPSHOT_VARIABLE: json.dumps(program.snapshot.roots),
+        "PYTHONPATH": os.pathsep.join(program.sys_path),
+    }
+    runtime = {
+        "env_vars": for_workers,
+        "worker_process_setup_hook": "hetero.worker.imports.use_named_snapshot",
+    }
+    return {
+        **access,
+        **for_workers,
+        "CUDA_VISIBLE_DEVICES": "",
+        "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps({"runtime_env": runtime}),
+        "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",
+    }

@@ -9,7 +9,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hetero.engine.agent import Agent, Greeting
-from hetero.engine.connection import read_nodes
+from hetero.engine.connection import access, read_nodes
 from hetero.errors import Refusal
 from hetero.placement.groups import checked_ledger
 from hetero.placement.ledger import Ledger, Placement
@@ -38,6 +38,7 @@ class Fleet:
     ) -> None:
         found = checked_ledger(read_nodes(), groups, requests)
         self._outfit = outfit
+        self.access = access()
         self.agents: dict[str, Any] = {}
         self._checks: dict[str, tuple[Any, int]] = {}
         self._warm: set[str] = set()

@@ -3,13 +3,13 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray.train.v2.api.config import ScalingConfig
 
 from hetero.engine.connection import unclaimed
 from hetero.engine.fleet import Fleet
-from hetero.engine.reservations import Reservation, narrow, reserve
+from hetero.engine.reservations import Reservation, for_trainer, narrow, reserve
 from hetero.placement.ledger import Placement
 from hetero.placement.nodes import Node
 from hetero.placement.policy import Hold, Start, Waiting, decide
@@ -97,9 +97,11 @@ class Queue:
                         self._on_hold(hold)
                 self._holds, self._changed = decision, False
                 break
-            line = next(x for x in self._lines.values() if x and x[0].trial == decision.trial)
-            if reservation := self._reserve(line[0].scaling, decision.placement):
-                self._ledger.take(reservation.placement)
+            request, line = next(
+                (r, x) for r, x in self._lines.items() if x and x[0].trial == decision.trial
+            )
+            if reservation := self._reserve(request, line[0].scaling, decision.placement):
+                self._ledger.take(reservation.booked)
                 self._held.append(reservation)
                 bound.append(Binding(line.popleft().trial, reservation, decision.reason))
         return bound
@@ -120,7 +122,7 @@ class Queue:
 
     def _release(self, reservation: Reservation) -> None:
         self._held = [held for held in self._held if held is not reservation]
-        self._ledger.release(reservation.placement)
+        self._ledger.release(reservation.booked)
         self._spare.append(reservation)
         self._changed = True
 
@@ -129,13 +131,21 @@ class Queue:
         waiting = [Waiting(trial, request) for _, trial, request in heads] + newcomers
         return decide(self._ledger, waiting, n_jobs=self._n_jobs, blocked=self._blocked)
 
-    def _reserve(self, scaling: ScalingConfig, planned: Placement) -> Reservation | None:
+    def _reserve(
+        self, request: Request, scaling: ScalingConfig, planned: Placement
+    ) -> Reservation | None:
         narrowed = narrow(scaling, planned)
+        if request.runner == "ray_train":
+            self.give_back()
+            return for_trainer(narrowed, planned)
         for index, spare in enumerate(self._spare):
-            if spare.placement == planned:
-                return Reservation(narrowed, planned, self._spare.pop(index).placement_group)
+            if spare.placement_group and spare.booked == planned:
+                return replace(self._spare.pop(index), scaling=narrowed)
         self.give_back()
         reservation = reserve(narrowed, planned)
+        if reservation and not self._ledger.has_cards_for(reservation.placement):
+            # The books had guessed that card for a trainer, which will get another instead.
+            return replace(reservation, guessed=planned)
         if reservation is None:
             share = resources_per_worker(planned.group)
             for node in {slot.node for slot in planned.slots}:

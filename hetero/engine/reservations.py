@@ -22,10 +22,18 @@ class Reservation:
     scaling: ScalingConfig
     # With the cards that Ray picked.
     placement: Placement
-    placement_group: PlacementGroup
+    # None where the task's own Ray Train trainer makes it.
+    placement_group: PlacementGroup | None
+    guessed: Placement | None = None
+
+    @property
+    def booked(self) -> Placement:
+        """As the ledger has it."""
+        return self.guessed or self.placement
 
     def cancel(self) -> None:
-        ray.util.remove_placement_group(self.placement_group)
+        if self.placement_group:
+            ray.util.remove_placement_group(self.placement_group)
 
 
 def narrow(scaling: ScalingConfig, placement: Placement) -> ScalingConfig:
@@ -36,6 +44,19 @@ def narrow(scaling: ScalingConfig, placement: Placement) -> ScalingConfig:
         resources_per_worker=resources_per_worker(placement.group),
         label_selector=[{NODE_LABEL: slot.node} for slot in placement.slots],
     )
+
+
+def for_trainer(scaling: ScalingConfig, planned: Placement) -> Reservation:
+    """If the trial held its resources too, the trainer would wait for them for ever.
+
+    Each worker leaves one of its cores unclaimed. Ray Data's tasks need free cores, and the sweep
+    gives all the others away.
+    """
+    share = dict(scaling.resources_per_worker or {})
+    share["CPU"] = max(0, share["CPU"] - 1)
+    # Ray takes no empty bundle, so a worker with nothing else asks for a byte.
+    share = share if any(share.values()) else {**share, "memory": 1}
+    return Reservation(replace(scaling, resources_per_worker=share), planned, None)
 
 
 def request_placement_group(scaling: ScalingConfig) -> PlacementGroup:

@@ -30,6 +30,13 @@ def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
             "cluster.emulate starts a Ray of its own, but this process has already called "
             "ray.init(). Remove that call, or set emulate to null to use its cluster."
         )
+    if _ray_is_running() and cluster.address not in (None, "auto"):
+        joined = sys.modules["ray"].get_runtime_context().gcs_address
+        if joined.rpartition(":")[2] != str(cluster.address).rpartition(":")[2]:
+            raise Refusal(
+                f"cluster.address is {cluster.address}, but this process has already called "
+                f"ray.init() and joined {joined}. Remove that call, or set address to null."
+            )
     if not cluster.address and not _ray_is_running():
         checked_ledger(planned_nodes(cluster), cluster.groups, requests)
     for request in requests if cluster.groups else ():

@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or absent, and telling when the disk is full."""
+"""A sweep's plain files: written whole or not at all, on a disk that may be full."""
 
 import os
 import shutil
@@ -27,3 +27,7 @@ def write_whole(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def log_file(job_folder: Path, rank: int) -> Path:
+    return job_folder / ("stdout.log" if rank == 0 else f"stdout.rank{rank}.log")

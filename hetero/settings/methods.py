@@ -81,7 +81,10 @@ def _method(key: str, raw: Any, known: dict[str, tuple[str, ...] | None]) -> Met
         target = values.text(f"{key}._target_", keys.pop("_target_"))
         return Method("target", keys, target)
     if "name" not in keys:
-        raise Refusal(f"{key} needs a name (one of: {', '.join(known)}) or a _target_.")
+        raise Refusal(
+            f"{key} needs a name (one of: {', '.join(known)}) or a _target_. On the command line, "
+            f"give the name and the options together: 'hydra.sweeper.{key}={{name:NAME,KEY:VALUE}}'."
+        )
     name = values.choice(key, keys.pop("name"), known)
     allowed = known[name]
     return Method(name, keys if allowed is None else values.section(f"{key} {name}", keys, allowed))

@@ -101,3 +101,4 @@ class Settings:
     keep_checkpoints: int
     preload: tuple[str, ...]
     study_name: str | None
+    dry_run: bool

@@ -44,7 +44,7 @@ def read_settings(raw: dict[str, Any]) -> Settings:
     settings = Settings(
         objective=_objective(keys),
         n_trials=read(values.whole, "n_trials", least=1),
-        n_jobs=None if keys["n_jobs"] == -1 else read(values.whole, "n_jobs", least=1),
+        n_jobs=read_n_jobs(keys["n_jobs"]),
         seed=values.whole("seed", keys["seed"]),
         sampler=read_sampler(keys["sampler"]),
         scheduler=scheduler,
@@ -59,10 +59,16 @@ def read_settings(raw: dict[str, Any]) -> Settings:
         checkpoint_every=values.duration("checkpoint_every", keys["checkpoint_every"], above=False),
         keep_checkpoints=values.whole("keep_checkpoints", keys["keep_checkpoints"]),
         preload=read_preload(keys["preload"]),
+        dry_run=values.flag("dry_run", keys["dry_run"]),
         study_name=read(values.text, "study_name"),
     )
     _check_together(settings)
     return settings
+
+
+def read_n_jobs(raw: Any) -> int | None:
+    """Optuna and joblib spell no limit as -1."""
+    return None if raw == -1 else values.optional(values.whole, "n_jobs", raw, least=1)
 
 
 def read_preload(raw: Any) -> tuple[str, ...]:

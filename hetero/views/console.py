@@ -1,6 +1,7 @@
 """The lines that a sweep prints as its events come."""
 
 import contextlib
+import re
 import shlex
 import sys
 from collections import Counter
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.placement.groups import count
+from hetero.record.files import log_file
 from hetero.record.journal import Event
 from hetero.record.state import FAILURES, SweepState, TrialState, Values
 
@@ -46,7 +48,8 @@ class Console:
         lines = [f"hetero: {plan}, scheduler {event['scheduler']}, in {self._folder}.{done}"]
         if changed := event.get("changed_files"):
             more = f" and {count(len(changed) - 1, 'other file')}" if len(changed) > 1 else ""
-            which = "as it is now" if event["retrying"] else "of the launch"
+            which = "of the last --retry-failed" if event["code"] else "of the launch"
+            which = "as it is now" if event["retrying"] else which
             lines.append(f"  {changed[0]}{more} changed since; trials use the code {which}.")
         return lines + [f"  {warning}" for warning in event.get("warnings", ())]
 
@@ -101,7 +104,9 @@ class Console:
         return ["", *summary(state, self._folder)]
 
     def _see(self, trial: TrialState) -> str:
-        return f" (see {self._folder / trial.folder})" if trial.attempts else ""
+        rank = re.match(r"rank (\d+):", trial.error or "")
+        log = log_file(self._folder / trial.folder, int(rank[1]) if rank else 0)
+        return f" (see {log})" if trial.attempts else ""
 
 
 def summary(state: SweepState, folder: Path) -> list[str]:

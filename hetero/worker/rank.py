@@ -17,16 +17,13 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hetero.record.files import log_file
 from hetero.worker import imports, job, reporting, threads
 from hetero.worker.context import set_context
 from hetero.worker.link import Link
 from hetero.worker.messages import RankSpec, Result, receive
 
 warm_up = job.warm_up
-
-
-def log_file(folder: Path, rank: int) -> Path:
-    return folder / ("stdout.log" if rank == 0 else f"stdout.rank{rank}.log")
 
 
 def run(channel: socket.socket) -> NoReturn:
@@ -64,7 +61,7 @@ def _become(spec: RankSpec, link: Link) -> None:
     threads.limit(context.cpus)
     imports.use_snapshot(program.snapshot)
     _seed(spec.rng_seed)
-    imports.when_imported("ray.tune", _forward_tune_reports)
+    imports.when_imported("ray.tune", lambda tune: _forward_reports(tune, spec.rules.listening))
     reporting.set_listener(link)
 
 
@@ -87,10 +84,15 @@ def _seed(seed: int) -> None:
     imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
 
 
-def _forward_tune_reports(tune: Any) -> None:
+def _forward_reports(tune: Any, listening: bool) -> None:
     """Outside one of Tune's own sessions, `ray.tune.report` would drop its metrics."""
 
     def report(metrics: Any = None, *, checkpoint: Any = None, **keywords: Any) -> None:
+        if not listening:
+            raise RuntimeError(
+                "Under the hetero launcher, only the task's return value reaches the sweeper. To "
+                "have reports recorded, use hydra/sweeper=hetero, with hetero.report."
+            )
         if checkpoint is not None or keywords:
             raise TypeError(
                 "Under hetero, ray.tune.report takes only a dict of metrics. For checkpoints use "

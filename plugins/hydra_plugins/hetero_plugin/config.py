@@ -40,6 +40,7 @@ SWEEPER: dict[str, Any] = {
     "checkpoint_every": "5m",
     "keep_checkpoints": 3,
     "preload": "auto",
+    "dry_run": False,
     "study_name": None,
     "storage": None,
 }
