@@ -31,7 +31,8 @@ def table(state: SweepState) -> list[list[Any]]:
     metrics = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
     several = len(state.objective.directions) > 1
     declared = any(trial.declared for trial in trials)
-    header, last = list(COLUMNS), ["gpus"] * declared
+    repeated = state.launch.get("repeats", 1) > 1
+    header, last = list(COLUMNS), ["repeat_of"] * repeated + ["gpus"] * declared
     for kind, names in (("param", [key.lstrip("+~") for key in keys]), ("metric", metrics)):
         for name in names:
             while name in header or name in last:
@@ -53,6 +54,7 @@ def table(state: SweepState) -> list[list[Any]]:
                 trial.error,
                 *(_param(trial, key) for key in keys),
                 *(trial.metrics.get(name) for name in metrics),
+                *([trial.repeat_of] * repeated),
                 *(["declared" if trial.declared else None] * declared),
             ]
         )
@@ -85,13 +87,14 @@ def _best(state: SweepState) -> dict[str, Any]:
     best: dict[str, Any] = {"name": "hetero"}
     if len(state.objective.directions) > 1:
         best["solutions"] = [
-            {"values": list(trial.values or ()), "params": trial.params, "trial": trial.number}
-            for trial in winners
+            {"values": list(values), "params": trial.params, "trial": trial.number}
+            for trial, values in winners
         ]
-    elif winners and (winner := winners[0]).values:
-        best.update(
-            best_params=winner.params, best_value=winner.values[0], best_trial=winner.number
-        )
+    elif winners:
+        winner, values = winners[0]
+        best.update(best_params=winner.params, best_value=values[0], best_trial=winner.number)
+        if point := state.repeated().get(winner.number):
+            best.update(best_std=point.std and point.std[0], best_count=len(point.values))
         if winner.schedule:
             best["best_schedule"] = json.loads(json.dumps(winner.schedule))  # no YAML anchors
     else:

@@ -1,6 +1,7 @@
 """What the journal's events add up to. The driver and every reader use this same fold."""
 
 import math
+import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ class TrialState:
     overrides: list[str]
     folder: str
     seed: int
+    # Under `repeats`, the first trial of the point whose mean this run counts towards.
+    repeat_of: int | None = None
     # None until it has ended for good.
     status: str | None = None
     values: Values | None = None
@@ -50,6 +53,29 @@ class TrialState:
         return chosen[1] if chosen else None
 
 
+@dataclass(frozen=True)
+class Repeated:
+    """A point that is run with several seeds."""
+
+    first: TrialState
+    runs: list[TrialState]
+    expected: int
+
+    @property
+    def values(self) -> list[Values]:
+        return [run.values for run in self.runs if run.status == "completed" and run.values]
+
+    @property
+    def mean(self) -> Values:
+        return tuple(map(statistics.fmean, zip(*self.values, strict=True)))
+
+    @property
+    def std(self) -> Values | None:
+        """The sample standard deviation, which takes two runs."""
+        columns = zip(*self.values, strict=True)
+        return tuple(map(statistics.stdev, columns)) if len(self.values) > 1 else None
+
+
 class SweepState:
     def __init__(self) -> None:
         self.launch: Event = {}
@@ -67,6 +93,7 @@ class SweepState:
             self.trials[event["trial"]] = TrialState(
                 event["trial"],
                 **{key: event[key] for key in ("point", "params", "overrides", "folder", "seed")},
+                repeat_of=event.get("repeat_of"),
                 code=self.launch.get("code", 0),
             )
         elif change := getattr(self, f"_on_{kind}", None):
@@ -78,28 +105,52 @@ class SweepState:
         numbers = found and all(isinstance(value, int | float) for value in found)
         return tuple(map(float, found)) if numbers else None
 
-    def ranked(self) -> list[TrialState]:
-        """The trials that can win, best first: the completed ones, or failing that the pruned."""
+    def repeated(self) -> dict[int, Repeated]:
+        """The repeated points that have a value, by their first trial, best mean first.
+
+        One that lacks runs comes after all that don't: a lucky seed mustn't hide four that diverged.
+        """
+        points: dict[int, Repeated] = {}
+        for trial in self.trials.values():
+            if (first := trial.repeat_of) is not None:
+                if first not in points:
+                    points[first] = Repeated(self.trials[first], [], self.launch["repeats"])
+                points[first].runs.append(trial)
+        ranked = sorted(
+            (point for point in points.values() if point.values),
+            key=lambda p: (len(p.values) < p.expected, self.objective.loss(p.mean)),
+        )
+        return {point.first.number: point for point in ranked}
+
+    def ranked(self) -> list[tuple[TrialState, Values]]:
+        """The trials that can win, best first, each with the value that ranks it.
+
+        Those are the repeated points' first trials with their means; else the completed trials;
+        else the pruned ones.
+        """
+        if points := list(self.repeated().values()):
+            whole = [point for point in points if len(point.values) >= point.expected]
+            return [(point.first, point.mean) for point in whole or points]
         for status in ("completed", "pruned"):
-            scored = [t for t in self.trials.values() if t.status == status and t.values]
+            scored = [(t, t.values) for t in self.trials.values() if t.status == status and t.values]
             if scored:
-                return sorted(scored, key=lambda trial: self.objective.loss(trial.values or ()))
+                return sorted(scored, key=lambda found: self.objective.loss(found[1]))
         return []
 
-    def winners(self) -> list[TrialState]:
-        """The best trial; with several objectives, the Pareto front."""
+    def winners(self) -> list[tuple[TrialState, Values]]:
+        """The best of `ranked`; with several objectives, the Pareto front."""
         if len(self.objective.directions) == 1:
             return self.ranked()[:1]
         front: list[tuple[TrialState, Values]] = []
-        for trial in self.ranked():
-            loss = self.objective.loss(trial.values or ())
+        for trial, values in self.ranked():
+            loss = self.objective.loss(values)
             beaten = any(
                 other != loss and all(a <= b for a, b in zip(other, loss, strict=True))
-                for _, other in front
+                for other in (self.objective.loss(theirs) for _, theirs in front)
             )
             if not beaten:
-                front.append((trial, loss))
-        return [trial for trial, _ in front]
+                front.append((trial, values))
+        return front
 
     def _launched(self, event: Event) -> None:
         self.launch, self.outcome = event, None

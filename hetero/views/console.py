@@ -11,7 +11,7 @@ from typing import Any
 from hetero.placement.groups import count
 from hetero.record.files import log_file
 from hetero.record.journal import Event
-from hetero.record.state import FAILURES, SweepState, TrialState, Values
+from hetero.record.state import FAILURES, Repeated, SweepState, TrialState, Values
 
 DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
 _HALTS = {
@@ -118,14 +118,17 @@ def summary(state: SweepState, folder: Path) -> list[str]:
     several = len(state.objective.directions) > 1
     if winners and several:
         lines.append(f"Pareto front, {count(len(winners), 'trial')}:")
-    for trial in winners[:20]:
-        pruned = ", pruned (none completed)" * (trial.status == "pruned")
-        values = describe_values(trial.values or (), state)
+    repeated = state.repeated()
+    for trial, score in winners[:20]:
+        point = repeated.get(trial.number)
+        pruned = ", pruned (none completed)" * (trial.status == "pruned" and not point)
+        values = describe_mean(point, state) if point else describe_values(score, state)
         lines.append(f"{'  ' if several else 'Best: '}trial {trial.number}{pruned}, {values}")
         for stretch in trial.schedule:
             lines.append(f"  from step {stretch['step']}: {describe_params(stretch['params'])}")
         if not trial.schedule:
             lines.append(f"  {'  ' * several}{rerun_command(trial, state)}")
+    lines += _runners_up(state)
     if not winners and trials:
         lines.append(_no_winner(state))
     errors = Counter(first_line(t.error) for t in trials if t.status in FAILURES and t.error)
@@ -152,6 +155,13 @@ def describe_values(values: Values, state: SweepState) -> str:
     return " ".join(f"{name}={value:.6g}" for name, value in zip(names, values, strict=True))
 
 
+def describe_mean(point: Repeated, state: SweepState) -> str:
+    spread = f" ± {', '.join(f'{std:.2g}' for std in point.std)}" if point.std else ""
+    runs = count(len(point.values), "seed")
+    of = f" of {point.expected}" * (len(point.values) < point.expected)
+    return f"{describe_values(point.mean, state)}{spread} (mean of {runs}{of})"
+
+
 def describe_params(params: dict[str, Any]) -> str:
     return " ".join(
         f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
@@ -161,6 +171,22 @@ def describe_params(params: dict[str, Any]) -> str:
 
 def first_line(error: str) -> str:
     return "".join(c if c.isprintable() else " " for c in error.partition("\n")[0][:300])
+
+
+def _runners_up(state: SweepState) -> list[str]:
+    points, won = list(state.repeated().values()), {trial.number for trial, _ in state.winners()}
+    lines = [
+        f"  then trial {p.first.number}, {describe_mean(p, state)}: {describe_params(p.first.params)}"
+        for p in points[:5]
+        if p.first.number not in won
+    ]
+    spreads = [point.std for point in points if point.std]
+    if spreads and not any(map(any, spreads)):
+        lines.append(
+            "All repeats of each point gave the same number, so the app seems to ignore "
+            "${hetero:seed}. Seed it from that, or the spread means nothing."
+        )
+    return lines
 
 
 def _no_winner(state: SweepState) -> str:

@@ -8,7 +8,7 @@ from hetero.record.state import read_state
 
 
 def numbers(trials):
-    return [trial.number for trial in trials]
+    return [trial.number for trial, _ in trials]
 
 
 def test_a_reader_gets_the_drivers_state(sweep):
