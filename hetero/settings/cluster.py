@@ -48,19 +48,34 @@ def read_cluster(raw: Any) -> Cluster:
 
 def read_request(raw: Any) -> Request:
     per_group = "a worker's GPU share is set for each group, in cluster.groups.NAME.gpu"
+    per_group += ", or by resources.gpu_memory"
     keys = values.section(
         "resources",
         raw,
-        ("workers", "cpu", "groups", "runner"),
+        ("workers", "max_workers", "cpu", "max_cpu", "gpu_memory", "groups", "runner"),
         instead={"gpu": per_group, "gpus": per_group},
     )
-    groups = values.optional(values.names, "resources.groups", keys.get("groups"))
+
+    def read(reader: Any, field: str, **limits: Any) -> Any:
+        return values.optional(reader, f"resources.{field}", keys.get(field), **limits)
+
+    groups = read(values.names, "groups")
     if groups == ():
         values.refuse("resources.groups", [], "a list of at least one group, or null for all")
+    workers = read(values.whole, "workers", least=1) or 1
+    cpu = read(values.number, "cpu", least=0.01)
+    most_workers = read(values.whole, "max_workers", least=1)
+    most_cpu = read(values.number, "max_cpu", least=0.01)
+    for field, start, most in (("workers", workers, most_workers), ("cpu", cpu, most_cpu)):
+        if start and most and most < start:
+            rule = f"at least resources.{field} ({start:g}), or null for no growth"
+            values.refuse(f"resources.max_{field}", most, rule)
     return Request(
-        workers=values.optional(values.whole, "resources.workers", keys.get("workers"), least=1)
-        or 1,
-        cpu=values.optional(values.number, "resources.cpu", keys.get("cpu"), least=0.01),
+        workers=workers,
+        max_workers=most_workers,
+        cpu=cpu,
+        max_cpu=most_cpu,
+        gpu_memory=read(values.size, "gpu_memory"),
         groups=None if groups == ("all",) else groups,
         runner=values.choice(
             "resources.runner", keys.get("runner") or "ranks", ("ranks", "ray_train")
@@ -98,7 +113,7 @@ def _group(name: str, raw: Any) -> Group:
 
 
 def _machine(key: str, raw: Any) -> Machine:
-    keys = values.section(key, raw, ("cpu", "gpus", "memory", "labels", "resources"))
+    keys = values.section(key, raw, ("cpu", "gpus", "card_memory", "memory", "labels", "resources"))
     gpus = keys.get("gpus") or []
     if not isinstance(gpus, list):
         values.refuse(f"{key}.gpus", gpus, "a list with one model name a card, such as [A, A]")
@@ -109,6 +124,7 @@ def _machine(key: str, raw: Any) -> Machine:
     return Machine(
         cpu=values.whole(f"{key}.cpu", keys.get("cpu"), least=1),
         gpus=models,
+        card_memory=values.optional(values.size, f"{key}.card_memory", keys.get("card_memory")),
         memory=values.optional(values.size, f"{key}.memory", keys.get("memory")),
         labels=_labels(f"{key}.labels", keys.get("labels")),
         resources=_resources(f"{key}.resources", keys.get("resources")),

@@ -28,6 +28,7 @@ class Machine:
     memory: int | None = None
     labels: tuple[tuple[str, str], ...] = ()
     resources: tuple[tuple[str, float], ...] = ()
+    card_memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Request:
     cpu: float | None = None
     groups: tuple[str, ...] | None = None
     runner: str = "ranks"
+    max_workers: int | None = None
+    max_cpu: float | None = None
+    gpu_memory: int | None = None
+    # Not a key: the share that a trial gets after it ran out of memory on a card of unknown size.
+    least_share: float = 0
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,15 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 _CLUSTER = {"address": None, "emulate": None, "groups": None}
-_RESOURCES = {"workers": 1, "cpu": None, "groups": None, "runner": "ranks"}
+_RESOURCES = {
+    "workers": 1,
+    "max_workers": None,
+    "cpu": None,
+    "max_cpu": None,
+    "gpu_memory": None,
+    "groups": None,
+    "runner": "ranks",
+}
 
 SWEEPER: dict[str, Any] = {
     "defaults": [
