@@ -31,7 +31,7 @@ def checked_ledger(
     nodes: Sequence[Node], groups: Sequence[Group], requests: Iterable[Request]
 ) -> Ledger:
     """An empty ledger, once every group and every request is known to fit the nodes."""
-    ledger = Ledger(nodes, groups or default_groups(nodes))
+    ledger = Ledger(nodes, groups or default_groups(nodes), derived=not groups)
     requests = list(requests)
     for group in ledger.groups:
         # Trials that all bring their own `cpu` don't need the group's to fit.
@@ -41,6 +41,15 @@ def checked_ledger(
     for request in requests:
         check_request(ledger, request)
     return ledger
+
+
+def admit(ledger: Ledger, node: Node) -> None:
+    """Add a node that joins mid-sweep. With no `groups` in the config, a new model gets one."""
+    ledger.add(node)
+    if ledger.derived:
+        known = {group.name for group in ledger.groups}
+        found = default_groups(list(ledger.nodes.values()))
+        ledger.regroup([*ledger.groups, *(g for g in found if g.gpu and g.name not in known)])
 
 
 def check_group_names(groups: Sequence[Group], request: Request) -> None:
@@ -55,6 +64,7 @@ def check_group_names(groups: Sequence[Group], request: Request) -> None:
 
 def check_request(ledger: Ledger, request: Request) -> None:
     check_group_names(ledger.groups, request)
+    _check_gpu_memory(ledger, request)
     empty = ledger.emptied()
     groups = empty.groups_for(request)
     if any(empty.plan(group, request) for group in groups):
@@ -69,6 +79,34 @@ def check_request(ledger: Ledger, request: Request) -> None:
     lines.append(f"The cluster has: {describe_nodes(empty.nodes.values())}.")
     lines.append("Lower resources.workers or resources.cpu, or change cluster.groups.")
     raise Refusal("\n".join(lines))
+
+
+def _check_gpu_memory(ledger: Ledger, request: Request) -> None:
+    if not request.gpu_memory:
+        return
+    need = f"resources.gpu_memory is {describe_size(request.gpu_memory)}"
+    sizes = {
+        group.name: ledger.card_sizes(group)
+        for group in ledger.groups
+        if group.gpu and group.name in (request.groups or [group.name])
+    }
+    for name, known in sizes.items():
+        if not known and any(node.serves(ledger.group(name)) for node in ledger.nodes.values()):
+            raise Refusal(
+                f"{need}, but the size of the cards in group {name} is not known. "
+                f"Set cluster.groups.{name}.card_memory, such as 12GiB."
+            )
+    largest = {name: max(known) for name, known in sizes.items() if known}
+    if largest and request.gpu_memory > max(largest.values()):
+        has = ", ".join(f"{name} ({describe_size(size)})" for name, size in largest.items())
+        raise Refusal(
+            f"{need}, but no card is that large. The largest in each of its groups: {has}.\n"
+            "It is the need of one worker. Lower it, or add a group with larger cards."
+        )
+
+
+def describe_size(size: float) -> str:
+    return f"{size / 2**30:.4g} GiB" if size >= 2**30 else f"{size / 2**20:.4g} MiB"
 
 
 def count(amount: float, noun: str) -> str:

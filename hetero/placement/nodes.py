@@ -25,6 +25,8 @@ class Node:
     labels: dict[str, str] = field(default_factory=dict, hash=False)
     resources: dict[str, float] = field(default_factory=dict, hash=False)
     address: str = "127.0.0.1"
+    # Of each card, in bytes. A group's own `card_memory` wins.
+    card_memory: int | None = None
 
     def serves(self, group: Group) -> bool:
         """Whether this is the kind of node that the group names, whatever its size."""
@@ -60,6 +62,7 @@ def divide(
             memory=int((machine.memory or 0) * cores[index] / machine.cpu),
             labels=dict(machine.labels),
             resources=dict(machine.resources) if index == 0 else {},
+            card_memory=machine.card_memory if ids else None,
         )
         for index, (model, ids) in enumerate(cards.items())
     ]

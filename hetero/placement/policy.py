@@ -1,112 +1,130 @@
-"""Which waiting trial starts next, and where."""
+"""The placement policy: what it is told, and what it can be asked."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from hetero.placement.ledger import WHOLE, Ledger, Placement
-from hetero.settings.schema import Group, Request
+from hetero.placement.decisions import Hold, Move, Start, Waiting
+from hetero.placement.fairness import Blocked
+from hetero.placement.ledger import Ledger, Placement
+from hetero.placement.makespan import estimate_makespan
+from hetero.placement.memory import Held, enlarged
+from hetero.placement.moves import Mover
+from hetero.placement.outlook import Outlook
+from hetero.placement.progress import Event, Running, Tracker
+from hetero.placement.shapes import shape_of
+from hetero.placement.starts import next_start
+from hetero.settings.schema import Request
 
-_OTHER_JOBS = "other Ray jobs"
-
-
-@dataclass(frozen=True)
-class Waiting:
-    trial: int
-    request: Request
-
-
-@dataclass(frozen=True)
-class Start:
-    trial: int
-    placement: Placement
-    reason: str
+__all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "decide", "estimate_makespan"]
 
 
-@dataclass(frozen=True)
-class Hold:
-    """Capacity that a trial fits is left free on purpose."""
+class Policy:
+    """It has no clock and no source of chance: the same events and calls give the same answers."""
 
-    trial: int
-    reason: str
+    def __init__(
+        self,
+        ledger: Ledger,
+        *,
+        move: bool = True,
+        n_jobs: int | None = None,
+        max_t: int | None = None,
+        rungs: Iterable[int] | None = (),
+    ) -> None:
+        self._ledger, self._move, self._n_jobs = ledger, move, n_jobs
+        self._tracker = Tracker(ledger, max_t, rungs or ())
+        self._running: dict[int, Running] = {}
+        self._reasons: dict[int, str] = {}
 
-    @property
-    def outside(self) -> bool:
-        """The sweep can't end this wait itself, so its user should hear of it."""
-        return self.reason.startswith(_OTHER_JOBS)
+    def observe(self, event: Event) -> None:
+        """Take in a journal event, live or replayed."""
+        self._tracker.observe(event)
+        kind = event["event"]
+        if kind == "ended" or (kind == "stopped" and event["why"] != "moved"):
+            self._drop_earmark(event["trial"])
+
+    def decide(
+        self, waiting: Sequence[Waiting], *, now: float, more: int = 0, blocked: Blocked = ()
+    ) -> Start | list[Hold]:
+        """The next start, or the reasons why there is none although something is free.
+
+        `waiting` is in the queue's order, and `more` trials come after those. `blocked` has the
+        (group, node) pairs that other Ray jobs have filled. Nothing is booked until `take`.
+        """
+        return next_start(self._outlook(waiting, now, more, blocked), self._reasons)
+
+    def take(self, trial: int, request: Request, placement: Placement) -> None:
+        self._drop_earmark(trial)
+        self._ledger.take(placement)
+        shape = shape_of(self._ledger, placement)
+        self._running[trial] = Running(self.request_of(trial, request), placement, shape)
+
+    def release(self, trial: int) -> None:
+        self._ledger.release(self._running.pop(trial).placement)
+        if earmark := self._ledger.earmarks.get(trial):
+            self._ledger.earmark(trial, replace(earmark, leaving=None))
+
+    def moves(
+        self, waiting: Sequence[Waiting], *, now: float, more: int = 0, blocked: Blocked = ()
+    ) -> list[Move]:
+        """The running trials that should restart elsewhere. Their targets are earmarked.
+
+        A trial that has yet to stop for its move comes again if a better target has freed.
+        """
+        if not self._move:
+            return []
+        moves = Mover(self._outlook(waiting, now, more, blocked)).moves()
+        self._reasons.update((move.trial, move.reason) for move in moves)
+        return moves
+
+    def measurements(self) -> list[dict[str, Any]]:
+        rows, start = self._tracker.speeds.rows(), self._tracker.start_seconds
+        if start is not None:
+            rows.append({"restart_seconds": round(start + self._tracker.stop_seconds, 3)})
+        return rows
+
+    def out_of_memory(self, trial: int, request: Request) -> Request | None:
+        """What to retry with, asked before or after its `stopped` event. None: give up."""
+        progress = self._tracker.of(trial)
+        too_small = list(progress.too_small)
+        if progress.attempt:
+            too_small.append(progress.attempt.held)
+        elif not too_small and (running := self._running.get(trial)):
+            group, node = running.placement.group, running.placement.slots[0].node
+            name = self._ledger.nodes[node].name if node in self._ledger.nodes else node
+            too_small.append(Held(group.name, group.gpu, name))
+        return enlarged(self._ledger, request, too_small) if too_small else None
+
+    def request_of(self, trial: int, request: Request) -> Request:
+        """The trial's need, raised if it has run out of GPU memory, in this launch or before."""
+        progress = self._tracker.trials.get(trial)
+        if progress is None or not progress.too_small:
+            return request
+        return enlarged(self._ledger, request, progress.too_small) or request
+
+    def _outlook(
+        self, waiting: Sequence[Waiting], now: float, more: int, blocked: Blocked
+    ) -> Outlook:
+        waiting = [Waiting(w.trial, self.request_of(w.trial, w.request)) for w in waiting]
+        return Outlook(
+            self._ledger,
+            self._tracker,
+            self._running,
+            waiting,
+            more,
+            now,
+            blocked,
+            self._n_jobs,
+            self._move,
+        )
+
+    def _drop_earmark(self, trial: int) -> None:
+        self._ledger.earmark(trial, None)
+        self._reasons.pop(trial, None)
 
 
 def decide(
-    ledger: Ledger,
-    waiting: Sequence[Waiting],
-    *,
-    n_jobs: int | None = None,
-    blocked: Collection[tuple[str, str]] = (),
+    ledger: Ledger, waiting: Sequence[Waiting], *, n_jobs: int | None = None, blocked: Blocked = ()
 ) -> Start | list[Hold]:
-    """The next start, or the reasons why there is none although something is free.
-
-    `waiting` is in the queue's order. `blocked` has the (group, node) pairs that other Ray jobs
-    have filled. One start is decided at a time, because Ray picks its card.
-    """
-    holds: list[Hold] = []
-    passed: list[Waiting] = []
-    for trial in waiting:
-        for group in ledger.groups_for(trial.request):
-            outcome = _try(ledger, trial, group, passed, blocked)
-            if isinstance(outcome, Placement):
-                if n_jobs is not None and len(ledger.placements) >= n_jobs:
-                    return [Hold(trial.trial, f"n_jobs lets {n_jobs} run at once")]
-                return Start(trial.trial, outcome, f"{group.name} is its first group with room")
-            if outcome:
-                holds.append(Hold(trial.trial, outcome))
-        passed.append(trial)
-    return holds
-
-
-def _try(
-    ledger: Ledger,
-    trial: Waiting,
-    group: Group,
-    passed: Sequence[Waiting],
-    blocked: Collection[tuple[str, str]],
-) -> Placement | str | None:
-    """A placement in the group, the reason for holding one back, or None if nothing is free."""
-    request = trial.request
-    placement = ledger.plan(group, request)
-    if placement is None:
-        if not group.gpu and ledger.plan(group, request, spare_gpu_cores=False):
-            return "the free cores are kept for GPU slots"
-        return None
-    avoid = {node for name, node in blocked if name == group.name}
-    if avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
-        return f"{_OTHER_JOBS} hold the capacity of group {group.name}"
-    for older in passed:
-        if nodes := _gathering_on(ledger, older.request, group, request):
-            avoid |= nodes
-            if not (placement := ledger.plan(group, request, avoid=avoid)):
-                return f"free slots in {group.name} are kept for trial {older.trial}, a larger one"
-    return placement
-
-
-def _gathering_on(ledger: Ledger, older: Request, group: Group, younger: Request) -> set[str]:
-    """The nodes that an older trial needs to drain, where smaller ones would starve it."""
-    empty = ledger.emptied()
-    for wanted in ledger.groups_for(older):
-        if placement := empty.plan(wanted, older):
-            if wanted.name == group.name and group.slots and older.workers > younger.workers:
-                return set(ledger.nodes)  # the cap on slots counts workers on every node
-            if wanted.gpu and not group.gpu:
-                return _short_of_cores(ledger, wanted, older)
-            larger = bool(wanted.gpu) == bool(group.gpu) and (
-                wanted.gpu * older.workers > group.gpu * younger.workers
-                or wanted.cpu * older.workers > group.cpu * younger.workers
-            )
-            return {slot.node for slot in placement.slots} if larger else set()
-    return set()
-
-
-def _short_of_cores(ledger: Ledger, group: Group, request: Request) -> set[str]:
-    """The nodes where a GPU trial has its cards, and lacks only cores that CPU trials hold."""
-    cards_only = ledger.plan(replace(group, cpu=1 / WHOLE), request)
-    if cards_only is None or ledger.plan(group, request):
-        return set()
-    return {slot.node for slot in cards_only.slots}
+    """As a policy decides that has measured nothing, in a sweep with no end in sight."""
+    return Policy(ledger, n_jobs=n_jobs).decide(waiting, now=0, more=10**9, blocked=blocked)

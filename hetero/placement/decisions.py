@@ -1,0 +1,47 @@
+"""What the policy is asked, and what it answers."""
+
+from dataclasses import dataclass
+
+from hetero.placement.ledger import Placement
+from hetero.settings.schema import Request
+
+OTHER_JOBS = "other Ray jobs"
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Trial -1 stands for one that the sampler has not drawn yet."""
+
+    trial: int
+    request: Request
+
+
+@dataclass(frozen=True)
+class Start:
+    trial: int
+    placement: Placement
+    reason: str
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Capacity that a trial fits is left free on purpose."""
+
+    trial: int
+    reason: str
+
+    @property
+    def outside(self) -> bool:
+        """The sweep can't end this wait itself, so its user should hear of it."""
+        return self.reason.startswith(OTHER_JOBS)
+
+
+@dataclass(frozen=True)
+class Move:
+    """A running trial should stop at its next checkpoint, and go on like this."""
+
+    trial: int
+    group: str
+    workers: int
+    cpu: float
+    reason: str
