@@ -1,328 +1,213 @@
-"""Which running trials should move, grow or shrink."""
+"""Which running trials go to a faster group, or grow. Those that would end last choose first."""
 
+import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
 
 from hetero.placement.decisions import Move
-from hetero.placement.fairness import find_room
+from hetero.placement.forecasts import Forecast
 from hetero.placement.groups import count
-from hetero.placement.ledger import Earmark, Placement
-from hetero.placement.outlook import Forecast, Outlook
-from hetero.placement.payoff import pays, worth_a_try
+from hetero.placement.outlook import Outlook
+from hetero.placement.payoff import pays, pays_to_return, worth_a_try
 from hetero.placement.progress import Progress, Running
 from hetero.placement.shapes import Shape, shape_of
-from hetero.placement.speeds import Ratio
+from hetero.placement.shrinking import hand_over, make_way, undo_growth
+from hetero.placement.sizes import Size, cores_grown, has_grown, sizes_of
+from hetero.placement.speeds import Ratio, Timings
+from hetero.placement.targets import Targets, describe_seconds, describe_shape
 from hetero.settings.schema import Group, Request
 
-# Each call plans at most so many placements, for the trials that end last. The rest come next time.
-_MOST_PLANS = 12
+# A trial's turn to grow comes as if it had already done so, and ended this much sooner. So a
+# trial that would then still be running on a slow card gets the free one first.
+_GROWN_END = 0.7
+# A round weighs at most so many trials one by one, from the last to end.
+_MOST_WEIGHED = 48
 # A trial goes back to shapes that it has left at most so many times, so that none bounces.
 _MOST_RETURNS = 2
-_SAMPLES_TO_JUDGE = 2
+# A trial tries a new shape once it knows its pace to this variance, or it couldn't compare.
+_KNOWN_PACE = 0.12**2
 
 
-class Size(NamedTuple):
-    group: Group
-    shape: Shape
+def next_moves(outlook: Outlook) -> list[Move]:
+    targets = Targets(outlook)
+    grown = [n for n, running in outlook.running.items() if has_grown(outlook.ledger, running)]
+    if grown and outlook.queued:
+        make_way(outlook, targets, grown)
+    undo_growth(outlook, targets, grown)
+    # Free room belongs to the trials that the sampler is about to draw.
+    if outlook.more and not outlook.waiting and outlook.jobs_left > 0:
+        return list(targets.moves.values())
+    _Round(outlook, targets).run()
+    if grown and not targets.moves and not outlook.queued:
+        hand_over(outlook, targets, grown)
+    return list(targets.moves.values())
 
 
-class Mover:
-    """One round of moves. Each earmarks its target, which the next then can't have."""
-
-    def __init__(self, outlook: Outlook) -> None:
+class _Round:
+    def __init__(self, outlook: Outlook, targets: Targets) -> None:
         self._outlook, self._ledger, self._tracker = outlook, outlook.ledger, outlook.tracker
-        self._speeds = outlook.tracker.speeds
-        self._plans = 0
-        self._open: dict[tuple[Request, Shape], list[Size]] = {}
+        self._speeds, self._targets = outlook.tracker.speeds, targets
+        self._weighed = 0
+        self._capacity: dict[tuple[Group, Request], int] = {}
+        self._promising: dict[Hashable, list[Size]] = {}
+        self._going = {
+            n: shape_of(self._ledger, e.target) for n, e in self._ledger.earmarks.items()
+        }
         self._tried: set[Shape] | None = None
 
-    def moves(self) -> list[Move]:
-        outlook = self._outlook
-        grown = [n for n, running in outlook.running.items() if self._is_grown(running)]
-        found = self._make_way(grown) if outlook.waiting else []
-        found += filter(None, map(self._undo, grown))
-        if self._free_room_is_wanted():
-            return found
-        if not grown and not self._anything_open():
-            return found
-        for forecast in outlook.forecasts:
-            if self._plans >= _MOST_PLANS:
-                break
-            if all(move.trial != forecast.trial for move in found) and (
-                move := self._improve(forecast)
-            ):
-                found.append(move)
-        return found or self._rebalance(grown)
+    def run(self) -> None:
+        running = self._outlook.running
+        requests = {found.request for found in running.values()}
+        if not self._going and not any(map(self._has_room, requests)):
+            return
+        ends = self._outlook.ends
+        turns = [((end, False, forecast) for end, forecast in ends)]
+        if any(request.max_workers or request.max_cpu for request in requests):
+            turns.append((end * _GROWN_END, True, forecast) for end, forecast in ends)
+        for _, growing, forecast in heapq.merge(*turns, reverse=True):
+            if sizes := self._sizes_for(forecast.trial, growing):
+                self._improve(forecast, sizes)
+                if self._targets.spent or self._weighed >= _MOST_WEIGHED:
+                    return
 
-    def _free_room_is_wanted(self) -> bool:
-        outlook = self._outlook
-        if outlook.jobs_left <= 0:
-            return False
-        # What a waiting trial could take and doesn't is weighed for each placement.
-        return outlook.more > 0 and not outlook.waiting
+    def _has_room(self, request: Request) -> bool:
+        groups = self._ledger.groups_for(request)
+        return bool(request.max_cpu) or any(self._free(group, request) for group in groups)
 
-    def _anything_open(self) -> bool:
-        kinds = {
-            (running.request, running.shape): running for running in self._outlook.running.values()
-        }
-        return bool(self._ledger.earmarks) or any(map(self._open_sizes, kinds.values()))
+    def _free(self, group: Group, request: Request) -> int:
+        if (group, request) not in self._capacity:
+            self._capacity[group, request] = self._ledger.capacity(group, request)
+        return self._capacity[group, request]
 
-    def _is_grown(self, running: Running) -> bool:
-        request = running.request
-        if running.shape.workers > request.workers:
-            return True
-        return bool(request.max_cpu) and running.shape.cpu > self._base(running).cpu
-
-    def _base(self, running: Running) -> Group:
-        """Its group, as it would start there."""
-        group = running.placement.group
-        sized = (
-            other
-            for other in self._ledger.groups_for(running.request)
-            if (other.name, other.card_memory) == (group.name, group.card_memory)
-        )
-        return next(sized, group)
-
-    def _sizes(self, running: Running) -> Iterator[Size]:
-        """Each group at each size that the trial may have. Sizes double."""
-        request, now = running.request, running.shape
-        for base in self._ledger.groups_for(request):
-            for workers in _doublings(request.workers, request.max_workers):
-                for cpu in _doublings(base.cpu, request.max_cpu):
-                    shape = Shape(base.name, int(workers), cpu)
-                    times = workers / now.workers * (cpu / now.cpu if cpu > base.cpu else 1)
-                    if shape[:3] == now[:3] or (times > 2 and not self._speeds.knows(shape)):
-                        continue
-                    # Two ranks on one card gain nothing, and NCCL refuses them.
-                    whole = base.gpu and workers > request.workers
-                    yield Size(replace(base, cpu=cpu, gpu=max(base.gpu, bool(whole) * 1)), shape)
-
-    def _open_sizes(self, running: Running) -> list[Size]:
-        """Those that may fit, by a count that is cheap and errs towards yes."""
-        key = (running.request, running.shape)
-        if key not in self._open:
-            free = {
-                group.name
-                for group in self._ledger.groups_for(running.request)
-                if self._ledger.rooms(replace(group, cpu=min(group.cpu, 1)), running.request)
-            }
-            grows_in_cores = bool(running.request.max_cpu)
-            self._open[key] = [
+    def _sizes_for(self, number: int, growing: bool) -> list[Size]:
+        """What may fit and may be faster. Trials that are alike share the answer."""
+        running, trial = self._outlook.running[number], self._tracker.of(number)
+        going = self._going.get(number)
+        back = trial.left[-1] if trial.left and self._was_faster(trial, running.shape) else None
+        key = (running.request, running.shape, trial.kind.names, going, back, growing)
+        if (sizes := self._promising.get(key)) is None:
+            now, like = running.shape, Timings(trial.kind)
+            amount = now.workers * cores_grown(self._ledger, running)
+            sizes = self._promising[key] = [
                 size
-                for size in self._sizes(running)
-                if (size.group.name == running.shape.group and grows_in_cores)
-                or (size.group.name in free and self._may_fit(running, size))
+                for size in sizes_of(self._ledger, running.request)
+                if ((times := size.shape.workers * size.cores / amount) > 1) == growing
+                and size.shape[:3] != now[:3]
+                and (times <= 2 or self._speeds.knows(size.shape))
+                and self._may_fit(running, size, going)
+                and (size.shape == back or self._may_be_faster(like, size.shape, now, going))
+                and not self._is_wanted(size, growing)
             ]
-        return self._open[key]
+        return sizes
 
-    def _may_fit(self, running: Running, size: Size) -> bool:
-        held = running.placement
-        near = size.group.name == held.group.name or not size.group.gpu
-        own = len(held.slots) if near else 0
-        return self._ledger.capacity(size.group, running.request) + own >= size.shape.workers
+    @staticmethod
+    def _was_faster(trial: Progress, now: Shape) -> bool:
+        before, pace = trial.paces.get(trial.left[-1]), trial.paces.get(now)
+        return before is not None and pace is not None and before.seconds < pace.seconds
 
-    def _movable(self, number: int) -> Progress | None:
-        trial = self._tracker.of(number)
-        return trial if trial.attempt and self._outlook.can_move(trial) else None
+    def _may_fit(self, running: Running, size: Size, going: Shape | None) -> bool:
+        """By a count that is cheap, and errs towards yes."""
+        request, now, shape = running.request, running.shape, size.shape
+        own = going.workers if going and going.group == shape.group else 0
+        if shape.group == now.group:
+            if shape.cpu > now.cpu:
+                extra = replace(size.group, cpu=shape.cpu - now.cpu, gpu=0, slots=None)
+                extra = replace(extra, memory=0, resources=())
+                return bool(own or self._ledger.rooms(extra, request, spare_gpu_cores=False))
+            own = max(own, now.workers)
+        return self._free(size.group, request) + own >= shape.workers
 
-    def _after_checkpoint(self, trial: Progress, forecast: Forecast) -> float:
-        """Seconds from the trial's next checkpoint to its end, where it runs now."""
-        steps = forecast.steps - self._tracker.steps_to_checkpoint(trial)
-        return max(0, steps) * forecast.seconds_per_step
+    def _may_be_faster(self, like: Timings, shape: Shape, now: Shape, going: Shape | None) -> bool:
+        if going and not self._speeds.ratio(like, shape, going).surely_faster:
+            return False
+        ratio = self._speeds.ratio(like, shape, now)
+        if self._speeds.knows(shape) and ratio.surely_faster:
+            return True
+        return ratio.unsure and not self._is_being_tried(shape)
 
-    def _improve(self, forecast: Forecast) -> Move | None:
-        number, running = forecast.trial, self._outlook.running[forecast.trial]
-        sizes = self._open_sizes(running)
-        if not sizes or not (trial := self._movable(number)):
-            return None
-        # A trial that is already moving only changes its target, for one that is surely better.
-        earmark = self._ledger.earmarks.get(number)
-        going = shape_of(self._ledger, earmark.target) if earmark else None
-        ranked = sorted(
-            (
-                (ratio.mean + ratio.deviation / 2, index, size)
-                for index, size in enumerate(sizes)
-                if (ratio := self._gain(trial, forecast, size.shape, going))
-            ),
-        )
-        for _, _, size in ranked:
-            placement = self._plan(number, size)
-            shape = shape_of(self._ledger, placement) if placement else size.shape
-            if placement and (ratio := self._gain(trial, forecast, shape, going)):
-                reason = self._reason(trial, forecast, shape, ratio)
-                return self._earmark(number, placement, reason)
-        return None
-
-    def _gain(
-        self, trial: Progress, forecast: Forecast, shape: Shape, going: Shape | None = None
-    ) -> Ratio | None:
-        """How much faster the shape is, if that is worth a restart."""
-        speeds, now = self._speeds, self._outlook.running[forecast.trial].shape
-        ratio = speeds.ratio(trial, shape, now)
-        if ratio.mean > ratio.deviation or (
-            shape in trial.left and not self._may_return(trial, now)
-        ):
-            return None
-        if going and not speeds.ratio(trial, shape, going).surely_faster:
-            return None
-        left, restart = (
-            self._after_checkpoint(trial, forecast),
-            self._tracker.restart_seconds(trial),
-        )
-        alike = speeds.shapes.alike(shape, now)
-        if speeds.knows(shape) and pays(ratio, left, restart):
-            return None if alike and ratio.mean + 3 * ratio.deviation > 0 else ratio
-        if alike or shape in trial.paces or not trial.paces:
-            return None
-        worth = worth_a_try(ratio, left, forecast.seconds_per_step, restart)
-        return ratio if worth and not self._is_being_tried(shape) else None
-
-    def _may_return(self, trial: Progress, now: Shape) -> bool:
-        shapes = [*trial.left, now]
-        pace = trial.paces.get(now)
-        judged = pace is not None and pace.samples >= 1
-        return judged and len(shapes) - len(set(shapes)) < _MOST_RETURNS
+    def _is_wanted(self, size: Size, growing: bool) -> bool:
+        """Whether a waiting trial has a claim: on room that it fits, or on any against growth."""
+        for trial in self._outlook.queued:
+            for plan in self._ledger.plans_when_empty(trial.request):
+                named = plan.group.name == size.group.name
+                if named and (growing or self._free(plan.group, trial.request) >= len(plan.slots)):
+                    return True
+        return False
 
     def _is_being_tried(self, shape: Shape) -> bool:
         """One trial at a time tries a shape for the others."""
         if self._tried is None:
-            self._tried = {shape_of(self._ledger, e.target) for e in self._ledger.earmarks.values()}
+            self._tried = set(self._going.values())
             for number, running in self._outlook.running.items():
-                trial = self._tracker.of(number)
-                pace = trial.paces.get(running.shape)
-                if trial.left and not (pace and pace.samples):
+                trial = self._tracker.trials.get(number)
+                if not (trial and trial.attempt) or (trial.left and trial.attempt.reports < 2):
                     self._tried.add(running.shape)
         return shape in self._tried
 
-    def _plan(self, number: int, size: Size, shrinking: bool = False) -> Placement | None:
-        outlook, running = self._outlook, self._outlook.running[number]
-        request = replace(running.request, workers=size.shape.workers)
-        self._plans += 1
-        queued = [] if shrinking or outlook.jobs_left <= 0 else outlook.waiting
-        passed = [trial for trial in queued if trial.trial not in self._ledger.earmarks]
-        for trial in passed:
-            wanted = self._ledger.plans_when_empty(trial.request)
-            if any(plan.group.name == size.group.name for plan in wanted) and (
-                size.shape.workers > running.shape.workers or self._fits(trial.request, size)
-            ):
-                return None
-        with self._ledger.without(number, running.placement):
-            found = find_room(self._ledger, request, size.group, passed, outlook.blocked)
-        return found if isinstance(found, Placement) else None
-
-    def _fits(self, request: Request, size: Size) -> bool:
-        groups = (g for g in self._ledger.groups_for(request) if g.name == size.group.name)
-        return any(self._ledger.plan(group, request) for group in groups)
-
-    def _earmark(self, number: int, target: Placement, reason: str) -> Move:
-        self._ledger.earmark(number, Earmark(target, self._outlook.running[number].placement))
-        self._open.clear()
-        self._tried = None
-        return Move(number, target.group.name, len(target.slots), target.group.cpu, reason)
-
-    def _smaller(self, running: Running) -> list[Size]:
-        """The sizes below its own in its group, the largest first."""
-        now = running.shape
-        sizes = [
-            size
-            for size in self._sizes(running)
-            if size.group.name == now.group
-            and size.shape.workers <= now.workers
-            and size.shape.cpu <= now.cpu
-        ]
-        return sorted(sizes, key=lambda size: -size.shape.workers * size.shape.cpu)
-
-    def _settled(self, number: int) -> Progress | None:
-        trial = self._movable(number)
-        return trial if trial and number not in self._ledger.earmarks else None
-
-    def _undo(self, number: int) -> Move | None:
-        """Growth that has not made the trial faster."""
-        running, trial = self._outlook.running[number], self._settled(number)
-        pace = trial.paces.get(running.shape) if trial else None
-        if not trial or not trial.left or not pace or pace.samples < _SAMPLES_TO_JUDGE:
-            return None
-        before = trial.left[-1]
-        ratio = self._speeds.ratio(trial, running.shape, before)
-        if ratio.mean - ratio.deviation < math.log(0.95):
-            return None
-        left = ((self._tracker.steps_left(trial) or 0) - 1) * pace.seconds
-        if left < 10 * self._tracker.restart_seconds(trial):
-            return None
-        for size in self._smaller(running):
-            if size.shape[:3] == before[:3] and (target := self._plan(number, size, True)):
-                reason = (
-                    f"growth didn't pay: a step takes {_time(pace.seconds)} with "
-                    f"{_describe(running.shape)}, and took "
-                    f"{_time(pace.seconds / math.exp(ratio.mean))} with {_describe(before)}"
-                )
-                return self._earmark(number, target, reason)
-        return None
-
-    def _make_way(self, grown: list[int]) -> list[Move]:
-        """A trial that can't start needs a card more than one that has grown."""
-        outlook = self._outlook
-        found: list[Move] = []
-        waiting = [trial for trial in outlook.waiting if trial.trial not in self._ledger.earmarks]
-        shrinking = sum(
-            earmark.leaving is not None and _size(earmark.target) < _size(earmark.leaving)
-            for earmark in self._ledger.earmarks.values()
-        )
-        needed = min(len(waiting) + outlook.more, outlook.jobs_left, _MOST_PLANS) - shrinking
-        for number in grown if waiting else ():
-            running, trial = outlook.running[number], self._settled(number)
-            if len(found) >= needed or not trial or (self._tracker.steps_left(trial) or 0) <= 2:
+    def _improve(self, forecast: Forecast, sizes: list[Size]) -> None:
+        number, running = forecast.trial, self._outlook.running[forecast.trial]
+        if not (trial := self._targets.movable(number)):
+            return
+        fitting = [size for size in sizes if self._may_fit(running, size, self._going.get(number))]
+        if len(fitting) < len(sizes):
+            sizes[:] = fitting  # taken in this round, so trials like this one needn't look again
+        self._weighed += 1
+        gains = ((size, self._gain(trial, forecast, size.shape)) for size in fitting)
+        ranked = [(ratio.mean + ratio.deviation / 2, size) for size, ratio in gains if ratio]
+        for _, size in sorted(ranked, key=lambda found: found[0]):
+            if not (placement := self._targets.plan(number, size)):
                 continue
-            group = running.shape.group
-            for other in waiting:
-                plans = self._ledger.plans_when_empty(other.request)
-                wanted = [plan.group for plan in plans if plan.group.name == group]
-                if not wanted or self._ledger.plan(wanted[0], other.request):
-                    continue
-                smaller = self._smaller(running)
-                if smaller and (target := self._plan(number, smaller[-1], True)):
-                    reason = f"it shrinks, since a trial waits for room in {group}"
-                    found.append(self._earmark(number, target, reason))
-                break
-        return found
+            shape = shape_of(self._ledger, placement)
+            if ratio := self._gain(trial, forecast, shape):
+                reason = self._reason(trial, forecast, shape, ratio)
+                self._targets.earmark(number, placement, reason)
+                self._going[number] = shape
+                self._capacity.clear()
+                if self._tried is not None:
+                    self._tried.add(shape)
+                return
 
-    def _rebalance(self, grown: list[int]) -> list[Move]:
-        return []
+    def _gain(self, trial: Progress, forecast: Forecast, shape: Shape) -> Ratio | None:
+        """How much faster the shape is, if that is worth a restart."""
+        speeds, now = self._speeds, self._outlook.running[forecast.trial].shape
+        # A trial that is already moving changes its target only for one that is surely better.
+        going = self._going.get(forecast.trial)
+        if going and not speeds.ratio(trial, shape, going).surely_faster:
+            return None
+        ratio, step = speeds.ratio(trial, shape, now), forecast.seconds_per_step
+        left = max(0, forecast.steps - self._tracker.steps_to_checkpoint(trial)) * step
+        restart, pace = self._tracker.restart_seconds(trial), trial.paces.get(now)
+        if shape in trial.left:
+            been = [*trial.left, now]
+            if not pace or not pace.samples or len(been) - len(set(been)) >= _MOST_RETURNS:
+                return None
+            if been[-2] == shape and been.count(now) == 1 and pays_to_return(ratio, left, restart):
+                return ratio
+        alike = speeds.shapes.alike(shape, now)
+        if speeds.knows(shape) and pays(ratio, left, restart):
+            return None if alike and ratio.mean + 3 * ratio.deviation > 0 else ratio
+        if alike or shape in trial.paces or not pace:
+            return None
+        if speeds.noise > pace.samples * _KNOWN_PACE and not ratio.surely_faster:
+            return None
+        worth = worth_a_try(ratio, left, step, restart)
+        return ratio if worth and not self._is_being_tried(shape) else None
 
     def _reason(self, trial: Progress, forecast: Forecast, shape: Shape, ratio: Ratio) -> str:
         now, step = self._outlook.running[forecast.trial].shape, forecast.seconds_per_step
-        if shape.group != now.group:
-            there = shape.group if shape[1] == now[1] else f"{_describe(shape)} of {shape.group}"
-            there, here = f"on {there}", f"on {now.group}"
+        if shape.group == now.group:
+            there, here = f"with {describe_shape(shape)}", f"with {describe_shape(now)}"
+        elif shape.workers == now.workers:
+            there, here = f"on {shape.group}", f"on {now.group}"
         else:
-            there, here = f"with {_describe(shape)}", f"with {_describe(now)}"
+            there, here = (f"with {count(s.workers, 'worker')} on {s.group}" for s in (shape, now))
         costs = (
-            f"about {count(round(forecast.steps), 'step')} left, and a restart costs "
-            f"{_time(self._tracker.restart_seconds(trial))}"
+            f"it has about {count(round(forecast.steps), 'step')} left, and a restart costs "
+            f"{describe_seconds(self._tracker.restart_seconds(trial))}"
         )
-        if not self._speeds.knows(shape) or not ratio.surely_faster:
-            return f"a step takes {_time(step)} {here}, and may take less {there}; {costs}"
-        faster = _time(step * math.exp(ratio.mean))
-        return f"a step takes about {faster} {there}, against {_time(step)} {here}; {costs}"
-
-
-def _doublings(start: float, most: float | None) -> Iterator[float]:
-    yield start
-    while most and start < most:
-        start = min(2 * start, most)
-        yield start
-
-
-def _size(placement: Placement) -> float:
-    return len(placement.slots) * placement.group.cpu
-
-
-def _describe(shape: Shape) -> str:
-    each = " each" if shape.workers > 1 else ""
-    return f"{count(shape.workers, 'worker')} ({count(shape.cpu, 'core')}{each})"
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"
+        takes = f"{describe_seconds(step)} {here}"
+        if shape not in trial.paces and not (self._speeds.knows(shape) and ratio.surely_faster):
+            return f"a step takes {takes}, and may take less {there}; {costs}"
+        faster = describe_seconds(step * math.exp(ratio.mean))
+        return f"a step takes about {faster} {there}, against {takes}; {costs}"

@@ -6,10 +6,11 @@ from typing import Any
 
 from hetero.placement.decisions import Hold, Move, Start, Waiting
 from hetero.placement.fairness import Blocked
+from hetero.placement.forecasts import Forecasts
 from hetero.placement.ledger import Ledger, Placement
 from hetero.placement.makespan import estimate_makespan
 from hetero.placement.memory import Held, enlarged
-from hetero.placement.moves import Mover
+from hetero.placement.moves import next_moves
 from hetero.placement.outlook import Outlook
 from hetero.placement.progress import Event, Running, Tracker
 from hetero.placement.shapes import shape_of
@@ -33,14 +34,16 @@ class Policy:
     ) -> None:
         self._ledger, self._move, self._n_jobs = ledger, move, n_jobs
         self._tracker = Tracker(ledger, max_t, rungs or ())
-        self._running: dict[int, Running] = {}
+        self._forecasts = Forecasts(self._tracker)
         self._reasons: dict[int, str] = {}
 
     def observe(self, event: Event) -> None:
         """Take in a journal event, live or replayed."""
         self._tracker.observe(event)
         kind = event["event"]
-        if kind == "ended" or (kind == "stopped" and event["why"] != "moved"):
+        if kind in ("started", "reported"):
+            self._forecasts.refresh(event["trial"])
+        elif kind == "ended" or (kind == "stopped" and event["why"] != "moved"):
             self._drop_earmark(event["trial"])
 
     def decide(
@@ -57,10 +60,10 @@ class Policy:
         self._drop_earmark(trial)
         self._ledger.take(placement)
         shape = shape_of(self._ledger, placement)
-        self._running[trial] = Running(self.request_of(trial, request), placement, shape)
+        self._forecasts.add(trial, Running(self.request_of(trial, request), placement, shape))
 
     def release(self, trial: int) -> None:
-        self._ledger.release(self._running.pop(trial).placement)
+        self._ledger.release(self._forecasts.remove(trial).placement)
         if earmark := self._ledger.earmarks.get(trial):
             self._ledger.earmark(trial, replace(earmark, leaving=None))
 
@@ -73,7 +76,7 @@ class Policy:
         """
         if not self._move:
             return []
-        moves = Mover(self._outlook(waiting, now, more, blocked)).moves()
+        moves = next_moves(self._outlook(waiting, now, more, blocked))
         self._reasons.update((move.trial, move.reason) for move in moves)
         return moves
 
@@ -89,7 +92,7 @@ class Policy:
         too_small = list(progress.too_small)
         if progress.attempt:
             too_small.append(progress.attempt.held)
-        elif not too_small and (running := self._running.get(trial)):
+        elif not too_small and (running := self._forecasts.running.get(trial)):
             group, node = running.placement.group, running.placement.slots[0].node
             name = self._ledger.nodes[node].name if node in self._ledger.nodes else node
             too_small.append(Held(group.name, group.gpu, name))
@@ -109,7 +112,7 @@ class Policy:
         return Outlook(
             self._ledger,
             self._tracker,
-            self._running,
+            self._forecasts,
             waiting,
             more,
             now,

@@ -32,6 +32,11 @@ class Ratio(NamedTuple):
     def surely_faster(self) -> bool:
         return self.mean + self.deviation < math.log(0.95)
 
+    @property
+    def unsure(self) -> bool:
+        """Too little is measured to rule out that it is much faster."""
+        return self.deviation > 0.2 and self.mean < self.deviation / 2
+
 
 @dataclass
 class Pace:

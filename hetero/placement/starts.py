@@ -150,12 +150,12 @@ def _worth_waiting_for(
     if outlook.to_start * shortest > len(outlook.running) * deadline:
         return None
     served = 0.0
-    for forecast in outlook.forecasts:
+    for free_in, forecast in outlook.ends:
         held = outlook.running[forecast.trial].placement
-        if held.group.name in faster and forecast.end < deadline:
+        if held.group.name in faster and free_in < deadline:
             wanted, pace = faster[held.group.name]
             frees = held.group.gpu / wanted.gpu if wanted.gpu else held.group.cpu / wanted.cpu
-            turns = (deadline - forecast.end) // max(start + steps * pace, 1e-9)
+            turns = (deadline - free_in) // max(start + steps * pace, 1e-9)
             served += turns * min(frees, 1) * len(held.slots) / request.workers
     return best if served >= outlook.to_start else None
 
