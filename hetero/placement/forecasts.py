@@ -1,13 +1,14 @@
 """When each running trial will end, if it stays where it is."""
 
 import itertools
+import operator
 from typing import NamedTuple
 
 from hetero.placement.progress import Running, Tracker
 
 # A trial's own events keep its forecast fresh. What other trials teach reaches so many of the
 # oldest forecasts in each decision, which bounds the work on a large cluster.
-_REFRESHED = 48
+_REFRESHED = 32
 
 
 class Forecast(NamedTuple):
@@ -41,6 +42,7 @@ class Forecasts:
         tracker, trial = self._tracker, self._tracker.of(number)
         if trial.attempt is None:
             return
+        tracker.speeds.fit()  # as the reports come, so that no decision has to wait for it
         steps = tracker.steps_left(trial)
         pace = tracker.speeds.seconds(trial, self.running[number].shape)
         if steps is not None and pace is not None:
@@ -62,5 +64,5 @@ class Forecasts:
                 forecast = Forecast(forecast.trial, forecast.steps, pace, forecast.due, rest)
             # A report that is overdue is taken to be as far off as it is late.
             found.append((forecast.rest + abs(late), forecast))
-        found.sort(reverse=True)
+        found.sort(key=operator.itemgetter(0), reverse=True)
         return found

@@ -21,8 +21,10 @@ from hetero.settings.schema import Group, Request
 # A trial's turn to grow comes as if it had already done so, and ended this much sooner. So a
 # trial that would then still be running on a slow card gets the free one first.
 _GROWN_END = 0.7
-# A round weighs at most so many trials one by one, from the last to end.
-_MOST_WEIGHED = 48
+# A round looks at the trials that end last, since only those bear on the sweep's end, and weighs
+# some of them one by one.
+_LAST_TO_END = 128
+_MOST_WEIGHED = 32
 # A trial goes back to shapes that it has left at most so many times, so that none bounces.
 _MOST_RETURNS = 2
 # A trial tries a new shape once it knows its pace to this variance, or it couldn't compare.
@@ -61,7 +63,7 @@ class _Round:
         requests = {found.request for found in running.values()}
         if not self._going and not any(map(self._has_room, requests)):
             return
-        ends = self._outlook.ends
+        ends = self._outlook.ends[:_LAST_TO_END]
         turns = [((end, False, forecast) for end, forecast in ends)]
         if any(request.max_workers or request.max_cpu for request in requests):
             turns.append((end * _GROWN_END, True, forecast) for end, forecast in ends)
@@ -182,7 +184,12 @@ class _Round:
             been = [*trial.left, now]
             if not pace or not pace.samples or len(been) - len(set(been)) >= _MOST_RETURNS:
                 return None
-            if been[-2] == shape and been.count(now) == 1 and pays_to_return(ratio, left, restart):
+            if been.count(now) > 1:
+                # It has come back from there once, so only a clear gain takes it there again.
+                return (
+                    ratio if pays(Ratio(ratio.mean + 0.1, ratio.deviation), left, restart) else None
+                )
+            if been[-2] == shape and pays_to_return(ratio, left, restart):
                 return ratio
         alike = speeds.shapes.alike(shape, now)
         if speeds.knows(shape) and pays(ratio, left, restart):

@@ -1,8 +1,8 @@
 """The nodes of a cluster, and how a machine is divided into nodes."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from hetero.settings.schema import Group, Machine
 
@@ -42,13 +42,28 @@ def node_name(machine: str, model: str | None) -> str:
 
 
 def divide(
-    name: str, machine: Machine, card_ids: Sequence[str], groups: Sequence[Group], declared: bool
+    name: str,
+    machine: Machine,
+    card_ids: Sequence[str],
+    groups: Sequence[Group],
+    declared: bool,
+    *,
+    card_memory: Mapping[str, int] | None = None,
+    gpu_memory: int | None = None,
 ) -> list[Node]:
-    """One node for each GPU model, because Ray labels a node by its first card only."""
+    """One node for each GPU model, because Ray labels a node by its first card only.
+
+    `card_memory` has the detected sizes by model. `gpu_memory` is the least that a trial asks
+    for: larger cards then hold more trials, so their node needs more of the cores.
+    """
     cards: dict[str | None, list[str]] = {}
     for model, card in zip(machine.gpus, card_ids, strict=True):
         cards.setdefault(model, []).append(card)
     cards = cards or {None: []}
+    sizes = {m: machine.card_memory or (card_memory or {}).get(m) for m in cards if m is not None}
+    if gpu_memory:
+        models = [Group(model, gpu=1, accelerator_type=model) for model in sizes]
+        groups = _packed(groups or models, sizes, gpu_memory)
     cores = _share_cores(machine.cpu, cards, groups)
     return [
         Node(
@@ -62,10 +77,22 @@ def divide(
             memory=int((machine.memory or 0) * cores[index] / machine.cpu),
             labels=dict(machine.labels),
             resources=dict(machine.resources) if index == 0 else {},
-            card_memory=machine.card_memory if ids else None,
+            card_memory=sizes[model] if model else None,
         )
         for index, (model, ids) in enumerate(cards.items())
     ]
+
+
+def _packed(groups: Sequence[Group], sizes: Mapping[str, int | None], need: int) -> list[Group]:
+    """Each GPU group once for each of its models, with the share that the need takes there."""
+    packed = [group for group in groups if not 0 < group.gpu <= 1]
+    for model, detected in sizes.items():
+        for group in groups:
+            if 0 < group.gpu <= 1 and group.accelerator_type in (None, model):
+                size = group.card_memory or detected
+                share = min(1, need / size) if size else group.gpu
+                packed.append(replace(group, accelerator_type=model, gpu=share))
+    return packed
 
 
 def _share_cores(

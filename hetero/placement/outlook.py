@@ -40,9 +40,7 @@ class Outlook:
         return self.n_jobs - len(self.ledger.placements) - between
 
     def can_move(self, trial: Progress) -> bool:
-        if not self.move:
-            return False
-        return trial.saved_at > 0 or (not trial.step and self.tracker.trials_save)
+        return self.move and self.tracker.saves(trial)
 
     @cached_property
     def queued(self) -> list[Waiting]:

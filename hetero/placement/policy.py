@@ -43,6 +43,8 @@ class Policy:
         kind = event["event"]
         if kind in ("started", "reported"):
             self._forecasts.refresh(event["trial"])
+            if not self._tracker.saves(self._tracker.of(event["trial"])):
+                self._drop_earmark(event["trial"])  # it was taken for one that saves, like others
         elif kind == "ended" or (kind == "stopped" and event["why"] != "moved"):
             self._drop_earmark(event["trial"])
 

@@ -41,7 +41,7 @@ class Progress(Timings):
     attempt: Attempt | None = None
     # The latest step that offered a checkpoint, and the steps between two that do.
     saved_at: int = 0
-    saves_every: int = 1
+    saves_every: int | None = None
     # The shapes that it was moved out of, in order.
     left: list[Shape] = field(default_factory=list)
     # What it had each time that it ran out of GPU memory.
@@ -66,14 +66,11 @@ class Tracker:
         self.trials: dict[int, Progress] = {}
         # The scheduler has paused them, so they don't wait now but may come back.
         self.paused: set[int] = set()
+        # Trials, by whether they offered a checkpoint, and the latest gap between two.
         self._offers: Counter[bool] = Counter()
+        self._saves_every = 1
         self._starts = self._start_weights = self._stops = self._stop_count = 0.0
         self._machines: dict[str, str] = {}
-
-    @property
-    def trials_save(self) -> bool:
-        """Whether a trial that has yet to report can be expected to offer checkpoints."""
-        return self._offers[True] > 0 and self._offers[True] >= self._offers[False]
 
     @property
     def start_seconds(self) -> float | None:
@@ -101,10 +98,15 @@ class Tracker:
         full = self.lengths.full(trial.step, trial.total)
         return None if full is None else self.lengths.left(trial.step, full)
 
+    def saves(self, trial: Progress) -> bool:
+        """Whether it has offered a checkpoint, or is too young to and most others have."""
+        most = self._offers[True] >= max(1, self._offers[False])
+        return trial.saved_at > 0 or (most and trial.step < self._saves_every)
+
     def steps_to_checkpoint(self, trial: Progress) -> int:
         """A checkpoint that is overdue is taken to be as far off as the last one."""
-        since = trial.step - trial.saved_at
-        return max(1, trial.saves_every - since if since < trial.saves_every else since)
+        since, every = trial.step - trial.saved_at, trial.saves_every or self._saves_every
+        return every - since if since < every else since
 
     def observe(self, event: Event) -> None:
         kind = event["event"]
@@ -154,7 +156,8 @@ class Tracker:
         attempt.latest, attempt.reports = max(attempt.latest, event["time"]), attempt.reports + 1
         if event.get("can_save"):
             self._offers[True] += not trial.saved_at
-            trial.saves_every, trial.saved_at = event["step"] - trial.saved_at, event["step"]
+            self._saves_every = trial.saves_every = max(1, event["step"] - trial.saved_at)
+            trial.saved_at = event["step"]
         if (total := event.get("total")) and total != trial.total:
             trial.total = total
             self.lengths.announced(total)

@@ -10,8 +10,9 @@ from hetero.placement.shapes import Shape
 from hetero.placement.sizes import smaller_sizes
 from hetero.placement.targets import Targets, describe_seconds, describe_shape
 
-_SAMPLES_TO_JUDGE = 2
-# Growth that only fails to help is undone if the restart is at most this part of the time left.
+# Growth that leaves this much of a step's time is no help. It is undone if the restart is cheap:
+# at most that part of the time left.
+_USELESS = 0.97
 _CHEAP = 0.1
 # Handing a card over must bring the later of the two ends forward by this much.
 _MARGIN = 0.9
@@ -24,7 +25,7 @@ def undo_growth(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> Non
     for number in grown:
         running, trial = outlook.running[number], tracker.of(number)
         pace = trial.paces.get(running.shape)
-        if not trial.left or not pace or pace.samples < _SAMPLES_TO_JUDGE:
+        if not trial.left or not pace:
             continue
         before = trial.left[-1]
         earlier = trial.paces.get(before)
@@ -33,8 +34,13 @@ def undo_growth(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> Non
         ratio = tracker.speeds.ratio(trial, running.shape, before)
         left = ((tracker.steps_left(trial) or 0) - 1) * pace.seconds
         restart = tracker.restart_seconds(trial)
-        useless = ratio.mean - ratio.deviation > math.log(0.9) and restart < _CHEAP * left
-        harmful = left * (1 - math.exp(ratio.deviation / 2 - ratio.mean)) > 2 * restart
+        if pace.samples:
+            slower = math.exp(ratio.mean - ratio.deviation / 2)
+        else:
+            # Its first report includes the start, so it tells only where steps are much longer.
+            slower = pace.seconds / (earlier.seconds * 1.5 + 4 * restart)
+        useless = pace.samples > 1 and slower > _USELESS and restart < _CHEAP * left
+        harmful = left * (1 - 1 / slower) > 2 * restart and (pace.samples != 1 or slower > 1.2)
         if targets.spent or not (useless or harmful):
             continue
         for size in smaller_sizes(outlook.ledger, running):

@@ -102,7 +102,7 @@ class Speeds:
             return trial.paces[known].seconds * math.exp(self.ratio(trial, shape, known).mean)
         if not self._latest:
             return None
-        fit, key = self._current(), (trial.kind, shape)
+        fit, key = self.fit(), (trial.kind, shape)
         if key not in self._expected:
             logarithm = fit.mean(self.shapes.of_kind(trial.kind))
             logarithm += fit.mean(self.shapes.of_shape(shape, trial.kind))
@@ -113,7 +113,7 @@ class Speeds:
         """The trial's step in `shape` over its step in `other`."""
         if shape == other:
             return Ratio(0, 0)
-        fit, kind = self._current(), trial.kind
+        fit, kind = self.fit(), trial.kind
         found = self._ratios.get(key := (kind.names, shape, other))
         if found is None:
             apart = difference(self.shapes.of_shape(shape, kind), self.shapes.of_shape(other, kind))
@@ -128,7 +128,7 @@ class Speeds:
 
     def rows(self) -> list[dict[str, Any]]:
         """Each measured shape, for one and the same mix of trials, whichever of them ran there."""
-        fit, rows = self._current(), []
+        fit, rows = self.fit(), []
         trials = list({trial: None for latest in self._latest.values() for trial in latest})
         for shape in sorted(self._latest):
             if shape.apart and shape._replace(apart=False) in self._latest:
@@ -154,6 +154,17 @@ class Speeds:
             )
         return rows
 
+    def fit(self) -> Fit:
+        """Made anew when the news amounts to a quarter of what the last one had."""
+        if self._news > self._fitted / 4:
+            trials = {trial: None for latest in self._latest.values() for trial in latest}
+            rows = [row for trial in trials for row in self._rows(trial)]
+            self._fit = Fit(rows, self.shapes.prior)
+            self._news, self._fitted = 0, len(rows)
+            self._ratios.clear()
+            self._expected.clear()
+        return self._fit
+
     def _cost(self, trial: Timings) -> float:
         shape, pace = max(trial.paces.items(), key=lambda found: found[1].samples)
         return math.log(pace.seconds) - self._fit.mean(self.shapes.of_shape(shape, trial.kind))
@@ -171,16 +182,6 @@ class Speeds:
         if not pace.samples:
             return self.noise + 0.3**2
         return self.noise / min(pace.samples, _MEMORY) + 1e-6
-
-    def _current(self) -> Fit:
-        if self._news > self._fitted / 4:
-            trials = {trial: None for latest in self._latest.values() for trial in latest}
-            rows = [row for trial in trials for row in self._rows(trial)]
-            self._fit = Fit(rows, self.shapes.prior)
-            self._news, self._fitted = 0, len(rows)
-            self._ratios.clear()
-            self._expected.clear()
-        return self._fit
 
     def _rows(self, trial: Timings) -> list[Row]:
         (shape, pace), *others = sorted(trial.paces.items(), key=lambda found: -found[1].samples)
