@@ -4,6 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # Tested beside the pinned Hydra, each from a folder of its own that the tests put on PYTHONPATH.
 NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 PEERS := hydra-optuna-sweeper==1.3.0 hydra-ray-launcher==1.2.2 optuna==2.10.1 cmaes==0.12.0
+PEERS += opacus==1.6.0 opt_einsum==3.4.0
 
 .PHONY: demo test lint bench
 
@@ -30,4 +31,5 @@ bench: .venv/.dev
 	$(PIP) --constraint constraints.txt --editable '.[dev]'
 	$(PIP) --no-deps --upgrade --target .venv/hydra-next $(NEXT_HYDRA)
 	$(PIP) --no-deps --upgrade --target .venv/peers $(PEERS)
+	rm -rf .venv/peers/benchmarks .venv/peers/examples  # Opacus ships these, and they would hide ours
 	touch $@
