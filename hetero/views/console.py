@@ -27,44 +27,60 @@ _HALTS = {
 def say(text: str, error: bool = False) -> None:
     """A closed pipe or a lost terminal must not cost the sweep."""
     stream = sys.stderr if error else sys.stdout
-    printable = text.encode(stream.encoding or "utf-8", "backslashreplace")
     with contextlib.suppress(OSError):
-        print(printable.decode(stream.encoding or "utf-8"), file=stream, flush=True)
+        print(encodable(text, stream.encoding), file=stream, flush=True)
+
+
+def encodable(text: str, encoding: str | None) -> str:
+    return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
 
 
 class Console:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._measured: set[str] = set()
 
     def show(self, event: Event, state: SweepState) -> None:
-        if describe := getattr(self, f"_{event['event']}", None):
-            for line in describe(event, state):
-                say(line)
+        for line in self.lines(event, state):
+            say(line)
 
-    def _launched(self, event: Event, state: SweepState) -> list[str]:
-        plan = f"{count(event['n_trials'], 'trial')}, sampler {event['sampler']}"
+    def lines(self, event: Event, state: SweepState) -> list[str]:
+        """`state` has had the event already."""
+        describe = getattr(self, f"_on_{event['event']}", None)
+        return describe(event, state) if describe else []
+
+    def _on_launched(self, event: Event, state: SweepState) -> list[str]:
+        plan = [count(event["n_trials"], "trial")] if event.get("n_trials") is not None else []
+        plan += [f"{key} {event[key]}" for key in ("sampler", "scheduler") if key in event]
         ended = sum(trial.status is not None for trial in state.trials.values())
         done = f" Resuming: {ended} have ended." if state.trials else ""
-        lines = [f"hetero: {plan}, scheduler {event['scheduler']}, in {self._folder}.{done}"]
+        lines = [f"hetero: {', '.join([*plan, f'in {self._folder}'])}.{done}"]
+        if (repeats := event.get("repeats") or 1) > 1 and (top := event.get("repeat_top")):
+            best = "point is" if top == 1 else f"{top} points are"
+            lines.append(f"  After the search, the best {best} run with {repeats} fresh seeds.")
+        elif repeats > 1:
+            lines.append(f"  Each point is run with {repeats} seeds.")
         if changed := event.get("changed_files"):
             more = f" and {count(len(changed) - 1, 'other file')}" if len(changed) > 1 else ""
-            which = "of the last --retry-failed" if event["code"] else "of the launch"
-            which = "as it is now" if event["retrying"] else which
+            which = "of the last --retry-failed" if event.get("code") else "of the launch"
+            which = "as it is now" if event.get("retrying") else which
             lines.append(f"  {changed[0]}{more} changed since; trials use the code {which}.")
-        return lines + [f"  {warning}" for warning in event.get("warnings", ())]
+        return lines + [f"  {warning}" for warning in event.get("warnings") or ()]
 
-    def _cluster(self, event: Event, state: SweepState) -> list[str]:
-        width = max(len(group["name"]) for group in event["groups"])
+    def _on_cluster(self, event: Event, state: SweepState) -> list[str]:
+        groups, emulated = event.get("groups") or [], bool(event.get("emulated"))
+        width = max((len(group["name"]) for group in groups), default=0)
         lines = [
-            f"  {group['name']:<{width}}  {count(group['slots'], 'slot')} of {group['share']}"
+            f"  {group['name']:<{width}}  {count(group.get('slots', 0), 'slot')}"
+            + (f" of {group['share']}" if group.get("share") else "")
             + (f" ({group['remark']})" if group.get("remark") else "")
-            for group in event["groups"]
+            for group in groups
         ]
-        if event["declared"]:
-            lines.append(f"  {'Emulated cluster. ' * event['emulated']}{DECLARED}")
-        return lines + ["  Emulated cluster."] * (event["emulated"] and not event["declared"])
+        if event.get("declared"):
+            return [*lines, f"  {'Emulated cluster. ' * emulated}{DECLARED}"]
+        return lines + ["  Emulated cluster."] * emulated
 
-    def _ended(self, event: Event, state: SweepState) -> list[str]:
+    def _on_ended(self, event: Event, state: SweepState) -> list[str]:
         trial = state.trials[event["trial"]]
         parts = [f"trial {trial.number:<3}", f"{trial.status:<9}"]
         if trial.values:
@@ -74,33 +90,67 @@ class Console:
         if trial.group:
             declared = " (declared GPU)" * trial.declared
             parts.append(f"{trial.seconds:.1f}s on {trial.group}{declared}")
-        lines = ["  ".join([*parts, describe_params(trial.params)]).rstrip()]
+        if trial.params:
+            parts.append(describe_params(trial.params))
+        if trial.repeat_of is not None:
+            of = f", repeat of trial {trial.repeat_of}" * (trial.repeat_of != trial.number)
+            parts.append(f"(seed {trial.seed}{of})")
+        lines = ["  ".join(parts).rstrip()]
         if trial.error:
             lines.append(f"    {first_line(trial.error)}{self._see(trial)}")
         return lines
 
-    def _stopped(self, event: Event, state: SweepState) -> list[str]:
-        trial = state.trials[event["trial"]]
-        if event["why"] not in ("retry", "lost"):
+    def _on_moving(self, event: Event, state: SweepState) -> list[str]:
+        trial = state.trials.get(event.get("trial", -1))
+        return [describe_move(event, trial)] if trial else []
+
+    def _on_stopped(self, event: Event, state: SweepState) -> list[str]:
+        if event.get("why") == "out_of_memory":
+            reason = first_line(event.get("reason") or event.get("error") or "")
+            said = "out of memory" in reason.lower()
+            cause = reason if said else f"out of memory{': ' * bool(reason)}{reason}"
+        elif event.get("why") in ("retry", "lost"):
+            cause = first_line(event.get("error") or "")
+        else:
             return []
-        return [f"trial {trial.number:<3}  goes again  {first_line(event['error'] or '')}"]
+        return [f"trial {event['trial']:<3}  goes again  {cause}"]
 
-    def _held(self, event: Event, state: SweepState) -> list[str]:
-        return [f"trial {event['trial']:<3}  waits: {event['reason']}"] * event["outside"]
+    def _on_measured(self, event: Event, state: SweepState) -> list[str]:
+        """Only the first figure of each kind, since they are refined all through the sweep."""
+        figures = {}
+        for row in event.get("speeds") or ():
+            if row.get("seconds_per_step") is not None and row.get("group"):
+                where = f"{row['group']}{_describe_size(row)}"
+                figures[where] = f"{row['seconds_per_step']:.3g}s a step on {where}"
+            elif row.get("restart_seconds") is not None:
+                figures[""] = f"{row['restart_seconds']:.3g}s for a restart"
+        new = [figure for kind, figure in figures.items() if kind not in self._measured]
+        self._measured.update(figures)
+        return [f"Measured: {', '.join(new)}."] * bool(new)
 
-    def _node_lost(self, event: Event, state: SweepState) -> list[str]:
-        return [f"The node {event['node']} is lost. Its trials go on elsewhere."]
-
-    def _halting(self, event: Event, state: SweepState) -> list[str]:
-        if not event["saving"] or event["why"] == "disk_full":
+    def _on_held(self, event: Event, state: SweepState) -> list[str]:
+        if not event.get("outside"):
             return []
-        again = " Ctrl-C again stops at once." * (event["why"] == "interrupted")
+        return [f"trial {event['trial']:<3}  waits: {event.get('reason', 'no room')}"]
+
+    def _on_node_joined(self, event: Event, state: SweepState) -> list[str]:
+        return [f"{_describe_node(event)} has joined."]
+
+    def _on_node_lost(self, event: Event, state: SweepState) -> list[str]:
+        return [f"{_describe_node(event)} is lost. Its trials go on elsewhere."]
+
+    def _on_halting(self, event: Event, state: SweepState) -> list[str]:
+        why = event.get("why", "")
+        if not event.get("saving") or why == "disk_full":
+            return []
+        limit = f" up to {event['seconds']} s" if "seconds" in event else ""
+        again = " Ctrl-C again stops at once." * (why == "interrupted")
         return [
-            f"{_HALTS[event['why']]}. Waiting up to {event['seconds']} s for "
+            f"{_HALTS.get(why, 'The sweep stops')}. Waiting{limit} for "
             f"{count(event['saving'], 'trial')} to save.{again}"
         ]
 
-    def _finished(self, event: Event, state: SweepState) -> list[str]:
+    def _on_finished(self, event: Event, state: SweepState) -> list[str]:
         return ["", *summary(state, self._folder)]
 
     def _see(self, trial: TrialState) -> str:
@@ -163,20 +213,52 @@ def describe_mean(point: Repeated, state: SweepState) -> str:
 
 
 def describe_params(params: dict[str, Any]) -> str:
-    return " ".join(
-        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
-        for key, value in params.items()
+    return printable(
+        " ".join(
+            f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in params.items()
+        )
     )
 
 
+def describe_move(event: Event, trial: TrialState) -> str:
+    """For a `moving` event, while `trial` is still in its old place."""
+    group = event.get("group")
+    if group and group == trial.group:
+        change = f"grows on {group}"
+    else:
+        change = f"moves from {trial.group}" + f" to {group}" * bool(group)
+    reason = f": {first_line(event['reason'])}" if event.get("reason") else ""
+    return f"trial {trial.number:<3}  {change}{_describe_size(event)}{reason}"
+
+
 def first_line(error: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in error.partition("\n")[0][:300])
+    return printable(error.partition("\n")[0][:300])
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor or break a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def _describe_size(fields: dict[str, Any]) -> str:
+    workers = fields.get("workers")
+    # `started` lists its workers, where other events count them.
+    workers = len(workers) if isinstance(workers, list) else workers
+    sizes = ((workers, "worker"), (fields.get("cpu"), "core"))
+    size = " of ".join(count(amount, noun) for amount, noun in sizes if amount)
+    return f" ({size})" if size else ""
+
+
+def _describe_node(event: Event) -> str:
+    return f"The node {event['node']}" if event.get("node") else "A node"
 
 
 def _runners_up(state: SweepState) -> list[str]:
     points, won = list(state.repeated().values()), {trial.number for trial, _ in state.winners()}
     lines = [
-        f"  then trial {p.first.number}, {describe_mean(p, state)}: {describe_params(p.first.params)}"
+        f"  then trial {p.first.number}, {describe_mean(p, state)}: "
+        + describe_params(p.first.params)
         for p in points[:5]
         if p.first.number not in won
     ]
