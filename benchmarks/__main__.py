@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-NAMES = ("pull_queue", "trial_cost", "hydra_peers", "scale", "chaos")
+NAMES = ("pull_queue", "trial_cost", "hydra_peers", "per_sample", "scale", "chaos")
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 for name in sys.argv[1:] or NAMES:
