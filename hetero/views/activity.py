@@ -1,5 +1,6 @@
 """What a launch is doing now: its running trials, each group's use, and the time remaining."""
 
+import bisect
 import statistics
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class Activity:
         self._statuses: Counter[str] | None = None
         self._winners: list[tuple[TrialState, Values]] | None = None
         self._usual_length: int | None = None
+        self._likely_ends: list[tuple[int, float]] = []
         self._on_launched(state.launch)
 
     def apply(self, event: Event) -> None:
@@ -118,12 +120,27 @@ class Activity:
         steps, length = run.trial.steps, self.length_of(run.trial.number)
         if length and run.first_step < steps <= length:
             pace = (run.reported - run.began) / (steps - run.first_step)
+            length = min(length, self._likely_end(steps) or length)
             # A step that is overdue says nothing about those after it.
             return max(0.0, pace * (length - steps) - min(pace, now - run.reported))
         usual = self._usual_seconds(run.group)
         if usual and not steps and now - run.began < usual:
             return usual - (now - run.began)
         return None
+
+    def _likely_end(self, steps: int) -> float | None:
+        """Under pruning, the mean last step of the trials that got further than this."""
+        if not self.statuses()["pruned"]:
+            return None
+        if not self._likely_ends:
+            ends = Counter(t.steps for t in self.state.trials.values() if t.status)
+            trials = total = 0
+            for end in sorted(ends, reverse=True):
+                trials, total = trials + ends[end], total + end * ends[end]
+                self._likely_ends.append((end, total / trials))
+            self._likely_ends.reverse()
+        index = bisect.bisect_right(self._likely_ends, steps, key=lambda found: found[0])
+        return self._likely_ends[index][1] if index < len(self._likely_ends) else None
 
     def _usual_seconds(self, group: str) -> float | None:
         use = self.groups[group]
@@ -214,3 +231,4 @@ class Activity:
     def _forget_results(self) -> None:
         """These take a pass over all trials, so they wait until a frame asks for them."""
         self._statuses = self._winners = self._usual_length = None
+        self._likely_ends = []

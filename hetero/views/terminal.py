@@ -21,7 +21,7 @@ from hetero.views.frame import Canvas, Line, live_frame
 _FRAME_SECONDS = 0.25
 # Frames share the interpreter with the driver, so costly ones come less often.
 _SHARE_OF_TIME = 0.02
-_LONGEST_PAUSE = 5.0
+_LONGEST_PAUSE = 2.0
 
 
 class Screen:
@@ -118,6 +118,7 @@ class Display:
         pause = 0.0
         try:
             while not self._closing.wait(pause):
+                self._catch_up()
                 began = time.thread_time()
                 self._draw()
                 cost = time.thread_time() - began
@@ -126,11 +127,13 @@ class Display:
             self._erase()
             say(f"hetero: the live display failed ({error!r}); plain lines follow.", error=True)
 
-    def _draw(self) -> None:
+    def _catch_up(self) -> None:
         for _ in range(len(self._events)):
             event = self._events.popleft()
             self._activity.state.apply(event)
             self._activity.apply(event)
+
+    def _draw(self) -> None:
         canvas, hidden = self._screen.canvas(), _in_background()
         frame = [] if hidden else live_frame(self._activity, time.time(), canvas)
         self._live.update(self._screen.text(frame, canvas.width))

@@ -85,9 +85,9 @@ class Terminal:
     """Runs Python on a real pty, and keeps what a terminal would show, scrollback included."""
 
     def __init__(self, script, *arguments, rows=24, columns=100, stderr=None, **environment):
-        self.rows, self.columns, self.raw = rows, columns, b""
+        self.raw = b""
         self._master, slave = pty.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+        self.resize(rows, columns)
         kept = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "NO_COLOR")}
         own_terminal = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
         self.process = subprocess.Popen(
@@ -113,6 +113,10 @@ class Terminal:
         if self._master is not None:
             os.close(self._master)
             self._master = None
+
+    def resize(self, rows, columns):
+        self.rows, self.columns = rows, columns
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
     def type(self, keys):
         os.write(self._master, keys.encode())

@@ -88,6 +88,17 @@ def test_the_slowest_of_the_last_trials_decides_the_time_left(scene):
     assert "about 9m 00s left" in scene.frame()[0]
 
 
+def test_under_pruning_a_trial_is_expected_to_get_as_far_as_those_before_it(scene):
+    scene.launch(n_trials=4, max_t=100)
+    for steps in (1, 10, 30):
+        scene.report(trial := scene.start(), steps)
+        scene.end(trial, 1.0, status="pruned")
+    trial = scene.start()
+    scene.now += 5
+    scene.report(trial, 5)
+    assert "about 15s left" in scene.frame()[0]
+
+
 def test_trials_that_never_report_are_judged_by_those_that_ended(scene):
     scene.launch(n_trials=4, slots={"A": 1})
     trial = scene.start()
@@ -208,6 +219,19 @@ def test_a_small_ascii_terminal_holds_a_thousand_trials_and_keeps_no_trace_of_th
         terminal.process.send_signal(signal.SIGUSR1)
         assert terminal.wait() == 0
         assert "".join(terminal.screen.split()) == "".join(PLAIN.split())
+
+
+def test_a_background_job_draws_no_frame_over_the_prompt():
+    background = """
+import os, sys, time
+if child := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+os.setpgid(0, 0)"""
+    body = "scene.note('node_joined')\nwhile os.get_terminal_size().lines > 1: time.sleep(0.01)"
+    with Terminal(background + driver(body)) as terminal:
+        terminal.wait_for("A node has joined.")
+        terminal.resize(1, 100)
+        assert terminal.wait() == 0 and b"so far" not in terminal.raw
 
 
 def test_errors_that_go_to_a_file_stay_there(tmp_path):
