@@ -35,7 +35,8 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_TEXT = re.compile(
     rb"PRIVATE KEY-----|://[^\s/:@]{0,200}:[^\s/@${]{1,200}@|https?://[\w-]{20,200}@"
-    rb"|\b(AKIA[0-9A-Z]{16}|(gh[pousr]|hf)_[A-Za-z0-9]{30}|(github_pat_|glpat-|sk-)[\w-]{20})"
+    rb"|\b(AKIA[0-9A-Z]{16}|(gh[pousr]|hf)_[A-Za-z0-9]{30}|(github_pat_|glpat-)[\w-]{20})"
+    rb"|\bsk-(?=[\w-]{0,40}[A-Z])[\w-]{32}"
     rb"|(?i:api_?key|secret|secret_(access_)?key|password|(access|auth|api)_token)"
     rb"""["']? ?[:=] ?(["'][\w/+=!@#%^&*-]{8,200}["']|(?=[a-zA-Z]*\d)[a-zA-Z\d/+-]{8,200}\r?\n)"""
 )
