@@ -42,6 +42,10 @@ def replicate(model: nn.Module, example: torch.Tensor, context: hetero.Context) 
     model.zero_grad()
     for buffer, before in zip(model.buffers(), buffers, strict=True):
         buffer.detach().copy_(before)
+    # A traceback can keep the replica alive after its group is destroyed. If DDP's reducer then
+    # lets go of a gloo group last, it joins the group's threads while it holds the GIL, which one
+    # of them may be waiting for. Attributes are freed in order, and this one releases the GIL.
+    vars(replica)["_group_freed_last"] = replica.process_group
     return replica
 
 
@@ -54,6 +58,15 @@ def total(values: torch.Tensor, context: hetero.Context) -> list[float]:
     if context.world_size > 1:
         dist.all_reduce(values)
     return values.tolist()
+
+
+def add_up(tensors: list[torch.Tensor], context: hetero.Context) -> None:
+    """Replace each tensor by its sum over the ranks, in one exchange."""
+    if context.world_size > 1:
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        dist.all_reduce(flat)
+        for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(part.view(tensor.shape))
 
 
 def share_buffers(model: nn.Module, context: hetero.Context) -> None:
