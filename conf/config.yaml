@@ -15,6 +15,7 @@ seed: ${hetero:seed}
 trainer:
   epochs: 27
   batch_size: 64
+  clip_per_sample: null  # the longest that one sample's gradient may be; null: no clipping
 
 hydra:
   run:

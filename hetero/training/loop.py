@@ -7,7 +7,7 @@ import torch
 from omegaconf import DictConfig
 
 import hetero
-from hetero.training import checkpoint, parallel, seeding
+from hetero.training import checkpoint, clipping, parallel, seeding
 from hetero.training.build import build_data, build_model, build_optimizer
 from hetero.training.epoch import fit, validate
 from hetero.training.errors import whole_number
@@ -31,6 +31,7 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     seed = whole_number("seed", cfg.seed, 0)
     epochs = whole_number("trainer.epochs", cfg.trainer.epochs, 1)
     batch_size = whole_number("trainer.batch_size", cfg.trainer.batch_size, 1)
+    clip = clipping.read_limit(cfg.trainer.get("clip_per_sample"))
 
     # A data target that splits at random must give every trial the same validation set.
     seeding.seed_setup(0)
@@ -44,7 +45,7 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     for epoch in range(context.step, epochs):
         seeding.seed_epoch(seed, epoch, context.rank)
         batches = seeding.sample_order(seed, epoch, len(training)).split(batch_size)
-        train_loss = fit(replica, optimizer, training, batches, context)
+        train_loss = fit(replica, optimizer, training, batches, clip, context)
         val_loss, val_accuracy = validate(model, validation, batch_size, context)
         metrics = {"train_loss": train_loss, "val_loss": val_loss, "val_accuracy": val_accuracy}
         if context.rank == 0:

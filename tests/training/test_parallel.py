@@ -19,6 +19,9 @@ def test_workers_agree_resume_and_stop(config, run, tmp_path):
     overrides = f"data.path={tmp_path}/own.npz", "trainer.batch_size=8"
     plain = config(*overrides, data="npz", optimizer="sgd")
     noisy = config(*overrides, "model.dropout=0.3", data="npz")
+    clipped = config(*overrides, "trainer.clip_per_sample=0.5", data="npz", optimizer="sgd")
+    # A larger eps, or Adam would blow the rounding of a vanishing gradient up to a whole step.
+    adam = config(*overrides, "optimizer.eps=1e-4", model="cnn", data="npz")
     alone = run(plain)
 
     def job(name, workers, cfg, checkpoint=None, stop=False):
@@ -42,6 +45,10 @@ def test_workers_agree_resume_and_stop(config, run, tmp_path):
         job("two", 2, plain),
         job("three", 3, plain),
         job("grown", 3, plain, checkpoint=tmp_path / "two" / "1"),
+        job("clipped_two", 2, clipped),
+        job("clipped_three", 3, clipped),
+        job("adam_two", 2, adam, stop=True),
+        job("adam_grown", 3, adam, checkpoint=tmp_path / "adam_two" / "1"),
         job("whole", 3, noisy),
         job("stopped", 3, noisy, stop=True),
         job("resumed", 3, noisy, checkpoint=tmp_path / "stopped" / "1"),
@@ -49,9 +56,15 @@ def test_workers_agree_resume_and_stop(config, run, tmp_path):
     script = Path(__file__).with_name("ranks.py")
     subprocess.run([sys.executable, script], input=json.dumps(jobs), text=True, check=True)
 
-    for name in ("two", "three", "grown"):
-        torch.testing.assert_close(weights(name), alone.weights(2))
-        assert outcome(name)["reports"][-1] == pytest.approx(alone.reports[-1], rel=1e-5)
+    on_one_worker = {
+        **dict.fromkeys(["two", "three", "grown"], alone),
+        **dict.fromkeys(["clipped_two", "clipped_three"], run(clipped)),
+        "adam_grown": run(adam),
+    }
+    assert on_one_worker["clipped_two"].value != pytest.approx(alone.value, rel=1e-3)
+    for name, expected in on_one_worker.items():
+        torch.testing.assert_close(weights(name), expected.weights(2))
+        assert outcome(name)["reports"][-1] == pytest.approx(expected.reports[-1], rel=1e-5)
         assert outcome(name, rank=1) == outcome(name)
     shrunk = run(plain, checkpoint=tmp_path / "three" / "1", step=1)
     torch.testing.assert_close(shrunk.weights(2), alone.weights(2))
