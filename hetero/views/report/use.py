@@ -1,0 +1,65 @@
+"""How much of each group the sweep used, and how fast the groups were."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from hetero.views.history import History
+from hetero.views.notation import finite
+from hetero.views.report.lanes import described_groups, slots_held
+
+
+class Use(NamedTuple):
+    group: str
+    share: str
+    slots: int | None
+    trials: int
+    steps: int
+    seconds: float
+    # The part of its slots' time that trials held. None if it had no slots.
+    busy: float | None
+
+
+class Speeds(NamedTuple):
+    # The rows of the last `measured` event, fastest first.
+    rows: list[dict[str, Any]]
+    restart_seconds: float | None
+
+
+def by_group(history: History) -> list[Use]:
+    described, offered = described_groups(history), _slot_seconds(history)
+    uses = []
+    for name in dict.fromkeys([*described, *(stretch.group for stretch in history.stretches)]):
+        group = described.get(name, {})
+        stretches = [stretch for stretch in history.stretches if stretch.group == name]
+        held = sum((s.end - s.start) * slots_held(s, group) for s in stretches)
+        uses.append(
+            Use(
+                name,
+                group.get("share") or "",
+                group.get("slots"),
+                len({stretch.trial for stretch in stretches}),
+                sum(stretch.last_step - stretch.first_step for stretch in stretches),
+                sum(stretch.end - stretch.start for stretch in stretches),
+                min(1.0, held / offered[name]) if offered.get(name) else None,
+            )
+        )
+    return uses
+
+
+def speeds(history: History) -> Speeds:
+    rows = [row for row in history.speeds if (finite(row.get("seconds_per_step")) or 0) > 0]
+    restarts = [row["restart_seconds"] for row in history.speeds if "restart_seconds" in row]
+    rows.sort(key=lambda row: row["seconds_per_step"])
+    return Speeds(rows, finite(restarts[0]) if restarts else None)
+
+
+def _slot_seconds(history: History) -> dict[str, float]:
+    """A resume, or a node that joins, describes the cluster anew."""
+    offered: dict[str, float] = defaultdict(float)
+    times = [time for time, _ in history.clusters[1:]]
+    for start, end, (_, cluster) in zip(
+        [0.0, *times], [*times, history.seconds], history.clusters, strict=False
+    ):
+        for group in cluster.get("groups", ()):
+            offered[group["name"]] += (group.get("slots") or 0) * (end - start)
+    return offered
