@@ -21,17 +21,24 @@ from hetero.worker import imports
 
 
 def resume(folder: Path, overrides: Sequence[str], retry_failed: bool) -> None:
-    """Runs the script in this process. With `retry_failed`, that is the script as it is now."""
-    folder = folder.absolute()
+    """With `retry_failed`, the script runs as it is now."""
+    sweep.options.retry_failed = retry_failed
+    run_script(folder.absolute(), folder.absolute(), overrides, None if retry_failed else 0)
+
+
+def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | None) -> None:
+    """Runs the sweep's last command in this process, on that copy of its code or else on today's."""
     manifest = read_manifest(folder)
     command = manifest["command"]
     if not command:
         raise Refusal(
-            f"The sweep in {folder} wasn't started from a script. To resume it, start it the same "
-            "way again, with the same hydra.sweep.dir."
+            f"The sweep in {folder} wasn't started from a script, so there is no command to run "
+            "again. To resume it, start it the same way, with the same hydra.sweep.dir."
         )
     script, module = command["script"], command["module"]
-    snapshot = Snapshot() if retry_failed else Copy.from_entry(folder, manifest["code"][0]).snapshot
+    snapshot = Snapshot()
+    if code is not None:
+        snapshot = Copy.from_entry(folder, manifest["code"][code]).snapshot
     if not os.path.isfile(snapshot.frozen(script)):
         raise Refusal(
             f"{script} is gone. Run the sweep's command from where the project is now, with "
@@ -42,14 +49,13 @@ def resume(folder: Path, overrides: Sequence[str], retry_failed: bool) -> None:
     else:
         say(f"hetero: {command['cwd']} is gone, so relative paths start from {os.getcwd()}.")
     last = read_state(folder).launch.get("arguments") or command["argv"][1:]
-    here = f"hydra.sweep.dir={QuotedString(str(folder), Quote.single).with_quotes()}"
+    here = f"hydra.sweep.dir={QuotedString(str(into), Quote.single).with_quotes()}"
     sys.argv = [command["argv"][0], *merged(last, [*overrides, here])]
     sys.orig_argv = [sys.executable, *sys.argv]
     sys.path[:1] = [entry for entry in command["sys_path"] if entry not in sys.path[1:]]
-    sweep.options.retry_failed = retry_failed
     imports.use_snapshot(snapshot)
     live = tuple(manifest["changeable"])
-    with nullcontext() if retry_failed else frozen_sources(snapshot, live):
+    with nullcontext() if code is None else frozen_sources(snapshot, live):
         imports.run_main(script, module)
 
 

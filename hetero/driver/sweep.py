@@ -1,9 +1,8 @@
 """One launch of a sweep, first or resumed: from Hydra's call to the exit status."""
 
 import errno
-import importlib.metadata
-import platform
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.driver import commands, identity
+from hetero.driver import identity
 from hetero.driver.folder import Copy, claimed, copy_project, sweep_folder
+from hetero.driver.manifests import describe_command, describe_launch, software, warnings_about
 from hetero.driver.ray_launcher import adopt_launcher
 from hetero.engine.halting import Halt, Interrupted
 from hetero.engine.session import Session, check_cluster
+from hetero.errors import Refusal
 from hetero.placement.groups import describe_groups
-from hetero.record.files import is_full
+from hetero.record.files import NO_ROOM, is_full
 from hetero.record.journal import read_events
 from hetero.record.manifest import write_manifest
 from hetero.record.recorder import Recorder
@@ -25,18 +26,21 @@ from hetero.record.snapshot import Snapshot
 from hetero.record.state import FAILURES, SweepState, read_state
 from hetero.space.composing import Composer
 from hetero.space.study import Study, read_study
-from hetero.views.console import Console, say, summary
+from hetero.views.console import say, summary
+from hetero.views.progress import showing
 from hetero.worker.program import describe_program, find_command
 
 if TYPE_CHECKING:
-    from hetero.engine.roster import Roster
+    from hetero.engine.fleet import Fleet
 
 
 @dataclass
 class Options:
-    """What `hetero resume` asks of the sweep that it starts."""
+    """What `hetero resume` or `hetero reproduce` asks of the script that it starts."""
 
     retry_failed: bool = False
+    # Called in place of the sweep, with the same arguments.
+    instead: Callable[[DictConfig, HydraContext, Any], int] | None = None
 
 
 options = Options()
@@ -44,12 +48,14 @@ options = Options()
 
 def run_sweep(config: DictConfig, context: HydraContext, task: Any, arguments: list[str]) -> int:
     """Gives the exit status."""
+    if options.instead:
+        return options.instead(config, context, task)
     folder = sweep_folder(config)
     try:
         with claimed(folder) as manifest:
             return _Launch(folder, manifest, config, context, task, arguments).run()
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in NO_ROOM:
             raise
         say(
             f"hetero: the disk that holds {folder} is full. What was recorded is intact. Free some "
@@ -73,6 +79,8 @@ class _Launch:
         self._folder, self._manifest, self._config = folder, manifest, config
         self._context, self._task, self._command = context, task, find_command()
         self._state = read_state(folder)
+        if manifest and "reproduces" in manifest:
+            raise Refusal(f"{folder} holds the rerun of one trial, not a sweep to carry on.")
         if manifest:
             self._copies = [Copy.from_entry(folder, entry) for entry in manifest["code"]]
             if manifest["command"] and self._command:
@@ -99,13 +107,14 @@ class _Launch:
         unfinished = any(trial.status is None for trial in state.trials.values())
         complete = state.outcome == "done" and study.n_trials <= state.launch["n_trials"]
         if complete and not unfinished and not failed:
-            self._recorder().close()
+            Recorder(self._folder, state).close()
             say(f"hetero: the sweep in {self._folder} is finished, so there is nothing to run.")
             say("\n".join(summary(state, self._folder)))
             return exit_status(state, study, [])
         check_cluster(study.settings.cluster, study.requests)
-        recorder = self._recorder()
-        with self._halt.listening():
+        recorder = Recorder(self._folder, state)
+        with self._halt.listening(), showing(self._folder, state) as show:
+            recorder.observers.append(show)
             try:
                 self._conduct(recorder, failed)
             except Interrupted:
@@ -135,6 +144,7 @@ class _Launch:
         from hetero.engine.experiment import run_experiment
         from hetero.engine.jobs import Code, Jobs
         from hetero.engine.roster import Roster
+        from hetero.engine.trackers import Trackers
 
         study, settings = self._study, self._study.settings
         roster = Roster(study, recorder)
@@ -149,71 +159,58 @@ class _Launch:
             )
             for index, copy in enumerate(self._copies)
         ]
+        trackers = Trackers(settings.trackers, self._folder, self._state)
+        provenance = software(self._command, self._folder, self._patch_name(failed))
         with session.fleet(study.requests, code[0].program, settings.preload, self._init) as fleet:
-            cluster = describe_groups(fleet.ledger, study.requests)
-            self._open(recorder, roster, failed, cluster)
+            self._open(recorder, failed, fleet, provenance)
+            roster.close_decided()
+            for trial in failed:
+                roster.reopen(trial, len(self._copies) - 1)
             conductor = Conductor(
                 study, roster, Jobs(study, roster, code), fleet, recorder, self._halt
             )
-            if not conductor.finished:
-                run_experiment(conductor, study.space)
+            with trackers.attached(recorder):
+                if not conductor.finished:
+                    run_experiment(conductor, study.space)
+
+    def _patch_name(self, failed: list[Any]) -> str | None:
+        """For a launch that brings new code. Any other runs that of an earlier one."""
+        if not self._manifest:
+            return "uncommitted.patch"
+        return f"uncommitted-{len(self._copies) - 1}.patch" if failed else None
 
     def _open(
-        self, recorder: Recorder, roster: "Roster", failed: list[Any], cluster: dict[str, Any]
+        self, recorder: Recorder, failed: list[Any], fleet: "Fleet", provenance: dict[str, Any]
     ) -> None:
         """The first writes to the record: all that could refuse the sweep lies behind."""
-        study, settings, folder = self._study, self._study.settings, self._folder
-        if not self._manifest:
+        study, folder, manifest = self._study, self._folder, self._manifest
+        cluster = describe_groups(fleet.ledger, study.requests)
+        provenance = {**provenance, "hardware": fleet.hardware()}
+        if not manifest:
             OmegaConf.save(self._config, folder / "multirun.yaml")
-        if not self._manifest or failed:
-            code = [*(self._manifest or {}).get("code", []), self._copies[-1].entry(folder)]
-            write_manifest(
-                folder, {**(self._manifest or self._new_manifest(cluster)), "code": code}
-            )
-        changed = self._copies[-1 - bool(failed)].snapshot.changed_files() if self._manifest else []
+            first = {
+                "command": describe_command(self._command, self._copies[0].snapshot),
+                "identity": self._identity,
+                "changeable": identity.changeable_keys(self._config),
+                "cluster": cluster,
+                "code": [self._copies[0].entry(folder)],
+            }
+            write_manifest(folder, {**first, **provenance})
+        elif failed:
+            code = [*manifest["code"], self._copies[-1].entry(folder)]
+            write_manifest(folder, {**manifest, "code": code})
+        changed = self._copies[-1 - bool(failed)].snapshot.changed_files() if manifest else []
         recorder.note(
             "launched",
-            n_trials=study.n_trials,
-            sampler=settings.sampler.target or settings.sampler.name,
-            scheduler=settings.scheduler.target or settings.scheduler.name,
-            metrics=settings.objective.metrics,
-            directions=settings.objective.directions,
-            score=settings.objective.score,
-            keys=[entry.key for entry in study.space.entries if not isinstance(entry, str)],
-            study_name=settings.study_name,
-            arguments=self._command and self._command.argv[1:],
-            rerun=commands.rerun_prefix(self._command, self._config, settings.seed),
+            **describe_launch(study, self._command, self._config),
             # Trials that have made a step keep their code. All others get this copy of it.
             code=len(self._copies) - 1,
             changed_files=changed,
             retrying=[trial.number for trial in failed],
-            warnings=self._copies[-1].warnings,
+            warnings=[*self._copies[-1].warnings, *warnings_about(study)],
+            **{key: now for key, now in provenance.items() if manifest and now != manifest.get(key)},
         )
-        recorder.note("cluster", **cluster, emulated=bool(settings.cluster.emulate))
-        roster.close_decided()
-        for trial in failed:
-            roster.reopen(trial, len(self._copies) - 1)
-
-    def _new_manifest(self, cluster: dict[str, Any]) -> dict[str, Any]:
-        command = self._command
-        packages = ("hetero", "hydra-core", "omegaconf", "ray", "torch", "numpy")
-        return {
-            "command": command
-            and {
-                "script": command.script,
-                "module": command.module,
-                "argv": command.argv,
-                "cwd": str(Path.cwd()),
-                "sys_path": [path for path in sys.path if self._copies[0].snapshot.copy_of(path)],
-            },
-            "identity": self._identity,
-            "changeable": identity.changeable_keys(self._config),
-            "packages": {
-                "python": platform.python_version(),
-                **{name: _version(name) for name in packages},
-            },
-            "cluster": cluster,
-        }
+        recorder.note("cluster", **cluster, emulated=bool(study.settings.cluster.emulate))
 
     def _close(self, recorder: Recorder, error: BaseException | None) -> None:
         if error and is_full(self._folder):
@@ -223,15 +220,14 @@ class _Launch:
                 recorder.note("finished", outcome="error" if error else self._outcome())
         finally:
             recorder.close()
+        if recorder.wrote:
+            write_report_if_possible(self._folder)
 
     def _outcome(self) -> str:
         """A signal or the time budget that came after the last trial has stopped nothing."""
         trials = self._state.trials.values()
         done = len(trials) >= self._study.n_trials and all(trial.status for trial in trials)
         return "done" if done else self._halt.reason or "done"
-
-    def _recorder(self) -> Recorder:
-        return Recorder(self._folder, self._state, Console(self._folder).show)
 
     def _composer(self, copy: Copy) -> Composer:
         # On a resume, the cluster and the resources are today's, not those of the launch.
@@ -240,6 +236,16 @@ class _Launch:
         if self._manifest:
             composer.follow_edits_of_the_sweeper()
         return composer
+
+
+def write_report_if_possible(folder: Path) -> None:
+    """The record is whole without it, so a fault here must not change the exit status."""
+    try:
+        from hetero.views.report import write_report
+
+        say(f"Report: {write_report(folder)}")
+    except Exception as error:
+        say(f"hetero: report.html wasn't written ({error!r}). Try `hetero report`.", error=True)
 
 
 def exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
@@ -253,10 +259,3 @@ def exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
         return 0 if state.outcome == "out_of_time" else 1
     has_objective = state.objective.metrics or any(trial.values for trial in ended)
     return 1 if has_objective and not state.winners() else 0
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None

@@ -9,15 +9,23 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
+import uuid
 from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from hetero.engine.environments import node_environment
-from hetero.placement.cards import detect_cards
+from hetero.engine.environments import node_environment, socket_interfaces
+from hetero.engine.greeting import Greeting, Outfit, greet, sees_sweep, trial_path
+from hetero.engine.mirror import FAULTS, Mirror
+from hetero.engine.transfer import Reach
+from hetero.placement.nodes import Node
+from hetero.record.files import NO_ROOM
 from hetero.worker import threads
 from hetero.worker.messages import (
     HEADER,
+    Leaving,
     RankSpec,
     Recorded,
     Report,
@@ -35,13 +43,6 @@ EXIT_SECONDS = 60
 _PORTS = range(20_000, 32_000, 2)
 
 
-@dataclass(frozen=True)
-class Greeting:
-    cards: tuple[str, ...] | None
-    has_real_cards: bool
-    missing: tuple[str, ...]
-
-
 @dataclass
 class Batch:
     """Opaque to Tune, which would otherwise flatten, overwrite and keep the task's metrics."""
@@ -49,6 +50,8 @@ class Batch:
     reports: list[Report]
     # The rank is gone, so no more will come.
     last: bool
+    # It has saved for a move, and unwinds.
+    leaving: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,33 +83,23 @@ class _Rank:
     news: asyncio.Event = field(default_factory=asyncio.Event)
     killed: bool = False
     gone: bool = False
+    leaving: bool = False
 
 
 class Agent:
-    def __init__(
-        self,
-        sys_path: tuple[str, ...],
-        preload: tuple[str, ...],
-        environment: dict[str, str],
-        same_machine: bool,
-    ) -> None:
-        self._environment = node_environment(environment, dict(os.environ), same_machine)
-        # The driver's path comes first, so that trials import the libraries that it does.
-        self._python_path = os.pathsep.join(filter(None, dict.fromkeys([*sys_path, *sys.path])))
-        self._preload = preload
+    def __init__(self, outfit: Outfit, node: Node, same_machine: bool) -> None:
+        self._outfit, self._node, self._same_machine = outfit, node, same_machine
+        self._environment = node_environment(outfit.environment, dict(os.environ), same_machine)
+        self._scratch = Path(tempfile.gettempdir(), f"hetero-copies-{uuid.uuid4().hex[:12]}")
+        self._mirror: Mirror | None = None
         self._ranks: defaultdict[str, _Rank] = defaultdict(_Rank)
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
         self._warming: asyncio.Future[str | None] | None = None
         self._start_template()
 
-    async def greet(self, paths: tuple[str, ...]) -> Greeting:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return Greeting(
-            cards=tuple(visible.split(",")) if visible else None,
-            has_real_cards=bool(detect_cards()),
-            missing=tuple(path for path in paths if not os.path.exists(path)),
-        )
+    async def greet(self) -> Greeting:
+        return greet(self._outfit, self._same_machine)
 
     async def warm(self) -> str | None:
         """Waits until the template has imported its libraries; then None, or what went wrong."""
@@ -125,12 +118,18 @@ class Agent:
                     self._ports.append(port)
                     return port
 
-    async def run(self, spec: RankSpec, port: int) -> Result:
-        """Returns when the rank and everything that it started are gone."""
+    async def run(self, spec: RankSpec, port: int, hub: Any = None) -> Result:
+        """Returns when the rank and everything that it started are gone.
+
+        `hub` is the driver's disk, for a node that doesn't see all of its files.
+        """
         rank = self._ranks[spec.name]
         variables = {**self._environment, **spec.environment, "MASTER_PORT": str(port)}
+        if spec.context.nodes > 1:
+            variables = {**socket_interfaces(self._node.address), **variables}
+        spec = replace(spec, environment=variables)
         try:
-            return await self._run(rank, replace(spec, environment=variables))
+            return await (self._run_on_copies(rank, spec, hub) if hub else self._run(rank, spec))
         finally:
             rank.gone = True
             rank.news.set()
@@ -145,17 +144,28 @@ class Agent:
         rank = self._ranks[name]
         rank.reports = [report for report in rank.reports if report.step > recorded]
         await self.tell(name, Recorded(recorded))
-        while not rank.reports and not rank.gone:
+        while not rank.reports and not rank.gone and not rank.leaving:
             rank.news.clear()
             await rank.news.wait()
-        return {BATCH: Batch(rank.reports, last=rank.gone)}
+        leaving, rank.leaving = rank.leaving, False
+        return {BATCH: Batch(rank.reports, rank.gone, leaving)}
 
     async def save(self, name: str, trial: int) -> "_Pointer":
         """Have the rank save in the report that it waits in."""
         if name in self._forgotten or self._ranks[name].gone:
             return _Pointer(trial, None)
         await self.tell(name, Save())
-        return _Pointer(trial, await self._ranks[name].saved.get())
+        step = await self._ranks[name].saved.get()
+        return _Pointer(trial, step if await self.send_checkpoints(name) else None)
+
+    async def send_checkpoints(self, name: str) -> bool:
+        """Whether the driver's disk now has all that the rank has saved."""
+        try:
+            if self._mirror:
+                await self._mirror.send_checkpoints(name)
+        except FAULTS:
+            return False
+        return True
 
     async def tell(self, name: str, message: object) -> None:
         if name in self._forgotten or (rank := self._ranks[name]).gone:
@@ -177,16 +187,17 @@ class Agent:
         self._template, theirs = socket.socketpair()
         # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
         variables = {**self._environment, **dict.fromkeys(threads.VARIABLES, "1")}
+        arguments = [str(theirs.fileno()), str(self._scratch)]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "hetero.worker.template", str(theirs.fileno())],
+                [sys.executable, "-m", "hetero.worker.template", *arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={**variables, "PYTHONPATH": self._python_path},
+                env={**variables, "PYTHONPATH": os.pathsep.join(trial_path(self._outfit))},
                 cwd="/",
                 start_new_session=True,
             )
-        self._template.sendall(frame(self._preload))
+        self._template.sendall(frame(self._outfit.preload))
         self._warming = None
 
     def _hear_template(self) -> str | None:
@@ -195,6 +206,23 @@ class Agent:
         except EOFError:
             return f"the process that imports them ended ({_describe(self._process.wait())})"
         return error
+
+    async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: Any) -> Result:
+        outfit, name = self._outfit, self._node.name
+        try:
+            if self._mirror is None:
+                self._scratch.mkdir(mode=0o700)
+                shared = sees_sweep(outfit)
+                self._mirror = Mirror(Reach(hub), self._scratch, outfit.sweep, shared, name)
+            try:
+                return await self._run(rank, await self._mirror.arrive(spec))
+            finally:
+                await self._mirror.leave(spec)
+        except FAULTS as error:
+            cause = getattr(error, "cause", error)
+            full = cause is not error and getattr(cause, "errno", None) in NO_ROOM
+            detail = f"its files can't be copied to or from {name}: {cause}"
+            return Result("lost", detail=detail[:2000], disk_full=full)
 
     async def _run(self, rank: _Rank, spec: RankSpec) -> Result:
         if self._process.poll() is not None:
@@ -233,6 +261,9 @@ async def _listen(rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
     while (message := await _next(channel)) is not None:
         if isinstance(message, Report):
             rank.reports.append(message)
+            rank.news.set()
+        elif isinstance(message, Leaving):
+            rank.leaving = True
             rank.news.set()
         elif isinstance(message, Saved):
             rank.saved.put_nowait(message.step)

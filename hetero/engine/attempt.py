@@ -1,5 +1,6 @@
 """One attempt at a trial: all of its ranks, from their start until all are gone."""
 
+import contextlib
 import hashlib
 import pickle
 import re
@@ -16,7 +17,7 @@ from hetero.engine.environments import for_trainer, ranks
 from hetero.engine.fleet import Fleet
 from hetero.engine.reservations import Reservation
 from hetero.worker.context import Context
-from hetero.worker.messages import Program, RankSpec, Result, Rules, Stop
+from hetero.worker.messages import Move, Program, RankSpec, Result, Rules, Stop
 
 # Once one rank has failed or stopped, the others may be waiting for it for ever.
 PEER_SECONDS = 3
@@ -50,10 +51,12 @@ class Attempt:
             slots = slots[:1]
             described = [(context, for_trainer(context, job.program, fleet.access))]
         self.began = time.monotonic()
-        self.agents = [fleet.agents[slot.node] for slot in slots]
+        # A machine's ranks all go through one of its agents, so that they share a job folder.
+        first = {fleet.nodes[slot.node].machine: slot.node for slot in reversed(slots)}
+        self.nodes = [first[fleet.nodes[slot.node].machine] for slot in slots]
+        self.agents = [fleet.agents[node] for node in self.nodes]
         self.names = [f"{run_id}/{rank}" for rank in range(len(slots))]
-        self.lost_nodes: set[str] = set()
-        self._nodes = [slot.node for slot in slots]
+        self._fleet = fleet
         self._results: dict[int, Result] = {}
         self._deadlines: dict[int, float] = {}
         self._stopping = False
@@ -75,7 +78,8 @@ class Attempt:
                 wants_job_return=job.wants_job_return and rank == 0,
                 alone=alone,
             )
-            self.futures[self.agents[rank].run.remote(spec, port)] = rank
+            hub = fleet.hub_for(self.nodes[rank])
+            self.futures[self.agents[rank].run.remote(spec, port, hub)] = rank
 
     def reports(self, recorded: int) -> Any:
         """A future of the next batch. Asking tells rank 0 that it may go on after `recorded`."""
@@ -85,6 +89,15 @@ class Attempt:
 
     def save(self) -> Any:
         return self.agents[0].save.remote(self.names[0], self._trial)
+
+    def send_checkpoints(self) -> None:
+        """Waits until none is still on its way to the driver's disk."""
+        with contextlib.suppress(RayError):
+            ray.get(self.agents[0].send_checkpoints.remote(self.names[0]))
+
+    def move(self) -> None:
+        """Ask for a checkpoint and an end, at the next report that can give them."""
+        self.agents[0].tell.remote(self.names[0], Move())
 
     def stop(self, save: bool = False, seconds: float | None = None) -> None:
         """Unwind the task at its current or next report, and kill what is left after `seconds`."""
@@ -109,7 +122,7 @@ class Attempt:
         try:
             result: Result = ray.get(future)
         except RayError:
-            self.lost_nodes.add(self._nodes[rank])
+            self._fleet.suspect(self.nodes[rank])
             result = Result("lost", detail="its node or the node's agent was lost")
         self._results[rank] = result
         if result.how != "returned":
@@ -127,7 +140,10 @@ class Attempt:
         """The one result that stands for all ranks, once `futures` is empty."""
         for agent, name in zip(self.agents, self.names, strict=True):
             agent.forget.remote(name)
-        return combine(self._results)
+        result = combine(self._results)
+        if result.missing and self._fleet.blames_node(self.nodes[result.rank], result.missing):
+            return replace(result, how="lost")
+        return result
 
     def _limit(self, which: range, seconds: float) -> None:
         for rank in which:

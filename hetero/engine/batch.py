@@ -2,15 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from hetero.engine.attempt import Attempt, Job, follow, kill_all
 from hetero.engine.endings import MAX_LOSSES
 from hetero.engine.fleet import Fleet
 from hetero.engine.queue import Binding, Queue
-from hetero.placement.policy import Hold
+from hetero.placement.policy import Policy
 from hetero.settings.schema import Request
 from hetero.space.param_space import scaling_config
 from hetero.worker.messages import Result
+
+_NEWS = {
+    "node_joined": "The node {node} has joined.",
+    "node_lost": "The node {node} is lost.",
+    "warned": "{text}",
+}
 
 
 def run_batch(
@@ -20,15 +27,17 @@ def run_batch(
     n_jobs: int | None,
     say: Callable[[str], None],
 ) -> dict[int, Result]:
-    def on_hold(hold: Hold) -> None:
-        if hold.outside:
-            say(f"Job #{hold.trial} waits: {hold.reason}")
+    def note(event: str, **fields: Any) -> None:
+        if event == "held" and fields["outside"]:
+            say(f"Job #{fields['trial']} waits: {fields['reason']}")
+        elif event in _NEWS:
+            say(_NEWS[event].format(**fields))
 
-    def wait(number: int, first: bool = False) -> None:
+    def wait(number: int, back: bool = False) -> None:
         request = requests[number]
-        queue.add(number, request, scaling_config(request, fleet.ledger.groups_for(request)), first)
+        queue.add(number, request, scaling_config(request, fleet.ledger.groups_for(request)), back)
 
-    queue = Queue(fleet, n_jobs, on_hold, lambda node: say(f"The node {node.name} is lost."))
+    queue = Queue(fleet, Policy(fleet.ledger, move=False, n_jobs=n_jobs), note)
     running: dict[Attempt, Binding] = {}
     results: dict[int, Result] = {}
     losses: Counter[int] = Counter()
@@ -37,18 +46,16 @@ def run_batch(
     try:
         while running or queue.can_ever_start():
             for binding in queue.bind():
-                fleet.wait_until_warm(binding.reservation.placement)
+                fleet.warm_up(binding.reservation.placement)
                 running[Attempt(fleet, binding.reservation, jobs[binding.trial])] = binding
             queue.give_back()
             follow(list(running), timeout=0.2)
             for attempt in [attempt for attempt in running if not attempt.futures]:
                 binding, result = running.pop(attempt), attempt.result()
-                queue.release(binding)
-                for node in attempt.lost_nodes:
-                    fleet.suspect(node)
+                queue.release(binding.trial)
                 if result.how == "lost" and losses[binding.trial] < MAX_LOSSES:
                     losses[binding.trial] += 1
-                    wait(binding.trial, first=True)
+                    wait(binding.trial, back=True)
                 else:
                     results[binding.trial] = result
     finally:

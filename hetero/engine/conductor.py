@@ -4,55 +4,34 @@ A waiting trial is paused in Tune. Once the queue binds it, it is made pending, 
 and its ranks start. When they are gone it ends, or is paused and waits again.
 """
 
-import time
 from collections import deque
-from dataclasses import dataclass
-from typing import Any
 
 from ray.train.v2.api.config import ScalingConfig
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
 from hetero.engine.agent import Batch
-from hetero.engine.attempt import Attempt, follow, kill_all
+from hetero.engine.attempt import follow, kill_all
 from hetero.engine.endings import Again, End, conclude
 from hetero.engine.fleet import Fleet
 from hetero.engine.halting import Halt
 from hetero.engine.jobs import Jobs
-from hetero.engine.queue import Binding, Queue
+from hetero.engine.queue import Queue
 from hetero.engine.roster import Entry, Roster
+from hetero.engine.run import HALT_SECONDS, Run
+from hetero.engine.steering import Steering
 from hetero.engine.tune_internals import Controller, is_filling_a_bracket, pointer_of, relay_of
 from hetero.errors import Refusal
 from hetero.placement.groups import check_request
-from hetero.placement.nodes import Node
-from hetero.placement.policy import Hold
 from hetero.record.recorder import Recorder
 from hetero.record.state import FAILURES
 from hetero.settings.schema import Request
 from hetero.space.param_space import SCALING, scaling_config
 from hetero.space.study import Study
+from hetero.worker.messages import Report
 
-# For trials to reach their next report and save. SLURM kills 30 s after its SIGTERM.
-HALT_SECONDS = 20
-TIMEOUT_GRACE_SECONDS = 2
 # If this many trials at the start all fail, the fault is not in their values.
 FIRST_FAILURES = 5
-
-
-@dataclass(eq=False)
-class _Run:
-    """A trial that Tune knows, and what it holds at the moment."""
-
-    entry: Entry
-    request: Request
-    config: dict[str, Any] | None = None
-    binding: Binding | None = None
-    attempt: Attempt | None = None
-    verdict: End | Again | None = None
-    seconds_before: float = 0.0
-    can_save: bool = False
-    # Tune has had all of the attempt's reports.
-    drained: bool = False
 
 
 class Conductor:
@@ -61,11 +40,12 @@ class Conductor:
     ) -> None:
         self._study, self._roster, self._jobs, self._fleet = study, roster, jobs, fleet
         self._recorder, self._halt, self._settings = recorder, halt, study.settings
-        self._queue = Queue(fleet, study.settings.n_jobs, self._note_hold, self._note_loss)
+        self._steering = steering = Steering(study, roster.judge.scheduling, fleet, recorder)
+        self._queue = Queue(fleet, steering.policy, steering.note, self._yet_to_queue)
         self._kinds = set(study.requests)
-        self._runs: dict[Trial, _Run] = {}
-        self._bound: list[_Run] = []
-        self._paused: list[_Run] = []
+        self._runs: dict[Trial, Run] = {}
+        self._bound: list[Run] = []
+        self._paused: list[Run] = []
         self._unknown_to_tune = deque(roster.live.values())
         self._halting = False
         self._failed_before = self._first_all_failed()
@@ -97,7 +77,7 @@ class Conductor:
             else:
                 entry = drawn
             if entry.number in self._roster.live and (request := self._request(entry)):
-                self._runs[entry.tune] = _Run(entry, request)
+                self._runs[entry.tune] = Run(entry, request)
                 return entry
         return None
 
@@ -119,26 +99,10 @@ class Conductor:
         run = self._runs[trial]
         state = run.entry.state
         if run.attempt is None:
-            assert run.binding
-            job, reservation = self._jobs.job(state), run.binding.reservation
-            slots, nodes = reservation.placement.slots, self._fleet.nodes
-            self._fleet.wait_until_warm(reservation.placement)
-            self._recorder.note(
-                "started",
-                trial=state.number,
-                step=job.context.step,
-                group=reservation.placement.group.name,
-                cpu=reservation.placement.group.cpu,
-                gpu=reservation.placement.group.gpu,
-                workers=[{"node": nodes[s.node].name, "cards": s.cards} for s in slots],
-                declared=any(slot.cards and nodes[slot.node].declared for slot in slots),
-                reason=run.binding.reason,
-            )
-            run.attempt = Attempt(self._fleet, reservation, job)
-            run.seconds_before, run.can_save = state.seconds, job.context.step > 0
-            for future in run.attempt.futures:
+            for future in run.begin(self._jobs.job(state), self._fleet, self._recorder).futures:
                 self.controller.wake_on(future)
         attempt = run.attempt
+        assert attempt
         relay_of(trial).attach(lambda: attempt.reports(state.steps), attempt.save)
 
     def cut_off(self, trial: Trial) -> None:
@@ -149,6 +113,8 @@ class Conductor:
     def judge(self, trial: Trial, batch: Batch) -> str:
         run = self._runs[trial]
         reports, batch.reports = batch.reports, []
+        if batch.leaving and not run.verdict:
+            run.stop(Again("moved"))
         for report in reports:
             if isinstance(run.verdict, End):
                 break
@@ -156,9 +122,9 @@ class Conductor:
             decision = self._roster.report(run.entry, report)
             self._adopt_clones(run)
             if self._roster.diverged(run.entry.state):
-                self._stop(run, End("diverged"))
-            elif self._lacks_checkpoint(decision, report.can_save, report.metrics):
-                self._stop(run, End("failed", error=self._needs_save(report.step)))
+                run.stop(End("diverged"))
+            elif self._lacks_checkpoint(run, decision, report):
+                run.stop(End("failed", error=self._needs_save(report.step)))
             elif decision != TrialScheduler.CONTINUE:
                 return decision
         run.drained = batch.last
@@ -169,31 +135,39 @@ class Conductor:
     def stopped_by_scheduler(self, trial: Trial) -> None:
         if run := self._runs.get(trial):
             self._roster.judge.remove(self._roster.controller, trial, "pruned")
-            self._stop(run, End("pruned"))
+            run.stop(End("pruned"))
 
     def advance(self) -> None:
         """Once in each of Tune's steps: deal with all that has happened."""
         attempts = [run.attempt for run in self._bound if run.attempt]
         follow(attempts, timeout=0 if self._bound or not self._controller else 0.01)
         for run in list(self._bound):
-            self._watch(run)
+            run.check(self._settings.trial_timeout)
+            if run.over:
+                self._settle(run, self._conclude(run))
         if self._halt.reason:
             self._wind_down()
         for run in [run for run in self._paused if isinstance(run.verdict, End)]:
             self._paused.remove(run)
             self._settle(run, conclude(run.entry.state, None, run.verdict, self._settings))
         self._unpause()
+        self._steering.note_speeds(last=self.finished)
         self._recorder.refresh_results()
 
     def dispatch(self) -> None:
         """After Tune has added the new trials."""
         self._bind()
         self._queue.give_back()
+        if not self._halting:
+            self._steering.order(self._queue.moves(), self._bound)
 
     def abandon(self) -> None:
         """After an error of the sweep's own: leave nothing running, and nothing reserved."""
         kill_all([run.attempt for run in self._bound if run.attempt])
         self._queue.close()
+
+    def _yet_to_queue(self) -> int:
+        return self._roster.draws.left + len(self._unknown_to_tune)
 
     def _draw_is_due(self) -> bool:
         roster, scheduling = self._roster, self._roster.judge.scheduling
@@ -207,7 +181,7 @@ class Conductor:
             opened = not newest or newest.state.attempts or self._runs[newest.tune].binding
             if opened or is_filling_a_bracket(scheduling.scheduler):
                 return True
-        elif roster.sampler.adaptive:
+        elif roster.draws.sampler.adaptive:
             return len(self._queue) <= len(self._bound) and self._queue.would_start(self._kinds)
         # With one trial always waiting, a freed slot needn't wait for a draw.
         return not len(self._queue) or self._queue.would_start(self._kinds)
@@ -225,11 +199,11 @@ class Conductor:
             return None
         return request
 
-    def _wait(self, run: _Run, first: bool = False) -> None:
+    def _wait(self, run: Run, back: bool = False) -> None:
         if run.entry.paused:
             self._paused.append(run)
         else:
-            self._queue.add(run.entry.number, run.request, run.entry.tune.config[SCALING], first)
+            self._queue.add(run.entry.number, run.request, run.entry.tune.config[SCALING], back)
 
     def _bind(self) -> None:
         for binding in [] if self._halting else self._queue.bind():
@@ -246,41 +220,23 @@ class Conductor:
         trials = [run.entry.tune for run in self._paused]
         chosen = self._roster.judge.wants_back(self._roster.controller, trials)
         # HyperBand can forget a round after a failure. Nothing may stay paused for good.
-        stuck = not self._bound and not len(self._queue) and self._roster.all_drawn
+        stuck = not self._bound and not len(self._queue) and self._roster.draws.all_points_drawn
         for trial in chosen or (trials if stuck and not self._unknown_to_tune else []):
             run = self._runs[trial]
             self._paused.remove(run)
             run.entry.paused = False
             self._wait(run)
 
-    def _watch(self, run: _Run) -> None:
-        attempt, trial = run.attempt, run.entry.tune
-        if attempt is None:
-            return
-        if trial.status == Trial.PAUSED and run.verdict is None:
-            self._stop(run, Again("paused"))
-        limit = self._settings.trial_timeout
-        ran = run.seconds_before + time.monotonic() - attempt.began
-        if limit and ran > limit and attempt.futures and not run.verdict:
-            error = f"it ran for longer than trial_timeout ({limit:g} s)"
-            self._stop(run, End("timed_out", error=error), TIMEOUT_GRACE_SECONDS)
-        let_go = trial.status in (Trial.PAUSED, Trial.TERMINATED) or isinstance(run.verdict, End)
-        if not attempt.futures and (run.drained or let_go):
-            result = attempt.result()
-            if result.how in ("lost", "crashed") and result.rank == 0:
-                result = self._roster.recover_return(run.entry) or result
-            for node in attempt.lost_nodes:
-                self._fleet.suspect(node)
-            verdict = run.verdict or (Again(self._halt.reason) if self._halt.reason else None)
-            self._settle(run, conclude(run.entry.state, result, verdict, self._settings))
+    def _conclude(self, run: Run) -> End | Again:
+        assert run.attempt
+        result = run.attempt.result()
+        if result.how in ("lost", "crashed") and result.rank == 0:
+            result = self._roster.recover_return(run.entry) or result
+        verdict = run.verdict or (Again(self._halt.reason) if self._halt.reason else None)
+        outcome = conclude(run.entry.state, result, verdict, self._settings)
+        return self._steering.more_memory(run, result, outcome)
 
-    def _stop(self, run: _Run, verdict: End | Again, seconds: float | None = None) -> None:
-        if not isinstance(run.verdict, End):
-            run.verdict = verdict
-            if run.attempt:
-                run.attempt.stop(seconds=seconds)
-
-    def _settle(self, run: _Run, outcome: End | Again) -> None:
+    def _settle(self, run: Run, outcome: End | Again) -> None:
         entry, trial = run.entry, run.entry.tune
         self._release(run)
         run.verdict, run.attempt, run.drained = None, None, False
@@ -289,12 +245,13 @@ class Conductor:
             self._end(entry, outcome)
             self.controller.end(trial)
             return
-        self._recorder.note("stopped", trial=entry.number, why=outcome.why, error=outcome.error)
+        step = self._roster.resume_step(entry.state)
+        self._recorder.note("stopped", trial=entry.number, step=step, **vars(outcome))
         if outcome.why == "disk_full":
             self._halt.because("disk_full")
         self.controller.park(trial)
         entry.paused = outcome.why in ("paused", "cloned")
-        self._wait(run, first=True)
+        self._wait(run, back=True)
 
     def _end(self, entry: Entry, end: End) -> None:
         self._roster.end(entry, end)
@@ -306,31 +263,33 @@ class Conductor:
         first = [self._recorder.state.trials.get(number) for number in range(FIRST_FAILURES)]
         return all(trial and trial.status in FAILURES for trial in first)
 
-    def _release(self, run: _Run) -> None:
+    def _release(self, run: Run) -> None:
         if run.binding:
-            self._queue.release(run.binding)
+            self._queue.release(run.entry.number)
             self._bound.remove(run)
             run.binding = None
 
-    def _adopt_clones(self, reporter: _Run) -> None:
+    def _adopt_clones(self, reporter: Run) -> None:
         for run in dict.fromkeys([reporter, *self._paused, *self._bound]):
             trial = run.entry.tune
             if trial.config is not run.config:
                 run.config = trial.config
                 donor, step = pointer_of(trial)
                 if step is not None:
+                    if run.attempt:
+                        run.attempt.send_checkpoints()  # or they would arrive on top of the clone
                     self._roster.clone(run.entry, donor, step, trial.config)
                     run.request = self._jobs.request(
                         run.entry.state.overrides, run.entry.state.code
                     )
                     trial.config[SCALING] = self.scaling_for(run.request)
                 if run.attempt:
-                    self._stop(run, Again("cloned"))
+                    run.stop(Again("cloned"))
 
-    def _lacks_checkpoint(self, decision: str, can_save: bool, metrics: dict[str, Any]) -> bool:
-        judged = self._recorder.state.objective_of(metrics) is not None
-        needed = self._roster.judge.scheduling.pauses and judged
-        return not can_save and (needed or decision == TrialScheduler.PAUSE)
+    def _lacks_checkpoint(self, run: Run, decision: str, report: Report) -> bool:
+        judged = self._recorder.state.objective_of(report.metrics) is not None
+        needed = self._roster.judge.scheduling.pauses and run.entry.state.repeat_of is None
+        return not report.can_save and ((needed and judged) or decision == TrialScheduler.PAUSE)
 
     def _needs_save(self, step: int) -> str:
         scheduler = self._settings.scheduler
@@ -350,18 +309,5 @@ class Conductor:
                 self._release(run)
                 del self._runs[run.entry.tune]
                 self.controller.end(run.entry.tune)
-            elif run.attempt and self._halt.urgent:
-                run.attempt.kill()
-            elif run.attempt and run.verdict is None:
-                run.verdict = Again(reason)
-                # Only a task that saves has something to gain from reaching its next report.
-                patient = run.can_save and reason != "disk_full"
-                run.attempt.stop(patient, HALT_SECONDS if patient else TIMEOUT_GRACE_SECONDS)
             elif run.attempt:
-                run.attempt.allow(HALT_SECONDS)
-
-    def _note_hold(self, hold: Hold) -> None:
-        self._recorder.note("held", trial=hold.trial, reason=hold.reason, outside=hold.outside)
-
-    def _note_loss(self, node: Node) -> None:
-        self._recorder.note("node_lost", node=node.name)
+                run.halt(reason, self._halt.urgent)

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import signal
-import socket
 import time
 import warnings
 from collections import Counter
@@ -15,10 +14,19 @@ from typing import Any
 
 import ray
 from ray._private import ray_constants, state
-from ray._private.services import canonicalize_bootstrap_address
+from ray._private.services import canonicalize_bootstrap_address, find_node_ids
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-from hetero.engine.embedded import DECLARED_LABEL, MACHINE_LABEL, PRIVATE, EmbeddedRay
+from hetero.engine.embedded import (
+    DECLARED_LABEL,
+    MACHINE_LABEL,
+    MEMORY_LABEL,
+    PRIVATE,
+    QUIET,
+    EmbeddedRay,
+)
+from hetero.engine.knocking import knock
+from hetero.engine.standing import standing
 from hetero.errors import Refusal
 from hetero.placement.nodes import MODEL_LABEL, Node, node_name
 
@@ -49,13 +57,13 @@ def connected(
     with ExitStack() as stack:
         stack.enter_context(_logging_to(log))
         if embedded:
-            stack.enter_context(_privately(embedded))
+            stack.enter_context(_settings(embedded.environment))
             here = {"_node_ip_address": "127.0.0.1", "_temp_dir": embedded.folder}
             _init(embedded.address(), {**options, **here})
             stack.callback(ray.shutdown)
             _wait_for_nodes(embedded.node_count)
         elif address:
-            stack.enter_context(environment({"RAY_USAGE_STATS_ENABLED": "0"}))
+            stack.enter_context(_settings(QUIET))
             _join(address, options)
             stack.callback(ray.shutdown)
         yield
@@ -81,6 +89,7 @@ def read_nodes() -> list[Node]:
                 cards=cards,
                 model=model,
                 declared=DECLARED_LABEL in labels,
+                card_memory=int(labels.get(MEMORY_LABEL, "0").removesuffix("MiB")) << 20 or None,
                 memory=int(resources.pop("memory", 0)),
                 labels=labels,
                 resources=resources,
@@ -120,22 +129,34 @@ def _init(address: str, options: Mapping[str, Any]) -> None:
 
 
 def _join(address: str, options: Mapping[str, Any]) -> None:
-    try:
-        wanted = os.environ.get("RAY_ADDRESS", address) if address == "auto" else address
-        found = str(canonicalize_bootstrap_address(wanted))
-        host, _, port = found.rpartition(":")
-        # Ray itself would keep trying a dead address for minutes.
-        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except (OSError, ValueError) as error:
-        why = "none was found on this machine" if address == "auto" else f"none answers ({error})"
+    found = _find() if address == "auto" else address
+    knock(found)
+    if not find_node_ids():
         raise Refusal(
-            f"cluster.address is '{address}', which needs a running Ray cluster, but {why}.\n"
-            "Start Ray there, or set cluster.address to null to use this machine alone."
-        ) from None
+            f"This machine is not part of the Ray cluster at {found}. Run the command on one that "
+            f"is, or join with: hetero node start --address {found}"
+        )
     try:
         _init(found, options)
     except Exception as error:
-        raise Refusal(f"The Ray cluster at {found} can't be joined: {error}") from None
+        reason = error.__cause__ or error
+        raise Refusal(f"The Ray cluster at {found} can't be joined: {reason}") from None
+
+
+def _find() -> str:
+    named = os.environ.get("RAY_ADDRESS", "auto")
+    if named != "auto":
+        return named
+    if (own := standing()) and own.address:
+        return own.address
+    try:
+        return str(canonicalize_bootstrap_address("auto"))
+    except (OSError, ValueError):
+        raise Refusal(
+            "cluster.address is 'auto', which needs a running Ray cluster, but none was found on "
+            "this machine.\nStart one with `hetero node start --head`, or set cluster.address to "
+            "null to use this machine alone."
+        ) from None
 
 
 def _wait_for_nodes(count: int) -> None:
@@ -147,11 +168,12 @@ def _wait_for_nodes(count: int) -> None:
 
 
 @contextmanager
-def _privately(embedded: EmbeddedRay) -> Iterator[None]:
-    """Ray reads these settings when it is imported, which the user's script may have done."""
+def _settings(variables: Mapping[str, str]) -> Iterator[None]:
+    """Ray reads these when it is imported, which the user's script may have done."""
     routable = ray_constants.ENABLE_RAY_CLUSTER
     try:
-        with environment(embedded.environment):
+        with environment(variables):
+            # Otherwise it looks for its own address by routing toward a public one.
             ray_constants.ENABLE_RAY_CLUSTER = False
             _reload_token()
             yield

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -20,14 +21,16 @@ from hetero.worker.context import usable_cores
 
 MACHINE_LABEL = "hetero/machine"
 DECLARED_LABEL = "hetero/declared"
+MEMORY_LABEL = "hetero/card-memory"
 
-# For every Ray process that hetero starts, and for the driver that joins them.
-PRIVATE = {
-    "RAY_AUTH_MODE": "token",
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Despite its name, on Linux too: a node is 127.0.0.1, and doesn't look for a public route.
+    # Despite its name, on Linux too: Ray doesn't look for a public route, and a node that isn't
+    # given an address is 127.0.0.1.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
+# For every Ray process that hetero starts, and for the driver that joins them.
+PRIVATE = {"RAY_AUTH_MODE": "token", **QUIET}
 TUNING = {
     # Trials are forked from a worker, and at Ray's default of 15 they would starve.
     "RAY_worker_niceness": "0",
@@ -71,8 +74,17 @@ def _this_machine(cluster: Cluster, memory: int) -> list[Node]:
     models = tuple(card.model for card in cards)
     cores = limits.cpu or _allowed_cores()
     machine = Machine(cores, models, memory, limits.labels, limits.resources)
-    name = socket.gethostname().partition(".")[0][:63].strip("-_") or "local"
-    return divide(name, machine, [card.id for card in cards], cluster.groups, declared)
+    name = machine_name()
+    nodes = divide(name, machine, [card.id for card in cards], cluster.groups, declared)
+    sizes = [[c.memory for c in cards if c.memory and c.id in node.cards] for node in nodes]
+    return [
+        replace(node, card_memory=min(found, default=None))
+        for node, found in zip(nodes, sizes, strict=True)
+    ]
+
+
+def machine_name() -> str:
+    return socket.gethostname().partition(".")[0][:63].strip("-_") or "local"
 
 
 def _allowed_cores() -> int:
@@ -98,6 +110,8 @@ def node_spec(node: Node) -> dict[str, object]:
     labels = {**node.labels, MACHINE_LABEL: node.machine}
     if node.model:
         labels[MODEL_LABEL] = node.model
+    if node.card_memory:
+        labels[MEMORY_LABEL] = f"{node.card_memory >> 20}MiB"
     if node.declared:
         labels[DECLARED_LABEL] = "true"
     return {
@@ -116,17 +130,19 @@ def short_temp_folder() -> str:
     )
 
 
-class EmbeddedRay:
-    """Starts in the background at once, so that the driver can import Ray meanwhile."""
+class Host:
+    """The process that owns this machine's Ray nodes. It starts in the background at once."""
 
-    def __init__(self, nodes: list[Node], log: Path) -> None:
+    def __init__(
+        self, nodes: list[Node], log: Path, variables: dict[str, str], **options: object
+    ) -> None:
         self.node_count = len(nodes)
         self.folder = short_temp_folder()
-        self.environment = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self.environment = {**PRIVATE, **variables}
         self._log = log
         inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_PORT")}
         with log.open("ab") as output:
-            self._host = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-m", "hetero.engine.host"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -137,20 +153,27 @@ class EmbeddedRay:
                 start_new_session=True,
                 text=True,
             )
-        request = {"nodes": [node_spec(node) for node in nodes], "folder": self.folder}
-        print(json.dumps(request), file=self._host.stdin, flush=True)
+        request = {"nodes": [node_spec(node) for node in nodes], "folder": self.folder, **options}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
 
     def address(self) -> str:
-        assert self._host.stdout
-        address = str(self._host.stdout.readline()).strip()
+        assert self.process.stdout
+        address = str(self.process.stdout.readline()).strip()
         if not address:
-            self._host.wait()
+            self.process.wait()
             last = self._log.read_text(errors="replace").strip().splitlines()[-3:]
             raise Refusal("\n  ".join(["Ray didn't start on this machine:", *last]))
         return address
 
     def close(self) -> None:
-        self._host.communicate()
+        self.process.communicate()
+
+
+class EmbeddedRay(Host):
+    """For one launch: on 127.0.0.1, with a token of its own, and gone when the driver is."""
+
+    def __init__(self, nodes: list[Node], log: Path) -> None:
+        super().__init__(nodes, log, {"RAY_AUTH_TOKEN": secrets.token_hex(32)})
 
 
 def _python_path() -> str:

@@ -1,6 +1,7 @@
 """What the end of an attempt means for its trial. Pure, and free of Ray."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from hetero.record.state import TrialState, Values
@@ -9,6 +10,11 @@ from hetero.worker.messages import Result
 
 # A trial that takes its node down would otherwise take down every node in turn.
 MAX_LOSSES = 5
+# As torch, cuBLAS, cuDNN, XGBoost, CuPy, JAX and TensorFlow put it.
+_OUT_OF_MEMORY = re.compile(
+    "OutOfMemoryError|CUDA( error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|STATUS_ALLOC_FAILED"
+    "|cudaErrorMemoryAllocation|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Again:
 
     why: str
     error: str | None = None
+    # What will be different next time.
+    reason: str | None = None
 
 
 def conclude(
@@ -50,6 +58,10 @@ def conclude(
             return Again("retry", error)
         return End("failed", score, error)
     return finished(trial, result, settings)
+
+
+def ran_out_of_gpu_memory(result: Result) -> bool:
+    return result.how == "raised" and bool(_OUT_OF_MEMORY.search(result.detail or ""))
 
 
 def finished(trial: TrialState, result: Result, settings: Settings) -> End:

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
+import psutil
+
 from hetero.placement.ledger import Placement
 from hetero.placement.nodes import Node
 from hetero.worker import threads
@@ -39,6 +41,14 @@ def node_environment(
     if order := node.get("CUDA_DEVICE_ORDER"):
         merged["CUDA_DEVICE_ORDER"] = order
     return merged
+
+
+def socket_interfaces(address: str) -> dict[str, str]:
+    """Gloo would go by the host's name, which many desktops resolve to 127.0.1.1."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(found.address == address for found in addresses):
+            return {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"}
+    return {}
 
 
 def ranks(

@@ -1,7 +1,8 @@
 """The process that owns a Ray started by hetero. Uses Ray's private `Node`.
 
 It starts the nodes named on its standard input and prints their address. When that input closes,
-for whatever reason, it ends every process under it.
+for whatever reason, it ends every process under it. If it is told to stay, as by `hetero node`, it
+does so at a signal instead, or when one of its nodes has died.
 """
 
 import json
@@ -13,27 +14,50 @@ from typing import Any
 
 from hetero.worker import children
 
+STOP = signal.SIGUSR2
 _OBJECT_STORE_BYTES = 256 << 20
+_ENDINGS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, STOP}
+# After a SIGTERM, which may have gone to a sweep too. Its trials have 20 s to save.
+_LINGER_SECONDS = 25
 
 
 def main() -> None:
     # Ray's processes inherit the mask. So a SIGTERM to every process, as SLURM sends it, leaves
     # them up while the driver collects checkpoints.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDINGS)
     children.adopt_orphans()
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     request = json.loads(sys.stdin.readline())
     try:
-        nodes = start_nodes(request["nodes"], request["folder"], "127.0.0.1")
+        nodes = start_nodes(request["nodes"], request["folder"], **request.get("network", {}))
         print(nodes[0].gcs_address, file=answer, flush=True)
-        sys.stdin.read()
+        if sys.stdin.read() == "stay":
+            _stay(nodes)
     finally:
         children.end_descendants()
         shutil.rmtree(request["folder"], ignore_errors=True)
 
 
-def start_nodes(specs: list[dict[str, Any]], folder: str, ip: str) -> list[Any]:
+def _stay(nodes: list[Any]) -> None:
+    while all(node.all_processes["raylet"][0].process.poll() is None for node in nodes):
+        caught = signal.sigtimedwait({signal.SIGTERM, STOP}, 1)
+        if caught and caught.si_signo == signal.SIGTERM:
+            signal.sigtimedwait({STOP}, _LINGER_SECONDS)
+        if caught:
+            break
+    # A raylet that ends in order tells the head, which would otherwise wait for its heartbeats.
+    for node in reversed(nodes):
+        node.get_gcs_client().drain_nodes([bytes.fromhex(node.node_id)], timeout=2)
+
+
+def start_nodes(
+    specs: list[dict[str, Any]],
+    folder: str,
+    ip: str = "127.0.0.1",
+    port: int | None = None,
+    join: str | None = None,
+) -> list[Any]:
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -46,7 +70,8 @@ def start_nodes(specs: list[dict[str, Any]], folder: str, ip: str) -> list[Any]:
     for spec in specs:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(spec["cards"])
         parameters = RayParams(
-            gcs_address=nodes[0].gcs_address if nodes else None,
+            gcs_address=nodes[0].gcs_address if nodes else join,
+            gcs_server_port=None if nodes else port,
             node_ip_address=ip,
             temp_dir=folder,
             num_cpus=spec["cpu"],
@@ -62,7 +87,7 @@ def start_nodes(specs: list[dict[str, Any]], folder: str, ip: str) -> list[Any]:
             include_dashboard=False,
             include_log_monitor=False,  # type: ignore[arg-type]
         )
-        nodes.append(QuietNode(parameters, head=not nodes, shutdown_at_exit=False))
+        nodes.append(QuietNode(parameters, head=not nodes and not join, shutdown_at_exit=False))
     return nodes
 
 

@@ -58,7 +58,7 @@ class Jobs:
                 metrics=objective.metrics,
                 maximize=objective.directions[0] == "maximize",
                 max_t=scheduling.max_t,
-                rungs=scheduling.rungs,
+                rungs=scheduling.rungs if trial.repeat_of is None else (),
                 checkpoint_every=settings.checkpoint_every,
                 keep_best=settings.keep_checkpoints > 0,
                 best=best and (best[0], best[1][0]),

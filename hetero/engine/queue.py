@@ -1,22 +1,26 @@
 """The one queue. A trial waits unbound, and gets its group at the moment that there is room."""
 
+import itertools
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ray.train.v2.api.config import ScalingConfig
 
 from hetero.engine.connection import unclaimed
+from hetero.engine.demand import Demand
 from hetero.engine.fleet import Fleet
 from hetero.engine.reservations import Reservation, for_trainer, narrow, reserve
 from hetero.placement.ledger import Placement
-from hetero.placement.nodes import Node
-from hetero.placement.policy import Hold, Start, Waiting, decide
-from hetero.settings.schema import Request
+from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
+from hetero.settings.schema import Group, Request
 from hetero.space.param_space import resources_per_worker
 
 _RECHECK_SECONDS = 1.0
+# Reports change the policy's mind too, so it is also asked when no slot has changed.
+_RETHINK_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Binding:
 @dataclass(frozen=True)
 class _Entry:
     order: int
-    trial: int
+    waiting: Waiting
     scaling: ScalingConfig
 
 
@@ -37,99 +41,135 @@ class Queue:
     def __init__(
         self,
         fleet: Fleet,
-        n_jobs: int | None,
-        on_hold: Callable[[Hold], None],
-        on_lost: Callable[[Node], None],
+        policy: Policy,
+        note: Callable[..., None],
+        undrawn: Callable[[], int] = int,
     ) -> None:
-        self._fleet, self._ledger, self._n_jobs = fleet, fleet.ledger, n_jobs
-        self._on_hold, self._on_lost = on_hold, on_lost
+        """`note` takes an event's name and fields. `undrawn` counts the trials yet to be added."""
+        self._fleet, self._ledger, self._policy = fleet, fleet.ledger, policy
+        self._note, self._undrawn = note, undrawn
         # Trials that ask for the same wait in one line, so only each line's head needs a decision.
         self._lines: dict[Request, deque[_Entry]] = {}
-        self._arrivals = 0
-        self._held: list[Reservation] = []
+        # These have run before, and each has a way of its own left.
+        self._returning: dict[int, _Entry] = {}
+        self._arrivals = itertools.count()
+        self._held: dict[int, Reservation] = {}
         self._spare: list[Reservation] = []
         self._blocked: dict[tuple[str, str], tuple[float, dict[str, float]]] = {}
         self._holds: list[Hold] = []
-        self._changed = False
+        self._demand = Demand()
+        self._changed = self._moves_due = False
+        self._rethink = 0.0
 
     def __len__(self) -> int:
-        return sum(map(len, self._lines.values()))
+        return len(self._returning) + sum(map(len, self._lines.values()))
 
-    def add(
-        self, trial: int, request: Request, scaling: ScalingConfig, first: bool = False
-    ) -> None:
-        self._arrivals += 1
-        self._changed = True
-        line = self._lines.setdefault(request, deque())
-        if first:
-            line.appendleft(_Entry(-self._arrivals, trial, scaling))
+    def add(self, trial: int, request: Request, scaling: ScalingConfig, back: bool = False) -> None:
+        """`back`: it has just stopped, and goes before the others."""
+        request = self._policy.request_of(trial, request)
+        entry = _Entry(next(self._arrivals), Waiting(trial, request), scaling)
+        if back:
+            self._returning[trial] = entry
         else:
-            line.append(_Entry(self._arrivals, trial, scaling))
+            self._lines.setdefault(request, deque()).append(entry)
+        self._changed = True
 
     def would_start(self, requests: Iterable[Request]) -> bool:
         """Whether a new trial with one of these requests would find room."""
         newcomers = [Waiting(-1, request) for request in requests if not self._lines.get(request)]
-        return bool(newcomers) and isinstance(self._decide(newcomers), Start)
+        return bool(newcomers) and isinstance(self._policy.decide(**self._asking(newcomers)), Start)
 
     def can_ever_start(self) -> bool:
-        """Whether the nodes that are left can hold any of the waiting trials."""
-        empty = self._ledger.emptied()
-        return (self._fleet.unsettled and len(self) > 0) or any(
-            empty.plan(group, request)
-            for request, line in self._lines.items()
-            if line
-            for group in empty.groups_for(request)
+        """Whether the nodes that are left, or may come, can hold any of the waiting trials."""
+        empty, requests = self._ledger.emptied(), [entry.waiting.request for entry in self._heads()]
+        return any(
+            self._fleet.unsettled
+            or self._autoscaled(request)
+            or any(empty.plan(group, request) for group in empty.groups_for(request))
+            for request in requests
         )
 
     def bind(self) -> list[Binding]:
         """Give every waiting trial that fits its group, its nodes and its placement group."""
         self._unblock()
-        for node, back in self._fleet.settle():
+        for event, fields in self._fleet.settle():
             self._changed = True
-            if not back:
-                self._on_lost(node)
-        bound = []
-        while self._changed:
-            decision = self._decide([])
-            if not isinstance(decision, Start):
-                for hold in decision:
-                    if hold not in self._holds:
-                        self._on_hold(hold)
-                self._holds, self._changed = decision, False
-                break
-            request, line = next(
-                (r, x) for r, x in self._lines.items() if x and x[0].trial == decision.trial
-            )
-            if reservation := self._reserve(request, line[0].scaling, decision.placement):
-                self._ledger.take(reservation.booked)
-                self._held.append(reservation)
-                bound.append(Binding(line.popleft().trial, reservation, decision.reason))
+            self._note(event, **fields)
+        if not self._changed and time.monotonic() < self._rethink:
+            return []
+        bound, began = [], time.process_time()
+        while isinstance(decision := self._policy.decide(**self._asking([])), Start):
+            entry = next(e for e in self._heads() if e.waiting.trial == decision.trial)
+            trial, request = decision.trial, entry.waiting.request
+            if reservation := self._reserve(request, entry.scaling, decision.placement):
+                self._policy.take(trial, request, reservation.booked)
+                self._held[trial] = reservation
+                if not self._returning.pop(trial, None):
+                    self._lines[request].popleft()
+                bound.append(Binding(trial, reservation, decision.reason))
+        holds = decision + self._ask_for_nodes()
+        for hold in holds:
+            if hold not in self._holds:
+                self._note("held", trial=hold.trial, reason=hold.reason, outside=hold.outside)
+        self._holds, self._changed, self._moves_due = holds, False, True
+        cost = min(time.process_time() - began, 0.1)
+        self._rethink = time.monotonic() + max(_RETHINK_SECONDS, 20 * cost)
         return bound
 
-    def release(self, binding: Binding) -> None:
+    def moves(self) -> list[Move]:
+        """After `bind`: the running trials that would end sooner in another place or size."""
+        due, self._moves_due = self._moves_due, False
+        return self._policy.moves(**self._asking([])) if due else []
+
+    def release(self, trial: int) -> None:
         """The placement group stays until `give_back`, since the next trial may want the same."""
-        self._release(binding.reservation)
+        self._spare.append(self._held.pop(trial))
+        self._policy.release(trial)
+        self._changed = True
 
     def give_back(self) -> None:
         while self._spare:
             self._spare.pop().cancel()
 
     def close(self) -> None:
-        """Leave nothing reserved, on a cluster that may outlive the sweep."""
-        for reservation in list(self._held):
-            self._release(reservation)
+        """Leave nothing reserved or asked for, on a cluster that may outlive the sweep."""
+        for trial in list(self._held):
+            self.release(trial)
         self.give_back()
+        self._demand.withdraw()
 
-    def _release(self, reservation: Reservation) -> None:
-        self._held = [held for held in self._held if held is not reservation]
-        self._ledger.release(reservation.booked)
-        self._spare.append(reservation)
-        self._changed = True
+    def _heads(self) -> Iterator[_Entry]:
+        yield from self._returning.values()
+        yield from sorted((line[0] for line in self._lines.values() if line), key=lambda e: e.order)
 
-    def _decide(self, newcomers: list[Waiting]) -> Start | list[Hold]:
-        heads = sorted((line[0].order, line[0].trial, r) for r, line in self._lines.items() if line)
-        waiting = [Waiting(trial, request) for _, trial, request in heads] + newcomers
-        return decide(self._ledger, waiting, n_jobs=self._n_jobs, blocked=self._blocked)
+    def _asking(self, newcomers: list[Waiting]) -> dict[str, Any]:
+        waiting = [entry.waiting for entry in self._heads()] + newcomers
+        more = max(0, len(self) + self._undrawn() - len(waiting))
+        return {"waiting": waiting, "now": time.time(), "more": more, "blocked": self._blocked}
+
+    def _autoscaled(self, request: Request) -> list[Group]:
+        allowed = request.groups
+        return [
+            replace(group, cpu=request.cpu or group.cpu)
+            for group in self._ledger.groups
+            if group.autoscale and (allowed is None or group.name in allowed)
+        ]
+
+    def _ask_for_nodes(self) -> list[Hold]:
+        """For the trials that have found no room, each in its first autoscaled group."""
+        workers, holds = Counter[Group](), []
+        for entry in self._heads() if not self._policy.at_its_cap else ():
+            trial, request = entry.waiting.trial, entry.waiting.request
+            alike = 1 if trial in self._returning else len(self._lines[request]) + self._undrawn()
+            for group in self._autoscaled(request):
+                used = [p for p in self._ledger.placements if p.group.name == group.name]
+                left = (group.slots or 10**9) - sum(len(placement.slots) for placement in used)
+                if left >= request.workers and not self._ledger.plan(group, request):
+                    workers[group] = min(left, workers[group] + alike * request.workers)
+                    holds += [Hold.for_nodes(trial, group.name)] * (not used)
+                    break
+        self._demand.ask(workers, self._fleet.known)
+        return holds
 
     def _reserve(
         self, request: Request, scaling: ScalingConfig, planned: Placement
@@ -147,14 +187,19 @@ class Queue:
             # The books had guessed that card for a trainer, which will get another instead.
             return replace(reservation, guessed=planned)
         if reservation is None:
-            share = resources_per_worker(planned.group)
-            for node in {slot.node for slot in planned.slots}:
-                workers = sum(slot.node == node for slot in planned.slots)
-                needed = {name: amount * workers for name, amount in share.items()}
-                recheck = time.monotonic() + _RECHECK_SECONDS
-                self._blocked[planned.group.name, node] = (recheck, needed)
-                self._fleet.suspect(node)
+            self._block(planned)
         return reservation
+
+    def _block(self, refused: Placement) -> None:
+        """A refusal takes seconds, so the other nodes that Ray knows to be full aren't tried."""
+        group, share = refused.group, resources_per_worker(refused.group)
+        workers = Counter(slot.node for slot in refused.slots)
+        for node, free in unclaimed().items():
+            if node in self._ledger.rooms(group, Request()) and not _covers(free, share):
+                workers[node] = workers[node] or 1
+        for node, number in workers.items():
+            needed = {name: amount * number for name, amount in share.items()}
+            self._blocked[group.name, node] = (time.monotonic() + _RECHECK_SECONDS, needed)
 
     def _unblock(self) -> None:
         """Asking again blocks the driver, so wait until Ray says that the capacity is back."""
@@ -163,8 +208,11 @@ class Queue:
         free = unclaimed() if due else {}
         for key in due:
             _, needed = self._blocked.pop(key)
-            on_node = free.get(key[1])
-            if on_node is None or all(on_node.get(n, 0) >= x for n, x in needed.items()):
+            if key[1] not in free or _covers(free[key[1]], needed):
                 self._changed = True
             else:
                 self._blocked[key] = (now + _RECHECK_SECONDS, needed)
+
+
+def _covers(free: dict[str, float], needed: dict[str, float]) -> bool:
+    return all(free.get(name, 0) >= amount for name, amount in needed.items())

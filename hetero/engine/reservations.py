@@ -40,6 +40,7 @@ def narrow(scaling: ScalingConfig, placement: Placement) -> ScalingConfig:
     """The trial's `ScalingConfig`, bound to one group and to the nodes that have room."""
     return replace(
         scaling,
+        num_workers=len(placement.slots),
         use_gpu=bool(placement.group.gpu),
         resources_per_worker=resources_per_worker(placement.group),
         label_selector=[{NODE_LABEL: slot.node} for slot in placement.slots],

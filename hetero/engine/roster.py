@@ -10,11 +10,11 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
+from hetero.engine.draws import Draws
 from hetero.engine.endings import End, finished
 from hetero.engine.judge import Judge
-from hetero.engine.samplers import Sampler
 from hetero.engine.schedulers import build_scheduling
-from hetero.engine.tune_internals import HydraTask
+from hetero.engine.tune_internals import HydraTask, Replay
 from hetero.errors import Refusal
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.journal import Event
@@ -47,27 +47,26 @@ class Entry:
 class Roster:
     def __init__(self, study: Study, recorder: Recorder) -> None:
         self._study, self._recorder, self._state = study, recorder, recorder.state
-        self.sampler = Sampler(study.settings, study.space)
+        self.draws = Draws(study, recorder.state)
         self.judge = Judge(build_scheduling(study.settings, study.space))
         self.live: dict[int, Entry] = {}
         # What the scheduler acts on: Tune's controller, once that runs.
-        self.controller: Any = _Replay(self)
+        self.controller: Any = Replay(self._tune_trials, self._prune)
         self._retention = Retention(recorder.folder, study.settings.keep_checkpoints)
-        self._has_objective = self.sampler.adaptive
+        self._has_objective = self.draws.sampler.adaptive
         self._serials = itertools.count()  # a rerun is a new trial to the scheduler
         self._without_value: dict[int, str] = {}
 
     @property
     def all_drawn(self) -> bool:
-        return self.sampler.exhausted or len(self._state.trials) >= self._study.n_trials
+        return self.draws.all_drawn
 
     def draw(self) -> Entry | None:
-        """The next trial. None if the sampler has none yet."""
+        """The next trial. None if there is none yet."""
         number = len(self._state.trials)
-        point = self.sampler.ask(number)
-        if point is None:
-            self.sampler.exhausted |= not self.live  # no result will ever come to change its mind
+        if (draw := self.draws.next(number, idle=not self.live)) is None:
             return None
+        point = draw.point
         try:
             folder = number_job(self._study.compose(point), number)
         except Refusal:
@@ -78,8 +77,10 @@ class Roster:
             trial=number,
             **self._describe(point),
             folder=str(folder.relative_to(self._recorder.folder) if inside else folder),
-            seed=self._study.settings.seed,
+            seed=draw.seed,
+            **({} if draw.repeat_of is None else {"repeat_of": draw.repeat_of}),
         )
+        self.draws.created(self._state.trials[number], point, replayed=False)
         return self._enter(number, point)
 
     def folder(self, trial: TrialState) -> Path:
@@ -94,9 +95,7 @@ class Roster:
 
     def report(self, entry: Entry, report: Report) -> str:
         """Record a step, and give the scheduler's decision."""
-        fields = {"step": report.step, "metrics": report.metrics, "time": round(report.time, 4)}
-        if report.total:
-            fields["total"] = report.total
+        fields = report.fields()
         self._recorder.note("reported", trial=entry.number, **fields)
         return self._judged(entry, fields, self._state)
 
@@ -144,7 +143,7 @@ class Roster:
             then.apply(event)
             kind, entry = event["event"], self.live.get(event.get("trial", -1))
             if kind == "created":
-                self.sampler.recall(event["trial"], event["point"])
+                self.draws.created(then.trials[event["trial"]], event["point"], replayed=True)
                 self._enter(event["trial"], event["point"])
             elif kind == "ended":
                 self._ended(then.trials[event["trial"]], event)
@@ -153,9 +152,19 @@ class Roster:
             elif entry and kind == "started" and entry.tune.status != Trial.TERMINATED:
                 entry.tune.status, entry.paused = Trial.RUNNING, False
             elif entry and kind == "reported":
-                self.controller.obey(entry, self._judged(entry, event, then))
+                self.obey(entry, self._judged(entry, event, then))
             elif entry and kind == "cloned":
                 self.judge.rewind(entry.tune, event["step"])
+
+    def obey(self, entry: Entry, decision: str) -> None:
+        """In a replay: do as Tune's controller would with the scheduler's decision."""
+        if decision == TrialScheduler.STOP:
+            self._prune(entry.tune)
+        elif decision == TrialScheduler.PAUSE:
+            entry.tune.status, entry.paused = Trial.PAUSED, True
+
+    def _tune_trials(self) -> list[Trial]:
+        return [entry.tune for entry in self.live.values()]
 
     def recover_return(self, entry: Entry) -> Result | None:
         """If the task returned although the sweep never heard of it, take in what it left."""
@@ -182,6 +191,10 @@ class Roster:
             self.close_decided()  # one trial's end can complete a HyperBand round
         self._fail_those_without_value()
 
+    def _prune(self, trial: Trial) -> None:
+        self.judge.remove(self.controller, trial, "pruned")
+        trial.status = Trial.TERMINATED
+
     def _describe(self, point: Point) -> dict[str, Any]:
         space = self._study.space
         return {
@@ -202,13 +215,14 @@ class Roster:
         )
         tune.status = Trial.PAUSED
         self.live[number] = entry = Entry(self._state.trials[number], tune)
-        self.judge.add(self.controller, tune)
+        if entry.state.repeat_of is None:  # the scheduler never hears of a repeat
+            self.judge.add(self.controller, tune)
         return entry
 
     def _judged(self, entry: Entry, report: dict[str, Any], state: SweepState) -> str:
         values = state.objective_of(report["metrics"])
         if values and all(map(math.isfinite, values)):
-            self.sampler.observe(entry.number, report["step"], values)
+            self.draws.observe(entry.state, report["step"], values)
         seconds = state.trials[entry.number].seconds
         return self.judge.judge(self.controller, entry.tune, {**report, "seconds": seconds}, values)
 
@@ -219,47 +233,17 @@ class Roster:
             self._without_value[trial.number] = event["remark"]
         if entry := self.live.pop(trial.number, None):
             self.judge.remove(self.controller, entry.tune, str(trial.status))
-            self.sampler.tell(trial.number, str(trial.status), trial.steps, trial.values)
+            self.draws.ended(trial)
             self._retention.add(self._state.trials[trial.number])
-            if isinstance(self.controller, _Replay):
+            if isinstance(self.controller, Replay):
                 entry.tune.status = Trial.TERMINATED
 
     def _reopened(self, trial: TrialState) -> None:
         self._retention.discard(trial)
-        self.sampler.reopen(trial.number, trial.point)
+        self.draws.reopened(trial)
         self._enter(trial.number, trial.point)
 
     def _fail_those_without_value(self) -> None:
         while self._has_objective and self._without_value:
             number, remark = self._without_value.popitem()
             self._recorder.note("ended", trial=number, status="failed", values=None, error=remark)
-
-
-class _Replay:
-    """Stands in for Tune's controller while no trial runs. It only keeps statuses right."""
-
-    search_alg = None
-
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
-
-    def obey(self, entry: Entry, decision: str) -> None:
-        if decision == TrialScheduler.STOP:
-            self.stop_trial(entry.tune)
-        elif decision == TrialScheduler.PAUSE:
-            entry.tune.status, entry.paused = Trial.PAUSED, True
-
-    def get_trials(self) -> list[Trial]:
-        return [entry.tune for entry in self._roster.live.values()]
-
-    get_live_trials = get_trials
-
-    def stop_trial(self, trial: Trial) -> None:
-        self._roster.judge.remove(self, trial, "pruned")
-        trial.status = Trial.TERMINATED
-
-    def pause_trial(self, trial: Trial, should_checkpoint: bool = True) -> None:
-        trial.status = Trial.PAUSED
-
-    def _schedule_trial_save(self, trial: Trial, result: Any = None) -> None:
-        """With no checkpoint to hand on, PBT clones nothing. The journal has its clones."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from hetero.engine.embedded import EmbeddedRay, planned_nodes
 from hetero.errors import Refusal
 from hetero.placement.groups import check_group_names, checked_ledger
+from hetero.record.snapshot import PROBE
 from hetero.settings.schema import Cluster, Request
 from hetero.worker.messages import Program
 
@@ -69,12 +71,14 @@ class Session:
         options: Mapping[str, Any] | None = None,
     ) -> Iterator["Fleet"]:
         from hetero.engine.connection import connected
-        from hetero.engine.fleet import Fleet, Outfit
+        from hetero.engine.fleet import Fleet
+        from hetero.engine.greeting import Outfit
 
         address = None if _ray_is_running() else self._cluster.address
-        paths = (program.cwd, str(self._folder))
-        outfit = Outfit(program.sys_path, preload, self._environment, paths)
+        outfit = Outfit(program, preload, self._environment, str(self._folder), uuid.uuid4().hex)
         with ExitStack() as stack:
+            (self._folder / PROBE).write_text(outfit.launch)
+            stack.callback((self._folder / PROBE).unlink, missing_ok=True)
             log = self._folder / RAY_LOG
             stack.enter_context(connected(address, self._embedded, log, options or {}))
             fleet = Fleet(self._cluster.groups, requests, outfit)

@@ -1,4 +1,4 @@
-"""Builds a sampler or a scheduler that a config names by `_target_`."""
+"""Builds a sampler, a scheduler or a tracker that a config names by `_target_`."""
 
 import inspect
 from typing import Any

@@ -103,6 +103,22 @@ class Controller:
         self._tune.stop_trial(trial)
 
 
+class Replay:
+    """Stands in for Tune's controller while no trial runs. It only keeps statuses right."""
+
+    search_alg = None
+
+    def __init__(self, trials: Callable[[], list[Trial]], stop: Callable[[Trial], None]) -> None:
+        self.get_trials = self.get_live_trials = trials
+        self.stop_trial = stop
+
+    def pause_trial(self, trial: Trial, should_checkpoint: bool = True) -> None:
+        trial.status = Trial.PAUSED
+
+    def _schedule_trial_save(self, trial: Trial, result: Any = None) -> None:
+        """With no checkpoint to hand on, PBT clones nothing. The journal has its clones."""
+
+
 def enrol(trial: Trial, storage: Any) -> None:
     """Finish a trial that was made as a stub, before there was an experiment."""
     trial.stub, trial.storage, trial.status = False, storage, Trial.PAUSED

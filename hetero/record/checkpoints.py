@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetero.record.files import DiskFull, is_full
+from hetero.record.files import NO_ROOM, DiskFull, is_full
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Checkpoints:
             _remove(self.path(step))
             partial.rename(self.path(step))
         except Exception as error:
-            no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            no_room = getattr(error, "errno", None) in NO_ROOM
             if no_room or is_full(self.job_folder):
                 raise DiskFull(errno.ENOSPC, "No space left for a checkpoint") from error
             raise

@@ -1,8 +1,11 @@
 """A sweep's plain files: written whole or not at all, on a disk that may be full."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class DiskFull(OSError):

@@ -11,12 +11,11 @@ from hetero.record.state import SweepState
 
 
 class Recorder:
-    def __init__(
-        self, folder: Path, state: SweepState, show: Callable[[Event, SweepState], None]
-    ) -> None:
+    def __init__(self, folder: Path, state: SweepState) -> None:
         self.folder = folder
         self.state = state
-        self._show = show
+        # Each is called with every event, once that is written and applied.
+        self.observers: list[Callable[[Event], None]] = []
         self._journal: Journal | None = None
         self._next_results = 0.0
         self._stale = False
@@ -31,7 +30,8 @@ class Recorder:
         self._journal.write(entry)
         self.state.apply(entry)
         self._stale |= event == "ended"
-        self._show(entry, self.state)
+        for observe in self.observers:
+            observe(entry)
 
     def refresh_results(self) -> None:
         """Keep results.csv nearly current, at no more than 1% of the driver's time."""

@@ -1,5 +1,6 @@
 """A copy of the project's code and configs as they were at launch."""
 
+import itertools
 import os
 import shutil
 from collections import deque
@@ -11,10 +12,13 @@ from pathlib import Path
 MAX_ENTRIES = 100_000
 MAX_FILES = 10_000
 MAX_FILE_BYTES = 8 << 20
+MAX_OTHER_BYTES = 256 << 20
+# In the folder of a running sweep. A node that finds it there shares the driver's disk.
+PROBE = ".hetero-probe"
 CODE: tuple[str, ...] = (".py",)
 CONFIGS: tuple[str, ...] = (".yaml", ".yml")
 # A folder that holds one of these is an environment, or the output of a job or a sweep.
-_NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", ".hetero-code"}
+_NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", ".hetero-code", PROBE}
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,26 @@ def take_snapshot(
     if script:
         _copy(os.path.realpath(script), snapshot)
     return snapshot, too_large
+
+
+def other_files(root: str) -> tuple[list[str], list[str]]:
+    """A project's files besides its code, smallest first: those within the bounds, and the rest."""
+    sizes: dict[str, int] = {}
+    folders = deque([root])
+    while folders and len(sizes) < MAX_ENTRIES:
+        folder = folders.popleft()
+        listing = _listing(folder)
+        if folder != root and any(entry.name in _NOT_PROJECT for entry in listing):
+            continue
+        for entry in listing:
+            if entry.is_file() and not entry.name.endswith(CODE) and os.access(entry, os.R_OK):
+                sizes[os.path.relpath(entry, root)] = entry.stat().st_size
+            elif _may_hold(entry, CONFIGS) and not entry.is_symlink():
+                folders.append(entry.path)
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(map(sizes.__getitem__, names[:MAX_FILES]))
+    fitting = sum(total <= MAX_OTHER_BYTES for total in totals)
+    return names[:fitting], names[fitting:]
 
 
 def _copy(file: str, snapshot: Snapshot) -> None:

@@ -1,4 +1,4 @@
-"""Reads `sampler` and `scheduler`."""
+"""Reads `sampler`, `scheduler` and `trackers`."""
 
 from typing import Any
 
@@ -27,6 +27,7 @@ SCHEDULERS: dict[str, tuple[str, ...] | None] = {
         "mutate",
     ),
 }
+TRACKERS: dict[str, tuple[str, ...] | None] = dict.fromkeys(("tensorboard", "mlflow", "wandb"))
 _SCHEDULER_DEFAULTS: dict[str, dict[str, Any]] = {
     "asha": {"grace_period": 1, "reduction_factor": 3},
     "median": {"grace_period": 1, "min_samples_required": 3},
@@ -56,6 +57,22 @@ def read_scheduler(raw: Any) -> Method:
         rule = f"at most max_t ({options['max_t']})"
         values.refuse("scheduler.grace_period", options["grace_period"], rule)
     return Method(method.name, options)
+
+
+def read_trackers(raw: Any) -> tuple[Method, ...]:
+    """A list, or a mapping whose names let an override reach or remove one."""
+    if isinstance(raw, str) or (isinstance(raw, dict) and "_target_" in raw):
+        raw = [raw]
+    named = dict(enumerate(raw)) if isinstance(raw, list) else values.mapping("trackers", raw)
+    trackers = []
+    for name, entry in named.items():
+        if isinstance(entry, str):
+            entry = {"name": entry}
+        if entry is not None:
+            known = {"name": name} if str(name).lower() in TRACKERS else {}
+            keys = {**known, **values.mapping(f"trackers.{name}", entry)}
+            trackers.append(_method(f"trackers.{name}", keys, TRACKERS))
+    return tuple(trackers)
 
 
 def _scheduler_option(name: str, value: Any) -> Any:

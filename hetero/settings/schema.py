@@ -60,7 +60,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Method:
-    """A sampler or a scheduler: one of hetero's names, or `target` with a class to build."""
+    """A sampler, scheduler or tracker: one of hetero's names, or `target` with a class to build."""
 
     name: str
     options: dict[str, Any] = field(default_factory=dict)
@@ -89,10 +89,13 @@ class Settings:
     n_trials: int | None
     n_jobs: int | None
     seed: int
+    repeats: int
+    repeat_top: int | None
     sampler: Method
     scheduler: Method
     max_t: int | None
     cluster: Cluster
+    move: bool
     retries: int
     trial_timeout: float | None
     time_budget: float | None
@@ -102,3 +105,5 @@ class Settings:
     preload: tuple[str, ...]
     study_name: str | None
     dry_run: bool
+    speeds_from: str | None
+    trackers: tuple[Method, ...]

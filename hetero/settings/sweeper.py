@@ -5,7 +5,7 @@ from typing import Any
 from hetero.errors import Refusal
 from hetero.settings import values
 from hetero.settings.cluster import read_cluster
-from hetero.settings.methods import read_sampler, read_scheduler
+from hetero.settings.methods import read_sampler, read_scheduler, read_trackers
 from hetero.settings.schema import Objective, Settings
 from hydra_plugins.hetero_plugin.config import SWEEPER
 
@@ -17,6 +17,7 @@ INSTEAD = {
     "custom_search_space": "use params, where an entry can have a condition (sweep: and when:)",
     "max_batch_size": "trials don't run in batches; n_jobs limits how many run at once",
     "num_samples": "use n_trials",
+    "callbacks": "Tune's logger callbacks go under trackers",
     "mode": "use direction",
     "timeout": "use time_budget for the sweep, or trial_timeout for a trial",
 }
@@ -46,12 +47,15 @@ def read_settings(raw: dict[str, Any]) -> Settings:
         n_trials=read(values.whole, "n_trials", least=1),
         n_jobs=read_n_jobs(keys["n_jobs"]),
         seed=values.whole("seed", keys["seed"]),
+        repeats=values.whole("repeats", keys["repeats"], least=1),
+        repeat_top=read(values.whole, "repeat_top", least=1),
         sampler=read_sampler(keys["sampler"]),
         scheduler=scheduler,
         max_t=values.optional(
             values.whole, "scheduler.max_t", scheduler.options.get("max_t"), least=1
         ),
         cluster=read_cluster(keys["cluster"]),
+        move=values.flag("move", keys["move"]),
         retries=values.whole("retries", keys["retries"]),
         trial_timeout=read(values.duration, "trial_timeout"),
         time_budget=read(values.duration, "time_budget"),
@@ -60,6 +64,8 @@ def read_settings(raw: dict[str, Any]) -> Settings:
         keep_checkpoints=values.whole("keep_checkpoints", keys["keep_checkpoints"]),
         preload=read_preload(keys["preload"]),
         dry_run=values.flag("dry_run", keys["dry_run"]),
+        speeds_from=read(values.text, "speeds_from"),
+        trackers=read_trackers(keys["trackers"]),
         study_name=read(values.text, "study_name"),
     )
     _check_together(settings)
@@ -112,6 +118,18 @@ def _check_together(settings: Settings) -> None:
             f"scheduler {scheduler.target or scheduler.name} compares trials by one reported "
             f"metric, but metric is {list(objective.metrics) or 'null'}. Set hydra.sweeper.metric "
             "to one name that the task passes to hetero.report, or use scheduler fifo."
+        )
+    if settings.repeat_top and settings.repeats < 2:
+        raise Refusal("repeat_top is set, but repeats is 1. Set it to the number of seeds to run.")
+    if settings.repeats > 1 and (scheduler.name == "pbt" or "Population" in str(scheduler.target)):
+        raise Refusal(
+            "repeats can't be used with population-based training, where a trial has no one point "
+            "to repeat. Run the whole sweep with several values of hydra.sweeper.seed instead."
+        )
+    if settings.speeds_from and not settings.dry_run:
+        raise Refusal(
+            "speeds_from is for the plan's estimate, so add hydra.sweeper.dry_run=true. A running "
+            "sweep measures its own speeds."
         )
     if objective.score == "best" and len(objective.metrics) != 1:
         raise Refusal("score is 'best', which needs metric to name one reported metric.")

@@ -27,9 +27,15 @@ class Study:
     settings: Settings
     space: Space
     composer: Composer
-    n_trials: int
+    n_points: int
     # Every kind of `resources` that the checks came across.
     requests: tuple[Request, ...]
+
+    @property
+    def n_trials(self) -> int:
+        """With the repeats."""
+        repeats, top = self.settings.repeats, self.settings.repeat_top
+        return self.n_points + repeats * min(top, self.n_points) if top else self.n_points * repeats
 
     def compose(self, point: Point) -> DictConfig:
         return self.composer.compose(self.space.overrides(point))
@@ -52,7 +58,13 @@ def read_study(
     )
     checks = _Checks(space, composer)
     settings = _with_sampler(checks.settings, space, sampler)
-    return Study(settings, space, composer, _count(settings, space), checks.requests())
+    study = Study(settings, space, composer, _count(settings, space), checks.requests())
+    if study.n_trials > MAX_TRIALS:
+        raise Refusal(
+            f"With its repeats the sweep has {study.n_trials:,} trials, but it can have at most "
+            f"{MAX_TRIALS:,}. Lower repeats, or set repeat_top."
+        )
+    return study
 
 
 def _configured(master: DictConfig, key: str) -> Any:
@@ -96,7 +108,7 @@ class _Checks:
         self._space, self._composer = space, composer
         self._first = self._point({})
         config = composer.compose(space.overrides(self._first))
-        self.settings = _settings_of(config)
+        self.settings = settings_of(config)
         self._raw, self._params = _sweep_keys(config), _params(config)
         number_job(config, 0)
 
@@ -149,7 +161,7 @@ class _Checks:
             return "params"
         if _sweep_keys(config) == self._raw:
             return None
-        other = _settings_of(config)
+        other = settings_of(config)
         names = (field.name for field in fields(Settings))
         return next((n for n in names if getattr(other, n) != getattr(self.settings, n)), None)
 
@@ -165,5 +177,5 @@ def _sweep_keys(config: DictConfig) -> dict[str, Any]:
     return {key: read(config, f"hydra.sweeper.{key}") for key in keys}
 
 
-def _settings_of(config: DictConfig) -> Settings:
+def settings_of(config: DictConfig) -> Settings:
     return read_settings(_sweep_keys(config))

@@ -5,12 +5,15 @@ the task's own collectives.
 """
 
 import json
+import os
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 
 SaveFunction = Callable[[Path], object]
+_CHUNK_BYTES = 8 << 20
 
 
 def _meeting_place(environment: Mapping[str, str]) -> tuple[tuple[str, int], bytes]:
@@ -30,7 +33,7 @@ class Leader:
             self._tell({"save": str(folder)})
             save(folder)
             for follower in self._followers:
-                _hear(follower)
+                _take_files(follower, folder)
 
         return save_on_every_rank
 
@@ -55,12 +58,33 @@ class Follower:
     def follow(self, save: SaveFunction | None) -> bool:
         """Does as rank 0 does in this report. True if the trial stops here."""
         while "save" in (order := json.loads(_hear(self._leader))):
-            if save:
-                folder = Path(order["save"])
-                folder.mkdir(parents=True, exist_ok=True)
-                save(folder)
-            self._leader.send_bytes(b"saved")
+            if save and os.path.isdir(order["save"]):
+                save(Path(order["save"]))
+            elif save:  # rank 0 is on another disk
+                with tempfile.TemporaryDirectory() as folder:
+                    save(Path(folder))
+                    _give_files(self._leader, Path(folder))
+            self._leader.send_bytes(b"")
         return bool(order["stop"])
+
+
+def _give_files(connection: Connection, folder: Path) -> None:
+    """Each file as its name, its chunks and an empty message."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        connection.send_bytes(os.fsencode(path.relative_to(folder)))
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                connection.send_bytes(chunk)
+        connection.send_bytes(b"")
+
+
+def _take_files(connection: Connection, folder: Path) -> None:
+    while name := _hear(connection):
+        path = folder / os.fsdecode(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            while chunk := _hear(connection):
+                file.write(chunk)
 
 
 def _hear(connection: Connection) -> bytes:

@@ -7,6 +7,7 @@ runs instead, and the process ends.
 
 import contextlib
 import functools
+import os
 import pickle
 import reprlib
 import sys
@@ -89,7 +90,14 @@ def failure(error: BaseException) -> Result:
     kind = "" if isinstance(error, TaskExit) else f"{type(error).__name__}: "
     detail = f"{kind}{str(error).strip()}".removesuffix(": ")
     full = isinstance(error, DiskFull) or is_full(get_context().folder)
-    return Result("raised", detail=detail[:2000], disk_full=full)
+    return Result("raised", detail=detail[:2000], disk_full=full, missing=_missing_module(error))
+
+
+def _missing_module(error: BaseException | None) -> str | None:
+    """Hydra's `instantiate` wraps the error in two of its own."""
+    while error is not None and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__
+    return error.name if error else None
 
 
 def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
@@ -112,6 +120,7 @@ def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
 
     config = pickle.loads(spec.config)
     context = HydraContext(config_loader=loader, callbacks=_callbacks(spec, config))
+    _follow_paths(config, spec)
     if spec.context.rank:
         # Rank 0 speaks for the job: the others would write the same files at the same moment.
         config.hydra.output_subdir = None
@@ -125,6 +134,16 @@ def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
         return failure(error)
     result = _result(job, link)
     return replace(result, job_return=_pickled(job, result)) if spec.wants_job_return else result
+
+
+def _follow_paths(config: Any, spec: RankSpec) -> None:
+    """On a node that works on copies of the project or the sweep's folder."""
+    if spec.sweep_folder:
+        subdir = os.path.relpath(spec.context.folder, spec.sweep_folder)
+        config.hydra.sweep.dir = spec.sweep_folder.replace("${", "\\${")
+        config.hydra.sweep.subdir = subdir.replace("${", "\\${")
+    if not os.path.isdir(config.hydra.runtime.cwd):
+        config.hydra.runtime.cwd = spec.program.cwd
 
 
 def _callbacks(spec: RankSpec, config: Any) -> Any:

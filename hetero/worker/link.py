@@ -16,6 +16,8 @@ from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import Receipt, write_receipt
 from hetero.worker.collective import Follower, Leader, SaveFunction
 from hetero.worker.messages import (
+    Leaving,
+    Move,
     RankSpec,
     Recorded,
     Report,
@@ -50,7 +52,7 @@ class Link:
         self._step = self._recorded = context.step
         self._rungs = [rung for rung in spec.rules.rungs or () if rung > context.step]
         self._stop: Stop | None = None
-        self._can_save = False
+        self._can_save = self._asked_to_move = False
         self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
         self._checkpoints = Checkpoints(context.folder, context.trial)
         self._saved_at = time.monotonic()
@@ -138,17 +140,22 @@ class Link:
         score = self._score(metrics)
         improved = score is not None and self._improves(score)
         due = time.monotonic() - self._saved_at >= rules.checkpoint_every
-        last = rules.keep_best and self._step in (total, rules.max_t)
-        wanted = save is not None and (due or last or (improved and rules.keep_best))
+        last = self._step in (total, rules.max_t)
+        wanted = save is not None and (due or ((last or improved) and rules.keep_best))
         # A checkpoint is never ahead of the journal, or a crash could lose the steps between.
         waits = wanted or (score is not None and self._is_judged(score))
         self._listen(save, until=self._step if waits else self._step - _MAX_AHEAD)
+        moves = self._asked_to_move and save is not None and not last and not self._stop
+        if moves:
+            self._stop = Stop(save=True)
         if self._stop and self._stop.save and save:
             self._listen(save, until=self._step)
         if save and (self._stop.save if self._stop else wanted):
             if score is not None and improved and rules.keep_best:
                 self._best = (self._step, score)
             self._save(save)
+            if moves:
+                self.send(Leaving())
 
     def _score(self, metrics: dict[str, Any]) -> float | None:
         """The first objective, or any that has diverged."""
@@ -180,6 +187,8 @@ class Link:
                 self._recorded = message.step
             elif isinstance(message, Stop):
                 self._stop = message
+            elif isinstance(message, Move):
+                self._asked_to_move = True
             elif isinstance(message, Save):
                 if save:
                     self._asked = self._step

@@ -63,6 +63,8 @@ class RankSpec:
     wants_job_return: bool = False
     # No other rank is started: the task starts its own workers, through Ray Train.
     alone: bool = False
+    # What stands in for the sweep's folder, on a node that doesn't see that.
+    sweep_folder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,12 @@ class Report:
     time: float
     can_save: bool
     total: int | None = None
+
+    def fields(self) -> dict[str, Any]:
+        """For the journal's `reported` event."""
+        optional = {"can_save": self.can_save, "total": self.total}
+        always = {"step": self.step, "metrics": self.metrics, "time": round(self.time, 4)}
+        return {**always, **{name: value for name, value in optional.items() if value}}
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,8 @@ class Result:
     detail: str | None = None
     job_return: bytes | None = None
     disk_full: bool = False
+    # The module whose absence caused the error.
+    missing: str | None = None
     rank: int = 0
 
 
@@ -111,6 +121,16 @@ class Stop:
     """Unwind the task in its current or next report."""
 
     save: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    """Save and unwind in the next report that can save and is not the last."""
+
+
+@dataclass(frozen=True)
+class Leaving:
+    """The answer to `Move`: the checkpoint is written, and the task unwinds."""
 
 
 def dump(value: object) -> bytes:

@@ -61,7 +61,7 @@ def play(folder, sampler, scheduler, n_trials):
         for step in range(first + 1, STEPS + 1):
             computed.append((trial.number, step))
             report = Report(step, {"loss": loss(trial.point["x"], step)}, 0.0, True)
-            roster.controller.obey(entry, roster.report(entry, report))
+            roster.obey(entry, roster.report(entry, report))
             if entry.tune.status != Trial.RUNNING or roster.diverged(trial):
                 break
         else:

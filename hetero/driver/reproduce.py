@@ -1,0 +1,236 @@
+"""`hetero reproduce`: one trial again, from the record into a new folder, and how it compares."""
+
+import functools
+import itertools
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from hetero.driver import sweep
+from hetero.driver.folder import Copy, claimed
+from hetero.driver.identity import changeable_keys
+from hetero.driver.manifests import software
+from hetero.driver.ray_launcher import adopt_launcher
+from hetero.driver.resume import run_script
+from hetero.engine.endings import End, conclude
+from hetero.engine.halting import Halt, Interrupted
+from hetero.engine.session import Session, check_cluster
+from hetero.errors import Refusal
+from hetero.placement.groups import count, describe_groups
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.lineage import Lineage, Stretch, read_lineage
+from hetero.record.manifest import read_manifest, write_manifest
+from hetero.record.provenance import differences
+from hetero.record.recorder import Recorder
+from hetero.record.state import SweepState, TrialState, read_state
+from hetero.settings.schema import Cluster, Group, Machine, Request
+from hetero.space.composing import Composer, number_job
+from hetero.space.study import request_of, settings_of
+from hetero.views.comparison import compare
+from hetero.views.console import say
+from hetero.worker.context import Context
+from hetero.worker.messages import Program, Rules, dump
+from hetero.worker.program import describe_program, find_command
+
+if TYPE_CHECKING:
+    from hetero.engine.attempt import Job
+    from hetero.engine.fleet import Fleet
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The command's options."""
+
+    trial: str | None
+    to: Path | None
+    tolerance: float
+    ignored: Sequence[str]
+
+
+def reproduce(folder: Path, overrides: Sequence[str], wish: Wish) -> None:
+    reproduction = _Reproduction(folder.absolute(), wish)
+    sweep.options.instead = reproduction.run
+    run_script(folder.absolute(), reproduction.to, overrides, reproduction.trial.code)
+
+
+class _Reproduction:
+    def __init__(self, folder: Path, wish: Wish) -> None:
+        self._folder, self._wish = folder, wish
+        self._manifest, self._state = read_manifest(folder), read_state(folder)
+        self.trial = _chosen(self._state, wish.trial)
+        self._lineage = read_lineage(folder, self.trial.number)
+        if not (self._lineage.reports or self.trial.values):
+            raise Refusal(f"Trial {self.trial.number} has no reported or returned number to check.")
+        if not wish.tolerance >= 0:
+            raise Refusal(f"--tolerance is {wish.tolerance}, but must be 0 or more, such as 1e-4.")
+        stem = f"{folder.resolve()}-trial{self.trial.number}"
+        names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+        self.to = wish.to.absolute() if wish.to else next(n for n in names if not n.exists())
+        if self.to.exists() and (not self.to.is_dir() or any(self.to.iterdir())):
+            raise Refusal(f"{self.to} exists already. Give --to a new or an empty folder.")
+
+    def run(self, config: DictConfig, context: HydraContext, task: Any) -> int:
+        """In place of the sweep, once the script has reached it. Gives the exit status."""
+        halt, stretches = Halt(), self._lineage.stretches
+        say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
+        for stretch in stretches:
+            size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
+            say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
+        try:
+            with claimed(self.to), halt.listening():
+                return self._verdict(self._rerun(config, context, task))
+        except Interrupted:
+            return 128 + halt.signals[0]
+
+    def _rerun(self, config: DictConfig, context: HydraContext, task: Any) -> TrialState:
+        stretches, entry = self._lineage.stretches, self._manifest["code"][self.trial.code]
+        for copy in {Path(path).parent for path in entry.values()}:
+            shutil.copytree(self._folder / copy, self.to / copy)
+        snapshot, command = Copy.from_entry(self.to, entry).snapshot, find_command()
+        composer = Composer(config, context.config_loader, snapshot, changeable_keys(config))
+        configs = [composer.compose(stretch.overrides) for stretch in stretches]
+        settings = settings_of(configs[-1])
+        cluster = _cluster(stretches, adopt_launcher(config, settings.cluster).cluster)
+        requests = [_request(s, request_of(c), cluster) for s, c in zip(stretches, configs, strict=True)]
+        check_cluster(cluster, requests)
+        program = describe_program(command, task, context, snapshot)
+        recorder = Recorder(self.to, SweepState())
+        with (
+            Session(cluster, self.to) as session,
+            session.fleet(requests, program, settings.preload) as fleet,
+        ):
+            from hetero.engine.rerun import rerun
+
+            provenance = software(command, self.to, "uncommitted.patch")
+            self._open(recorder, fleet, requests, {**provenance, "code": [entry]})
+            jobs = [
+                functools.partial(self._job, index, configs[index], program)
+                for index in range(len(stretches))
+            ]
+            try:
+                result = rerun(self.trial.number, list(zip(requests, jobs, strict=True)), fleet, recorder)
+                again = recorder.state.trials[self.trial.number]
+                end = conclude(again, result, None, replace(settings, retries=0))
+                end = end if isinstance(end, End) else End("failed", error=end.error)
+                recorder.note("ended", trial=again.number, **vars(end))
+                recorder.note("finished", outcome="done")
+            finally:
+                recorder.close()
+        return again
+
+    def _open(
+        self, recorder: Recorder, fleet: "Fleet", requests: list[Request], own: dict[str, Any]
+    ) -> None:
+        trial, cluster = self.trial, describe_groups(fleet.ledger, requests)
+        origin = {"folder": str(self._folder), "trial": trial.number}
+        own = {**own, "hardware": fleet.hardware(), "cluster": cluster, "reproduces": origin}
+        write_manifest(self.to, {**self._manifest, **own})
+        kept = ("metrics", "directions", "score", "keys", "arguments", "rerun")
+        recorder.note("launched", n_trials=1, **{key: self._state.launch[key] for key in kept})
+        recorder.note("cluster", **cluster, emulated=False)
+        drawn = {key: getattr(trial, key) for key in ("point", "params", "overrides", "seed")}
+        recorder.note("created", trial=trial.number, folder=str(trial.number), **drawn)
+
+    def _job(self, index: int, config: DictConfig, program: Program) -> "Job":
+        """It saves at the step where the next stretch began, and ends in the report after."""
+        from hetero.engine.attempt import Job
+
+        stretch, *later = self._lineage.stretches[index:]
+        folder = number_job(config, stretch.trial, self.to / str(self.trial.number))
+        checkpoint = None
+        if index:
+            earlier = self._lineage.stretches[index - 1]
+            checkpoint = Checkpoints(folder, stretch.trial).path(stretch.step)
+            if not (saved := Checkpoints(folder, earlier.trial).path(stretch.step)).is_dir():
+                raise Refusal(f"The rerun had no checkpoint at step {stretch.step}, as the trial had.")
+            saved.rename(checkpoint)
+        stopped = self.trial.status != "completed" and self.trial.steps
+        max_t = later[0].step if later else stopped or self._state.launch.get("max_t")
+        context = Context(
+            stretch.trial, self.trial.seed, folder, checkpoint=checkpoint, step=stretch.step
+        )
+        return Job(program, dump(config), context, Rules(True, max_t=max_t, keep_best=True))
+
+    def _verdict(self, again: TrialState) -> int:
+        wish, now = self._wish, read_lineage(self.to, again.number)
+        objective = not self._state.objective.metrics and self.trial.status == "completed"
+        compared, lines = compare(
+            _numbers(self._lineage, self.trial, objective),
+            _numbers(now, again, objective),
+            wish.tolerance,
+            wish.ignored,
+        )
+        if again.status == "failed" != self.trial.status:
+            lines.insert(0, f"the rerun failed: {again.error} (see {self.to / again.folder})")
+        elif again.steps > self.trial.steps:
+            lines.append(f"the rerun made {again.steps} steps, and the trial {self.trial.steps}")
+        others = self._what_differs(now)
+        say("Code, packages and hardware are the same." if not others else "Not as in the sweep:")
+        for line in others:
+            say(f"  {line}")
+        if lines:
+            say("\n  ".join([f"Trial {again.number} was NOT reproduced:", *lines]))
+            return 1
+        how = f"within {wish.tolerance:g}" if wish.tolerance else "bit for bit"
+        say(f"Trial {again.number} was reproduced {how}: {count(compared, 'value')} compared.")
+        return 0
+
+    def _what_differs(self, now: Lineage) -> list[str]:
+        then, today = self._manifest, read_manifest(self.to)
+        snapshot = Copy.from_entry(self._folder, then["code"][self.trial.code]).snapshot
+        lines = differences(_on_nodes(then, self._lineage), _on_nodes(today, now))
+        lines += [f"code: {file} has changed since" for file in snapshot.changed_files()[:10]]
+        if any(line.startswith("code") for line in lines):
+            lines.append("The rerun used the sweep's own copy of the code and the configs.")
+        return lines
+
+
+def _chosen(state: SweepState, wanted: str | None) -> TrialState:
+    if wanted is None and (winners := state.winners()):
+        return winners[0][0]
+    if wanted is None:
+        raise Refusal("The sweep has no winner. Name a trial: hetero reproduce DIR TRIAL.")
+    if not wanted.isdecimal() or int(wanted) not in state.trials:
+        has = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
+        raise Refusal(f"The sweep has no trial '{wanted}'. Its trials are: {has}.")
+    return state.trials[int(wanted)]
+
+
+def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
+    """What ran on the CPU runs on this machine, with its threads, however few cores there are."""
+    if any(stretch.on_real_gpus for stretch in stretches):
+        return own
+    cores = max(stretch.workers * math.ceil(stretch.cpu) for stretch in stretches)
+    groups = tuple(map(Group, dict.fromkeys(stretch.group for stretch in stretches)))
+    return Cluster(emulate=(Machine(cores),), groups=groups)
+
+
+def _request(stretch: Stretch, own: Request, cluster: Cluster) -> Request:
+    named = stretch.group in [group.name for group in cluster.groups]
+    memory = own.gpu_memory if stretch.on_real_gpus else None
+    groups = (stretch.group,) if named else None
+    return Request(
+        workers=stretch.workers, cpu=stretch.cpu, groups=groups, runner=own.runner, gpu_memory=memory
+    )
+
+
+def _numbers(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int, dict[str, Any]]:
+    values = trial.values and (list(trial.values) if trial.values[1:] else trial.values[0])
+    return {**lineage.reports, 0: {"the return value": values}} if returned else lineage.reports
+
+
+def _on_nodes(manifest: dict[str, Any], lineage: Lineage) -> dict[str, Any]:
+    """With the packages and the different kinds of hardware that the trial ran on."""
+    kinds = {
+        repr({**found, "node": None}): found
+        for found in (*manifest.get("hardware", ()), *lineage.hardware)
+        if found["node"] in lineage.nodes
+    }
+    packages = lineage.packages or manifest.get("packages")
+    return {**manifest, "packages": packages, "hardware": list(kinds.values())}

@@ -1,0 +1,176 @@
+"""Copies files between two disks in pieces of bounded size. Either disk may be a Ray actor."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.snapshot import other_files
+
+BATCH_BYTES = 8 << 20
+_BATCH_PIECES = 1000
+
+
+@dataclass(frozen=True)
+class Stamp:
+    size: int
+    modified: int
+    mode: int
+
+
+Listing = dict[str, Stamp]
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str
+    stamp: Stamp
+    offset: int
+    length: int
+    # It is added to the end of whatever the other disk has.
+    appended: bool = False
+
+
+class Disk:
+    """As an actor on the driver's node, this is how other nodes reach the sweep's folder."""
+
+    def listing(self, root: str, folder: str = ".") -> Listing:
+        """All that is in `root`/`folder`, named from `root`. Links are not followed."""
+        found: Listing = {}
+        for parent, folders, files in os.walk(os.path.join(root, folder)):
+            for path in (os.path.join(parent, name) for name in (*folders, *files)):
+                with contextlib.suppress(FileNotFoundError):
+                    if stamp := _stamp(os.lstat(path)):
+                        found[os.path.relpath(path, root)] = stamp
+        return found
+
+    def project(self, root: str) -> Listing:
+        """The files that go with a project's code to a node that has no copy of it."""
+        stamps = {name: _stamp(os.stat(os.path.join(root, name))) for name in other_files(root)[0]}
+        return {name: stamp for name, stamp in stamps.items() if stamp}
+
+    def read(self, root: str, pieces: Sequence[Piece]) -> list[bytes | None]:
+        """None for a piece whose file has been removed or cut short since it was listed."""
+        return [_read(Path(root, piece.name), piece) for piece in pieces]
+
+    def write(self, root: str, pieces: Sequence[Piece], chunks: Sequence[bytes | None]) -> None:
+        for piece, chunk in zip(pieces, chunks, strict=True):
+            _write(Path(root, piece.name), piece, chunk)
+
+    def remove(self, root: str, names: Sequence[str]) -> None:
+        for path in (Path(root, name) for name in sorted(names, reverse=True)):
+            with contextlib.suppress(OSError):
+                path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+
+    def commit(self, checkpoints: Checkpoints, step: int, arrived: str) -> None:
+        """Make a folder that has arrived whole into a checkpoint."""
+        os.makedirs(arrived, exist_ok=True)
+        checkpoints.write(step, lambda empty: os.replace(arrived, empty))
+
+    def keep_only(self, checkpoints: Checkpoints, steps: Sequence[int]) -> None:
+        checkpoints.keep_only(steps)
+
+    def clear(self, folder: str) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Reach:
+    """A disk whose methods are awaited: that of the given actor, or this process's own."""
+
+    def __init__(self, actor: Any = None) -> None:
+        self._actor = actor
+
+    def __getattr__(self, name: str) -> Any:
+        if self._actor is not None:
+            return getattr(self._actor, name).remote
+        return lambda *arguments: asyncio.to_thread(getattr(Disk(), name), *arguments)
+
+
+async def copy(
+    source: tuple[Reach, str | Path],
+    target: tuple[Reach, str | Path],
+    files: Listing,
+    tails: Mapping[str, int] | None = None,
+) -> set[str]:
+    """Of the files in `tails`, only what follows that offset is appended.
+
+    Gives the names that changed while they were read. Those have not arrived.
+    """
+    torn: set[str] = set()
+    writing = None
+    for pieces in _batches(files, tails or {}):
+        read = await source[0].read(str(source[1]), pieces)
+        torn |= {piece.name for piece, chunk in zip(pieces, read, strict=True) if chunk is None}
+        chunks = [None if p.name in torn else c for p, c in zip(pieces, read, strict=True)]
+        if writing:
+            await writing
+        writing = asyncio.ensure_future(target[0].write(str(target[1]), pieces, chunks))
+    if writing:
+        await writing
+    return torn
+
+
+def _batches(files: Listing, tails: Mapping[str, int]) -> Iterator[list[Piece]]:
+    batch: list[Piece] = []
+    size = 0
+    for name, stamp in files.items():
+        for offset in range(tails.get(name, 0), stamp.size, BATCH_BYTES) or [stamp.size]:
+            piece = Piece(name, stamp, offset, min(BATCH_BYTES, stamp.size - offset), name in tails)
+            if size + piece.length > BATCH_BYTES or len(batch) >= _BATCH_PIECES:
+                yield batch
+                batch, size = [], 0
+            batch.append(piece)
+            size += piece.length
+    if batch:
+        yield batch
+
+
+def _stamp(status: os.stat_result) -> Stamp | None:
+    """None for sockets and the like, which can't be copied."""
+    if stat.S_ISDIR(status.st_mode):
+        return Stamp(0, 0, stat.S_IFDIR)
+    copied = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_mode) if copied else None
+
+
+def _read(path: Path, piece: Piece) -> bytes | None:
+    try:
+        if stat.S_ISDIR(piece.stamp.mode):
+            return b""
+        if stat.S_ISLNK(piece.stamp.mode):
+            return os.fsencode(os.readlink(path))
+        with path.open("rb") as file:
+            file.seek(piece.offset)
+            chunk = file.read(piece.length)
+    except FileNotFoundError:
+        return None
+    return chunk if len(chunk) == piece.length else None
+
+
+def _write(path: Path, piece: Piece, chunk: bytes | None) -> None:
+    """A file that isn't appended to gets its name only once it is whole."""
+    stamp, arriving = piece.stamp, path.with_name(f".{path.name[:50]}.arriving")
+    if chunk is None:
+        arriving.unlink(missing_ok=True)
+        return
+    (path if stat.S_ISDIR(stamp.mode) else path.parent).mkdir(parents=True, exist_ok=True)
+    if stat.S_ISLNK(stamp.mode):
+        path.unlink(missing_ok=True)
+        path.symlink_to(os.fsdecode(chunk))
+    elif piece.appended:
+        with path.open("ab") as file:
+            file.write(chunk)
+    elif stat.S_ISREG(stamp.mode):
+        with arriving.open("ab" if piece.offset else "wb") as file:
+            file.write(chunk)
+        if piece.offset + piece.length == stamp.size:
+            with contextlib.suppress(OSError):  # some file systems have no modes
+                arriving.chmod(stat.S_IMODE(stamp.mode))
+                os.utime(arriving, ns=(stamp.modified, stamp.modified))
+            arriving.replace(path)

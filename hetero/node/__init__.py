@@ -1,0 +1,1 @@
+"""`hetero node`: makes this machine part of a Ray cluster that outlasts a sweep."""
