@@ -137,7 +137,7 @@ class _Reader:
         if stretch := self._running.get(trial):
             stretch.end, stretch.last_step = now, event["step"]
         else:  # recovered from a receipt, after the driver had died
-            stretch = next(s for s in reversed(history.stretches) if s.trial == trial)
+            stretch = [s for s in history.stretches if s.trial == trial][-1]
         kept = self._keep(event["metrics"], history.state)
         seconds = history.state.trials[trial].seconds
         history.steps[trial].append(Step(event["step"], seconds, stretch, kept))

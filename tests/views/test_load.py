@@ -35,6 +35,13 @@ def test_history_has_each_step_once_with_where_it_ran(tmp_path):
     ]
 
 
+def test_a_step_that_a_resume_recovers_belongs_to_the_attempt_before(tmp_path):
+    journal = Journal(tmp_path).launch()
+    journal.start(journal.create(), "slow")
+    journal.launch().report(0, {"loss": 1.0})
+    assert hetero.load(tmp_path).history[["step", "group"]].values.tolist() == [[1, "slow"]]
+
+
 def test_a_clone_has_its_donors_steps_and_a_reopened_trial_none(tmp_path):
     journal = Journal(tmp_path).launch()
     journal.run({}, 1.0)

@@ -65,7 +65,7 @@ def write_report(folder: Path) -> Path:
         table=trials.table(history, looks),
         failures=trials.failures(history),
         provenance=provenance.describe(history),
-        looks=[look for look in trials.LOOKS if look in looks.values()],
+        looks=trials.LOOKS,
     )
     try:
         write_whole(folder / REPORT, page)

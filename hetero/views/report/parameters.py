@@ -89,10 +89,14 @@ def _across(history: History, name: str, given: dict[int, Any]) -> _Across:
         return _numeric(name, numbers, asked.startswith("log ") if "interval(" in asked else None)
     band = (_RIGHT - LEFT) / len(labels)
     middles = {key: LEFT + band * (index + 0.5) for index, key in enumerate(labels)}
-    # Spread within the band, by a fixed rule, so that equal values don't hide each other.
+    members: dict[str, list[int]] = {key: [] for key in labels}
+    # Mixed by a fixed rule, so that neither status nor age shows as a trend within a band.
+    for number in sorted(given, key=lambda number: number * 0.618 % 1):
+        members[identity(given[number])].append(number)
     places = {
-        number: middles[identity(value)] + ((number * 0.618) % 1 - 0.5) * min(band * 0.6, 50)
-        for number, value in given.items()
+        number: middles[key] + ((index + 0.5) / len(some) - 0.5) * min(0.6 * band, 8 * len(some))
+        for key, some in members.items()
+        for index, number in enumerate(some)
     }
     ticks = [Tick(round(middles[key], 1), label) for key, label in labels.items()]
     return _Across(places, ticks[:: (len(ticks) + 11) // 12], name)

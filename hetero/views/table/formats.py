@@ -64,6 +64,7 @@ def latex(table: Table) -> str:
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{_escape_latex(_caption(table))}}}",
+        r"\medskip",
         rf"\begin{{tabular}}{{{'l' * left}{'c' * right}}}",
         r"\toprule",
         *head,
