@@ -1,6 +1,6 @@
 """What is free on one node, in the units in which Ray counts."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -59,13 +59,14 @@ class Books:
             return sum(left // share for left in self.cards.values())
         return sum(left == WHOLE for left in self.cards.values()) // int(group.gpu)
 
-    def pick(self, group: Group) -> tuple[str, ...]:
+    def pick(self, group: Group, first: Collection[str] = ()) -> tuple[str, ...]:
         """The cards that Ray is expected to pick: the fullest that a share fits, else the first."""
         if not group.gpu:
             return ()
         share = units(min(group.gpu, 1))
         fitting = [card for card, left in self.cards.items() if left >= share]
-        return tuple(sorted(fitting, key=self.cards.__getitem__)[: max(1, int(group.gpu))])
+        fitting.sort(key=lambda card: (card not in first, self.cards[card]))
+        return tuple(fitting[: max(1, int(group.gpu))])
 
 
 @lru_cache(maxsize=1024)

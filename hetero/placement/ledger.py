@@ -179,18 +179,10 @@ class Ledger:
 
     def books(self, node: str) -> Books:
         """What is free on the node and not earmarked. Not to be changed."""
-        now = self._books[node]
-        if not self._earmarked_on.get(node):
-            return now
-        after = now.copy()
-        for trial in sorted(self._earmarked_on[node]):
-            earmark = self.earmarks[trial]
-            for placement, sign in ((earmark.leaving, +1), (earmark.target, -1)):
-                for slot in placement.slots if placement else ():
-                    if placement and slot.node == node:
-                        cards = slot.cards if sign > 0 else after.pick(placement.group)
-                        after.book(placement.group, cards, sign)
-        return now.least(after)
+        books = self._books[node]
+        for trial in sorted(self._earmarked_on.get(node, ())):
+            books = _less(books, node, self.earmarks[trial])
+        return books
 
     def plan(
         self,
@@ -275,7 +267,11 @@ class Ledger:
     def _room(self, node: Node, group: Group, spared: Iterable[Group]) -> int:
         if not self.serves(node, group):
             return 0
-        books = self.books(node.id)
+        books, real = self.books(node.id), self._books[node.id]
+        # Ray would put a share on the fullest card, even if a trial is about to need all of it.
+        for card in real.pick(group) if books is not real else ():
+            if real.cards[card] < WHOLE and books.cards[card] < units(group.gpu):
+                return 0
         # CPU trials must leave the cores that the node's free GPU slots will need.
         kept = (
             int(min(books.card_room(other), self._slots_left(other))) * units(other.cpu)
@@ -318,6 +314,20 @@ class Ledger:
         self._empty = None
         for remembered in (self._rooms, self._sized, self._card_sizes, self._when_empty):
             remembered.clear()
+
+
+def _less(books: Books, node: str, earmark: Earmark) -> Books:
+    """What is free both before the trial has left and once it has arrived."""
+    after, target, leaving = books.copy(), earmark.target, earmark.leaving
+    held = [slot.cards for slot in leaving.slots if slot.node == node] if leaving else []
+    for cards in held:
+        assert leaving
+        after.book(leaving.group, cards, +1)
+    own = {card for cards in held for card in cards}
+    for slot in target.slots:
+        if slot.node == node:
+            after.book(target.group, after.pick(target.group, first=own), -1)
+    return books.least(after)
 
 
 def _even_part(rooms: list[int], workers: int) -> int:

@@ -1,6 +1,7 @@
 """Which running trials go to a faster group, or grow. Those that would end last choose first."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Hashable
 from dataclasses import replace
@@ -25,7 +26,7 @@ _GROWN_END = 0.7
 # some of them one by one.
 _LAST_TO_END = 128
 _MOST_WEIGHED = 32
-# A trial goes back to shapes that it has left at most so many times, so that none bounces.
+# So that no trial bounces, it never makes one move twice, and only so many back to a former shape.
 _MOST_RETURNS = 2
 # A trial tries a new shape once it knows its pace to this variance, or it couldn't compare.
 _KNOWN_PACE = 0.12**2
@@ -126,7 +127,7 @@ class _Round:
         ratio = self._speeds.ratio(like, shape, now)
         if self._speeds.knows(shape) and ratio.surely_faster:
             return True
-        return ratio.unsure and not self._is_being_tried(shape)
+        return ratio.maybe_faster and not self._is_being_tried(shape)
 
     def _is_wanted(self, size: Size, growing: bool) -> bool:
         """Whether a waiting trial has a claim: on room that it fits, or on any against growth."""
@@ -172,7 +173,8 @@ class _Round:
 
     def _gain(self, trial: Progress, forecast: Forecast, shape: Shape) -> Ratio | None:
         """How much faster the shape is, if that is worth a restart."""
-        speeds, now = self._speeds, self._outlook.running[forecast.trial].shape
+        running = self._outlook.running[forecast.trial]
+        speeds, now = self._speeds, running.shape
         # A trial that is already moving changes its target only for one that is surely better.
         going = self._going.get(forecast.trial)
         if going and not speeds.ratio(trial, shape, going).surely_faster:
@@ -184,22 +186,36 @@ class _Round:
             been = [*trial.left, now]
             if not pace or not pace.samples or len(been) - len(set(been)) >= _MOST_RETURNS:
                 return None
-            if been.count(now) > 1:
-                # It has come back from there once, so only a clear gain takes it there again.
-                return (
-                    ratio if pays(Ratio(ratio.mean + 0.1, ratio.deviation), left, restart) else None
-                )
+            if (now, shape) in itertools.pairwise(been):
+                return None
             if been[-2] == shape and pays_to_return(ratio, left, restart):
                 return ratio
         alike = speeds.shapes.alike(shape, now)
         if speeds.knows(shape) and pays(ratio, left, restart):
             return None if alike and ratio.mean + 3 * ratio.deviation > 0 else ratio
-        if alike or shape in trial.paces or not pace:
+        if alike or shape in trial.paces or not pace or self._tried_in_vain(trial, running, shape):
             return None
         if speeds.noise > pace.samples * _KNOWN_PACE and not ratio.surely_faster:
             return None
         worth = worth_a_try(ratio, left, step, restart)
         return ratio if worth and not self._is_being_tried(shape) else None
+
+    def _tried_in_vain(self, trial: Progress, running: Running, shape: Shape) -> bool:
+        """After growth that has shown no gain it tries no more growth, and likewise for groups."""
+        now = running.shape
+        cores = {group.name: group.cpu for group in self._ledger.groups_for(running.request)}
+
+        def amount(of: Shape) -> float:
+            return of.workers * of.cpu / cores.get(of.group, of.cpu)
+
+        growing = amount(shape) > amount(now)
+        for before, after in itertools.pairwise([*trial.left, now]):
+            if amount(after) > amount(before) if growing else amount(after) == amount(before):
+                pace = trial.paces.get(after)
+                unproven = after == now and not (pace and pace.samples)
+                if unproven or not self._speeds.ratio(trial, after, before).surely_faster:
+                    return True
+        return False
 
     def _reason(self, trial: Progress, forecast: Forecast, shape: Shape, ratio: Ratio) -> str:
         now, step = self._outlook.running[forecast.trial].shape, forecast.seconds_per_step

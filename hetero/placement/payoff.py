@@ -30,7 +30,7 @@ def pays_to_return(ratio: Ratio, seconds_left: float, restart: float) -> bool:
 def worth_a_try(ratio: Ratio, seconds_left: float, step: float, restart: float) -> bool:
     """Whether the chance that an unmeasured shape is faster outweighs going there and back."""
     mean, deviation = ratio
-    if not ratio.unsure:
+    if not ratio.maybe_faster or not deviation:
         return False
     # Partial expectations of a log-normal ratio, below 1 and above it.
     faster, expected = _NORMAL.cdf(-mean / deviation), math.exp(min(mean + deviation**2 / 2, 50))

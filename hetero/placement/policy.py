@@ -35,6 +35,7 @@ class Policy:
         self._ledger, self._move, self._n_jobs = ledger, move, n_jobs
         self._tracker = Tracker(ledger, max_t, rungs or ())
         self._forecasts = Forecasts(self._tracker)
+        self._running = self._forecasts.running
         self._reasons: dict[int, str] = {}
 
     def observe(self, event: Event) -> None:
@@ -94,7 +95,7 @@ class Policy:
         too_small = list(progress.too_small)
         if progress.attempt:
             too_small.append(progress.attempt.held)
-        elif not too_small and (running := self._forecasts.running.get(trial)):
+        elif not too_small and (running := self._running.get(trial)):
             group, node = running.placement.group, running.placement.slots[0].node
             name = self._ledger.nodes[node].name if node in self._ledger.nodes else node
             too_small.append(Held(group.name, group.gpu, name))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hetero.placement.forecasts import Forecast
 from hetero.placement.ledger import Placement
 from hetero.placement.outlook import Outlook
+from hetero.placement.progress import Progress
 from hetero.placement.shapes import Shape
 from hetero.placement.sizes import smaller_sizes
 from hetero.placement.targets import Targets, describe_seconds, describe_shape
@@ -14,6 +15,8 @@ from hetero.placement.targets import Targets, describe_seconds, describe_shape
 # at most that part of the time left.
 _USELESS = 0.97
 _CHEAP = 0.1
+# A first start on more cards may take this much longer than others, with no step being slow.
+_COLD_START_SECONDS = 20
 # Handing a card over must bring the later of the two ends forward by this much.
 _MARGIN = 0.9
 _MOST_DONORS = 16
@@ -21,36 +24,43 @@ _MOST_DONORS = 16
 
 def undo_growth(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
     """Where a trial's own steps show that it has not become faster."""
-    tracker = outlook.tracker
     for number in grown:
-        running, trial = outlook.running[number], tracker.of(number)
-        pace = trial.paces.get(running.shape)
-        if not trial.left or not pace:
+        running, trial = outlook.running[number], outlook.tracker.of(number)
+        if targets.spent or not trial.left or trial.left[-1] not in trial.paces:
             continue
-        before = trial.left[-1]
-        earlier = trial.paces.get(before)
-        if not earlier or pace.seconds < 0.9 * earlier.seconds or not _may_shrink(outlook, number):
-            continue
-        ratio = tracker.speeds.ratio(trial, running.shape, before)
-        left = ((tracker.steps_left(trial) or 0) - 1) * pace.seconds
-        restart = tracker.restart_seconds(trial)
-        if pace.samples:
-            slower = math.exp(ratio.mean - ratio.deviation / 2)
-        else:
-            # Its first report includes the start, so it tells only where steps are much longer.
-            slower = pace.seconds / (earlier.seconds * 1.5 + 4 * restart)
-        useless = pace.samples > 1 and slower > _USELESS and restart < _CHEAP * left
-        harmful = left * (1 - 1 / slower) > 2 * restart and (pace.samples != 1 or slower > 1.2)
-        if targets.spent or not (useless or harmful):
+        before, takes = trial.left[-1], _no_faster(outlook, trial, running.shape)
+        if not takes or not _may_shrink(outlook, number):
             continue
         for size in smaller_sizes(outlook.ledger, running):
             if size.shape[:3] == before[:3] and (target := targets.plan(number, size, True)):
                 reason = (
-                    f"growth didn't pay: a step takes {describe_seconds(pace.seconds)} with "
+                    f"growth didn't pay: a step takes {takes} with "
                     f"{describe_shape(running.shape)}, and took "
-                    f"{describe_seconds(earlier.seconds)} with {describe_shape(before)}"
+                    f"{describe_seconds(trial.paces[before].seconds)} with {describe_shape(before)}"
                 )
                 targets.earmark(number, target, reason)
+
+
+def _no_faster(outlook: Outlook, trial: Progress, now: Shape) -> str | None:
+    """Its step time in words, if going back to its last shape is worth a restart."""
+    tracker, attempt, before = outlook.tracker, trial.attempt, trial.left[-1]
+    pace, earlier = trial.paces.get(now), trial.paces[before].seconds
+    if attempt is None or (pace and pace.samples and pace.seconds < 0.9 * earlier):
+        return None
+    restart, useless = tracker.restart_seconds(trial), False
+    if pace and pace.samples:
+        ratio, takes = tracker.speeds.ratio(trial, now, before), describe_seconds(pace.seconds)
+        slower = math.exp(ratio.mean - ratio.deviation / (2 if pace.samples > 1 else 1))
+        useless = pace.samples > 1 and slower > _USELESS
+    else:
+        seconds, steps = attempt.opening if attempt.reports else (outlook.now - attempt.began, 1)
+        seconds = (seconds - 2 * restart - _COLD_START_SECONDS) / steps
+        if (slower := seconds / (earlier * math.exp(0.1 + tracker.speeds.noise**0.5))) <= 1:
+            return None
+        takes = f"over {describe_seconds(seconds)}"
+    left = ((tracker.steps_left(trial) or 0) - tracker.steps_to_checkpoint(trial)) * earlier
+    harmful = slower > 1 and left * (slower - 1) > 2 * restart
+    return takes if harmful or (useless and restart < _CHEAP * left) else None
 
 
 def make_way(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:

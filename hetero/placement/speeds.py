@@ -33,9 +33,9 @@ class Ratio(NamedTuple):
         return self.mean + self.deviation < math.log(0.95)
 
     @property
-    def unsure(self) -> bool:
-        """Too little is measured to rule out that it is much faster."""
-        return self.deviation > 0.2 and self.mean < self.deviation / 2
+    def maybe_faster(self) -> bool:
+        """It is, or too little is measured to rule out that it is by much."""
+        return self.surely_faster or (self.deviation > 0.2 and self.mean < self.deviation / 2)
 
 
 @dataclass

@@ -46,7 +46,7 @@ def _earmarked(outlook: Outlook, trial: Waiting) -> Placement | None:
     blocked = {node for name, node in outlook.blocked if name == target.group.name}
     with ledger.without(trial.trial):
         for avoid in (blocked | (ledger.nodes.keys() - target.nodes), blocked):
-            if placement := ledger.plan(target.group, request, avoid=avoid):
+            if placement := ledger.plan(target.group, request, avoid=avoid, spare_gpu_cores=False):
                 return spread(outlook, request, placement, avoid)
     return None
 
