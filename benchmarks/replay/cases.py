@@ -1,0 +1,128 @@
+"""The replay's cases, each beside a pull queue, `random.choice` and the bound."""
+
+import gc
+import itertools
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from benchmarks.replay.simulation import Outcome, pull_queue, random_choice, simulate
+from benchmarks.replay.tables import BATCHES, GPUS, Tables, data_folder, load_tables
+from benchmarks.replay.workload import SIX_CARDS, Machines, Workload, draw
+from benchmarks.stage import verdict
+
+POLICIES: dict[str, Callable[[Workload], Outcome]] = {
+    "random.choice": random_choice,
+    "pull queue": pull_queue,
+    "hetero, move=false": lambda workload: simulate(workload, move=False),
+    "hetero, no growth": lambda workload: simulate(workload, max_workers=None),
+    "hetero": simulate,
+}
+MIXED: dict[str, Any] = {"models": tuple(BATCHES), "noise": 0.2}
+CLUSTERS: dict[str, Machines] = {
+    "2 V100, 2 P100, 2 K80": SIX_CARDS,
+    "the same, a card a machine": [(gpu, 1) for gpu in GPUS for _ in range(2)],
+    "1 V100, 1 P100": [("V100", 1), ("P100", 1)],
+    "1 V100, 7 K80": [("V100", 1), ("K80", 4), ("K80", 3)],
+    "7 V100, 1 K80": [("V100", 4), ("V100", 3), ("K80", 1)],
+    "8 V100": [("V100", 4)] * 2,
+}
+LARGE: dict[str, Machines] = {
+    "96 cards": [(gpu, 8) for gpu in GPUS for _ in range(4)],
+    "1,000 cards": [(GPUS[machine % 3], 4) for machine in range(250)],
+}
+# Trials for each card, and their steps.
+SIZES = ((0.5, 81), (1.25, 81), (3, 27))
+
+
+def main() -> None:
+    folder = data_folder()
+    tables = load_tables(folder)
+    print(f"  A replay of {tables.source} in simulated time. No GPU is measured.")
+    draws, stride = (200, 1) if folder else (20, 4)
+    for title, options, slack in (("one model", {}, 1.0), ("mixed models, 20% noise", MIXED, 1.1)):
+        pruned = [draw(tables, seed, 32, pruning=True, **options) for seed in range(draws)]
+        compare(f"ASHA, 32 trials, {draws} draws, {title}", pruned, 1.20 * slack)
+        # One model's unpruned trials are all alike, so one draw of each size says it all.
+        seeds = range(max(1, draws // 50) if options else 1)
+        counts = range(16, 41, stride)
+        whole = [draw(tables, 100 * seed + n, n, **options) for n in counts for seed in seeds]
+        compare(f"no pruning, 16 to 40 trials, {len(whole)} draws, {title}", whole, 1.07 * slack)
+    other_clusters(tables, draws=5 if folder else 1)
+    large_clusters(tables)
+
+
+def over_bound(outcomes: Sequence[Outcome]) -> float:
+    return sum(o.makespan for o in outcomes) / sum(o.bound for o in outcomes)
+
+
+def compare(title: str, workloads: Sequence[Workload], target: float) -> None:
+    print(f"\n  {title}\n    {'':20}makespan    bound   ratio  best value  restarts")
+    for name, policy in POLICIES.items():
+        outcomes = [policy(workload) for workload in workloads]
+        makespan, bound, best, restarts = (
+            statistics.fmean(getattr(outcome, field) for outcome in outcomes)
+            for field in ("makespan", "bound", "best", "restarts")
+        )
+        print(
+            f"    {name:20}{makespan / 3600:6.1f} h {bound / 3600:6.1f} h"
+            f"{over_bound(outcomes):8.3f}{best:12.3f}{restarts:10.1f}",
+            flush=True,
+        )
+    verdict("hetero's makespan over the bound", over_bound(outcomes), target)
+
+
+def other_clusters(tables: Tables, draws: int) -> None:
+    print("\n  makespan over the pull queue's, for each model, three sizes, with and without ASHA")
+    print(f"    {'':28}   mean  worst model  worst case")
+    means, cases = [], []
+    for name, machines in CLUSTERS.items():
+        cards = sum(count for _, count in machines)
+        ratios: dict[str, list[float]] = {}
+        for model, (load, steps), pruning in itertools.product(
+            [*BATCHES, "mixed"], SIZES, (False, True)
+        ):
+            models = tuple(BATCHES) if model == "mixed" else (model,)
+            options = {**MIXED, "models": models, "machines": machines, "steps": steps}
+            count = int(cards * load + 0.5)
+            workloads = [draw(tables, s, count, pruning=pruning, **options) for s in range(draws)]
+            ours, theirs = (
+                sum(run(w).makespan for w in workloads) for run in (simulate, pull_queue)
+            )
+            ratios.setdefault(model, []).append(ours / theirs)
+        found = list(itertools.chain(*ratios.values()))
+        means.append(max(map(statistics.fmean, ratios.values())))
+        cases += found
+        print(
+            f"    {name:28}{statistics.fmean(found):7.3f}{means[-1]:13.3f}{max(found):12.3f}",
+            flush=True,
+        )
+    verdict("the worst mean of a model on a cluster", max(means), 1.02)
+    print(f"  cases above 1.02: {sum(ratio > 1.02 for ratio in cases)} of {len(cases)}")
+
+
+def large_clusters(tables: Tables) -> None:
+    print("\n  mixed models, two trials a card")
+    print(f"    {'':24}over pull queue  best value (queue's)  decision: median    99%  longest")
+    ratios, longest = [], 0.0
+    for (name, machines), pruning in itertools.product(LARGE.items(), (False, True)):
+        count = 2 * sum(cards for _, cards in machines)
+        options = {**MIXED, "machines": machines, "steps": 81 if pruning else 27}
+        workload = draw(tables, 0, count, pruning=pruning, **options)
+        # A collection would walk the simulation's own heap of events, and be billed to the policy.
+        gc.disable()
+        try:
+            ours, theirs = simulate(workload, asked_every=30), pull_queue(workload)
+        finally:
+            gc.enable()
+        times = sorted(1000 * seconds for seconds in ours.decision_seconds)
+        ratios.append(ours.makespan / theirs.makespan)
+        longest = max(longest, times[-1])
+        print(
+            f"    {name + ', ASHA' * pruning:24}{ratios[-1]:15.3f}{ours.best:12.3f} "
+            f"({theirs.best:7.3f}){times[len(times) // 2]:15.2f} ms"
+            f"{times[len(times) * 99 // 100]:7.2f}{times[-1]:9.2f}",
+            flush=True,
+        )
+    verdict("the worst makespan over the pull queue's", max(ratios), 1.02)
+    verdict("the longest decision, in ms of processor time", longest, 10)
