@@ -59,12 +59,21 @@ def test_a_bad_cluster_is_refused(cluster, message):
     assert message in str(refusal.value)
 
 
+def test_an_emulated_machine_can_say_how_large_its_cards_are():
+    cluster = read_cluster({"emulate": [{"cpu": 2, "gpus": ["A"], "card_memory": "12GiB"}]})
+    assert cluster.emulate[0].card_memory == 12 << 30
+
+
 @pytest.mark.parametrize(
     ("typed", "read"),
     [
         (None, Request(1, None, None)),
         ({"groups": "all"}, Request()),
         ({"workers": "2", "CPU": 4, "groups": "B"}, Request(2, 4, ("B",))),
+        (
+            {"max_workers": "4", "max_cpu": 8, "gpu_memory": "4 GB"},
+            Request(max_workers=4, max_cpu=8, gpu_memory=4 << 30),
+        ),
     ],
 )
 def test_resources_are_read(typed, read):
@@ -76,6 +85,9 @@ def test_resources_are_read(typed, read):
     [
         ({"workers": 0}, "resources.workers is 0"),
         ({"cpu": -1}, "resources.cpu is -1"),
+        ({"workers": 4, "max_workers": 2}, "max_workers is 2, but must be at least resources.wor"),
+        ({"cpu": 4, "max_cpu": 2}, "max_cpu is 2, but must be at least resources.cpu"),
+        ({"gpu_memory": 4}, "resources.gpu_memory is 4, but must be a size"),
         ({"groups": []}, "at least one group"),
         ({"gpu": 1}, "cluster.groups.NAME.gpu"),
     ],

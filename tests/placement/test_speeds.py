@@ -1,0 +1,124 @@
+import json
+import random
+
+import pytest
+
+from hetero.placement.ledger import Ledger
+from hetero.placement.lengths import Lengths
+from hetero.placement.policy import Policy, Waiting, estimate_makespan
+from hetero.settings.schema import Request
+from tests.placement.rig import FAST, SLOW, Job, fast_and_slow, node
+
+
+def speeds(policy):
+    return {
+        row["group"]: row["seconds_per_step"] for row in policy.measurements() if "group" in row
+    }
+
+
+def test_step_times_and_the_restart_are_told_apart():
+    rig = fast_and_slow(restart=7).add(Job(6), Job(30)).run()
+    assert json.loads(json.dumps(rig.policy.measurements())) == [
+        {"group": "fast", "workers": 1, "cpu": 1, "seconds_per_step": 10, "samples": 32},
+        {
+            "group": "slow",
+            "workers": 1,
+            "cpu": 1,
+            "seconds_per_step": pytest.approx(50, 0.02),
+            "samples": 1,
+        },
+        {"restart_seconds": 7},
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "params",
+    [lambda cost: {"model": f"m{cost}"}, lambda cost: {"width": 64 * cost}],
+    ids=["named", "numbered"],
+)
+def test_a_slow_model_is_not_mistaken_for_a_slow_group(params, seed):
+    rng = random.Random(seed)
+
+    def seconds(job, group, workers):
+        cost = 10 if job.params == params(10) else 1
+        return cost * (2 if group.name == "slow" else 1) * rng.lognormvariate(0, 0.2)
+
+    # The fast cards get nearly all of the heavy trials, so that their steps take longer.
+    rig = fast_and_slow(2, seconds=seconds, restart=0.1)
+    for cost, group in [(10, "fast")] * 6 + [(1, "slow")] * 6 + [(1, "fast")] * 2:
+        rig.add(Job(12, Request(groups=(group,)), params(cost)))
+    measured = speeds(rig.run().policy)
+    assert measured["slow"] / measured["fast"] == pytest.approx(2, rel=0.25)
+    assert rig.add(Job(12, params=params(10))).run().path(14) == ["fast"]
+
+
+def test_a_cost_that_no_parameter_tells_sends_no_trial_to_the_slower_group():
+    rng = random.Random(0)
+
+    def seconds(job, group, workers):
+        cost = 10 if job.steps == 21 else 1
+        return cost * (3 if group.name == "slow" else 1) * rng.lognormvariate(0, 0.2)
+
+    rig = fast_and_slow(2, seconds=seconds, restart=0.1)
+    rig.add(*(Job(rng.choice((20, 21))) for _ in range(24))).run()
+    assert {move["group"] for move in rig.found("moving")} == {"fast"}
+
+
+def test_a_replayed_journal_brings_the_speeds_back():
+    rig = fast_and_slow(groups=(SLOW, FAST)).add(Job(5), Job(5)).run()
+    resumed = Policy(rig.ledger.emptied())
+    for event in [*rig.events, {"event": "launched", "time": 1e6}]:
+        resumed.observe(event)
+    assert speeds(resumed) == pytest.approx(speeds(rig.policy), rel=0.02)
+    assert resumed.decide([Waiting(2, Request())], now=1e6).placement.group.name == "fast"
+
+
+def test_a_journal_may_name_groups_and_nodes_that_are_gone():
+    rig = fast_and_slow().add(Job(5), Job(9)).run()
+    resumed = Policy(Ledger([node("slow", 1)], [SLOW]))
+    for event in rig.events:
+        resumed.observe(event)
+    assert resumed.decide([Waiting(2, Request())], now=1e6).placement.group.name == "slow"
+
+
+def test_odd_parameters_and_steps_without_duration_do_no_harm():
+    odd = [0, -3, float("nan"), float("inf"), 10**400, None, True, [1], {"a": 1}, "x"]
+    rig = fast_and_slow(seconds=lambda *_: 0, restart=0)
+    rig.add(*(Job(3, params={"p": value}) for value in odd)).run()
+    assert not rig.found("moving")
+    assert json.dumps(rig.policy.measurements(), allow_nan=False)
+
+
+def test_the_steps_left_allow_for_pruning():
+    lengths = Lengths(max_t=30, rungs=(10,))
+    for _ in range(5):
+        lengths.stopped(10)
+    lengths.passed(10)
+    assert lengths.left(4, 30) == 6 + 20 / 4
+    assert lengths.left(10, 30) == 20
+
+
+def test_a_length_is_the_total_else_max_t_else_that_of_completed_trials():
+    assert Lengths(81, ()).full(5, total=20) == 20
+    assert Lengths(81, ()).full(5, total=None) == 81
+    lengths = Lengths(None, ())
+    assert lengths.full(0, total=None) is None
+    for steps in (8, 12, 90):
+        lengths.completed(steps)
+    assert lengths.full(5, total=None) == 12
+
+
+def test_a_makespan_is_estimated_from_an_earlier_sweeps_rows():
+    ledger = Ledger([node("fast", 2), node("slow", 2)], [SLOW, FAST])
+    rows = [
+        {"group": "fast", "workers": 1, "cpu": 1, "seconds_per_step": 1, "samples": 9},
+        {"group": "fast", "workers": 2, "cpu": 1, "seconds_per_step": 0.6, "samples": 9},
+        {"group": "slow", "workers": 1, "cpu": 1, "seconds_per_step": 3, "samples": 9},
+        {"restart_seconds": 2},
+    ]
+    assert estimate_makespan(ledger, Request(), 8, 10, rows) == 36
+    assert estimate_makespan(ledger, Request(), 2, 10, rows) == 12
+    assert estimate_makespan(ledger, Request(2), 8, 10, rows) == 64
+    assert estimate_makespan(ledger, Request(4), 8, 10, rows) is None
+    assert estimate_makespan(ledger, Request(), 8, 10, []) is None
