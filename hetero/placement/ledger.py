@@ -201,9 +201,9 @@ class Ledger:
             if node not in avoid:
                 machines.setdefault(self.nodes[node].machine, {})[node] = counted[node]
         # The tightest machine that fits leaves the roomy ones for larger trials.
-        enough = [nodes for nodes in machines.values() if sum(nodes.values()) >= request.workers]
-        if enough:
-            rooms = [min(enough, key=lambda nodes: sum(nodes.values()))]
+        totals = list(map(sum, map(dict.values, machines.values())))
+        if tightest := min((total for total in totals if total >= request.workers), default=0):
+            rooms = [list(machines.values())[totals.index(tightest)]]
         else:
             rooms = sorted(machines.values(), key=lambda nodes: -sum(nodes.values()))
         each = _even_part([sum(nodes.values()) for nodes in rooms], request.workers)

@@ -24,8 +24,8 @@ from hetero.settings.schema import Group, Request
 _GROWN_END = 0.7
 # A round looks at the trials that end last, since only those bear on the sweep's end, and weighs
 # some of them one by one.
-_LAST_TO_END = 128
-_MOST_WEIGHED = 32
+_LAST_TO_END = 64
+_MOST_WEIGHED = 16
 # So that no trial bounces, it never makes one move twice, and only so many back to a former shape.
 _MOST_RETURNS = 2
 # A trial tries a new shape once it knows its pace to this variance, or it couldn't compare.

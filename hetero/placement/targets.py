@@ -12,7 +12,7 @@ from hetero.placement.shapes import Shape
 from hetero.placement.sizes import Size
 
 # A round plans at most so many placements. What is left over comes in the next.
-_MOST_PLANS = 6
+_MOST_PLANS = 4
 
 
 class Targets:
