@@ -141,7 +141,8 @@ class Project:
     def __init__(self, path, cluster=None):
         self.path, self.sweep, self.started = path, path / "sweep", []
         self.address = cluster.address if cluster else None
-        own = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "PYTEST_"))}
+        foreign = ("RAY_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
+        own = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         self.env = {**own, **PRIVATE, **(cluster.environment if cluster else {})}
 
     def write(self, name, text):

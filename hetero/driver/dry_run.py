@@ -1,23 +1,31 @@
-"""`dry_run`: every check and the plan, but no trial. Only a cluster with an address is contacted."""
+"""`dry_run`: every check and the plan, but no trial. It starts no Ray of its own."""
 
+import statistics
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ray.tune.search.sample import Categorical, Domain
 
+from hetero.driver.manifests import warnings_about
 from hetero.engine.embedded import planned_nodes
 from hetero.engine.environments import ranks
 from hetero.engine.samplers import Sampler
 from hetero.engine.schedulers import build_scheduling
-from hetero.engine.session import Session
+from hetero.engine.session import Session, check_cluster
+from hetero.engine.trackers import build_trackers
+from hetero.errors import Refusal
 from hetero.placement.groups import checked_ledger, count, describe_share
 from hetero.placement.ledger import Ledger
+from hetero.placement.policy import estimate_makespan
+from hetero.record.journal import read_events
+from hetero.record.manifest import read_manifest
+from hetero.record.state import read_state
 from hetero.settings.schema import Group, Request
 from hetero.space.param_space import SCALING, domain, scaling_config
 from hetero.space.study import Study
 from hetero.views.console import DECLARED, say
-from hetero.views.plan import plan_lines
+from hetero.views.plan import Estimate, estimate_lines, plan_lines
 from hetero.worker.context import Context
 from hetero.worker.messages import Program
 
@@ -26,13 +34,17 @@ def show_plan(study: Study, folder: Path, program: Program) -> None:
     settings, cluster = study.settings, study.settings.cluster
     Sampler(settings, study.space)
     build_scheduling(settings, study.space)
+    build_trackers(settings.trackers)
+    warnings = warnings_about(study)
+    speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
     if cluster.address:
         with (
             Session(cluster, folder) as session,
             session.fleet(study.requests, program, ()) as fleet,
         ):
-            ledger = fleet.ledger
+            ledger, warnings = fleet.ledger, warnings + fleet.warnings
     else:
+        check_cluster(cluster, study.requests)
         ledger = checked_ledger(planned_nodes(cluster), cluster.groups, study.requests)
     heading = (
         f"hetero: {count(study.n_trials, 'trial')}, sampler "
@@ -46,8 +58,43 @@ def show_plan(study: Study, folder: Path, program: Program) -> None:
         for request in study.requests
         for group in ledger.groups_for(request)
     ]
-    lines = plan_lines(heading, space, offers)
+    lines = plan_lines(heading, space, offers) + [f"Warning: {text}" for text in warnings]
+    if speeds:
+        lines += estimate_lines(_estimates(ledger, study, *speeds), speeds[1], study.n_trials)
     say("\n".join(lines + [DECLARED] * any(node.declared for node in ledger.nodes.values())))
+
+
+def _earlier_speeds(folder: Path) -> tuple[list[dict[str, Any]], float]:
+    """The last speeds that the sweep measured, and the mean number of steps of its trials."""
+    read_manifest(folder)
+    measured = [event["speeds"] for event in read_events(folder) if event["event"] == "measured"]
+    trials = read_state(folder).trials.values()
+    steps = [max(1, trial.steps) for trial in trials if trial.status in ("completed", "pruned")]
+    if not measured or not steps:
+        raise Refusal(f"speeds_from is {folder}, but that sweep has no finished trial to go by.")
+    return measured[-1], statistics.fmean(steps)
+
+
+def _estimates(
+    ledger: Ledger, study: Study, speeds: list[dict[str, Any]], steps: float
+) -> list[Estimate]:
+    """Where a number of workers wasn't measured in a group, its best case stands in."""
+    estimates = []
+    for workers in sorted({1, 2, 4, study.requests[0].workers}):
+        request = replace(study.requests[0], workers=workers, max_workers=None)
+        rows, scaled = list(speeds), []
+        for name in dict.fromkeys(plan.group.name for plan in ledger.plans_when_empty(request)):
+            own = [row for row in speeds if row.get("group") == name]
+            near = min(own, key=lambda row: abs(row["workers"] - workers), default=None)
+            if near and near["workers"] != workers:
+                seconds = near["seconds_per_step"] * near["workers"] / workers
+                rows.append({**near, "workers": workers, "seconds_per_step": seconds})
+                scaled.append(name)
+        makespan = estimate_makespan(ledger, request, study.n_trials, steps, rows)
+        estimates.append(
+            Estimate(workers, bool(ledger.plans_when_empty(request)), makespan, scaled)
+        )
+    return estimates
 
 
 def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
@@ -64,9 +111,16 @@ def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
         "at_once": len(filled.placements),
         "share": describe_share(group),
         "backend": backend,
-        "scaling": scaling_config(request, [group]),
+        "scaling": _spell_scaling(scaling_config(request, [group])),
         "idle_cards": idle and count(idle, "card"),
     }
+
+
+def _spell_scaling(scaling: Any) -> str:
+    """Ray's own repr leaves out some of these."""
+    names = ("num_workers", "use_gpu", "resources_per_worker", "label_selector")
+    given = [f"{name}={getattr(scaling, name)!r}" for name in names if getattr(scaling, name)]
+    return f"ScalingConfig({', '.join(given)})"
 
 
 def _spell(found: Domain) -> str:

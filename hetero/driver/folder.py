@@ -13,13 +13,11 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
 from hetero.errors import Refusal
-from hetero.record.journal import JOURNAL
+from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.snapshot import Snapshot, take_snapshot
 from hetero.space.composing import read
 from hetero.worker.program import Command, project_folders
-
-LOCK = ".lock"
 
 
 def sweep_folder(config: DictConfig) -> Path:
@@ -35,7 +33,7 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / LOCK, timeout=0)
+        lock = FileLock(folder / LOCK, timeout=0.2)  # `hetero status` tries it for an instant
         lock.acquire()
     except Timeout:
         raise Refusal(

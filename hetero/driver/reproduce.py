@@ -97,7 +97,9 @@ class _Reproduction:
         configs = [composer.compose(stretch.overrides) for stretch in stretches]
         settings = settings_of(configs[-1])
         cluster = _cluster(stretches, adopt_launcher(config, settings.cluster).cluster)
-        requests = [_request(s, request_of(c), cluster) for s, c in zip(stretches, configs, strict=True)]
+        requests = [
+            _request(s, request_of(c), cluster) for s, c in zip(stretches, configs, strict=True)
+        ]
         check_cluster(cluster, requests)
         program = describe_program(command, task, context, snapshot)
         recorder = Recorder(self.to, SweepState())
@@ -114,7 +116,9 @@ class _Reproduction:
                 for index in range(len(stretches))
             ]
             try:
-                result = rerun(self.trial.number, list(zip(requests, jobs, strict=True)), fleet, recorder)
+                result = rerun(
+                    self.trial.number, list(zip(requests, jobs, strict=True)), fleet, recorder
+                )
                 again = recorder.state.trials[self.trial.number]
                 end = conclude(again, result, None, replace(settings, retries=0))
                 end = end if isinstance(end, End) else End("failed", error=end.error)
@@ -148,7 +152,9 @@ class _Reproduction:
             earlier = self._lineage.stretches[index - 1]
             checkpoint = Checkpoints(folder, stretch.trial).path(stretch.step)
             if not (saved := Checkpoints(folder, earlier.trial).path(stretch.step)).is_dir():
-                raise Refusal(f"The rerun had no checkpoint at step {stretch.step}, as the trial had.")
+                raise Refusal(
+                    f"The rerun had no checkpoint at step {stretch.step}, as the trial had."
+                )
             saved.rename(checkpoint)
         stopped = self.trial.status != "completed" and self.trial.steps
         max_t = later[0].step if later else stopped or self._state.launch.get("max_t")
@@ -216,7 +222,11 @@ def _request(stretch: Stretch, own: Request, cluster: Cluster) -> Request:
     memory = own.gpu_memory if stretch.on_real_gpus else None
     groups = (stretch.group,) if named else None
     return Request(
-        workers=stretch.workers, cpu=stretch.cpu, groups=groups, runner=own.runner, gpu_memory=memory
+        workers=stretch.workers,
+        cpu=stretch.cpu,
+        groups=groups,
+        runner=own.runner,
+        gpu_memory=memory,
     )
 
 

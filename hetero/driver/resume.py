@@ -27,7 +27,7 @@ def resume(folder: Path, overrides: Sequence[str], retry_failed: bool) -> None:
 
 
 def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | None) -> None:
-    """Runs the sweep's last command in this process, on that copy of its code or else on today's."""
+    """Runs the sweep's last command in this process, on that copy of the code, or on today's."""
     manifest = read_manifest(folder)
     command = manifest["command"]
     if not command:

@@ -28,6 +28,7 @@ from hetero.space.composing import Composer
 from hetero.space.study import Study, read_study
 from hetero.views.console import say, summary
 from hetero.views.progress import showing
+from hetero.worker.messages import Program
 from hetero.worker.program import describe_program, find_command
 
 if TYPE_CHECKING:
@@ -127,51 +128,48 @@ class _Launch:
     def _plan(self) -> int:
         from hetero.driver.dry_run import show_plan
 
-        program = describe_program(self._command, self._task, self._context, Snapshot())
-        show_plan(self._study, self._folder, program)
+        show_plan(self._study, self._folder, self._program(Copy(Snapshot())))
         return 0
 
     def _conduct(self, recorder: Recorder, failed: list[Any]) -> None:
-        with Session(self._study.settings.cluster, self._folder) as session:
+        study, settings = self._study, self._study.settings
+        with Session(settings.cluster, self._folder) as session:
             try:
-                self._run_trials(session, recorder, failed)
+                program = self._program(self._copies[0])
+                with session.fleet(study.requests, program, settings.preload, self._init) as fleet:
+                    self._run_trials(fleet, recorder, failed)
             finally:
                 self._halt.patient = True
 
-    def _run_trials(self, session: Session, recorder: Recorder, failed: list[Any]) -> None:
-        # Importing Ray takes about as long as starting it, so the two overlap.
+    def _run_trials(self, fleet: "Fleet", recorder: Recorder, failed: list[Any]) -> None:
         from hetero.engine.conductor import Conductor
         from hetero.engine.experiment import run_experiment
         from hetero.engine.jobs import Code, Jobs
         from hetero.engine.roster import Roster
         from hetero.engine.trackers import Trackers
 
-        study, settings = self._study, self._study.settings
+        study = self._study
         roster = Roster(study, recorder)
         roster.replay(read_events(self._folder))
+        trackers = Trackers(study.settings.trackers, self._folder, self._state)
         if failed:
             name = f"code-{len(self._copies)}"
             self._copies.append(copy_project(self._folder, name, self._command, self._config))
         code = [
-            Code(
-                describe_program(self._command, self._task, self._context, copy.snapshot),
-                self._composer(copy) if index else study.composer,
-            )
+            Code(self._program(copy), self._composer(copy) if index else study.composer)
             for index, copy in enumerate(self._copies)
         ]
-        trackers = Trackers(settings.trackers, self._folder, self._state)
-        provenance = software(self._command, self._folder, self._patch_name(failed))
-        with session.fleet(study.requests, code[0].program, settings.preload, self._init) as fleet:
-            self._open(recorder, failed, fleet, provenance)
-            roster.close_decided()
-            for trial in failed:
-                roster.reopen(trial, len(self._copies) - 1)
-            conductor = Conductor(
-                study, roster, Jobs(study, roster, code), fleet, recorder, self._halt
-            )
-            with trackers.attached(recorder):
-                if not conductor.finished:
-                    run_experiment(conductor, study.space)
+        self._open(recorder, failed, fleet)
+        roster.close_decided()
+        for trial in failed:
+            roster.reopen(trial, len(self._copies) - 1)
+        conductor = Conductor(study, roster, Jobs(study, roster, code), fleet, recorder, self._halt)
+        with trackers.attached(recorder):
+            if not conductor.finished:
+                run_experiment(conductor, study.space)
+
+    def _program(self, copy: Copy) -> Program:
+        return describe_program(self._command, self._task, self._context, copy.snapshot)
 
     def _patch_name(self, failed: list[Any]) -> str | None:
         """For a launch that brings new code. Any other runs that of an earlier one."""
@@ -179,13 +177,12 @@ class _Launch:
             return "uncommitted.patch"
         return f"uncommitted-{len(self._copies) - 1}.patch" if failed else None
 
-    def _open(
-        self, recorder: Recorder, failed: list[Any], fleet: "Fleet", provenance: dict[str, Any]
-    ) -> None:
+    def _open(self, recorder: Recorder, failed: list[Any], fleet: "Fleet") -> None:
         """The first writes to the record: all that could refuse the sweep lies behind."""
         study, folder, manifest = self._study, self._folder, self._manifest
         cluster = describe_groups(fleet.ledger, study.requests)
-        provenance = {**provenance, "hardware": fleet.hardware()}
+        provenance = software(self._command, folder, self._patch_name(failed))
+        provenance["hardware"] = fleet.hardware()
         if not manifest:
             OmegaConf.save(self._config, folder / "multirun.yaml")
             first = {
@@ -208,7 +205,9 @@ class _Launch:
             changed_files=changed,
             retrying=[trial.number for trial in failed],
             warnings=[*self._copies[-1].warnings, *warnings_about(study)],
-            **{key: now for key, now in provenance.items() if manifest and now != manifest.get(key)},
+            **{
+                key: now for key, now in provenance.items() if manifest and now != manifest.get(key)
+            },
         )
         recorder.note("cluster", **cluster, emulated=bool(study.settings.cluster.emulate))
 

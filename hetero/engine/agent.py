@@ -9,11 +9,8 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
-import uuid
 from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from hetero.engine.environments import node_environment, socket_interfaces
@@ -90,7 +87,6 @@ class Agent:
     def __init__(self, outfit: Outfit, node: Node, same_machine: bool) -> None:
         self._outfit, self._node, self._same_machine = outfit, node, same_machine
         self._environment = node_environment(outfit.environment, dict(os.environ), same_machine)
-        self._scratch = Path(tempfile.gettempdir(), f"hetero-copies-{uuid.uuid4().hex[:12]}")
         self._mirror: Mirror | None = None
         self._ranks: defaultdict[str, _Rank] = defaultdict(_Rank)
         self._forgotten: deque[str] = deque(maxlen=1000)
@@ -187,10 +183,9 @@ class Agent:
         self._template, theirs = socket.socketpair()
         # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
         variables = {**self._environment, **dict.fromkeys(threads.VARIABLES, "1")}
-        arguments = [str(theirs.fileno()), str(self._scratch)]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "hetero.worker.template", *arguments],
+                [sys.executable, "-m", "hetero.worker.template", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 env={**variables, "PYTHONPATH": os.pathsep.join(trial_path(self._outfit))},
@@ -211,9 +206,7 @@ class Agent:
         outfit, name = self._outfit, self._node.name
         try:
             if self._mirror is None:
-                self._scratch.mkdir(mode=0o700)
-                shared = sees_sweep(outfit)
-                self._mirror = Mirror(Reach(hub), self._scratch, outfit.sweep, shared, name)
+                self._mirror = Mirror(Reach(hub), outfit.sweep, sees_sweep(outfit), name)
             try:
                 return await self._run(rank, await self._mirror.arrive(spec))
             finally:

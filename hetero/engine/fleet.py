@@ -15,8 +15,8 @@ from hetero.engine.connection import access, read_nodes
 from hetero.engine.greeting import Comparison, Greeting, Outfit
 from hetero.engine.transfer import Disk
 from hetero.errors import Refusal
-from hetero.placement.groups import checked_ledger, default_groups
-from hetero.placement.ledger import Ledger, Placement
+from hetero.placement.groups import admit, checked_ledger
+from hetero.placement.ledger import Placement
 from hetero.placement.nodes import Node
 from hetero.settings.schema import Group, Request
 
@@ -32,10 +32,12 @@ _RESTARTS = 3
 
 
 class Fleet:
-    def __init__(self, groups: Sequence[Group], requests: Sequence[Request], outfit: Outfit) -> None:
+    def __init__(
+        self, groups: Sequence[Group], requests: Sequence[Request], outfit: Outfit
+    ) -> None:
         found = checked_ledger(read_nodes(), groups, requests)
         self._outfit, self._comparison = outfit, Comparison(outfit)
-        self._named, self._groups = bool(groups), found.groups
+        self._groups, self._derived = found.groups, found.derived
         self._home = found.nodes[ray.get_runtime_context().get_node_id()]
         self.access = access()
         # Every live node, used or not.
@@ -50,16 +52,20 @@ class Fleet:
         self._news: list[News] = []
         self._hub: Any = None
         self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._requests = requests
+        for node in found.nodes.values():
+            self._invite(node)
+
+    def gather(self) -> None:
+        """Waits for the agents of the nodes that were there at the start."""
+        deadline = time.monotonic() + _GREETING_SECONDS
+        for answer in list(self._joining):
+            self._admit(answer, max(0.1, deadline - time.monotonic()))
         try:
-            for node in found.nodes.values():
-                self._invite(node)
-            deadline = time.monotonic() + _GREETING_SECONDS
-            for answer in list(self._joining):
-                self._admit(answer, max(0.1, deadline - time.monotonic()))
-            self.ledger = self._checked(requests)
-        except BaseException:
-            self.close()
-            raise
+            groups = () if self._derived else self._groups
+            self.ledger = checked_ledger(list(self.nodes.values()), groups, self._requests)
+        except Refusal as refusal:
+            raise Refusal("\n".join([*self.warnings, str(refusal)])) from None
 
     @property
     def warnings(self) -> list[str]:
@@ -121,8 +127,7 @@ class Fleet:
         if self._joining:
             for answer in ray.wait(list(self._joining), timeout=0)[0]:
                 if node := self._admit(answer):
-                    self.ledger.groups = self._groups
-                    self.ledger.add(node)
+                    admit(self.ledger, node)
                     self._tell("node_joined", node=node.name, hardware=self._hardware(node))
         for node_id, (answer, tries) in list(self._checks.items()):
             if node_id not in self.known or ray.wait([answer], timeout=0)[0]:
@@ -133,12 +138,6 @@ class Fleet:
     def close(self) -> None:
         for actor in filter(None, [*self.agents.values(), self._hub]):
             ray.kill(actor)
-
-    def _checked(self, requests: Sequence[Request]) -> Ledger:
-        try:
-            return checked_ledger(list(self.nodes.values()), self._groups, requests)
-        except Refusal as refusal:
-            raise Refusal("\n".join([*self.warnings, str(refusal)])) from None
 
     def _look(self) -> None:
         live = {node.id: node for node in read_nodes()}
@@ -155,9 +154,7 @@ class Fleet:
         self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def _invite(self, node: Node) -> None:
-        if not self._named and node.cards and not any(g.gpu and node.serves(g) for g in self._groups):
-            self._groups = (*default_groups([node]), *self._groups)
-        if node.cpu and any(map(node.serves, self._groups)):
+        if node.cpu and (any(map(node.serves, self._groups)) or (self._derived and node.cards)):
             self._start_agent(node)
             self._joining[self.agents[node.id].greet.remote()] = node
 

@@ -9,6 +9,8 @@ import contextlib
 import os
 import re
 import shutil
+import subprocess
+import tempfile
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -35,8 +37,8 @@ def has_project(program: Program) -> bool:
 class Mirror:
     """`hub` reaches the driver's disk. `shared` says whether this node sees `sweep` itself."""
 
-    def __init__(self, hub: Reach, scratch: Path, sweep: str, shared: bool, name: str) -> None:
-        self._hub, self._scratch, self._sweep, self._shared = hub, scratch, sweep, shared
+    def __init__(self, hub: Reach, sweep: str, shared: bool, name: str) -> None:
+        self._hub, self._scratch, self._sweep, self._shared = hub, _scratch(), sweep, shared
         self._strays = Path(sweep, "nodes", name.replace("/", "-"))
         self._programs: dict[Snapshot, tuple[Snapshot, Snapshot]] = {}
         self._stand_ins: dict[Path, Listing] = {}
@@ -65,7 +67,7 @@ class Mirror:
             await stay.send()
 
     async def leave(self, spec: RankSpec) -> None:
-        """After a rank is gone. The last one of an attempt on this node sends what they all left."""
+        """After a rank is gone. An attempt's last one on this node sends what they all left."""
         if stay := self._stays.get(_run_of(spec)):
             stay.ranks -= 1
             if stay.ranks:
@@ -232,6 +234,18 @@ class Stay:
     async def _plain_files(self) -> Listing:
         found: Listing = await _HERE.listing(str(self.root))
         return {name: stamp for name, stamp in found.items() if not _CHECKPOINT.search(name)}
+
+
+def _scratch() -> Path:
+    """A folder that is removed once this process has ended, however it ends.
+
+    Ray kills a worker's children, so a grandchild waits for the pipe to close.
+    """
+    folder, (closed, _) = tempfile.mkdtemp(prefix="hetero-copies-"), os.pipe()
+    janitor = 'exec 3<&0; (read -r _ <&3; sleep 1; rm -rf "$0") &'
+    subprocess.run(["sh", "-c", janitor, folder], stdin=closed, start_new_session=True, check=True)
+    os.close(closed)
+    return Path(folder)
 
 
 def _run_of(spec: RankSpec) -> str:

@@ -13,6 +13,7 @@ from hetero.engine.connection import unclaimed
 from hetero.engine.demand import Demand
 from hetero.engine.fleet import Fleet
 from hetero.engine.reservations import Reservation, for_trainer, narrow, reserve
+from hetero.placement.groups import may_grow
 from hetero.placement.ledger import Placement
 from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
 from hetero.settings.schema import Group, Request
@@ -81,12 +82,11 @@ class Queue:
 
     def can_ever_start(self) -> bool:
         """Whether the nodes that are left, or may come, can hold any of the waiting trials."""
-        empty, requests = self._ledger.emptied(), [entry.waiting.request for entry in self._heads()]
         return any(
             self._fleet.unsettled
             or self._autoscaled(request)
-            or any(empty.plan(group, request) for group in empty.groups_for(request))
-            for request in requests
+            or self._ledger.plans_when_empty(request)
+            for request in (entry.waiting.request for entry in self._heads())
         )
 
     def bind(self) -> list[Binding]:
@@ -148,12 +148,7 @@ class Queue:
         return {"waiting": waiting, "now": time.time(), "more": more, "blocked": self._blocked}
 
     def _autoscaled(self, request: Request) -> list[Group]:
-        allowed = request.groups
-        return [
-            replace(group, cpu=request.cpu or group.cpu)
-            for group in self._ledger.groups
-            if group.autoscale and (allowed is None or group.name in allowed)
-        ]
+        return [group for group in self._ledger.groups_for(request) if may_grow(group, request)]
 
     def _ask_for_nodes(self) -> list[Hold]:
         """For the trials that have found no room, each in its first autoscaled group."""

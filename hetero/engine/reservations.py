@@ -53,7 +53,7 @@ def for_trainer(scaling: ScalingConfig, planned: Placement) -> Reservation:
     Each worker leaves one of its cores unclaimed. Ray Data's tasks need free cores, and the sweep
     gives all the others away.
     """
-    share = dict(scaling.resources_per_worker or {})
+    share = resources_per_worker(planned.group)
     share["CPU"] = max(0, share["CPU"] - 1)
     # Ray takes no empty bundle, so a worker with nothing else asks for a byte.
     share = share if any(share.values()) else {**share, "memory": 1}
@@ -98,7 +98,7 @@ def _picked_slots(group: PlacementGroup, planned: Placement) -> tuple[Slot, ...]
 def _define_probe() -> Any:
     # Nested, so that it is pickled by value and its worker needn't import Ray Train.
     def cards() -> tuple[str, ...]:
-        return tuple(map(str, ray.get_gpu_ids()))
+        return tuple(sorted(map(str, ray.get_gpu_ids())))
 
     # Without max_calls=0, Ray ends a worker after each task that had a GPU.
     return ray.remote(num_cpus=0, max_calls=0, max_retries=0)(cards)

@@ -1,5 +1,6 @@
 """From a `cluster` setting to a fleet, and back to nothing."""
 
+import importlib
 import os
 import sys
 import uuid
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from hetero.engine.fleet import Fleet
 
 RAY_LOG = "ray.log"
+# It takes seconds to import, so that is done while Ray or the agents start.
+_SLOW = "ray.tune"
 
 
 def _ray_is_running() -> bool:
@@ -40,6 +43,11 @@ def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
                 f"ray.init() and joined {joined}. Remove that call, or set address to null."
             )
     if not cluster.address and not _ray_is_running():
+        for group in (group for group in cluster.groups if group.autoscale):
+            raise Refusal(
+                f"cluster.groups.{group.name} has autoscale, but no autoscaler serves a Ray that "
+                "hetero starts. Set cluster.address to a cluster that has one."
+            )
         checked_ledger(planned_nodes(cluster), cluster.groups, requests)
     for request in requests if cluster.groups else ():
         check_group_names(cluster.groups, request)
@@ -79,8 +87,12 @@ class Session:
         with ExitStack() as stack:
             (self._folder / PROBE).write_text(outfit.launch)
             stack.callback((self._folder / PROBE).unlink, missing_ok=True)
+            if self._embedded:
+                importlib.import_module(_SLOW)
             log = self._folder / RAY_LOG
             stack.enter_context(connected(address, self._embedded, log, options or {}))
             fleet = Fleet(self._cluster.groups, requests, outfit)
             stack.callback(fleet.close)
+            importlib.import_module(_SLOW)
+            fleet.gather()
             yield fleet

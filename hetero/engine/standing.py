@@ -26,7 +26,9 @@ class Standing:
     def process(self) -> psutil.Process | None:
         try:
             process = psutil.Process(self.pid)
-            same = abs(birth(process) - self.born) < 0.5 and "hetero.engine.host" in process.cmdline()
+            same = (
+                abs(birth(process) - self.born) < 0.5 and "hetero.engine.host" in process.cmdline()
+            )
         except psutil.Error:
             return None
         return process if same else None

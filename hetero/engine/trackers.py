@@ -7,6 +7,7 @@ costs only its own log.
 import hashlib
 import itertools
 import logging
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -63,7 +64,10 @@ def build_trackers(methods: Sequence[Method]) -> list[Callback]:
     callbacks = []
     for method in methods:
         target = method.target or _TARGETS[method.name]
-        callbacks.append(build("tracker", target, method.options))
+        # MLflow's callback refuses to start without an experiment.
+        named = {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"} & set(os.environ)
+        defaults = {} if named or target != _TARGETS["mlflow"] else {"experiment_name": "hetero"}
+        callbacks.append(build("tracker", target, method.options, **defaults))
         if not isinstance(callbacks[-1], Callback):
             raise Refusal(f"tracker {target} is not a Tune Callback.")
     return callbacks

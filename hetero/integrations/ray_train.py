@@ -46,7 +46,8 @@ class Report(UserCallback):
 def _serve(listener: Listener, total: int | None) -> None:
     while True:
         with contextlib.suppress(OSError, EOFError), listener.accept() as controller:
-            stopped = _report(*controller.recv(), total)
+            metrics, checkpoint = controller.recv()
+            stopped = _report(metrics, checkpoint, total)
             controller.send(stopped)
             if stopped:
                 # `fit` answers an interrupt by ending its workers and freeing their devices.

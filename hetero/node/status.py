@@ -42,7 +42,9 @@ def cluster_file(nodes: Sequence[Node]) -> str:
     if any(node.cards for node in nodes):
         text += "  # cpu: {cpu: 2}  # also run trials on the cores that GPU slots leave\n"
     machines = count(len({node.machine for node in nodes}), "machine")
-    return f"# What one worker takes in each group. The cluster had {machines}.\naddress: auto\n{text}"
+    return (
+        f"# What one worker takes in each group. The cluster had {machines}.\naddress: auto\n{text}"
+    )
 
 
 def _table(address: str, nodes: Sequence[Node]) -> str:
@@ -50,7 +52,9 @@ def _table(address: str, nodes: Sequence[Node]) -> str:
     for node in nodes:
         size = f", {node.card_memory / 2**30:g} GiB each" if node.card_memory else ""
         declared = " (declared)" * node.declared
-        cards = f"{len(node.cards)} x {node.model or 'GPU'}{size}{declared}" if node.cards else "none"
+        cards = (
+            f"{len(node.cards)} x {node.model or 'GPU'}{size}{declared}" if node.cards else "none"
+        )
         rows.append((node.name, node.address, f"{node.cpu:g}", cards))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

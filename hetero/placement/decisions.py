@@ -6,6 +6,7 @@ from hetero.placement.ledger import Placement
 from hetero.settings.schema import Request
 
 OTHER_JOBS = "other Ray jobs"
+_AUTOSCALER = "the autoscaler"
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,14 @@ class Hold:
     trial: int
     reason: str
 
+    @classmethod
+    def for_nodes(cls, trial: int, group: str) -> "Hold":
+        return cls(trial, f"{_AUTOSCALER} has been asked for nodes of group {group}")
+
     @property
     def outside(self) -> bool:
         """The sweep can't end this wait itself, so its user should hear of it."""
-        return self.reason.startswith(OTHER_JOBS)
+        return self.reason.startswith((OTHER_JOBS, _AUTOSCALER))
 
 
 @dataclass(frozen=True)

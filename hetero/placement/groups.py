@@ -33,7 +33,7 @@ def checked_ledger(
     """An empty ledger, once every group and every request is known to fit the nodes."""
     ledger = Ledger(nodes, groups or default_groups(nodes), derived=not groups)
     requests = list(requests)
-    for group in ledger.groups:
+    for group in (group for group in ledger.groups if not group.autoscale):
         # Trials that all bring their own `cpu` don't need the group's to fit.
         sizes = [g for r in requests for g in ledger.groups_for(r) if g.name == group.name]
         if not any(ledger.plan(g, Request(), spare_gpu_cores=False) for g in [group, *sizes]):
@@ -67,7 +67,7 @@ def check_request(ledger: Ledger, request: Request) -> None:
     _check_gpu_memory(ledger, request)
     empty = ledger.emptied()
     groups = empty.groups_for(request)
-    if any(empty.plan(group, request) for group in groups):
+    if any(may_grow(group, request) or empty.plan(group, request) for group in groups):
         return
     lines = [f"A trial asks for {count(request.workers, 'worker')}, but no group can hold it."]
     for group in groups:
@@ -81,6 +81,11 @@ def check_request(ledger: Ledger, request: Request) -> None:
     raise Refusal("\n".join(lines))
 
 
+def may_grow(group: Group, request: Request) -> bool:
+    """Whether an autoscaler may yet bring the nodes that the trial needs."""
+    return group.autoscale and (group.slots or request.workers) >= request.workers
+
+
 def _check_gpu_memory(ledger: Ledger, request: Request) -> None:
     if not request.gpu_memory:
         return
@@ -91,7 +96,8 @@ def _check_gpu_memory(ledger: Ledger, request: Request) -> None:
         if group.gpu and group.name in (request.groups or [group.name])
     }
     for name, known in sizes.items():
-        if not known and any(node.serves(ledger.group(name)) for node in ledger.nodes.values()):
+        group = ledger.group(name)
+        if not known and (group.autoscale or any(n.serves(group) for n in ledger.nodes.values())):
             raise Refusal(
                 f"{need}, but the size of the cards in group {name} is not known. "
                 f"Set cluster.groups.{name}.card_memory, such as 12GiB."
@@ -126,10 +132,17 @@ def describe_nodes(nodes: Iterable[Node]) -> str:
     kinds = Counter(
         (count(node.cpu, "core"), len(node.cards), node.model, node.declared) for node in nodes
     )
-    return "; ".join(
-        f"{count(times, 'node')} with {cores} and "
-        + (count(cards, f"{'declared ' * declared}{model or 'GPU'} card") if cards else "no GPU")
-        for (cores, cards, model, declared), times in kinds.items()
+    return (
+        "; ".join(
+            f"{count(times, 'node')} with {cores} and "
+            + (
+                count(cards, f"{'declared ' * declared}{model or 'GPU'} card")
+                if cards
+                else "no GPU"
+            )
+            for (cores, cards, model, declared), times in kinds.items()
+        )
+        or "no node that can be used"
     )
 
 
@@ -145,7 +158,9 @@ def describe_groups(ledger: Ledger, requests: Sequence[Request]) -> dict[str, An
                 "name": group.name,
                 "slots": slots,
                 "share": describe_share(group),
-                "remark": "GPU slots need all the cores" if kept else None,
+                "remark": "GPU slots need all the cores"
+                if kept
+                else "autoscaled" * group.autoscale or None,
             }
         )
     nodes = [
@@ -181,11 +196,12 @@ def _unmet_group(group: Group, nodes: Sequence[Node]) -> str:
             has = f"The cluster has {name}: {', '.join(seen)}." if seen else f"None has '{name}'."
             return f"{key} asks for the label {name}={value}, but no node has it.\n{has}"
     most = [
-        f"at most {max(node.resources.get(name, 0) for node in nodes):g} {name} on a node"
+        f"at most {max((n.resources.get(name, 0) for n in nodes), default=0):g} {name} on a node"
         for name, _ in group.resources
     ]
     if group.memory:
-        most.append(f"at most {max(n.memory for n in nodes) / 2**30:.3g} GiB of memory on a node")
+        memory = max((node.memory for node in nodes), default=0)
+        most.append(f"at most {memory / 2**30:.3g} GiB of memory on a node")
     return (
         f"{key} asks for {describe_share(group)} a worker, but no node has that.\n"
         f"The cluster has: {'; '.join([describe_nodes(nodes), *most])}.\n"

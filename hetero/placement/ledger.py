@@ -106,6 +106,7 @@ class Ledger:
         if group.name not in self._card_sizes:
             served = (node for node in self.nodes.values() if node.serves(group))
             sizes = {group.card_memory or node.card_memory for node in served}
+            sizes.add(group.card_memory if group.autoscale else None)
             self._card_sizes[group.name] = sorted(size for size in sizes if size)
         return self._card_sizes[group.name]
 

@@ -36,6 +36,10 @@ class Policy:
         self._running: dict[int, Running] = {}
         self._reasons: dict[int, str] = {}
 
+    @property
+    def at_its_cap(self) -> bool:
+        return self._n_jobs is not None and len(self._running) >= self._n_jobs
+
     def observe(self, event: Event) -> None:
         """Take in a journal event, live or replayed."""
         self._tracker.observe(event)

@@ -11,6 +11,8 @@ from typing import Any
 from hetero.errors import Refusal
 
 JOURNAL = "journal.jsonl"
+# Held by the driver that writes it.
+LOCK = ".lock"
 Event = dict[str, Any]
 
 # Reports come too often to wait for the disk each time; these events are never to be lost.
@@ -53,7 +55,7 @@ def read_events(folder: Path) -> Iterator[Event]:
             if not line.endswith(b"\n"):
                 return
             try:
-                event = json.loads(line, object_hook=_decode)
+                event = json.loads(line, object_hook=decode)
                 if not isinstance(event["event"], str):
                     raise TypeError
             except (ValueError, KeyError, TypeError):
@@ -90,5 +92,5 @@ def _encode(value: Any) -> Any:
     return value
 
 
-def _decode(found: dict[str, Any]) -> Any:
+def decode(found: dict[str, Any]) -> Any:
     return float(found["$float"]) if found.keys() == {"$float"} else found

@@ -108,7 +108,7 @@ class SweepState:
     def repeated(self) -> dict[int, Repeated]:
         """The repeated points that have a value, by their first trial, best mean first.
 
-        One that lacks runs comes after all that don't: a lucky seed mustn't hide four that diverged.
+        One that lacks runs comes after all others: a lucky seed mustn't hide four that diverged.
         """
         points: dict[int, Repeated] = {}
         for trial in self.trials.values():
@@ -132,7 +132,9 @@ class SweepState:
             whole = [point for point in points if len(point.values) >= point.expected]
             return [(point.first, point.mean) for point in whole or points]
         for status in ("completed", "pruned"):
-            scored = [(t, t.values) for t in self.trials.values() if t.status == status and t.values]
+            scored = [
+                (t, t.values) for t in self.trials.values() if t.status == status and t.values
+            ]
             if scored:
                 return sorted(scored, key=lambda found: self.objective.loss(found[1]))
         return []

@@ -17,6 +17,7 @@ _GROUP_KEYS = (
     "memory",
     "resources",
     "card_memory",
+    "autoscale",
 )
 _RAY_LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
@@ -109,6 +110,7 @@ def _group(name: str, raw: Any) -> Group:
         resources=_resources(f"{key}.resources", keys.get("resources")),
         slots=read(values.whole, "slots", least=1),
         card_memory=read(values.size, "card_memory"),
+        autoscale=bool(read(values.flag, "autoscale")),
     )
 
 

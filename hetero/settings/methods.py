@@ -100,7 +100,8 @@ def _method(key: str, raw: Any, known: dict[str, tuple[str, ...] | None]) -> Met
     if "name" not in keys:
         raise Refusal(
             f"{key} needs a name (one of: {', '.join(known)}) or a _target_. On the command line, "
-            f"give the name and the options together: 'hydra.sweeper.{key}={{name:NAME,KEY:VALUE}}'."
+            "give the name and the options together: "
+            f"'hydra.sweeper.{key}={{name:NAME,KEY:VALUE}}'."
         )
     name = values.choice(key, keys.pop("name"), known)
     allowed = known[name]

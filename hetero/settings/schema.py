@@ -17,6 +17,7 @@ class Group:
     resources: tuple[tuple[str, float], ...] = ()
     slots: int | None = None
     card_memory: int | None = None
+    autoscale: bool = False
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,11 @@ class Console:
             cause = first_line(event.get("error") or "")
         else:
             return []
-        return [f"trial {event['trial']:<3}  goes again  {cause}"]
+        start = f" from step {event['step']}" if "step" in event else ""
+        return [f"trial {event['trial']:<3}  goes again{start}  {cause}"]
+
+    def _on_warned(self, event: Event, state: SweepState) -> list[str]:
+        return [first_line(event["text"], 1000)]
 
     def _on_measured(self, event: Event, state: SweepState) -> list[str]:
         """Only the first figure of each kind, since they are refined all through the sweep."""
@@ -232,8 +236,8 @@ def describe_move(event: Event, trial: TrialState) -> str:
     return f"trial {trial.number:<3}  {change}{_describe_size(event)}{reason}"
 
 
-def first_line(error: str) -> str:
-    return printable(error.partition("\n")[0][:300])
+def first_line(error: str, most: int = 300) -> str:
+    return printable(error.partition("\n")[0][:most])
 
 
 def printable(text: str) -> str:

@@ -1,8 +1,34 @@
 """What `dry_run` prints."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from hetero.placement.groups import count
+from hetero.views.notation import duration
+
+
+@dataclass(frozen=True)
+class Estimate:
+    workers: int
+    fits: bool
+    seconds: float | None
+    # The groups whose speed was measured with another number of workers.
+    scaled: Sequence[str]
+
+
+def estimate_lines(estimates: Sequence[Estimate], steps: float, n_trials: int) -> list[str]:
+    lines = [f"Makespan for {count(n_trials, 'trial')} of {steps:.3g} steps, with none moved:"]
+    for estimate in estimates:
+        figure = "no group holds it"
+        if estimate.seconds is not None:
+            figure = duration(estimate.seconds)
+        elif estimate.fits:
+            figure = "none of its groups was measured"
+        if estimate.scaled:
+            groups = ", ".join(estimate.scaled)
+            figure += f", if speed is proportional to workers (not measured on {groups})"
+        lines.append(f"  {count(estimate.workers, 'worker')} a trial: {figure}")
+    return lines
 
 
 def plan_lines(

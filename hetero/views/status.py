@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hetero.errors import Refusal
-from hetero.record.journal import JOURNAL, Event, _decode, damaged
+from hetero.record.journal import JOURNAL, LOCK, Event, damaged, decode
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.state import SweepState
 from hetero.views.activity import Activity
@@ -18,7 +18,6 @@ from hetero.views.console import say, summary
 from hetero.views.frame import Canvas, Line, closing_frame, duration, live_frame, plain
 from hetero.views.progress import in_terminal, showing
 
-_LOCK = ".lock"
 _POLL_SECONDS = 0.25
 
 
@@ -50,7 +49,7 @@ def driver_is_running(folder: Path) -> bool | None:
     With no driver, the shared lock that this gets is given up with the next system call.
     """
     try:
-        with (folder / _LOCK).open("rb") as file:
+        with (folder / LOCK).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
@@ -76,7 +75,7 @@ class _Reader:
     def catch_up(self, show: Callable[[Event], None] | None = None) -> None:
         for line in self._new_lines():
             try:
-                event = json.loads(line, object_hook=_decode)
+                event = json.loads(line, object_hook=decode)
                 self.state.apply(event)
                 self.activity.apply(event)
             except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -6,11 +6,9 @@ It never touches CUDA and never starts a thread, since neither survives a fork.
 import gc
 import importlib
 import os
-import shutil
 import signal
 import socket
 import sys
-import time
 import traceback
 
 from hetero.worker import keeper, rank, threads
@@ -35,7 +33,6 @@ def main() -> None:
     while True:
         _, descriptors, _, _ = socket.recv_fds(agent, 1, 2)
         if not descriptors:
-            _remove_copies(sys.argv[2:])
             os._exit(0)
         if os.fork() == 0:
             try:
@@ -47,13 +44,6 @@ def main() -> None:
                 os._exit(0)
         for number in descriptors:
             os.close(number)
-
-
-def _remove_copies(folders: list[str]) -> None:
-    """The agent is gone, perhaps killed, and can't clear the node's disk itself."""
-    for folder in filter(os.path.isdir, folders):
-        time.sleep(1)  # for the keepers to end their ranks
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _preload(modules: tuple[str, ...]) -> str | None:

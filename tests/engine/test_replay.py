@@ -38,7 +38,7 @@ def play(folder, sampler, scheduler, n_trials):
     configs = Configs()
     configs.folder = folder
     study = Study(settings, read_space({}, ["x=interval(0,1)"]), configs, n_trials, ())
-    recorder = Recorder(folder, read_state(folder), lambda *_: None)
+    recorder = Recorder(folder, read_state(folder))
     roster = Roster(study, recorder)
     roster.replay(read_events(folder))
     recorder.note("launched", metrics=["loss"], directions=["minimize"], score="last", keys=["x"])
@@ -50,7 +50,9 @@ def play(folder, sampler, scheduler, n_trials):
         paused = [entry.tune for entry in roster.live.values() if entry.paused]
         back = roster.judge.wants_back(roster.controller, paused)
         ready = [e for e in roster.live.values() if not e.paused or e.tune in back]
-        entry = ready[0] if ready else roster.draw() if not paused else next(iter(roster.live.values()))
+        entry = (
+            ready[0] if ready else roster.draw() if not paused else next(iter(roster.live.values()))
+        )
         trial = entry.state
         first = trial.steps // 2 * 2  # as if it saved at even steps, and when it was paused
         first = trial.steps if entry.paused else first

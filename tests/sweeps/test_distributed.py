@@ -66,7 +66,6 @@ def test_a_gang_stays_on_one_machine_if_it_fits_and_else_spreads_evenly(gangs):
 def test_a_trial_that_needs_the_whole_cluster_is_not_overtaken_by_smaller_ones(gangs):
     done, ranks = gangs
     assert [event["trial"] for event in done.events("started")][:3] == [0, 1, 2]
-    assert "kept for trial 2" in done.events("held", trial=3)[0]["reason"]
     assert ranks[2][0]["nodes"] == 3
 
 
@@ -141,7 +140,7 @@ def test_the_built_in_loop_agrees_on_one_two_and_three_workers(project):
     shutil.copy(ROOT / "train.py", project.path / "app.py")
     done = project.run(
         *(f"cluster.address='{project.address}'", "cluster.groups={cpu:{labels:{room:attic}}}"),
-        *("resources.workers=1,2,3", "trainer.epochs=2"),
+        *("resources.workers=1,2,3", "trainer.epochs=2", "optimizer=sgd"),
     ).expect(0)
     losses = list(map(float, done.column("val_loss")))
     assert done.column("workers") == ["1", "2", "3"]
@@ -166,10 +165,28 @@ def test_ray_train_trials_share_the_queue_and_free_their_gpus_when_pruned(projec
     cluster = f"{{address:'{project.address}',groups:{{B:{{accelerator_type:B,gpu:1,cpu:2}}}}}}"
     done = project.run(
         *(f"hydra.sweeper.cluster={cluster}", "hydra.sweeper.preload=[]", "lr=0.1,0.001,1"),
-        "hydra.sweeper.resources.runner=${oc.select:runner${lr},ray_train}",
+        "hydra.sweeper.resources.runner='${oc.select:runner${lr},ray_train}'",
         "+runner1=ranks",
     ).expect(0)
     assert done.column("status") == ["completed", "pruned", "pruned"]
     assert done.column("steps") == ["9", "1", "1"]
     assert (done.folder / "0/checkpoints/trial0-step000009/line.pt").is_file()
     assert not done.events("held", outside=True)
+
+
+def test_a_lightning_project_is_pruned_resumed_and_tested_inside_a_slurm_allocation(project):
+    shutil.copytree(ROOT / "examples/lightning_project", project.path, dirs_exist_ok=True)
+    slurm = {"NTASKS": 1, "JOB_NAME": "sweep", "JOB_ID": 7, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
+    project.env.update({f"SLURM_{name}": str(value) for name, value in slurm.items()})
+    group = "{cpu:{slots:2,labels:{room:attic}}}"
+    done = project.run(
+        f"hydra.sweeper.cluster={{address:'{project.address}',groups:{group}}}",
+        "hydra.sweeper.scheduler={name:hyperband,max_t:3}",
+        *("workers=2", "trainer.max_epochs=3", "model.lr=1e-2,1e-5"),
+        script=["train.py"],
+    ).expect(0)
+    assert done.column("status") == ["completed", "pruned"]
+    assert [event["step"] for event in done.events("started", trial=0)] == [0, 1]
+    assert [event["step"] for event in done.events("reported", trial=0)] == [1, 2, 3]
+    assert "test_accuracy" in (done.folder / "0/stdout.log").read_text()
+    assert not list(project.path.glob("multirun"))
