@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/python train.py -m experiment=demo
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

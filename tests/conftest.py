@@ -70,9 +70,14 @@ def alone(shared_cluster, tmp_path):
     made.close()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "shared_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.ray)
+        # One worker takes all that start Ray, so that one cluster runs at a time.
+        item.add_marker(
+            pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else "plain")
+        )
     # The shared cluster starts once: after the tests that start their own.
     items.sort(key=lambda item: "new_project" in item.fixturenames)

@@ -66,12 +66,10 @@ def read_trackers(raw: Any) -> tuple[Method, ...]:
     named = dict(enumerate(raw)) if isinstance(raw, list) else values.mapping("trackers", raw)
     trackers = []
     for name, entry in named.items():
-        if isinstance(entry, str):
-            entry = {"name": entry}
+        if isinstance(entry, dict) and str(name).lower() in TRACKERS:
+            entry = {"name": name, **entry}
         if entry is not None:
-            known = {"name": name} if str(name).lower() in TRACKERS else {}
-            keys = {**known, **values.mapping(f"trackers.{name}", entry)}
-            trackers.append(_method(f"trackers.{name}", keys, TRACKERS))
+            trackers.append(_method(f"trackers.{name}", entry, TRACKERS))
     return tuple(trackers)
 
 

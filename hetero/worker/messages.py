@@ -1,9 +1,12 @@
 """What the driver, the agents and the ranks tell each other, and how it is framed."""
 
+import io
+import marshal
 import pickle
 import socket
 import struct
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, Literal
 
 import cloudpickle
@@ -138,7 +141,22 @@ def dump(value: object) -> bytes:
     try:
         return pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError):
-        return bytes(cloudpickle.dumps(value))
+        return dump_by_value(value)
+
+
+def dump_by_value(value: object) -> bytes:
+    file = io.BytesIO()
+    _KeepingFileNames(file).dump(value)
+    return file.getvalue()
+
+
+class _KeepingFileNames(cloudpickle.Pickler):
+    """cloudpickle would leave tracebacks with "<dynamic-code>" for a file."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def frame(message: object) -> bytes:

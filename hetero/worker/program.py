@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 from hydra.core.singleton import Singleton
 from hydra.types import HydraContext
 from omegaconf import DictConfig
@@ -19,7 +18,7 @@ from hetero.errors import Refusal
 from hetero.record.snapshot import Snapshot
 from hetero.space.frozen_sources import source_folder
 from hetero.worker.job import task_name
-from hetero.worker.messages import Program, dump
+from hetero.worker.messages import Program, dump, dump_by_value
 
 # Their `__main__` is not the user's script, and must never be run again.
 _HOSTS = ("_pytest", "unittest", "IPython", "ipykernel")
@@ -115,8 +114,8 @@ def describe_program(
 def _pickled_task(task: Any) -> dict[str, bytes]:
     try:
         return {
-            "task": cloudpickle.dumps(task),
-            "hydra_state": cloudpickle.dumps(Singleton.get_state()),
+            "task": dump_by_value(task),
+            "hydra_state": dump_by_value(Singleton.get_state()),
         }
     except Exception as error:
         raise Refusal(
@@ -127,6 +126,6 @@ def _pickled_task(task: Any) -> dict[str, bytes]:
 
 def _pickled_callbacks(callbacks: Any, by_value: bool) -> bytes | None:
     try:
-        return bytes(cloudpickle.dumps(callbacks)) if by_value else dump(callbacks)
+        return dump_by_value(callbacks) if by_value else dump(callbacks)
     except Exception:
         return None  # each rank builds its own from the config

@@ -37,6 +37,12 @@ class Host(Project):
         setup = (
             f"hostname {name} && {cover} mkdir -p {self.packages} {disk}/tmp && echo && exec cat"
         )
+        # As on many desktops, its own name leads to a loopback address.
+        known = [f"{prefix}{SUBNET}.{n} host{n}" for n in range(1, 9) for prefix in ("", "::ffff:")]
+        (board / name).write_text(
+            "\n".join(["127.0.0.1 localhost", f"127.0.1.1 {name}", *known, ""])
+        )
+        setup = f"mount --bind {board / name} /etc/hosts && {setup}"
         self._holder = subprocess.Popen(
             ["unshare", "-nmu", "sh", "-c", setup], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )

@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import pynvml
 import pytest
 
 from hetero.placement.cards import Card, detect_cards, visible_cards
 
 FOUND = [("GPU-aa11", "NVIDIA GeForce RTX 2070 SUPER"), ("GPU-ab22", "Tesla V100-SXM2-16GB")]
+MEMORY = {"GPU-aa11": 7982, "GPU-ab22": 16160}
+V100 = ("V100-SXM2-16GB", 16 << 30)
 
 
 class Nvml:
@@ -27,6 +31,7 @@ ANSWERS = {
     "DeviceGetCount": lambda: len(FOUND),
     "DeviceGetHandleByIndex": FOUND.__getitem__,
     "DeviceGetUUID": lambda handle: handle[0],
+    "DeviceGetMemoryInfo": lambda handle: SimpleNamespace(total=MEMORY[handle[0]] << 20),
     "DeviceGetName": lambda handle: handle[1],
 }
 
@@ -54,17 +59,17 @@ def nvml(monkeypatch):
     ],
 )
 def test_cuda_visible_devices_selects_cards(visible, ids):
-    assert [card.id for card in visible_cards(FOUND, visible)] == ids
+    assert [card.id for card in visible_cards([Card(*card) for card in FOUND], visible)] == ids
 
 
 def test_cards_get_models_that_are_ray_labels_and_nvml_is_shut_down(nvml):
-    assert detect_cards() == [Card("0", "RTX-2070-SUPER"), Card("1", "V100-SXM2-16GB")]
+    assert detect_cards() == [Card("0", "RTX-2070-SUPER", 8 << 30), Card("1", *V100)]
     assert not nvml.open
 
 
 def test_detection_follows_the_environment(nvml, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    assert detect_cards() == [Card("1", "V100-SXM2-16GB")]
+    assert detect_cards() == [Card("1", *V100)]
 
 
 @pytest.mark.parametrize(
@@ -82,4 +87,9 @@ def test_without_a_working_driver_there_are_no_cards(nvml, call, code):
 
 def test_a_card_that_may_not_be_opened_is_left_out(nvml):
     nvml.errors["DeviceGetHandleByIndex", 0] = pynvml.NVML_ERROR_NO_PERMISSION
-    assert detect_cards() == [Card("0", "V100-SXM2-16GB")]
+    assert detect_cards() == [Card("0", *V100)]
+
+
+def test_a_card_whose_memory_cannot_be_read_is_still_a_card(nvml):
+    nvml.errors["DeviceGetMemoryInfo", FOUND[0]] = pynvml.NVML_ERROR_NOT_SUPPORTED
+    assert [card.memory for card in detect_cards()] == [None, 16 << 30]

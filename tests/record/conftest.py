@@ -34,6 +34,6 @@ class Sweep(Recorder):
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda file: None)
-    recorder = Sweep(tmp_path, SweepState(), lambda event, state: None)
+    recorder = Sweep(tmp_path, SweepState())
     yield recorder
     recorder.close()

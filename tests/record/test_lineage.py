@@ -1,0 +1,49 @@
+from hetero.record.lineage import read_lineage
+from hetero.record.recorder import Recorder
+from hetero.record.state import SweepState
+from hetero.views.comparison import compare
+
+
+def record(folder, *script):
+    recorder = Recorder(folder, SweepState())
+    recorder.note("launched", metrics=["loss"], directions=["minimize"], score="last")
+    for trial in (0, 1):
+        drawn = {"point": {}, "params": {}, "overrides": [f"x={trial}"]}
+        recorder.note("created", trial=trial, folder="", seed=0, **drawn)
+    for trial, first, last, workers in script:
+        if workers is None:
+            recorder.note(
+                "cloned", trial=trial, donor=last, step=first, **{**drawn, "overrides": ["x=9"]}
+            )
+            continue
+        where = {"group": "g", "cpu": 1, "gpu": 0, "declared": False}
+        recorder.note(
+            "started", trial=trial, step=first, workers=[{"node": "n"}] * workers, **where
+        )
+        for step in range(first + 1, last + 1):
+            recorder.note("reported", trial=trial, step=step, metrics={"loss": workers})
+
+
+def test_an_attempt_whose_steps_were_all_made_again_does_not_count(tmp_path):
+    record(tmp_path, (0, 0, 3, 1), (0, 2, 5, 4), (0, 2, 4, 2))
+    lineage = read_lineage(tmp_path, 0)
+    assert [(stretch.step, stretch.workers) for stretch in lineage.stretches] == [(0, 1), (2, 2)]
+    assert [metrics["loss"] for metrics in lineage.reports.values()] == [1, 1, 2, 2]
+
+
+def test_a_clone_begins_as_its_donor(tmp_path):
+    record(tmp_path, (0, 0, 4, 1), (1, 0, 2, 1), (1, 3, 0, None), (1, 3, 5, 1))
+    lineage = read_lineage(tmp_path, 1)
+    assert [(s.step, s.trial, s.overrides) for s in lineage.stretches] == [
+        (0, 0, ("x=0",)),
+        (3, 1, ("x=9",)),
+    ]
+    assert list(lineage.reports) == [4, 5]
+
+
+def test_values_agree_exactly_or_within_the_tolerance_and_a_missing_one_never():
+    then = {1: {"a": 1.0, "b": float("nan"), "c": [1.0]}, 2: {"a": 1.0}}
+    now = {1: {"a": 1.0 + 1e-9, "b": float("nan"), "c": [1.0]}, 2: {"a": 1.0}}
+    assert compare(then, now, 0, ()) == (4, ["a differs at step 1: was 1.0, is 1.000000001"])
+    assert compare(then, now, 1e-6, ()) == (4, [])
+    assert compare(then, {1: now[1]}, 1e-6, ())[1] == ["a differs at step 2: was 1.0, is nothing"]
