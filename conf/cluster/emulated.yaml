@@ -8,5 +8,5 @@ defaults:
 
 address: null
 emulate:
-  - {cpu: 5, gpus: [A, A]}
-  - {cpu: 3, gpus: [B, B]}
+  - {cpu: 5, gpus: [A, A], card_memory: 12GiB}
+  - {cpu: 3, gpus: [B, B], card_memory: 4GiB}
