@@ -1,5 +1,6 @@
 """A 2-rank trial's start beside TorchTrainer's, its steps beside torchrun's, and its growth."""
 
+import itertools
 import statistics
 
 from benchmarks.stage import Stage, stage, verdict
@@ -97,7 +98,7 @@ def under_torchrun(cluster: Stage) -> Project:
 
 def gaps(project: Project) -> list[float]:
     times = [note["time"] for note in project.notes("steps")]
-    return [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
+    return [later - earlier for earlier, later in itertools.pairwise(times)]
 
 
 def pause(project: Project) -> float:

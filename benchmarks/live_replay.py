@@ -23,7 +23,9 @@ def task(cfg):
 """
 
 
-def live(cluster: Stage, workload: Workload, scale: float, move: bool) -> tuple[float, float, list[int]]:
+def live(
+    cluster: Stage, workload: Workload, scale: float, move: bool
+) -> tuple[float, float, list[int]]:
     """The makespan from the first start, the best value, and each trial's steps."""
     scheduler: dict[str, object] = {"name": "fifo", "max_t": workload.steps}
     if workload.rungs:
@@ -41,7 +43,9 @@ def live(cluster: Stage, workload: Workload, scale: float, move: bool) -> tuple[
     trials = [
         {
             "losses": trial.losses,
-            "seconds": {f"{g} {n}": s * scale for (g, n, apart), s in trial.speeds.items() if not apart},
+            "seconds": {
+                f"{g} {n}": s * scale for (g, n, apart), s in trial.speeds.items() if not apart
+            },
         }
         for trial in workload.trials
     ]
@@ -56,7 +60,11 @@ def live(cluster: Stage, workload: Workload, scale: float, move: bool) -> tuple[
 def as_it_went(workload: Workload, steps: list[int]) -> Workload:
     """Each trial is pruned where it was pruned live, since ASHA goes by the order of arrival."""
     trials = [
-        replace(trial, losses=tuple(math.inf if s == last else 0 for s in range(1, workload.steps + 1)), params={"x": number})
+        replace(
+            trial,
+            losses=tuple(math.inf if s == last else 0 for s in range(1, workload.steps + 1)),
+            params={"x": number},
+        )
         for number, (trial, last) in enumerate(zip(workload.trials, steps, strict=True))
     ]
     return replace(workload, trials=tuple(trials))
@@ -78,5 +86,8 @@ def main() -> None:
                 expected, bound = simulated.makespan * scale, simulated.bound * scale
                 worst = max(worst, makespan / expected)
                 title = name if move else f"{name}, move=false"
-                print(f"  {title:32}{makespan:6.1f} s{expected:7.1f} s{bound:7.1f} s{best:12.3f}", flush=True)
+                print(
+                    f"  {title:32}{makespan:6.1f} s{expected:7.1f} s{bound:7.1f} s{best:12.3f}",
+                    flush=True,
+                )
     verdict("the worst live makespan over its simulation's", worst, 1.15)

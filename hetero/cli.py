@@ -140,8 +140,8 @@ def _reproduce(arguments: Arguments) -> None:
 
     overrides = arguments.overrides
     trial = overrides.pop(0) if overrides and "=" not in overrides[0] else None
-    wish = Wish(trial, arguments.to, arguments.tolerance, arguments.ignore)
-    reproduce(arguments.folder, overrides, wish)
+    wish = Wish(trial, arguments.to, arguments.tolerance, arguments.ignore, overrides)
+    reproduce(arguments.folder, wish)
 
 
 def _node_start(arguments: Arguments) -> None:

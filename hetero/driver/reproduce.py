@@ -17,7 +17,7 @@ from hetero.driver.folder import Copy, claimed
 from hetero.driver.identity import changeable_keys
 from hetero.driver.manifests import software
 from hetero.driver.ray_launcher import adopt_launcher
-from hetero.driver.resume import run_script
+from hetero.driver.resume import merged, run_script
 from hetero.engine.endings import End, conclude
 from hetero.engine.halting import Halt, Interrupted
 from hetero.engine.session import Session, check_cluster
@@ -29,8 +29,10 @@ from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.provenance import differences
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, TrialState, read_state
+from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Cluster, Group, Machine, Request
-from hetero.space.composing import Composer, number_job
+from hetero.space.composing import Composer, number_job, read
+from hetero.space.grammar import parse
 from hetero.space.study import request_of, settings_of
 from hetero.views.comparison import compare
 from hetero.views.console import say
@@ -51,12 +53,13 @@ class Wish:
     to: Path | None
     tolerance: float
     ignored: Sequence[str]
+    overrides: Sequence[str]
 
 
-def reproduce(folder: Path, overrides: Sequence[str], wish: Wish) -> None:
+def reproduce(folder: Path, wish: Wish) -> None:
     reproduction = _Reproduction(folder.absolute(), wish)
     sweep.options.instead = reproduction.run
-    run_script(folder.absolute(), reproduction.to, overrides, reproduction.trial.code)
+    run_script(folder.absolute(), reproduction.to, wish.overrides, reproduction.trial.code)
 
 
 class _Reproduction:
@@ -79,6 +82,9 @@ class _Reproduction:
         """In place of the sweep, once the script has reached it. Gives the exit status."""
         halt, stretches = Halt(), self._lineage.stretches
         say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
+        if (first := self.trial.repeat_of) is not None:
+            runs = [str(t.number) for t in self._state.trials.values() if t.repeat_of == first]
+            say(f"  It is one of the trials {', '.join(runs)}, whose mean ranks their point.")
         for stretch in stretches:
             size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
             say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
@@ -94,12 +100,13 @@ class _Reproduction:
             shutil.copytree(self._folder / copy, self.to / copy)
         snapshot, command = Copy.from_entry(self.to, entry).snapshot, find_command()
         composer = Composer(config, context.config_loader, snapshot, changeable_keys(config))
-        configs = [composer.compose(stretch.overrides) for stretch in stretches]
-        settings = settings_of(configs[-1])
-        cluster = _cluster(stretches, adopt_launcher(config, settings.cluster).cluster)
-        requests = [
-            _request(s, request_of(c), cluster) for s, c in zip(stretches, configs, strict=True)
-        ]
+        own = [line for line in self._wish.overrides if not parse(line).is_hydra_override()]
+        configs = [composer.compose(merged(stretch.overrides, own)) for stretch in stretches]
+        settings = replace(settings_of(configs[-1]), retries=0)
+        # The cluster is that of the last launch, which a resume may have changed.
+        latest = adopt_launcher(config, read_cluster(read(config, "hydra.sweeper.cluster")))
+        cluster = _cluster(stretches, latest.cluster)
+        requests = _requests(stretches, configs, cluster.groups)
         check_cluster(cluster, requests)
         program = describe_program(command, task, context, snapshot)
         recorder = Recorder(self.to, SweepState())
@@ -111,16 +118,15 @@ class _Reproduction:
 
             provenance = software(command, self.to, "uncommitted.patch")
             self._open(recorder, fleet, requests, {**provenance, "code": [entry]})
-            jobs = [
-                functools.partial(self._job, index, configs[index], program)
-                for index in range(len(stretches))
+            plan = [
+                (request, functools.partial(self._job, index, configs[index], program))
+                for index, request in enumerate(_requests(stretches, configs, fleet.ledger.groups))
             ]
             try:
-                result = rerun(
-                    self.trial.number, list(zip(requests, jobs, strict=True)), fleet, recorder
-                )
+                result = rerun(self.trial.number, plan, fleet, recorder)
                 again = recorder.state.trials[self.trial.number]
-                end = conclude(again, result, None, replace(settings, retries=0))
+                cut_short = result.how == "stopped" and self.trial.status != "completed"
+                end = conclude(again, result, End("pruned") if cut_short else None, settings)
                 end = end if isinstance(end, End) else End("failed", error=end.error)
                 recorder.note("ended", trial=again.number, **vars(end))
                 recorder.note("finished", outcome="done")
@@ -165,7 +171,7 @@ class _Reproduction:
 
     def _verdict(self, again: TrialState) -> int:
         wish, now = self._wish, read_lineage(self.to, again.number)
-        objective = not self._state.objective.metrics and self.trial.status == "completed"
+        objective = not self._state.objective.metrics and self.trial.values is not None
         compared, lines = compare(
             _numbers(self._lineage, self.trial, objective),
             _numbers(now, again, objective),
@@ -176,7 +182,9 @@ class _Reproduction:
             lines.insert(0, f"the rerun failed: {again.error} (see {self.to / again.folder})")
         elif again.steps > self.trial.steps:
             lines.append(f"the rerun made {again.steps} steps, and the trial {self.trial.steps}")
-        others = self._what_differs(now)
+        if not compared:
+            lines.append("--ignore has left nothing to compare")
+        others = self._what_differs(now) + [f"override: {line}" for line in wish.overrides]
         say("Code, packages and hardware are the same." if not others else "Not as in the sweep:")
         for line in others:
             say(f"  {line}")
@@ -199,7 +207,9 @@ class _Reproduction:
 
 def _chosen(state: SweepState, wanted: str | None) -> TrialState:
     if wanted is None and (winners := state.winners()):
-        return winners[0][0]
+        # Under repeat_top, the point's first trial is not among the runs that made it win.
+        point = state.repeated().get(winners[0][0].number)
+        return point.runs[0] if point else winners[0][0]
     if wanted is None:
         raise Refusal("The sweep has no winner. Name a trial: hetero reproduce DIR TRIAL.")
     if not wanted.isdecimal() or int(wanted) not in state.trials:
@@ -217,17 +227,20 @@ def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
     return Cluster(emulate=(Machine(cores),), groups=groups)
 
 
-def _request(stretch: Stretch, own: Request, cluster: Cluster) -> Request:
-    named = stretch.group in [group.name for group in cluster.groups]
-    memory = own.gpu_memory if stretch.on_real_gpus else None
-    groups = (stretch.group,) if named else None
-    return Request(
-        workers=stretch.workers,
-        cpu=stretch.cpu,
-        groups=groups,
-        runner=own.runner,
-        gpu_memory=memory,
-    )
+def _requests(
+    stretches: Sequence[Stretch], configs: Sequence[DictConfig], groups: Sequence[Group]
+) -> list[Request]:
+    """Each in the group that it had, if the cluster still has that."""
+    names = [group.name for group in groups]
+    return [
+        Request(
+            workers=stretch.workers,
+            cpu=stretch.cpu,
+            groups=(stretch.group,) if stretch.group in names else None,
+            runner=request_of(config).runner,
+        )
+        for stretch, config in zip(stretches, configs, strict=True)
+    ]
 
 
 def _numbers(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int, dict[str, Any]]:
@@ -242,5 +255,7 @@ def _on_nodes(manifest: dict[str, Any], lineage: Lineage) -> dict[str, Any]:
         for found in (*manifest.get("hardware", ()), *lineage.hardware)
         if found["node"] in lineage.nodes
     }
-    packages = lineage.packages or manifest.get("packages")
+    packages = dict(lineage.packages or manifest.get("packages") or {})
+    for found in kinds.values():
+        packages.update(found.get("packages", {}))
     return {**manifest, "packages": packages, "hardware": list(kinds.values())}

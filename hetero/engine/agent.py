@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -97,6 +98,9 @@ class Agent:
     async def greet(self) -> Greeting:
         return greet(self._outfit, self._same_machine)
 
+    async def clock(self) -> float:
+        return time.time()
+
     async def warm(self) -> str | None:
         """Waits until the template has imported its libraries; then None, or what went wrong."""
         if self._warming is None:
@@ -177,7 +181,10 @@ class Agent:
 
     async def forget(self, name: str) -> None:
         self._forgotten.append(name)
-        self._ranks.pop(name, None)
+        if (rank := self._ranks.pop(name, None)) and not rank.gone:
+            _kill(rank)  # the driver's call for it failed, though this agent lives
+            if self._mirror:
+                self._mirror.abandon(name)
 
     def _start_template(self) -> None:
         self._template, theirs = socket.socketpair()
@@ -208,14 +215,20 @@ class Agent:
             if self._mirror is None:
                 self._mirror = Mirror(Reach(hub), outfit.sweep, sees_sweep(outfit), name)
             try:
-                return await self._run(rank, await self._mirror.arrive(spec))
+                spec = await self._mirror.arrive(spec)
+                result = await self._run(rank, spec)
             finally:
                 await self._mirror.leave(spec)
         except FAULTS as error:
             cause = getattr(error, "cause", error)
-            full = cause is not error and getattr(cause, "errno", None) in NO_ROOM
-            detail = f"its files can't be copied to or from {name}: {cause}"
-            return Result("lost", detail=detail[:2000], disk_full=full)
+            full = getattr(cause, "errno", None) in NO_ROOM
+            detail = f"its files can't be copied to or from {name}: {cause}"[:2000]
+            if full and cause is error:
+                return Result("lost", detail=detail, node_full=True)
+            return Result("lost", detail=detail, disk_full=full)
+        if result.disk_full and spec.sweep_folder:
+            return Result("lost", detail=f"the disk of {name} is full", node_full=True)
+        return result
 
     async def _run(self, rank: _Rank, spec: RankSpec) -> Result:
         if self._process.poll() is not None:

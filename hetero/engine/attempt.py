@@ -77,6 +77,7 @@ class Attempt:
                 rules=job.rules,
                 wants_job_return=job.wants_job_return and rank == 0,
                 alone=alone,
+                clock_offset=0.0 if rank else fleet.clock_offset(self.nodes[0]),
             )
             hub = fleet.hub_for(self.nodes[rank])
             self.futures[self.agents[rank].run.remote(spec, port, hub)] = rank
@@ -141,6 +142,8 @@ class Attempt:
         for agent, name in zip(self.agents, self.names, strict=True):
             agent.forget.remote(name)
         result = combine(self._results)
+        if result.node_full:
+            self._fleet.dismiss(self._fleet.nodes[self.nodes[result.rank]], "its disk is full")
         if result.missing and self._fleet.blames_node(self.nodes[result.rank], result.missing):
             return replace(result, how="lost")
         return result

@@ -234,7 +234,7 @@ class Conductor:
             result = self._roster.recover_return(run.entry) or result
         verdict = run.verdict or (Again(self._halt.reason) if self._halt.reason else None)
         outcome = conclude(run.entry.state, result, verdict, self._settings)
-        return self._steering.more_memory(run, result, outcome)
+        return self._steering.second_chance(run, result, outcome)
 
     def _settle(self, run: Run, outcome: End | Again) -> None:
         entry, trial = run.entry, run.entry.tune

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hetero.record.state import TrialState, Values
 from hetero.settings.schema import Settings
@@ -47,7 +47,9 @@ def conclude(
         return Again("disk_full", result.detail)
     # A task that reached its end while it was being stopped has nothing left to resume.
     if verdict and (result.how != "returned" or verdict.why == "cloned"):
-        return verdict
+        return replace(verdict, error=result.detail) if result.how == "lost" else verdict
+    if result == Result("stopped") and trial.steps != settings.max_t:
+        result = Result("lost", detail="it was stopped, and the sweep didn't hear why")
     if result.how == "lost":
         if trial.losses < MAX_LOSSES:
             return Again("lost", result.detail)

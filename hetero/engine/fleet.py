@@ -1,5 +1,6 @@
 """The nodes that a sweep uses, each with its agent, as they join and leave."""
 
+import contextlib
 import importlib.util
 import time
 from collections.abc import Sequence
@@ -49,6 +50,7 @@ class Fleet:
         self._joining: dict[Any, Node] = {}
         self._checks: dict[str, tuple[Any, int]] = {}
         self._warm: set[str] = set()
+        self._offsets: dict[str, float] = {}
         self._news: list[News] = []
         self._hub: Any = None
         self._next_look = time.monotonic() + _LOOK_SECONDS
@@ -99,8 +101,17 @@ class Fleet:
             if error and (self._is_home(self.nodes[node]) or len(self.ledger.nodes) == 1):
                 raise Refusal(f"preload fails on {self.nodes[node].name}: {error}.")
             if error:
-                self._dismiss(self.nodes[node], f"preload fails there: {error}")
+                self.dismiss(self.nodes[node], f"preload fails there: {error}")
             self._warm.add(node)
+
+    def clock_offset(self, node: str) -> float:
+        """How far the driver's clock is ahead of the node's. The last figure, if it is slow."""
+        if not self._is_home(self.nodes[node]):
+            asked = time.time()
+            with contextlib.suppress(RayError):
+                theirs = ray.get(self.agents[node].clock.remote(), timeout=1)
+                self._offsets[node] = (asked + time.time()) / 2 - theirs
+        return self._offsets.get(node, 0.0)
 
     def blames_node(self, node: str, module: str) -> bool:
         """A trial found no such module. If this machine has it, the node is left out."""
@@ -111,7 +122,7 @@ class Fleet:
             at_home = False
         blamed = at_home and top == module and not self._is_home(self.nodes[node])
         if blamed:
-            self._dismiss(self.nodes[node], f"it lacks the module {module}")
+            self.dismiss(self.nodes[node], f"it lacks the module {module}")
         return blamed
 
     def suspect(self, node: str) -> None:
@@ -154,6 +165,8 @@ class Fleet:
         self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def _invite(self, node: Node) -> None:
+        if node.cards and not node.cpu:
+            self._tell("warned", text=f"The node {node.name} is left out: it has no core.")
         if node.cpu and (any(map(node.serves, self._groups)) or (self._derived and node.cards)):
             self._start_agent(node)
             self._joining[self.agents[node.id].greet.remote()] = node
@@ -183,7 +196,7 @@ class Fleet:
         )
         return self.nodes[node.id]
 
-    def _dismiss(self, node: Node, why: str) -> None:
+    def dismiss(self, node: Node, why: str) -> None:
         """Its running trials go on."""
         if node.id in self.ledger.nodes:
             self.ledger.drop(node.id)
@@ -215,7 +228,13 @@ class Fleet:
         return node.address == self._home.address
 
     def _hardware(self, node: Node) -> dict[str, Any]:
-        return {"node": node.name, **self._greetings[node.id].hardware}
+        greeting = self._greetings[node.id]
+        packages = self._comparison.other_packages(greeting)
+        return {
+            "node": node.name,
+            **greeting.hardware,
+            **({"packages": packages} if packages else {}),
+        }
 
     def _tell(self, event: str, **fields: Any) -> None:
         self._news.append((event, fields))

@@ -12,7 +12,6 @@ from typing import Any
 
 from hetero.engine.mirror import has_project
 from hetero.placement.cards import detect_cards
-from hetero.placement.groups import count
 from hetero.record.provenance import hardware, packages
 from hetero.record.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
 from hetero.worker.messages import Program
@@ -91,9 +90,17 @@ class Comparison:
         ):
             remarks.append(f"differs from this machine: {', '.join(found)}")
         if not greeting.has_project and (left := self._left_behind):
-            more = f" and {count(len(left) - 1, 'other file')}" * (len(left) > 1)
-            remarks.append(f"gets a copy of the project without {left[-1]}{more}, for their size")
+            names = ", ".join(left[:10]) + ", ..." * (len(left) > 10)
+            remarks.append(f"gets a copy of the project without {names} (too large to send)")
         return remarks
+
+    def other_packages(self, greeting: Greeting) -> dict[str, str | None]:
+        """Where the node's versions are not the driver's. None for one that it lacks."""
+        theirs = greeting.packages
+        if theirs is None:
+            return {}
+        names = sorted({*theirs, *self._own})
+        return {name: theirs.get(name) for name in names if theirs.get(name) != self._own.get(name)}
 
     def _differences(self, greeting: Greeting, names: tuple[str, ...]) -> list[str]:
         theirs = greeting.packages

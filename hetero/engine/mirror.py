@@ -18,16 +18,19 @@ from pathlib import Path
 from ray.exceptions import RayError
 
 from hetero.engine.environments import for_trainer
-from hetero.engine.transfer import BATCH_BYTES, Listing, Reach, copy
+from hetero.engine.transfer import BATCH_BYTES, Listing, Reach, Stamp, copy
 from hetero.record.checkpoints import Checkpoints
+from hetero.record.files import log_file
 from hetero.record.snapshot import Snapshot
 from hetero.worker.messages import Program, RankSpec
 
 FAULTS = (OSError, RayError)
 SEND_SECONDS = 1.0
+_LAST_TRIES = 4
 _CHECKPOINT = re.compile(r"(^|/)checkpoints/\.?trial\d+-step")
 _RECEIPT = re.compile(r"(^|/)\.+trial\d+-returned\.json")
 _HERE = Reach()
+_UNSENT = Stamp(0, 0, 0)
 
 
 def has_project(program: Program) -> bool:
@@ -65,6 +68,11 @@ class Mirror:
     async def send_checkpoints(self, name: str) -> None:
         if stay := self._stays.get(name.partition("/")[0]):
             await stay.send()
+
+    def abandon(self, name: str) -> None:
+        """The driver has given the attempt up, and its trial may be running elsewhere."""
+        if stay := self._stays.get(name.partition("/")[0]):
+            stay.abandoned = True
 
     async def leave(self, spec: RankSpec) -> None:
         """After a rank is gone. An attempt's last one on this node sends what they all left."""
@@ -132,6 +140,7 @@ class Stay:
         self.own = Checkpoints(Path(os.path.normpath(self.root / self._job)), context.trial)
         self._theirs = Checkpoints(context.folder, context.trial)
         self._leads = context.rank == 0
+        self.abandoned = False
         # Only ever appended to, also by other ranks, so they are neither fetched nor replaced.
         app = re.escape(Path(spec.program.script or "stdout").stem)
         self._log = re.compile(rf"(^|/)(stdout(\.rank\d+)?|{app})\.log$")
@@ -143,6 +152,8 @@ class Stay:
 
     async def send(self, last: bool = False) -> None:
         async with self._lock:
+            if self.abandoned:
+                return
             if not self.own.job_folder.is_dir():
                 raise FileNotFoundError(f"{self.own.job_folder} was removed")
             if self._leads:
@@ -153,6 +164,10 @@ class Stay:
         self._closing.set()
         try:
             await self._sending
+            for _ in range(_LAST_TRIES - 1):
+                with contextlib.suppress(*FAULTS):
+                    return await self.send(last=True)
+                await asyncio.sleep(SEND_SECONDS)
             await self.send(last=True)
         finally:
             await _HERE.clear(str(self.root))
@@ -165,8 +180,8 @@ class Stay:
         files = {
             name: stamp
             for name, stamp in found.items()
-            if (f"{name}/".startswith(f"{wanted}/") or not _CHECKPOINT.search(name))
-            and not self._log.search(name)
+            if f"{name}/".startswith(f"{wanted}/")
+            or not (_CHECKPOINT.search(name) or self._log.search(name))
         }
         torn = await copy((self._hub, self._base), (_HERE, self.root), files)
         if step and (wanted not in files or any(map(_CHECKPOINT.search, torn))):
@@ -202,7 +217,8 @@ class Stay:
                 arriving = str(self._theirs.path(step).with_suffix(".arriving"))
                 files = await _HERE.listing(str(pinned.path(step)))
                 await self._hub.clear(arriving)
-                await copy((_HERE, pinned.path(step)), (self._hub, arriving), files)
+                if torn := await copy((_HERE, pinned.path(step)), (self._hub, arriving), files):
+                    raise OSError(f"{torn.pop()} in the checkpoint of step {step} can't be read")
                 await self._hub.commit(self._theirs, step, arriving)
                 self._steps.add(step)
         finally:
@@ -214,7 +230,7 @@ class Stay:
         found = await self._plain_files()
         changed = _changed(found, self._known)
         tails = {
-            name: min(self._known[name].size if name in self._known else 0, stamp.size)
+            name: sent if (sent := self._known.get(name, _UNSENT).size) <= stamp.size else 0
             for name, stamp in changed.items()
             if self._log.search(name)
         }
@@ -228,6 +244,10 @@ class Stay:
         }
         torn = await copy((_HERE, self.root), (self._hub, self._base), files, tails)
         self._known.update({name: files[name] for name in files.keys() - torn})
+        if last and torn:
+            with log_file(self.own.job_folder, 0).open("a") as log:
+                print(f"hetero: these can't be read, and stay behind: {sorted(torn)}", file=log)
+            await self._send_files(last=False)
         if last and (gone := list(self._known.keys() - found.keys())):
             await self._hub.remove(self._base, gone)
 
@@ -241,7 +261,9 @@ def _scratch() -> Path:
 
     Ray kills a worker's children, so a grandchild waits for the pipe to close.
     """
-    folder, (closed, _) = tempfile.mkdtemp(prefix="hetero-copies-"), os.pipe()
+    on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)  # /tmp may be memory
+    folder = tempfile.mkdtemp(prefix="hetero-copies-", dir="/var/tmp" if on_disk else None)
+    closed, _ = os.pipe()
     janitor = 'exec 3<&0; (read -r _ <&3; sleep 1; rm -rf "$0") &'
     subprocess.run(["sh", "-c", janitor, folder], stdin=closed, start_new_session=True, check=True)
     os.close(closed)

@@ -11,6 +11,7 @@ from hetero.engine.endings import Again, End
 from hetero.engine.fleet import Fleet
 from hetero.engine.queue import Binding
 from hetero.engine.roster import Entry
+from hetero.placement.ledger import Placement
 from hetero.record.recorder import Recorder
 from hetero.settings.schema import Request
 
@@ -45,6 +46,9 @@ class Run:
     attempt: Attempt | None = None
     # What the sweep has decided for the attempt, before that has ended.
     verdict: End | Again | None = None
+    # Where it ran before its last move.
+    came_from: Placement | None = None
+    first_step: int = 0
     seconds_before: float = 0.0
     can_save: bool = False
     # Tune has had all of the attempt's reports.
@@ -60,6 +64,7 @@ class Run:
     def begin(self, job: Job, fleet: Fleet, recorder: Recorder) -> Attempt:
         assert self.binding
         self.attempt = begin_attempt(self.binding, job, fleet, recorder)
+        self.first_step = job.context.step
         self.seconds_before, self.can_save = self.entry.state.seconds, job.context.step > 0
         return self.attempt
 

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 from hetero.engine.endings import Again, End, ran_out_of_gpu_memory
 from hetero.engine.fleet import Fleet
 from hetero.engine.run import Run
 from hetero.engine.schedulers import Scheduling
-from hetero.placement.groups import describe_groups
+from hetero.placement.groups import describe_groups, describe_size
 from hetero.placement.policy import Move, Policy
 from hetero.record.journal import read_events
 from hetero.record.recorder import Recorder
@@ -60,15 +62,26 @@ class Steering:
                 self._recorder.note("moving", **vars(move))
                 run.attempt.move()
 
-    def more_memory(self, run: Run, result: Result, outcome: End | Again) -> End | Again:
-        """A trial that ran out of GPU memory goes again with more, without using `retries`."""
+    def second_chance(self, run: Run, result: Result, outcome: End | Again) -> End | Again:
+        """An error that comes from where the trial was put uses none of its `retries`."""
         assert run.binding
-        on_a_card = run.binding.reservation.placement.group.gpu
-        if run.verdict or not on_a_card or not ran_out_of_gpu_memory(result):
+        placement, came_from = run.binding.reservation.placement, run.came_from
+        run.came_from = placement if getattr(outcome, "why", None) == "moved" else None
+        if run.verdict or result.how not in ("raised", "crashed") or result.disk_full:
             return outcome
-        if (larger := self.policy.out_of_memory(run.entry.number, run.request)) is None:
-            return outcome
-        need = f"{larger.least_share:.4g} of a card"
-        if larger.gpu_memory:
-            need = f"{larger.gpu_memory / 2**30:.3g} GiB of GPU memory"
-        return Again("out_of_memory", result.detail, f"it ran out of memory, and now gets {need}")
+        too_small = placement.group.gpu and ran_out_of_gpu_memory(result)
+        if too_small and (larger := self.policy.out_of_memory(run.entry.number, run.request)):
+            need = f"{larger.least_share:.4g} of a card"
+            if larger.gpu_memory:
+                need = f"{describe_size(larger.gpu_memory)} of GPU memory"
+            run.came_from = came_from
+            return Again(
+                "out_of_memory", result.detail, f"it ran out of memory, and now gets {need}"
+            )
+        if came_from and (too_small or run.entry.state.steps == run.first_step):
+            group, workers = came_from.group, len(came_from.slots)
+            fixed: dict[str, Any] = {"groups": (group.name,), "workers": workers, "cpu": group.cpu}
+            run.request = replace(run.request, **fixed, max_workers=None, max_cpu=None)
+            reason = f"it failed after a move, so it goes back to {group.name} and stays there"
+            return Again("move_undone", result.detail, reason)
+        return outcome

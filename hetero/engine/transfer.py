@@ -56,8 +56,8 @@ class Disk:
         return {name: stamp for name, stamp in stamps.items() if stamp}
 
     def read(self, root: str, pieces: Sequence[Piece]) -> list[bytes | None]:
-        """None for a piece whose file has been removed or cut short since it was listed."""
-        return [_read(Path(root, piece.name), piece) for piece in pieces]
+        """None for a piece whose file can't be read as it was listed."""
+        return [_read(root, piece) for piece in pieces]
 
     def write(self, root: str, pieces: Sequence[Piece], chunks: Sequence[bytes | None]) -> None:
         for piece, chunk in zip(pieces, chunks, strict=True):
@@ -100,7 +100,7 @@ async def copy(
 ) -> set[str]:
     """Of the files in `tails`, only what follows that offset is appended.
 
-    Gives the names that changed while they were read. Those have not arrived.
+    Gives the names that could not be read whole. Those have not arrived.
     """
     torn: set[str] = set()
     writing = None
@@ -139,16 +139,18 @@ def _stamp(status: os.stat_result) -> Stamp | None:
     return Stamp(status.st_size, status.st_mtime_ns, status.st_mode) if copied else None
 
 
-def _read(path: Path, piece: Piece) -> bytes | None:
+def _read(root: str, piece: Piece) -> bytes | None:
+    path = Path(root, piece.name)
     try:
         if stat.S_ISDIR(piece.stamp.mode):
             return b""
         if stat.S_ISLNK(piece.stamp.mode):
-            return os.fsencode(os.readlink(path))
+            to = path.readlink()
+            return os.fsencode(os.path.relpath(to, path.parent) if to.is_relative_to(root) else to)
         with path.open("rb") as file:
             file.seek(piece.offset)
             chunk = file.read(piece.length)
-    except FileNotFoundError:
+    except OSError:
         return None
     return chunk if len(chunk) == piece.length else None
 
@@ -159,9 +161,13 @@ def _write(path: Path, piece: Piece, chunk: bytes | None) -> None:
     if chunk is None:
         arriving.unlink(missing_ok=True)
         return
+    is_folder = path.is_dir() and not path.is_symlink()
+    if is_folder and not stat.S_ISDIR(stamp.mode):
+        shutil.rmtree(path)
+    elif not is_folder and not stat.S_ISREG(stamp.mode):
+        path.unlink(missing_ok=True)
     (path if stat.S_ISDIR(stamp.mode) else path.parent).mkdir(parents=True, exist_ok=True)
     if stat.S_ISLNK(stamp.mode):
-        path.unlink(missing_ok=True)
         path.symlink_to(os.fsdecode(chunk))
     elif piece.appended:
         with path.open("ab") as file:

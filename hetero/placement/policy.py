@@ -39,7 +39,7 @@ class Policy:
 
     @property
     def at_its_cap(self) -> bool:
-        return self._n_jobs is not None and len(self._running) >= self._n_jobs
+        return self._n_jobs is not None and len(self._ledger.placements) >= self._n_jobs
 
     def observe(self, event: Event) -> None:
         """Take in a journal event, live or replayed."""

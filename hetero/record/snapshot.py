@@ -1,6 +1,5 @@
 """A copy of the project's code and configs as they were at launch."""
 
-import itertools
 import os
 import shutil
 from collections import deque
@@ -10,7 +9,7 @@ from pathlib import Path
 
 # A script may live in a home folder or beside a data set, so the search for code is bounded.
 MAX_ENTRIES = 100_000
-MAX_FILES = 10_000
+MAX_FILES = _MAX_LISTED = 10_000
 MAX_FILE_BYTES = 8 << 20
 MAX_OTHER_BYTES = 256 << 20
 # In the folder of a running sweep. A node that finds it there shares the driver's disk.
@@ -83,23 +82,40 @@ def take_snapshot(
 
 
 def other_files(root: str) -> tuple[list[str], list[str]]:
-    """A project's files besides its code, smallest first: those within the bounds, and the rest."""
-    sizes: dict[str, int] = {}
-    folders = deque([root])
-    while folders and len(sizes) < MAX_ENTRIES:
-        folder = folders.popleft()
-        listing = _listing(folder)
-        if folder != root and any(entry.name in _NOT_PROJECT for entry in listing):
-            continue
-        for entry in listing:
-            if entry.is_file() and not entry.name.endswith(CODE) and os.access(entry, os.R_OK):
-                sizes[os.path.relpath(entry, root)] = entry.stat().st_size
-            elif _may_hold(entry, CONFIGS) and not entry.is_symlink():
-                folders.append(entry.path)
-    names = sorted(sizes, key=sizes.__getitem__)
-    totals = itertools.accumulate(map(sizes.__getitem__, names[:MAX_FILES]))
-    fitting = sum(total <= MAX_OTHER_BYTES for total in totals)
-    return names[:fitting], names[fitting:]
+    """A project's files besides its code, within the bounds; and the names of what is left out.
+
+    Each folder at the top goes whole or not at all: a part of a data set would give wrong results.
+    """
+    top = _listing(root)
+    wanted = [entry for entry in top if entry.is_file() or _may_hold(entry, CONFIGS)]
+    parts = {entry.name: _sizes(entry) for entry in wanted}
+    files: list[str] = []
+    left, room = ["."] * (len(top) >= _MAX_LISTED), MAX_OTHER_BYTES
+    for name in sorted(parts, key=lambda name: sum((parts[name] or {}).values())):
+        part = parts[name]
+        if part is None or sum(part.values()) > room or len(files) + len(part) > MAX_FILES:
+            left.append(name)
+        else:
+            files += [os.path.relpath(path, root) for path in part]
+            room -= sum(part.values())
+    return files, left
+
+
+def _sizes(top: os.DirEntry[str]) -> dict[str, int] | None:
+    """None if it can't be copied whole, or has too many files to count."""
+    sizes, entries = {}, [top]
+    for entry in entries:
+        if entry.is_file() and not entry.name.endswith(CODE):
+            if not os.access(entry, os.R_OK):
+                return None
+            sizes[entry.path] = entry.stat().st_size
+        elif _may_hold(entry, CONFIGS):
+            listing = _listing(entry.path)
+            if not any(inner.name in _NOT_PROJECT for inner in listing):
+                entries += listing
+        if len(entries) > _MAX_LISTED:  # which also ends a loop of links
+            return None
+    return sizes
 
 
 def _copy(file: str, snapshot: Snapshot) -> None:
@@ -149,6 +165,6 @@ def _may_hold(entry: os.DirEntry[str], suffixes: tuple[str, ...]) -> bool:
 def _listing(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
-            return [entry for _, entry in zip(range(MAX_ENTRIES // 10), scan, strict=False)]
+            return [entry for _, entry in zip(range(_MAX_LISTED), scan, strict=False)]
     except OSError:
         return []

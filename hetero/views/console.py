@@ -109,7 +109,7 @@ class Console:
             reason = first_line(event.get("reason") or event.get("error") or "")
             said = "out of memory" in reason.lower()
             cause = reason if said else f"out of memory{': ' * bool(reason)}{reason}"
-        elif event.get("why") in ("retry", "lost"):
+        elif event.get("why") in ("retry", "lost", "move_undone") or event.get("error"):
             cause = first_line(event.get("error") or "")
         else:
             return []

@@ -33,6 +33,8 @@ from hetero.worker.reporting import Stopped
 # How far a task may run ahead of the journal before `report` waits.
 _MAX_AHEAD = 200
 _LAST_STEP_SECONDS = 20
+# Less than the 20 s after which a halted task is killed, so that it can still unwind.
+_PATIENCE_SECONDS = 15
 
 
 class Link:
@@ -52,10 +54,11 @@ class Link:
         self._step = self._recorded = context.step
         self._rungs = [rung for rung in spec.rules.rungs or () if rung > context.step]
         self._stop: Stop | None = None
-        self._can_save = self._asked_to_move = False
+        self._can_save = self._asked_to_move = self._goes_on = False
         self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
         self._checkpoints = Checkpoints(context.folder, context.trial)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._clock_offset = time.monotonic(), spec.clock_offset
+        self._patient_until: float | None = None
         self._best = spec.rules.best
         self._latest = self._asked = context.step if context.checkpoint else None
 
@@ -78,7 +81,7 @@ class Link:
                 self._report(metrics, save, total)
             else:
                 self._listen(None, until=0)
-            if self._stop:
+            if self._stop and (self.stopped or not self._goes_on):
                 self.stopped = True
                 raise Stopped
 
@@ -115,6 +118,11 @@ class Link:
         signal.signal(signal.SIGTERM, handle)
         os.register_at_fork(after_in_child=restore_in_child)
 
+    def _hopes_to_save(self) -> bool:
+        """A task that offers a checkpoint only now and then may go on to its next one."""
+        self._patient_until = self._patient_until or time.monotonic() + _PATIENCE_SECONDS
+        return time.monotonic() < self._patient_until
+
     def _report_together(
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
@@ -124,18 +132,19 @@ class Link:
         else:
             self._leader = self._leader or Leader(self._environment, self._context.world_size - 1)
             self._report(metrics, save and self._leader.together(save), total)
-            self._leader.dismiss(stop=self._stop is not None)
+            self._leader.dismiss(stop=self._stop is not None and not self._goes_on)
 
     def _report(
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
-        rules = self._rules
+        rules, self._goes_on = self._rules, False
         if rules.max_t is not None and self._step >= rules.max_t:
             self._stop = Stop()
             return
         self._step += 1
         self._can_save |= save is not None
-        self._recent.append(Report(self._step, metrics, time.time(), save is not None, total))
+        now = time.time() + self._clock_offset
+        self._recent.append(Report(self._step, metrics, now, save is not None, total))
         self.send(self._recent[-1])
         score = self._score(metrics)
         improved = score is not None and self._improves(score)
@@ -145,6 +154,8 @@ class Link:
         # A checkpoint is never ahead of the journal, or a crash could lose the steps between.
         waits = wanted or (score is not None and self._is_judged(score))
         self._listen(save, until=self._step if waits else self._step - _MAX_AHEAD)
+        if self._stop and self._stop.save and not save and (self._can_save or self._latest):
+            self._goes_on = self._hopes_to_save()
         moves = self._asked_to_move and save is not None and not last and not self._stop
         if moves:
             self._stop = Stop(save=True)

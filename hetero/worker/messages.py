@@ -66,6 +66,8 @@ class RankSpec:
     wants_job_return: bool = False
     # No other rank is started: the task starts its own workers, through Ray Train.
     alone: bool = False
+    # Added to this machine's time, it gives the driver's.
+    clock_offset: float = 0.0
     # What stands in for the sweep's folder, on a node that doesn't see that.
     sweep_folder: str | None = None
 
@@ -102,6 +104,8 @@ class Result:
     detail: str | None = None
     job_return: bytes | None = None
     disk_full: bool = False
+    # It is the node's own disk that is full, and not the sweep's.
+    node_full: bool = False
     # The module whose absence caused the error.
     missing: str | None = None
     rank: int = 0

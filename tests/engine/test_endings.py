@@ -15,6 +15,13 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
         (RAISED, None, {"retries": 1}, End("failed", error="ValueError: no")),
         (LOST, None, {"retries": 1}, Again("lost", "gone")),
         (LOST, None, {"losses": MAX_LOSSES}, End("failed", error="gone, 6 times")),
+        (LOST, Again("moved"), {}, Again("moved", "gone")),
+        (
+            Result("stopped"),
+            None,
+            {},
+            Again("lost", "it was stopped, and the sweep didn't hear why"),
+        ),
         (RAISED, End("pruned"), {}, End("pruned")),
         (RAISED, Again("moved"), {}, Again("moved")),
         (Result("returned", (0.0,)), Again("interrupted"), {}, End("completed", (0.0,))),

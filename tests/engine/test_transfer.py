@@ -62,8 +62,34 @@ def test_a_logs_new_lines_are_added_to_those_of_earlier_attempts(tmp_path):
 
 def test_a_projects_small_files_go_out_and_its_outputs_and_large_data_stay(tmp_path, monkeypatch):
     monkeypatch.setattr(snapshot, "MAX_OTHER_BYTES", 100)
-    sizes = {".project-root": 0, "data/words": 9, "data/big": 200, "app.py": 1, ".git/HEAD": 1}
+    sizes = {
+        ".project-root": 0,
+        "words/en": 9,
+        "data/part0": 1,
+        "data/part1": 200,
+        "app.py": 1,
+        ".git/HEAD": 1,
+    }
     for name, size in {**sizes, "outputs/1/journal.jsonl": 1, "outputs/1/results.csv": 1}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(bytes(size))
-    assert snapshot.other_files(str(tmp_path)) == ([".project-root", "data/words"], ["data/big"])
+    assert snapshot.other_files(str(tmp_path)) == ([".project-root", "words/en"], ["data"])
+
+
+def test_a_folder_with_too_many_files_is_named_and_a_linked_one_goes_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "_MAX_LISTED", 5)
+    for name in ("elsewhere/a", *(f"project/images/{n}" for n in range(6))):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "project/linked").symlink_to(tmp_path / "elsewhere")
+    assert snapshot.other_files(str(tmp_path / "project")) == (["linked/a"], ["images"])
+
+
+def test_a_name_may_change_its_kind_and_a_link_within_the_folder_stays_within(tmp_path):
+    source, target = tmp_path / "a", tmp_path / "b"
+    for folder in (source / "was-a-file", target / "latest/inner"):
+        folder.mkdir(parents=True)
+    (target / "was-a-file").touch()
+    (source / "latest").symlink_to(source / "was-a-file")
+    send(source, target)
+    assert (target / "latest").resolve() == target / "was-a-file" and (target / "latest").is_dir()

@@ -47,6 +47,19 @@ def test_the_last_trial_moves_to_the_faster_group_and_makes_each_step_once(proje
     assert "4 workers a trial: no group holds it" in plan
 
 
+def test_a_trial_that_fails_where_it_was_moved_goes_back_and_completes(project):
+    crawler(project)
+    unfit = """    if context.trial and context.group == "fast":
+        (HERE / "hurry").touch()
+        raise RuntimeError("CUDA out of memory")
+    total ="""
+    project.write("app.py", (project.path / "app.py").read_text().replace("    total =", unfit))
+    done = project.run("x=0,1").expect(0)
+    assert [event["group"] for event in done.events("started", trial=1)] == ["slow", "fast", "slow"]
+    assert [event["why"] for event in done.events("stopped")] == ["moved", "move_undone"]
+    assert project.by_trial("finished")[1]["done"] == list(range(1, 61))
+
+
 def test_with_move_off_a_trial_ends_where_it_started(project):
     sweep = crawler(project, move=False).start("x=0,1")
     sweep.until(lambda: project.notes("finished") and '"step": 7' in journal(project))
