@@ -9,11 +9,9 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
-import uuid
+import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from hetero.engine.environments import node_environment, socket_interfaces
@@ -90,7 +88,6 @@ class Agent:
     def __init__(self, outfit: Outfit, node: Node, same_machine: bool) -> None:
         self._outfit, self._node, self._same_machine = outfit, node, same_machine
         self._environment = node_environment(outfit.environment, dict(os.environ), same_machine)
-        self._scratch = Path(tempfile.gettempdir(), f"hetero-copies-{uuid.uuid4().hex[:12]}")
         self._mirror: Mirror | None = None
         self._ranks: defaultdict[str, _Rank] = defaultdict(_Rank)
         self._forgotten: deque[str] = deque(maxlen=1000)
@@ -100,6 +97,9 @@ class Agent:
 
     async def greet(self) -> Greeting:
         return greet(self._outfit, self._same_machine)
+
+    async def clock(self) -> float:
+        return time.time()
 
     async def warm(self) -> str | None:
         """Waits until the template has imported its libraries; then None, or what went wrong."""
@@ -181,16 +181,18 @@ class Agent:
 
     async def forget(self, name: str) -> None:
         self._forgotten.append(name)
-        self._ranks.pop(name, None)
+        if (rank := self._ranks.pop(name, None)) and not rank.gone:
+            _kill(rank)  # the driver's call for it failed, though this agent lives
+            if self._mirror:
+                self._mirror.abandon(name)
 
     def _start_template(self) -> None:
         self._template, theirs = socket.socketpair()
         # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
         variables = {**self._environment, **dict.fromkeys(threads.VARIABLES, "1")}
-        arguments = [str(theirs.fileno()), str(self._scratch)]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "hetero.worker.template", *arguments],
+                [sys.executable, "-m", "hetero.worker.template", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 env={**variables, "PYTHONPATH": os.pathsep.join(trial_path(self._outfit))},
@@ -211,18 +213,22 @@ class Agent:
         outfit, name = self._outfit, self._node.name
         try:
             if self._mirror is None:
-                self._scratch.mkdir(mode=0o700)
-                shared = sees_sweep(outfit)
-                self._mirror = Mirror(Reach(hub), self._scratch, outfit.sweep, shared, name)
+                self._mirror = Mirror(Reach(hub), outfit.sweep, sees_sweep(outfit), name)
             try:
-                return await self._run(rank, await self._mirror.arrive(spec))
+                spec = await self._mirror.arrive(spec)
+                result = await self._run(rank, spec)
             finally:
                 await self._mirror.leave(spec)
         except FAULTS as error:
             cause = getattr(error, "cause", error)
-            full = cause is not error and getattr(cause, "errno", None) in NO_ROOM
-            detail = f"its files can't be copied to or from {name}: {cause}"
-            return Result("lost", detail=detail[:2000], disk_full=full)
+            full = getattr(cause, "errno", None) in NO_ROOM
+            detail = f"its files can't be copied to or from {name}: {cause}"[:2000]
+            if full and cause is error:
+                return Result("lost", detail=detail, node_full=True)
+            return Result("lost", detail=detail, disk_full=full)
+        if result.disk_full and spec.sweep_folder:
+            return Result("lost", detail=f"the disk of {name} is full", node_full=True)
+        return result
 
     async def _run(self, rank: _Rank, spec: RankSpec) -> Result:
         if self._process.poll() is not None:

@@ -38,6 +38,10 @@ class Policy:
         self._running = self._forecasts.running
         self._reasons: dict[int, str] = {}
 
+    @property
+    def at_its_cap(self) -> bool:
+        return self._n_jobs is not None and len(self._ledger.placements) >= self._n_jobs
+
     def observe(self, event: Event) -> None:
         """Take in a journal event, live or replayed."""
         self._tracker.observe(event)

@@ -66,12 +66,10 @@ def read_trackers(raw: Any) -> tuple[Method, ...]:
     named = dict(enumerate(raw)) if isinstance(raw, list) else values.mapping("trackers", raw)
     trackers = []
     for name, entry in named.items():
-        if isinstance(entry, str):
-            entry = {"name": entry}
+        if isinstance(entry, dict) and str(name).lower() in TRACKERS:
+            entry = {"name": name, **entry}
         if entry is not None:
-            known = {"name": name} if str(name).lower() in TRACKERS else {}
-            keys = {**known, **values.mapping(f"trackers.{name}", entry)}
-            trackers.append(_method(f"trackers.{name}", keys, TRACKERS))
+            trackers.append(_method(f"trackers.{name}", entry, TRACKERS))
     return tuple(trackers)
 
 
@@ -100,7 +98,8 @@ def _method(key: str, raw: Any, known: dict[str, tuple[str, ...] | None]) -> Met
     if "name" not in keys:
         raise Refusal(
             f"{key} needs a name (one of: {', '.join(known)}) or a _target_. On the command line, "
-            f"give the name and the options together: 'hydra.sweeper.{key}={{name:NAME,KEY:VALUE}}'."
+            "give the name and the options together: "
+            f"'hydra.sweeper.{key}={{name:NAME,KEY:VALUE}}'."
         )
     name = values.choice(key, keys.pop("name"), known)
     allowed = known[name]

@@ -1,9 +1,12 @@
 """What the driver, the agents and the ranks tell each other, and how it is framed."""
 
+import io
+import marshal
 import pickle
 import socket
 import struct
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, Literal
 
 import cloudpickle
@@ -63,6 +66,8 @@ class RankSpec:
     wants_job_return: bool = False
     # No other rank is started: the task starts its own workers, through Ray Train.
     alone: bool = False
+    # Added to this machine's time, it gives the driver's.
+    clock_offset: float = 0.0
     # What stands in for the sweep's folder, on a node that doesn't see that.
     sweep_folder: str | None = None
 
@@ -99,6 +104,8 @@ class Result:
     detail: str | None = None
     job_return: bytes | None = None
     disk_full: bool = False
+    # It is the node's own disk that is full, and not the sweep's.
+    node_full: bool = False
     # The module whose absence caused the error.
     missing: str | None = None
     rank: int = 0
@@ -138,7 +145,22 @@ def dump(value: object) -> bytes:
     try:
         return pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError):
-        return bytes(cloudpickle.dumps(value))
+        return dump_by_value(value)
+
+
+def dump_by_value(value: object) -> bytes:
+    file = io.BytesIO()
+    _KeepingFileNames(file).dump(value)
+    return file.getvalue()
+
+
+class _KeepingFileNames(cloudpickle.Pickler):
+    """cloudpickle would leave tracebacks with "<dynamic-code>" for a file."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def frame(message: object) -> bytes:
