@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 # Tested beside the pinned Hydra, each from a folder of its own that the tests put on PYTHONPATH.
 NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 PEERS := hydra-optuna-sweeper==1.3.0 hydra-ray-launcher==1.2.2 optuna==2.10.1 cmaes==0.12.0
@@ -12,7 +13,8 @@ demo: .venv/.installed
 	$(BIN)/python train.py -m experiment=demo
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m 'not shared'
+	$(PYTEST) -m shared --one-cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

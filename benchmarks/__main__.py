@@ -5,7 +5,10 @@ import importlib
 import os
 import platform
 
-NAMES = ("pull_queue", "trial_cost", "hydra_peers", "per_sample", "scale", "chaos", "replay")
+NAMES = (
+    *("first_trial", "pull_queue", "trial_cost", "hydra_peers", "ddp", "per_sample"),
+    *("replay", "live_replay", "scale", "chaos"),
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

@@ -1,4 +1,7 @@
+import json
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -8,21 +11,25 @@ from tests.harness import NEXT_HYDRA, Project
 
 os.environ.update(PRIVATE)
 
+LENT = "HETERO_TEST_CLUSTER"
 MACHINES = [
     {"cpu": 8, "gpus": ["A", "A"]},
     {"cpu": 4, "gpus": ["B", "B"]},
-    {"cpu": 8, "gpus": ["C"], "labels": {"room": "attic"}},
+    {"cpu": 8, "gpus": ["C"], "labels": {"room": "hall"}},
+    {"cpu": 16, "labels": {"room": "attic"}},
 ]
 
 
 class SharedCluster:
-    """Three emulated machines, started once for all the tests that only need a running Ray."""
+    """Emulated machines, started once for all the tests that only need a running Ray."""
 
     def __init__(self, log):
         self._log, self._ray = log, None
 
     def start(self):
-        if self._ray is None:
+        if LENT in os.environ:
+            self.address, self.environment = json.loads(os.environ[LENT])
+        elif self._ray is None:
             self._ray = EmbeddedRay(planned_nodes(read_cluster({"emulate": MACHINES})), self._log)
             self.address, self.environment = self._ray.address(), self._ray.environment
         return self
@@ -31,6 +38,20 @@ class SharedCluster:
         if self._ray:
             self._ray.close()
             self._ray = None
+
+
+def pytest_addoption(parser):
+    text = "start the shared cluster at once, for all of xdist's workers; goes with -m shared"
+    parser.addoption("--one-cluster", action="store_true", help=text)
+
+
+def pytest_configure(config):
+    if config.getoption("--one-cluster") and LENT not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        cluster = SharedCluster(Path(folder.name, "ray.log")).start()
+        os.environ[LENT] = json.dumps([cluster.address, cluster.environment])
+        config.add_cleanup(folder.cleanup)
+        config.add_cleanup(cluster.stop)
 
 
 @pytest.fixture(scope="session")
@@ -61,6 +82,15 @@ def project(new_project):
     made.close()
 
 
+@pytest.fixture(scope="module")
+def module_alone(shared_cluster, tmp_path_factory):
+    """As `alone`, for all the tests of a file."""
+    shared_cluster.stop()
+    made = Project(tmp_path_factory.mktemp("project"))
+    yield made
+    made.close()
+
+
 @pytest.fixture
 def alone(shared_cluster, tmp_path):
     """A project with no cluster, and none running beside it."""
@@ -72,12 +102,15 @@ def alone(shared_cluster, tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Gives each test its lane. Two lanes run at once, and never two clusters."""
     for item in items:
+        lane = "plain"
         if "shared_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.ray)
-        # One worker takes all that start Ray, so that one cluster runs at a time.
-        item.add_marker(
-            pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else "plain")
-        )
+            lane = "own cluster"
+        if "new_project" in item.fixturenames:
+            item.add_marker(pytest.mark.shared)
+            lane = "cards" if item.get_closest_marker("cards") else "cores"
+        item.add_marker(pytest.mark.xdist_group(lane))
     # The shared cluster starts once: after the tests that start their own.
     items.sort(key=lambda item: "new_project" in item.fixturenames)

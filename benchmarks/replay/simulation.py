@@ -2,6 +2,7 @@
 
 import bisect
 import heapq
+import math
 import random
 import time
 from collections import deque
@@ -41,8 +42,8 @@ class Asha:
         self._losses: dict[int, list[float]] = {rung: [] for rung in rungs}
 
     def prunes(self, step: int, loss: float) -> bool:
-        if (earlier := self._losses.get(step)) is None:
-            return False
+        if (earlier := self._losses.get(step)) is None or loss == math.inf:
+            return earlier is not None
         cutoff = loss
         if earlier:
             low, part = divmod((len(earlier) - 1) / REDUCTION_FACTOR, 1)

@@ -39,13 +39,15 @@ def show_plan(study: Study, folder: Path, program: Program) -> None:
     speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
     if cluster.address:
         with (
-            Session(cluster, folder) as session,
-            session.fleet(study.requests, program, ()) as fleet,
+            Session(cluster, folder, study.requests) as session,
+            session.fleet(program, ()) as fleet,
         ):
             ledger, warnings = fleet.ledger, warnings + fleet.warnings
     else:
         check_cluster(cluster, study.requests)
-        ledger = checked_ledger(planned_nodes(cluster), cluster.groups, study.requests)
+        ledger = checked_ledger(
+            planned_nodes(cluster, study.requests), cluster.groups, study.requests
+        )
     heading = (
         f"hetero: {count(study.n_trials, 'trial')}, sampler "
         f"{settings.sampler.target or settings.sampler.name}, scheduler "
@@ -102,7 +104,7 @@ def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
     while placement := filled.plan(group, request):
         backend = backend or ranks(Context(), placement, ledger.nodes, "")[0][0].backend
         filled.take(placement)
-    cards_only = replace(group, cpu=0.0001)
+    cards_only = replace(group, cpu=0)
     short = group.gpu and filled.plan(cards_only, request)
     idle = filled.capacity(cards_only, request) * group.gpu if short else 0
     return {

@@ -100,10 +100,8 @@ class Launcher:
     def _connect(self, requests: list[Request]) -> Any:
         cluster = self._adopted.cluster
         check_cluster(cluster, requests)
-        session = _open.enter_context(Session(cluster, self._folder))
-        fleet = _open.enter_context(
-            session.fleet(requests, self._program, self._preload, self._adopted.init)
-        )
+        session = _open.enter_context(Session(cluster, self._folder, requests))
+        fleet = _open.enter_context(session.fleet(self._program, self._preload, self._adopted.init))
         described = describe_groups(fleet.ledger, requests)
         for group in described["groups"]:
             log.info(f"Group {group['name']}: {count(group['slots'], 'slot')} of {group['share']}")

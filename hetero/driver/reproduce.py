@@ -111,8 +111,8 @@ class _Reproduction:
         program = describe_program(command, task, context, snapshot)
         recorder = Recorder(self.to, SweepState())
         with (
-            Session(cluster, self.to) as session,
-            session.fleet(requests, program, settings.preload) as fleet,
+            Session(cluster, self.to, requests) as session,
+            session.fleet(program, settings.preload) as fleet,
         ):
             from hetero.engine.rerun import rerun
 

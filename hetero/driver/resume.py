@@ -29,7 +29,7 @@ def resume(folder: Path, overrides: Sequence[str], retry_failed: bool) -> None:
 def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | None) -> None:
     """Runs the sweep's last command in this process, on that copy of the code, or on today's."""
     manifest = read_manifest(folder)
-    command = manifest["command"]
+    command, launch = manifest["command"], read_state(folder).launch
     if not command:
         raise Refusal(
             f"The sweep in {folder} wasn't started from a script, so there is no command to run "
@@ -48,7 +48,7 @@ def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | N
         os.chdir(command["cwd"])
     else:
         say(f"hetero: {command['cwd']} is gone, so relative paths start from {os.getcwd()}.")
-    last = read_state(folder).launch.get("arguments") or command["argv"][1:]
+    last = launch.get("arguments") or command["argv"][1:]
     here = f"hydra.sweep.dir={QuotedString(str(into), Quote.single).with_quotes()}"
     sys.argv = [command["argv"][0], *merged(last, [*overrides, here])]
     sys.orig_argv = [sys.executable, *sys.argv]

@@ -133,10 +133,10 @@ class _Launch:
 
     def _conduct(self, recorder: Recorder, failed: list[Any]) -> None:
         study, settings = self._study, self._study.settings
-        with Session(settings.cluster, self._folder) as session:
+        with Session(settings.cluster, self._folder, study.requests) as session:
             try:
                 program = self._program(self._copies[0])
-                with session.fleet(study.requests, program, settings.preload, self._init) as fleet:
+                with session.fleet(program, settings.preload, self._init) as fleet:
                     self._run_trials(fleet, recorder, failed)
             finally:
                 self._halt.patient = True

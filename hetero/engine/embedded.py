@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import psutil
 from hetero.errors import Refusal
 from hetero.placement.cards import Card, detect_cards
 from hetero.placement.nodes import MODEL_LABEL, Node, divide
-from hetero.settings.schema import Cluster, Machine
+from hetero.settings.schema import Cluster, Machine, Request
 from hetero.worker.context import usable_cores
 
 MACHINE_LABEL = "hetero/machine"
@@ -47,25 +48,27 @@ TUNING = {
 _LONGEST_TEMP = 20
 
 
-def planned_nodes(cluster: Cluster) -> list[Node]:
+def planned_nodes(cluster: Cluster, requests: Sequence[Request] = ()) -> list[Node]:
     """The nodes that hetero would start: the emulated machines, or this one."""
     memory = int(psutil.virtual_memory().total * 0.9)
+    least = min((request.gpu_memory for request in requests if request.gpu_memory), default=None)
     if not cluster.emulate:
-        return _this_machine(cluster, memory)
+        return _this_machine(cluster, memory, least)
     return [
         node
         for index, m in enumerate(cluster.emulate)
         for node in divide(
             f"machine{index}",
-            Machine(m.cpu, m.gpus, m.memory or memory, m.labels, m.resources),
+            replace(m, memory=m.memory or memory),
             [str(card) for card in range(len(m.gpus))],
             cluster.groups,
             declared=True,
+            gpu_memory=least,
         )
     ]
 
 
-def _this_machine(cluster: Cluster, memory: int) -> list[Node]:
+def _this_machine(cluster: Cluster, memory: int, gpu_memory: int | None) -> list[Node]:
     limits = cluster.limits
     cards = detect_cards()[: limits.gpus]
     declared = not cards and bool(limits.gpus)
@@ -75,12 +78,13 @@ def _this_machine(cluster: Cluster, memory: int) -> list[Node]:
     cores = limits.cpu or _allowed_cores()
     machine = Machine(cores, models, memory, limits.labels, limits.resources)
     name = machine_name()
-    nodes = divide(name, machine, [card.id for card in cards], cluster.groups, declared)
-    sizes = [[c.memory for c in cards if c.memory and c.id in node.cards] for node in nodes]
-    return [
-        replace(node, card_memory=min(found, default=None))
-        for node, found in zip(nodes, sizes, strict=True)
-    ]
+    # Of two sizes under one name, the smaller counts.
+    by_size = sorted(cards, key=lambda card: -(card.memory or 0))
+    sizes = {card.model: card.memory for card in by_size if card.memory}
+    ids = [card.id for card in cards]
+    return divide(
+        name, machine, ids, cluster.groups, declared, card_memory=sizes, gpu_memory=gpu_memory
+    )
 
 
 def machine_name() -> str:

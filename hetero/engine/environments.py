@@ -14,8 +14,8 @@ from hetero.placement.ledger import Placement
 from hetero.placement.nodes import Node
 from hetero.worker import threads
 from hetero.worker.context import Context
-from hetero.worker.imports import SNAPSHOT_VARIABLE
 from hetero.worker.messages import Program
+from hetero.worker.trainer import ACCELERATOR_VARIABLE, SNAPSHOT_VARIABLE
 
 # These describe a machine or a login, so another machine keeps its own.
 _LOCAL_NAMES = ("HOME", "HOSTNAME", "USER", "LOGNAME", "SHELL", "TMPDIR", "DISPLAY", "VIRTUAL_ENV")
@@ -118,12 +118,13 @@ def for_trainer(context: Context, program: Program, access: Mapping[str, str]) -
         **cores,
         # Ray Train would pass on a report only every two seconds.
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.05",
+        ACCELERATOR_VARIABLE: context.accelerator,
         SNAPSHOT_VARIABLE: json.dumps(program.snapshot.roots),
         "PYTHONPATH": os.pathsep.join(program.sys_path),
     }
     runtime = {
         "env_vars": for_workers,
-        "worker_process_setup_hook": "hetero.worker.imports.use_named_snapshot",
+        "worker_process_setup_hook": "hetero.worker.trainer.set_up",
     }
     return {
         **access,

@@ -26,7 +26,7 @@ def run_experiment(conductor: Conductor, space: Space) -> None:
                 config=param_space(space, lambda config: conductor.scaling_of_next()),
                 search_alg=_Search(conductor),
                 scheduler=_Scheduler(conductor),
-                callbacks=[_Steps(conductor)],
+                callbacks=[_Steps(conductor), tune_internals.Silence()],
                 storage_path=storage,
                 raise_on_failed_trial=False,
                 verbose=0,

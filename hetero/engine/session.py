@@ -48,7 +48,7 @@ def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
                 f"cluster.groups.{group.name} has autoscale, but no autoscaler serves a Ray that "
                 "hetero starts. Set cluster.address to a cluster that has one."
             )
-        checked_ledger(planned_nodes(cluster), cluster.groups, requests)
+        checked_ledger(planned_nodes(cluster, requests), cluster.groups, requests)
     for request in requests if cluster.groups else ():
         check_group_names(cluster.groups, request)
 
@@ -56,14 +56,15 @@ def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
 class Session:
     """Ray starts when this is entered, while the caller goes on, and ends when it is left."""
 
-    def __init__(self, cluster: Cluster, folder: Path) -> None:
-        self._cluster, self._folder = cluster, folder
+    def __init__(self, cluster: Cluster, folder: Path, requests: Sequence[Request]) -> None:
+        self._cluster, self._folder, self._requests = cluster, folder, requests
         self._environment = dict(os.environ)
         self._embedded: EmbeddedRay | None = None
 
     def __enter__(self) -> "Session":
         if not self._cluster.address and not _ray_is_running():
-            self._embedded = EmbeddedRay(planned_nodes(self._cluster), self._folder / RAY_LOG)
+            nodes = planned_nodes(self._cluster, self._requests)
+            self._embedded = EmbeddedRay(nodes, self._folder / RAY_LOG)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -73,7 +74,6 @@ class Session:
     @contextmanager
     def fleet(
         self,
-        requests: Sequence[Request],
         program: Program,
         preload: tuple[str, ...],
         options: Mapping[str, Any] | None = None,
@@ -91,7 +91,7 @@ class Session:
                 importlib.import_module(_SLOW)
             log = self._folder / RAY_LOG
             stack.enter_context(connected(address, self._embedded, log, options or {}))
-            fleet = Fleet(self._cluster.groups, requests, outfit)
+            fleet = Fleet(self._cluster.groups, self._requests, outfit)
             stack.callback(fleet.close)
             importlib.import_module(_SLOW)
             fleet.gather()

@@ -15,6 +15,7 @@ from ray.air.execution.resources.request import AcquiredResources
 from ray.air.execution.resources.resource_manager import ResourceManager
 from ray.train._internal.session import _TrainingResult
 from ray.tune.experiment import Trial
+from ray.tune.progress_reporter import TrialProgressCallback
 
 ENVIRONMENT = {
     # Tune's default loggers import torch in the driver, and the journal has all that they write.
@@ -31,6 +32,15 @@ ENVIRONMENT = {
 
 class HydraTask(tune.Trainable):
     """The trainable that the experiment is registered under. A `Relay` answers in its place."""
+
+
+class Silence(TrialProgressCallback):
+    """Takes the place of Tune's own, which prints some trials' ends even at verbosity 0."""
+
+    def _nothing(self, *_: Any, **__: Any) -> None:
+        pass
+
+    on_trial_result = on_trial_error = on_trial_complete = _nothing
 
 
 class Relay:

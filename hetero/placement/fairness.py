@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hetero.placement.decisions import OTHER_JOBS, Waiting
-from hetero.placement.ledger import WHOLE, Ledger, Placement, units
+from hetero.placement.ledger import Ledger, Placement, units
 from hetero.settings.schema import Group, Request
 
 # The (group, node) pairs that other Ray jobs have filled.
@@ -68,7 +68,7 @@ def _fits_beside(ledger: Ledger, wanted: Placement, group: Group, younger: Reque
 
 def _short_of_cores(ledger: Ledger, group: Group, request: Request) -> set[str]:
     """The nodes where a GPU trial has its cards, and lacks only cores that CPU trials hold."""
-    cards_only = ledger.plan(replace(group, cpu=1 / WHOLE), request)
+    cards_only = ledger.plan(replace(group, cpu=0), request)
     if cards_only is None or ledger.plan(group, request):
         return set()
     return cards_only.nodes

@@ -17,7 +17,7 @@ from hetero.placement.shapes import shape_of
 from hetero.placement.starts import next_start
 from hetero.settings.schema import Request
 
-__all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "decide", "estimate_makespan"]
+__all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "estimate_makespan"]
 
 
 class Policy:
@@ -131,10 +131,3 @@ class Policy:
     def _drop_earmark(self, trial: int) -> None:
         self._ledger.earmark(trial, None)
         self._reasons.pop(trial, None)
-
-
-def decide(
-    ledger: Ledger, waiting: Sequence[Waiting], *, n_jobs: int | None = None, blocked: Blocked = ()
-) -> Start | list[Hold]:
-    """As a policy decides that has measured nothing, in a sweep with no end in sight."""
-    return Policy(ledger, n_jobs=n_jobs).decide(waiting, now=0, more=10**9, blocked=blocked)

@@ -5,7 +5,6 @@
 
 import importlib.abc
 import importlib.util
-import json
 import linecache
 import multiprocessing.spawn
 import os
@@ -16,8 +15,6 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
 from hetero.record.snapshot import Snapshot
-
-SNAPSHOT_VARIABLE = "HETERO_SNAPSHOT"
 
 
 class _FrozenLoader(SourceFileLoader):
@@ -88,11 +85,6 @@ def use_snapshot(snapshot: Snapshot) -> None:
         patched: Any = multiprocessing.spawn
         patched.get_preparation_data = lambda name: {"hetero": _InSpawned(), **prepare(name)}
         patched._fixup_main_from_path = _import_main_in_spawned
-
-
-def use_named_snapshot() -> None:
-    """In a Ray worker that a trial has started."""
-    use_snapshot(Snapshot(tuple(map(tuple, json.loads(os.environ[SNAPSHOT_VARIABLE])))))
 
 
 def when_imported(name: str, action: Callable[[Any], None]) -> None:

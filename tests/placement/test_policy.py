@@ -5,13 +5,18 @@ import pytest
 
 from hetero.placement.ledger import Ledger
 from hetero.placement.nodes import Node
-from hetero.placement.policy import Start, Waiting, decide
+from hetero.placement.policy import Policy, Start, Waiting
 from hetero.settings.schema import Group, Request
 
 A = Group("A", gpu=0.5, accelerator_type="A")
 B = Group("B", gpu=1, accelerator_type="B")
 CPU = Group("cpu")
 ONE = Request()
+
+
+def decide(ledger, waiting, n_jobs=None, blocked=()):
+    """As a policy decides that has measured nothing, in a sweep with no end in sight."""
+    return Policy(ledger, n_jobs=n_jobs).decide(waiting, now=0, more=10**9, blocked=blocked)
 
 
 def node(name, cpu=8, cards=0, model=None, machine=None, **more):

@@ -5,6 +5,8 @@ import pytest
 
 from tests.harness import ROOT, alive
 
+pytestmark = pytest.mark.cards
+
 A = {"accelerator_type": "A", "gpu": 1}
 DDP = """
 import torch, torch.distributed as dist
@@ -176,12 +178,22 @@ def test_ray_train_trials_share_the_queue_and_free_their_gpus_when_pruned(projec
 
 def test_a_lightning_project_is_pruned_resumed_and_tested_inside_a_slurm_allocation(project):
     shutil.copytree(ROOT / "examples/lightning_project", project.path, dirs_exist_ok=True)
+    project.write(
+        "crash.py",
+        """
+        import hetero, lightning
+        class Once(lightning.Callback):
+            def on_train_epoch_start(self, trainer, module):
+                assert trainer.current_epoch == 0 or hetero.get_context().step
+        """,
+    )
     slurm = {"NTASKS": 1, "JOB_NAME": "sweep", "JOB_ID": 7, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
     project.env.update({f"SLURM_{name}": str(value) for name, value in slurm.items()})
     group = "{cpu:{slots:2,labels:{room:attic}}}"
     done = project.run(
         f"hydra.sweeper.cluster={{address:'{project.address}',groups:{group}}}",
-        "hydra.sweeper.scheduler={name:hyperband,max_t:3}",
+        *("hydra.sweeper.scheduler={name:asha,max_t:3}", "hydra.sweeper.retries=1"),
+        "+callbacks.crash._target_=crash.Once",
         *("workers=2", "trainer.max_epochs=3", "model.lr=1e-2,1e-5"),
         script=["train.py"],
     ).expect(0)

@@ -91,12 +91,12 @@ def test_the_return_value_is_the_objective_and_the_record_is_whole(leaky):
 
 def test_the_terminal_gets_a_line_a_trial_and_a_summary_but_nothing_of_ray(leaky):
     done = leaky[1]
-    lines = [line for line in done.stdout.splitlines() if line]
+    lines = [line for line in done.stdout.splitlines() if line and "Measured:" not in line]
     assert [line.split()[0] for line in lines] == [
         *("hetero:", "cpu", "trial", "trial", "trial"),
-        *("3", "Best:", "python", "Results:"),
+        *("3", "Best:", "python", "Results:", "Report:"),
     ]
-    assert lines[-2].strip() == "python app.py hydra.sweeper.seed=7 x=0"
+    assert lines[-3].strip() == "python app.py hydra.sweeper.seed=7 x=0"
     assert done.stderr == ""
 
 

@@ -1,8 +1,6 @@
-import shutil
-
 import pytest
 
-from tests.harness import ROOT
+pytestmark = pytest.mark.cards
 
 FAST = {"accelerator_type": "B", "gpu": 1, "slots": 1}
 SLOW = {"accelerator_type": "A", "gpu": 1, "slots": 1}
@@ -114,39 +112,3 @@ def task(cfg):
     assert done.events("started", trial=6)[-1]["gpu"] > 0.5
     assert "GiB of GPU memory" in done.events("stopped", trial=6, why="out_of_memory")[0]["reason"]
     assert 2 <= len(done.events("started", trial=7)) <= 4
-
-
-@pytest.fixture(scope="module")
-def grown(new_project):
-    """The built-in loop, slowed down while it has one worker, so that it grows to two."""
-    project = new_project()
-    shutil.copytree(ROOT / "conf", project.path / "conf")
-    brake = """
-import time, hetero
-report = hetero.report
-def slowly(*arguments, **keywords):
-    time.sleep(1.0 * (hetero.get_context().group == "slow" and hetero.get_context().world_size == 1 and not os.environ.get("HURRY")))
-    report(*arguments, **keywords)
-hetero.report = slowly
-"""
-    project.write("app.py", "import os" + brake + (ROOT / "train.py").read_text())
-    done = project.run(
-        *(
-            f"cluster.address='{project.address}'",
-            "cluster.groups={slow:{slots:2,labels:{room:attic}}}",
-        ),
-        *("resources.max_workers=2", "trainer.epochs=40"),
-    ).expect(0)
-    project.env["HURRY"] = "1"
-    return project, done
-
-
-def test_a_trial_of_the_built_in_loop_that_grew_reproduces_bit_for_bit(grown, shared_cluster):
-    project, done = grown
-    assert [len(event["workers"]) for event in done.events("started")] == [1, 2]
-    shared_cluster.stop()
-    again = project.hetero("reproduce", done.folder).expect(0)
-    assert "reproduced bit for bit: 120 values" in again.stdout
-    again.folder = project.path / "sweep-trial0"
-    steps = [[event["step"] for event in sweep.events("started")] for sweep in (done, again)]
-    assert steps[0] == steps[1]

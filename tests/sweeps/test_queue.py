@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness import Running
 
+pytestmark = pytest.mark.cards
+
 A = {"accelerator_type": "A", "gpu": 0.5}
 B = {"accelerator_type": "B", "gpu": 1}
 LOOK = """
@@ -66,8 +68,8 @@ def test_declared_gpus_compute_on_the_cpu_and_every_output_says_so(mixed):
 
 
 def test_cpu_trials_use_spare_cores_see_no_gpu_and_leave_the_gpu_slot_its_cores(project):
-    attic = {"labels": {"room": "attic"}}
-    groups = {"cpu": {"cpu": 2, **attic}, "gpu": {"gpu": 1, "cpu": 4, **attic}}
+    hall = {"labels": {"room": "hall"}}
+    groups = {"cpu": {"cpu": 2, **hall}, "gpu": {"gpu": 1, "cpu": 4, **hall}}
     project.app(
         LOOK + "def task(cfg): meet(3, **look())",
         {"where": "cpu"},
@@ -129,13 +131,13 @@ def test_capacity_that_another_job_holds_is_waited_for_and_the_cluster_is_left_a
         f"""
         import os, time, ray
         ray.init("{project.address}")
-        card = ray.util.placement_group([{{"GPU": 1}}], bundle_label_selector=[{{"room": "attic"}}])
+        card = ray.util.placement_group([{{"GPU": 1}}], bundle_label_selector=[{{"room": "hall"}}])
         card.wait(60)
         open("holding", "w").close()
         while not os.path.exists("let_go"): time.sleep(0.05)
         ray.util.remove_placement_group(card)
         while not os.path.exists("look"): time.sleep(0.05)
-        while ray.available_resources() != ray.cluster_resources(): time.sleep(0.05)
+        while ray.available_resources().get("GPU") != ray.cluster_resources()["GPU"]: time.sleep(0.05)
         """,
     )
     other = Running(["timeout", "120", project.python, "other.py"], project)

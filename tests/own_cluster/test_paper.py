@@ -23,10 +23,17 @@ CONFIG = {"model": {"size": 0}, "seed": "${hetero:seed}"}
 
 
 @pytest.fixture(scope="module")
-def study(new_project):
-    project = new_project()
+def study(module_alone):
+    project = module_alone
     trackers = {"tensorboard": {}, "mlflow": {"tracking_uri": f"file:{project.path}/mlruns"}}
-    keys = {"metric": "val/loss", "scheduler": "asha", "repeats": 3, "repeat_top": 2, "seed": 10}
+    keys = {
+        "metric": "val/loss",
+        "scheduler": "asha",
+        "repeats": 3,
+        "repeat_top": 2,
+        "seed": 10,
+        "n_jobs": 1,
+    }
     project.app(NOISY, CONFIG, trackers=trackers, **keys)
     project.env.update(MLFLOW_ALLOW_FILE_STORE="true", MLFLOW_DISABLE_TELEMETRY="true")
     project.env["LAB_TOKEN"] = SECRET
@@ -89,9 +96,8 @@ print(json.dumps({{r.info.run_name: [r.info.status, r.data.params, r.data.metric
     assert (metrics["val/loss"], metrics["pid"]) == (float(done.column("value")[4]), 3)
 
 
-def test_a_rerun_that_differs_is_named_with_what_else_differs_and_exits_1(study, shared_cluster):
+def test_a_rerun_that_differs_is_named_with_what_else_differs_and_exits_1(study):
     project, done = study
-    shared_cluster.stop()
     assert "no trial '77'" in project.hetero("reproduce", done.folder, "77").refusal()
     project.write("app.py", "raise SystemExit('today it is broken')")
     project.env["NUDGE"] = "0.5"

@@ -1,0 +1,22 @@
+"""Sets up the Ray workers that a trial starts through Ray Train. Uses its private device table."""
+
+import json
+import os
+from typing import Any
+
+from hetero.record.snapshot import Snapshot
+from hetero.worker import imports
+
+SNAPSHOT_VARIABLE = "HETERO_SNAPSHOT"
+ACCELERATOR_VARIABLE = "HETERO_ACCELERATOR"
+
+
+def set_up() -> None:
+    imports.use_snapshot(Snapshot(tuple(map(tuple, json.loads(os.environ[SNAPSHOT_VARIABLE])))))
+    if os.environ[ACCELERATOR_VARIABLE] == "cpu":
+        imports.when_imported("ray.air._internal.device_manager", _compute_on_the_cpu)
+
+
+def _compute_on_the_cpu(devices: Any) -> None:
+    """A declared GPU is held, but can't be computed on."""
+    devices.SUPPORTED_ACCELERATOR_TORCH_DEVICE_MANAGER["GPU"] = devices.CPUTorchDeviceManager

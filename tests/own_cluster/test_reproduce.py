@@ -1,0 +1,26 @@
+import shutil
+
+from tests.harness import ROOT
+
+# Slows the built-in loop down while it has one worker, so that growing pays.
+BRAKE = """
+import os, time, hetero
+report = hetero.report
+def slowly(*arguments, **keywords):
+    time.sleep(hetero.get_context().world_size == 1 and "HURRY" not in os.environ)
+    report(*arguments, **keywords)
+hetero.report = slowly
+"""
+
+
+def test_a_trial_of_the_built_in_loop_that_grew_reproduces_bit_for_bit(alone):
+    shutil.copytree(ROOT / "conf", alone.path / "conf")
+    alone.write("app.py", BRAKE + (ROOT / "train.py").read_text())
+    done = alone.run("cluster.emulate=[{cpu:2}]", "resources.max_workers=2", "trainer.epochs=40")
+    starts = [(event["step"], len(event["workers"])) for event in done.expect(0).events("started")]
+    assert [workers for _, workers in starts] == [1, 2]
+    alone.env["HURRY"] = "1"
+    again = alone.hetero("reproduce", done.folder).expect(0)
+    assert "reproduced bit for bit: 120 values" in again.stdout
+    again.folder = alone.path / "sweep-trial0"
+    assert [(event["step"], len(event["workers"])) for event in again.events("started")] == starts
