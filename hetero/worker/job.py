@@ -110,7 +110,8 @@ def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
         except Stopped:
             return None
         except SystemExit as error:
-            if error.code in (0, None):
+            # Ray Train answers a stop with an exit of its own.
+            if error.code in (0, None) or link.stopped:
                 return None
             raise TaskExit(f"the task called sys.exit({error.code!r})") from error
         except Exception:

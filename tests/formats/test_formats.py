@@ -35,7 +35,7 @@ def test_a_folder_of_each_format_is_read(version, tmp_path):
 @pytest.mark.parametrize("version", FORMATS)
 def test_a_folder_of_each_format_resumes_on_another_cluster(version, project):
     copy_of(version, project)
-    cluster = f"{{address:'{project.address}',groups:{{cpu:{{slots:1,labels:{{room:attic}}}}}}}}"
+    cluster = f"{{emulate:null,address:'{project.address}',groups:{{cpu:{{slots:1,labels:{{room:attic}}}}}}}}"
     done = project.run(f"hydra.sweeper.cluster={cluster}").expect(1)
     assert done.column("status") == ["completed", "pruned", "failed", "completed", "completed"]
     assert [(e["trial"], e["step"]) for e in done.events("started")[-2:]] == [(3, 2), (4, 0)]

@@ -162,17 +162,19 @@ def test_the_plan_says_how_ranks_will_talk_and_starts_nothing(project):
 def test_ray_train_trials_share_the_queue_and_free_their_gpus_when_pruned(project):
     shutil.copytree(ROOT / "examples/ray_train", project.path, dirs_exist_ok=True)
     app = (project.path / "app.py").read_text()
-    plain = "    if cfg.lr == 1:\n        return hetero.report({'loss': 9.0})\n    data = ray"
+    plain = "    if cfg.lr >= 1:\n        return [hetero.report({'loss': 0}) for _ in range(3)]\n"
+    plain += "    data = ray"
     project.write("app.py", app.replace("    data = ray", plain))
     cluster = f"{{address:'{project.address}',groups:{{B:{{accelerator_type:B,gpu:1,cpu:2}}}}}}"
     done = project.run(
-        *(f"hydra.sweeper.cluster={cluster}", "hydra.sweeper.preload=[]", "lr=0.1,0.001,1"),
+        *(f"hydra.sweeper.cluster={cluster}", "hydra.sweeper.preload=[]", "lr=1,0.1,2"),
         "hydra.sweeper.resources.runner='${oc.select:runner${lr},ray_train}'",
-        "+runner1=ranks",
+        *("+runner1=ranks", "+runner2=ranks", "+hydra.sweeper.scheduler.grace_period=3"),
     ).expect(0)
-    assert done.column("status") == ["completed", "pruned", "pruned"]
-    assert done.column("steps") == ["9", "1", "1"]
-    assert (done.folder / "0/checkpoints/trial0-step000009/line.pt").is_file()
+    assert done.column("status") == ["completed", "pruned", "completed"]
+    assert done.column("steps") == ["3"] * 3
+    assert list(done.folder.glob("1/checkpoints/trial1-step*/line.pt"))
+    assert "Error executing job" not in (done.folder / "1/stdout.log").read_text()
     assert not done.events("held", outside=True)
 
 

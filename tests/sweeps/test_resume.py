@@ -63,7 +63,7 @@ def test_a_sweep_carries_on_after_ctrl_c_kill_9_an_edit_and_a_move(project):
     assert "Another sweep is running" in project.run(POINTS).refusal()
     sweep.process.send_signal(signal.SIGINT)
     done = sweep.wait().expect(130)
-    assert f"hetero resume {project.sweep}" in done.stdout
+    assert f"hetero resume {project.sweep}" in done.stdout and "HydraTask" not in done.stdout
     assert done.column("status")[:3] == ["completed", "pruned", "interrupted"]
     assert_gone(project)
     first = fingerprint(project.sweep / "0")
