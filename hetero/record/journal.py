@@ -4,7 +4,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,16 @@ def read_events(folder: Path) -> Iterator[Event]:
             except (ValueError, KeyError, TypeError):
                 raise damaged(folder, number, "it is not a JSON event") from None
             yield event
+
+
+def replay(folder: Path, apply: Callable[[Event], None]) -> None:
+    """An event that `apply` can't make sense of is damage too."""
+    for line, event in enumerate(read_events(folder), 1):
+        try:
+            apply(event)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            what = f"its '{event['event']}' event doesn't fit the lines before it ({error!r})"
+            raise damaged(folder, line, what) from None
 
 
 def damaged(folder: Path, line: int, what: str) -> Refusal:

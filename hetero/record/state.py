@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hetero.record.journal import Event, damaged, read_events
+from hetero.record.journal import Event, replay
 from hetero.settings.schema import Objective
 
 FAILURES = ("failed", "timed_out")
@@ -214,10 +214,5 @@ class SweepState:
 
 def read_state(folder: Path) -> SweepState:
     state = SweepState()
-    for line, event in enumerate(read_events(folder), 1):
-        try:
-            state.apply(event)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            what = f"its '{event['event']}' event doesn't fit the lines before it ({error!r})"
-            raise damaged(folder, line, what) from None
+    replay(folder, state.apply)
     return state

@@ -266,13 +266,17 @@ def _runners_up(state: SweepState) -> list[str]:
         for p in points[:5]
         if p.first.number not in won
     ]
-    spreads = [point.std for point in points if point.std]
-    if spreads and not any(map(any, spreads)):
-        lines.append(
-            "All repeats of each point gave the same number, so the app seems to ignore "
-            "${hetero:seed}. Seed it from that, or the spread means nothing."
-        )
-    return lines
+    return lines + seed_warnings(state)
+
+
+def seed_warnings(state: SweepState) -> list[str]:
+    spreads = [point.std for point in state.repeated().values() if point.std]
+    if not spreads or any(map(any, spreads)):
+        return []
+    return [
+        "All repeats of each point gave the same number, so the app seems to ignore "
+        "${hetero:seed}. Seed it from that, or the spread means nothing."
+    ]
 
 
 def _no_winner(state: SweepState) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hetero.errors import Refusal
-from hetero.record.journal import JOURNAL, Event, damaged, read_events
+from hetero.record.journal import JOURNAL, Event, replay
 from hetero.record.manifest import read_manifest
 from hetero.record.state import SweepState
 
@@ -96,12 +96,7 @@ class History:
 def read_history(folder: Path, keep: Keep = lambda metrics, state: metrics) -> History:
     """Reads the journal once, so that all parts agree even while the sweep runs."""
     reader = _Reader(History(folder, read_manifest(folder)), keep)
-    for line, event in enumerate(read_events(folder), 1):
-        try:
-            reader.apply(event)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            what = f"its '{event['event']}' event doesn't fit the lines before it ({error!r})"
-            raise damaged(folder, line, what) from None
+    replay(folder, reader.apply)
     if not reader.history.launches:
         raise Refusal(f"{folder} has nothing to show yet: its {JOURNAL} is missing or empty.")
     return reader.history

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hetero.record.results import status_of
 from hetero.record.state import Repeated, TrialState, Values
-from hetero.views.console import DECLARED, rerun_command
+from hetero.views.console import DECLARED, rerun_command, seed_warnings
 from hetero.views.history import History
 from hetero.views.notation import mean_and_spread, spell
 
@@ -98,13 +98,7 @@ def _notices(history: History) -> list[str]:
     repeated = state.repeated()
     if any(t.status == "pruned" and t.number not in repeated for t, _ in state.winners()):
         notices.append("No trial completed, so the best is chosen from the pruned ones.")
-    spreads = [point.std for point in repeated.values() if point.std]
-    if spreads and not any(map(any, spreads)):
-        notices.append(
-            "All repeats of each point gave the same number, so the app seems to ignore "
-            "${hetero:seed}. The spread means nothing."
-        )
-    return notices
+    return notices + seed_warnings(state)
 
 
 def _no_winner(history: History) -> str:
