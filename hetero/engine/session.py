@@ -1,5 +1,6 @@
 """From a `cluster` setting to a fleet, and back to nothing."""
 
+import gc
 import importlib
 import os
 import sys
@@ -20,8 +21,20 @@ if TYPE_CHECKING:
     from hetero.engine.fleet import Fleet
 
 RAY_LOG = "ray.log"
-# It takes seconds to import, so that is done while Ray or the agents start.
-_SLOW = "ray.tune"
+
+
+def _import_tune() -> None:
+    """It takes seconds, so it is done while Ray or the agents start.
+
+    A fifth of that, and most of the exit, would go to the collector's search of these modules.
+    """
+    if "ray.tune" not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            importlib.import_module("ray.tune")
+            gc.freeze()
+        finally:
+            gc.enable()
 
 
 def _ray_is_running() -> bool:
@@ -88,11 +101,11 @@ class Session:
             (self._folder / PROBE).write_text(outfit.launch)
             stack.callback((self._folder / PROBE).unlink, missing_ok=True)
             if self._embedded:
-                importlib.import_module(_SLOW)
+                _import_tune()
             log = self._folder / RAY_LOG
             stack.enter_context(connected(address, self._embedded, log, options or {}))
             fleet = Fleet(self._cluster.groups, self._requests, outfit)
             stack.callback(fleet.close)
-            importlib.import_module(_SLOW)
+            _import_tune()
             fleet.gather()
             yield fleet

@@ -20,6 +20,7 @@ def main() -> None:
     # A SIGTERM sent to every process at once must leave the driver time to collect checkpoints.
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT})
     del sys.path[0]  # the folder that it was started in
+    gc.disable()  # a quarter of torch's import would go to it
     error = _preload(receive(agent))
     agent.sendall(frame(error))
     if error:
@@ -29,6 +30,7 @@ def main() -> None:
     # Frozen objects are never visited by a fork's collector, so their pages stay shared.
     gc.collect()
     gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         _, descriptors, _, _ = socket.recv_fds(agent, 1, 2)
