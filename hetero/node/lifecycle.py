@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -38,6 +39,7 @@ def start(address: str | None, ip: str | None, port: int, cpu: int | None, block
         signal.signal(signal.SIGTERM, lambda number, _: host.process.send_signal(number))
         for number in (signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: host.process.send_signal(STOP))
+        sys.stdout.flush()
         host.process.wait()
 
 
@@ -85,7 +87,7 @@ def _start(address: str | None, ip: str | None, port: int, cpu: int | None) -> H
     if not address:
         print(f"On each other machine, run:\n  {_bring_token(joined.rpartition(':')[0])}")
         print(f"  hetero node start --address {joined}")
-        print("Then, here: hetero node status --yaml > conf/cluster/ours.yaml", flush=True)
+        print("Then, here: hetero node status --yaml > conf/cluster/ours.yaml")
     return host
 
 
