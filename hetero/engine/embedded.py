@@ -38,6 +38,9 @@ TUNING = {
     # Trials don't run in Ray's workers, so one for each core would only slow the start.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # A worker is asked which cards a trial got. Ray ends idle ones after a second on a full node,
+    # and starting another would add a second to every move.
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",
     # Short of memory, Ray would kill a node's agent, and with it every trial there.
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_enable_metrics_collection": "0",
