@@ -75,7 +75,8 @@ def main() -> None:
     print(f"  A replay of {tables.source} with sleeping trials. No GPU is measured.")
     cases = {"24 trials, no pruning": draw(tables, 0, 24)}
     cases |= {f"ASHA, draw {seed}": draw(tables, seed, 32, pruning=True) for seed in range(3)}
-    print(f"  {'':34}live  simulated    bound  best value")
+    print("  Each run prunes in its own order, so the two of a draw may do different work.")
+    print(f"  {'':38}live  simulated    bound  live/bound  best value")
     worst = 0.0
     with stage(*({"cpu": 2, "gpus": [gpu] * 2} for gpu in GPUS)) as cluster:
         for name, workload in cases.items():
@@ -84,10 +85,12 @@ def main() -> None:
                 makespan, best, steps = live(cluster, workload, scale, move)
                 simulated = simulate(as_it_went(workload, steps), move=move)
                 expected, bound = simulated.makespan * scale, simulated.bound * scale
-                worst = max(worst, makespan / expected)
+                if move:
+                    worst = max(worst, abs(makespan / expected - 1))
                 title = name if move else f"{name}, move=false"
                 print(
-                    f"  {title:32}{makespan:6.1f} s{expected:7.1f} s{bound:7.1f} s{best:12.3f}",
+                    f"  {title:34}{makespan:6.1f} s{expected:7.1f} s{bound:7.1f} s"
+                    f"{makespan / bound:12.2f}{best:12.3f}",
                     flush=True,
                 )
-    verdict("the worst live makespan over its simulation's", worst, 1.15)
+    verdict("hetero's largest difference from its simulation", worst, 0.15)
