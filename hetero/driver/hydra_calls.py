@@ -1,6 +1,7 @@
 """Where the plugin shells enter hetero."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +20,20 @@ def refusing() -> Iterator[None]:
     with exit_on_refusal():
         if sys.platform == "win32":
             raise Refusal("Sweeps need fork(), which Windows lacks. Run the command under WSL 2.")
+        _check_encoding()
         yield
+
+
+def _check_encoding() -> None:
+    """Ray takes the command and the working directory as UTF-8, and crashes on other bytes."""
+    for text in (*sys.orig_argv, os.getcwd()):
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise Refusal(
+                f"{os.fsencode(text)!r} is not text in this locale's encoding "
+                f"({sys.getfilesystemencoding()}). Write it in UTF-8, and set LC_ALL=C.UTF-8."
+            ) from None
 
 
 def sweep(config: DictConfig, context: HydraContext, task: Any, arguments: list[str]) -> None:

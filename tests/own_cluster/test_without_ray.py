@@ -1,5 +1,6 @@
 """Commands that must never get as far as Ray. Importing it fails in these projects."""
 
+import os
 import shutil
 
 import pytest
@@ -34,6 +35,7 @@ def study(request, tmp_path):
         (["hydra.sweep.subdir=${hetero:group}"], "before a trial is placed"),
         (["hydra.sweeper.n_jobs=${seed}"], "before a trial is placed"),
         (["hydra.sweeper.n_jobs=${nothing}"], "nothing"),
+        ([os.fsdecode("+name='Zoë'".encode("latin-1"))], "is not text in this locale"),
     ],
 )
 def test_bad_input_is_refused_with_one_message_and_leaves_nothing(study, arguments, cause):
