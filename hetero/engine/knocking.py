@@ -4,10 +4,13 @@ Uses Ray's private `GcsClient`.
 """
 
 import json
+import os
 import platform
 import socket
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 from hetero.errors import Refusal
@@ -66,15 +69,29 @@ def _metadata(address: str) -> dict[str, Any] | None:
             f"Joining the Ray cluster at {address} takes its token, and this machine has none.\n"
             f"{where} For a cluster without authentication, set RAY_AUTH_MODE=disabled."
         ) from None
-    threading.Thread(target=ask, daemon=True).start()
     try:
-        return dict(json.loads(answer.result(2 * _SECONDS) or "{}"))
+        with _without_native_logs():
+            threading.Thread(target=ask, daemon=True).start()
+            return dict(json.loads(answer.result(2 * _SECONDS) or "{}"))
     except AuthenticationError:
         raise Refusal(
             f"The Ray cluster at {address} rejects this machine's token.\n{where}"
         ) from None
     except Exception:
         return None
+
+
+@contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """Ray's C++ client writes its own account of a failure straight to standard error."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 def _check_versions(address: str, metadata: dict[str, Any]) -> None:

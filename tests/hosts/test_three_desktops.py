@@ -69,7 +69,9 @@ def test_the_head_says_how_to_join_and_each_mistake_gets_one_message(lab):
     assert (one.disk / "home/.ray/auth_token").stat().st_mode & 0o077 == 0
 
     def refusal(address):
-        return two.hetero("node", "start", "--address", address).refusal()
+        done = two.hetero("node", "start", "--address", address)
+        assert "gcs_client.cc" not in done.stdout + done.stderr
+        return done.refusal()
 
     assert "HOST:PORT" in refusal("192.0.2.1")
     assert "No Ray cluster answers" in refusal("192.0.2.1:6380")
