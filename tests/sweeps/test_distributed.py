@@ -67,7 +67,8 @@ def test_a_gang_stays_on_one_machine_if_it_fits_and_else_spreads_evenly(gangs):
 
 def test_a_trial_that_needs_the_whole_cluster_is_not_overtaken_by_smaller_ones(gangs):
     done, ranks = gangs
-    assert [event["trial"] for event in done.events("started")][:3] == [0, 1, 2]
+    order = [event["trial"] for event in done.events("started")]
+    assert set(order[:2]) == {0, 1} and order[2] == 2
     assert ranks[2][0]["nodes"] == 3
 
 

@@ -20,17 +20,28 @@ def task(cfg):
         hetero.report({"total": total}, save=save if cfg.saves else None)
     note("after")
 """
+# Trial 13 holds one slot while 14, 15 and 16 start in the other. Those three survive, and two of
+# them come back at once, so one has to change its group.
+CROWDED = """
+def task(cfg, run=task):
+    context = hetero.get_context()
+    if context.trial == 13:
+        wait_until(lambda: any(seen["trial"] == 16 for seen in notes("steps")))
+    elif context.trial > 13 and context.step == 1:
+        meet(2)
+    run(cfg)
+"""
 
 
-def summing(project, steps, scheduler, **sweeper):
+def summing(project, steps, scheduler, body=SUMMING, **sweeper):
     config = {"x": 0, "steps": steps, "saves": True}
     keys = {"metric": "total", "direction": "maximize", "cluster": {"groups": GROUPS}, **sweeper}
-    return project.app(SUMMING, config, scheduler=scheduler, **keys)
+    return project.app(body, config, scheduler=scheduler, **keys)
 
 
 @pytest.fixture(scope="module")
 def hyperband(new_project):
-    project = summing(new_project(), 9, {"name": "hyperband", "max_t": 9})
+    project = summing(new_project(), 9, {"name": "hyperband", "max_t": 9}, SUMMING + CROWDED)
     return project, project.run("x=range(1,18)").expect(0)
 
 
