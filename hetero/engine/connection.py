@@ -15,7 +15,6 @@ from typing import Any
 import ray
 from ray._private import ray_constants, state
 from ray._private.services import canonicalize_bootstrap_address, find_node_ids
-from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from hetero.engine.embedded import (
     DECLARED_LABEL,
@@ -25,7 +24,7 @@ from hetero.engine.embedded import (
     QUIET,
     EmbeddedRay,
 )
-from hetero.engine.knocking import knock
+from hetero.engine.knocking import knock, reload_token
 from hetero.engine.standing import standing
 from hetero.errors import Refusal
 from hetero.placement.nodes import MODEL_LABEL, Node, node_name
@@ -63,7 +62,9 @@ def connected(
             stack.callback(ray.shutdown)
             _wait_for_nodes(embedded.node_count)
         elif address:
-            stack.enter_context(_settings(QUIET))
+            # Before 2.61, Ray sends no token unless it is told to.
+            mode = os.environ.get("RAY_AUTH_MODE", "token")
+            stack.enter_context(_settings({**QUIET, "RAY_AUTH_MODE": mode}))
             _join(address, options)
             stack.callback(ray.shutdown)
         yield
@@ -175,16 +176,11 @@ def _settings(variables: Mapping[str, str]) -> Iterator[None]:
         with environment(variables):
             # Otherwise it looks for its own address by routing toward a public one.
             ray_constants.ENABLE_RAY_CLUSTER = False
-            _reload_token()
+            reload_token()
             yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = routable
-        _reload_token()
-
-
-def _reload_token() -> None:
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
+        reload_token()
 
 
 @contextmanager

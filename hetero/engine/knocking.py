@@ -1,6 +1,6 @@
 """Finds out in seconds why a Ray cluster can't be joined. Ray itself would retry for minutes.
 
-Uses Ray's private `GcsClient`.
+Uses Ray's private `GcsClient` and token loader.
 """
 
 import json
@@ -40,6 +40,14 @@ def knock(address: str) -> str:
     return own
 
 
+def reload_token() -> None:
+    """Ray reads the mode of authentication when it is imported, and keeps the first token."""
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
 def _speaks_grpc(connection: socket.socket) -> bool:
     try:
         connection.sendall(_OPENING)
@@ -62,6 +70,7 @@ def _metadata(address: str) -> dict[str, Any] | None:
             answer.set_exception(error)
 
     where = f"Copy {TOKEN_FILE} from the head, or set RAY_AUTH_TOKEN, which wins over that file."
+    reload_token()
     try:
         ensure_token_if_auth_enabled(create_token_if_missing=False)
     except AuthenticationError:

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import yaml
 
+from hetero.engine.embedded import PRIVATE
 from hetero.engine.standing import Standing
 from tests.harness import alive, wait_until
 from tests.hosts.lab import Host, why_impossible
@@ -110,9 +111,8 @@ def task(cfg):
     ).start("x=range(6)")
     sweep.until(lambda: len(list(lab.board.glob("met*"))) == 4 and "autoscaler" in sweep.stdout)
     table = f"import ray; ray.init('{lab.address}'); print(ray.util.placement_group_table())"
-    one.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    assert "'PENDING'" in one.command(one.python, "-c", table).stdout
-    del one.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+    settings = [f"{name}={value}" for name, value in PRIVATE.items()]
+    assert "'PENDING'" in one.command("env", *settings, one.python, "-c", table).stdout
     join(lab, three)
     done = sweep.wait().expect(0)
     assert sorted(done.column("card")) == [
