@@ -85,12 +85,11 @@ def main() -> None:
                 makespan, best, steps = live(cluster, workload, scale, move)
                 simulated = simulate(as_it_went(workload, steps), move=move)
                 expected, bound = simulated.makespan * scale, simulated.bound * scale
-                if move:
-                    worst = max(worst, abs(makespan / expected - 1))
+                worst = max(worst, abs(makespan / expected - 1))
                 title = name if move else f"{name}, move=false"
                 print(
                     f"  {title:34}{makespan:6.1f} s{expected:7.1f} s{bound:7.1f} s"
                     f"{makespan / bound:12.2f}{best:12.3f}",
                     flush=True,
                 )
-    verdict("hetero's largest difference from its simulation", worst, 0.15)
+    verdict("a run's largest difference from its simulation", worst, 0.15)
