@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hetero.engine.connection import environment
-from hetero.engine.embedded import EmbeddedRay, planned_nodes
+from hetero.cluster.connection import environment
+from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
 from hetero.settings.cluster import read_cluster
 from tests.harness import PEERS, Project
 

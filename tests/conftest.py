@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hetero.engine.embedded import PRIVATE, EmbeddedRay, planned_nodes
+from hetero.cluster.local.embedded import PRIVATE, EmbeddedRay, planned_nodes
 from hetero.settings.cluster import read_cluster
 from tests.harness import NEXT_HYDRA, Project
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from hetero.engine.embedded import PRIVATE
+from hetero.cluster.local.embedded import PRIVATE
 
 ROOT = Path(__file__).parent.parent
 NEXT_HYDRA = Path(sys.prefix, "hydra-next")

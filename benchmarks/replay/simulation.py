@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks.replay.workload import REDUCTION_FACTOR, Workload
-from hetero.placement.ledger import Ledger
-from hetero.placement.nodes import Node
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Hold, Policy, Start, Waiting
 from hetero.settings.schema import Group, Request
 

@@ -7,23 +7,24 @@ from typing import Any
 
 from ray.tune.search.sample import Categorical, Domain
 
+from hetero.cluster.environments import ranks
+from hetero.cluster.local.embedded import planned_nodes
+from hetero.cluster.session import Session, check_cluster
 from hetero.driver.manifests import warnings_about
-from hetero.engine.embedded import planned_nodes
-from hetero.engine.environments import ranks
-from hetero.engine.samplers import Sampler
-from hetero.engine.schedulers import build_scheduling
-from hetero.engine.session import Session, check_cluster
-from hetero.engine.trackers import build_trackers
+from hetero.driver.trackers import build_trackers
 from hetero.errors import Refusal
-from hetero.placement.groups import checked_ledger, count, describe_share
-from hetero.placement.ledger import Ledger
+from hetero.placement.capacity.groups import checked_ledger, describe_share
+from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.policy import estimate_makespan
 from hetero.record.journal import read_events
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
+from hetero.search.samplers import Sampler
+from hetero.search.schedulers import build_scheduling
 from hetero.settings.schema import Group, Request
 from hetero.space.param_space import SCALING, domain, scaling_config
 from hetero.space.study import Study
+from hetero.text import count
 from hetero.views.console import DECLARED, say
 from hetero.views.plan import Estimate, estimate_lines, plan_lines
 from hetero.worker.context import Context

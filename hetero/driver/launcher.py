@@ -13,17 +13,18 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from hetero.cluster.session import Session, check_cluster
 from hetero.driver.folder import copy_project, sweep_folder
 from hetero.driver.ray_launcher import adopt_ray_keys
-from hetero.engine.halting import Halt, Interrupted
-from hetero.engine.session import Session, check_cluster
-from hetero.placement.groups import check_request, count, describe_groups
+from hetero.engine.shutdown import Interrupted, Shutdown
+from hetero.placement.capacity.groups import check_request, describe_groups
 from hetero.settings import values
 from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Request
 from hetero.settings.sweeper import read_n_jobs, read_preload
 from hetero.space.composing import Composer, number_job, read
 from hetero.space.study import request_of
+from hetero.text import count
 from hetero.views.console import DECLARED
 from hetero.worker.context import Context
 from hetero.worker.messages import Result, Rules, dump
@@ -61,7 +62,7 @@ class Launcher:
         context.callbacks.callbacks.append(_Closer())
 
     def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
-        halt = Halt()
+        halt = Shutdown()
         try:
             with halt.listening():
                 return self._launch(batch, first)
@@ -80,7 +81,7 @@ class Launcher:
         self._fleet = self._fleet or self._connect(kinds)
         for request in kinds:
             check_request(self._fleet.ledger, request)
-        from hetero.engine.attempt import Job
+        from hetero.cluster.attempt import Job
         from hetero.engine.batch import run_batch
 
         log.info(f"Launching {count(len(batch), 'job')} with hetero")

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from hetero.cluster.session import Session, check_cluster
 from hetero.driver import sweep
 from hetero.driver.folder import Copy, claimed
 from hetero.driver.identity import changeable_keys
 from hetero.driver.manifests import software
 from hetero.driver.ray_launcher import adopt_launcher
 from hetero.driver.resume import merged, run_script
-from hetero.engine.endings import End, conclude
-from hetero.engine.halting import Halt, Interrupted
-from hetero.engine.session import Session, check_cluster
+from hetero.engine.outcomes import End, conclude
+from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import Refusal
-from hetero.placement.groups import count, describe_groups
+from hetero.placement.capacity.groups import describe_groups
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.lineage import Lineage, Stretch, read_lineage
 from hetero.record.manifest import read_manifest, write_manifest
@@ -34,6 +34,7 @@ from hetero.settings.schema import Cluster, Group, Machine, Request
 from hetero.space.composing import Composer, number_job, read
 from hetero.space.grammar import parse
 from hetero.space.study import request_of, settings_of
+from hetero.text import count
 from hetero.views.comparison import compare
 from hetero.views.console import say
 from hetero.worker.context import Context
@@ -41,12 +42,12 @@ from hetero.worker.messages import Program, Rules, dump
 from hetero.worker.program import describe_program, find_command
 
 if TYPE_CHECKING:
-    from hetero.engine.attempt import Job
-    from hetero.engine.fleet import Fleet
+    from hetero.cluster.attempt import Job
+    from hetero.cluster.nodes import Fleet
 
 
 @dataclass(frozen=True)
-class Wish:
+class ReproduceOptions:
     """The command's options."""
 
     trial: str | None
@@ -56,31 +57,33 @@ class Wish:
     overrides: Sequence[str]
 
 
-def reproduce(folder: Path, wish: Wish) -> None:
-    reproduction = _Reproduction(folder.absolute(), wish)
+def reproduce(folder: Path, options: ReproduceOptions) -> None:
+    reproduction = _Reproduction(folder.absolute(), options)
     sweep.options.instead = reproduction.run
-    run_script(folder.absolute(), reproduction.to, wish.overrides, reproduction.trial.code)
+    run_script(folder.absolute(), reproduction.to, options.overrides, reproduction.trial.code)
 
 
 class _Reproduction:
-    def __init__(self, folder: Path, wish: Wish) -> None:
-        self._folder, self._wish = folder, wish
+    def __init__(self, folder: Path, options: ReproduceOptions) -> None:
+        self._folder, self._options = folder, options
         self._manifest, self._state = read_manifest(folder), read_state(folder)
-        self.trial = _chosen(self._state, wish.trial)
+        self.trial = _chosen(self._state, options.trial)
         self._lineage = read_lineage(folder, self.trial.number)
         if not (self._lineage.reports or self.trial.values):
             raise Refusal(f"Trial {self.trial.number} has no reported or returned number to check.")
-        if not wish.tolerance >= 0:
-            raise Refusal(f"--tolerance is {wish.tolerance}, but must be 0 or more, such as 1e-4.")
+        if not options.tolerance >= 0:
+            raise Refusal(
+                f"--tolerance is {options.tolerance}, but must be 0 or more, such as 1e-4."
+            )
         stem = f"{folder.resolve()}-trial{self.trial.number}"
         names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-        self.to = wish.to.absolute() if wish.to else next(n for n in names if not n.exists())
+        self.to = options.to.absolute() if options.to else next(n for n in names if not n.exists())
         if self.to.exists() and (not self.to.is_dir() or any(self.to.iterdir())):
             raise Refusal(f"{self.to} exists already. Give --to a new or an empty folder.")
 
     def run(self, config: DictConfig, context: HydraContext, task: Any) -> int:
         """In place of the sweep, once the script has reached it. Gives the exit status."""
-        halt, stretches = Halt(), self._lineage.stretches
+        halt, stretches = Shutdown(), self._lineage.stretches
         say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
         if (first := self.trial.repeat_of) is not None:
             runs = [str(t.number) for t in self._state.trials.values() if t.repeat_of == first]
@@ -100,7 +103,7 @@ class _Reproduction:
             shutil.copytree(self._folder / copy, self.to / copy)
         snapshot, command = Copy.from_entry(self.to, entry).snapshot, find_command()
         composer = Composer(config, context.config_loader, snapshot, changeable_keys(config))
-        own = [line for line in self._wish.overrides if not parse(line).is_hydra_override()]
+        own = [line for line in self._options.overrides if not parse(line).is_hydra_override()]
         configs = [composer.compose(merged(stretch.overrides, own)) for stretch in stretches]
         settings = replace(settings_of(configs[-1]), retries=0)
         # The cluster is that of the last launch, which a resume may have changed.
@@ -149,7 +152,7 @@ class _Reproduction:
 
     def _job(self, index: int, config: DictConfig, program: Program) -> "Job":
         """It saves at the step where the next stretch began, and ends in the report after."""
-        from hetero.engine.attempt import Job
+        from hetero.cluster.attempt import Job
 
         stretch, *later = self._lineage.stretches[index:]
         folder = number_job(config, stretch.trial, self.to / str(self.trial.number))
@@ -170,13 +173,13 @@ class _Reproduction:
         return Job(program, dump(config), context, Rules(True, max_t=max_t, keep_best=True))
 
     def _verdict(self, again: TrialState) -> int:
-        wish, now = self._wish, read_lineage(self.to, again.number)
+        options, now = self._options, read_lineage(self.to, again.number)
         objective = not self._state.objective.metrics and self.trial.values is not None
         compared, lines = compare(
             _numbers(self._lineage, self.trial, objective),
             _numbers(now, again, objective),
-            wish.tolerance,
-            wish.ignored,
+            options.tolerance,
+            options.ignored,
         )
         if again.status == "failed" != self.trial.status:
             lines.insert(0, f"the rerun failed: {again.error} (see {self.to / again.folder})")
@@ -184,14 +187,14 @@ class _Reproduction:
             lines.append(f"the rerun made {again.steps} steps, and the trial {self.trial.steps}")
         if not compared:
             lines.append("--ignore has left nothing to compare")
-        others = self._what_differs(now) + [f"override: {line}" for line in wish.overrides]
+        others = self._what_differs(now) + [f"override: {line}" for line in options.overrides]
         say("Code, packages and hardware are the same." if not others else "Not as in the sweep:")
         for line in others:
             say(f"  {line}")
         if lines:
             say("\n  ".join([f"Trial {again.number} was NOT reproduced:", *lines]))
             return 1
-        how = f"within {wish.tolerance:g}" if wish.tolerance else "bit for bit"
+        how = f"within {options.tolerance:g}" if options.tolerance else "bit for bit"
         say(f"Trial {again.number} was reproduced {how}: {count(compared, 'value')} compared.")
         return 0
 

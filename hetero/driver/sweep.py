@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from hetero.cluster.session import Session, check_cluster
 from hetero.driver import identity
 from hetero.driver.folder import Copy, claimed, copy_project, sweep_folder
 from hetero.driver.manifests import describe_command, describe_launch, software, warnings_about
 from hetero.driver.ray_launcher import adopt_launcher
-from hetero.engine.halting import Halt, Interrupted
-from hetero.engine.session import Session, check_cluster
+from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import Refusal
-from hetero.placement.groups import describe_groups
+from hetero.placement.capacity.groups import describe_groups
 from hetero.record.files import NO_ROOM, is_full
 from hetero.record.journal import read_events
 from hetero.record.manifest import write_manifest
@@ -32,7 +32,7 @@ from hetero.worker.messages import Program
 from hetero.worker.program import describe_program, find_command
 
 if TYPE_CHECKING:
-    from hetero.engine.fleet import Fleet
+    from hetero.cluster.nodes import Fleet
 
 
 @dataclass
@@ -98,7 +98,7 @@ class _Launch:
         adopted = adopt_launcher(config, study.settings.cluster)
         self._init = adopted.init
         self._study = replace(study, settings=replace(study.settings, cluster=adopted.cluster))
-        self._halt = Halt(study.settings.time_budget)
+        self._halt = Shutdown(study.settings.time_budget)
 
     def run(self) -> int:
         study, state = self._study, self._state
@@ -142,11 +142,11 @@ class _Launch:
                 self._halt.patient = True
 
     def _run_trials(self, fleet: "Fleet", recorder: Recorder, failed: list[Any]) -> None:
+        from hetero.driver.trackers import Trackers
         from hetero.engine.conductor import Conductor
         from hetero.engine.experiment import run_experiment
         from hetero.engine.jobs import Code, Jobs
         from hetero.engine.roster import Roster
-        from hetero.engine.trackers import Trackers
 
         study = self._study
         roster = Roster(study, recorder)

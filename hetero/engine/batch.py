@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hetero.engine.attempt import Attempt, Job, follow, kill_all
-from hetero.engine.endings import MAX_LOSSES
-from hetero.engine.fleet import Fleet
+from hetero.cluster.attempt import Attempt, Job, follow, kill_all
+from hetero.cluster.nodes import Fleet
+from hetero.engine.outcomes import MAX_LOSSES
 from hetero.engine.queue import Binding, Queue
 from hetero.placement.policy import Policy
 from hetero.settings.schema import Request

@@ -10,19 +10,19 @@ from ray.train.v2.api.config import ScalingConfig
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
-from hetero.engine.agent import Batch
-from hetero.engine.attempt import follow, kill_all
-from hetero.engine.endings import Again, End, conclude
-from hetero.engine.fleet import Fleet
-from hetero.engine.halting import Halt
+from hetero.cluster.agent import Batch
+from hetero.cluster.attempt import follow, kill_all
+from hetero.cluster.nodes import Fleet
 from hetero.engine.jobs import Jobs
+from hetero.engine.outcomes import Again, End, conclude
 from hetero.engine.queue import Queue
 from hetero.engine.roster import Entry, Roster
 from hetero.engine.run import HALT_SECONDS, Run
+from hetero.engine.shutdown import Shutdown
 from hetero.engine.steering import Steering
 from hetero.engine.tune_internals import Controller, is_filling_a_bracket, pointer_of, relay_of
 from hetero.errors import Refusal
-from hetero.placement.groups import check_request
+from hetero.placement.capacity.groups import check_request
 from hetero.record.recorder import Recorder
 from hetero.record.state import FAILURES
 from hetero.settings.schema import Request
@@ -36,7 +36,13 @@ FIRST_FAILURES = 5
 
 class Conductor:
     def __init__(
-        self, study: Study, roster: Roster, jobs: Jobs, fleet: Fleet, recorder: Recorder, halt: Halt
+        self,
+        study: Study,
+        roster: Roster,
+        jobs: Jobs,
+        fleet: Fleet,
+        recorder: Recorder,
+        halt: Shutdown,
     ) -> None:
         self._study, self._roster, self._jobs, self._fleet = study, roster, jobs, fleet
         self._recorder, self._halt, self._settings = recorder, halt, study.settings

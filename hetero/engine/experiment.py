@@ -9,10 +9,10 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import SearchAlgorithm
 
+from hetero.cluster.agent import BATCH
+from hetero.cluster.connection import environment
 from hetero.engine import tune_internals
-from hetero.engine.agent import BATCH
 from hetero.engine.conductor import Conductor
-from hetero.engine.connection import environment
 from hetero.space.dimensions import Space
 from hetero.space.param_space import SCALING, param_space
 

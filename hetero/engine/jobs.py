@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hetero.engine.attempt import Job
+from hetero.cluster.attempt import Job
 from hetero.engine.roster import Roster
 from hetero.record.receipts import remove_receipt
 from hetero.record.state import TrialState

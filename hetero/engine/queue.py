@@ -9,12 +9,12 @@ from typing import Any
 
 from ray.train.v2.api.config import ScalingConfig
 
-from hetero.engine.connection import unclaimed
-from hetero.engine.demand import Demand
-from hetero.engine.fleet import Fleet
-from hetero.engine.reservations import Reservation, for_trainer, narrow, reserve
-from hetero.placement.groups import may_grow
-from hetero.placement.ledger import Placement
+from hetero.cluster.connection import unclaimed
+from hetero.cluster.nodes import Fleet
+from hetero.cluster.providers.autoscaler import Demand
+from hetero.cluster.reservations import Reservation, for_trainer, narrow, reserve
+from hetero.placement.capacity.groups import may_grow
+from hetero.placement.capacity.ledger import Placement
 from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
 from hetero.settings.schema import Group, Request
 from hetero.space.param_space import resources_per_worker

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import ray
 from ray.exceptions import RayError
 
-from hetero.engine.agent import BATCH
-from hetero.engine.attempt import Job, follow, kill_all
-from hetero.engine.fleet import Fleet
+from hetero.cluster.agent import BATCH
+from hetero.cluster.attempt import Job, follow, kill_all
+from hetero.cluster.nodes import Fleet
 from hetero.engine.queue import Queue
 from hetero.engine.run import begin_attempt
 from hetero.placement.policy import Policy

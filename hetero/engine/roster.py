@@ -10,10 +10,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
-from hetero.engine.draws import Draws
-from hetero.engine.endings import End, finished
-from hetero.engine.judge import Judge
-from hetero.engine.schedulers import build_scheduling
+from hetero.engine.outcomes import End, finished
 from hetero.engine.tune_internals import HydraTask, Replay
 from hetero.errors import Refusal
 from hetero.record.checkpoints import Checkpoints
@@ -22,6 +19,9 @@ from hetero.record.receipts import read_receipt, remove_receipt
 from hetero.record.recorder import Recorder
 from hetero.record.retention import Retention
 from hetero.record.state import SweepState, TrialState
+from hetero.search.repeats import Draws
+from hetero.search.schedulers import build_scheduling
+from hetero.search.tune_adapter import Judge
 from hetero.space.composing import number_job
 from hetero.space.dimensions import Point
 from hetero.space.grammar import params_of

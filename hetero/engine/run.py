@@ -6,12 +6,12 @@ from typing import Any
 
 from ray.tune.experiment import Trial
 
-from hetero.engine.attempt import Attempt, Job
-from hetero.engine.endings import Again, End
-from hetero.engine.fleet import Fleet
+from hetero.cluster.attempt import Attempt, Job
+from hetero.cluster.nodes import Fleet
+from hetero.engine.outcomes import Again, End
 from hetero.engine.queue import Binding
 from hetero.engine.roster import Entry
-from hetero.placement.ledger import Placement
+from hetero.placement.capacity.ledger import Placement
 from hetero.record.recorder import Recorder
 from hetero.settings.schema import Request
 

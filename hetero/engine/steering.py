@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from hetero.engine.endings import Again, End, ran_out_of_gpu_memory
-from hetero.engine.fleet import Fleet
+from hetero.cluster.nodes import Fleet
+from hetero.engine.outcomes import Again, End, ran_out_of_gpu_memory
 from hetero.engine.run import Run
-from hetero.engine.schedulers import Scheduling
-from hetero.placement.groups import describe_groups, describe_size
+from hetero.placement.capacity.groups import describe_groups, describe_size
 from hetero.placement.policy import Move, Policy
 from hetero.record.journal import read_events
 from hetero.record.recorder import Recorder
+from hetero.search.schedulers import Scheduling
 from hetero.space.study import Study
 from hetero.worker.messages import Result
 

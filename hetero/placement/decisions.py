@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hetero.placement.ledger import Placement
+from hetero.placement.capacity.ledger import Placement
 from hetero.settings.schema import Request
 
 OTHER_JOBS = "other Ray jobs"

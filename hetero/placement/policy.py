@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from hetero.placement.capacity.ledger import Ledger, Placement
+from hetero.placement.capacity.memory import HeldShare, enlarged
 from hetero.placement.decisions import Hold, Move, Start, Waiting
-from hetero.placement.fairness import Blocked
-from hetero.placement.forecasts import Forecasts
-from hetero.placement.ledger import Ledger, Placement
-from hetero.placement.makespan import estimate_makespan
-from hetero.placement.memory import Held, enlarged
-from hetero.placement.moves import next_moves
-from hetero.placement.outlook import Outlook
-from hetero.placement.progress import Event, Running, Tracker
-from hetero.placement.shapes import shape_of
-from hetero.placement.starts import next_start
+from hetero.placement.estimates.forecasts import Forecasts
+from hetero.placement.estimates.makespan import estimate_makespan
+from hetero.placement.estimates.progress import Event, Running, Tracker
+from hetero.placement.estimates.shapes import shape_of
+from hetero.placement.rules.fairness import Blocked
+from hetero.placement.rules.moves import next_moves
+from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.starts import next_start
 from hetero.settings.schema import Request
 
 __all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "estimate_makespan"]
@@ -102,7 +102,7 @@ class Policy:
         elif not too_small and (running := self._running.get(trial)):
             group, node = running.placement.group, running.placement.slots[0].node
             name = self._ledger.nodes[node].name if node in self._ledger.nodes else node
-            too_small.append(Held(group.name, group.gpu, name))
+            too_small.append(HeldShare(group.name, group.gpu, name))
         return enlarged(self._ledger, request, too_small) if too_small else None
 
     def request_of(self, trial: int, request: Request) -> Request:

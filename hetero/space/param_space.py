@@ -7,8 +7,8 @@ from ray import tune
 from ray.train.v2.api.config import ScalingConfig
 from ray.tune.search.sample import Domain
 
-from hetero.placement.ledger import WHOLE, units
-from hetero.placement.nodes import MODEL_LABEL
+from hetero.placement.capacity.ledger import WHOLE, units
+from hetero.placement.capacity.nodes import MODEL_LABEL
 from hetero.settings.schema import Group, Request
 from hetero.space.dimensions import Dimension, Interval, Space
 

@@ -14,7 +14,7 @@ _MOST_BY_CLOCK = 0.95
 
 
 @dataclass
-class Running:
+class RunningTrial:
     trial: TrialState
     group: str
     workers: int
@@ -37,7 +37,7 @@ class GroupUse:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Remaining:
     fraction: float
     seconds_left: float | None
 
@@ -89,7 +89,7 @@ class Activity:
             self._usual_length = statistics.median_low(lengths or [0])
         return self._usual_length or None
 
-    def outlook(self, now: float) -> Outlook:
+    def outlook(self, now: float) -> Remaining:
         """At this launch's pace so far, which takes in pruning, restarts and unlike speeds."""
         parts = {number: self._part_done(trial, now) for number, trial in self._unfinished.items()}
         done = self.ended + sum(parts.values())
@@ -106,7 +106,7 @@ class Activity:
         elif self._first_start is not None and done > before:
             pace = max(0.0, now - self._first_start) / (done - before)
             left = max([pace * (self.total - done), *known])
-        return Outlook(done / self.total if self.total else 0.0, left)
+        return Remaining(done / self.total if self.total else 0.0, left)
 
     def _part_done(self, trial: TrialState, now: float) -> float:
         if trial.steps and (length := self.length_of(trial.number)):
@@ -116,7 +116,7 @@ class Activity:
             return min(_MOST_BY_CLOCK, max(0.0, now - run.began) / usual)
         return 0.0
 
-    def _seconds_left(self, run: Running, now: float) -> float | None:
+    def _seconds_left(self, run: RunningTrial, now: float) -> float | None:
         steps, length = run.trial.steps, self.length_of(run.trial.number)
         if length and run.first_step < steps <= length:
             pace = (run.reported - run.began) / (steps - run.first_step)
@@ -148,7 +148,7 @@ class Activity:
 
     def _on_launched(self, event: Event) -> None:
         self.began = self.latest = self._counted = event.get("time", 0.0)
-        self.running: dict[int, Running] = {}
+        self.running: dict[int, RunningTrial] = {}
         self.groups: dict[str, GroupUse] = {}
         self.declared = self.halting = False
         self._first_start: float | None = None
@@ -170,7 +170,7 @@ class Activity:
     def _on_started(self, event: Event) -> None:
         self._leave(event["trial"])
         trial, now = self.state.trials[event["trial"]], self.latest
-        run = Running(trial, trial.group or "", trial.workers or 1, now, trial.steps, now)
+        run = RunningTrial(trial, trial.group or "", trial.workers or 1, now, trial.steps, now)
         self.running[trial.number] = run
         self.groups.setdefault(run.group, GroupUse()).workers += run.workers
         if self._first_start is None:
@@ -216,7 +216,7 @@ class Activity:
         for number in list(self.running):
             self._leave(number)
 
-    def _leave(self, trial: int) -> Running | None:
+    def _leave(self, trial: int) -> RunningTrial | None:
         self._count_use()
         if run := self.running.pop(trial, None):
             self.groups[run.group].workers -= run.workers

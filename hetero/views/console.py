@@ -8,10 +8,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from hetero.placement.groups import count
 from hetero.record.files import log_file
 from hetero.record.journal import Event
 from hetero.record.state import FAILURES, Repeated, SweepState, TrialState, Values
+from hetero.text import count
 
 DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
 _HALTS = {

@@ -5,9 +5,9 @@ import math
 import sys
 from dataclasses import dataclass
 
-from hetero.placement.groups import count
 from hetero.record.state import FAILURES
-from hetero.views.activity import Activity, GroupUse, Running
+from hetero.text import count
+from hetero.views.activity import Activity, GroupUse, RunningTrial
 from hetero.views.console import (
     DECLARED,
     describe_mean,
@@ -148,7 +148,7 @@ def _running(activity: Activity, room: int) -> list[Line]:
     return lines
 
 
-def _cells(run: Running, activity: Activity) -> tuple[str, ...]:
+def _cells(run: RunningTrial, activity: Activity) -> tuple[str, ...]:
     trial, length = run.trial, activity.length_of(run.trial.number)
     place = run.group + f" x{run.workers}" * (run.workers > 1)
     if run.moving_to:

@@ -16,7 +16,7 @@ Keep = Callable[[dict[str, Any], SweepState], dict[str, Any]]
 
 
 @dataclass(eq=False)
-class Stretch:
+class PastAttempt:
     """One attempt of a trial. Its times are on the sweep's clock."""
 
     trial: int
@@ -39,7 +39,7 @@ class Step(NamedTuple):
     number: int
     # The trial's running time up to here.
     seconds: float
-    stretch: Stretch
+    stretch: PastAttempt
     metrics: dict[str, Any]
 
 
@@ -60,7 +60,7 @@ class History:
     manifest: dict[str, Any]
     state: SweepState = field(default_factory=SweepState)
     launches: list[Launch] = field(default_factory=list)
-    stretches: list[Stretch] = field(default_factory=list)
+    stretches: list[PastAttempt] = field(default_factory=list)
     # By trial, without the steps that a restart has superseded.
     steps: dict[int, list[Step]] = field(default_factory=lambda: defaultdict(list))
     best_steps: dict[int, int | None] = field(default_factory=dict)
@@ -95,17 +95,17 @@ class History:
 
 def read_history(folder: Path, keep: Keep = lambda metrics, state: metrics) -> History:
     """Reads the journal once, so that all parts agree even while the sweep runs."""
-    reader = _Reader(History(folder, read_manifest(folder)), keep)
+    reader = _HistoryReader(History(folder, read_manifest(folder)), keep)
     replay(folder, reader.apply)
     if not reader.history.launches:
         raise Refusal(f"{folder} has nothing to show yet: its {JOURNAL} is missing or empty.")
     return reader.history
 
 
-class _Reader:
+class _HistoryReader:
     def __init__(self, history: History, keep: Keep) -> None:
         self.history, self._keep = history, keep
-        self._running: dict[int, Stretch] = {}
+        self._running: dict[int, PastAttempt] = {}
 
     def apply(self, event: Event) -> None:
         history, kind = self.history, event["event"]
@@ -122,7 +122,9 @@ class _Reader:
     def _on_started(self, event: Event, now: float) -> None:
         trial, step = event["trial"], event["step"]
         cpu, gpu = event.get("cpu") or 0, event.get("gpu") or 0
-        stretch = Stretch(trial, event["group"], event["workers"], cpu, gpu, step, step, now, now)
+        stretch = PastAttempt(
+            trial, event["group"], event["workers"], cpu, gpu, step, step, now, now
+        )
         self._running[trial] = stretch
         self.history.stretches.append(stretch)
         self._rewind(trial, trial, step)

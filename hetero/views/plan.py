@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from hetero.placement.groups import count
+from hetero.text import count
 from hetero.views.notation import duration
 
 

@@ -29,7 +29,7 @@ def show_status(folder: Path, watch: bool = False) -> None:
         running = driver_is_running(folder)
         if not running or (folder / MANIFEST).exists():
             _check_is_sweep(folder)
-        reader = _Reader(folder)
+        reader = _Follower(folder)
         reader.catch_up()
         if watch and running is not False:
             with suppress(KeyboardInterrupt):
@@ -60,7 +60,7 @@ def driver_is_running(folder: Path) -> bool | None:
     return False
 
 
-class _Reader:
+class _Follower:
     """Takes up the journal where it left off, at the end of the last whole line."""
 
     def __init__(self, folder: Path) -> None:
@@ -94,7 +94,7 @@ class _Reader:
                 yield line
 
 
-def _watch(reader: _Reader) -> None:
+def _watch(reader: _Follower) -> None:
     running = driver_is_running(reader.folder)
     if running is None and reader.state.outcome:
         _show_ended(reader)
@@ -114,7 +114,7 @@ def _watch(reader: _Reader) -> None:
         _show_ended(reader)
 
 
-def _show_running(reader: _Reader, certain: bool) -> None:
+def _show_running(reader: _Follower, certain: bool) -> None:
     if reader.state.outcome:
         _show_ended(reader)
         if certain:
@@ -126,12 +126,12 @@ def _show_running(reader: _Reader, certain: bool) -> None:
         say(f"The sweep in {reader.folder} is starting.")
 
 
-def _headline(reader: _Reader, certain: bool) -> str:
+def _headline(reader: _Follower, certain: bool) -> str:
     how = "is running" if certain else "is unfinished; its lock can't be tested from here"
     return f"The sweep in {reader.folder} {how}. {_last_event(reader)}"
 
 
-def _show_ended(reader: _Reader) -> None:
+def _show_ended(reader: _Follower) -> None:
     folder, state = reader.folder, reader.state
     if state.outcome:
         how = "is finished" if state.outcome == "done" else "has stopped early"
@@ -149,7 +149,7 @@ def _show_ended(reader: _Reader) -> None:
     say(f"To carry on:\n  hetero resume {shlex.quote(str(folder))}")
 
 
-def _last_event(reader: _Reader) -> str:
+def _last_event(reader: _Follower) -> str:
     return f"Its last event was {duration(time.time() - reader.activity.latest)} ago."
 
 

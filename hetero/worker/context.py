@@ -83,7 +83,7 @@ def _plain_context() -> Context:
 def _visible_cards() -> int:
     if "torch" in sys.modules:
         return int(sys.modules["torch"].cuda.device_count())
-    from hetero.placement.cards import detect_cards
+    from hetero.placement.capacity.cards import detect_cards
 
     return len(detect_cards())
 

@@ -8,7 +8,7 @@ import pytest
 from omegaconf import OmegaConf
 from ray.tune.experiment import Trial
 
-from hetero.engine.endings import conclude
+from hetero.engine.outcomes import conclude
 from hetero.engine.roster import Roster
 from hetero.record.journal import JOURNAL, read_events
 from hetero.record.recorder import Recorder

@@ -10,8 +10,8 @@ from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import HyperBandScheduler, PopulationBasedTraining
 
+from hetero.cluster.agent import _Pointer
 from hetero.engine import tune_internals
-from hetero.engine.agent import _Pointer
 
 
 def source(thing):

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from hydra import compose, initialize_config_dir
 
-from hetero.engine.agent import Agent
-from hetero.engine.environments import ranks
-from hetero.engine.greeting import Outfit
-from hetero.placement.ledger import Placement, Slot
-from hetero.placement.nodes import Node
+from hetero.cluster.agent import Agent
+from hetero.cluster.environments import ranks
+from hetero.cluster.node_info import AgentSpec
+from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.placement.capacity.nodes import Node
 from hetero.record.snapshot import Snapshot
 from hetero.space.composing import number_job
 from hetero.worker.context import Context
@@ -39,7 +39,7 @@ class Forks:
         )
         # The order in which hetero numbers the cards that it finds.
         environment = {**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        outfit = Outfit(self._program, PRELOAD, environment, str(folder), launch="")
+        outfit = AgentSpec(self._program, PRELOAD, environment, str(folder), launch="")
         self._loop = asyncio.new_event_loop()
         self._agent = Agent(outfit, self._node, same_machine=True)
 

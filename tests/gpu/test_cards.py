@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from hetero.placement.cards import detect_cards
+from hetero.placement.capacity.cards import detect_cards
 from hetero.settings.schema import Group
 from tests.gpu.forks import Forks
 from tests.harness import ROOT

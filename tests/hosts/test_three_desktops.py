@@ -8,8 +8,8 @@ import psutil
 import pytest
 import yaml
 
-from hetero.engine.embedded import PRIVATE
-from hetero.engine.standing import Standing
+from hetero.cluster.local.embedded import PRIVATE
+from hetero.cluster.local.pidfile import Pidfile
 from tests.harness import alive, wait_until
 from tests.hosts.lab import Host, why_impossible
 
@@ -228,7 +228,7 @@ def test_stop_ends_what_start_began_and_nothing_else_and_nothing_left_the_lab(la
         noted = yaml.safe_load(
             host.shell(f"cat {host.disk}/home/.local/state/hetero/node-{host.name}.json")
         )
-        process = psutil.Process(Standing(**noted).pid)
+        process = psutil.Process(Pidfile(**noted).pid)
         began[host] = [child.pid for child in (process, *process.children(recursive=True))]
     two.hetero("node", "stop").expect(0)
     assert not any(map(alive, began[two])) and alive(began[one][0])

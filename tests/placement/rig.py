@@ -3,8 +3,8 @@
 import heapq
 from dataclasses import dataclass, field
 
-from hetero.placement.ledger import Ledger
-from hetero.placement.nodes import Node
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy, Start, Waiting
 from hetero.settings.schema import Group, Request
 

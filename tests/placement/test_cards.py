@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from hetero.placement.cards import Card, detect_cards, visible_cards
+from hetero.placement.capacity.cards import Card, detect_cards, visible_cards
 
 FOUND = [("GPU-aa11", "NVIDIA GeForce RTX 2070 SUPER"), ("GPU-ab22", "Tesla V100-SXM2-16GB")]
 MEMORY = {"GPU-aa11": 7982, "GPU-ab22": 16160}

@@ -1,8 +1,8 @@
 import pytest
 
 from hetero.errors import Refusal
-from hetero.placement.groups import checked_ledger, default_groups, describe_groups
-from hetero.placement.nodes import divide
+from hetero.placement.capacity.groups import checked_ledger, default_groups, describe_groups
+from hetero.placement.capacity.nodes import divide
 from hetero.settings.schema import Group, Machine, Request
 
 A = Group("A", cpu=4, gpu=0.5, accelerator_type="A")

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from hetero.errors import Refusal
-from hetero.placement.groups import check_request, checked_ledger
-from hetero.placement.ledger import Ledger
-from hetero.placement.nodes import divide
+from hetero.placement.capacity.groups import check_request, checked_ledger
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.nodes import divide
 from hetero.placement.policy import Policy, Waiting
 from hetero.settings.schema import Group, Machine, Request
 from tests.placement.rig import GIB, Job, Rig, node

@@ -184,7 +184,7 @@ def test_any_sweep_ends_with_nothing_overbooked_and_no_trial_bouncing(seed):
 
     def seconds(job, group, workers):
         for name in rig.ledger.nodes:
-            books = rig.ledger.books(name)
+            books = rig.ledger.free(name)
             assert min(*books.free.values(), *books.cards.values()) >= 0
         used = Counter(p.group.name for p in rig.ledger.placements for _ in p.slots)
         assert used[group.name] <= (group.slots or 99)

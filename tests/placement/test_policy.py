@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from hetero.placement.ledger import Ledger
-from hetero.placement.nodes import Node
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy, Start, Waiting
 from hetero.settings.schema import Group, Request
 

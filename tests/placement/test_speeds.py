@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from hetero.placement.ledger import Ledger
-from hetero.placement.lengths import Lengths
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.estimates.lengths import Lengths
 from hetero.placement.policy import Policy, Waiting, estimate_makespan
 from hetero.settings.schema import Request
 from tests.placement.rig import FAST, SLOW, Job, fast_and_slow, node

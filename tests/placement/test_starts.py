@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from hetero.placement.groups import admit, checked_ledger
+from hetero.placement.capacity.groups import admit, checked_ledger
 from hetero.placement.policy import Policy, Start, Waiting
 from hetero.settings.schema import Group, Request
 from tests.placement.rig import FAST, SLOW, Job, Rig, fast_and_slow, node

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hetero.placement.cards import Card
+from hetero.placement.capacity.cards import Card
 from hetero.record.provenance import differences, git_state, hardware, packages
 
 

@@ -12,9 +12,9 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hetero.errors import Refusal
-from hetero.placement.groups import count
 from hetero.record.files import write_whole
 from hetero.record.state import SweepState
+from hetero.text import count
 from hetero.views.history import read_history
 from hetero.views.notation import duration, is_number, spell
 from hetero.views.report import curves, overview, parameters, provenance, timeline, trials, use

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hetero.views.history import History, Stretch
+from hetero.views.history import History, PastAttempt
 
 _SLIVER = 1e-3
 
 
-class Piece(NamedTuple):
-    stretch: Stretch
+class Block(NamedTuple):
+    stretch: PastAttempt
     low: float
     high: float
 
@@ -24,10 +24,10 @@ class Lane:
     # None for CPU slots.
     card: str | None
     room: float = 1
-    pieces: list[Piece] = field(default_factory=list)
-    _held: list[Piece] = field(default_factory=list)
+    pieces: list[Block] = field(default_factory=list)
+    _held: list[Block] = field(default_factory=list)
 
-    def add(self, stretch: Stretch, size: float) -> None:
+    def add(self, stretch: PastAttempt, size: float) -> None:
         """Attempts must come in the order of their starts."""
         self._held = [piece for piece in self._held if piece.stretch.end > stretch.start]
         gaps = list(self._gaps())
@@ -39,8 +39,8 @@ class Lane:
         top = max([self.room, *(piece.high for piece in self._held)])
         self._take(stretch, top, top + size)
 
-    def _take(self, stretch: Stretch, low: float, high: float) -> float:
-        self.pieces.append(Piece(stretch, low, high))
+    def _take(self, stretch: PastAttempt, low: float, high: float) -> float:
+        self.pieces.append(Block(stretch, low, high))
         self._held.append(self.pieces[-1])
         return high - low
 
@@ -83,7 +83,7 @@ def described_groups(history: History) -> dict[str, dict[str, Any]]:
     return {g["name"]: g for _, cluster in history.clusters for g in cluster.get("groups", ())}
 
 
-def slots_held(stretch: Stretch, group: dict[str, Any]) -> float:
+def slots_held(stretch: PastAttempt, group: dict[str, Any]) -> float:
     """A worker that has grown, or whose share was set by its memory, is not exactly one slot."""
     held, slot = (stretch.gpu, "GPU") if stretch.gpu else (stretch.cpu, "core")
     size = _amount(group, slot)

@@ -5,11 +5,11 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from hetero.placement.groups import count
-from hetero.views.history import History, Stretch
+from hetero.text import count
+from hetero.views.history import History, PastAttempt
 from hetero.views.notation import duration
 from hetero.views.report.axes import Axis, Tick, round_step
-from hetero.views.report.lanes import Lane, Piece, arrange
+from hetero.views.report.lanes import Block, Lane, arrange
 
 _LEFT, _RIGHT, _TOP = 76, 1062, 16
 _CLOCK_STEPS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
@@ -21,7 +21,7 @@ MISHAPS = {
 }
 
 
-class Row(NamedTuple):
+class LaneRow(NamedTuple):
     """A card or a CPU slot."""
 
     label: str
@@ -40,9 +40,9 @@ class Bar(NamedTuple):
     note: str
 
 
-class Move(NamedTuple):
-    before: Stretch
-    after: Stretch
+class Handover(NamedTuple):
+    before: PastAttempt
+    after: PastAttempt
 
     @property
     def kind(self) -> str:
@@ -56,14 +56,14 @@ class Move(NamedTuple):
 
 
 class Arrow(NamedTuple):
-    move: Move
+    move: Handover
     line: str
     head: str
 
 
 class Timeline(NamedTuple):
     headings: list[Tick]
-    rows: list[Row]
+    rows: list[LaneRow]
     bars: list[Bar]
     arrows: list[Arrow]
     ticks: list[Tick]
@@ -74,11 +74,11 @@ class Timeline(NamedTuple):
     top: int = _TOP
 
 
-def moves(history: History) -> list[Move]:
-    found, last = [], dict[int, Stretch]()
+def moves(history: History) -> list[Handover]:
+    found, last = [], dict[int, PastAttempt]()
     for stretch in history.stretches:
         if (before := last.get(stretch.trial)) and before.ending == "moved":
-            found.append(Move(before, stretch))
+            found.append(Handover(before, stretch))
         last[stretch.trial] = stretch
     return found
 
@@ -86,8 +86,8 @@ def moves(history: History) -> list[Move]:
 def draw(history: History, looks: dict[int, str]) -> Timeline:
     clock = Axis(0, max(history.seconds, 0.001), _LEFT, _RIGHT)
     headings: list[Tick] = []
-    rows: list[Row] = []
-    bars: dict[Stretch, list[Bar]] = defaultdict(list)
+    rows: list[LaneRow] = []
+    bars: dict[PastAttempt, list[Bar]] = defaultdict(list)
     y = float(_TOP)
     for (heading, is_cpu), lanes in itertools.groupby(
         arrange(history), lambda lane: (lane.heading, lane.card is None)
@@ -105,16 +105,16 @@ def draw(history: History, looks: dict[int, str]) -> Timeline:
     return Timeline(headings, rows, drawn, arrows, _ticks(clock), _events(history, clock), y)
 
 
-def _card_rows(lane: Lane, y: float, seconds: float) -> tuple[float, list[Row]]:
+def _card_rows(lane: Lane, y: float, seconds: float) -> tuple[float, list[LaneRow]]:
     """The pixels for a whole card, and its row."""
     smallest = min((piece.high - piece.low for piece in lane.pieces), default=1)
     height = round(min(max(26, 17 / smallest), 72))
     room = max([1, *(piece.high for piece in lane.pieces)])
     busy = _busy(lane, 0, room, seconds / room)
-    return height / room, [Row(f"card {lane.card}"[:12], y, height, busy)]
+    return height / room, [LaneRow(f"card {lane.card}"[:12], y, height, busy)]
 
 
-def _slot_rows(lane: Lane, y: float, seconds: float) -> tuple[float, list[Row]]:
+def _slot_rows(lane: Lane, y: float, seconds: float) -> tuple[float, list[LaneRow]]:
     """The pixels for a slot, and the rows. Many slots share a row, and so do those never used."""
     used = math.ceil(max((piece.high for piece in lane.pieces), default=0) - 0.01)
     used = max(used, int(lane.room)) if lane.room <= 8 else used
@@ -123,7 +123,7 @@ def _slot_rows(lane: Lane, y: float, seconds: float) -> tuple[float, list[Row]]:
     spans = [(low, high, unit * (high - low)) for low, high in itertools.pairwise(edges)]
     spans += [(used, int(lane.room), 20)] * (lane.room > used)
     return unit, [
-        Row(
+        LaneRow(
             f"slot {high}" if high - low == 1 else f"{low + 1}\N{EN DASH}{high}",
             round(y + low * unit, 1),
             round(height, 1),
@@ -142,7 +142,7 @@ def _busy(lane: Lane, low: float, high: float, seconds: float) -> str:
     return f"{min(1, held / (seconds * (high - low))):.0%}"
 
 
-def _bar(piece: Piece, looks: dict[int, str], clock: Axis, y: float, unit: float) -> Bar:
+def _bar(piece: Block, looks: dict[int, str], clock: Axis, y: float, unit: float) -> Bar:
     stretch = piece.stretch
     x, height = clock.place(stretch.start), (piece.high - piece.low) * unit
     width = clock.place(stretch.end) - x
@@ -160,14 +160,14 @@ def _bar(piece: Piece, looks: dict[int, str], clock: Axis, y: float, unit: float
     return Bar(stretch.trial, look, x, top, round(width, 1), round(height, 1), note)
 
 
-def _holding(stretch: Stretch) -> str:
+def _holding(stretch: PastAttempt) -> str:
     share = [f"{stretch.gpu:.3g} GPU"] * bool(stretch.gpu)
     share += [count(stretch.cpu, "core")] * bool(stretch.cpu)
     workers = f"{len(stretch.workers)} workers of " * (len(stretch.workers) > 1)
     return f"{stretch.group} ({workers}{', '.join(share)})" if share else stretch.group
 
 
-def _arrow(move: Move, before: list[Bar], after: list[Bar]) -> Arrow:
+def _arrow(move: Handover, before: list[Bar], after: list[Bar]) -> Arrow:
     """A head on each bar that the trial went to."""
     x, y = before[0].x + before[0].width, before[0].y + before[0].height / 2
     ends = [(bar.x, round(bar.y + bar.height / 2, 1)) for bar in after]

@@ -32,7 +32,7 @@ class Entry(NamedTuple):
     number: float | None = None
 
 
-class Table(NamedTuple):
+class TrialTable(NamedTuple):
     columns: list[Column]
     # Each trial's number, look and entries, best first.
     rows: list[tuple[int, str, list[Entry]]]
@@ -65,7 +65,7 @@ def back_to_front(looks: dict[int, str]) -> list[int]:
     return sorted(looks, key=lambda number: -LOOKS.index(looks[number]))
 
 
-def table(history: History, looks: dict[int, str]) -> Table:
+def table(history: History, looks: dict[int, str]) -> TrialTable:
     state, objectives = history.state, history.objective_names
     trials = sorted(state.trials.values(), key=lambda trial: _rank(history, trial, looks))
     reported = dict.fromkeys(name for trial in state.trials.values() for name in trial.metrics)
@@ -89,7 +89,7 @@ def table(history: History, looks: dict[int, str]) -> Table:
     columns.append(("time", "time", [trial.seconds for trial in trials]))
     ways = _ways(history)
     columns.append(("ran on", "run", [" → ".join(ways[trial.number]) for trial in trials]))
-    return Table(
+    return TrialTable(
         [Column(name, kind, _is_numeric(values)) for name, kind, values in columns],
         [
             (trial.number, looks[trial.number], [_entry(k, v[row]) for _, k, v in columns])

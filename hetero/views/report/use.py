@@ -19,7 +19,7 @@ class Use(NamedTuple):
     busy: float | None
 
 
-class Speeds(NamedTuple):
+class SpeedTable(NamedTuple):
     # The rows of the last `measured` event, fastest first.
     rows: list[dict[str, Any]]
     restart_seconds: float | None
@@ -46,11 +46,11 @@ def by_group(history: History) -> list[Use]:
     return uses
 
 
-def speeds(history: History) -> Speeds:
+def speeds(history: History) -> SpeedTable:
     rows = [row for row in history.speeds if (finite(row.get("seconds_per_step")) or 0) > 0]
     restarts = [row["restart_seconds"] for row in history.speeds if "restart_seconds" in row]
     rows.sort(key=lambda row: row["seconds_per_step"])
-    return Speeds(rows, finite(restarts[0]) if restarts else None)
+    return SpeedTable(rows, finite(restarts[0]) if restarts else None)
 
 
 def _slot_seconds(history: History) -> dict[str, float]:

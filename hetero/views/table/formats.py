@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 
-from hetero.placement.groups import count
+from hetero.text import count
 from hetero.views.notation import decimals, mean_and_spread
 from hetero.views.table.cells import Cell, Labels, Table
 

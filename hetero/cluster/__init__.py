@@ -1,0 +1,1 @@
+"""The Ray backend: starts or joins Ray, reserves resources, and runs ranks on the nodes."""

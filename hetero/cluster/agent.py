@@ -1,0 +1,302 @@
+"""The agent: one Ray actor on each node. It keeps the template, and relays for its ranks."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hetero.cluster.environments import node_environment, socket_interfaces
+from hetero.cluster.node_info import AgentSpec, NodeInfo, describe_node, sees_sweep, trial_path
+from hetero.cluster.sync.job_sync import FAULTS, NodeSync
+from hetero.cluster.sync.transfer import Reach
+from hetero.placement.capacity.nodes import Node
+from hetero.record.files import NO_ROOM
+from hetero.worker import threads
+from hetero.worker.messages import (
+    HEADER,
+    Leaving,
+    RankSpec,
+    Recorded,
+    Report,
+    Result,
+    Save,
+    Saved,
+    frame,
+    receive,
+)
+
+BATCH = "hetero_batch"
+# For a failed or stopped task's exit handlers, such as a tracker's last upload.
+EXIT_SECONDS = 60
+# Between Ray's worker ports and those that Linux hands out, so nothing takes one by chance.
+_PORTS = range(20_000, 32_000, 2)
+
+
+@dataclass
+class Batch:
+    """Opaque to Tune, which would otherwise flatten, overwrite and keep the task's metrics."""
+
+    reports: list[Report]
+    # The rank is gone, so no more will come.
+    last: bool
+    # It has saved for a move, and unwinds.
+    leaving: bool = False
+
+
+@dataclass(frozen=True)
+class _Pointer:
+    """Arrives in the driver as Tune's record of a checkpoint, so that no agent imports Tune."""
+
+    trial: int
+    step: int | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.trial, self.step)
+
+
+def _arrive(trial: int, step: int | None) -> Any:
+    from hetero.engine.tune_internals import pointer
+
+    return pointer(trial, step)
+
+
+@dataclass
+class _Rank:
+    """Calls to an async actor may overtake each other, so any one about a rank may be the first."""
+
+    outbox: list[bytes] = field(default_factory=list)
+    channel: asyncio.StreamWriter | None = None
+    control: asyncio.StreamWriter | None = None
+    reports: list[Report] = field(default_factory=list)
+    saved: "asyncio.Queue[int | None]" = field(default_factory=asyncio.Queue)
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+    killed: bool = False
+    gone: bool = False
+    leaving: bool = False
+
+
+class Agent:
+    def __init__(self, agent_spec: AgentSpec, node: Node, same_machine: bool) -> None:
+        self._agent_spec, self._node, self._same_machine = agent_spec, node, same_machine
+        self._environment = node_environment(agent_spec.environment, dict(os.environ), same_machine)
+        self._sync: NodeSync | None = None
+        self._ranks: defaultdict[str, _Rank] = defaultdict(_Rank)
+        self._forgotten: deque[str] = deque(maxlen=1000)
+        self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
+        self._warming: asyncio.Future[str | None] | None = None
+        self._start_template()
+
+    async def describe_node(self) -> NodeInfo:
+        return describe_node(self._agent_spec, self._same_machine)
+
+    async def clock(self) -> float:
+        return time.time()
+
+    async def warm(self) -> str | None:
+        """Waits until the template has imported its libraries; then None, or what went wrong."""
+        if self._warming is None:
+            self._warming = asyncio.ensure_future(asyncio.to_thread(self._hear_template))
+        return await self._warming
+
+    async def free_port(self) -> int:
+        """A port for the ranks' rendezvous, with the next one free too, for collective reports."""
+        while True:
+            port = random.SystemRandom().choice(_PORTS)
+            with socket.socket() as one, socket.socket() as two, contextlib.suppress(OSError):
+                one.bind(("", port))
+                two.bind(("", port + 1))
+                if port not in self._ports:
+                    self._ports.append(port)
+                    return port
+
+    async def run(self, spec: RankSpec, port: int, hub: Any = None) -> Result:
+        """Returns when the rank and everything that it started are gone.
+
+        `hub` is the driver's disk, for a node that doesn't see all of its files.
+        """
+        rank = self._ranks[spec.name]
+        variables = {**self._environment, **spec.environment, "MASTER_PORT": str(port)}
+        if spec.context.nodes > 1:
+            variables = {**socket_interfaces(self._node.address), **variables}
+        spec = replace(spec, environment=variables)
+        try:
+            return await (self._run_on_copies(rank, spec, hub) if hub else self._run(rank, spec))
+        finally:
+            rank.gone = True
+            rank.news.set()
+            rank.saved.put_nowait(None)
+            for writer in filter(None, (rank.channel, rank.control)):
+                writer.close()
+
+    async def reports(self, name: str, recorded: int) -> dict[str, Batch]:
+        """Waits for reports after step `recorded`, and gives them as a result for Tune."""
+        if name in self._forgotten:
+            return {BATCH: Batch([], last=True)}
+        rank = self._ranks[name]
+        rank.reports = [report for report in rank.reports if report.step > recorded]
+        await self.tell(name, Recorded(recorded))
+        while not rank.reports and not rank.gone and not rank.leaving:
+            rank.news.clear()
+            await rank.news.wait()
+        leaving, rank.leaving = rank.leaving, False
+        return {BATCH: Batch(rank.reports, rank.gone, leaving)}
+
+    async def save(self, name: str, trial: int) -> "_Pointer":
+        """Have the rank save in the report that it waits in."""
+        if name in self._forgotten or self._ranks[name].gone:
+            return _Pointer(trial, None)
+        await self.tell(name, Save())
+        step = await self._ranks[name].saved.get()
+        return _Pointer(trial, step if await self.send_checkpoints(name) else None)
+
+    async def send_checkpoints(self, name: str) -> bool:
+        """Whether the driver's disk now has all that the rank has saved."""
+        try:
+            if self._sync:
+                await self._sync.send_checkpoints(name)
+        except FAULTS:
+            return False
+        return True
+
+    async def tell(self, name: str, message: object) -> None:
+        if name in self._forgotten or (rank := self._ranks[name]).gone:
+            return
+        if rank.channel is None:
+            rank.outbox.append(frame(message))
+        elif not rank.channel.is_closing():
+            rank.channel.write(frame(message))
+
+    async def kill(self, name: str) -> None:
+        if name not in self._forgotten:
+            _kill(self._ranks[name])
+
+    async def forget(self, name: str) -> None:
+        self._forgotten.append(name)
+        if (rank := self._ranks.pop(name, None)) and not rank.gone:
+            _kill(rank)  # the driver's call for it failed, though this agent lives
+            if self._sync:
+                self._sync.abandon(name)
+
+    def _start_template(self) -> None:
+        self._template, theirs = socket.socketpair()
+        # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
+        variables = {**self._environment, **dict.fromkeys(threads.VARIABLES, "1")}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "hetero.worker.template", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env={**variables, "PYTHONPATH": os.pathsep.join(trial_path(self._agent_spec))},
+                cwd="/",
+                start_new_session=True,
+            )
+        self._template.sendall(frame(self._agent_spec.preload))
+        self._warming = None
+
+    def _hear_template(self) -> str | None:
+        try:
+            error: str | None = receive(self._template)
+        except EOFError:
+            return f"the process that imports them ended ({_describe(self._process.wait())})"
+        return error
+
+    async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: Any) -> Result:
+        agent_spec, name = self._agent_spec, self._node.name
+        try:
+            if self._sync is None:
+                self._sync = NodeSync(Reach(hub), agent_spec.sweep, sees_sweep(agent_spec), name)
+            try:
+                spec = await self._sync.arrive(spec)
+                result = await self._run(rank, spec)
+            finally:
+                await self._sync.leave(spec)
+        except FAULTS as error:
+            cause = getattr(error, "cause", error)
+            full = getattr(cause, "errno", None) in NO_ROOM
+            detail = f"its files can't be copied to or from {name}: {cause}"[:2000]
+            if full and cause is error:
+                return Result("lost", detail=detail, node_full=True)
+            return Result("lost", detail=detail, disk_full=full)
+        if result.disk_full and spec.sweep_folder:
+            return Result("lost", detail=f"the disk of {name} is full", node_full=True)
+        return result
+
+    async def _run(self, rank: _Rank, spec: RankSpec) -> Result:
+        if self._process.poll() is not None:
+            self._template.close()
+            self._start_template()
+        if error := await self.warm():
+            return Result("lost", detail=f"preload: {error}")
+        (control, their_control), (channel, their_channel) = (
+            socket.socketpair(),
+            socket.socketpair(),
+        )
+        with their_control, their_channel, contextlib.suppress(OSError):
+            socket.send_fds(
+                self._template, [b"f"], [their_control.fileno(), their_channel.fileno()]
+            )
+        from_keeper, rank.control = await asyncio.open_connection(sock=control)
+        from_rank, rank.channel = await asyncio.open_connection(sock=channel)
+        rank.channel.write(b"".join([frame(spec), *rank.outbox]))
+        if rank.killed:
+            _kill(rank)
+        listening = asyncio.ensure_future(_listen(rank, from_rank))
+        status = await _next(from_keeper)
+        # If the keeper was killed, a child of the rank may still hold the channel open.
+        result = (
+            await listening
+            if listening in (await asyncio.wait([listening], timeout=5))[0]
+            else None
+        )
+        listening.cancel()
+        if result or status is not None:
+            return result or Result("crashed", detail=f"the process ended with {_describe(status)}")
+        return Result("lost", detail="the process that kept it was killed")
+
+
+async def _listen(rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
+    while (message := await _next(channel)) is not None:
+        if isinstance(message, Report):
+            rank.reports.append(message)
+            rank.news.set()
+        elif isinstance(message, Leaving):
+            rank.leaving = True
+            rank.news.set()
+        elif isinstance(message, Saved):
+            rank.saved.put_nowait(message.step)
+        elif isinstance(message, Result):
+            if message.how != "returned":
+                asyncio.get_running_loop().call_later(EXIT_SECONDS, _kill, rank)
+            return message
+    return None
+
+
+async def _next(stream: asyncio.StreamReader) -> Any:
+    try:
+        (size,) = HEADER.unpack(await stream.readexactly(HEADER.size))
+        return pickle.loads(await stream.readexactly(size))
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
+
+
+def _kill(rank: _Rank) -> None:
+    rank.killed = True
+    if rank.control and not rank.control.is_closing():
+        with contextlib.suppress(OSError):
+            rank.control.write_eof()
+
+
+def _describe(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    hint = ", which the system sends when memory runs out" if status == -signal.SIGKILL else ""
+    return f"{signal.Signals(-status).name if -status <= signal.SIGSYS else -status}{hint}"

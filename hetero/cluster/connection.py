@@ -1,0 +1,200 @@
+"""Joins a Ray cluster as its driver, and reads its nodes. Uses private settings of Ray."""
+
+import logging
+import os
+import re
+import signal
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants, state
+from ray._private.services import canonicalize_bootstrap_address, find_node_ids
+
+from hetero.cluster.local.embedded import (
+    DECLARED_LABEL,
+    MACHINE_LABEL,
+    MEMORY_LABEL,
+    PRIVATE,
+    QUIET,
+    EmbeddedRay,
+)
+from hetero.cluster.local.pidfile import read_pidfile
+from hetero.cluster.preflight import check_address, reload_token
+from hetero.errors import Refusal
+from hetero.placement.capacity.nodes import MODEL_LABEL, Node, node_name
+
+_JOIN_SECONDS = 30
+# Tune doesn't see the trials' placement groups or their files.
+_MISLEADING = re.compile("Tune detects GPUs|Failed to fetch metrics|Wrote the latest version")
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def connected(
+    address: str | None, embedded: EmbeddedRay | None, log: Path, options: Mapping[str, Any]
+) -> Iterator[None]:
+    """With neither an address nor an embedded Ray, the caller's own `ray.init` is used."""
+    with ExitStack() as stack:
+        stack.enter_context(_logging_to(log))
+        if embedded:
+            stack.enter_context(_settings(embedded.environment))
+            here = {"_node_ip_address": "127.0.0.1", "_temp_dir": embedded.folder}
+            _init(embedded.address(), {**options, **here})
+            stack.callback(ray.shutdown)
+            _wait_for_nodes(embedded.node_count)
+        elif address:
+            # Before 2.61, Ray sends no token unless it is told to.
+            mode = os.environ.get("RAY_AUTH_MODE", "token")
+            stack.enter_context(_settings({**QUIET, "RAY_AUTH_MODE": mode}))
+            _join(address, options)
+            stack.callback(ray.shutdown)
+        yield
+
+
+def read_nodes() -> list[Node]:
+    """The live nodes. Their cards are numbered from 0 until an agent has seen them."""
+    nodes, names = [], Counter[str]()
+    found = [node for node in ray.nodes() if node["Alive"]]
+    for node in sorted(found, key=lambda n: (_machine(n), n["Labels"].get(MODEL_LABEL, ""))):
+        resources, labels = dict(node["Resources"]), node["Labels"]
+        cards = tuple(map(str, range(int(resources.pop("GPU", 0)))))
+        typed = [r.partition(":")[2] for r in resources if r.startswith("accelerator_type:")]
+        model = (labels.get(MODEL_LABEL) or next(iter(typed), None)) if cards else None
+        name = node_name(labels.get(MACHINE_LABEL) or node["NodeManagerHostname"], model)
+        names[name] += 1
+        nodes.append(
+            Node(
+                id=node["NodeID"],
+                name=name if names[name] == 1 else f"{name}#{names[name]}",
+                machine=_machine(node),
+                cpu=resources.pop("CPU", 0),
+                cards=cards,
+                model=model,
+                declared=DECLARED_LABEL in labels,
+                card_memory=int(labels.get(MEMORY_LABEL, "0").removesuffix("MiB")) << 20 or None,
+                memory=int(resources.pop("memory", 0)),
+                labels=labels,
+                resources=resources,
+                address=node["NodeManagerAddress"],
+            )
+        )
+    return nodes
+
+
+def access() -> dict[str, str]:
+    """The variables with which another process joins this cluster."""
+    names = (*PRIVATE, "RAY_AUTH_TOKEN")
+    found = {name: os.environ[name] for name in names if name in os.environ}
+    return {**found, "RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+
+
+def unclaimed() -> dict[str, dict[str, float]]:
+    """What no job holds on each node, as Ray last heard."""
+    return dict(state.available_resources_per_node())
+
+
+def _machine(node: dict[str, Any]) -> str:
+    """Only hetero's own nodes are known to share a machine and its numbering of cards."""
+    machine = node["Labels"].get(MACHINE_LABEL)
+    return f"{machine}@{node['NodeManagerAddress']}" if machine else str(node["NodeID"])
+
+
+def _init(address: str, options: Mapping[str, Any]) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            ray.init(address, **{"log_to_driver": False, **options})
+    finally:
+        if handler is not None and signal.getsignal(signal.SIGTERM) is not handler:
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _join(address: str, options: Mapping[str, Any]) -> None:
+    found = _find() if address == "auto" else address
+    check_address(found)
+    if not find_node_ids():
+        raise Refusal(
+            f"This machine is not part of the Ray cluster at {found}. Run the command on one that "
+            f"is, or join with: hetero node start --address {found}"
+        )
+    try:
+        _init(found, options)
+    except Exception as error:
+        reason = error.__cause__ or error
+        raise Refusal(f"The Ray cluster at {found} can't be joined: {reason}") from None
+
+
+def _find() -> str:
+    named = os.environ.get("RAY_ADDRESS", "auto")
+    if named != "auto":
+        return named
+    if (own := read_pidfile()) and own.address:
+        return own.address
+    try:
+        return str(canonicalize_bootstrap_address("auto"))
+    except (OSError, ValueError):
+        raise Refusal(
+            "cluster.address is 'auto', which needs a running Ray cluster, but none was found on "
+            "this machine.\nStart one with `hetero node start --head`, or set cluster.address to "
+            "null to use this machine alone."
+        ) from None
+
+
+def _wait_for_nodes(count: int) -> None:
+    deadline = time.monotonic() + _JOIN_SECONDS
+    while (joined := len(read_nodes())) < count:
+        if time.monotonic() > deadline:
+            raise Refusal(f"Only {joined} of {count} Ray nodes started. Is the machine overloaded?")
+        time.sleep(0.05)
+
+
+@contextmanager
+def _settings(variables: Mapping[str, str]) -> Iterator[None]:
+    """Ray reads these when it is imported, which the user's script may have done."""
+    routable = ray_constants.ENABLE_RAY_CLUSTER
+    try:
+        with environment(variables):
+            # Otherwise it looks for its own address by routing toward a public one.
+            ray_constants.ENABLE_RAY_CLUSTER = False
+            reload_token()
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = routable
+        reload_token()
+
+
+@contextmanager
+def _logging_to(log: Path) -> Iterator[None]:
+    handler = logging.FileHandler(log, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.addFilter(lambda record: not _MISLEADING.match(str(record.msg)))
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train", "optuna")]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [handler], False
+    try:
+        yield
+    finally:
+        for logger, (handlers, propagate) in zip(loggers, before, strict=True):
+            logger.handlers, logger.propagate = handlers, propagate
+        handler.close()

@@ -1,0 +1,1 @@
+"""A Ray that hetero starts itself on this machine."""

@@ -1,0 +1,189 @@
+"""A Ray of hetero's own, on this machine: the default cluster, and `emulate`. Imports no Ray."""
+
+import json
+import math
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from hetero.errors import Refusal
+from hetero.placement.capacity.cards import Card, detect_cards
+from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide
+from hetero.settings.schema import Cluster, Machine, Request
+from hetero.worker.context import usable_cores
+
+MACHINE_LABEL = "hetero/machine"
+DECLARED_LABEL = "hetero/declared"
+MEMORY_LABEL = "hetero/card-memory"
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, on Linux too: Ray doesn't look for a public route, and a node that isn't
+    # given an address is 127.0.0.1.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+# For every Ray process that hetero starts, and for the driver that joins them.
+PRIVATE = {"RAY_AUTH_MODE": "token", **QUIET}
+TUNING = {
+    # Trials are forked from a worker, and at Ray's default of 15 they would starve.
+    "RAY_worker_niceness": "0",
+    # Trials don't run in Ray's workers, so one for each core would only slow the start.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # A worker is asked which cards a trial got. Ray ends idle ones after a second on a full node,
+    # and starting another would add a second to every move.
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",
+    # Short of memory, Ray would kill a node's agent, and with it every trial there.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
+# Ray puts Unix sockets some 70 characters below its folder, and their paths end at 107.
+_LONGEST_TEMP = 20
+
+
+def planned_nodes(cluster: Cluster, requests: Sequence[Request] = ()) -> list[Node]:
+    """The nodes that hetero would start: the emulated machines, or this one."""
+    memory = int(psutil.virtual_memory().total * 0.9)
+    least = min((request.gpu_memory for request in requests if request.gpu_memory), default=None)
+    if not cluster.emulate:
+        return _this_machine(cluster, memory, least)
+    return [
+        node
+        for index, m in enumerate(cluster.emulate)
+        for node in divide(
+            f"machine{index}",
+            replace(m, memory=m.memory or memory),
+            [str(card) for card in range(len(m.gpus))],
+            cluster.groups,
+            declared=True,
+            gpu_memory=least,
+        )
+    ]
+
+
+def _this_machine(cluster: Cluster, memory: int, gpu_memory: int | None) -> list[Node]:
+    limits = cluster.limits
+    cards = detect_cards()[: limits.gpus]
+    declared = not cards and bool(limits.gpus)
+    if declared:
+        cards = [Card(str(index), "GPU") for index in range(limits.gpus or 0)]
+    models = tuple(card.model for card in cards)
+    cores = limits.cpu or _allowed_cores()
+    machine = Machine(cores, models, memory, limits.labels, limits.resources)
+    name = machine_name()
+    # Of two sizes under one name, the smaller counts.
+    by_size = sorted(cards, key=lambda card: -(card.memory or 0))
+    sizes = {card.model: card.memory for card in by_size if card.memory}
+    ids = [card.id for card in cards]
+    return divide(
+        name, machine, ids, cluster.groups, declared, card_memory=sizes, gpu_memory=gpu_memory
+    )
+
+
+def machine_name() -> str:
+    return socket.gethostname().partition(".")[0][:63].strip("-_") or "local"
+
+
+def _allowed_cores() -> int:
+    """The affinity mask, or the cgroup's quota if that is less."""
+    cores = usable_cores()
+    try:
+        own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    except OSError:
+        return cores
+    root = Path("/sys/fs/cgroup")
+    quotas = [(root / folder / "cpu.max",) for folder in (Path(own), *Path(own).parents)]
+    for files in (*quotas, (root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us")):
+        try:
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            cores = min(cores, max(1, math.floor(quota / period)))
+    return cores
+
+
+def node_spec(node: Node) -> dict[str, object]:
+    labels = {**node.labels, MACHINE_LABEL: node.machine}
+    if node.model:
+        labels[MODEL_LABEL] = node.model
+    if node.card_memory:
+        labels[MEMORY_LABEL] = f"{node.card_memory >> 20}MiB"
+    if node.declared:
+        labels[DECLARED_LABEL] = "true"
+    return {
+        "cpu": int(node.cpu),
+        "cards": node.cards,
+        "memory": max(node.memory, 1),
+        "labels": labels,
+        "resources": node.resources,
+    }
+
+
+def short_temp_folder() -> str:
+    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    return tempfile.mkdtemp(
+        prefix="hetero-", dir=parent if len(parent) <= _LONGEST_TEMP else "/tmp"
+    )
+
+
+class Host:
+    """The process that owns this machine's Ray nodes. It starts in the background at once."""
+
+    def __init__(
+        self, nodes: list[Node], log: Path, variables: dict[str, str], **options: object
+    ) -> None:
+        self.node_count = len(nodes)
+        self.folder = short_temp_folder()
+        self.environment = {**PRIVATE, **variables}
+        self._log = log
+        inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_PORT")}
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "hetero.cluster.local.host"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                # Not the project's folder, where a `random.py` would shadow the library's.
+                cwd=self.folder,
+                env={**inherited, **TUNING, **self.environment, "PYTHONPATH": _python_path()},
+                start_new_session=True,
+                text=True,
+            )
+        request = {"nodes": [node_spec(node) for node in nodes], "folder": self.folder, **options}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+
+    def address(self) -> str:
+        assert self.process.stdout
+        address = str(self.process.stdout.readline()).strip()
+        if not address:
+            self.process.wait()
+            last = self._log.read_text(errors="replace").strip().splitlines()[-3:]
+            raise Refusal("\n  ".join(["Ray didn't start on this machine:", *last]))
+        return address
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+class EmbeddedRay(Host):
+    """For one launch: on 127.0.0.1, with a token of its own, and gone when the driver is."""
+
+    def __init__(self, nodes: list[Node], log: Path) -> None:
+        super().__init__(nodes, log, {"RAY_AUTH_TOKEN": secrets.token_hex(32)})
+
+
+def _python_path() -> str:
+    """PYTHONPATH as it reads from another folder."""
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return os.pathsep.join(map(os.path.abspath, entries))

@@ -1,0 +1,54 @@
+"""The note that `hetero node start` leaves, so that later commands find what it began."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import psutil
+
+from hetero.cluster.local.embedded import machine_name
+from hetero.record.files import write_whole
+
+# A node may have been started by an earlier release, whose module had the second name.
+_HOSTS = {"hetero.cluster.local.host", "hetero.engine.host"}
+
+
+@dataclass(frozen=True)
+class Pidfile:
+    pid: int
+    # Tells the process from a later one with the same id.
+    born: float
+    address: str
+    head: bool
+
+    def write(self) -> None:
+        write_whole(state_file("json"), json.dumps(asdict(self)))
+
+    @property
+    def process(self) -> psutil.Process | None:
+        try:
+            process = psutil.Process(self.pid)
+            same = abs(birth(process) - self.born) < 0.5 and _HOSTS & set(process.cmdline())
+        except psutil.Error:
+            return None
+        return process if same else None
+
+
+def birth(process: psutil.Process) -> float:
+    """Counted from the boot, since the clock may be set meanwhile."""
+    return float(process.create_time() - psutil.boot_time())
+
+
+def state_file(suffix: str) -> Path:
+    """Named by the machine, because machines may share a home folder."""
+    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return Path(home, "hetero", f"node-{machine_name()}.{suffix}")
+
+
+def read_pidfile() -> Pidfile | None:
+    try:
+        found = Pidfile(**json.loads(state_file("json").read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+    return found if found.process else None

@@ -1,0 +1,135 @@
+"""What a node says about itself when its agent starts, and how it differs from the driver's."""
+
+import functools
+import importlib.metadata
+import os
+import re
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hetero.cluster.sync.job_sync import has_project
+from hetero.placement.capacity.cards import detect_cards
+from hetero.record.provenance import hardware, packages
+from hetero.record.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
+from hetero.worker.messages import Program
+
+# Their objects travel as pickles, so another version can't run a trial at all.
+_SAME_VERSION = ("hetero", "hydra-core", "omegaconf")
+_BUILT_IN_LOOP = ("numpy", "torch", "sklearn")
+_MENTION = re.compile(r"""(?m)^\s*(?:import|from|-?\s*_target_:)\s+["']?(\w+)""")
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    """What every agent is started with."""
+
+    program: Program
+    preload: tuple[str, ...]
+    environment: dict[str, str]
+    sweep: str
+    # The text of the probe file in `sweep`.
+    launch: str
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    cards: tuple[str, ...] | None
+    has_real_cards: bool
+    card_memory: int | None
+    sees_sweep: bool
+    has_project: bool
+    hardware: dict[str, Any]
+    # None on the driver's machine, where trials use the driver's own.
+    packages: dict[str, str] | None
+
+
+def trial_path(agent_spec: AgentSpec) -> list[str]:
+    """The driver's path comes first, so that trials import the libraries that it does."""
+    return list(filter(None, dict.fromkeys([*agent_spec.program.sys_path, *sys.path])))
+
+
+def sees_sweep(agent_spec: AgentSpec) -> bool:
+    """A folder of the same name on another disk is not enough."""
+    with suppress(OSError):
+        same = Path(agent_spec.sweep, PROBE).read_text() == agent_spec.launch
+        return same and os.access(agent_spec.sweep, os.W_OK)
+    return False
+
+
+def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
+    visible, cards = os.environ.get("CUDA_VISIBLE_DEVICES"), detect_cards()
+    return NodeInfo(
+        cards=tuple(visible.split(",")) if visible else None,
+        has_real_cards=bool(cards),
+        card_memory=min((card.memory for card in cards if card.memory), default=None),
+        sees_sweep=sees_sweep(agent_spec),
+        has_project=has_project(agent_spec.program),
+        hardware=hardware(),
+        packages=None if same_machine else packages(trial_path(agent_spec)),
+    )
+
+
+class Comparison:
+    """In the driver: holds a node's info against what the driver itself has."""
+
+    def __init__(self, agent_spec: AgentSpec) -> None:
+        self._program, self._preload = agent_spec.program, agent_spec.preload
+
+    def unfit(self, info: NodeInfo) -> str | None:
+        """Why the node can't be used."""
+        return ", ".join(self._differences(info, _SAME_VERSION)) or None
+
+    def remarks(self, info: NodeInfo) -> list[str]:
+        """Each goes on from the node's name."""
+        remarks = []
+        if info.packages not in (None, self._own) and (
+            found := self._differences(info, self._mentioned)
+        ):
+            remarks.append(f"differs from this machine: {', '.join(found)}")
+        if not info.has_project and (left := self._left_behind):
+            names = ", ".join(left[:10]) + ", ..." * (len(left) > 10)
+            remarks.append(f"gets a copy of the project without {names} (too large to send)")
+        return remarks
+
+    def other_packages(self, info: NodeInfo) -> dict[str, str | None]:
+        """Where the node's versions are not the driver's. None for one that it lacks."""
+        theirs = info.packages
+        if theirs is None:
+            return {}
+        names = sorted({*theirs, *self._own})
+        return {name: theirs.get(name) for name in names if theirs.get(name) != self._own.get(name)}
+
+    def _differences(self, info: NodeInfo, names: tuple[str, ...]) -> list[str]:
+        theirs = info.packages
+        return [
+            f"it has {name} {theirs[name]} and not {self._own[name]}"
+            if name in theirs
+            else f"it lacks {name}"
+            for name in names
+            if theirs is not None and name in self._own and theirs.get(name) != self._own[name]
+        ]
+
+    @functools.cached_property
+    def _own(self) -> dict[str, str]:
+        return packages()
+
+    @functools.cached_property
+    def _mentioned(self) -> tuple[str, ...]:
+        """The distributions that the project's code imports, or its configs name."""
+        modules = {*_BUILT_IN_LOOP, *(name.partition(".")[0] for name in self._preload)}
+        for _, copy in self._program.snapshot.roots:
+            for file in Path(copy).rglob("*"):
+                if file.suffix in CODE + CONFIGS and file.is_file():
+                    modules.update(_MENTION.findall(file.read_text(errors="replace")))
+        providers = importlib.metadata.packages_distributions()
+        names = {name for module in modules for name in providers.get(module, ())}
+        return tuple(sorted(re.sub(r"[-_.]+", "-", name).lower() for name in names))
+
+    @functools.cached_property
+    def _left_behind(self) -> list[str]:
+        inside = self._program.script or self._program.cwd
+        roots = (root for root in self._program.snapshot.roots if Snapshot((root,)).copy_of(inside))
+        return [name for original, _ in roots for name in other_files(original)[1]]

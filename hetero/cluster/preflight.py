@@ -1,0 +1,116 @@
+"""Finds out in seconds why a Ray cluster can't be joined. Ray itself would retry for minutes.
+
+Uses Ray's private `GcsClient` and token loader.
+"""
+
+import json
+import os
+import platform
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+from hetero.errors import Refusal
+
+TOKEN_FILE = "~/.ray/auth_token"
+_SECONDS = 5
+# A gRPC server answers this opening of HTTP/2 with a frame of type 4, its settings.
+_OPENING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+
+
+def check_address(address: str) -> str:
+    """Gives the address of this machine from which the cluster is reached."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdigit() or not 0 < int(port) < 65536:
+        raise Refusal(f"'{address}' is not a cluster's address. Write HOST:PORT, as in head:6379.")
+    hint = "\nOn the head, `hetero node status` prints the address."
+    try:
+        connection = socket.create_connection((host.strip("[]"), int(port)), timeout=_SECONDS)
+    except (OSError, UnicodeError) as error:
+        raise Refusal(f"No Ray cluster answers at {address} ({error}).{hint}") from None
+    with connection:
+        own = str(connection.getsockname()[0])
+        metadata = _metadata(address) if _speaks_grpc(connection) else None
+    if metadata is None:
+        raise Refusal(f"Something listens at {address}, but it is not a Ray head.{hint}")
+    _check_versions(address, metadata)
+    return own
+
+
+def reload_token() -> None:
+    """Ray reads the mode of authentication when it is imported, and keeps the first token."""
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _speaks_grpc(connection: socket.socket) -> bool:
+    try:
+        connection.sendall(_OPENING)
+        return connection.recv(4, socket.MSG_WAITALL)[3:] == b"\x04"
+    except OSError:
+        return False
+
+
+def _metadata(address: str) -> dict[str, Any] | None:
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+    from ray.exceptions import AuthenticationError
+
+    answer: Future[bytes | None] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(GcsClient(address).internal_kv_get(b"CLUSTER_METADATA", b"cluster"))
+        except Exception as error:
+            answer.set_exception(error)
+
+    where = f"Copy {TOKEN_FILE} from the head, or set RAY_AUTH_TOKEN, which wins over that file."
+    reload_token()
+    try:
+        ensure_token_if_auth_enabled(create_token_if_missing=False)
+    except AuthenticationError:
+        raise Refusal(
+            f"Joining the Ray cluster at {address} takes its token, and this machine has none.\n"
+            f"{where} For a cluster without authentication, set RAY_AUTH_MODE=disabled."
+        ) from None
+    try:
+        with _without_native_logs():
+            threading.Thread(target=ask, daemon=True).start()
+            return dict(json.loads(answer.result(2 * _SECONDS) or "{}"))
+    except AuthenticationError:
+        raise Refusal(
+            f"The Ray cluster at {address} rejects this machine's token.\n{where}"
+        ) from None
+    except Exception:
+        return None
+
+
+@contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """Ray's C++ client writes its own account of a failure straight to standard error."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+def _check_versions(address: str, metadata: dict[str, Any]) -> None:
+    """Ray can be told to accept another patch release of Python, so that is left to Ray."""
+    import ray
+
+    python = platform.python_version()
+    theirs = (metadata.get("ray_version", ray.__version__), metadata.get("python_version", python))
+    if theirs[0] != ray.__version__ or theirs[1].split(".")[:2] != python.split(".")[:2]:
+        raise Refusal(
+            f"The cluster at {address} runs Ray {theirs[0]} on Python {theirs[1]}, but this "
+            f"machine has Ray {ray.__version__} on Python {python}. Install the same on all."
+        )

@@ -1,0 +1,1 @@
+"""Asks for more nodes."""

@@ -1,0 +1,113 @@
+"""From a `cluster` setting to a fleet, and back to nothing."""
+
+import gc
+import importlib
+import os
+import sys
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
+from hetero.errors import Refusal
+from hetero.placement.capacity.groups import check_group_names, checked_ledger
+from hetero.record.snapshot import PROBE
+from hetero.settings.schema import Cluster, Request
+from hetero.worker.messages import Program
+
+if TYPE_CHECKING:
+    from hetero.cluster.nodes import Fleet
+
+RAY_LOG = "ray.log"
+
+
+def _import_tune() -> None:
+    """It takes seconds, so it is done while Ray or the agents start.
+
+    A fifth of that, and most of the exit, would go to the collector's search of these modules.
+    """
+    if "ray.tune" not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            importlib.import_module("ray.tune")
+            gc.freeze()
+        finally:
+            gc.enable()
+
+
+def _ray_is_running() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
+    """All that can be refused without starting or joining Ray."""
+    if _ray_is_running() and cluster.emulate:
+        raise Refusal(
+            "cluster.emulate starts a Ray of its own, but this process has already called "
+            "ray.init(). Remove that call, or set emulate to null to use its cluster."
+        )
+    if _ray_is_running() and cluster.address not in (None, "auto"):
+        joined = sys.modules["ray"].get_runtime_context().gcs_address
+        if joined.rpartition(":")[2] != str(cluster.address).rpartition(":")[2]:
+            raise Refusal(
+                f"cluster.address is {cluster.address}, but this process has already called "
+                f"ray.init() and joined {joined}. Remove that call, or set address to null."
+            )
+    if not cluster.address and not _ray_is_running():
+        for group in (group for group in cluster.groups if group.autoscale):
+            raise Refusal(
+                f"cluster.groups.{group.name} has autoscale, but no autoscaler serves a Ray that "
+                "hetero starts. Set cluster.address to a cluster that has one."
+            )
+        checked_ledger(planned_nodes(cluster, requests), cluster.groups, requests)
+    for request in requests if cluster.groups else ():
+        check_group_names(cluster.groups, request)
+
+
+class Session:
+    """Ray starts when this is entered, while the caller goes on, and ends when it is left."""
+
+    def __init__(self, cluster: Cluster, folder: Path, requests: Sequence[Request]) -> None:
+        self._cluster, self._folder, self._requests = cluster, folder, requests
+        self._environment = dict(os.environ)
+        self._embedded: EmbeddedRay | None = None
+
+    def __enter__(self) -> "Session":
+        if not self._cluster.address and not _ray_is_running():
+            nodes = planned_nodes(self._cluster, self._requests)
+            self._embedded = EmbeddedRay(nodes, self._folder / RAY_LOG)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._embedded:
+            self._embedded.close()
+
+    @contextmanager
+    def fleet(
+        self,
+        program: Program,
+        preload: tuple[str, ...],
+        options: Mapping[str, Any] | None = None,
+    ) -> Iterator["Fleet"]:
+        from hetero.cluster.connection import connected
+        from hetero.cluster.node_info import AgentSpec
+        from hetero.cluster.nodes import Fleet
+
+        address = None if _ray_is_running() else self._cluster.address
+        agent_spec = AgentSpec(
+            program, preload, self._environment, str(self._folder), uuid.uuid4().hex
+        )
+        with ExitStack() as stack:
+            (self._folder / PROBE).write_text(agent_spec.launch)
+            stack.callback((self._folder / PROBE).unlink, missing_ok=True)
+            if self._embedded:
+                _import_tune()
+            log = self._folder / RAY_LOG
+            stack.enter_context(connected(address, self._embedded, log, options or {}))
+            fleet = Fleet(self._cluster.groups, self._requests, agent_spec)
+            stack.callback(fleet.close)
+            _import_tune()
+            fleet.gather()
+            yield fleet

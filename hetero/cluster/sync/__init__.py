@@ -1,0 +1,1 @@
+"""Copies code, checkpoints and outputs for nodes that share no disk with the driver."""

@@ -1,1 +1,0 @@
-"""`hetero node`: makes this machine part of a Ray cluster that outlasts a sweep."""

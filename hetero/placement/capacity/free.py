@@ -1,0 +1,75 @@
+"""What is free on one node, in the units in which Ray counts."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from hetero.placement.capacity.nodes import Node
+from hetero.settings.schema import Group
+
+WHOLE = 10_000  # Ray counts resources in ten-thousandths, and so does the ledger
+
+
+def units(amount: float) -> int:
+    """Rounded down, so that six sixths fit a card, but not thrown by 0.29 * 10000 = 2899.99..."""
+    return int(amount * WHOLE + 1e-6)
+
+
+@dataclass
+class Free:
+    free: dict[str, int]
+    cards: dict[str, int]
+
+    @classmethod
+    def of(cls, node: Node) -> "Free":
+        amounts = {**node.resources, "CPU": node.cpu, "memory": node.memory}
+        free = {name: units(amount) for name, amount in amounts.items()}
+        return cls(free, dict.fromkeys(node.cards, WHOLE))
+
+    def copy(self) -> "Free":
+        return Free(dict(self.free), dict(self.cards))
+
+    def least(self, other: "Free") -> "Free":
+        """What is free in both."""
+        return Free(
+            {name: min(left, other.free[name]) for name, left in self.free.items()},
+            {card: min(left, other.cards[card]) for card, left in self.cards.items()},
+        )
+
+    def book(self, group: Group, cards: Iterable[str], sign: int) -> None:
+        """One worker: -1 takes what it needs, +1 gives it back."""
+        for name, amount in _needs(group):
+            self.free[name] += sign * amount
+        for card in cards:
+            self.cards[card] += sign * units(min(group.gpu, 1))
+
+    def room(self, group: Group, cores_kept: int = 0) -> int:
+        """How many more of the group's workers fit."""
+        fits = [
+            (self.free.get(name, 0) - (cores_kept if name == "CPU" else 0)) // amount
+            for name, amount in _needs(group)
+        ]
+        if group.gpu:
+            fits.append(self.card_room(group))
+        return max(0, min(fits))
+
+    def card_room(self, group: Group) -> int:
+        if group.gpu < 1:
+            share = units(group.gpu)
+            return sum(left // share for left in self.cards.values())
+        return sum(left == WHOLE for left in self.cards.values()) // int(group.gpu)
+
+    def pick(self, group: Group, first: Collection[str] = ()) -> tuple[str, ...]:
+        """The cards that Ray is expected to pick: the fullest that a share fits, else the first."""
+        if not group.gpu:
+            return ()
+        share = units(min(group.gpu, 1))
+        fitting = [card for card, left in self.cards.items() if left >= share]
+        fitting.sort(key=lambda card: (card not in first, self.cards[card]))
+        return tuple(fitting[: max(1, int(group.gpu))])
+
+
+@lru_cache(maxsize=1024)
+def _needs(group: Group) -> tuple[tuple[str, int], ...]:
+    amounts = {**dict(group.resources), "CPU": group.cpu, "memory": group.memory}
+    return tuple((name, units(amount)) for name, amount in amounts.items() if amount)

@@ -1,0 +1,342 @@
+"""What is free on every node and every card, and what is earmarked for trials that move."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from hetero.placement.capacity.free import WHOLE, Free, units
+from hetero.placement.capacity.nodes import Node
+from hetero.settings.schema import Group, Request
+
+__all__ = ["WHOLE", "Earmark", "Ledger", "Placement", "Slot", "units"]
+
+_LEAST_SHARE = 0.001
+# A sweep over `gpu_memory` or `cpu` can bring a new size with every trial.
+_MOST_REMEMBERED = 128
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one worker runs."""
+
+    node: str
+    cards: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A trial's workers. `group` holds what each of them takes, the trial's own `cpu` included."""
+
+    group: Group
+    slots: tuple[Slot, ...]
+
+    @property
+    def nodes(self) -> set[str]:
+        return {slot.node for slot in self.slots}
+
+
+@dataclass(frozen=True)
+class Earmark:
+    """Room kept for a trial. It may count on what the trial still holds, which is `leaving`."""
+
+    target: Placement
+    leaving: Placement | None = None
+
+
+@dataclass
+class _Rooms:
+    """The nodes with room for one size of worker, and those that have changed since the count."""
+
+    stale: set[str]
+    counted: dict[str, int] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(
+        self, nodes: Iterable[Node], groups: Sequence[Group], *, derived: bool = False
+    ) -> None:
+        self.groups = tuple(groups)
+        # The groups come from the nodes, not the config, so a share gets its part of the cores.
+        self.derived = derived
+        self.nodes: dict[str, Node] = {}
+        self.placements: list[Placement] = []
+        self.earmarks: dict[int, Earmark] = {}
+        self._free: dict[str, Free] = {}
+        self._order: dict[str, int] = {}
+        self._workers: Counter[str] = Counter()
+        self._earmarked_on: dict[str, set[int]] = {}
+        self._rooms: dict[tuple[Group, tuple[Group, ...]], _Rooms] = {}
+        self._sized: dict[Request, list[Group]] = {}
+        self._card_sizes: dict[str, list[int]] = {}
+        self._when_empty: dict[Request, list[Placement]] = {}
+        self._empty: Ledger | None = None
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: Node) -> None:
+        """A node that was dropped comes back with what was free on it."""
+        self.nodes[node.id] = node
+        if node.id not in self._free:
+            self._free[node.id], self._order[node.id] = Free.of(node), len(self._order)
+        self._forget()
+
+    def drop(self, node: str) -> None:
+        """Place nothing more on the node. What runs there is still released as usual."""
+        for trial in list(self._earmarked_on.get(node, ())):
+            self.earmark(trial, None)
+        self.nodes.pop(node, None)
+        self._forget()
+
+    def regroup(self, groups: Sequence[Group]) -> None:
+        self.groups = tuple(groups)
+        self._forget()
+
+    def emptied(self) -> "Ledger":
+        """The same cluster with nothing running."""
+        return Ledger(self.nodes.values(), self.groups, derived=self.derived)
+
+    def group(self, name: str) -> Group:
+        """As the config has it."""
+        return next(group for group in self.groups if group.name == name)
+
+    def card_sizes(self, group: Group) -> list[int]:
+        """The known sizes of a configured group's cards, smallest first."""
+        if group.name not in self._card_sizes:
+            served = (node for node in self.nodes.values() if node.serves(group))
+            sizes = {group.card_memory or node.card_memory for node in served}
+            sizes.add(group.card_memory if group.autoscale else None)
+            self._card_sizes[group.name] = sorted(size for size in sizes if size)
+        return self._card_sizes[group.name]
+
+    def groups_for(self, request: Request) -> list[Group]:
+        """The groups that a trial may use, in the config's order, sized for it.
+
+        Under `gpu_memory` a group comes once for each size of card that is large enough.
+        """
+        if request not in self._sized:
+            if len(self._sized) > 8 * _MOST_REMEMBERED:
+                self._sized.clear()
+            self._sized[request] = [
+                replace(sized, cpu=request.cpu) if request.cpu else sized
+                for group in self.groups
+                if request.groups is None or group.name in request.groups
+                for sized in self._with_memory(group, request)
+            ]
+        return list(self._sized[request])
+
+    def plans_when_empty(self, request: Request) -> list[Placement]:
+        """Where the trial would go with nothing running, in each group that can hold it."""
+        if request not in self._when_empty:
+            if len(self._when_empty) > _MOST_REMEMBERED:
+                self._when_empty.clear()
+            empty = self._empty = self._empty or self.emptied()
+            plans = (empty.plan(group, request) for group in self.groups_for(request))
+            self._when_empty[request] = [plan for plan in plans if plan]
+        return self._when_empty[request]
+
+    def take(self, placement: Placement) -> None:
+        self.placements.append(placement)
+        self._book(placement, -1)
+
+    def release(self, placement: Placement) -> None:
+        self.placements.remove(placement)
+        self._book(placement, +1)
+
+    def earmark(self, trial: int, earmark: Earmark | None) -> None:
+        """Keep room that no plan will use, in place of any kept for the trial before.
+
+        It counts against a node, not against a card, since Ray picks the card at the start.
+        """
+        if old := self.earmarks.pop(trial, None):
+            for node in old.target.nodes:
+                self._earmarked_on[node].discard(trial)
+            self._changed(old.target)
+        if earmark:
+            self.earmarks[trial] = earmark
+            for node in earmark.target.nodes:
+                self._earmarked_on.setdefault(node, set()).add(trial)
+            self._changed(earmark.target)
+
+    @contextmanager
+    def without(self, trial: int, placement: Placement | None = None) -> Iterator[None]:
+        """For a while, as if the trial had neither its earmark nor `placement`."""
+        earmark = self.earmarks.get(trial)
+        self.earmark(trial, None)
+        if placement:
+            self._book(placement, +1)
+        try:
+            yield
+        finally:
+            if placement:
+                self._book(placement, -1)
+            self.earmark(trial, earmark)
+
+    def has_cards_for(self, placement: Placement) -> bool:
+        share = units(min(placement.group.gpu, 1))
+        wanted = Counter((slot.node, card) for slot in placement.slots for card in slot.cards)
+        return all(self._free[n].cards.get(c, 0) >= share * k for (n, c), k in wanted.items())
+
+    def free(self, node: str) -> Free:
+        """What is free on the node and not earmarked. Not to be changed."""
+        free = self._free[node]
+        for trial in sorted(self._earmarked_on.get(node, ())):
+            free = _less(free, node, self.earmarks[trial])
+        return free
+
+    def plan(
+        self,
+        group: Group,
+        request: Request,
+        *,
+        avoid: Collection[str] = (),
+        spare_gpu_cores: bool = True,
+    ) -> Placement | None:
+        """Slots for all of a trial's workers, on one machine if they fit one; or None."""
+        if self._slots_left(group) < request.workers:
+            return None
+        counted = self.rooms(group, request, spare_gpu_cores)
+        machines: dict[str, dict[str, int]] = {}
+        for node in sorted(counted, key=self._order.__getitem__):
+            if node not in avoid:
+                machines.setdefault(self.nodes[node].machine, {})[node] = counted[node]
+        # The tightest machine that fits leaves the roomy ones for larger trials.
+        totals = list(map(sum, map(dict.values, machines.values())))
+        if tightest := min((total for total in totals if total >= request.workers), default=0):
+            rooms = [list(machines.values())[totals.index(tightest)]]
+        else:
+            rooms = sorted(machines.values(), key=lambda nodes: -sum(nodes.values()))
+        each = _even_part([sum(nodes.values()) for nodes in rooms], request.workers)
+        slots: list[Slot] = []
+        for nodes in rooms[: request.workers]:
+            filled = min(request.workers, len(slots) + each)
+            for node_id in sorted(nodes, key=lambda n: nodes[n] < each):
+                count = min(nodes[node_id], filled - len(slots))
+                slots += self._slots(node_id, group, count)
+        return Placement(group, tuple(slots)) if len(slots) == request.workers else None
+
+    def rooms(self, group: Group, request: Request, spare_gpu_cores: bool = True) -> dict[str, int]:
+        """How many more of the group's workers fit each node that has room. Not to be changed."""
+        spared = self._gpu_groups(request) if spare_gpu_cores and not group.gpu else ()
+        rooms = self._rooms.get((group, spared))
+        if rooms is None:
+            if len(self._rooms) > _MOST_REMEMBERED:
+                self._rooms.clear()
+            rooms = self._rooms[group, spared] = _Rooms(set(self.nodes))
+        while rooms.stale:
+            node = self.nodes.get(name := rooms.stale.pop())
+            if node and (room := self._room(node, group, spared)):
+                rooms.counted[name] = room
+            else:
+                rooms.counted.pop(name, None)
+        return rooms.counted
+
+    def capacity(self, group: Group, request: Request) -> int:
+        """How many more of the group's workers fit the cluster."""
+        return int(max(0, min(sum(self.rooms(group, request).values()), self._slots_left(group))))
+
+    def serves(self, node: Node, group: Group) -> bool:
+        """As `Node.serves`, for a group that may be sized for one size of card."""
+        if not node.serves(group):
+            return False
+        return group.card_memory in (None, node.card_memory, self.group(group.name).card_memory)
+
+    def _with_memory(self, group: Group, request: Request) -> list[Group]:
+        if not group.gpu or not (request.gpu_memory or request.least_share):
+            return [group]
+        if not request.gpu_memory:
+            return [replace(group, gpu=max(group.gpu, request.least_share))]
+        sized = []
+        for size in self.card_sizes(group):
+            share = max(request.gpu_memory / size, request.least_share, _LEAST_SHARE)
+            cpu = group.cpu
+            if self.derived:
+                part = cpu / math.floor(1 / min(share, 1) + 1e-9)
+                cpu = math.floor(part) if part >= 1 else part
+            if share <= 1:
+                gpu = group.gpu if group.gpu > 1 else share
+                sized.append(replace(group, gpu=gpu, cpu=cpu, card_memory=size))
+        return sized
+
+    def _gpu_groups(self, request: Request) -> tuple[Group, ...]:
+        """Each GPU group at the size that trials like this one take."""
+        sized = [group for group in self.groups_for(request) if group.gpu]
+        names = {group.name for group in sized}
+        return (*sized, *(group for group in self.groups if group.gpu and group.name not in names))
+
+    def _room(self, node: Node, group: Group, spared: Iterable[Group]) -> int:
+        if not self.serves(node, group):
+            return 0
+        free, real = self.free(node.id), self._free[node.id]
+        # Ray would put a share on the fullest card, even if a trial is about to need all of it.
+        for card in real.pick(group) if free is not real else ():
+            if real.cards[card] < WHOLE and free.cards[card] < units(group.gpu):
+                return 0
+        # CPU trials must leave the cores that the node's free GPU slots will need.
+        kept = (
+            int(min(free.card_room(other), self._slots_left(other))) * units(other.cpu)
+            for other in spared
+            if self.serves(node, other)
+        )
+        return free.room(group, max(kept, default=0))
+
+    def _slots_left(self, group: Group) -> float:
+        if group.slots is None:
+            return math.inf
+        left = group.slots - self._workers[group.name]
+        for earmark in self.earmarks.values():
+            if earmark.target.group.name == group.name:
+                leaving = earmark.leaving
+                held = len(leaving.slots) if leaving and leaving.group.name == group.name else 0
+                left -= max(0, len(earmark.target.slots) - held)
+        return max(0, left)
+
+    def _slots(self, node: str, group: Group, count: int) -> list[Slot]:
+        free, slots = self._free[node].copy(), []
+        for _ in range(count):
+            slots.append(Slot(node, free.pick(group)))
+            free.book(group, slots[-1].cards, -1)
+        return slots
+
+    def _book(self, placement: Placement, sign: int) -> None:
+        self._workers[placement.group.name] -= sign * len(placement.slots)
+        for slot in placement.slots:
+            self._free[slot.node].book(placement.group, slot.cards, sign)
+        self._changed(placement)
+
+    def _changed(self, placement: Placement) -> None:
+        # The cap on a GPU group's slots bears on the cores kept for it on every node.
+        capped, nodes = placement.group.gpu and placement.group.slots, placement.nodes
+        for (_, spared), rooms in self._rooms.items():
+            rooms.stale.update(self.nodes if capped and spared else nodes)
+
+    def _forget(self) -> None:
+        self._empty = None
+        for remembered in (self._rooms, self._sized, self._card_sizes, self._when_empty):
+            remembered.clear()
+
+
+def _less(free: Free, node: str, earmark: Earmark) -> Free:
+    """What is free both before the trial has left and once it has arrived."""
+    after, target, leaving = free.copy(), earmark.target, earmark.leaving
+    held = [slot.cards for slot in leaving.slots if slot.node == node] if leaving else []
+    for cards in held:
+        assert leaving
+        after.book(leaving.group, cards, +1)
+    own = {card for cards in held for card in cards}
+    for slot in target.slots:
+        if slot.node == node:
+            after.book(target.group, after.pick(target.group, first=own), -1)
+    return free.least(after)
+
+
+def _even_part(rooms: list[int], workers: int) -> int:
+    """Workers on each machine, equally many if that can be: Lightning insists on it.
+
+    `rooms` is in falling order. If no equal split fits, each machine takes what it can.
+    """
+    for machines, room in enumerate(rooms[:workers], 1):
+        if workers % machines == 0 and room >= workers // machines:
+            return workers // machines
+    return workers

@@ -1,0 +1,49 @@
+"""What a trial asks for after it has run out of GPU memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from hetero.placement.capacity.ledger import Ledger
+from hetero.settings.schema import Request
+
+MAX_MEMORY_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class HeldShare:
+    """An attempt's share of a card, and the name of its first node."""
+
+    group: str
+    gpu: float
+    node: str
+
+
+def enlarged(ledger: Ledger, request: Request, too_small: Sequence[HeldShare]) -> Request | None:
+    """Twice the share, or the next size of card after a whole one. The last retry gets the most."""
+    held, last = too_small[-1], len(too_small) == MAX_MEMORY_RETRIES
+    if not held.gpu or len(too_small) > MAX_MEMORY_RETRIES:
+        return None
+    share, size = min(held.gpu, 1), _card_size(ledger, held)
+    if size is None:
+        if share == 1:
+            return None
+        least = 1 if last or share > 1 / 3 else 2 * share
+        return replace(request, least_share=max(least, request.least_share))
+    had = round(share * size)
+    allowed = [g for g in ledger.groups if g.gpu and g.name in (request.groups or [g.name])]
+    sizes = sorted({found for group in allowed for found in ledger.card_sizes(group)})
+    needs = [2 * had] * (share <= 1 / 2) + [found for found in sizes if found > had * 1.001]
+    if share < 1:
+        needs = [need for need in needs if need >= min(2 * had, size)]
+    for need in sorted(needs, reverse=last):
+        larger = replace(request, gpu_memory=max(need, request.gpu_memory or 0))
+        if any(plan.group.gpu for plan in ledger.plans_when_empty(larger)):
+            return larger
+    return None
+
+
+def _card_size(ledger: Ledger, held: HeldShare) -> int | None:
+    for group in ledger.groups:
+        if group.name == held.group and group.card_memory:
+            return group.card_memory
+    return next((n.card_memory for n in ledger.nodes.values() if n.name == held.node), None)

@@ -1,0 +1,1 @@
+"""How fast trials run in each place, and when they will end."""

@@ -1,0 +1,68 @@
+"""When each running trial will end, if it stays where it is."""
+
+import itertools
+import operator
+from typing import NamedTuple
+
+from hetero.placement.estimates.progress import Running, Tracker
+
+# A trial's own events keep its forecast fresh. What other trials teach reaches so many of the
+# oldest forecasts in each decision, which bounds the work on a large cluster.
+_REFRESHED = 32
+
+
+class Forecast(NamedTuple):
+    trial: int
+    steps: float
+    seconds_per_step: float
+    # The time at which its next report is due, and the seconds from that to its end.
+    due: float
+    rest: float
+
+
+class Forecasts:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self.running: dict[int, Running] = {}
+        # The oldest first. None where nothing tells yet.
+        self._made: dict[int, Forecast | None] = {}
+
+    def add(self, trial: int, running: Running) -> None:
+        self.running[trial], self._made[trial] = running, None
+
+    def remove(self, trial: int) -> Running:
+        del self._made[trial]
+        return self.running.pop(trial)
+
+    def refresh(self, number: int) -> None:
+        if number not in self.running:
+            return
+        del self._made[number]
+        self._made[number] = None
+        tracker, trial = self._tracker, self._tracker.of(number)
+        if trial.attempt is None:
+            return
+        tracker.speeds.fit()  # as the reports come, so that no decision has to wait for it
+        steps = tracker.steps_left(trial)
+        pace = tracker.speeds.seconds(trial, self.running[number].shape)
+        if steps is not None and pace is not None:
+            start = 0 if trial.attempt.reports else tracker.start_seconds or 0
+            due = trial.attempt.latest + start + min(steps, 1) * pace
+            self._made[number] = Forecast(number, steps, pace, due, max(steps - 1, 0) * pace)
+
+    def ends(self, now: float) -> list[tuple[float, Forecast]]:
+        """Seconds to the end of each trial for which that can be told, the last first."""
+        for number in list(itertools.islice(self._made, _REFRESHED)):
+            self.refresh(number)
+        found = []
+        for forecast in filter(None, self._made.values()):
+            late = now - forecast.due
+            if late > 0 and not self._tracker.of(forecast.trial).paces:
+                # It is slower than its kind suggests, or it would have reported.
+                pace = forecast.seconds_per_step + late
+                rest = max(forecast.steps - 1, 0) * pace
+                forecast = Forecast(forecast.trial, forecast.steps, pace, forecast.due, rest)
+            # A report that is overdue is taken to be as far off as it is late.
+            found.append((forecast.rest + abs(late), forecast))
+        found.sort(key=operator.itemgetter(0), reverse=True)
+        return found

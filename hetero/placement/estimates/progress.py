@@ -1,0 +1,206 @@
+"""What the journal's events tell of each trial's pace, length and restarts."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from hetero.placement.capacity.ledger import Ledger, Placement
+from hetero.placement.capacity.memory import HeldShare
+from hetero.placement.estimates.lengths import Lengths
+from hetero.placement.estimates.shapes import Shape, Shapes
+from hetero.placement.estimates.speeds import Speeds, Timings
+from hetero.settings.schema import Request
+
+Event = Mapping[str, Any]
+
+_RESTART_UNTIL_MEASURED = 1.0
+
+
+@dataclass
+class AttemptTimes:
+    shape: Shape
+    held: HeldShare
+    began: float
+    # The time of its latest report, or of its start.
+    latest: float
+    reports: int = 0
+    # Seconds and steps from its start to its first report.
+    opening: tuple[float, int] = (0, 0)
+    # The start's cost as the opening suggests it, and the weight of that in the sweep's mean.
+    start: tuple[float, float] = (0, 0)
+
+
+@dataclass(eq=False)
+class Progress(Timings):
+    """A trial that has not ended."""
+
+    step: int = 0
+    total: int | None = None
+    attempt: AttemptTimes | None = None
+    # The latest step that offered a checkpoint, and the steps between two that do.
+    saved_at: int = 0
+    saves_every: int | None = None
+    # The shapes that it was moved out of, in order.
+    left: list[Shape] = field(default_factory=list)
+    # What it had each time that it ran out of GPU memory.
+    too_small: list[HeldShare] = field(default_factory=list)
+    moved_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Running:
+    """A trial that holds room in the ledger."""
+
+    request: Request
+    placement: Placement
+    shape: Shape
+
+
+class Tracker:
+    def __init__(self, ledger: Ledger, max_t: int | None, rungs: Iterable[int]) -> None:
+        self._ledger = ledger
+        self.speeds = Speeds(Shapes(ledger))
+        self.lengths = Lengths(max_t, rungs)
+        self.trials: dict[int, Progress] = {}
+        # The scheduler has paused them, so they don't wait now but may come back.
+        self.paused: set[int] = set()
+        # Trials, by whether they offered a checkpoint, and the latest gap between two.
+        self._offers: Counter[bool] = Counter()
+        self._saves_every = 1
+        self._starts = self._start_weights = self._stops = self._stop_count = 0.0
+        self._machines: dict[str, str] = {}
+
+    @property
+    def start_seconds(self) -> float | None:
+        return max(0, self._starts / self._start_weights) if self._start_weights > 0 else None
+
+    @property
+    def stop_seconds(self) -> float:
+        """From a moved trial's last report to its next start: saving, and the sweep's own work."""
+        return self._stops / self._stop_count if self._stop_count else 0
+
+    def restart_seconds(self, trial: Progress) -> float:
+        start = self.start_seconds
+        start = _RESTART_UNTIL_MEASURED if start is None else start
+        if trial.attempt and trial.attempt.start[1]:
+            # Its own start counts where it stands out from the noise of its steps.
+            own, weight = trial.attempt.start
+            start = max(start, own - 2 * math.sqrt(self.speeds.noise / weight))
+        return start + self.stop_seconds
+
+    def of(self, trial: int) -> Progress:
+        """A blank one stands for a trial that nothing is known of."""
+        return self.trials.get(trial) or Progress()
+
+    def steps_left(self, trial: Progress) -> float | None:
+        full = self.lengths.full(trial.step, trial.total)
+        return None if full is None else self.lengths.left(trial.step, full)
+
+    def saves(self, trial: Progress) -> bool:
+        """Whether it has offered a checkpoint, or is too young to and most others have."""
+        most = self._offers[True] >= max(1, self._offers[False])
+        return trial.saved_at > 0 or (most and trial.step < self._saves_every)
+
+    def steps_to_checkpoint(self, trial: Progress) -> int:
+        """A checkpoint that is overdue is taken to be as far off as the last one."""
+        since, every = trial.step - trial.saved_at, trial.saves_every or self._saves_every
+        return every - since if since < every else since
+
+    def observe(self, event: Event) -> None:
+        kind = event["event"]
+        if kind == "launched":
+            for trial in self.trials.values():
+                trial.attempt = trial.moved_at = None
+        elif kind in ("created", "cloned", "started", "reported", "stopped", "ended"):
+            number = event["trial"]
+            if number not in self.trials:
+                self.trials[number] = Progress()
+            getattr(self, f"_on_{kind}")(self.trials[number], event)
+
+    def _on_created(self, trial: Progress, event: Event) -> None:
+        trial.kind = self.speeds.shapes.kind(event.get("params") or {})
+
+    def _on_cloned(self, trial: Progress, event: Event) -> None:
+        trial.step = trial.saved_at = event["step"]
+
+    def _on_started(self, trial: Progress, event: Event) -> None:
+        nodes = [worker["node"] for worker in event["workers"]]
+        if len(nodes) > 1 and not self._machines.keys() >= set(nodes):
+            self._machines.update((n.name, n.machine) for n in self._ledger.nodes.values())
+        apart = len({self._machines.get(node, node) for node in nodes}) > 1
+        shape = Shape(event["group"], len(nodes), event["cpu"], apart)
+        held = HeldShare(event["group"], event["gpu"], nodes[0])
+        trial.attempt = AttemptTimes(shape, held, event["time"], event["time"])
+        trial.step, trial.saved_at = event["step"], event["step"]
+        if trial.moved_at is not None:
+            self._stops += max(0, event["time"] - trial.moved_at)
+            self._stop_count += 1
+        trial.moved_at = None
+        self.paused.discard(event["trial"])
+
+    def _on_reported(self, trial: Progress, event: Event) -> None:
+        attempt, steps = trial.attempt, event["step"] - trial.step
+        if attempt is None or steps < 1:
+            return
+        seconds = max(0, event["time"] - attempt.latest)
+        if attempt.reports:
+            self.lengths.passed(trial.step)
+            self.speeds.add(trial, attempt.shape, seconds / steps)
+        else:
+            attempt.opening = (seconds, steps)
+            working = max(seconds - (self.start_seconds or 0), seconds / 4)
+            self.speeds.guess(trial, attempt.shape, working / steps)
+        self._measure_start(trial, attempt)
+        attempt.latest, attempt.reports = max(attempt.latest, event["time"]), attempt.reports + 1
+        if event.get("can_save"):
+            self._offers[True] += not trial.saved_at
+            self._saves_every = trial.saves_every = max(1, event["step"] - trial.saved_at)
+            trial.saved_at = event["step"]
+        if (total := event.get("total")) and total != trial.total:
+            trial.total = total
+            self.lengths.announced(total)
+        trial.step = event["step"]
+
+    def _on_stopped(self, trial: Progress, event: Event) -> None:
+        attempt, trial.attempt, why = trial.attempt, None, event["why"]
+        if why in ("paused", "cloned"):
+            self.paused.add(event["trial"])
+        if attempt is None:
+            return
+        if why == "moved":
+            trial.left.append(attempt.shape)
+            trial.moved_at = attempt.latest if attempt.reports else None
+            self.lengths.passed(trial.step)
+        elif why == "out_of_memory":
+            trial.too_small.append(attempt.held)
+        elif why == "paused":
+            self.lengths.stopped(trial.step)
+
+    def _on_ended(self, trial: Progress, event: Event) -> None:
+        del self.trials[event["trial"]]
+        self.paused.discard(event["trial"])
+        attempt, status = trial.attempt, event["status"]
+        if attempt is None or status not in ("completed", "pruned"):
+            return
+        self._offers[False] += not trial.saved_at
+        if status == "pruned":
+            self.lengths.stopped(trial.step)
+            return
+        self.lengths.completed(max(trial.step, 1))
+        if not trial.step:
+            # A task that never reports is one step long.
+            self.speeds.add(trial, attempt.shape, event["time"] - attempt.began)
+
+    def _measure_start(self, trial: Progress, attempt: AttemptTimes) -> None:
+        """What the first report took beyond its steps. Long steps blur it, so they weigh less."""
+        pace = trial.paces[attempt.shape]
+        if not pace.samples:
+            return
+        (seconds, steps), (old, old_weight) = attempt.opening, attempt.start
+        cost = seconds - steps * pace.seconds
+        weight = 1 / ((steps * pace.seconds) ** 2 * (1 + 1 / pace.samples) + 1e-2)
+        self._starts += cost * weight - old * old_weight
+        self._start_weights += weight - old_weight
+        attempt.start = (cost, weight)

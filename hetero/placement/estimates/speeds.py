@@ -1,0 +1,198 @@
+"""Seconds per step, by shape and kind of trial.
+
+The logarithm of a step's time is fitted as a sum: the kind's cost, the shape's slowness, and how
+the two bear on each other. A trial that ran in two shapes compares them with its cost left out.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hetero.placement.estimates.regression import Fit, Row, difference
+from hetero.placement.estimates.shapes import Kind, Shape, Shapes
+
+_LEAST_SECONDS = 1e-3
+# Older steps fade, since a trial's pace changes with its neighbours.
+_MEMORY = 32
+# The fit takes the latest trials of each shape, so that its cost doesn't grow with the sweep.
+_TRIALS_A_SHAPE = 32
+# How far one trial's gain from a shape strays from that of its kind, as a variance.
+_OWN_WAY = 0.05**2
+_FIRST_NOISE = 0.1**2
+
+
+class Ratio(NamedTuple):
+    """The logarithm of one step time over another, and the standard deviation of that."""
+
+    mean: float
+    deviation: float
+
+    @property
+    def surely_faster(self) -> bool:
+        return self.mean + self.deviation < math.log(0.95)
+
+    @property
+    def maybe_faster(self) -> bool:
+        """It is, or too little is measured to rule out that it is by much."""
+        return self.surely_faster or (self.deviation > 0.2 and self.mean < self.deviation / 2)
+
+
+@dataclass
+class Pace:
+    """One trial's steps in one shape."""
+
+    seconds: float = 0.0
+    # With none, `seconds` is a guess from the first report, whose time includes the start.
+    samples: int = 0
+
+
+@dataclass(eq=False)
+class Timings:
+    """All that is measured of one trial."""
+
+    kind: Kind = field(default_factory=Kind)
+    paces: dict[Shape, Pace] = field(default_factory=dict)
+
+
+class Speeds:
+    def __init__(self, shapes: Shapes) -> None:
+        self.shapes = shapes
+        self._latest: dict[Shape, dict[Timings, None]] = {}
+        self._samples: Counter[Shape] = Counter()
+        self._squares, self._compared = _FIRST_NOISE, 1
+        self._fit = Fit([], shapes.prior)
+        self._news = self._fitted = 0
+        self._ratios: dict[tuple[Any, Shape, Shape], Ratio] = {}
+        self._expected: dict[tuple[Kind, Shape], float] = {}
+
+    @property
+    def noise(self) -> float:
+        """The variance of the logarithm of a step's time, within one trial and shape."""
+        return self._squares / self._compared
+
+    def knows(self, shape: Shape) -> bool:
+        return shape in self._latest
+
+    def guess(self, trial: Timings, shape: Shape, seconds: float) -> None:
+        """From a time that includes the trial's start. The first clean step replaces it."""
+        if shape not in trial.paces:
+            trial.paces[shape] = Pace(max(seconds, _LEAST_SECONDS))
+            self._note(trial, shape)
+
+    def add(self, trial: Timings, shape: Shape, seconds: float) -> None:
+        seconds = max(seconds, _LEAST_SECONDS)
+        pace = trial.paces.setdefault(shape, Pace())
+        if pace.samples:
+            stray = min(math.log(seconds / pace.seconds) ** 2, 1.0)
+            self._squares += stray * pace.samples / (pace.samples + 1)
+            self._compared += 1
+        pace.samples += 1
+        pace.seconds += (seconds - pace.seconds) / min(pace.samples, _MEMORY)
+        self._samples[shape] += 1
+        if pace.samples.bit_count() == 1:
+            self._note(trial, shape)
+
+    def seconds(self, trial: Timings, shape: Shape) -> float | None:
+        """A step of the trial in any shape. None while nothing at all is measured."""
+        if pace := trial.paces.get(shape):
+            return pace.seconds
+        if trial.paces:
+            known = max(trial.paces, key=lambda other: trial.paces[other].samples)
+            return trial.paces[known].seconds * math.exp(self.ratio(trial, shape, known).mean)
+        if not self._latest:
+            return None
+        fit, key = self.fit(), (trial.kind, shape)
+        if key not in self._expected:
+            logarithm = fit.mean(self.shapes.of_kind(trial.kind))
+            logarithm += fit.mean(self.shapes.of_shape(shape, trial.kind))
+            self._expected[key] = math.exp(min(logarithm + fit.scatter / 2, 50))
+        return self._expected[key]
+
+    def ratio(self, trial: Timings, shape: Shape, other: Shape) -> Ratio:
+        """The trial's step in `shape` over its step in `other`."""
+        if shape == other:
+            return Ratio(0, 0)
+        fit, kind = self.fit(), trial.kind
+        found = self._ratios.get(key := (kind.names, shape, other))
+        if found is None:
+            apart = difference(self.shapes.of_shape(shape, kind), self.shapes.of_shape(other, kind))
+            found = self._ratios[key] = Ratio(fit.mean(apart), fit.deviation(apart))
+        here, there = trial.paces.get(shape), trial.paces.get(other)
+        if not (here and there and here.samples and there.samples):
+            return found
+        own = 1 / (self._variance(here) + self._variance(there))
+        others = 1 / (found.deviation**2 + 2 * _OWN_WAY)
+        mean = own * math.log(here.seconds / there.seconds) + others * found.mean
+        return Ratio(mean / (own + others), (own + others) ** -0.5)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Each measured shape, for one and the same mix of trials, whichever of them ran there."""
+        fit, rows = self.fit(), []
+        trials = list({trial: None for latest in self._latest.values() for trial in latest})
+        for shape in sorted(self._latest):
+            if shape.apart and shape._replace(apart=False) in self._latest:
+                continue
+            effects = {
+                names: fit.mean(self.shapes.of_shape(shape, Kind(names)))
+                for names in {trial.kind.names for trial in trials}
+            }
+            seconds = [
+                trial.paces[shape].seconds
+                if shape in trial.paces
+                else math.exp(self._cost(trial) + effects[trial.kind.names])
+                for trial in trials
+            ]
+            rows.append(
+                {
+                    "group": shape.group,
+                    "workers": shape.workers,
+                    "cpu": shape.cpu,
+                    "seconds_per_step": float(f"{sum(seconds) / len(seconds):.4g}"),
+                    "samples": self._samples[shape],
+                }
+            )
+        return rows
+
+    def fit(self) -> Fit:
+        """Made anew when the news amounts to a quarter of what the last one had."""
+        if self._news > self._fitted / 4:
+            trials = {trial: None for latest in self._latest.values() for trial in latest}
+            rows = [row for trial in trials for row in self._rows(trial)]
+            self._fit = Fit(rows, self.shapes.prior)
+            self._news, self._fitted = 0, len(rows)
+            self._ratios.clear()
+            self._expected.clear()
+        return self._fit
+
+    def _cost(self, trial: Timings) -> float:
+        shape, pace = max(trial.paces.items(), key=lambda found: found[1].samples)
+        return math.log(pace.seconds) - self._fit.mean(self.shapes.of_shape(shape, trial.kind))
+
+    def _note(self, trial: Timings, shape: Shape) -> None:
+        latest = self._latest.setdefault(shape, {})
+        latest.pop(trial, None)
+        latest[trial] = None
+        if len(latest) > _TRIALS_A_SHAPE:
+            del latest[next(iter(latest))]
+        # News of a shape that few trials have tried is never put off.
+        self._news += 1 if len(latest) > 2 else self._fitted + 1
+
+    def _variance(self, pace: Pace) -> float:
+        if not pace.samples:
+            return self.noise + 0.3**2
+        return self.noise / min(pace.samples, _MEMORY) + 1e-6
+
+    def _rows(self, trial: Timings) -> list[Row]:
+        (shape, pace), *others = sorted(trial.paces.items(), key=lambda found: -found[1].samples)
+        base, variance = self.shapes.of_shape(shape, trial.kind), self._variance(pace)
+        features = {**self.shapes.of_kind(trial.kind), **base}
+        return [Row(features, math.log(pace.seconds), variance, scattered=True)] + [
+            Row(
+                difference(self.shapes.of_shape(other, trial.kind), base),
+                math.log(there.seconds / pace.seconds),
+                variance + self._variance(there) + 2 * _OWN_WAY,
+                scattered=False,
+            )
+            for other, there in others
+        ]

@@ -1,0 +1,1 @@
+"""Where a trial starts, and when it moves, grows or shrinks."""

@@ -1,0 +1,54 @@
+"""The sweep at the moment of a decision: what runs, what is to come, and when each will end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.decisions import Waiting
+from hetero.placement.estimates.forecasts import Forecast, Forecasts
+from hetero.placement.estimates.progress import Progress, Running, Tracker
+from hetero.placement.rules.fairness import Blocked
+
+
+@dataclass
+class Outlook:
+    ledger: Ledger
+    tracker: Tracker
+    forecasts: Forecasts
+    waiting: Sequence[Waiting]
+    more: int
+    now: float
+    blocked: Blocked
+    n_jobs: int | None
+    move: bool
+
+    @property
+    def running(self) -> Mapping[int, Running]:
+        return self.forecasts.running
+
+    @property
+    def to_start(self) -> int:
+        return len(self.waiting) + self.more
+
+    @property
+    def jobs_left(self) -> float:
+        """How many more trials `n_jobs` lets run. One that is between two places still counts."""
+        if self.n_jobs is None:
+            return float("inf")
+        between = sum(trial not in self.running for trial in self.ledger.earmarks)
+        return self.n_jobs - len(self.ledger.placements) - between
+
+    def can_move(self, trial: Progress) -> bool:
+        return self.move and self.tracker.saves(trial)
+
+    @cached_property
+    def queued(self) -> list[Waiting]:
+        """The waiting trials that have a claim on free room, and none earmarked for them."""
+        if self.jobs_left <= 0:
+            return []
+        return [trial for trial in self.waiting if trial.trial not in self.ledger.earmarks]
+
+    @cached_property
+    def ends(self) -> list[tuple[float, Forecast]]:
+        return self.forecasts.ends(self.now)

@@ -1,0 +1,72 @@
+"""The sizes that a running trial may have: its groups, at doubling workers and cores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.estimates.progress import Running
+from hetero.placement.estimates.shapes import Shape
+from hetero.settings.schema import Group, Request
+
+
+class Size(NamedTuple):
+    group: Group
+    shape: Shape
+    # Its cores a worker over those at the start.
+    cores: float
+
+
+def sizes_of(ledger: Ledger, request: Request) -> tuple[Size, ...]:
+    return _sizes(tuple(ledger.groups_for(request)), request)
+
+
+def cores_grown(ledger: Ledger, running: Running) -> float:
+    """Its cores a worker over those that it would start with in its group."""
+    group = running.placement.group
+    for base in ledger.groups_for(running.request) if running.request.max_cpu else ():
+        if (base.name, base.card_memory) == (group.name, group.card_memory):
+            return group.cpu / base.cpu
+    return 1
+
+
+def has_grown(ledger: Ledger, running: Running) -> bool:
+    request = running.request
+    if running.shape.workers > request.workers:
+        return True
+    return request.max_cpu is not None and cores_grown(ledger, running) > 1
+
+
+def smaller_sizes(ledger: Ledger, running: Running) -> list[Size]:
+    """Those below its own in its group, the largest first."""
+    now, group = running.shape, running.placement.group
+    found = [
+        size
+        for size in sizes_of(ledger, running.request)
+        if (size.group.name, size.group.card_memory) == (group.name, group.card_memory)
+        and size.shape.workers <= now.workers
+        and size.shape.cpu <= now.cpu
+        and size.shape[:3] != now[:3]
+    ]
+    return sorted(found, key=lambda size: -size.shape.workers * size.shape.cpu)
+
+
+@lru_cache(maxsize=256)
+def _sizes(groups: tuple[Group, ...], request: Request) -> tuple[Size, ...]:
+    found = []
+    for base in groups:
+        for workers in map(int, _doublings(request.workers, request.max_workers)):
+            # Two ranks on one card gain nothing, and NCCL refuses them.
+            gpu = max(base.gpu, 1) if base.gpu and workers > request.workers else base.gpu
+            for cpu in _doublings(base.cpu, request.max_cpu):
+                group = replace(base, cpu=cpu, gpu=gpu)
+                found.append(Size(group, Shape(base.name, workers, cpu), cpu / base.cpu))
+    return tuple(found)
+
+
+def _doublings(start: float, most: float | None) -> Iterator[float]:
+    yield start
+    while most and start < most:
+        start = min(2 * start, most)
+        yield start

@@ -1,0 +1,176 @@
+"""Which waiting trial starts next, and where."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hetero.placement.capacity.ledger import Placement
+from hetero.placement.decisions import Hold, Start, Waiting
+from hetero.placement.estimates.progress import Progress
+from hetero.placement.estimates.shapes import Shape
+from hetero.placement.rules.fairness import find_room
+from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.spreading import spread
+from hetero.settings.schema import Group, Request
+from hetero.text import count
+
+# Waiting must beat starting by this much, since the times behind it are estimates.
+_WAIT_MARGIN = 0.9
+_LEAST_GAIN_SECONDS = 1.0
+# With so many trials to come for each that runs, one can be spent on a group not yet measured.
+_ROUNDS_TO_TRY = 8
+
+
+def next_start(outlook: Outlook, reasons: dict[int, str]) -> Start | list[Hold]:
+    """One start is decided at a time, because Ray picks its card. `reasons` are the moves'."""
+    for trial in outlook.waiting:
+        if trial.trial in outlook.ledger.earmarks and (placement := _earmarked(outlook, trial)):
+            return Start(trial.trial, placement, reasons[trial.trial])
+    holds: list[Hold] = []
+    passed: list[Waiting] = []
+    for trial in outlook.waiting:
+        with outlook.ledger.without(trial.trial):
+            outcome = _place(outlook, trial, passed)
+            if isinstance(outcome, Start):
+                if outlook.jobs_left <= 0:
+                    return [Hold(trial.trial, f"n_jobs lets {outlook.n_jobs} run at once")]
+                return outcome
+        holds += outcome
+        passed.append(trial)
+    return holds
+
+
+def _earmarked(outlook: Outlook, trial: Waiting) -> Placement | None:
+    ledger, target = outlook.ledger, outlook.ledger.earmarks[trial.trial].target
+    request = replace(trial.request, workers=len(target.slots))
+    blocked = {node for name, node in outlook.blocked if name == target.group.name}
+    with ledger.without(trial.trial):
+        for avoid in (blocked | (ledger.nodes.keys() - target.nodes), blocked):
+            if placement := ledger.plan(target.group, request, avoid=avoid, spare_gpu_cores=False):
+                return spread(outlook, request, placement, avoid)
+    return None
+
+
+def _place(outlook: Outlook, waiting: Waiting, passed: Sequence[Waiting]) -> Start | list[Hold]:
+    ledger, request, holds = outlook.ledger, waiting.request, []
+    trial = outlook.tracker.of(waiting.trial)
+    groups = ledger.groups_for(request)
+    # Sorting by speed takes a fit, which a full cluster can do without.
+    if any(ledger.rooms(group, request, spare_gpu_cores=False) for group in groups):
+        groups = _needed_last(outlook, waiting, _by_speed(outlook, trial, request, groups))
+    for group in groups:
+        outcome = find_room(ledger, request, group, passed, outlook.blocked)
+        if isinstance(outcome, Placement):
+            if faster := _worth_waiting_for(outlook, trial, request, group):
+                outcome = (
+                    f"waiting for {faster} ends the sweep sooner than starting on {group.name}"
+                )
+            else:
+                avoid = {node for name, node in outlook.blocked if name == group.name}
+                placement = outcome if passed else spread(outlook, request, outcome, avoid)
+                reason = _reason(outlook, request, group, groups)
+                if placement.group.gpu > group.gpu:
+                    reason += "; its share is larger, to spread the last trials over the cards"
+                return Start(waiting.trial, placement, reason)
+        if outcome and (hold := Hold(waiting.trial, outcome)) not in holds:
+            holds.append(hold)
+    return holds
+
+
+def _shape(group: Group, request: Request) -> Shape:
+    return Shape(group.name, request.workers, group.cpu)
+
+
+def _by_speed(
+    outlook: Outlook, trial: Progress, request: Request, groups: Sequence[Group]
+) -> list[Group]:
+    """The config's order, except that a group goes before each that it is measured to beat."""
+    speeds = outlook.tracker.speeds
+    plenty = outlook.to_start >= _ROUNDS_TO_TRY * (len(outlook.running) + 1)
+    tried = {running.shape.group for running in outlook.running.values()} if plenty else set()
+
+    def beats(group: Group, other: Group) -> bool:
+        shape, rival = _shape(group, request), _shape(other, request)
+        if not speeds.knows(rival):
+            return False
+        ratio = speeds.ratio(trial, shape, rival)
+        if speeds.knows(shape):
+            return ratio.surely_faster and _matters(speeds.seconds(trial, rival))
+        if bool(group.gpu) != bool(other.gpu):
+            return bool(group.gpu) and _matters(speeds.seconds(trial, rival))
+        untried = plenty and group.name not in tried and not speeds.shapes.alike(shape, rival)
+        return untried and _matters(speeds.seconds(trial, rival))
+
+    def _matters(seconds: float | None) -> bool:
+        """In trials that are over in a moment, differences are the noise of starting."""
+        return (seconds or 0) * (outlook.tracker.steps_left(trial) or math.inf) > 0.1
+
+    ordered: list[Group] = []
+    for group in groups:
+        place = next((i for i, other in enumerate(ordered) if beats(group, other)), len(ordered))
+        ordered.insert(place, group)
+    return ordered
+
+
+def _needed_last(outlook: Outlook, waiting: Waiting, groups: list[Group]) -> list[Group]:
+    """Large cards go last, while a trial waits that has no use for the small ones."""
+    needs = [other.request.gpu_memory or 0 for other in outlook.waiting if other is not waiting]
+    need = max(needs, default=0)
+    if not waiting.request.gpu_memory or need <= waiting.request.gpu_memory:
+        return groups
+    return sorted(groups, key=lambda group: (not group.gpu, (group.card_memory or 0) >= need))
+
+
+def _worth_waiting_for(
+    outlook: Outlook, trial: Progress, request: Request, group: Group
+) -> str | None:
+    """A faster group whose slots get through all trials to come before this one would end here."""
+    tracker, speeds, here = outlook.tracker, outlook.tracker.speeds, _shape(group, request)
+    steps = tracker.steps_left(trial)
+    if steps is None or not speeds.knows(here):
+        return None
+    slow, start = speeds.seconds(trial, here) or 0, tracker.start_seconds or 0
+    faster = {
+        other.name: (other, speeds.seconds(trial, shape) or 0)
+        for other in outlook.ledger.groups_for(request)
+        if speeds.knows(shape := _shape(other, request))
+        and speeds.ratio(trial, shape, here).surely_faster
+    }
+    if not faster:
+        return None
+    best = min(faster, key=lambda name: faster[name][1])
+    end = start + steps * slow
+    if outlook.can_move(trial):
+        # It is tied to the slow group only until its first checkpoint, and that work isn't lost.
+        tied = min(steps, tracker.steps_to_checkpoint(trial))
+        rest = (steps - tied) * faster[best][1] + tracker.restart_seconds(trial)
+        end = min(end, start + tied * slow + rest)
+    deadline = min(end * _WAIT_MARGIN, end - _LEAST_GAIN_SECONDS)
+    shortest = start + steps * faster[best][1]
+    if outlook.to_start * shortest > len(outlook.running) * deadline:
+        return None
+    served = 0.0
+    for free_in, forecast in outlook.ends:
+        held = outlook.running[forecast.trial].placement
+        if held.group.name in faster and free_in < deadline:
+            wanted, pace = faster[held.group.name]
+            frees = held.group.gpu / wanted.gpu if wanted.gpu else held.group.cpu / wanted.cpu
+            turns = (deadline - free_in) // max(start + steps * pace, 1e-9)
+            served += turns * min(frees, 1) * len(held.slots) / request.workers
+    return best if served >= outlook.to_start else None
+
+
+def _reason(outlook: Outlook, request: Request, group: Group, groups: Sequence[Group]) -> str:
+    speeds = outlook.tracker.speeds
+    measured = [other for other in groups if speeds.knows(_shape(other, request))]
+    if len(measured) > 1 and group in measured:
+        reason = f"{group.name} is its fastest group with room"
+    elif measured and group not in measured and groups.index(group) < groups.index(measured[0]):
+        reason = f"{group.name} has room, and may be faster than the groups measured so far"
+    else:
+        reason = f"{group.name} is its first group with room"
+    if request.gpu_memory and 0 < group.gpu < 1:
+        reason += (
+            f"; its gpu_memory fits {count(int(1 / group.gpu + 1e-9), 'time')} on a card there"
+        )
+    return reason

@@ -1,0 +1,1 @@
+"""What runs next, and which trials go on: samplers, schedulers and repeats."""

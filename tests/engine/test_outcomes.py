@@ -1,0 +1,46 @@
+import pytest
+
+from hetero.engine.outcomes import MAX_LOSSES, Again, End, conclude, ran_out_of_gpu_memory
+from hetero.record.state import TrialState
+from hetero.settings.sweeper import read_settings
+from hetero.worker.messages import Result
+
+RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail="gone")
+
+
+@pytest.mark.parametrize(
+    ("result", "verdict", "history", "expected"),
+    [
+        (RAISED, None, {}, Again("retry", "ValueError: no")),
+        (RAISED, None, {"retries": 1}, End("failed", error="ValueError: no")),
+        (LOST, None, {"retries": 1}, Again("lost", "gone")),
+        (LOST, None, {"losses": MAX_LOSSES}, End("failed", error="gone, 6 times")),
+        (LOST, Again("moved"), {}, Again("moved", "gone")),
+        (
+            Result("stopped"),
+            None,
+            {},
+            Again("lost", "it was stopped, and the sweep didn't hear why"),
+        ),
+        (RAISED, End("pruned"), {}, End("pruned")),
+        (RAISED, Again("moved"), {}, Again("moved")),
+        (Result("returned", (0.0,)), Again("interrupted"), {}, End("completed", (0.0,))),
+        (Result("returned", (1e999,)), None, {}, End("diverged", (1e999,))),
+        (Result("raised", detail="full", disk_full=True), None, {}, Again("disk_full", "full")),
+    ],
+)
+def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expected):
+    trial = TrialState(0, {}, {}, [], "0", 0, **history)
+    assert conclude(trial, result, verdict, read_settings({"retries": 1})) == expected
+
+
+@pytest.mark.parametrize(
+    ("detail", "expected"),
+    [
+        ("OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", True),
+        ("rank 1: RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling", True),
+        ("MemoryError: Unable to allocate 9 TiB for an array", False),
+    ],
+)
+def test_only_the_cards_memory_is_a_reason_for_a_larger_share(detail, expected):
+    assert ran_out_of_gpu_memory(Result("raised", detail=detail)) == expected
