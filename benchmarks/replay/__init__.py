@@ -1,4 +1,4 @@
-"""A replay of learning curves at recorded GPU speeds, through the real placement policy.
+"""A replay of learning curves at recorded GPU speeds, through the real loop and policy.
 
 It is an event simulation of a composite workload. Nothing here is a measurement of a GPU.
 """

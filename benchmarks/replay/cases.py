@@ -112,7 +112,7 @@ def large_clusters(tables: Tables) -> None:
         # A collection would walk the simulation's own heap of events, and be billed to the policy.
         gc.disable()
         try:
-            ours, theirs = simulate(workload, asked_every=30), pull_queue(workload)
+            ours, theirs = simulate(workload, rethink=30), pull_queue(workload)
         finally:
             gc.enable()
         times = sorted(1000 * seconds for seconds in ours.decision_seconds)

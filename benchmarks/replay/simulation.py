@@ -1,20 +1,26 @@
-"""Runs a workload in simulated time, under hetero's policy or under a plain queue."""
+"""Runs a workload through the real loop in simulated time, under hetero's policy or a baseline."""
 
-import bisect
-import heapq
-import math
 import random
 import time
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from benchmarks.replay.workload import REDUCTION_FACTOR, Workload
-from hetero.placement.capacity.ledger import Ledger
+from hetero.engine.options import LoopOptions
+from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Hold, Policy, Start, Waiting
-from hetero.settings.schema import Group, Request
+from hetero.record.events import AttemptStopped, Event
+from hetero.search.interface import NewTrial, Recall, Room, Search
+from hetero.search.tune_search import TuneSearch
+from hetero.settings.schema import Group, Objective, Request
+from hetero.settings.sweeper import read_settings
+from hetero.space.dimensions import Dimension, Space
+from hetero.space.param_space import ParamSpace
+from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
+from simulation.world import EPOCH, Task, World
 
 RESTART_SECONDS = 30.0
 
@@ -25,214 +31,134 @@ class Outcome:
     bound: float
     # The lowest last loss of a trial that ran to its end.
     best: float
-    steps: dict[int, int]
-    events: list[dict[str, Any]] = field(default_factory=list)
+    events: list[Event]
     # The processor time of each call to `decide` or `moves`.
     decision_seconds: list[float] = field(default_factory=list)
 
     @property
     def restarts(self) -> int:
-        return sum(event["event"] == "stopped" for event in self.events)
+        return sum(isinstance(event, AttemptStopped) for event in self.events)
 
 
-class Asha:
-    """As Tune's: a trial stops at a rung unless it is in the best third of those before it."""
+class Curves(Task):
+    def __init__(self, workload: Workload, restart: float) -> None:
+        self._workload, self.start_seconds = workload, restart
 
-    def __init__(self, rungs: Sequence[int]) -> None:
-        self._losses: dict[int, list[float]] = {rung: [] for rung in rungs}
+    def length(self, trial: int) -> int:
+        return self._workload.steps
 
-    def prunes(self, step: int, loss: float) -> bool:
-        if (earlier := self._losses.get(step)) is None or loss == math.inf:
-            return earlier is not None
-        cutoff = loss
-        if earlier:
-            low, part = divmod((len(earlier) - 1) / REDUCTION_FACTOR, 1)
-            below, above = earlier[int(low)], earlier[min(int(low) + 1, len(earlier) - 1)]
-            cutoff = below + part * (above - below)
-        bisect.insort(earlier, loss)
-        return loss > cutoff
+    def seconds(self, trial: int, step: int, placement: Placement) -> float:
+        shape = (placement.group.name, len(placement.slots), len(placement.nodes) > 1)
+        return self._workload.trials[trial].seconds(step, *shape)
+
+    def metrics(self, trial: int, point: dict[str, Any], step: int) -> dict[str, Any]:
+        return {"loss": self._workload.trials[trial].losses[step - 1]}
 
 
-def pull_queue(workload: Workload, restart: float = RESTART_SECONDS) -> Outcome:
+class CurveSearch(TuneSearch):
+    """The workload's trials in order, under Tune's ASHA if it has rungs."""
+
+    def __init__(self, workload: Workload) -> None:
+        keys = {"metric": "loss", "sampler": "grid", "scheduler": scheduler_of(workload)}
+        curve = Dimension("curve", range(len(workload.trials)))
+        space = ParamSpace(Space((curve,), (curve,)))
+        super().__init__(read_settings(keys), space, len(workload.trials))
+        self._workload = workload
+
+    def suggest(self, number: int, room: Room) -> NewTrial | Recall | None:
+        new = super().suggest(number, room)
+        if not isinstance(new, NewTrial):
+            return new
+        return replace(new, choice=replace(new.choice, params=self._workload.trials[number].params))
+
+
+def scheduler_of(workload: Workload) -> dict[str, object]:
+    if not workload.rungs:
+        return {"name": "fifo", "max_t": workload.steps}
+    rungs = {"grace_period": workload.rungs[0], "reduction_factor": REDUCTION_FACTOR}
+    return {"name": "asha", "max_t": workload.steps, **rungs}
+
+
+class FirstFree(Policy):
+    """A waiting trial takes the first of its groups that has room. Nothing is measured."""
+
+    def observe(self, event: Event) -> None:
+        pass
+
+    def decide(self, waiting: Sequence[Waiting], **_: Any) -> Start | list[Hold]:
+        for trial in waiting:
+            for group in self._ledger.groups_for(trial.request):
+                if placement := self._ledger.plan(group, trial.request):
+                    return Start(trial.trial, placement, "it is free")
+        return []
+
+
+def pull_queue(workload: Workload) -> Outcome:
     """Any free card takes the next trial at once, and at the start the fast ones go first."""
-    line = deque(range(len(workload.trials)))
-    return _queued(workload, {gpu: line for gpu, _ in workload.machines}, restart)
+    order = sorted(workload.cards, key=lambda gpu: workload.trials[0].seconds(1, gpu))
+    return run(workload, lambda trial: Request(), FirstFree, order=order)
 
 
-def random_choice(workload: Workload, restart: float = RESTART_SECONDS) -> Outcome:
+def random_choice(workload: Workload) -> Outcome:
     """Each trial draws its group when it is made, and waits for that group."""
-    lines: dict[str, deque[int]] = {gpu: deque() for gpu, _ in workload.machines}
     rng = random.Random(f"groups {workload.seed}")
-    for number in range(len(workload.trials)):
-        lines[rng.choice(list(lines))].append(number)
-    return _queued(workload, lines, restart)
+    requests = [Request(groups=(rng.choice(list(workload.cards)),)) for _ in workload.trials]
+    return run(workload, requests.__getitem__, FirstFree)
 
 
 def simulate(
-    workload: Workload,
-    *,
-    move: bool = True,
-    max_workers: int | None = 4,
-    can_save: bool = True,
-    restart: float = RESTART_SECONDS,
-    order: Sequence[str] | None = None,
-    n_jobs: int | None = None,
-    asked_every: float = 0,
+    workload: Workload, *, move: bool = True, max_workers: int | None = 4, **more: Any
 ) -> Outcome:
-    """hetero's policy, with the calls and the events of the engine.
+    timings: list[float] = []
 
-    Every start costs `restart`. `order` is that of the groups in the config: by default, that of
-    the machines. The policy is asked after each start and end, and after a report if it has not
-    been asked for `asked_every` seconds.
+    def timed(question: Any) -> Any:
+        def ask(*arguments: Any, **keywords: Any) -> Any:
+            began = time.thread_time()
+            answer = question(*arguments, **keywords)
+            timings.append(time.thread_time() - began)
+            return answer
+
+        return ask
+
+    class Timed(Policy):
+        decide, moves = timed(Policy.decide), timed(Policy.moves)
+
+    outcome = run(workload, lambda trial: Request(max_workers=max_workers), Timed, move, **more)
+    return replace(outcome, decision_seconds=timings)
+
+
+def run(
+    workload: Workload,
+    request_of: Callable[[int], Request],
+    policy: type[Policy],
+    move: bool = False,
+    *,
+    order: Sequence[str] | None = None,
+    restart: float = RESTART_SECONDS,
+    rethink: float | None = None,
+    search: Search | None = None,
+) -> Outcome:
+    """Every start costs `restart`. `order` is that of the groups: by default, the machines'.
+
+    By default the policy is asked again after reports at most four times in the shortest step.
     """
     nodes = [
-        Node(f"m{i}", f"m{i}", f"m{i}", cards, tuple(map(str, range(cards))), gpu)
+        Node(f"m{i}", f"m{i}", f"m{i}", cards, tuple(map(str, range(cards))), gpu, declared=True)
         for i, (gpu, cards) in enumerate(workload.machines)
     ]
-    names = order or list(dict.fromkeys(gpu for gpu, _ in workload.machines))
-    ledger = Ledger(nodes, [Group(gpu, gpu=1, accelerator_type=gpu) for gpu in names])
-    policy = Policy(ledger, move=move, n_jobs=n_jobs, max_t=workload.steps, rungs=workload.rungs)
-    engine = _Engine(workload, policy, Request(max_workers=max_workers), restart, can_save)
-    return engine.run(asked_every)
-
-
-def _outcome(workload: Workload, makespan: float, steps: dict[int, int]) -> Outcome:
+    groups = [Group(gpu, gpu=1, accelerator_type=gpu) for gpu in order or workload.cards]
+    world, events = World(nodes, Curves(workload, restart)), list[Event]()
+    shortest = min(trial.seconds(1, workload.machines[0][0]) for trial in workload.trials)
+    requests = tuple(dict.fromkeys(map(request_of, range(len(workload.trials)))))
+    options = LoopOptions(requests, Objective(("loss",)), move=move, policy=policy)
+    options = replace(options, rethink_seconds=rethink or shortest / 4)
+    with scratch() as folder:
+        jobs = SimulatedJobs(Path(folder), lambda trial: request_of(trial.number))
+        searches = [search or CurveSearch(workload)]
+        launch = SimulatedLaunch(world, groups, searches, jobs, options, on_disk=False)
+        launch.recorder.observers.append(events.append)
+        launch.open().run()
+    steps = {number: trial.steps for number, trial in launch.recorder.state.trials.items()}
+    assert len(steps) == len(workload.trials) and launch.loop.trials.all_ended
     whole = [workload.trials[n].losses[-1] for n, done in steps.items() if done == workload.steps]
-    return Outcome(makespan, workload.bound(steps), min(whole), steps)
-
-
-def _queued(workload: Workload, lines: dict[str, deque[int]], restart: float) -> Outcome:
-    cards = [gpu for gpu, count in workload.machines for _ in range(count)]
-    cards.sort(key=lambda gpu: workload.trials[0].seconds(1, gpu))
-    asha, steps, now = Asha(workload.rungs), {}, 0.0
-    reports: list[tuple[float, int, int, str]] = []
-
-    def start_on(gpu: str) -> None:
-        if lines[gpu]:
-            number = lines[gpu].popleft()
-            due = now + restart + workload.trials[number].seconds(1, gpu)
-            heapq.heappush(reports, (due, number, 1, gpu))
-
-    for gpu in cards:
-        start_on(gpu)
-    while reports:
-        now, number, step, gpu = heapq.heappop(reports)
-        trial, steps[number] = workload.trials[number], step
-        if step == workload.steps or asha.prunes(step, trial.losses[step - 1]):
-            start_on(gpu)
-        else:
-            heapq.heappush(reports, (now + trial.seconds(step + 1, gpu), number, step + 1, gpu))
-    return _outcome(workload, now, steps)
-
-
-class _Engine:
-    def __init__(
-        self, workload: Workload, policy: Policy, request: Request, restart: float, can_save: bool
-    ) -> None:
-        self._workload, self._policy, self._request = workload, policy, request
-        self._restart, self._can_save = restart, can_save
-        self._asha, self._now = Asha(workload.rungs), 0.0
-        self._steps: dict[int, int] = {}
-        self._again: list[int] = []
-        self._fresh: int | None = None
-        self._moving: set[int] = set()
-        # While these have yet to report, their silence is news, so the policy is asked meanwhile.
-        self._restarted: set[int] = set()
-        self._tick = min(trial.seconds(1, workload.machines[0][0]) for trial in workload.trials) / 4
-        self._holds: list[Hold] = []
-        self._reports: list[tuple[float, int, tuple[str, int, bool]]] = []
-        self._events: list[dict[str, Any]] = []
-        self._timings: list[float] = []
-
-    def run(self, asked_every: float) -> Outcome:
-        self._note("launched", metrics=["loss"], directions=["minimize"])
-        self._dispatch()
-        asked = 0.0
-        while self._reports:
-            while self._restarted and asked + max(asked_every, self._tick) < self._reports[0][0]:
-                self._now = asked = max(self._now, asked + max(asked_every, self._tick))
-                self._dispatch()
-            self._now, number, shape = heapq.heappop(self._reports)
-            self._restarted.discard(number)
-            if not self._report(number, shape) or self._now - asked >= asked_every:
-                self._dispatch()
-                asked = self._now
-        if self._again or self._fresh is not None:
-            raise RuntimeError(f"nothing runs, but the policy holds trials back: {self._holds}")
-        outcome = _outcome(self._workload, self._now, self._steps)
-        outcome.events, outcome.decision_seconds = self._events, self._timings
-        return outcome
-
-    def _note(self, kind: str, **fields: Any) -> None:
-        self._events.append(event := {"event": kind, "time": self._now, **fields})
-        self._policy.observe(event)
-
-    def _ask(self, question: Any) -> Any:
-        """One drawn trial always waits, as in the engine."""
-        trials, drawn = self._workload.trials, len(self._steps)
-        if self._fresh is None and drawn < len(trials):
-            self._fresh, self._steps[drawn] = drawn, 0
-            self._note("created", trial=drawn, params=trials[drawn].params)
-        numbers = self._again if self._fresh is None else [*self._again, self._fresh]
-        waiting = [Waiting(number, self._request) for number in numbers]
-        began = time.thread_time()
-        answer = question(waiting, now=self._now, more=len(trials) - len(self._steps))
-        self._timings.append(time.thread_time() - began)
-        return answer
-
-    def _dispatch(self) -> None:
-        while isinstance(decision := self._ask(self._policy.decide), Start):
-            self._start(decision)
-        for hold in decision:
-            if hold not in self._holds:
-                self._note("held", trial=hold.trial, reason=hold.reason, outside=False)
-        self._holds = decision
-        for move in self._ask(self._policy.moves):
-            self._moving.add(move.trial)
-            self._note("moving", **vars(move))
-
-    def _start(self, start: Start) -> None:
-        number, group, slots = start.trial, start.placement.group, start.placement.slots
-        if number == self._fresh:
-            self._fresh = None
-        else:
-            self._again.remove(number)
-            self._restarted.add(number)
-        self._policy.take(number, self._request, start.placement)
-        self._note(
-            "started",
-            trial=number,
-            step=self._steps[number],
-            group=group.name,
-            cpu=group.cpu,
-            gpu=group.gpu,
-            workers=[{"node": slot.node, "cards": slot.cards} for slot in slots],
-            declared=True,
-            reason=start.reason,
-        )
-        self._take_step(number, (group.name, len(slots), len(start.placement.nodes) > 1), True)
-
-    def _take_step(self, number: int, shape: tuple[str, int, bool], first: bool = False) -> None:
-        seconds = self._workload.trials[number].seconds(self._steps[number] + 1, *shape)
-        heapq.heappush(self._reports, (self._now + first * self._restart + seconds, number, shape))
-
-    def _report(self, number: int, shape: tuple[str, int, bool]) -> bool:
-        """Whether the trial goes on where it is."""
-        step = self._steps[number] = self._steps[number] + 1
-        loss = self._workload.trials[number].losses[step - 1]
-        self._note(
-            "reported", trial=number, step=step, metrics={"loss": loss}, can_save=self._can_save
-        )
-        if step == self._workload.steps:
-            self._note("ended", trial=number, status="completed", values=[loss])
-        elif self._asha.prunes(step, loss):
-            self._note("ended", trial=number, status="pruned", values=[loss])
-        elif number in self._moving and self._can_save:
-            self._note("stopped", trial=number, why="moved", error=None)
-            self._again.append(number)
-        else:
-            self._take_step(number, shape)
-            return True
-        self._moving.discard(number)
-        self._policy.release(number)
-        return False
+    return Outcome(round(world.time - EPOCH, 3), workload.bound(steps), min(whole), events)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,51 +23,26 @@ from hetero.placement.capacity.nodes import Node
 from hetero.record.files import NO_ROOM
 from hetero.worker import threads
 from hetero.worker.messages import (
+    EXIT_SECONDS,
     HEADER,
     Leaving,
     RankSpec,
-    Recorded,
     Report,
     Result,
-    Save,
     Saved,
     frame,
     receive,
 )
 
-BATCH = "hetero_batch"
-# For a failed or stopped task's exit handlers, such as a tracker's last upload.
-EXIT_SECONDS = 60
 # Between Ray's worker ports and those that Linux hands out, so nothing takes one by chance.
 _PORTS = range(20_000, 32_000, 2)
 
 
 @dataclass
 class Batch:
-    """Opaque to Tune, which would otherwise flatten, overwrite and keep the task's metrics."""
-
-    reports: list[Report]
+    messages: list[Report | Saved | Leaving]
     # The rank is gone, so no more will come.
     last: bool
-    # It has saved for a move, and unwinds.
-    leaving: bool = False
-
-
-@dataclass(frozen=True)
-class _Pointer:
-    """Arrives in the driver as Tune's record of a checkpoint, so that no agent imports Tune."""
-
-    trial: int
-    step: int | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.trial, self.step)
-
-
-def _arrive(trial: int, step: int | None) -> Any:
-    from hetero.engine.tune_internals import pointer
-
-    return pointer(trial, step)
 
 
 @dataclass
@@ -76,12 +52,15 @@ class _Rank:
     outbox: list[bytes] = field(default_factory=list)
     channel: asyncio.StreamWriter | None = None
     control: asyncio.StreamWriter | None = None
-    reports: list[Report] = field(default_factory=list)
-    saved: "asyncio.Queue[int | None]" = field(default_factory=asyncio.Queue)
+    messages: list[Report | Saved | Leaving] = field(default_factory=list)
     news: asyncio.Event = field(default_factory=asyncio.Event)
+    sending: "asyncio.Future[None] | None" = None
     killed: bool = False
     gone: bool = False
-    leaving: bool = False
+
+    def pass_on(self, message: Report | Saved | Leaving) -> None:
+        self.messages.append(message)
+        self.news.set()
 
 
 class Agent:
@@ -118,62 +97,46 @@ class Agent:
                     self._ports.append(port)
                     return port
 
-    async def run(self, spec: RankSpec, port: int, hub: Any = None) -> Result:
+    async def run(self, spec: RankSpec, port: int | None, hub: Any = None) -> Result:
         """Returns when the rank and everything that it started are gone.
 
         `hub` is the driver's disk, for a node that doesn't see all of its files.
         """
         rank = self._ranks[spec.name]
+        port = port or await self.free_port()
         variables = {**self._environment, **spec.environment, "MASTER_PORT": str(port)}
         if spec.context.nodes > 1:
             variables = {**socket_interfaces(self._node.address), **variables}
         spec = replace(spec, environment=variables)
         try:
-            return await (self._run_on_copies(rank, spec, hub) if hub else self._run(rank, spec))
+            result = await (self._run_on_copies(rank, spec, hub) if hub else self._run(rank, spec))
+            return replace(result, time=time.time() + spec.clock_offset)
         finally:
             rank.gone = True
             rank.news.set()
-            rank.saved.put_nowait(None)
             for writer in filter(None, (rank.channel, rank.control)):
                 writer.close()
 
-    async def reports(self, name: str, recorded: int) -> dict[str, Batch]:
-        """Waits for reports after step `recorded`, and gives them as a result for Tune."""
+    async def listen(self, name: str, orders: Sequence[object]) -> Batch:
+        """Passes on the orders, and waits for the rank's next messages."""
         if name in self._forgotten:
-            return {BATCH: Batch([], last=True)}
+            return Batch([], last=True)
+        await self.tell(name, orders)
         rank = self._ranks[name]
-        rank.reports = [report for report in rank.reports if report.step > recorded]
-        await self.tell(name, Recorded(recorded))
-        while not rank.reports and not rank.gone and not rank.leaving:
+        while not rank.messages and not rank.gone:
             rank.news.clear()
             await rank.news.wait()
-        leaving, rank.leaving = rank.leaving, False
-        return {BATCH: Batch(rank.reports, rank.gone, leaving)}
+        messages, rank.messages = rank.messages, []
+        return Batch(messages, rank.gone)
 
-    async def save(self, name: str, trial: int) -> "_Pointer":
-        """Have the rank save in the report that it waits in."""
+    async def tell(self, name: str, orders: Sequence[object]) -> None:
         if name in self._forgotten or self._ranks[name].gone:
-            return _Pointer(trial, None)
-        await self.tell(name, Save())
-        step = await self._ranks[name].saved.get()
-        return _Pointer(trial, step if await self.send_checkpoints(name) else None)
-
-    async def send_checkpoints(self, name: str) -> bool:
-        """Whether the driver's disk now has all that the rank has saved."""
-        try:
-            if self._sync:
-                await self._sync.send_checkpoints(name)
-        except FAULTS:
-            return False
-        return True
-
-    async def tell(self, name: str, message: object) -> None:
-        if name in self._forgotten or (rank := self._ranks[name]).gone:
             return
+        rank = self._ranks[name]
         if rank.channel is None:
-            rank.outbox.append(frame(message))
+            rank.outbox += map(frame, orders)
         elif not rank.channel.is_closing():
-            rank.channel.write(frame(message))
+            rank.channel.write(b"".join(map(frame, orders)))
 
     async def kill(self, name: str) -> None:
         if name not in self._forgotten:
@@ -249,7 +212,7 @@ class Agent:
         rank.channel.write(b"".join([frame(spec), *rank.outbox]))
         if rank.killed:
             _kill(rank)
-        listening = asyncio.ensure_future(_listen(rank, from_rank))
+        listening = asyncio.ensure_future(self._relay(spec.name, rank, from_rank))
         status = await _next(from_keeper)
         # If the keeper was killed, a child of the rank may still hold the channel open.
         result = (
@@ -262,22 +225,26 @@ class Agent:
             return result or Result("crashed", detail=f"the process ended with {_describe(status)}")
         return Result("lost", detail="the process that kept it was killed")
 
+    async def _relay(self, name: str, rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
+        while (message := await _next(channel)) is not None:
+            if isinstance(message, Result):
+                if message.how != "returned":
+                    asyncio.get_running_loop().call_later(EXIT_SECONDS, _kill, rank)
+                return message
+            if isinstance(message, Saved) and self._sync:
+                rank.sending = asyncio.ensure_future(self._send_first(name, rank, message))
+            else:
+                rank.pass_on(message)
+        return None
 
-async def _listen(rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
-    while (message := await _next(channel)) is not None:
-        if isinstance(message, Report):
-            rank.reports.append(message)
-            rank.news.set()
-        elif isinstance(message, Leaving):
-            rank.leaving = True
-            rank.news.set()
-        elif isinstance(message, Saved):
-            rank.saved.put_nowait(message.step)
-        elif isinstance(message, Result):
-            if message.how != "returned":
-                asyncio.get_running_loop().call_later(EXIT_SECONDS, _kill, rank)
-            return message
-    return None
+    async def _send_first(self, name: str, rank: _Rank, saved: Saved) -> None:
+        """The driver hears of a checkpoint once it has it. Reports don't wait for that."""
+        assert self._sync
+        try:
+            await self._sync.send_checkpoints(name)
+        except FAULTS:
+            saved = Saved(None)
+        rank.pass_on(saved)
 
 
 async def _next(stream: asyncio.StreamReader) -> Any:

@@ -1,157 +1,161 @@
-"""One attempt at a trial: all of its ranks, from their start until all are gone."""
+"""One attempt's ranks, from their start until all are gone."""
 
-import contextlib
 import hashlib
+import math
 import pickle
 import re
 import time
 import uuid
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 
-import ray
-from ray.exceptions import RayError
-
-from hetero.cluster.agent import BATCH, EXIT_SECONDS, Batch
+from hetero.cluster.agent import Batch
+from hetero.cluster.calls import Calls
 from hetero.cluster.environments import for_trainer, ranks
-from hetero.cluster.nodes import Fleet
+from hetero.cluster.nodes import Site
 from hetero.cluster.reservations import Reservation
+from hetero.engine.backend import Job, Kill, Order
 from hetero.worker.context import Context
-from hetero.worker.messages import Move, Program, RankSpec, Result, Rules, Stop
+from hetero.worker.messages import Leaving, RankSpec, Report, Result, Rules, Saved, Stop
 
 # Once one rank has failed or stopped, the others may be waiting for it for ever.
 PEER_SECONDS = 3
+# An agent answers a kill at once. One that is silent for so long is frozen.
+_ANSWER_SECONDS = 10
 # What a rank raises because another one died. The other's error is the one to show.
 _ECHO = re.compile(r"Connection (closed|reset) by|Broken pipe|NCCL|gloo|Dist\w+Error")
 
 
-@dataclass(frozen=True)
-class Job:
-    """An attempt, before it is known where it runs."""
-
-    program: Program
-    config: bytes
-    context: Context
-    rules: Rules
-    wants_job_return: bool = False
+def rng_seed(seed: int, trial: int, rank: int) -> int:
+    return int.from_bytes(hashlib.sha256(f"{seed} {trial} {rank}".encode()).digest()[:4], "big")
 
 
-def rng_seed(context: Context) -> int:
-    digest = hashlib.sha256(f"{context.seed} {context.trial} {context.rank}".encode()).digest()
-    return int.from_bytes(digest[:4], "big")
-
-
-class Attempt:
-    def __init__(self, fleet: Fleet, reservation: Reservation, job: Job) -> None:
-        slots, run_id = reservation.placement.slots, uuid.uuid4().hex
-        trial = replace(job.context, _scaling_config=pickle.dumps(reservation.scaling))
-        described = ranks(trial, reservation.placement, fleet.nodes, run_id)
-        if alone := reservation.placement_group is None:
-            context = described[0][0]
-            slots = slots[:1]
-            described = [(context, for_trainer(context, job.program, fleet.access))]
-        self.began = time.monotonic()
+class Ranks:
+    def __init__(
+        self,
+        calls: Calls,
+        sites: Mapping[str, Site],
+        held: Reservation,
+        job: Job,
+        trial: Context,
+        rules: Rules,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        assert job.program
+        self._calls, self._clock = calls, clock
+        slots, run_id = held.placement.slots, uuid.uuid4().hex
+        nodes = {name: site.node for name, site in sites.items()}
+        trial = replace(trial, _scaling_config=pickle.dumps(held.scaling))
+        described = ranks(trial, held.placement, nodes, run_id)
+        alone = held.group is None
+        if alone:
+            context, slots = described[0][0], slots[:1]
+            described = [(context, for_trainer(context, job.program, sites[slots[0].node].access))]
         # A machine's ranks all go through one of its agents, so that they share a job folder.
-        first = {fleet.nodes[slot.node].machine: slot.node for slot in reversed(slots)}
-        self.nodes = [first[fleet.nodes[slot.node].machine] for slot in slots]
-        self.agents = [fleet.agents[node] for node in self.nodes]
-        self.names = [f"{run_id}/{rank}" for rank in range(len(slots))]
-        self._fleet = fleet
+        first = {nodes[slot.node].machine: slot.node for slot in reversed(slots)}
+        self.nodes = [first[nodes[slot.node].machine] for slot in slots]
+        self.unreachable: set[str] = set()
+        self._agents = [sites[node].agent for node in self.nodes]
+        self._names = [f"{run_id}/{rank}" for rank in range(len(slots))]
         self._results: dict[int, Result] = {}
-        self._deadlines: dict[int, float] = {}
-        self._stopping = False
-        self._trial = job.context.trial
-        # Rank 0's agent can't be reached.
-        self.cut_off = False
-        port = self.agents[0].free_port.remote()
-        self.futures: dict[Any, int] = {}
-        for context, variables in described:
-            rank = context.rank
+        self._kill_at: dict[int, float] = {}
+        self._lost_at: dict[int, float] = {}
+        self._orders: list[Order] = []
+        self._messages: list[Report | Saved | Leaving] = []
+        self._stopping = self._listening = self._drained = False
+        port = self._agents[0].free_port.remote() if len(slots) > 1 else None
+        shown = trial.trial if job.shown_as is None else job.shown_as
+        for rank, (context, variables) in enumerate(described):
+            site = sites[self.nodes[rank]]
             spec = RankSpec(
-                name=self.names[rank],
+                name=self._names[rank],
                 program=job.program,
                 context=context,
                 environment=variables,
                 config=job.config,
-                rng_seed=rng_seed(context),
-                rules=job.rules,
+                rng_seed=rng_seed(context.seed, shown, rank),
+                rules=rules,
                 wants_job_return=job.wants_job_return and rank == 0,
                 alone=alone,
-                clock_offset=0.0 if rank else fleet.clock_offset(self.nodes[0]),
+                clock_offset=site.clock_offset,
+                shown_as=job.shown_as,
             )
-            hub = fleet.hub_for(self.nodes[rank])
-            self.futures[self.agents[rank].run.remote(spec, port, hub)] = rank
+            ended = site.agent.run.remote(spec, port, site.hub)
+            calls.on(ended, partial(self._ended, rank), partial(self._lost, rank))
 
-    def reports(self, recorded: int) -> Any:
-        """A future of the next batch. Asking tells rank 0 that it may go on after `recorded`."""
-        if self.cut_off:
-            return ray.put({BATCH: Batch([], last=True)})
-        return self.agents[0].reports.remote(self.names[0], recorded)
+    @property
+    def gone(self) -> bool:
+        return self._drained and len(self._results) == len(self._agents)
 
-    def save(self) -> Any:
-        return self.agents[0].save.remote(self.names[0], self._trial)
-
-    def send_checkpoints(self) -> None:
-        """Waits until none is still on its way to the driver's disk."""
-        with contextlib.suppress(RayError):
-            ray.get(self.agents[0].send_checkpoints.remote(self.names[0]))
-
-    def move(self) -> None:
-        """Ask for a checkpoint and an end, at the next report that can give them."""
-        self.agents[0].tell.remote(self.names[0], Move())
-
-    def stop(self, save: bool = False, seconds: float | None = None) -> None:
-        """Unwind the task at its current or next report, and kill what is left after `seconds`."""
-        self._stopping = True
+    def tell(self, order: Order) -> None:
+        """Rank 0's orders go with the next `send`."""
+        peers = range(1, len(self._agents))
+        if isinstance(order, Kill):
+            self._limit(range(len(self._agents)), 0)
+            return
+        self._orders.append(order)
+        self._stopping |= isinstance(order, Stop)
         # A rank 0 that is to save must finish its step first, which needs the others.
-        for rank in [0] if save else range(len(self.agents)):
-            self.agents[rank].tell.remote(self.names[rank], Stop(save))
-        self.allow(EXIT_SECONDS if seconds is None else seconds)
-        if not save:
-            self._limit(range(1, len(self.agents)), PEER_SECONDS)
+        if order == Stop(save=False):
+            for rank in peers:
+                self._agents[rank].tell.remote(self._names[rank], [order])
+            self._limit(peers, PEER_SECONDS)
 
-    def allow(self, seconds: float) -> None:
-        self._limit(range(len(self.agents)), seconds)
-
-    def kill(self) -> None:
-        self.allow(0)
-        self.enforce_deadlines()
-
-    def collect(self, future: Any) -> None:
-        """Take in a rank's end. `future` is one of `futures`, and is ready."""
-        rank = self.futures.pop(future)
-        try:
-            result: Result = ray.get(future)
-        except RayError:
-            self._fleet.suspect(self.nodes[rank])
-            result = Result("lost", detail="its node or the node's agent was lost")
-        self._results[rank] = result
-        if result.how != "returned":
-            unwinding = self._stopping and result.how != "lost"
-            self._limit(range(int(unwinding), len(self.agents)), PEER_SECONDS)
-
-    def enforce_deadlines(self) -> None:
-        now = time.monotonic()
-        for rank, deadline in self._deadlines.items():
+    def send(self) -> None:
+        """Passes on the orders, asks for rank 0's next messages, and kills overdue ranks."""
+        orders, self._orders = self._orders, []
+        if not self._listening and not self._drained:
+            self._listening = True
+            batch = self._agents[0].listen.remote(self._names[0], orders)
+            self._calls.on(batch, self._heard, lambda _: self._heard(Batch([], last=True)))
+        elif orders and not self._drained:
+            self._agents[0].tell.remote(self._names[0], orders)
+        now = self._clock()
+        for rank, deadline in self._kill_at.items():
             if deadline <= now and rank not in self._results:
-                self.agents[rank].kill.remote(self.names[rank])
-                self._deadlines[rank] = float("inf")
+                self._kill_at[rank] = math.inf
+                self._lost_at.setdefault(rank, now + _ANSWER_SECONDS)
+                killed = self._agents[rank].kill.remote(self._names[rank])
+                self._calls.on(killed, partial(self._lost_at.pop, rank))
+        for rank, deadline in self._lost_at.items():
+            if deadline <= now:
+                self._lost(rank)
+
+    def take_messages(self) -> list[Report | Saved | Leaving]:
+        messages, self._messages = self._messages, []
+        return messages
 
     def result(self) -> Result:
-        """The one result that stands for all ranks, once `futures` is empty."""
-        for agent, name in zip(self.agents, self.names, strict=True):
-            agent.forget.remote(name)
-        result = combine(self._results)
-        if result.node_full:
-            self._fleet.dismiss(self._fleet.nodes[self.nodes[result.rank]], "its disk is full")
-        if result.missing and self._fleet.blames_node(self.nodes[result.rank], result.missing):
-            return replace(result, how="lost")
-        return result
+        """The one result that stands for all ranks, once they are `gone`."""
+        unheard = time.time() - max(result.time for result in self._results.values())
+        return replace(combine(self._results), waited=self._results[0].waited + max(0, unheard))
 
-    def _limit(self, which: range, seconds: float) -> None:
+    def forget(self) -> None:
+        """The agents kill any rank that is left."""
+        for agent, name in zip(self._agents, self._names, strict=True):
+            agent.forget.remote(name)
+
+    def _heard(self, batch: Batch) -> None:
+        self._messages += batch.messages
+        self._listening, self._drained = False, self._drained or batch.last
+
+    def _ended(self, rank: int, result: Result) -> None:
+        self._results.setdefault(rank, result)
+        if result.how != "returned":
+            unwinding = self._stopping and result.how != "lost"
+            self._limit(range(int(unwinding), len(self._agents)), PEER_SECONDS)
+
+    def _lost(self, rank: int, error: object = None) -> None:
+        self._drained |= rank == 0
+        if rank not in self._results:
+            self.unreachable.add(self.nodes[rank])
+            detail = "its node or the node's agent was lost"
+            self._ended(rank, Result("lost", detail=detail, time=time.time()))
+
+    def _limit(self, which: Iterable[int], seconds: float) -> None:
         for rank in which:
-            deadline = time.monotonic() + seconds
-            self._deadlines[rank] = min(deadline, self._deadlines.get(rank, deadline))
+            self._kill_at[rank] = min(self._clock() + seconds, self._kill_at.get(rank, math.inf))
 
 
 def combine(results: dict[int, Result]) -> Result:
@@ -165,23 +169,3 @@ def combine(results: dict[int, Result]) -> Result:
     if len(results) == 1:
         return result
     return replace(result, detail=f"rank {rank}: {result.detail}", rank=rank)
-
-
-def follow(attempts: list[Attempt], timeout: float = 0) -> None:
-    """Take in the ranks that have ended, and kill those that are overdue."""
-    owners = {future: attempt for attempt in attempts for future in attempt.futures}
-    if owners and ray.wait(list(owners), timeout=timeout)[0]:
-        for future in ray.wait(list(owners), num_returns=len(owners), timeout=0)[0]:
-            owners[future].collect(future)
-    elif not owners:
-        time.sleep(timeout)
-    for attempt in attempts:
-        attempt.enforce_deadlines()
-
-
-def kill_all(attempts: list[Attempt]) -> None:
-    for attempt in attempts:
-        attempt.kill()
-    deadline = time.monotonic() + 10
-    while any(attempt.futures for attempt in attempts) and time.monotonic() < deadline:
-        follow(attempts, timeout=0.1)

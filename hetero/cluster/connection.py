@@ -1,4 +1,4 @@
-"""Joins a Ray cluster as its driver, and reads its nodes. Uses private settings of Ray."""
+"""Joins a Ray cluster as its driver, and reads its nodes."""
 
 import logging
 import os
@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, state
-from ray._private.services import canonicalize_bootstrap_address, find_node_ids
 
+from hetero.cluster import compat
 from hetero.cluster.local.embedded import (
     DECLARED_LABEL,
     MACHINE_LABEL,
@@ -25,12 +24,12 @@ from hetero.cluster.local.embedded import (
     EmbeddedRay,
 )
 from hetero.cluster.local.pidfile import read_pidfile
-from hetero.cluster.preflight import check_address, reload_token
+from hetero.cluster.preflight import check_address
 from hetero.errors import Refusal
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, node_name
 
 _JOIN_SECONDS = 30
-# Tune doesn't see the trials' placement groups or their files.
+# Under engine=tuner, Tune sees neither the trials' cards nor their files.
 _MISLEADING = re.compile("Tune detects GPUs|Failed to fetch metrics|Wrote the latest version")
 
 
@@ -53,6 +52,7 @@ def connected(
     address: str | None, embedded: EmbeddedRay | None, log: Path, options: Mapping[str, Any]
 ) -> Iterator[None]:
     """With neither an address nor an embedded Ray, the caller's own `ray.init` is used."""
+    compat.check_ray()
     with ExitStack() as stack:
         stack.enter_context(_logging_to(log))
         if embedded:
@@ -107,11 +107,6 @@ def access() -> dict[str, str]:
     return {**found, "RAY_ADDRESS": ray.get_runtime_context().gcs_address}
 
 
-def unclaimed() -> dict[str, dict[str, float]]:
-    """What no job holds on each node, as Ray last heard."""
-    return dict(state.available_resources_per_node())
-
-
 def _machine(node: dict[str, Any]) -> str:
     """Only hetero's own nodes are known to share a machine and its numbering of cards."""
     machine = node["Labels"].get(MACHINE_LABEL)
@@ -132,7 +127,7 @@ def _init(address: str, options: Mapping[str, Any]) -> None:
 def _join(address: str, options: Mapping[str, Any]) -> None:
     found = _find() if address == "auto" else address
     check_address(found)
-    if not find_node_ids():
+    if not compat.has_local_node():
         raise Refusal(
             f"This machine is not part of the Ray cluster at {found}. Run the command on one that "
             f"is, or join with: hetero node start --address {found}"
@@ -151,7 +146,7 @@ def _find() -> str:
     if (own := read_pidfile()) and own.address:
         return own.address
     try:
-        return str(canonicalize_bootstrap_address("auto"))
+        return compat.local_address()
     except (OSError, ValueError):
         raise Refusal(
             "cluster.address is 'auto', which needs a running Ray cluster, but none was found on "
@@ -171,16 +166,14 @@ def _wait_for_nodes(count: int) -> None:
 @contextmanager
 def _settings(variables: Mapping[str, str]) -> Iterator[None]:
     """Ray reads these when it is imported, which the user's script may have done."""
-    routable = ray_constants.ENABLE_RAY_CLUSTER
+    routable = compat.set_routable(False)
     try:
         with environment(variables):
-            # Otherwise it looks for its own address by routing toward a public one.
-            ray_constants.ENABLE_RAY_CLUSTER = False
-            reload_token()
+            compat.reload_token()
             yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = routable
-        reload_token()
+        compat.set_routable(routable)
+        compat.reload_token()
 
 
 @contextmanager

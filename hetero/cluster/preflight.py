@@ -1,7 +1,4 @@
-"""Finds out in seconds why a Ray cluster can't be joined. Ray itself would retry for minutes.
-
-Uses Ray's private `GcsClient` and token loader.
-"""
+"""Finds out in seconds why a Ray cluster can't be joined. Ray would retry for minutes."""
 
 import json
 import os
@@ -13,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
+from hetero.cluster import compat
 from hetero.errors import Refusal
 
 TOKEN_FILE = "~/.ray/auth_token"
@@ -40,14 +38,6 @@ def check_address(address: str) -> str:
     return own
 
 
-def reload_token() -> None:
-    """Ray reads the mode of authentication when it is imported, and keeps the first token."""
-    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
-
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
-
-
 def _speaks_grpc(connection: socket.socket) -> bool:
     try:
         connection.sendall(_OPENING)
@@ -57,22 +47,20 @@ def _speaks_grpc(connection: socket.socket) -> bool:
 
 
 def _metadata(address: str) -> dict[str, Any] | None:
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._raylet import GcsClient  # type: ignore[attr-defined]
     from ray.exceptions import AuthenticationError
 
     answer: Future[bytes | None] = Future()
 
     def ask() -> None:
         try:
-            answer.set_result(GcsClient(address).internal_kv_get(b"CLUSTER_METADATA", b"cluster"))
+            answer.set_result(compat.cluster_metadata(address))
         except Exception as error:
             answer.set_exception(error)
 
     where = f"Copy {TOKEN_FILE} from the head, or set RAY_AUTH_TOKEN, which wins over that file."
-    reload_token()
+    compat.reload_token()
     try:
-        ensure_token_if_auth_enabled(create_token_if_missing=False)
+        compat.require_token()
     except AuthenticationError:
         raise Refusal(
             f"Joining the Ray cluster at {address} takes its token, and this machine has none.\n"

@@ -1,107 +1,145 @@
-"""A bound trial's `ScalingConfig`, and the Ray placement group that is made from it alone."""
+"""Takes each reservation from the request to the grant, and notices when other jobs hold a node."""
 
-from dataclasses import dataclass, replace
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
-from ray.train.v2.api.config import ScalingConfig
 from ray.util.placement_group import PlacementGroup
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from hetero.cluster import bundles, compat
+from hetero.cluster.nodes import Fleet
+from hetero.engine.backend import Denied, Granted, Job, News, Occupied
 from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.settings.schema import Request
 from hetero.space.param_space import resources_per_worker
 
-NODE_LABEL = "ray.io/node-id"
 # What fits is granted in milliseconds. Longer, and another job has it.
 _GRANT_SECONDS = 3
+# For the worker that tells a bundle's cards to start.
+_CARDS_SECONDS = 120
+_RECHECK_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Reservation:
-    scaling: ScalingConfig
-    # With the cards that Ray picked.
+    scaling: Any
+    # With the cards that Ray picked, once it is granted.
     placement: Placement
-    # None where the task's own Ray Train trainer makes it.
-    placement_group: PlacementGroup | None
-    guessed: Placement | None = None
+    # None where the task's own Ray Train trainer makes it: it would wait for ever for what the
+    # trial holds.
+    group: PlacementGroup | None
+    asked_at: float = 0.0
+    created: bool = False
+    # The bundles whose cards are not known yet.
+    unknown: set[int] = field(default_factory=set)
+    failed: bool = False
 
-    @property
-    def booked(self) -> Placement:
-        """As the ledger has it."""
-        return self.guessed or self.placement
+    def learn_cards(self, bundle: int, cards: tuple[str, ...]) -> None:
+        slots = list(self.placement.slots)
+        slots[bundle] = Slot(slots[bundle].node, cards)
+        self.placement = replace(self.placement, slots=tuple(slots))
+        self.unknown.discard(bundle)
 
-    def cancel(self) -> None:
-        if self.placement_group:
-            ray.util.remove_placement_group(self.placement_group)
-
-
-def narrow(scaling: ScalingConfig, placement: Placement) -> ScalingConfig:
-    """The trial's `ScalingConfig`, bound to one group and to the nodes that have room."""
-    return replace(
-        scaling,
-        num_workers=len(placement.slots),
-        use_gpu=bool(placement.group.gpu),
-        resources_per_worker=resources_per_worker(placement.group),
-        label_selector=[{NODE_LABEL: slot.node} for slot in placement.slots],
-    )
+    def fail(self, error: object) -> None:
+        self.failed = True
 
 
-def for_trainer(scaling: ScalingConfig, planned: Placement) -> Reservation:
-    """If the trial held its resources too, the trainer would wait for them for ever.
+class Reservations:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._held: dict[int, Reservation] = {}
+        self._pending: dict[int, Reservation] = {}
+        # Released, but kept until the next wait, since the next trial may want the same.
+        self._spares: list[Reservation] = []
+        # By (group, node): what Ray must have free there before it is asked again.
+        self._occupied: dict[tuple[str, str], dict[str, float]] = {}
+        self._recheck_at = 0.0
 
-    Each worker leaves one of its cores unclaimed. Ray Data's tasks need free cores, and the sweep
-    gives all the others away.
-    """
-    share = resources_per_worker(planned.group)
-    share["CPU"] = max(0, share["CPU"] - 1)
-    # Ray takes no empty bundle, so a worker with nothing else asks for a byte.
-    share = share if any(share.values()) else {**share, "memory": 1}
-    return Reservation(replace(scaling, resources_per_worker=share), planned, None)
+    def trials(self) -> list[int]:
+        return list(self._held)
+
+    def granted(self, trial: int) -> Reservation:
+        return self._held[trial]
+
+    def ask(self, trial: int, job: Job, planned: Placement, now: float) -> None:
+        scaling = bundles.narrow(job.scaling, planned)
+        spare = next((spare for spare in self._spares if spare.placement == planned), None)
+        if job.request.runner == "ray_train":
+            self.give_back_spares()
+            held = Reservation(bundles.for_ray_train(scaling), planned, None, now, created=True)
+        elif spare:
+            self._spares.remove(spare)
+            held = replace(spare, scaling=scaling)
+        else:
+            self.give_back_spares()
+            group = ray.util.placement_group(**bundles.bundles_of(scaling))
+            held = Reservation(scaling, planned, group, now)
+        self._held[trial] = self._pending[trial] = held
+
+    def release(self, trial: int) -> None:
+        held = self._held.pop(trial)
+        sound = self._pending.pop(trial, None) is None and not held.failed
+        if held.group and sound:
+            self._spares.append(held)
+        elif held.group:
+            ray.util.remove_placement_group(held.group)
+
+    def give_back_spares(self) -> None:
+        while self._spares:
+            ray.util.remove_placement_group(self._spares.pop().group)
+
+    def patience(self, now: float) -> float:
+        """The seconds until Ray should be asked again whether it has made a placement group."""
+        ages = [now - held.asked_at for held in self._pending.values() if not held.created]
+        return max(0.002, min(ages, default=math.inf) / 4)
+
+    def advance(self, now: float) -> list[News]:
+        before, news = set(self._occupied), list[News]()
+        for trial, held in list(self._pending.items()):
+            if not held.created:
+                self._check_creation(held)
+            limit = _CARDS_SECONDS if held.created else _GRANT_SECONDS
+            settled = held.created and not held.unknown
+            if held.failed or (not settled and now > held.asked_at + limit):
+                held.failed = True
+                self._mark_occupied(held.placement, now)
+                news.append(Denied(trial))
+                del self._pending[trial]
+            elif settled and all(map(self._fleet.is_warm, held.placement.nodes)):
+                news.append(Granted(trial, held.placement))
+                del self._pending[trial]
+        if self._occupied and now >= self._recheck_at:
+            self._recheck_at, free = now + _RECHECK_SECONDS, compat.unclaimed()
+            for (group, node), needed in list(self._occupied.items()):
+                if node not in free or _covers(free[node], needed):
+                    del self._occupied[group, node]
+        if self._occupied.keys() != before:
+            news.insert(0, Occupied(frozenset(self._occupied)))
+        return news
+
+    def _check_creation(self, held: Reservation) -> None:
+        assert held.group
+        held.created = ray.util.placement_group_table(held.group).get("state") == "CREATED"
+        if held.created and held.scaling.use_gpu:
+            held.unknown = set(range(len(held.placement.slots)))
+            for bundle in held.unknown:
+                cards = bundles.ask_for_cards(held.group, bundle, held.scaling)
+                self._fleet.calls.on(cards, partial(held.learn_cards, bundle), held.fail)
+
+    def _mark_occupied(self, denied: Placement, now: float) -> None:
+        """A denial takes seconds, so the other nodes that Ray knows to be full aren't tried."""
+        group, share = denied.group, resources_per_worker(denied.group)
+        workers = Counter(slot.node for slot in denied.slots)
+        for node, free in compat.unclaimed().items():
+            if node in self._fleet.ledger.rooms(group, Request()) and not _covers(free, share):
+                workers[node] = workers[node] or 1
+        for node, number in workers.items():
+            self._occupied[group.name, node] = {name: n * number for name, n in share.items()}
+        self._recheck_at = now + _RECHECK_SECONDS
 
 
-def request_placement_group(scaling: ScalingConfig) -> PlacementGroup:
-    # `as_placement_group_factory()` drops the label selector and adds an empty bundle.
-    bundles: Any = [scaling.resources_per_worker] * scaling.max_workers
-    selectors: Any = scaling.label_selector
-    return ray.util.placement_group(
-        bundles, str(scaling.placement_strategy), bundle_label_selector=selectors
-    )
-
-
-def reserve(scaling: ScalingConfig, planned: Placement) -> Reservation | None:
-    """None if Ray doesn't grant it; the request is then withdrawn."""
-    group = request_placement_group(scaling)
-    try:
-        if group.wait(_GRANT_SECONDS):
-            slots = _picked_slots(group, planned) if scaling.use_gpu else planned.slots
-            return Reservation(scaling, replace(planned, slots=slots), group)
-    except RayError:
-        pass
-    ray.util.remove_placement_group(group)
-    return None
-
-
-def _picked_slots(group: PlacementGroup, planned: Placement) -> tuple[Slot, ...]:
-    """Ray picks the cards, and tells only a task that runs in the bundle."""
-    share = resources_per_worker(planned.group)["GPU"]
-    asked = [
-        _cards_of_bundle.options(
-            num_gpus=share, scheduling_strategy=PlacementGroupSchedulingStrategy(group, index)
-        ).remote()
-        for index in range(len(planned.slots))
-    ]
-    picked = ray.get(asked, timeout=120)
-    return tuple(Slot(slot.node, cards) for slot, cards in zip(planned.slots, picked, strict=True))
-
-
-def _define_probe() -> Any:
-    # Nested, so that it is pickled by value and its worker needn't import Ray Train.
-    def cards() -> tuple[str, ...]:
-        return tuple(sorted(map(str, ray.get_gpu_ids())))
-
-    # Without max_calls=0, Ray ends a worker after each task that had a GPU.
-    return ray.remote(num_cpus=0, max_calls=0, max_retries=0)(cards)
-
-
-_cards_of_bundle = _define_probe()
+def _covers(free: dict[str, float], needed: dict[str, float]) -> bool:
+    return all(free.get(name, 0) >= amount for name, amount in needed.items())

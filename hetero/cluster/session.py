@@ -1,4 +1,4 @@
-"""From a `cluster` setting to a fleet, and back to nothing."""
+"""Starts or joins Ray, starts an agent on each node, and stops both on exit."""
 
 import gc
 import importlib
@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
@@ -102,6 +103,7 @@ class Session:
         with ExitStack() as stack:
             (self._folder / PROBE).write_text(agent_spec.launch)
             stack.callback((self._folder / PROBE).unlink, missing_ok=True)
+            check_ray()
             if self._embedded:
                 _import_tune()
             log = self._folder / RAY_LOG

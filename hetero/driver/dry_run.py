@@ -1,28 +1,31 @@
 """`dry_run`: every check and the plan, but no trial. It starts no Ray of its own."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ray.tune.search.sample import Categorical, Domain
+from ray.tune.search.sample import Categorical, Domain, Integer
 
 from hetero.cluster.environments import ranks
 from hetero.cluster.local.embedded import planned_nodes
 from hetero.cluster.session import Session, check_cluster
 from hetero.driver.manifests import warnings_about
 from hetero.driver.trackers import build_trackers
+from hetero.driver.tuner_limits import check_on_cluster
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import checked_ledger, describe_share
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.policy import estimate_makespan
+from hetero.record.events import Fields, Measured
 from hetero.record.journal import read_events
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.search.samplers import Sampler
 from hetero.search.schedulers import build_scheduling
 from hetero.settings.schema import Group, Request
-from hetero.space.param_space import SCALING, domain, scaling_config
+from hetero.space.param_space import SCALING, ParamSpace, is_log, scaling_config
 from hetero.space.study import Study
 from hetero.text import count
 from hetero.views.console import DECLARED, say
@@ -33,8 +36,9 @@ from hetero.worker.messages import Program
 
 def show_plan(study: Study, folder: Path, program: Program) -> None:
     settings, cluster = study.settings, study.settings.cluster
-    Sampler(settings, study.space)
-    build_scheduling(settings, study.space)
+    param_space = ParamSpace(study.space)
+    Sampler(settings, param_space)
+    scheduling = build_scheduling(settings, param_space)
     build_trackers(settings.trackers)
     warnings = warnings_about(study)
     speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
@@ -49,12 +53,14 @@ def show_plan(study: Study, folder: Path, program: Program) -> None:
         ledger = checked_ledger(
             planned_nodes(cluster, study.requests), cluster.groups, study.requests
         )
+    if settings.engine == "tuner":
+        check_on_cluster(study, scheduling, ledger, {})
     heading = (
         f"hetero: {count(study.n_trials, 'trial')}, sampler "
         f"{settings.sampler.target or settings.sampler.name}, scheduler "
         f"{settings.scheduler.target or settings.scheduler.name}. A dry run: nothing is started."
     )
-    space = {dimension.name: _spell(domain(dimension)) for dimension in study.space.dimensions}
+    space = {name: _spell(domain) for name, domain in param_space.domains.items()}
     space[SCALING] = "sample_from(each trial's resources)"
     offers = [
         _offer(ledger, group, request)
@@ -67,10 +73,10 @@ def show_plan(study: Study, folder: Path, program: Program) -> None:
     say("\n".join(lines + [DECLARED] * any(node.declared for node in ledger.nodes.values())))
 
 
-def _earlier_speeds(folder: Path) -> tuple[list[dict[str, Any]], float]:
+def _earlier_speeds(folder: Path) -> tuple[Sequence[Fields], float]:
     """The last speeds that the sweep measured, and the mean number of steps of its trials."""
     read_manifest(folder)
-    measured = [event["speeds"] for event in read_events(folder) if event["event"] == "measured"]
+    measured = [event.speeds for event in read_events(folder) if isinstance(event, Measured)]
     trials = read_state(folder).trials.values()
     steps = [max(1, trial.steps) for trial in trials if trial.status in ("completed", "pruned")]
     if not measured or not steps:
@@ -79,7 +85,7 @@ def _earlier_speeds(folder: Path) -> tuple[list[dict[str, Any]], float]:
 
 
 def _estimates(
-    ledger: Ledger, study: Study, speeds: list[dict[str, Any]], steps: float
+    ledger: Ledger, study: Study, speeds: Sequence[Fields], steps: float
 ) -> list[Estimate]:
     """Where a number of workers wasn't measured in a group, its best case stands in."""
     estimates = []
@@ -130,5 +136,5 @@ def _spell(found: Domain) -> str:
     if isinstance(found, Categorical):
         more = ", ..." * (len(found.categories) > 10)
         return f"choice({', '.join(map(str, found.categories[:10]))}{more})"
-    kind = {"Float": "uniform", "Integer": "randint"}[type(found).__name__]
-    return f"{'log' * ('Log' in str(found.get_sampler()))}{kind}{found.domain_str}"
+    kind = "randint" if isinstance(found, Integer) else "uniform"
+    return f"{'log' * is_log(found)}{kind}{found.domain_str}"

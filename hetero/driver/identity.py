@@ -14,6 +14,7 @@ from hetero.space.grammar import parse
 from hetero.space.study import Study
 
 MAY_DIFFER = (
+    "engine",
     "cluster",
     "resources",
     "n_trials",

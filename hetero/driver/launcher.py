@@ -6,6 +6,7 @@ import pickle
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus, filter_overrides
@@ -16,8 +17,16 @@ from omegaconf import DictConfig
 from hetero.cluster.session import Session, check_cluster
 from hetero.driver.folder import copy_project, sweep_folder
 from hetero.driver.ray_launcher import adopt_ray_keys
+from hetero.engine.backend import Job
+from hetero.engine.loop import Loop
+from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.placement.capacity.groups import check_request, describe_groups
+from hetero.record.events import Event, Held, NodeJoined, NodeLost, Warned
+from hetero.record.recorder import Recorder
+from hetero.record.state import SweepState, TrialState
+from hetero.search.fixed import FixedSearch
+from hetero.search.interface import Choice, NewTrial
 from hetero.settings import values
 from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Request
@@ -26,11 +35,11 @@ from hetero.space.composing import Composer, number_job, read
 from hetero.space.study import request_of
 from hetero.text import count
 from hetero.views.console import DECLARED
-from hetero.worker.context import Context
-from hetero.worker.messages import Result, Rules, dump
+from hetero.worker.messages import Result, dump
 from hetero.worker.program import describe_program, find_command
 
 log = logging.getLogger("hetero")
+_STRANDED = "no node is left that can run it"
 
 # The cluster lasts from a sweep's first batch to its end. One process has one at a time.
 _open = ExitStack()
@@ -62,41 +71,67 @@ class Launcher:
         context.callbacks.callbacks.append(_Closer())
 
     def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
-        halt = Shutdown()
+        shutdown = Shutdown()
         try:
-            with halt.listening():
-                return self._launch(batch, first)
+            with shutdown.listening():
+                returns = self._launch(batch, first, shutdown)
+            if shutdown.signals:
+                raise Interrupted
         except BaseException as error:
             _open.close()
             if isinstance(error, Interrupted):
-                raise SystemExit(128 + halt.signals[0]) from None
+                raise SystemExit(128 + shutdown.signals[0]) from None
             raise
+        return returns
 
-    def _launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+    def _launch(
+        self, batch: Sequence[Sequence[str]], first: int, shutdown: Shutdown
+    ) -> list[JobReturn]:
         configs = dict(enumerate(map(self._composer.compose, batch), first))
         requests = {number: request_of(config, "launcher") for number, config in configs.items()}
         kinds = list(Counter(requests.values()))
         if not kinds:
             return []
         self._fleet = self._fleet or self._connect(kinds)
-        for request in kinds:
-            check_request(self._fleet.ledger, request)
-        from hetero.cluster.attempt import Job
-        from hetero.engine.batch import run_batch
+        from hetero.space.param_space import scaling_config
 
+        ledger, jobs = self._fleet.ledger, _BatchJobs()
+        for request in kinds:
+            check_request(ledger, request)
         log.info(f"Launching {count(len(batch), 'job')} with hetero")
-        jobs = {}
         for (number, config), overrides in zip(configs.items(), batch, strict=True):
             log.info(f"\t#{number} : {' '.join(filter_overrides(overrides))}")
-            context = Context(trial=number, folder=number_job(config, number))
-            jobs[number] = Job(self._program, dump(config), context, Rules(), wants_job_return=True)
-        results = run_batch(self._fleet, jobs, requests, self._n_jobs, log.info)
+            request, jobs.folders[number] = requests[number], number_job(config, number)
+            scaling = scaling_config(request, ledger.groups_for(request))
+            jobs.jobs[number] = Job(request, scaling, self._program, dump(config), True)
+        results = self._run(jobs, tuple(kinds), shutdown)
         for number, result in results.items():
-            if result.how != "returned":
-                log.error(
-                    f"Job #{number} failed: {result.detail} (see {jobs[number].context.folder})"
-                )
+            if result.how != "returned" and not shutdown.signals:
+                log.error(f"Job #{number} failed: {result.detail} (see {jobs.folders[number]})")
         return [_job_return(results[n], overrides) for n, overrides in enumerate(batch, first)]
+
+    def _run(
+        self, jobs: "_BatchJobs", kinds: tuple[Request, ...], shutdown: Shutdown
+    ) -> dict[int, Result]:
+        from hetero.cluster.backend import RayBackend
+
+        results: dict[int, Result] = {}
+        recorder = Recorder(self._folder, SweepState(), on_disk=False)
+        recorder.observers.append(_log_event)
+        search = FixedSearch(NewTrial(number, Choice()) for number in jobs.jobs)
+        options = LoopOptions(
+            kinds, n_jobs=self._n_jobs, listening=False, on_result=results.__setitem__
+        )
+        backend, ledger = RayBackend(self._fleet), self._fleet.ledger
+        Loop([search], jobs, backend, ledger, recorder, shutdown, options).run()
+        why = "the disk is full" if shutdown.reason == "disk_full" else _STRANDED
+        unended = {n for n, trial in recorder.state.trials.items() if not trial.status}
+        return {
+            number: results[number]
+            if number in results and number not in unended
+            else Result("lost", detail=why)
+            for number in jobs.jobs
+        }
 
     def _connect(self, requests: list[Request]) -> Any:
         cluster = self._adopted.cluster
@@ -109,6 +144,29 @@ class Launcher:
         if described["declared"]:
             log.info(DECLARED)
         return fleet
+
+
+class _BatchJobs:
+    def __init__(self) -> None:
+        self.jobs: dict[int, Job] = {}
+        self.folders: dict[int, Path] = {}
+
+    def folder(self, number: int, overrides: Sequence[str]) -> Path:
+        return self.folders[number]
+
+    def job(self, trial: TrialState) -> Job:
+        return self.jobs[trial.number]
+
+
+def _log_event(event: Event) -> None:
+    if isinstance(event, Held) and event.outside:
+        log.info(f"Job #{event.trial} waits: {event.reason}")
+    elif isinstance(event, NodeJoined):
+        log.info(f"The node {event.node} has joined.")
+    elif isinstance(event, NodeLost):
+        log.info(f"The node {event.node} is lost.")
+    elif isinstance(event, Warned):
+        log.info(event.text)
 
 
 def _job_return(result: Result, overrides: Sequence[str]) -> JobReturn:

@@ -35,6 +35,7 @@ def software(command: Command | None, folder: Path, patch: str | None) -> dict[s
 def describe_launch(study: Study, command: Command | None, config: DictConfig) -> dict[str, Any]:
     settings = study.settings
     return {
+        "engine": settings.engine,
         "n_trials": study.n_trials,
         "sampler": settings.sampler.target or settings.sampler.name,
         "scheduler": settings.scheduler.target or settings.scheduler.name,

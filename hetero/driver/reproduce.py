@@ -1,11 +1,10 @@
 """`hetero reproduce`: one trial again, from the record into a new folder, and how it compares."""
 
-import functools
 import itertools
 import math
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,16 +18,21 @@ from hetero.driver.identity import changeable_keys
 from hetero.driver.manifests import software
 from hetero.driver.ray_launcher import adopt_launcher
 from hetero.driver.resume import merged, run_script
-from hetero.engine.outcomes import End, conclude
+from hetero.engine.backend import Job
+from hetero.engine.loop import Loop
+from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import describe_groups
-from hetero.record.checkpoints import Checkpoints
+from hetero.placement.capacity.ledger import Ledger
+from hetero.record.events import ClusterDescribed, Finished, Launched
 from hetero.record.lineage import Lineage, Stretch, read_lineage
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.provenance import differences
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, TrialState, read_state
+from hetero.search.fixed import FixedSearch
+from hetero.search.interface import Choice, NewTrial, Watch
 from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Cluster, Group, Machine, Request
 from hetero.space.composing import Composer, number_job, read
@@ -37,12 +41,10 @@ from hetero.space.study import request_of, settings_of
 from hetero.text import count
 from hetero.views.comparison import compare
 from hetero.views.console import say
-from hetero.worker.context import Context
-from hetero.worker.messages import Program, Rules, dump
+from hetero.worker.messages import Program, dump
 from hetero.worker.program import describe_program, find_command
 
 if TYPE_CHECKING:
-    from hetero.cluster.attempt import Job
     from hetero.cluster.nodes import Fleet
 
 
@@ -83,7 +85,7 @@ class _Reproduction:
 
     def run(self, config: DictConfig, context: HydraContext, task: Any) -> int:
         """In place of the sweep, once the script has reached it. Gives the exit status."""
-        halt, stretches = Shutdown(), self._lineage.stretches
+        shutdown, stretches = Shutdown(), self._lineage.stretches
         say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
         if (first := self.trial.repeat_of) is not None:
             runs = [str(t.number) for t in self._state.trials.values() if t.repeat_of == first]
@@ -92,12 +94,14 @@ class _Reproduction:
             size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
             say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
         try:
-            with claimed(self.to), halt.listening():
-                return self._verdict(self._rerun(config, context, task))
+            with claimed(self.to), shutdown.listening():
+                return self._verdict(self._rerun(config, context, task, shutdown))
         except Interrupted:
-            return 128 + halt.signals[0]
+            return 128 + shutdown.signals[0]
 
-    def _rerun(self, config: DictConfig, context: HydraContext, task: Any) -> TrialState:
+    def _rerun(
+        self, config: DictConfig, context: HydraContext, task: Any, shutdown: Shutdown
+    ) -> TrialState:
         stretches, entry = self._lineage.stretches, self._manifest["code"][self.trial.code]
         for copy in {Path(path).parent for path in entry.values()}:
             shutil.copytree(self._folder / copy, self.to / copy)
@@ -105,7 +109,7 @@ class _Reproduction:
         composer = Composer(config, context.config_loader, snapshot, changeable_keys(config))
         own = [line for line in self._options.overrides if not parse(line).is_hydra_override()]
         configs = [composer.compose(merged(stretch.overrides, own)) for stretch in stretches]
-        settings = replace(settings_of(configs[-1]), retries=0)
+        settings = settings_of(configs[-1])
         # The cluster is that of the last launch, which a resume may have changed.
         latest = adopt_launcher(config, read_cluster(read(config, "hydra.sweeper.cluster")))
         cluster = _cluster(stretches, latest.cluster)
@@ -117,25 +121,41 @@ class _Reproduction:
             Session(cluster, self.to, requests) as session,
             session.fleet(program, settings.preload) as fleet,
         ):
-            from hetero.engine.rerun import rerun
-
             provenance = software(command, self.to, "uncommitted.patch")
             self._open(recorder, fleet, requests, {**provenance, "code": [entry]})
-            plan = [
-                (request, functools.partial(self._job, index, configs[index], program))
-                for index, request in enumerate(_requests(stretches, configs, fleet.ledger.groups))
-            ]
+            requests = _requests(stretches, configs, fleet.ledger.groups)
+            folder = self.to / str(self.trial.number)
+            jobs = _StretchJobs(folder, stretches, configs, requests, program, fleet.ledger)
             try:
-                result = rerun(self.trial.number, plan, fleet, recorder)
-                again = recorder.state.trials[self.trial.number]
-                cut_short = result.how == "stopped" and self.trial.status != "completed"
-                end = conclude(again, result, End("pruned") if cut_short else None, settings)
-                end = end if isinstance(end, End) else End("failed", error=end.error)
-                recorder.note("ended", trial=again.number, **vars(end))
-                recorder.note("finished", outcome="done")
+                self._run_loop(jobs, fleet, recorder, shutdown, tuple(requests))
+                recorder.note(Finished(outcome=shutdown.reason or "done"))
             finally:
                 recorder.close()
-        return again
+        if shutdown.signals:
+            raise Interrupted
+        if shutdown.reason:
+            why = "the disk is full" if shutdown.reason == "disk_full" else "no node is left for it"
+            raise Refusal(f"The rerun in {self.to} can't go on: {why}.")
+        return recorder.state.trials[self.trial.number]
+
+    def _run_loop(
+        self,
+        jobs: "_StretchJobs",
+        fleet: "Fleet",
+        recorder: Recorder,
+        shutdown: Shutdown,
+        requests: tuple[Request, ...],
+    ) -> None:
+        """A trial that was cut short is cut short at the same step."""
+        from hetero.cluster.backend import RayBackend
+
+        trial, watch = self.trial, Watch(max_t=self._state.launch.max_t)
+        if trial.status != "completed":
+            watch = Watch(max_t=trial.steps or watch.max_t, status_at_max_t="pruned")
+        choice = Choice(trial.point, trial.params, trial.overrides)
+        search = FixedSearch([NewTrial(trial.number, choice, trial.seed)], watch)
+        options = LoopOptions(requests, self._state.objective, keep_checkpoints=1)
+        Loop([search], jobs, RayBackend(fleet), fleet.ledger, recorder, shutdown, options).run()
 
     def _open(
         self, recorder: Recorder, fleet: "Fleet", requests: list[Request], own: dict[str, Any]
@@ -145,32 +165,9 @@ class _Reproduction:
         own = {**own, "hardware": fleet.hardware(), "cluster": cluster, "reproduces": origin}
         write_manifest(self.to, {**self._manifest, **own})
         kept = ("metrics", "directions", "score", "keys", "arguments", "rerun")
-        recorder.note("launched", n_trials=1, **{key: self._state.launch[key] for key in kept})
-        recorder.note("cluster", **cluster, emulated=False)
-        drawn = {key: getattr(trial, key) for key in ("point", "params", "overrides", "seed")}
-        recorder.note("created", trial=trial.number, folder=str(trial.number), **drawn)
-
-    def _job(self, index: int, config: DictConfig, program: Program) -> "Job":
-        """It saves at the step where the next stretch began, and ends in the report after."""
-        from hetero.cluster.attempt import Job
-
-        stretch, *later = self._lineage.stretches[index:]
-        folder = number_job(config, stretch.trial, self.to / str(self.trial.number))
-        checkpoint = None
-        if index:
-            earlier = self._lineage.stretches[index - 1]
-            checkpoint = Checkpoints(folder, stretch.trial).path(stretch.step)
-            if not (saved := Checkpoints(folder, earlier.trial).path(stretch.step)).is_dir():
-                raise Refusal(
-                    f"The rerun had no checkpoint at step {stretch.step}, as the trial had."
-                )
-            saved.rename(checkpoint)
-        stopped = self.trial.status != "completed" and self.trial.steps
-        max_t = later[0].step if later else stopped or self._state.launch.get("max_t")
-        context = Context(
-            stretch.trial, self.trial.seed, folder, checkpoint=checkpoint, step=stretch.step
-        )
-        return Job(program, dump(config), context, Rules(True, max_t=max_t, keep_best=True))
+        kept_fields = {key: getattr(self._state.launch, key) for key in kept}
+        recorder.note(Launched(n_trials=1, **kept_fields))
+        recorder.note(ClusterDescribed(**cluster))
 
     def _verdict(self, again: TrialState) -> int:
         options, now = self._options, read_lineage(self.to, again.number)
@@ -206,6 +203,36 @@ class _Reproduction:
         if any(line.startswith("code") for line in lines):
             lines.append("The rerun used the sweep's own copy of the code and the configs.")
         return lines
+
+
+class _StretchJobs:
+    """Each stretch runs with the size and the values that it had, up to where the next began."""
+
+    def __init__(
+        self,
+        folder: Path,
+        stretches: Sequence[Stretch],
+        configs: Sequence[DictConfig],
+        requests: Sequence[Request],
+        program: Program,
+        ledger: Ledger,
+    ) -> None:
+        from hetero.space.param_space import scaling_config
+
+        self._folder, self._jobs = folder, dict[int, Job]()
+        ends = [*(stretch.step for stretch in stretches[1:]), None]
+        for stretch, config, request, end in zip(stretches, configs, requests, ends, strict=True):
+            number_job(config, stretch.trial, folder)
+            scaling = scaling_config(request, ledger.groups_for(request))
+            self._jobs[stretch.step] = Job(
+                request, scaling, program, dump(config), shown_as=stretch.trial, leave_at=end
+            )
+
+    def folder(self, number: int, overrides: Sequence[str]) -> Path:
+        return self._folder
+
+    def job(self, trial: TrialState) -> Job:
+        return self._jobs[max(step for step in self._jobs if step <= trial.steps)]
 
 
 def _chosen(state: SweepState, wanted: str | None) -> TrialState:

@@ -48,7 +48,7 @@ def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | N
         os.chdir(command["cwd"])
     else:
         say(f"hetero: {command['cwd']} is gone, so relative paths start from {os.getcwd()}.")
-    last = launch.get("arguments") or command["argv"][1:]
+    last = launch.arguments or command["argv"][1:]
     here = f"hydra.sweep.dir={QuotedString(str(into), Quote.single).with_quotes()}"
     sys.argv = [command["argv"][0], *merged(last, [*overrides, here])]
     sys.orig_argv = [sys.executable, *sys.argv]

@@ -11,19 +11,20 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from hetero.cluster.session import Session, check_cluster
-from hetero.driver import identity
+from hetero.driver import identity, tuner_limits
 from hetero.driver.folder import Copy, claimed, copy_project, sweep_folder
 from hetero.driver.manifests import describe_command, describe_launch, software, warnings_about
 from hetero.driver.ray_launcher import adopt_launcher
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import describe_groups
+from hetero.record.events import ClusterDescribed, Finished, Launched
 from hetero.record.files import NO_ROOM, is_full
 from hetero.record.journal import read_events
 from hetero.record.manifest import write_manifest
 from hetero.record.recorder import Recorder
 from hetero.record.snapshot import Snapshot
-from hetero.record.state import FAILURES, SweepState, read_state
+from hetero.record.state import FAILURES, SweepState, TrialState, read_state
 from hetero.space.composing import Composer
 from hetero.space.study import Study, read_study
 from hetero.views.console import say, summary
@@ -33,6 +34,7 @@ from hetero.worker.program import describe_program, find_command
 
 if TYPE_CHECKING:
     from hetero.cluster.nodes import Fleet
+    from hetero.driver.jobs import SweepJobs
 
 
 @dataclass
@@ -98,7 +100,7 @@ class _Launch:
         adopted = adopt_launcher(config, study.settings.cluster)
         self._init = adopted.init
         self._study = replace(study, settings=replace(study.settings, cluster=adopted.cluster))
-        self._halt = Shutdown(study.settings.time_budget)
+        self._shutdown = Shutdown(study.settings.time_budget)
 
     def run(self) -> int:
         study, state = self._study, self._state
@@ -106,24 +108,26 @@ class _Launch:
             return self._plan()
         failed = [t for t in state.trials.values() if t.status in FAILURES] * options.retry_failed
         unfinished = any(trial.status is None for trial in state.trials.values())
-        complete = state.outcome == "done" and study.n_trials <= state.launch["n_trials"]
+        complete = state.outcome == "done" and study.n_trials <= (state.launch.n_trials or 0)
         if complete and not unfinished and not failed:
             Recorder(self._folder, state).close()
             say(f"hetero: the sweep in {self._folder} is finished, so there is nothing to run.")
             say("\n".join(summary(state, self._folder)))
             return exit_status(state, study, [])
+        if study.settings.engine == "tuner":
+            tuner_limits.check_settings(study, resumed=bool(state.trials))
         check_cluster(study.settings.cluster, study.requests)
         recorder = Recorder(self._folder, state)
-        with self._halt.listening(), showing(self._folder, state) as show:
+        with self._shutdown.listening(), showing(self._folder, state) as show:
             recorder.observers.append(show)
             try:
-                self._conduct(recorder, failed)
+                self._run_on_cluster(recorder, failed)
             except Interrupted:
                 pass
             finally:
-                self._halt.patient = True
+                self._shutdown.patient = True
                 self._close(recorder, sys.exc_info()[1])
-        return exit_status(state, study, self._halt.signals)
+        return exit_status(state, study, self._shutdown.signals)
 
     def _plan(self) -> int:
         from hetero.driver.dry_run import show_plan
@@ -131,7 +135,7 @@ class _Launch:
         show_plan(self._study, self._folder, self._program(Copy(Snapshot())))
         return 0
 
-    def _conduct(self, recorder: Recorder, failed: list[Any]) -> None:
+    def _run_on_cluster(self, recorder: Recorder, failed: list[TrialState]) -> None:
         study, settings = self._study, self._study.settings
         with Session(settings.cluster, self._folder, study.requests) as session:
             try:
@@ -139,45 +143,62 @@ class _Launch:
                 with session.fleet(program, settings.preload, self._init) as fleet:
                     self._run_trials(fleet, recorder, failed)
             finally:
-                self._halt.patient = True
+                self._shutdown.patient = True
 
-    def _run_trials(self, fleet: "Fleet", recorder: Recorder, failed: list[Any]) -> None:
+    def _run_trials(self, fleet: "Fleet", recorder: Recorder, failed: list[TrialState]) -> None:
+        from hetero.driver.jobs import Code, SweepJobs
         from hetero.driver.trackers import Trackers
-        from hetero.engine.conductor import Conductor
-        from hetero.engine.experiment import run_experiment
-        from hetero.engine.jobs import Code, Jobs
-        from hetero.engine.roster import Roster
 
         study = self._study
-        roster = Roster(study, recorder)
-        roster.replay(read_events(self._folder))
+        jobs = SweepJobs(study, self._folder, fleet.ledger)
+        run = self._engine(jobs, fleet, recorder, failed)
         trackers = Trackers(study.settings.trackers, self._folder, self._state)
         if failed:
             name = f"code-{len(self._copies)}"
             self._copies.append(copy_project(self._folder, name, self._command, self._config))
-        code = [
-            Code(self._program(copy), self._composer(copy) if index else study.composer)
-            for index, copy in enumerate(self._copies)
-        ]
+        for index, copy in enumerate(self._copies):
+            composer = self._composer(copy) if index else study.composer
+            jobs.code.append(Code(self._program(copy), composer))
         self._open(recorder, failed, fleet)
-        roster.close_decided()
-        for trial in failed:
-            roster.reopen(trial, len(self._copies) - 1)
-        conductor = Conductor(study, roster, Jobs(study, roster, code), fleet, recorder, self._halt)
         with trackers.attached(recorder):
-            if not conductor.finished:
-                run_experiment(conductor, study.space)
+            run()
+
+    def _engine(
+        self, jobs: "SweepJobs", fleet: "Fleet", recorder: Recorder, failed: list[TrialState]
+    ) -> Callable[[], None]:
+        """Builds the sampler and the scheduler, which may be refused. Gives what runs them."""
+        from hetero.cluster.backend import RayBackend
+        from hetero.engine.loop import Loop
+        from hetero.engine.options import LoopOptions
+        from hetero.search.tune_search import TuneSearch
+
+        study, shutdown = self._study, self._shutdown
+        if study.settings.engine == "tuner":
+            from hetero.driver.tuner import TunerRun
+
+            return TunerRun(study, jobs, fleet, recorder, shutdown).run
+        search = TuneSearch(study.settings, jobs.space, study.n_points)
+        options = LoopOptions.of_sweep(study.settings, study.requests)
+        loop = Loop([search], jobs, RayBackend(fleet), fleet.ledger, recorder, shutdown, options)
+
+        def run() -> None:
+            loop.replay(read_events(self._folder))
+            for trial in failed:
+                loop.trials.reopen(trial, len(self._copies) - 1)
+            loop.run()
+
+        return run
 
     def _program(self, copy: Copy) -> Program:
         return describe_program(self._command, self._task, self._context, copy.snapshot)
 
-    def _patch_name(self, failed: list[Any]) -> str | None:
+    def _patch_name(self, failed: list[TrialState]) -> str | None:
         """For a launch that brings new code. Any other runs that of an earlier one."""
         if not self._manifest:
             return "uncommitted.patch"
         return f"uncommitted-{len(self._copies) - 1}.patch" if failed else None
 
-    def _open(self, recorder: Recorder, failed: list[Any], fleet: "Fleet") -> None:
+    def _open(self, recorder: Recorder, failed: list[TrialState], fleet: "Fleet") -> None:
         """The first writes to the record: all that could refuse the sweep lies behind."""
         study, folder, manifest = self._study, self._folder, self._manifest
         cluster = describe_groups(fleet.ledger, study.requests)
@@ -197,8 +218,7 @@ class _Launch:
             code = [*manifest["code"], self._copies[-1].entry(folder)]
             write_manifest(folder, {**manifest, "code": code})
         changed = self._copies[-1 - bool(failed)].snapshot.changed_files() if manifest else []
-        recorder.note(
-            "launched",
+        launched = Launched(
             **describe_launch(study, self._command, self._config),
             # Trials that have made a step keep their code. All others get this copy of it.
             code=len(self._copies) - 1,
@@ -209,14 +229,15 @@ class _Launch:
                 key: now for key, now in provenance.items() if manifest and now != manifest.get(key)
             },
         )
-        recorder.note("cluster", **cluster, emulated=bool(study.settings.cluster.emulate))
+        recorder.note(launched)
+        recorder.note(ClusterDescribed(**cluster, emulated=bool(study.settings.cluster.emulate)))
 
     def _close(self, recorder: Recorder, error: BaseException | None) -> None:
         if error and is_full(self._folder):
             raise OSError(errno.ENOSPC, "No space left on device") from error
         try:
             if recorder.wrote:
-                recorder.note("finished", outcome="error" if error else self._outcome())
+                recorder.note(Finished(outcome="error" if error else self._outcome()))
         finally:
             recorder.close()
         if recorder.wrote:
@@ -226,7 +247,7 @@ class _Launch:
         """A signal or the time budget that came after the last trial has stopped nothing."""
         trials = self._state.trials.values()
         done = len(trials) >= self._study.n_trials and all(trial.status for trial in trials)
-        return "done" if done else self._halt.reason or "done"
+        return "done" if done else self._shutdown.reason or "done"
 
     def _composer(self, copy: Copy) -> Composer:
         # On a resume, the cluster and the resources are today's, not those of the launch.

@@ -19,7 +19,7 @@ from typing import Any
 from ray.tune import Callback
 
 from hetero.errors import Refusal
-from hetero.record.journal import Event
+from hetero.record.events import Ended, Event, Reported, Started, TrialEvent, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.state import FAILURES, SweepState, TrialState
 from hetero.search.samplers import STEP
@@ -94,8 +94,8 @@ class Trackers:
         """Its end waits until all has been logged."""
 
         def pass_on_warnings(event: Event) -> None:
-            if self._warnings and event["event"] in ("started", "ended"):
-                recorder.note("warned", text=self._warnings.popleft())
+            if self._warnings and isinstance(event, Started | Ended):
+                recorder.note(Warned(text=self._warnings.popleft()))
 
         recorder.observers += [self._observe, pass_on_warnings] if self._callbacks else []
         try:
@@ -107,18 +107,18 @@ class Trackers:
             self._thread.submit(self._call, "on_experiment_end", trials=[])
             self._thread.shutdown()
         while self._warnings:
-            recorder.note("warned", text=self._warnings.popleft())
+            recorder.note(Warned(text=self._warnings.popleft()))
 
     def _observe(self, event: Event) -> None:
-        kind, number = event["event"], event.get("trial", -1)
-        if kind == "started" and number not in self._trials:
-            self._trials[number] = self._tracked(self._state.trials[number], event["time"])
+        number = event.trial if isinstance(event, TrialEvent) else -1
+        if isinstance(event, Started) and number not in self._trials:
+            self._trials[number] = self._tracked(self._state.trials[number], event.time)
             self._tell("on_trial_start", self._trials[number])
-        elif kind == "reported" and number in self._trials:
-            result = {**event["metrics"], STEP: event["step"]}
+        elif isinstance(event, Reported) and number in self._trials:
+            result = {**event.metrics, STEP: event.step}
             self._trials[number].last_result = result
             self._tell("on_trial_result", self._trials[number], result=result)
-        elif kind == "ended" and number in self._trials:
+        elif isinstance(event, Ended) and number in self._trials:
             self._end(self._trials.pop(number), self._state.trials[number])
 
     def _tracked(self, trial: TrialState, time: float) -> TrackedTrial:
@@ -132,7 +132,7 @@ class Trackers:
             trial_id=f"{unique}_{trial.number}",
             config=config,
             local_path=str(self._folder / trial.folder),
-            experiment_dir_name=self._state.launch.get("study_name") or self._folder.name,
+            experiment_dir_name=self._state.launch.study_name or self._folder.name,
         )
 
     def _end(self, tracked: TrackedTrial, trial: TrialState) -> None:

@@ -1,1 +1,1 @@
-"""Everything that touches Ray: the cluster, the agents, the queue, and Tune."""
+"""The one loop, between the searches and a backend. Nothing here calls Ray."""

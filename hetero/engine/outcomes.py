@@ -1,11 +1,13 @@
-"""What the end of an attempt means for its trial. Pure, and free of Ray."""
+"""What the end of an attempt means for its trial."""
 
 import math
 import re
 from dataclasses import dataclass, replace
 
+from hetero.engine.options import LoopOptions
 from hetero.record.state import TrialState, Values
-from hetero.settings.schema import Settings
+from hetero.search.interface import Watch
+from hetero.settings.schema import Objective
 from hetero.worker.messages import Result
 
 # A trial that takes its node down would otherwise take down every node in turn.
@@ -34,41 +36,51 @@ class Again:
     reason: str | None = None
 
 
+def ended_by(verdict: End, trial: TrialState, objective: Objective) -> End:
+    """The verdict, with the value that the trial has at this point."""
+    last = trial.scores[-1][1] if trial.scores else None
+    return replace(verdict, values=last if verdict.status == "diverged" else trial.score(objective))
+
+
 def conclude(
-    trial: TrialState, result: Result | None, verdict: End | Again | None, settings: Settings
+    trial: TrialState,
+    result: Result,
+    verdict: End | Again | None,
+    options: LoopOptions,
+    watch: Watch,
 ) -> End | Again:
     """`verdict` is what the sweep had decided for the attempt, if anything, before it ended."""
-    score = trial.score(settings.objective)
     if isinstance(verdict, End):
-        last = trial.scores[-1][1] if trial.scores else None
-        return End(verdict.status, last if verdict.status == "diverged" else score, verdict.error)
-    assert result, "only a verdict can end a trial that isn't running"
+        return ended_by(verdict, trial, options.objective)
+    score = trial.score(options.objective)
     if result.disk_full:
         return Again("disk_full", result.detail)
     # A task that reached its end while it was being stopped has nothing left to resume.
     if verdict and (result.how != "returned" or verdict.why == "cloned"):
         return replace(verdict, error=result.detail) if result.how == "lost" else verdict
-    if result == Result("stopped") and trial.steps != settings.max_t:
-        result = Result("lost", detail="it was stopped, and the sweep didn't hear why")
+    if result.how == "stopped" and not result.detail:
+        if trial.steps != watch.max_t:
+            result = Result("lost", detail="it was stopped, and the sweep didn't hear why")
+        elif watch.status_at_max_t != "completed":
+            return End(watch.status_at_max_t, score)
     if result.how == "lost":
         if trial.losses < MAX_LOSSES:
             return Again("lost", result.detail)
         return End("failed", score, f"{result.detail}, {trial.losses + 1} times")
     if result.how in ("raised", "crashed") or (result.how == "stopped" and result.detail):
         error = "the process was sent SIGTERM" if result.how == "stopped" else result.detail
-        if trial.retries < settings.retries:
+        if trial.retries < options.retries:
             return Again("retry", error)
         return End("failed", score, error)
-    return finished(trial, result, settings)
+    return finished(trial, result, options.objective)
 
 
 def ran_out_of_gpu_memory(result: Result) -> bool:
     return result.how == "raised" and bool(_OUT_OF_MEMORY.search(result.detail or ""))
 
 
-def finished(trial: TrialState, result: Result, settings: Settings) -> End:
+def finished(trial: TrialState, result: Result, objective: Objective) -> End:
     """The end of a task that ran to its end."""
-    objective = settings.objective
     values = trial.score(objective) if objective.metrics else result.values
     if values is None and objective.metrics:
         return End("failed", error=_never_reported(trial, objective.metrics))

@@ -1,151 +1,193 @@
 """The one queue. A trial waits unbound, and gets its group at the moment that there is room."""
 
 import itertools
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from ray.train.v2.api.config import ScalingConfig
-
-from hetero.cluster.connection import unclaimed
-from hetero.cluster.nodes import Fleet
-from hetero.cluster.providers.autoscaler import Demand
-from hetero.cluster.reservations import Reservation, for_trainer, narrow, reserve
+from hetero.engine.backend import Backend
+from hetero.engine.trial import Phase, Trial
 from hetero.placement.capacity.groups import may_grow
-from hetero.placement.capacity.ledger import Placement
+from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
+from hetero.record.events import Held
+from hetero.record.recorder import Recorder
 from hetero.settings.schema import Group, Request
-from hetero.space.param_space import resources_per_worker
 
-_RECHECK_SECONDS = 1.0
-# Reports change the policy's mind too, so it is also asked when no slot has changed.
-_RETHINK_SECONDS = 0.2
+# With no news, the policy is asked ever more rarely, but once in so many of its shortest pauses.
+_MOST_PAUSES = 25
 
 
-@dataclass(frozen=True)
-class Binding:
-    trial: int
-    reservation: Reservation
-    reason: str
-
-
-@dataclass(frozen=True)
-class _Entry:
-    order: int
-    waiting: Waiting
-    scaling: ScalingConfig
+@dataclass
+class _Booking:
+    trial: Trial
+    start: Start
+    # Whether the backend has been asked for it.
+    asked: bool = False
 
 
 class Queue:
     def __init__(
         self,
-        fleet: Fleet,
+        backend: Backend,
+        ledger: Ledger,
         policy: Policy,
-        note: Callable[..., None],
-        undrawn: Callable[[], int] = int,
+        recorder: Recorder,
+        undrawn: Callable[[], int],
+        rethink_seconds: float,
     ) -> None:
-        """`note` takes an event's name and fields. `undrawn` counts the trials yet to be added."""
-        self._fleet, self._ledger, self._policy = fleet, fleet.ledger, policy
-        self._note, self._undrawn = note, undrawn
+        """`undrawn` counts the trials yet to be added."""
+        self._backend, self._ledger, self._policy = backend, ledger, policy
+        self._recorder, self._undrawn, self._rethink = recorder, undrawn, rethink_seconds
         # Trials that ask for the same wait in one line, so only each line's head needs a decision.
-        self._lines: dict[Request, deque[_Entry]] = {}
-        # These have run before, and each has a way of its own left.
-        self._returning: dict[int, _Entry] = {}
-        self._arrivals = itertools.count()
-        self._held: dict[int, Reservation] = {}
-        self._spare: list[Reservation] = []
-        self._blocked: dict[tuple[str, str], tuple[float, dict[str, float]]] = {}
+        self._lines: dict[Request, deque[Trial]] = {}
+        # These go before the others, and each gets a decision of its own.
+        self._returning: dict[int, Trial] = {}
+        self._waiting: dict[int, Trial] = {}
+        self._arrivals, self._order = itertools.count(), dict[int, int]()
+        self._bookings: dict[int, _Booking] = {}
+        self._occupied: frozenset[tuple[str, str]] = frozenset()
         self._holds: list[Hold] = []
-        self._demand = Demand()
-        self._changed = self._moves_due = False
-        self._rethink = 0.0
+        self._changed = self._moves_due = self._may_have_room = True
+        self._heard_at = self._asked_at = self.next_look = backend.now()
+        self._pause = rethink_seconds
 
-    def __len__(self) -> int:
-        return len(self._returning) + sum(map(len, self._lines.values()))
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
 
-    def add(self, trial: int, request: Request, scaling: ScalingConfig, back: bool = False) -> None:
-        """`back`: it has just stopped, and goes before the others."""
-        request = self._policy.request_of(trial, request)
-        entry = _Entry(next(self._arrivals), Waiting(trial, request), scaling)
-        if back:
-            self._returning[trial] = entry
+    @property
+    def placed(self) -> int:
+        return len(self._ledger.placements)
+
+    def add(self, trial: Trial, first: bool = False) -> None:
+        trial.phase, self._waiting[trial.number] = Phase.WAITING, trial
+        self._order[trial.number] = next(self._arrivals)
+        if first:
+            self._returning[trial.number] = trial
         else:
-            self._lines.setdefault(request, deque()).append(entry)
+            self._lines.setdefault(trial.request, deque()).append(trial)
         self._changed = True
 
+    def remove(self, trial: Trial) -> None:
+        """Takes the trial out of its line, or gives back what it holds."""
+        if self._waiting.pop(trial.number, None):
+            del self._order[trial.number]
+            if not self._returning.pop(trial.number, None):
+                self._lines[trial.request].remove(trial)
+                if not self._lines[trial.request]:
+                    del self._lines[trial.request]
+        elif trial.phase not in (Phase.WAITING, Phase.PAUSED):
+            booking = self._bookings.pop(trial.number, None)
+            self._policy.release(trial.number)
+            if booking is None or booking.asked:
+                self._backend.release(trial.number)
+        self._changed = True
+
+    def put_back(self, trial: Trial) -> None:
+        """For a trial whose reservation has come to nothing."""
+        self.remove(trial)
+        self.add(trial, first=True)
+
+    def clear(self) -> None:
+        """Starts nothing more: withdraws every trial that has no attempt."""
+        for booking in list(self._bookings.values()):
+            self.put_back(booking.trial)
+        for trial in list(self._waiting.values()):
+            self.remove(trial)
+        self._backend.ask_for_nodes({})
+
+    def heard_report(self) -> None:
+        self._heard_at = self._backend.now()
+        self.next_look = min(self.next_look, self._asked_at + self._pause)
+
+    def cluster_changed(self, occupied: frozenset[tuple[str, str]] | None = None) -> None:
+        self._occupied, self._changed = self._occupied if occupied is None else occupied, True
+        for booking in list(self._bookings.values()):
+            if not booking.start.placement.nodes <= self._ledger.nodes.keys():
+                self.put_back(booking.trial)
+
     def would_start(self, requests: Iterable[Request]) -> bool:
-        """Whether a new trial with one of these requests would find room."""
-        newcomers = [Waiting(-1, request) for request in requests if not self._lines.get(request)]
-        return bool(newcomers) and isinstance(self._policy.decide(**self._asking(newcomers)), Start)
+        """After `bind`: whether a new trial with one of these requests would find room."""
+        if self._may_have_room:
+            new = [Waiting(-1, request) for request in requests if request not in self._lines]
+            decision = self._policy.decide(**self._asking(new)) if new else None
+            self._may_have_room = isinstance(decision, Start)
+        return self._may_have_room
 
     def can_ever_start(self) -> bool:
         """Whether the nodes that are left, or may come, can hold any of the waiting trials."""
-        return any(
-            self._fleet.unsettled
-            or self._autoscaled(request)
-            or self._ledger.plans_when_empty(request)
-            for request in (entry.waiting.request for entry in self._heads())
+        requests = (trial.request for trial in self._heads())
+        return self._backend.expects_nodes or any(
+            self._autoscaled(request) or self._ledger.plans_when_empty(request)
+            for request in requests
         )
 
-    def bind(self) -> list[Binding]:
-        """Give every waiting trial that fits its group, its nodes and its placement group."""
-        self._unblock()
-        for event, fields in self._fleet.settle():
-            self._changed = True
-            self._note(event, **fields)
-        if not self._changed and time.monotonic() < self._rethink:
-            return []
-        bound, began = [], time.process_time()
+    def bind(self) -> None:
+        """Books a place for every waiting trial that fits, and asks the backend for those."""
+        began = self._backend.now()
+        if not self._changed and began < self.next_look:
+            return
+        self._heard_at = began if self._changed else self._heard_at
         while isinstance(decision := self._policy.decide(**self._asking([])), Start):
-            entry = next(e for e in self._heads() if e.waiting.trial == decision.trial)
-            trial, request = decision.trial, entry.waiting.request
-            if reservation := self._reserve(request, entry.scaling, decision.placement):
-                self._policy.take(trial, request, reservation.booked)
-                self._held[trial] = reservation
-                if not self._returning.pop(trial, None):
-                    self._lines[request].popleft()
-                bound.append(Binding(trial, reservation, decision.reason))
+            trial = self._waiting[decision.trial]
+            self.remove(trial)
+            self._policy.take(trial.number, trial.request, decision.placement)
+            trial.phase, self._bookings[trial.number] = Phase.RESERVING, _Booking(trial, decision)
+        self._reserve()
         holds = decision + self._ask_for_nodes()
         for hold in holds:
             if hold not in self._holds:
-                self._note("held", trial=hold.trial, reason=hold.reason, outside=hold.outside)
-        self._holds, self._changed, self._moves_due = holds, False, True
-        cost = min(time.process_time() - began, 0.1)
-        self._rethink = time.monotonic() + max(_RETHINK_SECONDS, 20 * cost)
-        return bound
+                self._recorder.note(Held(**vars(hold), outside=hold.outside))
+        self._holds, self._changed = holds, False
+        self._moves_due = self._may_have_room = True
+        self._asked_at = now = self._backend.now()
+        self._pause = max(self._rethink, 20 * min(now - began, 0.1))
+        quiet = min(now - self._heard_at, _MOST_PAUSES * self._rethink)
+        self.next_look = now + max(self._pause, quiet)
+
+    def confirm(self, trial: Trial, granted: Placement) -> str:
+        """Books the cards that the backend has picked. Gives the reason for the trial's place."""
+        start = self._bookings.pop(trial.number).start
+        if granted != start.placement:
+            # The later plans on these nodes were made around other cards.
+            for booking in list(self._bookings.values()):
+                if booking.start.placement.nodes & granted.nodes and not booking.asked:
+                    self.put_back(booking.trial)
+            self._policy.release(trial.number)
+            # The ledger may have guessed that card for a trainer, which will get another instead.
+            free = self._ledger.has_cards_for(granted)
+            self._policy.take(trial.number, trial.request, granted if free else start.placement)
+        self._changed |= any(not booking.asked for booking in self._bookings.values())
+        return start.reason
 
     def moves(self) -> list[Move]:
         """After `bind`: the running trials that would end sooner in another place or size."""
         due, self._moves_due = self._moves_due, False
         return self._policy.moves(**self._asking([])) if due else []
 
-    def release(self, trial: int) -> None:
-        """The placement group stays until `give_back`, since the next trial may want the same."""
-        self._spare.append(self._held.pop(trial))
-        self._policy.release(trial)
-        self._changed = True
+    def _reserve(self) -> None:
+        """The backend picks the cards, so a node's cards are asked for by one trial at a time."""
+        busy: set[str] = set()
+        for booking in self._bookings.values():
+            trial, placement = booking.trial, booking.start.placement
+            if not booking.asked and not (placement.group.gpu and busy & placement.nodes):
+                assert trial.job
+                booking.asked = True
+                self._backend.reserve(trial.number, trial.job, placement)
+            busy |= placement.nodes if placement.group.gpu else set()
 
-    def give_back(self) -> None:
-        while self._spare:
-            self._spare.pop().cancel()
-
-    def close(self) -> None:
-        """Leave nothing reserved or asked for, on a cluster that may outlive the sweep."""
-        for trial in list(self._held):
-            self.release(trial)
-        self.give_back()
-        self._demand.withdraw()
-
-    def _heads(self) -> Iterator[_Entry]:
+    def _heads(self) -> Iterator[Trial]:
         yield from self._returning.values()
-        yield from sorted((line[0] for line in self._lines.values() if line), key=lambda e: e.order)
+        heads = (line[0] for line in self._lines.values())
+        yield from sorted(heads, key=lambda trial: self._order[trial.number])
 
     def _asking(self, newcomers: list[Waiting]) -> dict[str, Any]:
-        waiting = [entry.waiting for entry in self._heads()] + newcomers
-        more = max(0, len(self) + self._undrawn() - len(waiting))
-        return {"waiting": waiting, "now": time.time(), "more": more, "blocked": self._blocked}
+        waiting = [Waiting(trial.number, trial.request) for trial in self._heads()] + newcomers
+        more = max(0, self.waiting + self._undrawn() - len(waiting))
+        now = self._recorder.clock()
+        return {"waiting": waiting, "now": now, "more": more, "blocked": self._occupied}
 
     def _autoscaled(self, request: Request) -> list[Group]:
         return [group for group in self._ledger.groups_for(request) if may_grow(group, request)]
@@ -153,61 +195,15 @@ class Queue:
     def _ask_for_nodes(self) -> list[Hold]:
         """For the trials that have found no room, each in its first autoscaled group."""
         workers, holds = Counter[Group](), []
-        for entry in self._heads() if not self._policy.at_its_cap else ():
-            trial, request = entry.waiting.trial, entry.waiting.request
-            alike = 1 if trial in self._returning else len(self._lines[request]) + self._undrawn()
+        for trial in self._heads() if not self._policy.at_its_cap else ():
+            request, alone = trial.request, trial.number in self._returning
             for group in self._autoscaled(request):
+                alike = 1 if alone else len(self._lines[request]) + self._undrawn()
                 used = [p for p in self._ledger.placements if p.group.name == group.name]
                 left = (group.slots or 10**9) - sum(len(placement.slots) for placement in used)
                 if left >= request.workers and not self._ledger.plan(group, request):
                     workers[group] = min(left, workers[group] + alike * request.workers)
-                    holds += [Hold.for_nodes(trial, group.name)] * (not used)
+                    holds += [Hold.for_nodes(trial.number, group.name)] * (not used)
                     break
-        self._demand.ask(workers, self._fleet.known)
+        self._backend.ask_for_nodes(workers)
         return holds
-
-    def _reserve(
-        self, request: Request, scaling: ScalingConfig, planned: Placement
-    ) -> Reservation | None:
-        narrowed = narrow(scaling, planned)
-        if request.runner == "ray_train":
-            self.give_back()
-            return for_trainer(narrowed, planned)
-        for index, spare in enumerate(self._spare):
-            if spare.placement_group and spare.booked == planned:
-                return replace(self._spare.pop(index), scaling=narrowed)
-        self.give_back()
-        reservation = reserve(narrowed, planned)
-        if reservation and not self._ledger.has_cards_for(reservation.placement):
-            # The books had guessed that card for a trainer, which will get another instead.
-            return replace(reservation, guessed=planned)
-        if reservation is None:
-            self._block(planned)
-        return reservation
-
-    def _block(self, refused: Placement) -> None:
-        """A refusal takes seconds, so the other nodes that Ray knows to be full aren't tried."""
-        group, share = refused.group, resources_per_worker(refused.group)
-        workers = Counter(slot.node for slot in refused.slots)
-        for node, free in unclaimed().items():
-            if node in self._ledger.rooms(group, Request()) and not _covers(free, share):
-                workers[node] = workers[node] or 1
-        for node, number in workers.items():
-            needed = {name: amount * number for name, amount in share.items()}
-            self._blocked[group.name, node] = (time.monotonic() + _RECHECK_SECONDS, needed)
-
-    def _unblock(self) -> None:
-        """Asking again blocks the driver, so wait until Ray says that the capacity is back."""
-        now = time.monotonic()
-        due = [key for key, (recheck, _) in self._blocked.items() if recheck <= now]
-        free = unclaimed() if due else {}
-        for key in due:
-            _, needed = self._blocked.pop(key)
-            if key[1] not in free or _covers(free[key[1]], needed):
-                self._changed = True
-            else:
-                self._blocked[key] = (now + _RECHECK_SECONDS, needed)
-
-
-def _covers(free: dict[str, float], needed: dict[str, float]) -> bool:
-    return all(free.get(name, 0) >= amount for name, amount in needed.items())

@@ -3,9 +3,16 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+# For trials to reach their next report and save. SLURM kills 30 s after its SIGTERM.
+HALT_SECONDS = 20
+# For a task that has nothing to save to unwind.
+GRACE_SECONDS = 2
+# After that, for a killed attempt's node to answer and send its files.
+GIVE_UP_SECONDS = 5
 
 
 class Interrupted(BaseException):
@@ -13,19 +20,25 @@ class Interrupted(BaseException):
 
 
 class Shutdown:
-    def __init__(self, time_budget: float | None = None) -> None:
+    def __init__(
+        self, time_budget: float | None = None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.signals: list[int] = []
         # While set, a signal is only noted, and the trials get time to save.
         self.patient = False
         self._reason: str | None = None
-        self._own: list[signal.Signals] = []
-        self._deadline = time.monotonic() + time_budget if time_budget else float("inf")
+        self._clock = clock
+        self._deadline = clock() + time_budget if time_budget else float("inf")
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - self._clock()
 
     @property
     def reason(self) -> str | None:
         if self.signals:
             return "interrupted"
-        if self._reason is None and time.monotonic() >= self._deadline:
+        if self._reason is None and self.seconds_left <= 0:
             self._reason = "out_of_time"
         return self._reason
 
@@ -42,21 +55,16 @@ class Shutdown:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        # Tune takes SIGUSR1 for itself, so that is put back too.
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
         before = {number: signal.getsignal(number) for number in numbers}
-        self._own = [n for n in numbers if n == signal.SIGINT or before[n] != signal.SIG_IGN]
-        self.reclaim()
+        for number in numbers:
+            if number == signal.SIGINT or before[number] != signal.SIG_IGN:
+                signal.signal(number, self._handle)
         try:
             yield
         finally:
-            self._own = []
             for number, handler in before.items():
                 signal.signal(number, handler or signal.SIG_DFL)
-
-    def reclaim(self) -> None:
-        for number in self._own:
-            signal.signal(number, self._handle)
 
     def _handle(self, number: int, _: Any) -> None:
         self.signals.append(number)

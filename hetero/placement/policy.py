@@ -9,12 +9,13 @@ from hetero.placement.capacity.memory import HeldShare, enlarged
 from hetero.placement.decisions import Hold, Move, Start, Waiting
 from hetero.placement.estimates.forecasts import Forecasts
 from hetero.placement.estimates.makespan import estimate_makespan
-from hetero.placement.estimates.progress import Event, Running, Tracker
+from hetero.placement.estimates.progress import Running, Tracker
 from hetero.placement.estimates.shapes import shape_of
 from hetero.placement.rules.fairness import Blocked
 from hetero.placement.rules.moves import next_moves
 from hetero.placement.rules.outlook import Outlook
 from hetero.placement.rules.starts import next_start
+from hetero.record.events import AttemptStopped, Ended, Event, Reported, Started
 from hetero.settings.schema import Request
 
 __all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "estimate_makespan"]
@@ -32,7 +33,7 @@ class Policy:
         max_t: int | None = None,
         rungs: Iterable[int] | None = (),
     ) -> None:
-        self._ledger, self._move, self._n_jobs = ledger, move, n_jobs
+        self._ledger, self.may_move, self._n_jobs = ledger, move, n_jobs
         self._tracker = Tracker(ledger, max_t, rungs or ())
         self._forecasts = Forecasts(self._tracker)
         self._running = self._forecasts.running
@@ -45,13 +46,14 @@ class Policy:
     def observe(self, event: Event) -> None:
         """Take in a journal event, live or replayed."""
         self._tracker.observe(event)
-        kind = event["event"]
-        if kind in ("started", "reported"):
-            self._forecasts.refresh(event["trial"])
-            if not self._tracker.saves(self._tracker.of(event["trial"])):
-                self._drop_earmark(event["trial"])  # it was taken for one that saves, like others
-        elif kind == "ended" or (kind == "stopped" and event["why"] != "moved"):
-            self._drop_earmark(event["trial"])
+        if isinstance(event, Started | Reported):
+            self._forecasts.refresh(event.trial)
+            if not self._tracker.saves(self._tracker.of(event.trial)):
+                self._drop_earmark(event.trial)  # it was taken for one that saves, like others
+        elif isinstance(event, Ended) or (
+            isinstance(event, AttemptStopped) and event.why != "moved"
+        ):
+            self._drop_earmark(event.trial)
 
     def decide(
         self, waiting: Sequence[Waiting], *, now: float, more: int = 0, blocked: Blocked = ()
@@ -81,7 +83,7 @@ class Policy:
 
         A trial that has yet to stop for its move comes again if a better target has freed.
         """
-        if not self._move:
+        if not self.may_move:
             return []
         moves = next_moves(self._outlook(waiting, now, more, blocked))
         self._reasons.update((move.trial, move.reason) for move in moves)
@@ -125,7 +127,7 @@ class Policy:
             now,
             blocked,
             self._n_jobs,
-            self._move,
+            self.may_move,
         )
 
     def _drop_earmark(self, trial: int) -> None:

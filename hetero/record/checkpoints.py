@@ -52,7 +52,11 @@ class Checkpoints:
                 _remove(path)
 
     def _all(self) -> list[Path]:
-        return list(self.path(0).parent.glob(f"trial{self.trial}-step*"))
+        folder, prefix = self.job_folder / "checkpoints", f"trial{self.trial}-step"
+        try:
+            return [folder / name for name in os.listdir(folder) if name.startswith(prefix)]
+        except OSError:
+            return []
 
 
 def _remove(path: Path) -> None:

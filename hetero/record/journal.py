@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from hetero.errors import Refusal
+from hetero.record.events import Cloned, Ended, Event, Finished, Launched, from_fields, to_fields
 
 JOURNAL = "journal.jsonl"
 # Held by the driver that writes it.
 LOCK = ".lock"
-Event = dict[str, Any]
 
 # Reports come too often to wait for the disk each time; these events are never to be lost.
-_DURABLE = {"launched", "ended", "cloned", "finished"}
+_DURABLE = (Launched, Ended, Cloned, Finished)
 _SYNC_SECONDS = 1.0
 
 
@@ -28,7 +28,7 @@ class Journal:
         self._synced = 0.0
 
     def write(self, event: Event) -> None:
-        line = json.dumps(_encode(event), allow_nan=False).encode() + b"\n"
+        line = json.dumps(_encode(to_fields(event)), allow_nan=False).encode() + b"\n"
         try:
             written = 0
             while written < len(line):
@@ -37,7 +37,7 @@ class Journal:
             os.ftruncate(self._file, self._size)
             raise
         self._size += len(line)
-        if event["event"] in _DURABLE or time.monotonic() - self._synced > _SYNC_SECONDS:
+        if isinstance(event, _DURABLE) or time.monotonic() - self._synced > _SYNC_SECONDS:
             os.fsync(self._file)
             self._synced = time.monotonic()
 
@@ -55,12 +55,14 @@ def read_events(folder: Path) -> Iterator[Event]:
             if not line.endswith(b"\n"):
                 return
             try:
-                event = json.loads(line, object_hook=decode)
-                if not isinstance(event["event"], str):
-                    raise TypeError
+                event = parse_line(line)
             except (ValueError, KeyError, TypeError):
                 raise damaged(folder, number, "it is not a JSON event") from None
             yield event
+
+
+def parse_line(line: bytes) -> Event:
+    return from_fields(json.loads(line, object_hook=_decode))
 
 
 def replay(folder: Path, apply: Callable[[Event], None]) -> None:
@@ -69,7 +71,7 @@ def replay(folder: Path, apply: Callable[[Event], None]) -> None:
         try:
             apply(event)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            what = f"its '{event['event']}' event doesn't fit the lines before it ({error!r})"
+            what = f"its '{event.kind}' event doesn't fit the lines before it ({error!r})"
             raise damaged(folder, line, what) from None
 
 
@@ -102,5 +104,5 @@ def _encode(value: Any) -> Any:
     return value
 
 
-def decode(found: dict[str, Any]) -> Any:
+def _decode(found: dict[str, Any]) -> Any:
     return float(found["$float"]) if found.keys() == {"$float"} else found

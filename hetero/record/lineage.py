@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hetero.record.events import Cloned, Fields, Launched, NodeJoined, Reported, Started
 from hetero.record.journal import read_events
-from hetero.record.state import SweepState
+from hetero.record.state import SweepState, TrialState
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Lineage:
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)
     nodes: set[str] = field(default_factory=set)
     # What the manifest lacks: nodes that came later, and the packages of a later launch.
-    hardware: list[dict[str, Any]] = field(default_factory=list)
+    hardware: list[Fields] = field(default_factory=list)
     packages: dict[str, str] | None = None
 
 
@@ -38,32 +39,29 @@ def read_lineage(folder: Path, number: int) -> Lineage:
     found = Lineage()
     for event in read_events(folder):
         state.apply(event)
-        kind, trial = event["event"], state.trials.get(event.get("trial", -1))
-        if hardware := event.get("hardware"):
-            found.hardware += [hardware] if kind == "node_joined" else hardware
-        if trial and kind in ("started", "cloned"):
-            earlier = stretches.get(event.get("donor", trial.number), [])
-            stretches[trial.number] = [s for s in earlier if s.step < event["step"]]
-        if trial and kind == "started":
-            stretches[trial.number].append(
-                Stretch(
-                    event["step"],
-                    trial.number,
-                    tuple(trial.overrides),
-                    trial.code,
-                    event["group"],
-                    len(event["workers"]),
-                    event["cpu"],
-                    on_real_gpus=bool(event["gpu"]) and not event["declared"],
-                )
-            )
-        if trial and trial.number == number:
-            if kind == "reported":
-                found.reports[event["step"]] = event["metrics"]
-            elif kind in ("started", "cloned"):
-                own = event["step"] if kind == "started" else 0
-                found.reports = {step: m for step, m in found.reports.items() if step <= own}
-                found.nodes.update(worker["node"] for worker in event.get("workers", ()))
-                found.packages = state.launch.get("packages")
+        if isinstance(event, Launched):
+            found.hardware += event.hardware or ()
+        elif isinstance(event, NodeJoined) and event.hardware:
+            found.hardware.append(event.hardware)
+        elif isinstance(event, Reported) and event.trial == number:
+            found.reports[event.step] = event.metrics
+        elif isinstance(event, Cloned):
+            earlier = stretches.get(event.donor, [])
+            stretches[event.trial] = [s for s in earlier if s.step < event.step]
+            if event.trial == number:
+                found.reports = {}
+        elif isinstance(event, Started):
+            earlier = [s for s in stretches.get(event.trial, []) if s.step < event.step]
+            stretches[event.trial] = [*earlier, _stretch(event, state.trials[event.trial])]
+            if event.trial == number:
+                found.reports = {s: m for s, m in found.reports.items() if s <= event.step}
+                found.nodes.update(worker["node"] for worker in event.workers)
+                found.packages = state.launch.packages
     found.stretches = stretches.get(number, [])
     return found
+
+
+def _stretch(event: Started, trial: TrialState) -> Stretch:
+    size = (event.group, len(event.workers), event.cpu)
+    real = bool(event.gpu) and not event.declared
+    return Stretch(event.step, trial.number, tuple(trial.overrides), trial.code, *size, real)

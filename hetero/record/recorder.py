@@ -2,18 +2,25 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from hetero.record.journal import Event, Journal
+from hetero.record.events import Ended, Event
+from hetero.record.journal import Journal
 from hetero.record.results import write_results
 from hetero.record.state import SweepState
 
 
 class Recorder:
-    def __init__(self, folder: Path, state: SweepState) -> None:
-        self.folder = folder
-        self.state = state
+    def __init__(
+        self,
+        folder: Path,
+        state: SweepState,
+        clock: Callable[[], float] = time.time,
+        on_disk: bool = True,
+    ) -> None:
+        """Without `on_disk`, events reach only the state and the observers."""
+        self.folder, self.state, self.clock, self._on_disk = folder, state, clock, on_disk
         # Each is called with every event, once that is written and applied.
         self.observers: list[Callable[[Event], None]] = []
         self._journal: Journal | None = None
@@ -24,14 +31,16 @@ class Recorder:
     def wrote(self) -> bool:
         return self._journal is not None
 
-    def note(self, event: str, **fields: Any) -> None:
-        entry = {"event": event, "time": round(time.time(), 4), **fields}
-        self._journal = self._journal or Journal(self.folder)
-        self._journal.write(entry)
-        self.state.apply(entry)
-        self._stale |= event == "ended"
+    def note(self, event: Event) -> None:
+        if not event.time:
+            event = replace(event, time=round(self.clock(), 4))
+        if self._on_disk:
+            self._journal = self._journal or Journal(self.folder)
+            self._journal.write(event)
+            self._stale |= isinstance(event, Ended)
+        self.state.apply(event)
         for observe in self.observers:
-            observe(entry)
+            observe(event)
 
     def refresh_results(self) -> None:
         """Keep results.csv nearly current, at no more than 1% of the driver's time."""
@@ -43,7 +52,7 @@ class Recorder:
 
     def close(self) -> None:
         try:
-            if self.state.launch:
+            if self.state.has_launched and self._on_disk:
                 write_results(self.folder, self.state)
         finally:
             if self._journal:

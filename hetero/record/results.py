@@ -27,11 +27,11 @@ def write_results(folder: Path, state: SweepState) -> None:
 def table(state: SweepState) -> list[list[Any]]:
     """A header, then a row for each trial."""
     trials = sorted(state.trials.values(), key=lambda trial: trial.number)
-    keys = state.launch["keys"]
+    keys = state.launch.keys
     metrics = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
     several = len(state.objective.directions) > 1
     declared = any(trial.declared for trial in trials)
-    repeated = state.launch.get("repeats", 1) > 1
+    repeated = state.launch.repeats > 1
     header, last = list(COLUMNS), ["repeat_of"] * repeated + ["gpus"] * declared
     for kind, names in (("param", [key.lstrip("+~") for key in keys]), ("metric", metrics)):
         for name in names:
@@ -99,8 +99,8 @@ def _best(state: SweepState) -> dict[str, Any]:
             best["best_schedule"] = json.loads(json.dumps(winner.schedule))  # no YAML anchors
     else:
         best.update(best_params=None, best_value=None, best_trial=None)
-    if state.launch.get("study_name"):
-        best["study_name"] = state.launch["study_name"]
+    if state.launch.study_name:
+        best["study_name"] = state.launch.study_name
     if any(trial.declared for trial in state.trials.values()):
         best["note"] = "The GPUs were declared, not real: the arithmetic ran on the CPU."
     return best

@@ -6,11 +6,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hetero.record.journal import Event, replay
+from hetero.record.events import (
+    AttemptStopped,
+    Cloned,
+    Created,
+    Ended,
+    Event,
+    Finished,
+    Launched,
+    Reopened,
+    Reported,
+    Started,
+    TrialEvent,
+)
+from hetero.record.journal import replay
 from hetero.settings.schema import Objective
 
 FAILURES = ("failed", "timed_out")
 Values = tuple[float, ...]
+_NO_LAUNCH = Launched()
 
 
 @dataclass
@@ -23,6 +37,7 @@ class TrialState:
     seed: int
     # Under `repeats`, the first trial of the point whose mean this run counts towards.
     repeat_of: int | None = None
+    search: int = 0
     # None until it has ended for good.
     status: str | None = None
     values: Values | None = None
@@ -38,6 +53,9 @@ class TrialState:
     retries: int = 0
     losses: int = 0
     code: int = 0
+    clones: int = 0
+    # The step of its donor's checkpoint, from a clone until its next start.
+    inherited_step: int | None = None
     # The objective at each step that had it. Dropped at the end, to keep memory small.
     scores: list[tuple[int, Values]] = field(default_factory=list)
     # The params from each step on, once population-based training has changed them.
@@ -78,32 +96,27 @@ class Repeated:
 
 class SweepState:
     def __init__(self) -> None:
-        self.launch: Event = {}
+        self.launch = _NO_LAUNCH
         self.objective = Objective()
         self.trials: dict[int, TrialState] = {}
         self.outcome: str | None = None
 
-    def apply(self, event: Event) -> None:
-        kind = event["event"]
-        if kind == "launched":
-            self._launched(event)
-        elif kind == "finished":
-            self.outcome = event["outcome"]
-        elif kind == "created":
-            self.trials[event["trial"]] = TrialState(
-                event["trial"],
-                **{key: event[key] for key in ("point", "params", "overrides", "folder", "seed")},
-                repeat_of=event.get("repeat_of"),
-                code=self.launch.get("code", 0),
-            )
-        elif change := getattr(self, f"_on_{kind}", None):
-            change(self.trials[event["trial"]], event)
+    @property
+    def has_launched(self) -> bool:
+        return self.launch is not _NO_LAUNCH
 
-    def objective_of(self, metrics: dict[str, Any]) -> Values | None:
-        """The objective in a report, if all of its metrics are there as numbers."""
-        found: list[Any] = [metrics.get(name) for name in self.objective.metrics]
-        numbers = found and all(isinstance(value, int | float) for value in found)
-        return tuple(map(float, found)) if numbers else None
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Launched):
+            self._launched(event)
+        elif isinstance(event, Finished):
+            self.outcome = event.outcome
+        elif isinstance(event, Created):
+            drawn = (event.point, event.params, event.overrides, event.folder, event.seed)
+            self.trials[event.trial] = TrialState(
+                event.trial, *drawn, event.repeat_of, event.search, code=self.launch.code
+            )
+        elif isinstance(event, TrialEvent) and hasattr(self, f"_on_{event.kind}"):
+            getattr(self, f"_on_{event.kind}")(self.trials[event.trial], event)
 
     def repeated(self) -> dict[int, Repeated]:
         """The repeated points that have a value, by their first trial, best mean first.
@@ -114,7 +127,7 @@ class SweepState:
         for trial in self.trials.values():
             if (first := trial.repeat_of) is not None:
                 if first not in points:
-                    points[first] = Repeated(self.trials[first], [], self.launch["repeats"])
+                    points[first] = Repeated(self.trials[first], [], self.launch.repeats)
                 points[first].runs.append(trial)
         ranked = sorted(
             (point for point in points.values() if point.values),
@@ -154,62 +167,62 @@ class SweepState:
                 front.append((trial, values))
         return front
 
-    def _launched(self, event: Event) -> None:
+    def _launched(self, event: Launched) -> None:
         self.launch, self.outcome = event, None
-        self.objective = Objective(
-            tuple(event["metrics"]), tuple(event["directions"]), event["score"]
-        )
+        self.objective = Objective(tuple(event.metrics), tuple(event.directions), event.score)
         for trial in self.trials.values():
             trial.running_since = None
             if trial.status is None and not trial.steps:
-                trial.code = event.get("code", 0)
+                trial.code = event.code
 
-    def _on_started(self, trial: TrialState, event: Event) -> None:
+    def _on_started(self, trial: TrialState, event: Started) -> None:
         trial.attempts += 1
-        trial.group, trial.workers = event["group"], len(event["workers"])
-        trial.declared = event["declared"]
-        trial.running_since = event["time"]
-        trial.steps = event["step"]
+        trial.group, trial.workers = event.group, len(event.workers)
+        trial.declared = event.declared
+        trial.running_since = event.time
+        trial.steps, trial.inherited_step = event.step, None
         trial.scores = [score for score in trial.scores if score[0] <= trial.steps]
 
-    def _on_reported(self, trial: TrialState, event: Event) -> None:
+    def _on_reported(self, trial: TrialState, event: Reported) -> None:
         self._count_time(trial, event, running=True)
-        trial.steps = event["step"]
-        trial.metrics.update(event["metrics"])
-        if values := self.objective_of(event["metrics"]):
+        trial.steps = event.step
+        trial.metrics.update(event.metrics)
+        if values := self.objective.values_in(event.metrics):
             trial.scores.append((trial.steps, values))
 
-    def _on_stopped(self, trial: TrialState, event: Event) -> None:
+    def _on_stopped(self, trial: TrialState, event: AttemptStopped) -> None:
         self._count_time(trial, event, running=False)
-        trial.retries += event["why"] == "retry"
-        trial.losses += event["why"] == "lost"
+        trial.retries += event.why == "retry"
+        trial.losses += event.why == "lost"
 
-    def _on_cloned(self, trial: TrialState, event: Event) -> None:
-        donor, step = self.trials[event["donor"]], event["step"]
+    def _on_cloned(self, trial: TrialState, event: Cloned) -> None:
+        donor, step = self.trials[event.donor], event.step
         earlier = donor.schedule or [{"step": 0, "trial": donor.number, "params": donor.params}]
         trial.schedule = [stretch for stretch in earlier if stretch["step"] < step]
-        trial.schedule.append({"step": step, "trial": trial.number, "params": event["params"]})
-        trial.point, trial.params = event["point"], event["params"]
-        trial.overrides, trial.steps = event["overrides"], step
+        trial.schedule.append({"step": step, "trial": trial.number, "params": event.params})
+        trial.point, trial.params = event.point, event.params
+        trial.overrides, trial.steps = event.overrides, step
+        trial.clones, trial.inherited_step = trial.clones + 1, step
         trial.scores = [score for score in donor.scores if score[0] <= step]
 
-    def _on_ended(self, trial: TrialState, event: Event) -> None:
+    def _on_ended(self, trial: TrialState, event: Ended) -> None:
         self._count_time(trial, event, running=False)
-        trial.status, trial.error = event["status"], event.get("error")
-        trial.values = tuple(event["values"]) if event.get("values") else None
-        trial.metrics.update(event.get("metrics", {}))
+        trial.status, trial.error = event.status, event.error
+        trial.values = tuple(event.values) if event.values else None
         trial.scores = []
 
-    def _on_reopened(self, trial: TrialState, event: Event) -> None:
-        trial.status = trial.error = trial.values = None
+    def _on_reopened(self, trial: TrialState, event: Reopened) -> None:
+        trial.status = trial.error = trial.values = trial.inherited_step = None
         trial.steps = trial.retries = trial.losses = 0
-        trial.seconds, trial.metrics, trial.code = 0.0, {}, event["code"]
+        trial.seconds, trial.metrics, trial.code = 0.0, {}, event.code
 
     @staticmethod
-    def _count_time(trial: TrialState, event: Event, running: bool) -> None:
+    def _count_time(
+        trial: TrialState, event: Reported | AttemptStopped | Ended, running: bool
+    ) -> None:
         if trial.running_since is not None:
-            trial.seconds += max(0.0, event["time"] - trial.running_since)
-            trial.running_since = max(trial.running_since, event["time"]) if running else None
+            trial.seconds += max(0.0, event.time - trial.running_since - event.waited)
+            trial.running_since = max(trial.running_since, event.time) if running else None
 
 
 def read_state(folder: Path) -> SweepState:

@@ -9,14 +9,16 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 from ray.tune.search import Searcher
+from ray.tune.search.sample import Categorical, Integer
 
 from hetero.search.samplers import STATUS, STEP
-from hetero.space.dimensions import Dimension, Interval, Point, Space
+from hetero.space.dimensions import Point
+from hetero.space.param_space import Ordered, ParamSpace, Steps, is_log
 
 
 class OptunaSearcher(Searcher):
     def __init__(
-        self, sampler: Any, space: Space, names: tuple[str, ...], directions: tuple[Any, ...]
+        self, sampler: Any, space: ParamSpace, names: tuple[str, ...], directions: tuple[Any, ...]
     ) -> None:
         super().__init__()
         self._space, self._names = space, names
@@ -28,7 +30,7 @@ class OptunaSearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Point:
         trial = self._trials[trial_id] = self._study.ask()
-        return self._space.build(lambda dimension: _suggest(trial, dimension))
+        return self._space.draw(lambda name, domain: _suggest(trial, name, domain))
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         trial = self._trials.pop(trial_id)
@@ -41,28 +43,21 @@ class OptunaSearcher(Searcher):
             self._study.tell(trial, [result[name] for name in self._names])
 
     def add_evaluated_point(self, parameters: Point, value: Any, *_: Any, **__: Any) -> None:
-        self._study.enqueue_trial(
-            {
-                d.name: _to_optuna(d, parameters[d.name])
-                for d in self._space.dimensions
-                if d.name in parameters
-            }
-        )
+        domains = self._space.domains
+        self._study.enqueue_trial({n: _to_optuna(domains[n], v) for n, v in parameters.items()})
         self.suggest("known")
         self._study.tell(self._trials.pop("known"), value)
 
 
-def _suggest(trial: optuna.Trial, dimension: Dimension) -> Any:
-    name, values = dimension.name, dimension.values
-    if isinstance(values, Interval):
-        if values.integer:
-            return trial.suggest_int(name, int(values.low), int(values.high), log=values.log)
-        return trial.suggest_float(name, values.low, values.high, log=values.log)
-    if dimension.ordered:
-        return values[trial.suggest_int(name, 0, len(values) - 1)]
-    return values[trial.suggest_categorical(name, range(len(values)))]
+def _suggest(trial: optuna.Trial, name: str, domain: Any) -> Any:
+    if isinstance(domain, Steps | Ordered):
+        return domain.categories[trial.suggest_int(name, 0, len(domain.categories) - 1)]
+    if isinstance(domain, Categorical):
+        return domain.categories[trial.suggest_categorical(name, range(len(domain.categories)))]
+    if isinstance(domain, Integer):
+        return trial.suggest_int(name, domain.lower, domain.upper - 1, log=is_log(domain))
+    return trial.suggest_float(name, domain.lower, domain.upper, log=is_log(domain))
 
 
-def _to_optuna(dimension: Dimension, value: Any) -> Any:
-    values = dimension.values
-    return value if isinstance(values, Interval) else values.index(value)
+def _to_optuna(domain: Any, value: Any) -> Any:
+    return domain.categories.index(value) if isinstance(domain, Steps | Categorical) else value

@@ -3,16 +3,15 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from hetero.record.state import SweepState, TrialState, Values
+from hetero.record.state import TrialState, Values
 from hetero.search.samplers import Sampler
+from hetero.settings.schema import Settings
 from hetero.space.dimensions import Point
-from hetero.space.study import Study
 
 
-@dataclass(frozen=True)
-class Draw:
+class Draw(NamedTuple):
     point: Point
     seed: int
     repeat_of: int | None = None
@@ -21,15 +20,18 @@ class Draw:
 class Draws:
     """The sampler sees each point once, under the number of its first trial, and never a seed."""
 
-    def __init__(self, study: Study, state: SweepState) -> None:
-        self._settings, self._n_points, self._state = study.settings, study.n_points, state
-        self.sampler = Sampler(study.settings, study.space)
+    def __init__(self, settings: Settings, sampler: Sampler, n_points: int) -> None:
+        self._settings, self.sampler, self._n_points = settings, sampler, n_points
+        # The first trial of each point, where points are repeated.
+        self._firsts: dict[int, TrialState] = {}
+        # The number under which the sampler was last asked. Any other new trial is a replayed one.
+        self._asked: int | None = None
         self._points = 0
         self._runs: Counter[int] = Counter()
         self._searching: set[int] = set()
         self._ends: defaultdict[int, dict[int, Values | None]] = defaultdict(dict)
         # The points that get repeats, by their first trial. None: to be chosen after the search.
-        self._repeated: list[int] | None = None if study.settings.repeat_top else []
+        self._repeated: list[int] | None = None if settings.repeat_top else []
 
     @property
     def all_points_drawn(self) -> bool:
@@ -51,32 +53,33 @@ class Draws:
         """None if more results are needed first. `idle`: no trial is left that could give one."""
         seed, fresh_seeds = self._settings.seed, bool(self._settings.repeat_top)
         for first in self._owed():
-            point = self._state.trials[first].point
+            point = self._firsts[first].point
             return Draw(point, seed + self._runs[first] + fresh_seeds, first)
         if self.all_points_drawn:
             return None
         if (asked := self.sampler.ask(number)) is None:
             self.sampler.exhausted |= idle
             return None
+        self._asked = number
         return Draw(asked, seed, number if self._settings.repeats > 1 and not fresh_seeds else None)
 
-    def created(self, trial: TrialState, point: Point, replayed: bool) -> None:
+    def created(self, trial: TrialState) -> None:
         if trial.repeat_of is not None:
             self._runs[trial.repeat_of] += 1
         if trial.repeat_of in (None, trial.number):
             self._points += 1
-            if replayed:
-                self.sampler.recall(trial.number, point)
+            if self._settings.repeats > 1:
+                self._firsts[trial.number] = trial
+            if trial.number != self._asked:
+                self.sampler.recall(trial.number, trial.point)
         if trial.repeat_of == trial.number:
             self._repeated = [trial.number]
         self._begin(trial)
 
-    def observe(self, trial: TrialState, step: int, values: Values) -> None:
-        if trial.repeat_of is None:
-            self.sampler.observe(trial.number, step, values)
-
     def ended(self, trial: TrialState) -> None:
         self._searching.discard(trial.number)
+        if trial.number in self._firsts:
+            self._firsts[trial.number] = trial  # a replay had given it a state of its own
         if trial.repeat_of is None:
             self.sampler.tell(trial.number, str(trial.status), trial.steps, trial.values)
         elif not self._settings.repeat_top:
@@ -110,8 +113,8 @@ class Draws:
         loss = self._settings.objective.loss
         scored = [
             trial
-            for trial in self._state.trials.values()
-            if trial.repeat_of is None and trial.status in ("completed", "pruned") and trial.values
+            for trial in self._firsts.values()
+            if trial.status in ("completed", "pruned") and trial.values
         ]
         scored.sort(key=lambda trial: loss(trial.values or ()))
         scored.sort(key=lambda trial: -trial.steps if trial.status == "pruned" else -math.inf)

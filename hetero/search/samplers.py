@@ -11,8 +11,8 @@ from hetero.errors import Refusal
 from hetero.record.state import Values
 from hetero.settings.schema import Settings
 from hetero.settings.targets import build
-from hetero.space.dimensions import Point, Space
-from hetero.space.param_space import domain
+from hetero.space.dimensions import Point
+from hetero.space.param_space import ParamSpace
 
 STEP = "training_iteration"
 STATUS = "hetero_status"
@@ -35,13 +35,12 @@ class ListedSearcher(Searcher):
         pass
 
 
-def random_points(space: Space, seed: int) -> Iterator[Point]:
+def random_points(space: ParamSpace, seed: int) -> Iterator[Point]:
     """In a finite space, no point comes twice until all have come."""
     generator = numpy.random.default_rng(seed)
-    domains = {dimension.name: domain(dimension) for dimension in space.dimensions}
-    size, seen, misses = space.size(), set[str](), 0
+    size, seen, misses = space.grammar.size(), set[str](), 0
     while True:
-        point = space.build(lambda d: domains[d.name].sample(random_state=generator))
+        point = space.draw(lambda _, domain: domain.sample(random_state=generator))
         if size is not None:
             if len(seen) >= size or misses > 100 * size:
                 seen, misses = set(), 0
@@ -53,40 +52,40 @@ def random_points(space: Space, seed: int) -> Iterator[Point]:
 
 
 class Sampler:
-    def __init__(self, settings: Settings, space: Space) -> None:
+    def __init__(self, settings: Settings, space: ParamSpace) -> None:
         objective = settings.objective
         self._space = space
         self._names = objective.metrics or tuple(
             f"value_{index}" for index in range(len(objective.directions))
         )
-        self._searcher = _searcher(settings, space, self._names)
-        # It learns from results, so a point is best drawn at the last moment.
-        self.adaptive = not isinstance(self._searcher, ListedSearcher)
+        self.searcher = _searcher(settings, space, self._names)
+        # It learns from results.
+        self.adaptive = not isinstance(self.searcher, ListedSearcher)
         self.exhausted = False
         self._foreign: dict[int, Point] = {}
 
     def ask(self, trial: int) -> Point | None:
         """None if the searcher wants more results first, or is `exhausted`."""
-        suggested: Any = self._searcher.suggest(str(trial))
+        suggested: Any = self.searcher.suggest(str(trial))
         self.exhausted = suggested == Searcher.FINISHED
         if suggested is None or self.exhausted:
             return None
-        return self._space.build(lambda dimension: suggested[dimension.name])
+        return self._space.point(suggested)
 
     def recall(self, trial: int, point: Point) -> None:
         """Replay a draw. A seeded searcher repeats it, and so regains its exact state."""
         if self.ask(trial) != point:
             with contextlib.suppress(KeyError):
-                self._searcher.on_trial_complete(str(trial), error=True)
+                self.searcher.on_trial_complete(str(trial), error=True)
             self._foreign[trial] = point
 
     def reopen(self, trial: int, point: Point) -> None:
         """The searcher has closed this trial, and hears of its rerun as of an outside result."""
         self._foreign[trial] = point
 
-    def observe(self, trial: int, step: int, values: Values) -> None:
-        if self.adaptive and trial not in self._foreign:
-            self._searcher.on_trial_result(str(trial), self._result(step, values))
+    def observe(self, trial: int, step: int, values: Values, more: dict[str, Any]) -> None:
+        if trial not in self._foreign:
+            self.searcher.on_trial_result(str(trial), {**self._result(step, values), **more})
 
     def tell(self, trial: int, status: str, step: int, values: Values | None) -> None:
         scored = values is not None and status in ("completed", "pruned")
@@ -94,16 +93,16 @@ class Sampler:
             if scored and status == "completed" and values:
                 with contextlib.suppress(NotImplementedError, TypeError):
                     value: Any = values[0] if len(values) == 1 else list(values)
-                    self._searcher.add_evaluated_point(point, value)
+                    self.searcher.add_evaluated_point(point, value)
             return
         result = {**self._result(step, values or ()), STATUS: status} if scored else None
-        self._searcher.on_trial_complete(str(trial), result, error=not scored)
+        self.searcher.on_trial_complete(str(trial), result, error=not scored)
 
     def _result(self, step: int, values: Values) -> dict[str, Any]:
         return {STEP: max(step, 1), **dict(zip(self._names, values, strict=True))}
 
 
-def _searcher(settings: Settings, space: Space, names: tuple[str, ...]) -> Searcher:
+def _searcher(settings: Settings, space: ParamSpace, names: tuple[str, ...]) -> Searcher:
     method = settings.sampler
     if method.name == "grid":
         return ListedSearcher(space.grid())
@@ -123,13 +122,12 @@ def _searcher(settings: Settings, space: Space, names: tuple[str, ...]) -> Searc
 
 
 def _give_space(
-    searcher: Searcher, target: str, settings: Settings, space: Space, names: tuple[str, ...]
+    searcher: Searcher, target: str, settings: Settings, space: ParamSpace, names: tuple[str, ...]
 ) -> None:
     modes = [direction[:3] for direction in settings.objective.directions]
     metric, mode = (names[0], modes[0]) if len(names) == 1 else (list(names), modes)
-    domains = {dimension.name: domain(dimension) for dimension in space.dimensions}
     try:
-        accepted = searcher.set_search_properties(metric, mode, domains)  # type: ignore[arg-type]
+        accepted = searcher.set_search_properties(metric, mode, dict(space.domains))  # type: ignore[arg-type]
     except Exception as error:
         raise Refusal(f"sampler {target} can't search this space: {error}") from None
     if not accepted:

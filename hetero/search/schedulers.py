@@ -1,21 +1,23 @@
 """Builds the Tune scheduler that the settings name, and says what it needs from trials."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from ray.tune import schedulers
 from ray.tune.schedulers import TrialScheduler
+from ray.tune.search.sample import Categorical
 
 from hetero.errors import Refusal, suggestion
 from hetero.search.samplers import STEP
 from hetero.settings.schema import Settings
 from hetero.settings.targets import build
-from hetero.space.dimensions import Interval, Space
-from hetero.space.param_space import domain
+from hetero.space.dimensions import Interval
+from hetero.space.param_space import ParamSpace
 
 _ENDLESS = 10**9
+# Or the median rule would pause a trial whenever another waits, which takes checkpoints.
+_NO_YIELDING: dict[str, Any] = {"min_time_slice": math.inf}
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Scheduling:
     scheduler: TrialScheduler
     # The steps at which it decides, so that a trial waits only there. None: at any step.
     rungs: tuple[int, ...] | None
-    max_t: int | None
+    # It is PBT, or was given by `_target_`: it may clone trials, and draw random numbers.
+    may_clone: bool = False
 
     @property
     def pauses(self) -> bool:
@@ -39,38 +42,48 @@ class Scheduling:
         return isinstance(self.scheduler, schedulers.PopulationBasedTraining)
 
 
-def build_scheduling(settings: Settings, space: Space) -> Scheduling:
+def build_scheduling(
+    settings: Settings, space: ParamSpace, step: str = STEP, metric: str | None = None
+) -> Scheduling:
+    """`step` and `metric` are the keys of the results that the scheduler will be shown."""
     method, max_t = settings.scheduler, settings.max_t
     if method.name == "fifo":
-        return Scheduling(schedulers.FIFOScheduler(), (), max_t)
+        return Scheduling(schedulers.FIFOScheduler(), ())
     options = {name: value for name, value in method.options.items() if name != "max_t"}
     scheduler: TrialScheduler
     rungs = None
     if method.name == "asha":
         # Tune's default would stop a trial in its last report, before the code that follows it.
         scheduler = schedulers.ASHAScheduler(
-            STEP, max_t=max_t or _ENDLESS, stop_last_trials=False, **options
+            step, max_t=max_t or _ENDLESS, stop_last_trials=False, **options
         )
         rungs = _rungs(options["grace_period"], options["reduction_factor"], max_t or _ENDLESS)
     elif method.name == "median":
-        scheduler = schedulers.MedianStoppingRule(STEP, **options)
+        scheduler = schedulers.MedianStoppingRule(step, **_NO_YIELDING, **options)
     elif method.name == "hyperband":
         scheduler = schedulers.HyperBandScheduler(STEP, stop_last_trials=False, **method.options)
     elif method.name == "pbt":
-        # PBT advises reusing actors, which doesn't apply: trials here have none.
-        warnings.filterwarnings("ignore", "Consider boosting PBT")
         scheduler = _population_based(options, space)
     else:
-        scheduler = build("scheduler", str(method.target), method.options, time_attr=STEP)
+        defaults = {"time_attr": step, "log_config": False, **_NO_YIELDING}
+        given = {k: v for k, v in method.options.items() if (k, v) != ("time_attr", STEP)}
+        scheduler = build("scheduler", str(method.target), given, **defaults)
         if not isinstance(scheduler, TrialScheduler):
             raise Refusal(f"scheduler {method.target} is not a Tune TrialScheduler.")
+        if isinstance(scheduler, schedulers.ResourceChangingScheduler):
+            raise Refusal(
+                f"scheduler {method.target} can't resize trials here, since the queue places them. "
+                "Use its base scheduler, and set resources.max_workers or resources.max_cpu."
+            )
     objective = settings.objective
-    if not scheduler.set_search_properties(objective.metrics[0], objective.directions[0][:3]):
+    if not scheduler.set_search_properties(
+        metric or objective.metrics[0], objective.directions[0][:3]
+    ):
         raise Refusal(
             f"scheduler {method.target} has a metric or a mode of its own. Remove them from its "
             "options: they come from hydra.sweeper.metric and direction."
         )
-    return Scheduling(scheduler, rungs, max_t)
+    return Scheduling(scheduler, rungs, may_clone=method.name in ("pbt", "target"))
 
 
 def _rungs(first: int, factor: float, max_t: int) -> tuple[int, ...] | None:
@@ -78,9 +91,9 @@ def _rungs(first: int, factor: float, max_t: int) -> tuple[int, ...] | None:
     return tuple(math.ceil(first * factor**k) for k in range(count)) if count < 1000 else None
 
 
-def _population_based(options: dict[str, Any], space: Space) -> TrialScheduler:
+def _population_based(options: dict[str, Any], space: ParamSpace) -> TrialScheduler:
     """By default only float intervals change: a checkpoint rarely survives another layer size."""
-    by_key = {dimension.key.lstrip("+"): dimension for dimension in space.dimensions}
+    by_key = {dimension.key.lstrip("+"): dimension for dimension in space.grammar.dimensions}
     floats = [
         key
         for key, dimension in by_key.items()
@@ -99,9 +112,10 @@ def _population_based(options: dict[str, Any], space: Space) -> TrialScheduler:
                 f"scheduler.mutate names '{key}', but the swept keys are: "
                 f"{', '.join(by_key)}.{suggestion(key, by_key)}"
             )
-        dimension = by_key[key]
-        listed = not isinstance(dimension.values, Interval | range)
-        mutations[dimension.name] = dimension.values if listed else domain(dimension)
+        name = by_key[key].name
+        domain = space.domains[name]
+        # PBT steps through a list, and multiplies a domain's values.
+        mutations[name] = domain.categories if isinstance(domain, Categorical) else domain
     return schedulers.PopulationBasedTraining(
         STEP, hyperparam_mutations=mutations, log_config=False, require_attrs=False, **options
     )

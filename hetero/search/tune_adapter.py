@@ -1,77 +1,260 @@
-"""Shows a Tune scheduler each step of each trial once, live or replayed from the journal."""
+"""Runs a Tune scheduler on the journal's events, and turns what it does into decisions.
+
+The scheduler is called only from `hear`, so its state follows from the journal alone. It is shown
+each step of a trial once, however often a restart makes the trial repeat that step.
+"""
 
 import math
-from collections.abc import Callable
+import random
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
-from hetero.record.state import Values
+from hetero.record.events import (
+    AttemptStopped,
+    Checkpointed,
+    Cloned,
+    Created,
+    Ended,
+    Event,
+    Launched,
+    Reopened,
+    Reported,
+    Started,
+    TrialEvent,
+)
+from hetero.record.state import SweepState, TrialState
+from hetero.search import tune_internals
+from hetero.search.donors import Donors
+from hetero.search.interface import Choice, Clone, Decision, Keep, Pause, Prune
 from hetero.search.samplers import STEP
 from hetero.search.schedulers import Scheduling
+from hetero.search.tune_internals import Controller, TuneTrial
+from hetero.settings.schema import Settings
+from hetero.space.dimensions import Point
+from hetero.space.grammar import params_of
+from hetero.space.param_space import ParamSpace
 
 
-class Judge:
-    def __init__(self, scheduling: Scheduling) -> None:
-        self.scheduling = scheduling
-        self._scheduler = scheduling.scheduler
-        self._last: dict[Trial, dict[str, Any]] = {}
-        self._seen: dict[Trial, int] = {}
+def choice_of(space: ParamSpace, point: Point) -> Choice:
+    return Choice(point, params_of(space.grammar, point), space.grammar.overrides(point))
 
-    def add(self, controller: Any, trial: Trial) -> None:
-        if trial not in self._seen:
-            self._seen[trial] = 0
-            self._scheduler.on_trial_add(controller, trial)
 
-    def rewind(self, trial: Trial, step: int) -> None:
-        """The trial goes on as another trial's clone, so its steps from here on are new."""
-        self._seen[trial] = step
+class TuneAdapter:
+    def __init__(
+        self, scheduling: Scheduling, settings: Settings, space: ParamSpace, searcher: object
+    ) -> None:
+        self._scheduling, self._settings, self._space = scheduling, settings, space
+        self._scheduler: Any = scheduling.scheduler
+        self._controller = Controller(searcher)
+        self.live = self._controller.live
+        self._donors = Donors()
+        self._decisions: list[Decision] = []
+        # The paused trials that the scheduler wants back, until they start.
+        self.recalled: dict[int, None] = {}
+        # What BOHB has added to the latest result, for its searcher.
+        self.for_searcher: dict[str, Any] = {}
 
-    def judge(
-        self, controller: Any, trial: Trial, report: dict[str, Any], values: Values | None
-    ) -> str:
-        """`report` is a `reported` event, with the trial's running time as `seconds`."""
-        step = report["step"]
-        if not values or not all(map(math.isfinite, values)) or step <= self._seen.get(trial, step):
-            return TrialScheduler.CONTINUE
-        self._seen[trial] = step
-        self._last[trial] = result = {
-            "time_total_s": report["seconds"],
-            **report["metrics"],
-            STEP: step,
-            str(self._scheduler.metric): values[0],
-        }
-        # Nothing is saved by stopping a trial in its last report, and the code after it must run.
-        if step in (self.scheduling.max_t, report.get("total")):
-            return TrialScheduler.CONTINUE
-        return str(self._scheduler.on_trial_result(controller, trial, result))
+    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+        if self._settings.scheduler.name == "fifo":
+            return []
+        draws = self._scheduling.may_clone and isinstance(event, Created | Reported | Ended)
+        with self._seeded(event) if draws else nullcontext():
+            self._take(event, state)
+        decisions, self._decisions = self._decisions, []
+        return decisions
 
-    def remove(self, controller: Any, trial: Trial, status: str) -> None:
-        if self._seen.pop(trial, None) is None:
+    def offered_step(self, trial: int) -> int | None:
+        return self._donors.offers.get(trial) if self._scheduling.may_clone else None
+
+    def is_filling_a_bracket(self) -> bool:
+        return tune_internals.is_filling_a_bracket(self._scheduler)
+
+    def recall_all(self) -> None:
+        self.recalled.update(dict.fromkeys(self.live))
+
+    def _take(self, event: Event, state: SweepState) -> None:
+        if isinstance(event, Launched):
+            for running in self._with_status(Trial.RUNNING):
+                running.status = Trial.PENDING
+            for number in self.live:
+                self._donors.cancel_save(number)
+            self._follow_up()
+        elif isinstance(event, Created | Reopened):
+            self._add(state.trials[event.trial])
+        elif isinstance(event, TrialEvent) and event.trial in self.live:
+            self._update(self.live[event.trial], event, state.trials[event.trial])
+
+    def _update(self, trial: TuneTrial, event: TrialEvent, state: TrialState) -> None:
+        if isinstance(event, Started):
+            trial.status = Trial.RUNNING
+            self.recalled.pop(trial.number, None)
+        elif isinstance(event, Reported):
+            self._judge(trial, event, state.seconds)
+        elif isinstance(event, Checkpointed):
+            self._donors.saved(trial.number, event.step)
+            self._follow_up()
+        elif isinstance(event, AttemptStopped):
+            if trial.status == Trial.RUNNING and event.why != "moved":
+                trial.status = Trial.PENDING
+            self._donors.cancel_save(trial.number)
+            self._follow_up()
+        elif isinstance(event, Cloned):
+            trial.config, trial.judged_step = {**trial.config, **event.point}, event.step
+            self._donors.forget(trial.number)
+            self._follow_up()
+        elif isinstance(event, Ended):
+            self._remove(trial, event.status)
+            self._follow_up(trial)
+
+    def _add(self, state: TrialState) -> None:
+        if state.repeat_of is None:  # the scheduler never hears of a repeat
+            trial = TuneTrial(state.number, len(self._controller.trials), state.point)
+            self.live[state.number] = trial
+            self._controller.trials.append(trial)
+            self._scheduler.on_trial_add(self._controller, trial)
+            trial.take_proposal()
+
+    def _judge(self, trial: TuneTrial, event: Reported, seconds: float) -> None:
+        self.for_searcher = {}
+        values = self._settings.objective.values_in(event.metrics)
+        if not values or not all(map(math.isfinite, values)):
             return
-        result = self._last.pop(trial, None)
-        if result and status in ("completed", "pruned"):
-            self._scheduler.on_trial_complete(controller, trial, result)
-        else:
-            self._scheduler.on_trial_remove(controller, trial)
+        if self._scheduling.pauses and not event.can_save:
+            self._decisions.append(Prune(trial.number, self._needs_save(event.step)))
+            return
+        if event.step <= trial.judged_step or trial.status == Trial.PAUSED:
+            return
+        result = {"time_total_s": seconds, **event.metrics, STEP: event.step}
+        result[self._scheduler.metric] = values[0]
+        trial.judged_step = event.step
+        trial.result = trial.run_metadata.last_result = result
+        # Nothing is saved by stopping a trial in its last report, and the code after it must run.
+        if event.step in (self._settings.max_t, event.total):
+            return
+        with self._others_paused(trial):
+            action = self._scheduler.on_trial_result(self._controller, trial, result)
+        if "hyperband_info" in result:
+            self.for_searcher = {"hyperband_info": result["hyperband_info"]}
+        cloned = self._take_proposals()
+        if action == TrialScheduler.STOP:
+            self._controller.stop_trial(trial)
+        elif action == TrialScheduler.PAUSE and not event.can_save:
+            self._decisions.append(Prune(trial.number, self._needs_save(event.step)))
+        elif action == TrialScheduler.PAUSE:
+            self._controller.pause_trial(trial)
+        self._save_and_pause(cloned)
+        if action != TrialScheduler.CONTINUE or cloned or self._scheduling.in_brackets:
+            self._follow_up(trial)
 
-    def wants_back(self, controller: Any, paused: list[Trial]) -> list[Trial]:
-        """Those of the trials that it has paused which the scheduler would run again."""
-        left, chosen = list(paused), []
-        view: Any = _View(controller, lambda: left)
-        while left and (trial := self._scheduler.choose_trial_to_run(view)) in left:
-            assert trial is not None
-            left.remove(trial)
-            chosen.append(trial)
-        return chosen
+    def _take_proposals(self) -> list[TuneTrial]:
+        cloned = []
+        for trial in self.live.values() if self._scheduling.may_clone else ():
+            if proposal := trial.take_proposal():
+                self._donors.wanted[trial.number] = proposal
+                cloned.append(trial)
+        return cloned
+
+    def _save_and_pause(self, cloned: list[TuneTrial]) -> None:
+        """A clone isn't paused: it trains on until its donor's checkpoint is whole."""
+        controller = self._controller
+        pausing = [trial for trial in controller.to_pause if trial not in cloned]
+        for trial in dict.fromkeys(pausing + controller.to_save):
+            if trial.status == Trial.RUNNING:
+                self._donors.asked(trial.number, trial.judged_step)
+                self._decisions.append((Pause if trial in pausing else Keep)(trial.number))
+                trial.status = Trial.PAUSED if trial in pausing else Trial.RUNNING
+        controller.to_pause, controller.to_save = [], []
+
+    def _follow_up(self, caller: TuneTrial | None = None) -> None:
+        """Carries out stops and clones, and asks which paused trials are to go on."""
+        for number, donor, step, config in self._donors.take_ready():
+            point = self._space.point(config, complete=True)
+            self._decisions.append(Clone(number, donor, step, choice_of(self._space, point)))
+        self._stop_those_asked(caller)
+        if self._with_status(Trial.PAUSED):
+            self._recall()
+            self._stop_those_asked(None)
+
+    def _stop_those_asked(self, caller: TuneTrial | None) -> None:
+        touched = [caller] if caller else []
+        while self._controller.to_stop:
+            touched.append(trial := self._controller.to_stop.pop(0))
+            if trial.status != Trial.TERMINATED:
+                self._decisions.append(Prune(trial.number))
+                self._remove(trial, "pruned")
+        for trial in touched if self._scheduling.in_brackets else ():
+            tune_internals.close_round(self._scheduler, trial)
+
+    def _recall(self) -> None:
+        """The scheduler names one trial at a time, and would name those that wait already."""
+        cloning = [self.live[number] for number in self._donors.wanted]
+        chosen = []
+        with _shown_as(Trial.RUNNING, self._with_status(Trial.PENDING) + cloning):
+            while trial := self._scheduler.choose_trial_to_run(self._controller):
+                if trial.status != Trial.PAUSED:
+                    break
+                trial.status = Trial.RUNNING
+                chosen.append(trial)
+        for trial in chosen:
+            trial.status, self.recalled[trial.number] = Trial.PENDING, None
+
+    def _remove(self, trial: TuneTrial, status: str) -> None:
+        del self.live[trial.number]
+        self.recalled.pop(trial.number, None)
+        self._donors.forget(trial.number)
+        with self._others_paused(trial):
+            if trial.result and status in ("completed", "pruned"):
+                self._scheduler.on_trial_complete(self._controller, trial, trial.result)
+            else:
+                self._scheduler.on_trial_remove(self._controller, trial)
+        trial.status, trial.result, trial.run_metadata.last_result = Trial.TERMINATED, None, {}
+
+    def _with_status(self, status: str) -> list[TuneTrial]:
+        trials = self.live.values() if self._scheduling.rungs is None else ()
+        return [trial for trial in trials if trial.status == status]
+
+    def _others_paused(self, trial: TuneTrial) -> Any:
+        """HyperBand takes a running trial for the one that reports, and fails on a waiting one."""
+        others = self.live.values() if self._scheduling.in_brackets else ()
+        return _shown_as(Trial.PAUSED, [other for other in others if other is not trial])
+
+    @contextmanager
+    def _seeded(self, event: Event) -> Iterator[None]:
+        """Schedulers draw on the global generators. Each event gets a seed from the sweep's."""
+        about: object = event.trial if isinstance(event, TrialEvent) else None
+        if isinstance(event, Reported):
+            about = (event.trial, event.step, event.metrics.get(self._scheduler.metric))
+        seed = zlib.crc32(repr((self._settings.seed, about)).encode())
+        before = random.getstate(), numpy.random.get_state()
+        random.seed(seed)
+        numpy.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            numpy.random.set_state(before[1])
+
+    def _needs_save(self, step: int) -> str:
+        scheduler = self._settings.scheduler
+        return (
+            f"scheduler {scheduler.target or scheduler.name} pauses trials, but report {step} had "
+            "no checkpoint to offer: pass save= to hetero.report, and load get_context().checkpoint"
+        )
 
 
-class _View:
-    """The controller, without the trials that wait in hetero's queue and only look paused."""
-
-    def __init__(self, controller: Any, trials: Callable[[], list[Trial]]) -> None:
-        self._controller, self.get_trials = controller, trials
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._controller, name)
+@contextmanager
+def _shown_as(status: str, trials: Iterable[TuneTrial]) -> Iterator[None]:
+    before = {trial: trial.status for trial in trials}
+    for trial in before:
+        trial.status = status
+    try:
+        yield
+    finally:
+        for trial, own in before.items():
+            trial.status = own

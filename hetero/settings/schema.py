@@ -82,6 +82,12 @@ class Objective:
     directions: tuple[str, ...] = ("minimize",)
     score: str = "last"
 
+    def values_in(self, metrics: dict[str, Any]) -> tuple[float, ...] | None:
+        """The objective in a report, if all of its metrics are there as numbers."""
+        found: list[Any] = [metrics.get(name) for name in self.metrics]
+        numbers = found and all(isinstance(value, int | float) for value in found)
+        return tuple(map(float, found)) if numbers else None
+
     def loss(self, values: tuple[float, ...]) -> tuple[float, ...]:
         """`values` turned so that lower is better in every position."""
         return tuple(
@@ -92,6 +98,7 @@ class Objective:
 
 @dataclass(frozen=True)
 class Settings:
+    engine: str
     objective: Objective
     n_trials: int | None
     n_jobs: int | None

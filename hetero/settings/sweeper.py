@@ -43,6 +43,7 @@ def read_settings(raw: dict[str, Any]) -> Settings:
 
     scheduler = read_scheduler(keys["scheduler"])
     settings = Settings(
+        engine=values.choice("engine", keys["engine"], ("queue", "tuner")),
         objective=_objective(keys),
         n_trials=read(values.whole, "n_trials", least=1),
         n_jobs=read_n_jobs(keys["n_jobs"]),

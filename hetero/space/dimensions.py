@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 Point = dict[str, Any]
+Listing = Callable[["Dimension"], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,9 @@ class Space:
                 point[dimension.name] = dimension.nearest(choose(dimension))
         return point
 
-    def grid(self) -> Iterator[Point]:
+    def grid(self, values_of: Listing | None = None) -> Iterator[Point]:
         """Lazily, in the order of Hydra's basic sweeper."""
-        return _grid(self.dimensions, {})
+        return _grid(self.dimensions, {}, values_of or _listed)
 
     def size(self) -> int | None:
         """The number of points, counted without listing them; None if there is an interval."""
@@ -96,7 +97,7 @@ class Space:
         leaves = [dimension for dimension in self.dimensions if dimension.name not in deciding]
         return sum(
             math.prod(len(_listed(leaf)) for leaf in leaves if leaf.active(point))
-            for point in _grid(parents, {})
+            for point in _grid(parents, {}, _listed)
         )
 
 
@@ -105,11 +106,11 @@ def _listed(dimension: Dimension) -> Sequence[Any]:
     return dimension.values
 
 
-def _grid(dimensions: Sequence[Dimension], point: Point) -> Iterator[Point]:
+def _grid(dimensions: Sequence[Dimension], point: Point, values_of: Listing) -> Iterator[Point]:
     if not dimensions:
         yield point
     elif not dimensions[0].active(point):
-        yield from _grid(dimensions[1:], point)
+        yield from _grid(dimensions[1:], point, values_of)
     else:
-        for value in _listed(dimensions[0]):
-            yield from _grid(dimensions[1:], {**point, dimensions[0].name: value})
+        for value in values_of(dimensions[0]):
+            yield from _grid(dimensions[1:], {**point, dimensions[0].name: value}, values_of)

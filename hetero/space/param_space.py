@@ -1,54 +1,107 @@
 """The search space as a Tune `param_space`, and a trial's needs as a `ScalingConfig`."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ray import tune
 from ray.train.v2.api.config import ScalingConfig
-from ray.tune.search.sample import Domain
+from ray.tune.search.sample import Categorical, Domain, Integer, LogUniform
 
 from hetero.placement.capacity.ledger import WHOLE, units
 from hetero.placement.capacity.nodes import MODEL_LABEL
 from hetero.settings.schema import Group, Request
-from hetero.space.dimensions import Dimension, Interval, Space
+from hetero.space.dimensions import Dimension, Interval, Point, Space
 
 SCALING = "scaling_config"
 
 
-def param_space(space: Space, scaling_for: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
-    """Tune calls `scaling_for` with each sampled config."""
-    domains = {dimension.name: domain(dimension) for dimension in space.dimensions}
-    # A lambda, because Tune deep-copies the space, and with it a bound method's whole object.
-    return {**domains, SCALING: tune.sample_from(lambda config: scaling_for(config))}
+class Steps(Integer):
+    """A range. Tune draws any whole number between its ends, which is then rounded to a step."""
+
+    def __init__(self, values: range) -> None:
+        low, high = sorted((values[0], values[-1]))
+        super().__init__(low, high + abs(values.step))
+        self.categories = values
+
+
+class Ordered(Categorical):
+    """Listed values whose neighbours are alike."""
+
+
+class ParamSpace:
+    """The one description that every sampler and scheduler draws from."""
+
+    def __init__(
+        self, grammar: Space, scaling_for: Callable[[Point], Any] = lambda _: None
+    ) -> None:
+        # It has the conditions, which Tune can't express, and spells a point as overrides.
+        self.grammar = grammar
+        self.domains = {dimension.name: domain(dimension) for dimension in grammar.dimensions}
+        # A function, because Tune deep-copies the space, and with it a bound method's object.
+        self._scaling = tune.sample_from(lambda config: scaling_for(self.point(config)))
+
+    def for_tune(self) -> dict[str, Any]:
+        return {**self.domains, SCALING: self._scaling}
+
+    def scaling_of(self, point: Point) -> ScalingConfig:
+        """What the `scaling_config` entry gives for the point."""
+        scaling: ScalingConfig = self._scaling.sample(config=point)
+        return scaling
+
+    def draw(self, choose: Callable[[str, Any], Any]) -> Point:
+        """A point, asking `choose` with the name and the domain of each active entry."""
+        return self.grammar.build(lambda entry: choose(entry.name, self.domains[entry.name]))
+
+    def point(self, config: Mapping[str, Any], complete: bool = False) -> Point:
+        """A config of Tune's as a point. With `complete`, missing entries get their first value."""
+        if complete:
+            return self.grammar.build(lambda entry: config.get(entry.name, entry.examples(2)[0]))
+        return self.draw(lambda name, _: config[name])
+
+    def grid(self) -> Iterator[Point]:
+        domains: dict[str, Any] = self.domains
+        return self.grammar.grid(lambda entry: domains[entry.name].categories)
 
 
 def domain(dimension: Dimension) -> Domain:
     values = dimension.values
     if isinstance(values, range):
-        low, high = sorted((values[0], values[-1]))
-        return tune.randint(low, high + abs(values.step))
+        return Steps(values).uniform()
     if not isinstance(values, Interval):
-        return tune.choice(list(values))
+        return (Ordered if dimension.ordered else Categorical)(list(values)).uniform()
     if values.integer:
         whole = tune.lograndint if values.log else tune.randint
         return whole(int(values.low), int(values.high) + 1)
     return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
 
 
+def is_log(found: Domain) -> bool:
+    return isinstance(found.get_sampler(), LogUniform)
+
+
 def scaling_config(request: Request, groups: Sequence[Group]) -> ScalingConfig:
     """What a trial gets whichever of its `groups` it is bound to. Binding narrows it to one."""
+    return _scaling_config(request.workers, tuple(groups) or (Group("none"),))
+
+
+@functools.lru_cache(maxsize=256)
+def _scaling_config(workers: int, groups: tuple[Group, ...]) -> ScalingConfig:
     shares = [resources_per_worker(group) for group in groups]
     common = {
         name: min(share[name] for share in shares)
         for name in shares[0]
         if all(name in share for share in shares)
     }
+    selector = dict(set(groups[0].labels).intersection(*(group.labels for group in groups)))
     models = sorted({group.accelerator_type or "" for group in groups})
+    if all(models):
+        selector[MODEL_LABEL] = f"in({','.join(models)})"
     return ScalingConfig(
-        num_workers=request.workers,
+        num_workers=workers,
         use_gpu="GPU" in common,
         resources_per_worker=common,
-        label_selector={MODEL_LABEL: f"in({','.join(models)})"} if all(models) else None,
+        label_selector=selector or None,
     )
 
 

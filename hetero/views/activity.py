@@ -5,7 +5,21 @@ import statistics
 from collections import Counter, deque
 from dataclasses import dataclass
 
-from hetero.record.journal import Event
+from hetero.record.events import (
+    AttemptStopped,
+    ClusterDescribed,
+    Created,
+    Ended,
+    Event,
+    Finished,
+    Halting,
+    Launched,
+    Measured,
+    Moving,
+    Reopened,
+    Reported,
+    Started,
+)
 from hetero.record.state import SweepState, TrialState, Values
 from hetero.views.console import describe_move
 
@@ -57,13 +71,13 @@ class Activity:
         self._on_launched(state.launch)
 
     def apply(self, event: Event) -> None:
-        self.latest = max(self.latest, event.get("time", 0.0))
-        if change := getattr(self, f"_on_{event['event']}", None):
+        self.latest = max(self.latest, event.time)
+        if change := getattr(self, f"_on_{event.kind}", None):
             change(event)
 
     @property
     def total(self) -> int:
-        return max(self.state.launch.get("n_trials") or 0, len(self.state.trials))
+        return max(self.state.launch.n_trials or 0, len(self.state.trials))
 
     @property
     def ended(self) -> int:
@@ -81,7 +95,7 @@ class Activity:
 
     def length_of(self, trial: int) -> float | None:
         """The steps that a trial is expected to take."""
-        if known := self._lengths.get(trial) or self.state.launch.get("max_t"):
+        if known := self._lengths.get(trial) or self.state.launch.max_t:
             return known
         if self._usual_length is None:
             trials = self.state.trials.values()
@@ -146,8 +160,8 @@ class Activity:
         use = self.groups[group]
         return use.ended_seconds / use.ended if use.ended else None
 
-    def _on_launched(self, event: Event) -> None:
-        self.began = self.latest = self._counted = event.get("time", 0.0)
+    def _on_launched(self, event: Launched) -> None:
+        self.began = self.latest = self._counted = event.time
         self.running: dict[int, RunningTrial] = {}
         self.groups: dict[str, GroupUse] = {}
         self.declared = self.halting = False
@@ -157,61 +171,61 @@ class Activity:
         self._steps_before = {n: t.steps for n, t in self._unfinished.items() if t.steps}
         self._forget_results()
 
-    def _on_cluster(self, event: Event) -> None:
+    def _on_cluster(self, event: ClusterDescribed) -> None:
         self._count_use()
-        slots = {group["name"]: group.get("slots", 0) for group in event.get("groups") or ()}
+        slots = {group["name"]: group.get("slots", 0) for group in event.groups}
         for name in [*slots, *self.groups]:
             self.groups.setdefault(name, GroupUse()).slots = slots.get(name, 0)
-        self.declared = bool(event.get("declared"))
+        self.declared = bool(event.declared)
 
-    def _on_created(self, event: Event) -> None:
-        self._unfinished[event["trial"]] = self.state.trials[event["trial"]]
+    def _on_created(self, event: Created | Reopened) -> None:
+        self._unfinished[event.trial] = self.state.trials[event.trial]
 
-    def _on_started(self, event: Event) -> None:
-        self._leave(event["trial"])
-        trial, now = self.state.trials[event["trial"]], self.latest
+    def _on_started(self, event: Started) -> None:
+        self._leave(event.trial)
+        trial, now = self.state.trials[event.trial], self.latest
         run = RunningTrial(trial, trial.group or "", trial.workers or 1, now, trial.steps, now)
         self.running[trial.number] = run
         self.groups.setdefault(run.group, GroupUse()).workers += run.workers
         if self._first_start is None:
             self._first_start = now
 
-    def _on_reported(self, event: Event) -> None:
-        if run := self.running.get(event["trial"]):
+    def _on_reported(self, event: Reported) -> None:
+        if run := self.running.get(event.trial):
             run.reported = self.latest
-        if event.get("total"):
-            self._lengths[event["trial"]] = event["total"]
+        if event.total:
+            self._lengths[event.trial] = event.total
 
-    def _on_moving(self, event: Event) -> None:
-        if run := self.running.get(event.get("trial", -1)):
-            run.moving_to = event.get("group")
+    def _on_moving(self, event: Moving) -> None:
+        if run := self.running.get(event.trial):
+            run.moving_to = event.group
             self.moves.append(describe_move(event, run.trial))
 
-    def _on_measured(self, event: Event) -> None:
-        rows = [row for row in event.get("speeds") or () if row.get("group") in self.groups]
+    def _on_measured(self, event: Measured) -> None:
+        rows = [row for row in event.speeds if row.get("group") in self.groups]
         # A group has a row for each size of trial. The one with the most samples stands.
         for row in sorted(rows, key=lambda row: row.get("samples") or 0):
             self.groups[row["group"]].seconds_per_step = row.get("seconds_per_step")
 
-    def _on_stopped(self, event: Event) -> None:
-        self._leave(event["trial"])
+    def _on_stopped(self, event: AttemptStopped) -> None:
+        self._leave(event.trial)
 
-    def _on_ended(self, event: Event) -> None:
-        if run := self._leave(event["trial"]):
+    def _on_ended(self, event: Ended) -> None:
+        if run := self._leave(event.trial):
             self.groups[run.group].ended += 1
             self.groups[run.group].ended_seconds += run.trial.seconds
-        self._unfinished.pop(event["trial"], None)
+        self._unfinished.pop(event.trial, None)
         self._forget_results()
 
-    def _on_reopened(self, event: Event) -> None:
+    def _on_reopened(self, event: Reopened) -> None:
         self._on_created(event)
         self._ended_before -= 1
         self._forget_results()
 
-    def _on_halting(self, event: Event) -> None:
+    def _on_halting(self, event: Halting) -> None:
         self.halting = True
 
-    def _on_finished(self, event: Event) -> None:
+    def _on_finished(self, event: Finished) -> None:
         self._count_use()
         for number in list(self.running):
             self._leave(number)

@@ -8,8 +8,22 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from hetero.record.events import (
+    AttemptStopped,
+    ClusterDescribed,
+    Ended,
+    Event,
+    Finished,
+    Halting,
+    Held,
+    Launched,
+    Measured,
+    Moving,
+    NodeJoined,
+    NodeLost,
+    Warned,
+)
 from hetero.record.files import log_file
-from hetero.record.journal import Event
 from hetero.record.state import FAILURES, Repeated, SweepState, TrialState, Values
 from hetero.text import count
 
@@ -46,29 +60,30 @@ class Console:
 
     def lines(self, event: Event, state: SweepState) -> list[str]:
         """`state` has had the event already."""
-        describe = getattr(self, f"_on_{event['event']}", None)
+        describe = getattr(self, f"_on_{event.kind}", None)
         return describe(event, state) if describe else []
 
-    def _on_launched(self, event: Event, state: SweepState) -> list[str]:
-        plan = [count(event["n_trials"], "trial")] if event.get("n_trials") is not None else []
-        plan += [f"{key} {event[key]}" for key in ("sampler", "scheduler") if key in event]
+    def _on_launched(self, event: Launched, state: SweepState) -> list[str]:
+        plan = [count(event.n_trials, "trial")] if event.n_trials is not None else []
+        plan += describe_methods(event)
         ended = sum(trial.status is not None for trial in state.trials.values())
         done = f" Resuming: {ended} have ended." if state.trials else ""
         lines = [f"hetero: {', '.join([*plan, f'in {self._folder}'])}.{done}"]
-        if (repeats := event.get("repeats") or 1) > 1 and (top := event.get("repeat_top")):
+        repeats, top = event.repeats, event.repeat_top
+        if repeats > 1 and top:
             best = "point is" if top == 1 else f"{top} points are"
             lines.append(f"  After the search, the best {best} run with {repeats} fresh seeds.")
         elif repeats > 1:
             lines.append(f"  Each point is run with {repeats} seeds.")
-        if changed := event.get("changed_files"):
+        if changed := event.changed_files:
             more = f" and {count(len(changed) - 1, 'other file')}" if len(changed) > 1 else ""
-            which = "of the last --retry-failed" if event.get("code") else "of the launch"
-            which = "as it is now" if event.get("retrying") else which
+            which = "of the last --retry-failed" if event.code else "of the launch"
+            which = "as it is now" if event.retrying else which
             lines.append(f"  {changed[0]}{more} changed since; trials use the code {which}.")
-        return lines + [f"  {warning}" for warning in event.get("warnings") or ()]
+        return lines + [f"  {warning}" for warning in event.warnings]
 
-    def _on_cluster(self, event: Event, state: SweepState) -> list[str]:
-        groups, emulated = event.get("groups") or [], bool(event.get("emulated"))
+    def _on_cluster(self, event: ClusterDescribed, state: SweepState) -> list[str]:
+        groups, emulated = event.groups, bool(event.emulated)
         width = max((len(group["name"]) for group in groups), default=0)
         lines = [
             f"  {group['name']:<{width}}  {count(group.get('slots', 0), 'slot')}"
@@ -76,12 +91,12 @@ class Console:
             + (f" ({group['remark']})" if group.get("remark") else "")
             for group in groups
         ]
-        if event.get("declared"):
+        if event.declared:
             return [*lines, f"  {'Emulated cluster. ' * emulated}{DECLARED}"]
         return lines + ["  Emulated cluster."] * emulated
 
-    def _on_ended(self, event: Event, state: SweepState) -> list[str]:
-        trial = state.trials[event["trial"]]
+    def _on_ended(self, event: Ended, state: SweepState) -> list[str]:
+        trial = state.trials[event.trial]
         parts = [f"trial {trial.number:<3}", f"{trial.status:<9}"]
         if trial.values:
             parts.append(describe_values(trial.values, state))
@@ -100,31 +115,31 @@ class Console:
             lines.append(f"    {first_line(trial.error)}{self._see(trial)}")
         return lines
 
-    def _on_moving(self, event: Event, state: SweepState) -> list[str]:
-        trial = state.trials.get(event.get("trial", -1))
+    def _on_moving(self, event: Moving, state: SweepState) -> list[str]:
+        trial = state.trials.get(event.trial)
         return [describe_move(event, trial)] if trial else []
 
-    def _on_stopped(self, event: Event, state: SweepState) -> list[str]:
-        if event.get("why") == "out_of_memory":
-            reason = first_line(event.get("reason") or event.get("error") or "")
+    def _on_stopped(self, event: AttemptStopped, state: SweepState) -> list[str]:
+        if event.why == "out_of_memory":
+            reason = first_line(event.reason or event.error or "")
             said = "out of memory" in reason.lower()
             cause = reason if said else f"out of memory{': ' * bool(reason)}{reason}"
-        elif event.get("why") in ("retry", "lost", "move_undone") or event.get("error"):
-            cause = first_line(event.get("error") or "")
+        elif event.why in ("retry", "lost", "move_undone") or event.error:
+            cause = first_line(event.error or "")
         else:
             return []
-        start = f" from step {event['step']}" if "step" in event else ""
-        return [f"trial {event['trial']:<3}  goes again{start}  {cause}"]
+        start = f" from step {event.step}" if event.step is not None else ""
+        return [f"trial {event.trial:<3}  goes again{start}  {cause}"]
 
-    def _on_warned(self, event: Event, state: SweepState) -> list[str]:
-        return [first_line(event["text"], 1000)]
+    def _on_warned(self, event: Warned, state: SweepState) -> list[str]:
+        return [first_line(event.text, 1000)]
 
-    def _on_measured(self, event: Event, state: SweepState) -> list[str]:
+    def _on_measured(self, event: Measured, state: SweepState) -> list[str]:
         """Only the first figure of each kind, since they are refined all through the sweep."""
         figures = {}
-        for row in event.get("speeds") or ():
+        for row in event.speeds:
             if row.get("seconds_per_step") is not None and row.get("group"):
-                where = f"{row['group']}{_describe_size(row)}"
+                where = f"{row['group']}{_describe_size(row.get('workers'), row.get('cpu'))}"
                 figures[where] = f"{row['seconds_per_step']:.3g}s a step on {where}"
             elif row.get("restart_seconds") is not None:
                 figures[""] = f"{row['restart_seconds']:.3g}s for a restart"
@@ -132,29 +147,29 @@ class Console:
         self._measured.update(figures)
         return [f"Measured: {', '.join(new)}."] * bool(new)
 
-    def _on_held(self, event: Event, state: SweepState) -> list[str]:
-        if not event.get("outside"):
+    def _on_held(self, event: Held, state: SweepState) -> list[str]:
+        if not event.outside:
             return []
-        return [f"trial {event['trial']:<3}  waits: {event.get('reason', 'no room')}"]
+        return [f"trial {event.trial:<3}  waits: {event.reason}"]
 
-    def _on_node_joined(self, event: Event, state: SweepState) -> list[str]:
+    def _on_node_joined(self, event: NodeJoined, state: SweepState) -> list[str]:
         return [f"{_describe_node(event)} has joined."]
 
-    def _on_node_lost(self, event: Event, state: SweepState) -> list[str]:
+    def _on_node_lost(self, event: NodeLost, state: SweepState) -> list[str]:
         return [f"{_describe_node(event)} is lost. Its trials go on elsewhere."]
 
-    def _on_halting(self, event: Event, state: SweepState) -> list[str]:
-        why = event.get("why", "")
-        if not event.get("saving") or why == "disk_full":
+    def _on_halting(self, event: Halting, state: SweepState) -> list[str]:
+        why = event.why
+        if not event.saving or why == "disk_full":
             return []
-        limit = f" up to {event['seconds']} s" if "seconds" in event else ""
+        limit = f" up to {event.seconds} s" if event.seconds else ""
         again = " Ctrl-C again stops at once." * (why == "interrupted")
         return [
             f"{_HALTS.get(why, 'The sweep stops')}. Waiting{limit} for "
-            f"{count(event['saving'], 'trial')} to save.{again}"
+            f"{count(event.saving, 'trial')} to save.{again}"
         ]
 
-    def _on_finished(self, event: Event, state: SweepState) -> list[str]:
+    def _on_finished(self, event: Finished, state: SweepState) -> list[str]:
         return ["", *summary(state, self._folder)]
 
     def _see(self, trial: TrialState) -> str:
@@ -191,17 +206,24 @@ def summary(state: SweepState, folder: Path) -> list[str]:
         lines.append(DECLARED)
     lines.append(f"Results: {folder / 'results.csv'}")
     if state.outcome in _HALTS:
+        engine = " hydra.sweeper.engine=queue" * (state.launch.engine != "queue")
         retry = " --retry-failed" * (state.outcome == "failing")
         fix = {"failing": "Fix the error, then run", "disk_full": "Free some space, then run"}
         lines.append(
             f"{_HALTS[state.outcome]}. {fix.get(state.outcome, 'To carry on')}:\n"
-            f"  hetero resume{retry} {shlex.quote(str(folder))}"
+            f"  hetero resume{retry} {shlex.quote(str(folder))}{engine}"
         )
     return lines
 
 
+def describe_methods(launch: Launched) -> list[str]:
+    named = {"sampler": launch.sampler, "scheduler": launch.scheduler}
+    engine = [f"engine {launch.engine}"] * (launch.engine != "queue")
+    return [f"{kind} {name}" for kind, name in named.items() if name] + engine
+
+
 def rerun_command(trial: TrialState, state: SweepState) -> str:
-    return shlex.join([*state.launch["rerun"], *trial.overrides])
+    return shlex.join([*state.launch.rerun, *trial.overrides])
 
 
 def describe_values(values: Values, state: SweepState) -> str:
@@ -225,15 +247,15 @@ def describe_params(params: dict[str, Any]) -> str:
     )
 
 
-def describe_move(event: Event, trial: TrialState) -> str:
+def describe_move(event: Moving, trial: TrialState) -> str:
     """For a `moving` event, while `trial` is still in its old place."""
-    group = event.get("group")
+    group = event.group
     if group and group == trial.group:
         change = f"grows on {group}"
     else:
         change = f"moves from {trial.group}" + f" to {group}" * bool(group)
-    reason = f": {first_line(event['reason'])}" if event.get("reason") else ""
-    return f"trial {trial.number:<3}  {change}{_describe_size(event)}{reason}"
+    reason = f": {first_line(event.reason)}" if event.reason else ""
+    return f"trial {trial.number:<3}  {change}{_describe_size(event.workers, event.cpu)}{reason}"
 
 
 def first_line(error: str, most: int = 300) -> str:
@@ -245,17 +267,14 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
-def _describe_size(fields: dict[str, Any]) -> str:
-    workers = fields.get("workers")
-    # `started` lists its workers, where other events count them.
-    workers = len(workers) if isinstance(workers, list) else workers
-    sizes = ((workers, "worker"), (fields.get("cpu"), "core"))
+def _describe_size(workers: int | None, cpu: float | None) -> str:
+    sizes = ((workers, "worker"), (cpu, "core"))
     size = " of ".join(count(amount, noun) for amount, noun in sizes if amount)
     return f" ({size})" if size else ""
 
 
-def _describe_node(event: Event) -> str:
-    return f"The node {event['node']}" if event.get("node") else "A node"
+def _describe_node(event: NodeJoined | NodeLost) -> str:
+    return f"The node {event.node}" if event.node else "A node"
 
 
 def _runners_up(state: SweepState) -> list[str]:

@@ -1,13 +1,30 @@
 """The course of a sweep: the attempts and steps that `SweepState` only adds up."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hetero.errors import Refusal
-from hetero.record.journal import JOURNAL, Event, replay
+from hetero.record.events import (
+    AttemptStopped,
+    Cloned,
+    ClusterDescribed,
+    Ended,
+    Event,
+    Fields,
+    Finished,
+    Launched,
+    Measured,
+    Moving,
+    NodeJoined,
+    NodeLost,
+    Reopened,
+    Reported,
+    Started,
+)
+from hetero.record.journal import JOURNAL, replay
 from hetero.record.manifest import read_manifest
 from hetero.record.state import SweepState
 
@@ -21,7 +38,7 @@ class PastAttempt:
 
     trial: int
     group: str
-    workers: list[dict[str, Any]]
+    workers: Sequence[Fields]
     cpu: float
     gpu: float
     first_step: int
@@ -64,9 +81,10 @@ class History:
     # By trial, without the steps that a restart has superseded.
     steps: dict[int, list[Step]] = field(default_factory=lambda: defaultdict(list))
     best_steps: dict[int, int | None] = field(default_factory=dict)
-    # The `cluster`, `node_lost` and `node_joined` events, each with its time on the sweep's clock.
-    changes: list[tuple[float, Event]] = field(default_factory=list)
-    speeds: list[dict[str, Any]] = field(default_factory=list)
+    # Each with its time on the sweep's clock.
+    clusters: list[tuple[float, ClusterDescribed]] = field(default_factory=list)
+    changes: list[tuple[float, NodeJoined | NodeLost]] = field(default_factory=list)
+    speeds: Sequence[Fields] = ()
 
     @property
     def seconds(self) -> float:
@@ -74,13 +92,9 @@ class History:
         return last.offset + last.ended - last.began
 
     @property
-    def clusters(self) -> list[tuple[float, Event]]:
-        return [change for change in self.changes if change[1]["event"] == "cluster"]
-
-    @property
     def keys(self) -> dict[str, str]:
         """The swept keys as the record spells them, by their plain names."""
-        return {key.lstrip("+~"): key for key in self.state.launch.get("keys", ())}
+        return {key.lstrip("+~"): key for key in self.state.launch.keys}
 
     @property
     def objective_names(self) -> tuple[str, ...]:
@@ -108,65 +122,66 @@ class _HistoryReader:
         self._running: dict[int, PastAttempt] = {}
 
     def apply(self, event: Event) -> None:
-        history, kind = self.history, event["event"]
+        history = self.history
         history.state.apply(event)
-        if kind == "launched":
+        if isinstance(event, Launched):
             self._running.clear()
             offset = history.seconds if history.launches else 0.0
-            history.launches.append(Launch(event["time"], event["time"], offset))
-        elif note := getattr(self, f"_on_{kind}", None):
+            history.launches.append(Launch(event.time, event.time, offset))
+        elif note := getattr(self, f"_on_{event.kind}", None):
             launch = history.launches[-1]
-            launch.ended = max(launch.ended, event.get("time", 0))
+            launch.ended = max(launch.ended, event.time)
             note(event, history.seconds)
 
-    def _on_started(self, event: Event, now: float) -> None:
-        trial, step = event["trial"], event["step"]
-        cpu, gpu = event.get("cpu") or 0, event.get("gpu") or 0
-        stretch = PastAttempt(
-            trial, event["group"], event["workers"], cpu, gpu, step, step, now, now
-        )
+    def _on_started(self, event: Started, now: float) -> None:
+        trial, step = event.trial, event.step
+        cpu, gpu = event.cpu, event.gpu
+        stretch = PastAttempt(trial, event.group, event.workers, cpu, gpu, step, step, now, now)
         self._running[trial] = stretch
         self.history.stretches.append(stretch)
         self._rewind(trial, trial, step)
 
-    def _on_reported(self, event: Event, now: float) -> None:
-        history, trial = self.history, event["trial"]
+    def _on_reported(self, event: Reported, now: float) -> None:
+        history, trial = self.history, event.trial
         if stretch := self._running.get(trial):
-            stretch.end, stretch.last_step = now, event["step"]
+            stretch.end, stretch.last_step = now, event.step
         else:  # recovered from a receipt, after the driver had died
             stretch = [s for s in history.stretches if s.trial == trial][-1]
-        kept = self._keep(event["metrics"], history.state)
+        kept = self._keep(event.metrics, history.state)
         seconds = history.state.trials[trial].seconds
-        history.steps[trial].append(Step(event["step"], seconds, stretch, kept))
+        history.steps[trial].append(Step(event.step, seconds, stretch, kept))
 
-    def _on_moving(self, event: Event, now: float) -> None:
-        if stretch := self._running.get(event.get("trial", -1)):
-            stretch.reason = event.get("reason")
+    def _on_moving(self, event: Moving, now: float) -> None:
+        if stretch := self._running.get(event.trial):
+            stretch.reason = event.reason
 
-    def _on_stopped(self, event: Event, now: float) -> None:
-        if stretch := self._running.pop(event["trial"], None):
-            stretch.end, stretch.error = now, event.get("error")
-            stretch.ending = event.get("why") or event.get("status")
+    def _on_stopped(self, event: AttemptStopped | Ended, now: float) -> None:
+        if stretch := self._running.pop(event.trial, None):
+            stretch.end, stretch.error = now, event.error
+            stretch.ending = event.status if isinstance(event, Ended) else event.why
 
-    def _on_ended(self, event: Event, now: float) -> None:
+    def _on_ended(self, event: Ended, now: float) -> None:
         self._on_stopped(event, now)
-        self.history.best_steps[event["trial"]] = event.get("best_step")
+        self.history.best_steps[event.trial] = event.best_step
 
-    def _on_cloned(self, event: Event, now: float) -> None:
-        self._rewind(event["trial"], event["donor"], event["step"])
+    def _on_cloned(self, event: Cloned, now: float) -> None:
+        self._rewind(event.trial, event.donor, event.step)
 
-    def _on_reopened(self, event: Event, now: float) -> None:
-        self._rewind(event["trial"], event["trial"], 0)
+    def _on_reopened(self, event: Reopened, now: float) -> None:
+        self._rewind(event.trial, event.trial, 0)
 
-    def _on_cluster(self, event: Event, now: float) -> None:
+    def _on_cluster(self, event: ClusterDescribed, now: float) -> None:
+        self.history.clusters.append((now, event))
+
+    def _on_node_lost(self, event: NodeJoined | NodeLost, now: float) -> None:
         self.history.changes.append((now, event))
 
-    _on_node_lost = _on_node_joined = _on_cluster
+    _on_node_joined = _on_node_lost
 
-    def _on_measured(self, event: Event, now: float) -> None:
-        self.history.speeds = event.get("speeds") or self.history.speeds
+    def _on_measured(self, event: Measured, now: float) -> None:
+        self.history.speeds = event.speeds or self.history.speeds
 
-    def _on_finished(self, event: Event, now: float) -> None:
+    def _on_finished(self, event: Finished, now: float) -> None:
         for stretch in self._running.values():
             stretch.end = now
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hetero.record.journal import Event
+from hetero.record.events import Event, Finished, Launched
 from hetero.record.state import SweepState
 from hetero.views.activity import Activity
 from hetero.views.console import Console
@@ -50,13 +50,13 @@ class _Progress:
         self._display: Display | None = None
 
     def show(self, event: Event) -> None:
-        if event["event"] in ("launched", "finished"):
+        if isinstance(event, Launched | Finished):
             self.close()
         if self._display:
             self._display.show(event, self._console.lines(event, self._state))
             return
         self._console.show(event, self._state)
-        if event["event"] == "launched":
+        if isinstance(event, Launched):
             self.open(Activity(self._state))
 
     def open(self, activity: Activity) -> None:

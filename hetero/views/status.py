@@ -1,7 +1,6 @@
 """`hetero status`: a sweep's progress from its record, which is only ever read."""
 
 import fcntl
-import json
 import os
 import shlex
 import time
@@ -10,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hetero.errors import Refusal
-from hetero.record.journal import JOURNAL, LOCK, Event, damaged, decode
+from hetero.record.events import Event
+from hetero.record.journal import JOURNAL, LOCK, damaged, parse_line
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.state import SweepState
 from hetero.views.activity import Activity
@@ -70,12 +70,12 @@ class _Follower:
 
     @property
     def in_launch(self) -> bool:
-        return bool(self.state.launch) and not self.state.outcome
+        return self.state.has_launched and not self.state.outcome
 
     def catch_up(self, show: Callable[[Event], None] | None = None) -> None:
         for line in self._new_lines():
             try:
-                event = json.loads(line, object_hook=decode)
+                event = parse_line(line)
                 self.state.apply(event)
                 self.activity.apply(event)
             except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -119,7 +119,7 @@ def _show_running(reader: _Follower, certain: bool) -> None:
         _show_ended(reader)
         if certain:
             say("A driver holds the folder now: it is closing, or about to resume the sweep.")
-    elif reader.state.launch:
+    elif reader.state.has_launched:
         say(_headline(reader, certain))
         _draw(lambda canvas: live_frame(reader.activity, time.time(), canvas))
     else:
@@ -139,7 +139,7 @@ def _show_ended(reader: _Follower) -> None:
         _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=False))
         say("\n".join(summary(state, folder)))
         return
-    if state.launch:
+    if state.has_launched:
         say(f"The sweep in {folder} is not running: its driver died. {_last_event(reader)}")
         _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=True))
     elif (folder / MANIFEST).exists():

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from hetero.record.journal import Event
+from hetero.record.events import Event
 from hetero.views.activity import Activity
 from hetero.views.console import encodable, printable, say
 from hetero.views.frame import Canvas, Line, live_frame

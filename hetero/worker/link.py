@@ -9,15 +9,15 @@ import socket
 import threading
 import time
 from collections import deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import Receipt, write_receipt
 from hetero.worker.collective import Follower, Leader, SaveFunction
 from hetero.worker.messages import (
+    Leave,
     Leaving,
-    Move,
     RankSpec,
     Recorded,
     Report,
@@ -60,7 +60,8 @@ class Link:
         self._saved_at, self._clock_offset = time.monotonic(), spec.clock_offset
         self._patient_until: float | None = None
         self._best = spec.rules.best
-        self._latest = self._asked = context.step if context.checkpoint else None
+        self._latest = context.step if context.checkpoint else None
+        self._asked, self._waited = spec.rules.keep, 0.0
 
     def report(
         self,
@@ -92,7 +93,10 @@ class Link:
             with contextlib.suppress(OSError):
                 write_receipt(self._checkpoints.job_folder, self._checkpoints.trial, receipt)
 
-    def send(self, message: object) -> None:
+    def finish(self, result: Result) -> None:
+        self._send(replace(result, waited=self._waited))
+
+    def _send(self, message: object) -> None:
         with self._lock, contextlib.suppress(OSError):
             self._channel.sendall(frame(message))
 
@@ -143,9 +147,9 @@ class Link:
             return
         self._step += 1
         self._can_save |= save is not None
-        now = time.time() + self._clock_offset
-        self._recent.append(Report(self._step, metrics, now, save is not None, total))
-        self.send(self._recent[-1])
+        now, waited, self._waited = time.time() + self._clock_offset, self._waited, 0.0
+        self._recent.append(Report(self._step, metrics, now, save is not None, total, waited))
+        self._send(self._recent[-1])
         score = self._score(metrics)
         improved = score is not None and self._improves(score)
         due = time.monotonic() - self._saved_at >= rules.checkpoint_every
@@ -156,7 +160,8 @@ class Link:
         self._listen(save, until=self._step if waits else self._step - _MAX_AHEAD)
         if self._stop and self._stop.save and not save and (self._can_save or self._latest):
             self._goes_on = self._hopes_to_save()
-        moves = self._asked_to_move and save is not None and not last and not self._stop
+        asked = (self._asked_to_move and not last) or self._step == rules.leave_at
+        moves = asked and save is not None and not self._stop
         if moves:
             self._stop = Stop(save=True)
         if self._stop and self._stop.save and save:
@@ -166,7 +171,7 @@ class Link:
                 self._best = (self._step, score)
             self._save(save)
             if moves:
-                self.send(Leaving())
+                self._send(Leaving())
 
     def _score(self, metrics: dict[str, Any]) -> float | None:
         """The first objective, or any that has diverged."""
@@ -190,29 +195,30 @@ class Link:
         while not (self._stop and not self._stop.save):
             if self._recorded >= until and not _readable(self._channel):
                 return
+            began = time.monotonic()
             try:
                 message = receive(self._channel)
             except EOFError:
                 message = Stop()
+            self._waited += time.monotonic() - began
             if isinstance(message, Recorded):
                 self._recorded = message.step
             elif isinstance(message, Stop):
                 self._stop = message
-            elif isinstance(message, Move):
+            elif isinstance(message, Leave):
                 self._asked_to_move = True
             elif isinstance(message, Save):
                 if save:
                     self._asked = self._step
                     self._save(save)
-                self.send(Saved(self._step if save else None))
+                self._send(Saved(self._step if save else None))
 
     def _save(self, save: SaveFunction) -> None:
         if self._latest != self._step:
             self._checkpoints.write(self._step, save)
             self._latest, self._saved_at = self._step, time.monotonic()
         # PBT may still hand the checkpoint that it asked for to another trial.
-        asked = self._asked if self._rules.rungs is None else None
-        self._checkpoints.keep_only([self._latest, asked, self._best and self._best[0]])
+        self._checkpoints.keep_only([self._latest, self._asked, self._best and self._best[0]])
 
 
 def _readable(channel: socket.socket) -> bool:

@@ -15,6 +15,8 @@ from hetero.record.snapshot import Snapshot
 from hetero.worker.context import Context
 
 HEADER = struct.Struct("!Q")
+# For a failed or stopped task's exit handlers, such as a tracker's last upload.
+EXIT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Rules:
     checkpoint_every: float = float("inf")
     keep_best: bool = False
     best: tuple[int, float] | None = None
+    # The step of an earlier attempt's checkpoint that the search may yet give to another trial.
+    keep: int | None = None
+    # The step at which to act as on `Leave`.
+    leave_at: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,8 @@ class RankSpec:
     clock_offset: float = 0.0
     # What stands in for the sweep's folder, on a node that doesn't see that.
     sweep_folder: str | None = None
+    # The number that the task sees, where that isn't the one that its files are named by.
+    shown_as: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,12 +87,8 @@ class Report:
     time: float
     can_save: bool
     total: int | None = None
-
-    def fields(self) -> dict[str, Any]:
-        """For the journal's `reported` event."""
-        optional = {"can_save": self.can_save, "total": self.total}
-        always = {"step": self.step, "metrics": self.metrics, "time": round(self.time, 4)}
-        return {**always, **{name: value for name, value in optional.items() if value}}
+    # The seconds that the task has waited for the driver since the report before.
+    waited: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,10 @@ class Result:
     # The module whose absence caused the error.
     missing: str | None = None
     rank: int = 0
+    # The seconds that the task waited for the driver after its last report.
+    waited: float = 0.0
+    # When the rank was gone, by the driver's clock.
+    time: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -131,13 +139,13 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class Move:
+class Leave:
     """Save and unwind in the next report that can save and is not the last."""
 
 
 @dataclass(frozen=True)
 class Leaving:
-    """The answer to `Move`: the checkpoint is written, and the task unwinds."""
+    """The answer to `Leave`: the checkpoint is written, and the task unwinds."""
 
 
 def dump(value: object) -> bytes:

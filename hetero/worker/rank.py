@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,7 +34,7 @@ def run(channel: socket.socket) -> NoReturn:
 
     def finish(result: Result) -> NoReturn:
         if os.getpid() == pid:  # not in a child that the task forked
-            link.send(result)
+            link.finish(result)
         _exit()
 
     try:
@@ -48,7 +49,7 @@ def run(channel: socket.socket) -> NoReturn:
 def _become(spec: RankSpec, link: Link) -> None:
     """Make the fork look like a process that was started for this rank."""
     context, program = spec.context, spec.program
-    set_context(context)
+    set_context(context if spec.shown_as is None else replace(context, trial=spec.shown_as))
     _redirect_output(log_file(context.folder, context.rank))
     os.environ.clear()
     os.environ.update(spec.environment)

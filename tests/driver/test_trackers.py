@@ -4,9 +4,9 @@ from ray.tune.logger import LoggerCallback
 from hetero.driver.trackers import Trackers, build_trackers
 from hetero.errors import Refusal
 from hetero.record.journal import read_events
-from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.settings.methods import read_trackers
+from tests.events import SpellingRecorder
 
 
 class Broken(LoggerCallback):
@@ -40,7 +40,7 @@ def test_a_tracker_that_is_none_is_refused(spelling, words):
 
 def test_a_tracker_that_fails_is_named_once_and_costs_the_others_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("ray.tune.logger.Broken", Broken, raising=False)
-    recorder = Recorder(tmp_path, SweepState())
+    recorder = SpellingRecorder(tmp_path, SweepState())
     methods = read_trackers(["ray.tune.logger.Broken", "ray.tune.logger.CSVLoggerCallback"])
     recorder.note("launched", metrics=[], directions=["minimize"], score="last")
     with Trackers(methods, tmp_path, recorder.state).attached(recorder):
@@ -49,7 +49,7 @@ def test_a_tracker_that_fails_is_named_once_and_costs_the_others_nothing(tmp_pat
         for step in (1, 2):
             recorder.note("reported", trial=0, step=step, metrics={"done": step})
         recorder.note("ended", trial=0, status="completed", values=[0.5])
-    [warning] = [event["text"] for event in read_events(tmp_path) if event["event"] == "warned"]
+    [warning] = [event.text for event in read_events(tmp_path) if event.kind == "warned"]
     assert "Broken failed" in warning and "the server is down" in warning
     assert (tmp_path / "0/progress.csv").read_text().split()[:3] == [
         "done,training_iteration",

@@ -1,8 +1,9 @@
 import pytest
 
+from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import MAX_LOSSES, Again, End, conclude, ran_out_of_gpu_memory
 from hetero.record.state import TrialState
-from hetero.settings.sweeper import read_settings
+from hetero.search.interface import Watch
 from hetero.worker.messages import Result
 
 RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail="gone")
@@ -31,7 +32,7 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
 )
 def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expected):
     trial = TrialState(0, {}, {}, [], "0", 0, **history)
-    assert conclude(trial, result, verdict, read_settings({"retries": 1})) == expected
+    assert conclude(trial, result, verdict, LoopOptions((), retries=1), Watch()) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,19 @@
-"""Plays the engine's part for a policy, in simulated time."""
+"""The real loop on the simulated backend, for trials that a test adds by hand."""
 
-import heapq
+import math
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from hetero.placement.capacity.ledger import Ledger
+from hetero.engine.options import LoopOptions
+from hetero.engine.trial import Phase
 from hetero.placement.capacity.nodes import Node
-from hetero.placement.policy import Policy, Start, Waiting
+from hetero.placement.policy import Waiting
+from hetero.record.events import Held, to_fields
+from hetero.search.fixed import FixedSearch
+from hetero.search.interface import Choice, NewTrial, Prune
 from hetero.settings.schema import Group, Request
+from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
+from simulation.world import EPOCH, Task, World
 
 GIB = 2**30
 FAST = Group("fast", gpu=1, accelerator_type="fast")
@@ -26,98 +33,93 @@ class Job:
     # The steps between two that offer a checkpoint; 0 for none.
     saves_every: int = 1
     reports: bool = True
-    step: int = 0
+    # The attempts that run out of GPU memory, at once.
+    too_large: float = 0
+
+
+class Jobs(Task):
+    gives_total = True
+
+    def __init__(self, jobs, seconds, restart):
+        self._jobs, self._seconds, self.start_seconds = jobs, seconds, restart
+
+    @property
+    def reports(self):
+        return all(job.reports for job in self._jobs)
+
+    def length(self, trial):
+        return self._jobs[trial].steps
+
+    def seconds(self, trial, step, placement):
+        return self._seconds(self._jobs[trial], placement.group, len(placement.slots))
+
+    def saves(self, trial, step):
+        every = self._jobs[trial].saves_every
+        return bool(every) and step % every == 0
+
+    def error(self, trial, step, placement):
+        self._jobs[trial].too_large -= 1
+        return "CUDA out of memory" if self._jobs[trial].too_large >= 0 else None
 
 
 class Rig:
-    """`seconds(job, group, workers)` is the time of one step."""
+    """`seconds(job, group, workers)` is the time of one step. Times count from the launch."""
 
-    def __init__(self, nodes, groups, seconds=None, restart=1.0, **options):
-        self.ledger = Ledger(nodes, groups)
-        self.policy = Policy(self.ledger, **options)
-        self.seconds = seconds or (lambda job, group, workers: 50 if group.name == "slow" else 10)
-        self.restart, self.now = restart, 0.0
-        self.jobs, self.waiting, self.events, self.due = [], [], [], []
-        self.moving, self.holds = set(), []
+    def __init__(self, nodes, groups, seconds=None, restart=1.0, move=True, n_jobs=None):
+        self.jobs, self.events, self._search = [], [], FixedSearch([])
+        seconds = seconds or (lambda job, group, workers: 50 if group.name == "slow" else 10)
+        self.world = World(nodes, Jobs(self.jobs, seconds, restart))
+        self._folder = scratch()
+        jobs = SimulatedJobs(Path(self._folder.name), lambda trial: self.jobs[trial.number].request)
+        options = LoopOptions((Request(),), move=move, n_jobs=n_jobs, rethink_seconds=1)
+        launch = SimulatedLaunch(self.world, groups, [self._search], jobs, options, on_disk=False)
+        launch.recorder.observers.append(self.events.append)
+        self.backend, self.ledger, self.loop = launch.backend, launch.ledger, launch.open()
+        self.policy = self.loop.placing.policy
+
+    @property
+    def now(self):
+        return round(self.world.time - EPOCH, 4)
+
+    @property
+    def holds(self):
+        return [event for event in self.events if isinstance(event, Held)]
 
     def add(self, *jobs):
         for job in jobs:
-            self.note("created", trial=len(self.jobs), params=job.params)
-            self.waiting.append(len(self.jobs))
+            self._search.trials.append(NewTrial(len(self.jobs), Choice(params=job.params)))
             self.jobs.append(job)
         return self
 
-    def note(self, kind, **fields):
-        self.events.append({"event": kind, "time": self.now, **fields})
-        self.policy.observe(self.events[-1])
-
     def found(self, kind, trial=None):
-        return [e for e in self.events if e["event"] == kind and trial in (None, e["trial"])]
+        events = (to_fields(event) for event in self.events if event.kind == kind)
+        wanted = (event for event in events if trial in (None, event["trial"]))
+        return [{**event, "time": round(event["time"] - EPOCH, 4)} for event in wanted]
 
     def path(self, trial, field="group"):
         values = [event[field] for event in self.found("started", trial)]
         return [len(value) for value in values] if field == "workers" else values
 
-    def ask(self, question):
-        lines = {}
-        for number in self.waiting:
-            job = self.jobs[number]
-            lines.setdefault(number if job.step else job.request, Waiting(number, job.request))
-        return question(list(lines.values()), now=self.now, more=len(self.waiting) - len(lines))
+    def ask(self, question, later=0):
+        trials = self.loop.trials.live.values()
+        waiting = [Waiting(t.number, t.request) for t in trials if t.phase is Phase.WAITING]
+        return question(waiting, now=self.world.time + later)
+
+    def prune(self, trial):
+        self.loop.trials.decisions.append(Prune(trial))
+        while trial in self.loop.trials.live:
+            self.run(until=self.now + 1)
 
     def dispatch(self):
-        while isinstance(start := self.ask(self.policy.decide), Start):
-            job, group, slots = self.jobs[start.trial], *vars(start.placement).values()
-            self.waiting.remove(start.trial)
-            assert self.ledger.has_cards_for(start.placement)
-            self.policy.take(start.trial, job.request, start.placement)
-            self.note(
-                "started",
-                trial=start.trial,
-                step=job.step,
-                group=group.name,
-                cpu=group.cpu,
-                gpu=group.gpu,
-                workers=[vars(slot) for slot in slots],
-                reason=start.reason,
-            )
-            self._step(start.trial, group, len(slots), self.restart)
-        self.holds += start
-        for move in self.ask(self.policy.moves):
-            self.moving.add(move.trial)
-            self.note("moving", **vars(move))
+        return self.run(until=self.now + 0.001)
+
+    def run(self, until=math.inf):
+        self.backend.limit = EPOCH + until
+        while self.world.time < self.backend.limit:
+            if not self.loop.tick():
+                assert not (self.loop.trials.live or self.ledger.earmarks or self.ledger.placements)
+                break
         return self
-
-    def stop(self, number, kind, **fields):
-        self.due = sorted(found for found in self.due if found[1] != number)
-        self.moving.discard(number)
-        self.note(kind, trial=number, **fields)
-        self.policy.release(number)
-        if kind == "stopped":
-            self.waiting.insert(0, number)
-
-    def run(self, until=float("inf")):
-        self.dispatch()
-        while self.due and self.due[0][0] <= until:
-            self.now, number, group, workers = heapq.heappop(self.due)
-            job = self.jobs[number]
-            job.step += 1
-            saves = bool(job.saves_every) and job.step % job.saves_every == 0
-            if job.reports:
-                self.note("reported", trial=number, step=job.step, can_save=saves, total=job.steps)
-            if job.step == job.steps:
-                self.stop(number, "ended", status="completed")
-            elif saves and number in self.moving:
-                self.stop(number, "stopped", why="moved")
-            else:
-                self._step(number, group, workers, 0)
-            self.dispatch()
-        assert self.due or not (self.waiting or self.ledger.earmarks or self.ledger.placements)
-        return self
-
-    def _step(self, number, group, workers, extra):
-        seconds = self.seconds(self.jobs[number], group, workers)
-        heapq.heappush(self.due, (self.now + extra + seconds, number, group, workers))
 
 
 def fast_and_slow(cards=1, groups=(FAST, SLOW), **options):

@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -54,9 +55,7 @@ def test_a_machines_cores_follow_the_trials_that_its_cards_hold():
 
 def test_small_trials_leave_the_large_cards_to_a_large_one():
     rig = Rig(NODES, GROUPS).add(Job(3, needs(4)), Job(3, needs(4)), Job(3, needs(10)))
-    assert [event["group"] for event in rig.dispatch().found("started")] == ["small"] * 2 + [
-        "large"
-    ]
+    assert [rig.dispatch().path(trial) for trial in range(3)] == [["small"], ["small"], ["large"]]
 
 
 def test_a_large_trial_is_not_starved_and_drains_only_one_card():
@@ -82,8 +81,8 @@ def test_a_need_that_no_card_meets_is_refused(nodes, request_, message):
 
 def run_out(rig):
     """The group and the share of each attempt of a trial that never has enough."""
-    while rig.policy.out_of_memory(0, rig.dispatch().jobs[0].request):
-        rig.stop(0, "stopped", why="out_of_memory")
+    rig.jobs[0].too_large = math.inf
+    assert rig.run().found("ended")[0]["status"] == "failed"
     return list(zip(rig.path(0), rig.path(0, "gpu"), strict=True))
 
 
@@ -113,8 +112,7 @@ def test_a_trial_that_runs_out_gets_more_a_bounded_number_of_times(
 
 
 def test_a_replayed_journal_brings_the_larger_need_back():
-    rig = Rig(ONE_EACH, GROUPS[::-1]).add(Job(3)).dispatch()
-    rig.stop(0, "stopped", why="out_of_memory")
+    rig = Rig(ONE_EACH, GROUPS[::-1]).add(Job(3, too_large=1)).run(until=12)
     resumed = Policy(rig.ledger.emptied())
     for event in rig.events:
         resumed.observe(event)

@@ -65,20 +65,20 @@ def earmarked():
 
 def newcomer_starts(rig):
     return isinstance(
-        rig.policy.decide([Waiting(9, Request(groups=("fast",)))], now=rig.now), Start
+        rig.policy.decide([Waiting(9, Request(groups=("fast",)))], now=rig.world.time), Start
     )
 
 
 def test_an_earmark_holds_until_its_trial_ends():
     rig = earmarked()
     assert not newcomer_starts(rig)
-    rig.stop(1, "ended", status="pruned")
+    rig.prune(1)
     assert newcomer_starts(rig)
 
 
 def test_a_trial_whose_target_is_lost_goes_on_elsewhere():
     rig = earmarked()
-    rig.ledger.drop("fast")
+    rig.backend.vanish("fast")
     assert rig.run().path(1) == ["slow", "slow"]
 
 
@@ -90,7 +90,7 @@ def test_an_earmark_is_dropped_if_its_trial_turns_out_not_to_save():
 
 def test_a_node_that_joins_is_moved_to():
     rig = fast_and_slow().add(Job(50), Job(50)).run(until=200)
-    rig.ledger.add(node("late", 1, "fast"))
+    rig.backend.join(node("late", 1, "fast"))
     assert rig.run().found("started", 1)[1]["workers"][0]["node"] == "late"
 
 
@@ -139,8 +139,8 @@ def test_growth_that_does_not_pay_is_undone_and_not_tried_again(slower):
 def test_growth_is_undone_before_the_first_report_if_that_is_long_overdue():
     rig = Rig([node("fast", 2)], [FAST], lambda job, _, workers: 10 if workers == 1 else 900)
     rig.add(Job(60, GROWS)).run(until=100)
-    rig.now += 100
-    assert [move.workers for move in rig.ask(rig.policy.moves)] == [1]
+    assert [move["workers"] for move in rig.run(until=200).found("moving")] == [2, 1]
+    assert rig.found("reported")[-1]["time"] < rig.found("started")[1]["time"] + 0.001
 
 
 def test_a_card_goes_to_a_trial_on_a_slow_one_before_another_grows():

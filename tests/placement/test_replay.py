@@ -1,8 +1,10 @@
 """The benchmark's simulation, on its generated workload."""
 
+from dataclasses import replace
+
 import pytest
 
-from benchmarks.replay.simulation import Asha, pull_queue, random_choice, simulate
+from benchmarks.replay.simulation import pull_queue, random_choice, simulate
 from benchmarks.replay.tables import BATCHES, load_tables
 from benchmarks.replay.workload import draw
 
@@ -37,15 +39,12 @@ def test_the_bound_of_mixed_models_gives_each_the_cards_that_suit_it():
 
 
 def test_asha_keeps_the_best_third_of_those_before():
-    asha = Asha([3])
-    assert [asha.prunes(3, loss) for loss in (5, 8, 6.5, 5.9, 6)] == [
-        False,
-        True,
-        True,
-        False,
-        True,
-    ]
-    assert not asha.prunes(4, 99)
+    whole = draw(TABLES, 0, 5, pruning=True, machines=[("V100", 1)], steps=4)
+    losses = zip(whole.trials, (5, 8, 6.5, 5.9, 6), strict=True)
+    trials = [replace(trial, losses=(99, 99, loss, 99)) for trial, loss in losses]
+    events = pull_queue(replace(whole, trials=tuple(trials))).events
+    pruned = [event.status == "pruned" for event in events if event.kind == "ended"]
+    assert pruned == [False, True, True, False, True]
 
 
 def test_a_folder_without_the_tables_is_refused(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.lengths import Lengths
 from hetero.placement.policy import Policy, Waiting, estimate_makespan
+from hetero.record.events import Launched
 from hetero.settings.schema import Request
 from tests.placement.rig import FAST, SLOW, Job, fast_and_slow, node
 
@@ -68,10 +69,10 @@ def test_a_cost_that_no_parameter_tells_sends_no_trial_to_the_slower_group():
 def test_a_replayed_journal_brings_the_speeds_back():
     rig = fast_and_slow(groups=(SLOW, FAST)).add(Job(5), Job(5)).run()
     resumed = Policy(rig.ledger.emptied())
-    for event in [*rig.events, {"event": "launched", "time": 1e6}]:
+    for event in [*rig.events, Launched(time=2e6)]:
         resumed.observe(event)
     assert speeds(resumed) == pytest.approx(speeds(rig.policy), rel=0.02)
-    assert resumed.decide([Waiting(2, Request())], now=1e6).placement.group.name == "fast"
+    assert resumed.decide([Waiting(2, Request())], now=2e6).placement.group.name == "fast"
 
 
 def test_a_journal_may_name_groups_and_nodes_that_are_gone():
@@ -79,7 +80,7 @@ def test_a_journal_may_name_groups_and_nodes_that_are_gone():
     resumed = Policy(Ledger([node("slow", 1)], [SLOW]))
     for event in rig.events:
         resumed.observe(event)
-    assert resumed.decide([Waiting(2, Request())], now=1e6).placement.group.name == "slow"
+    assert resumed.decide([Waiting(2, Request())], now=2e6).placement.group.name == "slow"
 
 
 def test_odd_parameters_and_steps_without_duration_do_no_harm():

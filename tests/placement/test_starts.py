@@ -50,8 +50,7 @@ def test_a_trial_that_can_move_starts_on_the_slow_card_meanwhile():
 def test_waiting_ends_when_the_fast_card_is_long_overdue():
     rig = fast_and_slow().add(*(Job(4, saves_every=0) for _ in range(8))).run(until=202)
     assert rig.holds and not isinstance(rig.ask(rig.policy.decide), Start)
-    rig.now += 1000
-    assert rig.ask(rig.policy.decide).placement.group.name == "slow"
+    assert rig.ask(rig.policy.decide, later=1000).placement.group.name == "slow"
 
 
 @pytest.mark.parametrize(
@@ -81,9 +80,9 @@ def test_trials_capped_by_n_jobs_spread_too():
 def test_deciding_changes_nothing():
     rig = fast_and_slow(2).add(*(Job(9) for _ in range(3))).run(until=120)
     waiting = [Waiting(-1, Request())]
-    first = rig.policy.decide(waiting, now=rig.now)
+    first = rig.policy.decide(waiting, now=rig.world.time)
     assert isinstance(first, Start)
-    assert rig.policy.decide(waiting, now=rig.now) == first
+    assert rig.policy.decide(waiting, now=rig.world.time) == first
 
 
 def test_a_new_model_that_joins_gets_a_group_if_the_config_has_none():

@@ -1,10 +1,10 @@
 import pytest
 
-from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
+from tests.events import SpellingRecorder
 
 
-class Sweep(Recorder):
+class Sweep(SpellingRecorder):
     """Writes the events of a sweep as the driver does."""
 
     def launch(self, metrics=("loss",), directions=("minimize",), score="last", keys=()):

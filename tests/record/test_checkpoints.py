@@ -4,7 +4,7 @@ import pytest
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import DiskFull
-from hetero.record.retention import Retention
+from hetero.record.trial_files import TrialFiles
 
 
 def saving(text, then=None):
@@ -56,11 +56,11 @@ def test_an_adopted_checkpoint_outlives_the_donors(tmp_path):
 @pytest.mark.parametrize(("keep", "kept"), [(0, []), (1, [3]), (3, [1, 2, 3])])
 def test_only_the_best_finished_trials_keep_checkpoints(sweep, keep, kept):
     sweep.launch(directions=["maximize"])
-    retention, stores = Retention(sweep.folder, keep), []
+    retention, stores = TrialFiles(sweep.folder, keep), []
     for ending in [("failed",), ("pruned", 9), ("completed", 1), ("completed", 2)]:
         trial = sweep.whole_trial(*ending)
         stores.append(Checkpoints(sweep.folder / trial.folder, trial.number))
         stores[-1].write(1, saving("x"))
-        retention.add(trial)
+        retention.add_ended(trial)
         retention.trim(sweep.state.objective)
     assert [store.trial for store in stores if store.steps()] == kept

@@ -7,10 +7,12 @@ from contextlib import closing
 import pytest
 
 from hetero.errors import Refusal
+from hetero.record.events import Ended, Warned
 from hetero.record.journal import JOURNAL, Journal, read_events
 from hetero.record.manifest import FORMAT, MANIFEST, read_manifest, write_manifest
 
-LINE = b'{"event": "a"}\n'
+LINE = b'{"event": "warned", "time": 1, "text": "a"}\n'
+EVENT = Warned(time=1, text="a")
 
 
 def append(folder, event):
@@ -19,7 +21,7 @@ def append(folder, event):
 
 
 def test_events_come_back_as_written_from_strict_json(tmp_path):
-    event = {"event": "a", "values": [math.nan, -math.inf, 0.0], "text": "é\n\udc80", "n": "nan"}
+    event = Ended(status="nan", values=[math.nan, -math.inf, 0.0], error="é\n\udc80")
     append(tmp_path, event)
     assert repr(list(read_events(tmp_path))) == repr([event])
     json.loads((tmp_path / JOURNAL).read_text(), parse_constant=pytest.fail)
@@ -28,8 +30,8 @@ def test_events_come_back_as_written_from_strict_json(tmp_path):
 @pytest.mark.parametrize("torn", [b'{"eve', LINE.strip(), b"\0" * 70_000], ids=len)
 def test_a_torn_last_line_is_passed_over_and_cut_on_append(tmp_path, torn):
     (tmp_path / JOURNAL).write_bytes(LINE + torn)
-    assert list(read_events(tmp_path)) == [{"event": "a"}]
-    append(tmp_path, {"event": "a"})
+    assert list(read_events(tmp_path)) == [EVENT]
+    append(tmp_path, EVENT)
     assert (tmp_path / JOURNAL).read_bytes() == LINE * 2
 
 
@@ -41,7 +43,7 @@ def test_other_damage_is_named_by_its_line(tmp_path, line):
 
 
 def test_a_write_that_fills_the_disk_leaves_no_half_line(tmp_path, monkeypatch):
-    append(tmp_path, {"event": "a"})
+    append(tmp_path, EVENT)
     write = os.write
 
     def half(file, data):
@@ -50,7 +52,7 @@ def test_a_write_that_fills_the_disk_leaves_no_half_line(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
         patch.setattr(os, "write", half)
-        append(tmp_path, {"event": "b"})
+        append(tmp_path, EVENT)
     assert (tmp_path / JOURNAL).read_bytes() == LINE
 
 

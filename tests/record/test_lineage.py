@@ -1,11 +1,11 @@
 from hetero.record.lineage import read_lineage
-from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.views.comparison import compare
+from tests.events import SpellingRecorder
 
 
 def record(folder, *script):
-    recorder = Recorder(folder, SweepState())
+    recorder = SpellingRecorder(folder, SweepState())
     recorder.note("launched", metrics=["loss"], directions=["minimize"], score="last")
     for trial in (0, 1):
         drawn = {"point": {}, "params": {}, "overrides": [f"x={trial}"]}

@@ -3,8 +3,10 @@ import pytest
 from hetero.errors import Refusal
 from hetero.record.state import SweepState, TrialState
 from hetero.search.repeats import Draws
+from hetero.search.samplers import Sampler
 from hetero.settings.sweeper import read_settings
 from hetero.space.grammar import read_space
+from hetero.space.param_space import ParamSpace
 from hetero.space.study import Study
 
 
@@ -13,14 +15,18 @@ class Sweep:
         settings = read_settings({"sampler": "grid", **keys})
         self.study = Study(settings, read_space({}, [space]), None, points, ())
         self.state = SweepState()
-        self.draws = Draws(self.study, self.state)
+        self.draws = self._new_draws()
+
+    def _new_draws(self):
+        settings = self.study.settings
+        return Draws(settings, Sampler(settings, ParamSpace(self.study.space)), self.study.n_points)
 
     def draw_all(self):
         drawn = []
         while draw := self.draws.next(number := len(self.state.trials), idle=False):
             trial = TrialState(number, draw.point, {}, [], "", draw.seed, draw.repeat_of)
             self.state.trials[number] = trial
-            self.draws.created(trial, draw.point, replayed=False)
+            self.draws.created(trial)
             drawn.append((int(float(draw.point["x"])), draw.seed, draw.repeat_of))
         return drawn
 
@@ -30,9 +36,9 @@ class Sweep:
         self.draws.ended(trial)
 
     def resumed(self):
-        self.draws = Draws(self.study, self.state)
+        self.draws = self._new_draws()
         for trial in self.state.trials.values():
-            self.draws.created(trial, trial.point, replayed=True)
+            self.draws.created(trial)
             if trial.status:
                 self.draws.ended(trial)
         return self

@@ -7,13 +7,14 @@ from hetero.search.samplers import Sampler
 from hetero.search.schedulers import build_scheduling
 from hetero.settings.sweeper import read_settings
 from hetero.space.grammar import read_space
+from hetero.space.param_space import ParamSpace
 
 OPTUNA_SEARCH = {"_target_": "ray.tune.search.optuna.OptunaSearch"}
 SPACE = ["x=interval(-5,5)", "n=range(10,0,-3)", "db/engine=a,b", "lr=tag(log,interval(1e-4,1))"]
 
 
 def sampler(name, overrides=SPACE, **keys):
-    return Sampler(read_settings({"sampler": name, **keys}), read_space({}, overrides))
+    return Sampler(read_settings({"sampler": name, **keys}), ParamSpace(read_space({}, overrides)))
 
 
 def search(found, trials, at_once=1):
@@ -89,9 +90,10 @@ def test_a_sampler_that_cannot_be_used_is_refused(name, cause):
         ({"name": "pbt", "mutate": ["xx"]}, "Did you mean 'x'"),
         ({"_target_": "collections.Counter"}, "not a Tune TrialScheduler"),
         ({"_target_": "ray.tune.schedulers.ASHAScheduler", "metric": "m"}, "of its own"),
+        ({"_target_": "ray.tune.schedulers.ResourceChangingScheduler"}, "max_workers"),
     ],
 )
 def test_a_scheduler_that_cannot_be_used_is_refused(scheduler, cause):
     settings = read_settings({"scheduler": scheduler, "metric": "loss"})
     with pytest.raises(Refusal, match=cause):
-        build_scheduling(settings, read_space({}, SPACE))
+        build_scheduling(settings, ParamSpace(read_space({}, SPACE)))

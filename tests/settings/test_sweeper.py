@@ -13,6 +13,7 @@ def refusal(**keys):
 
 def test_defaults_are_the_documented_ones():
     assert read_settings({}) == Settings(
+        engine="queue",
         objective=Objective((), ("minimize",), "last"),
         n_trials=None,
         n_jobs=None,

@@ -6,7 +6,7 @@ from ray.tune.search.variant_generator import generate_variants
 
 from hetero.settings.schema import Group, Request
 from hetero.space.grammar import read_space
-from hetero.space.param_space import domain, param_space, scaling_config
+from hetero.space.param_space import ParamSpace, domain, scaling_config
 
 A = Group("A", cpu=2, gpu=1 / 3, accelerator_type="A")
 B = Group("B", cpu=4, gpu=1, accelerator_type="B")
@@ -40,8 +40,8 @@ def test_a_log_interval_is_sampled_evenly_in_its_exponent():
 
 def test_tune_gives_each_sampled_config_its_scaling_config():
     space = read_space({"workers": "int(interval(2,9))", "db/engine": "a,b"}, [])
-    tuned = param_space(space, lambda config: scaling_config(Request(config["workers"]), [B]))
-    ((_, config),) = generate_variants(tuned)
+    tuned = ParamSpace(space, lambda config: scaling_config(Request(config["workers"]), [B]))
+    ((_, config),) = generate_variants(tuned.for_tune())
     assert isinstance(config["scaling_config"], ScalingConfig)
     assert config["scaling_config"].num_workers == config["workers"]
 

@@ -19,6 +19,7 @@ from hetero.record.state import SweepState
 from hetero.views.activity import Activity
 from hetero.views.console import Console
 from hetero.views.frame import Canvas, live_frame, plain
+from tests.events import event_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,7 +36,7 @@ class Scene:
             (self.folder / JOURNAL).touch()
 
     def note(self, event, **fields):
-        entry = {"event": event, "time": self.now, **fields}
+        entry = event_of(event, **{"time": self.now, **fields})
         if self._recorded:
             journal = Journal(self.folder)
             journal.write(entry)

@@ -8,7 +8,7 @@ import pytest
 from hetero import Context, Stopped
 from hetero.record.checkpoints import Checkpoints
 from hetero.worker.link import Link
-from hetero.worker.messages import Leaving, Move, RankSpec, Recorded, Rules, Stop, frame, receive
+from hetero.worker.messages import Leave, Leaving, RankSpec, Recorded, Rules, Stop, frame, receive
 
 
 def link_after(folder, *messages, **keys):
@@ -35,7 +35,7 @@ def test_a_halted_task_goes_on_to_the_next_report_that_can_save(tmp_path):
 
 
 def test_a_move_waits_for_a_report_that_can_save_and_never_takes_the_last(tmp_path):
-    link, agent = link_after(tmp_path, Move())
+    link, agent = link_after(tmp_path, Leave())
     link.report({}, None, 9, False)
     link.report({}, save, 2, False)
     with pytest.raises(Stopped):

@@ -1,4 +1,4 @@
-"""The process that owns a Ray started by hetero. Uses Ray's private `Node`.
+"""The process that owns a Ray started by hetero.
 
 It starts the nodes named on its standard input and prints their address. When that input closes,
 for whatever reason, it ends every process under it. If it is told to stay, as by `hetero node`, it
@@ -12,6 +12,7 @@ import signal
 import sys
 from typing import Any
 
+from hetero.cluster import compat
 from hetero.worker import children
 
 STOP = signal.SIGUSR2
@@ -40,7 +41,7 @@ def main() -> None:
 
 
 def _stay(nodes: list[Any]) -> None:
-    while all(node.all_processes["raylet"][0].process.poll() is None for node in nodes):
+    while all(map(compat.node_is_alive, nodes)):
         caught = signal.sigtimedwait({signal.SIGTERM, STOP}, 1)
         if caught and caught.si_signo == signal.SIGTERM:
             signal.sigtimedwait({STOP}, _LINGER_SECONDS)
@@ -48,7 +49,7 @@ def _stay(nodes: list[Any]) -> None:
             break
     # A raylet that ends in order tells the head, which would otherwise wait for its heartbeats.
     for node in reversed(nodes):
-        node.get_gcs_client().drain_nodes([bytes.fromhex(node.node_id)], timeout=2)
+        compat.drain(node)
 
 
 def start_nodes(
@@ -58,18 +59,11 @@ def start_nodes(
     port: int | None = None,
     join: str | None = None,
 ) -> list[Any]:
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-
-    class QuietNode(Node):
-        def start_api_server(self, **_: Any) -> None:
-            """Even with the dashboard and usage statistics off, this process asks the cloud
-            providers' metadata addresses where it runs, and takes seconds to start."""
-
     nodes: list[Any] = []
     for spec in specs:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(spec["cards"])
-        parameters = RayParams(
+        node = compat.start_node(
+            head=not nodes and not join,
             gcs_address=nodes[0].gcs_address if nodes else join,
             gcs_server_port=None if nodes else port,
             node_ip_address=ip,
@@ -85,9 +79,9 @@ def start_nodes(
             dashboard_agent_listen_port=0,
             no_monitor=True,
             include_dashboard=False,
-            include_log_monitor=False,  # type: ignore[arg-type]
+            include_log_monitor=False,
         )
-        nodes.append(QuietNode(parameters, head=not nodes and not join, shutdown_at_exit=False))
+        nodes.append(node)
     return nodes
 
 

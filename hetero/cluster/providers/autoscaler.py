@@ -9,8 +9,7 @@ from collections.abc import Collection, Mapping
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from hetero.cluster.reservations import NODE_LABEL
-from hetero.placement.capacity.nodes import MODEL_LABEL
+from hetero.placement.capacity.nodes import MODEL_LABEL, NODE_LABEL
 from hetero.settings.schema import Group
 from hetero.space.param_space import resources_per_worker
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from hetero.settings.schema import Group, Machine
 
+NODE_LABEL = "ray.io/node-id"
 MODEL_LABEL = "ray.io/accelerator-type"
 
 

@@ -15,7 +15,8 @@ class Forecast(NamedTuple):
     trial: int
     steps: float
     seconds_per_step: float
-    # The time at which its next report is due, and the seconds from that to its end.
+    # The time at which its next report is due, and the seconds from that to its end. Until the
+    # trial starts, `due` counts from its start.
     due: float
     rest: float
 
@@ -29,6 +30,7 @@ class Forecasts:
 
     def add(self, trial: int, running: Running) -> None:
         self.running[trial], self._made[trial] = running, None
+        self.refresh(trial)
 
     def remove(self, trial: int) -> Running:
         del self._made[trial]
@@ -40,14 +42,13 @@ class Forecasts:
         del self._made[number]
         self._made[number] = None
         tracker, trial = self._tracker, self._tracker.of(number)
-        if trial.attempt is None:
-            return
         tracker.speeds.fit()  # as the reports come, so that no decision has to wait for it
         steps = tracker.steps_left(trial)
         pace = tracker.speeds.seconds(trial, self.running[number].shape)
         if steps is not None and pace is not None:
-            start = 0 if trial.attempt.reports else tracker.start_seconds or 0
-            due = trial.attempt.latest + start + min(steps, 1) * pace
+            attempt = trial.attempt
+            start = 0 if attempt and attempt.reports else tracker.start_seconds or 0
+            due = (attempt.latest if attempt else 0) + start + min(steps, 1) * pace
             self._made[number] = Forecast(number, steps, pace, due, max(steps - 1, 0) * pace)
 
     def ends(self, now: float) -> list[tuple[float, Forecast]]:
@@ -56,6 +57,9 @@ class Forecasts:
             self.refresh(number)
         found = []
         for forecast in filter(None, self._made.values()):
+            if self._tracker.of(forecast.trial).attempt is None:
+                # Its place is booked, and it starts in a moment.
+                forecast = forecast._replace(due=now + forecast.due)
             late = now - forecast.due
             if late > 0 and not self._tracker.of(forecast.trial).paces:
                 # It is slower than its kind suggests, or it would have reported.

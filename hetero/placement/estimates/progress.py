@@ -2,18 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare
 from hetero.placement.estimates.lengths import Lengths
 from hetero.placement.estimates.shapes import Shape, Shapes
 from hetero.placement.estimates.speeds import Speeds, Timings
+from hetero.record.events import (
+    AttemptStopped,
+    Cloned,
+    Created,
+    Ended,
+    Event,
+    Launched,
+    Reported,
+    Started,
+)
 from hetero.settings.schema import Request
-
-Event = Mapping[str, Any]
 
 _RESTART_UNTIL_MEASURED = 1.0
 
@@ -109,42 +116,41 @@ class Tracker:
         return every - since if since < every else since
 
     def observe(self, event: Event) -> None:
-        kind = event["event"]
-        if kind == "launched":
+        if isinstance(event, Launched):
             for trial in self.trials.values():
                 trial.attempt = trial.moved_at = None
-        elif kind in ("created", "cloned", "started", "reported", "stopped", "ended"):
-            number = event["trial"]
+        elif isinstance(event, Created | Cloned | Started | Reported | AttemptStopped | Ended):
+            number = event.trial
             if number not in self.trials:
                 self.trials[number] = Progress()
-            getattr(self, f"_on_{kind}")(self.trials[number], event)
+            getattr(self, f"_on_{event.kind}")(self.trials[number], event)
 
-    def _on_created(self, trial: Progress, event: Event) -> None:
-        trial.kind = self.speeds.shapes.kind(event.get("params") or {})
+    def _on_created(self, trial: Progress, event: Created) -> None:
+        trial.kind = self.speeds.shapes.kind(event.params)
 
-    def _on_cloned(self, trial: Progress, event: Event) -> None:
-        trial.step = trial.saved_at = event["step"]
+    def _on_cloned(self, trial: Progress, event: Cloned) -> None:
+        trial.step = trial.saved_at = event.step
 
-    def _on_started(self, trial: Progress, event: Event) -> None:
-        nodes = [worker["node"] for worker in event["workers"]]
+    def _on_started(self, trial: Progress, event: Started) -> None:
+        nodes = [worker["node"] for worker in event.workers]
         if len(nodes) > 1 and not self._machines.keys() >= set(nodes):
             self._machines.update((n.name, n.machine) for n in self._ledger.nodes.values())
         apart = len({self._machines.get(node, node) for node in nodes}) > 1
-        shape = Shape(event["group"], len(nodes), event["cpu"], apart)
-        held = HeldShare(event["group"], event["gpu"], nodes[0])
-        trial.attempt = AttemptTimes(shape, held, event["time"], event["time"])
-        trial.step, trial.saved_at = event["step"], event["step"]
+        shape = Shape(event.group, len(nodes), event.cpu, apart)
+        held = HeldShare(event.group, event.gpu, nodes[0])
+        trial.attempt = AttemptTimes(shape, held, event.time, event.time)
+        trial.step, trial.saved_at = event.step, event.step
         if trial.moved_at is not None:
-            self._stops += max(0, event["time"] - trial.moved_at)
+            self._stops += max(0, event.time - trial.moved_at)
             self._stop_count += 1
         trial.moved_at = None
-        self.paused.discard(event["trial"])
+        self.paused.discard(event.trial)
 
-    def _on_reported(self, trial: Progress, event: Event) -> None:
-        attempt, steps = trial.attempt, event["step"] - trial.step
+    def _on_reported(self, trial: Progress, event: Reported) -> None:
+        attempt, steps = trial.attempt, event.step - trial.step
         if attempt is None or steps < 1:
             return
-        seconds = max(0, event["time"] - attempt.latest)
+        seconds = max(0, event.time - attempt.latest - event.waited)
         if attempt.reports:
             self.lengths.passed(trial.step)
             self.speeds.add(trial, attempt.shape, seconds / steps)
@@ -153,20 +159,20 @@ class Tracker:
             working = max(seconds - (self.start_seconds or 0), seconds / 4)
             self.speeds.guess(trial, attempt.shape, working / steps)
         self._measure_start(trial, attempt)
-        attempt.latest, attempt.reports = max(attempt.latest, event["time"]), attempt.reports + 1
-        if event.get("can_save"):
+        attempt.latest, attempt.reports = max(attempt.latest, event.time), attempt.reports + 1
+        if event.can_save:
             self._offers[True] += not trial.saved_at
-            self._saves_every = trial.saves_every = max(1, event["step"] - trial.saved_at)
-            trial.saved_at = event["step"]
-        if (total := event.get("total")) and total != trial.total:
+            self._saves_every = trial.saves_every = max(1, event.step - trial.saved_at)
+            trial.saved_at = event.step
+        if (total := event.total) and total != trial.total:
             trial.total = total
             self.lengths.announced(total)
-        trial.step = event["step"]
+        trial.step = event.step
 
-    def _on_stopped(self, trial: Progress, event: Event) -> None:
-        attempt, trial.attempt, why = trial.attempt, None, event["why"]
+    def _on_stopped(self, trial: Progress, event: AttemptStopped) -> None:
+        attempt, trial.attempt, why = trial.attempt, None, event.why
         if why in ("paused", "cloned"):
-            self.paused.add(event["trial"])
+            self.paused.add(event.trial)
         if attempt is None:
             return
         if why == "moved":
@@ -178,10 +184,10 @@ class Tracker:
         elif why == "paused":
             self.lengths.stopped(trial.step)
 
-    def _on_ended(self, trial: Progress, event: Event) -> None:
-        del self.trials[event["trial"]]
-        self.paused.discard(event["trial"])
-        attempt, status = trial.attempt, event["status"]
+    def _on_ended(self, trial: Progress, event: Ended) -> None:
+        del self.trials[event.trial]
+        self.paused.discard(event.trial)
+        attempt, status = trial.attempt, event.status
         if attempt is None or status not in ("completed", "pruned"):
             return
         self._offers[False] += not trial.saved_at
@@ -191,7 +197,7 @@ class Tracker:
         self.lengths.completed(max(trial.step, 1))
         if not trial.step:
             # A task that never reports is one step long.
-            self.speeds.add(trial, attempt.shape, event["time"] - attempt.began)
+            self.speeds.add(trial, attempt.shape, event.time - attempt.began - event.waited)
 
     def _measure_start(self, trial: Progress, attempt: AttemptTimes) -> None:
         """What the first report took beyond its steps. Long steps blur it, so they weigh less."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hetero.record.events import Fields
 from hetero.views.history import History, PastAttempt
 
 _SLIVER = 1e-3
@@ -62,10 +63,10 @@ def arrange(history: History) -> list[Lane]:
         return lanes.setdefault((heading, name), Lane(heading, name))
 
     for _, cluster in history.clusters:
-        for node in cluster.get("nodes", ()):
+        for node in cluster.nodes:
             for card in node.get("cards") or ():
                 lane(node["name"], card)
-        for group in cluster.get("groups", ()):
+        for group in cluster.groups:
             if group.get("slots") and not _amount(group, "GPU"):
                 slots = lane(group["name"])
                 slots.room = max(slots.room, group["slots"])
@@ -79,18 +80,18 @@ def arrange(history: History) -> list[Lane]:
     return sorted(lanes.values(), key=lambda lane: lane.card is None)
 
 
-def described_groups(history: History) -> dict[str, dict[str, Any]]:
-    return {g["name"]: g for _, cluster in history.clusters for g in cluster.get("groups", ())}
+def described_groups(history: History) -> dict[str, Fields]:
+    return {g["name"]: g for _, cluster in history.clusters for g in cluster.groups}
 
 
-def slots_held(stretch: PastAttempt, group: dict[str, Any]) -> float:
+def slots_held(stretch: PastAttempt, group: Fields) -> float:
     """A worker that has grown, or whose share was set by its memory, is not exactly one slot."""
     held, slot = (stretch.gpu, "GPU") if stretch.gpu else (stretch.cpu, "core")
     size = _amount(group, slot)
     return len(stretch.workers) * (round(held / size, 3) if held and size else 1)
 
 
-def _amount(group: dict[str, Any], unit: str) -> float:
+def _amount(group: Fields, unit: str) -> float:
     """The journal has a group's share as text only, such as '0.5 GPU, 4 cores'."""
     found = re.search(rf"(\d+\.?\d*) {unit}s?(,|$)", group.get("share") or "")
     return float(found[1]) if found else 0.0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hetero.record.results import status_of
 from hetero.record.state import Repeated, TrialState, Values
-from hetero.views.console import DECLARED, rerun_command, seed_warnings
+from hetero.views.console import DECLARED, describe_methods, rerun_command, seed_warnings
 from hetero.views.history import History
 from hetero.views.notation import mean_and_spread, spell
 
@@ -57,11 +57,11 @@ def describe(history: History) -> Overview:
     began = datetime.fromtimestamp(history.launches[0].began, timezone.utc)
     statuses = Counter(status_of(trial, state) for trial in state.trials.values())
     return Overview(
-        launch.get("study_name") or "/".join(history.folder.resolve().parts[-2:]).lstrip("/"),
+        launch.study_name or "/".join(history.folder.resolve().parts[-2:]).lstrip("/"),
         f"{began:%Y-%m-%d %H:%M} UTC",
         history.seconds,
         _method(history),
-        launch.get("n_trials") or 0,
+        launch.n_trials or 0,
         statuses.most_common(),
         list(zip(history.objective_names, state.objective.directions, strict=False)),
         list(history.keys),
@@ -75,12 +75,12 @@ def describe(history: History) -> Overview:
 
 def _method(history: History) -> str:
     launch = history.state.launch
-    parts = [f"{kind} {launch[kind]}" for kind in ("sampler", "scheduler") if launch.get(kind)]
-    if launch.get("max_t"):
-        parts.append(f"up to {launch['max_t']} steps")
-    if (launch.get("repeats") or 1) > 1:
-        top = launch.get("repeat_top")
-        parts.append(f"{launch['repeats']} seeds for {f'the best {top}' if top else 'each point'}")
+    parts = describe_methods(launch)
+    if launch.max_t:
+        parts.append(f"up to {launch.max_t} steps")
+    if launch.repeats > 1:
+        top = launch.repeat_top
+        parts.append(f"{launch.repeats} seeds for {f'the best {top}' if top else 'each point'}")
     if history.state.objective.score == "best":
         parts.append("scored at each trial's best step")
     return " · ".join(parts)
@@ -90,8 +90,8 @@ def _notices(history: History) -> list[str]:
     state, notices = history.state, []
     if state.outcome != "done":
         notices.append(_OUTCOMES.get(state.outcome, "The sweep stopped on an error."))
-    emulated = any(cluster.get("emulated") for _, cluster in history.clusters)
-    declared = any(cluster.get("declared") for _, cluster in history.clusters)
+    emulated = any(cluster.emulated for _, cluster in history.clusters)
+    declared = any(cluster.declared for _, cluster in history.clusters)
     declared |= any(trial.declared for trial in state.trials.values())
     if emulated or declared:
         notices.append(("Emulated cluster. " * emulated + DECLARED * declared).strip())

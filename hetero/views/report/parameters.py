@@ -82,7 +82,7 @@ def _first_metric(history: History, looks: dict[int, str]) -> dict[str, list[_Po
 
 
 def _across(history: History, name: str, given: dict[int, Any]) -> _Across:
-    labels = levels(given.values(), as_given=history.state.launch.get("sampler") == "grid")
+    labels = levels(given.values(), as_given=history.state.launch.sampler == "grid")
     numbers = {n: number for n, value in given.items() if (number := finite(value)) is not None}
     asked = str(history.manifest["identity"].get(f"override {history.keys[name]}", ""))
     if len(numbers) == len(given) and (len(labels) > _MOST_LEVELS or "interval(" in asked):

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from typing import Any, NamedTuple
 
+from hetero.record.events import NodeJoined
 from hetero.views.history import History
 from hetero.views.notation import finite, spell
 
@@ -28,7 +29,8 @@ def describe(history: History) -> Provenance:
     shown = list(packages.values()) if len(packages) <= 10 else main
     facts = [("code", _code(manifest.get("git") or {})), ("packages", ", ".join(shown))]
     machines = {machine.get("node", "node"): machine for machine in manifest.get("hardware") or ()}
-    machines.update((e["node"], e["hardware"]) for _, e in history.changes if e.get("hardware"))
+    joined = (event for _, event in history.changes if isinstance(event, NodeJoined))
+    machines.update((event.node, event.hardware) for event in joined if event.hardware)
     facts += [(name, _machine(machine)) for name, machine in machines.items()]
     return Provenance(
         line,

@@ -195,8 +195,7 @@ def _events(history: History, clock: Axis) -> list[Tick]:
         for earlier, launch in itertools.pairwise(history.launches)
     ]
     events += [
-        (time, f"{event.get('node', 'a node')} {event['event'].removeprefix('node_')}")
+        (time, f"{event.node or 'a node'} {event.kind.removeprefix('node_')}")
         for time, event in history.changes
-        if event["event"] != "cluster"
     ]
     return [Tick(clock.place(time), label) for time, label in sorted(events)]

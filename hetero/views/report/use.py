@@ -1,8 +1,9 @@
 """How much of each group the sweep used, and how fast the groups were."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from hetero.record.events import Fields
 from hetero.views.history import History
 from hetero.views.notation import finite
 from hetero.views.report.lanes import described_groups, slots_held
@@ -21,7 +22,7 @@ class Use(NamedTuple):
 
 class SpeedTable(NamedTuple):
     # The rows of the last `measured` event, fastest first.
-    rows: list[dict[str, Any]]
+    rows: list[Fields]
     restart_seconds: float | None
 
 
@@ -60,6 +61,6 @@ def _slot_seconds(history: History) -> dict[str, float]:
     for start, end, (_, cluster) in zip(
         [0.0, *times], [*times, history.seconds], history.clusters, strict=False
     ):
-        for group in cluster.get("groups", ()):
+        for group in cluster.groups:
             offered[group["name"]] += (group.get("slots") or 0) * (end - start)
     return offered

@@ -68,7 +68,7 @@ def tabulate(
     members = defaultdict(list)
     for trial in trials:
         members[row_of[trial.number], column_of[trial.number]].append(trial)
-    searched = bool(state.launch.get("repeat_top") and history.objective_names)
+    searched = bool(state.launch.repeat_top and history.objective_names)
     cells = {place: _cell(history, found, read, searched) for place, found in members.items()}
     chosen_by = history.objective_names[0] if searched else None
     caveats += _caveats(history)
@@ -132,7 +132,7 @@ def _find_metric(history: History, metric: str | None) -> tuple[str, Reading, li
 def _arrange(history: History, names: list[str]) -> tuple[dict[int, Labels], list[Labels]]:
     """Each trial's labels under these keys, and all the labels in order."""
     trials = history.state.trials.values()
-    as_given = history.state.launch.get("sampler") == "grid"
+    as_given = history.state.launch.sampler == "grid"
     found: dict[int, list[tuple[int, str]]] = {trial.number: [] for trial in trials}
     for key in (history.keys[name] for name in names):
         labels = levels((t.params[key] for t in trials if key in t.params), as_given)
@@ -158,7 +158,7 @@ def _cell(history: History, trials: list[TrialState], read: Reading, searched: b
         else:
             values.append(value)
     seeds = Counter(run.repeat_of for run in runs if run.repeat_of is not None)
-    repeats = history.state.launch.get("repeats") or 1
+    repeats = history.state.launch.repeats
     missing += Counter({"not started": sum(max(0, repeats - n) for n in seeds.values())})
     varying = [name for name, key in history.keys.items() if _varies(trials, key)]
     return Cell(values, missing, varying, searched and not seeds)

@@ -30,6 +30,7 @@ SWEEPER: dict[str, Any] = {
     ],
     "_target_": "hydra_plugins.hetero_plugin.sweeper.HeteroSweeper",
     "_recursive_": False,
+    "engine": "queue",
     "params": None,
     "metric": None,
     "direction": "minimize",

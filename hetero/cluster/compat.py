@@ -1,0 +1,104 @@
+"""Every private part of Ray Core that hetero uses. tests/cluster/test_compat.py has each one."""
+
+import functools
+import importlib
+from typing import Any
+
+from hetero.errors import Refusal
+
+OLDEST, FIRST_UNTESTED = (2, 53), (2, 62)
+_PARTS = {
+    "Node": "ray._private.node",
+    "RayParams": "ray._private.parameter",
+    "ENABLE_RAY_CLUSTER": "ray._private.ray_constants",
+    "available_resources_per_node": "ray._private.state",
+    "canonicalize_bootstrap_address": "ray._private.services",
+    "find_gcs_addresses": "ray._private.services",
+    "ensure_token_if_auth_enabled": "ray._private.authentication.authentication_token_setup",
+    "AuthenticationTokenLoader": "ray._raylet",
+    "Config": "ray._raylet",
+    "GcsClient": "ray._raylet",
+}
+
+
+@functools.cache
+def check_ray() -> None:
+    """Refuses a Ray that is too old, or that lacks a part, naming all that is missing at once."""
+    import ray
+
+    lacking = [f"{module}.{name}" for name, module in _PARTS.items() if not _has(module, name)]
+    if tuple(map(int, ray.__version__.split(".")[:2])) < OLDEST:
+        lacking = ["label selectors in ScalingConfig"]
+    if lacking:
+        versions = "'ray[tune,train]>={}.{},<{}.{}'".format(*OLDEST, *FIRST_UNTESTED)
+        raise Refusal(
+            f"Ray {ray.__version__} lacks what hetero needs: {', '.join(lacking)}. "
+            f"Install a version that it is tested with, on every machine: pip install {versions}"
+        )
+
+
+def start_node(head: bool, **parameters: Any) -> Any:
+    class QuietNode(_part("Node")):  # type: ignore[misc]
+        def start_api_server(self, **_: Any) -> None:
+            """Even with the dashboard and usage statistics off, this process asks the cloud
+            providers' metadata addresses where it runs, and takes seconds to start."""
+
+    return QuietNode(_part("RayParams")(**parameters), head=head, shutdown_at_exit=False)
+
+
+def node_is_alive(node: Any) -> bool:
+    return node.all_processes["raylet"][0].process.poll() is None
+
+
+def drain(node: Any) -> None:
+    node.get_gcs_client().drain_nodes([bytes.fromhex(node.node_id)], timeout=2)
+
+
+def unclaimed() -> dict[str, dict[str, float]]:
+    """What no job holds on each node, as Ray last heard."""
+    return dict(_part("available_resources_per_node")())
+
+
+def has_local_node() -> bool:
+    return bool(_part("find_gcs_addresses")())
+
+
+def local_address() -> str:
+    """Raises OSError or ValueError if this machine is in no cluster."""
+    return str(_part("canonicalize_bootstrap_address")("auto"))
+
+
+def set_routable(routable: bool) -> bool:
+    """Whether Ray finds its own address by routing toward a public one. Gives the old setting."""
+    before = bool(_part("ENABLE_RAY_CLUSTER"))
+    vars(importlib.import_module(_PARTS["ENABLE_RAY_CLUSTER"]))["ENABLE_RAY_CLUSTER"] = routable
+    return before
+
+
+def reload_token() -> None:
+    """Ray reads the mode of authentication when it is imported, and keeps the first token."""
+    _part("Config").initialize("")
+    _part("AuthenticationTokenLoader").instance().reset_cache()
+
+
+def require_token() -> None:
+    """Raises Ray's `AuthenticationError` if one is needed, and this machine has none."""
+    _part("ensure_token_if_auth_enabled")(create_token_if_missing=False)
+
+
+def cluster_metadata(address: str) -> bytes | None:
+    client = _part("GcsClient")(address)
+    metadata: bytes | None = client.internal_kv_get(b"CLUSTER_METADATA", b"cluster")
+    return metadata
+
+
+def _part(name: str) -> Any:
+    check_ray()
+    return getattr(importlib.import_module(_PARTS[name]), name)
+
+
+def _has(module: str, name: str) -> bool:
+    try:
+        return hasattr(importlib.import_module(module), name)
+    except ImportError:
+        return False

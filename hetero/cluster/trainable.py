@@ -1,0 +1,126 @@
+"""For `engine=tuner`: a trainable that runs a trial's ranks in the bundles that Tune gave it."""
+
+import math
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import tune
+
+from hetero.cluster import bundles
+from hetero.cluster.attempt import Ranks
+from hetero.cluster.calls import Calls
+from hetero.cluster.nodes import Site
+from hetero.cluster.reservations import Reservation
+from hetero.engine.backend import Job, Kill
+from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
+from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.settings.schema import Group, Objective
+from hetero.space.param_space import SCALING
+from hetero.worker.context import Context
+from hetero.worker.messages import EXIT_SECONDS, Recorded, Report, Rules, Stop
+
+# Tune overwrites metrics with names like `pid`, so it gets only these keys.
+TICKET, MESSAGE, STEP, OBJECTIVE = "__hetero__", "hetero_message", "hetero_step", "hetero_objective"
+# Tune can stop a trial only between two of its steps.
+_STEP_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a trial's config holds besides its point and its `ScalingConfig`."""
+
+    job: Job
+    context: Context
+    rules: Rules
+    group: Group
+    sites: dict[str, Site]
+    objective: Objective
+    # False for a repeat, which the scheduler must not see.
+    judged: bool
+
+    def __deepcopy__(self, memo: object) -> "Ticket":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<trial {self.context.trial}>"
+
+
+class HydraTask(tune.Trainable):
+    """Each result has one message: the `Placement`, a `Report`, the `Result`, or None."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._ticket: Ticket = config[TICKET]
+        self._scaling, self._calls = config[SCALING], Calls()
+        self._ranks: Ranks | None = None
+        self._reports: deque[Report] = deque()
+        self._step = self._acknowledged = 0
+        self._judged: dict[str, Any] = {STEP: 0, OBJECTIVE: math.nan}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """The actor can serve the next trial, since ranks are processes of their own."""
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        if self._ranks is None:
+            return {MESSAGE: self._start()}
+        ranks, deadline = self._ranks, time.monotonic() + _STEP_SECONDS
+        if self._step > self._acknowledged:  # Tune asks for more, so it has judged that step
+            self._acknowledged = self._step
+            ranks.tell(Recorded(self._step))
+        ranks.send()
+        while not self._reports and not ranks.gone and time.monotonic() < deadline:
+            self._follow(ranks)
+        if self._reports:
+            return self._result_for(self._reports.popleft())
+        if not ranks.gone:
+            return {MESSAGE: None}
+        return {MESSAGE: ranks.result(), "done": True, **self._judged}
+
+    def cleanup(self) -> None:
+        if self._ranks is None:
+            return
+        ranks, self._ranks = self._ranks, None
+        # A task that waits in a report unwinds at once, and its exit handlers get their time.
+        seconds = EXIT_SECONDS if self._step > self._acknowledged else GRACE_SECONDS
+        for order, patience in ((Stop(), seconds), (Kill(), GIVE_UP_SECONDS)):
+            ranks.tell(order)
+            deadline = time.monotonic() + patience
+            while not ranks.gone and time.monotonic() < deadline:
+                self._follow(ranks)
+        ranks.forget()
+
+    def _start(self) -> Placement:
+        ticket, group = self._ticket, ray.util.get_current_placement_group()
+        assert group
+        nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
+        slots = tuple(Slot(nodes[bundle]) for bundle in sorted(nodes))
+        held = Reservation(self._scaling, Placement(ticket.group, slots), group)
+        for bundle in nodes if self._scaling.use_gpu else ():
+            held.learn_cards(bundle, ray.get(bundles.ask_for_cards(group, bundle, self._scaling)))
+        sites = {node: ticket.sites[node] for node in nodes.values()}
+        for site in sites.values():
+            ray.get(site.agent.warm.remote())
+        self._ranks = Ranks(self._calls, sites, held, ticket.job, ticket.context, ticket.rules)
+        return held.placement
+
+    def _follow(self, ranks: Ranks) -> None:
+        ranks.send()
+        self._calls.wait(0.1)
+        self._reports += (found for found in ranks.take_messages() if isinstance(found, Report))
+
+    def _result_for(self, report: Report) -> dict[str, Any]:
+        self._step, ticket = report.step, self._ticket
+        values = ticket.objective.values_in(report.metrics)
+        if values and not all(map(math.isfinite, values)):
+            return {MESSAGE: report, "done": True, **self._judged}
+        if not values or not ticket.judged:
+            return {MESSAGE: report}
+        self._judged = {STEP: report.step, OBJECTIVE: values[0]}
+        # Nothing is saved by stopping a trial in its last report, and the code after it must run.
+        last = report.step in (ticket.rules.max_t, report.total)
+        return {MESSAGE: report, **({} if last else self._judged)}

@@ -1,0 +1,218 @@
+"""`engine=tuner`: hands the `param_space` to a stock `tune.Tuner`, and journals what that does."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from ray import tune
+from ray.tune.search import Searcher
+
+from hetero.cluster import bundles
+from hetero.cluster.connection import environment
+from hetero.cluster.nodes import Fleet
+from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask, Ticket
+from hetero.driver.jobs import SweepJobs
+from hetero.driver.tuner_limits import check_on_cluster
+from hetero.engine.options import LoopOptions
+from hetero.engine.outcomes import End, conclude, ended_by
+from hetero.engine.shutdown import Shutdown
+from hetero.engine.trial import Trial
+from hetero.engine.trials import Trials
+from hetero.errors import Refusal
+from hetero.placement.capacity.groups import check_request
+from hetero.placement.capacity.ledger import Placement
+from hetero.placement.capacity.nodes import NODE_LABEL
+from hetero.record.events import AttemptStopped, Halting, Warned
+from hetero.record.recorder import Recorder
+from hetero.search.interface import NewTrial
+from hetero.search.schedulers import build_scheduling
+from hetero.search.tune_search import TuneSearch
+from hetero.settings.schema import Method
+from hetero.space.param_space import SCALING
+from hetero.space.study import Study
+from hetero.worker.messages import Report, Result
+
+# All of them are in Tune's documentation.
+_ENVIRONMENT = {
+    # The default loggers import torch in the driver, and the journal has all that they write.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # The new output prints a banner even at verbosity 0.
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+# Tune decides when a point is due.
+_ANY_TIME: Any = SimpleNamespace(waiting=0, placed=0, is_paused=lambda trial: False)
+
+
+class TunerRun:
+    def __init__(
+        self, study: Study, jobs: SweepJobs, fleet: Fleet, recorder: Recorder, shutdown: Shutdown
+    ) -> None:
+        """Refuses what Tune can't do on this cluster."""
+        self._study, self._jobs, self._fleet = study, jobs, fleet
+        self._recorder, self._shutdown, settings = recorder, shutdown, study.settings
+        self._scheduling = build_scheduling(settings, jobs.space, STEP, OBJECTIVE)
+        self._sites = {node: fleet.site(node) for node in fleet.nodes}
+        self._groups = check_on_cluster(study, self._scheduling, fleet.ledger, self._sites)
+        unjudged = replace(settings, scheduler=Method("fifo"))
+        self._search = TuneSearch(unjudged, jobs.space, study.n_points)
+        self._options = LoopOptions.of_sweep(settings, study.requests)
+        self._trials = Trials([self._search], recorder, self._options)
+        self._by_id: dict[str, Trial] = {}
+
+    def run(self) -> None:
+        for text in self._fleet.warnings:
+            self._recorder.note(Warned(text=text))
+        at_once, nodes = self._most_at_once(), f"in({','.join(self._sites)})"
+
+        def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+            """The trainable itself takes nothing, and nodes without an agent are left out."""
+            asked = bundles.bundles_of(config[SCALING])
+            own = asked["bundle_label_selector"] or [{}] * len(asked["bundles"])
+            selectors = [{**selector, NODE_LABEL: nodes} for selector in own]
+            return tune.PlacementGroupFactory(
+                [{}, *asked["bundles"]], asked["strategy"], bundle_label_selector=selectors
+            )
+
+        self._shutdown.patient = True
+        with environment({**_ENVIRONMENT, "TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}):
+            tune.Tuner(
+                tune.with_resources(HydraTask, resources),
+                param_space=self._jobs.space.for_tune(),
+                tune_config=tune.TuneConfig(
+                    search_alg=_Points(self),
+                    scheduler=self._scheduling.scheduler,
+                    num_samples=self._study.n_trials,
+                    max_concurrent_trials=at_once,
+                    reuse_actors=True,
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                ),
+                run_config=tune.RunConfig(
+                    name="tune",
+                    storage_path=str(self._recorder.folder),
+                    callbacks=[_Journal(self)],
+                    stop=_Halt(self),
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                    verbose=0,
+                ),
+            ).fit()
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        while not self._shutdown.reason:
+            new = self._search.suggest(self._trials.next_number, _ANY_TIME)
+            if not isinstance(new, NewTrial):
+                return Searcher.FINISHED if self._search.all_drawn else None
+            folder = self._jobs.folder(new.number, new.choice.overrides)
+            self._by_id[trial_id] = trial = self._trials.create(self._search, new, folder)
+            try:
+                return {**new.choice.point, TICKET: self._ticket(trial)}
+            except Refusal as refusal:
+                self._end(trial, End("failed", error=str(refusal)))
+        return None
+
+    def take(self, trial_id: str, message: object) -> None:
+        trial = self._by_id[trial_id]
+        if trial.number not in self._trials.live:
+            return
+        if isinstance(message, Placement):
+            self._trials.start(trial, 0, message, self._fleet.nodes, "Tune placed it")
+        elif isinstance(message, Report):
+            self._trials.report(trial, message)
+            if self._trials.diverged(trial):
+                self._end(trial, End("diverged", trial.state.scores[-1][1]))
+        elif isinstance(message, Result):
+            watch = self._search.watch(trial.state)
+            end = conclude(trial.state, message, None, self._options, watch)
+            self._end(trial, end if isinstance(end, End) else End("failed", error=end.error))
+        self._recorder.refresh_results()
+
+    def closed(self, trial_id: str, error: str | None = None) -> None:
+        """Tune has stopped the trial, or lost it."""
+        trial = self._by_id[trial_id]
+        if trial.number not in self._trials.live:
+            return
+        if self._shutdown.reason:
+            self._trials.note(AttemptStopped(trial=trial.number, why=self._shutdown.reason))
+        else:
+            verdict = End("failed" if error else "pruned", error=error)
+            self._end(trial, ended_by(verdict, trial.state, self._options.objective))
+
+    def halts(self) -> bool:
+        reason = self._shutdown.reason
+        if reason and self._sites:
+            self._sites = {}
+            self._recorder.note(Halting(why=reason))
+        return reason is not None
+
+    def _ticket(self, trial: Trial) -> Ticket:
+        ledger, job = self._fleet.ledger, self._jobs.job(trial.state)
+        if job.request not in self._groups:
+            check_request(ledger, job.request)
+            other = replace(self._study, requests=(job.request,))
+            self._groups |= check_on_cluster(other, self._scheduling, ledger, self._sites)
+        context, rules = self._trials.prepare(trial)
+        judged = trial.state.repeat_of is None
+        rules = replace(rules, rungs=self._scheduling.rungs if judged else ())
+        group, objective = self._groups[job.request], self._options.objective
+        return Ticket(job, context, rules, group, self._sites, objective, judged)
+
+    def _most_at_once(self) -> int:
+        ledger = self._fleet.ledger
+        fit = [
+            ledger.capacity(group, asked) // asked.workers for asked, group in self._groups.items()
+        ]
+        capped = any(group.slots for group in self._groups.values())
+        most = min(fit) if capped else max(fit)
+        return max(1, min(most, self._study.settings.n_jobs or most))
+
+    def _end(self, trial: Trial, end: End) -> None:
+        self._trials.end(trial, end)
+        if self._trials.first_all_failed and not self._trials.all_ended:
+            self._shutdown.because("failing")
+
+
+class _Link:
+    """Tune pickles its searcher, callbacks and stopper for a resume, which the journal serves."""
+
+    def __init__(self, run: TunerRun) -> None:
+        super().__init__()
+        self.run = run
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def __deepcopy__(self, memo: object) -> "_Link":
+        return self
+
+
+class _Points(_Link, Searcher):
+    def set_search_properties(self, *_: Any, **__: Any) -> bool:
+        return True
+
+    def suggest(self, trial_id: str) -> Any:
+        return self.run.suggest(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The sampler hears of it from the journal."""
+
+
+class _Journal(_Link, tune.Callback):
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
+    ) -> None:
+        self.run.take(trial.trial_id, result.get(MESSAGE))
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self.run.closed(trial.trial_id)
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self.run.closed(trial.trial_id, f"Tune lost it: {trial.get_error()}"[:2000])
+
+
+class _Halt(_Link, tune.Stopper):
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.run.halts()

@@ -1,0 +1,66 @@
+"""What `engine=tuner` can't do. A setting that asks for one of these is refused by name."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from hetero.errors import Refusal
+from hetero.placement.capacity.ledger import Ledger
+from hetero.settings.schema import Group, Request
+from hetero.space.study import Study
+
+
+def check_settings(study: Study, resumed: bool) -> None:
+    settings = study.settings
+    if resumed:
+        raise Refusal(
+            "hydra.sweeper.engine is tuner, which can't resume a sweep. The other engine can carry "
+            "on from its record: add hydra.sweeper.engine=queue."
+        )
+    if settings.scheduler.name in ("hyperband", "pbt"):
+        _refuse("pause or clone trials", f"scheduler {settings.scheduler.name}")
+    if settings.retries:
+        _refuse("run a trial again", "retries")
+    if settings.trial_timeout:
+        _refuse("time a trial out", "trial_timeout")
+    for group in settings.cluster.groups:
+        if group.autoscale:
+            _refuse("use nodes that join later", f"cluster.groups.{group.name}.autoscale")
+    for request in study.requests:
+        if (request.max_workers or 0) > request.workers or request.max_cpu not in (
+            None,
+            request.cpu,
+        ):
+            _refuse("grow a trial", "resources.max_workers or resources.max_cpu")
+        if request.runner != "ranks":
+            _refuse("leave a trial's resources to its own trainer", "resources.runner")
+
+
+def check_on_cluster(
+    study: Study, scheduling: Any, ledger: Ledger, sites: Mapping[str, Any]
+) -> dict[Request, Group]:
+    """Gives the one group of each request."""
+    check_settings(study, resumed=False)
+    if scheduling.pauses:
+        _refuse("pause or clone trials", f"scheduler {study.settings.scheduler.target}")
+    for site in sites.values():
+        if site.hub:
+            _refuse("copy files to a node without the driver's disk", f"the node {site.node.name}")
+    groups = {}
+    for request in study.requests:
+        group, *others = [plan.group for plan in ledger.plans_when_empty(request)]
+        if others:
+            names = ", ".join(fitting.name for fitting in (group, *others))
+            raise Refusal(
+                f"hydra.sweeper.engine is tuner, which can't choose among groups or move trials, "
+                f"but a trial may run in: {names}. Name one in resources.groups, such as "
+                f"[{group.name}], or set engine to queue."
+            )
+        groups[request] = group
+    return groups
+
+
+def _refuse(what: str, setting: str) -> NoReturn:
+    raise Refusal(
+        f"hydra.sweeper.engine is tuner, which can't {what}, as {setting} needs. "
+        "Do without that, or set engine to queue."
+    )

@@ -1,0 +1,133 @@
+"""The running attempts: starts them, answers their messages, and stops them on time."""
+
+import math
+from collections.abc import Iterable
+
+from hetero.engine.backend import Backend, Kill
+from hetero.engine.options import LoopOptions
+from hetero.engine.outcomes import Again, End
+from hetero.engine.shutdown import GRACE_SECONDS, HALT_SECONDS
+from hetero.engine.trial import Attempt, Phase, Trial
+from hetero.engine.trials import Trials
+from hetero.placement.capacity.ledger import Ledger, Placement
+from hetero.record.events import Checkpointed
+from hetero.worker.messages import EXIT_SECONDS, Leaving, Recorded, Report, Save, Saved, Stop
+
+
+class Attempts:
+    def __init__(self, backend: Backend, ledger: Ledger, trials: Trials, options: LoopOptions):
+        self._backend, self._ledger, self._trials = backend, ledger, trials
+        self._timeout = options.trial_timeout or math.inf
+        self._running: dict[Trial, Attempt] = {}
+        # No deadline comes before this time.
+        self.next_deadline = math.inf
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def trials(self) -> Iterable[Trial]:
+        return list(self._running)
+
+    def start(self, trial: Trial, placement: Placement, reason: str) -> None:
+        assert trial.job
+        context, rules = self._trials.prepare(trial)
+        self._trials.start(trial, context.step, placement, self._ledger.nodes, reason)
+        self._backend.start(trial.number, trial.job, context, rules)
+        attempt = Attempt(placement, context.step, self._backend.now(), can_save=context.step > 0)
+        self._running[trial] = trial.attempt = attempt
+        trial.phase, trial.job = Phase.RUNNING, None
+        self._watch(trial)
+
+    def take(self, trial: Trial, message: Report | Saved | Leaving) -> None:
+        attempt = self._running[trial]
+        if self._is_void(attempt):
+            return
+        if isinstance(message, Report):
+            attempt.heard_at = self._backend.now()
+            attempt.can_save |= message.can_save
+            self._trials.report(trial, message)
+            self._watch(trial)
+            if self._trials.diverged(trial):
+                self.stop(trial, End("diverged"))
+        elif isinstance(message, Leaving):
+            if trial.phase is Phase.RUNNING:
+                self.stop(trial, Again("moved"))
+        else:
+            if trial.phase is Phase.SAVING:
+                self.stop(trial, Again("paused"))
+            if message.step is not None:
+                self._trials.note(Checkpointed(trial=trial.number, step=message.step))
+
+    def acknowledge(self, trial: Trial) -> None:
+        """Lets the task go on, unless it is to stay in the report that it waits in."""
+        attempt = self._running[trial]
+        if trial.phase is not Phase.SAVING and not self._is_void(attempt):
+            self._backend.tell(trial.number, Recorded(trial.state.steps))
+
+    def save(self, trial: Trial, then_pause: bool) -> None:
+        if trial.phase is Phase.RUNNING:
+            self._backend.tell(trial.number, Save())
+            if then_pause:
+                trial.phase, self._running[trial].verdict = Phase.SAVING, Again("paused")
+
+    def stop(
+        self, trial: Trial, verdict: End | Again, seconds: float = EXIT_SECONDS, save: bool = False
+    ) -> None:
+        """Unwinds the task at its current or next report, and kills it after `seconds`."""
+        attempt = self._running[trial]
+        if not isinstance(attempt.verdict, End):
+            trial.phase, attempt.verdict = Phase.STOPPING, verdict
+            self._backend.tell(trial.number, Stop(save))
+        self._kill_after(trial, seconds)
+
+    def halt(self, reason: str) -> None:
+        for trial, attempt in self._running.items():
+            if attempt.verdict:
+                self._kill_after(trial, HALT_SECONDS)
+            else:
+                # Only a task that saves has something to gain from reaching its next report.
+                patient = attempt.can_save and reason != "disk_full"
+                self.stop(trial, Again(reason), HALT_SECONDS if patient else GRACE_SECONDS, patient)
+
+    def kill_all(self) -> None:
+        for trial in self._running:
+            self._kill_after(trial, 0)
+
+    def finish(self, trial: Trial) -> Attempt:
+        trial.attempt = None
+        return self._running.pop(trial)
+
+    def enforce_deadlines(self) -> None:
+        now = self._backend.now()
+        if now < self.next_deadline:
+            return
+        self.next_deadline = math.inf
+        for trial, attempt in self._running.items():
+            if now >= self._times_out_at(trial):
+                error = f"it ran for longer than trial_timeout ({self._timeout:g} s)"
+                self.stop(trial, End("timed_out", error=error), GRACE_SECONDS)
+            if now >= attempt.kill_at:
+                attempt.kill_at = math.inf
+                self._backend.tell(trial.number, Kill())
+            self._watch(trial)
+
+    def _times_out_at(self, trial: Trial) -> float:
+        """The journal has its running time up to its last report, less its waits for the driver."""
+        attempt = self._running[trial]
+        if trial.phase is Phase.STOPPING:
+            return math.inf
+        return attempt.heard_at + self._timeout - trial.state.seconds
+
+    def _kill_after(self, trial: Trial, seconds: float) -> None:
+        attempt = self._running[trial]
+        attempt.kill_at = min(attempt.kill_at, self._backend.now() + seconds)
+        self._watch(trial)
+
+    def _watch(self, trial: Trial) -> None:
+        deadlines = (self._running[trial].kill_at, self._times_out_at(trial))
+        self.next_deadline = min(self.next_deadline, *deadlines)
+
+    @staticmethod
+    def _is_void(attempt: Attempt) -> bool:
+        """Whether nothing that it says can count any more."""
+        return isinstance(attempt.verdict, End) or attempt.verdict == Again("cloned")

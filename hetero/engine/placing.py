@@ -1,0 +1,95 @@
+"""Feeds events and nodes to the placement policy, and records its speeds and second chances."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from hetero.engine.backend import NodeDown, NodeUp
+from hetero.engine.options import LoopOptions
+from hetero.engine.outcomes import Again, End, ran_out_of_gpu_memory
+from hetero.engine.trial import Attempt, Trial
+from hetero.placement.capacity.groups import admit, check_request, describe_groups, describe_size
+from hetero.placement.capacity.ledger import Ledger
+from hetero.record.events import ClusterDescribed, Event, Measured, NodeJoined, NodeLost
+from hetero.record.recorder import Recorder
+from hetero.search.interface import Watch
+from hetero.settings.schema import Request
+from hetero.worker.messages import Result
+
+_FIRST_SECONDS, _MOST_SECONDS = 2.0, 600.0
+
+
+class Placing:
+    def __init__(self, ledger: Ledger, watch: Watch, recorder: Recorder, options: LoopOptions):
+        self._ledger, self._recorder = ledger, recorder
+        self.policy = options.policy(
+            ledger, move=options.move, n_jobs=options.n_jobs, max_t=watch.max_t, rungs=watch.rungs
+        )
+        recorder.observers.append(self.policy.observe)
+        # Every kind of request so far.
+        self.requests = dict.fromkeys(options.requests)
+        self._measured = self.policy.measurements()
+        self._pause, self._next = _FIRST_SECONDS, 0.0
+
+    def observing(self, events: Iterable[Event]) -> Iterator[Event]:
+        for event in events:
+            self.policy.observe(event)
+            yield event
+        self._measured = self.policy.measurements()
+
+    def take_node(self, news: NodeUp | NodeDown) -> None:
+        if isinstance(news, NodeDown):
+            self._ledger.drop(news.node.id)
+            if news.lost:
+                self._recorder.note(NodeLost(node=news.node.name))
+            return
+        admit(self._ledger, news.node)
+        if news.hardware is not None:
+            self._recorder.note(NodeJoined(node=news.node.name, hardware=news.hardware))
+            cluster = describe_groups(self._ledger, list(self.requests))
+            self._recorder.note(ClusterDescribed(**cluster))
+
+    def request_of(self, trial: Trial, asked: Request) -> Request:
+        """What the trial waits for. Raises a `Refusal` if no group can hold what it `asked`."""
+        if asked not in self.requests:
+            check_request(self._ledger, asked)
+            self.requests[asked] = None
+        if trial.confined_to:
+            group, workers = trial.confined_to.group, len(trial.confined_to.slots)
+            asked = replace(asked, groups=(group.name,), workers=workers, cpu=group.cpu)
+            asked = replace(asked, max_workers=None, max_cpu=None)
+        return self.policy.request_of(trial.number, asked)
+
+    def note_speeds(self, now: float | None = None) -> None:
+        """Ever more rarely, since they settle. Without `now`, at once."""
+        if now is not None and not self._next:
+            self._next = now + self._pause
+        if now is None or now >= self._next:
+            speeds = self.policy.measurements()
+            if speeds != self._measured:
+                self._measured, self._pause = speeds, min(2 * self._pause, _MOST_SECONDS)
+                self._recorder.note(Measured(speeds=speeds))
+            self._next = (now or 0) + self._pause
+
+    def second_chance(
+        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Again
+    ) -> End | Again:
+        """An error that comes from where the trial was put uses none of its `retries`."""
+        placement, came_from = attempt.placement, trial.came_from
+        moved = isinstance(outcome, Again) and outcome.why == "moved"
+        trial.came_from = placement if moved and self.policy.may_move else None
+        if attempt.verdict or result.how not in ("raised", "crashed") or result.disk_full:
+            return outcome
+        too_small = placement.group.gpu and ran_out_of_gpu_memory(result)
+        larger = self.policy.out_of_memory(trial.number, trial.request) if too_small else None
+        if larger:
+            need = f"{larger.least_share:.4g} of a card"
+            if larger.gpu_memory:
+                need = f"{describe_size(larger.gpu_memory)} of GPU memory"
+            trial.came_from = came_from
+            reason = f"it ran out of memory, and now gets {need}"
+            return Again("out_of_memory", result.detail, reason)
+        if came_from and (too_small or trial.state.steps == attempt.first_step):
+            trial.confined_to, name = came_from, came_from.group.name
+            reason = f"it failed after a move, so it goes back to {name} and stays there"
+            return Again("move_undone", result.detail, reason)
+        return outcome

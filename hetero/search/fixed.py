@@ -1,0 +1,32 @@
+"""The search of the launcher and of `hetero reproduce`: a list of trials, none of them judged."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from hetero.record.events import Event
+from hetero.record.state import SweepState, TrialState
+from hetero.search.interface import Decision, NewTrial, Room, Watch
+
+
+class FixedSearch:
+    needs_values = False
+
+    def __init__(self, trials: Iterable[NewTrial], watch: Watch | None = None) -> None:
+        self.trials, self._watch = deque(trials), watch or Watch()
+
+    @property
+    def left(self) -> int:
+        return len(self.trials)
+
+    @property
+    def all_drawn(self) -> bool:
+        return not self.trials
+
+    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+        return []
+
+    def suggest(self, number: int, room: Room) -> NewTrial | None:
+        return self.trials.popleft() if self.trials else None
+
+    def watch(self, trial: TrialState | None) -> Watch:
+        return self._watch

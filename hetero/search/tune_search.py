@@ -1,0 +1,91 @@
+"""A sweep's search: a sampler for the points, their repeats, and a Tune scheduler to judge them."""
+
+import math
+
+from hetero.record.events import Created, Ended, Event, Reopened, Reported, Started
+from hetero.record.state import SweepState, TrialState
+from hetero.search.interface import Decision, NewTrial, Recall, Room, Watch
+from hetero.search.repeats import Draws
+from hetero.search.samplers import Sampler
+from hetero.search.schedulers import build_scheduling
+from hetero.search.tune_adapter import TuneAdapter, choice_of
+from hetero.settings.schema import Settings
+from hetero.space.param_space import ParamSpace
+
+
+class TuneSearch:
+    def __init__(self, settings: Settings, space: ParamSpace, n_points: int) -> None:
+        self._settings, self._space = settings, space
+        self._sampler = Sampler(settings, space)
+        self._draws = Draws(settings, self._sampler, n_points)
+        self._scheduling = build_scheduling(settings, space)
+        self.adapter = TuneAdapter(self._scheduling, settings, space, self._sampler.searcher)
+        self._live: dict[int, None] = {}
+        # The trial that was drawn last, until it starts or ends.
+        self._newest: int | None = None
+
+    @property
+    def left(self) -> int:
+        return self._draws.left
+
+    @property
+    def all_drawn(self) -> bool:
+        return self._draws.all_drawn
+
+    @property
+    def needs_values(self) -> bool:
+        return self._sampler.adaptive
+
+    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+        if isinstance(event, Created):
+            self._live[event.trial], self._newest = None, event.trial
+            self._draws.created(state.trials[event.trial])
+        elif isinstance(event, Reopened):
+            self._live[event.trial] = None
+            self._draws.reopened(state.trials[event.trial])
+        elif isinstance(event, Ended) and event.trial in self._live:
+            del self._live[event.trial]
+            self._draws.ended(state.trials[event.trial])
+        if isinstance(event, Started | Ended) and event.trial == self._newest:
+            self._newest = None
+        decisions = self.adapter.hear(event, state)
+        if isinstance(event, Reported) and self._sampler.adaptive:
+            values = self._settings.objective.values_in(event.metrics)
+            judged = state.trials[event.trial].repeat_of is None
+            if judged and values and all(map(math.isfinite, values)):
+                self._sampler.observe(event.trial, event.step, values, self.adapter.for_searcher)
+        return decisions
+
+    def suggest(self, number: int, room: Room) -> NewTrial | Recall | None:
+        for trial in self.adapter.recalled:
+            if room.is_paused(trial):
+                return Recall(trial)
+        if not self.all_drawn:
+            if not self._draw_is_due(room):
+                return None
+            if draw := self._draws.next(number, idle=not self._live):
+                return NewTrial(number, choice_of(self._space, draw.point), *draw[1:])
+        # A scheduler may wait for a round that can't be completed. Nothing stays paused for good.
+        if self._live and all(map(room.is_paused, self._live)):
+            self.adapter.recall_all()
+            return Recall(next(iter(self._live)))
+        return None
+
+    def watch(self, trial: TrialState | None) -> Watch:
+        settings, scheduling = self._settings, self._scheduling
+        if trial is None:
+            judged = settings.repeats == 1 or bool(settings.repeat_top)
+            return Watch(scheduling.rungs if judged else (), settings.max_t)
+        rungs = scheduling.rungs if trial.repeat_of is None else ()
+        return Watch(rungs, settings.max_t, self.adapter.offered_step(trial.number))
+
+    def _draw_is_due(self, room: Room) -> bool:
+        if self._scheduling.whole_population or not (room.waiting or room.placed):
+            return True
+        if self._scheduling.in_brackets:
+            return self._newest is None or self.adapter.is_filling_a_bracket()
+        if self._sampler.adaptive:
+            # It learns from results, so a point is best drawn at the last moment.
+            return room.waiting <= room.placed and room.has_free_slot()
+        # With one trial always waiting, a freed slot needn't wait for a draw.
+        return not room.waiting or room.has_free_slot()

@@ -1,0 +1,235 @@
+"""The loop's backend on a simulated cluster. It checks that nothing is asked for that can't fit."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from hetero.engine.backend import (
+    Denied,
+    Exited,
+    Granted,
+    Heard,
+    Job,
+    Kill,
+    News,
+    NodeDown,
+    NodeUp,
+    Occupied,
+    Order,
+)
+from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.placement.capacity.nodes import Node
+from hetero.settings.schema import Group
+from hetero.worker.context import Context
+from hetero.worker.messages import Leaving, Report, Result, Rules, Saved
+from simulation.rank import Rank, check_start
+from simulation.world import Violation, World
+
+_GRANT_SECONDS, _ANSWER_SECONDS = 3, 10
+_LOST = Result("lost", detail="its node or the node's agent was lost")
+
+
+@dataclass(frozen=True)
+class SimulatedJob(Job):
+    point: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class _Holding:
+    trial: int
+    placement: Placement
+    granted: bool = False
+    rank: Rank | None = None
+    # The time at which the latest message in each direction arrives. None overtakes another.
+    up: float = 0
+    down: float = 0
+
+
+class SimulatedBackend:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.holdings: dict[int, _Holding] = {}
+        self.demand: Mapping[Group, int] = {}
+        # Called before each poll, when the loop is between two ticks.
+        self.before_poll: Callable[[], object] = bool
+        # A poll ends at this time at the latest.
+        self.limit = math.inf
+        self._news: list[tuple[_Holding | None, News | None]] = []
+        self._used: Counter[tuple[str, str]] = Counter()
+        self._occupied: set[tuple[str, str]] = set()
+        self._suspects: set[str] = set()
+        self._suspended = self._suspend_for = 0.0
+
+    @property
+    def expects_nodes(self) -> bool:
+        return bool(self._suspects)
+
+    def now(self) -> float:
+        return self.world.time - self._suspended
+
+    def reserve(self, trial: int, job: Job, placement: Placement) -> None:
+        if trial in self.holdings:
+            raise Violation(f"trial {trial} reserves twice")
+        world, self.holdings[trial] = self.world, _Holding(trial, placement)
+        if world.strikes(world.faults.denial) or world.thaws_in(placement.nodes):
+            world.after(_GRANT_SECONDS, partial(self._deny, self.holdings[trial]))
+        else:
+            world.after(world.delay(), partial(self._grant, self.holdings[trial]))
+
+    def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
+        held = self.holdings[trial]
+        if not held.granted or held.rank:
+            raise Violation(f"trial {trial} starts without a reservation of its own")
+        check_start(self.world, context)
+        point, send = getattr(job, "point", {}), partial(self._send, held)
+        held.rank = Rank(self.world, point, held.placement, context, rules, send)
+        if not held.placement.nodes <= self.world.nodes.keys():
+            held.rank.end(_LOST)
+
+    def tell(self, trial: int, order: Order) -> None:
+        world, held = self.world, self.holdings[trial]
+        assert held.rank
+        frozen = world.thaws_in(held.placement.nodes)
+        if not isinstance(order, Kill):
+            held.down = max(held.down, world.time + world.delay())
+            world.after(held.down - world.time, partial(held.rank.tell, order))
+        elif frozen < _ANSWER_SECONDS:
+            killed = Result("crashed", detail="the process ended with SIGKILL")
+            world.after(frozen, partial(held.rank.end, killed))
+        else:
+            world.after(_ANSWER_SECONDS, partial(self._give_up, held))
+
+    def release(self, trial: int) -> None:
+        held = self.holdings.pop(trial)
+        if held.rank:
+            held.rank.end(_LOST)
+        if held.granted:
+            self._book(held.placement, -1)
+
+    def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
+        self.demand = workers
+
+    def poll(self, seconds: float) -> list[News]:
+        self.before_poll()
+        world = self.world
+        # A nanosecond more, or rounding could keep a deadline from ever being reached.
+        seconds = min(seconds + 1e-9 * (seconds > 0), max(0, self.limit - world.time))
+        world.advance(seconds, until=lambda: self._news)
+        while self._suspend_for:
+            seconds, self._suspend_for = self._suspend_for, 0
+            world.advance(seconds)
+            self._suspended += seconds
+        queued, self._news = self._news, []
+        current = (n for held, n in queued if not held or self.holdings.get(held.trial) is held)
+        return [self._with_wait(news) for news in current if news]
+
+    def clear(self) -> None:
+        for trial in list(self.holdings):
+            self.release(trial)
+        self.demand = {}
+
+    # Faults of the cluster and of the driver.
+
+    def join(self, node: Node) -> None:
+        self.world.nodes[node.id] = node
+        self._news.append((None, NodeUp(node, {"node": node.name})))
+
+    def vanish(self, node_id: str) -> None:
+        """The ranks die at once. The node's loss is known a little later."""
+        node = self.world.nodes.pop(node_id)
+        self.world.frozen.pop(node_id, None)
+        self._suspects.discard(node_id)
+        lost = (None, NodeDown(node, lost=True))
+        self.world.after(self.world.delay(), partial(self._news_later, lost))
+        for held in self.holdings.values():
+            if held.rank and node_id in held.placement.nodes:
+                held.rank.end(_LOST)
+
+    def freeze(self, node_id: str, seconds: float) -> None:
+        self.world.frozen[node_id] = self.world.time + seconds
+
+    def suspend_driver(self, seconds: float) -> None:
+        self._suspend_for = seconds
+        self.wake()
+
+    def wake(self) -> None:
+        self._news.append((None, None))
+
+    def _news_later(self, item: tuple[_Holding | None, News]) -> None:
+        self._news.append(item)
+
+    def _send(self, held: _Holding, message: Report | Saved | Leaving | Result) -> None:
+        world, trial = self.world, held.trial
+        news = Exited(trial, message) if isinstance(message, Result) else Heard(trial, [message])
+        held.up = max(held.up, world.time + world.delay())
+        world.after(held.up - world.time, partial(self._news_later, (held, news)))
+
+    def _with_wait(self, news: News) -> News:
+        if not isinstance(news, Exited):
+            return news
+        waited = news.result.waited + self.world.time - news.result.time
+        return Exited(news.trial, replace(news.result, waited=waited))
+
+    def _give_up(self, held: _Holding) -> None:
+        world = self.world
+        for node in sorted(held.placement.nodes & world.nodes.keys() - self._suspects):
+            if world.thaws_in([node]):
+                self._suspects.add(node)
+                self._news.append((None, NodeDown(world.nodes[node])))
+                world.after(world.thaws_in([node]), partial(self._thawed, node))
+        assert held.rank
+        held.rank.end(_LOST)
+
+    def _thawed(self, node: str) -> None:
+        if node in self._suspects:
+            self._suspects.discard(node)
+            self._news.append((None, NodeUp(self.world.nodes[node])))
+
+    def _deny(self, held: _Holding) -> None:
+        pairs = {(held.placement.group.name, node) for node in held.placement.nodes}
+        self._occupy(self._occupied | pairs)
+        self._news.append((held, Denied(held.trial)))
+        seconds = self.world.chance.uniform(1, 10)
+        self.world.after(seconds, lambda: self._occupy(self._occupied - pairs))
+
+    def _occupy(self, pairs: set[tuple[str, str]]) -> None:
+        self._occupied = pairs
+        self._news.append((None, Occupied(frozenset(pairs))))
+
+    def _grant(self, held: _Holding) -> None:
+        if self.holdings.get(held.trial) is not held:
+            return
+        if not held.placement.nodes <= self.world.nodes.keys():
+            return self._deny(held)
+        group, slots = held.placement.group, []
+        for slot in held.placement.slots:
+            slots.append(Slot(slot.node, self._pick(slot, group)))
+            self._book(Placement(group, (slots[-1],)), +1)
+        held.placement, held.granted = Placement(group, tuple(slots)), True
+        self._news.append((held, Granted(held.trial, held.placement)))
+
+    def _pick(self, slot: Slot, group: Group) -> tuple[str, ...]:
+        """Now and then another card that is just as full, as Ray may pick."""
+        world, used = self.world, self._used
+        if len(slot.cards) != 1 or not world.faults.other_card:
+            return slot.cards
+        cards, share = world.nodes[slot.node].cards, min(group.gpu, 1)
+        fitting = [card for card in cards if used[slot.node, card] + share <= 1.001]
+        if slot.cards[0] in fitting and not world.strikes(world.faults.other_card):
+            return slot.cards
+        planned = used[slot.node, slot.cards[0]]
+        alike = [card for card in fitting if abs(used[slot.node, card] - planned) < 1e-6]
+        return (world.chance.choice(alike or fitting or list(slot.cards)),)
+
+    def _book(self, placement: Placement, sign: int) -> None:
+        group = placement.group
+        for slot in placement.slots:
+            needs = {"cores": group.cpu, **dict.fromkeys(slot.cards, min(group.gpu, 1))}
+            for name, amount in needs.items():
+                self._used[slot.node, name] += sign * amount  # type: ignore[assignment]
+                most = self.world.nodes[slot.node].cpu if sign > 0 and name == "cores" else 1
+                if sign > 0 and self._used[slot.node, name] > most + 0.001:
+                    raise Violation(f"{slot.node} is asked for more of '{name}' than it has")

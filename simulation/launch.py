@@ -1,0 +1,68 @@
+"""Puts the real loop on a simulated backend, as the driver puts it on Ray."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hetero.engine.backend import Job
+from hetero.engine.loop import Loop
+from hetero.engine.options import LoopOptions
+from hetero.engine.shutdown import Shutdown
+from hetero.placement.capacity.ledger import Ledger
+from hetero.record.events import Launched
+from hetero.record.journal import read_events
+from hetero.record.recorder import Recorder
+from hetero.record.state import TrialState, read_state
+from hetero.search.interface import Search
+from hetero.settings.schema import Group, Request
+from simulation.backend import SimulatedBackend, SimulatedJob
+from simulation.world import World
+
+
+def scratch() -> "tempfile.TemporaryDirectory[str]":
+    """In memory where that can be, since checkpoints and the journal wait for the disk."""
+    return tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+
+
+@dataclass(frozen=True)
+class SimulatedJobs:
+    home: Path
+    request_of: Callable[[TrialState], Request]
+
+    def folder(self, number: int, overrides: Sequence[str]) -> Path:
+        return self.home / str(number)
+
+    def job(self, trial: TrialState) -> Job:
+        return SimulatedJob(self.request_of(trial), point=trial.point)
+
+
+class SimulatedLaunch:
+    def __init__(
+        self,
+        world: World,
+        groups: Sequence[Group],
+        searches: Sequence[Search],
+        jobs: SimulatedJobs,
+        options: LoopOptions,
+        *,
+        time_budget: float | None = None,
+        on_disk: bool = True,
+    ) -> None:
+        """With a journal in the jobs' folder, this is a resume."""
+        self.backend, self.ledger = SimulatedBackend(world), Ledger(world.nodes.values(), groups)
+        self.recorder = Recorder(jobs.home, read_state(jobs.home), lambda: world.time, on_disk)
+        self.shutdown, self._objective = (
+            Shutdown(time_budget, lambda: world.time),
+            options.objective,
+        )
+        self.loop = Loop(
+            searches, jobs, self.backend, self.ledger, self.recorder, self.shutdown, options
+        )
+
+    def open(self, **launched: Any) -> Loop:
+        self.recorder.note(Launched(**vars(self._objective), **launched))
+        self.loop.replay(read_events(self.recorder.folder))
+        return self.loop

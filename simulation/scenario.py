@@ -1,0 +1,175 @@
+"""What a seed picks: the cluster, the search, the resources, the task and the faults."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from hetero.placement.capacity.ledger import Placement
+from hetero.placement.capacity.nodes import Node
+from hetero.settings.schema import Group, Request
+from simulation.world import Faults, Task
+
+GIB = 2**30
+_TUNE = "ray.tune.schedulers."
+_SAMPLERS = ["random"] * 4 + ["grid"] * 2 + [{"name": "tpe", "n_startup_trials": 4}]
+
+
+@dataclass
+class SeededTask(Task):
+    seed: int
+    steps: int
+    slowness: dict[str, float]
+    saves_every: int
+    scores_every: int
+    # The chances that a trial always raises, diverges, is short, or needs most of a card.
+    oddness: float
+    gives_total: bool = False
+    save_seconds: float = 0.1
+
+    def _is(self, kind: str, trial: int) -> bool:
+        return bool(self.oddness) and self._chance(kind, trial) < self.oddness
+
+    def _chance(self, *about: object) -> float:
+        return random.Random(f"{self.seed} {about}").random()
+
+    def length(self, trial: int) -> int:
+        return max(1, self.steps // 2) if self._is("short", trial) else self.steps
+
+    def seconds(self, trial: int, step: int, placement: Placement) -> float:
+        size = len(placement.slots) * placement.group.cpu
+        return self.slowness[placement.group.name] * (1 + self._chance(trial, step) / 5) / size**0.7
+
+    def metrics(self, trial: int, point: dict[str, Any], step: int) -> dict[str, Any]:
+        if step % self.scores_every:
+            return {}
+        if step > 2 and self._is("diverges", trial):
+            return {"loss": math.nan}
+        return {"loss": abs(float(point["x"]) - 0.3) + self._chance(point["x"], step) / step}
+
+    def saves(self, trial: int, step: int) -> bool:
+        return bool(self.saves_every) and step % self.saves_every == 0
+
+    def error(self, trial: int, step: int, placement: Placement) -> str | None:
+        if 0 < placement.group.gpu < 0.6 and self._is("large", trial):
+            return "OutOfMemoryError: CUDA out of memory"
+        return "ValueError: a bad point" if step == 2 and self._is("bad", trial) else None
+
+
+@dataclass
+class Scenario:
+    nodes: list[Node]
+    groups: list[Group]
+    # A trial's request goes by its number.
+    requests: list[Request]
+    # The keys of `hydra.sweeper`.
+    keys: dict[str, Any]
+    space: tuple[str, ...]
+    # For each of the sweep's searches.
+    n_points: list[int]
+    task: SeededTask
+    faults: Faults
+    # How many times each of these strikes: kill, interrupt, suspend, join, freeze, vanish.
+    blows: list[str]
+
+
+def scenario_of(seed: int) -> Scenario:
+    rng = random.Random(seed)
+    steps = rng.choice((4, 9, 9, 12))
+    scheduler = _scheduler(rng, steps)
+    name = scheduler.get("name") or scheduler["_target_"]
+    clones, needs_save = name == "pbt" or "Population" in name, "yper" in name
+    keys = {
+        "metric": "loss",
+        "direction": rng.choice(("minimize", "minimize", "maximize")),
+        "score": rng.choice(("last", "best")),
+        "seed": seed % 1000,
+        "sampler": "random" if clones else rng.choice(_SAMPLERS),
+        "scheduler": scheduler,
+        "n_jobs": rng.choice((None, None, None, 1, 3)),
+        "move": rng.random() < 0.8,
+        "retries": rng.choice((0, 1, 3)),
+        "trial_timeout": rng.choice((None, None, 60, 400)),
+        "time_budget": rng.choice((None,) * 6 + (150,)),
+        "checkpoint_every": rng.choice((0, 10, 300)),
+        "keep_checkpoints": rng.choice((0, 0, 2)),
+        **(
+            {}
+            if clones
+            else rng.choice([{}] * 4 + [{"repeats": 2}, {"repeats": 2, "repeat_top": 2}])
+        ),
+    }
+    nodes, groups = _cluster(rng)
+    every = 1 if clones or needs_save else rng.choice((0, 1, 1, 1, 3))
+    task = SeededTask(
+        seed,
+        steps + rng.choice((0, 0, 0, 2)),
+        {group.name: rng.choice((1, 1.2, 3, 8)) for group in groups},
+        saves_every=every,
+        scores_every=rng.choice((1, 1, 1, 2)),
+        oddness=rng.choice((0, 0, 0.1)),
+        gives_total=rng.random() < 0.5,
+    )
+    chances = {name: rng.choice((0, 0, 0.02)) for name in ("crash", "slow_save", "failing_save")}
+    if keys["trial_timeout"]:
+        chances |= {name: rng.choice((0, 0.02)) for name in ("hung_step", "hung_save")}
+    faults = Faults(**chances, denial=rng.choice((0, 0.1)), other_card=0.3, latency=0.2)
+    kinds = ("kill", "kill", "interrupt", "suspend", "join", "freeze", "vanish")
+    grid = keys["sampler"] == "grid"
+    return Scenario(
+        nodes,
+        groups,
+        rng.sample(_REQUESTS, rng.choice((1, 1, 2))),
+        keys,
+        ("x=range(0.05,1,0.05)" if grid else "x=interval(0.01,1)", "model=a,b"),
+        [rng.randint(2, 14)] if rng.random() < 0.85 else [rng.randint(2, 6) for _ in range(2)],
+        task,
+        faults,
+        [rng.choice(kinds) for _ in range(rng.choice((0, 1, 2, 4)))],
+    )
+
+
+_REQUESTS = [
+    Request(),
+    Request(max_workers=4),
+    Request(max_cpu=3),
+    Request(workers=2),
+    Request(workers=2, max_workers=4),
+    Request(gpu_memory=2 * GIB),
+]
+
+
+def _scheduler(rng: random.Random, steps: int) -> dict[str, Any]:
+    pbt = {
+        "perturbation_interval": rng.choice((1, 2, 3)),
+        "quantile_fraction": rng.choice((0.25, 0.5)),
+    }
+    mutations = {"hyperparam_mutations": {"x": [0.1, 0.3, 0.6]}}
+    choices: list[dict[str, Any]] = [
+        {"name": "fifo"},
+        {"name": "asha", "max_t": steps},
+        {"name": "asha", "max_t": steps, "grace_period": 2, "reduction_factor": 2},
+        {"name": "median", "max_t": steps, "min_samples_required": 2},
+        {"name": "hyperband", "max_t": steps},
+        {"name": "hyperband", "max_t": steps, "reduction_factor": 2},
+        {"name": "pbt", "max_t": steps, **pbt},
+        {"name": "pbt", "max_t": steps, **pbt},
+        {"_target_": _TUNE + "HyperBandForBOHB", "max_t": steps},
+        {"_target_": _TUNE + "PopulationBasedTraining", **pbt, **mutations, "synch": True},
+    ]
+    return rng.choice(choices)
+
+
+def _cluster(rng: random.Random) -> tuple[list[Node], list[Group]]:
+    """The first node can hold every request."""
+    models = rng.sample("ABC", rng.randint(1, 3))
+    nodes = [machine(f"m{i}", model, rng.randint(2 - bool(i), 3)) for i, model in enumerate(models)]
+    groups = [Group(m, gpu=rng.choice((1, 1, 0.5, 1 / 3)), accelerator_type=m) for m in models]
+    groups += [Group("cpu", slots=rng.choice((2, 3)))] * (rng.random() < 0.3)
+    rng.shuffle(groups)
+    return nodes, groups
+
+
+def machine(name: str, model: str, cards: int) -> Node:
+    size = {"A": 4, "B": 8, "C": 12}[model] * GIB
+    return Node(name, name, name, 8, tuple(map(str, range(cards))), model, True, card_memory=size)

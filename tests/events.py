@@ -1,0 +1,13 @@
+"""Events spelled as the journal has them."""
+
+from hetero.record.events import from_fields
+from hetero.record.recorder import Recorder
+
+
+def event_of(kind, **fields):
+    return from_fields({"event": kind, **fields})
+
+
+class SpellingRecorder(Recorder):
+    def note(self, event, **fields):
+        super().note(event_of(event, **fields) if isinstance(event, str) else event)
