@@ -7,7 +7,7 @@ import platform
 
 NAMES = (
     *("first_trial", "pull_queue", "trial_cost", "hydra_peers", "ddp", "per_sample"),
-    *("replay", "live_replay", "scale", "chaos"),
+    *("replay", "live_replay", "scale", "driver_cost", "chaos", "seeds"),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

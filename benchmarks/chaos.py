@@ -64,7 +64,10 @@ def strike(victim: str, sweep: Running, project: Project, chance: random.Random)
     with suppress(psutil.Error, IndexError):
         under = psutil.Process(sweep.process.pid).children(recursive=True)
         rank = chance.choice([process for process in under if process.pid in ranks])
-        _, _, agent, node = rank.parents()[:4]
+        agent = chance.choice(
+            [p for p in under if p.cmdline()[:1] and "ray::Agent" in p.cmdline()[0]]
+        )
+        node = agent.parent()
         {"worker": rank, "agent": agent, "node": node}[victim].kill()
         return True
     return False

@@ -45,4 +45,4 @@ def main() -> None:
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         kind = "that makes a torch optimiser" if torch else "that imports nothing"
         print(f"  a task {kind}: hetero {ours:.1f} s, Tune {theirs:.1f} s")
-        verdict("time over Tune's", ours / theirs, 1)
+        verdict("time over Tune's", ours / theirs, 0.5 if torch else 1)

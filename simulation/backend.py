@@ -143,7 +143,7 @@ class SimulatedBackend:
         self.world.frozen.pop(node_id, None)
         self._suspects.discard(node_id)
         lost = (None, NodeDown(node, lost=True))
-        self.world.after(self.world.delay(), partial(self._news_later, lost))
+        self.world.after(self.world.delay(), partial(self.announce, lost))
         for held in self.holdings.values():
             if held.rank and node_id in held.placement.nodes:
                 held.rank.end(_LOST)
@@ -158,14 +158,14 @@ class SimulatedBackend:
     def wake(self) -> None:
         self._news.append((None, None))
 
-    def _news_later(self, item: tuple[_Holding | None, News]) -> None:
+    def announce(self, item: tuple[_Holding | None, News]) -> None:
         self._news.append(item)
 
     def _send(self, held: _Holding, message: Report | Saved | Leaving | Result) -> None:
         world, trial = self.world, held.trial
         news = Exited(trial, message) if isinstance(message, Result) else Heard(trial, [message])
         held.up = max(held.up, world.time + world.delay())
-        world.after(held.up - world.time, partial(self._news_later, (held, news)))
+        world.after(held.up - world.time, partial(self.announce, (held, news)))
 
     def _with_wait(self, news: News) -> News:
         if not isinstance(news, Exited):

@@ -5,10 +5,7 @@ import contextlib
 import os
 import pickle
 import random
-import signal
 import socket
-import subprocess
-import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -16,12 +13,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hetero.cluster.environments import node_environment, socket_interfaces
-from hetero.cluster.node_info import AgentSpec, NodeInfo, describe_node, sees_sweep, trial_path
+from hetero.cluster.node_info import AgentSpec, NodeInfo, describe_node, sees_sweep
 from hetero.cluster.sync.job_sync import FAULTS, NodeSync
 from hetero.cluster.sync.transfer import Reach
+from hetero.cluster.templates import Template, describe_exit
 from hetero.placement.capacity.nodes import Node
 from hetero.record.files import NO_ROOM
-from hetero.worker import threads
 from hetero.worker.messages import (
     EXIT_SECONDS,
     HEADER,
@@ -31,7 +28,6 @@ from hetero.worker.messages import (
     Result,
     Saved,
     frame,
-    receive,
 )
 
 # Between Ray's worker ports and those that Linux hands out, so nothing takes one by chance.
@@ -72,7 +68,8 @@ class Agent:
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
         self._warming: asyncio.Future[str | None] | None = None
-        self._start_template()
+        shared = Template.connect(agent_spec.template) if agent_spec.template else None
+        self._template = shared or self._start_template()
 
     async def describe_node(self) -> NodeInfo:
         return describe_node(self._agent_spec, self._same_machine)
@@ -83,7 +80,7 @@ class Agent:
     async def warm(self) -> str | None:
         """Waits until the template has imported its libraries; then None, or what went wrong."""
         if self._warming is None:
-            self._warming = asyncio.ensure_future(asyncio.to_thread(self._hear_template))
+            self._warming = asyncio.ensure_future(asyncio.to_thread(self._template.wait_until_warm))
         return await self._warming
 
     async def free_port(self) -> int:
@@ -149,28 +146,9 @@ class Agent:
             if self._sync:
                 self._sync.abandon(name)
 
-    def _start_template(self) -> None:
-        self._template, theirs = socket.socketpair()
-        # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
-        variables = {**self._environment, **dict.fromkeys(threads.VARIABLES, "1")}
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "hetero.worker.template", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                env={**variables, "PYTHONPATH": os.pathsep.join(trial_path(self._agent_spec))},
-                cwd="/",
-                start_new_session=True,
-            )
-        self._template.sendall(frame(self._agent_spec.preload))
-        self._warming = None
-
-    def _hear_template(self) -> str | None:
-        try:
-            error: str | None = receive(self._template)
-        except EOFError:
-            return f"the process that imports them ended ({_describe(self._process.wait())})"
-        return error
+    def _start_template(self) -> Template:
+        spec = self._agent_spec
+        return Template.start(spec.program, spec.preload, self._environment)
 
     async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: Any) -> Result:
         agent_spec, name = self._agent_spec, self._node.name
@@ -194,19 +172,17 @@ class Agent:
         return result
 
     async def _run(self, rank: _Rank, spec: RankSpec) -> Result:
-        if self._process.poll() is not None:
+        if self._template.ended:
             self._template.close()
-            self._start_template()
+            self._template, self._warming = self._start_template(), None
         if error := await self.warm():
             return Result("lost", detail=f"preload: {error}")
         (control, their_control), (channel, their_channel) = (
             socket.socketpair(),
             socket.socketpair(),
         )
-        with their_control, their_channel, contextlib.suppress(OSError):
-            socket.send_fds(
-                self._template, [b"f"], [their_control.fileno(), their_channel.fileno()]
-            )
+        with their_control, their_channel:
+            self._template.fork(their_control, their_channel)
         from_keeper, rank.control = await asyncio.open_connection(sock=control)
         from_rank, rank.channel = await asyncio.open_connection(sock=channel)
         rank.channel.write(b"".join([frame(spec), *rank.outbox]))
@@ -222,7 +198,9 @@ class Agent:
         )
         listening.cancel()
         if result or status is not None:
-            return result or Result("crashed", detail=f"the process ended with {_describe(status)}")
+            return result or Result(
+                "crashed", detail=f"the process ended with {describe_exit(status)}"
+            )
         return Result("lost", detail="the process that kept it was killed")
 
     async def _relay(self, name: str, rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
@@ -260,10 +238,3 @@ def _kill(rank: _Rank) -> None:
     if rank.control and not rank.control.is_closing():
         with contextlib.suppress(OSError):
             rank.control.write_eof()
-
-
-def _describe(status: int) -> str:
-    if status >= 0:
-        return f"exit status {status}"
-    hint = ", which the system sends when memory runs out" if status == -signal.SIGKILL else ""
-    return f"{signal.Signals(-status).name if -status <= signal.SIGSYS else -status}{hint}"

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import signal
+import sys
 import time
 import warnings
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import Any
 
 import ray
 
+from hetero import own_code
 from hetero.cluster import compat
 from hetero.cluster.local.embedded import (
     DECLARED_LABEL,
@@ -116,12 +118,30 @@ def _machine(node: dict[str, Any]) -> str:
 def _init(address: str, options: Mapping[str, Any]) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _beside_this_hetero():
             warnings.simplefilter("ignore", FutureWarning)
             ray.init(address, **{"log_to_driver": False, **options})
     finally:
         if handler is not None and signal.getsignal(signal.SIGTERM) is not handler:
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _beside_this_hetero() -> Iterator[None]:
+    """Ray puts the script's folder and the working directory first on its workers' path."""
+    script, cwd = sys.argv[0], os.getcwd()
+    if not any(
+        map(own_code.holds_another_hetero, (os.path.dirname(os.path.realpath(script)), cwd))
+    ):
+        yield
+        return
+    sys.argv[0] = os.path.join(own_code.ROOT, "hetero")
+    os.chdir(own_code.ROOT)
+    try:
+        yield
+    finally:
+        sys.argv[0] = script
+        os.chdir(cwd)
 
 
 def _join(address: str, options: Mapping[str, Any]) -> None:

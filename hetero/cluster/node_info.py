@@ -4,13 +4,13 @@ import functools
 import importlib.metadata
 import os
 import re
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hetero.cluster.sync.job_sync import has_project
+from hetero.cluster.templates import trial_path
 from hetero.placement.capacity.cards import detect_cards
 from hetero.record.provenance import hardware, packages
 from hetero.record.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
@@ -32,6 +32,8 @@ class AgentSpec:
     sweep: str
     # The text of the probe file in `sweep`.
     launch: str
+    # Where the driver's template listens, on a Ray that hetero has started for this launch.
+    template: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,6 @@ class NodeInfo:
     hardware: dict[str, Any]
     # None on the driver's machine, where trials use the driver's own.
     packages: dict[str, str] | None
-
-
-def trial_path(agent_spec: AgentSpec) -> list[str]:
-    """The driver's path comes first, so that trials import the libraries that it does."""
-    return list(filter(None, dict.fromkeys([*agent_spec.program.sys_path, *sys.path])))
 
 
 def sees_sweep(agent_spec: AgentSpec) -> bool:
@@ -68,7 +65,7 @@ def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
         sees_sweep=sees_sweep(agent_spec),
         has_project=has_project(agent_spec.program),
         hardware=hardware(),
-        packages=None if same_machine else packages(trial_path(agent_spec)),
+        packages=None if same_machine else packages(trial_path(agent_spec.program)),
     )
 
 

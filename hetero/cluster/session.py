@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import socket
 import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,16 +13,20 @@ from typing import TYPE_CHECKING, Any
 
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
+from hetero.cluster.templates import Template
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.record.snapshot import PROBE
 from hetero.settings.schema import Cluster, Request
+from hetero.worker.context import usable_cores
 from hetero.worker.messages import Program
 
 if TYPE_CHECKING:
     from hetero.cluster.nodes import Fleet
 
 RAY_LOG = "ray.log"
+# Ray's start and the template keep so many busy. With no more, Tune is imported after Ray is up.
+_BUSY_CORES = 2
 
 
 def _import_tune() -> None:
@@ -92,19 +97,19 @@ class Session:
         preload: tuple[str, ...],
         options: Mapping[str, Any] | None = None,
     ) -> Iterator["Fleet"]:
-        from hetero.cluster.connection import connected
-        from hetero.cluster.node_info import AgentSpec
-        from hetero.cluster.nodes import Fleet
-
         address = None if _ray_is_running() else self._cluster.address
-        agent_spec = AgentSpec(
-            program, preload, self._environment, str(self._folder), uuid.uuid4().hex
-        )
         with ExitStack() as stack:
-            (self._folder / PROBE).write_text(agent_spec.launch)
-            stack.callback((self._folder / PROBE).unlink, missing_ok=True)
+            template = self._start_template(program, preload, stack)
             check_ray()
-            if self._embedded:
+            from hetero.cluster.connection import connected
+            from hetero.cluster.node_info import AgentSpec
+            from hetero.cluster.nodes import Fleet
+
+            launch, folder = uuid.uuid4().hex, str(self._folder)
+            agent_spec = AgentSpec(program, preload, self._environment, folder, launch, template)
+            (self._folder / PROBE).write_text(launch)
+            stack.callback((self._folder / PROBE).unlink, missing_ok=True)
+            if self._embedded and usable_cores() > _BUSY_CORES:
                 _import_tune()
             log = self._folder / RAY_LOG
             stack.enter_context(connected(address, self._embedded, log, options or {}))
@@ -113,3 +118,14 @@ class Session:
             _import_tune()
             fleet.gather()
             yield fleet
+
+    def _start_template(
+        self, program: Program, preload: tuple[str, ...], stack: ExitStack
+    ) -> str | None:
+        """The nodes of an own Ray share one, which imports its libraries while Ray starts."""
+        if not self._embedded:
+            return None
+        path = os.path.join(self._embedded.folder, "template")
+        with socket.create_server(path, family=socket.AF_UNIX) as listener:
+            stack.callback(Template.start(program, preload, self._environment, listener).close)
+        return path

@@ -12,10 +12,11 @@ from hetero.driver import sweep
 from hetero.driver.commands import split_arguments
 from hetero.driver.folder import Copy
 from hetero.errors import Refusal
+from hetero.internals.hydra import frozen_sources
+from hetero.own_code import holds_the_plugin
 from hetero.record.manifest import read_manifest
 from hetero.record.snapshot import Snapshot
 from hetero.record.state import read_state
-from hetero.space.frozen_sources import frozen_sources
 from hetero.views.console import say
 from hetero.worker import imports
 
@@ -52,11 +53,17 @@ def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | N
     here = f"hydra.sweep.dir={QuotedString(str(into), Quote.single).with_quotes()}"
     sys.argv = [command["argv"][0], *merged(last, [*overrides, here])]
     sys.orig_argv = [sys.executable, *sys.argv]
-    sys.path[:1] = [entry for entry in command["sys_path"] if entry not in sys.path[1:]]
+    entries = (entry for entry in command["sys_path"] if not _has_only_the_plugin(entry))
+    sys.path[:1] = [entry for entry in entries if entry not in sys.path[1:]]
     imports.use_snapshot(snapshot)
     live = tuple(manifest["changeable"])
     with nullcontext() if code is None else frozen_sources(snapshot, live):
         imports.run_main(script, module)
+
+
+def _has_only_the_plugin(folder: str) -> bool:
+    """As a clone's plugins/ has. The plugin of the running hetero is on the path already."""
+    return holds_the_plugin(folder) and os.listdir(folder) == ["hydra_plugins"]
 
 
 def merged(arguments: Sequence[str], overrides: Sequence[str]) -> list[str]:

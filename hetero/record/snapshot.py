@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hetero.own_code import is_own_package
+
 # A script may live in a home folder or beside a data set, so the search for code is bounded.
 MAX_ENTRIES = 100_000
 MAX_FILES = _MAX_LISTED = 10_000
@@ -45,9 +47,11 @@ class Snapshot:
         for original, copy in self.roots:
             for file in sorted(Path(copy).rglob("*")):
                 source = Path(original, file.relative_to(copy))
-                if file.suffix in CODE + CONFIGS and (
-                    not source.is_file() or source.read_bytes() != file.read_bytes()
+                if file.suffix not in CODE + CONFIGS or any(
+                    is_own_package(str(p)) for p in file.parents
                 ):
+                    continue
+                if not source.is_file() or source.read_bytes() != file.read_bytes():
                     changed.append(str(source))
         return changed
 
@@ -60,7 +64,7 @@ def take_snapshot(
     Also returns the folders that were too large to copy whole.
     """
     wanted = [(os.path.realpath(root), CONFIGS) for root in configs]
-    wanted += [(os.path.realpath(root), CODE) for root in code]
+    wanted += [(os.path.realpath(root), CODE) for root in code if not is_own_package(root)]
     tops: list[str] = []
     for root in sorted({root for root, _ in wanted}, key=len):
         if not any(Path(root).is_relative_to(top) for top in tops):
@@ -158,6 +162,8 @@ def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
 def _may_hold(entry: os.DirEntry[str], suffixes: tuple[str, ...]) -> bool:
     name = entry.name
     if name.startswith(".") or name in ("__pycache__", "node_modules", "site-packages"):
+        return False
+    if is_own_package(entry.path):
         return False
     return (suffixes == CONFIGS or name.isidentifier()) and os.path.isdir(entry.path)
 

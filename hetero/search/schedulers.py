@@ -9,6 +9,7 @@ from ray.tune.schedulers import TrialScheduler
 from ray.tune.search.sample import Categorical
 
 from hetero.errors import Refusal, suggestion
+from hetero.search import tune_internals
 from hetero.search.samplers import STEP
 from hetero.settings.schema import Settings
 from hetero.settings.targets import build
@@ -83,6 +84,7 @@ def build_scheduling(
             f"scheduler {method.target} has a metric or a mode of its own. Remove them from its "
             "options: they come from hydra.sweeper.metric and direction."
         )
+    tune_internals.check(scheduler)
     return Scheduling(scheduler, rungs, may_clone=method.name in ("pbt", "target"))
 
 

@@ -3,12 +3,17 @@
 Every use of a private part of Tune is here. tests/search/test_tune_internals.py has each one.
 """
 
+import copy
 import tempfile
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
+import ray
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import HyperBandScheduler
+
+from hetero.errors import Refusal
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,23 @@ class Controller:
 def _by_number(searcher: object, hook: str) -> Any:
     call = getattr(searcher, hook, lambda number: None)
     return lambda trial_id: call(trial_id.partition("-")[0])
+
+
+def check(scheduler: Any) -> None:
+    """Refuses a scheduler from a Ray in which a part that is used here has gone."""
+    try:
+        if isinstance(scheduler, HyperBandScheduler):
+            probe: Any = copy.deepcopy(scheduler)
+            trial = TuneTrial(0, 0, {})
+            probe.on_trial_add(Controller(None), trial)
+            is_filling_a_bracket(probe)
+            close_round(probe, trial)
+        TuneTrial(0, 0, {}).take_proposal()
+    except (AttributeError, LookupError) as error:
+        raise Refusal(
+            f"Ray {ray.__version__} lacks what hetero needs: {error}. Install an earlier version, "
+            "or use another scheduler."
+        ) from None
 
 
 def is_filling_a_bracket(scheduler: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Composes trials' configs. Uses private parts of Hydra's config loader.
+"""Composes trials' configs.
 
 A whole composition costs more than all the rest of a trial's start. So the config is composed once
 for each combination of config groups, and a trial's values are applied to a copy, as Hydra would.
@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hydra._internal import config_loader_impl
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
@@ -22,8 +21,8 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from hetero.errors import Refusal, suggestion
+from hetero.internals.hydra import apply_overrides, frozen_sources, name_after_overrides, new_loader
 from hetero.record.snapshot import Snapshot
-from hetero.space.frozen_sources import frozen_sources
 from hetero.space.grammar import parse
 from hetero.worker.messages import dump
 from hetero.worker.resolver import before_placement
@@ -42,7 +41,7 @@ class Composer:
     ) -> None:
         self._master, self._snapshot, self._live = master, snapshot, live
         with frozen_sources(snapshot, live):
-            self.loader = config_loader_impl.ConfigLoaderImpl(loader.get_search_path())
+            self.loader = new_loader(loader.get_search_path())
         self._bases: dict[tuple[str, ...], bytes] = {}
         self._groups: dict[str, bool] = {}
         # Keys of hydra.sweeper, each with its value at the launch and its value now.
@@ -91,14 +90,9 @@ class Composer:
         ):
             return self._load(overrides)
         config = self._base(tuple(str(override.input_line) for override in groups))
-        self.loader._apply_overrides_to_config([o for o in parsed if o not in groups], config)
+        apply_overrides([o for o in parsed if o not in groups], config)
         config.hydra.overrides.task = list(overrides)
-        # Hydra 1.4 derives the name from the overrides when it is asked for.
-        if dirname := getattr(config_loader_impl, "get_overrides_dirname", None):
-            rules = config.hydra.job.config.override_dirname
-            config.hydra.job.override_dirname = dirname(
-                parsed, rules.exclude_keys, rules.item_sep, rules.kv_sep
-            )
+        name_after_overrides(parsed, config)
         return config
 
     def _load(self, overrides: Sequence[str]) -> DictConfig:

@@ -6,7 +6,6 @@
 import importlib.abc
 import importlib.util
 import linecache
-import multiprocessing.spawn
 import os
 import sys
 import types
@@ -14,6 +13,8 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
+from hetero.internals import cpython
+from hetero.own_code import is_own_module
 from hetero.record.snapshot import Snapshot
 
 
@@ -41,6 +42,8 @@ class _Finder(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None
     ) -> ModuleSpec | None:
+        if is_own_module(name):
+            return None  # a snapshot that an earlier release took in a clone has them too
         others = (finder for finder in sys.meta_path if not isinstance(finder, _Finder))
         found = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
         spec = next(filter(None, found), None)
@@ -81,10 +84,7 @@ def use_snapshot(snapshot: Snapshot) -> None:
     _finder.snapshot = snapshot
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
-        prepare = multiprocessing.spawn.get_preparation_data
-        patched: Any = multiprocessing.spawn
-        patched.get_preparation_data = lambda name: {"hetero": _InSpawned(), **prepare(name)}
-        patched._fixup_main_from_path = _import_main_in_spawned
+        cpython.hook_spawn(_InSpawned(), _import_main_in_spawned)
 
 
 def when_imported(name: str, action: Callable[[Any], None]) -> None:

@@ -1,4 +1,4 @@
-"""Runs Hydra's job in a rank. Uses private parts of Hydra.
+"""Runs Hydra's job in a rank.
 
 The user's script runs again from its top, so that its imports, resolvers, structured configs and
 globals are there without being pickled. Where its `@hydra.main` would start the sweep, the one job
@@ -16,16 +16,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.hydra import Hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn, JobStatus, run_job, setup_globals
-from hydra.types import HydraContext, RunMode
+from hydra.types import HydraContext
 from omegaconf import ListConfig, OmegaConf
 
+from hetero.internals.hydra import callbacks_of, frozen_sources, intercept_main, returned_by
 from hetero.record.files import DiskFull, is_full
-from hetero.space.frozen_sources import frozen_sources
 from hetero.worker import imports
 from hetero.worker.context import get_context
 from hetero.worker.link import Link
@@ -59,21 +57,10 @@ def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
         loader = running.config_loader if running else None
         finish(_run_job(spec, link, pickle.loads(program.task), loader))
 
-    def run_instead(hydra: Hydra, *, task_function: Any, **_: Any) -> None:
-        if task_name(task_function) == program.task_name:
-            for name, method in originals.items():
-                setattr(Hydra, name, method)
-            finish(_run_job(spec, link, task_function, hydra.config_loader))
-
-    patches = {
-        "run": run_instead,
-        "multirun": run_instead,
-        # It would compose the config, from the files as they are now.
-        "get_mode": lambda *_, **__: RunMode.MULTIRUN,
-    }
-    originals = {name: getattr(Hydra, name) for name in patches}
-    for name, method in patches.items():
-        setattr(Hydra, name, method)
+    intercept_main(
+        lambda task: task_name(task) == program.task_name,
+        lambda task, loader: finish(_run_job(spec, link, task, loader)),
+    )
     with frozen_sources(program.snapshot):
         imports.run_main(program.script, program.module)
     raise RuntimeError(
@@ -150,12 +137,12 @@ def _follow_paths(config: Any, spec: RankSpec) -> None:
 def _callbacks(spec: RankSpec, config: Any) -> Any:
     """The driver's own, which know what `on_multirun_start` told them, if they can travel."""
     if spec.context.rank:
-        return Callbacks()
-    return pickle.loads(spec.program.callbacks) if spec.program.callbacks else Callbacks(config)
+        return callbacks_of(None)
+    return pickle.loads(spec.program.callbacks) if spec.program.callbacks else callbacks_of(config)
 
 
 def _result(job: JobReturn, link: Link) -> Result:
-    returned = job._return_value
+    returned = returned_by(job)
     if job.status == JobStatus.FAILED:
         with contextlib.suppress(OSError):
             print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)

@@ -15,8 +15,8 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from hetero.errors import Refusal
+from hetero.internals.hydra import source_folder
 from hetero.record.snapshot import Snapshot
-from hetero.space.frozen_sources import source_folder
 from hetero.worker.job import task_name
 from hetero.worker.messages import Program, dump, dump_by_value
 

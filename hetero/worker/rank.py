@@ -1,6 +1,5 @@
 """One rank of one trial, from the fork to `os._exit`."""
 
-import atexit
 import contextlib
 import ctypes
 import faulthandler
@@ -12,12 +11,12 @@ import random
 import signal
 import socket
 import sys
-import threading
 import traceback
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hetero.internals import cpython
 from hetero.record.files import log_file
 from hetero.worker import imports, job, reporting, threads
 from hetero.worker.context import set_context
@@ -106,12 +105,7 @@ def _forward_reports(tune: Any, listening: bool) -> None:
 
 def _exit() -> NoReturn:
     """All that a normal exit does for a task, without the seconds of taking torch apart."""
-    for step in (
-        threading._shutdown,  # type: ignore[attr-defined]
-        atexit._run_exitfuncs,
-        logging.shutdown,
-        _flush_files,
-    ):
+    for step in (*cpython.exit_steps(), logging.shutdown, _flush_files):
         try:
             step()
         except BaseException:

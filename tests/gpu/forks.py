@@ -39,9 +39,9 @@ class Forks:
         )
         # The order in which hetero numbers the cards that it finds.
         environment = {**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        outfit = AgentSpec(self._program, PRELOAD, environment, str(folder), launch="")
+        agent_spec = AgentSpec(self._program, PRELOAD, environment, str(folder), launch="")
         self._loop = asyncio.new_event_loop()
-        self._agent = Agent(outfit, self._node, same_machine=True)
+        self._agent = Agent(agent_spec, self._node, same_machine=True)
 
     def run(self, group, workers, *overrides):
         """Returns the trial's folder once all of its ranks have returned."""
@@ -65,7 +65,6 @@ class Forks:
     def close(self):
         # Under Ray the agent's process just ends, and the template follows when its socket closes.
         self._agent._template.close()
-        self._agent._process.wait()
         self._loop.close()
 
     async def _run(self, specs):

@@ -8,9 +8,9 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 
+from hetero.internals.hydra import source_folder
 from hetero.record.snapshot import take_snapshot
 from hetero.space.composing import Composer
-from hetero.space.frozen_sources import source_folder
 from hetero.space.study import read_study
 
 FILES = {

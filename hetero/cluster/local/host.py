@@ -5,6 +5,7 @@ for whatever reason, it ends every process under it. If it is told to stay, as b
 does so at a signal instead, or when one of its nodes has died.
 """
 
+import gc
 import json
 import os
 import shutil
@@ -27,11 +28,13 @@ def main() -> None:
     # them up while the driver collects checkpoints.
     signal.pthread_sigmask(signal.SIG_BLOCK, _ENDINGS)
     children.adopt_orphans()
+    gc.disable()  # it would only slow Ray's import
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     request = json.loads(sys.stdin.readline())
     try:
         nodes = start_nodes(request["nodes"], request["folder"], **request.get("network", {}))
+        gc.enable()
         print(nodes[0].gcs_address, file=answer, flush=True)
         if sys.stdin.read() == "stay":
             _stay(nodes)

@@ -1,20 +1,70 @@
-"""Makes Hydra read config files from the snapshot. Uses Hydra's private source registry."""
+"""Every private part of Hydra that hetero uses, but for the plugin's own `refusals`."""
 
 import importlib.resources
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from hydra._internal import config_loader_impl
+from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.types import RunMode
+from omegaconf import DictConfig
 
 from hetero.errors import Refusal
 from hetero.record.snapshot import Snapshot
+
+
+def new_loader(search_path: Any) -> Any:
+    return config_loader_impl.ConfigLoaderImpl(search_path)
+
+
+def apply_overrides(overrides: list[Any], config: DictConfig) -> None:
+    config_loader_impl.ConfigLoaderImpl._apply_overrides_to_config(overrides, config)
+
+
+def name_after_overrides(overrides: Sequence[Any], config: DictConfig) -> None:
+    """Hydra 1.4 derives the name from the overrides when it is asked for."""
+    if dirname := getattr(config_loader_impl, "get_overrides_dirname", None):
+        rules = config.hydra.job.config.override_dirname
+        name = dirname(overrides, rules.exclude_keys, rules.item_sep, rules.kv_sep)
+        config.hydra.job.override_dirname = name
+
+
+def callbacks_of(config: DictConfig | None) -> Any:
+    return Callbacks(config)
+
+
+def returned_by(job: Any) -> Any:
+    """`return_value` would raise a failed job's exception."""
+    return job._return_value
+
+
+def intercept_main(wanted: Callable[[Any], bool], instead: Callable[[Any, Any], None]) -> None:
+    """Has `@hydra.main` call `instead` with the `wanted` task and its loader, and skip others."""
+
+    def run_instead(hydra: Hydra, *, task_function: Any, **_: Any) -> None:
+        if wanted(task_function):
+            for name, method in originals.items():
+                setattr(Hydra, name, method)
+            instead(task_function, hydra.config_loader)
+
+    patches = {
+        "run": run_instead,
+        "multirun": run_instead,
+        # It would compose the config, from the files as they are now.
+        "get_mode": lambda *_, **__: RunMode.MULTIRUN,
+    }
+    originals = {name: getattr(Hydra, name) for name in patches}
+    for name, method in patches.items():
+        setattr(Hydra, name, method)
 
 
 def source_folder(scheme: str, path: str) -> str | None:

@@ -1,0 +1,25 @@
+"""10,000 seeded sweeps with faults on the simulated backend. None may break a rule."""
+
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from simulation.sweep import run_seed
+from simulation.world import Violation
+
+SEEDS = 10_000
+
+
+def checked(seed: int) -> Counter[str]:
+    try:
+        return run_seed(seed)
+    except Violation as violation:
+        print(violation, flush=True)
+        return Counter(violations=1)
+
+
+def main() -> None:
+    with ProcessPoolExecutor() as pool:
+        tally = sum(pool.map(checked, range(SEEDS), chunksize=50), Counter[str]())
+    failed = tally.pop("violations", 0)
+    print("  " + ", ".join(f"{kind} {times:,}" for kind, times in sorted(tally.items())))
+    print(f"  seeds that failed, of {SEEDS:,}: {failed} (target: 0) {'MISSED' if failed else 'met'}")

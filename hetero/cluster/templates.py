@@ -1,0 +1,93 @@
+"""Starts a template process, or connects to the one that the driver has started."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+from hetero import own_code
+from hetero.worker import threads
+from hetero.worker.messages import Program, frame, receive
+
+
+def trial_path(program: Program) -> list[str]:
+    """The driver's path comes first, so that trials import the libraries that it does."""
+    path = list(filter(None, dict.fromkeys([*program.sys_path, *sys.path])))
+    return [own_code.ROOT] * any(map(own_code.holds_another_hetero, path)) + path
+
+
+class Template:
+    def __init__(self, connection: socket.socket, process: "subprocess.Popen[bytes] | None" = None):
+        self._connection, self._process, self._warm = connection, process, False
+
+    @classmethod
+    def start(
+        cls,
+        program: Program,
+        preload: Sequence[str],
+        environment: Mapping[str, str],
+        listener: socket.socket | None = None,
+    ) -> "Template":
+        """It also serves those who connect to `listener`, and ends when this is closed."""
+        ours, theirs = socket.socketpair()
+        descriptors = [end.fileno() for end in (theirs, listener) if end]
+        # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
+        variables = {**environment, **dict.fromkeys(threads.VARIABLES, "1")}
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "hetero.worker.template", *map(str, descriptors)],
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL if listener else None,
+                stderr=subprocess.DEVNULL if listener else None,
+                env={**variables, "PYTHONPATH": os.pathsep.join(trial_path(program))},
+                cwd="/",
+                start_new_session=True,
+            )
+        ours.sendall(frame(preload))
+        return cls(ours, process)
+
+    @classmethod
+    def connect(cls, path: str) -> "Template | None":
+        connection = socket.socket(socket.AF_UNIX)
+        if connection.connect_ex(path) == 0:
+            return cls(connection)
+        connection.close()
+        return None
+
+    @property
+    def ended(self) -> bool:
+        if self._process:
+            return self._process.poll() is not None
+        return self._warm and bool(select.select([self._connection], [], [], 0)[0])
+
+    def wait_until_warm(self) -> str | None:
+        """None, or what went wrong with its imports."""
+        try:
+            error: str | None = receive(self._connection)
+        except EOFError:
+            status = f" ({describe_exit(self._process.wait())})" if self._process else ""
+            error = f"the process that imports them ended{status}"
+        self._warm = True
+        return error
+
+    def fork(self, control: socket.socket, channel: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            socket.send_fds(self._connection, [b"f"], [control.fileno(), channel.fileno()])
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    hint = ", which the system sends when memory runs out" if status == -signal.SIGKILL else ""
+    return f"{signal.Signals(-status).name if -status <= signal.SIGSYS else -status}{hint}"

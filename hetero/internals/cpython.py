@@ -1,0 +1,20 @@
+"""Every private part of CPython that hetero uses."""
+
+import atexit
+import multiprocessing.spawn
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+def exit_steps() -> tuple[Callable[[], None], ...]:
+    """What the interpreter does first when it exits: joins threads, and runs exit handlers."""
+    return threading._shutdown, atexit._run_exitfuncs  # type: ignore[attr-defined]
+
+
+def hook_spawn(first: object, import_main: Callable[[str], None]) -> None:
+    """A process that multiprocessing spawns unpickles `first` before it imports anything."""
+    spawn: Any = multiprocessing.spawn
+    prepare = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {"hetero": first, **prepare(name)}
+    spawn._fixup_main_from_path = import_main

@@ -1,0 +1,29 @@
+"""Tells hetero's own source from a project's. In a clone they share a folder.
+
+Only the hetero that is running may be imported: an earlier one's modules don't fit with it.
+"""
+
+import os
+
+# The folder on `sys.path` that the running hetero comes from.
+ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_PLUGIN = os.path.join("hydra_plugins", "hetero_plugin")
+
+
+def is_own_module(name: str) -> bool:
+    return f"{name}.".startswith(("hetero.", "hydra_plugins.hetero_plugin."))
+
+
+def is_own_package(folder: str) -> bool:
+    """Of any version. A clone or a project may be named hetero too."""
+    name = os.path.basename(folder)
+    worker = name == "hetero" and os.path.isfile(os.path.join(folder, "worker", "template.py"))
+    return worker or folder.endswith(os.sep + _PLUGIN)
+
+
+def holds_another_hetero(folder: str) -> bool:
+    return is_own_package(os.path.join(folder, "hetero")) and os.path.realpath(folder) != ROOT
+
+
+def holds_the_plugin(folder: str) -> bool:
+    return os.path.isdir(os.path.join(folder, _PLUGIN))

@@ -1,0 +1,243 @@
+"""One suite for both backends, so that the simulated one stays true to the real one."""
+
+import pickle
+import sys
+from dataclasses import replace
+
+import pytest
+from hydra import compose, initialize_config_dir
+
+from hetero import Context
+from hetero.cluster.backend import RayBackend
+from hetero.cluster.connection import environment
+from hetero.cluster.session import Session
+from hetero.engine.backend import Exited, Granted, Heard, Job, Kill
+from hetero.placement.capacity.ledger import Ledger
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.snapshot import Snapshot
+from hetero.settings.schema import Cluster, Group, Request
+from hetero.space.composing import number_job
+from hetero.space.param_space import scaling_config
+from hetero.worker.messages import (
+    Leave,
+    Leaving,
+    Program,
+    Recorded,
+    Report,
+    Rules,
+    Save,
+    Saved,
+    Stop,
+    dump,
+)
+from simulation.backend import SimulatedBackend
+from simulation.scenario import machine
+from simulation.world import Task, World
+
+GROUP = Group("A", gpu=1, accelerator_type="A")
+# Trial 1 raises in its second step, and trial 2 never offers a checkpoint.
+STEPS, RAISES, NEVER_SAVES = 4, 1, 2
+TASK = f"""
+def task(cfg):
+    context = hetero.get_context()
+    save = None if context.trial == {NEVER_SAVES} else lambda to: (to / "weights").write_text("0")
+    for step in range(context.step + 1, {STEPS} + 1):
+        if (context.trial, step) == ({RAISES}, 2):
+            raise ValueError("no")
+        hetero.report({{"loss": abs(step - 2)}}, save=save, total={STEPS})
+"""
+FREE = Rules(listening=True, metrics=("loss",))
+JUDGED = replace(FREE, rungs=None)
+
+
+class Same(Task):
+    gives_total = True
+
+    def length(self, trial):
+        return STEPS
+
+    def metrics(self, trial, point, step):
+        return {"loss": abs(step - 2)}
+
+    def saves(self, trial, step):
+        return trial != NEVER_SAVES
+
+    def error(self, trial, step, placement):
+        return "ValueError: no" if (trial, step) == (RAISES, 2) else None
+
+
+class Driver:
+    """Takes the loop's place, for one trial at a time."""
+
+    def __init__(self, backend, ledger, job_for, folder):
+        self.backend, self._ledger, self._job_for, self._folder = backend, ledger, job_for, folder
+        self._news, self.trial = [], None
+
+    def reserve(self, trial=0, workers=1):
+        self.trial, request = trial, Request(workers)
+        self.checkpoints = Checkpoints(self._folder, trial)
+        self._job = self._job_for(trial, self._folder, request)
+        self.backend.reserve(trial, self._job, self._ledger.plan(GROUP, request))
+        return self.next()
+
+    def start(self, rules, trial=0, step=0):
+        assert isinstance(self.reserve(trial), Granted)
+        checkpoint = self.checkpoints.path(step) if step else None
+        context = Context(trial, folder=self._folder, checkpoint=checkpoint, step=step)
+        self.backend.start(trial, self._job, context, rules)
+
+    def tell(self, *orders):
+        for order in orders:
+            self.backend.tell(self.trial, order)
+
+    def listen(self, seconds):
+        end = self.backend.now() + seconds
+        while not self._news and self.backend.now() < end:
+            for news in self.backend.poll(end - self.backend.now()):
+                self._news += news.messages if isinstance(news, Heard) else [news]
+        return self._news
+
+    def next(self):
+        assert self.listen(120), "the backend has nothing to say"
+        return self._news.pop(0)
+
+    def to_the_end(self, acknowledge=False):
+        """The reported steps and other messages, and the result."""
+        heard = []
+        while not isinstance(news := self.next(), Exited):
+            heard.append(news.step if isinstance(news, Report) else news)
+            if acknowledge and isinstance(news, Report):
+                self.tell(Recorded(news.step))
+        self.backend.release(self.trial)
+        return heard, news.result
+
+
+@pytest.fixture
+def simulated():
+    world = World([machine("m", "A", 2)], Same())
+    return SimulatedBackend(world), Ledger(world.nodes.values(), [GROUP]), lambda *_: Job(Request())
+
+
+@pytest.fixture(scope="module")
+def real(new_project, shared_cluster):
+    project = new_project().app(TASK)
+    script, none = str(project.path / "app.py"), pickle.dumps(None)
+    program = Program(
+        str(project.path), (script,), tuple(sys.path), Snapshot(), "task", none, script
+    )
+
+    def job_for(trial, folder, request):
+        with initialize_config_dir(str(project.path / "conf"), version_base="1.3"):
+            config = compose("config", [f"hydra.sweep.dir='{folder}'"], return_hydra_config=True)
+        number_job(config, trial, folder)
+        return Job(request, scaling_config(request, [GROUP]), program, dump(config))
+
+    cluster = Cluster(project.address, groups=(GROUP,))
+    with (
+        environment(shared_cluster.environment),
+        Session(cluster, project.path, [Request()]) as session,
+        session.fleet(program, ()) as fleet,
+    ):
+        yield RayBackend(fleet), fleet.ledger, job_for
+
+
+class Contract:
+    def test_a_reservation_is_granted_with_a_card_for_each_worker(self, driver):
+        granted = driver.reserve(workers=2)
+        assert sorted(slot.cards for slot in granted.placement.slots) == [("0",), ("1",)]
+
+    def test_what_is_released_can_be_reserved_again_in_another_size(self, driver):
+        for workers in (2, 1, 2):
+            assert isinstance(driver.reserve(workers=workers), Granted)
+            driver.backend.release(0)
+
+    def test_an_unjudged_task_runs_ahead_and_all_its_reports_come_before_its_end(self, driver):
+        driver.start(FREE)
+        heard, result = driver.to_the_end()
+        assert (heard, result.how, driver.checkpoints.steps()) == ([1, 2, 3, 4], "returned", [])
+
+    def test_a_task_waits_at_a_rung_and_is_stopped_in_that_report(self, driver):
+        driver.start(replace(FREE, rungs=(2,)))
+        assert [driver.next().step, driver.next().step] == [1, 2] and not driver.listen(0.3)
+        driver.tell(Stop())
+        heard, result = driver.to_the_end()
+        assert (heard, result.how, result.detail) == ([], "stopped", None)
+
+    def test_the_wait_for_the_driver_comes_with_the_next_report_or_the_end(self, driver):
+        driver.start(replace(FREE, rungs=(1, 4)))
+        assert driver.next().waited == 0 and not driver.listen(0.4)
+        driver.tell(Recorded(1))
+        assert [driver.next().waited > 0.2, driver.next().step, driver.next().step] == [True, 3, 4]
+        assert not driver.listen(0.4)
+        driver.tell(Recorded(4))
+        assert driver.to_the_end()[1].waited > 0.2
+
+    @pytest.mark.parametrize(("trial", "step"), [(0, 1), (NEVER_SAVES, None)])
+    def test_a_save_is_answered_once_the_checkpoint_is_whole(self, driver, trial, step):
+        driver.start(JUDGED, trial)
+        assert driver.next().can_save == bool(step)
+        driver.tell(Save())
+        assert driver.next() == Saved(step)
+        assert driver.checkpoints.steps() == [step] * bool(step) and not driver.listen(0.2)
+
+    def test_a_task_that_leaves_goes_on_from_its_checkpoint(self, driver):
+        driver.start(JUDGED)
+        driver.next()
+        driver.tell(Leave(), Recorded(1))
+        heard, result = driver.to_the_end()
+        assert (heard, result.how, driver.checkpoints.steps()) == ([Leaving()], "stopped", [1])
+        driver.start(replace(FREE, leave_at=3), step=1)
+        assert driver.to_the_end(acknowledge=True)[0] == [2, 3, Leaving()]
+
+    def test_a_halted_task_saves_only_once_its_step_is_recorded(self, driver):
+        driver.start(JUDGED)
+        driver.next()
+        driver.tell(Stop(save=True))
+        assert not driver.listen(0.3) and not driver.checkpoints.steps()
+        driver.tell(Recorded(1))
+        assert driver.to_the_end()[1].how == "stopped" and driver.checkpoints.steps() == [1]
+
+    @pytest.mark.parametrize(("keep", "kept"), [(None, [2, 4]), (1, [1, 2, 4])])
+    def test_the_latest_the_best_and_an_offered_checkpoint_are_kept(self, driver, keep, kept):
+        driver.start(replace(FREE, leave_at=1))
+        driver.to_the_end(acknowledge=True)
+        driver.start(replace(FREE, keep_best=True, keep=keep), step=1)
+        driver.to_the_end(acknowledge=True)
+        assert driver.checkpoints.steps() == kept
+
+    def test_a_report_after_max_t_stops_the_task(self, driver):
+        driver.start(replace(FREE, max_t=2))
+        heard, result = driver.to_the_end()
+        assert (heard, result.how) == ([1, 2], "stopped")
+
+    def test_an_error_ends_the_attempt(self, driver):
+        driver.start(FREE, RAISES)
+        heard, result = driver.to_the_end()
+        assert (heard, result.how, result.detail) == ([1], "raised", "ValueError: no")
+
+    def test_a_killed_attempt_ends_as_a_crash(self, driver):
+        driver.start(JUDGED)
+        driver.next()
+        driver.tell(Kill())
+        assert driver.to_the_end()[1].how == "crashed"
+
+    def test_nothing_is_heard_of_a_released_attempt(self, driver):
+        driver.start(JUDGED)
+        driver.next()
+        driver.tell(Recorded(1))
+        driver.backend.release(0)
+        assert not driver.listen(0.3)
+
+
+class TestSimulated(Contract):
+    @pytest.fixture
+    def driver(self, simulated, tmp_path):
+        return Driver(*simulated, tmp_path)
+
+
+@pytest.mark.cards
+class TestRay(Contract):
+    @pytest.fixture
+    def driver(self, real, tmp_path):
+        yield Driver(*real, tmp_path)
+        real[0].clear()

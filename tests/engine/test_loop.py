@@ -1,0 +1,193 @@
+"""What the loop decides, in simulated time."""
+
+import math
+import signal
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from hetero.engine.backend import NodeDown
+from hetero.engine.options import LoopOptions
+from hetero.search.tune_search import TuneSearch
+from hetero.settings.schema import Group, Request
+from hetero.settings.sweeper import read_settings
+from hetero.space.grammar import read_space
+from hetero.space.param_space import ParamSpace
+from simulation.launch import SimulatedJobs, SimulatedLaunch
+from simulation.scenario import machine
+from simulation.world import EPOCH, Task, World
+
+BOHB = "ray.tune.schedulers.HyperBandForBOHB"
+PBT = {"name": "pbt", "max_t": 20, "perturbation_interval": 4, "quantile_fraction": 0.5}
+
+
+class Descent(Task):
+    """Each step takes a second, and a lower x is better."""
+
+    def __init__(self, steps=20, saves=True):
+        self._steps, self._saves = steps, saves
+
+    def length(self, trial):
+        return self._steps
+
+    def metrics(self, trial, point, step):
+        return {"loss": point["x"] + 1 / step}
+
+    def saves(self, trial, step):
+        return self._saves
+
+
+class Sweep:
+    def __init__(self, folder, task, points, cards=(2,), x="interval(0.1,1)", **keys):
+        """`points` is a number, or one for each search."""
+        settings = read_settings({"metric": "loss", "sampler": "random", **keys})
+        space = ParamSpace(read_space({"x": x}, []))
+        searches = [
+            TuneSearch(replace(settings, seed=settings.seed + index), space, count)
+            for index, count in enumerate(points if isinstance(points, list) else [points])
+        ]
+        folder.mkdir(exist_ok=True)
+        self.world = World([machine(f"m{i}", "A", n) for i, n in enumerate(cards)], task)
+        options = LoopOptions.of_sweep(settings, (Request(),))
+        jobs = SimulatedJobs(folder, lambda trial: Request())
+        self.launch = SimulatedLaunch(self.world, [Group("A", gpu=1)], searches, jobs, options)
+        self.backend, self.events = self.launch.backend, []
+        self.launch.recorder.observers.append(self.events.append)
+
+    def run(self):
+        self.launch.open().run()
+        self.launch.recorder.close()
+        self.trials = list(self.launch.recorder.state.trials.values())
+        self.statuses = [trial.status for trial in self.trials]
+        return self
+
+    def found(self, kind):
+        return [event for event in self.events if event.kind == kind]
+
+    def interrupt(self):
+        self.launch.shutdown.signals.append(signal.SIGINT)
+        self.backend.wake()
+
+
+def test_a_hung_save_under_pbt_times_its_own_trial_out_and_delays_no_other(tmp_path):
+    class Hanging(Descent):
+        def metrics(self, trial, point, step):
+            self.save_seconds = math.inf if trial == 0 and step >= 8 else 0
+            return {"loss": trial + 1 / step}
+
+        def seconds(self, trial, step, placement):
+            return 1 + trial / 10
+
+    keys = {"scheduler": PBT, "trial_timeout": 100, "keep_checkpoints": 0}
+    sweep = Sweep(tmp_path, Hanging(), 4, cards=(4,), **keys).run()
+    assert sweep.statuses == ["timed_out"] + ["completed"] * 3
+    *others, hung = sweep.found("ended")
+    assert hung.time - EPOCH == pytest.approx(102) and others[-1].time - EPOCH < 50
+
+
+def test_waiting_for_a_suspended_driver_is_not_running_time(tmp_path):
+    sweep = Sweep(tmp_path, Descent(), 4, trial_timeout=60)
+    sweep.world.after(5, lambda: sweep.backend.suspend_driver(70))
+    assert sweep.run().statuses == ["completed"] * 4
+    assert [trial.seconds for trial in sweep.trials] == pytest.approx([21] * 4)
+
+
+def test_a_trial_that_ends_while_the_driver_is_suspended_keeps_its_own_time(tmp_path):
+    sweep = Sweep(tmp_path, Descent(saves=False), 1, trial_timeout=60)
+    sweep.world.after(5, lambda: sweep.backend.suspend_driver(700))
+    assert sweep.run().statuses == ["completed"] and sweep.trials[0].seconds == pytest.approx(21)
+
+
+def test_a_frozen_node_times_its_trial_out_and_the_others_go_on_elsewhere(tmp_path):
+    sweep = Sweep(tmp_path, Descent(), 4, cards=(1, 1), trial_timeout=30)
+    sweep.world.after(5, lambda: sweep.backend.freeze("m0", 10_000))
+    assert sweep.run().statuses == ["timed_out"] + ["completed"] * 3
+    assert sweep.world.time - EPOCH == pytest.approx(63)
+
+
+@pytest.mark.parametrize(("signals", "seconds"), [(1, 25), (2, 2)])
+def test_ctrl_c_is_answered_although_a_node_is_frozen(tmp_path, signals, seconds):
+    sweep = Sweep(tmp_path, Descent(), 2, cards=(1, 1))
+    sweep.world.after(5, lambda: sweep.backend.freeze("m0", 10_000))
+    for _ in range(signals):
+        sweep.world.after(6, sweep.interrupt)
+    assert sweep.run().statuses == [None, None] and not sweep.backend.holdings
+    assert sweep.world.time - EPOCH == pytest.approx(6 + seconds)
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    ["median", {"_target_": "ray.tune.schedulers.MedianStoppingRule", "grace_period": 1}],
+)
+def test_the_median_rule_needs_no_checkpoints(tmp_path, scheduler):
+    keys = {"sampler": "grid", "scheduler": scheduler, "x": "range(6)"}
+    sweep = Sweep(tmp_path, Descent(6, saves=False), 6, **keys).run()
+    assert sweep.statuses == ["completed"] * 3 + ["pruned"] * 3 and not sweep.found("stopped")
+
+
+def test_pbt_follows_the_sweeps_seed(tmp_path):
+    def clones(name, seed):
+        keys = {"sampler": {"name": "random", "seed": 0}, "seed": seed, "scheduler": PBT}
+        sweep = Sweep(tmp_path / name, Descent(), 4, **keys).run()
+        return [(event.trial, event.donor, event.point) for event in sweep.found("cloned")]
+
+    assert clones("one", 0) == clones("two", 0) != clones("three", 1) != []
+
+
+def test_a_clone_waits_for_its_donors_slow_save(tmp_path):
+    class Slow(Descent):
+        save_seconds = 2.5
+
+    sweep = Sweep(tmp_path, Slow(), 4, cards=(4,), scheduler=PBT, keep_checkpoints=0).run()
+    saved = {(event.trial, event.step): event.time for event in sweep.found("saved")}
+    assert sweep.found("cloned") and sweep.statuses == ["completed"] * 4
+    assert all(clone.time >= saved[clone.donor, clone.step] for clone in sweep.found("cloned"))
+
+
+def test_bohb_halves_its_bracket_and_tells_its_searcher_of_pauses(tmp_path, monkeypatch):
+    told = []
+    for hook in ("on_pause", "on_unpause"):
+        note = lambda searcher, trial, hook=hook: told.append((hook, trial))  # noqa: E731
+        monkeypatch.setattr(f"hetero.search.samplers.ListedSearcher.{hook}", note, raising=False)
+    keys = {"sampler": "grid", "x": "range(9)", "scheduler": {"_target_": BOHB, "max_t": 9}}
+    sweep = Sweep(tmp_path, Descent(9), 9, **keys).run()
+    assert [trial.steps for trial in sweep.trials] == [9, 3, 3] + [1] * 6
+    assert sweep.statuses == ["completed"] + ["pruned"] * 8
+    assert {("on_pause", "0"), ("on_unpause", "0")} <= set(told)
+
+
+def test_a_hyperband_round_that_ends_with_a_failure_is_still_halved(tmp_path):
+    class Failing(Descent):
+        def seconds(self, trial, step, placement):
+            return 30 if (trial, step) == (10, 3) else 1
+
+        def error(self, trial, step, placement):
+            return "ValueError" if (trial, step) == (10, 3) else None
+
+    keys = {"sampler": "grid", "x": "range(17)", "scheduler": {"name": "hyperband", "max_t": 9}}
+    sweep = Sweep(tmp_path, Failing(9), 17, **keys).run()
+    assert sweep.statuses[8:11] == ["completed", "pruned", "failed"]
+
+
+def test_several_searches_take_turns_and_are_each_judged_alone(tmp_path):
+    class Unlike(Descent):
+        def metrics(self, trial, point, step):
+            return {"loss": point["x"] + 100 * (trial % 2)}
+
+    keys = {"sampler": "grid", "x": "range(3)", "scheduler": {"name": "asha", "max_t": 9}}
+    sweep = Sweep(tmp_path, Unlike(9), [3, 3], **keys).run()
+    assert all(one.search != two.search for one, two in pairwise(sweep.trials))
+    assert sweep.statuses == ["completed"] * 2 + ["pruned"] * 4
+
+
+def test_a_sampler_that_learns_does_not_wait_for_ever_when_every_node_is_gone(tmp_path):
+    class Last(Descent):
+        def metrics(self, trial, point, step):
+            if step == 20:
+                sweep.backend.announce((None, NodeDown(sweep.world.nodes["m0"])))
+            return super().metrics(trial, point, step)
+
+    sweep = Sweep(tmp_path, Last(), 3, cards=(1,), sampler="tpe")
+    assert sweep.run().launch.shutdown.reason == "nodes_lost"
+    assert sweep.statuses == ["completed", None]

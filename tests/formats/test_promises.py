@@ -1,0 +1,139 @@
+"""What a release ran and wrote keeps working. write_folders.py made the archive of its sweeps."""
+
+import importlib
+import inspect
+import json
+import shutil
+import signal
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import hetero
+from hetero.cli import main
+from hetero.search.samplers import Sampler
+from hetero.settings.sweeper import read_settings
+from hetero.space.grammar import read_space
+from hetero.space.param_space import ParamSpace
+from tests.formats.write_folders import SCHEDULERS, STEPS, TRIALS
+from tests.harness import ROOT
+from tests.release import RELEASE, check_out
+
+HERE = Path(__file__).parent
+POINTS = json.loads((HERE / "1-points.json").read_text())
+slow = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("written")
+    with tarfile.open(HERE / "1-schedulers.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("name", POINTS)
+def test_a_seed_gives_the_points_that_it_gave_in_the_release(name):
+    settings = read_settings({"sampler": POINTS[name]["sampler"], "seed": 7})
+    sampler = Sampler(settings, ParamSpace(read_space(POINTS[name]["params"], [])))
+    for number, point in enumerate(POINTS[name]["points"]):
+        assert sampler.ask(number) == pytest.approx(point)
+        sampler.tell(number, "completed", 1, (point["n"] * point["f"],))
+
+
+@pytest.mark.parametrize("how", ["finished", "interrupted"])
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_folder_opens_with_the_results_that_the_release_gave(written, scheduler, how, capsys):
+    folder = written / f"{scheduler}-{how}"
+    results = hetero.load(folder).results.to_csv(index=False).splitlines()
+    assert results == (folder / "results.csv").read_text().splitlines()
+    for command in (["status"], ["report"]):
+        main([*command, str(folder)])
+    assert ("is finished" in capsys.readouterr().out) == (how == "finished")
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "how"),
+    [
+        pytest.param(name, how, marks=[] if (name, how) == ("pbt", "interrupted") else slow)
+        for name in SCHEDULERS
+        for how in ("finished", "interrupted")
+    ],
+)
+def test_a_folder_resumes_and_no_step_is_lost_or_made_twice(written, scheduler, how, project):
+    shutil.copytree(written / f"{scheduler}-{how}", project.sweep)
+    [code] = project.sweep.glob("code/*-study")
+    shutil.copytree(code, project.path, dirs_exist_ok=True)
+    before = hetero.load(project.sweep).results.query("status != 'interrupted'")
+    group = "{cpu:{slots:2,labels:{room:attic}}}"
+    cluster = f"hydra.sweeper.cluster={{emulate:null,address:'{project.address}',groups:{group}}}"
+    done = project.run(cluster, f"hydra.sweeper.n_trials={TRIALS + 1}").expect(0)
+    assert len(done.rows) == TRIALS + 1 and set(done.column("status")) <= {"completed", "pruned"}
+    after = hetero.load(done.folder).results.loc[before.index]
+    assert after[["status", "value", "seconds"]].equals(before[["status", "value", "seconds"]])
+    xs = {}
+    for event in done.events():
+        if event["event"] in ("created", "cloned"):
+            earlier = xs.get(event.get("donor"), [])[: event.get("step")]
+            xs[event["trial"]] = earlier + [event["params"]["x"]] * STEPS
+    sums = [sum(xs[int(row["trial"])][: int(row["steps"])]) for row in done.rows]
+    assert list(map(float, done.column("value"))) == pytest.approx(sums)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("hetero:report", "metrics save total collective"),
+        ("hetero:get_context", ""),
+        ("hetero:load", "folder"),
+        (
+            "hetero:Context",
+            "trial seed folder group device accelerator cpus rank local_rank world_size "
+            "local_world_size nodes backend checkpoint step",
+        ),
+        ("hetero.integrations.lightning:Report", ""),
+        ("hetero.integrations.ray_train:Report", ""),
+        ("hetero.integrations.gradients:per_sample_gradients", "model"),
+    ],
+)
+def test_a_public_name_of_the_release_takes_its_arguments(name, parameters):
+    module, _, name = name.partition(":")
+    found = list(inspect.signature(getattr(importlib.import_module(module), name)).parameters)
+    assert found[: len(parameters.split())] == parameters.split()
+
+
+BRAKE = """
+import os, time, hetero
+report = hetero.report
+def slowly(*arguments, **keywords):
+    report(*arguments, **keywords)
+    time.sleep(os.path.exists("hold") and hetero.get_context().trial == 1)
+hetero.report = slowly
+"""
+
+
+@slow
+@pytest.mark.parametrize("upgraded", [True, False], ids=["in place", "installed elsewhere"])
+def test_a_sweep_of_a_clone_of_the_release_goes_on_with_todays_hetero_only(alone, upgraded):
+    """The clone's own conf/ and train.py run too. Its snapshot holds the release's source."""
+    if not check_out(alone.path):
+        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+    alone.env["PYTHONPATH"] = f"{alone.path}:{alone.path}/plugins"
+    alone.write("train.py", BRAKE + (alone.path / "train.py").read_text())
+    alone.write("hold", "")
+    arguments = ("optimizer.lr=0.01,0.02", "trainer.epochs=30", "cluster.emulate=[{cpu:1}]")
+    sweep = alone.start(*arguments, script=("train.py",))
+    sweep.until(lambda: list(alone.sweep.glob("1/checkpoints/*")))
+    sweep.process.send_signal(signal.SIGINT)
+    assert sweep.wait().expect(130).column("status") == ["completed", "interrupted"]
+    assert list(alone.sweep.glob("code/*/hetero/engine/conductor.py"))
+    (alone.path / "hold").unlink()
+    for name in ("hetero", "plugins") if upgraded else ():
+        shutil.rmtree(alone.path / name)
+        shutil.copytree(ROOT / name, alone.path / name)
+    if not upgraded:
+        del alone.env["PYTHONPATH"]
+    done = alone.hetero("resume", alone.sweep).expect(0)
+    assert done.column("steps") == ["30", "30"] and "changed since" not in done.stdout
+    assert "bit for bit" in alone.hetero("reproduce", alone.sweep, "1").expect(0).stdout
