@@ -2,24 +2,30 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
-# Tested beside the pinned Hydra, each from a folder of its own that the tests put on PYTHONPATH.
+# Tested beside the pinned versions, each from a folder of its own that the tests put on PYTHONPATH.
 NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
+OLDEST_RAY := ray==2.53.0
 PEERS := hydra-optuna-sweeper==1.3.0 hydra-ray-launcher==1.2.2 optuna==2.10.1 cmaes==0.12.0
 PEERS += opacus==1.6.0 opt_einsum==3.4.0
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/.installed
 	$(BIN)/python train.py -m experiment=demo
 
 test: .venv/.dev
-	$(PYTEST) -m 'not shared'
-	$(PYTEST) -m shared --one-cluster
+	$(PYTEST) -m 'not shared and not slow'
+	$(PYTEST) -m 'shared and not slow' --one-cluster
+
+test-all: test
+	$(PYTEST) -m 'slow and not shared'
+	$(PYTEST) -m 'slow and shared' --one-cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
@@ -32,6 +38,7 @@ bench: .venv/.dev
 .venv/.dev: .venv/.installed Makefile
 	$(PIP) --constraint constraints.txt --editable '.[dev]'
 	$(PIP) --no-deps --upgrade --target .venv/hydra-next $(NEXT_HYDRA)
+	$(PIP) --no-deps --upgrade --target .venv/ray-oldest $(OLDEST_RAY)
 	$(PIP) --no-deps --upgrade --target .venv/peers $(PEERS)
 	rm -rf .venv/peers/benchmarks .venv/peers/examples  # Opacus ships these, and they would hide ours
 	touch $@

@@ -16,10 +16,10 @@ def main() -> None:
             print(f"  Not measured: this checkout lacks the commit {RELEASE}.")
             return
         costs = []
-        for name, path in (("today", None), (RELEASE, f"{folder}:{folder}/plugins")):
-            print(f"  {name}")
-            with stage({"cpu": 2}, path=path) as cluster:
-                one, many = (measure(cluster, trials)[0] for trials in (1, TRIALS))
-            costs.append(1000 * (many - one) / (TRIALS - 1))
+        with stage({"cpu": 2}) as cluster:
+            for name, checkout in (("today", None), (RELEASE, Path(folder))):
+                print(f"  {name}")
+                one, many = (measure(cluster, trials, checkout)[0] for trials in (1, TRIALS))
+                costs.append(1000 * (many - one) / (TRIALS - 1))
     print(f"  ms for each further trial: today {costs[0]:.1f}, {RELEASE} {costs[1]:.1f}")
     verdict("time over the release's", costs[0] / costs[1], 0.6)

@@ -1,5 +1,7 @@
 """The driver's own time and memory at 5,000 trials, beside those at 500."""
 
+from pathlib import Path
+
 from benchmarks.stage import Stage, stage, verdict
 
 APP = """
@@ -18,9 +20,14 @@ def task(cfg):
 """
 
 
-def measure(cluster: Stage, trials: int) -> tuple[float, float]:
+def measure(cluster: Stage, trials: int, checkout: Path | None = None) -> tuple[float, float]:
+    """With a `checkout`, the sweep runs the hetero that is there."""
     keys = {"metric": "loss", "scheduler": "asha", "n_trials": trials}
     project = cluster.project().app(APP, slots=2, **keys)
+    if checkout:
+        # Ray's workers, too, import from the script's folder first.
+        (project.path / "hetero").symlink_to(checkout / "hetero")
+        project.on_path(checkout / "plugins")
     sweep = project.start("x=interval(0,1)")
     sweep.process.wait()
     assert len(sweep.wait().expect(0).rows) == trials

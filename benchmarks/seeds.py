@@ -22,4 +22,6 @@ def main() -> None:
         tally = sum(pool.map(checked, range(SEEDS), chunksize=50), Counter[str]())
     failed = tally.pop("violations", 0)
     print("  " + ", ".join(f"{kind} {times:,}" for kind, times in sorted(tally.items())))
-    print(f"  seeds that failed, of {SEEDS:,}: {failed} (target: 0) {'MISSED' if failed else 'met'}")
+    print(
+        f"  seeds that failed, of {SEEDS:,}: {failed} (target: 0) {'MISSED' if failed else 'met'}"
+    )

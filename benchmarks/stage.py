@@ -14,9 +14,8 @@ from tests.harness import PEERS, Project
 
 
 class Stage:
-    def __init__(self, folder: Path, ray: EmbeddedRay, path: str | None) -> None:
-        self.address = ray.address()
-        self.environment = {**ray.environment, **({"PYTHONPATH": path} if path else {})}
+    def __init__(self, folder: Path, ray: EmbeddedRay) -> None:
+        self.address, self.environment = ray.address(), ray.environment
         self._folder = folder
 
     def project(self) -> Project:
@@ -24,11 +23,8 @@ class Stage:
 
 
 @contextmanager
-def stage(*wanted: dict[str, Any], path: str | None = None) -> Iterator[Stage]:
-    """hetero and its peers all join this cluster, which talks to 127.0.0.1 only.
-
-    With `path`, its sweeps and agents import hetero from there.
-    """
+def stage(*wanted: dict[str, Any]) -> Iterator[Stage]:
+    """hetero and its peers all join this cluster, which talks to 127.0.0.1 only."""
     with tempfile.TemporaryDirectory() as folder:
         machines = [{**machine, "labels": {"room": "attic"}} for machine in wanted]
         nodes = planned_nodes(read_cluster({"emulate": machines}))
@@ -36,7 +32,7 @@ def stage(*wanted: dict[str, Any], path: str | None = None) -> Iterator[Stage]:
         with environment({"PYTHONPATH": f"{os.environ.get('PYTHONPATH', '')}:{PEERS}"}):
             ray = EmbeddedRay(nodes, Path(folder, "ray.log"))
         try:
-            yield Stage(Path(folder), ray, path)
+            yield Stage(Path(folder), ray)
         finally:
             ray.close()
 

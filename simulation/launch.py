@@ -12,7 +12,7 @@ from hetero.engine.loop import Loop
 from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import Launched
+from hetero.record.events import Cloned, Event, Launched
 from hetero.record.journal import read_events
 from hetero.record.recorder import Recorder
 from hetero.record.state import TrialState, read_state
@@ -61,6 +61,13 @@ class SimulatedLaunch:
         self.loop = Loop(
             searches, jobs, self.backend, self.ledger, self.recorder, self.shutdown, options
         )
+        self.recorder.observers.append(self._note_clone)
+
+    def _note_clone(self, event: Event) -> None:
+        """What a clone's old attempt still saves or returns doesn't count."""
+        if isinstance(event, Cloned):
+            self.backend.world.saved.pop(event.trial, None)
+            self.backend.world.void.add(event.trial)
 
     def open(self, **launched: Any) -> Loop:
         self.recorder.note(Launched(**vars(self._objective), **launched))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hetero.engine.options import LoopOptions
-from hetero.record.events import Cloned, Ended, Event, Finished, Reported, Started, Warned
+from hetero.record.events import Ended, Event, Finished, Reported, Started, Warned
 from hetero.record.journal import read_events
 from hetero.search.tune_search import TuneSearch
 from hetero.settings.sweeper import read_settings
@@ -19,7 +19,7 @@ from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.scenario import Scenario, machine, scenario_of
 from simulation.world import EPOCH, Violation, World
 
-_MOST_SECONDS, _MOST_POLLS, _MOST_LAUNCHES = 200_000, 200_000, 200
+_MOST_SECONDS, _MOST_POLLS, _MOST_LAUNCHES = 200_000, 50_000, 200
 
 
 class _Killed(BaseException):
@@ -125,11 +125,7 @@ class SeededSweep:
             raise Violation(f"trial {event.trial} runs again after its end")
         if isinstance(event, Warned):
             raise Violation(event.text)
-        if isinstance(event, Cloned):
-            # What its old attempt still saves or returns doesn't count.
-            world.saved.pop(event.trial, None)
-            world.void.add(event.trial)
-        elif isinstance(event, Ended):
+        if isinstance(event, Ended):
             self._ended.add(event.trial)
             checks.check_timeout(event, world, self._settings)
         self._lines += 1

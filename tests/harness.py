@@ -17,6 +17,7 @@ from hetero.cluster.local.embedded import PRIVATE
 
 ROOT = Path(__file__).parent.parent
 NEXT_HYDRA = Path(sys.prefix, "hydra-next")
+OLDEST_RAY = Path(sys.prefix, "ray-oldest")
 PEERS = Path(sys.prefix, "peers")
 
 # Every test app starts with this. Trials meet through files, so that no test waits for time.
@@ -128,8 +129,8 @@ class Running:
         wait_until(lambda: self.process.poll() is not None or condition())
         assert condition(), self.wait()
 
-    def wait(self):
-        status = self.process.wait(240)
+    def wait(self, seconds=240):
+        status = self.process.wait(seconds)
         return Done(status, *(log.read_text() for log in self._logs), self.folder)
 
 
@@ -179,8 +180,8 @@ class Project:
     def run(self, *arguments, **options):
         return self.start(*arguments, **options).wait()
 
-    def command(self, *command):
-        return Running(list(map(str, command)), self).wait()
+    def command(self, *command, seconds=240):
+        return Running(list(map(str, command)), self).wait(seconds)
 
     def hetero(self, *arguments):
         return self.command(Path(sys.executable).with_name("hetero"), *arguments)

@@ -193,9 +193,8 @@ class TuneAdapter:
 
     def _recall(self) -> None:
         """The scheduler names one trial at a time, and would name those that wait already."""
-        cloning = [self.live[number] for number in self._donors.wanted]
         chosen = []
-        with _shown_as(Trial.RUNNING, self._with_status(Trial.PENDING) + cloning):
+        with _shown_as(Trial.RUNNING, self._with_status(Trial.PENDING)):
             while trial := self._scheduler.choose_trial_to_run(self._controller):
                 if trial.status != Trial.PAUSED:
                     break

@@ -8,7 +8,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -121,14 +121,20 @@ class Composer:
 
 def number_job(config: DictConfig, number: int, folder: Path | None = None) -> Path:
     """Give a config its job number, and fix its folder: `folder`, or the one that it names."""
-    with open_dict(config):
-        config.hydra.job.id = str(number)
-        config.hydra.job.num = number
-    with _as_running_job(config):
+    hydra = config.hydra
+    job, sweep = hydra.job, hydra.sweep
+    with open_dict(job):
+        job.id, job.num = str(number), number
+    spelled: Any = OmegaConf.to_container(sweep)
+    # Resolving an interpolation costs milliseconds, and setting a HydraConfig more.
+    usual = spelled["subdir"] == "${hydra.job.num}"
+    with nullcontext() if usual and "${hydra:" not in str(spelled["dir"]) else _as_job(config):
         base = os.path.abspath(str(read(config, "hydra.sweep.dir")))
-        folder = folder or Path(os.path.abspath(f"{base}/{read(config, 'hydra.sweep.subdir')}"))
-    config.hydra.sweep.dir = base.replace("${", "\\${")
-    config.hydra.sweep.subdir = os.path.relpath(folder, base).replace("${", "\\${")
+        if folder is None:
+            subdir = number if usual else read(config, "hydra.sweep.subdir")
+            folder = Path(os.path.abspath(f"{base}/{subdir}"))
+    sweep.dir = base.replace("${", "\\${")
+    sweep.subdir = os.path.relpath(folder, base).replace("${", "\\${")
     return folder
 
 
@@ -173,12 +179,8 @@ def _unresolved(overrides: Any) -> list[str]:
 
 
 @contextmanager
-def _as_running_job(config: DictConfig) -> Iterator[None]:
-    """`${hydra:...}` needs a HydraConfig. Setting one is slow, so the default pattern skips it."""
-    sweep: Any = OmegaConf.to_container(config.hydra.sweep)
-    if sweep["subdir"] == "${hydra.job.num}" and "${hydra:" not in str(sweep["dir"]):
-        yield
-        return
+def _as_job(config: DictConfig) -> Iterator[None]:
+    """`${hydra:...}` needs a HydraConfig."""
     outer = HydraConfig.instance().cfg
     HydraConfig.instance().set_config(config)
     try:

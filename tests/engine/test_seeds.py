@@ -12,7 +12,10 @@ from simulation.scenario import scenario_of
 from simulation.sweep import run_seed
 from simulation.world import Violation
 
-PBT = [seed for seed in range(2000) if scenario_of(seed).keys["scheduler"].get("name") == "pbt"]
+SCENARIOS = {seed: scenario_of(seed) for seed in range(2000)}
+PBT = [seed for seed, found in SCENARIOS.items() if found.keys["scheduler"].get("name") == "pbt"]
+SUSPENDED = [n for n, s in SCENARIOS.items() if "suspend" in s.blows and s.keys["trial_timeout"]]
+HUNG = [seed for seed, found in SCENARIOS.items() if found.faults.hung_step]
 
 
 @pytest.mark.parametrize("first", range(0, 300, 25))
@@ -54,9 +57,9 @@ def by_the_wall_clock(backend):
     [
         (TuneAdapter, "offered_step", unprotected, PBT, "has lost its checkpoint"),
         (TrialFiles, "stage_clone", straight_into_place, PBT, "other weights|checkpoint|after"),
-        (Queue, "_reserve", all_at_once, range(2000), "more of '.' than it has"),
-        (SimulatedBackend, "now", by_the_wall_clock, range(2000), "timed out after"),
-        (Attempts, "enforce_deadlines", lambda attempts: None, range(2000), "never ends"),
+        (Queue, "_reserve", all_at_once, SCENARIOS, "more of '.' than it has"),
+        (SimulatedBackend, "now", by_the_wall_clock, SUSPENDED, "timed out after"),
+        (Attempts, "enforce_deadlines", lambda attempts: None, HUNG, "never ends"),
     ],
     ids=["donor", "clone", "cards", "suspended driver", "deadlines"],
 )

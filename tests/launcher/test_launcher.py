@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness import PEERS, Running
+from tests.harness import PEERS
 
 GROUPS = "{A:{accelerator_type:A,gpu:0.5,slots:1},B:{accelerator_type:B,gpu:1,slots:1}}"
 
@@ -16,22 +16,15 @@ def plain(project, body):
     return [f"hydra.launcher.cluster.address='{project.address}'", "hydra.launcher.preload=[]"]
 
 
-@pytest.fixture(scope="module")
-def suites(new_project):
-    """Both at once, since each spends much of its time waiting for processes to start."""
-    running = {}
-    for hydra in ("pinned", "next"):
-        project = new_project(hydra)
-        project.env["CLUSTER_ADDRESS"] = project.address
-        shutil.copy(Path(__file__).with_name("hydra_suites.py"), project.path / "test_suites.py")
-        pytest_there = [project.python, "-m", "pytest", "-q", "--tb=short", "--basetemp=temporary"]
-        running[hydra] = Running(pytest_there, project)
-    return running
-
-
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("hydra", ["pinned", "next"])
-def test_the_launcher_passes_every_suite_that_hydra_ships(suites, hydra):
-    done = suites[hydra].wait().expect(0)
+def test_the_launcher_passes_every_suite_that_hydra_ships(new_project, hydra):
+    project = new_project(hydra)
+    project.env["CLUSTER_ADDRESS"] = project.address
+    shutil.copy(Path(__file__).with_name("hydra_suites.py"), project.path / "test_suites.py")
+    options = ("-q", "--tb=short", "--basetemp=temporary")
+    done = project.command(project.python, "-m", "pytest", *options, seconds=800).expect(0)
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= 21
 
 
