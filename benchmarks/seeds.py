@@ -1,5 +1,6 @@
 """10,000 seeded sweeps with faults on the simulated backend. None may break a rule."""
 
+import gc
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
@@ -18,6 +19,7 @@ def checked(seed: int) -> Counter[str]:
 
 
 def main() -> None:
+    gc.freeze()  # or every collection would walk all of Ray's modules
     with ProcessPoolExecutor() as pool:
         tally = sum(pool.map(checked, range(SEEDS), chunksize=50), Counter[str]())
     failed = tally.pop("violations", 0)

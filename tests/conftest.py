@@ -104,6 +104,8 @@ def alone(shared_cluster, tmp_path):
 def pytest_collection_modifyitems(items):
     """Gives each test its lane. Two lanes run at once, and never two clusters."""
     for item in items:
+        if "next" in item.name.partition("[")[2].strip("]").split("-"):
+            item.add_marker(pytest.mark.slow)  # the same test again, on the next Hydra
         lane = "plain"
         if "shared_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.ray)

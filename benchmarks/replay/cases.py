@@ -36,6 +36,7 @@ SIZES = ((0.5, 81), (1.25, 81), (3, 27))
 
 
 def main() -> None:
+    gc.freeze()  # or every collection would walk all of Ray's modules
     folder = data_folder()
     tables = load_tables(folder)
     print(f"  A replay of {tables.source} in simulated time. No GPU is measured.")

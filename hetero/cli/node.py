@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-from hetero.cluster.compat import check_ray
+from hetero.cluster.compat import check_parts
 from hetero.cluster.local.embedded import PRIVATE, Host, machine_name, planned_nodes
 from hetero.cluster.local.host import STOP
 from hetero.cluster.local.pidfile import Pidfile, birth, read_pidfile, state_file
@@ -28,7 +28,7 @@ _STOP_SECONDS = 40
 def start(address: str | None, ip: str | None, port: int, cpu: int | None, block: bool) -> None:
     """With no address to join, this machine becomes the head."""
     os.environ.update(PRIVATE)
-    check_ray()
+    check_parts()
     try:
         state_file("json").parent.mkdir(parents=True, exist_ok=True)
         with FileLock(state_file("lock"), timeout=0):

@@ -21,20 +21,31 @@ _PARTS = {
 }
 
 
-@functools.cache
 def check_ray() -> None:
-    """Refuses a Ray that is too old, or that lacks a part, naming all that is missing at once."""
+    """For a driver, which also needs public parts that an old Ray lacks."""
     import ray
 
-    lacking = [f"{module}.{name}" for name, module in _PARTS.items() if not _has(module, name)]
     if tuple(map(int, ray.__version__.split(".")[:2])) < OLDEST:
-        lacking = ["label selectors in ScalingConfig"]
+        _refuse(["label selectors in ScalingConfig"])
+    check_parts()
+
+
+@functools.cache
+def check_parts() -> None:
+    """Names all that are missing at once."""
+    lacking = [f"{module}.{name}" for name, module in _PARTS.items() if not _has(module, name)]
     if lacking:
-        versions = "'ray[tune,train]>={}.{},<{}.{}'".format(*OLDEST, *FIRST_UNTESTED)
-        raise Refusal(
-            f"Ray {ray.__version__} lacks what hetero needs: {', '.join(lacking)}. "
-            f"Install a version that it is tested with, on every machine: pip install {versions}"
-        )
+        _refuse(lacking)
+
+
+def _refuse(lacking: list[str]) -> None:
+    import ray
+
+    versions = "'ray[tune,train]>={}.{},<{}.{}'".format(*OLDEST, *FIRST_UNTESTED)
+    raise Refusal(
+        f"Ray {ray.__version__} lacks what hetero needs: {', '.join(lacking)}. "
+        f"Install a version that it is tested with, on every machine: pip install {versions}"
+    )
 
 
 def start_node(head: bool, **parameters: Any) -> Any:
@@ -93,7 +104,7 @@ def cluster_metadata(address: str) -> bytes | None:
 
 
 def _part(name: str) -> Any:
-    check_ray()
+    check_parts()
     return getattr(importlib.import_module(_PARTS[name]), name)
 
 

@@ -54,7 +54,6 @@ def connected(
     address: str | None, embedded: EmbeddedRay | None, log: Path, options: Mapping[str, Any]
 ) -> Iterator[None]:
     """With neither an address nor an embedded Ray, the caller's own `ray.init` is used."""
-    compat.check_ray()
     with ExitStack() as stack:
         stack.enter_context(_logging_to(log))
         if embedded:

@@ -168,14 +168,21 @@ class Fleet:
         if node.cards and not node.cpu:
             self._news.append(Notice(f"The node {node.name} is left out: it has no core."))
         if node.cpu and (any(map(node.serves, self._groups)) or (self._derived and node.cards)):
-            self._start_agent(node)
             self._joining[node.id] = node
-            answer = self._agents[node.id].describe_node.remote()
-            self.calls.on(answer, partial(self._admit, node), partial(self._never_started, node))
+            self._ask_to_join(node, again=True)
 
-    def _never_started(self, node: Node, error: RayError) -> None:
-        reason = str(error).strip().rpartition("\n")[2]
-        self._turn_away(node, f"hetero's agent doesn't start there ({reason})")
+    def _ask_to_join(self, node: Node, again: bool) -> None:
+        def failed(error: RayError) -> None:
+            """On a busy machine, Ray's worker sometimes dies before it has become the agent."""
+            if again and node.id in self._joining:
+                self._ask_to_join(node, again=False)
+            else:
+                reason = str(error).strip().rpartition("\n")[2]
+                self._turn_away(node, f"hetero's agent doesn't start there ({reason})")
+
+        self._start_agent(node)
+        answer = self._agents[node.id].describe_node.remote()
+        self.calls.on(answer, partial(self._admit, node), failed)
 
     def _turn_away(self, node: Node, why: str) -> None:
         if self._joining.pop(node.id, None):

@@ -60,6 +60,7 @@ class TunerRun:
         self._options = LoopOptions.of_sweep(settings, study.requests)
         self._trials = Trials([self._search], recorder, self._options)
         self._by_id: dict[str, Trial] = {}
+        self._halting = False
 
     def run(self) -> None:
         for text in self._fleet.warnings:
@@ -140,8 +141,8 @@ class TunerRun:
 
     def halts(self) -> bool:
         reason = self._shutdown.reason
-        if reason and self._sites:
-            self._sites = {}
+        if reason and not self._halting:
+            self._halting = True
             self._recorder.note(Halting(why=reason))
         return reason is not None
 

@@ -11,9 +11,9 @@ from hetero.errors import Refusal
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    compat.check_ray.cache_clear()
+    compat.check_parts.cache_clear()
     yield
-    compat.check_ray.cache_clear()
+    compat.check_parts.cache_clear()
 
 
 def test_all_parts_that_have_gone_are_named_in_one_message(monkeypatch):

@@ -14,6 +14,7 @@ from tests.harness import alive, wait_until
 from tests.hosts.lab import Host, why_impossible
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.ray,
     pytest.mark.skipif(bool(why_impossible()), reason=why_impossible() or ""),
 ]

@@ -44,6 +44,7 @@ def install(what, folder):
     return folder / "bin"
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_reaches_97_percent_and_its_winner_reruns(alone, source):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", alone.path / "dist", source)
     scripts = install(next(alone.path.glob("dist/*.whl")), alone.path / "env")
@@ -60,6 +61,7 @@ def test_the_demo_runs_from_a_wheel_reaches_97_percent_and_its_winner_reruns(alo
     assert f"{done.best['best_value']:.4f}" in again.stdout.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_init_from_a_git_url_writes_a_project_that_composes_and_overwrites_nothing(alone, source):
     scripts = install(f"git+file://{source}", alone.path / "env")
     alone.command(scripts / "hetero", "init", ".").expect(0)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
     "tests",
     [
         ["cluster", "search", "engine/test_loop.py", "space/test_param_space.py"],
-        ["sweeps/test_schedulers.py", "sweeps/test_queue.py", "sweeps/test_tuner.py"],
+        ["sweeps/test_schedulers.py", "sweeps/test_tuner.py", "own_cluster/test_embedded.py"],
     ],
     ids=["parts", "sweeps"],
 )

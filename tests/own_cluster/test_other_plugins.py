@@ -6,6 +6,7 @@ BOTH = ["hydra_plugins.hetero_plugin.config", "hydra_plugins.hydra_optuna_sweepe
 
 
 @pytest.mark.parametrize("order", [BOTH, BOTH[::-1]])
+@pytest.mark.slow
 def test_the_optuna_sweeper_keeps_working_beside_hetero(tmp_path, order):
     project = Project(tmp_path).on_path(PEERS)
     project.app(f"import {order[0]}\nimport {order[1]}\ndef task(cfg): return cfg.x")

@@ -1,5 +1,7 @@
 import shutil
 
+import pytest
+
 from tests.harness import ROOT
 
 # Slows the built-in loop down while it has one worker, so that growing pays.
@@ -13,6 +15,7 @@ hetero.report = slowly
 """
 
 
+@pytest.mark.slow
 def test_a_trial_of_the_built_in_loop_that_grew_reproduces_bit_for_bit(alone):
     shutil.copytree(ROOT / "conf", alone.path / "conf")
     alone.write("app.py", BRAKE + (ROOT / "train.py").read_text())

@@ -138,6 +138,7 @@ def test_a_rank_that_fails_ends_its_trial_with_its_own_error_and_leaves_nothing(
     assert not [note for note in project.notes("began") if alive(note["pid"])]
 
 
+@pytest.mark.slow
 def test_the_built_in_loop_agrees_on_one_two_and_three_workers(project):
     shutil.copytree(ROOT / "conf", project.path / "conf")
     shutil.copy(ROOT / "train.py", project.path / "app.py")
@@ -160,6 +161,7 @@ def test_the_plan_says_how_ranks_will_talk_and_starts_nothing(project):
     assert not project.notes("ran") and not project.sweep.exists()
 
 
+@pytest.mark.slow
 def test_ray_train_trials_share_the_queue_and_free_their_gpus_when_pruned(project):
     shutil.copytree(ROOT / "examples/ray_train", project.path, dirs_exist_ok=True)
     app = (project.path / "app.py").read_text()
@@ -179,6 +181,7 @@ def test_ray_train_trials_share_the_queue_and_free_their_gpus_when_pruned(projec
     assert not done.events("held", outside=True)
 
 
+@pytest.mark.slow
 def test_a_lightning_project_is_pruned_resumed_and_tested_inside_a_slurm_allocation(project):
     shutil.copytree(ROOT / "examples/lightning_project", project.path, dirs_exist_ok=True)
     project.write(

@@ -18,6 +18,7 @@ def test_the_conditional_space_gives_a_momentum_to_sgd_alone(new_project, hydra)
     assert kinds == {("sgd", True), ("adagrad", False)}
 
 
+@pytest.mark.slow
 def test_xgboost_takes_its_threads_from_its_trials_cores(project):
     done = example(project, "xgboost_threads")
     for row in done.rows:
@@ -50,6 +51,7 @@ hydra:
 
 
 @pytest.mark.parametrize("beside_the_optuna_sweeper", [False, True])
+@pytest.mark.slow
 def test_an_optuna_sweeper_config_runs_and_gives_the_pareto_front(
     project, beside_the_optuna_sweeper
 ):

@@ -131,6 +131,7 @@ def task(cfg):
     assert calls == ["sweep start", *jobs, "sweep end"]
 
 
+@pytest.mark.slow
 def test_data_loaders_with_workers_run_and_tune_report_is_never_dropped(project):
     project.app(
         """

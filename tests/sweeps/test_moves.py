@@ -58,6 +58,7 @@ def test_a_trial_that_fails_where_it_was_moved_goes_back_and_completes(project):
     assert project.by_trial("finished")[1]["done"] == list(range(1, 61))
 
 
+@pytest.mark.slow
 def test_with_move_off_a_trial_ends_where_it_started(project):
     sweep = crawler(project, move=False).start("x=0,1")
     sweep.until(lambda: project.notes("finished") and '"step": 7' in journal(project))

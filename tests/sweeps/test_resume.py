@@ -90,6 +90,7 @@ def test_a_sweep_carries_on_after_ctrl_c_kill_9_an_edit_and_a_move(project):
     assert (project.sweep / "journal.jsonl").read_bytes() == journal
 
 
+@pytest.mark.slow
 def test_sigterm_to_every_process_at_once_saves_the_step_that_was_running(alone):
     alone.app(COUNTING, metric="loss", scheduler=ASHA, n_jobs=1, keep_checkpoints=0)
     sweep = stalled(alone, "2 4", POINTS)
@@ -142,8 +143,9 @@ def test_a_lost_nodes_trial_goes_on_elsewhere_from_its_checkpoint_without_a_retr
     machines = [{"cpu": 1, "gpus": ["B"]}, {"cpu": 1, "gpus": ["A"]}]
     alone.app(COUNTING, metric="loss", cluster={"emulate": machines, "groups": groups})
     sweep = stalled(alone, "0 5", "x=1")
-    rank = psutil.Process(alone.notes("stalled")[0]["pid"])
-    next(parent for parent in rank.parents() if parent.name() == "raylet").kill()
+    under = psutil.Process(sweep.process.pid).children(recursive=True)
+    raylets = [process for process in under if process.name() == "raylet"]
+    next(raylet for raylet in raylets if "machine1" in " ".join(raylet.cmdline())).kill()
     done = sweep.wait().expect(0)
     assert [(e["group"], e["step"]) for e in done.events("started")] == [("A", 0), ("B", 4)]
     assert [event["why"] for event in done.events("stopped")] == ["lost"]
@@ -164,6 +166,7 @@ def small_disk(project):
 
 
 @pytest.mark.parametrize("filled_by", ["a checkpoint", "something else"])
+@pytest.mark.slow
 def test_a_full_disk_stops_the_sweep_and_leaves_it_resumable(project, small_disk, filled_by):
     project.sweep = small_disk / "sweep"
     project.app(
