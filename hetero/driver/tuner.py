@@ -98,6 +98,8 @@ class TunerRun:
                     verbose=0,
                 ),
             ).fit()
+        for trial_id in self._by_id:
+            self.closed(trial_id, "Tune ended without it")
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         while not self._shutdown.reason:
@@ -134,7 +136,10 @@ class TunerRun:
         if trial.number not in self._trials.live:
             return
         if self._shutdown.reason:
-            self._trials.note(AttemptStopped(trial=trial.number, why=self._shutdown.reason))
+            if trial.state.running_since is not None:
+                step = max(self._trials.usable_steps(trial), default=0)
+                why = self._shutdown.reason
+                self._trials.note(AttemptStopped(trial=trial.number, step=step, why=why))
         else:
             verdict = End("failed" if error else "pruned", error=error)
             self._end(trial, ended_by(verdict, trial.state, self._options.objective))

@@ -44,7 +44,9 @@ class Attempts:
             return
         if isinstance(message, Report):
             attempt.heard_at = self._backend.now()
-            attempt.can_save |= message.can_save
+            if message.can_save and not attempt.can_save:
+                attempt.can_save = True
+                attempt.kill_at = max(attempt.kill_at, attempt.may_save_until)
             self._trials.report(trial, message)
             self._watch(trial)
             if self._trials.diverged(trial):
@@ -86,11 +88,14 @@ class Attempts:
                 self._kill_after(trial, HALT_SECONDS)
             else:
                 # Only a task that saves has something to gain from reaching its next report.
-                patient = attempt.can_save and reason != "disk_full"
-                self.stop(trial, Again(reason), HALT_SECONDS if patient else GRACE_SECONDS, patient)
+                save = reason != "disk_full"
+                seconds = HALT_SECONDS if save and attempt.can_save else GRACE_SECONDS
+                self.stop(trial, Again(reason), seconds, save)
+                attempt.may_save_until = self._backend.now() + HALT_SECONDS * save
 
     def kill_all(self) -> None:
-        for trial in self._running:
+        for trial, attempt in self._running.items():
+            attempt.may_save_until = 0
             self._kill_after(trial, 0)
 
     def finish(self, trial: Trial) -> Attempt:

@@ -1,5 +1,6 @@
 """How a trial came to its result: the stretches that count, and what it reported in them."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,28 +37,31 @@ class Lineage:
 
 def read_lineage(folder: Path, number: int) -> Lineage:
     state, stretches = SweepState(), dict[int, list[Stretch]]()
-    found = Lineage()
+    found, reports = Lineage(), defaultdict[int, dict[int, dict[str, Any]]](dict)
     for event in read_events(folder):
         state.apply(event)
         if isinstance(event, Launched):
             found.hardware += event.hardware or ()
         elif isinstance(event, NodeJoined) and event.hardware:
             found.hardware.append(event.hardware)
-        elif isinstance(event, Reported) and event.trial == number:
-            found.reports[event.step] = event.metrics
+        elif isinstance(event, Reported):
+            reports[event.trial][event.step] = event.metrics
         elif isinstance(event, Cloned):
             earlier = stretches.get(event.donor, [])
             stretches[event.trial] = [s for s in earlier if s.step < event.step]
-            if event.trial == number:
-                found.reports = {}
+            reports[event.trial] = {
+                s: m for s, m in reports[event.donor].items() if s <= event.step
+            }
         elif isinstance(event, Started):
             earlier = [s for s in stretches.get(event.trial, []) if s.step < event.step]
             stretches[event.trial] = [*earlier, _stretch(event, state.trials[event.trial])]
+            reports[event.trial] = {
+                s: m for s, m in reports[event.trial].items() if s <= event.step
+            }
             if event.trial == number:
-                found.reports = {s: m for s, m in found.reports.items() if s <= event.step}
                 found.nodes.update(worker["node"] for worker in event.workers)
                 found.packages = state.launch.packages
-    found.stretches = stretches.get(number, [])
+    found.stretches, found.reports = stretches.get(number, []), reports[number]
     return found
 
 

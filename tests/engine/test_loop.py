@@ -191,3 +191,14 @@ def test_a_sampler_that_learns_does_not_wait_for_ever_when_every_node_is_gone(tm
     sweep = Sweep(tmp_path, Last(), 3, cards=(1,), sampler="tpe")
     assert sweep.run().launch.shutdown.reason == "nodes_lost"
     assert sweep.statuses == ["completed", None]
+
+
+def test_a_trial_that_is_interrupted_before_its_first_report_saves_there(tmp_path):
+    class Slow(Descent):
+        save_seconds = 10
+
+    sweep = Sweep(tmp_path, Slow(), 1, keep_checkpoints=0)
+    sweep.world.after(1.5, sweep.interrupt)
+    assert [(event.why, event.step) for event in sweep.run().found("stopped")] == [
+        ("interrupted", 1)
+    ]

@@ -38,7 +38,7 @@ def test_a_clone_begins_as_its_donor(tmp_path):
         (0, 0, ("x=0",)),
         (3, 1, ("x=9",)),
     ]
-    assert list(lineage.reports) == [4, 5]
+    assert list(lineage.reports) == [1, 2, 3, 4, 5]
 
 
 def test_values_agree_exactly_or_within_the_tolerance_and_a_missing_one_never():

@@ -56,3 +56,4 @@ def test_an_interrupted_sweep_is_carried_on_by_the_queue(project):
     done = project.hetero("resume", project.sweep, "hydra.sweeper.engine=queue").expect(0)
     assert done.column("status") == ["completed"] * 4
     assert [event["step"] for event in done.events("started", trial=0)] == [0, 2]
+    assert [(e["why"], e["step"]) for e in done.events("stopped", trial=0)] == [("interrupted", 2)]
