@@ -4,12 +4,15 @@ import gc
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from benchmarks.replay.simulation import Outcome, pull_queue, random_choice, simulate
 from benchmarks.replay.tables import BATCHES, GPUS, Tables, data_folder, load_tables
 from benchmarks.replay.workload import SIX_CARDS, Machines, Workload, draw
 from benchmarks.stage import verdict
+from hetero.record.events import AttemptStopped
 
 POLICIES: dict[str, Callable[[Workload], Outcome]] = {
     "random.choice": random_choice,
@@ -53,14 +56,25 @@ def main() -> None:
     large_clusters(tables)
 
 
+def run_all(policy: str, workloads: Sequence[Workload]) -> list[Outcome]:
+    with ProcessPoolExecutor() as pool:
+        return list(pool.map(_run, itertools.repeat(policy), workloads))
+
+
+def _run(policy: str, workload: Workload) -> Outcome:
+    outcome = POLICIES[policy](workload)
+    kept = [event for event in outcome.events if isinstance(event, AttemptStopped)]
+    return replace(outcome, events=kept, decision_seconds=[])
+
+
 def over_bound(outcomes: Sequence[Outcome]) -> float:
     return sum(o.makespan for o in outcomes) / sum(o.bound for o in outcomes)
 
 
 def compare(title: str, workloads: Sequence[Workload], target: float) -> None:
     print(f"\n  {title}\n    {'':20}makespan    bound   ratio  best value  restarts")
-    for name, policy in POLICIES.items():
-        outcomes = [policy(workload) for workload in workloads]
+    for name in POLICIES:
+        outcomes = run_all(name, workloads)
         makespan, bound, best, restarts = (
             statistics.fmean(getattr(outcome, field) for outcome in outcomes)
             for field in ("makespan", "bound", "best", "restarts")
@@ -88,7 +102,8 @@ def other_clusters(tables: Tables, draws: int) -> None:
             count = int(cards * load + 0.5)
             workloads = [draw(tables, s, count, pruning=pruning, **options) for s in range(draws)]
             ours, theirs = (
-                sum(run(w).makespan for w in workloads) for run in (simulate, pull_queue)
+                sum(outcome.makespan for outcome in run_all(policy, workloads))
+                for policy in ("hetero", "pull queue")
             )
             ratios.setdefault(model, []).append(ours / theirs)
         found = list(itertools.chain(*ratios.values()))
