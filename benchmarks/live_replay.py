@@ -1,14 +1,16 @@
 """The replay on real Ray, with declared GPUs and sleeping trials, beside its own simulation."""
 
 import json
+import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from benchmarks.replay.simulation import CurveSearch, scheduler_of
-from benchmarks.replay.tables import GPUS
-from benchmarks.replay.workload import Workload
-from benchmarks.stage import Stage
-from hetero.record.events import Event, Reported
+from benchmarks.replay.simulation import CurveSearch, scheduler_of, simulate
+from benchmarks.replay.tables import GPUS, data_folder, load_tables
+from benchmarks.replay.workload import Workload, draw
+from benchmarks.stage import Stage, stage, verdict
+from hetero.record.events import AttemptStopped, Ended, Event, Reported, Started
 from hetero.record.journal import read_events
 from hetero.record.state import SweepState
 from hetero.search.interface import Decision, Prune
@@ -67,3 +69,66 @@ class AsItWent(CurveSearch):
         if not isinstance(event, Reported):
             return super().hear(event, state)
         return [Prune(event.trial)] * (event.step == self._last[event.trial] < self._steps)
+
+
+def attempt_cost(workload: Workload, journal: Sequence[Event], scale: float) -> float:
+    """The median of what a live attempt took beyond its steps: its start and its exit."""
+    began: dict[int, Started] = {}
+    worked, costs = Counter[int](), []
+    for event in journal:
+        if isinstance(event, Started):
+            began[event.trial], worked[event.trial] = event, 0
+        elif isinstance(event, Reported):
+            start, trial = began[event.trial], workload.trials[event.trial]
+            worked[event.trial] += scale * trial.seconds(
+                event.step, start.group, len(start.workers)
+            )
+        elif isinstance(event, AttemptStopped | Ended):
+            costs.append(event.time - began[event.trial].time - worked[event.trial])
+    return statistics.median(costs)
+
+
+def first_difference(journal: Sequence[Event], simulated: Sequence[Event]) -> int | None:
+    """The first trial that started in another group."""
+    ours, theirs = (
+        {e.trial: e.group for e in events if isinstance(e, Started) and not e.step}
+        for events in (journal, simulated)
+    )
+    return min((trial for trial in ours if ours[trial] != theirs[trial]), default=None)
+
+
+def compare(title: str, workload: Workload, journal: Sequence[Event], move: bool) -> float:
+    """Prints a run beside its simulation, and gives their relative difference."""
+    scale = scale_of(workload)
+    cost, search = attempt_cost(workload, journal, scale), AsItWent(workload, journal)
+    simulated = simulate(workload, move=move, search=search, restart=cost / scale)
+    times = [event.time for event in journal if isinstance(event, Started | Ended)]
+    makespan, expected = times[-1] - times[0], simulated.makespan * scale
+    bound, parted = simulated.bound * scale, first_difference(journal, simulated.events)
+    print(
+        f"  {title:34}{makespan:6.1f} s{expected:7.1f} s{bound:7.1f} s{makespan / bound:12.2f}"
+        f"{simulated.best:12.3f}{cost:10.2f} s{'none' if parted is None else parted:>12}",
+        flush=True,
+    )
+    return abs(makespan / expected - 1)
+
+
+def scale_of(workload: Workload) -> float:
+    return V100_STEP_SECONDS / workload.trials[0].seconds(1, "V100")
+
+
+def main() -> None:
+    tables = load_tables(data_folder())
+    print(f"  A replay of {tables.source} with sleeping trials. No GPU is measured.")
+    cases = {"24 trials, no pruning": draw(tables, 0, 24)}
+    cases |= {f"ASHA, draw {seed}": draw(tables, seed, 32, pruning=True) for seed in range(3)}
+    print("  Each run prunes in its own order, so the two of a draw may do different work.")
+    print(f"  {'':38}live  simulated    bound  live/bound  best value  an attempt  first apart")
+    worst = 0.0
+    with stage(*({"cpu": 2, "gpus": [gpu] * 2} for gpu in GPUS)) as cluster:
+        for name, workload in cases.items():
+            for move in (False, True):
+                journal = live(cluster, workload, scale_of(workload), move)
+                title = name if move else f"{name}, move=false"
+                worst = max(worst, compare(title, workload, journal, move))
+    verdict("a run's largest difference from its simulation", worst, 0.15)
