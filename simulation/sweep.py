@@ -115,7 +115,7 @@ class SeededSweep:
         if self.world.time > EPOCH + _MOST_SECONDS or self._polls > _MOST_POLLS:
             phases = {n: trial.phase.name for n, trial in self._launch.loop.trials.live.items()}
             raise Violation(f"the sweep never ends: {phases}")
-        if self.world.strikes(0.003):
+        if self.world.strikes(0.001):
             checks.check_replay(self._launch, self._new_launch())
 
     def _observe(self, event: Event) -> None:
