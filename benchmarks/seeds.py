@@ -20,8 +20,12 @@ def checked(seed: int) -> Counter[str]:
 
 def main() -> None:
     gc.freeze()  # or every collection would walk all of Ray's modules
+    tally = Counter[str]()
     with ProcessPoolExecutor() as pool:
-        tally = sum(pool.map(checked, range(SEEDS), chunksize=50), Counter[str]())
+        for done, found in enumerate(pool.map(checked, range(SEEDS), chunksize=50), 1):
+            tally += found
+            if done % 1000 == 0:
+                print(f"  {done:,} seeds, of which {tally['violations']} failed", flush=True)
     failed = tally.pop("violations", 0)
     print("  " + ", ".join(f"{kind} {times:,}" for kind, times in sorted(tally.items())))
     print(

@@ -102,11 +102,11 @@ def alone(shared_cluster, tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Gives each test its lane. Two lanes run at once, and never two clusters."""
+    """Gives each test its lane, by default its file. Two lanes run at once, never two clusters."""
     for item in items:
         if "next" in item.name.partition("[")[2].strip("]").split("-"):
             item.add_marker(pytest.mark.slow)  # the same test again, on the next Hydra
-        lane = "plain"
+        lane = item.nodeid.partition("::")[0]
         if "shared_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.ray)
             lane = "own cluster"

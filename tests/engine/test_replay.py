@@ -56,6 +56,7 @@ def play(keys, n_trials, kill_after=None):
         ("random", {"name": "hyperband", "max_t": STEPS}, 12),
     ],
 )
+@pytest.mark.slow
 def test_from_every_cut_a_sweep_ends_as_the_whole_one_did(sampler, scheduler, n_trials):
     keys = {"sampler": sampler, "scheduler": scheduler}
     expected, lines = play(keys, n_trials)

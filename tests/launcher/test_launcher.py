@@ -78,6 +78,7 @@ def task(cfg):
 
 
 @pytest.mark.cards
+@pytest.mark.slow
 def test_the_sweeper_adopts_the_ray_launchers_settings(project):
     project.on_path(PEERS).app("def task(cfg): return hetero.get_context().cpus")
     config = yaml.safe_load((project.path / "conf/config.yaml").read_text())

@@ -60,6 +60,7 @@ def test_thread_counts_follow_the_workers_cores(leaky):
     assert {count for note in leaky[2] for count in [*note["threads"], note["cpus"]]} == {2}
 
 
+@pytest.mark.slow
 def test_random_generators_differ_by_trial_and_repeat_without_preloading(leaky):
     project, _, seen = leaky
     assert len({draw for note in seen for draw in note["draws"]}) == 9

@@ -45,6 +45,7 @@ def test_the_last_trial_moves_to_the_faster_group_and_makes_each_step_once(proje
     assert "4 workers a trial: no group holds it" in plan
 
 
+@pytest.mark.slow
 def test_a_trial_that_fails_where_it_was_moved_goes_back_and_completes(project):
     crawler(project)
     unfit = """    if context.trial and context.group == "fast":
@@ -90,6 +91,7 @@ def task(cfg):
     assert [event["step"] for event in done.events("reported")] == list(range(1, 121))
 
 
+@pytest.mark.slow
 def test_trials_are_packed_by_memory_and_one_that_runs_out_gets_more(project):
     small = {"accelerator_type": "B", "gpu": 1, "card_memory": "4GiB"}
     large = {"accelerator_type": "A", "gpu": 1, "card_memory": "12GiB"}

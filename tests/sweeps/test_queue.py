@@ -84,6 +84,7 @@ def test_cpu_trials_use_spare_cores_see_no_gpu_and_leave_the_gpu_slot_its_cores(
 
 
 @pytest.mark.parametrize("share, slots", [(0.6, 2), ("1/3", 6)])
+@pytest.mark.slow
 def test_shares_are_counted_per_card(project, share, slots):
     project.app(
         LOOK + f"def task(cfg): meet({slots}, **look())",

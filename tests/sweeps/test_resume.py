@@ -126,6 +126,7 @@ def task(cfg):
     assert len(project.notes("ran")) == 2
 
 
+@pytest.mark.slow
 def test_a_spent_time_budget_exits_0_and_more_trials_are_new_points(project):
     project.app(COUNTING, metric="loss", n_trials=3, time_budget="8s")
     done = stalled(project, "1 2", "x=range(6)").wait().expect(0)

@@ -94,6 +94,7 @@ def test_a_task_that_never_saves_fails_under_hyperband_with_the_reason(project):
         {"_target_": "ray.tune.schedulers.ASHAScheduler", "max_t": 4, "reduction_factor": 2},
     ],
 )
+@pytest.mark.slow
 def test_median_stopping_and_a_tune_scheduler_by_target_prune_the_worst(project, scheduler):
     done = summing(project, 4, scheduler, n_jobs=1).run("x=5,6,1,7").expect(0)
     assert done.column("status") == ["completed", "completed", "pruned", "completed"]

@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and names the interface lo")
 
 
+@pytest.mark.slow
 def test_workers_agree_resume_and_stop(config, run, tmp_path):
     """One test, because each start of the ranks costs an import of torch."""
     # Batches of 8, 8 and 1, and 2 samples to validate: shards are uneven, and some are empty.
