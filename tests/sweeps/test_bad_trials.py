@@ -105,6 +105,7 @@ def task(cfg):
     assert done.best["best_value"] == 1
 
 
+@pytest.mark.slow
 def test_five_failures_at_the_start_stop_the_sweep_and_are_retried_on_the_fixed_code(project):
     project.write("model.py", "def loss(x): raise ImportError('no such layer')")
     project.app("import model\ndef task(cfg): return model.loss(cfg.x)")
@@ -121,6 +122,7 @@ def test_five_failures_at_the_start_stop_the_sweep_and_are_retried_on_the_fixed_
     assert again["changed_files"] == [str(project.path / "model.py")]
 
 
+@pytest.mark.slow
 def test_a_grid_that_returns_nothing_is_fine(project):
     done = project.app("def task(cfg): pass").run("x=1,2").expect(0)
     assert (done.column("status"), done.best["best_trial"]) == (["completed"] * 2, None)

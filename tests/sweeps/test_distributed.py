@@ -151,6 +151,7 @@ def test_the_built_in_loop_agrees_on_one_two_and_three_workers(project):
     assert losses == pytest.approx([losses[0]] * 3, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_plan_says_how_ranks_will_talk_and_starts_nothing(project):
     groups = {"A": {**A, "gpu": 0.25, "cpu": 2}}
     project.app("def task(cfg): note('ran')", cluster={"groups": groups}, resources={"workers": 4})

@@ -96,6 +96,7 @@ def test_shares_are_counted_per_card(project, share, slots):
     assert most_at_once(done) == slots
 
 
+@pytest.mark.slow
 def test_resources_follow_the_composed_config_and_nothing_waits_behind_a_blocked_trial(project):
     project.write("conf/model/large.yaml", "# @package _global_\nneeds: {groups: [B], cpu: 3}")
     project.write("conf/model/small.yaml", "# @package _global_\nneeds: {groups: [A], cpu: null}")
@@ -126,6 +127,7 @@ def test_a_request_that_no_node_meets_is_refused_with_what_the_cluster_has(proje
     assert not project.sweep.exists()
 
 
+@pytest.mark.slow
 def test_capacity_that_another_job_holds_is_waited_for_and_the_cluster_is_left_as_found(project):
     project.write(
         "other.py",

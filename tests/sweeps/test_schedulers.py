@@ -81,6 +81,7 @@ def test_pbt_clones_checkpoints_and_records_the_schedule_that_gives_the_winners_
     assert at == schedules[done.best["best_trial"]]
 
 
+@pytest.mark.slow
 def test_a_task_that_never_saves_fails_under_hyperband_with_the_reason(project):
     done = summing(project, 9, {"name": "hyperband", "max_t": 9}).run("saves=true,false").expect(1)
     assert done.column("status") == ["completed", "failed"]

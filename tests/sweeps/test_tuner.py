@@ -37,6 +37,7 @@ def test_it_writes_the_record_that_the_queue_writes(new_project):
     assert (done.folder / "tune/tuner.pkl").exists() and "engine tuner" in done.stdout
 
 
+@pytest.mark.slow
 def test_each_trial_gets_the_bundles_of_its_own_scaling_config(project):
     project.app(CURVE, cluster={"groups": {"B": B}}, resources={"workers": "${x}"}, metric="loss")
     assert project.run("x=1,2", TUNER).expect(0).column("workers") == ["1", "2"]

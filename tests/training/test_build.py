@@ -150,6 +150,7 @@ def test_wrong_model_is_explained(config, run, model, message):
 
 
 @pytest.mark.skipif(not HYDRA_NEXT.is_dir(), reason="needs Hydra 1.4 in <venv>/hydra-next")
+@pytest.mark.slow
 def test_hydra_1_4_gives_the_same_results_without_warnings(config, run, tmp_path):
     configs = [config(model=model) for model in ["cnn", *OWN_MODELS]]
     script = (

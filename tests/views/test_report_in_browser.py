@@ -27,6 +27,7 @@ def test_the_browser_notices_errors_and_requests(browser, tmp_path):
     assert (tmp_path / "gone.png").as_uri() in browser.requests
 
 
+@pytest.mark.slow
 def test_a_thousand_trials_open_without_errors_and_fetch_nothing(browser, tmp_path):
     report = write_report(journals.search(tmp_path, 1000, max_t=8))
     browser.open(report)
