@@ -64,9 +64,7 @@ def strike(victim: str, sweep: Running, project: Project, chance: random.Random)
     with suppress(psutil.Error, IndexError):
         under = psutil.Process(sweep.process.pid).children(recursive=True)
         rank = chance.choice([process for process in under if process.pid in ranks])
-        agent = chance.choice(
-            [p for p in under if p.cmdline()[:1] and "ray::Agent" in p.cmdline()[0]]
-        )
+        agent = chance.choice([p for p in under if p.name().startswith("ray::Agent")])
         node = agent.parent()
         {"worker": rank, "agent": agent, "node": node}[victim].kill()
         return True

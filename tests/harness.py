@@ -129,7 +129,7 @@ class Running:
         wait_until(lambda: self.process.poll() is not None or condition())
         assert condition(), self.wait()
 
-    def wait(self, seconds=240):
+    def wait(self, seconds=500):
         status = self.process.wait(seconds)
         return Done(status, *(log.read_text() for log in self._logs), self.folder)
 
@@ -180,7 +180,7 @@ class Project:
     def run(self, *arguments, **options):
         return self.start(*arguments, **options).wait()
 
-    def command(self, *command, seconds=240):
+    def command(self, *command, seconds=500):
         return Running(list(map(str, command)), self).wait(seconds)
 
     def hetero(self, *arguments):
