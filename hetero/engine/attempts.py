@@ -41,6 +41,7 @@ class Attempts:
     def take(self, trial: Trial, message: Report | Saved | Leaving) -> None:
         attempt = self._running[trial]
         if self._is_void(attempt):
+            attempt.waited += message.waited if isinstance(message, Report) else 0
             return
         if isinstance(message, Report):
             attempt.heard_at = self._backend.now()

@@ -245,6 +245,7 @@ class Loop:
             self._obey_searches()
         self._options.on_result(trial.number, result)
         attempt = self._attempts.finish(trial)
+        result = replace(result, waited=result.waited + attempt.waited)
         verdict = attempt.verdict
         if verdict is None and self._shutdown.reason:
             verdict = Again(self._shutdown.reason)

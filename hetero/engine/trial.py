@@ -39,6 +39,8 @@ class Attempt:
     # What the sweep has decided for it, before its ranks are gone.
     verdict: End | Again | None = None
     kill_at: float = math.inf
+    # The waits for the driver in those of its reports that came too late to count.
+    waited: float = 0
     # In a halt: how long it gets if it turns out to save.
     may_save_until: float = 0
 

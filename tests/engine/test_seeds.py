@@ -24,6 +24,10 @@ def test_a_seeded_sweep_keeps_every_rule(first):
         assert run_seed(seed)["created"]
 
 
+def test_a_wait_in_a_report_that_a_clone_made_void_is_not_running_time():
+    assert run_seed(3984)["cloned"]
+
+
 def test_a_seed_gives_the_same_journal_each_time(tmp_path):
     journals = []
     for name in ("one", "two"):
