@@ -6,12 +6,12 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 OLDEST_RAY := ray==2.53.0
 PEERS := hydra-optuna-sweeper==1.3.0 hydra-ray-launcher==1.2.2 optuna==2.10.1 cmaes==0.12.0
-PEERS += opacus==1.6.0 opt_einsum==3.4.0
+PEERS += hydra-submitit-launcher==1.2.0 submitit==1.5.4 opacus==1.6.0 opt_einsum==3.4.0
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint docs bench
 
 demo: .venv/.installed
-	$(BIN)/python train.py -m experiment=demo
+	$(BIN)/python train.py -m experiment=freeze_thaw
 
 test: .venv/.dev
 	$(PYTEST) -m 'not shared and not slow'
@@ -26,6 +26,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks

@@ -1,1 +1,1 @@
-"""Speed, always as a ratio to a peer in the same run. docs/performance.md has the figures."""
+"""Speed, always as a ratio to a peer in the same run. See docs/internals/performance.md."""

@@ -1,5 +1,7 @@
 """The driver's own time and memory at 5,000 trials, beside those at 500."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from benchmarks.stage import Stage, stage, verdict
@@ -20,16 +22,24 @@ def task(cfg):
 """
 
 
-def measure(cluster: Stage, trials: int, checkout: Path | None = None) -> tuple[float, float]:
-    """With a `checkout`, the sweep runs the hetero that is there."""
-    keys = {"metric": "loss", "scheduler": "asha", "n_trials": trials}
+def measure(
+    cluster: Stage,
+    trials: int,
+    checkout: Path | None = None,
+    searches: int = 1,
+    beside: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+) -> tuple[float, float]:
+    """With a `checkout`, the sweep runs the hetero that is there. `beside` gets its folder."""
+    keys = {"metric": "loss", "scheduler": "asha", "n_trials": trials // searches}
+    outer = [f"+part=range({searches})", "hydra.sweeper.for_each=[part]"] * (searches > 1)
     project = cluster.project().app(APP, slots=2, **keys)
     if checkout:
         # Ray's workers, too, import from the script's folder first.
         (project.path / "hetero").symlink_to(checkout / "hetero")
         project.on_path(checkout / "plugins")
-    sweep = project.start("x=interval(0,1)")
-    sweep.process.wait()
+    sweep = project.start("x=interval(0,1)", *outer)
+    with beside(sweep.folder):
+        sweep.process.wait()
     assert len(sweep.wait().expect(0).rows) == trials
     [used] = project.notes("driver")
     print(

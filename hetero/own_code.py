@@ -4,9 +4,11 @@ Only the hetero that is running may be imported: an earlier one's modules don't 
 """
 
 import os
+import sysconfig
 
 # The folder on `sys.path` that the running hetero comes from.
 ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _PLUGIN = os.path.join("hydra_plugins", "hetero_plugin")
 
 
@@ -14,11 +16,23 @@ def is_own_module(name: str) -> bool:
     return f"{name}.".startswith(("hetero.", "hydra_plugins.hetero_plugin."))
 
 
+def is_installed(file: str) -> bool:
+    """By its spelling alone, so that all of `sys.modules` can be asked at little cost."""
+    return file.startswith(_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file
+
+
 def is_own_package(folder: str) -> bool:
     """Of any version. A clone or a project may be named hetero too."""
     name = os.path.basename(folder)
     worker = name == "hetero" and os.path.isfile(os.path.join(folder, "worker", "template.py"))
     return worker or folder.endswith(os.sep + _PLUGIN)
+
+
+def is_own_extra(folder: str) -> bool:
+    """A clone's tests and the like. An editable install puts them on every project's path."""
+    parent, name = os.path.split(folder)
+    extra = name in ("tests", "benchmarks", "simulation")
+    return extra and is_own_package(os.path.join(parent, "hetero"))
 
 
 def holds_another_hetero(folder: str) -> bool:

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from hetero.engine.backend import (
+    CardSeen,
     Denied,
     Exited,
     Granted,
@@ -16,16 +17,19 @@ from hetero.engine.backend import (
     Kill,
     News,
     NodeDown,
+    NodeSeen,
     NodeUp,
     Occupied,
     Order,
+    Return,
 )
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.settings.schema import Group
 from hetero.worker.context import Context
-from hetero.worker.messages import Leaving, Report, Result, Rules, Saved
+from hetero.worker.messages import Message, Result, Rules
 from simulation.rank import Rank, check_start
+from simulation.slurm import SimulatedSlurm
 from simulation.world import Violation, World
 
 _GRANT_SECONDS, _ANSWER_SECONDS = 3, 10
@@ -35,6 +39,7 @@ _LOST = Result("lost", detail="its node or the node's agent was lost")
 @dataclass(frozen=True)
 class SimulatedJob(Job):
     point: dict[str, Any] = field(default_factory=dict)
+    budget: int | None = None
 
 
 @dataclass(eq=False)
@@ -49,8 +54,9 @@ class _Holding:
 
 
 class SimulatedBackend:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, groups: Sequence[Group] = ()) -> None:
         self.world = world
+        self.slurm = SimulatedSlurm(self, [group for group in groups if group.slurm])
         self.holdings: dict[int, _Holding] = {}
         self.demand: Mapping[Group, int] = {}
         # Called before each poll, when the loop is between two ticks.
@@ -79,13 +85,20 @@ class SimulatedBackend:
         else:
             world.after(world.delay(), partial(self._grant, self.holdings[trial]))
 
+    def reassign(self, trial: int, placement: Placement) -> None:
+        held = self.holdings[trial]
+        self._book(held.placement, -1)
+        self._book(placement, +1)
+        held.placement = placement
+
     def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
         held = self.holdings[trial]
         if not held.granted or held.rank:
             raise Violation(f"trial {trial} starts without a reservation of its own")
         check_start(self.world, context)
-        point, send = getattr(job, "point", {}), partial(self._send, held)
-        held.rank = Rank(self.world, point, held.placement, context, rules, send)
+        assert isinstance(job, SimulatedJob)
+        own, send = (job.point, job.budget), partial(self._send, held)
+        held.rank = Rank(self.world, *own, held.placement, context, rules, send)
         if not held.placement.nodes <= self.world.nodes.keys():
             held.rank.end(_LOST)
 
@@ -111,9 +124,14 @@ class SimulatedBackend:
 
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
         self.demand = workers
+        self.slurm.supply.want(workers)
+
+    def give_back(self, node: str, why: Return) -> None:
+        self.slurm.give_back(node, why)
 
     def poll(self, seconds: float) -> list[News]:
         self.before_poll()
+        self.slurm.step()
         world = self.world
         # A nanosecond more, or rounding could keep a deadline from ever being reached.
         seconds = min(seconds + 1e-9 * (seconds > 0), max(0, self.limit - world.time))
@@ -130,6 +148,7 @@ class SimulatedBackend:
         for trial in list(self.holdings):
             self.release(trial)
         self.demand = {}
+        self.slurm.clear()
 
     # Faults of the cluster and of the driver.
 
@@ -151,6 +170,13 @@ class SimulatedBackend:
     def freeze(self, node_id: str, seconds: float) -> None:
         self.world.frozen[node_id] = self.world.time + seconds
 
+    def see(self, node: str, drained: bool = False, **cards: CardSeen) -> None:
+        """`cards` are named as in card0=CardSeen(drained=True)."""
+        if node not in self.world.nodes:
+            return
+        seen = {name: cards.get(f"card{name}", CardSeen()) for name in self.world.nodes[node].cards}
+        self._news.append((None, NodeSeen(node, seen, drained)))
+
     def suspend_driver(self, seconds: float) -> None:
         self._suspend_for = seconds
         self.wake()
@@ -161,7 +187,7 @@ class SimulatedBackend:
     def announce(self, item: tuple[_Holding | None, News]) -> None:
         self._news.append(item)
 
-    def _send(self, held: _Holding, message: Report | Saved | Leaving | Result) -> None:
+    def _send(self, held: _Holding, message: Message | Result) -> None:
         world, trial = self.world, held.trial
         news = Exited(trial, message) if isinstance(message, Result) else Heard(trial, [message])
         held.up = max(held.up, world.time + world.delay())
@@ -186,7 +212,8 @@ class SimulatedBackend:
     def _thawed(self, node: str) -> None:
         if node in self._suspects:
             self._suspects.discard(node)
-            self._news.append((None, NodeUp(self.world.nodes[node])))
+            if node in self.world.nodes:  # its job may have ended meanwhile
+                self._news.append((None, NodeUp(self.world.nodes[node])))
 
     def _deny(self, held: _Holding) -> None:
         pairs = {(held.placement.group.name, node) for node in held.placement.nodes}
@@ -212,12 +239,14 @@ class SimulatedBackend:
         self._news.append((held, Granted(held.trial, held.placement)))
 
     def _pick(self, slot: Slot, group: Group) -> tuple[str, ...]:
-        """Now and then another card that is just as full, as Ray may pick."""
+        """Now and then another card that is just as full, or always the fullest, as Ray does."""
         world, used = self.world, self._used
         if len(slot.cards) != 1 or not world.faults.other_card:
             return slot.cards
         cards, share = world.nodes[slot.node].cards, min(group.gpu, 1)
         fitting = [card for card in cards if used[slot.node, card] + share <= 1.001]
+        if world.faults.other_card >= 1:
+            return (max(fitting, key=lambda card: used[slot.node, card]),)
         if slot.cards[0] in fitting and not world.strikes(world.faults.other_card):
             return slot.cards
         planned = used[slot.node, slot.cards[0]]

@@ -3,19 +3,22 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hetero.driver.growth.rerun import Rerun
 from hetero.engine.backend import Job
 from hetero.engine.loop import Loop
 from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import Cloned, Event, Launched
+from hetero.record.events import Budgeted, Cloned, Event, Launched
 from hetero.record.journal import read_events
 from hetero.record.recorder import Recorder
-from hetero.record.state import TrialState, read_state
+from hetero.record.state import read_state
+from hetero.record.trial import TrialState
 from hetero.search.interface import Search
 from hetero.settings.schema import Group, Request
 from simulation.backend import SimulatedBackend, SimulatedJob
@@ -27,6 +30,15 @@ def scratch() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
+class AtOnce(Executor):
+    """In place of a thread, whose time the virtual clock doesn't have."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(function(*args, **kwargs))
+        return future
+
+
 @dataclass(frozen=True)
 class SimulatedJobs:
     home: Path
@@ -36,7 +48,7 @@ class SimulatedJobs:
         return self.home / str(number)
 
     def job(self, trial: TrialState) -> Job:
-        return SimulatedJob(self.request_of(trial), point=trial.point)
+        return SimulatedJob(self.request_of(trial), point=trial.point, budget=trial.budget)
 
 
 class SimulatedLaunch:
@@ -52,7 +64,10 @@ class SimulatedLaunch:
         on_disk: bool = True,
     ) -> None:
         """With a journal in the jobs' folder, this is a resume."""
-        self.backend, self.ledger = SimulatedBackend(world), Ledger(world.nodes.values(), groups)
+        self.backend, self.ledger = (
+            SimulatedBackend(world, groups),
+            Ledger(world.nodes.values(), groups),
+        )
         self.recorder = Recorder(jobs.home, read_state(jobs.home), lambda: world.time, on_disk)
         self.shutdown, self._objective = (
             Shutdown(time_budget, lambda: world.time),
@@ -61,15 +76,20 @@ class SimulatedLaunch:
         self.loop = Loop(
             searches, jobs, self.backend, self.ledger, self.recorder, self.shutdown, options
         )
-        self.recorder.observers.append(self._note_clone)
+        self.recorder.observers.append(self._note_void)
 
-    def _note_clone(self, event: Event) -> None:
-        """What a clone's old attempt still saves or returns doesn't count."""
+    def _note_void(self, event: Event) -> None:
+        """What a clone's old attempt still saves or returns doesn't count, nor an old budget's."""
         if isinstance(event, Cloned):
             self.backend.world.saved.pop(event.trial, None)
             self.backend.world.void.add(event.trial)
+        elif isinstance(event, Budgeted):
+            self.backend.world.saved.pop(event.trial, None)
 
-    def open(self, **launched: Any) -> Loop:
+    def open(self, rerun: Rerun | None = None, **launched: Any) -> Loop:
+        again = rerun or Rerun()
+        again.drop_receipts(self.recorder.folder)
         self.recorder.note(Launched(**vars(self._objective), **launched))
+        again.set_aside(self.recorder.folder, self.recorder.state)
         self.loop.replay(read_events(self.recorder.folder))
         return self.loop

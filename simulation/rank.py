@@ -18,6 +18,9 @@ from hetero.worker.context import Context
 from hetero.worker.messages import (
     Leave,
     Leaving,
+    Limit,
+    Message,
+    Peak,
     Recorded,
     Report,
     Result,
@@ -41,17 +44,22 @@ class _Raised(Exception):
     pass
 
 
+class _SaveFailed(_Raised):
+    pass
+
+
 class Rank:
     def __init__(
         self,
         world: World,
         point: dict[str, Any],
+        budget: int | None,
         placement: Placement,
         context: Context,
         rules: Rules,
-        send: Callable[[Report | Saved | Leaving | Result], None],
+        send: Callable[[Message | Result], None],
     ) -> None:
-        self._world, self._point, self.placement = world, point, placement
+        self._world, self._point, self._budget, self.placement = world, point, budget, placement
         self._context, self._rules, self._send = context, rules, send
         self._checkpoints = Checkpoints(context.folder, context.trial)
         self._orders: deque[object] = deque()
@@ -63,7 +71,7 @@ class Rank:
         self._leave = self.gone = False
         self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
         self._waited, self._since, self._waiting = 0.0, world.time, False
-        self._weights = int((context.checkpoint / "weights").read_text()) if context.step else 0  # type: ignore[operator]
+        self._weights = 0
         self._course = self._run()
         self._resume()
 
@@ -94,7 +102,7 @@ class Rank:
         try:
             seconds = self._world.thaws_in(self.placement.nodes) or next(self._course, math.inf)
         except _Raised as error:
-            self.end(Result("raised", detail=str(error)))
+            self.end(Result("raised", detail=str(error), in_save=isinstance(error, _SaveFailed)))
         else:
             self._waiting = seconds is None
             if seconds is not None:
@@ -102,8 +110,13 @@ class Rank:
 
     def _run(self) -> Course:
         world, task, trial = self._world, self._world.task, self._context.trial
+        if damage := self._load():
+            return self.end(Result("damaged", detail=damage))
         yield task.start_seconds
-        length = task.length(trial)
+        counts = task.worker_counts(trial)
+        if counts:
+            self._send(Limit(counts, "its batch has to be split evenly"))
+        length = self._budget or task.length(trial)
         for step in range(self._step + 1, length + 1):
             seconds = task.seconds(trial, step, self.placement)
             yield math.inf if world.strikes(world.faults.hung_step) else seconds
@@ -111,26 +124,46 @@ class Rank:
                 return self.end(Result("crashed", detail="the process ended with SIGSEGV"))
             if error := task.error(trial, step, self.placement):
                 raise _Raised(error)
+            memory = self._rules.measures_memory and task.memory(trial, self._point)
+            if memory and self.placement.group.gpu and step == self._context.step + 1:
+                self._send(Peak(memory))
             self._weights = trained(self._weights, self._point, step)
             if task.reports and self._rules.listening:
                 if self._rules.max_t is not None and step > self._rules.max_t:
                     return self.end(Result("stopped"))
-                yield from self._report(task.saves(trial, step), length)
+                yield from self._report(task.saves(trial, step))
                 if self._stop:
                     return self.end(Result("stopped"))
+        values = task.returns(trial, self._point, length)
         if self._rules.listening and world.faults.latency:
             unsure = [asdict(report) for report in self._recent if report.step > self._recorded]
             self._context.folder.mkdir(exist_ok=True)
-            write_receipt(self._context.folder, trial, Receipt(None, "None", unsure))
-            world.returned.add(trial)
+            write_receipt(self._context.folder, trial, Receipt(values, "None", unsure))
+            if self._budget is None:  # else the run is made again if the driver dies now
+                world.returned.add(trial)
             yield world.delay()  # its exit handlers
-        self.end(Result("returned", detail="None"))
+        self.end(Result("returned", values, "None"))
 
-    def _report(self, can_save: bool, length: int) -> Course:
+    def _load(self) -> str | None:
+        world, context = self._world, self._context
+        if not context.checkpoint:
+            return None
+        file = context.checkpoint / "weights"
+        if world.strikes(world.faults.damage):
+            file.unlink()  # and not written over, since a clone's file is its donor's too
+            file.write_text("1")
+        if damage := self._checkpoints.damage(context.step):
+            world.saved[context.trial] = 0
+            world.damaged.add(context.trial)
+            return damage
+        self._weights = int(file.read_text())
+        return None
+
+    def _report(self, can_save: bool) -> Course:
         rules, task, trial = self._rules, self._world.task, self._context.trial
         self._step = step = self._step + 1
         metrics = {**task.metrics(trial, self._point, step), "trace": self._weights}
-        total = length if task.gives_total else None
+        total = task.total(trial) and (self._budget or task.total(trial))
         self._recent.append(Report(step, metrics, self._world.time, can_save, total, self._waited))
         self._waited = 0.0
         self._send(self._recent[-1])
@@ -144,6 +177,7 @@ class Rank:
         judged = score is not None and (rules.rungs is None or not finite)
         if score is not None and self._rungs and step >= self._rungs[0]:
             judged, self._rungs = True, [rung for rung in self._rungs if rung > step]
+        judged |= can_save and rules.rungs is None
         yield from self._listen(can_save, step if wanted or judged else step - _MAX_AHEAD)
         leaves = (
             can_save and not self._stop and ((self._leave and not last) or step == rules.leave_at)
@@ -185,7 +219,7 @@ class Rank:
             slow = 20 * world.strikes(faults.slow_save)
             yield math.inf if world.strikes(faults.hung_save) else world.task.save_seconds + slow
             if world.strikes(faults.failing_save):
-                raise _Raised("OSError: the save failed")
+                raise _SaveFailed("OSError: the save failed")
             weights = str(self._weights)
             self._checkpoints.write(self._step, lambda to: (to / "weights").write_text(weights))
             self._latest, self._saved_at = self._step, world.time

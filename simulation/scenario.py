@@ -2,16 +2,19 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
-from hetero.settings.schema import Group, Request
+from hetero.placement.capacity.withheld import Place
+from hetero.settings.schema import Group, Request, Slurm
+from simulation.study import SimulatedStudy
 from simulation.world import Faults, Task
 
 GIB = 2**30
 _TUNE = "ray.tune.schedulers."
+_PRUNERS = ("asha", "median", "hyperband", "freeze_thaw")
 _SAMPLERS = ["random"] * 4 + ["grid"] * 2 + [{"name": "tpe", "n_startup_trials": 4}]
 
 
@@ -26,6 +29,9 @@ class SeededTask(Task):
     oddness: float
     gives_total: bool = False
     save_seconds: float = 0.1
+    reports: bool = True
+    # Every trial fails there: on the card, or on all of the node.
+    broken: Place | None = None
 
     def _is(self, kind: str, trial: int) -> bool:
         return bool(self.oddness) and self._chance(kind, trial) < self.oddness
@@ -47,10 +53,19 @@ class SeededTask(Task):
             return {"loss": math.nan}
         return {"loss": abs(float(point["x"]) - 0.3) + self._chance(point["x"], step) / step}
 
+    def returns(self, trial: int, point: dict[str, Any], steps: int) -> tuple[float, ...] | None:
+        found = self.metrics(trial, point, steps * self.scores_every)
+        return None if self.reports else (found["loss"],)
+
     def saves(self, trial: int, step: int) -> bool:
         return bool(self.saves_every) and step % self.saves_every == 0
 
+    def memory(self, trial: int, point: dict[str, Any]) -> int:
+        return int(GIB * (0.5 + 2 * float(point["x"])))
+
     def error(self, trial: int, step: int, placement: Placement) -> str | None:
+        if self.broken in placement.places:
+            return "RuntimeError: broken"
         if 0 < placement.group.gpu < 0.6 and self._is("large", trial):
             return "OutOfMemoryError: CUDA out of memory"
         return "ValueError: a bad point" if step == 2 and self._is("bad", trial) else None
@@ -62,15 +77,14 @@ class Scenario:
     groups: list[Group]
     # A trial's request goes by its number.
     requests: list[Request]
-    # The keys of `hydra.sweeper`.
-    keys: dict[str, Any]
-    space: tuple[str, ...]
-    # For each of the sweep's searches.
-    n_points: list[int]
+    study: SimulatedStudy
     task: SeededTask
     faults: Faults
-    # How many times each of these strikes: kill, interrupt, suspend, join, freeze, vanish.
+    # How many times each of these strikes: kill, interrupt, suspend, join, freeze, vanish,
+    # drain, colleague, cancel.
     blows: list[str]
+    # What later launches ask for, in this order.
+    changes: list[str]
 
 
 def scenario_of(seed: int) -> Scenario:
@@ -79,7 +93,7 @@ def scenario_of(seed: int) -> Scenario:
     scheduler = _scheduler(rng, steps)
     name = scheduler.get("name") or scheduler["_target_"]
     clones, needs_save = name == "pbt" or "Population" in name, "yper" in name
-    keys = {
+    keys: dict[str, Any] = {
         "metric": "loss",
         "direction": rng.choice(("minimize", "minimize", "maximize")),
         "score": rng.choice(("last", "best")),
@@ -110,25 +124,43 @@ def scenario_of(seed: int) -> Scenario:
         oddness=rng.choice((0, 0, 0.1)),
         gives_total=rng.random() < 0.5,
     )
+    if scheduler.get("name") in _PRUNERS and seed % 7 < 2:
+        scheduler["budget_key"], task.scores_every = "epochs", 1
+        if seed % 7:
+            keys["metric"], keys["score"], task.reports = None, "last", False
     chances = {name: rng.choice((0, 0, 0.02)) for name in ("crash", "slow_save", "failing_save")}
     if keys["trial_timeout"]:
         chances |= {name: rng.choice((0, 0.02)) for name in ("hung_step", "hung_save")}
+    chances["damage"] = 0.1 if seed % 5 == 0 else 0
     faults = Faults(**chances, denial=rng.choice((0, 0.1)), other_card=0.3, latency=0.2)
     kinds = ("kill", "kill", "interrupt", "suspend", "join", "freeze", "vanish")
-    grid = keys["sampler"] == "grid"
-    return Scenario(
-        nodes,
-        groups,
-        rng.sample(_REQUESTS, rng.choice((1, 1, 2))),
-        keys,
-        ("x=range(0.05,1,0.05)" if grid else "x=interval(0.01,1)", "model=a,b"),
-        [rng.randint(2, 14)] if rng.random() < 0.85 else [rng.randint(2, 6) for _ in range(2)],
-        task,
-        faults,
-        [rng.choice(kinds) for _ in range(rng.choice((0, 1, 2, 4)))],
+    x = "range(0.05,1,0.05)" if keys["sampler"] == "grid" else "interval(0.01,1)"
+    requests = rng.sample(_REQUESTS, rng.choice((1, 1, 2)))
+    sizes = [rng.randint(2, 14)] if rng.random() < 0.85 else [rng.randint(2, 6) for _ in range(2)]
+    for_each = len(sizes) > 1 or seed % 4 == 1
+    keys |= (
+        {"for_each": ["model"], "n_trials": min(6, max(sizes))}
+        if for_each
+        else {"n_trials": sizes[0]}
     )
+    blows = [rng.choice(kinds) for _ in range(rng.choice((0, 1, 2, 4)))]
+    changes = rng.sample(_CHANGES, rng.choice((1, 2, 3))) if seed % 3 == 1 else []
+    if seed % 6 == 2:
+        task.broken = Place(nodes[-1].id, rng.choice((None, *nodes[-1].cards[:2])))
+        task.broken = task.broken if len(nodes) > 1 else None
+    if seed % 8 == 3:
+        requests[0] = replace(requests[0], gpu_memory=None, auto_memory=True)
+    blows += rng.choices(("drain", "colleague"), k=2) if seed % 5 == 2 else []
+    if seed % 9 == 4:
+        groups = [_as_jobs(group, rng) if group.gpu else group for group in groups]
+        task.broken, faults = None, replace(faults, preemption=rng.choice((0, 0.3)))
+    if seed % 4 > 1:
+        blows += ["cancel"] * rng.choice((1, 1, 2, 4))
+    return Scenario(nodes, groups, requests, SimulatedStudy(keys, x), task, faults, blows, changes)
 
 
+_CHANGES = ["extend models", "extend repeats", "extend trials"]
+_CHANGES += ["rerun model=a", "rerun model=a,b", "rerun trial=0"]
 _REQUESTS = [
     Request(),
     Request(max_workers=4),
@@ -154,6 +186,8 @@ def _scheduler(rng: random.Random, steps: int) -> dict[str, Any]:
         {"name": "hyperband", "max_t": steps, "reduction_factor": 2},
         {"name": "pbt", "max_t": steps, **pbt},
         {"name": "pbt", "max_t": steps, **pbt},
+        {"name": "freeze_thaw", "max_t": steps},
+        {"name": "freeze_thaw", "max_t": steps, "grace_period": 2, "max_paused": 3},
         {"_target_": _TUNE + "HyperBandForBOHB", "max_t": steps},
         {"_target_": _TUNE + "PopulationBasedTraining", **pbt, **mutations, "synch": True},
     ]
@@ -168,6 +202,15 @@ def _cluster(rng: random.Random) -> tuple[list[Node], list[Group]]:
     groups += [Group("cpu", slots=rng.choice((2, 3)))] * (rng.random() < 0.3)
     rng.shuffle(groups)
     return nodes, groups
+
+
+def _as_jobs(group: Group, rng: random.Random) -> Group:
+    slurm = Slurm(
+        cpus=8, time=rng.choice((60, 120, 600)), jobs=rng.randint(2, 3), cards=rng.randint(1, 2)
+    )
+    return replace(
+        group, slurm=slurm, card_memory=machine("", str(group.accelerator_type), 0).card_memory
+    )
 
 
 def machine(name: str, model: str, cards: int) -> Node:

@@ -1,22 +1,33 @@
 """Runs a seed's sweep to its end through all of its faults, and checks it all the way."""
 
-import functools
 import logging
 import signal
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from hetero.engine.backend import CardSeen
 from hetero.engine.options import LoopOptions
-from hetero.record.events import Ended, Event, Finished, Reported, Started, Warned
+from hetero.errors import Refusal
+from hetero.record.events import (
+    Cancelling,
+    Ended,
+    Event,
+    Finished,
+    LeftOut,
+    Reported,
+    Started,
+    Warned,
+)
 from hetero.record.journal import read_events
-from hetero.search.tune_search import TuneSearch
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace
+from hetero.record.requests import StopRequest
+from hetero.record.state import SweepState, read_state
+from hetero.search.building import build_search
 from simulation import checks
-from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
-from simulation.scenario import Scenario, machine, scenario_of
+from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
+from simulation.scenario import GIB, Scenario, machine, scenario_of
+from simulation.study import plan
 from simulation.world import EPOCH, Violation, World
 
 _MOST_SECONDS, _MOST_POLLS, _MOST_LAUNCHES = 200_000, 50_000, 200
@@ -41,50 +52,72 @@ def run_seed(seed: int, folder: Path | None = None) -> Counter[str]:
         logging.disable(logging.NOTSET)
 
 
-@functools.cache
-def _space(overrides: tuple[str, ...]) -> ParamSpace:
-    return ParamSpace(read_space({}, overrides))
-
-
 class SeededSweep:
     def __init__(self, scenario: Scenario, seed: int, folder: Path) -> None:
         self._scenario, self._folder = scenario, folder
-        self._settings = read_settings(scenario.keys)
+        self._plan, self._changes = plan(scenario.study, SweepState()), list(scenario.changes)
         self.world = World(scenario.nodes, scenario.task, scenario.faults, seed)
         self._chance, self._tally = self.world.chance, Counter[str]()
         # Each blow comes after some line of the journal.
-        lines = sum(scenario.n_points) * (scenario.task.steps + 4)
+        points = sum(search.n_points for search in self._plan.searches)
+        lines = points * (scenario.task.steps + 4) * (2 if scenario.changes else 1)
         self.blows = sorted((self._chance.randint(1, lines), kind) for kind in scenario.blows)
         self._lines = self._polls = 0
+        # With those that are being cancelled.
         self._ended: set[int] = set()
 
     def run(self) -> Counter[str]:
         for _ in range(_MOST_LAUNCHES):
-            self._launch = launch = self._new_launch()
-            launch.recorder.observers.append(self._observe)
-            launch.backend.before_poll = self._between_ticks
-            try:
-                self._run_launch(launch)
-            except _Killed:
-                self._tally["resumed after a kill"] += 1
-                continue
-            finally:
-                launch.backend.clear()
-                launch.recorder.close()
-            if launch.loop.trials.all_ended:
-                checks.check_history(list(read_events(self._folder)), self._settings)
+            done = self._launch_once()
+            if done:
+                max_t = self._plan.study.settings.max_t
+                checks.check_history(list(read_events(self._folder)), max_t)
+                checks.check_cancels(list(read_events(self._folder)))
+                checks.check_budgets(read_state(self._folder), self._plan)
+            if done and not self._changes:
                 return self._tally
-            self._tally[f"resumed after {launch.shutdown.reason}"] += 1
-            if launch.shutdown.reason == "nodes_lost":
-                self.world.nodes.update((node.id, node) for node in self._scenario.nodes)
-            self._settings = replace(self._settings, time_budget=None)
+            self._plan_again(changed=done or (bool(self._changes) and self.world.strikes(0.5)))
         raise Violation(f"the sweep hasn't ended in {_MOST_LAUNCHES} launches")
+
+    def _launch_once(self) -> bool:
+        """Whether all trials have ended."""
+        self._launch = launch = self._new_launch()
+        launch.recorder.observers.append(self._observe)
+        launch.backend.before_poll = self._between_ticks
+        try:
+            self._run_launch(launch)
+        except _Killed:
+            self._tally["resumed after a kill"] += 1
+            return False
+        finally:
+            launch.backend.clear()
+            launch.recorder.close()
+        if launch.loop.trials.all_ended:
+            return True
+        self._tally[f"resumed after {launch.shutdown.reason}"] += 1
+        if launch.shutdown.reason == "nodes_lost":
+            self.world.nodes.update((node.id, node) for node in self._scenario.nodes)
+        self._plan = replace(self._plan, study=self._plan.study.with_keys(time_budget=None))
+        return False
+
+    def _plan_again(self, changed: bool) -> None:
+        study, state = self._plan.study, read_state(self._folder)
+        change = self._changes.pop(0) if changed else ""
+        try:
+            self._plan = plan(study, state, change)
+            self._tally[change.partition(" ")[0] or "unchanged"] += 1
+        except Refusal:
+            self._plan = plan(study, state)
+            self._tally[f"refused to {change}"] += 1
+        for number in self._plan.rerun.void:
+            self._ended.discard(number)
+            self.world.forget(number)
 
     def _run_launch(self, launch: SimulatedLaunch) -> None:
         clear, left = launch.backend.clear, list[int]()
         launch.backend.clear = lambda: left.extend(launch.backend.holdings)  # type: ignore[method-assign]
         try:
-            launch.open(repeats=self._settings.repeats, keys=["x", "model"]).run()
+            launch.open(self._plan.rerun, **self._plan.launched()).run()
         finally:
             launch.backend.clear = clear  # type: ignore[method-assign]
         if left or launch.ledger.placements:
@@ -95,13 +128,8 @@ class SeededSweep:
         launch.recorder.note(Finished(outcome=launch.shutdown.reason or "done"))
 
     def _new_launch(self) -> SimulatedLaunch:
-        scenario, settings = self._scenario, self._settings
-        searches = [
-            TuneSearch(
-                replace(settings, seed=settings.seed + index), _space(scenario.space), points
-            )
-            for index, points in enumerate(scenario.n_points)
-        ]
+        scenario, settings = self._scenario, self._plan.study.settings
+        searches = [build_search(settings, search, AtOnce()) for search in self._plan.searches]
         requests = scenario.requests
         jobs = SimulatedJobs(self._folder, lambda trial: requests[trial.number % len(requests)])
         options = replace(LoopOptions.of_sweep(settings, tuple(requests)), rethink_seconds=1)
@@ -124,10 +152,18 @@ class SeededSweep:
         if isinstance(event, Started | Reported) and event.trial in self._ended:
             raise Violation(f"trial {event.trial} runs again after its end")
         if isinstance(event, Warned):
-            raise Violation(event.text)
+            checks.check_warning(event, world)
+        if isinstance(event, LeftOut):
+            checks.check_blame(event, self._scenario.task.broken)
         if isinstance(event, Ended):
             self._ended.add(event.trial)
-            checks.check_timeout(event, world, self._settings)
+            checks.check_timeout(event, world, self._plan.study.settings)
+        if isinstance(event, Cancelling):
+            self._ended.add(event.trial)
+            phase = self._launch.loop.trials.live[event.trial].phase
+            self._tally[f"cancelled while {phase.name}"] += 1
+            if world.strikes(0.1):
+                self._strike("kill")
         self._lines += 1
         while self.blows and self.blows[0][0] <= self._lines:
             self._strike(self.blows.pop(0)[1])
@@ -140,6 +176,8 @@ class SeededSweep:
         if kind == "interrupt":
             self._launch.shutdown.signals += [signal.SIGINT] * self._chance.choice((1, 1, 2))
             backend.wake()
+        elif kind == "cancel":
+            self._cancel()
         elif kind == "suspend":
             backend.suspend_driver(500)
         elif kind == "join":
@@ -149,3 +187,27 @@ class SeededSweep:
             backend.freeze(self._chance.choice(nodes), self._chance.choice((5, 90, 600)))
         elif kind == "vanish" and nodes:
             backend.vanish(self._chance.choice(nodes))
+        elif kind in ("drain", "colleague") and nodes:
+            self._withhold(self._chance.choice(nodes), kind)
+
+    def _cancel(self) -> None:
+        """Each phase that a trial is in is as likely as any other. Some requests come too late."""
+        live, chance = self._launch.loop.trials.live, self._chance
+        numbers = range(self._launch.recorder.state.next_number + 1)
+        if live and not self.world.strikes(0.1):
+            phase = chance.choice(sorted({trial.phase.name for trial in live.values()}))
+            number = chance.choice([n for n, trial in live.items() if trial.phase.name == phase])
+        else:
+            number = chance.choice(numbers)
+        self._launch.shutdown.cancels.append(StopRequest(number, "somebody"))
+        self._launch.backend.wake()
+
+    def _withhold(self, node: str, kind: str) -> None:
+        backend, world = self._launch.backend, self.world
+        if kind == "colleague":
+            backend.see(node, card0=CardSeen(outside=self._chance.choice((1, 3, 7)) * GIB))
+        elif world.strikes(0.5):
+            backend.see(node, drained=True)
+        else:
+            backend.see(node, card0=CardSeen(drained=True))
+        world.after(self._chance.choice((5, 200)), partial(backend.see, node))

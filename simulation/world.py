@@ -30,14 +30,28 @@ class Task:
     def length(self, trial: int) -> int:
         raise NotImplementedError
 
+    def total(self, trial: int) -> int | None:
+        return self.length(trial) if self.gives_total else None
+
     def seconds(self, trial: int, step: int, placement: Placement) -> float:
         return 1.0
 
     def metrics(self, trial: int, point: dict[str, Any], step: int) -> dict[str, Any]:
         return {}
 
+    def returns(self, trial: int, point: dict[str, Any], steps: int) -> tuple[float, ...] | None:
+        return None
+
     def saves(self, trial: int, step: int) -> bool:
         return True
+
+    def memory(self, trial: int, point: dict[str, Any]) -> int | None:
+        """The bytes that it takes on a card."""
+        return None
+
+    def worker_counts(self, trial: int) -> tuple[int, ...] | None:
+        """The only numbers of workers that it can go on with."""
+        return None
 
     def error(self, trial: int, step: int, placement: Placement) -> str | None:
         """What the task raises in this step."""
@@ -53,9 +67,13 @@ class Faults:
     slow_save: float = 0
     hung_save: float = 0
     failing_save: float = 0
+    # A checkpoint is damaged by the time that an attempt is to go on from it.
+    damage: float = 0
     denial: float = 0
     # The backend picks another card than the ledger expects.
     other_card: float = 0
+    # A SLURM job is ended before its limit.
+    preemption: float = 0
     # The most seconds that a message or a grant takes.
     latency: float = 0
 
@@ -72,12 +90,23 @@ class World:
         # By trial: the seconds that its ranks have worked, and its latest whole checkpoint.
         self.worked: dict[int, float] = {}
         self.saved: dict[int, int] = {}
+        # The trials that have found a checkpoint of theirs damaged.
+        self.damaged: set[int] = set()
         # The trials whose task has returned.
         self.returned: set[int] = set()
         # The trials that have been cloned since their last start.
         self.void: set[int] = set()
+        self.job_ids = itertools.count(1)
+        # How long a job of the group is pending.
+        self.queue_seconds: Callable[[str], float] = lambda _: self.chance.choice((1, 1, 30, 300))
         self._due: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
+
+    def forget(self, trial: int) -> None:
+        """It is to run again, from nothing."""
+        self.worked.pop(trial, None)
+        self.saved.pop(trial, None)
+        self.returned.discard(trial)
 
     def strikes(self, chance: float) -> bool:
         return chance > 0 and self.chance.random() < chance

@@ -7,9 +7,11 @@ import pytest
 
 from hetero.cluster.local.embedded import PRIVATE, EmbeddedRay, planned_nodes
 from hetero.settings.cluster import read_cluster
-from tests.harness import NEXT_HYDRA, Project
+from tests.harness import NEXT_HYDRA, OFFLINE, Project
+from tests.views.browser import CHROMIUM, Browser
+from tests.views.pages import Server
 
-os.environ.update(PRIVATE)
+os.environ.update({**PRIVATE, **OFFLINE})
 
 LENT = "HETERO_TEST_CLUSTER"
 MACHINES = [
@@ -116,3 +118,32 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(lane))
     # The shared cluster starts once: after the tests that start their own.
     items.sort(key=lambda item: "new_project" in item.fixturenames)
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("needs Chromium: apt-get install chromium")
+    started = Browser(tmp_path_factory.mktemp("profile"))
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def browser(chromium):
+    """A page that complains, or fetches anything from elsewhere, fails the test."""
+    chromium.screen()
+    yield chromium
+    complaints, requests = chromium.complaints, chromium.requests
+    chromium.open("about:blank")
+    assert not complaints
+    assert len({url.partition("?")[0].partition("api/")[0] for url in requests}) <= 1, requests
+
+
+@pytest.fixture
+def serve():
+    """Starts `hetero ui`."""
+    servers = []
+    yield lambda *arguments: servers.append(Server(*arguments)) or servers[-1]
+    for server in servers:
+        server.close()

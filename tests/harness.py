@@ -19,6 +19,13 @@ ROOT = Path(__file__).parent.parent
 NEXT_HYDRA = Path(sys.prefix, "hydra-next")
 OLDEST_RAY = Path(sys.prefix, "ray-oldest")
 PEERS = Path(sys.prefix, "peers")
+# The libraries under test reach no host.
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
 
 # Every test app starts with this. Trials meet through files, so that no test waits for time.
 PREAMBLE = """\
@@ -144,7 +151,7 @@ class Project:
         self.address = cluster.address if cluster else None
         foreign = ("RAY_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
         own = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-        self.env = {**own, **PRIVATE, **(cluster.environment if cluster else {})}
+        self.env = {**own, **PRIVATE, **OFFLINE, **(cluster.environment if cluster else {})}
 
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -167,6 +174,12 @@ class Project:
         """CPU slots on one node, so that only one agent has to start."""
         group = {"slots": slots, "labels": {"room": "attic"}}
         return {"address": self.address, "groups": {"cpu": group} if self.address else None}
+
+    def on_slots(self, slots, *settings):
+        """For an app that isn't from `app`: overrides for its slots and other sweeper keys."""
+        groups = f"{{cpu:{{slots:{slots},labels:{{room:attic}}}}}}"
+        cluster = f"cluster={{address:'{self.address}',groups:{groups}}}"
+        return [f"hydra.sweeper.{setting}" for setting in (cluster, *settings)]
 
     def on_path(self, folder):
         assert folder.is_dir(), f"{folder} is missing; `make test` installs it"

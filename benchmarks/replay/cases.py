@@ -44,14 +44,19 @@ def main() -> None:
     tables = load_tables(folder)
     print(f"  A replay of {tables.source} in simulated time. No GPU is measured.")
     draws, stride = (200, 1) if folder else (20, 4)
-    for title, options, slack in (("one model", {}, 1.0), ("mixed models, 20% noise", MIXED, 1.1)):
+    # With the targets under ASHA, and with no pruning.
+    kinds: list[tuple[str, dict[str, Any], float, float]] = [
+        ("one model", {}, 1.10, 1.07),
+        ("mixed models, 20% noise", MIXED, 1.18, 1.177),
+    ]
+    for title, options, pruned_target, whole_target in kinds:
         pruned = [draw(tables, seed, 32, pruning=True, **options) for seed in range(draws)]
-        compare(f"ASHA, 32 trials, {draws} draws, {title}", pruned, 1.20 * slack)
+        compare(f"ASHA, 32 trials, {draws} draws, {title}", pruned, pruned_target)
         # One model's unpruned trials are all alike, so one draw of each size says it all.
         seeds = range(max(1, draws // 50) if options else 1)
         counts = range(16, 41, stride)
         whole = [draw(tables, 100 * seed + n, n, **options) for n in counts for seed in seeds]
-        compare(f"no pruning, 16 to 40 trials, {len(whole)} draws, {title}", whole, 1.07 * slack)
+        compare(f"no pruning, 16 to 40 trials, {len(whole)} draws, {title}", whole, whole_target)
     other_clusters(tables, draws=5 if folder else 1)
     large_clusters(tables)
 

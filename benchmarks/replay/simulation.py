@@ -32,7 +32,7 @@ class Outcome:
     # The lowest last loss of a trial that ran to its end.
     best: float
     events: list[Event]
-    # The processor time of each call to `decide` or `moves`.
+    # The processor time of each call to `decide`, `longer`, `swap` or `moves`.
     decision_seconds: list[float] = field(default_factory=list)
 
     @property
@@ -121,7 +121,8 @@ def simulate(
         return ask
 
     class Timed(Policy):
-        decide, moves = timed(Policy.decide), timed(Policy.moves)
+        decide, swap, moves = timed(Policy.decide), timed(Policy.swap), timed(Policy.moves)
+        longer = timed(Policy.longer)
 
     outcome = run(workload, lambda trial: Request(max_workers=max_workers), Timed, move, **more)
     return replace(outcome, decision_seconds=timings)

@@ -87,7 +87,7 @@ def draw(
 
 def _least_time(work: Mapping[str, float], rates: Mapping[tuple[str, str], float]) -> float:
     """The variables are the time that each kind of card spends on each model, then the total."""
-    from scipy.optimize import linprog  # type: ignore[import-untyped]
+    from scipy.optimize import linprog
 
     gpus = sorted({gpu for _, gpu in rates})
     solved = linprog(

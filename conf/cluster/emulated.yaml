@@ -7,6 +7,7 @@ defaults:
   - _self_
 
 address: null
+busy_cards: last
 emulate:
   - {cpu: 5, gpus: [A, A], card_memory: 12GiB}
   - {cpu: 3, gpus: [B, B], card_memory: 4GiB}

@@ -5,4 +5,5 @@ defaults:
   - _self_
 
 address: null
+busy_cards: last
 emulate: null

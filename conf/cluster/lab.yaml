@@ -7,6 +7,7 @@ defaults:
   - _self_
 
 address: auto
+busy_cards: last
 emulate: null
 groups:
   B: {cpu: 4}

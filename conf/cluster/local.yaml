@@ -1,4 +1,5 @@
 # This machine. A trial gets a card and that card's part of the cores; with no GPU, one core.
 address: null
+busy_cards: last
 emulate: null
 groups: null

@@ -1,6 +1,5 @@
 # @package _global_
 # A small study on this machine: a pruned search, then its best points again on fresh seeds.
-# docs/tutorial.md in hetero's repository walks through it.
 defaults:
   - override /scheduler: asha
   - override /sampler: grid

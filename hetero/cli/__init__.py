@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from hetero.cli import plot, table
 from hetero.errors import Refusal, exit_on_refusal
 
 Arguments = argparse.Namespace
+_WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -38,23 +40,50 @@ def _parser() -> argparse.ArgumentParser:
     option = on_folder("resume", _resume, "carry on a sweep that was stopped")
     option("overrides", nargs="*", metavar="OVERRIDE", help="such as hydra.sweeper.n_trials=50")
     option("--retry-failed", action="store_true", help="rerun failed trials, on the current code")
+    option("--extend", action="store_true", help="let the overrides add values, points or seeds")
+    option("--rerun", **_WORDS, metavar="KEY=VALUE", help="run these trials again, on today's code")
+    option("--detach", action="store_true", help="go on in the background, also after a logout")
 
-    option = on_folder("status", _status, "show how far a sweep is")
+    option = on_folder("stop", _stop, "stop a running sweep as Ctrl-C does, or cancel one trial")
+    option("--trial", type=_whole, metavar="N", help="cancel it; the sweep goes on")
+
+    option = on_folder("logs", _logs, "print a trial's output")
+    option("trial", type=_whole, metavar="TRIAL", help="its number")
+    option("-f", "--follow", action="store_true", help="go on printing until the trial ends")
+    option("--rank", type=_whole, default=0, metavar="N", help="of this worker; by default 0")
+
+    option = on_folder("continue", _continue, "train the winner on, in a new folder")
+    option("overrides", nargs="*", metavar="TRIAL", help="by default the winner; then overrides")
+    option("--to", type=Path, metavar="DIR", help="the new folder; by default beside the sweep's")
+
+    option = on_folder("status", _status, "show how far a sweep is, or list a folder's sweeps")
     option("--watch", action="store_true", help="follow it until it ends")
+
+    option = _command(commands, "ui", _ui, "watch and steer sweeps in a browser").add_argument
+    option("path", type=Path, metavar="PATH", help="a sweep, or a folder of sweeps")
+    option("--port", type=int, metavar="N", help="by default 8420, or else a free one")
 
     on_folder("report", _report, "write a sweep's report.html")
 
-    option = on_folder("table", _table, "print means and standard deviations by swept keys")
-    for axis in ("--rows", "--columns"):
-        option(axis, nargs="+", action="extend", default=[], metavar="KEY", help="swept keys")
-    option("--metric", help="a reported metric; by default the objective")
-    option("--format", choices=("markdown", "csv", "latex"), default="markdown", type=str.lower)
+    table.add_options(_command(commands, "table", table.run, "print means and deviations by keys"))
+    plot.add_options(_command(commands, "plot", plot.run, "draw a figure for a paper"))
 
     option = on_folder("reproduce", _reproduce, "rerun a trial from the record, and compare")
     option("overrides", nargs="*", metavar="TRIAL", help="by default the winner; then overrides")
     option("--to", type=Path, metavar="DIR", help="the new folder; by default beside the sweep's")
     option("--tolerance", type=float, default=0.0, help="the relative difference that still agrees")
     option("--ignore", action="append", default=[], metavar="METRIC", help="don't compare it")
+    option("--here", action="store_true", help="in this process, so that breakpoint() works")
+    option(
+        "--code",
+        choices=("recorded", "today"),
+        help="with --here; by default recorded, unless a file has gained a breakpoint",
+    )
+
+    option = _command(commands, "doctor", _doctor, "check that trials work here").add_argument
+    option(
+        "--json", action="store_true", help="print the checks and the versions, for a bug report"
+    )
 
     node = commands.add_parser("node", help="make this machine part of a cluster")
     _node_commands(node.add_subparsers(required=True, metavar="COMMAND"))
@@ -75,6 +104,15 @@ def _node_commands(commands: Any) -> None:
     option("--yaml", action="store_true", help="print a file for conf/cluster/")
     option("--address", metavar="HOST:PORT", help="or auto, for a cluster started another way")
 
+    option = _command(
+        commands, "drain", _node_drain, "give this machine or a card back"
+    ).add_argument
+    option("--card", **_WORDS, metavar="N", help="as nvidia-smi numbers it; by default the machine")
+    option("--for", dest="how_long", metavar="TIME", help="such as 4h; by default until undrain")
+
+    option = _command(commands, "undrain", _node_undrain, "use what was drained again").add_argument
+    option("--card", **_WORDS, metavar="N", help="by default all that is drained")
+
     _command(commands, "stop", _node_stop, "end what start began on this machine")
 
 
@@ -87,6 +125,12 @@ def _command(commands: Any, name: str, run: Callable[[Arguments], None], text: s
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number, such as 0 or 12")
     return int(text)
 
 
@@ -108,9 +152,46 @@ def _init(arguments: Arguments) -> None:
 
 
 def _resume(arguments: Arguments) -> None:
+    from hetero.cli.detach import detach
+
+    # Before the imports, since some libraries start threads, which a fork would lose.
+    on_launched = detach(arguments.folder) if arguments.detach else lambda: None
+
+    from hetero.driver import sweep
+    from hetero.driver.preparation import Changes
     from hetero.driver.resume import resume
 
-    resume(arguments.folder, arguments.overrides, arguments.retry_failed)
+    sweep.options.on_launched = on_launched
+    settings = [word for word in arguments.rerun if word.lstrip("+").startswith("hydra.")]
+    rerun = [word for word in arguments.rerun if word not in settings]
+    if settings and not rerun:
+        raise Refusal("--rerun needs a swept key with its values, such as model=mlp.")
+    changes = Changes(arguments.retry_failed, arguments.extend, rerun)
+    resume(arguments.folder, [*arguments.overrides, *settings], changes)
+
+
+def _stop(arguments: Arguments) -> None:
+    from hetero.cli.stop import stop
+
+    if status := stop(arguments.folder, arguments.trial):
+        raise SystemExit(status)
+
+
+def _logs(arguments: Arguments) -> None:
+    from hetero.views.logs import show_log
+
+    show_log(arguments.folder, arguments.trial, arguments.rank, arguments.follow)
+
+
+def _continue(arguments: Arguments) -> None:
+    from hetero.driver.growth.continuing import continue_trial
+
+    continue_trial(arguments.folder, *_trial_and_overrides(arguments.overrides), arguments.to)
+
+
+def _trial_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
+    is_trial = words and "=" not in words[0] and not words[0].startswith("~")
+    return (words[0], words[1:]) if is_trial else (None, words)
 
 
 def _status(arguments: Arguments) -> None:
@@ -119,31 +200,33 @@ def _status(arguments: Arguments) -> None:
     show_status(arguments.folder, arguments.watch)
 
 
+def _ui(arguments: Arguments) -> None:
+    from hetero.views.ui import serve
+
+    serve(arguments.path, arguments.port)
+
+
 def _report(arguments: Arguments) -> None:
     from hetero.views.report import write_report
 
     print(write_report(arguments.folder))
 
 
-def _table(arguments: Arguments) -> None:
-    from hetero.views.table import make_table
-
-    rows, columns = (
-        [key for keys in given for key in keys.split(",")]
-        for given in (arguments.rows, arguments.columns)
-    )
-    print(make_table(arguments.folder, rows, columns, arguments.metric, arguments.format).rstrip())
-
-
 def _reproduce(arguments: Arguments) -> None:
     from hetero.driver.reproduce import ReproduceOptions, reproduce
 
-    overrides = arguments.overrides
-    trial = overrides.pop(0) if overrides and "=" not in overrides[0] else None
+    trial, overrides = _trial_and_overrides(arguments.overrides)
     options = ReproduceOptions(
         trial, arguments.to, arguments.tolerance, arguments.ignore, overrides
     )
-    reproduce(arguments.folder, options)
+    if arguments.here:
+        from hetero.driver.reproduce_here import reproduce_here
+
+        reproduce_here(arguments.folder, options, arguments.code)
+    elif arguments.code:
+        raise Refusal("--code goes with --here. Without that, the sweep's own copy always runs.")
+    else:
+        reproduce(arguments.folder, options)
 
 
 def _node_start(arguments: Arguments) -> None:
@@ -156,6 +239,24 @@ def _node_status(arguments: Arguments) -> None:
     from hetero.cli.node_status import show_nodes
 
     show_nodes(arguments.address, arguments.yaml)
+
+
+def _node_drain(arguments: Arguments) -> None:
+    from hetero.cli.drain import drain
+
+    drain(arguments.card, arguments.how_long)
+
+
+def _node_undrain(arguments: Arguments) -> None:
+    from hetero.cli.drain import undrain
+
+    undrain(arguments.card)
+
+
+def _doctor(arguments: Arguments) -> None:
+    from hetero.doctor.command import run
+
+    run(arguments.json)
 
 
 def _node_stop(arguments: Arguments) -> None:

@@ -1,7 +1,5 @@
 """`hetero node start` and `stop`."""
 
-import contextlib
-import ipaddress
 import os
 import secrets
 import signal
@@ -14,6 +12,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from hetero.cluster.compat import check_parts
+from hetero.cluster.local.addresses import addresses, main_address
 from hetero.cluster.local.embedded import PRIVATE, Host, machine_name, planned_nodes
 from hetero.cluster.local.host import STOP
 from hetero.cluster.local.pidfile import Pidfile, birth, read_pidfile, state_file
@@ -66,24 +65,22 @@ def _start(address: str | None, ip: str | None, port: int, cpu: int | None) -> H
             f"This machine is already in the cluster at {running.address}. "
             "Run `hetero node stop` first."
         )
-    if ip and ip not in _addresses().values():
-        has = ", ".join(_addresses().values())
+    if ip and ip not in addresses().values():
+        has = ", ".join(addresses().values())
         raise Refusal(f"--ip is {ip}, but this machine's addresses are: {has}.")
     if address:
         network: dict[str, object] = {"ip": check_address(address), "join": address}
     else:
         _check_port(port)
         _make_token()
-        network = {"ip": ip or _main_address(), "port": port}
+        network = {"ip": ip or main_address(), "port": port}
     nodes = planned_nodes(Cluster(limits=Limits(cpu=cpu)))
     state_file("log").write_bytes(b"")
     host = Host(nodes, state_file("log"), {}, network={**network, **({"ip": ip} if ip else {})})
     joined, pid = host.address(), host.process.pid
     Pidfile(pid, birth(psutil.Process(pid)), joined, head=not address).write()
     # Until here, an end of this command is also the end of the nodes.
-    assert host.process.stdin
-    with host.process.stdin as orders:
-        orders.write("stay")
+    host.stay()
     role = "joined the cluster at" if address else "is the head of a cluster, at"
     print(f"{machine_name()} {role} {joined}: {describe_nodes(nodes)}.")
     if not address:
@@ -114,25 +111,3 @@ def _check_port(port: int) -> None:
         socket.create_server(("", port)).close()
     except (OSError, OverflowError) as error:
         raise Refusal(f"Port {port} can't be used ({error}). Choose another with --port.") from None
-
-
-def _addresses() -> dict[str, str]:
-    """The IPv4 address of each interface that is up."""
-    states = psutil.net_if_stats()
-    return {
-        name: found.address
-        for name, addresses in psutil.net_if_addrs().items()
-        for found in reversed(addresses)
-        if found.family == socket.AF_INET and name in states and states[name].isup
-    }
-
-
-def _main_address() -> str:
-    """That of the default route's interface, read from the routing table and never tried out."""
-    addresses, routed = _addresses(), []
-    with contextlib.suppress(OSError):
-        routes = map(str.split, Path("/proc/net/route").read_text().splitlines()[1:])
-        defaults = sorted((int(r[6]), r[0]) for r in routes if r[1] == r[7] == "00000000")
-        routed = [addresses[name] for _, name in defaults if name in addresses]
-    outward = [a for a in addresses.values() if not ipaddress.ip_address(a).is_loopback]
-    return [*routed, *outward, "127.0.0.1"][0]

@@ -7,24 +7,29 @@ import pickle
 import random
 import socket
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hetero.cluster.environments import node_environment, socket_interfaces
+from hetero.cards.cuda import Check
+from hetero.cluster.environments import node_environment, socket_interfaces, with_port
+from hetero.cluster.local import job_end
 from hetero.cluster.node_info import AgentSpec, NodeInfo, describe_node, sees_sweep
 from hetero.cluster.sync.job_sync import FAULTS, NodeSync
 from hetero.cluster.sync.transfer import Reach
 from hetero.cluster.templates import Template, describe_exit
+from hetero.cluster.watch import NodeWatch
+from hetero.engine.backend import CardsChecked, NodeSeen
 from hetero.placement.capacity.nodes import Node
 from hetero.record.files import NO_ROOM
+from hetero.worker.cards import MASK, ORDER
 from hetero.worker.messages import (
     EXIT_SECONDS,
     HEADER,
-    Leaving,
+    CheckSpec,
+    Message,
     RankSpec,
-    Report,
     Result,
     Saved,
     frame,
@@ -32,11 +37,13 @@ from hetero.worker.messages import (
 
 # Between Ray's worker ports and those that Linux hands out, so nothing takes one by chance.
 _PORTS = range(20_000, 32_000, 2)
+_CHECK_SECONDS = 120
+_MARK_SECONDS = 1.0
 
 
 @dataclass
 class Batch:
-    messages: list[Report | Saved | Leaving]
+    messages: list[Message]
     # The rank is gone, so no more will come.
     last: bool
 
@@ -48,15 +55,22 @@ class _Rank:
     outbox: list[bytes] = field(default_factory=list)
     channel: asyncio.StreamWriter | None = None
     control: asyncio.StreamWriter | None = None
-    messages: list[Report | Saved | Leaving] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
     news: asyncio.Event = field(default_factory=asyncio.Event)
     sending: "asyncio.Future[None] | None" = None
+    cards: Sequence[str] = ()
     killed: bool = False
     gone: bool = False
 
-    def pass_on(self, message: Report | Saved | Leaving) -> None:
+    def pass_on(self, message: Message) -> None:
         self.messages.append(message)
         self.news.set()
+
+    def close(self) -> None:
+        self.gone = True
+        self.news.set()
+        for writer in filter(None, (self.channel, self.control)):
+            writer.close()
 
 
 class Agent:
@@ -68,6 +82,7 @@ class Agent:
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
         self._warming: asyncio.Future[str | None] | None = None
+        self._watch: NodeWatch | None = None
         shared = Template.connect(agent_spec.template) if agent_spec.template else None
         self._template = shared or self._start_template()
 
@@ -82,6 +97,19 @@ class Agent:
         if self._warming is None:
             self._warming = asyncio.ensure_future(asyncio.to_thread(self._template.wait_until_warm))
         return await self._warming
+
+    async def look(self, node: Node) -> NodeSeen:
+        """`node` has its cards by their names here. A sick card can keep NVML waiting."""
+        self._watch = self._watch or await asyncio.to_thread(NodeWatch, node)
+        ranks = Counter(card for r in self._ranks.values() if not r.gone for card in r.cards)
+        return await asyncio.to_thread(self._watch.look, ranks)
+
+    async def check_cards(self, node: Node) -> CardsChecked:
+        """Each in a process of its own, all at once."""
+        seen = {} if node.declared else (await self.look(node)).cards
+        free = {name: not c.drained and c.outside is None for name, c in seen.items() if not c.lost}
+        checks = await asyncio.gather(*(self._check(*card) for card in free.items()))
+        return CardsChecked(node.id, dict(zip(free, checks, strict=True)))
 
     async def free_port(self) -> int:
         """A port for the ranks' rendezvous, with the next one free too, for collective reports."""
@@ -101,18 +129,18 @@ class Agent:
         """
         rank = self._ranks[spec.name]
         port = port or await self.free_port()
-        variables = {**self._environment, **spec.environment, "MASTER_PORT": str(port)}
+        variables = with_port(self._environment, spec.environment, port)
         if spec.context.nodes > 1:
             variables = {**socket_interfaces(self._node.address), **variables}
         spec = replace(spec, environment=variables)
+        rank.cards = variables.get(MASK, "").split(",")
         try:
             result = await (self._run_on_copies(rank, spec, hub) if hub else self._run(rank, spec))
+            if await _has_ended_with_the_job(result):
+                result = Result("lost", detail="its job has ended", job_ends=True)
             return replace(result, time=time.time() + spec.clock_offset)
         finally:
-            rank.gone = True
-            rank.news.set()
-            for writer in filter(None, (rank.channel, rank.control)):
-                writer.close()
+            rank.close()
 
     async def listen(self, name: str, orders: Sequence[object]) -> Batch:
         """Passes on the orders, and waits for the rank's next messages."""
@@ -146,9 +174,27 @@ class Agent:
             if self._sync:
                 self._sync.abandon(name)
 
+    def close(self) -> None:
+        """Under Ray the agent's process just ends, and the template follows it."""
+        self._template.close()
+
     def _start_template(self) -> Template:
         spec = self._agent_spec
         return Template.start(spec.program, spec.preload, self._environment)
+
+    async def _check(self, card: str, may_touch: bool) -> Check:
+        order = {ORDER: self._environment[ORDER]} if ORDER in self._environment else {}
+        rank, spec = _Rank(), CheckSpec(f"card {card}", {**order, MASK: card}, may_touch)
+        try:
+            result = await asyncio.wait_for(self._run(rank, spec), _CHECK_SECONDS)
+            if result.how == "crashed":
+                return Check("not for torch", f"in a small kernel, {result.detail}", "see dmesg")
+        except asyncio.TimeoutError:
+            _kill(rank)
+        finally:
+            rank.close()
+        checks = [message for message in rank.messages if isinstance(message, Check)]
+        return checks[-1] if checks else Check("unknown", "the check didn't start")
 
     async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: Any) -> Result:
         agent_spec, name = self._agent_spec, self._node.name
@@ -171,7 +217,7 @@ class Agent:
             return Result("lost", detail=f"the disk of {name} is full", node_full=True)
         return result
 
-    async def _run(self, rank: _Rank, spec: RankSpec) -> Result:
+    async def _run(self, rank: _Rank, spec: RankSpec | CheckSpec) -> Result:
         if self._template.ended:
             self._template.close()
             self._template, self._warming = self._start_template(), None
@@ -223,6 +269,14 @@ class Agent:
         except FAULTS:
             saved = Saved(None)
         rank.pass_on(saved)
+
+
+async def _has_ended_with_the_job(result: Result) -> bool:
+    """Slurm may signal every process at once, so a rank can fail before the job has its mark."""
+    has_failed = result.how not in ("returned", "stopped") or result.detail == "SIGTERM"
+    if has_failed and job_end.is_in_a_job() and not job_end.has_come():
+        await asyncio.sleep(_MARK_SECONDS)
+    return has_failed and job_end.has_come()
 
 
 async def _next(stream: asyncio.StreamReader) -> Any:

@@ -1,6 +1,5 @@
 """One attempt's ranks, from their start until all are gone."""
 
-import hashlib
 import math
 import pickle
 import re
@@ -12,12 +11,13 @@ from functools import partial
 
 from hetero.cluster.agent import Batch
 from hetero.cluster.calls import Calls
-from hetero.cluster.environments import for_trainer, ranks
+from hetero.cluster.environments import as_one_process, for_trainer, ranks
 from hetero.cluster.nodes import Site
 from hetero.cluster.reservations import Reservation
 from hetero.engine.backend import Job, Kill, Order
 from hetero.worker.context import Context
-from hetero.worker.messages import Leaving, RankSpec, Report, Result, Rules, Saved, Stop
+from hetero.worker.messages import Message, RankSpec, Result, Rules, Stop
+from hetero.worker.seeds import rng_seed
 
 # Once one rank has failed or stopped, the others may be waiting for it for ever.
 PEER_SECONDS = 3
@@ -25,10 +25,6 @@ PEER_SECONDS = 3
 _ANSWER_SECONDS = 10
 # What a rank raises because another one died. The other's error is the one to show.
 _ECHO = re.compile(r"Connection (closed|reset) by|Broken pipe|NCCL|gloo|Dist\w+Error")
-
-
-def rng_seed(seed: int, trial: int, rank: int) -> int:
-    return int.from_bytes(hashlib.sha256(f"{seed} {trial} {rank}".encode()).digest()[:4], "big")
 
 
 class Ranks:
@@ -48,10 +44,13 @@ class Ranks:
         nodes = {name: site.node for name, site in sites.items()}
         trial = replace(trial, _scaling_config=pickle.dumps(held.scaling))
         described = ranks(trial, held.placement, nodes, run_id)
+        speed = min(nodes[slot.node].emulated_speed for slot in slots)
         alone = held.group is None
         if alone:
             context, slots = described[0][0], slots[:1]
             described = [(context, for_trainer(context, job.program, sites[slots[0].node].access))]
+        elif job.request.runner == "process":
+            described, slots = [as_one_process(described, held.placement)], slots[:1]
         # A machine's ranks all go through one of its agents, so that they share a job folder.
         first = {nodes[slot.node].machine: slot.node for slot in reversed(slots)}
         self.nodes = [first[nodes[slot.node].machine] for slot in slots]
@@ -62,7 +61,7 @@ class Ranks:
         self._kill_at: dict[int, float] = {}
         self._lost_at: dict[int, float] = {}
         self._orders: list[Order] = []
-        self._messages: list[Report | Saved | Leaving] = []
+        self._messages: list[Message] = []
         self._stopping = self._listening = self._drained = False
         port = self._agents[0].free_port.remote() if len(slots) > 1 else None
         shown = trial.trial if job.shown_as is None else job.shown_as
@@ -72,7 +71,7 @@ class Ranks:
                 name=self._names[rank],
                 program=job.program,
                 context=context,
-                environment=variables,
+                environment={**job.variables, **variables},
                 config=job.config,
                 rng_seed=rng_seed(context.seed, shown, rank),
                 rules=rules,
@@ -80,6 +79,8 @@ class Ranks:
                 alone=alone,
                 clock_offset=site.clock_offset,
                 shown_as=job.shown_as,
+                speed=speed,
+                gpu=0 if alone else held.placement.group.gpu,
             )
             ended = site.agent.run.remote(spec, port, site.hub)
             calls.on(ended, partial(self._ended, rank), partial(self._lost, rank))
@@ -122,7 +123,7 @@ class Ranks:
             if deadline <= now:
                 self._lost(rank)
 
-    def take_messages(self) -> list[Report | Saved | Leaving]:
+    def take_messages(self) -> list[Message]:
         messages, self._messages = self._messages, []
         return messages
 
@@ -163,7 +164,7 @@ def combine(results: dict[int, Result]) -> Result:
     bad = [(rank, r) for rank, r in results.items() if r.how not in ("returned", "stopped")]
     if results[0].how == "stopped" or not bad:
         return results[0]
-    lost = [found for found in bad if found[1].how == "lost"]
+    lost = [found for found in bad if found[1].how in ("lost", "damaged")]
     causes = [found for found in bad if not _ECHO.search(found[1].detail or "")]
     rank, result = (lost or causes or bad)[0]
     if len(results) == 1:

@@ -8,7 +8,7 @@ from hetero.cluster.attempt import Ranks
 from hetero.cluster.nodes import Fleet
 from hetero.cluster.providers.autoscaler import Demand
 from hetero.cluster.reservations import Reservations
-from hetero.engine.backend import Exited, Heard, Job, News, Order
+from hetero.engine.backend import Exited, Heard, Job, News, Order, Return
 from hetero.placement.capacity.ledger import Placement
 from hetero.settings.schema import Group
 from hetero.worker.context import Context
@@ -25,6 +25,9 @@ class RayBackend:
         self._fleet, self._reservations, self._demand = fleet, Reservations(fleet), Demand()
         self._attempts: dict[int, Ranks] = {}
         self._awake, self._read_at = 0.0, time.monotonic()
+        fleet.lookout.repeat()
+        if fleet.slurm:
+            fleet.slurm.supply.repeat()
 
     @property
     def expects_nodes(self) -> bool:
@@ -37,6 +40,9 @@ class RayBackend:
 
     def reserve(self, trial: int, job: Job, placement: Placement) -> None:
         self._reservations.ask(trial, job, placement, self.now())
+
+    def reassign(self, trial: int, placement: Placement) -> None:
+        self._reservations.granted(trial).placement = placement
 
     def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
         fleet, held = self._fleet, self._reservations.granted(trial)
@@ -53,7 +59,14 @@ class RayBackend:
         self._reservations.release(trial)
 
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
-        self._demand.ask(workers, self._fleet.known)
+        self._demand.ask({g: n for g, n in workers.items() if g.autoscale}, self._fleet.known)
+        if self._fleet.slurm:
+            self._fleet.slurm.supply.want(workers)
+
+    def give_back(self, node: str, why: Return) -> None:
+        assert self._fleet.slurm
+        self._fleet.retire(node)
+        self._fleet.slurm.give_back(self._fleet.nodes[node], why)
 
     def poll(self, seconds: float) -> list[News]:
         for ranks in self._attempts.values():
@@ -62,7 +75,7 @@ class RayBackend:
         if not news:
             self._reservations.give_back_spares()
             patience = self._reservations.patience(self.now())
-            self._fleet.calls.wait(min(seconds, patience, _POLL_SECONDS))
+            self._fleet.calls.wait(max(0, min(seconds, patience, _POLL_SECONDS)))
             news = self._news()
         return news
 
@@ -82,8 +95,13 @@ class RayBackend:
                 del self._attempts[trial]
                 ranks.forget()
                 news.append(Exited(trial, self._blame_nodes(ranks)))
+        jobs = (
+            self._fleet.slurm.look(self._fleet, self._reservations.nodes())
+            if self._fleet.slurm
+            else []
+        )
         # The nodes come first, so that no trial goes back to one that has just failed it.
-        return self._fleet.take_news() + news
+        return jobs + self._fleet.take_news() + news
 
     def _blame_nodes(self, ranks: Ranks) -> Result:
         result, fleet = ranks.result(), self._fleet

@@ -1,8 +1,12 @@
 """Every private part of Ray Core that hetero uses. tests/cluster/test_compat.py has each one."""
 
+import contextlib
 import functools
 import importlib
+import subprocess
 from typing import Any
+
+import psutil
 
 from hetero.errors import Refusal
 
@@ -10,6 +14,7 @@ OLDEST, FIRST_UNTESTED = (2, 53), (2, 62)
 _PARTS = {
     "Node": "ray._private.node",
     "RayParams": "ray._private.parameter",
+    "NvidiaGPUAcceleratorManager": "ray._private.accelerators.nvidia_gpu",
     "ENABLE_RAY_CLUSTER": "ray._private.ray_constants",
     "available_resources_per_node": "ray._private.state",
     "canonicalize_bootstrap_address": "ray._private.services",
@@ -54,6 +59,16 @@ def start_node(head: bool, **parameters: Any) -> Any:
             """Even with the dashboard and usage statistics off, this process asks the cloud
             providers' metadata addresses where it runs, and takes seconds to start."""
 
+    manager = _part("NvidiaGPUAcceleratorManager")
+    ask = manager.get_current_node_accelerator_type
+
+    def model_of_card_0() -> str | None:
+        """Ray fails where that card is lost. hetero labels the node itself."""
+        with contextlib.suppress(Exception):
+            return ask()
+        return None
+
+    manager.get_current_node_accelerator_type = staticmethod(model_of_card_0)
     return QuietNode(_part("RayParams")(**parameters), head=head, shutdown_at_exit=False)
 
 
@@ -62,7 +77,15 @@ def node_is_alive(node: Any) -> bool:
 
 
 def drain(node: Any) -> None:
+    """Waits until the raylet has told the head. Its agents would report its end as a crash."""
+    raylet = node.all_processes["raylet"][0].process
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(raylet.pid).children():
+            if any(word.endswith("dashboard/agent.py") for word in child.cmdline()):
+                child.suspend()
     node.get_gcs_client().drain_nodes([bytes.fromhex(node.node_id)], timeout=2)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        raylet.wait(2)
 
 
 def unclaimed() -> dict[str, dict[str, float]]:

@@ -19,16 +19,18 @@ from hetero import own_code
 from hetero.cluster import compat
 from hetero.cluster.local.embedded import (
     DECLARED_LABEL,
+    LEASE_LABEL,
     MACHINE_LABEL,
     MEMORY_LABEL,
     PRIVATE,
     QUIET,
+    SPEED_LABEL,
     EmbeddedRay,
 )
 from hetero.cluster.local.pidfile import read_pidfile
 from hetero.cluster.preflight import check_address
 from hetero.errors import Refusal
-from hetero.placement.capacity.nodes import MODEL_LABEL, Node, node_name
+from hetero.placement.capacity.nodes import MODEL_LABEL, Lease, Node, node_name
 
 _JOIN_SECONDS = 30
 # Under engine=tuner, Tune sees neither the trials' cards nor their files.
@@ -58,7 +60,7 @@ def connected(
         stack.enter_context(_logging_to(log))
         if embedded:
             stack.enter_context(_settings(embedded.environment))
-            here = {"_node_ip_address": "127.0.0.1", "_temp_dir": embedded.folder}
+            here = {"_node_ip_address": embedded.ip, "_temp_dir": embedded.ray_folder}
             _init(embedded.address(), {**options, **here})
             stack.callback(ray.shutdown)
             _wait_for_nodes(embedded.node_count)
@@ -96,6 +98,8 @@ def read_nodes() -> list[Node]:
                 labels=labels,
                 resources=resources,
                 address=node["NodeManagerAddress"],
+                emulated_speed=float(labels.get(SPEED_LABEL, 1)),
+                lease=_lease(labels),
             )
         )
     return nodes
@@ -106,6 +110,15 @@ def access() -> dict[str, str]:
     names = (*PRIVATE, "RAY_AUTH_TOKEN")
     found = {name: os.environ[name] for name in names if name in os.environ}
     return {**found, "RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+
+
+def _lease(labels: Mapping[str, str]) -> Lease | None:
+    if f"{LEASE_LABEL}job" not in labels:
+        return None
+    job, host, began, ends = (
+        labels[LEASE_LABEL + name] for name in ("job", "host", "began", "ends")
+    )
+    return Lease(job, host, float(began), float(ends), joined=time.time())
 
 
 def _machine(node: dict[str, Any]) -> str:

@@ -5,11 +5,13 @@ import math
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import psutil
 
+from hetero.cards.nvml import is_mig
+from hetero.cluster.local import job_end
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker import threads
@@ -21,6 +23,9 @@ from hetero.worker.trainer import ACCELERATOR_VARIABLE, SNAPSHOT_VARIABLE
 _LOCAL_NAMES = ("HOME", "HOSTNAME", "USER", "LOGNAME", "SHELL", "TMPDIR", "DISPLAY", "VIRTUAL_ENV")
 _LOCAL_PREFIXES = re.compile(
     "PATH|PYTHONHOME|LD_|CUDA_|NVIDIA_|CONDA_|SLURM|SSH_|XDG_|RAY_|KUBERNETES_|(NCCL|GLOO)_SOCKET_"
+)
+_TORCHRUN = re.compile(
+    "((LOCAL|GROUP|NODE|ROLE)_)?(RANK|WORLD_SIZE)$|MASTER_(ADDR|PORT)$|TORCHELASTIC_"
 )
 
 
@@ -36,7 +41,8 @@ def node_environment(
             for name, value in driver.items()
             if name not in _LOCAL_NAMES and not _LOCAL_PREFIXES.match(name)
         }
-        merged = {**node, **portable}
+        # A job has the launch's variables already, as its `setup` has left them.
+        merged = dict(node) if job_end.VARIABLE in node else {**node, **portable}
     # The node's cards were numbered in this order.
     if order := node.get("CUDA_DEVICE_ORDER"):
         merged["CUDA_DEVICE_ORDER"] = order
@@ -66,10 +72,13 @@ def ranks(
     real = bool(cards) and not any(nodes[slot.node].declared for slot in slots)
     addresses = {nodes[slot.node].address for slot in slots}
     cpus = max(1, math.floor(placement.group.cpu))
+    has_mig = any(is_mig(card) for _, card in cards)
     described = []
     for rank, (slot, machine) in enumerate(zip(slots, machines, strict=True)):
         # Every rank sees all of the trial's cards on its machine, as NCCL and Lightning need.
         visible = list(dict.fromkeys(card for owner, card in cards if owner == machine))
+        # CUDA shows a process only the first MIG instance, and NCCL doesn't join them.
+        visible = list(slot.cards) if has_mig else visible
         context = replace(
             trial,
             group=placement.group.name,
@@ -81,8 +90,10 @@ def ranks(
             world_size=len(slots),
             local_world_size=machines.count(machine),
             nodes=len(order),
+            workers=len(slots),
+            cards=tuple(visible),
             # NCCL refuses two ranks on one card.
-            backend="nccl" if real and len(set(cards)) == len(cards) else "gloo",
+            backend="nccl" if real and len(set(cards)) == len(cards) and not has_mig else "gloo",
         )
         variables = {
             **dict.fromkeys(threads.VARIABLES, cpus),
@@ -106,6 +117,28 @@ def ranks(
             variables["GLOO_SOCKET_IFNAME"] = "lo"
         described.append((context, {name: str(value) for name, value in variables.items()}))
     return described
+
+
+def as_one_process(
+    described: Sequence[tuple[Context, dict[str, str]]], placement: Placement
+) -> tuple[Context, dict[str, str]]:
+    """For `runner: process`: all that the ranks would have, and none of torchrun's variables."""
+    first, variables = described[0]
+    cards = tuple(dict.fromkeys(card for context, _ in described for card in context.cards))
+    cpus = max(1, math.floor(placement.group.cpu * len(described)))
+    kept = {name: value for name, value in variables.items() if not _TORCHRUN.match(name)}
+    own = {**dict.fromkeys(threads.VARIABLES, str(cpus)), "CUDA_VISIBLE_DEVICES": ",".join(cards)}
+    context = replace(first, cpus=cpus, cards=cards, world_size=1, local_world_size=1)
+    return context, {**kept, **own}
+
+
+def with_port(node: Mapping[str, str], own: Mapping[str, str], port: int) -> dict[str, str]:
+    """All of a rank's variables. `port` is free, and the same for all of its trial's ranks."""
+    if "RANK" in own or ACCELERATOR_VARIABLE in own:
+        return {**node, **own, "MASTER_PORT": str(port)}
+    # A torchrun that the task starts takes this for its --master-port.
+    inherited = {name: value for name, value in node.items() if not _TORCHRUN.match(name)}
+    return {**inherited, **own, "PET_MASTER_PORT": str(port)}
 
 
 def for_trainer(context: Context, program: Program, access: Mapping[str, str]) -> dict[str, str]:

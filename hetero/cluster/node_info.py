@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hetero.cards.nvml import detect_cards, lost_cards
 from hetero.cluster.sync.job_sync import has_project
 from hetero.cluster.templates import trial_path
-from hetero.placement.capacity.cards import detect_cards
 from hetero.record.provenance import hardware, packages
 from hetero.record.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
 from hetero.worker.messages import Program
@@ -41,6 +41,8 @@ class NodeInfo:
     cards: tuple[str, ...] | None
     has_real_cards: bool
     card_memory: int | None
+    # The numbers of the machine's cards that its driver can't reach.
+    lost_cards: list[int]
     sees_sweep: bool
     has_project: bool
     hardware: dict[str, Any]
@@ -58,10 +60,12 @@ def sees_sweep(agent_spec: AgentSpec) -> bool:
 
 def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
     visible, cards = os.environ.get("CUDA_VISIBLE_DEVICES"), detect_cards()
+    lost = lost_cards()
     return NodeInfo(
         cards=tuple(visible.split(",")) if visible else None,
-        has_real_cards=bool(cards),
+        has_real_cards=bool(cards or (visible and lost)),
         card_memory=min((card.memory for card in cards if card.memory), default=None),
+        lost_cards=lost,
         sees_sweep=sees_sweep(agent_spec),
         has_project=has_project(agent_spec.program),
         hardware=hardware(),

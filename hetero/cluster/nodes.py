@@ -14,9 +14,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from hetero.cluster.agent import Agent
 from hetero.cluster.calls import Calls
 from hetero.cluster.connection import access, read_nodes
+from hetero.cluster.lookout import Lookout
 from hetero.cluster.node_info import AgentSpec, Comparison, NodeInfo
+from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.cluster.sync.transfer import Disk
-from hetero.engine.backend import News, NodeDown, NodeUp, Notice
+from hetero.engine.backend import LOST, News, NodeDown, NodeUp, Notice
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.placement.capacity.nodes import Node
@@ -53,10 +55,11 @@ class Fleet:
         self._home = found.nodes[ray.get_runtime_context().get_node_id()]
         self._access, self.calls = access(), Calls()
         # Every live node, used or not, in the order in which they were found.
-        self.known = dict.fromkeys(found.nodes)
+        self.known = dict(found.nodes)
         # These keep lost nodes too, for the attempts that are still being settled there.
         self.nodes: dict[str, Node] = {}
         self._agents: dict[str, Any] = {}
+        self.lookout = Lookout(self.calls, self._agents.__getitem__)
         self._infos: dict[str, NodeInfo] = {}
         self._joining: dict[str, Node] = {}
         self._usable: set[str] = set()
@@ -66,6 +69,8 @@ class Fleet:
         self._news: list[News] = []
         self._preload_error: str | None = None
         self._hub: Any = None
+        # Where groups have `slurm`, once the session has set it up.
+        self.slurm: SlurmProvider | None = None
         self._next_look = self._next_clocks = time.monotonic() + _LOOK_SECONDS
         for node in found.nodes.values():
             self._invite(node)
@@ -113,6 +118,18 @@ class Fleet:
             raise Refusal(self._preload_error)
         return node in self._warm
 
+    def has_warmed(self, node: str) -> bool:
+        return node in self._warm and node in self._usable
+
+    def keeps(self, node: str) -> bool:
+        """Whether it is in use, or may yet be."""
+        return node in self._usable or node in self._joining or node in self._suspects
+
+    def retire(self, node: str) -> None:
+        """Its end is then no loss."""
+        self._take_out(node)
+        self._suspects.discard(node)
+
     def blames_node(self, node: str, module: str) -> bool:
         """A trial found no such module. If this machine has it, the node is left out."""
         top = module.partition(".")[0]
@@ -149,8 +166,9 @@ class Fleet:
                 taken = {other.name for other in (*self.nodes.values(), *self._joining.values())}
                 name = node.name if node.name not in taken else f"{node.name}#{node.id[:4]}"
                 self._invite(replace(node, name=name))
-        self.known, now = dict.fromkeys(live), time.monotonic()
+        self.known, now = live, time.monotonic()
         self._next_look = now + _LOOK_SECONDS
+        self.lookout.look(self.nodes[node] for node in self._warm & self._usable)
         if now >= self._next_clocks:
             self._next_clocks = now + _CLOCK_SECONDS
             for node_id in self._warm & self._usable:
@@ -158,9 +176,11 @@ class Fleet:
 
     def take_news(self) -> list[News]:
         news, self._news = self._news, []
-        return news
+        return news + self.lookout.take_news()
 
     def close(self) -> None:
+        if not ray.is_initialized():
+            return  # Ray's own exit handler has come first, and a call now would start a new Ray
         for actor in filter(None, [*self._agents.values(), self._hub]):
             ray.kill(actor)
 
@@ -196,6 +216,10 @@ class Fleet:
             return
         remarks = self._comparison.remarks(info)
         self._news += [Notice(f"The node {node.name} {remark}.") for remark in remarks]
+        machine = node.name.partition("/")[0]
+        for card in info.lost_cards if not node.declared else ():
+            lost = Notice(f"Card {card} of {machine} is left out: {LOST}.")
+            self._news += [lost] * (lost not in self._news)
         named = (info.cards or ())[: len(node.cards)]
         declared = bool(node.cards) and (node.declared or not info.has_real_cards)
         self._infos[node.id] = info
@@ -224,7 +248,9 @@ class Fleet:
             self._suspects.discard(node)
             self._usable.add(node)
             self._news.append(NodeUp(self.nodes[node]))
-        self._read_clock(node)
+        uses_cards = any(group.gpu and self.nodes[node].serves(group) for group in self._groups)
+        check = (uses_cards or self._derived) and not error
+        self.lookout.begin(self.nodes[node], check, partial(self._read_clock, node))
 
     def _restart(self, node: str, tries: int, error: RayError) -> None:
         if self._take_out(node):
@@ -263,11 +289,13 @@ class Fleet:
             self._news.append(NodeDown(self.nodes[node], lost=True))
 
     def _start_agent(self, node: Node) -> None:
+        # A job's trials must be its own processes, also on the driver's machine.
+        spec = replace(self._spec, template=None) if node.lease else self._spec
         agent = _RemoteAgent.options(**_on(node))
-        self._agents[node.id] = agent.remote(self._spec, node, self._is_home(node))
+        self._agents[node.id] = agent.remote(spec, node, self._is_home(node))
 
     def _is_home(self, node: Node) -> bool:
-        return node.address == self._home.address
+        return node.address == self._home.address and not node.lease
 
     def _hardware(self, node: Node) -> dict[str, Any]:
         info = self._infos[node.id]

@@ -61,6 +61,9 @@ class Reservations:
     def trials(self) -> list[int]:
         return list(self._held)
 
+    def nodes(self) -> set[str]:
+        return {node for held in self._held.values() for node in held.placement.nodes}
+
     def granted(self, trial: int) -> Reservation:
         return self._held[trial]
 

@@ -20,7 +20,7 @@ from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.settings.schema import Group, Objective
 from hetero.space.param_space import SCALING
 from hetero.worker.context import Context
-from hetero.worker.messages import EXIT_SECONDS, Recorded, Report, Rules, Stop
+from hetero.worker.messages import EXIT_SECONDS, Closing, Recorded, Remark, Report, Rules, Stop
 
 # Tune overwrites metrics with names like `pid`, so it gets only these keys.
 TICKET, MESSAGE, STEP, OBJECTIVE = "__hetero__", "hetero_message", "hetero_step", "hetero_objective"
@@ -49,13 +49,13 @@ class Ticket:
 
 
 class HydraTask(tune.Trainable):
-    """Each result has one message: the `Placement`, a `Report`, the `Result`, or None."""
+    """Each result has one message: the `Placement`, a rank's own, the `Result`, or None."""
 
     def setup(self, config: dict[str, Any]) -> None:
         self._ticket: Ticket = config[TICKET]
         self._scaling, self._calls = config[SCALING], Calls()
         self._ranks: Ranks | None = None
-        self._reports: deque[Report] = deque()
+        self._reports: deque[Report | Closing | Remark] = deque()
         self._step = self._acknowledged = 0
         self._judged: dict[str, Any] = {STEP: 0, OBJECTIVE: math.nan}
 
@@ -111,9 +111,12 @@ class HydraTask(tune.Trainable):
     def _follow(self, ranks: Ranks) -> None:
         ranks.send()
         self._calls.wait(0.1)
-        self._reports += (found for found in ranks.take_messages() if isinstance(found, Report))
+        messages = ranks.take_messages()
+        self._reports += (m for m in messages if isinstance(m, Report | Closing | Remark))
 
-    def _result_for(self, report: Report) -> dict[str, Any]:
+    def _result_for(self, report: Report | Closing | Remark) -> dict[str, Any]:
+        if not isinstance(report, Report):
+            return {MESSAGE: report}
         self._step, ticket = report.step, self._ticket
         values = ticket.objective.values_in(report.metrics)
         if values and not all(map(math.isfinite, values)):

@@ -1,7 +1,6 @@
 """The command that started a sweep, and the one that reruns a trial of it on its own."""
 
 import os
-import sys
 from collections.abc import Sequence
 
 from omegaconf import DictConfig, OmegaConf
@@ -13,9 +12,7 @@ _CONFIG_FLAGS = ("--config-path", "-cp", "--config-name", "-cn", "--config-dir",
 _NOT_FOR_RERUN = ("hydra.sweep.", "hydra.mode", "hydra.sweeper.", "hydra.launcher.")
 
 
-def python_command(command: Command | None) -> list[str]:
-    if command is None:
-        return ["python", sys.argv[0]]
+def python_command(command: Command) -> list[str]:
     if command.module:
         return ["python", "-m", command.module.removesuffix(".__main__")]
     return ["python", command.argv[0] if os.path.exists(command.argv[0]) else command.script]
@@ -32,9 +29,18 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return flags, overrides
 
 
+def merged(arguments: Sequence[str], overrides: Sequence[str]) -> list[str]:
+    """The arguments, with each override in the place of an earlier one for the same key."""
+    flags, earlier = split_arguments(arguments)
+    by_key = {line.partition("=")[0].lstrip("+~"): line for line in [*earlier, *overrides]}
+    return [*flags, *by_key.values()]
+
+
 def rerun_prefix(command: Command | None, config: DictConfig, seed: int) -> list[str]:
-    """A trial's overrides, appended to this, run it once more without a sweep."""
-    given, overrides = split_arguments(command.argv[1:] if command else ())
+    """With a trial's overrides appended, it runs that without a sweep. Empty with no script."""
+    if command is None:
+        return []
+    given, overrides = split_arguments(command.argv[1:])
     flags = [flag for flag in given if flag not in ("-m", "--multirun")]
     typed = [line for line in overrides if line.lstrip("+~").startswith(("hydra.", "hydra/"))]
     hydra = [line for line in typed if not line.lstrip("+~").startswith(_NOT_FOR_RERUN)]

@@ -8,39 +8,45 @@ from typing import Any
 
 from ray.tune.search.sample import Categorical, Domain, Integer
 
+from hetero.cards.nvml import detect_cards
 from hetero.cluster.environments import ranks
-from hetero.cluster.local.embedded import planned_nodes
-from hetero.cluster.session import Session, check_cluster
-from hetero.driver.manifests import warnings_about
-from hetero.driver.trackers import build_trackers
+from hetero.cluster.providers.slurm.script import batch_script, job_name
+from hetero.cluster.session import Session, all_nodes, check_cluster
+from hetero.driver import lightning_plan
+from hetero.driver.card_plan import card_fits
+from hetero.driver.trackers.callbacks import build_trackers
+from hetero.driver.trackers.optuna_mirror import check_optuna
 from hetero.driver.tuner_limits import check_on_cluster
 from hetero.errors import Refusal
-from hetero.placement.capacity.groups import checked_ledger, describe_share
+from hetero.placement.capacity.groups import checked_ledger, describe_share, node_fields
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.policy import estimate_makespan
-from hetero.record.events import Fields, Measured
+from hetero.record.emulated_speeds import speeds_of, stretch_notice
+from hetero.record.events import Fields, Launched, Measured
 from hetero.record.journal import read_events
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
-from hetero.search.samplers import Sampler
+from hetero.search.building import build_search
 from hetero.search.schedulers import build_scheduling
 from hetero.settings.schema import Group, Request
 from hetero.space.param_space import SCALING, ParamSpace, is_log, scaling_config
 from hetero.space.study import Study
 from hetero.text import count
-from hetero.views.console import DECLARED, say
-from hetero.views.plan import Estimate, estimate_lines, plan_lines
+from hetero.views.console import say
+from hetero.views.phrases import DECLARED, describe_methods
+from hetero.views.plan import Estimate, PlannedSearch, estimate_lines, plan_lines
 from hetero.worker.context import Context
 from hetero.worker.messages import Program
 
 
-def show_plan(study: Study, folder: Path, program: Program) -> None:
+def show_plan(study: Study, folder: Path, program: Program, warnings: list[str]) -> None:
     settings, cluster = study.settings, study.settings.cluster
     param_space = ParamSpace(study.space)
-    Sampler(settings, param_space)
-    scheduling = build_scheduling(settings, param_space)
+    for search in study.searches:
+        build_search(settings, search)
     build_trackers(settings.trackers)
-    warnings = warnings_about(study)
+    if settings.storage:
+        check_optuna()
     speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
     if cluster.address:
         with (
@@ -50,27 +56,52 @@ def show_plan(study: Study, folder: Path, program: Program) -> None:
             ledger, warnings = fleet.ledger, warnings + fleet.warnings
     else:
         check_cluster(cluster, study.requests)
-        ledger = checked_ledger(
-            planned_nodes(cluster, study.requests), cluster.groups, study.requests
-        )
+        ledger = checked_ledger(all_nodes(cluster, study.requests), cluster.groups, study.requests)
     if settings.engine == "tuner":
-        check_on_cluster(study, scheduling, ledger, {})
-    heading = (
-        f"hetero: {count(study.n_trials, 'trial')}, sampler "
-        f"{settings.sampler.target or settings.sampler.name}, scheduler "
-        f"{settings.scheduler.target or settings.scheduler.name}. A dry run: nothing is started."
+        check_on_cluster(study, build_scheduling(settings, param_space), ledger, {})
+    launch = Launched(
+        sampler=settings.sampler.target or settings.sampler.name,
+        scheduler=settings.scheduler.target or settings.scheduler.name,
+        budget_key=settings.budget_key,
     )
-    space = {name: _spell(domain) for name, domain in param_space.domains.items()}
+    methods = ", ".join([count(study.n_trials, "trial"), *describe_methods(launch)])
+    heading = f"hetero: {methods}. A dry run: nothing is started."
+    space = _spell_all(param_space)
     space[SCALING] = "sample_from(each trial's resources)"
     offers = [
         _offer(ledger, group, request)
         for request in study.requests
         for group in ledger.groups_for(request)
     ]
-    lines = plan_lines(heading, space, offers) + [f"Warning: {text}" for text in warnings]
+    searches = [
+        PlannedSearch(
+            search.given,
+            search.n_trials(settings),
+            _spell_all(ParamSpace(search.space)),
+            [*search.enqueued, *search.warm],
+        )
+        for search in study.searches
+    ]
+    lines = plan_lines(heading, space, searches, offers)
+    lines += card_fits(
+        ledger, study.requests, [] if cluster.emulate or cluster.slurm_groups else detect_cards()
+    )
+    for group in cluster.slurm_groups:
+        name = job_name(Path(program.script or "sweep").stem, "LAUNCHID")
+        script = batch_script(group, name, folder, program.cwd, "HEAD:PORT")
+        lines += [
+            f"The batch script of group {group.name}:",
+            *(f"  {x}" for x in script.text.splitlines()),
+        ]
+    warnings = warnings + lightning_plan.warnings(study, ledger, program.script)
+    lines += [f"Warning: {text}" for text in warnings]
     if speeds:
         lines += estimate_lines(_estimates(ledger, study, *speeds), speeds[1], study.n_trials)
-    say("\n".join(lines + [DECLARED] * any(node.declared for node in ledger.nodes.values())))
+    if settings.speeds_from and read_state(Path(settings.speeds_from)).all_emulated_speeds:
+        lines.append("The estimate comes from a sweep whose speeds were emulated.")
+    lines += [DECLARED] * any(node.declared for node in ledger.nodes.values())
+    lines += stretch_notice(speeds_of(map(node_fields, ledger.nodes.values())))
+    say("\n".join(lines))
 
 
 def _earlier_speeds(folder: Path) -> tuple[Sequence[Fields], float]:
@@ -130,6 +161,10 @@ def _spell_scaling(scaling: Any) -> str:
     names = ("num_workers", "use_gpu", "resources_per_worker", "label_selector")
     given = [f"{name}={getattr(scaling, name)!r}" for name in names if getattr(scaling, name)]
     return f"ScalingConfig({', '.join(given)})"
+
+
+def _spell_all(space: ParamSpace) -> dict[str, str]:
+    return {name: _spell(domain) for name, domain in space.domains.items()}
 
 
 def _spell(found: Domain) -> str:

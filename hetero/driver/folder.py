@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,13 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
 from hetero.errors import Refusal
+from hetero.record.derived import DERIVED
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.snapshot import Snapshot, take_snapshot
+from hetero.record.requests import announced
 from hetero.space.composing import read
-from hetero.worker.program import Command, project_folders
+
+PATCH = "uncommitted.patch"
 
 
 def sweep_folder(config: DictConfig) -> Path:
@@ -44,7 +44,9 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
         raise Refusal(f"The sweep's folder {folder} can't be written: {error.strerror}.") from None
     try:
         started = (folder / MANIFEST).exists() or (folder / JOURNAL).exists()
-        yield read_manifest(folder) if started else None
+        manifest = read_manifest(folder) if started else None
+        with announced(folder):
+            yield manifest
     finally:
         lock.release()
         if made and not (folder / JOURNAL).exists():
@@ -54,50 +56,12 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
                     parent.rmdir()
 
 
-@dataclass(frozen=True)
-class Copy:
-    """A snapshot of the project, as the manifest lists it."""
-
-    snapshot: Snapshot
-    warnings: tuple[str, ...] = ()
-
-    def entry(self, folder: Path) -> dict[str, str]:
-        return {original: os.path.relpath(copy, folder) for original, copy in self.snapshot.roots}
-
-    def following(self, old_script: str, new_script: str) -> "Copy":
-        """The same copy, for a project that has been moved since."""
-        old, new = Path(old_script).resolve(), Path(new_script).resolve()
-        while old.name and old.name == new.name:
-            old, new = old.parent, new.parent
-        roots = [
-            (str(new / Path(root).relative_to(old)) if Path(root).is_relative_to(old) else root, to)
-            for root, to in self.snapshot.roots
-        ]
-        return Copy(Snapshot(tuple(roots)))
-
-    @staticmethod
-    def from_entry(folder: Path, entry: dict[str, str]) -> "Copy":
-        for copy in entry.values():
-            if not (folder / copy).parent.is_dir():
-                raise Refusal(
-                    f"{(folder / copy).parent} is missing. It held the code that the sweep was "
-                    "launched with, which its remaining trials need. Nothing was changed."
-                )
-        return Copy(Snapshot(tuple((path, str(folder / copy)) for path, copy in entry.items())))
-
-
-def copy_project(folder: Path, name: str, command: Command | None, config: DictConfig) -> Copy:
-    target = folder / name
-    if (target / ".hetero-code").exists():
-        shutil.rmtree(target)  # from a launch that ended before it had a manifest
-    elif target.exists():
-        target = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=folder))
-    code, configs = project_folders(command, config)
-    script = command.script if command else None
-    snapshot, too_large = take_snapshot(target, script, code, configs)
-    return Copy(
-        snapshot,
-        tuple(
-            f"{root} has too many files to copy; edits there reach trials." for root in too_large
-        ),
-    )
+def check_unused(folder: Path) -> None:
+    """Before a first launch, whose files must not take the place of the user's."""
+    names = DERIVED if (folder / "code/.hetero-code").exists() else (*DERIVED, PATCH)
+    taken = [name for name in names if os.path.lexists(folder / name)]
+    if taken:
+        raise Refusal(
+            f"{folder} holds no sweep, but has {' and '.join(taken)}, which a sweep would write "
+            "over. Nothing was changed. Move that away, or choose another hydra.sweep.dir."
+        )

@@ -2,17 +2,18 @@
 
 import contextlib
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from hydra import __version__ as hydra_version
-from hydra.types import HydraContext, RunMode
+from hydra.core.utils import JobReturn
+from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from hetero.errors import Refusal, exit_on_refusal
-
-_PLUGINS = ("hydra/sweeper", "hydra/launcher")
+from hetero.worker.descendants.client import ancestor
 
 
 @contextlib.contextmanager
@@ -21,6 +22,7 @@ def refusing() -> Iterator[None]:
         if sys.platform == "win32":
             raise Refusal("Sweeps need fork(), which Windows lacks. Run the command under WSL 2.")
         _check_encoding()
+        _check_not_a_rank()
         yield
 
 
@@ -36,51 +38,37 @@ def _check_encoding() -> None:
             ) from None
 
 
-def sweep(config: DictConfig, context: HydraContext, task: Any, arguments: list[str]) -> None:
+def _check_not_a_rank() -> None:
+    """Lightning starts its other ranks by running the command again, with its -m."""
+    rank = ancestor()
+    if rank and rank.has_own_rank:
+        text = (
+            "A trial has started its other ranks by running the sweep's own command again, as "
+            "Lightning's strategy=ddp does. Set resources.runner=ranks, and hetero starts them."
+        )
+        rank.fail(text)
+        raise Refusal(text)
+
+
+def sweep(
+    config: DictConfig, context: HydraContext, task: Any, arguments: list[str]
+) -> list[list[JobReturn]]:
+    """As the basic sweeper does, it gives one batch of jobs, or raises the first one's error."""
     try:
         with refusing():
             from hetero.driver.sweep import run_sweep
 
-            status = run_sweep(config, context, task, arguments)
+            status, jobs = run_sweep(config, context, task, arguments)
+        for job in jobs if status == 1 else ():
+            _ = job.return_value
+        if status == 128 + signal.SIGINT and "ipykernel" in sys.modules:
+            raise KeyboardInterrupt
         if status:
             raise SystemExit(status)
+        return [list(jobs)]
     except SystemExit:
         # Hydra 1.3 tells its callbacks only of a sweep that returns.
         if hydra_version.startswith("1.3."):
             name = config.hydra.job.config_name
             context.callbacks.on_multirun_end(config=config, config_name=name)
         raise
-
-
-def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error: Exception) -> None:
-    """Hydra failed before it reached a sweeper. If that would have been hetero, refuse."""
-    from hetero.space.composing import explain
-
-    chosen = [line for line in overrides if line.lstrip("+").startswith(_PLUGINS)]
-    groups = [line for line in overrides if "." not in line.partition("=")[0]]
-    config = None
-    for fewer in (groups, chosen):
-        with contextlib.suppress(Exception):
-            config = config or loader.load_configuration(name, fewer, RunMode.MULTIRUN)
-    if config:
-        ours = any(
-            "hetero_plugin" in str(config.hydra[kind].get("_target_"))
-            for kind in ("sweeper", "launcher")
-        )
-    else:
-        named = any(line.endswith("=hetero") for line in chosen)
-        ours = named or (not chosen and _names_hetero(loader, name))
-    if ours:
-        with exit_on_refusal():
-            raise Refusal(f"The config doesn't compose.\n{explain(error, config)}")
-
-
-def _names_hetero(loader: Any, name: str | None) -> bool:
-    """Where nothing composes, as with a broken file, go by the primary config's own text."""
-    with contextlib.suppress(Exception):
-        primary = loader.repository.load_config(name)
-        return any(
-            getattr(entry, "group", None) in _PLUGINS and entry.value == "hetero"
-            for entry in primary.defaults_list
-        )
-    return False

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import re
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from hetero.errors import Refusal
-from hetero.space.dimensions import Dimension, Interval
-from hetero.space.grammar import parse
+from hetero.record.events import Fields
+from hetero.space.dimensions import Dimension, Interval, Space
+from hetero.space.overrides import parse
 from hetero.space.study import Study
 
 MAY_DIFFER = (
@@ -22,6 +24,7 @@ MAY_DIFFER = (
     "move",
     "preload",
     "trackers",
+    "storage",
     "retries",
     "trial_timeout",
     "time_budget",
@@ -29,6 +32,7 @@ MAY_DIFFER = (
     "checkpoint_every",
     "keep_checkpoints",
 )
+_MAY_GROW = ("repeats", "repeat_top", "for_each", "where", "enqueue", "order of swept keys")
 
 
 def changeable_keys(config: DictConfig) -> tuple[str, ...]:
@@ -54,30 +58,53 @@ def identity(study: Study, config: DictConfig) -> dict[str, Any]:
         "scheduler": asdict(settings.scheduler),
         "order of swept keys": [dimension.key for dimension in study.space.dimensions],
     }
+    # Format 1 has none of these.
+    for name in ("for_each", "where", "enqueue", "warm_start", "budget_key"):
+        found.update({name: getattr(settings, name)} if getattr(settings, name) else {})
     for entry in study.space.entries:
         if isinstance(entry, Dimension):
-            found[f"override {entry.key}"] = _describe(entry)
-        elif not _under(parse(entry).key_or_group, changeable):
+            earlier = f"{found[f'override {entry.key}']}; " if entry.variant > 1 else ""
+            found[f"override {entry.key}"] = earlier + _describe(entry)
+        elif not is_under(parse(entry).key_or_group, changeable):
             found[f"override {parse(entry).get_key_element()}"] = entry.partition("=")[2]
     read_back: dict[str, Any] = json.loads(json.dumps(found, default=str))
     return read_back
 
 
-def check_same(folder: object, then: dict[str, Any], now: dict[str, Any]) -> None:
-    differences = [
-        f"  {key}: was {_show(then, key)}, is {_show(now, key)}"
-        for key in {**then, **now}
-        if then.get(key) != now.get(key)
-    ]
+def check_same(folder: object, then: Fields, now: Fields) -> None:
+    differences = _differences(then, now, ())
     if differences:
         raise Refusal(
             f"{folder} holds a different sweep:\n" + "\n".join(differences) + "\n"
             f"To resume, only these may differ: {', '.join(MAY_DIFFER)}.\n"
-            "For a new sweep, choose another hydra.sweep.dir."
+            "To add values or seeds, use hetero resume --extend. For a new sweep, choose another "
+            "hydra.sweep.dir."
         )
 
 
-def _under(key: str, parents: tuple[str, ...]) -> bool:
+def check_extension(then: Fields, now: Fields, space: Space) -> None:
+    """All but the swept keys, whose values are checked against the trials themselves."""
+    swept = [*then["order of swept keys"], *now["order of swept keys"], *space.keys]
+    free = [*_MAY_GROW, *(f"override {key}" for key in swept)]
+    differences = _differences(then, now, free)
+    if differences:
+        raise Refusal(
+            "The sweep can't be extended like this, since its results were made otherwise:\n"
+            + "\n".join(differences)
+            + "\nTo compare both values of a key, give both. For another study, choose another "
+            "hydra.sweep.dir."
+        )
+
+
+def _differences(then: Fields, now: Fields, free: Collection[str]) -> list[str]:
+    return [
+        f"  {key}: was {_show(then, key)}, is {_show(now, key)}"
+        for key in {**then, **now}
+        if then.get(key) != now.get(key) and key not in free
+    ]
+
+
+def is_under(key: str, parents: tuple[str, ...]) -> bool:
     return any(re.match(rf"{re.escape(parent)}($|[./])", key) for parent in parents)
 
 
@@ -92,7 +119,7 @@ def _describe(dimension: Dimension) -> str:
     return text if len(text) <= 500 else f"{text[:200]}... ({digest})"
 
 
-def _show(found: dict[str, Any], key: str) -> str:
+def _show(found: Fields, key: str) -> str:
     value = found.get(key, "not given")
     if isinstance(value, dict):
         return f"{value['target'] or value['name']} {value['options'] or ''}".strip()

@@ -10,30 +10,34 @@ from ray.train.v2.api.config import ScalingConfig
 from hetero.engine.backend import Job
 from hetero.errors import Refusal
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.state import TrialState
+from hetero.record.trial import TrialState
 from hetero.settings.schema import Request
+from hetero.space.checks import request_of
 from hetero.space.composing import Composer, number_job
 from hetero.space.dimensions import Point
 from hetero.space.param_space import ParamSpace, scaling_config
-from hetero.space.study import Study, request_of
-from hetero.worker.messages import Program, dump
+from hetero.space.study import Study
+from hetero.worker.fresh import import_variables
+from hetero.worker.messages import Program
+from hetero.worker.pickling import dump
 
 
 @dataclass(frozen=True)
 class Code:
-    """One version of the project: the launch's, or that of a later `--retry-failed`."""
+    """One version of the project: the launch's, or that of a later one that brought its own."""
 
     program: Program
     composer: Composer
 
 
 class SweepJobs:
-    def __init__(self, study: Study, folder: Path, ledger: Ledger) -> None:
-        self._study, self._folder, self._ledger = study, folder, ledger
+    def __init__(self, study: Study, folder: Path, ledger: Ledger, returned: bool = False) -> None:
+        """`returned` says that the sweep's caller wants each trial's `JobReturn`."""
+        self._study, self._folder, self._ledger, self._returned = study, folder, ledger, returned
         self.space = ParamSpace(study.space, self._scaling_for)
         self.code: list[Code] = []
         # Composing is most of a trial's cost, so a new trial's config serves its first job too.
-        self._drawn: dict[int, DictConfig] = {}
+        self._drawn: dict[int, tuple[DictConfig, Path]] = {}
         self._latest: tuple[Point, Request] | None = None
 
     def folder(self, number: int, overrides: Sequence[str]) -> Path:
@@ -42,17 +46,27 @@ class SweepJobs:
             folder = number_job(config, number)
         except Refusal:
             return self._folder / str(number)  # it fails in `job`
-        self._drawn = {number: config}
+        self._drawn = {number: (config, folder)}
         return folder
 
     def job(self, trial: TrialState) -> Job:
-        code, config = self.code[trial.code], self._drawn.pop(trial.number, None)
-        if config is None or trial.code:
-            config = code.composer.compose(self._study.space.overrides(trial.point))
+        code = self.code[trial.code]
+        config, folder = self._drawn.pop(trial.number, (None, None))
+        if (
+            config is None
+            or trial.budget
+            or code.composer is not self._study.composer
+            or folder != self._folder / trial.folder
+        ):
+            budget = [f"{self._study.settings.budget_key}={trial.budget}"] * bool(trial.budget)
+            config = code.composer.compose(self._study.space.overrides(trial.point) + budget)
             number_job(config, trial.number, self._folder / trial.folder)
         request = request_of(config)
-        self._latest = (self.space.point(trial.point), request)
-        return Job(request, self.space.scaling_of(trial.point), code.program, dump(config))
+        self._latest = (self.space.point(self.space.config(trial.point)), request)
+        scaling, variables = self.space.scaling_of(trial.point), import_variables(config)
+        return Job(
+            request, scaling, code.program, dump(config), self._returned, variables=variables
+        )
 
     def _scaling_for(self, point: Point) -> ScalingConfig:
         """The `scaling_config` entry of the `param_space`."""

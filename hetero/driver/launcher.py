@@ -3,7 +3,6 @@
 import atexit
 import logging
 import pickle
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,28 +14,46 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from hetero.cluster.session import Session, check_cluster
-from hetero.driver.folder import copy_project, sweep_folder
+from hetero.driver import mistakes
+from hetero.driver.copies import copy_project
+from hetero.driver.folder import sweep_folder
 from hetero.driver.ray_launcher import adopt_ray_keys
 from hetero.engine.backend import Job
 from hetero.engine.loop import Loop
 from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.placement.capacity.groups import check_request, describe_groups
-from hetero.record.events import Event, Held, NodeJoined, NodeLost, Warned
+from hetero.record.emulated_speeds import speeds_of, stretch_notice
+from hetero.record.events import (
+    Allocated,
+    Event,
+    Held,
+    LeftOut,
+    NodeJoined,
+    NodeLost,
+    Packed,
+    Warned,
+)
+from hetero.record.files import LAUNCHER_CODE
 from hetero.record.recorder import Recorder
-from hetero.record.state import SweepState, TrialState
+from hetero.record.state import SweepState
+from hetero.record.trial import Choice, TrialState
 from hetero.search.fixed import FixedSearch
-from hetero.search.interface import Choice, NewTrial
+from hetero.search.interface import NewTrial
 from hetero.settings import values
 from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Request
 from hetero.settings.sweeper import read_n_jobs, read_preload
+from hetero.space.checks import request_of
 from hetero.space.composing import Composer, number_job, read
-from hetero.space.study import request_of
 from hetero.text import count
-from hetero.views.console import DECLARED
-from hetero.worker.messages import Result, dump
-from hetero.worker.program import describe_program, find_command
+from hetero.views.cards import describe_left_out, describe_packing
+from hetero.views.phrases import DECLARED
+from hetero.views.slurm_jobs import describe_job
+from hetero.worker.fresh import import_variables
+from hetero.worker.messages import Result
+from hetero.worker.pickling import dump
+from hetero.worker.program import Entry
 
 log = logging.getLogger("hetero")
 _STRANDED = "no node is left that can run it"
@@ -62,11 +79,13 @@ class Launcher:
         self._adopted = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
         self._preload = read_preload(read(config, "hydra.launcher.preload"))
         self._n_jobs = read_n_jobs(read(config, "hydra.launcher.n_jobs"))
-        self._folder, command = sweep_folder(config), find_command()
+        self._folder, entry = sweep_folder(config), Entry(task, config, context)
         self._folder.mkdir(parents=True, exist_ok=True)
-        snapshot = copy_project(self._folder, ".code", command, config).snapshot
-        self._composer = Composer(config, context.config_loader, snapshot)
-        self._program = describe_program(command, task, context, snapshot)
+        copy = copy_project(self._folder, LAUNCHER_CODE, entry.command, config)
+        for text in (*copy.warnings, *mistakes.about_callbacks(context, "in the jobs' folders")):
+            log.warning(text)
+        self._composer = Composer(config, context.config_loader, copy.snapshot)
+        self._program = entry.program(copy.snapshot)
         self._fleet: Any = None
         context.callbacks.callbacks.append(_Closer())
 
@@ -89,7 +108,7 @@ class Launcher:
     ) -> list[JobReturn]:
         configs = dict(enumerate(map(self._composer.compose, batch), first))
         requests = {number: request_of(config, "launcher") for number, config in configs.items()}
-        kinds = list(Counter(requests.values()))
+        kinds = list(dict.fromkeys(requests.values()))
         if not kinds:
             return []
         self._fleet = self._fleet or self._connect(kinds)
@@ -103,7 +122,14 @@ class Launcher:
             log.info(f"\t#{number} : {' '.join(filter_overrides(overrides))}")
             request, jobs.folders[number] = requests[number], number_job(config, number)
             scaling = scaling_config(request, ledger.groups_for(request))
-            jobs.jobs[number] = Job(request, scaling, self._program, dump(config), True)
+            jobs.jobs[number] = Job(
+                request,
+                scaling,
+                self._program,
+                dump(config),
+                True,
+                variables=import_variables(config),
+            )
         results = self._run(jobs, tuple(kinds), shutdown)
         for number, result in results.items():
             if result.how != "returned" and not shutdown.signals:
@@ -120,7 +146,11 @@ class Launcher:
         recorder.observers.append(_log_event)
         search = FixedSearch(NewTrial(number, Choice()) for number in jobs.jobs)
         options = LoopOptions(
-            kinds, n_jobs=self._n_jobs, listening=False, on_result=results.__setitem__
+            kinds,
+            n_jobs=self._n_jobs,
+            busy_cards=self._adopted.cluster.busy_cards,
+            listening=False,
+            on_result=results.__setitem__,
         )
         backend, ledger = RayBackend(self._fleet), self._fleet.ledger
         Loop([search], jobs, backend, ledger, recorder, shutdown, options).run()
@@ -143,6 +173,8 @@ class Launcher:
             log.info(f"Group {group['name']}: {count(group['slots'], 'slot')} of {group['share']}")
         if described["declared"]:
             log.info(DECLARED)
+        for notice in stretch_notice(speeds_of(described["nodes"])):
+            log.info(notice)
         return fleet
 
 
@@ -161,12 +193,18 @@ class _BatchJobs:
 def _log_event(event: Event) -> None:
     if isinstance(event, Held) and event.outside:
         log.info(f"Job #{event.trial} waits: {event.reason}")
+    elif isinstance(event, Allocated):
+        log.info(describe_job(event))
     elif isinstance(event, NodeJoined):
         log.info(f"The node {event.node} has joined.")
     elif isinstance(event, NodeLost):
         log.info(f"The node {event.node} is lost.")
     elif isinstance(event, Warned):
         log.info(event.text)
+    elif isinstance(event, LeftOut):
+        log.info(describe_left_out(event))
+    elif isinstance(event, Packed):
+        log.info("\n".join(describe_packing(event)))
 
 
 def _job_return(result: Result, overrides: Sequence[str]) -> JobReturn:

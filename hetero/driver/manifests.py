@@ -1,26 +1,33 @@
 """What a launch says about itself, in the manifest and in its `launched` event."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
 from hetero.driver import commands
+from hetero.record.events import Fields
 from hetero.record.provenance import git_state, packages
 from hetero.record.snapshot import Snapshot
+from hetero.settings.schema import Settings
+from hetero.space.searches import SearchPlan
 from hetero.space.study import Study
-from hetero.worker.program import Command
+from hetero.worker.program import Command, Entry
 
 
-def describe_command(command: Command | None, snapshot: Snapshot) -> dict[str, Any] | None:
+def describe_command(entry: Entry, snapshot: Snapshot) -> dict[str, Any] | None:
+    command = entry.command
     if command is None:
         return None
     return {
         "script": command.script,
         "module": command.module,
         "argv": command.argv,
-        "cwd": str(Path.cwd()),
+        "cwd": command.cwd,
+        "sweeps_before": entry.sweeps_before,
+        "all_before": len(entry.earlier),
         "sys_path": [path for path in sys.path if snapshot.copy_of(path)],
     }
 
@@ -32,6 +39,11 @@ def software(command: Command | None, folder: Path, patch: str | None) -> dict[s
     return {**git, "packages": packages()}
 
 
+def describe_searches(searches: Sequence[SearchPlan], settings: Settings) -> tuple[Fields, ...]:
+    listed = searches if settings.for_each else ()
+    return tuple({"for": search.given, "n_trials": search.n_trials(settings)} for search in listed)
+
+
 def describe_launch(study: Study, command: Command | None, config: DictConfig) -> dict[str, Any]:
     settings = study.settings
     return {
@@ -39,24 +51,16 @@ def describe_launch(study: Study, command: Command | None, config: DictConfig) -
         "n_trials": study.n_trials,
         "sampler": settings.sampler.target or settings.sampler.name,
         "scheduler": settings.scheduler.target or settings.scheduler.name,
-        "max_t": settings.max_t,
+        "max_t": None if settings.budget_key else settings.max_t,
+        "budget_key": settings.budget_key,
         "repeats": settings.repeats,
         "repeat_top": settings.repeat_top,
         "metrics": settings.objective.metrics,
         "directions": settings.objective.directions,
         "score": settings.objective.score,
-        "keys": [entry.key for entry in study.space.entries if not isinstance(entry, str)],
+        "keys": study.space.keys,
+        "searches": describe_searches(study.searches, settings),
         "study_name": settings.study_name,
         "arguments": command and command.argv[1:],
         "rerun": commands.rerun_prefix(command, config, settings.seed),
     }
-
-
-def warnings_about(study: Study) -> list[str]:
-    settings = study.settings
-    if settings.repeats == 1 or settings.repeat_top or settings.scheduler.name == "fifo":
-        return []
-    return [
-        "The scheduler prunes nothing here, because every trial is a repeat. To prune a search "
-        "and then repeat its best points, set repeat_top."
-    ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from hetero.driver import submitit_launcher
 from hetero.errors import Refusal
 from hetero.settings import values
 from hetero.settings.cluster import read_cluster
@@ -46,6 +47,8 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> Adopted:
     name = target.rpartition(".")[2]
     if name == "BasicLauncher":
         return Adopted(cluster)
+    if target == submitit_launcher.TARGET:
+        return Adopted(submitit_launcher.adopt_submitit_keys(config, cluster))
     if name == "HeteroLauncher":
         for key in ("resources", "n_jobs", "preload"):
             if read(config, f"hydra.launcher.{key}") != LAUNCHER[key]:
@@ -60,8 +63,8 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> Adopted:
     chosen = config.hydra.runtime.choices.get("hydra/launcher") or name
     raise Refusal(
         f"hydra/launcher is '{chosen}', but the hetero sweeper starts trials itself, on Ray, and "
-        "can't hand them to that launcher. Add hydra/launcher=basic. To use a batch system, run "
-        "the command inside one allocation; to use other machines, set cluster.address."
+        "can't hand them to that launcher. Add hydra/launcher=basic. To use SLURM, give a "
+        "group slurm keys; to use other machines, set cluster.address."
     )
 
 

@@ -1,8 +1,6 @@
 """`hetero reproduce`: one trial again, from the record into a new folder, and how it compares."""
 
-import itertools
 import math
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +11,15 @@ from omegaconf import DictConfig
 
 from hetero.cluster.session import Session, check_cluster
 from hetero.driver import sweep
-from hetero.driver.folder import Copy, claimed
+from hetero.driver.choosing import chosen_trial, new_folder
+from hetero.driver.commands import merged
+from hetero.driver.copies import Copies, Copy
+from hetero.driver.folder import PATCH, claimed
+from hetero.driver.heeding import heeding_requests
 from hetero.driver.identity import changeable_keys
 from hetero.driver.manifests import software
 from hetero.driver.ray_launcher import adopt_launcher
-from hetero.driver.resume import merged, run_script
+from hetero.driver.resume import run_script
 from hetero.engine.backend import Job
 from hetero.engine.loop import Loop
 from hetero.engine.options import LoopOptions
@@ -25,24 +27,36 @@ from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import ClusterDescribed, Finished, Launched
+from hetero.record.events import (
+    Allocated,
+    ClusterDescribed,
+    Event,
+    Finished,
+    Held,
+    Launched,
+    LeftOut,
+    Warned,
+)
 from hetero.record.lineage import Lineage, Stretch, read_lineage
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.provenance import differences
 from hetero.record.recorder import Recorder
-from hetero.record.state import SweepState, TrialState, read_state
+from hetero.record.state import SweepState, read_state
+from hetero.record.trial import Choice, TrialState
 from hetero.search.fixed import FixedSearch
-from hetero.search.interface import Choice, NewTrial, Watch
+from hetero.search.interface import NewTrial, Watch
 from hetero.settings.cluster import read_cluster
 from hetero.settings.schema import Cluster, Group, Machine, Request
+from hetero.space.checks import request_of, settings_of
 from hetero.space.composing import Composer, number_job, read
-from hetero.space.grammar import parse
-from hetero.space.study import request_of, settings_of
+from hetero.space.overrides import parse
 from hetero.text import count
 from hetero.views.comparison import compare
-from hetero.views.console import say
-from hetero.worker.messages import Program, dump
-from hetero.worker.program import describe_program, find_command
+from hetero.views.console import Console, say
+from hetero.worker.fresh import import_variables
+from hetero.worker.messages import Program
+from hetero.worker.pickling import dump
+from hetero.worker.program import Entry
 
 if TYPE_CHECKING:
     from hetero.cluster.nodes import Fleet
@@ -62,28 +76,34 @@ class ReproduceOptions:
 def reproduce(folder: Path, options: ReproduceOptions) -> None:
     reproduction = _Reproduction(folder.absolute(), options)
     sweep.options.instead = reproduction.run
-    run_script(folder.absolute(), reproduction.to, options.overrides, reproduction.trial.code)
+    run_script(folder.absolute(), reproduction.to, reproduction.overrides, reproduction.trial.code)
+
+
+def check_reproducible(folder: Path, manifest: dict[str, Any], options: ReproduceOptions) -> None:
+    if origin := manifest.get("continues"):
+        raise Refusal(
+            f"{folder} goes on from trial {origin['trial']} of {origin['folder']}. Reproduce "
+            "that trial there, and continue it again."
+        )
+    if not options.tolerance >= 0:
+        raise Refusal(f"--tolerance is {options.tolerance}, but must be 0 or more, such as 1e-4.")
 
 
 class _Reproduction:
     def __init__(self, folder: Path, options: ReproduceOptions) -> None:
         self._folder, self._options = folder, options
         self._manifest, self._state = read_manifest(folder), read_state(folder)
-        self.trial = _chosen(self._state, options.trial)
+        check_reproducible(folder, self._manifest, options)
+        self.trial, self.overrides = chosen_trial(self._state, options.trial, options.overrides)
         self._lineage = read_lineage(folder, self.trial.number)
-        if not (self._lineage.reports or self.trial.values):
-            raise Refusal(f"Trial {self.trial.number} has no reported or returned number to check.")
-        if not options.tolerance >= 0:
+        if not (self._lineage.reports or self.trial.values or self.trial.closing):
             raise Refusal(
-                f"--tolerance is {options.tolerance}, but must be 0 or more, such as 1e-4."
+                f"Trial {self.trial.number} has no reported or returned number to check. To run "
+                "it all the same, add --here."
             )
-        stem = f"{folder.resolve()}-trial{self.trial.number}"
-        names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-        self.to = options.to.absolute() if options.to else next(n for n in names if not n.exists())
-        if self.to.exists() and (not self.to.is_dir() or any(self.to.iterdir())):
-            raise Refusal(f"{self.to} exists already. Give --to a new or an empty folder.")
+        self.to = new_folder(options.to, f"{folder.resolve()}-trial{self.trial.number}")
 
-    def run(self, config: DictConfig, context: HydraContext, task: Any) -> int:
+    def run(self, config: DictConfig, context: HydraContext, entry: Entry) -> int:
         """In place of the sweep, once the script has reached it. Gives the exit status."""
         shutdown, stretches = Shutdown(), self._lineage.stretches
         say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
@@ -94,20 +114,20 @@ class _Reproduction:
             size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
             say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
         try:
-            with claimed(self.to), shutdown.listening():
-                return self._verdict(self._rerun(config, context, task, shutdown))
+            with claimed(self.to), shutdown.listening(), heeding_requests(self.to, shutdown):
+                return self._verdict(self._rerun(config, context, entry, shutdown))
         except Interrupted:
             return 128 + shutdown.signals[0]
 
     def _rerun(
-        self, config: DictConfig, context: HydraContext, task: Any, shutdown: Shutdown
+        self, config: DictConfig, context: HydraContext, launch: Entry, shutdown: Shutdown
     ) -> TrialState:
         stretches, entry = self._lineage.stretches, self._manifest["code"][self.trial.code]
-        for copy in {Path(path).parent for path in entry.values()}:
-            shutil.copytree(self._folder / copy, self.to / copy)
-        snapshot, command = Copy.from_entry(self.to, entry).snapshot, find_command()
+        copies, command = Copies(self.to, None, launch.command), launch.command
+        copies.add_from(self._folder, entry)
+        snapshot = copies.all[0].snapshot
         composer = Composer(config, context.config_loader, snapshot, changeable_keys(config))
-        own = [line for line in self._options.overrides if not parse(line).is_hydra_override()]
+        own = [line for line in self.overrides if not parse(line).is_hydra_override()]
         configs = [composer.compose(merged(stretch.overrides, own)) for stretch in stretches]
         settings = settings_of(configs[-1])
         # The cluster is that of the last launch, which a resume may have changed.
@@ -115,19 +135,22 @@ class _Reproduction:
         cluster = _cluster(stretches, latest.cluster)
         requests = _requests(stretches, configs, cluster.groups)
         check_cluster(cluster, requests)
-        program = describe_program(command, task, context, snapshot)
+        program = launch.program(snapshot)
         recorder = Recorder(self.to, SweepState())
+        recorder.observers.append(_show_notice)
         with (
             Session(cluster, self.to, requests) as session,
             session.fleet(program, settings.preload) as fleet,
         ):
-            provenance = software(command, self.to, "uncommitted.patch")
+            provenance = software(command, self.to, PATCH)
             self._open(recorder, fleet, requests, {**provenance, "code": [entry]})
             requests = _requests(stretches, configs, fleet.ledger.groups)
             folder = self.to / str(self.trial.number)
             jobs = _StretchJobs(folder, stretches, configs, requests, program, fleet.ledger)
             try:
-                self._run_loop(jobs, fleet, recorder, shutdown, tuple(requests))
+                self._run_loop(
+                    jobs, fleet, recorder, shutdown, tuple(requests), latest.cluster.busy_cards
+                )
                 recorder.note(Finished(outcome=shutdown.reason or "done"))
             finally:
                 recorder.close()
@@ -135,7 +158,8 @@ class _Reproduction:
             raise Interrupted
         if shutdown.reason:
             why = "the disk is full" if shutdown.reason == "disk_full" else "no node is left for it"
-            raise Refusal(f"The rerun in {self.to} can't go on: {why}.")
+            say(f"hetero: the rerun in {self.to} can't go on: {why}.", error=True)
+            raise SystemExit(1)
         return recorder.state.trials[self.trial.number]
 
     def _run_loop(
@@ -145,6 +169,7 @@ class _Reproduction:
         recorder: Recorder,
         shutdown: Shutdown,
         requests: tuple[Request, ...],
+        busy_cards: str,
     ) -> None:
         """A trial that was cut short is cut short at the same step."""
         from hetero.cluster.backend import RayBackend
@@ -154,7 +179,9 @@ class _Reproduction:
             watch = Watch(max_t=trial.steps or watch.max_t, status_at_max_t="pruned")
         choice = Choice(trial.point, trial.params, trial.overrides)
         search = FixedSearch([NewTrial(trial.number, choice, trial.seed)], watch)
-        options = LoopOptions(requests, self._state.objective, keep_checkpoints=1)
+        options = LoopOptions(
+            requests, self._state.objective, keep_checkpoints=1, busy_cards=busy_cards
+        )
         Loop([search], jobs, RayBackend(fleet), fleet.ledger, recorder, shutdown, options).run()
 
     def _open(
@@ -164,7 +191,7 @@ class _Reproduction:
         origin = {"folder": str(self._folder), "trial": trial.number}
         own = {**own, "hardware": fleet.hardware(), "cluster": cluster, "reproduces": origin}
         write_manifest(self.to, {**self._manifest, **own})
-        kept = ("metrics", "directions", "score", "keys", "arguments", "rerun")
+        kept = ("metrics", "directions", "score", "keys", "arguments", "rerun", "first_workers")
         kept_fields = {key: getattr(self._state.launch, key) for key in kept}
         recorder.note(Launched(n_trials=1, **kept_fields))
         recorder.note(ClusterDescribed(**cluster))
@@ -173,8 +200,8 @@ class _Reproduction:
         options, now = self._options, read_lineage(self.to, again.number)
         objective = not self._state.objective.metrics and self.trial.values is not None
         compared, lines = compare(
-            _numbers(self._lineage, self.trial, objective),
-            _numbers(now, again, objective),
+            numbers_of(self._lineage, self.trial, objective),
+            numbers_of(now, again, objective),
             options.tolerance,
             options.ignored,
         )
@@ -184,7 +211,7 @@ class _Reproduction:
             lines.append(f"the rerun made {again.steps} steps, and the trial {self.trial.steps}")
         if not compared:
             lines.append("--ignore has left nothing to compare")
-        others = self._what_differs(now) + [f"override: {line}" for line in options.overrides]
+        others = self._what_differs(now) + [f"override: {line}" for line in self.overrides]
         say("Code, packages and hardware are the same." if not others else "Not as in the sweep:")
         for line in others:
             say(f"  {line}")
@@ -203,6 +230,11 @@ class _Reproduction:
         if any(line.startswith("code") for line in lines):
             lines.append("The rerun used the sweep's own copy of the code and the configs.")
         return lines
+
+
+def _show_notice(event: Event) -> None:
+    if isinstance(event, Warned | LeftOut | Held | Allocated):
+        Console(Path()).show(event, SweepState())
 
 
 class _StretchJobs:
@@ -225,7 +257,13 @@ class _StretchJobs:
             number_job(config, stretch.trial, folder)
             scaling = scaling_config(request, ledger.groups_for(request))
             self._jobs[stretch.step] = Job(
-                request, scaling, program, dump(config), shown_as=stretch.trial, leave_at=end
+                request,
+                scaling,
+                program,
+                dump(config),
+                shown_as=stretch.trial,
+                leave_at=end,
+                variables=import_variables(config),
             )
 
     def folder(self, number: int, overrides: Sequence[str]) -> Path:
@@ -235,22 +273,9 @@ class _StretchJobs:
         return self._jobs[max(step for step in self._jobs if step <= trial.steps)]
 
 
-def _chosen(state: SweepState, wanted: str | None) -> TrialState:
-    if wanted is None and (winners := state.winners()):
-        # Under repeat_top, the point's first trial is not among the runs that made it win.
-        point = state.repeated().get(winners[0][0].number)
-        return point.runs[0] if point else winners[0][0]
-    if wanted is None:
-        raise Refusal("The sweep has no winner. Name a trial: hetero reproduce DIR TRIAL.")
-    if not wanted.isdecimal() or int(wanted) not in state.trials:
-        has = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
-        raise Refusal(f"The sweep has no trial '{wanted}'. Its trials are: {has}.")
-    return state.trials[int(wanted)]
-
-
 def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
-    """What ran on the CPU runs on this machine, with its threads, however few cores there are."""
-    if any(stretch.on_real_gpus for stretch in stretches):
+    """What ran on the CPU runs on this machine, with its threads, unless that is a login node."""
+    if own.slurm_groups or any(stretch.on_real_gpus for stretch in stretches):
         return own
     cores = max(stretch.workers * math.ceil(stretch.cpu) for stretch in stretches)
     groups = tuple(map(Group, dict.fromkeys(stretch.group for stretch in stretches)))
@@ -273,9 +298,10 @@ def _requests(
     ]
 
 
-def _numbers(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int, dict[str, Any]]:
+def numbers_of(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int, dict[str, Any]]:
     values = trial.values and (list(trial.values) if trial.values[1:] else trial.values[0])
-    return {**lineage.reports, 0: {"the return value": values}} if returned else lineage.reports
+    at_the_end = {**trial.closing, **({"the return value": values} if returned else {})}
+    return {**lineage.reports, 0: at_the_end} if at_the_end else lineage.reports
 
 
 def _on_nodes(manifest: dict[str, Any], lineage: Lineage) -> dict[str, Any]:

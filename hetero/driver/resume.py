@@ -9,8 +9,9 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from hetero.driver import sweep
-from hetero.driver.commands import split_arguments
-from hetero.driver.folder import Copy
+from hetero.driver.commands import merged
+from hetero.driver.copies import Copy
+from hetero.driver.preparation import Changes
 from hetero.errors import Refusal
 from hetero.internals.hydra import frozen_sources
 from hetero.own_code import holds_the_plugin
@@ -21,10 +22,12 @@ from hetero.views.console import say
 from hetero.worker import imports
 
 
-def resume(folder: Path, overrides: Sequence[str], retry_failed: bool) -> None:
-    """With `retry_failed`, the script runs as it is now."""
-    sweep.options.retry_failed = retry_failed
-    run_script(folder.absolute(), folder.absolute(), overrides, None if retry_failed else 0)
+def resume(folder: Path, overrides: Sequence[str], changes: Changes) -> None:
+    sweep.options.changes = changes
+    read_manifest(folder.absolute())
+    extension = read_state(folder).extension
+    code = extension.code if extension else 0
+    run_script(folder.absolute(), folder.absolute(), overrides, None if changes else code)
 
 
 def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | None) -> None:
@@ -37,6 +40,9 @@ def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | N
             "again. To resume it, start it the same way, with the same hydra.sweep.dir."
         )
     script, module = command["script"], command["module"]
+    # A resume leaves the earlier sweeps that name their own folders to find those finished.
+    sweep.options.skip = command.get("sweeps_before" if into == folder else "all_before", 0)
+    sweep.options.folder = None if into == folder else folder
     snapshot = Snapshot()
     if code is not None:
         snapshot = Copy.from_entry(folder, manifest["code"][code]).snapshot
@@ -59,15 +65,10 @@ def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | N
     live = tuple(manifest["changeable"])
     with nullcontext() if code is None else frozen_sources(snapshot, live):
         imports.run_main(script, module)
+    if not sweep.options.reached:
+        raise Refusal(f"{script} has ended without launching the sweep in {folder}.")
 
 
 def _has_only_the_plugin(folder: str) -> bool:
     """As a clone's plugins/ has. The plugin of the running hetero is on the path already."""
     return holds_the_plugin(folder) and os.listdir(folder) == ["hydra_plugins"]
-
-
-def merged(arguments: Sequence[str], overrides: Sequence[str]) -> list[str]:
-    """The arguments, with each override in the place of an earlier one for the same key."""
-    flags, earlier = split_arguments(arguments)
-    by_key = {line.partition("=")[0].lstrip("+~"): line for line in [*earlier, *overrides]}
-    return [*flags, *by_key.values()]

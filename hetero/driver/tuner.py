@@ -1,7 +1,6 @@
 """`engine=tuner`: hands the `param_space` to a stock `tune.Tuner`, and journals what that does."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 from ray import tune
@@ -14,7 +13,7 @@ from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask
 from hetero.driver.jobs import SweepJobs
 from hetero.driver.tuner_limits import check_on_cluster
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import End, conclude, ended_by
+from hetero.engine.outcomes import End, conclude, ended_by, pruned
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Trial
 from hetero.engine.trials import Trials
@@ -24,15 +23,14 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
 from hetero.record.events import AttemptStopped, Halting, Warned
 from hetero.record.recorder import Recorder
-from hetero.search.interface import NewTrial
+from hetero.search.interface import NewTrial, Room
 from hetero.search.schedulers import build_scheduling
 from hetero.search.tune_search import TuneSearch
 from hetero.settings.schema import Method
 from hetero.space.param_space import SCALING
 from hetero.space.study import Study
-from hetero.worker.messages import Report, Result
+from hetero.worker.messages import Closing, Remark, Report, Result
 
-# All of them are in Tune's documentation.
 _ENVIRONMENT = {
     # The default loggers import torch in the driver, and the journal has all that they write.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -41,13 +39,17 @@ _ENVIRONMENT = {
     # The new output prints a banner even at verbosity 0.
     "RAY_AIR_NEW_OUTPUT": "0",
 }
-# Tune decides when a point is due.
-_ANY_TIME: Any = SimpleNamespace(waiting=0, placed=0, is_paused=lambda trial: False)
 
 
 class TunerRun:
     def __init__(
-        self, study: Study, jobs: SweepJobs, fleet: Fleet, recorder: Recorder, shutdown: Shutdown
+        self,
+        study: Study,
+        jobs: SweepJobs,
+        fleet: Fleet,
+        recorder: Recorder,
+        shutdown: Shutdown,
+        options: LoopOptions,
     ) -> None:
         """Refuses what Tune can't do on this cluster."""
         self._study, self._jobs, self._fleet = study, jobs, fleet
@@ -56,9 +58,9 @@ class TunerRun:
         self._sites = {node: fleet.site(node) for node in fleet.nodes}
         self._groups = check_on_cluster(study, self._scheduling, fleet.ledger, self._sites)
         unjudged = replace(settings, scheduler=Method("fifo"))
-        self._search = TuneSearch(unjudged, jobs.space, study.n_points)
-        self._options = LoopOptions.of_sweep(settings, study.requests)
-        self._trials = Trials([self._search], recorder, self._options)
+        self._search = TuneSearch.of(unjudged, study.searches[0])
+        self._options = options
+        self.trials = Trials([self._search], recorder, self._options)
         self._by_id: dict[str, Trial] = {}
         self._halting = False
 
@@ -103,28 +105,33 @@ class TunerRun:
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         while not self._shutdown.reason:
-            new = self._search.suggest(self._trials.next_number, _ANY_TIME)
+            new = self._search.suggest(self.trials.next_number, Room())  # Tune knows when
             if not isinstance(new, NewTrial):
                 return Searcher.FINISHED if self._search.all_drawn else None
             folder = self._jobs.folder(new.number, new.choice.overrides)
-            self._by_id[trial_id] = trial = self._trials.create(self._search, new, folder)
+            self._by_id[trial_id] = trial = self.trials.create(0, new, folder)
             try:
-                return {**new.choice.point, TICKET: self._ticket(trial)}
+                return {**self._jobs.space.config(new.choice.point), TICKET: self._ticket(trial)}
             except Refusal as refusal:
                 self._end(trial, End("failed", error=str(refusal)))
         return None
 
     def take(self, trial_id: str, message: object) -> None:
         trial = self._by_id[trial_id]
-        if trial.number not in self._trials.live:
+        if trial.number not in self.trials.live:
             return
         if isinstance(message, Placement):
-            self._trials.start(trial, 0, message, self._fleet.nodes, "Tune placed it")
+            self.trials.start(trial, 0, message, self._fleet.nodes, "Tune placed it")
+        elif isinstance(message, Remark):
+            self.trials.remark(message)
+        elif isinstance(message, Closing):
+            self.trials.close(trial, message.metrics)
         elif isinstance(message, Report):
-            self._trials.report(trial, message)
-            if self._trials.diverged(trial):
-                self._end(trial, End("diverged", trial.state.scores[-1][1]))
+            self.trials.report(trial, message)
+            if self.trials.diverged(trial):
+                self._end(trial, ended_by(End("diverged"), trial.state, self._options.objective))
         elif isinstance(message, Result):
+            self._options.on_result(trial.number, message)
             watch = self._search.watch(trial.state)
             end = conclude(trial.state, message, None, self._options, watch)
             self._end(trial, end if isinstance(end, End) else End("failed", error=end.error))
@@ -133,22 +140,21 @@ class TunerRun:
     def closed(self, trial_id: str, error: str | None = None) -> None:
         """Tune has stopped the trial, or lost it."""
         trial = self._by_id[trial_id]
-        if trial.number not in self._trials.live:
+        if trial.number not in self.trials.live:
             return
         if self._shutdown.reason:
             if trial.state.running_since is not None:
-                step = max(self._trials.usable_steps(trial), default=0)
+                step = max(self.trials.usable_steps(trial), default=0)
                 why = self._shutdown.reason
-                self._trials.note(AttemptStopped(trial=trial.number, step=step, why=why))
+                self.trials.note(AttemptStopped(trial=trial.number, step=step, why=why))
         else:
-            verdict = End("failed" if error else "pruned", error=error)
-            self._end(trial, ended_by(verdict, trial.state, self._options.objective))
+            self._end(trial, ended_by(pruned(error), trial.state, self._options.objective))
 
     def halts(self) -> bool:
         reason = self._shutdown.reason
         if reason and not self._halting:
             self._halting = True
-            self._recorder.note(Halting(why=reason))
+            self._recorder.note(Halting(why=reason, by=self._shutdown.asked_by))
         return reason is not None
 
     def _ticket(self, trial: Trial) -> Ticket:
@@ -157,7 +163,7 @@ class TunerRun:
             check_request(ledger, job.request)
             other = replace(self._study, requests=(job.request,))
             self._groups |= check_on_cluster(other, self._scheduling, ledger, self._sites)
-        context, rules = self._trials.prepare(trial)
+        context, rules = self.trials.prepare(trial)
         judged = trial.state.repeat_of is None
         rules = replace(rules, rungs=self._scheduling.rungs if judged else ())
         group, objective = self._groups[job.request], self._options.objective
@@ -173,8 +179,8 @@ class TunerRun:
         return max(1, min(most, self._study.settings.n_jobs or most))
 
     def _end(self, trial: Trial, end: End) -> None:
-        self._trials.end(trial, end)
-        if self._trials.first_all_failed and not self._trials.all_ended:
+        self.trials.end(trial, end)
+        if self.trials.are_hopeless:
             self._shutdown.because("failing")
 
 

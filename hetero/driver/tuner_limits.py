@@ -16,23 +16,34 @@ def check_settings(study: Study, resumed: bool) -> None:
             "hydra.sweeper.engine is tuner, which can't resume a sweep. The other engine can carry "
             "on from its record: add hydra.sweeper.engine=queue."
         )
-    if settings.scheduler.name in ("hyperband", "pbt"):
+    if settings.scheduler.name in ("hyperband", "pbt", "freeze_thaw"):
         _refuse("pause or clone trials", f"scheduler {settings.scheduler.name}")
+    if settings.budget_key:
+        _refuse("run a trial again", "scheduler.budget_key")
+    if settings.for_each:
+        _refuse("hold several searches", "for_each")
     if settings.retries:
         _refuse("run a trial again", "retries")
     if settings.trial_timeout:
         _refuse("time a trial out", "trial_timeout")
+    if settings.cluster.busy_cards == "avoid":
+        _refuse("choose a trial's card", "cluster.busy_cards")
     for group in settings.cluster.groups:
-        if group.autoscale:
-            _refuse("use nodes that join later", f"cluster.groups.{group.name}.autoscale")
+        if group.gets_nodes:
+            key = "slurm" if group.slurm else "autoscale"
+            _refuse("use nodes that join later", f"cluster.groups.{group.name}.{key}")
     for request in study.requests:
         if (request.max_workers or 0) > request.workers or request.max_cpu not in (
             None,
             request.cpu,
         ):
             _refuse("grow a trial", "resources.max_workers or resources.max_cpu")
-        if request.runner != "ranks":
+        if request.auto_memory:
+            _refuse("resize a waiting trial", "resources.gpu_memory=auto")
+        if request.runner == "ray_train":
             _refuse("leave a trial's resources to its own trainer", "resources.runner")
+        if request.runner == "process" and request.workers > 1:
+            _refuse("keep a trial's workers on one machine", "resources.runner")
 
 
 def check_on_cluster(

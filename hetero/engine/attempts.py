@@ -10,8 +10,20 @@ from hetero.engine.shutdown import GRACE_SECONDS, HALT_SECONDS
 from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger, Placement
-from hetero.record.events import Checkpointed
-from hetero.worker.messages import EXIT_SECONDS, Leaving, Recorded, Report, Save, Saved, Stop
+from hetero.record.events import Checkpointed, Limited, Peaked
+from hetero.worker.messages import (
+    EXIT_SECONDS,
+    Closing,
+    Leaving,
+    Limit,
+    Message,
+    Peak,
+    Recorded,
+    Remark,
+    Report,
+    Save,
+    Stop,
+)
 
 
 class Attempts:
@@ -33,15 +45,17 @@ class Attempts:
         context, rules = self._trials.prepare(trial)
         self._trials.start(trial, context.step, placement, self._ledger.nodes, reason)
         self._backend.start(trial.number, trial.job, context, rules)
-        attempt = Attempt(placement, context.step, self._backend.now(), can_save=context.step > 0)
+        now = self._backend.now()
+        attempt = Attempt(placement, now, can_save=context.step > 0, began=now)
         self._running[trial] = trial.attempt = attempt
         trial.phase, trial.job = Phase.RUNNING, None
         self._watch(trial)
 
-    def take(self, trial: Trial, message: Report | Saved | Leaving) -> None:
+    def take(self, trial: Trial, message: Message) -> None:
         attempt = self._running[trial]
+        if isinstance(message, Remark):
+            return self._trials.remark(message)
         if self._is_void(attempt):
-            attempt.waited += message.waited if isinstance(message, Report) else 0
             return
         if isinstance(message, Report):
             attempt.heard_at = self._backend.now()
@@ -52,6 +66,12 @@ class Attempts:
             self._watch(trial)
             if self._trials.diverged(trial):
                 self.stop(trial, End("diverged"))
+        elif isinstance(message, Closing):
+            self._trials.close(trial, message.metrics)
+        elif isinstance(message, Peak):
+            self._trials.note(Peaked(trial=trial.number, memory=message.memory))
+        elif isinstance(message, Limit):
+            self._trials.note(Limited(trial=trial.number, **vars(message)))
         elif isinstance(message, Leaving):
             if trial.phase is Phase.RUNNING:
                 self.stop(trial, Again("moved"))
@@ -113,7 +133,7 @@ class Attempts:
                 error = f"it ran for longer than trial_timeout ({self._timeout:g} s)"
                 self.stop(trial, End("timed_out", error=error), GRACE_SECONDS)
             if now >= attempt.kill_at:
-                attempt.kill_at = math.inf
+                attempt.kill_at, attempt.killed = math.inf, True
                 self._backend.tell(trial.number, Kill())
             self._watch(trial)
 

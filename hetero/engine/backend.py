@@ -1,25 +1,27 @@
 """What the loop asks of a cluster, and what a cluster has to tell. No call but `poll` waits."""
 
+import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from hetero.cards.cuda import Check
 from hetero.placement.capacity.ledger import Placement
-from hetero.placement.capacity.nodes import Node
+from hetero.placement.capacity.nodes import Lease, Node
 from hetero.settings.schema import Group, Request
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     Leave,
-    Leaving,
+    Message,
     Program,
     Recorded,
-    Report,
     Result,
     Rules,
     Save,
-    Saved,
     Stop,
 )
+
+LOST = "its driver can't reach it, as after a fall off the bus"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Job:
     # trial goes on as its next job.
     shown_as: int | None = None
     leave_at: int | None = None
+    # For the ranks' environment, from their very start.
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Heard:
     """Rank 0's messages, in order. A `Saved` checkpoint is whole on the driver's disk."""
 
     trial: int
-    messages: Sequence[Report | Saved | Leaving]
+    messages: Sequence[Message]
 
 
 @dataclass(frozen=True)
@@ -100,11 +104,89 @@ class NodeDown:
 
 
 @dataclass(frozen=True)
+class CardsChecked:
+    """Before the node's first trial."""
+
+    node: str
+    checks: Mapping[str, Check]
+
+
+@dataclass(frozen=True)
+class CardSeen:
+    """What isn't known is None."""
+
+    # The part of the last moment in which a kernel ran.
+    use: float | None = None
+    memory: int | None = None
+    # The bytes that processes outside hetero hold, if there are any such processes.
+    outside: int | None = None
+    drained: bool = False
+    lost: bool = False
+
+
+@dataclass(frozen=True)
+class NodeSeen:
+    """Every few seconds where load is measured, and otherwise on a change."""
+
+    node: str
+    cards: Mapping[str, CardSeen]
+    drained: bool = False
+    # It is a job that Slurm is ending.
+    ending: bool = False
+
+    @property
+    def withholds(self) -> bool:
+        has_news = any(card != CardSeen() for card in self.cards.values())
+        return self.drained or self.ending or has_news
+
+
+@dataclass(frozen=True)
+class JobSeen:
+    """A SLURM job is `pending`, `starting`, `running` or `ended`."""
+
+    job: str
+    group: str
+    state: str
+    reason: str
+    cards: int
+    cpus: int
+    lease: Lease | None = None
+
+
+@dataclass(frozen=True)
+class NoMoreNodes:
+    group: str
+
+
+class Return(enum.Enum):
+    """Why a node is given back."""
+
+    DONE = enum.auto()
+    UNUSED = enum.auto()  # no trial has run there
+    BAD = enum.auto()
+    EXPIRING = enum.auto()  # its job is near its time limit
+    ENDING = enum.auto()  # Slurm is ending its job already
+
+
+@dataclass(frozen=True)
 class Notice:
     text: str
 
 
-News = Granted | Denied | Occupied | Heard | Exited | NodeUp | NodeDown | Notice
+News = (
+    Granted
+    | Denied
+    | Occupied
+    | Heard
+    | Exited
+    | NodeUp
+    | NodeDown
+    | CardsChecked
+    | NodeSeen
+    | JobSeen
+    | NoMoreNodes
+    | Notice
+)
 
 
 class Backend(Protocol):
@@ -120,6 +202,9 @@ class Backend(Protocol):
     def reserve(self, trial: int, job: Job, placement: Placement) -> None:
         """Answered by `Granted` or `Denied`."""
 
+    def reassign(self, trial: int, placement: Placement) -> None:
+        """The granted reservation is to use other cards of the same nodes."""
+
     def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
         """In the granted reservation. Answered by any number of `Heard`, and then `Exited`."""
 
@@ -129,7 +214,10 @@ class Backend(Protocol):
         """Gives up the reservation and any attempt in it. No later poll has news of them."""
 
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
-        """Replaces the last demand for workers in autoscaled groups."""
+        """Replaces the last demand for workers in the groups that get nodes."""
+
+    def give_back(self, node: str, why: Return) -> None:
+        """Ends the job of a node that holds no trial. Answered by `NodeDown`."""
 
     def poll(self, seconds: float) -> list[News]:
         """Waits for news for at most so long. It may return sooner with none."""

@@ -3,33 +3,45 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from hetero.engine.attempts import Attempts
 from hetero.engine.backend import (
     Backend,
+    CardsChecked,
     Denied,
     Exited,
     Granted,
     Heard,
+    JobSeen,
     News,
     NodeDown,
+    NodeSeen,
     NodeUp,
+    NoMoreNodes,
     Notice,
     Occupied,
 )
+from hetero.engine.cards.access import Access
+from hetero.engine.cards.inquiry import Inquiry
+from hetero.engine.cards.load import Load
+from hetero.engine.leases import Leases
+from hetero.engine.leaving import Leaving
 from hetero.engine.options import Jobs, LoopOptions
-from hetero.engine.outcomes import Again, End, conclude, ended_by
+from hetero.engine.outcomes import Again, End, ended_by, pruned
 from hetero.engine.placing import Placing
 from hetero.engine.queue import Queue
+from hetero.engine.settling import Settling
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS, HALT_SECONDS, Shutdown
 from hetero.engine.trial import Phase, Trial
 from hetero.engine.trials import Trials, notable
 from hetero.errors import Refusal
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import AttemptStopped, Event, Halting, Moving, Warned
+from hetero.record.amendments import events_that_count
+from hetero.record.events import AttemptStopped, Event, Halting, Scored, Warned
 from hetero.record.recorder import Recorder
-from hetero.search.interface import Clone, Pause, Prune, Recall, Search
-from hetero.worker.messages import Leave, Result
+from hetero.search.interface import Clone, NewTrial, Pause, Prune, Recall, Room, Search
+from hetero.worker.messages import EXIT_SECONDS, Result
 
 
 class Loop:
@@ -46,46 +58,73 @@ class Loop:
         self._jobs, self._backend, self._recorder = jobs, backend, recorder
         self._shutdown, self._options = shutdown, options
         self.trials = Trials(searches, recorder, options)
-        self.placing = Placing(ledger, searches[0].watch(None), recorder, options)
+        self.placing = Placing(ledger, searches, recorder, options)
         self._queue = Queue(
             backend,
             ledger,
             self.placing.policy,
             recorder,
-            lambda: sum(search.left for search in searches),
-            options.rethink_seconds,
+            lambda: self.trials.turns.left,
+            options,
         )
         self._attempts = Attempts(backend, ledger, self.trials, options)
-        self._next_search = 0
-        self._failed_before = False
+        self._settling = Settling(self.trials, backend, recorder, shutdown, options)
+        self._access = Access(ledger, recorder, self.placing.requests, options.busy_cards)
+        self._load, again = Load(ledger, recorder), partial(self._enqueue, first=True)
+        self._inquiry = Inquiry(
+            ledger, self._access, self.trials, self._queue, backend.now, self._end, again
+        )
+        self._leaving = Leaving(backend, ledger, self.placing.policy, self._access, self.trials)
+        self._leases = Leases(
+            backend, ledger, self.placing.policy, self._access, self._queue, self.trials, recorder
+        )
+        self._ledger = ledger
         # Once the sweep halts: when to stop waiting for the attempts that are left.
         self._give_up_at = math.inf
+        self._most_placed = 1
 
     def replay(self, events: Iterable[Event]) -> None:
         """Restores the trials, the searches and the policy from the journal."""
-        self.trials.replay(self.placing.observing(events))
+        self.trials.replay(self.placing.observing(events_that_count(events, self._recorder.state)))
         self.trials.close_decided()
 
     def run(self) -> None:
         self._shutdown.patient = True
-        self._failed_before = self.trials.first_all_failed
+        self.trials.begin_launch()
+        for search in self.trials.searches:
+            search.begin(self._share_of_time)
         try:
             for trial in list(self.trials.live.values()):
                 if trial.phase is Phase.WAITING:
                     self._enqueue(trial)
             while self.tick():
                 pass
-            self.placing.note_speeds()
+            self.placing.close()
+            self._load.close()
         finally:
             self._backend.clear()
+
+    def first_trial(self) -> Trial:
+        """Before `run`: the one trial of a sweep that has only that, drawn if need be."""
+        new = None if self.trials.live else self.trials.searches[0].suggest(0, Room())
+        if isinstance(new, NewTrial):
+            self._create(0, new)
+        return self.trials.live[0]
 
     def tick(self) -> bool:
         """False once nothing is left to do."""
         self._obey_searches()
+        self._obey_cancels()
         if not self._shutdown.reason:
+            for trial, why in self._leases.review(self._attempts.trials):
+                self._leaving.before_the_end(trial, why)
             self._fill_queue()
-            self._order_moves()
+            while self._inquiry.review():
+                self._obey_searches()
+                self._fill_queue()
+            self._leaving.order(self._queue.moves(), self._attempts.trials)
         if self._shutdown.reason:
+            self._inquiry.review(halting=True)
             self._wind_down()
         if not len(self._attempts) and (self._shutdown.reason or self.trials.all_ended):
             return False
@@ -97,44 +136,40 @@ class Loop:
         self._recorder.refresh_results()
         return True
 
-    # The `Room` that the searches see. Trials that fit are placed before they look.
-
-    @property
-    def waiting(self) -> int:
-        self._queue.bind()
-        return self._queue.waiting
-
-    @property
-    def placed(self) -> int:
-        self._queue.bind()
-        return self._queue.placed
-
-    def is_paused(self, trial: int) -> bool:
-        return self.trials.live[trial].phase is Phase.PAUSED
-
-    def has_free_slot(self) -> bool:
-        self._queue.bind()
-        return self._queue.would_start(self.placing.requests)
-
     # The steps of a tick.
 
     def _take(self, news: News) -> None:
         if isinstance(news, Notice):
             self._recorder.note(Warned(text=news.text))
+        elif isinstance(news, JobSeen):
+            self._leases.note(news)
+        elif isinstance(news, NoMoreNodes):
+            self._ledger.closed_groups.add(news.group)
+            self._queue.cluster_changed()
         elif isinstance(news, Occupied):
             self._queue.cluster_changed(news.pairs)
         elif isinstance(news, NodeUp | NodeDown):
             self.placing.take_node(news)
             self._queue.cluster_changed()
+        elif isinstance(news, CardsChecked | NodeSeen):
+            self._access.take(news)
+            if isinstance(news, NodeSeen):
+                self._load.take(news, self._backend.now())
         elif news.trial in self.trials.live:
             self._take_for(self.trials.live[news.trial], news)
+        self._follow_cards()
+
+    def _follow_cards(self) -> None:
+        if self._access.changed:
+            self._queue.cards_changed(self._access.changed)
+            self._access.changed.clear()
 
     def _take_for(self, trial: Trial, news: Granted | Denied | Heard | Exited) -> None:
         """Earlier news of the same poll may have taken the trial's reservation from it."""
         if isinstance(news, Granted) and trial.phase is Phase.RESERVING:
             if not self._shutdown.reason:
-                reason = self._queue.confirm(trial, news.placement)
-                self._attempts.start(trial, news.placement, reason)
+                start = self._queue.confirm(trial, news.placement)
+                self._attempts.start(trial, start.placement, start.reason)
         elif isinstance(news, Denied) and trial.phase is Phase.RESERVING:
             self._queue.put_back(trial)
         elif isinstance(news, Heard):
@@ -142,6 +177,7 @@ class Loop:
                 self._attempts.take(trial, message)
                 self._obey_searches()
             self._attempts.acknowledge(trial)
+            self._inquiry.heard(trial)
             self._queue.heard_report()
         elif isinstance(news, Exited):
             self._settle(trial, news.result)
@@ -152,49 +188,77 @@ class Loop:
             trial = self.trials.live.get(decision.trial)
             if trial is None or (trial.attempt and isinstance(trial.attempt.verdict, End)):
                 continue
+            self.trials.explain(decision)
             if isinstance(decision, Prune):
-                verdict = End("failed" if decision.error else "pruned", error=decision.error)
-                if trial.attempt:
-                    self._attempts.stop(trial, verdict)
-                else:
-                    self._queue.remove(trial)
-                    self._end(trial, ended_by(verdict, trial.state, self._options.objective))
+                self._cut_short(trial, pruned(decision.error), EXIT_SECONDS)
             elif isinstance(decision, Clone):
                 self._clone(trial, decision)
+            elif isinstance(decision, Pause) and trial.state.has_spent_budget:
+                trial.phase = Phase.PAUSED
             else:
                 self._attempts.save(trial, then_pause=isinstance(decision, Pause))
 
-    def _fill_queue(self) -> None:
-        """Asks the searches in turn for what is next, until none has anything."""
-        searches, declined = self.trials.searches, 0
-        while declined < len(searches) and not self._shutdown.reason:
-            search = searches[(self._next_search + declined) % len(searches)]
-            suggestion = search.suggest(self.trials.next_number, self)
-            if suggestion is None:
-                declined += 1
-                continue
-            self._next_search, declined = searches.index(search) + 1, 0
-            if isinstance(suggestion, Recall):
-                self._enqueue(self.trials.live[suggestion.trial])
-            else:
-                folder = self._jobs.folder(suggestion.number, suggestion.choice.overrides)
-                self._enqueue(self.trials.create(search, suggestion, folder))
-            self._obey_searches()
-        if self.waiting and not self.placed and not self._queue.can_ever_start():
-            self._shutdown.because("nodes_lost")
+    def _obey_cancels(self) -> None:
+        """A trial whose end is decided already keeps that end."""
+        while self._shutdown.cancels:
+            request = self._shutdown.cancels.popleft()
+            trial = None if request.trial is None else self.trials.live.get(request.trial)
+            if trial and not (trial.attempt and isinstance(trial.attempt.verdict, End)):
+                self.trials.note_cancel(trial, request.by)
+                self._cut_short(trial, End("cancelled"), GRACE_SECONDS)
+                self._obey_searches()
 
-    def _order_moves(self) -> None:
-        for move in self._queue.moves():
-            if self.trials.live[move.trial].phase is Phase.RUNNING:
-                self.trials.note(Moving(**vars(move)))
-                self._backend.tell(move.trial, Leave())
+    def _fill_queue(self) -> None:
+        """Asks the searches for what is next, until none has anything."""
+        self._follow_cards()
+        turns, room = self.trials.turns, self._room()
+        while not self._shutdown.reason and (index := turns.next(room)) is not None:
+            suggestion = self.trials.searches[index].suggest(self.trials.next_number, room)
+            if suggestion is None:
+                turns.declined(index, room)
+                continue
+            if isinstance(suggestion, Recall):
+                self.trials.explain(suggestion)
+                self._enqueue(self.trials.live[suggestion.trial])
+            elif isinstance(suggestion, Prune):
+                self.trials.decisions.append(suggestion)
+            else:
+                self._enqueue(self._create(index, suggestion))
+            self._obey_searches()
+            if not (isinstance(suggestion, NewTrial) and suggestion.has_sequel):
+                room = self._room()
+        if self._queue.waiting and not self._queue.placed and not self._queue.can_ever_start():
+            self._shutdown.because("nodes_lost")
+        if not (self.trials.live or self.trials.all_ended or math.isinf(self._share_of_time())):
+            self._shutdown.because("out_of_time")  # no search has the time for another trial
+
+    def _room(self) -> Room:
+        """Trials that fit are placed before a search looks."""
+        queue = self._queue
+        queue.bind()
+        self._most_placed = max(self._most_placed, queue.placed)
+        has_more = bool(self.trials.turns.left or self.trials.on_hold)
+        return Room(
+            is_empty=not (queue.waiting or queue.placed or self._inquiry.has_doubts),
+            has_waiting=queue.waiting > 0,
+            has_backlog=queue.waiting > queue.placed,
+            has_free_slot=has_more and queue.would_start(self.placing.requests),
+            wants_choice=has_more and queue.wants_choice,
+            is_paused=lambda trial: self.trials.live[trial].phase is Phase.PAUSED,
+        )
+
+    def _share_of_time(self) -> float:
+        """Of the time budget's rest. Searches that outnumber the places have to take turns."""
+        return self._shutdown.seconds_left * min(1, self._most_placed / len(self.trials.searches))
 
     def _wind_down(self) -> None:
         now, reason = self._backend.now(), str(self._shutdown.reason)
         if self._give_up_at == math.inf and not self.trials.all_ended:
             self._give_up_at = now + HALT_SECONDS + GIVE_UP_SECONDS
             saving = sum(bool(t.attempt and t.attempt.can_save) for t in self._attempts.trials())
-            self._recorder.note(Halting(why=reason, saving=saving, seconds=HALT_SECONDS))
+            by = self._shutdown.asked_by
+            self.trials.note(Halting(why=reason, saving=saving, seconds=HALT_SECONDS, by=by))
+            self._obey_searches()
             self._queue.clear()
             self._attempts.halt(reason)
         if self._shutdown.urgent and self._give_up_at > now + GRACE_SECONDS:
@@ -206,16 +270,21 @@ class Loop:
 
     def _seconds_to_spare(self) -> float:
         halting = self._shutdown.reason is not None
-        deadline = self._give_up_at if halting else self._queue.next_look
+        looks = (self._queue.next_look, self._inquiry.next_deadline, self._leases.next_look)
+        deadline = self._give_up_at if halting else min(looks)
         seconds = min(deadline, self._attempts.next_deadline) - self._backend.now()
         return max(0, seconds if halting else min(seconds, self._shutdown.seconds_left))
 
     # What becomes of a trial.
 
+    def _create(self, search: int, new: NewTrial) -> Trial:
+        return self.trials.create(search, new, self._jobs.folder(new.number, new.choice.overrides))
+
     def _enqueue(self, trial: Trial, first: bool = False) -> None:
         trial.phase = Phase.WAITING
         if self._shutdown.reason:
             return
+        self.trials.set_budget(trial)
         try:
             trial.job = self._jobs.job(trial.state)
             trial.request = self.placing.request_of(trial, trial.job.request)
@@ -224,6 +293,14 @@ class Loop:
             self._end(trial, End("failed", error=str(refusal)))
         else:
             self._queue.add(trial, first)
+
+    def _cut_short(self, trial: Trial, verdict: End, seconds: float) -> None:
+        """A running task gets `seconds` to unwind."""
+        if trial.attempt:
+            self._attempts.stop(trial, verdict, seconds)
+        else:
+            self._queue.remove(trial)
+            self._end(trial, ended_by(verdict, trial.state, self._options.objective))
 
     def _clone(self, trial: Trial, clone: Clone) -> None:
         if not self.trials.clone(clone):
@@ -236,38 +313,66 @@ class Loop:
 
     def _settle(self, trial: Trial, result: Result) -> None:
         """The attempt's ranks are gone: the trial ends, or goes on later."""
-        assert trial.attempt
-        judged = isinstance(trial.attempt.verdict, End)
-        if result.how in ("lost", "crashed") and result.rank == 0 and not judged:
-            result = self.trials.recover_return(trial) or result
-            if self.trials.diverged(trial):
-                self._attempts.stop(trial, End("diverged"))
-            self._obey_searches()
+        result = self._with_receipt(trial, result)
         self._options.on_result(trial.number, result)
         attempt = self._attempts.finish(trial)
-        result = replace(result, waited=result.waited + attempt.waited)
-        verdict = attempt.verdict
-        if verdict is None and self._shutdown.reason:
-            verdict = Again(self._shutdown.reason)
-        watch = trial.search.watch(trial.state)
-        outcome = conclude(trial.state, result, verdict, self._options, watch)
-        outcome = self.placing.second_chance(trial, attempt, result, outcome)
+        waited = self._settling.waited(trial, attempt, result)
+        outcome = self._leases.cause(trial, attempt, result, self._options.objective)
+        outcome = outcome or self._inquiry.known_cause(attempt, result)
+        if outcome is None:
+            outcome = self._settling.outcome(trial, attempt, result)
+            outcome = self.placing.second_chance(trial, attempt, result, outcome)
+            outcome = self._inquiry.weigh(trial, attempt, result, outcome)
         self._queue.remove(trial)
         if isinstance(outcome, End):
-            self._end(trial, outcome, result.waited)
-            return
+            is_a_rung = self.trials.is_a_rung(trial, outcome)
+            if is_a_rung and isinstance(attempt.verdict, End):  # it returned just past its timeout
+                is_a_rung, outcome = False, replace(attempt.verdict, values=outcome.values)
+            return (self._score if is_a_rung else self._end)(trial, outcome, waited)
+        on_hold = trial.number in self.trials.on_hold
+        if on_hold and outcome.why == "moved":
+            outcome = Again("paused")
+        if outcome.why == "damaged":
+            self.trials.files.discard(trial.state, trial.state.first_step)
         step = max(self.trials.usable_steps(trial), default=0)
         stopped = AttemptStopped(trial=trial.number, step=step, **vars(outcome))
-        self.trials.note(replace(stopped, waited=notable(result.waited)))
+        self.trials.note(replace(stopped, waited=notable(waited)))
         if outcome.why == "disk_full":
             self._shutdown.because("disk_full")
-        if outcome.why == "paused":
+        if outcome.why == "in_doubt":
+            trial.phase = Phase.IN_DOUBT
+        elif on_hold or attempt.verdict == Again("paused"):
             trial.phase = Phase.PAUSED
         else:
             self._enqueue(trial, first=outcome.why != "cloned")
 
+    def _score(self, trial: Trial, end: End, waited: float = 0) -> None:
+        """It gets the next budget, unless its search decides otherwise."""
+        number, budget, trial.phase = trial.number, trial.state.reached, Phase.WAITING
+        self.trials.note(Scored(trial=number, budget=budget, values=end.values or ()))
+        self.trials.note(AttemptStopped(trial=number, step=0, why="scored", waited=notable(waited)))
+        self._obey_searches()
+        if trial.phase is Phase.WAITING:
+            self._enqueue(trial, first=True)
+
+    def _with_receipt(self, trial: Trial, result: Result) -> Result:
+        """The task may have returned, although the loop hasn't taken in all that it said."""
+        assert trial.attempt
+        verdict, died = trial.attempt.verdict, result.how in ("lost", "crashed")
+        if not isinstance(verdict, End):
+            unheard = died and result.rank == 0  # another rank's own crash must stand
+        else:
+            # Its reports have been void since the timeout.
+            cut_off = died and (result.rank == 0 or trial.attempt.killed)
+            unheard = verdict.status == "timed_out" and (cut_off or result.how == "returned")
+        if unheard:
+            result = self.trials.recover_return(trial) or result
+            if self.trials.diverged(trial):
+                self._attempts.stop(trial, End("diverged"))
+            self._obey_searches()
+        return result
+
     def _end(self, trial: Trial, end: End, waited: float = 0) -> None:
         self.trials.end(trial, end, waited)
-        gives_up = self._options.listening and not self._failed_before
-        if gives_up and self.trials.first_all_failed and not self.trials.all_ended:
+        if self.trials.are_hopeless:
             self._shutdown.because("failing")

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from hetero.engine.backend import Job
 from hetero.placement.policy import Policy
-from hetero.record.state import TrialState
+from hetero.record.trial import TrialState
 from hetero.settings.schema import Objective, Request, Settings
 from hetero.worker.messages import Result
 
@@ -32,6 +32,7 @@ class LoopOptions:
     trial_timeout: float | None = None
     checkpoint_every: float = float("inf")
     keep_checkpoints: int = 0
+    busy_cards: str = "last"
     # False for the launcher, whose tasks have no reports or checkpoints, and are all tried.
     listening: bool = True
     # Called with a trial's number and the result of each of its attempts.
@@ -45,4 +46,4 @@ class LoopOptions:
     def of_sweep(cls, settings: Settings, requests: tuple[Request, ...]) -> "LoopOptions":
         names = ("objective", "n_jobs", "move", "retries", "trial_timeout", "checkpoint_every")
         shared = {name: getattr(settings, name) for name in (*names, "keep_checkpoints")}
-        return cls(requests, **shared)
+        return cls(requests, busy_cards=settings.cluster.busy_cards, **shared)

@@ -5,17 +5,19 @@ import re
 from dataclasses import dataclass, replace
 
 from hetero.engine.options import LoopOptions
-from hetero.record.state import TrialState, Values
+from hetero.record.trial import TrialState, Values
 from hetero.search.interface import Watch
 from hetero.settings.schema import Objective
 from hetero.worker.messages import Result
 
 # A trial that takes its node down would otherwise take down every node in turn.
 MAX_LOSSES = 5
-# As torch, cuBLAS, cuDNN, XGBoost, CuPy, JAX and TensorFlow put it.
+# As torch, cuBLAS, cuDNN, NCCL, Triton, XGBoost, CuPy, JAX and TensorFlow put it.
 _OUT_OF_MEMORY = re.compile(
-    "OutOfMemoryError|CUDA( error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|STATUS_ALLOC_FAILED"
-    "|cudaErrorMemoryAllocation|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
+    r"OutOfMemoryError|CUDA( error:| driver error:|\]:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY"
+    "|STATUS_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED|Cuda failure (2 )?'out of memory'"
+    "|CUBLAS_STATUS_NOT_INITIALIZED.*cublasCreate|cudaErrorMemoryAllocation"
+    "|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
 )
 
 
@@ -34,6 +36,12 @@ class Again:
     error: str | None = None
     # What will be different next time.
     reason: str | None = None
+    crowded: bool = False
+
+
+def pruned(error: str | None) -> End:
+    """The verdict for a trial that its scheduler has stopped, with or without an error."""
+    return End("failed" if error else "pruned", error=error)
 
 
 def ended_by(verdict: End, trial: TrialState, objective: Objective) -> End:
@@ -50,14 +58,21 @@ def conclude(
     watch: Watch,
 ) -> End | Again:
     """`verdict` is what the sweep had decided for the attempt, if anything, before it ended."""
-    if isinstance(verdict, End):
+    if isinstance(verdict, End) and (verdict.status, result.how) != ("timed_out", "returned"):
         return ended_by(verdict, trial, options.objective)
     score = trial.score(options.objective)
     if result.disk_full:
         return Again("disk_full", result.detail)
-    # A task that reached its end while it was being stopped has nothing left to resume.
-    if verdict and (result.how != "returned" or verdict.why == "cloned"):
-        return replace(verdict, error=result.detail) if result.how == "lost" else verdict
+    if result.gave_up and verdict != Again("cloned"):
+        return End("pruned", score)
+    if result.how == "damaged" and verdict != Again("cloned"):
+        return Again("damaged", result.detail)
+    # A task that reached its end while it was being stopped has nothing left to resume, and an
+    # error in its `save` would come again.
+    stands = result.how == "returned" or result.in_save
+    if isinstance(verdict, Again) and (not stands or verdict.why == "cloned"):
+        failed = result.how in ("lost", "raised")
+        return replace(verdict, error=result.detail) if failed else verdict
     if result.how == "stopped" and not result.detail:
         if trial.steps != watch.max_t:
             result = Result("lost", detail="it was stopped, and the sweep didn't hear why")
@@ -73,6 +88,13 @@ def conclude(
             return Again("retry", error)
         return End("failed", score, error)
     return finished(trial, result, options.objective)
+
+
+def is_own_failure(verdict: End | Again | None, result: Result) -> bool:
+    """The task has failed, and neither the sweep nor the disk has had a part in that."""
+    return result.how in ("raised", "crashed") and not (
+        verdict or result.gave_up or result.disk_full
+    )
 
 
 def ran_out_of_gpu_memory(result: Result) -> bool:
@@ -98,11 +120,12 @@ def finished(trial: TrialState, result: Result, objective: Objective) -> End:
 
 
 def _never_reported(trial: TrialState, metrics: tuple[str, ...]) -> str:
+    reported = {**trial.metrics, **trial.closing}
     for name in metrics:
-        if name not in trial.metrics:
-            has = ", ".join(list(trial.metrics)[:20])
+        if name not in reported:
+            has = ", ".join(list(reported)[:20])
             hint = f"it reported: {has}" if has else "call hetero.report, or set metric to null"
             return f"the task never reported the metric '{name}' ({hint})"
-        if not isinstance(trial.metrics[name], int | float):
-            return f"the metric '{name}' was {trial.metrics[name]!r}, which is not a number"
+        if not isinstance(reported[name], int | float):
+            return f"the metric '{name}' was {reported[name]!r}, which is not a number"
     return f"the task never reported {' and '.join(metrics)} together"

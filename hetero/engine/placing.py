@@ -1,28 +1,39 @@
 """Feeds events and nodes to the placement policy, and records its speeds and second chances."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from hetero.engine.backend import NodeDown, NodeUp
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import Again, End, ran_out_of_gpu_memory
+from hetero.engine.outcomes import Again, End, is_own_failure, ran_out_of_gpu_memory
 from hetero.engine.trial import Attempt, Trial
 from hetero.placement.capacity.groups import admit, check_request, describe_groups, describe_size
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import ClusterDescribed, Event, Measured, NodeJoined, NodeLost
+from hetero.record.events import ClusterDescribed, Event, Measured, NodeJoined, NodeLost, Packed
 from hetero.record.recorder import Recorder
-from hetero.search.interface import Watch
+from hetero.search.interface import Search
 from hetero.settings.schema import Request
 from hetero.worker.messages import Result
 
 _FIRST_SECONDS, _MOST_SECONDS = 2.0, 600.0
+# If others have less of a card, a trial that it can't hold doesn't wait for them to go.
+_CROWDED = 0.1
 
 
 class Placing:
-    def __init__(self, ledger: Ledger, watch: Watch, recorder: Recorder, options: LoopOptions):
-        self._ledger, self._recorder = ledger, recorder
+    def __init__(
+        self, ledger: Ledger, searches: Sequence[Search], recorder: Recorder, options: LoopOptions
+    ) -> None:
+        self._ledger, self._searches, self._recorder = ledger, searches, recorder
+        watch = searches[0].watch(None)
         self.policy = options.policy(
-            ledger, move=options.move, n_jobs=options.n_jobs, max_t=watch.max_t, rungs=watch.rungs
+            ledger,
+            move=options.move,
+            n_jobs=options.n_jobs,
+            max_t=watch.max_t,
+            rungs=watch.rungs,
+            promise=self._promise,
+            packs=any(request.auto_memory for request in options.requests),
         )
         recorder.observers.append(self.policy.observe)
         # Every kind of request so far.
@@ -41,12 +52,17 @@ class Placing:
             self._ledger.drop(news.node.id)
             if news.lost:
                 self._recorder.note(NodeLost(node=news.node.name))
+            if news.node.lease:
+                self._describe_cluster()
             return
         admit(self._ledger, news.node)
         if news.hardware is not None:
             self._recorder.note(NodeJoined(node=news.node.name, hardware=news.hardware))
-            cluster = describe_groups(self._ledger, list(self.requests))
-            self._recorder.note(ClusterDescribed(**cluster))
+            self._describe_cluster()
+
+    def _describe_cluster(self) -> None:
+        cluster = describe_groups(self._ledger.emptied(), list(self.requests))
+        self._recorder.note(ClusterDescribed(**cluster))
 
     def request_of(self, trial: Trial, asked: Request) -> Request:
         """What the trial waits for. Raises a `Refusal` if no group can hold what it `asked`."""
@@ -57,7 +73,8 @@ class Placing:
             group, workers = trial.confined_to.group, len(trial.confined_to.slots)
             asked = replace(asked, groups=(group.name,), workers=workers, cpu=group.cpu)
             asked = replace(asked, max_workers=None, max_cpu=None)
-        return self.policy.request_of(trial.number, asked)
+        # What `auto` comes to changes while the trial waits, so the policy sizes it anew each time.
+        return asked if asked.auto_memory else self.policy.request_of(trial.number, asked)
 
     def note_speeds(self, now: float | None = None) -> None:
         """Ever more rarely, since they settle. Without `now`, at once."""
@@ -70,6 +87,11 @@ class Placing:
                 self._recorder.note(Measured(speeds=speeds))
             self._next = (now or 0) + self._pause
 
+    def close(self) -> None:
+        self.note_speeds()
+        if self.policy.packing:
+            self._recorder.note(Packed(**self.policy.packing.findings()))
+
     def second_chance(
         self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Again
     ) -> End | Again:
@@ -77,19 +99,25 @@ class Placing:
         placement, came_from = attempt.placement, trial.came_from
         moved = isinstance(outcome, Again) and outcome.why == "moved"
         trial.came_from = placement if moved and self.policy.may_move else None
-        if attempt.verdict or result.how not in ("raised", "crashed") or result.disk_full:
+        if not is_own_failure(attempt.verdict, result):
             return outcome
         too_small = placement.group.gpu and ran_out_of_gpu_memory(result)
-        larger = self.policy.out_of_memory(trial.number, trial.request) if too_small else None
+        crowded = bool(self._ledger.busy_cards(placement, _CROWDED))
+        larger = too_small and self.policy.out_of_memory(trial.number, trial.request, crowded)
         if larger:
             need = f"{larger.least_share:.4g} of a card"
             if larger.gpu_memory:
                 need = f"{describe_size(larger.gpu_memory)} of GPU memory"
             trial.came_from = came_from
             reason = f"it ran out of memory, and now gets {need}"
-            return Again("out_of_memory", result.detail, reason)
-        if came_from and (too_small or trial.state.steps == attempt.first_step):
+            return Again("out_of_memory", result.detail, reason, crowded)
+        if came_from and (too_small or trial.state.steps == trial.state.first_step):
             trial.confined_to, name = came_from, came_from.group.name
             reason = f"it failed after a move, so it goes back to {name} and stays there"
             return Again("move_undone", result.detail, reason)
         return outcome
+
+    def _promise(self, number: int) -> float | None:
+        """A trial that is yet to be drawn has no number."""
+        trial = self._recorder.state.trials.get(number)
+        return self._searches[trial.search if trial else 0].promise(number)

@@ -1,16 +1,19 @@
 """The one queue. A trial waits unbound, and gets its group at the moment that there is room."""
 
 import itertools
-from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hetero.engine.backend import Backend
+from hetero.engine.line import Line
+from hetero.engine.options import LoopOptions
 from hetero.engine.trial import Phase, Trial
 from hetero.placement.capacity.groups import may_grow
 from hetero.placement.capacity.ledger import Ledger, Placement
+from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
+from hetero.placement.rules.order import MOST_TO_CHOOSE_FROM
 from hetero.record.events import Held
 from hetero.record.recorder import Recorder
 from hetero.settings.schema import Group, Request
@@ -35,50 +38,60 @@ class Queue:
         policy: Policy,
         recorder: Recorder,
         undrawn: Callable[[], int],
-        rethink_seconds: float,
+        options: LoopOptions,
     ) -> None:
         """`undrawn` counts the trials yet to be added."""
         self._backend, self._ledger, self._policy = backend, ledger, policy
-        self._recorder, self._undrawn, self._rethink = recorder, undrawn, rethink_seconds
-        # Trials that ask for the same wait in one line, so only each line's head needs a decision.
-        self._lines: dict[Request, deque[Trial]] = {}
+        self._recorder, self._undrawn, self._options = recorder, undrawn, options
+        self._rethink = options.rethink_seconds
+        self._lines: dict[Request, Line] = {}
         # These go before the others, and each gets a decision of its own.
         self._returning: dict[int, Trial] = {}
         self._waiting: dict[int, Trial] = {}
-        self._arrivals, self._order = itertools.count(), dict[int, int]()
+        self._arrivals = itertools.count()
+        # Why a trial was put before older ones, until it leaves its line.
+        self._preferred: dict[int, str] = {}
         self._bookings: dict[int, _Booking] = {}
         self._occupied: frozenset[tuple[str, str]] = frozenset()
         self._holds: list[Hold] = []
+        self._has_asked = False
+        # The moves that were decided in place of a start, until the loop orders them.
+        self._swaps: list[Move] = []
         self._changed = self._moves_due = self._may_have_room = True
         self._heard_at = self._asked_at = self.next_look = backend.now()
-        self._pause = rethink_seconds
+        self._pause = self._rethink
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        """Not counting those that wait for their partner in a swap, which have a place."""
+        return len(self._waiting) - sum(trial in self._waiting for trial in self._policy.swapping)
 
     @property
     def placed(self) -> int:
         return len(self._ledger.placements)
 
+    @property
+    def wants_choice(self) -> bool:
+        """Whether more trials should wait, so that the longest of them can start first."""
+        return len(self._waiting) < MOST_TO_CHOOSE_FROM and self._order_matters(self.placed)
+
     def add(self, trial: Trial, first: bool = False) -> None:
         trial.phase, self._waiting[trial.number] = Phase.WAITING, trial
-        self._order[trial.number] = next(self._arrivals)
         if first:
             self._returning[trial.number] = trial
         else:
-            self._lines.setdefault(trial.request, deque()).append(trial)
+            self._lines.setdefault(trial.request, Line()).append(trial, next(self._arrivals))
         self._changed = True
 
     def remove(self, trial: Trial) -> None:
         """Takes the trial out of its line, or gives back what it holds."""
         if self._waiting.pop(trial.number, None):
-            del self._order[trial.number]
+            self._preferred.pop(trial.number, None)
             if not self._returning.pop(trial.number, None):
                 self._lines[trial.request].remove(trial)
                 if not self._lines[trial.request]:
                     del self._lines[trial.request]
-        elif trial.phase not in (Phase.WAITING, Phase.PAUSED):
+        elif trial.phase not in (Phase.WAITING, Phase.PAUSED, Phase.IN_DOUBT):
             booking = self._bookings.pop(trial.number, None)
             self._policy.release(trial.number)
             if booking is None or booking.asked:
@@ -108,6 +121,12 @@ class Queue:
             if not booking.start.placement.nodes <= self._ledger.nodes.keys():
                 self.put_back(booking.trial)
 
+    def cards_changed(self, nodes: set[str]) -> None:
+        for booking in list(self._bookings.values()):
+            if booking.start.placement.nodes & nodes:
+                self.put_back(booking.trial)
+        self._changed = True
+
     def would_start(self, requests: Iterable[Request]) -> bool:
         """After `bind`: whether a new trial with one of these requests would find room."""
         if self._may_have_room:
@@ -120,9 +139,17 @@ class Queue:
         """Whether the nodes that are left, or may come, can hold any of the waiting trials."""
         requests = (trial.request for trial in self._heads())
         return self._backend.expects_nodes or any(
-            self._autoscaled(request) or self._ledger.plans_when_empty(request)
+            self._may_grow(request) or self._ledger.plans_when_empty(request)
             for request in requests
         )
+
+    def gathers_on(self, node: Node) -> bool:
+        """Whether a trial waits for more jobs of the node's group, since it needs several."""
+        for request in (trial.request for trial in self._heads() if trial.request.workers > 1):
+            held = {plan.group.name for plan in self._ledger.plans_when_empty(request)}
+            if any(node.serves(g) and g.name not in held for g in self._may_grow(request)):
+                return True
+        return False
 
     def bind(self) -> None:
         """Books a place for every waiting trial that fits, and asks the backend for those."""
@@ -131,12 +158,22 @@ class Queue:
             return
         self._heard_at = began if self._changed else self._heard_at
         while isinstance(decision := self._policy.decide(**self._asking([])), Start):
+            if self._prefer_longer(decision):
+                continue
+            if move := self._policy.swap(decision, **self._asking([])):
+                self._swaps.append(move)
+                continue
             trial = self._waiting[decision.trial]
+            if why := self._preferred.get(trial.number):
+                decision = replace(decision, reason=f"{decision.reason}; {why}")
             self.remove(trial)
             self._policy.take(trial.number, trial.request, decision.placement)
             trial.phase, self._bookings[trial.number] = Phase.RESERVING, _Booking(trial, decision)
         self._reserve()
         holds = decision + self._ask_for_nodes()
+        is_stuck = self._ledger.withheld and not (holds or self.placed or self._has_asked)
+        if is_stuck and self.can_ever_start():
+            holds = [Hold.for_cards(trial.number) for trial in self._heads()][:1]
         for hold in holds:
             if hold not in self._holds:
                 self._recorder.note(Held(**vars(hold), outside=hold.outside))
@@ -147,8 +184,8 @@ class Queue:
         quiet = min(now - self._heard_at, _MOST_PAUSES * self._rethink)
         self.next_look = now + max(self._pause, quiet)
 
-    def confirm(self, trial: Trial, granted: Placement) -> str:
-        """Books the cards that the backend has picked. Gives the reason for the trial's place."""
+    def confirm(self, trial: Trial, granted: Placement) -> Start:
+        """Books the cards that the backend has picked, unless those are to be kept off."""
         start = self._bookings.pop(trial.number).start
         if granted != start.placement:
             # The later plans on these nodes were made around other cards.
@@ -156,16 +193,36 @@ class Queue:
                 if booking.start.placement.nodes & granted.nodes and not booking.asked:
                     self.put_back(booking.trial)
             self._policy.release(trial.number)
+            if self._ledger.prefers(start.placement, granted):
+                granted = start.placement
+                self._backend.reassign(trial.number, granted)
             # The ledger may have guessed that card for a trainer, which will get another instead.
             free = self._ledger.has_cards_for(granted)
             self._policy.take(trial.number, trial.request, granted if free else start.placement)
         self._changed |= any(not booking.asked for booking in self._bookings.values())
-        return start.reason
+        return replace(start, placement=granted)
 
     def moves(self) -> list[Move]:
         """After `bind`: the running trials that would end sooner in another place or size."""
         due, self._moves_due = self._moves_due, False
-        return self._policy.moves(**self._asking([])) if due else []
+        swaps, self._swaps = self._swaps, []
+        return swaps + (self._policy.moves(**self._asking([])) if due else [])
+
+    def _order_matters(self, places: int) -> bool:
+        return self._policy.order_matters(len(self._waiting) + self._undrawn(), places)
+
+    def _prefer_longer(self, start: Start) -> bool:
+        """Gives the turn of the trial that is about to start to a longer one of its line."""
+        if start.trial in self._returning or start.trial in self._preferred:
+            return False
+        line = self._lines[self._waiting[start.trial].request]
+        if len(line) < 2 or not self._order_matters(self.placed + 1):
+            return False
+        longer = self._policy.longer(start, line.candidates())
+        if longer:
+            line.put_first(longer.trial)
+            self._preferred[longer.trial] = longer.reason
+        return longer is not None
 
     def _reserve(self) -> None:
         """The backend picks the cards, so a node's cards are asked for by one trial at a time."""
@@ -180,30 +237,34 @@ class Queue:
 
     def _heads(self) -> Iterator[Trial]:
         yield from self._returning.values()
-        heads = (line[0] for line in self._lines.values())
-        yield from sorted(heads, key=lambda trial: self._order[trial.number])
+        for line in sorted(self._lines.values(), key=lambda line: line.waits_since):
+            yield line.head
 
     def _asking(self, newcomers: list[Waiting]) -> dict[str, Any]:
         waiting = [Waiting(trial.number, trial.request) for trial in self._heads()] + newcomers
-        more = max(0, self.waiting + self._undrawn() - len(waiting))
+        more = max(0, len(self._waiting) + self._undrawn() - len(waiting))
         now = self._recorder.clock()
         return {"waiting": waiting, "now": now, "more": more, "blocked": self._occupied}
 
-    def _autoscaled(self, request: Request) -> list[Group]:
-        return [group for group in self._ledger.groups_for(request) if may_grow(group, request)]
+    def _may_grow(self, request: Request) -> list[Group]:
+        ledger = self._ledger
+        return [group for group in ledger.groups_for(request) if may_grow(ledger, group, request)]
 
     def _ask_for_nodes(self) -> list[Hold]:
-        """For the trials that have found no room, each in its first autoscaled group."""
-        workers, holds = Counter[Group](), []
-        for trial in self._heads() if not self._policy.at_its_cap else ():
-            request, alone = trial.request, trial.number in self._returning
-            for group in self._autoscaled(request):
-                alike = 1 if alone else len(self._lines[request]) + self._undrawn()
-                used = [p for p in self._ledger.placements if p.group.name == group.name]
-                left = (group.slots or 10**9) - sum(len(placement.slots) for placement in used)
-                if left >= request.workers and not self._ledger.plan(group, request):
-                    workers[group] = min(left, workers[group] + alike * request.workers)
-                    holds += [Hold.for_nodes(trial.number, group.name)] * (not used)
-                    break
+        """For the trials that have found no room, and those that are yet to be drawn."""
+        if not any(group.gets_nodes for group in self._ledger.groups):
+            return []
+        lines = [
+            (
+                Waiting(t.number, t.request),
+                1 if t.number in self._returning else len(self._lines[t.request]),
+            )
+            for t in self._heads()
+            if t.number not in self._ledger.earmarks
+        ]
+        lines += [(Waiting(-1, request), self._undrawn()) for request in self._options.requests[:1]]
+        reports = bool(self._options.objective.metrics)
+        workers, holds = self._policy.demand(lines, now=self._recorder.clock(), may_report=reports)
         self._backend.ask_for_nodes(workers)
+        self._has_asked = bool(workers)
         return holds

@@ -1,11 +1,14 @@
-"""Why a sweep stops before its trials are done: a signal, or its time budget."""
+"""Why a sweep or a trial stops before it is done: a signal, a request, or the time budget."""
 
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from hetero.record.requests import StopRequest
 
 # For trials to reach their next report and save. SLURM kills 30 s after its SIGTERM.
 HALT_SECONDS = 20
@@ -26,6 +29,11 @@ class Shutdown:
         self.signals: list[int] = []
         # While set, a signal is only noted, and the trials get time to save.
         self.patient = False
+        # Who has asked for the stop, if a request stood for the first signal.
+        self.asked_by: str | None = None
+        # The requests to cancel a trial, which another thread adds and the loop takes.
+        self.cancels: deque[StopRequest] = deque()
+        self._listener: int | None = None
         self._reason: str | None = None
         self._clock = clock
         self._deadline = clock() + time_budget if time_budget else float("inf")
@@ -45,6 +53,16 @@ class Shutdown:
     def because(self, reason: str) -> None:
         self._reason = self._reason or reason
 
+    def interrupt(self, by: str) -> None:
+        """A first Ctrl-C, from any thread. Asking twice doesn't cost the trials their saves."""
+        if self.signals or self.asked_by is not None:
+            return
+        self.asked_by = by
+        if self._listener is None or self.patient:
+            self.signals.append(signal.SIGINT)
+        else:
+            signal.pthread_kill(self._listener, signal.SIGINT)
+
     @property
     def urgent(self) -> bool:
         """A second Ctrl-C. SIGTERM often comes twice without anybody meaning that."""
@@ -60,9 +78,11 @@ class Shutdown:
         for number in numbers:
             if number == signal.SIGINT or before[number] != signal.SIG_IGN:
                 signal.signal(number, self._handle)
+        self._listener = threading.get_ident()
         try:
             yield
         finally:
+            self._listener = None
             for number, handler in before.items():
                 signal.signal(number, handler or signal.SIG_DFL)
 

@@ -7,18 +7,19 @@ from dataclasses import dataclass, field
 from hetero.engine.backend import Job
 from hetero.engine.outcomes import Again, End
 from hetero.placement.capacity.ledger import Placement
-from hetero.record.state import TrialState
+from hetero.record.trial import TrialState
 from hetero.search.interface import Search
 from hetero.settings.schema import Request
 
 
 class Phase(enum.Enum):
-    """A trial goes down this list, and from any phase with an attempt back to one of the first two.
+    """A trial goes down this list, and from a phase with an attempt back to one of the first 3.
 
     It can end in any phase.
     """
 
     PAUSED = enum.auto()  # until its search recalls it
+    IN_DOUBT = enum.auto()  # it has failed, and waits to learn whether its card was at fault
     WAITING = enum.auto()  # in the queue, with no place yet
     RESERVING = enum.auto()  # it has a place, which the backend has yet to grant
     RUNNING = enum.auto()
@@ -32,15 +33,15 @@ class Attempt:
     """Times are on the backend's clock."""
 
     placement: Placement
-    first_step: int
     # Its start, or when its latest report was taken in.
     heard_at: float
     can_save: bool
+    began: float = 0
+    asked_to_leave: bool = False
     # What the sweep has decided for it, before its ranks are gone.
     verdict: End | Again | None = None
     kill_at: float = math.inf
-    # The waits for the driver in those of its reports that came too late to count.
-    waited: float = 0
+    killed: bool = False
     # In a halt: how long it gets if it turns out to save.
     may_save_until: float = 0
 

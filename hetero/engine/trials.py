@@ -3,38 +3,63 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import End, finished
+from hetero.engine.outcomes import End, ended_by, finished, pruned
 from hetero.engine.trial import Phase, Trial
+from hetero.engine.turns import Turns
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
+from hetero.record.checkpoints import TooLarge
 from hetero.record.events import (
     AttemptStopped,
+    BeganAgain,
+    Budgeted,
+    Cancelling,
     Cloned,
+    Closed,
     Created,
     Ended,
     Event,
+    Halting,
+    Judged,
     Launched,
+    Refitted,
     Reopened,
     Reported,
     Started,
     TrialEvent,
     Warned,
 )
+from hetero.record.job_folders import JobFolders
+from hetero.record.manifest import allow_cancelled
 from hetero.record.receipts import read_receipt, remove_receipt
 from hetero.record.recorder import Recorder
-from hetero.record.state import FAILURES, SweepState, TrialState
+from hetero.record.state import SweepState
+from hetero.record.trial import FAILURES, TrialState
 from hetero.record.trial_files import TrialFiles
-from hetero.search.interface import Clone, Decision, NewTrial, Pause, Prune, Search
+from hetero.search.interface import (
+    Clone,
+    Decision,
+    NewTrial,
+    Note,
+    Order,
+    Pause,
+    Prune,
+    Recall,
+    Search,
+)
 from hetero.worker.context import Context
-from hetero.worker.messages import Report, Result, Rules
+from hetero.worker.messages import Remark, Report, Result, Rules
 
-# If this many trials at the start all fail, the fault is not in their values.
+# If this many first points all fail, and one of each search, the fault is not in their values.
 FIRST_FAILURES = 5
 # Shorter waits for the driver are the ordinary cost of a step.
 _LEAST_WAIT_SECONDS = 0.05
+_VERDICTS = {Pause: "pause", Recall: "recall", Prune: "drop"}
 
 
 def notable(waited: float) -> float:
@@ -44,26 +69,58 @@ def notable(waited: float) -> float:
 class Trials:
     def __init__(self, searches: Sequence[Search], recorder: Recorder, options: LoopOptions):
         self.searches, self._recorder, self._options = searches, recorder, options
+        self.turns = Turns(searches)
+        # Also the ended ones.
+        self.recorded = recorder.state.trials
         self.live: dict[int, Trial] = {}
-        self.files = TrialFiles(recorder.folder, options.keep_checkpoints)
+        self.files = TrialFiles(recorder.folder, recorder.state, options.keep_checkpoints)
+        self._folders = JobFolders(recorder.folder)
         # What the searches have decided, for the caller to carry out in order.
-        self.decisions: deque[Decision] = deque()
-        self.next_number = max(recorder.state.trials, default=-1) + 1
+        self.decisions: deque[Order] = deque()
+        # The trials whose last `judged` event is a pause, however their attempt has ended since.
+        self.on_hold: set[int] = set()
+        self.next_number = recorder.state.next_number
         self._has_objective = any(search.needs_values for search in searches)
         self._without_value: dict[int, str | None] = {}
+        self._may_give_up = options.listening
 
     @property
     def all_ended(self) -> bool:
         return not self.live and all(search.all_drawn for search in self.searches)
 
     @property
-    def first_all_failed(self) -> bool:
-        first = (self._recorder.state.trials.get(number) for number in range(FIRST_FAILURES))
-        return all(trial and trial.status in FAILURES for trial in first)
+    def are_hopeless(self) -> bool:
+        """Whether the first points have all failed in this launch, and more are to come."""
+        return self._may_give_up and self._first_all_failed() and not self.all_ended
 
-    def note(self, event: TrialEvent) -> None:
-        self._recorder.note(event)
-        self.decisions += self._follow(event, self._recorder.state)
+    def begin_launch(self) -> None:
+        """Whoever resumes a sweep whose first points have failed wants the others run."""
+        self._may_give_up &= not self._first_all_failed()
+
+    def note(self, event: TrialEvent | Halting) -> None:
+        state = self._recorder.state
+        for decision in self._follow(self._recorder.note(event), state):
+            if not isinstance(decision, Note):
+                self.decisions.append(decision)
+            elif isinstance(decision.event, Warned):
+                self._recorder.warn_once(decision.event.text)
+            elif isinstance(event, TrialEvent):
+                search = state.trials[event.trial].search
+                self._recorder.note(replace(decision.event, search=search))
+
+    def explain(self, decision: Order | Recall) -> None:
+        """Journals a decision that is about to be carried out, if it has a reason."""
+        if isinstance(decision, Pause | Recall | Prune) and decision.reason:
+            number, verdict = decision.trial, _VERDICTS[type(decision)]
+            step = self.live[number].state.reached
+            self.note(Judged(trial=number, verdict=verdict, step=step, reason=decision.reason))
+
+    def note_cancel(self, trial: Trial, by: str) -> None:
+        allow_cancelled(self._recorder.folder)
+        self.note(Cancelling(trial=trial.number, by=by))
+
+    def remark(self, remark: Remark) -> None:
+        self._recorder.warn_once(remark.text)
 
     def replay(self, events: Iterable[Event]) -> None:
         """Tells the searches all that earlier launches knew, in the same order.
@@ -83,32 +140,43 @@ class Trials:
                 self.live[event.trial].phase = Phase.WAITING
                 if not cloned:
                     stops.pop(event.trial, None)
+            if isinstance(event, Judged) and event.verdict == "drop":
+                stops[event.trial] = Prune(event.trial)
+        for number in self.on_hold:
+            self.live[number].phase = Phase.PAUSED
         self.decisions += stops.values()
 
     def close_decided(self) -> None:
-        """Writes `ended` for trials that were pruned, diverged or returned just before a crash."""
+        """Ends the trials that were cancelled, pruned, diverged or had returned at a crash."""
+        for trial in [trial for trial in self.live.values() if trial.state.cancelling]:
+            self.end_by(trial, End("cancelled"))
         for trial in list(self.live.values()):
             self._end_pruned()
-            result = self.recover_return(trial) if trial.phase is not Phase.ENDED else None
+            # Its receipt may be that of an earlier budget, so such a run is made again.
+            is_known = trial.phase is not Phase.ENDED and trial.state.budget is None
+            result = self.recover_return(trial) if is_known else None
             if trial.phase is not Phase.ENDED and self.diverged(trial):
-                self.end(trial, End("diverged", trial.state.scores[-1][1]))
+                self.end_by(trial, End("diverged"))
             self._end_pruned()
             if trial.phase is not Phase.ENDED and result:
                 self.end(trial, finished(trial.state, result, self._options.objective))
         self._end_pruned()
         self._fail_those_without_value()
 
-    def create(self, search: Search, new: NewTrial, folder: Path) -> Trial:
-        home = self._recorder.folder
+    def create(self, search: int, new: NewTrial, folder: Path) -> Trial:
+        name = str(folder)
+        if self._options.listening:
+            repeat = new.repeat_of is not None
+            name = self._folders.choose(folder, new.number, new.choice.overrides, repeat)
         self.next_number = max(self.next_number, new.number + 1)
         self.note(
             Created(
                 trial=new.number,
                 **vars(new.choice),
-                folder=str(folder.relative_to(home) if folder.is_relative_to(home) else folder),
+                folder=name,
                 seed=new.seed,
                 repeat_of=new.repeat_of,
-                search=self.searches.index(search),
+                search=search,
             )
         )
         return self.live[new.number]
@@ -118,22 +186,37 @@ class Trials:
         self.files.checkpoints(trial).keep_only([])
         self.note(Reopened(trial=trial.number, code=code))
 
+    def set_budget(self, trial: Trial) -> None:
+        """Before an attempt. A run with another budget takes nothing over from the last."""
+        budget = trial.search.watch(trial.state).budget
+        if budget and (trial.state.budget is None or trial.state.has_spent_budget):
+            self.note(Budgeted(trial=trial.number, key=budget.key, budget=budget.amount))
+
+    def is_a_rung(self, trial: Trial, end: End) -> bool:
+        """Whether the run that has come to this end had less than the last budget."""
+        budget = trial.search.watch(trial.state).budget
+        is_partial = budget and not (budget.is_last and budget.amount == trial.state.budget)
+        return bool(is_partial and end.status == "completed" and end.values)
+
     def usable_steps(self, trial: Trial) -> list[int]:
         return self.files.usable_steps(trial.state) if self._options.listening else []
 
     def prepare(self, trial: Trial) -> tuple[Context, Rules]:
         """For its next attempt, which goes on from its last checkpoint."""
         state, options, folder = trial.state, self._options, self.files.folder(trial.state)
+        context = Context(
+            state.number, state.seed, folder, attempt=state.attempts, run_id=state.run_id
+        )
         if not options.listening:
-            return Context(trial=state.number, folder=folder), Rules()
+            return context, Rules(measures_memory=trial.request.auto_memory)
         remove_receipt(folder, state.number)
         saved, watch = self.usable_steps(trial), trial.search.watch(state)
         step = max(saved, default=0)
-        scores = [(at, values) for at, values in state.scores if at in saved]
-        best = min(scores, key=lambda score: options.objective.loss(score[1]), default=None)
+        scores = [score for score in state.scores if score[0] <= step]
+        scores.sort(key=lambda score: options.objective.loss(score[1]))
+        best = next((score for score in scores if score[0] in saved), None)
         checkpoint = self.files.checkpoints(state).path(step) if step else None
-        context = Context(state.number, state.seed, folder, checkpoint=checkpoint, step=step)
-        return context, Rules(
+        return replace(context, checkpoint=checkpoint, step=step), Rules(
             listening=True,
             metrics=options.objective.metrics,
             maximize=options.objective.directions[0] == "maximize",
@@ -142,8 +225,11 @@ class Trials:
             checkpoint_every=options.checkpoint_every,
             keep_best=options.keep_checkpoints > 0,
             best=best and (best[0], best[1][0]),
+            best_value=scores[0][1][0] if scores else None,
             keep=watch.keep,
+            measures_memory=trial.request.auto_memory,
             leave_at=trial.job.leave_at if trial.job else None,
+            first_workers=self._recorder.state.launch.first_workers,
         )
 
     def start(
@@ -164,21 +250,30 @@ class Trials:
         )
 
     def report(self, trial: Trial, report: Report) -> None:
+        if report.step <= trial.state.steps:
+            self.note(BeganAgain(trial=trial.number, ignored=trial.state.steps))
         rounded = {"time": round(report.time, 4), "waited": notable(report.waited)}
         self.note(Reported(trial=trial.number, **{**vars(report), **rounded}))
+
+    def close(self, trial: Trial, metrics: dict[str, Any]) -> None:
+        self.note(Closed(trial=trial.number, metrics=metrics))
 
     def diverged(self, trial: Trial) -> bool:
         scores = trial.state.scores
         return bool(scores) and not all(map(math.isfinite, scores[-1][1]))
 
     def clone(self, clone: Clone) -> bool:
-        """False if the donor's checkpoint is gone."""
+        """False if the donor's checkpoint is gone, or can't be handed over."""
         trials = self._recorder.state.trials
         if clone.step not in self.files.checkpoints(trials[clone.donor]).steps():
             text = f"Trial {clone.trial} isn't cloned: trial {clone.donor} has lost its checkpoint."
             self._recorder.note(Warned(text=text))
             return False
-        self.files.stage_clone(trials[clone.trial], trials[clone.donor], clone.step)
+        try:
+            self.files.stage_clone(trials[clone.trial], trials[clone.donor], clone.step)
+        except (OSError, TooLarge) as error:
+            self._recorder.note(Warned(text=f"Trial {clone.trial} isn't cloned: {error}"))
+            return False
         self.note(
             Cloned(trial=clone.trial, donor=clone.donor, step=clone.step, **vars(clone.choice))
         )
@@ -207,8 +302,12 @@ class Trials:
         )
         if self._options.listening:
             remove_receipt(self.files.folder(state), state.number)
-            self.files.trim(objective)
+            self.files.trim(state.search)
         self._fail_those_without_value()
+
+    def end_by(self, trial: Trial, verdict: End) -> None:
+        """For a trial with no attempt."""
+        self.end(trial, ended_by(verdict, trial.state, self._options.objective))
 
     def recover_return(self, trial: Trial) -> Result | None:
         """If the task returned although the sweep never heard of it, takes in what it left."""
@@ -219,11 +318,15 @@ class Trials:
         for report in receipt.reports:
             if report["step"] > state.steps and not self.diverged(trial):
                 self.report(trial, Report(**report))
+        if receipt.closing:
+            self.close(trial, receipt.closing)
         return Result("returned", tuple(receipt.values or ()) or None, receipt.detail)
 
     def _follow(self, event: Event, state: SweepState) -> list[Decision]:
         """`state` has had the event, and none after it."""
-        if isinstance(event, Launched):
+        if isinstance(event, Refitted):
+            return self.searches[event.search].hear(event, state)
+        if isinstance(event, Launched | Halting):
             return [decision for search in self.searches for decision in search.hear(event, state)]
         if not isinstance(event, TrialEvent) or event.trial not in state.trials:
             return []
@@ -231,8 +334,12 @@ class Trials:
         search = self.searches[trial.search]
         if isinstance(event, Created | Reopened):
             self.live[event.trial] = Trial(trial, search)
-            self.files.discard_ended(trial)
+            self.files.add_live(trial)
+            self._folders.add(trial)
+        elif isinstance(event, Judged) and event.verdict != "drop":
+            (self.on_hold.add if event.verdict == "pause" else self.on_hold.discard)(event.trial)
         elif isinstance(event, Ended):
+            self.on_hold.discard(event.trial)
             self._has_objective |= bool(event.values)
             self._without_value.pop(event.trial, None)
             if event.status == "completed" and not event.values:
@@ -240,6 +347,7 @@ class Trials:
             if event.trial in self.live:
                 self.live.pop(event.trial).phase = Phase.ENDED
                 self.files.add_ended(trial)
+        self.turns.heard(trial.search, drew=isinstance(event, Created))
         return search.hear(event, state)
 
     def _end_pruned(self) -> None:
@@ -248,10 +356,19 @@ class Trials:
             decision = self.decisions.popleft()
             trial = self.live.get(decision.trial)
             if trial and isinstance(decision, Prune):
-                score = trial.state.score(self._options.objective)
-                self.end(
-                    trial, End("failed" if decision.error else "pruned", score, decision.error)
-                )
+                self.end_by(trial, pruned(decision.error))
+
+    def _first_all_failed(self) -> bool:
+        points = set()
+        for trial in self._recorder.state.trials.values():
+            if trial.status == "cancelled":
+                continue
+            if trial.status not in FAILURES:
+                return False
+            points.add(tuple(trial.overrides))
+            if len(points) == max(FIRST_FAILURES, len(self.searches)):
+                return True
+        return False
 
     def _fail_those_without_value(self) -> None:
         while self._has_objective and self._without_value:

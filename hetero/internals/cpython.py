@@ -2,6 +2,7 @@
 
 import atexit
 import multiprocessing.spawn
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,3 +19,18 @@ def hook_spawn(first: object, import_main: Callable[[str], None]) -> None:
     prepare = spawn.get_preparation_data
     spawn.get_preparation_data = lambda name: {"hetero": first, **prepare(name)}
     spawn._fixup_main_from_path = import_main
+
+
+def guard_environ(allows: Callable[[str, str | None], bool]) -> None:
+    """`os.environ` passes over the changes that aren't allowed. None stands for a deletion."""
+
+    class Guarded(os._Environ):
+        def __setitem__(self, name: str, value: str) -> None:
+            if not isinstance(value, str) or allows(name, value):
+                super().__setitem__(name, value)
+
+        def __delitem__(self, name: str) -> None:
+            if allows(name, None):
+                super().__delitem__(name)
+
+    os.environ.__class__ = Guarded

@@ -2,7 +2,7 @@
 
 import importlib.resources
 import os
-import re
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,8 +18,10 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from hetero.errors import Refusal
 from hetero.record.snapshot import Snapshot
+
+# Called with each file that Hydra has loaded, and with the package that it took from its header.
+OnLoad = Callable[[str, str | None], None]
 
 
 def new_loader(search_path: Any) -> Any:
@@ -47,11 +49,13 @@ def returned_by(job: Any) -> Any:
     return job._return_value
 
 
-def intercept_main(wanted: Callable[[Any], bool], instead: Callable[[Any, Any], None]) -> None:
+def intercept_main(
+    wanted: Callable[[Any, str | None], bool], instead: Callable[[Any, Any], None]
+) -> None:
     """Has `@hydra.main` call `instead` with the `wanted` task and its loader, and skip others."""
 
-    def run_instead(hydra: Hydra, *, task_function: Any, **_: Any) -> None:
-        if wanted(task_function):
+    def run_instead(hydra: Hydra, *, task_function: Any, config_name: str | None, **_: Any) -> None:
+        if wanted(task_function, config_name):
             for name, method in originals.items():
                 setattr(Hydra, name, method)
             instead(task_function, hydra.config_loader)
@@ -65,6 +69,16 @@ def intercept_main(wanted: Callable[[Any], bool], instead: Callable[[Any, Any], 
     originals = {name: getattr(Hydra, name) for name in patches}
     for name, method in patches.items():
         setattr(Hydra, name, method)
+
+
+def file_being_read(error: BaseException | None) -> str | None:
+    """The config file that Hydra was reading when the error came, which few errors name."""
+    while error is not None:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if frame.f_code.co_name == "load_config" and "full_path" in frame.f_locals:
+                return str(frame.f_locals["full_path"])
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def source_folder(scheme: str, path: str) -> str | None:
@@ -85,26 +99,18 @@ def _location(scheme: str, path: str) -> str | None:
 
 
 @contextmanager
-def frozen_sources(snapshot: Snapshot, live: tuple[str, ...] = ()) -> Iterator[None]:
+def frozen_sources(
+    snapshot: Snapshot, live: tuple[str, ...] = (), on_load: OnLoad = lambda *_: None
+) -> Iterator[None]:
     """Config loaders made inside read the snapshot, except for the config groups in `live`."""
     Plugins.instance()  # registers the sources that are replaced here
     types: dict[str, Any] = SourcesRegistry.instance().types
     originals = {scheme: types[scheme] for scheme in ("file", "pkg")}
-    types.update({s: _Factory(s, kind, snapshot, live) for s, kind in originals.items()})
+    types.update({s: _Factory(s, kind, snapshot, live, on_load) for s, kind in originals.items()})
     try:
         yield
     finally:
         types.update(originals)
-
-
-def _hides_header(file: str) -> bool:
-    """Hydra would put such a file's keys in the wrong package, and say nothing."""
-    try:
-        with open(file, encoding="utf-8") as handle:
-            start = handle.read(512)
-    except OSError:
-        return False
-    return re.match(r"\ufeff\s*#\s*@package\s", start) is not None
 
 
 class _Factory:
@@ -114,8 +120,9 @@ class _Factory:
         original: Callable[[str, str], ConfigSource],
         snapshot: Snapshot,
         live: tuple[str, ...],
+        on_load: OnLoad,
     ) -> None:
-        self._scheme, self._snapshot, self._live = scheme, snapshot, live
+        self._scheme, self._snapshot, self._live, self._on_load = scheme, snapshot, live, on_load
         self._original: Any = getattr(original, "_original", original)
         self.__name__ = self._original.__name__
 
@@ -125,15 +132,17 @@ class _Factory:
         copy = folder and self._snapshot.copy_of(folder)
         if not copy or not os.path.isdir(copy):
             return on_disk
-        return _FrozenSource(on_disk, FileConfigSource(provider, copy), self._live)
+        return _FrozenSource(on_disk, FileConfigSource(provider, copy), self._live, self._on_load)
 
 
 class _FrozenSource:
     """Has the original source's name and path, and the copy's files."""
 
-    def __init__(self, on_disk: ConfigSource, copy: ConfigSource, live: tuple[str, ...]) -> None:
+    def __init__(
+        self, on_disk: ConfigSource, copy: ConfigSource, live: tuple[str, ...], on_load: OnLoad
+    ) -> None:
         self.provider, self.path = on_disk.provider, on_disk.path
-        self._on_disk, self._copy, self._live = on_disk, copy, live
+        self._on_disk, self._copy, self._live, self._on_load = on_disk, copy, live, on_load
 
     def __deepcopy__(self, memo: Any) -> "_FrozenSource":
         return self
@@ -157,11 +166,7 @@ class _FrozenSource:
         source = self._source(config_path)
         result = source.load_config(config_path)
         name = ConfigSource._normalize_file_name(config_path)
-        if not result.header.get("package") and _hides_header(os.path.join(source.path, name)):
-            raise Refusal(
-                f"{self.path}/{name} starts with a byte-order mark, which hides its '# @package' "
-                "line from Hydra. Save the file as UTF-8 without a byte-order mark (BOM)."
-            )
+        self._on_load(os.path.join(source.path, name), result.header.get("package"))
         return result
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:

@@ -7,6 +7,7 @@ from hetero.settings.schema import Request
 
 OTHER_JOBS = "other Ray jobs"
 _AUTOSCALER = "the autoscaler"
+_WITHHELD = "all that could run it is drained, or in use outside hetero"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,14 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Longer:
+    """A waiting trial should start before an older one."""
+
+    trial: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class Hold:
     """Capacity that a trial fits is left free on purpose."""
 
@@ -35,10 +44,14 @@ class Hold:
     def for_nodes(cls, trial: int, group: str) -> "Hold":
         return cls(trial, f"{_AUTOSCALER} has been asked for nodes of group {group}")
 
+    @classmethod
+    def for_cards(cls, trial: int) -> "Hold":
+        return cls(trial, _WITHHELD)
+
     @property
     def outside(self) -> bool:
         """The sweep can't end this wait itself, so its user should hear of it."""
-        return self.reason.startswith((OTHER_JOBS, _AUTOSCALER))
+        return self.reason.startswith((OTHER_JOBS, _AUTOSCALER, _WITHHELD))
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,38 @@
 """The placement policy: what it is told, and what it can be asked."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare, enlarged
-from hetero.placement.decisions import Hold, Move, Start, Waiting
+from hetero.placement.capacity.nodes import Lease
+from hetero.placement.decisions import Hold, Longer, Move, Start, Waiting
 from hetero.placement.estimates.forecasts import Forecasts
 from hetero.placement.estimates.makespan import estimate_makespan
 from hetero.placement.estimates.progress import Running, Tracker
 from hetero.placement.estimates.shapes import shape_of
+from hetero.placement.packing import Packing
+from hetero.placement.rules.demand import demand
 from hetero.placement.rules.fairness import Blocked
 from hetero.placement.rules.moves import next_moves
+from hetero.placement.rules.order import longest, order_matters
 from hetero.placement.rules.outlook import Outlook
 from hetero.placement.rules.starts import next_start
-from hetero.record.events import AttemptStopped, Ended, Event, Reported, Started
-from hetero.settings.schema import Request
+from hetero.placement.rules.swaps import Swaps
+from hetero.placement.rules.time_limits import TimeLimits
+from hetero.record.events import (
+    AttemptStopped,
+    BeganAgain,
+    Ended,
+    Event,
+    Launched,
+    Limited,
+    Reported,
+    Started,
+)
+from hetero.settings.schema import Group, Request
 
 __all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "estimate_makespan"]
 
@@ -32,28 +48,59 @@ class Policy:
         n_jobs: int | None = None,
         max_t: int | None = None,
         rungs: Iterable[int] | None = (),
+        promise: Callable[[int], float | None] = lambda trial: None,
+        packs: bool = False,
     ) -> None:
-        self._ledger, self.may_move, self._n_jobs = ledger, move, n_jobs
+        """`promise` is the search's opinion of a trial, and lower is better.
+
+        It is infinite for a trial with no evidence yet, and None if the search has no opinion.
+        `packs` says that trials may have `gpu_memory: auto`.
+        """
+        self._promise = promise
+        self._ledger, self._n_jobs = ledger, n_jobs
+        self._wants_moves, self._ignores_checkpoints = move, False
         self._tracker = Tracker(ledger, max_t, rungs or ())
         self._forecasts = Forecasts(self._tracker)
+        self.limits = TimeLimits(ledger, self._tracker)
+        self.packing = Packing(ledger, self._tracker) if packs else None
         self._running = self._forecasts.running
         self._reasons: dict[int, str] = {}
+        self._swaps = Swaps(ledger, self._reasons)
+        # Only news of a trial makes a swap worth more than it was.
+        self._has_news = False
 
     @property
-    def at_its_cap(self) -> bool:
-        return self._n_jobs is not None and len(self._ledger.placements) >= self._n_jobs
+    def may_move(self) -> bool:
+        return self._wants_moves and not self._ignores_checkpoints
+
+    @property
+    def swapping(self) -> Collection[int]:
+        """The trials that wait for nothing but their partner in a swap."""
+        return self._swaps.waiting.keys()
 
     def observe(self, event: Event) -> None:
         """Take in a journal event, live or replayed."""
         self._tracker.observe(event)
-        if isinstance(event, Started | Reported):
+        self.limits.observe(event)
+        if self.packing:
+            self.packing.observe(event)
+        if isinstance(event, BeganAgain):
+            self._ignores_checkpoints = True  # so each move throws a trial's work away
+        elif isinstance(event, Launched) and event.retrying:
+            self._ignores_checkpoints = False  # the task may have been mended
+        if isinstance(event, Limited):
+            self._limit(event.trial, tuple(event.counts))
+        elif isinstance(event, Started | Reported):
             self._forecasts.refresh(event.trial)
+            self._has_news = True
             if not self._tracker.saves(self._tracker.of(event.trial)):
                 self._drop_earmark(event.trial)  # it was taken for one that saves, like others
         elif isinstance(event, Ended) or (
             isinstance(event, AttemptStopped) and event.why != "moved"
         ):
             self._drop_earmark(event.trial)
+        if isinstance(event, Ended):
+            self._swaps.forget(event.trial)
 
     def decide(
         self, waiting: Sequence[Waiting], *, now: float, more: int = 0, blocked: Blocked = ()
@@ -63,7 +110,37 @@ class Policy:
         `waiting` is in the queue's order, and `more` trials come after those. `blocked` has the
         (group, node) pairs that other Ray jobs have filled. Nothing is booked until `take`.
         """
-        return next_start(self._outlook(waiting, now, more, blocked), self._reasons)
+        self._swaps.expire(now)
+        decision = next_start(self._outlook(waiting, now, more, blocked), self._reasons)
+        return self._swaps.explain(decision) if isinstance(decision, Start) else decision
+
+    def order_matters(self, to_start: int, places: int) -> bool:
+        """Whether `to_start` trials, left for so many `places`, should start the longest first."""
+        return order_matters(self._tracker, to_start, places)
+
+    def longer(self, start: Start, candidates: Sequence[int]) -> Longer | None:
+        """The candidate that should have the turn of `start`, whose trial is the first of them."""
+        if len(candidates) < 2 or start.trial in self._ledger.earmarks:
+            return None
+        return longest(self._tracker, candidates, shape_of(self._ledger, start.placement))
+
+    def swap(
+        self,
+        start: Start,
+        waiting: Sequence[Waiting],
+        *,
+        now: float,
+        more: int = 0,
+        blocked: Blocked = (),
+    ) -> Move | None:
+        """A running trial that should get the room of `start`, which is then not to be taken."""
+        if not self.may_move:
+            return None
+        outlook = self._outlook(waiting, now, more, blocked)
+        request = next(w.request for w in outlook.waiting if w.trial == start.trial)
+        if move := self._swaps.instead_of(outlook, start, request):
+            self._reasons[move.trial], self._tracker.of(move.trial).swapping = move.reason, True
+        return move
 
     def take(self, trial: int, request: Request, placement: Placement) -> None:
         self._drop_earmark(trial)
@@ -75,6 +152,7 @@ class Policy:
         self._ledger.release(self._forecasts.remove(trial).placement)
         if earmark := self._ledger.earmarks.get(trial):
             self._ledger.earmark(trial, replace(earmark, leaving=None))
+        self._swaps.released(trial)
 
     def moves(
         self, waiting: Sequence[Waiting], *, now: float, more: int = 0, blocked: Blocked = ()
@@ -85,9 +163,32 @@ class Policy:
         """
         if not self.may_move:
             return []
-        moves = next_moves(self._outlook(waiting, now, more, blocked))
+        outlook = self._outlook(waiting, now, more, blocked)
+        moves = next_moves(outlook)
         self._reasons.update((move.trial, move.reason) for move in moves)
-        return moves
+        swaps = self._swaps.begin(outlook) if self._has_news else []
+        self._has_news = False
+        for move in swaps:
+            self._tracker.of(move.trial).swapping = True
+        return moves + swaps
+
+    def demand(
+        self, lines: Sequence[tuple[Waiting, int]], *, now: float, may_report: bool
+    ) -> tuple[Counter[Group], list[Hold]]:
+        """The workers to get nodes for. `lines` has each kind of waiting trial, and how many."""
+        outlook = self._outlook([waiting for waiting, _ in lines], now, 0, ())
+        sized = [(waiting, line[1]) for waiting, line in zip(outlook.waiting, lines, strict=True)]
+        return demand(outlook, sized, may_report)
+
+    def leave_at(self, trial: int, lease: Lease) -> float:
+        return self.limits.leave_at(trial, self._running[trial], lease)
+
+    def evict(self, trial: int) -> bool:
+        """Whether the trial can be asked to leave. That says nothing against its shape."""
+        if self._ignores_checkpoints:
+            return False
+        self._tracker.of(trial).swapping = True
+        return True
 
     def measurements(self) -> list[dict[str, Any]]:
         rows, start = self._tracker.speeds.rows(), self._tracker.start_seconds
@@ -95,12 +196,12 @@ class Policy:
             rows.append({"restart_seconds": round(start + self._tracker.stop_seconds, 3)})
         return rows
 
-    def out_of_memory(self, trial: int, request: Request) -> Request | None:
+    def out_of_memory(self, trial: int, request: Request, crowded: bool = False) -> Request | None:
         """What to retry with, asked before or after its `stopped` event. None: give up."""
         progress = self._tracker.of(trial)
         too_small = list(progress.too_small)
         if progress.attempt:
-            too_small.append(progress.attempt.held)
+            too_small.append(replace(progress.attempt.held, crowded=crowded))
         elif not too_small and (running := self._running.get(trial)):
             group, node = running.placement.group, running.placement.slots[0].node
             name = self._ledger.nodes[node].name if node in self._ledger.nodes else node
@@ -109,6 +210,8 @@ class Policy:
 
     def request_of(self, trial: int, request: Request) -> Request:
         """The trial's need, raised if it has run out of GPU memory, in this launch or before."""
+        if request.auto_memory and self.packing:
+            request = self.packing.sized(trial, request)
         progress = self._tracker.trials.get(trial)
         if progress is None or not progress.too_small:
             return request
@@ -117,6 +220,8 @@ class Policy:
     def _outlook(
         self, waiting: Sequence[Waiting], now: float, more: int, blocked: Blocked
     ) -> Outlook:
+        if self.packing:
+            self.packing.refresh()
         waiting = [Waiting(w.trial, self.request_of(w.trial, w.request)) for w in waiting]
         return Outlook(
             self._ledger,
@@ -128,8 +233,21 @@ class Policy:
             blocked,
             self._n_jobs,
             self.may_move,
+            self._promise,
+            {trial: wait.partner for trial, wait in self._swaps.waiting.items()},
+            self.limits,
         )
 
+    def _limit(self, trial: int, counts: tuple[int, ...]) -> None:
+        """A task says it in each attempt, before its first report."""
+        running, earmark = self._running.get(trial), self._ledger.earmarks.get(trial)
+        if running:
+            request = replace(running.request, worker_counts=counts)
+            self._running[trial] = replace(running, request=request)
+        if earmark and len(earmark.target.slots) not in counts:
+            self._drop_earmark(trial)
+
     def _drop_earmark(self, trial: int) -> None:
+        self._swaps.withdraw(trial)
         self._ledger.earmark(trial, None)
         self._reasons.pop(trial, None)

@@ -1,4 +1,4 @@
-"""The journal's events, and their form as JSON objects. docs/record.md describes each field.
+"""The journal's events, and their form as JSON objects. docs/reference/record.md has each field.
 
 Fields have defaults, and unknown ones are passed over, so that a folder opens whichever release
 wrote it.
@@ -53,6 +53,17 @@ class Launched(Event, kind="launched"):
     retrying: Sequence[int] = ()
     warnings: Sequence[str] = ()
     engine: str = field(default="queue", metadata=_RARE)
+    # What all trials asked for at the sweep's first launch, if that was one number.
+    first_workers: int | None = field(default=None, metadata=_RARE)
+    # With it, `max_t` is null here, since no step is counted against it.
+    budget_key: str | None = field(default=None, metadata=_RARE)
+    # Under `for_each`: each search's `for` and `n_trials`.
+    searches: Sequence[Fields] = field(default=(), metadata=_RARE)
+    # What `--extend` and `--rerun` change is in this one line, so that a crash can't leave a part.
+    identity: Fields | None = field(default=None, metadata=_RARE)
+    restated: Sequence[Fields] = field(default=(), metadata=_RARE)
+    rerunning: Sequence[int] = field(default=(), metadata=_RARE)
+    withdrawn: Sequence[int] = field(default=(), metadata=_RARE)
     git: Fields | None = field(default=None, metadata=_RARE)
     packages: dict[str, str] | None = field(default=None, metadata=_RARE)
     hardware: Sequence[Fields] | None = field(default=None, metadata=_RARE)
@@ -95,17 +106,97 @@ class Started(TrialEvent, kind="started"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BeganAgain(TrialEvent, kind="began_again"):
+    """The running attempt has ignored its checkpoint, so its steps count from 1."""
+
+    # The step of that checkpoint.
+    ignored: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reported(TrialEvent, kind="reported"):
     step: int
     metrics: dict[str, Any]
     can_save: bool = field(default=False, metadata=_RARE)
     total: int | None = field(default=None, metadata=_RARE)
     waited: float = field(default=0, metadata=_RARE)
+    cut: float = field(default=0, metadata=_RARE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Closed(TrialEvent, kind="closed"):
+    """Closing metrics. They are no step, and are never judged."""
+
+    metrics: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inherited(TrialEvent, kind="inherited"):
+    """The trial has checkpoints from another sweep. Each report is a step with its metrics."""
+
+    reports: Sequence[tuple[int, dict[str, Any]]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpointed(TrialEvent, kind="saved"):
     step: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peaked(TrialEvent, kind="peak"):
+    """The most GPU memory that the attempt's rank 0 has held so far, in bytes."""
+
+    memory: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limited(TrialEvent, kind="limited"):
+    """The only numbers of workers at which the trial can go on from its checkpoints."""
+
+    counts: Sequence[int]
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forgiven(TrialEvent, kind="forgiven"):
+    """So many of its failures were its card's, and no longer count against `retries`."""
+
+    retries: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judged(TrialEvent, kind="judged"):
+    # pause, recall or drop
+    verdict: str
+    step: int = 0
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budgeted(TrialEvent, kind="budgeted"):
+    """The trial's next run begins anew, with this value of the key."""
+
+    key: str
+    budget: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored(TrialEvent, kind="scored"):
+    """A run with less than the last budget has come to its end."""
+
+    budget: int
+    values: Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refitted(Event, kind="refitted"):
+    """The constants that a search's model has from now on."""
+
+    search: int = field(default=0, metadata=_RARE)
+    observations: int
+    lengths: Mapping[str, float]
+    memory: float
+    shared: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +219,8 @@ class AttemptStopped(TrialEvent, kind="stopped"):
     error: str | None = None
     reason: str | None = None
     waited: float = field(default=0, metadata=_RARE)
+    # It ran out of memory beside processes outside hetero.
+    crowded: bool = field(default=False, metadata=_RARE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +230,14 @@ class Cloned(TrialEvent, kind="cloned"):
     point: dict[str, Any]
     params: dict[str, Any]
     overrides: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cancelling(TrialEvent, kind="cancelling"):
+    """The trial is to end as `cancelled`, also if the driver dies before its ranks are gone."""
+
+    # Who asked, as user@host.
+    by: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,6 +267,45 @@ class NodeLost(Event, kind="node_lost"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Allocated(Event, kind="job"):
+    """A SLURM job is `pending`, `starting`, `running` or `ended`."""
+
+    job: str
+    group: str
+    state: str
+    reason: str = ""
+    cards: int = 0
+    cpus: int = 0
+    node: str | None = field(default=None, metadata=_RARE)
+    began: float | None = field(default=None, metadata=_RARE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOut(Event, kind="left_out"):
+    """A card or a node gets no more trials in this launch."""
+
+    place: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loaded(Event, kind="load"):
+    """A node's cards over the last `seconds`."""
+
+    node: str
+    seconds: float
+    cards: Sequence[Fields]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packed(Event, kind="packed"):
+    """What `gpu_memory: auto` has found in this launch and those before."""
+
+    peak: int
+    groups: Sequence[Fields]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Warned(Event, kind="warned"):
     text: str
 
@@ -175,6 +315,8 @@ class Halting(Event, kind="halting"):
     why: str = ""
     saving: int = 0
     seconds: float | None = None
+    # Who asked with `hetero stop`, as user@host.
+    by: str | None = field(default=None, metadata=_RARE)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,13 @@
 import errno
 import os
 import shutil
+import time
 from pathlib import Path
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+# The launcher's copy of the code, which is all that it keeps in a sweep's folder.
+LAUNCHER_CODE = ".code"
+_PASSING_SECONDS = 2
 
 
 class DiskFull(OSError):
@@ -14,10 +18,25 @@ class DiskFull(OSError):
 
 def is_full(folder: Path) -> bool:
     """Libraries such as torch hide a failed write in errors of their own, so ask the disk."""
+    free, total = free_bytes(folder)
+    return bool(total) and free < 1 << 18
+
+
+def stays_full(folder: Path) -> bool:
+    """A checkpoint that doesn't fit fills the disk only until it is removed again."""
+    deadline = time.monotonic() + _PASSING_SECONDS
+    while is_full(folder) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return is_full(folder)
+
+
+def free_bytes(folder: Path) -> tuple[int, int]:
+    """With the disk's size. Both are 0 if that is unknown."""
     try:
-        return shutil.disk_usage(folder).free < 1 << 18
+        usage = shutil.disk_usage(folder)
     except OSError:
-        return False
+        return 0, 0
+    return usage.free, usage.total
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hetero.record.secrets import has_secret_name, holds_secret, secret_values
+
 # The launch waits for all this, and a repository may be huge or hold data.
 MAX_SECONDS = 5.0
 MAX_FILES = 500
@@ -27,20 +29,6 @@ _NEVER_SEARCHED = (".*/", "site-packages/", "node_modules/", "wandb/", "mlruns/"
 # A folder that holds one of these is an environment, or the output of a job or a sweep.
 _NOT_PROJECT = ("pyvenv.cfg", "conda-meta", ".hydra", "multirun.yaml", ".hetero-code")
 
-_SECRET_NAME = re.compile(
-    r"(^|/)(\.env[^/]*|[^/]*\.env(\.[^/]*)?|\.(netrc|pypirc|npmrc|pgpass|ssh|aws)|id_(rsa|ed25519))"
-    r"($|/)|\.(pem|key|p12|pfx)$|(^|/)kaggle\.json$"
-    r"|(^|[/._-])(secrets?|credentials?|passwords?|api[_-]?keys?)($|[/._-])",
-    re.IGNORECASE,
-)
-_SECRET_TEXT = re.compile(
-    rb"PRIVATE KEY-----|://[^\s/:@]{0,200}:[^\s/@${]{1,200}@|https?://[\w-]{20,200}@"
-    rb"|\b(AKIA[0-9A-Z]{16}|(gh[pousr]|hf)_[A-Za-z0-9]{30}|(github_pat_|glpat-)[\w-]{20})"
-    rb"|\bsk-(?=[\w-]{0,40}[A-Z])[\w-]{32}"
-    rb"|(?i:api_?key|secret|secret_(access_)?key|password|(access|auth|api)_token)"
-    rb"""["']? ?[:=] ?(["'][\w/+=!@#%^&*-]{8,200}["']|(?=[a-zA-Z]*\d)[a-zA-Z\d/+-]{8,200}\r?\n)"""
-)
-_SECRET_VARIABLE = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)($|_)", re.IGNORECASE)
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True))
 
 
@@ -142,7 +130,7 @@ def _tracked_diffs(git: _Git, commit: str | None, paths: list[str]) -> dict[str,
     wanted = [
         path
         for path in paths
-        if not _SECRET_NAME.search(path)
+        if not has_secret_name(path)
         and _size(git.folder / path) <= MAX_FILE_BYTES
         and (os.path.islink(git.folder / path) or not os.path.isdir(git.folder / path))
     ]
@@ -189,7 +177,7 @@ def _untracked(git: _Git, project: Path, sweep: Path) -> tuple[list[str], bool]:
     own = f"{project.relative_to(top)}/" if project.is_relative_to(top) else ""
     found = []
     for path in sorted(paths, key=lambda path: not path.startswith(own)):
-        if not foreign(os.path.dirname(path)) and not _SECRET_NAME.search(path):
+        if not foreign(os.path.dirname(path)) and not has_secret_name(path):
             found.append(path)
             if len(found) > MAX_FILES:
                 break
@@ -212,18 +200,13 @@ def _new_file_diff(top: Path, path: str) -> bytes | None:
 
 def _assemble(diffs: dict[str, bytes | None]) -> tuple[bytes, list[str]]:
     """The patch, and the files that it lacks."""
-    values = [
-        os.fsencode(value)
-        for name, value in os.environ.items()
-        if _SECRET_VARIABLE.search(name) and len(value) >= 8
-    ]
+    values = secret_values()
     patch, left_out = bytearray(), []
     for path, diff in diffs.items():
         if (
             diff
             and len(diff) <= min(2 * MAX_FILE_BYTES, MAX_PATCH_BYTES - len(patch))
-            and not _SECRET_TEXT.search(diff)
-            and not any(value in diff for value in values)
+            and not holds_secret(diff, values)
         ):
             patch += diff
         else:
@@ -234,7 +217,7 @@ def _assemble(diffs: dict[str, bytes | None]) -> tuple[bytes, list[str]]:
 def _fingerprint(top: Path, path: str) -> str:
     if not os.path.lexists(top / path):
         return "deleted"
-    if _SECRET_NAME.search(path):
+    if has_secret_name(path):
         return "changed"  # the hash of a short password gives it away
     text = _read(top / path, MAX_FILE_BYTES)
     return f"{_size(top / path)} bytes" if text is None else hashlib.sha256(text).hexdigest()[:16]

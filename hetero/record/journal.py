@@ -10,6 +10,7 @@ from typing import Any
 
 from hetero.errors import Refusal
 from hetero.record.events import Cloned, Ended, Event, Finished, Launched, from_fields, to_fields
+from hetero.record.files import NO_ROOM, stays_full
 
 JOURNAL = "journal.jsonl"
 # Held by the driver that writes it.
@@ -18,6 +19,7 @@ LOCK = ".lock"
 # Reports come too often to wait for the disk each time; these events are never to be lost.
 _DURABLE = (Launched, Ended, Cloned, Finished)
 _SYNC_SECONDS = 1.0
+Observer = Callable[[Event], None]
 
 
 class Journal:
@@ -25,10 +27,24 @@ class Journal:
         self._file = os.open(folder / JOURNAL, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._size = _whole_lines(self._file)
         os.ftruncate(self._file, self._size)
-        self._synced = 0.0
+        self._folder, self._synced = folder, 0.0
 
     def write(self, event: Event) -> None:
         line = json.dumps(_encode(to_fields(event)), allow_nan=False).encode() + b"\n"
+        try:
+            self._append(line)
+        except OSError as error:
+            if error.errno not in NO_ROOM or stays_full(self._folder):
+                raise
+            self._append(line)
+        if isinstance(event, _DURABLE) or time.monotonic() - self._synced > _SYNC_SECONDS:
+            os.fsync(self._file)
+            self._synced = time.monotonic()
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _append(self, line: bytes) -> None:
         try:
             written = 0
             while written < len(line):
@@ -37,42 +53,64 @@ class Journal:
             os.ftruncate(self._file, self._size)
             raise
         self._size += len(line)
-        if isinstance(event, _DURABLE) or time.monotonic() - self._synced > _SYNC_SECONDS:
-            os.fsync(self._file)
-            self._synced = time.monotonic()
 
-    def close(self) -> None:
-        os.close(self._file)
+
+class Tail:
+    """Takes up the journal where it left off, at the end of the last whole line."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._offset, self._last = folder, 0, b""
+        self.lines = 0
+
+    def events(self) -> Iterator[Event]:
+        """A torn last line is what a crash leaves, or is being written, and is passed over."""
+        if not (self._folder / JOURNAL).exists():
+            return
+        with (self._folder / JOURNAL).open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self._offset, self._last = self._offset + len(line), line
+                self.lines += 1
+                try:
+                    event = parse_line(line)
+                except (ValueError, KeyError, TypeError):
+                    raise damaged(self._folder, self.lines, "it is not a JSON event") from None
+                yield event
+
+    def feed(self, apply: Observer, then: Observer | None = None) -> None:
+        """An event that `apply` can't make sense of is damage too."""
+        for event in self.events():
+            try:
+                apply(event)
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                what = f"its '{event.kind}' event doesn't fit the lines before it ({error!r})"
+                raise damaged(self._folder, self.lines, what) from None
+            if then:
+                then(event)
+
+    def is_stale(self) -> bool:
+        """Whether the journal was cut short or replaced since it was read."""
+        try:
+            with (self._folder / JOURNAL).open("rb", buffering=0) as file:
+                file.seek(self._offset - len(self._last))
+                return file.read(len(self._last)) != self._last
+        except FileNotFoundError:
+            return bool(self.lines)
 
 
 def read_events(folder: Path) -> Iterator[Event]:
-    """The events in order. A torn last line is what a crash leaves, and is passed over."""
-    path = folder / JOURNAL
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n"):
-                return
-            try:
-                event = parse_line(line)
-            except (ValueError, KeyError, TypeError):
-                raise damaged(folder, number, "it is not a JSON event") from None
-            yield event
+    return Tail(folder).events()
 
 
 def parse_line(line: bytes) -> Event:
-    return from_fields(json.loads(line, object_hook=_decode))
+    decoder = _WITH_MARKS if b'"$' in line else _PLAIN
+    return from_fields(decoder.decode(line.decode().removeprefix("\ufeff")))
 
 
-def replay(folder: Path, apply: Callable[[Event], None]) -> None:
-    """An event that `apply` can't make sense of is damage too."""
-    for line, event in enumerate(read_events(folder), 1):
-        try:
-            apply(event)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            what = f"its '{event.kind}' event doesn't fit the lines before it ({error!r})"
-            raise damaged(folder, line, what) from None
+def replay(folder: Path, apply: Observer) -> None:
+    Tail(folder).feed(apply)
 
 
 def damaged(folder: Path, line: int, what: str) -> Refusal:
@@ -97,6 +135,8 @@ def _encode(value: Any) -> Any:
     """JSON has no NaN or infinity, so they are written as {"$float": "nan"}."""
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
+    if isinstance(value, dict) and value.keys() in ({"$float"}, {"$pairs"}):
+        return {"$pairs": _encode(list(value.items()))}  # a user's, which looks like such a mark
     if isinstance(value, dict):
         return {key: _encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -105,4 +145,10 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(found: dict[str, Any]) -> Any:
+    if found.keys() == {"$pairs"}:
+        return dict(found["$pairs"])
     return float(found["$float"]) if found.keys() == {"$float"} else found
+
+
+# `json.loads` would build one for each line, which takes longer than the line does.
+_PLAIN, _WITH_MARKS = json.JSONDecoder(), json.JSONDecoder(object_hook=_decode)

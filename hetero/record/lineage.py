@@ -1,13 +1,23 @@
 """How a trial came to its result: the stretches that count, and what it reported in them."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from hetero.record.events import Cloned, Fields, Launched, NodeJoined, Reported, Started
+from hetero.record.events import (
+    BeganAgain,
+    Cloned,
+    Fields,
+    Inherited,
+    Launched,
+    NodeJoined,
+    Reported,
+    Started,
+)
 from hetero.record.journal import read_events
-from hetero.record.state import SweepState, TrialState
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 
 
 @dataclass(frozen=True)
@@ -38,26 +48,32 @@ class Lineage:
 def read_lineage(folder: Path, number: int) -> Lineage:
     state, stretches = SweepState(), dict[int, list[Stretch]]()
     found, reports = Lineage(), defaultdict[int, dict[int, dict[str, Any]]](dict)
+
+    def go_on(trial: int, source: int, step: int) -> None:
+        stretches[trial] = [made for made in stretches.get(source, []) if made.step < step]
+        reports[trial] = {at: metrics for at, metrics in reports[source].items() if at <= step}
+
     for event in read_events(folder):
         state.apply(event)
         if isinstance(event, Launched):
             found.hardware += event.hardware or ()
+            for trial in event.rerunning:
+                go_on(trial, trial, 0)
         elif isinstance(event, NodeJoined) and event.hardware:
             found.hardware.append(event.hardware)
         elif isinstance(event, Reported):
             reports[event.trial][event.step] = event.metrics
+        elif isinstance(event, Inherited):
+            reports[event.trial].update(event.reports)
         elif isinstance(event, Cloned):
-            earlier = stretches.get(event.donor, [])
-            stretches[event.trial] = [s for s in earlier if s.step < event.step]
-            reports[event.trial] = {
-                s: m for s, m in reports[event.donor].items() if s <= event.step
-            }
+            go_on(event.trial, event.donor, event.step)
+        elif isinstance(event, BeganAgain):
+            running = replace(stretches[event.trial][-1], step=0)
+            go_on(event.trial, event.trial, 0)
+            stretches[event.trial].append(running)
         elif isinstance(event, Started):
-            earlier = [s for s in stretches.get(event.trial, []) if s.step < event.step]
-            stretches[event.trial] = [*earlier, _stretch(event, state.trials[event.trial])]
-            reports[event.trial] = {
-                s: m for s, m in reports[event.trial].items() if s <= event.step
-            }
+            go_on(event.trial, event.trial, event.step)
+            stretches[event.trial].append(_stretch(event, state.trials[event.trial]))
             if event.trial == number:
                 found.nodes.update(worker["node"] for worker in event.workers)
                 found.packages = state.launch.packages

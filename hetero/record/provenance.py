@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from hetero.placement.capacity.cards import detect_cards
+from hetero.cards.nvml import detect_cards
 from hetero.record.git import git_state
 
 __all__ = ["differences", "git_state", "hardware", "packages"]

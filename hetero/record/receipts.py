@@ -4,9 +4,10 @@ Its end reaches the journal only after its exit handlers have run. If the driver
 in between, the receipt keeps the finished trial from running again.
 """
 
+import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ class Receipt:
     detail: str | None
     # The reports that the journal may not have yet.
     reports: list[dict[str, Any]]
+    closing: dict[str, Any] = field(default_factory=dict)
 
 
 def write_receipt(folder: Path, trial: int, receipt: Receipt) -> None:
@@ -33,7 +35,8 @@ def read_receipt(folder: Path, trial: int) -> Receipt | None:
 
 
 def remove_receipt(folder: Path, trial: int) -> None:
-    _path(folder, trial).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # as in a job folder that can't be made
+        _path(folder, trial).unlink()
 
 
 def _path(folder: Path, trial: int) -> Path:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hetero.record.events import Ended, Event
+from hetero.record.events import Ended, Event, Warned
+from hetero.record.files import NO_ROOM
 from hetero.record.journal import Journal
 from hetero.record.results import write_results
 from hetero.record.state import SweepState
@@ -31,7 +32,8 @@ class Recorder:
     def wrote(self) -> bool:
         return self._journal is not None
 
-    def note(self, event: Event) -> None:
+    def note(self, event: Event) -> Event:
+        """Gives the event as it was written, with its time."""
         if not event.time:
             event = replace(event, time=round(self.clock(), 4))
         if self._on_disk:
@@ -41,19 +43,31 @@ class Recorder:
         self.state.apply(event)
         for observe in self.observers:
             observe(event)
+        return event
+
+    def warn_once(self, text: str) -> None:
+        """Once in the sweep's life, however many trials or launches meet the cause."""
+        if text not in self.state.warnings:
+            self.note(Warned(text=text))
 
     def refresh_results(self) -> None:
         """Keep results.csv nearly current, at no more than 1% of the driver's time."""
         began = time.monotonic()
         if self._stale and began >= self._next_results:
-            write_results(self.folder, self.state)
-            self._stale = False
+            try:
+                for notice in write_results(self.folder, self.state):
+                    self.note(Warned(text=notice))
+                self._stale = False
+            except OSError as error:
+                if error.errno not in NO_ROOM:  # which may pass, and else stops the journal too
+                    raise
             self._next_results = began + max(2.0, 100 * (time.monotonic() - began))
 
-    def close(self) -> None:
+    def close(self) -> list[str]:
+        """Gives the notices of files that were moved aside."""
         try:
-            if self.state.has_launched and self._on_disk:
-                write_results(self.folder, self.state)
+            has_results = self.state.has_launched and self._on_disk
+            return write_results(self.folder, self.state) if has_results else []
         finally:
             if self._journal:
                 self._journal.close()

@@ -3,48 +3,69 @@
 import csv
 import io
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from hetero.record.files import write_whole
-from hetero.record.state import SweepState, TrialState
+from hetero.record.derived import write_derived
+from hetero.record.emulated_speeds import stretch_notice
+from hetero.record.ranking import Ranking, by_search
+from hetero.record.scores import inherited_notice
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 
 COLUMNS = ("trial", "status", "value", "steps", "group", "workers", "seconds", "seed", "error")
 
 
-def write_results(folder: Path, state: SweepState) -> None:
+def write_results(folder: Path, state: SweepState) -> list[str]:
+    """Gives the notices of files that were moved aside."""
     text = io.StringIO()
     writer = csv.writer(text)
     for row in table(state):
         writer.writerow(map(_cell, row))
-    write_whole(folder / "results.csv", text.getvalue())
     best = yaml.safe_dump(_best(state), sort_keys=False, allow_unicode=True)
-    write_whole(folder / "optimization_results.yaml", best)
+    files = {"results.csv": text.getvalue(), "optimization_results.yaml": best}
+    notices = (write_derived(folder, name, content) for name, content in files.items())
+    return [notice for notice in notices if notice]
 
 
-def table(state: SweepState) -> list[list[Any]]:
+def last_metrics(trial: TrialState) -> dict[str, Any]:
+    return {**trial.metrics, **trial.closing}
+
+
+def table(
+    state: SweepState, metrics_of: Callable[[TrialState], dict[str, Any]] = last_metrics
+) -> list[list[Any]]:
     """A header, then a row for each trial."""
     trials = sorted(state.trials.values(), key=lambda trial: trial.number)
     keys = state.launch.keys
-    metrics = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
+    found = [metrics_of(trial) for trial in trials]
+    metrics = list(dict.fromkeys(name for own in found for name in own))
     several = len(state.objective.directions) > 1
     declared = any(trial.declared for trial in trials)
+    stretched = any(trial.emulated_speed < 1 for trial in trials)
     repeated = state.launch.repeats > 1
-    header, last = list(COLUMNS), ["repeat_of"] * repeated + ["gpus"] * declared
+    mixed = any(trial.code for trial in trials)
+    budgeted = any(trial.budget for trial in trials)
+    header, last = (
+        list(COLUMNS) + ["budget"] * budgeted,
+        ["repeat_of"] * repeated + ["gpus"] * declared,
+    )
+    last += ["emulated_speed"] * stretched + ["code"] * mixed
     for kind, names in (("param", [key.lstrip("+~") for key in keys]), ("metric", metrics)):
         for name in names:
             while name in header or name in last:
                 name = f"{kind}.{name}"
             header.append(name)
     rows: list[list[Any]] = [header + last]
-    for trial in trials:
+    for trial, own in zip(trials, found, strict=True):
         values = trial.values or trial.score(state.objective)
         rows.append(
             [
                 trial.number,
-                status_of(trial, state),
+                state.status_of(trial),
                 values and (list(values) if several else values[0]),
                 trial.steps,
                 trial.group,
@@ -52,19 +73,16 @@ def table(state: SweepState) -> list[list[Any]]:
                 round(trial.seconds, 3),
                 trial.seed,
                 trial.error,
+                *([trial.budget] * budgeted),
                 *(_param(trial, key) for key in keys),
-                *(trial.metrics.get(name) for name in metrics),
+                *(own.get(name) for name in metrics),
                 *([trial.repeat_of] * repeated),
                 *(["declared" if trial.declared else None] * declared),
+                *([trial.emulated_speed] * stretched),
+                *([trial.code] * mixed),
             ]
         )
     return rows
-
-
-def status_of(trial: TrialState, state: SweepState) -> str:
-    if trial.status or state.outcome:
-        return trial.status or "interrupted"
-    return "waiting" if trial.running_since is None else "running"
 
 
 def _param(trial: TrialState, key: str) -> Any:
@@ -83,24 +101,36 @@ def _cell(value: Any) -> Any:
 
 
 def _best(state: SweepState) -> dict[str, Any]:
-    winners = state.winners()
     best: dict[str, Any] = {"name": "hetero"}
-    if len(state.objective.directions) > 1:
-        best["solutions"] = [
-            {"values": list(values), "params": trial.params, "trial": trial.number}
-            for trial, values in winners
-        ]
-    elif winners:
-        winner, values = winners[0]
-        best.update(best_params=winner.params, best_value=values[0], best_trial=winner.number)
-        if point := state.repeated().get(winner.number):
-            best.update(best_std=point.std and point.std[0], best_count=len(point.values))
-        if winner.schedule:
-            best["best_schedule"] = json.loads(json.dumps(winner.schedule))  # no YAML anchors
+    found = [_best_of(state, ranking) for ranking in by_search(state)]
+    if state.launch.searches:
+        pairs = zip(state.searches, found, strict=True)
+        best["searches"] = [{"for": search["for"], **own} for search, own in pairs]
     else:
-        best.update(best_params=None, best_value=None, best_trial=None)
+        best.update(found[0])
     if state.launch.study_name:
         best["study_name"] = state.launch.study_name
+    notes = stretch_notice(state.all_emulated_speeds) + inherited_notice(state.trials.values())
     if any(trial.declared for trial in state.trials.values()):
-        best["note"] = "The GPUs were declared, not real: the arithmetic ran on the CPU."
+        notes.insert(0, "The GPUs were declared, not real: the arithmetic ran on the CPU.")
+    if notes:
+        best["note"] = " ".join(notes)
+    return best
+
+
+def _best_of(state: SweepState, ranking: Ranking) -> dict[str, Any]:
+    if len(state.objective.directions) > 1:
+        front = [
+            {"values": list(values), "params": trial.params, "trial": trial.number}
+            for trial, values in ranking.winners
+        ]
+        return {"solutions": front}
+    if not ranking.winners:
+        return dict.fromkeys(("best_params", "best_value", "best_trial"))
+    winner, values = ranking.winners[0]
+    best = {"best_params": winner.params, "best_value": values[0], "best_trial": winner.number}
+    if point := ranking.repeated.get(winner.number):
+        best.update(best_std=point.std and point.std[0], best_count=len(point.values))
+    if winner.schedule:
+        best["best_schedule"] = json.loads(json.dumps(winner.schedule))  # no YAML anchors
     return best

@@ -1,13 +1,15 @@
 """A copy of the project's code and configs as they were at launch."""
 
+import filecmp
+import itertools
 import os
-import shutil
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetero.own_code import is_own_package
+from hetero.own_code import is_own_extra, is_own_package
+from hetero.record.secrets import has_secret_name, holds_secret, secret_values
 
 # A script may live in a home folder or beside a data set, so the search for code is bounded.
 MAX_ENTRIES = 100_000
@@ -41,27 +43,40 @@ class Snapshot:
         copy = self.copy_of(path)
         return copy if copy and os.path.isfile(copy) else path
 
+    def original(self, path: str) -> str:
+        """The file that `path` is the copy of, else `path` itself."""
+        return Snapshot(tuple((to, root) for root, to in self.roots)).copy_of(path) or path
+
     def changed_files(self) -> list[str]:
         """The originals that have been edited or removed since."""
         changed = []
         for original, copy in self.roots:
-            for file in sorted(Path(copy).rglob("*")):
-                source = Path(original, file.relative_to(copy))
-                if file.suffix not in CODE + CONFIGS or any(
-                    is_own_package(str(p)) for p in file.parents
-                ):
-                    continue
-                if not source.is_file() or source.read_bytes() != file.read_bytes():
-                    changed.append(str(source))
+            for folder, inner, names in os.walk(copy):
+                inner[:] = sorted(
+                    n for n in inner if n != "__pycache__" and not is_own_package(f"{folder}/{n}")
+                )
+                for file in (Path(folder, name) for name in sorted(names)):
+                    source = Path(original, file.relative_to(copy))
+                    if not _same(source, file):
+                        changed.append(str(source))
         return changed
 
 
+@dataclass(frozen=True)
+class Taken:
+    snapshot: Snapshot
+    # The folders that were too large to copy whole.
+    too_large: list[str]
+    # The files that seem to hold a secret. Only their owner can read their copies.
+    secret: list[str]
+
+
 def take_snapshot(
-    folder: Path, script: str | None, code: Sequence[str], configs: Sequence[str]
-) -> tuple[Snapshot, list[str]]:
+    folder: Path, files: Sequence[str], code: Sequence[str], configs: Sequence[str]
+) -> Taken:
     """Copy the Python files under `code` and the YAML files under `configs` into `folder`.
 
-    Also returns the folders that were too large to copy whole.
+    Those of `files` that lie under any of them are copied whatever their place, size or suffix.
     """
     wanted = [(os.path.realpath(root), CONFIGS) for root in configs]
     wanted += [(os.path.realpath(root), CODE) for root in code if not is_own_package(root)]
@@ -73,16 +88,15 @@ def take_snapshot(
     snapshot = Snapshot(tuple(zip(tops, copies, strict=True)))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / ".hetero-code").touch()
-    too_large = []
+    found, too_large = list(files), []
     for root, suffixes in dict.fromkeys(wanted):
         try:
-            for file in _files(root, suffixes):
-                _copy(file, snapshot)
+            found.extend(_files(root, suffixes))
         except OverflowError:
             too_large.append(root)
-    if script:
-        _copy(os.path.realpath(script), snapshot)
-    return snapshot, too_large
+    values = secret_values()
+    secret = [file for file in found if _copy(file, snapshot, folder, values)]
+    return Taken(snapshot, too_large, secret)
 
 
 def other_files(root: str) -> tuple[list[str], list[str]]:
@@ -122,26 +136,39 @@ def _sizes(top: os.DirEntry[str]) -> dict[str, int] | None:
     return sizes
 
 
-def _copy(file: str, snapshot: Snapshot) -> None:
+def _same(one: Path, two: Path) -> bool:
+    """A copy that only its owner may read can't be said to differ."""
+    return one.is_file() and (not os.access(two, os.R_OK) or filecmp.cmp(one, two, shallow=False))
+
+
+def _copy(file: str, snapshot: Snapshot, folder: Path, secret_values: list[bytes]) -> bool:
+    """True for a new copy of a secret. No copy is open to more readers than its original."""
     copy = snapshot.copy_of(file)
-    if copy and not os.path.exists(copy) and os.access(file, os.R_OK):
-        os.makedirs(os.path.dirname(copy), exist_ok=True)
-        shutil.copyfile(file, copy)
+    if not copy or os.path.exists(copy) or not os.path.isfile(file) or not os.access(file, os.R_OK):
+        return False
+    text, name = Path(file).read_bytes(), Path(copy).relative_to(folder).parts[1:]
+    secret = has_secret_name("/".join(name)) or holds_secret(text, secret_values)
+    mode = 0o600 if secret else 0o600 | (os.stat(file).st_mode & 0o066)
+    os.makedirs(os.path.dirname(copy), exist_ok=True)
+    with open(copy, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as output:
+        output.write(text)
+    return secret
 
 
 def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
-    """Folders beside wanted files are searched first, so that data can't use up the bound."""
+    """Folders beside wanted files are searched whole, and others as far as their branch's bound."""
     # Each folder comes with those above it: a link may repeat a folder, but not form a loop.
-    likely: deque[tuple[str, tuple[str, ...]]] = deque([(root, ())])
-    unlikely: deque[tuple[str, tuple[str, ...]]] = deque()
-    entries = files = 0
-    while likely or (unlikely and entries < MAX_ENTRIES):
-        folder, above = (likely or unlikely).popleft()
-        listing = _listing(folder)
-        entries += len(listing)
-        outside = folder != root and any(entry.name in _NOT_PROJECT for entry in listing)
+    folders: deque[tuple[str, tuple[str, ...], str | None]] = deque([(root, (), None)])
+    # By the first folder of a branch without wanted files: the entries that were seen in it.
+    entries, files = Counter[str | None](), 0
+    while folders:
+        folder, above, branch = folders.popleft()
         real = os.path.realpath(folder)
-        if outside or real in above:
+        if real in above or (branch and entries[branch] >= MAX_ENTRIES):
+            continue
+        listing = _listing(folder, None)
+        entries[branch] += len(listing)
+        if folder != root and any(entry.name in _NOT_PROJECT for entry in listing):
             continue
         found = [
             entry.path
@@ -154,23 +181,24 @@ def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
         if files > MAX_FILES:
             raise OverflowError(root)
         yield from found
-        (likely if found or folder == root else unlikely).extend(
-            (entry.path, (*above, real)) for entry in listing if _may_hold(entry, suffixes)
-        )
+        branch = None if found or folder == root else branch or folder
+        inner = (entry.path for entry in listing if _may_hold(entry, suffixes))
+        folders.extend((path, (*above, real), branch) for path in inner)
 
 
 def _may_hold(entry: os.DirEntry[str], suffixes: tuple[str, ...]) -> bool:
     name = entry.name
     if name.startswith(".") or name in ("__pycache__", "node_modules", "site-packages"):
         return False
-    if is_own_package(entry.path):
+    if suffixes != CONFIGS and not name.isidentifier():
         return False
-    return (suffixes == CONFIGS or name.isidentifier()) and os.path.isdir(entry.path)
+    is_folder = entry.is_dir(follow_symlinks=False) or (entry.is_symlink() and os.path.isdir(entry))
+    return is_folder and not is_own_package(entry.path) and not is_own_extra(entry.path)
 
 
-def _listing(folder: str) -> list[os.DirEntry[str]]:
+def _listing(folder: str, most: int | None = _MAX_LISTED) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
-            return [entry for _, entry in zip(range(_MAX_LISTED), scan, strict=False)]
+            return list(itertools.islice(scan, most))
     except OSError:
         return []

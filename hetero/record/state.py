@@ -1,97 +1,45 @@
 """What the journal's events add up to. The driver and every reader use this same fold."""
 
-import math
-import statistics
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from hetero.record.allocations import Allocations
+from hetero.record.card_use import CardUse, add_load
+from hetero.record.emulated_speeds import NodeSpeed, speeds_of
 from hetero.record.events import (
+    Allocated,
     AttemptStopped,
+    BeganAgain,
+    Budgeted,
+    Cancelling,
     Cloned,
+    Closed,
+    ClusterDescribed,
     Created,
     Ended,
     Event,
+    Fields,
     Finished,
+    Forgiven,
+    Inherited,
+    Judged,
     Launched,
+    LeftOut,
+    Limited,
+    Loaded,
+    Packed,
     Reopened,
     Reported,
+    Scored,
     Started,
     TrialEvent,
+    Warned,
 )
 from hetero.record.journal import replay
+from hetero.record.trial import AtBudget, AtStep, Choice, TrialState
 from hetero.settings.schema import Objective
 
-FAILURES = ("failed", "timed_out")
-Values = tuple[float, ...]
 _NO_LAUNCH = Launched()
-
-
-@dataclass
-class TrialState:
-    number: int
-    point: dict[str, Any]
-    params: dict[str, Any]
-    overrides: list[str]
-    folder: str
-    seed: int
-    # Under `repeats`, the first trial of the point whose mean this run counts towards.
-    repeat_of: int | None = None
-    search: int = 0
-    # None until it has ended for good.
-    status: str | None = None
-    values: Values | None = None
-    error: str | None = None
-    steps: int = 0
-    metrics: dict[str, Any] = field(default_factory=dict)
-    group: str | None = None
-    workers: int | None = None
-    declared: bool = False
-    seconds: float = 0.0
-    running_since: float | None = None
-    attempts: int = 0
-    retries: int = 0
-    losses: int = 0
-    code: int = 0
-    clones: int = 0
-    # The step of its donor's checkpoint, from a clone until its next start.
-    inherited_step: int | None = None
-    # The objective at each step that had it. Dropped at the end, to keep memory small.
-    scores: list[tuple[int, Values]] = field(default_factory=list)
-    # The params from each step on, once population-based training has changed them.
-    schedule: list[dict[str, Any]] = field(default_factory=list)
-
-    def best_score(self, objective: Objective) -> tuple[int, Values] | None:
-        finite = [score for score in self.scores if all(map(math.isfinite, score[1]))]
-        return min(finite, key=lambda score: objective.loss(score[1]), default=None)
-
-    def score(self, objective: Objective) -> Values | None:
-        best = self.best_score(objective) if objective.score == "best" else None
-        chosen = best or (self.scores[-1] if self.scores else None)
-        return chosen[1] if chosen else None
-
-
-@dataclass(frozen=True)
-class Repeated:
-    """A point that is run with several seeds."""
-
-    first: TrialState
-    runs: list[TrialState]
-    expected: int
-
-    @property
-    def values(self) -> list[Values]:
-        return [run.values for run in self.runs if run.status == "completed" and run.values]
-
-    @property
-    def mean(self) -> Values:
-        return tuple(map(statistics.fmean, zip(*self.values, strict=True)))
-
-    @property
-    def std(self) -> Values | None:
-        """The sample standard deviation, which takes two runs."""
-        columns = zip(*self.values, strict=True)
-        return tuple(map(statistics.stdev, columns)) if len(self.values) > 1 else None
 
 
 class SweepState:
@@ -100,121 +48,204 @@ class SweepState:
         self.objective = Objective()
         self.trials: dict[int, TrialState] = {}
         self.outcome: str | None = None
+        # No event says so. A reader that has found the folder's lock free sets it.
+        self.driver_died = False
+        self.warnings: dict[str, None] = {}
+        self.all_launches: list[Launched] = []
+        # The time of the first launch.
+        self.began = 0.0
+        # The last launch that extended the sweep.
+        self.extension: Launched | None = None
+        # It counts the trials that were withdrawn too.
+        self.next_number = 0
+        # By trial: what its point has gained since it was drawn.
+        self.restated: dict[int, Fields] = {}
+        # For `hetero continue`: the step at which the trial was taken over.
+        self.continued_from: int | None = None
+        # The stretched nodes of the latest cluster, and those of all launches.
+        self.emulated_speeds: dict[str, float] = {}
+        self.all_emulated_speeds: set[NodeSpeed] = set()
+        # By node and card, over all launches.
+        self.card_use: dict[tuple[str, str], CardUse] = {}
+        self.allocations = Allocations()
+        # Of the latest launch.
+        self.left_out: list[LeftOut] = []
+        self.packed: Packed | None = None
+
+    @property
+    def launches(self) -> int:
+        return len(self.all_launches)
 
     @property
     def has_launched(self) -> bool:
         return self.launch is not _NO_LAUNCH
 
+    @property
+    def searches(self) -> Sequence[Fields]:
+        """Each has `for`, its values of the `for_each` keys, and `n_trials`."""
+        return self.launch.searches or ({"for": {}, "n_trials": self.launch.n_trials},)
+
+    @property
+    def objective_names(self) -> tuple[str, ...]:
+        """Empty for a sweep without an objective."""
+        objective = self.objective
+        if objective.metrics:
+            return objective.metrics
+        if len(objective.directions) > 1:
+            return tuple(f"value_{index}" for index in range(len(objective.directions)))
+        return ("value",) * any(trial.values for trial in self.trials.values())
+
+    def status_of(self, trial: TrialState) -> str:
+        if trial.status or self.outcome or self.driver_died:
+            return trial.status or "interrupted"
+        if trial.running_since is not None:
+            return "running"
+        return "paused" if trial.paused else "waiting"
+
     def apply(self, event: Event) -> None:
-        if isinstance(event, Launched):
+        if self.allocations.count or isinstance(event, Allocated):
+            self.allocations.apply(event)
+        if isinstance(event, Reported):  # most events are
+            self._on_reported(self.trials[event.trial], event)
+        elif isinstance(event, Launched):
             self._launched(event)
         elif isinstance(event, Finished):
             self.outcome = event.outcome
+        elif isinstance(event, ClusterDescribed):
+            self.emulated_speeds = dict(speeds_of(event.nodes))
+            self.all_emulated_speeds.update(self.emulated_speeds.items())
+        elif isinstance(event, Warned):
+            self.warnings[event.text] = None
+        elif isinstance(event, Loaded):
+            add_load(self.card_use, event)
+        elif isinstance(event, LeftOut):
+            self.left_out.append(event)
+        elif isinstance(event, Packed):
+            self.packed = event
         elif isinstance(event, Created):
             drawn = (event.point, event.params, event.overrides, event.folder, event.seed)
             self.trials[event.trial] = TrialState(
-                event.trial, *drawn, event.repeat_of, event.search, code=self.launch.code
+                event.trial,
+                *drawn,
+                event.repeat_of,
+                event.search,
+                code=self.launch.code,
+                made_at=event.time,
             )
+            self.next_number = max(self.next_number, event.trial + 1)
         elif isinstance(event, TrialEvent) and hasattr(self, f"_on_{event.kind}"):
             getattr(self, f"_on_{event.kind}")(self.trials[event.trial], event)
 
-    def repeated(self) -> dict[int, Repeated]:
-        """The repeated points that have a value, by their first trial, best mean first.
-
-        One that lacks runs comes after all others: a lucky seed mustn't hide four that diverged.
-        """
-        points: dict[int, Repeated] = {}
-        for trial in self.trials.values():
-            if (first := trial.repeat_of) is not None:
-                if first not in points:
-                    points[first] = Repeated(self.trials[first], [], self.launch.repeats)
-                points[first].runs.append(trial)
-        ranked = sorted(
-            (point for point in points.values() if point.values),
-            key=lambda p: (len(p.values) < p.expected, self.objective.loss(p.mean)),
-        )
-        return {point.first.number: point for point in ranked}
-
-    def ranked(self) -> list[tuple[TrialState, Values]]:
-        """The trials that can win, best first, each with the value that ranks it.
-
-        Those are the repeated points' first trials with their means; else the completed trials;
-        else the pruned ones.
-        """
-        if points := list(self.repeated().values()):
-            whole = [point for point in points if len(point.values) >= point.expected]
-            return [(point.first, point.mean) for point in whole or points]
-        for status in ("completed", "pruned"):
-            scored = [
-                (t, t.values) for t in self.trials.values() if t.status == status and t.values
-            ]
-            if scored:
-                return sorted(scored, key=lambda found: self.objective.loss(found[1]))
-        return []
-
-    def winners(self) -> list[tuple[TrialState, Values]]:
-        """The best of `ranked`; with several objectives, the Pareto front."""
-        if len(self.objective.directions) == 1:
-            return self.ranked()[:1]
-        front: list[tuple[TrialState, Values]] = []
-        for trial, values in self.ranked():
-            loss = self.objective.loss(values)
-            beaten = any(
-                other != loss and all(a <= b for a, b in zip(other, loss, strict=True))
-                for other in (self.objective.loss(theirs) for _, theirs in front)
-            )
-            if not beaten:
-                front.append((trial, values))
-        return front
-
     def _launched(self, event: Launched) -> None:
-        self.launch, self.outcome = event, None
+        self.launch, self.outcome, self.left_out, self.packed = event, None, [], None
+        self.driver_died = False
         self.objective = Objective(tuple(event.metrics), tuple(event.directions), event.score)
+        self.all_launches.append(event)
+        self.began = self.began or event.time
+        self._amend(event)
         for trial in self.trials.values():
             trial.running_since = None
             if trial.status is None and not trial.steps:
                 trial.code = event.code
 
+    def _amend(self, event: Launched) -> None:
+        if event.identity:
+            self.extension = event
+        for number in event.withdrawn:
+            del self.trials[number]
+        for number in event.rerunning:
+            old = self.trials[number]
+            drawn = old.drawn or old
+            self.trials[number] = TrialState(
+                *(number, drawn.point, drawn.params, drawn.overrides, old.folder, old.seed),
+                *(old.repeat_of, old.search),
+                rerun_in=self.launches,
+                made_at=event.time,
+            )
+        for change in event.restated:
+            trial = self.trials[change["trial"]]
+            trial.point, trial.params = change["point"], change["params"]
+            trial.repeat_of, self.restated[trial.number] = change["repeat_of"], change
+
     def _on_started(self, trial: TrialState, event: Started) -> None:
         trial.attempts += 1
         trial.group, trial.workers = event.group, len(event.workers)
         trial.declared = event.declared
+        speeds = [self.emulated_speeds.get(worker.get("node", ""), 1) for worker in event.workers]
+        trial.emulated_speed = min([trial.emulated_speed, *speeds])
         trial.running_since = event.time
-        trial.steps, trial.inherited_step = event.step, None
-        trial.scores = [score for score in trial.scores if score[0] <= trial.steps]
+        self._go_on(trial, event.step)
+
+    def _on_began_again(self, trial: TrialState, event: BeganAgain) -> None:
+        self._go_on(trial, 0)
+
+    @staticmethod
+    def _go_on(trial: TrialState, step: int) -> None:
+        trial.first_step, trial.inherited_step = step, None
+        trial.go_on_from(trial, step)
+        if not step:
+            trial.schedule = []
 
     def _on_reported(self, trial: TrialState, event: Reported) -> None:
         self._count_time(trial, event, running=True)
-        trial.steps = event.step
-        trial.metrics.update(event.metrics)
-        if values := self.objective.values_in(event.metrics):
-            trial.scores.append((trial.steps, values))
+        trial.total = event.total or trial.total
+        trial.add_step(event.step, event.metrics, self.objective)
+
+    def _on_judged(self, trial: TrialState, event: Judged) -> None:
+        trial.paused = event.verdict == "pause"
+
+    def _on_limited(self, trial: TrialState, event: Limited) -> None:
+        trial.limit = event
+
+    def _on_budgeted(self, trial: TrialState, event: Budgeted) -> None:
+        others = [line for line in trial.overrides if line.partition("=")[0] != event.key]
+        trial.overrides, trial.budget = [*others, f"{event.key}={event.budget}"], event.budget
+        trial.metrics, trial.total = {}, None
+        self._go_on(trial, 0)
+
+    def _on_scored(self, trial: TrialState, event: Scored) -> None:
+        trial.scored = AtBudget(event.budget, tuple(event.values))
+
+    def _on_closed(self, trial: TrialState, event: Closed) -> None:
+        trial.closings += (AtStep(trial.steps, event.metrics),)
+
+    def _on_inherited(self, trial: TrialState, event: Inherited) -> None:
+        for step, metrics in event.reports:
+            trial.add_step(step, metrics, self.objective)
+        self.continued_from = trial.taken_over_at = trial.steps
 
     def _on_stopped(self, trial: TrialState, event: AttemptStopped) -> None:
         self._count_time(trial, event, running=False)
         trial.retries += event.why == "retry"
-        trial.losses += event.why == "lost"
+        trial.losses += event.why in ("lost", "expired")
+        if event.why == "disk_full" and event.error:
+            trial.full_disk_at = event.step
+
+    def _on_forgiven(self, trial: TrialState, event: Forgiven) -> None:
+        trial.retries -= event.retries
 
     def _on_cloned(self, trial: TrialState, event: Cloned) -> None:
         donor, step = self.trials[event.donor], event.step
         earlier = donor.schedule or [{"step": 0, "trial": donor.number, "params": donor.params}]
         trial.schedule = [stretch for stretch in earlier if stretch["step"] < step]
         trial.schedule.append({"step": step, "trial": trial.number, "params": event.params})
-        trial.point, trial.params = event.point, event.params
-        trial.overrides, trial.steps = event.overrides, step
+        trial.drawn = trial.drawn or Choice(trial.point, trial.params, trial.overrides)
+        trial.point, trial.params, trial.overrides = event.point, event.params, event.overrides
         trial.clones, trial.inherited_step = trial.clones + 1, step
-        trial.scores = [score for score in donor.scores if score[0] <= step]
+        trial.go_on_from(donor, step)
+
+    def _on_cancelling(self, trial: TrialState, event: Cancelling) -> None:
+        trial.cancelling = True
 
     def _on_ended(self, trial: TrialState, event: Ended) -> None:
         self._count_time(trial, event, running=False)
         trial.status, trial.error = event.status, event.error
+        trial.paused = trial.cancelling = False
         trial.values = tuple(event.values) if event.values else None
-        trial.scores = []
+        trial.scores, trial.bests = [], trial.bests[-1:]
 
     def _on_reopened(self, trial: TrialState, event: Reopened) -> None:
-        trial.status = trial.error = trial.values = trial.inherited_step = None
-        trial.steps = trial.retries = trial.losses = 0
-        trial.seconds, trial.metrics, trial.code = 0.0, {}, event.code
+        trial.reopen(event.code)
 
     @staticmethod
     def _count_time(

@@ -1,20 +1,19 @@
 """The driver's work on trials' checkpoints: where a trial goes on from, clones, and retention."""
 
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.state import TrialState
-from hetero.settings.schema import Objective
-
-_ORDER = ("completed", "pruned", "timed_out", "failed", "diverged")
+from hetero.record.retention import Retention
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 
 
 class TrialFiles:
-    def __init__(self, folder: Path, keep: int) -> None:
-        """`keep` is the number of ended trials that keep their checkpoints."""
-        self._folder, self._keep = folder, keep
-        self._ended: dict[int, TrialState] = {}
+    def __init__(self, folder: Path, state: SweepState, keep: int) -> None:
+        self._folder = folder
+        self._retention = defaultdict[int, Retention](lambda: Retention(state, keep))
 
     def folder(self, trial: TrialState) -> Path:
         return self._folder / trial.folder
@@ -33,33 +32,30 @@ class TrialFiles:
         """
         own, step = self.checkpoints(trial), trial.inherited_step
         if step is not None:
-            staged = self._staged(trial, trial.clones).path(step)
-            if staged.is_dir():
-                own.keep_only([])
-                staged.rename(own.path(step))
+            staged = self._staged(trial, trial.clones)
+            if staged.path(step).is_dir():
+                own.move_in(staged, step)
             for folder in own.path(step).parent.glob(f".clone-{trial.number}-*"):
                 shutil.rmtree(folder, ignore_errors=True)
         usable = [saved for saved in own.steps() if saved <= trial.steps]
         own.keep_only(usable)
         return usable
 
+    def discard(self, trial: TrialState, step: int) -> None:
+        own = self.checkpoints(trial)
+        own.keep_only([other for other in own.steps() if other != step])
+
+    def add_live(self, trial: TrialState) -> None:
+        self._retention[trial.search].add_live(trial)
+
     def add_ended(self, trial: TrialState) -> None:
         if trial.steps and self.checkpoints(trial).steps():
-            self._ended[trial.number] = trial
+            self._retention[trial.search].add_holder(trial)
 
-    def discard_ended(self, trial: TrialState) -> None:
-        self._ended.pop(trial.number, None)
-
-    def trim(self, objective: Objective) -> None:
-        """Removes the checkpoints of all ended trials but the best."""
-
-        def rank(trial: TrialState) -> tuple[object, ...]:
-            loss = objective.loss(trial.values) if trial.values else ()
-            return _ORDER.index(trial.status or "failed"), not loss, loss
-
-        for trial in sorted(self._ended.values(), key=rank)[self._keep :]:
+    def trim(self, search: int) -> None:
+        """Removes the checkpoints of all the search's ended trials but the best."""
+        for trial in self._retention[search].take_surplus():
             self.checkpoints(trial).keep_only([])
-            self.discard_ended(trial)
 
     def _staged(self, trial: TrialState, clone: int) -> Checkpoints:
         """Numbered, so that a clone which a crash kept out of the journal is never used."""

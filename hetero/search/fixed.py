@@ -1,10 +1,12 @@
 """The search of the launcher and of `hetero reproduce`: a list of trials, none of them judged."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from hetero.record.events import Event
-from hetero.record.state import SweepState, TrialState
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 from hetero.search.interface import Decision, NewTrial, Room, Watch
 
 
@@ -22,11 +24,19 @@ class FixedSearch:
     def all_drawn(self) -> bool:
         return not self.trials
 
+    def begin(self, seconds_left: Callable[[], float]) -> None:
+        pass
+
+    def promise(self, trial: int) -> None:
+        return None
+
     def hear(self, event: Event, state: SweepState) -> list[Decision]:
         return []
 
     def suggest(self, number: int, room: Room) -> NewTrial | None:
-        return self.trials.popleft() if self.trials else None
+        if not self.trials:
+            return None
+        return replace(self.trials.popleft(), has_sequel=bool(self.trials))
 
     def watch(self, trial: TrialState | None) -> Watch:
         return self._watch

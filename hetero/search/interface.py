@@ -1,19 +1,12 @@
 """What the loop asks of a search, and what a search may answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
-from hetero.record.events import Event
-from hetero.record.state import SweepState, TrialState
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A point in its three forms: the sampler's, the config's, and Hydra's."""
-
-    point: dict[str, Any] = field(default_factory=dict)
-    params: dict[str, Any] = field(default_factory=dict)
-    overrides: list[str] = field(default_factory=list)
+from hetero.record.events import Event, Refitted, Warned
+from hetero.record.state import SweepState
+from hetero.record.trial import Choice, TrialState
 
 
 @dataclass(frozen=True)
@@ -22,6 +15,8 @@ class NewTrial:
     choice: Choice
     seed: int = 0
     repeat_of: int | None = None
+    # Another comes next, whatever the room, and the policy should see both before it places one.
+    has_sequel: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +24,8 @@ class Recall:
     """The paused trial is to go on."""
 
     trial: int
+    # Here, in `Prune` and in `Pause`: a decision with a reason is journaled, as `judged`.
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,7 @@ class Prune:
 
     trial: int
     error: str | None = None
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,7 @@ class Pause:
     """The trial is to save, and then wait for a `Recall`."""
 
     trial: int
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,24 @@ class Clone:
     choice: Choice
 
 
-Decision = Prune | Pause | Keep | Clone
+@dataclass(frozen=True)
+class Note:
+    """For the journal. A warning is written once in the sweep's life."""
+
+    event: Refitted | Warned
+
+
+Order = Prune | Pause | Keep | Clone
+Decision = Order | Note
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The value that a config key has in a run. A trial completes only with its last one."""
+
+    key: str
+    amount: int
+    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -77,21 +93,27 @@ class Watch:
     keep: int | None = None
     # The status of a trial that had to be stopped after `max_t`.
     status_at_max_t: str = "completed"
+    # The step at which its round ends, where that depends on the trial's bracket.
+    milestone: int | None = None
+    budget: Budget | None = None
+    # It has yet to run, and may change turns with other such trials of its search.
+    in_any_order: bool = False
 
 
-class Room(Protocol):
+@dataclass(frozen=True)
+class Room:
     """What a search may know of the queue, to tell whether a new point is due."""
 
-    def is_paused(self, trial: int) -> bool: ...
-
-    def has_free_slot(self) -> bool:
-        """Whether a new trial would start at once."""
-
-    @property
-    def waiting(self) -> int: ...
-
-    @property
-    def placed(self) -> int: ...
+    # No trial waits, and none has a place.
+    is_empty: bool = True
+    has_waiting: bool = False
+    # More trials wait than have a place.
+    has_backlog: bool = False
+    # A new trial would start at once.
+    has_free_slot: bool = True
+    # The sweep nears its end, and the longest of its trials would start first if they were drawn.
+    wants_choice: bool = False
+    is_paused: Callable[[int], bool] = field(default=lambda trial: False, compare=False)
 
 
 class Search(Protocol):
@@ -108,14 +130,24 @@ class Search(Protocol):
     def needs_values(self) -> bool:
         """Whether a trial that gives no value has failed."""
 
+    def begin(self, seconds_left: Callable[[], float]) -> None:
+        """The replay is over. `seconds_left` gives its share of the time budget."""
+
     def hear(self, event: Event, state: SweepState) -> list[Decision]:
-        """Takes in a launch, or an event of one of its trials. `state` has had the event.
+        """Takes in a launch, a halt, or an event of one of its trials. `state` has had the event.
 
         A trial that no decision names goes on.
         """
 
-    def suggest(self, number: int, room: Room) -> NewTrial | Recall | None:
-        """What should join the queue now. `number` is the next that no trial has."""
+    def suggest(self, number: int, room: Room) -> NewTrial | Recall | Prune | None:
+        """What should join the queue now, or which paused trial is to end.
+
+        `number` is the next that no trial has. After None, it isn't asked again with an equal
+        `room` until it has heard another event.
+        """
 
     def watch(self, trial: TrialState | None) -> Watch:
         """None stands for a trial yet to be drawn."""
+
+    def promise(self, trial: int) -> float | None:
+        """How good it expects the trial to end: lower is better. None if it has no opinion."""

@@ -30,14 +30,16 @@ class OptunaSearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Point:
         trial = self._trials[trial_id] = self._study.ask()
-        return self._space.draw(lambda name, domain: _suggest(trial, name, domain))
+        point = self._space.draw(lambda name, domain: _suggest(trial, name, domain))
+        return self._space.config(point)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         trial = self._trials.pop(trial_id)
         if error:
             self._study.tell(trial, state=TrialState.FAIL)
         elif result[STATUS] == "pruned":
-            trial.report(result[self._names[0]], result[STEP])
+            if len(self._names) == 1:  # Optuna keeps no curves of several objectives
+                trial.report(result[self._names[0]], result[STEP])
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
             self._study.tell(trial, [result[name] for name in self._names])

@@ -1,11 +1,11 @@
 """What the next trial is: a new point from the sampler, or another seed for an earlier one."""
 
 import math
-import statistics
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from hetero.record.state import TrialState, Values
+from hetero.record.ranking import mean_of
+from hetero.record.trial import TrialState, Values
 from hetero.search.samplers import Sampler
 from hetero.settings.schema import Settings
 from hetero.space.dimensions import Point
@@ -30,8 +30,8 @@ class Draws:
         self._runs: Counter[int] = Counter()
         self._searching: set[int] = set()
         self._ends: defaultdict[int, dict[int, Values | None]] = defaultdict(dict)
-        # The points that get repeats, by their first trial. None: to be chosen after the search.
-        self._repeated: list[int] | None = None if settings.repeat_top else []
+        # The points that lack repeats, by their first trial. None: to be chosen after the search.
+        self._lacking: list[int] | None = None if settings.repeat_top else []
 
     @property
     def all_points_drawn(self) -> bool:
@@ -73,7 +73,7 @@ class Draws:
             if trial.number != self._asked:
                 self.sampler.recall(trial.number, trial.point)
         if trial.repeat_of == trial.number:
-            self._repeated = [trial.number]
+            self._lacking = [*self._owed(), trial.number]
         self._begin(trial)
 
     def ended(self, trial: TrialState) -> None:
@@ -81,15 +81,15 @@ class Draws:
         if trial.number in self._firsts:
             self._firsts[trial.number] = trial  # a replay had given it a state of its own
         if trial.repeat_of is None:
-            self.sampler.tell(trial.number, str(trial.status), trial.steps, trial.values)
+            self.sampler.tell(trial.number, str(trial.status), trial.reached, trial.values)
         elif not self._settings.repeat_top:
             ends = self._ends[trial.repeat_of]
             ends[trial.number] = trial.values if trial.status == "completed" else None
             if len(ends) == self._settings.repeats:
                 found = list(filter(None, ends.values()))
-                mean = tuple(map(statistics.fmean, zip(*found, strict=True)))
+                mean = tuple(map(mean_of, zip(*found, strict=True)))
                 status = "completed" if len(found) == len(ends) else "failed"
-                self.sampler.tell(trial.repeat_of, status, trial.steps, mean or None)
+                self.sampler.tell(trial.repeat_of, status, trial.reached, mean or None)
 
     def reopened(self, trial: TrialState) -> None:
         first = trial.number if trial.repeat_of is None else trial.repeat_of
@@ -101,12 +101,13 @@ class Draws:
     def _begin(self, trial: TrialState) -> None:
         if self._settings.repeat_top and trial.repeat_of is None:
             self._searching.add(trial.number)
-            self._repeated = None
+            self._lacking = None
 
     def _owed(self) -> list[int]:
-        if self._repeated is None and self.all_points_drawn and not self._searching:
-            self._repeated = self._best()
-        return [n for n in self._repeated or () if self._runs[n] < self._settings.repeats]
+        if self._lacking is None and self.all_points_drawn and not self._searching:
+            # A point that was among the best before the sweep grew gets all its runs too.
+            self._lacking = list(dict.fromkeys([*self._best(), *self._runs]))
+        return [n for n in self._lacking or () if self._runs[n] < self._settings.repeats]
 
     def _best(self) -> list[int]:
         """Completed points first. If they are too few, the pruned ones that got furthest."""
@@ -117,8 +118,8 @@ class Draws:
             if trial.status in ("completed", "pruned") and trial.values
         ]
         scored.sort(key=lambda trial: loss(trial.values or ()))
-        scored.sort(key=lambda trial: -trial.steps if trial.status == "pruned" else -math.inf)
+        scored.sort(key=lambda trial: -trial.reached if trial.status == "pruned" else -math.inf)
         best: dict[str, int] = {}
         for trial in scored:
-            best.setdefault(repr(trial.point), trial.number)
+            best.setdefault(repr(sorted(trial.point.items())), trial.number)
         return list(best.values())[: self._settings.repeat_top]

@@ -1,21 +1,26 @@
 """Where points come from: a Tune searcher behind trial numbers."""
 
 import contextlib
-from collections.abc import Iterator
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
 from ray.tune.search import Searcher
 
 from hetero.errors import Refusal
-from hetero.record.state import Values
+from hetero.record.trial import Values
 from hetero.settings.schema import Settings
 from hetero.settings.targets import build
 from hetero.space.dimensions import Point
 from hetero.space.param_space import ParamSpace
+from hetero.space.points import Wanted, any_value, has, locate, params_of, tries
 
 STEP = "training_iteration"
 STATUS = "hetero_status"
+# How often a searcher is asked for a point that meets `where`, before one is drawn at random.
+_MOST_ASKS = 20
 
 
 class ListedSearcher(Searcher):
@@ -24,15 +29,35 @@ class ListedSearcher(Searcher):
     Tune's own generator lists a whole grid up front, in another order than Hydra's.
     """
 
-    def __init__(self, points: Iterator[Point]) -> None:
+    def __init__(self, space: ParamSpace, points: Iterator[Point]) -> None:
         super().__init__()
-        self._points = points
+        self._space, self._points = space, points
+        self._taken: Counter[str] = Counter()
 
     def suggest(self, trial_id: str) -> Any:
-        return next(self._points, Searcher.FINISHED)
+        for point in self._points:
+            if not self._taken[_key(point)]:
+                return self._space.config(point)
+            self._taken[_key(point)] -= 1
+        return Searcher.FINISHED
+
+    def pass_over(self, point: Point) -> None:
+        """It has a trial already, wherever it stands in the list."""
+        self._taken[_key(point)] += 1
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
+
+
+class ProposingSearcher(ListedSearcher):
+    """Its points are made when they are asked for."""
+
+    def pass_over(self, point: Point) -> None:
+        pass
+
+
+def _key(point: Point) -> str:
+    return repr(sorted(point.items()))
 
 
 def random_points(space: ParamSpace, seed: int) -> Iterator[Point]:
@@ -41,6 +66,8 @@ def random_points(space: ParamSpace, seed: int) -> Iterator[Point]:
     size, seen, misses = space.grammar.size(), set[str](), 0
     while True:
         point = space.draw(lambda _, domain: domain.sample(random_state=generator))
+        if not space.grammar.allows(point):
+            continue
         if size is not None:
             if len(seen) >= size or misses > 100 * size:
                 seen, misses = set(), 0
@@ -52,32 +79,103 @@ def random_points(space: ParamSpace, seed: int) -> Iterator[Point]:
 
 
 class Sampler:
-    def __init__(self, settings: Settings, space: ParamSpace) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        space: ParamSpace,
+        first: Sequence[Wanted] = (),
+        proposals: Iterator[Point] | None = None,
+    ) -> None:
+        """The points with the values in `first` come before all others.
+
+        `proposals` take the place of the sampler in the settings. They know what has been tried.
+        """
         objective = settings.objective
-        self._space = space
+        self._space, self._first, self._seed = space, list(first), settings.seed
         self._names = objective.metrics or tuple(
             f"value_{index}" for index in range(len(objective.directions))
         )
-        self.searcher = _searcher(settings, space, self._names)
+        own = ProposingSearcher(space, proposals) if proposals else None
+        self.searcher = searcher = own or _searcher(settings, space, self._names)
         # It learns from results.
-        self.adaptive = not isinstance(self.searcher, ListedSearcher)
+        self.adaptive = not isinstance(searcher, ListedSearcher)
+        is_finite = space.grammar.size() is not None
+        self._list = searcher if isinstance(searcher, ListedSearcher) and is_finite else own
         self.exhausted = False
+        # The trials whose points the searcher didn't choose. It hears only of their results.
         self._foreign: dict[int, Point] = {}
+        self._drawn = 0
+        # The trials that have the points in `first`.
+        self.given: set[int] = set()
 
     def ask(self, trial: int) -> Point | None:
         """None if the searcher wants more results first, or is `exhausted`."""
-        suggested: Any = self.searcher.suggest(str(trial))
-        self.exhausted = suggested == Searcher.FINISHED
-        if suggested is None or self.exhausted:
-            return None
-        return self._space.point(suggested)
+        if self._list and self._first:
+            point = self._at_random(self._first[0])
+            self.recall(trial, point)
+            return point
+        drawn = self._draw(trial, self._first[0] if self._first else {})
+        if drawn is not None:
+            self._count(trial, drawn)
+        return drawn
 
     def recall(self, trial: int, point: Point) -> None:
         """Replay a draw. A seeded searcher repeats it, and so regains its exact state."""
-        if self.ask(trial) != point:
-            with contextlib.suppress(KeyError):
-                self.searcher.on_trial_complete(str(trial), error=True)
+        if self._list:
+            self._list.pass_over(point)
+        elif self._draw(trial, next(iter(self._met_by(point)), {})) != point:
+            if trial not in self._foreign:
+                self._withdraw(trial)
             self._foreign[trial] = point
+        self._count(trial, point)
+
+    def _draw(self, trial: int, wanted: Wanted) -> Point | None:
+        grammar = self._space.grammar
+        for _ in range(_MOST_ASKS):
+            config: Any = self.searcher.suggest(str(trial))
+            if config is None or config == Searcher.FINISHED:
+                if wanted:
+                    break
+                self.exhausted = config is not None
+                return None
+            own = self._space.point(config)
+            if not wanted and grammar.allows(own):
+                return own
+            self._withdraw(trial)
+            point = self._filled(wanted, own) if wanted else None
+            if point is not None:
+                self._foreign[trial] = point
+                return point
+        self._foreign[trial] = self._at_random(wanted)
+        return self._foreign[trial]
+
+    def _filled(self, wanted: Wanted, own: Point) -> Point | None:
+        """With the searcher's own values for the other keys, where it has chosen any."""
+        generator = random.Random(f"{self._seed} {self._drawn}")
+        return locate(
+            self._space.grammar,
+            wanted,
+            lambda entry: own[entry.name] if entry.active(own) else any_value(entry, generator),
+        )
+
+    def _at_random(self, wanted: Wanted) -> Point:
+        """The launch has checked that there is such a point."""
+        found = tries(self._space.grammar, wanted, (self._seed, self._drawn))
+        return next(point for point in found if point is not None)
+
+    def _withdraw(self, trial: int) -> None:
+        with contextlib.suppress(KeyError):
+            self.searcher.on_trial_complete(str(trial), error=True)
+
+    def _met_by(self, point: Point) -> list[Wanted]:
+        params = params_of(self._space.grammar, point) if self._first else {}
+        return [wanted for wanted in self._first if has(params, wanted)]
+
+    def _count(self, trial: int, point: Point) -> None:
+        self._drawn += 1
+        for wanted in self._met_by(point):
+            self._first.remove(wanted)
+            self.given.add(trial)
 
     def reopen(self, trial: int, point: Point) -> None:
         """The searcher has closed this trial, and hears of its rerun as of an outside result."""
@@ -93,7 +191,7 @@ class Sampler:
             if scored and status == "completed" and values:
                 with contextlib.suppress(NotImplementedError, TypeError):
                     value: Any = values[0] if len(values) == 1 else list(values)
-                    self.searcher.add_evaluated_point(point, value)
+                    self.searcher.add_evaluated_point(self._space.config(point), value)
             return
         result = {**self._result(step, values or ()), STATUS: status} if scored else None
         self.searcher.on_trial_complete(str(trial), result, error=not scored)
@@ -105,9 +203,10 @@ class Sampler:
 def _searcher(settings: Settings, space: ParamSpace, names: tuple[str, ...]) -> Searcher:
     method = settings.sampler
     if method.name == "grid":
-        return ListedSearcher(space.grid())
-    if method.name == "random":
-        return ListedSearcher(random_points(space, method.options.get("seed", settings.seed)))
+        return ListedSearcher(space, space.grid())
+    if method.name == "random" or (space.grammar.pinned and not space.domains):
+        seed = method.options.get("seed", settings.seed)
+        return ListedSearcher(space, random_points(space, seed))
     target = method.target or "optuna.samplers.TPESampler"
     seeds = dict.fromkeys(("seed", "random_state", "random_state_seed"), settings.seed)
     built = build("sampler", target, method.options, **seeds)

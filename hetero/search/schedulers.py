@@ -14,6 +14,7 @@ from hetero.search.samplers import STEP
 from hetero.settings.schema import Settings
 from hetero.settings.targets import build
 from hetero.space.dimensions import Interval
+from hetero.space.overrides import bare
 from hetero.space.param_space import ParamSpace
 
 _ENDLESS = 10**9
@@ -72,10 +73,7 @@ def build_scheduling(
         if not isinstance(scheduler, TrialScheduler):
             raise Refusal(f"scheduler {method.target} is not a Tune TrialScheduler.")
         if isinstance(scheduler, schedulers.ResourceChangingScheduler):
-            raise Refusal(
-                f"scheduler {method.target} can't resize trials here, since the queue places them. "
-                "Use its base scheduler, and set resources.max_workers or resources.max_cpu."
-            )
+            scheduler = tune_internals.base_of(scheduler)  # the queue sizes the trials
     objective = settings.objective
     if not scheduler.set_search_properties(
         metric or objective.metrics[0], objective.directions[0][:3]
@@ -95,29 +93,34 @@ def _rungs(first: int, factor: float, max_t: int) -> tuple[int, ...] | None:
 
 def _population_based(options: dict[str, Any], space: ParamSpace) -> TrialScheduler:
     """By default only float intervals change: a checkpoint rarely survives another layer size."""
-    by_key = {dimension.key.lstrip("+"): dimension for dimension in space.grammar.dimensions}
-    floats = [
-        key
-        for key, dimension in by_key.items()
-        if isinstance(dimension.values, Interval) and not dimension.values.integer
-    ]
-    keys = [key.lstrip("+") for key in options.pop("mutate", floats)]
-    if not keys:
+    swept = space.grammar.swept
+    known = list(dict.fromkeys(bare(dimension.key) for dimension in swept))
+    changing = [d for d in swept if isinstance(d.values, Interval) and not d.values.integer]
+    if "mutate" in options:
+        keys = list(map(bare, options.pop("mutate")))
+        for key in keys:
+            if key not in known:
+                raise Refusal(
+                    f"scheduler.mutate names '{key}', but the swept keys are: "
+                    f"{', '.join(known)}.{suggestion(key, known)}"
+                )
+        changing = [dimension for key in keys for dimension in swept if bare(dimension.key) == key]
+    if not changing:
         raise Refusal(
             "scheduler pbt has nothing to change: no swept key is an interval(). Sweep one, or "
             "list the swept keys that may change during training in scheduler.mutate."
         )
     mutations: dict[str, Any] = {}
-    for key in keys:
-        if key not in by_key:
-            raise Refusal(
-                f"scheduler.mutate names '{key}', but the swept keys are: "
-                f"{', '.join(by_key)}.{suggestion(key, by_key)}"
-            )
-        name = by_key[key].name
-        domain = space.domains[name]
-        # PBT steps through a list, and multiplies a domain's values.
-        mutations[name] = domain.categories if isinstance(domain, Categorical) else domain
+    for dimension in changing:
+        if dimension.name in space.grammar.pinned:
+            raise Refusal(f"scheduler.mutate names {dimension.key}, which for_each keeps apart.")
+        if dimension.label in space.domains:
+            domain = space.domains[dimension.label]
+            # PBT steps through a list, and multiplies a domain's values.
+            steps = domain.categories if isinstance(domain, Categorical) else None
+            mutations[dimension.label] = steps or domain
+    if not mutations:  # in this one search
+        return schedulers.FIFOScheduler()
     return schedulers.PopulationBasedTraining(
         STEP, hyperparam_mutations=mutations, log_config=False, require_attrs=False, **options
     )

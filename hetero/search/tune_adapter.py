@@ -28,17 +28,18 @@ from hetero.record.events import (
     Started,
     TrialEvent,
 )
-from hetero.record.state import SweepState, TrialState
+from hetero.record.state import SweepState
+from hetero.record.trial import Choice, TrialState
 from hetero.search import tune_internals
 from hetero.search.donors import Donors
-from hetero.search.interface import Choice, Clone, Decision, Keep, Pause, Prune
+from hetero.search.interface import Clone, Decision, Keep, Pause, Prune
 from hetero.search.samplers import STEP
 from hetero.search.schedulers import Scheduling
 from hetero.search.tune_internals import Controller, TuneTrial
 from hetero.settings.schema import Settings
 from hetero.space.dimensions import Point
-from hetero.space.grammar import params_of
 from hetero.space.param_space import ParamSpace
+from hetero.space.points import params_of
 
 
 def choice_of(space: ParamSpace, point: Point) -> Choice:
@@ -71,6 +72,10 @@ class TuneAdapter:
 
     def offered_step(self, trial: int) -> int | None:
         return self._donors.offers.get(trial) if self._scheduling.may_clone else None
+
+    def milestone(self, trial: int) -> int | None:
+        has_bracket = self._scheduling.in_brackets and trial in self.live
+        return tune_internals.milestone(self._scheduler, self.live[trial]) if has_bracket else None
 
     def is_filling_a_bracket(self) -> bool:
         return tune_internals.is_filling_a_bracket(self._scheduler)
@@ -105,7 +110,8 @@ class TuneAdapter:
             self._donors.cancel_save(trial.number)
             self._follow_up()
         elif isinstance(event, Cloned):
-            trial.config, trial.judged_step = {**trial.config, **event.point}, event.step
+            trial.config = {**trial.config, **self._space.config(event.point)}
+            trial.judged_step = event.step
             self._donors.forget(trial.number)
             self._follow_up()
         elif isinstance(event, Ended):
@@ -114,7 +120,8 @@ class TuneAdapter:
 
     def _add(self, state: TrialState) -> None:
         if state.repeat_of is None:  # the scheduler never hears of a repeat
-            trial = TuneTrial(state.number, len(self._controller.trials), state.point)
+            config = self._space.config(state.point, complete=True)
+            trial = TuneTrial(state.number, len(self._controller.trials), config)
             self.live[state.number] = trial
             self._controller.trials.append(trial)
             self._scheduler.on_trial_add(self._controller, trial)
@@ -137,7 +144,9 @@ class TuneAdapter:
         # Nothing is saved by stopping a trial in its last report, and the code after it must run.
         if event.step in (self._settings.max_t, event.total):
             return
-        with self._others_paused(trial):
+        # In a replay after `--rerun`, HyperBand may have recalled a trial that was never paused.
+        itself = [trial] * self._scheduling.in_brackets
+        with self._others_paused(trial), _shown_as(Trial.RUNNING, itself):
             action = self._scheduler.on_trial_result(self._controller, trial, result)
         if "hyperband_info" in result:
             self.for_searcher = {"hyperband_info": result["hyperband_info"]}
@@ -174,7 +183,9 @@ class TuneAdapter:
     def _follow_up(self, caller: TuneTrial | None = None) -> None:
         """Carries out stops and clones, and asks which paused trials are to go on."""
         for number, donor, step, config in self._donors.take_ready():
-            point = self._space.point(config, complete=True)
+            point = self._space.point(config)
+            if not self._space.grammar.allows(point):  # it takes the donor's values as they are
+                point = self._space.point(self.live[donor].config)
             self._decisions.append(Clone(number, donor, step, choice_of(self._space, point)))
         self._stop_those_asked(caller)
         if self._with_status(Trial.PAUSED):

@@ -98,6 +98,7 @@ def check(scheduler: Any) -> None:
             trial = TuneTrial(0, 0, {})
             probe.on_trial_add(Controller(None), trial)
             is_filling_a_bracket(probe)
+            milestone(probe, trial)
             close_round(probe, trial)
         TuneTrial(0, 0, {}).take_proposal()
     except (AttributeError, LookupError) as error:
@@ -105,6 +106,11 @@ def check(scheduler: Any) -> None:
             f"Ray {ray.__version__} lacks what hetero needs: {error}. Install an earlier version, "
             "or use another scheduler."
         ) from None
+
+
+def base_of(scheduler: Any) -> Any:
+    """The scheduler that a `ResourceChangingScheduler` wraps."""
+    return scheduler._base_scheduler
 
 
 def is_filling_a_bracket(scheduler: Any) -> bool:
@@ -115,6 +121,11 @@ def is_filling_a_bracket(scheduler: Any) -> bool:
     """
     bracket = scheduler._state["bracket"]
     return bracket is not None and len(bracket._all_trials) > 1
+
+
+def milestone(scheduler: Any, trial: TuneTrial) -> int:
+    """The step at which HyperBand's current round ends for the trial."""
+    return int(scheduler._trial_info[trial][0]._cumul_r)
 
 
 def close_round(scheduler: Any, trial: TuneTrial) -> None:

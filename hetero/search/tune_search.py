@@ -1,28 +1,39 @@
 """A sweep's search: a sampler for the points, their repeats, and a Tune scheduler to judge them."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from hetero.record.events import Created, Ended, Event, Reopened, Reported, Started
-from hetero.record.state import SweepState, TrialState
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 from hetero.search.interface import Decision, NewTrial, Recall, Room, Watch
 from hetero.search.repeats import Draws
 from hetero.search.samplers import Sampler
-from hetero.search.schedulers import build_scheduling
+from hetero.search.schedulers import Scheduling, build_scheduling
 from hetero.search.tune_adapter import TuneAdapter, choice_of
 from hetero.settings.schema import Settings
 from hetero.space.param_space import ParamSpace
+from hetero.space.points import Wanted
+from hetero.space.searches import SearchPlan
 
 
 class TuneSearch:
-    def __init__(self, settings: Settings, space: ParamSpace, n_points: int) -> None:
+    def __init__(
+        self, settings: Settings, space: ParamSpace, n_points: int, first: Sequence[Wanted] = ()
+    ) -> None:
         self._settings, self._space = settings, space
-        self._sampler = Sampler(settings, space)
+        self._sampler = Sampler(settings, space, first)
         self._draws = Draws(settings, self._sampler, n_points)
         self._scheduling = build_scheduling(settings, space)
         self.adapter = TuneAdapter(self._scheduling, settings, space, self._sampler.searcher)
         self._live: dict[int, None] = {}
         # The trial that was drawn last, until it starts or ends.
         self._newest: int | None = None
+        self._order_is_free = _order_is_free(settings, self._sampler, self._scheduling)
+
+    @classmethod
+    def of(cls, settings: Settings, plan: SearchPlan) -> "TuneSearch":
+        return cls(settings, ParamSpace(plan.space), plan.n_points, (*plan.enqueued, *plan.warm))
 
     @property
     def left(self) -> int:
@@ -35,6 +46,12 @@ class TuneSearch:
     @property
     def needs_values(self) -> bool:
         return self._sampler.adaptive
+
+    def begin(self, seconds_left: Callable[[], float]) -> None:
+        pass
+
+    def promise(self, trial: int) -> None:
+        return None
 
     def hear(self, event: Event, state: SweepState) -> list[Decision]:
         if isinstance(event, Created):
@@ -72,20 +89,37 @@ class TuneSearch:
         return None
 
     def watch(self, trial: TrialState | None) -> Watch:
-        settings, scheduling = self._settings, self._scheduling
+        settings, scheduling, adapter = self._settings, self._scheduling, self.adapter
         if trial is None:
             judged = settings.repeats == 1 or bool(settings.repeat_top)
             return Watch(scheduling.rungs if judged else (), settings.max_t)
         rungs = scheduling.rungs if trial.repeat_of is None else ()
-        return Watch(rungs, settings.max_t, self.adapter.offered_step(trial.number))
+        keep, milestone = (ask(trial.number) for ask in (adapter.offered_step, adapter.milestone))
+        free = self._may_change_turns(trial)
+        return Watch(rungs, settings.max_t, keep, milestone=milestone, in_any_order=free)
+
+    def _may_change_turns(self, trial: TrialState) -> bool:
+        is_given = not self._sampler.given.isdisjoint((trial.number, trial.repeat_of))
+        return self._order_is_free and not trial.attempts and not is_given
 
     def _draw_is_due(self, room: Room) -> bool:
-        if self._scheduling.whole_population or not (room.waiting or room.placed):
+        if self._scheduling.whole_population or room.is_empty:
             return True
         if self._scheduling.in_brackets:
             return self._newest is None or self.adapter.is_filling_a_bracket()
         if self._sampler.adaptive:
             # It learns from results, so a point is best drawn at the last moment.
-            return room.waiting <= room.placed and room.has_free_slot()
+            return room.has_free_slot and not room.has_backlog
+        if self._order_is_free and room.wants_choice:
+            return True
         # With one trial always waiting, a freed slot needn't wait for a draw.
-        return not room.waiting or room.has_free_slot()
+        return room.has_free_slot or not room.has_waiting
+
+
+def _order_is_free(settings: Settings, sampler: Sampler, scheduling: Scheduling) -> bool:
+    """Whether points may be drawn early, and started in another order than they were drawn in."""
+    if sampler.adaptive or scheduling.pauses or scheduling.may_clone or settings.budget_key:
+        return False
+    # A budget would be spent on the longest trials. And one search's repeats are numbered between
+    # the points of the others, so an early draw would change those points' numbers.
+    return not settings.time_budget and not (settings.for_each and settings.repeat_top)

@@ -1,11 +1,14 @@
 """Reads `cluster` and `resources`."""
 
 import re
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hetero.errors import Refusal
 from hetero.settings import values
 from hetero.settings.schema import Cluster, Group, Machine, Request
+from hetero.settings.slurm import read_slurm, shares
 
 MAX_EMULATED_MACHINES = 64
 _GROUP_KEYS = (
@@ -18,12 +21,14 @@ _GROUP_KEYS = (
     "resources",
     "card_memory",
     "autoscale",
+    "slurm",
 )
+_MACHINE_KEYS = ("cpu", "gpus", "card_memory", "memory", "labels", "resources", "speed")
 _RAY_LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 
 def read_cluster(raw: Any) -> Cluster:
-    keys = values.section("cluster", raw, ("address", "emulate", "groups"))
+    keys = values.section("cluster", raw, ("address", "emulate", "groups", "busy_cards"))
     address = values.optional(values.text, "cluster.address", keys.get("address"))
     machines = keys.get("emulate") or []
     if not isinstance(machines, list) or len(machines) > MAX_EMULATED_MACHINES:
@@ -40,11 +45,21 @@ def read_cluster(raw: Any) -> Cluster:
             "Run the command on one of the cluster's machines, with address auto or HOST:PORT."
         )
     groups = values.mapping("cluster.groups", keys.get("groups"))
-    return Cluster(
+    busy = keys.get("busy_cards")
+    cluster = Cluster(
         address=address,
         emulate=tuple(_machine(f"cluster.emulate[{i}]", m) for i, m in enumerate(machines)),
         groups=tuple(_group(name, group) for name, group in groups.items() if group is not None),
+        busy_cards=values.choice(
+            "cluster.busy_cards", "last" if busy is None else busy, ("last", "avoid", "ignore")
+        ),
     )
+    for group in cluster.slurm_groups if address or machines else ():
+        raise Refusal(
+            f"cluster.groups.{group.name} has slurm, whose jobs join a Ray that hetero starts on "
+            f"this machine. Set cluster.{'address' if address else 'emulate'} to null."
+        )
+    return cluster
 
 
 def read_request(raw: Any) -> Request:
@@ -71,16 +86,24 @@ def read_request(raw: Any) -> Request:
         if start and most and most < start:
             rule = f"at least resources.{field} ({start:g}), or null for no growth"
             values.refuse(f"resources.max_{field}", most, rule)
+    auto_memory = str(keys.get("gpu_memory")).strip().lower() == "auto"
+    runner = values.choice(
+        "resources.runner", keys.get("runner") or "ranks", ("ranks", "process", "ray_train")
+    )
+    if auto_memory and runner != "ranks":
+        rule = f"a size such as 4GiB under runner {runner}, whose workers hetero can't measure"
+        values.refuse("resources.gpu_memory", "auto", rule)
     return Request(
         workers=workers,
         max_workers=most_workers,
         cpu=cpu,
         max_cpu=most_cpu,
-        gpu_memory=read(values.size, "gpu_memory"),
+        gpu_memory=None
+        if auto_memory
+        else read(partial(values.size, other=", or auto"), "gpu_memory"),
+        auto_memory=auto_memory,
         groups=None if groups == ("all",) else groups,
-        runner=values.choice(
-            "resources.runner", keys.get("runner") or "ranks", ("ranks", "ray_train")
-        ),
+        runner=runner,
     )
 
 
@@ -95,12 +118,12 @@ def _group(name: str, raw: Any) -> Group:
     if (gpu > 1 and gpu != int(gpu)) or 0 < gpu < 0.001:
         values.refuse(f"{key}.gpu", gpu, "a share of one card, or a whole number of cards")
     model = read(values.text, "accelerator_type")
-    if model and keys.get("gpu") is None:
+    if model and keys.get("gpu") is None and keys.get("slurm") is None:
         raise Refusal(
             f"{key} names accelerator_type '{model}' but takes no GPU. Add gpu: 1, or a share "
             "such as 0.5; gpu: 0 uses only the cores of those machines."
         )
-    return Group(
+    group = Group(
         name=name,
         cpu=read(values.number, "cpu", least=0.01) or 1,
         gpu=gpu,
@@ -112,10 +135,21 @@ def _group(name: str, raw: Any) -> Group:
         card_memory=read(values.size, "card_memory"),
         autoscale=bool(read(values.flag, "autoscale")),
     )
+    return group if keys.get("slurm") is None else _with_slurm(key, group, keys)
+
+
+def _with_slurm(key: str, group: Group, keys: dict[str, Any]) -> Group:
+    for name in ("labels", "resources", "autoscale"):
+        if getattr(group, name):
+            raise Refusal(f"{key} has slurm, so its nodes are its own jobs. Take {name} out.")
+    slurm = read_slurm(f"{key}.slurm", keys["slurm"])
+    given = (None if keys.get(name) is None else getattr(group, name) for name in ("gpu", "cpu"))
+    gpu, cpu, cpus = shares(key, slurm, *given)
+    return replace(group, gpu=gpu, cpu=cpu, slurm=replace(slurm, cpus=cpus))
 
 
 def _machine(key: str, raw: Any) -> Machine:
-    keys = values.section(key, raw, ("cpu", "gpus", "card_memory", "memory", "labels", "resources"))
+    keys = values.section(key, raw, _MACHINE_KEYS)
     gpus = keys.get("gpus") or []
     if not isinstance(gpus, list):
         values.refuse(f"{key}.gpus", gpus, "a list with one model name a card, such as [A, A]")
@@ -130,7 +164,19 @@ def _machine(key: str, raw: Any) -> Machine:
         memory=values.optional(values.size, f"{key}.memory", keys.get("memory")),
         labels=_labels(f"{key}.labels", keys.get("labels")),
         resources=_resources(f"{key}.resources", keys.get("resources")),
+        speed=values.optional(_speed, f"{key}.speed", keys.get("speed")) or 1,
     )
+
+
+def _speed(key: str, raw: Any) -> float:
+    rule = "a number above 0 and at most 1, such as 0.25 for steps that take four times as long"
+    try:
+        speed = values.number(key, raw, above=True)
+    except Refusal:
+        values.refuse(key, raw, rule)
+    if speed > 1:
+        values.refuse(key, raw, f"{rule}. A machine can only be slowed, so give the fastest 1")
+    return speed
 
 
 def _labels(key: str, raw: Any) -> tuple[tuple[str, str], ...]:

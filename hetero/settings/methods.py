@@ -15,9 +15,10 @@ SAMPLERS: dict[str, tuple[str, ...] | None] = {
 }
 SCHEDULERS: dict[str, tuple[str, ...] | None] = {
     "fifo": ("max_t",),
-    "asha": ("max_t", "grace_period", "reduction_factor"),
-    "median": ("max_t", "grace_period", "min_samples_required"),
-    "hyperband": ("max_t", "reduction_factor"),
+    "asha": ("max_t", "grace_period", "reduction_factor", "budget_key"),
+    "median": ("max_t", "grace_period", "min_samples_required", "budget_key"),
+    "hyperband": ("max_t", "reduction_factor", "budget_key"),
+    "freeze_thaw": ("max_t", "grace_period", "max_paused", "budget_key"),
     "pbt": (
         "max_t",
         "perturbation_interval",
@@ -32,6 +33,7 @@ _SCHEDULER_DEFAULTS: dict[str, dict[str, Any]] = {
     "asha": {"grace_period": 1, "reduction_factor": 3},
     "median": {"grace_period": 1, "min_samples_required": 3},
     "hyperband": {"max_t": 81, "reduction_factor": 3},
+    "freeze_thaw": {"max_paused": 32},
     "pbt": {"perturbation_interval": 5},
 }
 
@@ -47,8 +49,36 @@ def read_sampler(raw: Any) -> Method:
     return method
 
 
-def read_scheduler(raw: Any) -> Method:
-    method = _method("scheduler", raw or "fifo", SCHEDULERS)
+def read_scheduler(raw: Any) -> tuple[Method, str | None]:
+    """With its `budget_key`, which is hetero's own, and so none of the method's options."""
+    raw = raw or "fifo"
+    given = raw.get("budget_key") if isinstance(raw, dict) else None
+    key = values.optional(values.text, "scheduler.budget_key", given)
+    if key is not None:
+        _check_takes_budgets(raw)
+    method = _method("scheduler", raw, SCHEDULERS)
+    method.options.pop("budget_key", None)
+    method = _with_defaults(method)
+    if key is not None and "max_t" not in method.options:
+        raise Refusal(f"scheduler.budget_key needs max_t: the value of {key} in a whole run.")
+    return method, key
+
+
+def _check_takes_budgets(raw: dict[str, Any]) -> None:
+    name = str(raw.get("_target_") or raw.get("name"))
+    if name == "pbt" or "Population" in name or name.endswith(".PB2"):
+        raise Refusal(
+            "scheduler.budget_key can't be used with population-based training, where a trial goes "
+            "on from another's checkpoint. Use asha, hyperband, median or freeze_thaw."
+        )
+    if name == "fifo":
+        raise Refusal(
+            "scheduler.budget_key is set, but scheduler fifo prunes nothing. Use asha, hyperband, "
+            "median or freeze_thaw."
+        )
+
+
+def _with_defaults(method: Method) -> Method:
     if method.target:
         return method
     options = dict(_SCHEDULER_DEFAULTS.get(method.name, {}))
@@ -56,6 +86,11 @@ def read_scheduler(raw: Any) -> Method:
     if options.get("grace_period", 0) > options.get("max_t", float("inf")):
         rule = f"at most max_t ({options['max_t']})"
         values.refuse("scheduler.grace_period", options["grace_period"], rule)
+    if method.name == "freeze_thaw" and "max_t" not in options:
+        raise Refusal(
+            "scheduler freeze_thaw needs max_t, the number of reports in a whole trial: "
+            "'hydra.sweeper.scheduler={name:freeze_thaw,max_t:30}'."
+        )
     return Method(method.name, options)
 
 

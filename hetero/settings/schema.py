@@ -5,6 +5,28 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class Slurm:
+    """The jobs that are a group's nodes. None leaves a value to the site."""
+
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    gres: str | None = None
+    cpus: int | None = None
+    memory: int | None = None
+    time: float | None = None
+    jobs: int = 1
+    setup: tuple[str, ...] = ()
+    # Further options of sbatch. A flag has None.
+    options: tuple[tuple[str, str | None], ...] = ()
+    # This machine's address or interface, as compute nodes reach it.
+    head: str | None = None
+    # Not a key: the cards of one job.
+    cards: int = 0
+
+
+@dataclass(frozen=True)
 class Group:
     """What one worker takes in a group, and which nodes can give it."""
 
@@ -18,6 +40,14 @@ class Group:
     slots: int | None = None
     card_memory: int | None = None
     autoscale: bool = False
+    # Not a key: the part of a card's memory that a worker is known to need.
+    memory_share: float = 0
+    slurm: Slurm | None = None
+
+    @property
+    def gets_nodes(self) -> bool:
+        """Whether it may have none yet."""
+        return self.autoscale or self.slurm is not None
 
 
 @dataclass(frozen=True)
@@ -30,6 +60,8 @@ class Machine:
     labels: tuple[tuple[str, str], ...] = ()
     resources: tuple[tuple[str, float], ...] = ()
     card_memory: int | None = None
+    # Below 1, the steps of its trials are stretched to this speed.
+    speed: float = 1
 
 
 @dataclass(frozen=True)
@@ -48,6 +80,11 @@ class Cluster:
     emulate: tuple[Machine, ...] = ()
     groups: tuple[Group, ...] = ()
     limits: Limits = Limits()
+    busy_cards: str = "last"
+
+    @property
+    def slurm_groups(self) -> list[Group]:
+        return [group for group in self.groups if group.slurm]
 
 
 @dataclass(frozen=True)
@@ -63,6 +100,12 @@ class Request:
     gpu_memory: int | None = None
     # Not a key: the share that a trial gets after it ran out of memory on a card of unknown size.
     least_share: float = 0
+    # `gpu_memory: auto`. Then `gpu_memory` is what the trial can't do without, and this is what
+    # to leave it, with a margin. Both are None until something is measured.
+    auto_memory: bool = False
+    likely_memory: int | None = None
+    # Not a key: the only numbers of workers that a running trial has said it can go on with.
+    worker_counts: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +151,8 @@ class Settings:
     sampler: Method
     scheduler: Method
     max_t: int | None
+    # The config key that sets how long a run is, for a scheduler that judges whole runs.
+    budget_key: str | None
     cluster: Cluster
     move: bool
     retries: int
@@ -118,6 +163,11 @@ class Settings:
     keep_checkpoints: int
     preload: tuple[str, ...]
     study_name: str | None
+    storage: str | None
     dry_run: bool
     speeds_from: str | None
     trackers: tuple[Method, ...]
+    for_each: tuple[str, ...]
+    enqueue: tuple[dict[str, Any], ...]
+    warm_start: tuple[str, ...]
+    where: tuple[str, ...]

@@ -32,16 +32,11 @@ def read_settings(raw: dict[str, Any]) -> Settings:
     """All but `params` and `resources`, which describe the trials and are read elsewhere."""
     given = values.section("hydra.sweeper", raw, _public(SWEEPER) + _private(raw), INSTEAD)
     keys = {**SWEEPER, **{key: value for key, value in given.items() if value is not None}}
-    if keys["storage"] is not None:
-        raise Refusal(
-            "hydra.sweeper.storage is not supported: the sweep's folder is its storage. Set it to "
-            "null. To carry on a sweep, run it again with the same hydra.sweep.dir."
-        )
 
     def read(reader: Any, key: str, **limits: Any) -> Any:
         return values.optional(reader, key, keys[key], **limits)
 
-    scheduler = read_scheduler(keys["scheduler"])
+    scheduler, budget_key = read_scheduler(keys["scheduler"])
     settings = Settings(
         engine=values.choice("engine", keys["engine"], ("queue", "tuner")),
         objective=_objective(keys),
@@ -55,6 +50,7 @@ def read_settings(raw: dict[str, Any]) -> Settings:
         max_t=values.optional(
             values.whole, "scheduler.max_t", scheduler.options.get("max_t"), least=1
         ),
+        budget_key=budget_key,
         cluster=read_cluster(keys["cluster"]),
         move=values.flag("move", keys["move"]),
         retries=values.whole("retries", keys["retries"]),
@@ -68,6 +64,11 @@ def read_settings(raw: dict[str, Any]) -> Settings:
         speeds_from=read(values.text, "speeds_from"),
         trackers=read_trackers(keys["trackers"]),
         study_name=read(values.text, "study_name"),
+        storage=read(values.text, "storage"),
+        for_each=read_for_each(keys["for_each"]),
+        enqueue=_enqueued(keys["enqueue"]),
+        warm_start=read(values.names, "warm_start") or (),
+        where=read(values.names, "where") or (),
     )
     _check_together(settings)
     return settings
@@ -76,6 +77,18 @@ def read_settings(raw: dict[str, Any]) -> Settings:
 def read_n_jobs(raw: Any) -> int | None:
     """Optuna and joblib spell no limit as -1."""
     return None if raw == -1 else values.optional(values.whole, "n_jobs", raw, least=1)
+
+
+def read_for_each(raw: Any) -> tuple[str, ...]:
+    names = values.optional(values.names, "for_each", raw) or ()
+    return tuple(dict.fromkeys(key.strip(" +") for name in names for key in name.split(",")))
+
+
+def _enqueued(raw: Any) -> tuple[dict[str, Any], ...]:
+    points = raw if isinstance(raw, list) else [raw]
+    if not all(isinstance(point, dict) and point for point in points):
+        values.refuse("enqueue", raw, "a list of points, such as [{optimizer.lr: 3e-4}]")
+    return tuple(values.mapping("enqueue", point) for point in points)
 
 
 def read_preload(raw: Any) -> tuple[str, ...]:
@@ -114,11 +127,17 @@ def _check_together(settings: Settings) -> None:
         values.refuse("n_trials", settings.n_trials, f"at most {MAX_TRIALS:,}")
     if settings.seed >= 1 << 31:
         values.refuse("seed", settings.seed, f"below {1 << 31}")
-    if scheduler.name != "fifo" and len(objective.metrics) != 1:
+    if settings.budget_key and len(objective.directions) != 1:
+        raise Refusal(
+            f"scheduler.budget_key compares runs by one value, but direction has "
+            f"{len(objective.directions)}. Keep one objective, or use scheduler fifo."
+        )
+    if scheduler.name != "fifo" and len(objective.metrics) != 1 and not settings.budget_key:
         raise Refusal(
             f"scheduler {scheduler.target or scheduler.name} compares trials by one reported "
             f"metric, but metric is {list(objective.metrics) or 'null'}. Set hydra.sweeper.metric "
-            "to one name that the task passes to hetero.report, or use scheduler fifo."
+            "to one name that the task passes to hetero.report, or use scheduler fifo. For a task "
+            "that only returns a value, name the key that sets its length in scheduler.budget_key."
         )
     if settings.repeat_top and settings.repeats < 2:
         raise Refusal("repeat_top is set, but repeats is 1. Set it to the number of seeds to run.")

@@ -107,13 +107,13 @@ def duration(key: str, value: Any, *, above: bool = True) -> float:
     return seconds
 
 
-def size(key: str, value: Any) -> int:
+def size(key: str, value: Any, other: str = "") -> int:
     """Bytes. GB means GiB, as it does on a card's box."""
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
     amount = float(match[1]) * 1024 ** " kmgt".index(match[2] or " ") if match else 0
     # A bare 12 was meant as GiB or MiB, and nobody can tell which.
     if amount < 1 << 20:
-        refuse(key, value, "a size of at least 1MiB with its unit, such as 12GiB or 512MiB")
+        refuse(key, value, f"a size of at least 1MiB with its unit, such as 12GiB or 512MiB{other}")
     return int(amount)
 
 

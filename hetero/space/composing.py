@@ -8,7 +8,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,26 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
+from yaml.reader import ReaderError
 
 from hetero.errors import Refusal, suggestion
-from hetero.internals.hydra import apply_overrides, frozen_sources, name_after_overrides, new_loader
+from hetero.internals.hydra import (
+    apply_overrides,
+    file_being_read,
+    frozen_sources,
+    name_after_overrides,
+    new_loader,
+)
 from hetero.record.snapshot import Snapshot
-from hetero.space.grammar import parse
-from hetero.worker.messages import dump
+from hetero.space.headers import ignored_header
+from hetero.space.overrides import parse
+from hetero.worker.pickling import dump
 from hetero.worker.resolver import before_placement
 
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeError, ValueError)
 _MAX_BASES = 256
+# The value of a key that a config doesn't have.
+ABSENT = object()
 
 
 class Composer:
@@ -40,18 +50,24 @@ class Composer:
         live: tuple[str, ...] = (),
     ) -> None:
         self._master, self._snapshot, self._live = master, snapshot, live
-        with frozen_sources(snapshot, live):
+        # By each file that was loaded with no package: a warning, if it seems to name one.
+        self._headers: dict[str, str | None] = {}
+        with self._frozen():
             self.loader = new_loader(loader.get_search_path())
         self._bases: dict[tuple[str, ...], bytes] = {}
         self._groups: dict[str, bool] = {}
         # Keys of hydra.sweeper, each with its value at the launch and its value now.
         self._edits: dict[str, tuple[Any, Any]] = {}
 
+    @property
+    def ignored_headers(self) -> list[str]:
+        return [text for text in self._headers.values() if text]
+
     def follow_edits_of_the_sweeper(self) -> None:
         """On a resume, trials have the configs of the launch, but the sweeper has today's."""
         hydra = self._master.hydra
         overrides = _unresolved(hydra.overrides.hydra) + _unresolved(hydra.overrides.task)
-        with suppress(*CONFIG_ERRORS), frozen_sources(self._snapshot, self._live):
+        with suppress(*CONFIG_ERRORS), self._frozen():
             launch = self.loader.load_configuration(
                 hydra.job.config_name, overrides, RunMode.MULTIRUN
             )
@@ -62,23 +78,37 @@ class Composer:
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """What `load_sweep_config` gives for these overrides, from the configs of the launch."""
         try:
-            with frozen_sources(self._snapshot, self._live):
+            with self._frozen():
                 return self._compose(overrides)
-        except CONFIG_ERRORS as error:
+        except Refusal:
+            raise
+        except Exception as error:  # Hydra also lets errors of other kinds through
             raise Refusal(
                 f"These overrides don't compose: {' '.join(overrides)}\n"
-                + explain(error, self._master)
+                + self._with_original_paths(explain(error, self._master))
             ) from None
 
     def is_group(self, key: str) -> bool:
         if key not in self._groups:
             hydra = self._master.hydra
-            with frozen_sources(self._snapshot, self._live):
+            with self._frozen():
                 options = self.loader.get_group_options(
                     key, None, hydra.job.config_name, _unresolved(hydra.overrides.hydra)
                 )
             self._groups[key] = bool(options)
         return self._groups[key]
+
+    def _with_original_paths(self, message: str) -> str:
+        for original, copy in self._snapshot.roots:
+            message = message.replace(os.path.realpath(copy), original)
+        return message
+
+    def _frozen(self) -> AbstractContextManager[None]:
+        return frozen_sources(self._snapshot, self._live, self._check_header)
+
+    def _check_header(self, file: str, package: str | None) -> None:
+        if not package and file not in self._headers:
+            self._headers[file] = ignored_header(file, self._snapshot.original(file))
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
         parsed = [parse(line) for line in overrides]
@@ -152,6 +182,19 @@ def read(config: DictConfig, key: str) -> Any:
         raise Refusal(f"{key} can't be read.\n{explain(error, config)}") from None
 
 
+def configured(config: DictConfig, key: str) -> Any:
+    """A config group's option, or else the key's value, or `ABSENT`."""
+    choices: Any = OmegaConf.to_container(config.hydra.runtime.choices)
+    for group in (key, key.replace(".", "/")):
+        if group in choices:
+            return choices[group]
+    try:
+        value = OmegaConf.select(config, key, default=ABSENT)
+        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+    except CONFIG_ERRORS as error:
+        raise Refusal(f"{key} can't be read.\n{explain(error, config)}") from None
+
+
 def explain(error: BaseException, config: DictConfig | None = None) -> str:
     """Hydra's and OmegaConf's messages for the error, without their debugging lines."""
     lines: list[str] = []
@@ -164,14 +207,40 @@ def explain(error: BaseException, config: DictConfig | None = None) -> str:
         cause = cause.__cause__
     unknown = re.match(r"Could not override '([^']+)'", lines[0]) if lines else None
     if unknown and config is not None:
-        lines[0] += suggestion(unknown[1], _keys(OmegaConf.to_container(config), ""))
-    return "\n".join(dict.fromkeys(lines)) or type(error).__name__
+        lines[0] += suggestion(unknown[1], keys_of(config))
+    text, file = "\n".join(dict.fromkeys(lines)) or type(error).__name__, file_being_read(error)
+    if file and isinstance(error, UnicodeDecodeError):
+        line = (
+            Path(file).read_bytes().decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        )
+        return f"{file}, line {line}: this is not UTF-8. Save the file in that encoding."
+    if file and isinstance(error, ReaderError):
+        line = Path(file).read_text("utf-8", "replace")[: error.position].count("\n") + 1
+        return f"{file}, line {line}: {text}"
+    return f"{file}: {text}" if file and file not in text else text
 
 
-def _keys(container: Any, prefix: str) -> Iterator[str]:
-    for name, value in container.items() if isinstance(container, dict) else ():
-        yield f"{prefix}{name}"
-        yield from _keys(value, f"{prefix}{name}.")
+def keys_of(config: DictConfig) -> list[str]:
+    return [key for key, _ in _walk(OmegaConf.to_container(config), "")]
+
+
+def leaves(config: DictConfig) -> dict[str, Any]:
+    """The values of the task's config, by their dotted keys. Nothing is resolved."""
+    own = [str(key) for key in config if key != "hydra"]
+    found = _walk(OmegaConf.to_container(OmegaConf.masked_copy(config, own)), "")
+    return {key: node for key, node in found if not (node and isinstance(node, dict | list))}
+
+
+def missing_keys(config: DictConfig) -> list[str]:
+    return [key for key, value in leaves(config).items() if value == "???"]
+
+
+def _walk(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, list):
+        node = dict(enumerate(node))
+    for name, child in node.items() if isinstance(node, dict) else ():
+        yield f"{prefix}{name}", child
+        yield from _walk(child, f"{prefix}{name}.")
 
 
 def _unresolved(overrides: Any) -> list[str]:

@@ -1,12 +1,18 @@
 """A search space. A point maps each active dimension's name to a number or an override's text."""
 
+import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol
 
 Point = dict[str, Any]
 Listing = Callable[["Dimension"], Sequence[Any]]
+# It holds if each of the named dimensions has one of the given values.
+Condition = tuple[tuple[str, tuple[Any, ...]], ...]
+# Testing so many points against `where` takes about a second.
+_MOST_TESTED = 50_000
 
 
 @dataclass(frozen=True)
@@ -26,17 +32,37 @@ class Dimension:
     values: Sequence[Any] | Interval
     # Whether neighbouring values are alike, as in a range.
     ordered: bool = False
-    # It is active only if each of the named dimensions has one of the given values.
-    when: tuple[tuple[str, tuple[Any, ...]], ...] = ()
+    when: Condition = ()
+    # Of a key with several ranges: its place among them, from 1, and the earlier ones' conditions.
+    variant: int = 0
+    unless: tuple[Condition, ...] = ()
+    # The keys that change as one. `key` is then only a name, and a value is overrides in JSON.
+    together: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def name(self) -> str:
-        """Its name in the `param_space`. Tune reads a slash as nesting."""
+        """Its name in a point. Tune reads a slash as nesting."""
         name = self.key.replace("/", "|")
         return f"{name}_" if name == "scaling_config" else name
 
+    @cached_property
+    def label(self) -> str:
+        """Its name in the `param_space`, where each range of a key has an entry of its own."""
+        return f"{self.name}#{self.variant}" if self.variant else self.name
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.together or (self.key,)
+
+    @property
+    def parents(self) -> set[str]:
+        return {name for condition in (self.when, *self.unless) for name, _ in condition}
+
     def active(self, point: Point) -> bool:
-        return all(name in point and point[name] in allowed for name, allowed in self.when)
+        return _holds(self.when, point) and not any(_holds(other, point) for other in self.unless)
+
+    def overrides(self, value: Any) -> list[str]:
+        return list(json.loads(value)) if self.together else [f"{self.key}={value}"]
 
     def nearest(self, value: Any) -> Any:
         """`value` as a plain value of this dimension: samplers and PBT don't keep to the ends."""
@@ -58,47 +84,123 @@ class Dimension:
         return values if len(values) <= most else [*values[: most - 1], values[-1]]
 
 
+class Constraint(Protocol):
+    # The dimensions whose values it may depend on.
+    names: set[str]
+
+    def allows(self, point: Point) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Space:
     # Fixed overrides and dimensions, in the order in which a trial gets them.
     entries: tuple[str | Dimension, ...]
-    # The dimensions again, each after those that it depends on.
+    # The dimensions that are left to choose, each after those that it depends on.
     dimensions: tuple[Dimension, ...]
+    # In one search of `for_each`: what all of its points have.
+    pinned: Point = field(default_factory=dict)
+    where: Constraint | None = None
 
     @property
     def fixed(self) -> list[str]:
         return [entry for entry in self.entries if isinstance(entry, str)]
 
+    @cached_property
+    def swept(self) -> list[Dimension]:
+        """All dimensions, pinned or not, in the order of `entries`."""
+        return [entry for entry in self.entries if isinstance(entry, Dimension)]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(key for dimension in self.swept for key in dimension.keys))
+
     def overrides(self, point: Point) -> list[str]:
-        return [
-            entry if isinstance(entry, str) else f"{entry.key}={point[entry.name]}"
-            for entry in self.entries
-            if isinstance(entry, str) or entry.name in point
-        ]
+        lines: list[str] = []
+        for entry in self.entries:
+            if isinstance(entry, str):
+                lines.append(entry)
+            elif entry.name in point and (not entry.variant or entry.active(point)):
+                lines += entry.overrides(point[entry.name])
+        return lines
+
+    def allows(self, point: Point) -> bool:
+        return self.where is None or self.where.allows(point)
 
     def build(self, choose: Callable[[Dimension], Any]) -> Point:
         """A point, asking `choose` for the value of each dimension that is active."""
-        point: Point = {}
+        point = dict(self.pinned)
         for dimension in self.dimensions:
             if dimension.active(point):
                 point[dimension.name] = dimension.nearest(choose(dimension))
         return point
 
+    def example(self, chosen: Point) -> Point:
+        """The point with these values, and the first one of each other dimension."""
+        return self.build(lambda entry: chosen.get(entry.name, entry.examples(2)[0]))
+
     def grid(self, values_of: Listing | None = None) -> Iterator[Point]:
         """Lazily, in the order of Hydra's basic sweeper."""
-        return _grid(self.dimensions, {}, values_of or _listed)
+        return filter(self.allows, _grid(self.dimensions, self.pinned, values_of or _listed))
 
     def size(self) -> int | None:
-        """The number of points, counted without listing them; None if there is an interval."""
+        """The number of points, counted without listing them; None if there is an interval.
+
+        Where too many would have to be tested against `where`, that is left aside.
+        """
+        return self._size
+
+    def split(self, names: Sequence[str]) -> Iterator["Space"]:
+        """A space for each combination of those dimensions' values."""
+        outer = [dimension for dimension in self.dimensions if dimension.name in names]
+        for pinned in _grid(outer, {}, _listed):
+            known, inner = set(pinned), []
+            for entry in self.dimensions:
+                if entry.name not in names and _may_be_active(entry, pinned, known, names):
+                    inner.append(entry)
+                    known.add(entry.name)
+            yield replace(self, dimensions=tuple(inner), pinned=pinned)
+
+    def is_counted(self) -> bool:
+        """Whether `size` has tested the points against `where`."""
+        if any(isinstance(dimension.values, Interval) for dimension in self.dimensions):
+            return False
+        tested = [d for d in self.dimensions if d.name in self._deciding(with_where=True)]
+        return math.prod(len(_listed(dimension)) for dimension in tested) <= _MOST_TESTED
+
+    def deciding_points(self) -> Iterator[Point]:
+        """In a finite space: the values of the dimensions on which others or `where` depend."""
+        counted = self.is_counted()
+        names = self._deciding(with_where=counted)
+        points = _grid([d for d in self.dimensions if d.name in names], self.pinned, _listed)
+        return filter(self.allows, points) if counted else points
+
+    def _deciding(self, with_where: bool) -> set[str]:
+        names = {name for dimension in self.dimensions for name in dimension.parents}
+        return names | self.where.names if self.where and with_where else names
+
+    @cached_property
+    def _size(self) -> int | None:
         if any(isinstance(dimension.values, Interval) for dimension in self.dimensions):
             return None
-        deciding = {name for dimension in self.dimensions for name, _ in dimension.when}
-        parents = [dimension for dimension in self.dimensions if dimension.name in deciding]
-        leaves = [dimension for dimension in self.dimensions if dimension.name not in deciding]
+        names = self._deciding(with_where=self.is_counted())
+        leaves = [dimension for dimension in self.dimensions if dimension.name not in names]
         return sum(
             math.prod(len(_listed(leaf)) for leaf in leaves if leaf.active(point))
-            for point in _grid(parents, {}, _listed)
+            for point in self.deciding_points()
         )
+
+
+def _holds(condition: Condition, point: Point) -> bool:
+    return all(name in point and point[name] in allowed for name, allowed in condition)
+
+
+def _may_be_active(entry: Dimension, pinned: Point, known: set[str], names: Sequence[str]) -> bool:
+    settled = tuple(part for part in entry.when if part[0] in names)
+    return (
+        _holds(settled, pinned)
+        and all(name in known for name, _ in entry.when)
+        and not any(_holds(other, pinned) for other in entry.unless)
+    )
 
 
 def _listed(dimension: Dimension) -> Sequence[Any]:
@@ -108,7 +210,7 @@ def _listed(dimension: Dimension) -> Sequence[Any]:
 
 def _grid(dimensions: Sequence[Dimension], point: Point, values_of: Listing) -> Iterator[Point]:
     if not dimensions:
-        yield point
+        yield dict(point)
     elif not dimensions[0].active(point):
         yield from _grid(dimensions[1:], point, values_of)
     else:

@@ -4,26 +4,22 @@ import itertools
 import json
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, lru_cache
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import (
-    IntervalSweep,
-    Override,
-    Quote,
-    QuotedString,
-    RangeSweep,
-)
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.errors import HydraException
 
-from hetero.errors import Refusal, suggestion
-from hetero.settings import values
+from hetero.errors import Refusal
 from hetero.settings.sweeper import MAX_TRIALS
-from hetero.space.dimensions import Dimension, Interval, Point, Space
+from hetero.space.conditions import Ranges, check_group_conditions, with_conditions
+from hetero.space.dimensions import Dimension, Interval, Space
+from hetero.space.overrides import bare, spell_plainly
+from hetero.space.params import Param, read_params
+
+_IN_PARAMS = "hydra.sweeper.params has"
 
 
 def read_space(
@@ -33,54 +29,42 @@ def read_space(
     seed: int = 0,
     loader: ConfigLoader | None = None,
     configured: Callable[[str], Any] = lambda key: None,
+    swept: Collection[str] = (),
 ) -> Space:
-    """The command line wins over `params`. `configured` gives a key's value if it isn't swept."""
+    """The command line wins over `params`. `configured` gives a key's value if it isn't swept.
+
+    The keys in `swept` are dimensions even with a single value.
+    """
     parser = OverridesParser.create(config_loader=loader)
-    chosen: dict[str, Override] = {}
-    conditions: dict[str, dict[str, Any]] = {}
-    for line, when in _lines(values.mapping("hydra.sweeper.params", params), ""):
-        override = _parse(parser, line, "hydra.sweeper.params has")
-        chosen[override.get_key_element()] = override
-        conditions[_bare(override.get_key_element())] = when
-    for key, when in conditions.items() if loader else ():
-        _check_group_conditions(key, when, loader)
-    from_params = set(chosen)
+    listed: dict[str, list[Param]] = {}
+    for ranges in read_params(params):
+        line = ranges[0].line
+        key = _parse(parser, line, _IN_PARAMS).get_key_element() if line else ranges[0].key
+        listed[key] = ranges
+        for param in ranges if loader else ():
+            check_group_conditions(bare(key), param.when, loader)
+    conditions = {bare(key): [param.when for param in ranges] for key, ranges in listed.items()}
+    from_params, typed = set(listed), set[str]()
     for line in arguments:
-        override = _parse(parser, line, "The command line has")
-        key = override.get_key_element()
-        for other in [
-            other for other in from_params if other != key and _bare(other) == _bare(key)
-        ]:
-            chosen.pop(other, None)
-        chosen[key] = override
-    entries = {
-        key: _entry(override, seed, conditional=bool(conditions.get(_bare(key))))
-        for key, override in chosen.items()
-    }
-    return _with_conditions(entries, conditions, configured)
+        key = _parse(parser, line, "The command line has").get_key_element()
+        for other in [other for other in from_params if other != key and bare(other) == bare(key)]:
+            listed.pop(other, None)
+        listed[key] = [Param(key, line, when) for when in conditions.get(bare(key), [{}])]
+        typed.add(bare(key))
+    _check_set_once(listed, typed)
 
+    def entry(key: str, param: Param) -> str | Dimension:
+        if param.line is None:
+            return _together(param, typed, parser)
+        keeps = bool(param.when) or len(listed[key]) > 1 or bare(key) in swept
+        return _entry(_parse(parser, param.line, _IN_PARAMS), seed, keeps)
 
-def params_of(space: Space, point: Point) -> dict[str, Any]:
-    """The point's swept keys with their values as the config gets them."""
-    return {
-        entry.key: value_of(point[entry.name])
-        for entry in space.entries
-        if isinstance(entry, Dimension) and entry.name in point
-    }
-
-
-def value_of(option: Any) -> Any:
-    return parse(f"key={option}").value() if isinstance(option, str) else option
-
-
-@lru_cache(maxsize=4096)
-def parse(line: str) -> Override:
-    return _parser().parse_override(line)
-
-
-@cache
-def _parser() -> OverridesParser:
-    return OverridesParser.create()
+    entries: dict[str, str | Ranges] = {}
+    for key, ranges in listed.items():
+        found = [(entry(key, param), param.when) for param in ranges]
+        dimensions = [(one, when) for one, when in found if isinstance(one, Dimension)]
+        entries[key] = dimensions or str(found[0][0])
+    return with_conditions(entries, configured)
 
 
 def _parse(parser: OverridesParser, line: str, where: str) -> Override:
@@ -90,61 +74,40 @@ def _parse(parser: OverridesParser, line: str, where: str) -> Override:
         raise Refusal(f"{where} '{line}', which is not an override: {error}") from None
 
 
-def _check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
-    """A mistyped option would look like a condition that this sweep happens never to meet."""
-    for name, wanted in when.items():
-        options = loader.get_group_options(_bare(name).partition("@")[0])
-        for option in wanted if isinstance(wanted, list) else [wanted]:
-            if options and option is not None and str(option) not in options:
+def _check_set_once(listed: dict[str, list[Param]], typed: set[str]) -> None:
+    owners = {bare(key): key for key, ranges in listed.items() if ranges[0].line}
+    for name, ranges in listed.items():
+        members = (bare(key) for param in ranges for row in param.together for key in row)
+        for key in members:
+            if owners.setdefault(key, name) != name and key not in typed:
                 raise Refusal(
-                    f"The condition of {key} wants {name} to be '{option}', but that config group "
-                    f"has: {', '.join(options)}.{suggestion(str(option), options)}"
+                    f"hydra.sweeper.params sets {key} twice: in {name}.together, and in "
+                    f"{owners[key]}. Take it out of one of them."
                 )
 
 
-def _bare(key: str) -> str:
-    return key.lstrip("+~")
+def _together(param: Param, typed: set[str], parser: OverridesParser) -> Dimension:
+    """A key that the command line sets is taken out."""
+    rows = [
+        [f"{key}={spell_plainly(value)}" for key, value in row.items() if bare(key) not in typed]
+        for row in param.together
+    ]
+    overrides = [_parse(parser, line, _IN_PARAMS) for row in rows for line in row]
+    for override in overrides:
+        _check_not_hydras(override)
+    keys = tuple(dict.fromkeys(override.get_key_element() for override in overrides))
+    if not keys:
+        raise Refusal(f"hydra.sweeper.params.{param.key}.together has no key left to change.")
+    options = list(dict.fromkeys(json.dumps(row, ensure_ascii=False) for row in rows))
+    return Dimension(param.key, options, together=keys)
 
 
-def _lines(params: dict[str, Any], prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, spec in params.items():
-        key, when = prefix + name, {}
-        if isinstance(spec, dict) and ("sweep" in spec or "when" in spec):
-            where = f"hydra.sweeper.params.{key}"
-            keys = values.section(where, spec, ("sweep", "when"))
-            if "sweep" not in keys:
-                raise Refusal(f"{where} has a condition, but no values. Add sweep: ... beside it.")
-            spec, when = (
-                keys["sweep"],
-                dict(_flat(values.mapping(f"{where}.when", keys.get("when")))),
-            )
-        elif isinstance(spec, dict):
-            # `+hydra.sweeper.params.optimizer.lr=...` on the command line nests at each dot.
-            yield from _lines(values.mapping(key, spec), f"{key}.")
-            continue
-        if key.startswith("~") and spec in (None, ""):
-            yield key, when
-        else:
-            yield f"{key}={spec if isinstance(spec, str) else _spell(spec)}", when
-
-
-def _flat(nested: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in nested.items():
-        if isinstance(value, dict):
-            yield from ((f"{name}.{inner}", item) for inner, item in _flat(value))
-        else:
-            yield name, value
-
-
-def _spell(value: Any) -> str:
-    """A YAML value in the override grammar."""
-    if isinstance(value, list):
-        return f"[{','.join(map(_spell, value))}]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{name}:{_spell(item)}" for name, item in value.items()) + "}"
-    if isinstance(value, str):
-        return QuotedString(value, Quote.double).with_quotes()
-    return str(value) if isinstance(value, float) else json.dumps(value)
+def _check_not_hydras(override: Override) -> None:
+    if override.is_hydra_override():
+        raise Refusal(
+            f"'{override.input_line}' sweeps one of Hydra's own keys, which Hydra doesn't allow. "
+            "Sweep a key of the app's config, and point at it with an interpolation."
+        )
 
 
 def _entry(override: Override, seed: int, conditional: bool) -> str | Dimension:
@@ -156,11 +119,7 @@ def _entry(override: Override, seed: int, conditional: bool) -> str | Dimension:
             return line
         spelled = override.get_value_element_as_str()
         return Dimension(key, [_option(spelled)]) if conditional else f"{key}={spelled}"
-    if override.is_hydra_override():
-        raise Refusal(
-            f"'{line}' sweeps one of Hydra's own keys, which Hydra doesn't allow. Sweep a key of "
-            "the app's config, and point at it with an interpolation."
-        )
+    _check_not_hydras(override)
     sweep = override.value()
     if isinstance(sweep, IntervalSweep):
         return Dimension(key, _interval(sweep, line))
@@ -212,62 +171,3 @@ def _option(text: str) -> Any:
         except (ValueError, OverflowError):
             pass
     return text
-
-
-def _with_conditions(
-    entries: dict[str, str | Dimension],
-    conditions: dict[str, dict[str, Any]],
-    configured: Callable[[str], Any],
-) -> Space:
-    by_bare = {_bare(key): entry for key, entry in entries.items()}
-    settled: dict[str, Dimension | None] = {}
-
-    def settle(dimension: Dimension, path: tuple[str, ...]) -> Dimension | None:
-        """The dimension with its conditions; None if it can never be active."""
-        key = _bare(dimension.key)
-        if key in path:
-            raise Refusal(f"The conditions in params form a circle: {' -> '.join((*path, key))}.")
-        if dimension.key not in settled:
-            when, possible = [], True
-            for name, wanted in conditions.get(key, {}).items():
-                wanted = wanted if isinstance(wanted, list) else [wanted]
-                parent = by_bare.get(_bare(name))
-                if isinstance(parent, Dimension):
-                    allowed = _allowed(key, parent, wanted)
-                    possible &= settle(parent, (*path, key)) is not None and bool(allowed)
-                    when.append((parent.name, allowed))
-                else:
-                    if parent is None:
-                        _check_not_inside(key, name, by_bare)
-                    possible &= _among(
-                        parse(parent).value() if parent else configured(name), wanted
-                    )
-            settled[dimension.key] = replace(dimension, when=tuple(when)) if possible else None
-        return settled[dimension.key]
-
-    final = [e if isinstance(e, str) else settle(e, ()) for e in entries.values()]
-    return Space(tuple(filter(None, final)), tuple(filter(None, settled.values())))
-
-
-def _check_not_inside(key: str, name: str, entries: dict[str, str | Dimension]) -> None:
-    """A key under a swept one has no single value that a condition could be checked against."""
-    for outer, entry in entries.items():
-        package = outer.rpartition("@")[2].replace("/", ".")
-        if isinstance(entry, Dimension) and name.startswith(f"{package}."):
-            raise Refusal(
-                f"The condition of {key} is on {name}, which changes with the swept {outer}. "
-                f"Put the condition on {outer} itself."
-            )
-
-
-def _allowed(key: str, parent: Dimension, wanted: list[Any]) -> tuple[Any, ...]:
-    if isinstance(parent.values, Interval) or len(parent.values) > 10_000:
-        raise Refusal(
-            f"The condition of {key} is on {parent.key}, which is not a short list of values. "
-            "A condition can only name a choice."
-        )
-    return tuple(option for option in parent.values if _among(value_of(option), wanted))
-
-
-def _among(value: Any, wanted: list[Any]) -> bool:
-    return any(value == one or str(value) == str(one) for one in wanted)

@@ -37,7 +37,7 @@ class ParamSpace:
     ) -> None:
         # It has the conditions, which Tune can't express, and spells a point as overrides.
         self.grammar = grammar
-        self.domains = {dimension.name: domain(dimension) for dimension in grammar.dimensions}
+        self.domains = {dimension.label: domain(dimension) for dimension in grammar.dimensions}
         # A function, because Tune deep-copies the space, and with it a bound method's object.
         self._scaling = tune.sample_from(lambda config: scaling_for(self.point(config)))
 
@@ -46,22 +46,28 @@ class ParamSpace:
 
     def scaling_of(self, point: Point) -> ScalingConfig:
         """What the `scaling_config` entry gives for the point."""
-        scaling: ScalingConfig = self._scaling.sample(config=point)
+        scaling: ScalingConfig = self._scaling.sample(config=self.config(point))
         return scaling
 
     def draw(self, choose: Callable[[str, Any], Any]) -> Point:
         """A point, asking `choose` with the name and the domain of each active entry."""
-        return self.grammar.build(lambda entry: choose(entry.name, self.domains[entry.name]))
+        return self.grammar.build(lambda entry: choose(entry.label, self.domains[entry.label]))
 
-    def point(self, config: Mapping[str, Any], complete: bool = False) -> Point:
-        """A config of Tune's as a point. With `complete`, missing entries get their first value."""
-        if complete:
-            return self.grammar.build(lambda entry: config.get(entry.name, entry.examples(2)[0]))
-        return self.draw(lambda name, _: config[name])
+    def point(self, config: Mapping[str, Any]) -> Point:
+        """A config of Tune's as a point."""
+        return self.grammar.build(lambda entry: config[entry.label])
+
+    def config(self, point: Point, complete: bool = False) -> dict[str, Any]:
+        """The reverse. With `complete`, the inactive entries get their first value."""
+        return {
+            entry.label: point[entry.name] if entry.active(point) else entry.examples(2)[0]
+            for entry in self.grammar.dimensions
+            if complete or entry.active(point)
+        }
 
     def grid(self) -> Iterator[Point]:
         domains: dict[str, Any] = self.domains
-        return self.grammar.grid(lambda entry: domains[entry.name].categories)
+        return self.grammar.grid(lambda entry: domains[entry.label].categories)
 
 
 def domain(dimension: Dimension) -> Domain:

@@ -1,4 +1,4 @@
-"""The ready-made experiment: a classifier, built from conf/, that uses only hetero's public API."""
+"""The ready-made experiment: a model, built from conf/, trained through hetero's public API."""
 
 from hetero.training.errors import ExperimentError
 from hetero.training.loop import train

@@ -1,37 +1,51 @@
 """The data, the model and the optimiser that a config names, checked before training starts."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
 from torch import nn
 
-from hetero.training.errors import ExperimentError, describe
+from hetero.training.criteria import Classification, Criterion, Regression
+from hetero.training.errors import ExperimentError, describe, true_or_false
 from hetero.training.samples import Samples
 from hetero.training.targets import factory, open_parameters
 
 
-def build_data(cfg: DictConfig) -> tuple[Samples, Samples]:
-    pair = factory(cfg, "data")()
-    target = cfg.data._target_
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+@dataclass(frozen=True)
+class Data:
+    training: Samples
+    validation: Samples
+    test: Samples | None = None
+
+
+def build_data(cfg: DictConfig) -> Data:
+    load = factory(cfg, "data")
+    regression = true_or_false("data.regression", cfg.data.get("regression"))
+    sets, target = load(), cfg.data._target_
+    if not isinstance(sets, tuple | list) or len(sets) not in (2, 3):
         raise ExperimentError(
-            f"data: {target} returned {describe(pair)}; "
-            "it must return a (train, validation) pair of data sets."
+            f"data: {target} returned {describe(sets)}; it must return a (train, validation) "
+            "pair of data sets, or (train, validation, test)."
         )
-    return (
-        Samples(pair[0], f"data: the training set from {target}"),
-        Samples(pair[1], f"data: the validation set from {target}"),
+    named = zip(("training", "validation", "test"), sets, strict=False)
+    return Data(
+        *(Samples(each, f"data: the {name} set from {target}", regression) for name, each in named)
     )
 
 
-def build_model(cfg: DictConfig, training: Samples, validation: Samples, device: str) -> nn.Module:
+def build_criterion(training: Samples) -> Criterion:
+    return Regression.fitted_to(training.all_y()) if training.regression else Classification()
+
+
+def build_model(cfg: DictConfig, data: Data, device: str) -> nn.Module:
     wanted = open_parameters(cfg, "model")
     facts: dict[str, Any] = {}
     if "input_shape" in wanted:
-        facts["input_shape"] = training.input_shape
+        facts["input_shape"] = data.training.input_shape
     if "classes" in wanted:
-        facts["classes"] = max(training.count_classes(), validation.count_classes())
+        facts["classes"] = _count_outputs(data)
     model = factory(cfg, "model")(**facts)
     target = cfg.model._target_
     if not isinstance(model, nn.Module):
@@ -39,13 +53,16 @@ def build_model(cfg: DictConfig, training: Samples, validation: Samples, device:
             f"model: {target} returned {describe(model)}; it must return a torch.nn.Module."
         )
     # This pass also gives lazy layers their weights, which the optimiser and DDP need.
-    x, _ = training.batch(torch.tensor([0, 0]))
+    x, _ = data.training.batch(torch.tensor([0, 0]))
     with torch.no_grad():
         scores = model.to(device).eval()(x.to(device))
     if not isinstance(scores, torch.Tensor) or scores.ndim != 2 or len(scores) != len(x):
+        needed = f"class scores of shape ({len(x)}, classes)"
+        if data.training.regression:
+            needed = f"predictions of shape ({len(x)}, 1)"
         raise ExperimentError(
             f"model: {target} turns a batch of shape {tuple(x.shape)} into {describe(scores)}; "
-            f"it must return class scores of shape ({len(x)}, classes)."
+            f"it must return {needed}."
         )
     return model
 
@@ -58,3 +75,20 @@ def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
             "it must return a torch.optim.Optimizer."
         )
     return optimizer
+
+
+def _count_outputs(data: Data) -> int:
+    if data.training.regression:
+        return 1
+    classes = data.training.count_classes()
+    if data.test is None:
+        # Configs without a test set keep the model, and so the bits, of the first release.
+        return max(classes, data.validation.count_classes())
+    for held_out in (data.validation, data.test):
+        highest = held_out.count_classes() - 1
+        if highest >= classes:
+            raise ExperimentError(
+                f"{held_out.name} has the label {highest}, but the training set's labels end at "
+                f"{classes - 1}. Put samples of every class into the training set."
+            )
+    return classes

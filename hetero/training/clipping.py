@@ -1,5 +1,6 @@
 """The gradient of a batch in which no sample's own gradient is longer than a limit."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ def set_gradients(
     limit: float,
     global_batch: int,
     context: hetero.Context,
+    loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = cross_entropy,
 ) -> None:
     """Set each `.grad` to the mean of the clipped gradients of all ranks' samples.
 
@@ -41,7 +43,7 @@ def set_gradients(
     chunk = max(1, MAX_NUMBERS // sum(parameter.numel() for parameter in trainable.values()))
     for inputs, labels in zip(x.split(chunk), y.split(chunk), strict=True):
         try:
-            gradients = per_sample_gradients(model, cross_entropy, inputs, labels)
+            gradients = per_sample_gradients(model, loss, inputs, labels)
         except ValueError as error:
             raise ExperimentError(f"{KEY} can't be used with this model. {error}") from None
         # The added axis is for a parameter that is a single number.

@@ -15,6 +15,13 @@ def whole_number(key: str, value: Any, minimum: int) -> int:
     return int(value)
 
 
+def true_or_false(key: str, value: Any) -> bool:
+    """Null is false. Text is refused, because `no` on a command line would count as true."""
+    if value is not None and not isinstance(value, bool):
+        raise ExperimentError(f"{key} is {value!r}; it must be true or false.")
+    return bool(value)
+
+
 def describe(value: Any) -> str:
     """The type of `value`, with its shape or the types of its items."""
     name = type(value).__name__

@@ -1,22 +1,26 @@
-"""The task: train, validate and report, one epoch to a step."""
+"""The task: train, validate and report, one epoch to a step; then test the epoch that scores."""
 
 import logging
 from functools import partial
 
 import torch
 from omegaconf import DictConfig
+from torch import nn
 
 import hetero
 from hetero.training import checkpoint, clipping, parallel, seeding
-from hetero.training.build import build_data, build_model, build_optimizer
-from hetero.training.epoch import fit, validate
+from hetero.training.best import BestEpoch, read_rule
+from hetero.training.build import build_criterion, build_data, build_model, build_optimizer
+from hetero.training.criteria import Criterion
+from hetero.training.epoch import evaluate, fit
 from hetero.training.errors import whole_number
+from hetero.training.samples import Samples
 
 log = logging.getLogger("hetero.training")
 
 
 def train(cfg: DictConfig) -> float:
-    """Train the classifier that `cfg` describes, and return its final validation loss."""
+    """Train the model that `cfg` describes, and return its final validation loss."""
     context = hetero.get_context()
     torch.set_num_threads(context.cpus)
     device = torch.device(context.device)
@@ -33,24 +37,69 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     batch_size = whole_number("trainer.batch_size", cfg.trainer.batch_size, 1)
     clip = clipping.read_limit(cfg.trainer.get("clip_per_sample"))
 
-    # A data target that splits at random must give every trial the same validation set.
+    # A data target that splits at random must give every trial the same validation and test sets.
     seeding.seed_setup(0)
-    training, validation = build_data(cfg)
+    data = build_data(cfg)
+    criterion = build_criterion(data.training)
     seeding.seed_setup(seed)
-    model = build_model(cfg, training, validation, context.device)
+    model = build_model(cfg, data, context.device)
     optimizer = build_optimizer(cfg, model)
-    metrics = checkpoint.load(context.checkpoint, model, optimizer) if context.checkpoint else {}
-    replica = parallel.replicate(model, training.batch(torch.tensor([0, 0]))[0], context)
+    metrics: dict[str, float] = {}
+    rule = None if data.test is None else read_rule()
+    best = None
+    if context.checkpoint:
+        metrics, best = checkpoint.load(context.checkpoint, model, optimizer)
+        best = None if context.scores_anew else best
+    replica = parallel.replicate(model, data.training.batch(torch.tensor([0, 0]))[0], context)
 
     for epoch in range(context.step, epochs):
         seeding.seed_epoch(seed, epoch, context.rank)
-        batches = seeding.sample_order(seed, epoch, len(training)).split(batch_size)
-        train_loss = fit(replica, optimizer, training, batches, clip, context)
-        val_loss, val_accuracy = validate(model, validation, batch_size, context)
-        metrics = {"train_loss": train_loss, "val_loss": val_loss, "val_accuracy": val_accuracy}
-        if context.rank == 0:
-            values = "  ".join(f"{name} {value:.4f}" for name, value in metrics.items())
-            log.info("epoch %d/%d  %s", epoch + 1, epochs, values)
-        save = partial(checkpoint.save, model=model, optimizer=optimizer, metrics=metrics)
+        batches = seeding.sample_order(seed, epoch, len(data.training)).split(batch_size)
+        train_loss = fit(replica, optimizer, criterion, data.training, batches, clip, context)
+        measured = evaluate(model, criterion, data.validation, batch_size, context)
+        metrics = {"train_loss": train_loss, **_prefixed("val", measured)}
+        if rule is not None:
+            best = rule.update(best, epoch + 1, metrics, model)
+        _log(f"epoch {epoch + 1}/{epochs}", metrics, context)
+        save = partial(
+            checkpoint.save,
+            model=model,
+            optimizer=optimizer,
+            criterion=criterion,
+            metrics=metrics,
+            best=best,
+        )
         hetero.report(metrics, save=save, total=epochs)
+
+    if data.test is not None:
+        _test(model, best if rule else None, criterion, data.test, batch_size, context)
     return metrics["val_loss"]
+
+
+def _test(
+    model: nn.Module,
+    best: BestEpoch | None,
+    criterion: Criterion,
+    samples: Samples,
+    batch_size: int,
+    context: hetero.Context,
+) -> None:
+    """Report the test metrics of the `best` epoch, or else of the last."""
+    heading = "test of the last epoch"
+    if best is not None:
+        model.load_state_dict(best.model)
+        heading = f"test of the best epoch, {best.epoch}"
+    seeding.seed_test(context.rank)
+    metrics = _prefixed("test", evaluate(model, criterion, samples, batch_size, context))
+    _log(heading, metrics, context)
+    hetero.report(metrics, final=True)
+
+
+def _prefixed(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
+    return {f"{prefix}_{name}": value for name, value in metrics.items()}
+
+
+def _log(heading: str, metrics: dict[str, float], context: hetero.Context) -> None:
+    if context.rank == 0:
+        values = "  ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+        log.info("%s  %s", heading, values)

@@ -13,9 +13,10 @@ from hetero.training.errors import ExperimentError, describe
 class Samples:
     """A data set of (x, y), read by index so that the caller decides order and shards."""
 
-    def __init__(self, dataset: Any, name: str) -> None:
+    def __init__(self, dataset: Any, name: str, regression: bool = False) -> None:
         self._dataset = dataset
-        self._name = name
+        self.name = name
+        self.regression = regression
         if not _is_map_style(dataset):
             raise ExperimentError(
                 f"{name} is {describe(dataset)}; it must be a data set with __len__ and "
@@ -39,16 +40,19 @@ class Samples:
         else:
             inputs, labels = zip(*(self._dataset[i] for i in indices.tolist()), strict=True)
             x, y = self._stack(inputs, "x"), self._stack(labels, "y")
-        return x.float() if x.is_floating_point() else x, self._class_numbers(y)
+        return x.float() if x.is_floating_point() else x, self._checked(y)
+
+    def all_y(self) -> torch.Tensor:
+        if self._sliceable:
+            return self._checked(self._dataset.tensors[1])
+        return torch.cat([self.batch(part)[1] for part in torch.arange(len(self)).split(64)])
 
     def count_classes(self) -> int:
-        if self._sliceable:
-            return int(self._class_numbers(self._dataset.tensors[1]).max()) + 1
         # torchvision's convention, which spares decoding every image.
         names = getattr(self._dataset, "classes", None)
-        if isinstance(names, list | tuple) and names:
+        if not self._sliceable and isinstance(names, list | tuple) and names:
             return len(names)
-        return max(int(self.batch(part)[1].max()) for part in torch.arange(len(self)).split(64)) + 1
+        return int(self.all_y().max()) + 1
 
     def _stack(self, values: tuple[Any, ...], part: str) -> torch.Tensor:
         try:
@@ -58,22 +62,38 @@ class Samples:
             )
         except (TypeError, ValueError, RuntimeError) as error:
             raise ExperimentError(
-                f"{self._name} yields {part} as {describe(values[0])}; each {part} must be a "
+                f"{self.name} yields {part} as {describe(values[0])}; each {part} must be a "
                 f"number, an array or a tensor, all of one shape ({error})"
             ) from None
+
+    def _checked(self, y: torch.Tensor) -> torch.Tensor:
+        return self._quantities(y) if self.regression else self._class_numbers(y)
+
+    def _quantities(self, y: torch.Tensor) -> torch.Tensor:
+        if y.numel() != len(y):
+            raise ExperimentError(
+                f"{self.name} has targets of shape {tuple(y.shape[1:])}; each must be one number."
+            )
+        wrong = ~y.isfinite()
+        if wrong.any():
+            raise ExperimentError(
+                f"{self.name} has the target {y[wrong][0].item()}; targets must be finite."
+            )
+        return y.double().flatten()
 
     def _class_numbers(self, y: torch.Tensor) -> torch.Tensor:
         if y.numel() != len(y):
             raise ExperimentError(
-                f"{self._name} has labels of shape {tuple(y.shape[1:])}; "
+                f"{self.name} has labels of shape {tuple(y.shape[1:])}; "
                 "each must be one class number."
             )
         numbers = y.long()
         wrong = (numbers != y) | (numbers < 0)
         if wrong.any():
             raise ExperimentError(
-                f"{self._name} has the label {y[wrong][0].item():g}; "
-                "labels must be whole numbers, counted from 0."
+                f"{self.name} has the label {y[wrong][0].item():g}; "
+                "labels must be whole numbers, counted from 0. "
+                "To predict a quantity, set data.regression to true."
             )
         return numbers.flatten()
 

@@ -9,7 +9,7 @@ import random
 import numpy as np
 import torch
 
-_SETUP, _ORDER, _EPOCH = range(3)
+_SETUP, _ORDER, _EPOCH, _TEST = range(4)
 
 
 def seed_setup(seed: int) -> None:
@@ -20,6 +20,11 @@ def seed_setup(seed: int) -> None:
 def seed_epoch(seed: int, epoch: int, rank: int) -> None:
     """Seed dropout and augmentation, differently on each rank."""
     _seed_globals(_derive(seed, _EPOCH, epoch, rank))
+
+
+def seed_test(rank: int) -> None:
+    """Seed a test set's random transforms alike in all trials."""
+    _seed_globals(_derive(0, _TEST, rank))
 
 
 def sample_order(seed: int, epoch: int, size: int) -> torch.Tensor:

@@ -20,8 +20,10 @@ from hetero.record.events import (
     Reported,
     Started,
 )
-from hetero.record.state import SweepState, TrialState, Values
-from hetero.views.console import describe_move
+from hetero.record.ranking import Ranking, by_search
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.views.phrases import describe_move
 
 # A trial that is judged by the clock alone must not look finished just because it is slow.
 _MOST_BY_CLOCK = 0.95
@@ -65,7 +67,7 @@ class Activity:
         self._lengths: dict[int, float] = {}
         self.latest = 0.0
         self._statuses: Counter[str] | None = None
-        self._winners: list[tuple[TrialState, Values]] | None = None
+        self._rankings: list[Ranking] | None = None
         self._usual_length: int | None = None
         self._likely_ends: list[tuple[int, float]] = []
         self._on_launched(state.launch)
@@ -83,15 +85,20 @@ class Activity:
     def ended(self) -> int:
         return len(self.state.trials) - len(self._unfinished)
 
+    @property
+    def paused(self) -> int:
+        return sum(t.paused and n not in self.running for n, t in self._unfinished.items())
+
     def statuses(self) -> Counter[str]:
         if self._statuses is None:
             self._statuses = Counter(t.status for t in self.state.trials.values() if t.status)
         return self._statuses
 
-    def winners(self) -> list[tuple[TrialState, Values]]:
-        if self._winners is None:
-            self._winners = self.state.winners()
-        return self._winners
+    def rankings(self) -> list[Ranking]:
+        """One for each search."""
+        if self._rankings is None:
+            self._rankings = by_search(self.state)
+        return self._rankings
 
     def length_of(self, trial: int) -> float | None:
         """The steps that a trial is expected to take."""
@@ -244,5 +251,5 @@ class Activity:
 
     def _forget_results(self) -> None:
         """These take a pass over all trials, so they wait until a frame asks for them."""
-        self._statuses = self._winners = self._usual_length = None
+        self._statuses = self._rankings = self._usual_length = None
         self._likely_ends = []

@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from hetero.views.shortening import shortened
+
 Reports = Mapping[int, Mapping[str, Any]]
 _ABSENT = "nothing"
 
@@ -26,7 +28,8 @@ def compare(
     for name, found in differing.items():
         step, old, new = found[0]
         where = f" at step {step}" * bool(step) + f" and {len(found) - 1} more" * (len(found) > 1)
-        lines.append(f"{name} differs{where}: was {old!s:.60}, is {new!s:.60}")
+        old, new = shortened([str(old), str(new)], 60)
+        lines.append(f"{name} differs{where}: was {old}, is {new}")
     return compared, lines
 
 

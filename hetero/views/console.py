@@ -2,40 +2,51 @@
 
 import contextlib
 import re
-import shlex
 import sys
-from collections import Counter
 from pathlib import Path
-from typing import Any
 
+from hetero.record.emulated_speeds import speeds_of, stretch_notice
 from hetero.record.events import (
+    Allocated,
     AttemptStopped,
+    BeganAgain,
+    Cancelling,
     ClusterDescribed,
     Ended,
     Event,
     Finished,
     Halting,
     Held,
+    Judged,
     Launched,
+    LeftOut,
     Measured,
     Moving,
     NodeJoined,
     NodeLost,
+    Scored,
     Warned,
 )
 from hetero.record.files import log_file
-from hetero.record.state import FAILURES, Repeated, SweepState, TrialState, Values
-from hetero.text import count
-
-DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
-_HALTS = {
-    "interrupted": "Interrupted",
-    "out_of_time": "The time budget is spent",
-    "failing": "The first five trials all failed, so the sweep stops",
-    "disk_full": "The disk is full",
-    "nodes_lost": "No node is left that can run the waiting trials",
-    "error": "The sweep stopped on an error",
-}
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.text import count, some_of
+from hetero.views.cards import describe_left_out
+from hetero.views.digits import Digits
+from hetero.views.phrases import (
+    DECLARED,
+    HALTS,
+    describe_methods,
+    describe_move,
+    describe_params,
+    describe_size,
+    describe_values,
+    describe_verdict,
+    first_line,
+    printable,
+)
+from hetero.views.slurm_jobs import describe_job
+from hetero.views.summary import summary
 
 
 def say(text: str, error: bool = False) -> None:
@@ -53,6 +64,8 @@ class Console:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._measured: set[str] = set()
+        self._has_declared = False
+        self._digits = Digits()
 
     def show(self, event: Event, state: SweepState) -> None:
         for line in self.lines(event, state):
@@ -64,7 +77,11 @@ class Console:
         return describe(event, state) if describe else []
 
     def _on_launched(self, event: Launched, state: SweepState) -> list[str]:
-        plan = [count(event.n_trials, "trial")] if event.n_trials is not None else []
+        # The repeats of a point that has lost the lead are beyond the plan.
+        made, planned = len(state.trials), event.n_trials or 0
+        total = "at least " * (made > planned) + count(max(made, planned), "trial")
+        plan = [total] if event.n_trials is not None else []
+        plan += [count(len(event.searches), "search", "searches")] * bool(event.searches)
         plan += describe_methods(event)
         ended = sum(trial.status is not None for trial in state.trials.values())
         done = f" Resuming: {ended} have ended." if state.trials else ""
@@ -72,18 +89,28 @@ class Console:
         repeats, top = event.repeats, event.repeat_top
         if repeats > 1 and top:
             best = "point is" if top == 1 else f"{top} points are"
-            lines.append(f"  After the search, the best {best} run with {repeats} fresh seeds.")
+            which = "each" if event.searches else "the"
+            lines.append(f"  After {which} search, the best {best} run with {repeats} fresh seeds.")
         elif repeats > 1:
             lines.append(f"  Each point is run with {repeats} seeds.")
+        if event.rerunning:
+            void = count(len(event.rerunning) + len(event.withdrawn), "trial")
+            lines.append(f"  The old results of {void} no longer count, and are made again.")
+            lines += ["  The new results decide which points are repeated."] * bool(event.withdrawn)
         if changed := event.changed_files:
-            more = f" and {count(len(changed) - 1, 'other file')}" if len(changed) > 1 else ""
-            which = "of the last --retry-failed" if event.code else "of the launch"
-            which = "as it is now" if event.retrying else which
-            lines.append(f"  {changed[0]}{more} changed since; trials use the code {which}.")
-        return lines + [f"  {warning}" for warning in event.warnings]
+            which = f"of copy {event.code}" if event.code else "of the launch"
+            which = "as it is now" if event.retrying or event.rerunning or event.identity else which
+            lines.append(f"  {some_of(changed)} changed since; trials use the code {which}.")
+        return lines
 
     def _on_cluster(self, event: ClusterDescribed, state: SweepState) -> list[str]:
         groups, emulated = event.groups, bool(event.emulated)
+        if state.allocations.jobs:  # each of them has lines of its own
+            is_news, self._has_declared = (
+                event.declared > self._has_declared,
+                self._has_declared or event.declared,
+            )
+            return [f"  {DECLARED}"] * is_news
         width = max((len(group["name"]) for group in groups), default=0)
         lines = [
             f"  {group['name']:<{width}}  {count(group.get('slots', 0), 'slot')}"
@@ -92,21 +119,26 @@ class Console:
             for group in groups
         ]
         if event.declared:
-            return [*lines, f"  {'Emulated cluster. ' * emulated}{DECLARED}"]
-        return lines + ["  Emulated cluster."] * emulated
+            lines.append(f"  {'Emulated cluster. ' * emulated}{DECLARED}")
+        elif emulated:
+            lines.append("  Emulated cluster.")
+        return lines + [f"  {text}" for text in stretch_notice(speeds_of(event.nodes))]
 
     def _on_ended(self, event: Ended, state: SweepState) -> list[str]:
         trial = state.trials[event.trial]
         parts = [f"trial {trial.number:<3}", f"{trial.status:<9}"]
         if trial.values:
-            parts.append(describe_values(trial.values, state))
-        if trial.steps:
+            parts.append(describe_values(trial.values, state, self._digits))
+        if trial.budget:
+            parts.append(f"at {state.launch.budget_key}={trial.budget}")
+        elif trial.steps:
             parts.append(count(trial.steps, "step"))
         if trial.group:
-            declared = " (declared GPU)" * trial.declared
-            parts.append(f"{trial.seconds:.1f}s on {trial.group}{declared}")
+            marks = ["declared GPU"] * trial.declared + ["stretched"] * (trial.emulated_speed < 1)
+            marked = f" ({', '.join(marks)})" if marks else ""
+            parts.append(f"{trial.seconds:.1f}s on {trial.group}{marked}")
         if trial.params:
-            parts.append(describe_params(trial.params))
+            parts.append(describe_params(trial.params, self._digits))
         if trial.repeat_of is not None:
             of = f", repeat of trial {trial.repeat_of}" * (trial.repeat_of != trial.number)
             parts.append(f"(seed {trial.seed}{of})")
@@ -115,11 +147,27 @@ class Console:
             lines.append(f"    {first_line(trial.error)}{self._see(trial)}")
         return lines
 
+    def _on_cancelling(self, event: Cancelling, state: SweepState) -> list[str]:
+        return [printable(f"trial {event.trial:<3}  is to be cancelled, as {event.by} asks")]
+
     def _on_moving(self, event: Moving, state: SweepState) -> list[str]:
         trial = state.trials.get(event.trial)
         return [describe_move(event, trial)] if trial else []
 
+    def _on_judged(self, event: Judged, state: SweepState) -> list[str]:
+        verdict = describe_verdict(event, state)
+        return [f"trial {event.trial:<3}  {verdict}: {first_line(event.reason)}"]
+
+    def _on_scored(self, event: Scored, state: SweepState) -> list[str]:
+        values = describe_values(tuple(event.values), state, self._digits)
+        key = state.launch.budget_key
+        return [f"trial {event.trial:<3}  {'scored':<9}  {values}  at {key}={event.budget}"]
+
     def _on_stopped(self, event: AttemptStopped, state: SweepState) -> list[str]:
+        if event.why == "in_doubt":
+            return [
+                f"trial {event.trial:<3}  raised {event.reason}: {first_line(event.error or '')}"
+            ]
         if event.why == "out_of_memory":
             reason = first_line(event.reason or event.error or "")
             said = "out of memory" in reason.lower()
@@ -131,15 +179,20 @@ class Console:
         start = f" from step {event.step}" if event.step is not None else ""
         return [f"trial {event.trial:<3}  goes again{start}  {cause}"]
 
+    def _on_began_again(self, event: BeganAgain, state: SweepState) -> list[str]:
+        return [
+            f"trial {event.trial:<3}  began again, without its checkpoint of step {event.ignored}"
+        ]
+
     def _on_warned(self, event: Warned, state: SweepState) -> list[str]:
-        return [first_line(event.text, 1000)]
+        return [printable(line[:1000]) for line in event.text.split("\n")[:8]]
 
     def _on_measured(self, event: Measured, state: SweepState) -> list[str]:
         """Only the first figure of each kind, since they are refined all through the sweep."""
         figures = {}
         for row in event.speeds:
             if row.get("seconds_per_step") is not None and row.get("group"):
-                where = f"{row['group']}{_describe_size(row.get('workers'), row.get('cpu'))}"
+                where = f"{row['group']}{describe_size(row.get('workers'), row.get('cpu'))}"
                 figures[where] = f"{row['seconds_per_step']:.3g}s a step on {where}"
             elif row.get("restart_seconds") is not None:
                 figures[""] = f"{row['restart_seconds']:.3g}s for a restart"
@@ -152,155 +205,39 @@ class Console:
             return []
         return [f"trial {event.trial:<3}  waits: {event.reason}"]
 
+    def _on_job(self, event: Allocated, state: SweepState) -> list[str]:
+        return [describe_job(event)]
+
     def _on_node_joined(self, event: NodeJoined, state: SweepState) -> list[str]:
         return [f"{_describe_node(event)} has joined."]
 
     def _on_node_lost(self, event: NodeLost, state: SweepState) -> list[str]:
         return [f"{_describe_node(event)} is lost. Its trials go on elsewhere."]
 
+    def _on_left_out(self, event: LeftOut, state: SweepState) -> list[str]:
+        return [describe_left_out(event)]
+
     def _on_halting(self, event: Halting, state: SweepState) -> list[str]:
         why = event.why
+        asked = [printable(f"{event.by} asks the sweep to stop.")] * bool(event.by)
         if not event.saving or why == "disk_full":
-            return []
+            return asked
         limit = f" up to {event.seconds} s" if event.seconds else ""
-        again = " Ctrl-C again stops at once." * (why == "interrupted")
+        again = f" Ctrl-C{' again' * (not event.by)} stops at once." * (why == "interrupted")
         return [
-            f"{_HALTS.get(why, 'The sweep stops')}. Waiting{limit} for "
-            f"{count(event.saving, 'trial')} to save.{again}"
+            *asked,
+            f"{HALTS.get(why, 'The sweep stops')}. Waiting{limit} for "
+            f"{count(event.saving, 'trial')} to save.{again}",
         ]
 
     def _on_finished(self, event: Finished, state: SweepState) -> list[str]:
-        return ["", *summary(state, self._folder)]
+        return ["", *summary(state, self._folder, self._digits)]
 
     def _see(self, trial: TrialState) -> str:
         rank = re.match(r"rank (\d+):", trial.error or "")
         log = log_file(self._folder / trial.folder, int(rank[1]) if rank else 0)
-        return f" (see {log})" if trial.attempts else ""
-
-
-def summary(state: SweepState, folder: Path) -> list[str]:
-    trials = state.trials.values()
-    statuses = Counter(trial.status or "interrupted" for trial in trials)
-    tally = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
-    lines = [f"{count(len(trials), 'trial')}{': ' * bool(trials)}{tally}."]
-    winners = state.winners()
-    several = len(state.objective.directions) > 1
-    if winners and several:
-        lines.append(f"Pareto front, {count(len(winners), 'trial')}:")
-    repeated = state.repeated()
-    for trial, score in winners[:20]:
-        point = repeated.get(trial.number)
-        pruned = ", pruned (none completed)" * (trial.status == "pruned" and not point)
-        values = describe_mean(point, state) if point else describe_values(score, state)
-        lines.append(f"{'  ' if several else 'Best: '}trial {trial.number}{pruned}, {values}")
-        for stretch in trial.schedule:
-            lines.append(f"  from step {stretch['step']}: {describe_params(stretch['params'])}")
-        if not trial.schedule:
-            lines.append(f"  {'  ' * several}{rerun_command(trial, state)}")
-    lines += _runners_up(state)
-    if not winners and trials:
-        lines.append(_no_winner(state))
-    errors = Counter(first_line(t.error) for t in trials if t.status in FAILURES and t.error)
-    lines += [f"{number} failed with: {error}" for error, number in errors.most_common(3)]
-    if any(trial.declared for trial in trials):
-        lines.append(DECLARED)
-    lines.append(f"Results: {folder / 'results.csv'}")
-    if state.outcome in _HALTS:
-        engine = " hydra.sweeper.engine=queue" * (state.launch.engine != "queue")
-        retry = " --retry-failed" * (state.outcome == "failing")
-        fix = {"failing": "Fix the error, then run", "disk_full": "Free some space, then run"}
-        lines.append(
-            f"{_HALTS[state.outcome]}. {fix.get(state.outcome, 'To carry on')}:\n"
-            f"  hetero resume{retry} {shlex.quote(str(folder))}{engine}"
-        )
-    return lines
-
-
-def describe_methods(launch: Launched) -> list[str]:
-    named = {"sampler": launch.sampler, "scheduler": launch.scheduler}
-    engine = [f"engine {launch.engine}"] * (launch.engine != "queue")
-    return [f"{kind} {name}" for kind, name in named.items() if name] + engine
-
-
-def rerun_command(trial: TrialState, state: SweepState) -> str:
-    return shlex.join([*state.launch.rerun, *trial.overrides])
-
-
-def describe_values(values: Values, state: SweepState) -> str:
-    names = state.objective.metrics or ("value",) * len(values)
-    return " ".join(f"{name}={value:.6g}" for name, value in zip(names, values, strict=True))
-
-
-def describe_mean(point: Repeated, state: SweepState) -> str:
-    spread = f" ± {', '.join(f'{std:.2g}' for std in point.std)}" if point.std else ""
-    runs = count(len(point.values), "seed")
-    of = f" of {point.expected}" * (len(point.values) < point.expected)
-    return f"{describe_values(point.mean, state)}{spread} (mean of {runs}{of})"
-
-
-def describe_params(params: dict[str, Any]) -> str:
-    return printable(
-        " ".join(
-            f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in params.items()
-        )
-    )
-
-
-def describe_move(event: Moving, trial: TrialState) -> str:
-    """For a `moving` event, while `trial` is still in its old place."""
-    group = event.group
-    if group and group == trial.group:
-        change = f"grows on {group}"
-    else:
-        change = f"moves from {trial.group}" + f" to {group}" * bool(group)
-    reason = f": {first_line(event.reason)}" if event.reason else ""
-    return f"trial {trial.number:<3}  {change}{_describe_size(event.workers, event.cpu)}{reason}"
-
-
-def first_line(error: str, most: int = 300) -> str:
-    return printable(error.partition("\n")[0][:most])
-
-
-def printable(text: str) -> str:
-    """Users' text must not move the cursor or break a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
-
-
-def _describe_size(workers: int | None, cpu: float | None) -> str:
-    sizes = ((workers, "worker"), (cpu, "core"))
-    size = " of ".join(count(amount, noun) for amount, noun in sizes if amount)
-    return f" ({size})" if size else ""
+        return printable(f" (see {log})") if trial.attempts else ""
 
 
 def _describe_node(event: NodeJoined | NodeLost) -> str:
     return f"The node {event.node}" if event.node else "A node"
-
-
-def _runners_up(state: SweepState) -> list[str]:
-    points, won = list(state.repeated().values()), {trial.number for trial, _ in state.winners()}
-    lines = [
-        f"  then trial {p.first.number}, {describe_mean(p, state)}: "
-        + describe_params(p.first.params)
-        for p in points[:5]
-        if p.first.number not in won
-    ]
-    return lines + seed_warnings(state)
-
-
-def seed_warnings(state: SweepState) -> list[str]:
-    spreads = [point.std for point in state.repeated().values() if point.std]
-    if not spreads or any(map(any, spreads)):
-        return []
-    return [
-        "All repeats of each point gave the same number, so the app seems to ignore "
-        "${hetero:seed}. Seed it from that, or the spread means nothing."
-    ]
-
-
-def _no_winner(state: SweepState) -> str:
-    trials = state.trials.values()
-    if state.objective.metrics or any(trial.status != "completed" for trial in trials):
-        return "No winner: no trial finished with a value."
-    hint = "; set hydra.sweeper.metric to rank them by a reported one"
-    return f"No winner, since no task returned a number{hint * any(t.metrics for t in trials)}."

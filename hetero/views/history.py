@@ -3,19 +3,24 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hetero.errors import Refusal
 from hetero.record.events import (
     AttemptStopped,
+    BeganAgain,
+    Budgeted,
     Cloned,
     ClusterDescribed,
     Ended,
     Event,
     Fields,
     Finished,
+    Judged,
     Launched,
+    Loaded,
     Measured,
     Moving,
     NodeJoined,
@@ -24,8 +29,10 @@ from hetero.record.events import (
     Reported,
     Started,
 )
-from hetero.record.journal import JOURNAL, replay
+from hetero.record.journal import JOURNAL, Tail
 from hetero.record.manifest import read_manifest
+from hetero.record.ranking import Ranking, by_search
+from hetero.record.scores import Scores
 from hetero.record.state import SweepState
 
 # Which of a report's metrics to hold in memory.
@@ -48,8 +55,12 @@ class PastAttempt:
     # A `stopped.why`, or the status that the trial ended with. None if the journal has neither.
     ending: str | None = None
     error: str | None = None
-    # Why the sweep chose to move it.
+    # Why the sweep chose to move, pause or drop it.
     reason: str | None = None
+    # Under `budget_key`, the key's value in this run.
+    budget: int | None = None
+    # Its launch has neither ended it, nor been followed by another.
+    is_open: bool = True
 
 
 class Step(NamedTuple):
@@ -58,6 +69,8 @@ class Step(NamedTuple):
     seconds: float
     stretch: PastAttempt
     metrics: dict[str, Any]
+    # On the sweep's clock.
+    time: float
 
 
 @dataclass
@@ -69,7 +82,7 @@ class Launch:
     offset: float
 
 
-@dataclass
+@dataclass(eq=False)
 class History:
     """The sweep's clock counts seconds from the first launch, and stands between launches."""
 
@@ -78,12 +91,18 @@ class History:
     state: SweepState = field(default_factory=SweepState)
     launches: list[Launch] = field(default_factory=list)
     stretches: list[PastAttempt] = field(default_factory=list)
+    # The attempts that a `--rerun` has made void. They still held their places.
+    discarded: list[PastAttempt] = field(default_factory=list)
     # By trial, without the steps that a restart has superseded.
     steps: dict[int, list[Step]] = field(default_factory=lambda: defaultdict(list))
-    best_steps: dict[int, int | None] = field(default_factory=dict)
     # Each with its time on the sweep's clock.
     clusters: list[tuple[float, ClusterDescribed]] = field(default_factory=list)
     changes: list[tuple[float, NodeJoined | NodeLost]] = field(default_factory=list)
+    verdicts: list[tuple[float, Judged]] = field(default_factory=list)
+    clones: list[tuple[float, Cloned]] = field(default_factory=list)
+    loads: list[tuple[float, Loaded]] = field(default_factory=list)
+    # When each trial ended.
+    ends: dict[int, float] = field(default_factory=dict)
     speeds: Sequence[Fields] = ()
 
     @property
@@ -91,41 +110,71 @@ class History:
         last = self.launches[-1]
         return last.offset + last.ended - last.began
 
-    @property
+    @cached_property
     def keys(self) -> dict[str, str]:
         """The swept keys as the record spells them, by their plain names."""
         return {key.lstrip("+~"): key for key in self.state.launch.keys}
 
     @property
-    def objective_names(self) -> tuple[str, ...]:
-        """Empty for a sweep without an objective."""
-        objective = self.state.objective
-        if objective.metrics:
-            return objective.metrics
-        if len(objective.directions) > 1:
-            return tuple(f"value_{index}" for index in range(len(objective.directions)))
-        return ("value",) * any(trial.values for trial in self.state.trials.values())
+    def search_keys(self) -> list[str]:
+        """The keys of `for_each`, by their plain names."""
+        return [key.lstrip("+~") for key in self.state.searches[0]["for"]]
+
+    def as_asked(self, name: str) -> str:
+        """The values that a key or a dimension was given, such as `log interval(0.001,1)`."""
+        extension = self.state.extension
+        identity = (extension and extension.identity) or self.manifest["identity"]
+        return str(identity.get(f"override {self.keys.get(name, name)}", ""))
+
+    @cached_property
+    def scores(self) -> Scores:
+        return Scores(self.state)
+
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        """One for each search."""
+        return by_search(self.state)
 
 
 def read_history(folder: Path, keep: Keep = lambda metrics, state: metrics) -> History:
     """Reads the journal once, so that all parts agree even while the sweep runs."""
-    reader = _HistoryReader(History(folder, read_manifest(folder)), keep)
-    replay(folder, reader.apply)
-    if not reader.history.launches:
-        raise Refusal(f"{folder} has nothing to show yet: its {JOURNAL} is missing or empty.")
-    return reader.history
+    return HistoryReader(folder, keep).launched()
 
 
-class _HistoryReader:
-    def __init__(self, history: History, keep: Keep) -> None:
-        self.history, self._keep = history, keep
+class HistoryReader:
+    """Follows a sweep. Each `catch_up` reads the journal's new lines alone."""
+
+    def __init__(self, folder: Path, keep: Keep) -> None:
+        self.history, self._keep = History(folder, read_manifest(folder)), keep
+        self.tail = Tail(folder)
         self._running: dict[int, PastAttempt] = {}
+        # Failed attempts that may yet turn out to have been their trial's last.
+        self._doubted: dict[int, PastAttempt] = {}
 
-    def apply(self, event: Event) -> None:
+    def launched(self) -> History:
+        self.catch_up()
+        if not self.history.launches:
+            folder = self.history.folder
+            raise Refusal(f"{folder} has nothing to show yet: its {JOURNAL} is missing or empty.")
+        return self.history
+
+    def catch_up(self) -> None:
+        history, lines, launches = self.history, self.tail.lines, len(self.history.launches)
+        self.tail.feed(self._apply)
+        if lines and len(history.launches) > launches:
+            history.manifest = read_manifest(history.folder)
+        if self.tail.lines > lines:
+            self._hold_until_now()
+            for cached in ("keys", "scores", "rankings"):
+                vars(history).pop(cached, None)
+
+    def _apply(self, event: Event) -> None:
         history = self.history
         history.state.apply(event)
         if isinstance(event, Launched):
+            self._hold_until_now(is_over=True)
             self._running.clear()
+            self._forget({*event.rerunning, *event.withdrawn})
             offset = history.seconds if history.launches else 0.0
             history.launches.append(Launch(event.time, event.time, offset))
         elif note := getattr(self, f"_on_{event.kind}", None):
@@ -137,9 +186,16 @@ class _HistoryReader:
         trial, step = event.trial, event.step
         cpu, gpu = event.cpu, event.gpu
         stretch = PastAttempt(trial, event.group, event.workers, cpu, gpu, step, step, now, now)
+        stretch.budget = self.history.state.trials[trial].budget
         self._running[trial] = stretch
+        self._doubted.pop(trial, None)
         self.history.stretches.append(stretch)
         self._rewind(trial, trial, step)
+
+    def _on_began_again(self, event: BeganAgain, now: float) -> None:
+        if stretch := self._running.get(event.trial):
+            stretch.first_step = stretch.last_step = 0
+        self._rewind(event.trial, event.trial, 0)
 
     def _on_reported(self, event: Reported, now: float) -> None:
         history, trial = self.history, event.trial
@@ -149,22 +205,38 @@ class _HistoryReader:
             stretch = [s for s in history.stretches if s.trial == trial][-1]
         kept = self._keep(event.metrics, history.state)
         seconds = history.state.trials[trial].seconds
-        history.steps[trial].append(Step(event.step, seconds, stretch, kept))
+        history.steps[trial].append(Step(event.step, seconds, stretch, kept, now))
 
     def _on_moving(self, event: Moving, now: float) -> None:
         if stretch := self._running.get(event.trial):
             stretch.reason = event.reason
 
+    def _on_judged(self, event: Judged, now: float) -> None:
+        self.history.verdicts.append((now, event))
+        if stretch := self._running.get(event.trial):
+            stretch.reason = event.reason
+
+    def _on_budgeted(self, event: Budgeted, now: float) -> None:
+        self._rewind(event.trial, event.trial, 0)
+
     def _on_stopped(self, event: AttemptStopped | Ended, now: float) -> None:
         if stretch := self._running.pop(event.trial, None):
-            stretch.end, stretch.error = now, event.error
+            stretch.end, stretch.error, stretch.is_open = now, event.error, False
             stretch.ending = event.status if isinstance(event, Ended) else event.why
+            if stretch.ending == "in_doubt":
+                self._doubted[event.trial] = stretch
+        elif isinstance(event, Ended) and event.trial in self._doubted:
+            self._doubted.pop(event.trial).ending = event.status
 
     def _on_ended(self, event: Ended, now: float) -> None:
+        self.history.ends[event.trial] = now
         self._on_stopped(event, now)
-        self.history.best_steps[event.trial] = event.best_step
+
+    def _on_load(self, event: Loaded, now: float) -> None:
+        self.history.loads.append((now, event))
 
     def _on_cloned(self, event: Cloned, now: float) -> None:
+        self.history.clones.append((now, event))
         self._rewind(event.trial, event.donor, event.step)
 
     def _on_reopened(self, event: Reopened, now: float) -> None:
@@ -182,8 +254,23 @@ class _HistoryReader:
         self.history.speeds = event.speeds or self.history.speeds
 
     def _on_finished(self, event: Finished, now: float) -> None:
+        self._hold_until_now(is_over=True)
+
+    def _hold_until_now(self, is_over: bool = False) -> None:
+        """An attempt without an end has held its place until the launch's last event."""
         for stretch in self._running.values():
-            stretch.end = now
+            stretch.end = self.history.seconds
+            stretch.is_open &= not is_over
+
+    def _forget(self, void: set[int]) -> None:
+        """After `--rerun`, the old runs no longer count."""
+        history = self.history
+        history.discarded += [past for past in history.stretches if past.trial in void]
+        history.stretches = [past for past in history.stretches if past.trial not in void]
+        history.verdicts = [found for found in history.verdicts if found[1].trial not in void]
+        history.clones = [found for found in history.clones if found[1].trial not in void]
+        for trial in void:
+            history.steps.pop(trial, None)
 
     def _rewind(self, trial: int, source: int, step: int) -> None:
         steps = self.history.steps

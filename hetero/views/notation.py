@@ -2,23 +2,19 @@
 
 import json
 import math
-import sys
 from collections.abc import Iterable
 from typing import Any
 
+from hetero.record.scores import finite
+from hetero.views.digits import digits_for
 
-def finite(value: Any) -> float | None:
-    """The value if it is a finite number."""
-    return float(value) if is_number(value) and abs(value) <= sys.float_info.max else None
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float)
+_as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
-def spell(value: Any, digits: int = 4) -> str:
-    """As an override would have it, with floats rounded."""
+def spell(value: Any, digits: int | None = None) -> str:
+    """As an override would have it. Without `digits`, only a float that nobody typed is rounded."""
     if isinstance(value, float):
+        digits = digits or digits_for(value, 4)
         text = f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
         return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -26,7 +22,11 @@ def spell(value: Any, digits: int = 4) -> str:
 
 def identity(value: Any) -> str:
     """A key that works for lists, and keeps 1, true and '1' apart."""
-    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+    if isinstance(value, list):
+        return f"[{', '.join(map(identity, value))}]"
+    if isinstance(value, dict):
+        value = json.loads(json.dumps(value))  # so that its keys are all text
+    return repr(value) if type(value) is float and math.isfinite(value) else _as_json(value)
 
 
 def levels(values: Iterable[Any], as_given: bool) -> dict[str, str]:
@@ -38,11 +38,15 @@ def levels(values: Iterable[Any], as_given: bool) -> dict[str, str]:
         return number is None, number or 0.0, "" if as_given else key
 
     order = sorted(distinct, key=place)
-    for digits in (4, 6, 9):
-        labels = {key: spell(distinct[key], digits) for key in order}
+    for least in (4, 6, 9):
+        labels = {key: _spell_with(distinct[key], least) for key in order}
         if len(set(labels.values())) == len(order):
             return labels
     return {key: key for key in order}
+
+
+def _spell_with(value: Any, least: int) -> str:
+    return spell(value, digits_for(value, least) if isinstance(value, float) else None)
 
 
 def decimals(mean: float, std: float | None, digits: int = 2) -> int:
@@ -57,7 +61,7 @@ def decimals(mean: float, std: float | None, digits: int = 2) -> int:
 def mean_and_spread(mean: float, std: float | None, places: int | None = None) -> str:
     places = max(0, decimals(mean, std) if places is None else places)
     if places > 7 or max(abs(mean), std or 0) >= 1e7:
-        return spell(mean) if std is None else f"{spell(mean)} ± {spell(std, 2)}"
+        return spell(mean, 4) if std is None else f"{spell(mean, 4)} ± {spell(std, 2)}"
     return " ± ".join(f"{part:.{places}f}" for part in (mean, std) if part is not None)
 
 
@@ -72,4 +76,4 @@ def duration(seconds: float) -> str:
 
 
 def _exponent(value: float) -> int:
-    return math.floor(math.log10(abs(value))) if value else 0
+    return math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 0

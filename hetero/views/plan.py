@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hetero.text import count
 from hetero.views.notation import duration
+from hetero.views.phrases import describe_params
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,15 @@ class Estimate:
     seconds: float | None
     # The groups whose speed was measured with another number of workers.
     scaled: Sequence[str]
+
+
+@dataclass(frozen=True)
+class PlannedSearch:
+    given: dict[str, Any]
+    n_trials: int
+    space: Mapping[str, str]
+    # The points that run first.
+    first: Sequence[Mapping[str, Any]]
 
 
 def estimate_lines(estimates: Sequence[Estimate], steps: float, n_trials: int) -> list[str]:
@@ -31,13 +42,31 @@ def estimate_lines(estimates: Sequence[Estimate], steps: float, n_trials: int) -
     return lines
 
 
+def _searches(searches: Sequence[PlannedSearch]) -> list[str]:
+    """Each with the entries of the `param_space` that not all of them have."""
+    lines = [f"{count(len(searches), 'search', 'searches')}:"] * bool(searches[0].given)
+    shared = set(searches[0].space).intersection(*(search.space for search in searches))
+    for search in searches:
+        own = "".join(f", {k} {domain}" for k, domain in search.space.items() if k not in shared)
+        if search.given:
+            lines.append(
+                f"  {describe_params(search.given)}: {count(search.n_trials, 'trial')}{own}"
+            )
+        lines += [f"{'    ' * bool(search.given)}First: {describe_params(p)}" for p in search.first]
+    return lines
+
+
 def plan_lines(
-    heading: str, space: Mapping[str, str], offers: Sequence[Mapping[str, object]]
+    heading: str,
+    space: Mapping[str, str],
+    searches: Sequence[PlannedSearch],
+    offers: Sequence[Mapping[str, object]],
 ) -> list[str]:
     """`offers` has a row for each kind of trial in each of its groups."""
     width = max(map(len, space))
     lines = [heading, "param_space:"]
     lines += [f"  {name:<{width}}  {domain}" for name, domain in space.items()]
+    lines += _searches(searches)
     lines.append("Groups:")
     for offer in offers:
         workers, at_once = int(str(offer["workers"])), int(str(offer["at_once"]))

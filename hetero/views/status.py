@@ -1,22 +1,26 @@
 """`hetero status`: a sweep's progress from its record, which is only ever read."""
 
-import fcntl
 import os
-import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from hetero.errors import Refusal
 from hetero.record.events import Event
-from hetero.record.journal import JOURNAL, LOCK, damaged, parse_line
-from hetero.record.manifest import MANIFEST, read_manifest
+from hetero.record.journal import Tail
+from hetero.record.manifest import MANIFEST
 from hetero.record.state import SweepState
 from hetero.views.activity import Activity
-from hetero.views.console import say, summary
+from hetero.views.console import say
+from hetero.views.failures import error_lines
+from hetero.views.finding import check_is_sweep, find_sweeps
 from hetero.views.frame import Canvas, Line, closing_frame, duration, live_frame, plain
+from hetero.views.listing import listing
+from hetero.views.liveness import driver_is_running
+from hetero.views.phrases import describe_launches, how_to_resume
 from hetero.views.progress import in_terminal, showing
+from hetero.views.summary import summary
 
 _POLL_SECONDS = 0.25
 
@@ -27,8 +31,11 @@ def show_status(folder: Path, watch: bool = False) -> None:
     try:
         # In this order, a driver that ends in between has left its last event to be read.
         running = driver_is_running(folder)
+        if not running and (sweeps := _sweeps_beneath(folder)):
+            _show_listing(folder, sweeps, watch)
+            return
         if not running or (folder / MANIFEST).exists():
-            _check_is_sweep(folder)
+            check_is_sweep(folder)
         reader = _Follower(folder)
         reader.catch_up()
         if watch and running is not False:
@@ -42,56 +49,34 @@ def show_status(folder: Path, watch: bool = False) -> None:
         raise Refusal(f"{error.filename or folder} can't be read: {error.strerror}.") from None
 
 
-def driver_is_running(folder: Path) -> bool | None:
-    """Whether a driver holds the folder's lock. None where the file system can't tell.
-
-    flock can be tested only by asking for it. A driver's lock refuses that and stays as it is.
-    With no driver, the shared lock that this gets is given up with the next system call.
-    """
-    try:
-        with (folder / LOCK).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:
-        return None
-    return False
-
-
 class _Follower:
-    """Takes up the journal where it left off, at the end of the last whole line."""
-
     def __init__(self, folder: Path) -> None:
         self.folder, self.state = folder, SweepState()
-        self.activity = Activity(self.state)
-        self._offset = self._line = 0
+        self.activity, self._tail = Activity(self.state), Tail(folder)
 
     @property
     def in_launch(self) -> bool:
         return self.state.has_launched and not self.state.outcome
 
     def catch_up(self, show: Callable[[Event], None] | None = None) -> None:
-        for line in self._new_lines():
-            try:
-                event = parse_line(line)
-                self.state.apply(event)
-                self.activity.apply(event)
-            except (AttributeError, KeyError, TypeError, ValueError) as error:
-                what = f"it is no event that fits the lines before it ({error!r})"
-                raise damaged(self.folder, self._line, what) from None
-            if show:
-                show(event)
+        self._tail.feed(self._apply, show)
 
-    def _new_lines(self) -> Iterator[bytes]:
-        with suppress(FileNotFoundError), (self.folder / JOURNAL).open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    return
-                self._offset, self._line = self._offset + len(line), self._line + 1
-                yield line
+    def _apply(self, event: Event) -> None:
+        self.state.apply(event)
+        self.activity.apply(event)
+
+
+def _sweeps_beneath(folder: Path) -> list[Path]:
+    return [sweep for sweep in find_sweeps(folder) if sweep != folder] if folder.is_dir() else []
+
+
+def _show_listing(root: Path, sweeps: list[Path], watch: bool) -> None:
+    if watch:
+        raise Refusal(
+            f"--watch follows one sweep, but {root} is a folder of sweeps. Give one, such as "
+            f"{sweeps[-1]}, or watch them all with `hetero ui`."
+        )
+    say("\n".join(listing(root, sweeps)))
 
 
 def _watch(reader: _Follower) -> None:
@@ -122,6 +107,7 @@ def _show_running(reader: _Follower, certain: bool) -> None:
     elif reader.state.has_launched:
         say(_headline(reader, certain))
         _draw(lambda canvas: live_frame(reader.activity, time.time(), canvas))
+        _say_all(describe_launches(reader.state))
     else:
         say(f"The sweep in {reader.folder} is starting.")
 
@@ -142,11 +128,17 @@ def _show_ended(reader: _Follower) -> None:
     if state.has_launched:
         say(f"The sweep in {folder} is not running: its driver died. {_last_event(reader)}")
         _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=True))
+        _say_all([*error_lines(state, folder), *describe_launches(state)])
     elif (folder / MANIFEST).exists():
         say(f"The sweep in {folder} is not running: its driver died before the first trial.")
     else:
         raise Refusal(f"The driver in {folder} has ended without launching a sweep.")
-    say(f"To carry on:\n  hetero resume {shlex.quote(str(folder))}")
+    say(f"To carry on:\n  {how_to_resume(folder, state)}")
+
+
+def _say_all(lines: list[str]) -> None:
+    if lines:
+        say("\n".join(lines))
 
 
 def _last_event(reader: _Follower) -> str:
@@ -161,23 +153,3 @@ def _draw(frame: Callable[[Canvas], list[Line]]) -> None:
         screen.draw(frame(screen.canvas()))
     else:
         say("\n".join(map(plain, frame(Canvas()))))
-
-
-def _check_is_sweep(folder: Path) -> None:
-    if not folder.exists():
-        raise Refusal(f"{folder} doesn't exist. Give a sweep's folder: its hydra.sweep.dir.")
-    try:
-        read_manifest(folder)
-    except Refusal as refusal:
-        # A job's folder, or the folder of all sweeps or of one day's, is an easy slip.
-        near = [
-            folder.parent / JOURNAL,
-            *folder.glob(f"*/{JOURNAL}"),
-            *folder.glob(f"*/*/{JOURNAL}"),
-        ]
-        found = [path for path in near if os.path.exists(path)]
-        if not found or (folder / MANIFEST).exists():
-            raise
-        raise Refusal(
-            f"{refusal} Did you mean {max(found, key=os.path.getmtime).parent}?"
-        ) from None

@@ -15,8 +15,9 @@ from rich.text import Text
 
 from hetero.record.events import Event
 from hetero.views.activity import Activity
-from hetero.views.console import encodable, printable, say
+from hetero.views.console import encodable, say
 from hetero.views.frame import Canvas, Line, live_frame
+from hetero.views.phrases import printable
 
 _FRAME_SECONDS = 0.25
 # Frames share the interpreter with the driver, so costly ones come less often.
@@ -42,7 +43,8 @@ class Screen:
         width, height = self.console.size
         blocks = ("━", "─") if self._unicode else ("#", "-")
         # The "^C" that the terminal echoes must not wrap, and the lines above need room too.
-        return Canvas(max(1, width - 3), max(1, min(height - 1, max(12, height * 2 // 3))), blocks)
+        height = max(1, min(height - 1, max(12, height * 2 // 3)))
+        return Canvas(max(1, width - 3), height, blocks, crops=True)
 
     def text(self, lines: list[Line], width: int) -> Text:
         texts = []

@@ -13,18 +13,18 @@ from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 
 SaveFunction = Callable[[Path], object]
+Address = tuple[str, int] | str
 _CHUNK_BYTES = 8 << 20
 
 
-def _meeting_place(environment: Mapping[str, str]) -> tuple[tuple[str, int], bytes]:
+def meeting_place(environment: Mapping[str, str]) -> tuple[Address, bytes]:
     """The agent hands out ports in pairs, and the run's id is known only to its ranks."""
     address = (environment["MASTER_ADDR"], int(environment["MASTER_PORT"]) + 1)
     return address, environment["TORCHELASTIC_RUN_ID"].encode()
 
 
 class Leader:
-    def __init__(self, environment: Mapping[str, str], followers: int) -> None:
-        address, key = _meeting_place(environment)
+    def __init__(self, address: Address, key: bytes, followers: int) -> None:
         with Listener(address, backlog=followers, authkey=key) as listener:
             self._followers = [listener.accept() for _ in range(followers)]
 
@@ -46,8 +46,7 @@ class Leader:
 
 
 class Follower:
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        address, key = _meeting_place(environment)
+    def __init__(self, address: Address, key: bytes) -> None:
         while True:
             try:
                 self._leader = Client(address, authkey=key)

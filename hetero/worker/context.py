@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import pickle
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Context:
     """One worker's view of its trial. hetero builds it; get it from `get_context()`."""
 
@@ -29,7 +31,32 @@ class Context:
     backend: str = "gloo"
     checkpoint: Path | None = None
     step: int = 0
+    # No step up to `checkpoint` counts for the trial's result, so a best kept in it is void.
+    scores_anew: bool = False
+    # The trial's size. It is `world_size`, unless the task starts its ranks itself.
+    workers: int = 1
+    cards: tuple[str, ...] = ()
+    attempt: int = 0
+    run_id: str = ""
     _scaling_config: bytes | None = field(default=None, repr=False)
+    # Whether the task has it, so that a look at it is noted.
+    _is_watched: bool = field(default=False, repr=False, compare=False)
+
+    def __getattribute__(self, name: str) -> Any:
+        if super().__getattribute__("_is_watched"):
+            _read.add(name)
+        return super().__getattribute__(name)
+
+    def __repr__(self) -> str:
+        """To log the context is not to read it."""
+        own = super().__getattribute__("__dict__")
+        shown = (f"{each.name}={own[each.name]!r}" for each in fields(Context) if each.repr)
+        return f"Context({', '.join(shown)})"
+
+    @property
+    def best_checkpoint(self) -> Path | None:
+        """The checkpoint of the trial's best step so far, by the sweep's metric, if it has one."""
+        return _find_best() if _find_best else None
 
     @property
     def scaling_config(self) -> Any:
@@ -39,16 +66,44 @@ class Context:
 
 
 _current: Context | None = None
+# The rank's process, where `_current` was set in this one or was inherited.
+_rank_pid: int | None = None
+_find_best: Callable[[], Path | None] | None = None
+# The attributes of its context that the task has asked for.
+_read: set[str] = set()
+_PROCESS_ID = os.urandom(16)
 
 
 def get_context() -> Context:
     """The context of the running trial, or of this process in a plain run."""
+    global _current, _find_best
+    if _rank_pid != os.getpid():
+        from hetero.worker.descendants.client import ancestor
+
+        rank = ancestor()
+        if rank:
+            _current, _find_best = replace(rank.context, _is_watched=True), rank.best_checkpoint
     return _current or _plain_context()
 
 
-def set_context(context: Context) -> None:
-    global _current
-    _current = context
+def set_context(context: Context, find_best: Callable[[], Path | None] | None = None) -> None:
+    global _current, _find_best, _rank_pid
+    _current, _find_best, _rank_pid = replace(context, _is_watched=True), find_best, os.getpid()
+    _read.clear()
+
+
+def names_read() -> set[str]:
+    return set(_read)
+
+
+def note_read(names: Iterable[str]) -> None:
+    """In a descendant, which has the task's place."""
+    _read.update(names)
+
+
+def has_read(name: str) -> bool:
+    """A context that was pickled, or taken apart, counts as read."""
+    return _current is None or not _read.isdisjoint((name, "__dict__", "__reduce_ex__"))
 
 
 def usable_cores() -> int:
@@ -77,13 +132,21 @@ def _plain_context() -> Context:
         local_world_size=local_world_size,
         nodes=max(1, world_size // local_world_size),
         backend="nccl" if cards >= local_world_size else "gloo",
+        workers=world_size,
+        cards=_card_ids(cards),
+        run_id=hashlib.sha256(_PROCESS_ID + os.fsencode(f"{trial} {folder}")).hexdigest()[:32],
     )
+
+
+def _card_ids(count: int) -> tuple[str, ...]:
+    mask = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(" ", "")
+    return tuple(mask.split(",")[:count] if mask else map(str, range(count)))
 
 
 def _visible_cards() -> int:
     if "torch" in sys.modules:
         return int(sys.modules["torch"].cuda.device_count())
-    from hetero.placement.capacity.cards import detect_cards
+    from hetero.cards.nvml import detect_cards
 
     return len(detect_cards())
 

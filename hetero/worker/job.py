@@ -9,32 +9,34 @@ import contextlib
 import functools
 import os
 import pickle
-import reprlib
-import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.singleton import Singleton
-from hydra.core.utils import JobReturn, JobStatus, run_job, setup_globals
+from hydra.core.utils import run_job, setup_globals
 from hydra.types import HydraContext
-from omegaconf import ListConfig, OmegaConf
+from omegaconf import OmegaConf
 
-from hetero.internals.hydra import callbacks_of, frozen_sources, intercept_main, returned_by
-from hetero.record.files import DiskFull, is_full
-from hetero.worker import imports
-from hetero.worker.context import get_context
+from hetero.internals.hydra import callbacks_of, frozen_sources, intercept_main
+from hetero.worker import imports, leftovers, sent_task
+from hetero.worker.call import CallFinder
+from hetero.worker.cards import CardGuard
 from hetero.worker.link import Link
-from hetero.worker.messages import RankSpec, Result, dump
-from hetero.worker.reporting import Stopped, as_number
+from hetero.worker.messages import RankSpec, Result
+from hetero.worker.reporting import Stopped
+from hetero.worker.results import (
+    TaskExit,
+    describe_error,
+    failure,
+    of_return,
+    pickled_job,
+    result_of,
+)
+from hetero.worker.script_state import Arrival
 
 Finish = Callable[[Result], NoReturn]
-
-
-class TaskExit(Exception):
-    """Stands in for `sys.exit` and the like, which would skip Hydra's `on_job_end`."""
 
 
 def warm_up() -> None:
@@ -48,51 +50,59 @@ def warm_up() -> None:
 
 
 def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
-    program = spec.program
+    program, guard = spec.program, CardGuard(spec.environment, link.remark)
     if program.script is None:
-        assert program.task and program.hydra_state
-        Singleton.set_state(pickle.loads(program.hydra_state))
+        assert program.task
+        task = sent_task.unpack(program.task)
         setup_globals()
         running = GlobalHydra.instance().hydra
         loader = running.config_loader if running else None
-        finish(_run_job(spec, link, pickle.loads(program.task), loader))
+        finish(run_task(spec, link, guard, task, loader))
 
-    intercept_main(
-        lambda task: task_name(task) == program.task_name,
-        lambda task, loader: finish(_run_job(spec, link, task, loader)),
-    )
-    with frozen_sources(program.snapshot):
-        imports.run_main(program.script, program.module)
+    arrival = Arrival(program.state, program.script, program.snapshot, link.remark)
+
+    def arrive(task: Any, loader: Any) -> NoReturn:
+        """No error may get back to Hydra or the script, which would handle it as their own."""
+        try:
+            if program.task_cwd and os.path.isdir(program.task_cwd):
+                os.chdir(program.task_cwd)
+            arrival.settle(task)
+            leftovers.note_threads()
+            result = run_task(spec, link, guard, task, loader)
+        except Exception as error:
+            result = _outside_the_task(error)
+        finish(result)
+
+    intercept_main(CallFinder(program.wanted, arrival.matches).is_wanted, arrive)
+    ending = "ended"
+    try:
+        with frozen_sources(program.snapshot):
+            imports.run_main(program.script, program.module)
+    except SystemExit as error:
+        ending = f"called sys.exit({error.code!r})"
     raise RuntimeError(
-        f"{program.script} ended without calling its @hydra.main function {program.task_name}. "
-        "Every trial runs the script from its top, so it must reach that call each time."
+        f"{program.script} {ending} before the call of {program.wanted.call.task} that launched "
+        "the sweep. Every trial runs the script from its top, so it must reach that call each time."
     )
 
 
-def task_name(task: Any) -> str:
-    return str(getattr(task, "__qualname__", type(task).__qualname__))
+def _outside_the_task(error: Exception) -> Result:
+    with contextlib.suppress(OSError):
+        traceback.print_exception(error)
+    return failure(error, in_task=False)
 
 
-def failure(error: BaseException) -> Result:
-    kind = "" if isinstance(error, TaskExit) else f"{type(error).__name__}: "
-    detail = f"{kind}{str(error).strip()}".removesuffix(": ")
-    full = isinstance(error, DiskFull) or is_full(get_context().folder)
-    return Result("raised", detail=detail[:2000], disk_full=full, missing=_missing_module(error))
+def run_task(spec: RankSpec, link: Link, guard: CardGuard, task: Any, loader: Any) -> Result:
+    own: list[Result] = []
 
-
-def _missing_module(error: BaseException | None) -> str | None:
-    """Hydra's `instantiate` wraps the error in two of its own."""
-    while error is not None and not isinstance(error, ModuleNotFoundError):
-        error = error.__cause__
-    return error.name if error else None
-
-
-def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
     @functools.wraps(task)
     def contained(config: Any) -> Any:
         try:
+            link.task_begins()
+            guard.in_task = True
             returned = task(config)
-            link.returned(_returned(returned))
+            own.append(of_return(returned))
+            link.returned(returned, own[0])
             return returned
         except Stopped:
             return None
@@ -105,6 +115,8 @@ def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
             raise
         except BaseException as error:
             raise TaskExit(f"{type(error).__name__} ended the task") from error
+        finally:
+            link.task_runs = False
 
     config = pickle.loads(spec.config)
     context = HydraContext(config_loader=loader, callbacks=_callbacks(spec, config))
@@ -116,12 +128,16 @@ def _run_job(spec: RankSpec, link: Link, task: Any, loader: Any) -> Result:
         context.execution_whitelist = pickle.loads(spec.program.whitelist)
     try:
         job = run_job(contained, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
-    except Exception as error:  # not the task's, such as from a bad logging config
-        with contextlib.suppress(OSError):
-            traceback.print_exc()
-        return failure(error)
-    result = _result(job, link)
-    return replace(result, job_return=_pickled(job, result)) if spec.wants_job_return else result
+    except Exception as error:  # not the task's, such as from a bad logging config or a callback
+        result = _outside_the_task(error)
+        if spec.wants_job_return or not (own or link.stopped):
+            return result
+        link.remark(
+            f"A task had ended, and keeps its result, when this came: {describe_error(error)}"
+        )
+        return Result("stopped") if link.stopped else own[0]
+    result = result_of(job, link)
+    return replace(result, job_return=pickled_job(job, result)) if spec.wants_job_return else result
 
 
 def _follow_paths(config: Any, spec: RankSpec) -> None:
@@ -131,7 +147,7 @@ def _follow_paths(config: Any, spec: RankSpec) -> None:
         config.hydra.sweep.dir = spec.sweep_folder.replace("${", "\\${")
         config.hydra.sweep.subdir = subdir.replace("${", "\\${")
     if not os.path.isdir(config.hydra.runtime.cwd):
-        config.hydra.runtime.cwd = spec.program.cwd
+        config.hydra.runtime.cwd = os.getcwd()
 
 
 def _callbacks(spec: RankSpec, config: Any) -> Any:
@@ -139,36 +155,3 @@ def _callbacks(spec: RankSpec, config: Any) -> Any:
     if spec.context.rank:
         return callbacks_of(None)
     return pickle.loads(spec.program.callbacks) if spec.program.callbacks else callbacks_of(config)
-
-
-def _result(job: JobReturn, link: Link) -> Result:
-    returned = returned_by(job)
-    if job.status == JobStatus.FAILED:
-        with contextlib.suppress(OSError):
-            print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)
-            traceback.print_exception(returned)
-    if link.stopped:
-        return Result("stopped", detail="SIGTERM" if link.signalled else None)
-    if job.status == JobStatus.FAILED:
-        return failure(returned)
-    return _returned(returned)
-
-
-def _returned(returned: Any) -> Result:
-    several = isinstance(returned, list | tuple | ListConfig) or getattr(returned, "ndim", 0) == 1
-    numbers = [as_number(item) for item in (returned if several else [returned])]
-    if numbers and None not in numbers:
-        return Result("returned", values=tuple(number or 0.0 for number in numbers))
-    return Result("returned", detail=reprlib.repr(returned))
-
-
-def _pickled(job: JobReturn, result: Result) -> bytes:
-    try:
-        pickled = dump(job)
-        pickle.loads(pickled)  # an exception with its own __init__ can fail only here
-    except Exception as error:
-        reason = result.detail if job.status == JobStatus.FAILED else None
-        job.status = JobStatus.FAILED
-        job.return_value = RuntimeError(reason or f"The return value can't be pickled: {error}")
-        return dump(job)
-    return pickled

@@ -9,17 +9,27 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
+from hetero.record.files import DiskFull, stays_full
 from hetero.record.receipts import Receipt, write_receipt
-from hetero.worker.collective import Follower, Leader, SaveFunction
+from hetero.worker import restarts
+from hetero.worker.best_step import BestStep
+from hetero.worker.cards import PeakMemory
+from hetero.worker.collective import Follower, Leader, SaveFunction, meeting_place
+from hetero.worker.context import has_read
 from hetero.worker.messages import (
+    Closing,
     Leave,
     Leaving,
+    Limit,
+    Peak,
     RankSpec,
     Recorded,
+    Remark,
     Report,
     Result,
     Save,
@@ -28,7 +38,8 @@ from hetero.worker.messages import (
     frame,
     receive,
 )
-from hetero.worker.reporting import Stopped
+from hetero.worker.reporting import Stopped, Sweep, closing_metrics
+from hetero.worker.stretch import Stretch
 
 # How far a task may run ahead of the journal before `report` waits.
 _MAX_AHEAD = 200
@@ -42,9 +53,13 @@ class Link:
 
     def __init__(self, channel: socket.socket, spec: RankSpec) -> None:
         context = spec.context
-        self.stopped = self.signalled = False
+        self.sweep = Sweep(spec.rules.metrics, spec.rules.first_workers)
+        self.stopped = self.stopped_a_child = self.signalled = self.task_runs = False
+        # What the latest call of `save` raised. The task may have caught it.
+        self.save_error: Exception | None = None
         self._channel, self._rules = channel, spec.rules
-        self._pid, self._lock = os.getpid(), threading.RLock()
+        # A descendant's `save` may send, through another thread, while its report holds the first.
+        self._pid, self._lock, self._sending = os.getpid(), threading.RLock(), threading.RLock()
         self._context, self._environment = context, spec.environment
         # A Ray Train trial has one process here, however many workers it has.
         self._in_step = spec.rules.listening and not spec.alone
@@ -59,9 +74,21 @@ class Link:
         self._checkpoints = Checkpoints(context.folder, context.trial)
         self._saved_at, self._clock_offset = time.monotonic(), spec.clock_offset
         self._patient_until: float | None = None
-        self._best = spec.rules.best
+        self.best = BestStep(spec, self.remark)
+        self._closing: dict[str, Any] = {}
         self._latest = context.step if context.checkpoint else None
         self._asked, self._waited = spec.rules.keep, 0.0
+        self._just_restarted = context.step > 0
+        # The other ranks wait for rank 0. If they slept too, each would stretch the other's sleep.
+        self._stretch = Stretch(1 if context.rank else spec.speed)
+        # What came during a stretch. It is obeyed after the report, which has the `save`.
+        self._unread: deque[object] = deque()
+        measures = spec.rules.measures_memory and context.accelerator == "gpu"
+        self._peak = PeakMemory() if measures and context.rank == 0 else None
+
+    def task_begins(self) -> None:
+        self._stretch.begin()
+        self.task_runs = True
 
     def report(
         self,
@@ -70,12 +97,7 @@ class Link:
         total: int | None,
         collective: bool,
     ) -> None:
-        if os.getpid() != self._pid:
-            raise RuntimeError(
-                "hetero.report was called in a child process of the task. Pass the metrics to "
-                "the task's own process, and report there."
-            )
-        with self._lock:
+        with self._lock, self._stretched(save, total):
             if collective and self._context.world_size > 1 and self._in_step and not self.stopped:
                 self._report_together(metrics, save, total)
             elif self._reports and not self.stopped:
@@ -86,18 +108,73 @@ class Link:
                 self.stopped = True
                 raise Stopped
 
-    def returned(self, result: Result) -> None:
-        if self._reports and not self.stopped and os.getpid() == self._pid:
-            unsure = [asdict(report) for report in self._recent if report.step > self._recorded]
-            receipt = Receipt(result.values, result.detail, unsure)
+    def close(self, metrics: dict[str, Any]) -> None:
+        if self._reports and metrics:
+            self._closing.update(metrics)
+            self._send(Closing(metrics))
+
+    def limit_workers(self, counts: tuple[int, ...], reason: str) -> None:
+        if self._reports:
+            self._send(Limit(counts, reason))
+
+    def returned(self, value: object, result: Result) -> None:
+        if os.getpid() != self._pid:
+            return
+        self._stretch.sleep(lambda: self._must_wake(can_move=False))
+        if not self._reports:
+            return
+        try:
+            self.close(closing_metrics(value))
+        except Exception as error:  # a mapping's own methods can raise anything
+            self.remark(f"The mapping that a task returned isn't recorded: {error!r:.300}")
+        if not self.stopped:
+            unsure = [_kept(report) for report in self._recent if report.step > self._recorded]
+            receipt = Receipt(result.values, result.detail, unsure, self._closing)
             with contextlib.suppress(OSError):
                 write_receipt(self._checkpoints.job_folder, self._checkpoints.trial, receipt)
 
+    @contextlib.contextmanager
+    def _stretched(self, save: SaveFunction | None, total: int | None) -> Iterator[None]:
+        """Stretches the step that has just ended. The time inside belongs to no step."""
+        can_move = save is not None and self._step + 1 not in (total, self._rules.max_t)
+        try:
+            self._stretch.sleep(lambda: self._must_wake(can_move))
+            yield
+        finally:
+            self._stretch.begin()
+
+    def _must_wake(self, can_move: bool) -> bool:
+        if self._stop or (can_move and self._asked_to_move):
+            return True
+        urgent = (Stop, Leave) if can_move else (Stop,)
+        with self._lock:
+            while not any(isinstance(message, urgent) for message in self._unread):
+                if not _readable(self._channel):
+                    return False
+                self._unread.append(self._receive())
+            return True
+
+    def _receive(self) -> object:
+        try:
+            return receive(self._channel)
+        except EOFError:
+            return Stop()
+
+    def remark(self, text: str) -> None:
+        if self._context.rank == 0 and os.getpid() == self._pid:
+            self._send(Remark(text))
+
     def finish(self, result: Result) -> None:
+        if result.how in ("returned", "stopped"):
+            self._tell_peak(last=True)
         self._send(replace(result, waited=self._waited))
 
+    def _tell_peak(self, last: bool = False) -> None:
+        if self._peak and (memory := self._peak.news(last)):
+            self._send(Peak(memory))
+
     def _send(self, message: object) -> None:
-        with self._lock, contextlib.suppress(OSError):
+        with self._sending, contextlib.suppress(OSError):
             self._channel.sendall(frame(message))
 
     def handle_sigterm(self) -> None:
@@ -131,10 +208,12 @@ class Link:
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
         if self._context.rank:
-            self._follower = self._follower or Follower(self._environment)
-            self._stop = Stop() if self._follower.follow(save) else None
+            self._follower = self._follower or Follower(*meeting_place(self._environment))
+            with self._saving():
+                self._stop = Stop() if self._follower.follow(save) else None
         else:
-            self._leader = self._leader or Leader(self._environment, self._context.world_size - 1)
+            followers = self._context.world_size - 1
+            self._leader = self._leader or Leader(*meeting_place(self._environment), followers)
             self._report(metrics, save and self._leader.together(save), total)
             self._leader.dismiss(stop=self._stop is not None and not self._goes_on)
 
@@ -142,21 +221,28 @@ class Link:
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
         rules, self._goes_on = self._rules, False
+        if self._just_restarted:
+            self._check_restart()
         if rules.max_t is not None and self._step >= rules.max_t:
             self._stop = Stop()
             return
         self._step += 1
+        if self._context.step and total and self._step == total + 1:
+            self.remark(restarts.PAST_TOTAL)
         self._can_save |= save is not None
         now, waited, self._waited = time.time() + self._clock_offset, self._waited, 0.0
-        self._recent.append(Report(self._step, metrics, now, save is not None, total, waited))
+        cut = round(self._stretch.cut, 4)
+        self._recent.append(Report(self._step, metrics, now, save is not None, total, waited, cut))
+        self._tell_peak()
         self._send(self._recent[-1])
         score = self._score(metrics)
-        improved = score is not None and self._improves(score)
+        improved = score is not None and self.best.is_beaten_by(score)
         due = time.monotonic() - self._saved_at >= rules.checkpoint_every
         last = self._step in (total, rules.max_t)
         wanted = save is not None and (due or ((last or improved) and rules.keep_best))
         # A checkpoint is never ahead of the journal, or a crash could lose the steps between.
         waits = wanted or (score is not None and self._is_judged(score))
+        waits |= save is not None and rules.rungs is None  # a pause needs this report's `save`
         self._listen(save, until=self._step if waits else self._step - _MAX_AHEAD)
         if self._stop and self._stop.save and not save and (self._can_save or self._latest):
             self._goes_on = self._hopes_to_save()
@@ -167,11 +253,24 @@ class Link:
         if self._stop and self._stop.save and save:
             self._listen(save, until=self._step)
         if save and (self._stop.save if self._stop else wanted):
-            if score is not None and improved and rules.keep_best:
-                self._best = (self._step, score)
-            self._save(save)
+            self._save(save, score if improved and rules.keep_best else None)
             if moves:
                 self._send(Leaving())
+
+    def _check_restart(self) -> None:
+        """At the first report, by when a task has loaded its checkpoint if it ever does."""
+        self._just_restarted = False
+        if has_read("checkpoint"):
+            return
+        if has_read("step"):
+            self.remark(restarts.STEP_ONLY)
+            return
+        self.remark(restarts.BEGAN_AGAIN)
+        self._step = self._recorded = 0
+        self._rungs = list(self._rules.rungs or ())
+        self._latest = self._asked = None
+        self.best.forget()
+        self._checkpoints.keep_only([])
 
     def _score(self, metrics: dict[str, Any]) -> float | None:
         """The first objective, or any that has diverged."""
@@ -179,11 +278,6 @@ class Link:
         if not found or not all(isinstance(value, int | float) for value in found):
             return None
         return float(next((value for value in found if not math.isfinite(value)), found[0]))
-
-    def _improves(self, score: float) -> bool:
-        if not math.isfinite(score) or self._best is None:
-            return math.isfinite(score)
-        return score > self._best[1] if self._rules.maximize else score < self._best[1]
 
     def _is_judged(self, score: float) -> bool:
         reached = bool(self._rungs) and self._step >= self._rungs[0]
@@ -193,13 +287,10 @@ class Link:
     def _listen(self, save: SaveFunction | None, until: int) -> None:
         """Take in what has arrived, and wait until the step `until` is recorded."""
         while not (self._stop and not self._stop.save):
-            if self._recorded >= until and not _readable(self._channel):
+            if self._recorded >= until and not self._unread and not _readable(self._channel):
                 return
             began = time.monotonic()
-            try:
-                message = receive(self._channel)
-            except EOFError:
-                message = Stop()
+            message = self._unread.popleft() if self._unread else self._receive()
             self._waited += time.monotonic() - began
             if isinstance(message, Recorded):
                 self._recorded = message.step
@@ -208,17 +299,49 @@ class Link:
             elif isinstance(message, Leave):
                 self._asked_to_move = True
             elif isinstance(message, Save):
-                if save:
-                    self._asked = self._step
-                    self._save(save)
-                self._send(Saved(self._step if save else None))
+                self._save_on_request(save)
 
-    def _save(self, save: SaveFunction) -> None:
+    def _save_on_request(self, save: SaveFunction | None) -> None:
+        """The sweep waits for the answer, also from a task that catches the error and goes on."""
+        try:
+            if save:
+                self._asked = self._step
+                self._save(save)
+        finally:
+            self._send(Saved(self._step if save and self._latest == self._step else None))
+
+    def _save(self, save: SaveFunction, new_best: float | None = None) -> None:
         if self._latest != self._step:
-            self._checkpoints.write(self._step, save)
+            with self._saving():
+                self._write(save)
             self._latest, self._saved_at = self._step, time.monotonic()
+        if new_best is not None:
+            self.best.saved(self._step, new_best)
         # PBT may still hand the checkpoint that it asked for to another trial.
-        self._checkpoints.keep_only([self._latest, self._asked, self._best and self._best[0]])
+        self._checkpoints.keep_only([self._latest, self._asked, self.best.step])
+
+    def _write(self, save: SaveFunction) -> None:
+        try:
+            self._checkpoints.write(self._step, save)
+        except DiskFull:
+            # Another trial may have taken the room for a moment. Other ranks can't be asked twice.
+            if self._leader or stays_full(self._checkpoints.job_folder):
+                raise
+            self._checkpoints.write(self._step, save)
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        self.save_error = None
+        try:
+            yield
+        except Exception as error:
+            self.save_error = error
+            raise
+
+
+def _kept(report: Report) -> dict[str, Any]:
+    """A report's fields in a receipt, which has no `cut` unless a stretch was cut."""
+    return {name: value for name, value in asdict(report).items() if value or name != "cut"}
 
 
 def _readable(channel: socket.socket) -> bool:

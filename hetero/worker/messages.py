@@ -1,18 +1,15 @@
 """What the driver, the agents and the ranks tell each other, and how it is framed."""
 
-import io
-import marshal
 import pickle
 import socket
 import struct
-from dataclasses import dataclass
-from types import CodeType
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import cloudpickle
-
 from hetero.record.snapshot import Snapshot
+from hetero.worker.call import Wanted
 from hetero.worker.context import Context
+from hetero.worker.script_state import ScriptState
 
 HEADER = struct.Struct("!Q")
 # For a failed or stopped task's exit handlers, such as a tracker's last upload.
@@ -23,19 +20,22 @@ EXIT_SECONDS = 60
 class Program:
     """How a fresh process gets to the user's task function."""
 
+    # As they were when the script started.
     cwd: str
     argv: tuple[str, ...]
     sys_path: tuple[str, ...]
     snapshot: Snapshot
-    task_name: str
+    wanted: Wanted
     # Hydra 1.4's list of what a config may instantiate.
     whitelist: bytes
     # Either the script (or its module) is run again up to its @hydra.main call...
     script: str | None = None
     module: str | None = None
+    # The working directory and the variables at that call.
+    task_cwd: str | None = None
+    state: ScriptState = field(default_factory=ScriptState)
     # ...or there is no such script, and the task is pickled.
     task: bytes | None = None
-    hydra_state: bytes | None = None
     callbacks: bytes | None = None
 
 
@@ -51,11 +51,15 @@ class Rules:
     rungs: tuple[int, ...] | None = ()
     checkpoint_every: float = float("inf")
     keep_best: bool = False
+    # The best step that has a checkpoint, with its value; and the best value of any step.
     best: tuple[int, float] | None = None
+    best_value: float | None = None
     # The step of an earlier attempt's checkpoint that the search may yet give to another trial.
     keep: int | None = None
     # The step at which to act as on `Leave`.
     leave_at: int | None = None
+    measures_memory: bool = False
+    first_workers: int | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,20 @@ class RankSpec:
     sweep_folder: str | None = None
     # The number that the task sees, where that isn't the one that its files are named by.
     shown_as: int | None = None
+    # The emulated speed of the attempt's slowest machine.
+    speed: float = 1
+    # The cards that the rank has, or its part of one.
+    gpu: float = 0
+
+
+@dataclass(frozen=True)
+class CheckSpec:
+    """In place of a `RankSpec`: check the card that `environment` shows."""
+
+    name: str
+    environment: dict[str, str]
+    # False for a card that others use, where even a context may be too much.
+    may_touch: bool = True
 
 
 @dataclass(frozen=True)
@@ -89,6 +107,28 @@ class Report:
     total: int | None = None
     # The seconds that the task has waited for the driver since the report before.
     waited: float = 0.0
+    # The seconds of an emulated machine's stretch that a stop or a move has cut from this step.
+    cut: float = 0.0
+
+
+@dataclass(frozen=True)
+class Closing:
+    metrics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most GPU memory that rank 0 has held so far, in bytes."""
+
+    memory: int
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The only numbers of workers at which the trial can go on from its checkpoints."""
+
+    counts: tuple[int, ...]
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -99,19 +139,33 @@ class Saved:
 
 
 @dataclass(frozen=True)
-class Result:
-    """How a rank's task ended."""
+class Remark:
+    """A warning for the user. The sweep shows each text once."""
 
-    how: Literal["returned", "stopped", "raised", "crashed", "lost"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a rank's task ended. `damaged` is said of its checkpoint, so the task never began."""
+
+    how: Literal["returned", "stopped", "raised", "crashed", "lost", "damaged"]
     values: tuple[float, ...] | None = None
     # The error, or what was returned in place of a number.
     detail: str | None = None
     job_return: bytes | None = None
+    in_save: bool = False
+    # What it raised is Optuna's `TrialPruned`.
+    gave_up: bool = False
     disk_full: bool = False
     # It is the node's own disk that is full, and not the sweep's.
     node_full: bool = False
+    # Slurm is ending the node's job.
+    job_ends: bool = False
     # The module whose absence caused the error.
     missing: str | None = None
+    # The error is one that torch gives about a card.
+    from_cuda: bool = False
     rank: int = 0
     # The seconds that the task waited for the driver after its last report.
     waited: float = 0.0
@@ -148,27 +202,8 @@ class Leaving:
     """The answer to `Leave`: the checkpoint is written, and the task unwinds."""
 
 
-def dump(value: object) -> bytes:
-    """By reference where possible, so that a rank gets its own script's classes and no copies."""
-    try:
-        return pickle.dumps(value)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return dump_by_value(value)
-
-
-def dump_by_value(value: object) -> bytes:
-    file = io.BytesIO()
-    _KeepingFileNames(file).dump(value)
-    return file.getvalue()
-
-
-class _KeepingFileNames(cloudpickle.Pickler):
-    """cloudpickle would leave tracebacks with "<dynamic-code>" for a file."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+# What rank 0 says while it runs.
+Message = Report | Closing | Peak | Limit | Saved | Leaving | Remark
 
 
 def frame(message: object) -> bytes:

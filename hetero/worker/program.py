@@ -1,24 +1,31 @@
-"""In the driver: works out how a fresh process can get to the task function."""
+"""In the driver: works out how a fresh process can get to the call that launched the sweep."""
 
+import contextlib
+import filecmp
 import os
 import pickle
 import site
 import sys
 import sysconfig
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, ClassVar
 
-from hydra.core.singleton import Singleton
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from hetero.errors import Refusal
 from hetero.internals.hydra import source_folder
+from hetero.own_code import is_installed, is_own_module
 from hetero.record.snapshot import Snapshot
-from hetero.worker.job import task_name
-from hetero.worker.messages import Program, dump, dump_by_value
+from hetero.worker import imports, sent_task
+from hetero.worker.call import Call, Wanted
+from hetero.worker.messages import Program
+from hetero.worker.pickling import dump, dump_by_value
+from hetero.worker.script_state import ScriptState, take_state
+from hetero.worker.variables import Place
 
 # Their `__main__` is not the user's script, and must never be run again.
 _HOSTS = ("_pytest", "unittest", "IPython", "ipykernel")
@@ -31,12 +38,14 @@ class Command:
     script: str
     module: str | None
     argv: tuple[str, ...]
+    # Before any `os.chdir` of the script's, which every trial will make again.
+    cwd: str
 
 
 def find_command() -> Command | None:
     """None if the sweep was started some other way, as from a test or a notebook."""
-    frames = [frame for frame, _ in traceback.walk_stack(None)]
-    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    modules = list(map(_module_of, frames))
     if "hydra.main" not in modules:
         return None
     callers = list(zip(frames, modules, strict=True))[modules.index("hydra.main") :]
@@ -48,8 +57,32 @@ def find_command() -> Command | None:
             if script.startswith("<") or not script:
                 return None
             name = spec.name if spec and spec.name != "__main__" else None
-            return Command(os.path.abspath(script), name, _typed_argv(name))
+            argv = _typed_argv(name)
+            cwd = frame.f_globals.get(imports.STARTED_IN) or _first_cwd(script, argv[0], name)
+            # Of a zipapp, the archive stands for the script.
+            script = getattr(frame.f_globals.get("__loader__"), "archive", script)
+            script = imports.snapshot_in_use().original(os.path.join(cwd, script))
+            return Command(os.path.abspath(script), name, argv, cwd)
     return None
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _calling_modules() -> set[str]:
+    return {_module_of(frame) for frame, _ in traceback.walk_stack(sys._getframe())}
+
+
+def _first_cwd(script: str, typed: str, module: str | None) -> str:
+    """Python joins the typed path to it. Else the shell's word is all that there is."""
+    if not module and not os.path.isabs(typed) and script.endswith(os.sep + typed):
+        return os.path.normpath(script.removesuffix(typed))
+    shells = os.environ.get("PWD", "")
+    with contextlib.suppress(OSError):
+        if os.path.isdir(shells) and b"chdir(" in Path(script).read_bytes():
+            return os.path.realpath(shells)
+    return os.getcwd()
 
 
 def _typed_argv(module: str | None) -> tuple[str, ...]:
@@ -93,35 +126,65 @@ def _own(folders: list[Any]) -> list[str]:
     ]
 
 
-def describe_program(
-    command: Command | None, task: Any, context: HydraContext, snapshot: Snapshot
-) -> Program:
-    pickled = {} if command else _pickled_task(task)
-    return Program(
-        cwd=os.getcwd(),
-        argv=command.argv if command else tuple(sys.argv),
-        sys_path=tuple(os.path.abspath(entry) for entry in sys.path),
-        snapshot=snapshot,
-        task_name=task_name(task),
-        whitelist=pickle.dumps(getattr(context, "execution_whitelist", None)),
-        script=command.script if command else None,
-        module=command.module if command else None,
-        callbacks=_pickled_callbacks(context.callbacks, by_value=command is None),
-        **pickled,
-    )
+def project_files() -> list[str]:
+    """The source files of the imported modules that aren't installed."""
+    modules = (module for name, module in list(sys.modules.items()) if not is_own_module(name))
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+    return [f for f in files if isinstance(f, str) and f.endswith(".py") and not is_installed(f)]
 
 
-def _pickled_task(task: Any) -> dict[str, bytes]:
-    try:
-        return {
-            "task": dump_by_value(task),
-            "hydra_state": dump_by_value(Singleton.get_state()),
-        }
-    except Exception as error:
-        raise Refusal(
-            f"The task function can't be sent to other processes ({error}). Start the sweep "
-            "from a script that calls its @hydra.main function; then nothing is pickled."
-        ) from None
+class Entry:
+    """The `@hydra.main` call that is launching a sweep in this process."""
+
+    # Those that came before it.
+    _all: ClassVar[list["Entry"]] = []
+
+    def __init__(self, task: Any, config: DictConfig, context: HydraContext) -> None:
+        self.command, self.task, self._context = find_command(), task, context
+        self._config = config
+        # `@hydra.main` drops what a sweeper returns.
+        self.wants_jobs = "hydra.main" not in _calling_modules()
+        self._call = Call.now(task, config.hydra.job.config_name)
+        self._digests: Mapping[Place, str] = {}
+        self.earlier = list(self._all)
+        if self.command:
+            self._all.append(self)
+
+    @property
+    def sweeps_before(self) -> int:
+        """The earlier sweeps that the script has launched with the arguments that were typed."""
+        typed = self.command.argv[1:] if self.command else ()
+        return sum(entry._call.arguments == typed for entry in self.earlier)
+
+    def program(self, snapshot: Snapshot) -> Program:
+        command, state = self.command, self._state(snapshot)
+        self._digests = state.digests or self._digests
+        alike = [entry for entry in self.earlier if entry._call.kind == self._call.kind]
+        twin = any((e._call, e._digests) == (self._call, self._digests) for e in alike)
+        return Program(
+            cwd=command.cwd if command else os.getcwd(),
+            argv=command.argv if command else tuple(sys.argv),
+            sys_path=tuple(os.path.abspath(entry) for entry in sys.path),
+            snapshot=snapshot,
+            wanted=Wanted(self._call, len(alike), twin),
+            whitelist=pickle.dumps(getattr(self._context, "execution_whitelist", None)),
+            script=command.script if command else None,
+            module=command.module if command else None,
+            task_cwd=os.getcwd(),
+            state=state,
+            callbacks=_pickled_callbacks(self._context.callbacks, by_value=command is None),
+            task=None if command else sent_task.pack(self.task, self._config),
+        )
+
+    def _state(self, snapshot: Snapshot) -> ScriptState:
+        """None is taken if this process runs other code than the trials: edits would reach them."""
+        running = imports.snapshot_in_use()
+        files = (file for file in project_files() if os.path.isfile(snapshot.frozen(file)))
+        pairs = ((running.frozen(file), snapshot.frozen(file)) for file in files)
+        same = all(os.path.isfile(one) and filecmp.cmp(one, two, False) for one, two in pairs)
+        if not self.command or not same:
+            return ScriptState()
+        return take_state(self.task, self.command.script, snapshot)
 
 
 def _pickled_callbacks(callbacks: Any, by_value: bool) -> bytes | None:

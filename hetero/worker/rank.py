@@ -7,7 +7,6 @@ import gc
 import io
 import logging
 import os
-import random
 import signal
 import socket
 import sys
@@ -17,41 +16,61 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from hetero.internals import cpython
+from hetero.internals.accelerate import join_ranks
+from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import log_file
-from hetero.worker import imports, job, reporting, threads
+from hetero.worker import card_check, cards, fresh, imports, job, leftovers, reporting, threads
 from hetero.worker.context import set_context
+from hetero.worker.descendants import server
 from hetero.worker.link import Link
-from hetero.worker.messages import RankSpec, Result, receive
+from hetero.worker.messages import CheckSpec, RankSpec, Result, receive
+from hetero.worker.results import failure
+from hetero.worker.seeds import seed_generators
 
 warm_up = job.warm_up
+_NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of it reach them."
 
 
 def run(channel: socket.socket) -> NoReturn:
+    spec = receive(channel)
+    if isinstance(spec, CheckSpec):
+        card_check.run(spec, channel)
+    fresh.start_anew_if_needed(spec, channel)
+    serve(spec, channel)
+
+
+def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
     channel.set_inheritable(False)
-    spec: RankSpec = receive(channel)
     link, pid = Link(channel, spec), os.getpid()
 
     def finish(result: Result) -> NoReturn:
         if os.getpid() == pid:  # not in a child that the task forked
+            leftovers.tell_of_threads(link.remark)
             link.finish(result)
         _exit()
 
     try:
         _become(spec, link)
+        if damage := _damage(spec):
+            finish(Result("damaged", detail=damage))
         job.run(spec, link, finish)
     except BaseException as error:
         with contextlib.suppress(OSError):
             traceback.print_exc()
-        finish(job.failure(error))
+        finish(failure(error, in_task=False))
 
 
 def _become(spec: RankSpec, link: Link) -> None:
     """Make the fork look like a process that was started for this rank."""
     context, program = spec.context, spec.program
-    set_context(context if spec.shown_as is None else replace(context, trial=spec.shown_as))
+    unscored = bool(context.step and spec.rules.metrics) and spec.rules.best_value is None
+    number = context.trial if spec.shown_as is None else spec.shown_as
+    shown = replace(context, trial=number, scores_anew=unscored)
+    set_context(shown, link.best.checkpoint)
     _redirect_output(log_file(context.folder, context.rank))
     os.environ.clear()
     os.environ.update(spec.environment)
+    cards.keep_to_share(spec.gpu, spec.rules.measures_memory)
     os.chdir(program.cwd)
     sys.argv = list(program.argv)
     sys.path[:] = dict.fromkeys([*program.sys_path, *sys.path])
@@ -59,10 +78,21 @@ def _become(spec: RankSpec, link: Link) -> None:
     link.handle_sigterm()
     signal.pthread_sigmask(signal.SIG_SETMASK, set())
     threads.limit(context.cpus)
-    imports.use_snapshot(program.snapshot)
-    _seed(spec.rng_seed)
-    imports.when_imported("ray.tune", lambda tune: _forward_reports(tune, spec.rules.listening))
+    imports.use_snapshot(program.snapshot, lambda file: link.remark(_NOT_FROZEN.format(file)))
+    seed_generators(spec.rng_seed)
+    imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
+    if context.world_size > 1 and not spec.alone:
+        joining = (context.accelerator == "gpu", context.backend)
+        imports.when_imported("accelerate.state", lambda state: join_ranks(state, *joining))
     reporting.set_listener(link)
+    server.serve(link, shown, program.snapshot)
+
+
+def _damage(spec: RankSpec) -> str | None:
+    """Each rank looks for itself, or it would load the checkpoint before rank 0 has finished."""
+    context = spec.context
+    found = context.checkpoint and Checkpoints(context.folder, context.trial).damage(context.step)
+    return f"the checkpoint of step {context.step} is damaged: {found}" if found else None
 
 
 def _redirect_output(log: Path) -> None:
@@ -77,14 +107,7 @@ def _redirect_output(log: Path) -> None:
     faulthandler.enable()
 
 
-def _seed(seed: int) -> None:
-    """Forks would otherwise all share the template's generator states."""
-    random.seed(seed)
-    imports.when_imported("numpy", lambda numpy: numpy.random.seed(seed))
-    imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
-
-
-def _forward_reports(tune: Any, listening: bool) -> None:
+def forward_reports(tune: Any, listening: bool) -> None:
     """Outside one of Tune's own sessions, `ray.tune.report` would drop its metrics."""
 
     def report(metrics: Any = None, *, checkpoint: Any = None, **keywords: Any) -> None:
@@ -105,7 +128,9 @@ def _forward_reports(tune: Any, listening: bool) -> None:
 
 def _exit() -> NoReturn:
     """All that a normal exit does for a task, without the seconds of taking torch apart."""
-    for step in (*cpython.exit_steps(), logging.shutdown, _flush_files):
+    join_threads, run_handlers = cpython.exit_steps()
+    join_threads = leftovers.not_waiting_for_ever()(join_threads)
+    for step in (join_threads, run_handlers, logging.shutdown, _flush_files):
         try:
             step()
         except BaseException:

@@ -3,19 +3,47 @@
 from __future__ import annotations
 
 import json
+import math
+import os
+import sys
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 MAX_REPORT_BYTES = 1 << 20
 MAX_METRICS = 10_000
+# Deeper lists could pass here, and still overflow the stack of a process that reads them.
+_MAX_DEPTH = 64
 
 
 class Stopped(BaseException):
     """Raised by `report` to unwind a task that is pruned, paused or interrupted. Let it pass."""
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """What an integration needs to know of the sweep."""
+
+    metrics: tuple[str, ...] = ()
+    # What all trials asked for at the first launch, if that was one number.
+    first_workers: int | None = None
+
+
 class Listener(Protocol):
+    """The trial, as `report` and the integrations see it."""
+
+    sweep: Sweep
+
+    @property
+    def stopped(self) -> bool: ...
+
+    def remark(self, text: str) -> None:
+        """A warning for the user, which the sweep shows once."""
+
+    def limit_workers(self, counts: tuple[int, ...], reason: str) -> None:
+        """The trial can go on from its checkpoints only with one of these numbers of workers."""
+
     def report(
         self,
         metrics: dict[str, Any],
@@ -24,8 +52,11 @@ class Listener(Protocol):
         collective: bool,
     ) -> None: ...
 
+    def close(self, metrics: dict[str, Any]) -> None: ...
 
-_listener: Listener | None = None
+
+# By process, since a fork inherits its rank's.
+_listeners: dict[int, Listener] = {}
 
 
 def report(
@@ -34,15 +65,20 @@ def report(
     save: Callable[[Path], object] | None = None,
     total: int | None = None,
     collective: bool = False,
+    final: bool = False,
 ) -> None:
     """End a step: record `metrics`, and let the sweep checkpoint or stop the trial.
 
     `save` is called with an empty folder whenever the sweep needs a checkpoint. `total` is the
     number of steps that the task expects to make. In a plain run, and on ranks other than 0,
-    the arguments are checked and nothing else happens.
+    the arguments are checked and nothing else happens. Any process that the task has started can
+    make the call.
 
     With `collective`, every rank must make the call. All of them then save, into one folder, and
     all stop at the same step.
+
+    With `final`, these are closing metrics, such as test accuracy: the call is no step, is never
+    judged, and never stops the task.
     """
     if not isinstance(metrics, Mapping):
         raise TypeError(
@@ -51,22 +87,61 @@ def report(
         )
     if save is not None and not callable(save):
         raise TypeError(f"hetero.report: save must be a function of a folder, not {save!r}.")
-    if total is not None and (int(total) != total or total < 1):
+    if total is not None and (not 1 <= total <= sys.maxsize or int(total) != total):
         raise ValueError(f"hetero.report: total must be a whole number of steps, not {total!r}.")
-    plain = _flatten(metrics, "")
+    if final and (save is not None or total is not None):
+        raise TypeError(
+            "hetero.report: a call with final=True is no step, so it takes no save= or total=."
+        )
+    plain = _within_limits(_flatten(metrics, ""))
+    trial = listener()
+    if trial and final:
+        trial.close(plain)
+    elif trial:
+        trial.report(plain, save, None if total is None else int(total), collective)
+
+
+def listener() -> Listener | None:
+    """None in a plain run."""
+    if os.getpid() in _listeners:
+        return _listeners[os.getpid()]
+    from hetero.worker.descendants.client import ancestor
+
+    rank = ancestor()
+    if rank is None and _listeners:
+        raise RuntimeError("hetero.report was called in a child process, which needs Linux.")
+    return rank
+
+
+def closing_metrics(returned: object) -> dict[str, Any]:
+    """The numbers in a mapping that a task has returned. Its other entries are passed over."""
+    if not isinstance(returned, Mapping):
+        return {}
+    return _within_limits(_numbers(returned, "", 0))
+
+
+def _numbers(mapping: Mapping[Any, Any], prefix: str, depth: int) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in mapping.items():
+        if isinstance(value, Mapping) and depth < _MAX_DEPTH:
+            found.update(_numbers(value, f"{prefix}{name}/", depth + 1))
+        elif as_number(value) is not None:
+            found[f"{prefix}{name}"] = _plain(value)
+    return found
+
+
+def _within_limits(plain: dict[str, Any]) -> dict[str, Any]:
     size = len(json.dumps(plain))
     if size > MAX_REPORT_BYTES or len(plain) > MAX_METRICS:
         raise ValueError(
             f"hetero.report got {len(plain):,} metrics in {size:,} bytes; the limits are "
             f"{MAX_METRICS:,} and {MAX_REPORT_BYTES:,}. Write large data to get_context().folder."
         )
-    if _listener is not None:
-        _listener.report(plain, save, None if total is None else int(total), collective)
+    return plain
 
 
-def set_listener(listener: Listener | None) -> None:
-    global _listener
-    _listener = listener
+def set_listener(link: Listener) -> None:
+    _listeners[os.getpid()] = link
 
 
 def as_number(value: Any) -> float | None:
@@ -89,13 +164,17 @@ def _flatten(metrics: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
     return flat
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
     """`value` in built-in types, so that no other process needs the task's libraries to read it."""
+    if type(value) is int and abs(value) > sys.float_info.max:
+        return math.inf if value > 0 else -math.inf
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        if depth == _MAX_DEPTH:
+            raise ValueError(f"hetero.report got lists that are nested more than {depth} deep.")
+        return [_plain(item, depth + 1) for item in value]
     number = as_number(value)
     if number is not None:
         return number
-    return _plain(value.tolist()) if hasattr(value, "tolist") else str(value)
+    return _plain(value.tolist(), depth) if hasattr(value, "tolist") else str(value)

@@ -1,4 +1,4 @@
-"""`${hetero:NAME}`: the context's scalar fields, for a config."""
+"""`${hetero:NAME}`: the context's fields, for a config."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,4 +38,6 @@ def resolve(name: str, key: str) -> Any:
             "are read before a trial is placed. For the trial's number use ${hydra.job.num}."
         )
     value = getattr(get_context(), name)
+    if isinstance(value, tuple):
+        return list(value)
     return str(value) if isinstance(value, Path) else value

@@ -13,7 +13,7 @@ import socket
 import sys
 import traceback
 
-from hetero.worker import keeper, rank, threads
+from hetero.worker import children, keeper, rank, threads
 from hetero.worker.messages import frame, receive
 
 
@@ -22,6 +22,8 @@ def main() -> None:
     starter, *listeners = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
     # A SIGTERM sent to every process at once must leave the driver time to collect checkpoints.
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT})
+    if listeners:
+        children.die_with_parent()  # the driver may be killed during the imports
     del sys.path[0]  # the folder that it was started in
     gc.disable()  # a quarter of torch's import would go to it
     error = _preload(receive(starter))

@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
+from hetero.cards.nvml import Card
 from hetero.cluster.local import embedded
 from hetero.cluster.preflight import check_address
 from hetero.errors import Refusal
-from hetero.placement.capacity.cards import Card
 from hetero.settings.schema import Cluster, Limits, Machine, Request
 
 

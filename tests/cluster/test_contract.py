@@ -18,6 +18,7 @@ from hetero.record.snapshot import Snapshot
 from hetero.settings.schema import Cluster, Group, Request
 from hetero.space.composing import number_job
 from hetero.space.param_space import scaling_config
+from hetero.worker.call import Call, Wanted
 from hetero.worker.messages import (
     Leave,
     Leaving,
@@ -28,9 +29,9 @@ from hetero.worker.messages import (
     Save,
     Saved,
     Stop,
-    dump,
 )
-from simulation.backend import SimulatedBackend
+from hetero.worker.pickling import dump
+from simulation.backend import SimulatedBackend, SimulatedJob
 from simulation.scenario import machine
 from simulation.world import Task, World
 
@@ -40,6 +41,7 @@ STEPS, RAISES, NEVER_SAVES = 4, 1, 2
 TASK = f"""
 def task(cfg):
     context = hetero.get_context()
+    assert not context.checkpoint or (context.checkpoint / "weights").read_text() == "0"
     save = None if context.trial == {NEVER_SAVES} else lambda to: (to / "weights").write_text("0")
     for step in range(context.step + 1, {STEPS} + 1):
         if (context.trial, step) == ({RAISES}, 2):
@@ -115,15 +117,17 @@ class Driver:
 @pytest.fixture
 def simulated():
     world = World([machine("m", "A", 2)], Same())
-    return SimulatedBackend(world), Ledger(world.nodes.values(), [GROUP]), lambda *_: Job(Request())
+    ledger = Ledger(world.nodes.values(), [GROUP])
+    return SimulatedBackend(world), ledger, lambda *_: SimulatedJob(Request())
 
 
 @pytest.fixture(scope="module")
 def real(new_project, shared_cluster):
     project = new_project().app(TASK)
     script, none = str(project.path / "app.py"), pickle.dumps(None)
+    wanted = Wanted(Call("__main__.task", "config", ()))
     program = Program(
-        str(project.path), (script,), tuple(sys.path), Snapshot(), "task", none, script
+        str(project.path), (script,), tuple(sys.path), Snapshot(), wanted, none, script
     )
 
     def job_for(trial, folder, request):

@@ -1,7 +1,7 @@
 import pytest
 from ray.tune.logger import LoggerCallback
 
-from hetero.driver.trackers import Trackers, build_trackers
+from hetero.driver.trackers.callbacks import Trackers, build_trackers
 from hetero.errors import Refusal
 from hetero.record.journal import read_events
 from hetero.record.state import SweepState
@@ -45,7 +45,9 @@ def test_a_tracker_that_fails_is_named_once_and_costs_the_others_nothing(tmp_pat
     recorder.note("launched", metrics=[], directions=["minimize"], score="last")
     with Trackers(methods, tmp_path, recorder.state).attached(recorder):
         recorder.note("created", trial=0, point={}, params={}, overrides=[], folder="0", seed=0)
-        recorder.note("started", trial=0, step=0, group="g", workers=[0], declared=False)
+        recorder.note(
+            "started", trial=0, step=0, group="g", workers=[{"node": "n"}], declared=False
+        )
         for step in (1, 2):
             recorder.note("reported", trial=0, step=step, metrics={"done": step})
         recorder.note("ended", trial=0, status="completed", values=[0.5])

@@ -1,73 +1,16 @@
 """What the loop decides, in simulated time."""
 
 import math
-import signal
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
 from hetero.engine.backend import NodeDown
-from hetero.engine.options import LoopOptions
-from hetero.search.tune_search import TuneSearch
-from hetero.settings.schema import Group, Request
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace
-from simulation.launch import SimulatedJobs, SimulatedLaunch
-from simulation.scenario import machine
-from simulation.world import EPOCH, Task, World
+from simulation.world import EPOCH
+from tests.engine.rig import Descent, Sweep
 
 BOHB = "ray.tune.schedulers.HyperBandForBOHB"
 PBT = {"name": "pbt", "max_t": 20, "perturbation_interval": 4, "quantile_fraction": 0.5}
-
-
-class Descent(Task):
-    """Each step takes a second, and a lower x is better."""
-
-    def __init__(self, steps=20, saves=True):
-        self._steps, self._saves = steps, saves
-
-    def length(self, trial):
-        return self._steps
-
-    def metrics(self, trial, point, step):
-        return {"loss": point["x"] + 1 / step}
-
-    def saves(self, trial, step):
-        return self._saves
-
-
-class Sweep:
-    def __init__(self, folder, task, points, cards=(2,), x="interval(0.1,1)", **keys):
-        """`points` is a number, or one for each search."""
-        settings = read_settings({"metric": "loss", "sampler": "random", **keys})
-        space = ParamSpace(read_space({"x": x}, []))
-        searches = [
-            TuneSearch(replace(settings, seed=settings.seed + index), space, count)
-            for index, count in enumerate(points if isinstance(points, list) else [points])
-        ]
-        folder.mkdir(exist_ok=True)
-        self.world = World([machine(f"m{i}", "A", n) for i, n in enumerate(cards)], task)
-        options = LoopOptions.of_sweep(settings, (Request(),))
-        jobs = SimulatedJobs(folder, lambda trial: Request())
-        self.launch = SimulatedLaunch(self.world, [Group("A", gpu=1)], searches, jobs, options)
-        self.backend, self.events = self.launch.backend, []
-        self.launch.recorder.observers.append(self.events.append)
-
-    def run(self):
-        self.launch.open().run()
-        self.launch.recorder.close()
-        self.trials = list(self.launch.recorder.state.trials.values())
-        self.statuses = [trial.status for trial in self.trials]
-        return self
-
-    def found(self, kind):
-        return [event for event in self.events if event.kind == kind]
-
-    def interrupt(self):
-        self.launch.shutdown.signals.append(signal.SIGINT)
-        self.backend.wake()
 
 
 def test_a_hung_save_under_pbt_times_its_own_trial_out_and_delays_no_other(tmp_path):
@@ -124,6 +67,12 @@ def test_the_median_rule_needs_no_checkpoints(tmp_path, scheduler):
     keys = {"sampler": "grid", "scheduler": scheduler, "x": "range(6)"}
     sweep = Sweep(tmp_path, Descent(6, saves=False), 6, **keys).run()
     assert sweep.statuses == ["completed"] * 3 + ["pruned"] * 3 and not sweep.found("stopped")
+
+
+def test_a_resource_changing_scheduler_runs_its_trials_at_the_size_that_they_have(tmp_path):
+    scheduler = {"_target_": "ray.tune.schedulers.ResourceChangingScheduler"}
+    sweep = Sweep(tmp_path, Descent(3), 3, scheduler=scheduler).run()
+    assert sweep.statuses == ["completed"] * 3 and not sweep.found("stopped")
 
 
 def test_pbt_follows_the_sweeps_seed(tmp_path):

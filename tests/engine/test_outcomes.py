@@ -1,8 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import MAX_LOSSES, Again, End, conclude, ran_out_of_gpu_memory
-from hetero.record.state import TrialState
+from hetero.engine.outcomes import (
+    MAX_LOSSES,
+    Again,
+    End,
+    conclude,
+    ran_out_of_gpu_memory,
+)
+from hetero.record.trial import TrialState
 from hetero.search.interface import Watch
 from hetero.worker.messages import Result
 
@@ -24,7 +32,10 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
             Again("lost", "it was stopped, and the sweep didn't hear why"),
         ),
         (RAISED, End("pruned"), {}, End("pruned")),
-        (RAISED, Again("moved"), {}, Again("moved")),
+        (RAISED, Again("moved"), {}, Again("moved", "ValueError: no")),
+        (replace(RAISED, in_save=True), Again("moved"), {}, Again("retry", "ValueError: no")),
+        (Result("damaged", detail="cut"), None, {"retries": 1}, Again("damaged", "cut")),
+        (Result("returned", (0.0,)), End("timed_out"), {}, End("completed", (0.0,))),
         (Result("returned", (0.0,)), Again("interrupted"), {}, End("completed", (0.0,))),
         (Result("returned", (1e999,)), None, {}, End("diverged", (1e999,))),
         (Result("raised", detail="full", disk_full=True), None, {}, Again("disk_full", "full")),
@@ -45,3 +56,19 @@ def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expe
 )
 def test_only_the_cards_memory_is_a_reason_for_a_larger_share(detail, expected):
     assert ran_out_of_gpu_memory(Result("raised", detail=detail)) == expected
+
+
+@pytest.mark.parametrize(
+    ("error", "is_memory"),
+    [
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("ncclUnhandledCudaError\nLast error:\nCuda failure 2 'out of memory'", True),
+        ("Triton Error [CUDA]: out of memory", True),
+        ("CUDA driver error: out of memory", True),
+        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`", True),
+        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasSgemm(handle)`", False),
+        ("MemoryError: out of memory", False),
+    ],
+)
+def test_the_libraries_words_for_a_full_card_are_known(error, is_memory):
+    assert ran_out_of_gpu_memory(Result("raised", detail=error)) == is_memory

@@ -10,6 +10,7 @@ from hetero.record.state import read_state
 from hetero.settings.schema import Group, Request
 from simulation.launch import scratch
 from simulation.scenario import Scenario, SeededTask, machine
+from simulation.study import SimulatedStudy
 from simulation.sweep import SeededSweep
 from simulation.world import Faults
 
@@ -37,7 +38,8 @@ def play(keys, n_trials, kill_after=None):
     task = Curves(0, STEPS, {"A": 1}, saves_every=1, scores_every=1, oddness=0)
     cluster = [machine("m", "A", 1)], [Group("A", gpu=1)], [Request()]
     keys = {"metric": "loss", "checkpoint_every": 2, "keep_checkpoints": 0, **keys}
-    scenario = Scenario(*cluster, keys, ("x=interval(0,1)",), [n_trials], task, Faults(), [])
+    study = SimulatedStudy({**keys, "n_trials": n_trials}, "interval(0,1)")
+    scenario = Scenario(*cluster, study, task, Faults(), blows=[], changes=[])
     with scratch() as folder:
         sweep = Torn(scenario, 0, Path(folder))
         sweep.blows = [(kill_after, "kill")] if kill_after else []

@@ -1,7 +1,10 @@
 """Seeded sweeps with faults, and proof that their checks can fail."""
 
+from collections import Counter
+
 import pytest
 
+from hetero.engine import loop, trials
 from hetero.engine.attempts import Attempts
 from hetero.engine.queue import Queue
 from hetero.record.journal import JOURNAL
@@ -13,8 +16,13 @@ from simulation.sweep import run_seed
 from simulation.world import Violation
 
 SCENARIOS = {seed: scenario_of(seed) for seed in range(2000)}
-PBT = [seed for seed, found in SCENARIOS.items() if found.keys["scheduler"].get("name") == "pbt"]
-SUSPENDED = [n for n, s in SCENARIOS.items() if "suspend" in s.blows and s.keys["trial_timeout"]]
+PBT = [
+    seed for seed, found in SCENARIOS.items() if found.study.keys["scheduler"].get("name") == "pbt"
+]
+SUSPENDED = [
+    n for n, s in SCENARIOS.items() if "suspend" in s.blows and s.study.keys["trial_timeout"]
+]
+RERUN = [seed for seed, found in SCENARIOS.items() if "rerun model=a,b" in found.changes]
 HUNG = [seed for seed, found in SCENARIOS.items() if found.faults.hung_step]
 
 
@@ -24,8 +32,26 @@ def test_a_seeded_sweep_keeps_every_rule(first):
         assert run_seed(seed)["created"]
 
 
+def test_the_seeds_have_searches_that_are_extended_and_run_again():
+    seeds = [n for n, s in SCENARIOS.items() if s.changes and s.study.settings.for_each]
+    happened = sum(map(run_seed, seeds[:8]), Counter())
+    assert happened["extend"] and happened["rerun"]
+
+
 def test_a_wait_in_a_report_that_a_clone_made_void_is_not_running_time():
     assert run_seed(3984)["cloned"]
+
+
+def test_a_wait_that_a_lost_rank_never_tells_of_is_not_running_time():
+    assert run_seed(441)["suspend"]
+
+
+def test_a_paused_trial_runs_to_its_end_once_its_point_is_repeated():
+    assert run_seed(751)["judged"]
+
+
+def test_hyperband_takes_a_report_of_a_trial_that_a_replay_has_recalled():
+    assert run_seed(1759)["rerun"]
 
 
 def test_a_seed_gives_the_same_journal_each_time(tmp_path):
@@ -52,20 +78,28 @@ def all_at_once(queue):
             queue._backend.reserve(booking.trial.number, booking.trial.job, booking.start.placement)
 
 
+def as_they_were(events, state):
+    """The searches would hear of the results that `--rerun` has made void."""
+    return events
+
+
 def by_the_wall_clock(backend):
     return backend.world.time
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "method", "fault", "seeds", "words"),
     [
         (TuneAdapter, "offered_step", unprotected, PBT, "has lost its checkpoint"),
         (TrialFiles, "stage_clone", straight_into_place, PBT, "other weights|checkpoint|after"),
         (Queue, "_reserve", all_at_once, SCENARIOS, "more of '.' than it has"),
-        (SimulatedBackend, "now", by_the_wall_clock, SUSPENDED, "timed out after"),
+        (trials, "notable", lambda waited: 0, SUSPENDED, "timed out after"),
+        (SimulatedBackend, "now", by_the_wall_clock, [441], "timed out after"),
         (Attempts, "enforce_deadlines", lambda attempts: None, HUNG, "never ends"),
+        (loop, "events_that_count", as_they_were, RERUN, "in a replay|Error"),
     ],
-    ids=["donor", "clone", "cards", "suspended driver", "deadlines"],
+    ids=["donor", "clone", "cards", "waits", "suspended driver", "deadlines", "rerun"],
 )
 def test_a_fault_that_is_put_in_is_found_and_its_seed_is_named(
     monkeypatch, owner, method, fault, seeds, words

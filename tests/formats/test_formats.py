@@ -1,10 +1,11 @@
 """Each folder here was written in its format, and is never changed. Only paths and bulk are cut.
 
-Its sweep was interrupted: one trial completed, one pruned, one failed, one left at a checkpoint,
+The sweep of format 1 was interrupted: one trial completed, one pruned, one failed, one left at a checkpoint,
 and one not started.
 """
 
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -15,31 +16,42 @@ from hetero.record.manifest import FORMAT
 from hetero.views.report import write_report
 
 HERE = Path(__file__).parent
-FORMATS = range(1, FORMAT + 1)
 
 
-def copy_of(version, project):
-    shutil.copytree(HERE / str(version), project.sweep)
-    shutil.copytree(project.sweep / "code/0-study", project.path, dirs_exist_ok=True)
+def test_each_format_has_folders_here():
+    assert {path.name[0] for path in HERE.glob("[0-9]*")} == set(map(str, range(1, FORMAT + 1)))
 
 
-@pytest.mark.parametrize("version", FORMATS)
-def test_a_folder_of_each_format_is_read(version, tmp_path):
-    shutil.copytree(HERE / str(version), tmp_path / "sweep")
+def test_a_folder_of_format_1_is_read(tmp_path):
+    shutil.copytree(HERE / "1", tmp_path / "sweep")
     sweep = hetero.load(tmp_path / "sweep")
     assert list(sweep.results["status"]) == ["completed", "pruned", "failed", *["interrupted"] * 2]
     assert sweep.best["params"] == {"x": 2}
     assert "x is 5" in write_report(tmp_path / "sweep").read_text()
 
 
-@pytest.mark.parametrize("version", FORMATS)
-def test_a_folder_of_each_format_resumes_on_another_cluster(version, project):
-    copy_of(version, project)
+def test_a_folder_of_format_1_resumes_on_another_cluster(project):
+    shutil.copytree(HERE / "1", project.sweep)
+    shutil.copytree(project.sweep / "code/0-study", project.path, dirs_exist_ok=True)
     cluster = f"{{emulate:null,address:'{project.address}',groups:{{cpu:{{slots:1,labels:{{room:attic}}}}}}}}"
     done = project.run(f"hydra.sweeper.cluster={cluster}").expect(1)
     assert done.column("status") == ["completed", "pruned", "failed", "completed", "completed"]
     assert [(e["trial"], e["step"]) for e in done.events("started")[-2:]] == [(3, 2), (4, 0)]
     assert done.column("total")[3] == "6"
+
+
+def test_a_folder_of_format_2_is_read_and_resumes_in_the_middle_of_its_rerun(project):
+    with tarfile.open(HERE / "2-grown.tar.xz") as archive:
+        archive.extractall(project.path, filter="data")
+    (project.path / "grown").rename(project.sweep)
+    assert hetero.load(project.sweep).searches["test"].tolist() == [7.5, 6, 7.5]
+    [code] = project.sweep.glob("code-1/*-study")
+    shutil.copytree(code, project.path, dirs_exist_ok=True)
+    group = "{cpu:{slots:1,labels:{room:attic}}}"
+    cluster = f"hydra.sweeper.cluster={{emulate:null,address:'{project.address}',groups:{group}}}"
+    done = project.run("model=a,b,c", "x=1,2", cluster).expect(0)
+    assert hetero.load(project.sweep).searches["test"].tolist() == [7.5, 13.5, 7.5]
+    assert len(done.rows) == 12 and done.events("started")[-3]["step"] == 2
 
 
 @pytest.mark.parametrize(

@@ -54,14 +54,15 @@ def pack(sweep, release, archive, name):
     """Without this machine's paths, the release's own source, and the list of packages."""
     manifest = json.loads((sweep / "manifest.json").read_text())
     project = str(sweep.parent)
-    manifest["code"] = [{project: manifest["code"][0][project]}]
+    manifest["code"] = [{project: entry[project]} for entry in manifest["code"]]
     manifest["command"]["sys_path"] = [project]
     kept = ("python", "hetero", "hydra-core", "omegaconf", "ray")
     manifest["packages"] = {name: manifest["packages"][name] for name in kept}
     (sweep / "manifest.json").write_text(json.dumps(manifest, indent=2))
-    own = sweep / manifest["code"][0][project]
+    own = [sweep / entry[project] for entry in manifest["code"]]
     for file in sorted(filter(Path.is_file, sweep.rglob("*"))):
-        foreign = file.is_relative_to(sweep / "code") and not file.is_relative_to(own)
+        is_code = file.relative_to(sweep).parts[0].startswith("code")
+        foreign = is_code and not any(map(file.is_relative_to, own))
         if not foreign and file.name not in ("report.html", "ray.log"):
             text = file.read_text().replace(project, "/lab/study").replace(release, "/lab/hetero")
             file.write_text(text)

@@ -20,11 +20,6 @@ def main(cfg):
 
     torch.nn.modules.module.register_module_forward_hook(watch)
     facts = {"val_loss": train(cfg), "devices": list(devices), "backends": list(backends)}
-    try:
-        facts["can_use_cuda"] = torch.ones(2, device="cuda").sum().item() == 2
-    except (RuntimeError, AssertionError):  # the latter from a torch that is built without CUDA
-        facts["can_use_cuda"] = False
-    facts["cards"] = torch.cuda.device_count()
     (context.folder / f"rank{context.rank}.json").write_text(json.dumps(facts))
 
 

@@ -1,6 +1,7 @@
 """What only a real card can show. On a machine with one, run: python -m pytest -m gpu"""
 
 import json
+import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -8,65 +9,48 @@ from pathlib import Path
 import pytest
 import torch
 
-from hetero.placement.capacity.cards import detect_cards
-from hetero.settings.schema import Group
-from tests.gpu.forks import Forks
+from hetero.cards.nvml import Card, detect_cards
+from hetero.doctor.checks import trial_checks
+from hetero.doctor.forks import Forks, Trial
+from hetero.placement.capacity.nodes import Node
 from tests.harness import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux preloads and forks")
 
-WHOLE, HALF, CPU = Group("whole", gpu=1), Group("half", gpu=0.5), Group("cpu")
-APP = Path(__file__).with_name("app.py")
+# No machine has cards of these numbers, so the ranks see none wherever this runs.
+DECLARED = [Card("998", "A", index=998), Card("999", "A", index=999)]
 
 
-@pytest.fixture(scope="module")
-def card(tmp_path_factory):
-    if not torch.cuda.is_available():
+@pytest.fixture(params=[pytest.param("real", marks=pytest.mark.gpu), "declared"])
+def cards(request):
+    if request.param == "real" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA card")
-    folder, first = tmp_path_factory.mktemp("card"), detect_cards()[0]
-    with closing(Forks(folder, APP, ROOT / "conf", first.id, declared=False)) as forks:
-        yield forks
+    return detect_cards() if request.param == "real" else DECLARED
 
 
-def train(forks, group, workers, *overrides):
-    """Each rank's facts, and the validation loss on which they agree."""
-    folder = forks.run(group, workers, "trainer.epochs=1", "optimizer=sgd", *overrides)
-    ranks = [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(workers)]
-    (loss,) = {rank.pop("val_loss") for rank in ranks}
-    return ranks, loss
+def test_the_doctors_trials_pass(cards, tmp_path):
+    found = list(trial_checks(tmp_path, cards, declared=cards is DECLARED))
+    not_ok = {finding.name: finding for finding in found if finding.status != "ok"}
+    assert list(not_ok) == ["nccl ranks"] * (len(cards) < 2), not_ok
+    assert {"share", "moved checkpoint", f"card {cards[0].index}"} <= {f.name for f in found}
 
 
-def facts(device, backend=None):
-    cards = 0 if device == "cpu" else 1
-    return {"devices": [device], "backends": [backend], "can_use_cuda": cards > 0, "cards": cards}
-
-
-@pytest.mark.gpu
-def test_each_fork_of_the_template_can_use_its_card(card):
-    # The second shows that the first left the template without CUDA.
-    for _ in range(2):
-        assert train(card, WHOLE, 1)[0] == [facts("cuda:0")]
-
-
-@pytest.mark.gpu
-def test_cpu_trial_cannot_use_a_card(card):
-    assert train(card, CPU, 1)[0] == [facts("cpu")]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("clip", ["null", 1])
-def test_two_shares_of_one_card_train_over_gloo_as_one_worker_does(card, clip):
-    ranks, loss = train(card, HALF, 2, f"trainer.clip_per_sample={clip}")
-    assert ranks == [facts("cuda:0", "gloo")] * 2
-    _, expected = train(card, WHOLE, 1, f"trainer.clip_per_sample={clip}")
-    assert loss == pytest.approx(expected, rel=1e-3)
-
-
-def test_the_same_trials_run_on_a_declared_card_and_compute_on_the_cpu(tmp_path):
-    # No machine has a card of this number, so the ranks see none wherever this runs.
-    with closing(Forks(tmp_path, APP, ROOT / "conf", "999", declared=True)) as forks:
-        shares, loss = train(forks, HALF, 2, "trainer.clip_per_sample=1")
-        alone, expected = train(forks, CPU, 1, "trainer.clip_per_sample=1")
-    assert shares == [facts("cpu", "gloo")] * 2
-    assert alone == [facts("cpu")]
-    assert loss == pytest.approx(expected, rel=1e-3)
+@pytest.mark.slow
+def test_two_shares_of_a_card_train_the_ready_made_model_as_one_worker_does(cards, tmp_path):
+    card, declared = cards[0].id, cards is DECLARED
+    node = Node("node", "node", "machine", 2, (card,), declared=declared)
+    script = Path(shutil.copy(Path(__file__).with_name("app.py"), tmp_path))
+    overrides = ["trainer.epochs=1", "optimizer=sgd", "trainer.clip_per_sample=1"]
+    preload = ("numpy", "torch", "torch._dynamo")
+    with closing(Forks(tmp_path, script, ROOT / "conf", node, preload)) as forks:
+        [shared] = forks.run(Trial([card, card], overrides, share=0.5))
+        [alone] = forks.run(Trial([card], overrides))
+    files = [
+        shared.folder / "rank0.json",
+        shared.folder / "rank1.json",
+        alone.folder / "rank0.json",
+    ]
+    first, second, one = (json.loads(file.read_text()) for file in files)
+    assert first == second and first["val_loss"] == pytest.approx(one["val_loss"], rel=1e-3)
+    assert first["devices"] == one["devices"] == ["cpu" if declared else "cuda:0"]
+    assert (first["backends"], one["backends"]) == (["gloo"], [None])

@@ -27,30 +27,6 @@ both_packages = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def attempt(monkeypatch, tmp_path):
-    """Begins an attempt from the checkpoint of a step, and returns the list of its reports."""
-
-    def begin(step=0, stop_at=None):
-        reports = []
-
-        def report(metrics, *, save, total, collective):
-            reports.append({**metrics, "total": total, "collective": collective})
-            folder = tmp_path / str(step + len(reports))
-            if not folder.exists():
-                folder.mkdir()
-                save(folder)
-            if step + len(reports) == stop_at:
-                raise hetero.Stopped
-
-        context = hetero.Context(checkpoint=tmp_path / str(step) if step else None, step=step)
-        monkeypatch.setattr(hetero, "get_context", lambda: context)
-        monkeypatch.setattr(hetero, "report", report)
-        return reports
-
-    return begin
-
-
 def build(pl, batch_size=4, callbacks=(), **options):
     class Model(pl.LightningModule):
         def __init__(self):

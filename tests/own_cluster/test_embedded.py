@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
+from hetero.settings.cluster import read_cluster
 from hetero.worker.context import usable_cores
 from tests.harness import ROOT, alive
 
@@ -36,7 +38,8 @@ def task(cfg):
     note("seen", addresses=sorted({end.ip for s in sockets for end in (s.laddr, s.raddr) if end}),
          processes={p.pid: " ".join(p.cmdline()) for p in [host, *host.children(recursive=True)]},
          statistics=gcs.environ()["RAY_USAGE_STATS_ENABLED"], stranger=stranger.stderr,
-         folder=host.cwd())
+         folder=host.cwd(), mode=os.stat(host.cwd()).st_mode & 0o777,
+         rays=[word for word in gcs.cmdline() if word.startswith("--log_dir")])
 """
 
 
@@ -62,7 +65,15 @@ def test_an_own_ray_stays_on_loopback_needs_its_token_and_is_gone_afterwards(alo
     assert not [line for line in seen["processes"].values() if "dashboard.py" in line]
     assert len(seen["processes"]) > 5
     assert not [pid for pid in seen["processes"] if alive(int(pid))]
+    assert seen["mode"] == 0o700 and seen["folder"] in seen["rays"][0]
     assert not Path(seen["folder"]).exists()
+
+
+def test_an_own_ray_whose_driver_is_gone_while_it_starts_ends_without_starting(alone):
+    nodes = planned_nodes(read_cluster({"emulate": [{"cpu": 1}] * 3}))
+    ray = EmbeddedRay(nodes, alone.path / "ray.log")
+    address, _ = ray.process.communicate()
+    assert not address and not Path(ray.folder).exists()
 
 
 def test_an_unchanged_app_runs_on_this_machine_with_nothing_to_start(alone):
@@ -73,3 +84,12 @@ def test_an_unchanged_app_runs_on_this_machine_with_nothing_to_start(alone):
     assert done.best["best_params"] == {"x": 1}
     [group] = done.events("cluster")[0]["groups"]
     assert 1 <= group["slots"] <= usable_cores()
+
+
+@pytest.mark.slow
+def test_a_job_that_fails_under_the_launcher_starts_no_second_ray_at_exit(alone):
+    alone.app("def task(cfg):\n    raise RuntimeError('boom')\n")
+    alone.write("conf/config.yaml", "x: 0\n")
+    alone.env["RAY_ENABLE_AUTO_CONNECT"] = "0"  # so that the fault, too, would start none
+    done = alone.run("hydra/launcher=hetero", "hydra.launcher.preload=[]", "x=0").expect(1)
+    assert "boom" in done.stderr and "atexit" not in done.stderr

@@ -1,16 +1,17 @@
 """The real loop on the simulated backend, for trials that a test adds by hand."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hetero.engine.options import LoopOptions
 from hetero.engine.trial import Phase
 from hetero.placement.capacity.nodes import Node
-from hetero.placement.policy import Waiting
+from hetero.placement.policy import Policy, Waiting
 from hetero.record.events import Held, to_fields
+from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
-from hetero.search.interface import Choice, NewTrial, Prune
+from hetero.search.interface import NewTrial, Prune
 from hetero.settings.schema import Group, Request
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import EPOCH, Task, World
@@ -18,6 +19,7 @@ from simulation.world import EPOCH, Task, World
 GIB = 2**30
 FAST = Group("fast", gpu=1, accelerator_type="fast")
 SLOW = Group("slow", gpu=1, accelerator_type="slow")
+SWAP_REASONS = ("it swaps with", "it leaves its place", "the swap that it stopped for is off")
 
 
 def node(name, cards=0, model=None, cpu=8, **more):
@@ -35,6 +37,8 @@ class Job:
     reports: bool = True
     # The attempts that run out of GPU memory, at once.
     too_large: float = 0
+    # The only numbers of workers that it can go on with.
+    counts: tuple | None = None
 
 
 class Jobs(Task):
@@ -57,21 +61,35 @@ class Jobs(Task):
         every = self._jobs[trial].saves_every
         return bool(every) and step % every == 0
 
+    def worker_counts(self, trial):
+        return self._jobs[trial].counts
+
     def error(self, trial, step, placement):
         self._jobs[trial].too_large -= 1
         return "CUDA out of memory" if self._jobs[trial].too_large >= 0 else None
 
 
-class Rig:
-    """`seconds(job, group, workers)` is the time of one step. Times count from the launch."""
+def _with_opinion(promise):
+    return lambda ledger, **settings: Policy(ledger, **{**settings, "promise": promise})
 
-    def __init__(self, nodes, groups, seconds=None, restart=1.0, move=True, n_jobs=None):
+
+class Rig:
+    """`seconds(job, group, workers)` is the time of one step. Times count from the launch.
+
+    `promise(trial)` stands for the search's opinion.
+    """
+
+    def __init__(
+        self, nodes, groups, seconds=None, restart=1.0, move=True, promise=None, **options
+    ):
         self.jobs, self.events, self._search = [], [], FixedSearch([])
         seconds = seconds or (lambda job, group, workers: 50 if group.name == "slow" else 10)
         self.world = World(nodes, Jobs(self.jobs, seconds, restart))
         self._folder = scratch()
         jobs = SimulatedJobs(Path(self._folder.name), lambda trial: self.jobs[trial.number].request)
-        options = LoopOptions((Request(),), move=move, n_jobs=n_jobs, rethink_seconds=1)
+        options = LoopOptions((Request(),), move=move, rethink_seconds=1, **options)
+        if promise:
+            options = replace(options, policy=_with_opinion(promise))
         launch = SimulatedLaunch(self.world, groups, [self._search], jobs, options, on_disk=False)
         launch.recorder.observers.append(self.events.append)
         self.backend, self.ledger, self.loop = launch.backend, launch.ledger, launch.open()
@@ -89,6 +107,7 @@ class Rig:
         for job in jobs:
             self._search.trials.append(NewTrial(len(self.jobs), Choice(params=job.params)))
             self.jobs.append(job)
+        self.loop.trials.turns.heard(0)  # a search that has declined is asked only after news
         return self
 
     def found(self, kind, trial=None):

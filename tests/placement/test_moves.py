@@ -6,9 +6,11 @@ import pytest
 
 from hetero.placement.policy import Start, Waiting
 from hetero.settings.schema import Group, Request
-from tests.placement.rig import FAST, SLOW, Job, Rig, fast_and_slow, node
+from tests.placement.rig import FAST, SLOW, SWAP_REASONS, Job, Rig, fast_and_slow, node
 
 GROWS = Request(max_workers=4)
+# No trial can swap with one that keeps to the fast group, so the others wait for its card.
+STAYS = Request(groups=("fast",))
 
 
 def scaling(job, group, workers):
@@ -17,11 +19,19 @@ def scaling(job, group, workers):
 
 def test_the_trial_that_would_end_last_gets_the_freed_card():
     rig = Rig([node("fast", 1), node("slow", 2)], [FAST, SLOW])
-    rig.add(Job(15), Job(8), Job(40)).run()
+    rig.add(Job(15, STAYS), Job(8), Job(40)).run()
     first = rig.found("moving")[0]
     assert (first["trial"], first["group"]) == (2, "fast")
     assert first["reason"].startswith("a step takes about 10")
     assert rig.found("started", 2)[1]["reason"] == first["reason"]
+
+
+@pytest.mark.parametrize(("counts", "path"), [((1, 3, 5, 15), [1]), ((1, 2, 3, 6), [1, 2, 3])])
+def test_a_trial_grows_only_to_sizes_that_it_can_run_on(counts, path):
+    rig = Rig([node("fast", 4)], [FAST], scaling).add(
+        Job(200, Request(max_workers=4 if 2 in counts else 2), counts=counts)
+    )
+    assert rig.run().path(0, "workers") == path
 
 
 def test_a_trial_moves_from_the_cpu_to_a_card():
@@ -46,19 +56,19 @@ def test_a_trial_that_saves_rarely_stays_if_no_checkpoint_comes_in_time():
 
 
 def test_a_waiting_trial_has_the_first_claim_on_a_freed_card():
-    rig = fast_and_slow().add(Job(15), Job(40), Job(15)).run()
+    rig = fast_and_slow().add(Job(15, STAYS), Job(40), Job(15, STAYS)).run()
     assert rig.path(2) == ["fast"]
     assert rig.found("moving")[0]["time"] >= rig.found("ended", 2)[0]["time"]
 
 
 def test_a_trial_that_waits_for_another_group_stops_no_move():
-    rig = fast_and_slow().add(Job(15), Job(40), Job(2, Request(groups=("slow",)))).run()
+    rig = fast_and_slow().add(Job(15, STAYS), Job(40), Job(2, Request(groups=("slow",)))).run()
     assert rig.path(1) == ["slow", "fast"]
     assert rig.found("started", 2)[0]["time"] == rig.found("stopped", 1)[0]["time"]
 
 
 def earmarked():
-    rig = fast_and_slow().add(Job(11), Job(40)).run(until=112)
+    rig = fast_and_slow().add(Job(11, STAYS), Job(40)).run(until=112)
     assert [move["trial"] for move in rig.found("moving")] == [1] and not rig.found("stopped")
     return rig
 
@@ -145,7 +155,7 @@ def test_growth_is_undone_before_the_first_report_if_that_is_long_overdue():
 
 def test_a_card_goes_to_a_trial_on_a_slow_one_before_another_grows():
     rig = Rig([node("fast", 2), node("slow", 1)], [FAST, SLOW], scaling)
-    rig.add(Job(100, GROWS), Job(15, GROWS), Job(19, GROWS)).run()
+    rig.add(Job(100, GROWS), Job(15, STAYS), Job(19, GROWS)).run()
     assert [(move["trial"], move["workers"]) for move in rig.found("moving")] == [(2, 1), (0, 2)]
 
 
@@ -198,7 +208,13 @@ def test_any_sweep_ends_with_nothing_overbooked_and_no_trial_bouncing(seed):
         assert [e["step"] for e in rig.found("reported", number)] == list(range(1, job.steps + 1))
         paths = (rig.path(number, key) for key in ("group", "workers", "cpu"))
         been = list(zip(*paths, strict=True))
-        assert len(been) - len(set(been)) <= 3
-        assert len(set(itertools.pairwise(been))) == len(been) - 1, "it made one move twice"
+        reasons = [e["reason"] for e in rig.found("started", number)[1:]]
+        swapped = [reason.startswith(SWAP_REASONS) for reason in reasons]
+        assert sum(swapped) <= 4
+        # A swap says nothing against the shape that is left, so the limits begin anew after each.
+        cuts = [0, *(i for i, swap in enumerate(swapped, 1) if swap), len(been)]
+        for part in (been[first:last] for first, last in itertools.pairwise(cuts)):
+            assert len(part) - len(set(part)) <= 3
+            assert len(set(itertools.pairwise(part))) == len(part) - 1, "it made one move twice"
         targets = [e["reason"] for e in rig.found("moving", number)]
-        assert all(e["reason"] in targets for e in rig.found("started", number)[1:])
+        assert all(reason in targets or reason.startswith(SWAP_REASONS) for reason in reasons)

@@ -63,7 +63,9 @@ def test_a_cost_that_no_parameter_tells_sends_no_trial_to_the_slower_group():
 
     rig = fast_and_slow(2, seconds=seconds, restart=0.1)
     rig.add(*(Job(rng.choice((20, 21))) for _ in range(24))).run()
-    assert {move["group"] for move in rig.found("moving")} == {"fast"}
+    # Only the fast side of a swap goes there, to make room.
+    groups = {(m["group"], m["reason"].startswith("it leaves its")) for m in rig.found("moving")}
+    assert groups == {("fast", False), ("slow", True)}
 
 
 def test_a_replayed_journal_brings_the_speeds_back():

@@ -44,7 +44,7 @@ def test_the_slow_card_is_used_while_many_trials_are_to_come():
 def test_a_trial_that_can_move_starts_on_the_slow_card_meanwhile():
     rig = fast_and_slow().add(*(Job(40) for _ in range(8))).run()
     assert rig.path(6) == ["slow", "fast"] or rig.path(7) == ["slow", "fast"]
-    assert not rig.holds
+    assert all(hold.reason.startswith("it swaps with") for hold in rig.holds)
 
 
 def test_waiting_ends_when_the_fast_card_is_long_overdue():

@@ -2,7 +2,7 @@ import errno
 
 import pytest
 
-from hetero.record.checkpoints import Checkpoints
+from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.files import DiskFull
 from hetero.record.trial_files import TrialFiles
 
@@ -56,11 +56,41 @@ def test_an_adopted_checkpoint_outlives_the_donors(tmp_path):
 @pytest.mark.parametrize(("keep", "kept"), [(0, []), (1, [3]), (3, [1, 2, 3])])
 def test_only_the_best_finished_trials_keep_checkpoints(sweep, keep, kept):
     sweep.launch(directions=["maximize"])
-    retention, stores = TrialFiles(sweep.folder, keep), []
+    retention, stores = TrialFiles(sweep.folder, sweep.state, keep), []
     for ending in [("failed",), ("pruned", 9), ("completed", 1), ("completed", 2)]:
         trial = sweep.whole_trial(*ending)
         stores.append(Checkpoints(sweep.folder / trial.folder, trial.number))
         stores[-1].write(1, saving("x"))
         retention.add_ended(trial)
-        retention.trim(sweep.state.objective)
+        retention.trim(0)
     assert [store.trial for store in stores if store.steps()] == kept
+
+
+@pytest.mark.parametrize(
+    ("harm", "found"),
+    [
+        (lambda file: None, None),
+        (lambda file: file.with_name("log").write_text("new"), None),
+        (lambda file: file.write_text("weights and more"), None),
+        (lambda file: file.write_text("wei"), "state has 3 of its 7 bytes"),
+        (lambda file: file.write_text("weighTs"), "state has changed since it was saved"),
+        (lambda file: file.unlink(), "state can't be read (No such file or directory)"),
+    ],
+)
+def test_damage_is_found_also_in_a_checkpoint_that_was_handed_on(tmp_path, harm, found):
+    donor, clone = Checkpoints(tmp_path / "0", 0), Checkpoints(tmp_path / "1", 1)
+    donor.write(4, saving("weights"))
+    clone.adopt(donor, 4)
+    donor.keep_only([])
+    harm(clone.path(4) / "state")
+    assert clone.damage(4) == found
+    assert not list((tmp_path / "0").rglob("*.json"))
+
+
+@pytest.mark.parametrize(("free", "error"), [(8, TooLarge), (3, DiskFull)])
+def test_a_checkpoint_that_does_not_fit_is_to_blame_unless_the_disk_is_nearly_full(
+    tmp_path, monkeypatch, free, error
+):
+    monkeypatch.setattr("hetero.record.checkpoints.free_bytes", lambda folder: (free, 40))
+    with pytest.raises(error):
+        Checkpoints(tmp_path, 0).write(1, saving("x" * free, OSError(errno.ENOSPC, "full")))

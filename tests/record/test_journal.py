@@ -9,7 +9,7 @@ import pytest
 from hetero.errors import Refusal
 from hetero.record.events import Ended, Warned
 from hetero.record.journal import JOURNAL, Journal, read_events
-from hetero.record.manifest import FORMAT, MANIFEST, read_manifest, write_manifest
+from hetero.record.manifest import MANIFEST, read_manifest, write_manifest
 
 LINE = b'{"event": "warned", "time": 1, "text": "a"}\n'
 EVENT = Warned(time=1, text="a")
@@ -59,7 +59,7 @@ def test_a_write_that_fills_the_disk_leaves_no_half_line(tmp_path, monkeypatch):
 def test_a_manifest_comes_back_with_its_format(tmp_path):
     manifest = {"command": None, "identity": {"é": 1}, "code": []}
     write_manifest(tmp_path, manifest)
-    assert read_manifest(tmp_path) == {"format": FORMAT, **manifest}
+    assert read_manifest(tmp_path) == {"format": 1, **manifest}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hetero.placement.capacity.cards import Card
+from hetero.cards.nvml import Card
 from hetero.record.provenance import differences, git_state, hardware, packages
 
 
@@ -118,6 +118,15 @@ def test_no_secret_is_recorded(repo, monkeypatch, tmp_path):
     state = state_of(repo)
     assert "hunter" not in json.dumps(state) + patch_of(repo) and "+x = 2" in patch_of(repo)
     assert state["left_out"] == sorted([*telling, "link.yaml"])
+
+
+def test_a_changed_submodule_is_named_and_left_out(repo):
+    git(repo, "init", "-q", "library")
+    commit(repo / "library", {"a.py": "x = 1\n"})
+    git(repo, "-c", "advice.addEmbeddedRepo=false", "add", "library")
+    git(repo, "commit", "-qm", "Add a submodule")
+    write(repo, {"library/a.py": "x = 2\n"})
+    assert (state_of(repo)["left_out"], state_of(repo)["patch"]) == (["library"], None)
 
 
 def test_large_files_and_too_many_files_are_left_out(repo, monkeypatch):

@@ -17,11 +17,11 @@ def write(project, *names):
 
 
 def take(project):
-    return take_snapshot(project / "out" / "code", None, [str(project)], [str(project / "conf")])
+    return take_snapshot(project / "out" / "code", [], [str(project)], [str(project / "conf")])
 
 
 def copied(project):
-    copy = Path(take(project)[0].copy_of(str(project)))
+    copy = Path(take(project).snapshot.copy_of(str(project)))
     return {str(file.relative_to(copy)) for file in copy.rglob("*") if file.is_file()}
 
 
@@ -47,7 +47,7 @@ def test_a_loop_of_links_is_not_followed(project):
 def test_too_many_files_are_reported(project, monkeypatch):
     monkeypatch.setattr("hetero.record.snapshot.MAX_FILES", 2)
     write(project, "a.py", "b.py", "c.py")
-    assert take(project)[1] == [str(project)]
+    assert take(project).too_large == [str(project)]
 
 
 def test_a_huge_file_is_left_out(project, monkeypatch):
@@ -66,7 +66,7 @@ def test_the_search_through_data_is_bounded_and_still_finds_code(project, monkey
 
 def test_edits_since_the_launch_are_listed_and_do_not_reach_the_copy(project):
     write(project, "edited.py", "removed.py", "same.py")
-    snapshot, _ = take(project)
+    snapshot = take(project).snapshot
     (project / "edited.py").write_text("new")
     (project / "removed.py").unlink()
     assert [Path(file).name for file in snapshot.changed_files()] == ["edited.py", "removed.py"]
@@ -75,4 +75,37 @@ def test_edits_since_the_launch_are_listed_and_do_not_reach_the_copy(project):
 
 def test_a_folder_with_a_longer_name_is_outside_the_project(project):
     write(project, "a.py")
-    assert take(project)[0].copy_of(f"{project}2/a.py") is None
+    assert take(project).snapshot.copy_of(f"{project}2/a.py") is None
+
+
+def test_all_code_is_found_however_many_data_files_lie_beside_it(project, monkeypatch):
+    monkeypatch.setattr("hetero.record.snapshot.MAX_ENTRIES", 100)
+    wanted = {*(f"mod{k}.py" for k in range(20)), "src/space/pkg/a.py", "conf/a.yaml"}
+    write(project, *wanted, *(f"data/a/b{i}/x.png" for i in range(200)))
+    for number in range(12_000):
+        (project / f"img{number}.png").touch()
+    assert copied(project) == wanted
+
+
+def test_a_clone_gives_its_own_code_but_not_heteros_or_that_of_its_tests(project):
+    write(project, "train.py", "hetero/worker/template.py", "tests/test_a.py", "src/tests/b.py")
+    assert copied(project) == {"train.py", "src/tests/b.py"}
+
+
+def test_an_imported_file_is_copied_wherever_it_lies(project):
+    write(project, "third-party/.lib/a.py")
+    file = str(project / "third-party/.lib/a.py")
+    assert take_snapshot(project / "out", [file], [str(project)], []).snapshot.frozen(file) != file
+
+
+def test_only_the_owner_can_read_the_copy_of_a_secret_or_of_a_private_file(project, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef")
+    write(project, "plain.py", "private.py", "conf/secrets.yaml")
+    (project / "conf/db.yaml").write_text("db: {user: me, password: hunter2!hunter2}\n")
+    (project / "keys.py").write_text("KEY = '0123456789abcdef'")
+    for file in project.rglob("*.*"):
+        file.chmod(0o600 if file.name == "private.py" else 0o644)
+    taken = take(project)
+    assert {Path(file).name for file in taken.secret} == {"secrets.yaml", "db.yaml", "keys.py"}
+    copies = Path(taken.snapshot.copy_of(str(project))).rglob("*.*")
+    assert [file.name for file in copies if file.stat().st_mode & 0o077] == ["plain.py"]

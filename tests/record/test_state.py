@@ -4,6 +4,7 @@ import pytest
 
 from hetero.errors import Refusal
 from hetero.record.journal import JOURNAL
+from hetero.record.ranking import by_search
 from hetero.record.state import read_state
 
 
@@ -51,23 +52,23 @@ def test_ranking_follows_the_direction_and_ties_go_to_the_earlier(sweep, directi
     sweep.launch(directions=[direction])
     for value in (1.0, 0.0, 1.0):
         sweep.whole_trial("completed", value)
-    assert numbers(sweep.state.ranked()) == order
+    assert numbers(by_search(sweep.state)[0].ranked) == order
 
 
 def test_only_a_completed_trial_wins_while_there_is_one(sweep):
     sweep.launch()
     for status, value in [("failed", 0), ("diverged", -math.inf), ("timed_out", 0), ("pruned", 1)]:
         sweep.whole_trial(status, value)
-    assert numbers(sweep.state.winners()) == [3]
+    assert numbers(by_search(sweep.state)[0].winners) == [3]
     sweep.whole_trial("completed", 9)
-    assert numbers(sweep.state.winners()) == [4]
+    assert numbers(by_search(sweep.state)[0].winners) == [4]
 
 
 def test_several_objectives_give_the_pareto_front(sweep):
     sweep.launch(["loss", "speed"], ["minimize", "maximize"])
     for values in [(2, 1), (1, 1), (3, 5), (3, 4), (1, 1)]:
         sweep.whole_trial("completed", *values)
-    assert numbers(sweep.state.winners()) == [1, 4, 2]
+    assert numbers(by_search(sweep.state)[0].winners) == [1, 4, 2]
 
 
 def test_a_clone_inherits_its_donors_schedule(sweep):

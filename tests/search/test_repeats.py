@@ -1,25 +1,28 @@
 import pytest
 
 from hetero.errors import Refusal
-from hetero.record.state import SweepState, TrialState
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 from hetero.search.repeats import Draws
 from hetero.search.samplers import Sampler
 from hetero.settings.sweeper import read_settings
 from hetero.space.grammar import read_space
 from hetero.space.param_space import ParamSpace
+from hetero.space.searches import SearchPlan
 from hetero.space.study import Study
 
 
 class Sweep:
     def __init__(self, space="x=1,2,3", points=3, **keys):
         settings = read_settings({"sampler": "grid", **keys})
-        self.study = Study(settings, read_space({}, [space]), None, points, ())
+        self.plan = SearchPlan(read_space({}, [space]), points)
+        self.study = Study(settings, self.plan.space, None, (self.plan,), ())
         self.state = SweepState()
         self.draws = self._new_draws()
 
     def _new_draws(self):
         settings = self.study.settings
-        return Draws(settings, Sampler(settings, ParamSpace(self.study.space)), self.study.n_points)
+        return Draws(settings, Sampler(settings, ParamSpace(self.study.space)), self.plan.n_points)
 
     def draw_all(self):
         drawn = []

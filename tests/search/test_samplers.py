@@ -90,7 +90,6 @@ def test_a_sampler_that_cannot_be_used_is_refused(name, cause):
         ({"name": "pbt", "mutate": ["xx"]}, "Did you mean 'x'"),
         ({"_target_": "collections.Counter"}, "not a Tune TrialScheduler"),
         ({"_target_": "ray.tune.schedulers.ASHAScheduler", "metric": "m"}, "of its own"),
-        ({"_target_": "ray.tune.schedulers.ResourceChangingScheduler"}, "max_workers"),
     ],
 )
 def test_a_scheduler_that_cannot_be_used_is_refused(scheduler, cause):

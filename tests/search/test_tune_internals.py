@@ -2,7 +2,11 @@
 
 import pytest
 from ray.tune.experiment import Trial
-from ray.tune.schedulers import HyperBandScheduler, PopulationBasedTraining
+from ray.tune.schedulers import (
+    HyperBandScheduler,
+    PopulationBasedTraining,
+    ResourceChangingScheduler,
+)
 
 from hetero.errors import Refusal
 from hetero.search import tune_internals
@@ -42,6 +46,11 @@ def test_hyperband_fills_one_bracket_at_a_time():
         scheduler.on_trial_add(None, TuneTrial(number, number, {}))
         filling.append(tune_internals.is_filling_a_bracket(scheduler))
     assert filling == [False, True, True, False, True, True]
+
+
+def test_a_resource_changing_scheduler_gives_up_the_scheduler_that_it_wraps():
+    base = HyperBandScheduler(metric="loss", mode="min", max_t=9)
+    assert tune_internals.base_of(ResourceChangingScheduler(base)) is base
 
 
 def test_a_scheduler_without_the_parts_that_are_used_is_refused_in_one_message():

@@ -59,6 +59,18 @@ def test_a_bad_cluster_is_refused(cluster, message):
     assert message in str(refusal.value)
 
 
+@pytest.mark.parametrize(("typed", "read"), [(0.3, 0.3), ("1/4", 0.25), (1, 1), (None, 1)])
+def test_an_emulated_machine_can_have_a_speed(typed, read):
+    assert read_cluster({"emulate": [{"cpu": 1, "speed": typed}]}).emulate[0].speed == read
+
+
+@pytest.mark.parametrize("speed", [0, -0.5, 1.01, "30%", True, float("nan"), float("inf"), [0.5]])
+def test_a_bad_speed_is_refused(speed):
+    rule = r"cluster.emulate\[1\].speed is .*, but must be a number above 0 and at most 1"
+    with pytest.raises(Refusal, match=rule):
+        read_cluster({"emulate": [{"cpu": 1}, {"cpu": 1, "speed": speed}]})
+
+
 def test_an_emulated_machine_can_say_how_large_its_cards_are():
     cluster = read_cluster({"emulate": [{"cpu": 2, "gpus": ["A"], "card_memory": "12GiB"}]})
     assert cluster.emulate[0].card_memory == 12 << 30

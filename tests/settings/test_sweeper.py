@@ -27,6 +27,7 @@ def test_defaults_are_the_documented_ones():
         sampler=Method("auto"),
         scheduler=Method("fifo"),
         max_t=None,
+        budget_key=None,
         cluster=Cluster(),
         retries=0,
         trial_timeout=None,
@@ -36,6 +37,11 @@ def test_defaults_are_the_documented_ones():
         keep_checkpoints=3,
         preload=("numpy", "torch", "torch._dynamo"),
         study_name=None,
+        storage=None,
+        for_each=(),
+        enqueue=(),
+        warm_start=(),
+        where=(),
     )
 
 
@@ -110,6 +116,25 @@ def test_scheduler_options_fill_up_with_defaults():
     assert (settings.scheduler, settings.max_t) == (Method("asha", options), 27)
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "message"),
+    [
+        ({"name": "pbt", "max_t": 9}, "population-based"),
+        ({"_target_": "ray.tune.schedulers.PopulationBasedTraining"}, "population-based"),
+        ({"name": "fifo", "max_t": 9}, "prunes nothing"),
+        ({"name": "asha"}, "needs max_t: the value of epochs"),
+    ],
+)
+def test_a_scheduler_that_cant_use_budgets_is_refused(scheduler, message):
+    assert message in refusal(scheduler={**scheduler, "budget_key": "epochs"})
+
+
+def test_freeze_thaw_needs_max_t_and_budgets_need_one_objective():
+    assert "needs max_t" in refusal(metric="loss", scheduler="freeze_thaw")
+    scheduler = {"name": "freeze_thaw", "max_t": 9, "budget_key": "epochs"}
+    assert "by one value" in refusal(direction=["min", "max"], scheduler=scheduler)
+
+
 def test_an_option_of_another_scheduler_is_refused():
     assert "no key 'mutate'" in refusal(metric="loss", scheduler={"name": "asha", "mutate": "lr"})
 
@@ -145,7 +170,6 @@ def test_sampler_options_without_a_name_mean_tpe_as_in_the_optuna_sweeper():
 @pytest.mark.parametrize(
     ("key", "instead"),
     [
-        ("storage", "hydra.sweep.dir"),
         ("search_space", "under params"),
         ("custom_search_space", "when:"),
         ("max_batch_size", "n_jobs"),

@@ -58,7 +58,7 @@ class App:
         self.master = self.loader.load_configuration("config", list(arguments), RunMode.MULTIRUN)
         sources = self.master.hydra.runtime.config_sources
         folders = [source_folder(s.schema, s.path) for s in sources if s.provider != "hydra"]
-        snapshot, _ = take_snapshot(self.folder / "code", None, [], list(filter(None, folders)))
+        snapshot = take_snapshot(self.folder / "code", [], [], list(filter(None, folders))).snapshot
         return Composer(self.master, self.loader, snapshot)
 
     def study(self, *arguments):

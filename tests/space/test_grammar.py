@@ -7,7 +7,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from hetero.errors import Refusal
 from hetero.space.dimensions import Interval
-from hetero.space.grammar import params_of, read_space
+from hetero.space.grammar import read_space
+from hetero.space.points import params_of
 
 SPELLINGS = [
     ("1,2.0,true,null,x", [1, 2.0, True, None, "x"]),

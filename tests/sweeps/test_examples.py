@@ -7,8 +7,7 @@ from tests.harness import PEERS, ROOT
 
 def example(project, name, *arguments):
     shutil.copytree(ROOT / "examples" / name, project.path, dirs_exist_ok=True)
-    cluster = f"{{address:'{project.address}',groups:{{cpu:{{slots:2,labels:{{room:attic}}}}}}}}"
-    return project.run(f"hydra.sweeper.cluster={cluster}", *arguments).expect(0)
+    return project.run(*project.on_slots(2), *arguments).expect(0)
 
 
 @pytest.mark.parametrize("hydra", ["pinned", "next"])

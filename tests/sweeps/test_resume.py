@@ -139,6 +139,7 @@ def test_a_spent_time_budget_exits_0_and_more_trials_are_new_points(project):
     assert len(project.notes("steps")) == 6 * 9
 
 
+@pytest.mark.slow
 def test_a_lost_nodes_trial_goes_on_elsewhere_from_its_checkpoint_without_a_retry(alone):
     groups = {"A": {"accelerator_type": "A", "gpu": 1}, "B": {"accelerator_type": "B", "gpu": 1}}
     machines = [{"cpu": 1, "gpus": ["B"]}, {"cpu": 1, "gpus": ["A"]}]
@@ -172,9 +173,12 @@ def test_a_full_disk_stops_the_sweep_and_leaves_it_resumable(project, small_disk
     project.sweep = small_disk / "sweep"
     project.app(
         f"""
+import shutil
+
 def task(cfg):
     fill = cfg.x == 1 and not notes("filled")
     if fill: note("filled")
+    if fill: (HERE / "disk/filler").write_bytes(bytes(shutil.disk_usage(HERE / "disk").free - 700_000))
     if fill and {filled_by == "something else"}:
         os.system(f"cat /dev/zero > {{HERE}}/disk/filler")
         hetero.report({{"padding": "x" * 10000}})
@@ -187,3 +191,16 @@ def task(cfg):
     (small_disk / "filler").unlink(missing_ok=True)
     assert not list(project.sweep.glob("1/checkpoints/*"))
     assert project.hetero("resume", project.sweep).expect(0).column("status") == ["completed"] * 3
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_stops_the_sweep_again_after_a_resume_fails_its_trial(
+    project, small_disk
+):
+    project.sweep = small_disk / "sweep"
+    (small_disk / "filler").write_bytes(bytes((8 << 20) - 800_000))
+    save = "lambda folder: (folder / 'state').write_bytes(bytes(9**8 if cfg.x == 1 else 1))"
+    project.app(f"def task(cfg): hetero.report({{'loss': cfg.x}}, save={save})", metric="loss")
+    assert "is full" in project.run("x=0,1,2").expect(1).stdout
+    done = project.hetero("resume", project.sweep).expect(1)
+    assert done.column("status") == ["completed", "failed", "completed"]

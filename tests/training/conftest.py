@@ -19,6 +19,7 @@ class Run:
     value: float | None = None
     reports: list = field(default_factory=list)
     totals: list = field(default_factory=list)
+    closing: list = field(default_factory=list)
 
     def checkpoint(self, step):
         return self.folder / str(step)
@@ -58,7 +59,10 @@ def run(monkeypatch, tmp_path_factory):
     def start(cfg, **context):
         result = Run(tmp_path_factory.mktemp("run"))
 
-        def report(metrics, *, save, total):
+        def report(metrics, *, save=None, total=None, final=False):
+            if final:
+                result.closing.append(metrics)
+                return
             result.reports.append(metrics)
             result.totals.append(total)
             folder = result.checkpoint(context.get("step", 0) + len(result.reports))

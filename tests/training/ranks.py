@@ -21,9 +21,9 @@ def run_rank(job, rank, port):
     context = hetero.Context(rank=rank, world_size=job["workers"], checkpoint=checkpoint, step=step)
     reports = []
 
-    def report(metrics, *, save, total):
+    def report(metrics, *, save=None, total=None, final=False):
         reports.append(metrics)
-        if rank == 0:
+        if rank == 0 and not final:
             target = folder / str(step + len(reports))
             target.mkdir()
             save(target)

@@ -46,12 +46,17 @@ def shuffled():
     splits.append(pair[1].indices)
     return pair
 
+def quantities(regression):
+    return list(zip(X, X.sum(1).tolist())), TensorDataset(X, X.sum(1, keepdim=True))
+
 def data(kind):
     return {
         "tensors": (PLAIN, PLAIN),
         "lists": (list(PLAIN), list(PLAIN)),
         "noisy": (Noisy(X, Y), PLAIN),
         "single": PLAIN,
+        "tested": (PLAIN, PLAIN, Noisy(X, Y)),
+        "new class": (PLAIN, PLAIN, TensorDataset(X, Y + 1)),
         "arrays": (X, Y),
         "loaders": (DataLoader(PLAIN), DataLoader(PLAIN)),
         "empty": (PLAIN, []),
@@ -110,6 +115,20 @@ def test_random_augmentation_resumes_exactly(config, run):
     assert whole.value != run(config(data=own_data("tensors"))).value
 
 
+def test_third_data_set_is_tested_alike_after_a_resume_even_if_it_is_random(config, run):
+    cfg = config(data=own_data("tested"))
+    whole = run(cfg)
+    assert len(whole.closing) == 1
+    assert run(cfg, checkpoint=whole.checkpoint(2), step=2).closing == whole.closing
+
+
+def test_own_data_can_be_regression(config, run):
+    first, second = run(
+        config(data={"_target_": "own_code.quantities", "regression": True})
+    ).reports
+    assert second["val_rmse"] < first["val_rmse"]
+
+
 def test_own_random_split_is_the_same_for_all_seeds(config, run):
     for seed in (1, 2):
         run(config(f"seed={seed}", data={"_target_": "own_code.shuffled"}))
@@ -121,6 +140,7 @@ def test_own_random_split_is_the_same_for_all_seeds(config, run):
     ("kind", "message"),
     [
         ("single", r"must return a \(train, validation\) pair"),
+        ("new class", "test set .* has the label 3, but the training set's labels end at 2"),
         ("arrays", "must be a data set"),
         ("loaders", "DataLoader; it must be a data set"),
         ("empty", "validation set .* is empty"),

@@ -7,7 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from hetero.training import ExperimentError
-from hetero.training.data import digits, load_digits, load_npz
+from hetero.training.data import digits, load_bundled, load_digits, load_npz
 
 X, Y = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20) % 2
 
@@ -38,7 +38,7 @@ def test_digits_split_is_stratified_and_ignores_global_seeds():
     assert set(validation.tensors[1].bincount().tolist()) <= {35, 36, 37}
 
 
-@pytest.mark.parametrize("model", ["mlp", "cnn"])
+@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet"])
 @pytest.mark.parametrize("shape", [(), (5,), (7, 9), (3, 7, 9), (7, 9, 3)], ids=str)
 def test_vectors_and_images_are_learnt(config, run, npz, model, shape):
     x = np.random.default_rng(0).integers(0, 50, (20, *shape), dtype=np.uint8)
@@ -101,6 +101,57 @@ def test_bad_arrays_are_refused_with_the_file_and_its_content(npz, arrays, messa
         load_npz(path)
     assert str(path) in str(error.value)
     assert f"The file has: {', '.join(arrays)}." in str(error.value)
+
+
+def rows(dataset):
+    return {tuple(row) for row in dataset.tensors[0].tolist()}
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_three_sets_share_no_sample_and_none_moves_with_the_size_of_another(npz, regression):
+    options = {"path": npz(x=X, y=Y), "standardize": False, "regression": regression}
+    training, validation, test = map(rows, load_npz(**options, test_fraction=0.3))
+    assert [len(training), len(validation), len(test)] == [10, 4, 6]
+    assert len(training | validation | test) == 20
+    assert rows(load_npz(**options)[1]) == validation
+    assert rows(load_npz(**options, validation_fraction=0.4, test_fraction=0.3)[2]) == test
+    assert rows(load_npz(**options, test_fraction=0.3, split_seed=1)[2]) != test
+
+
+def test_test_arrays_are_used_only_on_request_and_scaled_by_the_training_set(npz):
+    path = npz(x=X, y=Y, x_val=X + 1, y_val=Y, x_test=X + 5, y_test=Y)
+    assert len(load_npz(path)) == 2
+    test = load_npz(path, test_fraction=0.2)[2]
+    assert test.tensors[0].numpy() == pytest.approx((X + 5 - X.mean(0)) / X.std(0))
+
+
+@pytest.mark.parametrize(("own", "sizes"), [("val", [14, 2, 6]), ("test", [16, 4, 2])])
+def test_set_that_the_file_lacks_is_held_out_of_x(npz, own, sizes):
+    path = npz(x=X, y=Y, **{f"x_{own}": X[:2], f"y_{own}": Y[:2]})
+    assert [len(part) for part in load_npz(path, test_fraction=0.3)] == sizes
+
+
+def test_class_that_only_the_test_set_has_is_refused(npz):
+    with pytest.raises(ExperimentError, match="test set has the label 2, which the training"):
+        load_npz(npz(x=X, y=Y, x_test=X, y_test=Y + 1), test_fraction=0.2)
+
+
+@pytest.mark.parametrize("fraction", [-0.1, 0.8, 20, "a fifth", float("nan")])
+def test_bad_test_fraction_is_refused_by_its_key(fraction):
+    with pytest.raises(ExperimentError, match=r"data\.test_fraction is .* below 0\.8"):
+        load_digits(test_fraction=fraction)
+
+
+@pytest.mark.parametrize(
+    ("name", "samples", "features"),
+    [("iris", 150, 4), ("wine", 178, 13), ("breast_cancer", 569, 30), ("diabetes", 442, 10)],
+)
+def test_bundled_table_is_whole_and_scaled_by_its_training_set(name, samples, features):
+    parts = load_bundled(name, test_fraction=0.2, regression=name == "diabetes")
+    x = parts[0].tensors[0]
+    assert sum(map(len, parts)) == samples
+    torch.testing.assert_close(x.mean(0), torch.zeros(features))
+    torch.testing.assert_close(x.std(0, correction=0), torch.ones(features))
 
 
 def test_missing_file_is_refused_with_its_neighbours(npz):

@@ -24,6 +24,12 @@ def test_workers_agree_resume_and_stop(config, run, tmp_path):
     # A larger eps, or Adam would blow the rounding of a vanishing gradient up to a whole step.
     adam = config(*overrides, "optimizer.eps=1e-4", model="cnn", data="npz")
     alone = run(plain)
+    np.savez(tmp_path / "quantities.npz", x=x, y=x[:, 0] * 50)
+    tested = config(
+        *overrides, "data.test_fraction=0.3", model="resnet", data="npz", optimizer="sgd"
+    )
+    quantities = f"data.path={tmp_path}/quantities.npz", "data.regression=true"
+    regression = OmegaConf.merge(tested, OmegaConf.from_dotlist(list(quantities)))
 
     def job(name, workers, cfg, checkpoint=None, stop=False):
         (tmp_path / name).mkdir()
@@ -50,6 +56,8 @@ def test_workers_agree_resume_and_stop(config, run, tmp_path):
         job("clipped_three", 3, clipped),
         job("adam_two", 2, adam, stop=True),
         job("adam_grown", 3, adam, checkpoint=tmp_path / "adam_two" / "1"),
+        job("tested", 3, tested),
+        job("regression", 2, regression),
         job("whole", 3, noisy),
         job("stopped", 3, noisy, stop=True),
         job("resumed", 3, noisy, checkpoint=tmp_path / "stopped" / "1"),
@@ -66,6 +74,9 @@ def test_workers_agree_resume_and_stop(config, run, tmp_path):
     for name, expected in on_one_worker.items():
         torch.testing.assert_close(weights(name), expected.weights(2))
         assert outcome(name)["reports"][-1] == pytest.approx(expected.reports[-1], rel=1e-5)
+        assert outcome(name, rank=1) == outcome(name)
+    for name, cfg in {"tested": tested, "regression": regression}.items():
+        assert outcome(name)["reports"][-1] == pytest.approx(run(cfg).closing[0], rel=1e-4)
         assert outcome(name, rank=1) == outcome(name)
     shrunk = run(plain, checkpoint=tmp_path / "three" / "1", step=1)
     torch.testing.assert_close(shrunk.weights(2), alone.weights(2))

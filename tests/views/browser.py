@@ -1,9 +1,13 @@
 """Headless Chromium, driven over its DevTools pipe, which needs no port and no driver."""
 
+import base64
 import json
 import os
 import shutil
 import subprocess
+from urllib.parse import urlencode
+
+from tests.harness import wait_until
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -19,6 +23,10 @@ _FLAGS = (
     "--remote-debugging-pipe",
     "--window-size=1200,900",
 )
+_SETTLED = """(async () => {
+  do await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
+  while (document.querySelector("[aria-busy=true]"));
+})()"""
 
 
 class Browser:
@@ -44,14 +52,37 @@ class Browser:
             self._process.kill()
             self._process.stdout.close()
 
-    def open(self, path):
+    def open(self, where, **settings):
+        """`where` is a file or an address. `settings` go behind its #."""
+        self._load("Page.navigate", url="about:blank")
+        url = where if isinstance(where, str) else where.as_uri()
+        self._load("Page.navigate", url=f"{url}#{urlencode(settings)}".rstrip("#"))
+
+    def reload(self):
+        self._load("Page.reload")
+
+    def back(self):
+        self.value("new Promise(done => { onhashchange = done; history.back() })")
+        self.settle()
+
+    def _load(self, method, **params):
         self._events = []
-        self.call("Page.navigate", url=path.as_uri())
+        self.call(method, **params)
         while not self._seen("Page.loadEventFired"):
             self._events.append(self._read())
+        self.settle()
+
+    def settle(self):
+        """Until the page has drawn what its address asks for."""
+        self.value(_SETTLED)
+
+    def until(self, selector, text=""):
+        """For what a running sweep brings."""
+        wait_until(lambda: any(text in shown for shown in self.texts(selector)))
 
     def value(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        options = {"returnByValue": True, "awaitPromise": True}
+        answer = self.call("Runtime.evaluate", expression=expression, **options)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
@@ -60,18 +91,117 @@ class Browser:
         found = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return self.value(f"{found}.filter(e => e.getClientRects().length).map(e => e.textContent)")
 
+    def text(self, selector):
+        """As a reader sees it, in one line."""
+        return " ".join(self.value(f"{_element(selector)}.innerText").split())
+
+    def rows(self, selector):
+        rows = f"[...{_element(selector)}.querySelectorAll('tr')]"
+        return self.value(f"{rows}.map(row => [...row.cells].map(cell => cell.textContent))")
+
     def click(self, selector):
-        where = self.hover(selector)
-        for kind in ("mousePressed", "mouseReleased"):
-            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **where)
+        self.click_at(self.hover(selector))
+
+    def click_at(self, where):
+        self._mouse("mousePressed", where)
+        self._mouse("mouseReleased", where)
+        self.settle()
 
     def hover(self, selector):
-        element = f"document.querySelector({json.dumps(selector)})"
-        self.value(f"{element}.scrollIntoView({{block: 'center', inline: 'center'}})")
-        box = self.value(f"{element}.getBoundingClientRect().toJSON()")
-        where = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        self.value(f"{_element(selector)}.scrollIntoView({{block: 'center', inline: 'center'}})")
+        box = self.box(selector)
+        return self.point_at({"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2})
+
+    def point_at(self, where):
         self.call("Input.dispatchMouseEvent", type="mouseMoved", **where)
         return where
+
+    def box(self, selector):
+        return self.value(f"{_element(selector)}.getBoundingClientRect().toJSON()")
+
+    def drag(self, start, end):
+        self._mouse("mousePressed", self.point_at(start))
+        for part in (0.5, 1):
+            self._mouse("mouseMoved", {a: start[a] + part * (end[a] - start[a]) for a in "xy"})
+        before = self.value("location.hash")
+        self._mouse("mouseReleased", end)
+        wait_until(lambda: self.value("location.hash") != before)
+        self.settle()
+
+    def choose(self, selector, label):
+        """The first option of a menu that starts so."""
+        self.value(f"""{{
+          const menu = {_element(selector)};
+          menu.value = [...menu.options].find(o => o.text.startsWith({json.dumps(label)})).value;
+          for (const kind of ["input", "change"]) menu.dispatchEvent(new Event(kind, {{bubbles: true}}));
+        }}""")
+        self.settle()
+
+    def type(self, selector, text):
+        self.click(selector)
+        self.call("Input.insertText", text=text)
+
+    def press(self, key):
+        text = {"Enter": "\r"}.get(key, key if len(key) == 1 else "")
+        code = {"Enter": 13, "Tab": 9, "Escape": 27}.get(key, 0)
+        for kind in ("keyDown", "keyUp"):
+            self.call(
+                "Input.dispatchKeyEvent", type=kind, key=key, text=text, windowsVirtualKeyCode=code
+            )
+        self.settle()
+
+    def give_file(self, selector, path):
+        found = self.call("Runtime.evaluate", expression=_element(selector))["result"]
+        self.call("DOM.setFileInputFiles", files=[str(path)], objectId=found["objectId"])
+        self.settle()
+
+    def download(self, selector, path):
+        """Clicks, and gives the content of the file that is then saved as `path`."""
+        self.call("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(path.parent))
+        self.click(selector)
+        wait_until(lambda: path.exists() and path.stat().st_size)
+        return path.read_bytes()
+
+    def screen(self, width=1200, height=900, dark=False):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
+        self.call("Emulation.setEmulatedMedia", features=[scheme])
+
+    def screenshot(self, path, most_height=4000):
+        width, height = self.value("[innerWidth, document.documentElement.scrollHeight]")
+        clip = {"x": 0, "y": 0, "width": width, "height": min(height, most_height), "scale": 1}
+        shot = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
+        path.write_bytes(base64.b64decode(shot["data"]))
+
+    def traces(self, chart):
+        """What a chart was given to draw, by the traces' names."""
+        traces = self.value(f"JSON.stringify({_element(f'#{chart} .plot')}.data)")
+        return {trace.get("name"): trace for trace in json.loads(traces)}
+
+    def range_of(self, chart, axis="x"):
+        return self.value(f"{_element(f'#{chart} .plot')}.layout.{axis}axis.range")
+
+    def place(self, chart, x, y):
+        """Where on the screen a chart has these values. On a log axis, give their logarithms."""
+        self.value(f"{_element(f'#{chart}')}.scrollIntoView({{block: 'center'}})")
+        box = self.box(f"#{chart} .nsewdrag")
+        (left, right), (bottom, top) = self.range_of(chart), self.range_of(chart, "y")
+        return {
+            "x": box["x"] + box["width"] * (x - left) / (right - left),
+            "y": box["y"] + box["height"] * (y - top) / (bottom - top),
+        }
+
+    def tip(self, chart, x, y):
+        """The lines that show when the mouse is there."""
+        self.point_at(self.place(chart, x, y))
+        self.until(f"#{chart} .hovertext")
+        return self.texts(f"#{chart} .hovertext tspan.line")
+
+    def _mouse(self, kind, where):
+        self.call(
+            "Input.dispatchMouseEvent", type=kind, button="left", buttons=1, clickCount=1, **where
+        )
 
     @property
     def complaints(self):
@@ -83,7 +213,7 @@ class Browser:
     def requests(self):
         self.value("0")
         urls = [event["request"]["url"] for event in self._seen("Network.requestWillBeSent")]
-        return [url for url in urls if not url.startswith("data:")]
+        return [url for url in urls if not url.startswith(("data:", "blob:"))]
 
     def call(self, method, **params):
         self._calls += 1
@@ -105,3 +235,7 @@ class Browser:
             self._unread += more
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)
+
+
+def _element(selector):
+    return f"document.querySelector({json.dumps(selector)})"

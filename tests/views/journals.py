@@ -236,3 +236,25 @@ def eventful(folder):
     journal.now += 2
     journal.end(slow, 1.0, 2)
     return journal.finish()
+
+
+def long_names(folder, n_trials):
+    """With long keys, and paths that differ at their ends alone."""
+    keys = ["data.train_split.manifest_path", "model.encoder.attention.dropout_probability"]
+    keys += ["trainer.optimizer.parameter_groups.backbone.learning_rate", "optimizer.beta2"]
+    metric = "validation/imagenet_subset/top1_accuracy_with_averaged_weights"
+    asked = {f"override {keys[2]}": "log interval(1e-05,0.01)"}
+    journal = Journal(folder, identity=asked)
+    journal.launch(keys, [metric], n_trials=n_trials, sampler="random", directions=["maximize"])
+    rng = random.Random(0)
+    for _ in range(n_trials):
+        part, dropout, power = rng.randrange(4), rng.uniform(0, 0.5), rng.uniform(-5, -2)
+        path = f"/datasets/imagenet/preprocessed/2024-release/train/manifest-part-{part}.json"
+        values = [path, dropout, 10**power, rng.choice([0.9999, 0.99995, 1.0])]
+        trial = journal.create(dict(zip(keys, values, strict=True)))
+        journal.start(trial)
+        for step in range(1, 6):
+            accuracy = (0.9 + power / 10 + part / 50 + rng.gauss(0, 0.01)) * (1 - 0.5**step)
+            journal.report(trial, {metric: accuracy, "train/loss": 1 - accuracy})
+        journal.end(trial, accuracy)
+    return journal.finish()

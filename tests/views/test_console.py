@@ -49,6 +49,7 @@ def test_repeats_are_summed_up_by_mean_and_spread(scene):
         "  python train.py lr=0.2",
         "  then trial 0, loss=3 ± 2.6 (mean of 3 seeds): lr=0.1",
         "  then trial 6, loss=0.5 (mean of 1 seed of 3): lr=0.3",
+        "Passed over for lacking runs, despite a better mean: lr=0.3 (loss=0.5 in 1 of 3 runs).",
     ]
 
 
@@ -122,3 +123,16 @@ def test_text_that_the_output_cannot_encode_is_escaped(monkeypatch):
     monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
     say("1 ± 2")
     assert stream.buffer.getvalue() == b"1 \\xb1 2\n"
+
+
+def test_a_rerun_counts_the_repeats_that_it_withdraws(scene):
+    scene.launch()
+    repeat(scene, 0.1, 1, 2, 3)
+    assert "The old results of 3 trials" in scene.launch(rerunning=[0], withdrawn=[1, 2])[1]
+
+
+def test_a_resume_never_has_more_ended_trials_than_trials(scene):
+    scene.launch(n_trials=2)
+    repeat(scene, 0.1, 1, 2, 3)
+    [line] = scene.launch(n_trials=2)
+    assert line.startswith("hetero: at least 3 trials") and line.endswith("3 have ended.")

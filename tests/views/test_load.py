@@ -71,6 +71,7 @@ def test_best_is_the_winner_with_its_command(tmp_path):
         "params": {"lr": 0.2},
         "command": "python train.py lr=0.2",
         "folder": tmp_path / "1",
+        "checkpoints": [],
     }
 
 

@@ -1,9 +1,13 @@
 import errno
+import os
+import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+import hetero
 from hetero.driver.folder import claimed
 from hetero.errors import Refusal
 from hetero.views.status import show_status
@@ -82,8 +86,8 @@ def test_a_finished_sweep_shows_each_groups_use_and_the_summary(scene, status):
     finish(scene)
     assert status(scene.folder).splitlines()[1:6] == [
         "########################  2/2 trials  ran for 20s",
-        "  A  ####----  2 slots, 50% busy, 1 ended",
-        "  B  ####----  1 slot, 50% busy, 1 ended",
+        "  A  ####----  2 slots, 50% held, 1 ended",
+        "  B  ####----  1 slot, 50% held, 1 ended",
         "2 trials: 2 completed.",
         "Best: trial 1, loss=0.25",
     ]
@@ -118,7 +122,7 @@ def test_a_file_system_without_locks_gives_no_verdict(scene, status, monkeypatch
     "path, words",
     [
         ("nowhere", "doesn't exist"),
-        (".", "is not a sweep's folder.*Did you mean .*my sweep\\?"),
+        (".", "--watch follows one sweep.*such as .*my sweep,"),
         ("my sweep/0", "is not a sweep's folder.*Did you mean .*my sweep\\?"),
         ("my sweep/journal.jsonl", "is not a sweep's folder"),
     ],
@@ -127,6 +131,49 @@ def test_a_folder_that_is_no_sweep_is_refused(scene, tmp_path, path, words):
     (scene.folder / "0").mkdir()
     with pytest.raises(Refusal, match=words):
         show_status(tmp_path / path, watch=True)
+
+
+def test_a_folder_of_sweeps_has_a_line_for_each_whatever_its_state(scene, status, tmp_path):
+    for name in ("day/running", "day/finished", "damaged"):
+        shutil.copytree(scene.folder, tmp_path / name)
+    (tmp_path / "damaged/manifest.json").write_text("{")
+    scene.folder = tmp_path / "day/finished"
+    finish(scene)
+    with claimed(tmp_path / "day/running"), claimed(tmp_path / "starting"):
+        heading, _, *lines = status(tmp_path).splitlines()
+    rows = {name: rest for name, *rest in (re.split(" {2,}", line) for line in lines)}
+    assert heading == f"5 sweeps in {tmp_path}:"
+    assert rows["day/finished"][:2] == ["finished", "2/2"]
+    assert rows["day/finished"][-1] == "trial 1, loss=0.25"
+    assert rows["day/running"][0] == "running" and rows["starting"] == ["starting"]
+    assert rows["my sweep"][0] == "driver died" and rows["my sweep"][-1].endswith("0.5 so far")
+    assert rows["damaged"][0] == "unreadable" and "is damaged" in rows["damaged"][1]
+
+
+def test_a_copied_sweep_is_listed_with_the_age_of_its_last_event(scene, status, tmp_path):
+    os.utime(scene.folder / "journal.jsonl", (0, 0))
+    assert re.search(r"\ds ago", status(tmp_path))
+
+
+def test_a_killed_drivers_trial_is_loaded_as_interrupted(scene):
+    with claimed(scene.folder):
+        assert list(hetero.load(scene.folder).results["status"]) == ["completed", "running"]
+    (scene.folder / ".lock").touch()
+    assert list(hetero.load(scene.folder).results["status"]) == ["completed", "interrupted"]
+
+
+def test_every_launchs_command_is_shown(scene, status):
+    scene.launch(arguments=["-m", "lr=0.1,0.2", "hydra.sweep.dir='/a/b'"], retrying=[0])
+    scene.launch(arguments=["-m", "hydra.sweeper.n_trials=9"], rerun=["python", "-m", "lab.train"])
+    lines = (
+        "  2. python train.py -m lr=0.1,0.2 hydra.sweep.dir=/a/b  # with --retry-failed\n"
+        "  3. python -m lab.train -m hydra.sweeper.n_trials=9\n"
+    )
+    with claimed(scene.folder):
+        assert lines in status(scene.folder)
+    assert lines in status(scene.folder)
+    finish(scene)
+    assert lines in status(scene.folder)
 
 
 @pytest.mark.parametrize("line", ["nonsense", "[]", '{"event": "ended", "trial": 9}'])

@@ -1,14 +1,30 @@
 """A rank's side of the channel, with the test in the agent's place."""
 
+import errno
 import socket
 import time
+from dataclasses import replace
 
 import pytest
 
-from hetero import Context, Stopped
+from hetero import Context, Stopped, get_context
 from hetero.record.checkpoints import Checkpoints
+from hetero.worker.context import set_context
 from hetero.worker.link import Link
-from hetero.worker.messages import Leave, Leaving, RankSpec, Recorded, Rules, Stop, frame, receive
+from hetero.worker.messages import (
+    Leave,
+    Leaving,
+    RankSpec,
+    Recorded,
+    Remark,
+    Rules,
+    Save,
+    Saved,
+    Stop,
+    frame,
+    receive,
+)
+from hetero.worker.restarts import BEGAN_AGAIN, PAST_TOTAL, STEP_ONLY
 
 
 def link_after(folder, *messages, **keys):
@@ -49,3 +65,71 @@ def test_a_report_is_timed_by_the_drivers_clock(tmp_path):
     before = time.time()
     link.report({}, None, None, False)
     assert before <= receive(agent).time + 3600 <= time.time()
+
+
+def restarted(folder, monkeypatch, *read):
+    """The messages of a task's first report, after a restart at step 7."""
+    checkpoints = Checkpoints(folder, 0)
+    checkpoints.write(7, save)
+    context = Context(folder=folder, checkpoint=checkpoints.path(7), step=7)
+    monkeypatch.setattr("hetero.worker.context._current", None)
+    set_context(replace(context))
+    agent, rank = socket.socketpair()
+    link = Link(rank, RankSpec("run/0", None, context, {}, b"", 0, Rules(listening=True)))
+    for name in read:
+        repr(get_context()) if name == "__repr__" else getattr(get_context(), name)
+    link.report({}, save, None, False)
+    first = receive(agent)
+    said = first.text if isinstance(first, Remark) else None
+    return said, (receive(agent) if said else first).step, checkpoints.steps()
+
+
+@pytest.mark.parametrize(
+    ("read", "expected"),
+    [
+        (["checkpoint", "step"], (None, 8, [7])),
+        (["checkpoint"], (None, 8, [7])),
+        (["step"], (STEP_ONLY, 8, [7])),
+        (["seed", "folder", "__repr__"], (BEGAN_AGAIN, 1, [])),
+    ],
+)
+def test_a_restarted_task_counts_from_1_only_if_it_has_read_neither_field(
+    tmp_path, monkeypatch, read, expected
+):
+    assert restarted(tmp_path, monkeypatch, *read) == expected
+
+
+def test_a_restarted_task_that_goes_past_its_total_is_named(tmp_path):
+    agent, rank = socket.socketpair()
+    context = Context(folder=tmp_path, step=6)
+    link = Link(rank, RankSpec("run/0", None, context, {}, b"", 0, Rules(listening=True)))
+    link.report({}, None, 6, False)
+    assert receive(agent) == Remark(PAST_TOTAL)
+
+
+def test_the_sweep_is_answered_when_the_save_that_it_asked_for_fails(tmp_path):
+    link, agent = link_after(tmp_path, Save())
+    with pytest.raises(ZeroDivisionError):
+        link.report({}, lambda folder: 1 / 0, None, False)
+    assert [receive(agent) for _ in range(2)][-1] == Saved(None)
+    assert isinstance(link.save_error, ZeroDivisionError)
+
+
+def test_a_save_that_met_a_full_disk_for_a_moment_is_made_again(tmp_path):
+    errors = [OSError(errno.ENOSPC, "full")]
+
+    def once_too_many(folder):
+        if errors:
+            raise errors.pop()
+
+    link, _ = link_after(tmp_path, Save())
+    link.report({}, once_too_many, None, False)
+    assert Checkpoints(tmp_path, 0).steps() == [1]
+
+
+def test_under_the_launcher_a_report_sends_nothing_and_never_saves(tmp_path):
+    agent, rank = socket.socketpair()
+    link = Link(rank, RankSpec("run/0", None, Context(folder=tmp_path), {}, b"", 0, Rules()))
+    link.report({"loss": 1}, lambda folder: 1 / 0, 1, False)
+    rank.close()
+    assert agent.recv(1) == b""

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from hetero.cards.nvml import Card, detect_cards
 from hetero.errors import Refusal
-from hetero.placement.capacity.cards import Card, detect_cards
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide
 from hetero.settings.schema import Cluster, Machine, Request
 from hetero.worker.context import usable_cores
@@ -23,6 +23,9 @@ from hetero.worker.context import usable_cores
 MACHINE_LABEL = "hetero/machine"
 DECLARED_LABEL = "hetero/declared"
 MEMORY_LABEL = "hetero/card-memory"
+SPEED_LABEL = "hetero/emulated-speed"
+# Before each field of a node's `Lease`.
+LEASE_LABEL = "hetero/lease-"
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,13 +51,17 @@ TUNING = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
 # Ray puts Unix sockets some 70 characters below its folder, and their paths end at 107.
-_LONGEST_TEMP = 20
+_LONGEST_TEMP = 18
 
 
 def planned_nodes(cluster: Cluster, requests: Sequence[Request] = ()) -> list[Node]:
     """The nodes that hetero would start: the emulated machines, or this one."""
     memory = int(psutil.virtual_memory().total * 0.9)
     least = min((request.gpu_memory for request in requests if request.gpu_memory), default=None)
+    if cluster.slurm_groups:
+        own = tuple(group for group in cluster.groups if not group.slurm)
+        head = Node(machine_name(), machine_name(), machine_name(), cpu=0)
+        return _this_machine(replace(cluster, groups=own), memory, least) if own else [head]
     if not cluster.emulate:
         return _this_machine(cluster, memory, least)
     return [
@@ -91,7 +98,9 @@ def _this_machine(cluster: Cluster, memory: int, gpu_memory: int | None) -> list
 
 
 def machine_name() -> str:
-    return socket.gethostname().partition(".")[0][:63].strip("-_") or "local"
+    """In a job it is Slurm's name for the node, which needn't be the host's."""
+    name = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+    return name[:63].strip("-_.") or "local"
 
 
 def _allowed_cores() -> int:
@@ -121,6 +130,10 @@ def node_spec(node: Node) -> dict[str, object]:
         labels[MEMORY_LABEL] = f"{node.card_memory >> 20}MiB"
     if node.declared:
         labels[DECLARED_LABEL] = "true"
+    if node.lease:
+        labels.update({LEASE_LABEL + name: str(value) for name, value in vars(node.lease).items()})
+    if node.emulated_speed < 1:
+        labels[SPEED_LABEL] = str(node.emulated_speed)
     return {
         "cpu": int(node.cpu),
         "cards": node.cards,
@@ -145,8 +158,10 @@ class Host:
     ) -> None:
         self.node_count = len(nodes)
         self.folder = short_temp_folder()
+        # Ray opens its folder to all users, so that lies inside one which is private.
+        self.ray_folder = os.path.join(self.folder, "r")
         self.environment = {**PRIVATE, **variables}
-        self._log = log
+        self._log, self._address = log, ""
         inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_PORT")}
         with log.open("ab") as output:
             self.process = subprocess.Popen(
@@ -156,34 +171,42 @@ class Host:
                 stderr=output,
                 # Not the project's folder, where a `random.py` would shadow the library's.
                 cwd=self.folder,
-                env={**inherited, **TUNING, **self.environment, "PYTHONPATH": _python_path()},
+                env={**inherited, **TUNING, **self.environment, "PYTHONPATH": python_path()},
                 start_new_session=True,
                 text=True,
             )
-        request = {"nodes": [node_spec(node) for node in nodes], "folder": self.folder, **options}
+        specs = [node_spec(node) for node in nodes]
+        request = {"nodes": specs, "folder": self.folder, "ray_folder": self.ray_folder, **options}
         print(json.dumps(request), file=self.process.stdin, flush=True)
 
     def address(self) -> str:
         assert self.process.stdout
-        address = str(self.process.stdout.readline()).strip()
-        if not address:
+        self._address = self._address or str(self.process.stdout.readline()).strip()
+        if not self._address:
             self.process.wait()
             last = self._log.read_text(errors="replace").strip().splitlines()[-3:]
             raise Refusal("\n  ".join(["Ray didn't start on this machine:", *last]))
-        return address
+        return self._address
+
+    def stay(self) -> None:
+        """From now on the nodes end at a signal, and not with this process."""
+        assert self.process.stdin
+        with self.process.stdin as orders:
+            orders.write("stay")
 
     def close(self) -> None:
         self.process.communicate()
 
 
 class EmbeddedRay(Host):
-    """For one launch: on 127.0.0.1, with a token of its own, and gone when the driver is."""
+    """For one launch: with a token of its own, and gone when the driver is."""
 
-    def __init__(self, nodes: list[Node], log: Path) -> None:
-        super().__init__(nodes, log, {"RAY_AUTH_TOKEN": secrets.token_hex(32)})
+    def __init__(self, nodes: list[Node], log: Path, ip: str = "127.0.0.1") -> None:
+        self.ip = ip
+        super().__init__(nodes, log, {"RAY_AUTH_TOKEN": secrets.token_hex(32)}, network={"ip": ip})
 
 
-def _python_path() -> str:
+def python_path() -> str:
     """PYTHONPATH as it reads from another folder."""
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return os.pathsep.join(map(os.path.abspath, entries))

@@ -11,7 +11,9 @@ import os
 import shutil
 import signal
 import sys
-from typing import Any
+import threading
+import traceback
+from typing import Any, NoReturn
 
 from hetero.cluster import compat
 from hetero.worker import children
@@ -32,15 +34,31 @@ def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     request = json.loads(sys.stdin.readline())
+    # From the first moment, since a driver may be killed during the seconds that nodes take.
+    watcher = threading.Thread(target=_watch_input, args=(request["folder"],), daemon=True)
+    watcher.start()
     try:
-        nodes = start_nodes(request["nodes"], request["folder"], **request.get("network", {}))
+        nodes = start_nodes(request["nodes"], request["ray_folder"], **request.get("network", {}))
         gc.enable()
         print(nodes[0].gcs_address, file=answer, flush=True)
-        if sys.stdin.read() == "stay":
-            _stay(nodes)
+        watcher.join()
+        _stay(nodes)
+    except Exception:
+        traceback.print_exc()
     finally:
-        children.end_descendants()
-        shutil.rmtree(request["folder"], ignore_errors=True)
+        _end(request["folder"])
+
+
+def _watch_input(folder: str) -> None:
+    if sys.stdin.read() != "stay":
+        _end(folder)
+
+
+def _end(folder: str) -> NoReturn:
+    children.end_descendants()
+    shutil.rmtree(folder, ignore_errors=True)
+    children.end_descendants()  # any that the other thread has started meanwhile
+    os._exit(0)
 
 
 def _stay(nodes: list[Any]) -> None:

@@ -103,6 +103,7 @@ class NodeSync:
             program,
             snapshot=snapshot,
             cwd=cwd,
+            task_cwd=program.task_cwd and (moved.copy_of(program.task_cwd) or program.task_cwd),
             script=program.script and (moved.copy_of(program.script) or program.script),
             sys_path=tuple(moved.copy_of(entry) or entry for entry in program.sys_path),
         )
@@ -147,7 +148,7 @@ class JobSync:
         self._known: Listing = {}
         self._steps: set[int] = set()
         self._lock, self._closing = asyncio.Lock(), asyncio.Event()
-        self.fetched = asyncio.ensure_future(self._fetch(context.step))
+        self.fetched = asyncio.ensure_future(self._fetch(context.step, spec.rules.best))
         self._sending = asyncio.ensure_future(self._keep_sending())
 
     async def send(self, last: bool = False) -> None:
@@ -172,15 +173,16 @@ class JobSync:
         finally:
             await _HERE.clear(str(self.root))
 
-    async def _fetch(self, step: int) -> None:
+    async def _fetch(self, step: int, best: tuple[int, float] | None) -> None:
         await _HERE.clear(str(self.root))
         self.own.job_folder.mkdir(parents=True)
         found: Listing = await self._hub.listing(self._base, self._job)
         wanted = os.path.relpath(self._theirs.path(step), self._base)
+        best_too = os.path.relpath(self._theirs.path(best[0]), self._base) if best else wanted
         files = {
             name: stamp
             for name, stamp in found.items()
-            if f"{name}/".startswith(f"{wanted}/")
+            if f"{name}/".startswith((f"{wanted}/", f"{best_too}/"))
             or not (_CHECKPOINT.search(name) or self._log.search(name))
         }
         torn = await copy((self._hub, self._base), (_HERE, self.root), files)

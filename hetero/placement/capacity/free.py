@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from hetero.placement.capacity.nodes import Node
+from hetero.placement.capacity.withheld import Withheld
 from hetero.settings.schema import Group
 
 WHOLE = 10_000  # Ray counts resources in ten-thousandths, and so does the ledger
@@ -19,6 +20,7 @@ def units(amount: float) -> int:
 class Free:
     free: dict[str, int]
     cards: dict[str, int]
+    withheld: Withheld | None = None
 
     @classmethod
     def of(cls, node: Node) -> "Free":
@@ -27,14 +29,20 @@ class Free:
         return cls(free, dict.fromkeys(node.cards, WHOLE))
 
     def copy(self) -> "Free":
-        return Free(dict(self.free), dict(self.cards))
+        return Free(dict(self.free), dict(self.cards), self.withheld)
 
     def least(self, other: "Free") -> "Free":
         """What is free in both."""
         return Free(
             {name: min(left, other.free[name]) for name, left in self.free.items()},
             {card: min(left, other.cards[card]) for card, left in self.cards.items()},
+            self.withheld,
         )
+
+    def open_cards(self) -> list[int]:
+        """What is left of each card that the sweep has to itself."""
+        shunned = {*self.withheld.barred, *self.withheld.outside} if self.withheld else ()
+        return [left for card, left in self.cards.items() if card not in shunned]
 
     def book(self, group: Group, cards: Iterable[str], sign: int) -> None:
         """One worker: -1 takes what it needs, +1 gives it back."""
@@ -45,6 +53,8 @@ class Free:
 
     def room(self, group: Group, cores_kept: int = 0) -> int:
         """How many more of the group's workers fit."""
+        if self.withheld and None in self.withheld.barred:
+            return 0
         fits = [
             (self.free.get(name, 0) - (cores_kept if name == "CPU" else 0)) // amount
             for name, amount in _needs(group)
@@ -54,10 +64,25 @@ class Free:
         return max(0, min(fits))
 
     def card_room(self, group: Group) -> int:
+        if self.withheld:
+            return sum(self.shares(card, group) for card in self.cards) // max(1, int(group.gpu))
         if group.gpu < 1:
             share = units(group.gpu)
             return sum(left // share for left in self.cards.values())
         return sum(left == WHOLE for left in self.cards.values()) // int(group.gpu)
+
+    def shares(self, card: str, group: Group) -> int:
+        """How many more of the group's workers the card can serve."""
+        left, share, withheld = self.cards[card], units(min(group.gpu, 1)), self.withheld
+        if withheld and not withheld.barred.isdisjoint((card, None)):
+            return 0
+        outside = withheld.outside.get(card, 0) if withheld else 0
+        if outside and group.memory_share:
+            fit = (left - outside) // units(group.memory_share)
+        else:
+            # A bare share says little of memory, so it is rounded, and one worker may always try.
+            fit = max(left == WHOLE, (left - outside + share // 2) // share)
+        return max(0, min(left // share, fit))
 
     def pick(self, group: Group, first: Collection[str] = ()) -> tuple[str, ...]:
         """The cards that Ray is expected to pick: the fullest that a share fits, else the first."""
@@ -66,6 +91,10 @@ class Free:
         share = units(min(group.gpu, 1))
         fitting = [card for card, left in self.cards.items() if left >= share]
         fitting.sort(key=lambda card: (card not in first, self.cards[card]))
+        if self.withheld:
+            outside = self.withheld.outside
+            fitting = [card for card in fitting if self.shares(card, group)]
+            fitting.sort(key=lambda card: (card not in first, outside.get(card, -1)))
         return tuple(fitting[: max(1, int(group.gpu))])
 
 

@@ -10,6 +10,7 @@ from hetero.errors import Refusal, suggestion
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Node
 from hetero.settings.schema import Group, Request
+from hetero.settings.slurm import workers_a_job
 from hetero.text import count
 
 
@@ -34,7 +35,7 @@ def checked_ledger(
     """An empty ledger, once every group and every request is known to fit the nodes."""
     ledger = Ledger(nodes, groups or default_groups(nodes), derived=not groups)
     requests = list(requests)
-    for group in (group for group in ledger.groups if not group.autoscale):
+    for group in (group for group in ledger.groups if not group.gets_nodes):
         # Trials that all bring their own `cpu` don't need the group's to fit.
         sizes = [g for r in requests for g in ledger.groups_for(r) if g.name == group.name]
         if not any(ledger.plan(g, Request(), spare_gpu_cores=False) for g in [group, *sizes]):
@@ -68,7 +69,7 @@ def check_request(ledger: Ledger, request: Request) -> None:
     _check_gpu_memory(ledger, request)
     empty = ledger.emptied()
     groups = empty.groups_for(request)
-    if any(may_grow(group, request) or empty.plan(group, request) for group in groups):
+    if any(may_grow(ledger, group, request) or empty.plan(group, request) for group in groups):
         return
     lines = [f"A trial asks for {count(request.workers, 'worker')}, but no group can hold it."]
     for group in groups:
@@ -77,14 +78,24 @@ def check_request(ledger: Ledger, request: Request) -> None:
             f"  {group.name} holds {count(empty.capacity(group, request), 'worker')} of "
             f"{describe_share(group)}{', since GPU slots need the other cores' if kept else ''}."
         )
+    if any(group.slurm for group in groups):
+        lines.append(
+            "  A group with slurm holds its slurm.jobs times what slurm.cpus and gres fit."
+        )
+    if request.runner == "process":
+        lines.append("  Under resources.runner=process, all of them must be on one machine.")
     lines.append(f"The cluster has: {describe_nodes(empty.nodes.values())}.")
     lines.append("Lower resources.workers or resources.cpu, or change cluster.groups.")
     raise Refusal("\n".join(lines))
 
 
-def may_grow(group: Group, request: Request) -> bool:
-    """Whether an autoscaler may yet bring the nodes that the trial needs."""
-    return group.autoscale and (group.slots or request.workers) >= request.workers
+def may_grow(ledger: Ledger, group: Group, request: Request) -> bool:
+    """Whether an autoscaler or Slurm may yet bring the nodes that the trial needs."""
+    most = group.slots or request.workers
+    if group.slurm:
+        jobs = 1 if request.runner == "process" else group.slurm.jobs
+        most = min(most, jobs * workers_a_job(group)) * (group.name not in ledger.closed_groups)
+    return group.gets_nodes and most >= request.workers
 
 
 def _check_gpu_memory(ledger: Ledger, request: Request) -> None:
@@ -98,7 +109,7 @@ def _check_gpu_memory(ledger: Ledger, request: Request) -> None:
     }
     for name, known in sizes.items():
         group = ledger.group(name)
-        if not known and (group.autoscale or any(n.serves(group) for n in ledger.nodes.values())):
+        if not known and (group.gets_nodes or any(n.serves(group) for n in ledger.nodes.values())):
             raise Refusal(
                 f"{need}, but the size of the cards in group {name} is not known. "
                 f"Set cluster.groups.{name}.card_memory, such as 12GiB."
@@ -155,21 +166,31 @@ def describe_groups(ledger: Ledger, requests: Sequence[Request]) -> dict[str, An
                 "name": group.name,
                 "slots": slots,
                 "share": describe_share(group),
-                "remark": "GPU slots need all the cores"
-                if kept
-                else "autoscaled" * group.autoscale or None,
+                "remark": "GPU slots need all the cores" if kept else _source_of(group),
             }
         )
-    nodes = [
-        {key: getattr(node, key) for key in ("name", "cpu", "cards", "model", "declared")}
-        for node in ledger.nodes.values()
-    ]
+    nodes = [node_fields(node) for node in ledger.nodes.values()]
     declared = any(
         node.declared and group.gpu and node.serves(group)
         for node in ledger.nodes.values()
         for group in ledger.groups
     )
     return {"groups": groups, "nodes": nodes, "declared": declared}
+
+
+def _source_of(group: Group) -> str | None:
+    if group.slurm:
+        each = count(workers_a_job(group), "slot")
+        return f"SLURM: up to {count(group.slurm.jobs, 'job')} of {each}"
+    return "autoscaled" if group.autoscale else None
+
+
+def node_fields(node: Node) -> dict[str, Any]:
+    """A node, for the record."""
+    fields = {key: getattr(node, key) for key in ("name", "cpu", "cards", "model", "declared")}
+    if node.emulated_speed < 1:
+        fields["speed"] = node.emulated_speed
+    return fields
 
 
 def _unmet_group(group: Group, nodes: Sequence[Node]) -> str:

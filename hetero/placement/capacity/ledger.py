@@ -2,47 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from hetero.placement.capacity.free import WHOLE, Free, units
 from hetero.placement.capacity.nodes import Node
+from hetero.placement.capacity.placements import Earmark, Placement, Slot, less_earmark
+from hetero.placement.capacity.sizing import sized_for
+from hetero.placement.capacity.withheld import Place, Withheld
 from hetero.settings.schema import Group, Request
 
 __all__ = ["WHOLE", "Earmark", "Ledger", "Placement", "Slot", "units"]
 
-_LEAST_SHARE = 0.001
 # A sweep over `gpu_memory` or `cpu` can bring a new size with every trial.
 _MOST_REMEMBERED = 128
-
-
-@dataclass(frozen=True)
-class Slot:
-    """Where one worker runs."""
-
-    node: str
-    cards: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Placement:
-    """A trial's workers. `group` holds what each of them takes, the trial's own `cpu` included."""
-
-    group: Group
-    slots: tuple[Slot, ...]
-
-    @property
-    def nodes(self) -> set[str]:
-        return {slot.node for slot in self.slots}
-
-
-@dataclass(frozen=True)
-class Earmark:
-    """Room kept for a trial. It may count on what the trial still holds, which is `leaving`."""
-
-    target: Placement
-    leaving: Placement | None = None
 
 
 @dataclass
@@ -63,6 +37,13 @@ class Ledger:
         self.nodes: dict[str, Node] = {}
         self.placements: list[Placement] = []
         self.earmarks: dict[int, Earmark] = {}
+        # A node stays in here once anything of it has been withheld.
+        self.withheld: dict[str, Withheld] = {}
+        self.busy_nodes: set[str] = set()
+        # The groups that will get no more nodes.
+        self.closed_groups: set[str] = set()
+        # By group: the most trials of `gpu_memory: auto` that one card gets.
+        self._most_sharing: dict[str, int] = {}
         self._free: dict[str, Free] = {}
         self._order: dict[str, int] = {}
         self._workers: Counter[str] = Counter()
@@ -71,6 +52,7 @@ class Ledger:
         self._sized: dict[Request, list[Group]] = {}
         self._card_sizes: dict[str, list[int]] = {}
         self._when_empty: dict[Request, list[Placement]] = {}
+        self._fits: dict[tuple[Request, frozenset[Place] | None], bool] = {}
         self._empty: Ledger | None = None
         for node in nodes:
             self.add(node)
@@ -89,13 +71,68 @@ class Ledger:
         self.nodes.pop(node, None)
         self._forget()
 
+    def withhold(self, node: str, withheld: Withheld) -> None:
+        """What runs there is still released as usual."""
+        before = self.withheld.get(node, Withheld())
+        if withheld == before:
+            return
+        self.withheld[node] = self._free[node].withheld = withheld
+        (self.busy_nodes.add if withheld.outside else self.busy_nodes.discard)(node)
+        if withheld.barred - before.barred:
+            for trial in list(self._earmarked_on.get(node, ())):
+                self.earmark(trial, None)
+        self._forget()
+
+    def bars(self, placement: Placement) -> bool:
+        places = (place for place in placement.places if place.node in self.withheld)
+        return any(card in self.withheld[node].barred for node, card in places)
+
+    def busy_cards(self, placement: Placement, least: float = 0) -> set[Place]:
+        """Those of its cards that have processes outside hetero, with at least that part."""
+        places = (place for place in placement.places if place.node in self.busy_nodes)
+        parts = {p: self.withheld[p.node].outside.get(p.card or "", -1) for p in places}
+        return {place for place, part in parts.items() if part >= least * WHOLE}
+
+    def fits_without(self, request: Request, places: Collection[Place]) -> bool:
+        key = (request, frozenset(places))
+        if key not in self._fits:
+            if len(self._fits) > _MOST_REMEMBERED:
+                self._fits.clear()
+            self._fits[key] = bool(self.emptied(places).plans_when_empty(request))
+        return self._fits[key]
+
+    def has_room_once_idle(self, request: Request) -> bool:
+        """With all that is withheld now."""
+        if (request, None) not in self._fits:
+            idle = self.emptied()
+            for node in self.withheld.keys() & self.nodes.keys():
+                idle.withhold(node, self.withheld[node])
+            groups = idle.groups_for(request)
+            self._fits[request, None] = any(idle.plan(group, request) for group in groups)
+        return self._fits[request, None]
+
+    def held_cards(self, node: str) -> set[str]:
+        return {card for card, left in self._free[node].cards.items() if left < WHOLE}
+
+    def share_by(self, most: Mapping[str, int]) -> None:
+        if most != self._most_sharing:
+            self._most_sharing = dict(most)
+            self._forget()
+
     def regroup(self, groups: Sequence[Group]) -> None:
         self.groups = tuple(groups)
         self._forget()
 
-    def emptied(self) -> "Ledger":
-        """The same cluster with nothing running."""
-        return Ledger(self.nodes.values(), self.groups, derived=self.derived)
+    def emptied(self, without: Iterable[Place] = ()) -> "Ledger":
+        """The same cluster with nothing running, and only what is left out for good withheld."""
+        empty = Ledger(self.nodes.values(), self.groups, derived=self.derived)
+        empty.share_by(self._most_sharing)
+        out = {node: set(withheld.left_out) for node, withheld in self.withheld.items()}
+        for node, card in without:
+            out.setdefault(node, set()).add(card)
+        for node in out.keys() & self.nodes.keys():
+            empty.withhold(node, Withheld(frozenset(out[node])))
+        return empty
 
     def group(self, name: str) -> Group:
         """As the config has it."""
@@ -106,7 +143,7 @@ class Ledger:
         if group.name not in self._card_sizes:
             served = (node for node in self.nodes.values() if node.serves(group))
             sizes = {group.card_memory or node.card_memory for node in served}
-            sizes.add(group.card_memory if group.autoscale else None)
+            sizes.add(group.card_memory if group.gets_nodes else None)
             self._card_sizes[group.name] = sorted(size for size in sizes if size)
         return self._card_sizes[group.name]
 
@@ -122,7 +159,13 @@ class Ledger:
                 replace(sized, cpu=request.cpu) if request.cpu else sized
                 for group in self.groups
                 if request.groups is None or group.name in request.groups
-                for sized in self._with_memory(group, request)
+                for sized in sized_for(
+                    request,
+                    group,
+                    self.card_sizes(group) if request.gpu_memory or request.auto_memory else (),
+                    self.derived,
+                    self._most_sharing.get(group.name, 1),
+                )
             ]
         return list(self._sized[request])
 
@@ -178,11 +221,18 @@ class Ledger:
         wanted = Counter((slot.node, card) for slot in placement.slots for card in slot.cards)
         return all(self._free[n].cards.get(c, 0) >= share * k for (n, c), k in wanted.items())
 
+    def prefers(self, planned: Placement, picked: Placement) -> bool:
+        """Whether Ray's pick won't do. Ray knows neither what is withheld nor what stood in."""
+        if self.withheld.keys().isdisjoint(planned.nodes):
+            return False
+        is_shunned = self.bars(picked) or self.busy_cards(picked) - self.busy_cards(planned)
+        return bool(is_shunned) or not self.has_cards_for(picked)
+
     def free(self, node: str) -> Free:
         """What is free on the node and not earmarked. Not to be changed."""
         free = self._free[node]
         for trial in sorted(self._earmarked_on.get(node, ())):
-            free = _less(free, node, self.earmarks[trial])
+            free = less_earmark(free, node, self.earmarks[trial])
         return free
 
     def plan(
@@ -194,6 +244,21 @@ class Ledger:
         spare_gpu_cores: bool = True,
     ) -> Placement | None:
         """Slots for all of a trial's workers, on one machine if they fit one; or None."""
+        if self.withheld and request.runner == "ray_train" and group.gpu:
+            # Its trainer takes whichever card Ray gives it.
+            avoid = {*avoid, *(node for node, held in self.withheld.items() if held.barred)}
+        if self.busy_nodes and group.gpu:
+            share = units(min(group.gpu, 1))
+            crowded = (
+                n for n in self.busy_nodes if max(self.free(n).open_cards(), default=0) < share
+            )
+            if quiet := self._plan(group, request, {*avoid, *crowded}, spare_gpu_cores):
+                return quiet
+        return self._plan(group, request, avoid, spare_gpu_cores)
+
+    def _plan(
+        self, group: Group, request: Request, avoid: Collection[str], spare_gpu_cores: bool
+    ) -> Placement | None:
         if self._slots_left(group) < request.workers:
             return None
         counted = self.rooms(group, request, spare_gpu_cores)
@@ -205,6 +270,8 @@ class Ledger:
         totals = list(map(sum, map(dict.values, machines.values())))
         if tightest := min((total for total in totals if total >= request.workers), default=0):
             rooms = [list(machines.values())[totals.index(tightest)]]
+        elif request.runner == "process":
+            return None
         else:
             rooms = sorted(machines.values(), key=lambda nodes: -sum(nodes.values()))
         each = _even_part([sum(nodes.values()) for nodes in rooms], request.workers)
@@ -241,23 +308,6 @@ class Ledger:
         if not node.serves(group):
             return False
         return group.card_memory in (None, node.card_memory, self.group(group.name).card_memory)
-
-    def _with_memory(self, group: Group, request: Request) -> list[Group]:
-        if not group.gpu or not (request.gpu_memory or request.least_share):
-            return [group]
-        if not request.gpu_memory:
-            return [replace(group, gpu=max(group.gpu, request.least_share))]
-        sized = []
-        for size in self.card_sizes(group):
-            share = max(request.gpu_memory / size, request.least_share, _LEAST_SHARE)
-            cpu = group.cpu
-            if self.derived:
-                part = cpu / math.floor(1 / min(share, 1) + 1e-9)
-                cpu = math.floor(part) if part >= 1 else part
-            if share <= 1:
-                gpu = group.gpu if group.gpu > 1 else share
-                sized.append(replace(group, gpu=gpu, cpu=cpu, card_memory=size))
-        return sized
 
     def _gpu_groups(self, request: Request) -> tuple[Group, ...]:
         """Each GPU group at the size that trials like this one take."""
@@ -313,22 +363,9 @@ class Ledger:
 
     def _forget(self) -> None:
         self._empty = None
+        self._fits.clear()
         for remembered in (self._rooms, self._sized, self._card_sizes, self._when_empty):
             remembered.clear()
-
-
-def _less(free: Free, node: str, earmark: Earmark) -> Free:
-    """What is free both before the trial has left and once it has arrived."""
-    after, target, leaving = free.copy(), earmark.target, earmark.leaving
-    held = [slot.cards for slot in leaving.slots if slot.node == node] if leaving else []
-    for cards in held:
-        assert leaving
-        after.book(leaving.group, cards, +1)
-    own = {card for cards in held for card in cards}
-    for slot in target.slots:
-        if slot.node == node:
-            after.book(target.group, after.pick(target.group, first=own), -1)
-    return free.least(after)
 
 
 def _even_part(rooms: list[int], workers: int) -> int:

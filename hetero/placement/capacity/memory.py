@@ -16,6 +16,8 @@ class HeldShare:
     group: str
     gpu: float
     node: str
+    # Processes outside hetero had some of the card's memory.
+    crowded: bool = False
 
 
 def enlarged(ledger: Ledger, request: Request, too_small: Sequence[HeldShare]) -> Request | None:
@@ -33,6 +35,8 @@ def enlarged(ledger: Ledger, request: Request, too_small: Sequence[HeldShare]) -
     allowed = [g for g in ledger.groups if g.gpu and g.name in (request.groups or [g.name])]
     sizes = sorted({found for group in allowed for found in ledger.card_sizes(group)})
     needs = [2 * had] * (share <= 1 / 2) + [found for found in sizes if found > had * 1.001]
+    if held.crowded and share == 1 and (request.gpu_memory or 0) < size:
+        needs.insert(0, size)
     if share < 1:
         needs = [need for need in needs if need >= min(2 * had, size)]
     for need in sorted(needs, reverse=last):

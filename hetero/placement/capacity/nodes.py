@@ -1,5 +1,7 @@
 """The nodes of a cluster, and how a machine is divided into nodes."""
 
+import functools
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +10,25 @@ from hetero.settings.schema import Group, Machine
 
 NODE_LABEL = "ray.io/node-id"
 MODEL_LABEL = "ray.io/accelerator-type"
+# On a job's nodes: the group that has submitted it.
+POOL_LABEL = "hetero/pool"
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A node's SLURM job. Times are in seconds since the epoch."""
+
+    job: str
+    # As Slurm calls it.
+    host: str
+    began: float
+    ends: float = math.inf
+    joined: float = 0
+
+    @property
+    def life(self) -> float:
+        """The time that it had left when it joined."""
+        return self.ends - self.joined
 
 
 @dataclass(frozen=True)
@@ -28,14 +49,42 @@ class Node:
     address: str = "127.0.0.1"
     # Of each card, in bytes. A group's own `card_memory` wins.
     card_memory: int | None = None
+    # For the ranks and the record only. The policy measures speeds, as it must on real cards.
+    emulated_speed: float = 1
+    lease: Lease | None = None
 
     def serves(self, group: Group) -> bool:
         """Whether this is the kind of node that the group names, whatever its size."""
         return (
             group.accelerator_type in (None, self.model)
             and (not group.gpu or bool(self.cards))
+            and self.labels.get(POOL_LABEL) == (pool_of(group) if group.slurm else None)
             and all(self.labels.get(name) == value for name, value in group.labels)
         )
+
+
+def pool_of(group: Group) -> str:
+    """In place of its name, which may be any text."""
+    return _digest(group.name)
+
+
+@functools.cache
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
+
+
+def job_nodes(group: Group) -> list[Node]:
+    """What the group would have with all of its jobs running, for the checks and the plan."""
+    slurm = group.slurm
+    assert slurm and slurm.cpus
+    cards = tuple(map(str, range(slurm.cards)))
+    model = (group.accelerator_type or "GPU") if cards else None
+    memory, labels = slurm.memory or 1 << 50, {POOL_LABEL: pool_of(group)}
+    names = (f"{group.name}.{number}" for number in range(slurm.jobs))
+    return [
+        Node(name, name, name, slurm.cpus, cards, model, memory=memory, labels=labels)
+        for name in names
+    ]
 
 
 def node_name(machine: str, model: str | None) -> str:
@@ -79,6 +128,7 @@ def divide(
             labels=dict(machine.labels),
             resources=dict(machine.resources) if index == 0 else {},
             card_memory=sizes[model] if model else None,
+            emulated_speed=machine.speed,
         )
         for index, (model, ids) in enumerate(cards.items())
     ]

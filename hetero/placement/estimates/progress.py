@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare
@@ -12,11 +12,15 @@ from hetero.placement.estimates.shapes import Shape, Shapes
 from hetero.placement.estimates.speeds import Speeds, Timings
 from hetero.record.events import (
     AttemptStopped,
+    BeganAgain,
     Cloned,
     Created,
     Ended,
     Event,
+    Held,
     Launched,
+    Moving,
+    NodeJoined,
     Reported,
     Started,
 )
@@ -49,11 +53,15 @@ class Progress(Timings):
     # The latest step that offered a checkpoint, and the steps between two that do.
     saved_at: int = 0
     saves_every: int | None = None
-    # The shapes that it was moved out of, in order.
+    # The shapes that it was moved out of, in order, since its last swap, pause or resume.
     left: list[Shape] = field(default_factory=list)
     # What it had each time that it ran out of GPU memory.
     too_small: list[HeldShare] = field(default_factory=list)
+    # Whether room is kept for its move. One that only has to leave may wait for any time.
+    has_target: bool = False
     moved_at: float | None = None
+    # It was asked to leave for a swap, which says nothing against the shape that it leaves.
+    swapping: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,15 +118,28 @@ class Tracker:
         most = self._offers[True] >= max(1, self._offers[False])
         return trial.saved_at > 0 or (most and trial.step < self._saves_every)
 
+    def steps_between_checkpoints(self, trial: Progress) -> int:
+        return trial.saves_every or self._saves_every
+
     def steps_to_checkpoint(self, trial: Progress) -> int:
         """A checkpoint that is overdue is taken to be as far off as the last one."""
-        since, every = trial.step - trial.saved_at, trial.saves_every or self._saves_every
+        since, every = trial.step - trial.saved_at, self.steps_between_checkpoints(trial)
         return every - since if since < every else since
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Launched):
             for trial in self.trials.values():
                 trial.attempt = trial.moved_at = None
+                trial.left = []  # the journal doesn't tell which of its moves were swaps
+        elif isinstance(event, Held):
+            self.of(event.trial).moved_at = None  # waiting for room is no part of a restart
+        elif isinstance(event, NodeJoined):
+            for trial in self.trials.values():
+                trial.moved_at = None  # nor is waiting for a node, after the target has gone
+        elif isinstance(event, Moving):
+            self.of(event.trial).has_target = event.group is not None
+        elif isinstance(event, BeganAgain):
+            self.of(event.trial).step = self.of(event.trial).saved_at = 0
         elif isinstance(event, Created | Cloned | Started | Reported | AttemptStopped | Ended):
             number = event.trial
             if number not in self.trials:
@@ -143,14 +164,14 @@ class Tracker:
         if trial.moved_at is not None:
             self._stops += max(0, event.time - trial.moved_at)
             self._stop_count += 1
-        trial.moved_at = None
+        trial.moved_at, trial.has_target = None, False
         self.paused.discard(event.trial)
 
     def _on_reported(self, trial: Progress, event: Reported) -> None:
         attempt, steps = trial.attempt, event.step - trial.step
         if attempt is None or steps < 1:
             return
-        seconds = max(0, event.time - attempt.latest - event.waited)
+        seconds = max(0, event.time - attempt.latest - event.waited) + event.cut
         if attempt.reports:
             self.lengths.passed(trial.step)
             self.speeds.add(trial, attempt.shape, seconds / steps)
@@ -171,17 +192,19 @@ class Tracker:
 
     def _on_stopped(self, trial: Progress, event: AttemptStopped) -> None:
         attempt, trial.attempt, why = trial.attempt, None, event.why
+        swapped, trial.swapping = trial.swapping, False
         if why in ("paused", "cloned"):
             self.paused.add(event.trial)
         if attempt is None:
             return
         if why == "moved":
-            trial.left.append(attempt.shape)
-            trial.moved_at = attempt.latest if attempt.reports else None
+            trial.left = [] if swapped else [*trial.left, attempt.shape]
+            trial.moved_at = attempt.latest if attempt.reports and trial.has_target else None
             self.lengths.passed(trial.step)
         elif why == "out_of_memory":
-            trial.too_small.append(attempt.held)
+            trial.too_small.append(replace(attempt.held, crowded=event.crowded))
         elif why == "paused":
+            trial.left = []
             self.lengths.stopped(trial.step)
 
     def _on_ended(self, trial: Progress, event: Ended) -> None:

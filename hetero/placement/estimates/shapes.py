@@ -55,6 +55,14 @@ def shape_of(ledger: Ledger, placement: Placement) -> Shape:
     return Shape(placement.group.name, len(placement.slots), placement.group.cpu, len(machines) > 1)
 
 
+def _model(group: Group) -> Hashable:
+    """Jobs that are asked for in another way may have other cards."""
+    slurm = group.slurm
+    if group.accelerator_type or not slurm:
+        return group.accelerator_type
+    return slurm.partition, slurm.gres, slurm.constraint
+
+
 class Shapes:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -86,7 +94,7 @@ class Shapes:
     def of_shape(self, shape: Shape, kind: Kind) -> Features:
         name, group = shape.group, self._group(shape.group)
         features: dict[Hashable, float] = {("group", name): 1}
-        features[("model", group.accelerator_type) if group.gpu else ("no gpu",)] = 1
+        features[("model", _model(group)) if group.gpu else ("no gpu",)] = 1
         features.update((("name on group", trait, name), 1) for trait in kind.names)
         if doublings := math.log2(shape.workers):
             features["workers",] = doublings
@@ -110,7 +118,7 @@ class Shapes:
     def alike(self, first: Shape, second: Shape) -> bool:
         """Nothing but a measurement could suggest that one is faster than the other."""
         a, b = self._group(first.group), self._group(second.group)
-        hardware = [(g.accelerator_type, max(g.gpu, 1) * bool(g.gpu), g.labels) for g in (a, b)]
+        hardware = [(_model(g), max(g.gpu, 1) * bool(g.gpu), g.labels) for g in (a, b)]
         return hardware[0] == hardware[1] and first[1:] == second[1:]
 
     def _group(self, name: str) -> Group:

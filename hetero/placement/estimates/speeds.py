@@ -65,6 +65,8 @@ class Speeds:
         self._news = self._fitted = 0
         self._ratios: dict[tuple[Any, Shape, Shape], Ratio] = {}
         self._expected: dict[tuple[Kind, Shape], float] = {}
+        # As of the latest fit: the step of the costliest kind measured, over that of the cheapest.
+        self.cost_range = 1.0
 
     @property
     def noise(self) -> float:
@@ -126,6 +128,11 @@ class Speeds:
         mean = own * math.log(here.seconds / there.seconds) + others * found.mean
         return Ratio(mean / (own + others), (own + others) ** -0.5)
 
+    def cost_ratio(self, kind: Kind, other: Kind) -> Ratio:
+        """The step of one kind of trial over that of another, whatever the shape."""
+        fit, apart = self.fit(), difference(self.shapes.of_kind(kind), self.shapes.of_kind(other))
+        return Ratio(fit.mean(apart), fit.deviation(apart))
+
     def rows(self) -> list[dict[str, Any]]:
         """Each measured shape, for one and the same mix of trials, whichever of them ran there."""
         fit, rows = self.fit(), []
@@ -163,6 +170,8 @@ class Speeds:
             self._news, self._fitted = 0, len(rows)
             self._ratios.clear()
             self._expected.clear()
+            costs = [self._fit.mean(self.shapes.of_kind(trial.kind)) for trial in trials]
+            self.cost_range = math.exp(min(max(costs) - min(costs), 50))
         return self._fit
 
     def _cost(self, trial: Timings) -> float:

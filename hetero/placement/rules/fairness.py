@@ -12,11 +12,16 @@ Blocked = Collection[tuple[str, str]]
 
 
 def find_room(
-    ledger: Ledger, request: Request, group: Group, passed: Sequence[Waiting], blocked: Blocked
+    ledger: Ledger,
+    request: Request,
+    group: Group,
+    passed: Sequence[Waiting],
+    blocked: Blocked,
+    too_short: Collection[str] = (),
 ) -> Placement | str | None:
     """A placement in the group, the reason for holding one back, or None if nothing is free.
 
-    `passed` has the older trials that found no room.
+    `passed` has the older trials that found no room. The nodes `too_short` end too soon for it.
     """
     placement = ledger.plan(group, request)
     if placement is None:
@@ -26,6 +31,9 @@ def find_room(
     avoid = {node for name, node in blocked if name == group.name}
     if avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
         return f"{OTHER_JOBS} hold the capacity of group {group.name}"
+    avoid.update(too_short)
+    if placement.nodes & avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
+        return f"the jobs with room in {group.name} end too soon for it"
     for older in passed:
         avoid |= _gathering_on(ledger, older.request, group, request)
         if placement.nodes & avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
@@ -35,6 +43,8 @@ def find_room(
 
 def _gathering_on(ledger: Ledger, older: Request, group: Group, younger: Request) -> set[str]:
     """The nodes that an older trial needs to drain, where smaller ones would starve it."""
+    if ledger.withheld and not ledger.has_room_once_idle(older):
+        return set()  # it waits for others than this sweep
     for placement in ledger.plans_when_empty(older)[:1]:
         wanted = placement.group
         if wanted.name == group.name and group.slots and older.workers > younger.workers:
@@ -58,7 +68,7 @@ def _fits_beside(ledger: Ledger, wanted: Placement, group: Group, younger: Reque
     if len(wanted.slots) > 1 or younger.workers > 1 or not 0 < group.gpu < wanted.group.gpu <= 1:
         return False
     free = ledger.free(wanted.slots[0].node).copy()
-    if sum(left >= units(group.gpu) for left in free.cards.values()) < 2:
+    if sum(left >= units(group.gpu) for left in free.open_cards()) < 2:
         return False
     if not free.room(group):
         return False

@@ -18,7 +18,11 @@ _NORMAL = NormalDist()
 def pays(ratio: Ratio, seconds_left: float, restart: float) -> bool:
     """`seconds_left` is what the steps after the checkpoint would take without the move."""
     saved = seconds_left * (1 - math.exp(ratio.mean))
-    return ratio.surely_faster and saved > max(_MARGIN * restart, _LEAST_GAIN_SECONDS)
+    return ratio.surely_faster and repays(saved, restart)
+
+
+def repays(saved: float, cost: float) -> bool:
+    return saved > max(_MARGIN * cost, _LEAST_GAIN_SECONDS)
 
 
 def pays_to_return(ratio: Ratio, seconds_left: float, restart: float) -> bool:

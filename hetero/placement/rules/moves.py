@@ -64,7 +64,9 @@ class _Round:
         requests = {found.request for found in running.values()}
         if not self._going and not any(map(self._has_room, requests)):
             return
-        ends = self._outlook.ends[:_LAST_TO_END]
+        # Where the search has an opinion, the most promising gets the turn of the last to end.
+        claims = zip(self._outlook.ends[:_LAST_TO_END], self._outlook.by_claim, strict=False)
+        ends = [(end, forecast) for (end, _), (_, forecast) in claims]
         turns = [((end, False, forecast) for end, forecast in ends)]
         if any(request.max_workers or request.max_cpu for request in requests):
             turns.append((end * _GROWN_END, True, forecast) for end, forecast in ends)
@@ -150,6 +152,8 @@ class _Round:
 
     def _improve(self, forecast: Forecast, sizes: list[Size]) -> None:
         number, running = forecast.trial, self._outlook.running[forecast.trial]
+        if number in self._outlook.swapping.values():
+            return
         if not (trial := self._targets.movable(number)):
             return
         fitting = [size for size in sizes if self._may_fit(running, size, self._going.get(number))]

@@ -1,14 +1,17 @@
 """The sweep at the moment of a decision: what runs, what is to come, and when each will end."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.decisions import Waiting
 from hetero.placement.estimates.forecasts import Forecast, Forecasts
+from hetero.placement.estimates.horizon import Horizon, horizon_of
 from hetero.placement.estimates.progress import Progress, Running, Tracker
 from hetero.placement.rules.fairness import Blocked
+from hetero.placement.rules.time_limits import TimeLimits
 
 
 @dataclass
@@ -22,6 +25,10 @@ class Outlook:
     blocked: Blocked
     n_jobs: int | None
     move: bool
+    promise: Callable[[int], float | None]
+    # The trials that have left for a swap, with the partners whose room they wait for.
+    swapping: Mapping[int, int]
+    limits: TimeLimits
 
     @property
     def running(self) -> Mapping[int, Running]:
@@ -52,3 +59,20 @@ class Outlook:
     @cached_property
     def ends(self) -> list[tuple[float, Forecast]]:
         return self.forecasts.ends(self.now)
+
+    @cached_property
+    def cards(self) -> int:
+        return sum(len(node.cards) for node in self.ledger.nodes.values())
+
+    @cached_property
+    def horizon(self) -> Horizon:
+        return horizon_of(self.tracker, self.running, self.ends, self.to_start)
+
+    @cached_property
+    def by_claim(self) -> list[tuple[float, Forecast]]:
+        """As `ends`, but the most promising first where the search has an opinion."""
+        promises = {forecast.trial: self.promise(forecast.trial) for _, forecast in self.ends}
+        judged = {trial: promise for trial, promise in promises.items() if promise is not None}
+        if not judged:
+            return self.ends
+        return sorted(self.ends, key=lambda found: judged.get(found[1].trial, math.inf))

@@ -1,6 +1,6 @@
 """The sizes that a running trial may have: its groups, at doubling workers and cores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,6 +20,12 @@ class Size(NamedTuple):
 
 def sizes_of(ledger: Ledger, request: Request) -> tuple[Size, ...]:
     return _sizes(tuple(ledger.groups_for(request)), request)
+
+
+def swap_sizes(ledger: Ledger, running: Running) -> tuple[Size, ...]:
+    """A swap grows no trial: each group, with the workers that it has or that it started with."""
+    request = running.request
+    return _swap_sizes(tuple(ledger.groups_for(request)), request, running.shape.workers)
 
 
 def cores_grown(ledger: Ledger, running: Running) -> float:
@@ -56,13 +62,28 @@ def smaller_sizes(ledger: Ledger, running: Running) -> list[Size]:
 def _sizes(groups: tuple[Group, ...], request: Request) -> tuple[Size, ...]:
     found = []
     for base in groups:
-        for workers in map(int, _doublings(request.workers, request.max_workers)):
+        for workers in _worker_counts(request):
             # Two ranks on one card gain nothing, and NCCL refuses them.
             gpu = max(base.gpu, 1) if base.gpu and workers > request.workers else base.gpu
             for cpu in _doublings(base.cpu, request.max_cpu):
                 group = replace(base, cpu=cpu, gpu=gpu)
                 found.append(Size(group, Shape(base.name, workers, cpu), cpu / base.cpu))
     return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def _swap_sizes(groups: tuple[Group, ...], request: Request, workers: int) -> tuple[Size, ...]:
+    sizes = _sizes(groups, request)
+    return tuple(s for s in sizes if s.cores == 1 and s.shape.workers in (workers, request.workers))
+
+
+def _worker_counts(request: Request) -> Iterable[int]:
+    """In place of one that the trial can't run on comes the largest below it that it can."""
+    doubled = map(int, _doublings(request.workers, request.max_workers))
+    if request.worker_counts is None:
+        return doubled
+    possible = [request.workers, *request.worker_counts]
+    return dict.fromkeys(max(n for n in possible if n <= workers) for workers in doubled)
 
 
 def _doublings(start: float, most: float | None) -> Iterator[float]:

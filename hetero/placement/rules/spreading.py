@@ -24,7 +24,7 @@ def spread(
     rooms = {node: room for node, room in ledger.rooms(group, request).items() if node not in avoid}
     if workers >= sum(rooms.values()):
         return placement
-    cards = {node: list(ledger.free(node).cards.values()) for node in rooms}
+    cards = {node: ledger.free(node).open_cards() for node in rooms}
     if sum(left >= units(group.gpu) for free in cards.values() for left in free) < 2:
         return placement
     # Trials that need more than this one must find room in what it leaves.

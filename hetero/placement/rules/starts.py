@@ -29,6 +29,11 @@ def next_start(outlook: Outlook, reasons: dict[int, str]) -> Start | list[Hold]:
     holds: list[Hold] = []
     passed: list[Waiting] = []
     for trial in outlook.waiting:
+        if trial.trial in outlook.swapping:
+            group = outlook.ledger.earmarks[trial.trial].target.group.name
+            reason = f"it swaps with trial {outlook.swapping[trial.trial]}, which has yet to leave"
+            holds.append(Hold(trial.trial, f"{reason} {group}"))
+            continue
         with outlook.ledger.without(trial.trial):
             outcome = _place(outlook, trial, passed)
             if isinstance(outcome, Start):
@@ -44,6 +49,7 @@ def _earmarked(outlook: Outlook, trial: Waiting) -> Placement | None:
     ledger, target = outlook.ledger, outlook.ledger.earmarks[trial.trial].target
     request = replace(trial.request, workers=len(target.slots))
     blocked = {node for name, node in outlook.blocked if name == target.group.name}
+    blocked |= outlook.limits.too_short(trial.trial, request, target.group, outlook.now)
     with ledger.without(trial.trial):
         for avoid in (blocked | (ledger.nodes.keys() - target.nodes), blocked):
             if placement := ledger.plan(target.group, request, avoid=avoid, spare_gpu_cores=False):
@@ -58,19 +64,23 @@ def _place(outlook: Outlook, waiting: Waiting, passed: Sequence[Waiting]) -> Sta
     # Sorting by speed takes a fit, which a full cluster can do without.
     if any(ledger.rooms(group, request, spare_gpu_cores=False) for group in groups):
         groups = _needed_last(outlook, waiting, _by_speed(outlook, trial, request, groups))
+        groups = _busy_last(outlook, request, groups)
     for group in groups:
-        outcome = find_room(ledger, request, group, passed, outlook.blocked)
+        short = outlook.limits.too_short(waiting.trial, request, group, outlook.now)
+        outcome = find_room(ledger, request, group, passed, outlook.blocked, short)
         if isinstance(outcome, Placement):
             if faster := _worth_waiting_for(outlook, trial, request, group):
                 outcome = (
                     f"waiting for {faster} ends the sweep sooner than starting on {group.name}"
                 )
             else:
-                avoid = {node for name, node in outlook.blocked if name == group.name}
+                avoid = {node for name, node in outlook.blocked if name == group.name} | short
                 placement = outcome if passed else spread(outlook, request, outcome, avoid)
                 reason = _reason(outlook, request, group, groups)
                 if placement.group.gpu > group.gpu:
                     reason += "; its share is larger, to spread the last trials over the cards"
+                if ledger.busy_cards(placement):
+                    reason += "; only cards with other processes have room"
                 return Start(waiting.trial, placement, reason)
         if outcome and (hold := Hold(waiting.trial, outcome)) not in holds:
             holds.append(hold)
@@ -121,6 +131,18 @@ def _needed_last(outlook: Outlook, waiting: Waiting, groups: list[Group]) -> lis
     return sorted(groups, key=lambda group: (not group.gpu, (group.card_memory or 0) >= need))
 
 
+def _busy_last(outlook: Outlook, request: Request, groups: list[Group]) -> list[Group]:
+    """A group whose only room is beside other processes goes after the others with cards."""
+    ledger = outlook.ledger
+    if not ledger.busy_nodes:
+        return groups
+    plans = {group: ledger.plan(group, request) for group in groups if group.gpu}
+    busy = [group for group, plan in plans.items() if plan and ledger.busy_cards(plan)]
+    others = [group for group in groups if group not in busy]
+    place = max((index + 1 for index, group in enumerate(others) if group.gpu), default=0)
+    return others[:place] + busy + others[place:]
+
+
 def _worth_waiting_for(
     outlook: Outlook, trial: Progress, request: Request, group: Group
 ) -> str | None:
@@ -169,7 +191,9 @@ def _reason(outlook: Outlook, request: Request, group: Group, groups: Sequence[G
         reason = f"{group.name} has room, and may be faster than the groups measured so far"
     else:
         reason = f"{group.name} is its first group with room"
-    if request.gpu_memory and 0 < group.gpu < 1:
+    if request.auto_memory and 0 < group.gpu < 1:
+        reason += f"; by the measured memory and speed, {round(1 / group.gpu)} share a card there"
+    elif request.gpu_memory and 0 < group.gpu < 1:
         reason += (
             f"; its gpu_memory fits {count(int(1 / group.gpu + 1e-9), 'time')} on a card there"
         )

@@ -38,8 +38,13 @@ class Targets:
         self._plans += 1
         with self._ledger.without(number, running.placement):
             passed = [] if shrinking else outlook.queued
-            found = find_room(self._ledger, request, size.group, passed, outlook.blocked)
-        return found if isinstance(found, Placement) else None
+            short = outlook.limits.too_short(number, request, size.group, outlook.now)
+            found = find_room(self._ledger, request, size.group, passed, outlook.blocked, short)
+        if not isinstance(found, Placement):
+            return None
+        # Only a trial that has no card is moved beside another process.
+        taken = self._ledger.busy_cards(found) - self._ledger.busy_cards(running.placement)
+        return None if taken and running.placement.group.gpu else found
 
     def earmark(self, number: int, target: Placement, reason: str) -> None:
         self._ledger.earmark(number, Earmark(target, self._outlook.running[number].placement))

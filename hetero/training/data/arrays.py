@@ -1,6 +1,6 @@
-"""From labelled arrays to a pair of data sets."""
+"""From labelled arrays to the training, validation and test sets."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,39 +14,88 @@ class Labelled(NamedTuple):
     y: np.ndarray
 
 
-def split(data: Labelled, fraction: float, seed: int) -> tuple[Labelled, Labelled]:
-    """Hold out `fraction` of each class, but never all of it."""
-    if not isinstance(fraction, int | float) or not 0 < fraction < 1:
+def split(
+    data: Labelled, fraction: float, seed: int, test_fraction: float = 0, regression: bool = False
+) -> tuple[Labelled, ...]:
+    """The training and validation sets, and the test set if there is a `test_fraction`."""
+    parts = hold_out(data, read_validation_fraction(fraction), test_fraction, seed, regression)
+    return parts if test_fraction else parts[:2]
+
+
+def read_validation_fraction(value: Any) -> float:
+    if not isinstance(value, int | float) or not 0 < value < 1:
         raise ExperimentError(
-            f"data.validation_fraction is {fraction!r}; it must be above 0 and below 1."
+            f"data.validation_fraction is {value!r}; it must be above 0 and below 1."
+        )
+    return value
+
+
+def hold_out(
+    data: Labelled, validation_fraction: float, test_fraction: float, seed: int, regression: bool
+) -> tuple[Labelled, Labelled, Labelled]:
+    """Hold out the fractions of each class, but never all of it. A fraction of 0 takes nothing.
+
+    The two sets come from opposite ends of one shuffle, so neither moves with the other's size.
+    """
+    test_fraction = test_fraction or 0
+    room = 1 - validation_fraction
+    is_number = isinstance(test_fraction, int | float)
+    if not is_number or test_fraction < 0 or not validation_fraction + test_fraction < 1:
+        raise ExperimentError(
+            f"data.test_fraction is {test_fraction!r}; it must be 0 for no test set, or above 0 "
+            f"and below {room:g}, so that samples are left to train on."
         )
     # RandomState, because NumPy promises that its stream will never change.
     generator = np.random.RandomState(whole_number("data.split_seed", seed, 0))
-    held = np.zeros(len(data.y), dtype=bool)
-    for label in np.unique(data.y):
-        members = generator.permutation(np.flatnonzero(data.y == label))
-        held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
-    return Labelled(data.x[~held], data.y[~held]), Labelled(data.x[held], data.y[held])
+    strata = np.zeros(len(data.y)) if regression else data.y
+    validation, test = np.zeros((2, len(strata)), dtype=bool)
+    for label in np.unique(strata):
+        members = generator.permutation(np.flatnonzero(strata == label))
+        size = len(members)
+        first = _count(validation_fraction, size, most=size - 1)
+        last = _count(test_fraction, size, most=size - 1 - first)
+        validation[members[:first]] = True
+        test[members[size - last :]] = True
+    return _rows(data, ~(validation | test)), _rows(data, validation), _rows(data, test)
 
 
-def standardized(training: Labelled, validation: Labelled) -> tuple[Labelled, Labelled]:
+def standardized(training: Labelled, *held_out: Labelled) -> tuple[Labelled, ...]:
     """Scale each feature, or each channel of an image, by the training set's statistics."""
     axes = (0, *range(2, training.x.ndim))
     mean = training.x.mean(axes, dtype=np.float64, keepdims=True)
     spread = training.x.std(axes, dtype=np.float64, keepdims=True)
     spread[training.x.min(axes, keepdims=True) == training.x.max(axes, keepdims=True)] = 1
-    return (
-        Labelled((training.x - mean) / spread, training.y),
-        Labelled((validation.x - mean) / spread, validation.y),
+    return tuple(Labelled((part.x - mean) / spread, part.y) for part in (training, *held_out))
+
+
+def as_datasets(*parts: Labelled, regression: bool = False) -> tuple[TensorDataset, ...]:
+    """The training set comes first. Class labels are numbered from 0, in sorted order."""
+    targets = [part.y.astype(np.float64) for part in parts] if regression else _numbered(*parts)
+    inputs = [np.ascontiguousarray(part.x, dtype=np.float32) for part in parts]
+    return tuple(
+        TensorDataset(torch.from_numpy(x), torch.from_numpy(y))
+        for x, y in zip(inputs, targets, strict=True)
     )
 
 
-def as_datasets(training: Labelled, validation: Labelled) -> tuple[TensorDataset, TensorDataset]:
-    """Number the labels from 0, in sorted order."""
-    labels = np.union1d(training.y, validation.y)
+def _numbered(training: Labelled, *held_out: Labelled) -> list[np.ndarray]:
+    labels = np.unique(training.y)
+    if len(held_out) == 1:
+        # Configs without a test set keep the numbering, and so the bits, of the first release.
+        labels = np.union1d(labels, held_out[0].y)
+    for name, part in zip(("validation", "test"), held_out, strict=False):
+        unknown = np.setdiff1d(part.y, labels)
+        if len(unknown):
+            raise ExperimentError(
+                f"data: the {name} set has the label {unknown[0].item()!r}, which the training "
+                "set lacks. Put samples of every class into the training set."
+            )
+    return [np.searchsorted(labels, part.y) for part in (training, *held_out)]
 
-    def dataset(data: Labelled) -> TensorDataset:
-        x = torch.from_numpy(np.ascontiguousarray(data.x, dtype=np.float32))
-        return TensorDataset(x, torch.from_numpy(np.searchsorted(labels, data.y)))
 
-    return dataset(training), dataset(validation)
+def _count(fraction: float, size: int, most: int) -> int:
+    return min(max(1, round(fraction * size)), most) if fraction else 0
+
+
+def _rows(data: Labelled, chosen: np.ndarray) -> Labelled:
+    return Labelled(data.x[chosen], data.y[chosen])

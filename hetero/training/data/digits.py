@@ -10,11 +10,12 @@ from hetero.training.data.arrays import Labelled, as_datasets, split, standardiz
 
 
 def load_digits(
-    validation_fraction: float = 0.2, split_seed: int = 0
-) -> tuple[TensorDataset, TensorDataset]:
+    validation_fraction: float = 0.2, split_seed: int = 0, test_fraction: float = 0
+) -> tuple[TensorDataset, ...]:
     pixels, labels = read_digits()
     images = Labelled(pixels.reshape(-1, 1, 8, 8), labels)
-    return as_datasets(*standardized(*split(images, validation_fraction, split_seed)))
+    parts = split(images, validation_fraction, split_seed, test_fraction)
+    return as_datasets(*standardized(*parts))
 
 
 def read_digits() -> Labelled:

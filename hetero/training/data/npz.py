@@ -1,16 +1,21 @@
 """The user's own arrays, from a NumPy .npz file."""
 
-import os
 import zlib
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from hydra.utils import to_absolute_path
 from numpy.lib.npyio import NpzFile
 from torch.utils.data import TensorDataset
 
-from hetero.training.data.arrays import Labelled, as_datasets, split, standardized
+from hetero.training.data.arrays import (
+    Labelled,
+    as_datasets,
+    hold_out,
+    read_validation_fraction,
+    standardized,
+)
+from hetero.training.data.paths import existing_file
 from hetero.training.errors import ExperimentError
 
 MOST_COLOUR_CHANNELS = 4
@@ -23,32 +28,28 @@ def load_npz(
     split_seed: int = 0,
     standardize: bool = True,
     channels: str = "auto",
-) -> tuple[TensorDataset, TensorDataset]:
-    """Load the arrays `x` and `y`, and `x_val` and `y_val` if the file has them."""
+    test_fraction: float = 0,
+    regression: bool = False,
+) -> tuple[TensorDataset, ...]:
+    """Load the arrays `x` and `y`, and `x_val` and `y_val` if the file has them.
+
+    With a `test_fraction`, the test set is `x_test` and `y_test` if the file has them.
+    """
     if channels not in ("auto", "first", "last"):
         raise ExperimentError(f"data.channels is {channels!r}; it must be auto, first or last.")
-    with _open(Path(to_absolute_path(os.path.expanduser(str(path))))) as archive:
-        training = archive.labelled("x", "y")
-        if archive.has("x_val") or archive.has("y_val"):
-            validation = archive.labelled("x_val", "y_val")
-            _check_alike(archive, training, validation)
-        else:
-            training, validation = split(training, validation_fraction, split_seed)
-            if not len(validation.y):
-                raise archive.error("no label occurs twice, so none can be held out for validation")
-    training, validation = (
-        _channels_first(training, channels),
-        _channels_first(validation, channels),
-    )
+    with _open(existing_file(path, "*.npz"), regression) as archive:
+        parts = _read_parts(archive, validation_fraction, split_seed, test_fraction)
+    parts = tuple(_channels_first(part, channels) for part in parts)
     if standardize:
-        training, validation = standardized(training, validation)
-    return as_datasets(training, validation)
+        parts = standardized(*parts)
+    return as_datasets(*parts, regression=regression)
 
 
 class _Archive:
     """An open file whose errors name it and its arrays."""
 
-    def __init__(self, path: Path, arrays: NpzFile) -> None:
+    def __init__(self, path: Path, arrays: NpzFile, regression: bool) -> None:
+        self.regression = regression
         self._path = path
         self._arrays = arrays
 
@@ -77,7 +78,7 @@ class _Archive:
         if not self.has(name):
             raise self.error(
                 f"there is no array '{name}'; it needs x and y, and both or neither of "
-                "x_val and y_val"
+                "x_val and y_val, and of x_test and y_test"
             )
         try:
             array = np.asarray(self._arrays[name])
@@ -100,26 +101,27 @@ class _Archive:
                 "(for one-hot rows, save their argmax)"
             )
         y = y.reshape(-1)
+        if self.regression:
+            if y.dtype.kind not in "biuf":
+                raise self.error(f"{name} has dtype {y.dtype}; regression needs real numbers")
+            return y
         if y.dtype.kind == "S":
             return np.char.decode(y, "latin-1")
         if y.dtype.kind not in "biufU":
             raise self.error(f"{name} has dtype {y.dtype}; labels must be integers or strings")
         if y.dtype.kind == "f" and (y % 1).any():
             raise self.error(
-                f"{name} has the label {y[y % 1 != 0][0]}; labels must be integers or strings"
+                f"{name} has the label {y[y % 1 != 0][0]}; labels must be integers or strings. "
+                "To predict a quantity, add data.regression=true"
             )
         return y
 
 
-def _open(path: Path) -> _Archive:
-    if not path.is_file():
-        nearby = ", ".join(sorted(file.name for file in path.parent.glob("*.npz"))[:10])
-        hint = f" Its folder has: {nearby}." if nearby else ""
-        raise ExperimentError(f"data.path: there is no file {path}.{hint}")
+def _open(path: Path, regression: bool) -> _Archive:
     try:
         # np.load would take a file of any other format for a pickle, and advise loading it as one.
         ZipFile(path).close()
-        return _Archive(path, np.load(path, allow_pickle=False))
+        return _Archive(path, np.load(path, allow_pickle=False), regression)
     except UNREADABLE as error:
         raise ExperimentError(
             f"{path} can't be read as an .npz file ({error}). "
@@ -127,14 +129,43 @@ def _open(path: Path) -> _Archive:
         ) from None
 
 
-def _check_alike(archive: _Archive, training: Labelled, validation: Labelled) -> None:
-    if training.x.shape[1:] != validation.x.shape[1:]:
+def _read_parts(
+    archive: _Archive, validation_fraction: float, seed: int, test_fraction: float
+) -> tuple[Labelled, ...]:
+    """The training, validation and test sets: those that the file lacks are taken from `x`."""
+    data = archive.labelled("x", "y")
+    validation = _own_part(archive, "val", data)
+    test = _own_part(archive, "test", data) if test_fraction else None
+    if validation and (test or not test_fraction):
+        return (data, validation, test) if test else (data, validation)
+    training, held_for_validation, held_for_test = hold_out(
+        data,
+        0 if validation else read_validation_fraction(validation_fraction),
+        0 if test else test_fraction,
+        seed,
+        archive.regression,
+    )
+    validation, test = validation or held_for_validation, test or held_for_test
+    if not len(validation.y):
+        raise archive.error("no label occurs twice, so none can be held out for validation")
+    if test_fraction and not len(test.y):
+        raise archive.error("no label occurs often enough to be held out for the test")
+    return (training, validation, test) if test_fraction else (training, validation)
+
+
+def _own_part(archive: _Archive, suffix: str, training: Labelled) -> Labelled | None:
+    x_name, y_name = f"x_{suffix}", f"y_{suffix}"
+    if not archive.has(x_name) and not archive.has(y_name):
+        return None
+    part = archive.labelled(x_name, y_name)
+    if training.x.shape[1:] != part.x.shape[1:]:
         raise archive.error(
-            f"a sample of x has shape {training.x.shape[1:]} but one of x_val has "
-            f"{validation.x.shape[1:]}"
+            f"a sample of x has shape {training.x.shape[1:]} but one of {x_name} has "
+            f"{part.x.shape[1:]}"
         )
-    if (training.y.dtype.kind == "U") != (validation.y.dtype.kind == "U"):
-        raise archive.error("y and y_val must both hold integers or both hold strings")
+    if (training.y.dtype.kind == "U") != (part.y.dtype.kind == "U"):
+        raise archive.error(f"y and {y_name} must both hold integers or both hold strings")
+    return part
 
 
 def _channels_first(data: Labelled, channels: str) -> Labelled:

@@ -1,74 +1,53 @@
-"""report.html: one file that opens offline.
+"""report.html: the page that `hetero ui` serves, with one sweep's data inside."""
 
-The charts are SVG that is drawn here. A plotting library would take longer to import than the whole
-report takes to write, or add megabytes of script to each file.
-"""
-
-import base64
-import hashlib
+import time
 from pathlib import Path
-from typing import Any
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hetero.errors import Refusal
-from hetero.record.files import write_whole
-from hetero.record.state import SweepState
-from hetero.text import count
-from hetero.views.history import read_history
-from hetero.views.notation import duration, is_number, spell
-from hetero.views.report import curves, overview, parameters, provenance, timeline, trials, use
+from hetero.record.derived import write_derived
+from hetero.views.console import say
+from hetero.views.history import HistoryReader
+from hetero.views.report import curves, details, page, paper
+from hetero.views.report.reading import KeptMetrics, catch_up
+from hetero.views.report.sweep import describe
 
-__all__ = ["write_report"]
+__all__ = ["mark_outdated", "write_report"]
 
 REPORT = "report.html"
-_TEMPLATES = Path(__file__).with_name("templates")
+_OUTDATED = '<body><p class="notice" id="outdated">'
 
 
 def write_report(folder: Path) -> Path:
     """Write the report of the sweep in `folder`, finished or not, and give its path."""
-    folder, charted = Path(folder), set[str]()
-
-    def keep(metrics: dict[str, Any], state: SweepState) -> dict[str, Any]:
-        """A task may report thousands of metrics. Only those that get a chart are held."""
-        charted.update(state.objective.metrics)
-        for name, value in metrics.items():
-            if len(charted) >= curves.MOST_CHARTS:
-                break
-            if is_number(value):
-                charted.add(name)
-        return {name: value for name, value in metrics.items() if name in charted}
-
-    history = read_history(folder, keep)
-    looks = trials.looks(history)
-    script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-    environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        optimized=False,
-    )
-    environment.filters.update(duration=duration, spell=spell, counted=count)
-    page = environment.get_template("report.html").render(
-        style=(_TEMPLATES / "report.css").read_text(encoding="utf-8"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        overview=overview.describe(history),
-        timeline=timeline.draw(history, looks),
-        moves=timeline.moves(history),
-        curves=curves.draw(history, looks),
-        parameters=parameters.draw(history, looks),
-        groups=use.by_group(history),
-        speeds=use.speeds(history),
-        table=trials.table(history, looks),
-        failures=trials.failures(history),
-        provenance=provenance.describe(history),
-        looks=trials.LOOKS,
-    )
+    folder, kept = Path(folder), KeptMetrics()
+    reader = HistoryReader(folder, kept)
+    history = reader.launched()
+    head, rows = describe(history, catch_up(reader), kept.charted(history))
+    ranked = [row.number for row in rows]
+    parts = {
+        "sweep": {"head": head, "rows": rows, "now": time.time()},
+        "paper": paper.describe(history),
+        "curves": curves.for_mail(history, head["charted"], ranked),
+        "details": details.for_mail(history, ranked),
+    }
     try:
-        write_whole(folder / REPORT, page)
+        _write(folder, page.mailed(head, parts))
     except OSError as error:
         raise Refusal(f"{folder / REPORT} can't be written: {error.strerror}.") from None
     return folder / REPORT
+
+
+def mark_outdated(folder: Path) -> None:
+    """At a resume. If its driver is killed, the earlier page is all that the folder has."""
+    text = (folder / REPORT).read_text(encoding="utf-8")
+    if "<body>" in text and _OUTDATED not in text:
+        notice = (
+            f"This page is outdated: the sweep was resumed on {page.moment(time.time())}, after it "
+            "was written. Its winner is the best so far. <code>hetero report</code> writes it anew."
+        )
+        _write(folder, text.replace("<body>", f"{_OUTDATED}{notice}</p>", 1))
+
+
+def _write(folder: Path, text: str) -> None:
+    if moved := write_derived(folder, REPORT, text):
+        say(f"hetero: {moved}", error=True)

@@ -1,67 +1,57 @@
-"""Learning curves: a chart for each metric, with a line for each trial."""
+"""Learning curves, thinned to what a chart can show."""
 
 import math
+from collections.abc import Iterable, Sequence
 
-from hetero.views.history import History
-from hetero.views.notation import finite, is_number
-from hetero.views.report.axes import Axis, fit, fit_most
-from hetero.views.report.charts import BOTTOM, LEFT, TOP, Chart, Mark, cross, dot, remark
-from hetero.views.report.trials import back_to_front
+from hetero.record.scores import finite, is_number
+from hetero.views.history import History, Step
 
-MOST_CHARTS = 6
-_WIDTH = 540
-# For all lines of one chart together, which bounds the size of the file.
-_MOST_POINTS = 30_000
-# Steps with their values; None where the value isn't finite.
-_Curve = list[tuple[int, float | None]]
-
-
-def draw(history: History, looks: dict[int, str]) -> list[Chart]:
-    metrics: dict[str, dict[int, _Curve]] = {name: {} for name in history.state.objective.metrics}
-    for trial in back_to_front(looks):
-        for step in history.steps[trial]:
-            for name, value in step.metrics.items():
-                if is_number(value):
-                    curve = metrics.setdefault(name, {}).setdefault(trial, [])
-                    curve.append((step.number, finite(value)))
-    return [
-        _chart(name, curves, looks)
-        for name, curves in metrics.items()
-        if any(len(curve) > 1 for curve in curves.values())
-    ]
+_MOST_STEPS, _FEWEST_STEPS = 400, 32
+# For all curves of a mailed page together, which bounds the size of the file.
+_MOST_POINTS = 400_000
+# A value is None where it isn't finite.
+_Point = tuple[int, float | None]
+# The values, and then their steps unless those count from 1.
+Curve = list[Sequence[float | None]]
 
 
-def _chart(name: str, curves: dict[int, _Curve], looks: dict[int, str]) -> Chart:
-    most = max(16, min(400, _MOST_POINTS // len(curves)))
-    curves = {trial: _thin(curve, most) for trial, curve in curves.items()}
-    values = {n: [value for _, value in c if value is not None] for n, c in curves.items()}
-    best = [value for trial in curves if looks[trial] == "best" for value in values[trial]]
-    y = fit_most([value for some in values.values() for value in some], best, BOTTOM, TOP)
-    x = fit([float(c[end][0]) for c in curves.values() for end in (0, -1)], LEFT, _WIDTH - 8, False)
-    marks = [_mark(trial, looks[trial], curve, x, y) for trial, curve in curves.items()]
-    off = sum(not all(map(y.holds, some)) for some in values.values())
-    note = remark(y, off, sum(curve[-1][1] is None for curve in curves.values()))
-    return Chart(name, "step", note, x.ticks(), y.ticks(), marks, _WIDTH)
+def of_trials(history: History, name: str, trials: Iterable[int]) -> dict[int, Curve]:
+    curves = {trial: _curve(history.steps.get(trial, ()), name, _MOST_STEPS) for trial in trials}
+    return {trial: curve for trial, curve in curves.items() if curve}
 
 
-def _thin(curve: _Curve, most: int) -> _Curve:
-    """Each run of steps keeps its lowest and highest value, so that spikes and gaps still show."""
-    if len(curve) <= most:
-        return curve
-    size, kept = math.ceil(2 * len(curve) / most), dict([curve[0], curve[-1]])
-    for first in range(0, len(curve), size):
-        run = sorted(curve[first : first + size], key=lambda p: math.inf if p[1] is None else p[1])
-        kept.update([run[0], run[-1]])
+def for_mail(history: History, names: list[str], ranked: list[int]) -> dict[str, object]:
+    """Those of the best trials, as far as there is room."""
+    share = _MOST_POINTS // max(1, len(ranked) * len(names))
+    most, room = min(_MOST_STEPS, max(_FEWEST_STEPS, share)), _MOST_POINTS
+    found: list[dict[int, Curve]] = [{} for _ in names]
+    for place, trial in enumerate(ranked):
+        if room <= 0:
+            return {"by_metric": found, "only_best": place}
+        for curves, name in zip(found, names, strict=True):
+            if curve := _curve(history.steps.get(trial, ()), name, most):
+                curves[trial], room = curve, room - len(curve[0])
+    return {"by_metric": found, "only_best": None}
+
+
+def _curve(steps: Sequence[Step], name: str, most: int) -> Curve:
+    points = [(s.number, finite(s.metrics[name])) for s in steps if is_number(s.metrics.get(name))]
+    if not points:
+        return []
+    numbers, values = zip(*_thin(points, most), strict=True)
+    rounded = [value and float(f"{value:.7g}") for value in values]
+    return [rounded] if numbers == tuple(range(1, len(numbers) + 1)) else [rounded, numbers]
+
+
+def _thin(points: list[_Point], most: int) -> list[_Point]:
+    """Each run of steps keeps its first, lowest and highest value, so that spikes and gaps show.
+
+    The runs are a power of two long, so that the seeds of a point keep the same first steps.
+    """
+    if len(points) <= most:
+        return points
+    size, kept = 2 ** math.ceil(math.log2(3 * len(points) / most)), dict(points[-1:])
+    for first in range(0, len(points), size):
+        run = sorted(points[first : first + size], key=lambda p: math.inf if p[1] is None else p[1])
+        kept.update([points[first], run[0], run[-1]])
     return sorted(kept.items())
-
-
-def _mark(trial: int, look: str, curve: _Curve, x: Axis, y: Axis) -> Mark:
-    parts, pen = [], "M"
-    for step, value in curve:
-        if value is not None:
-            parts.append(f"{pen}{x.place(step):g} {y.place(value):g}")
-        pen = "M" if value is None else "L"
-    step, value = curve[-1]
-    radius = 3.5 if look == "best" else 2
-    end = cross(x.place(step)) if value is None else dot(x.place(step), y.place(value), radius)
-    return Mark(trial, look, "".join(parts), end)

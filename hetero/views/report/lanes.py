@@ -1,5 +1,6 @@
 """Which part of which card, or of a group's CPU slots, each attempt held."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,7 +31,7 @@ class Lane:
 
     def add(self, stretch: PastAttempt, size: float) -> None:
         """Attempts must come in the order of their starts."""
-        self._held = [piece for piece in self._held if piece.stretch.end > stretch.start]
+        self._held = [p for p in self._held if p.stretch.is_open or p.stretch.end > stretch.start]
         gaps = list(self._gaps())
         for low, high in [gap for gap in gaps if gap[1] - gap[0] > size - _SLIVER][:1] or gaps:
             size -= self._take(stretch, low, min(high, low + size))
@@ -60,18 +61,18 @@ def arrange(history: History) -> list[Lane]:
 
     def lane(heading: str, card: Any = None) -> Lane:
         name = None if card is None else str(card)
-        return lanes.setdefault((heading, name), Lane(heading, name))
+        return lanes.get((heading, name)) or lanes.setdefault((heading, name), Lane(heading, name))
 
     for _, cluster in history.clusters:
         for node in cluster.nodes:
             for card in node.get("cards") or ():
                 lane(node["name"], card)
         for group in cluster.groups:
-            if group.get("slots") and not _amount(group, "GPU"):
+            if group.get("slots") and not _amount(group.get("share"), "GPU"):
                 slots = lane(group["name"])
                 slots.room = max(slots.room, group["slots"])
     groups = described_groups(history)
-    for stretch in history.stretches:
+    for stretch in sorted([*history.discarded, *history.stretches], key=lambda past: past.start):
         for worker in stretch.workers:
             for card in worker.get("cards") or ():
                 lane(worker.get("node", ""), card).add(stretch, min(stretch.gpu, 1) or 1)
@@ -87,11 +88,12 @@ def described_groups(history: History) -> dict[str, Fields]:
 def slots_held(stretch: PastAttempt, group: Fields) -> float:
     """A worker that has grown, or whose share was set by its memory, is not exactly one slot."""
     held, slot = (stretch.gpu, "GPU") if stretch.gpu else (stretch.cpu, "core")
-    size = _amount(group, slot)
+    size = _amount(group.get("share"), slot)
     return len(stretch.workers) * (round(held / size, 3) if held and size else 1)
 
 
-def _amount(group: Fields, unit: str) -> float:
+@functools.lru_cache
+def _amount(share: str | None, unit: str) -> float:
     """The journal has a group's share as text only, such as '0.5 GPU, 4 cores'."""
-    found = re.search(rf"(\d+\.?\d*) {unit}s?(,|$)", group.get("share") or "")
+    found = re.search(rf"(\d+\.?\d*) {unit}s?(,|$)", share or "")
     return float(found[1]) if found else 0.0

@@ -1,76 +1,85 @@
-"""The top of the report: what was swept, how it ended, and who won."""
+"""The top of the page: what was swept, how it stands, and who won."""
 
 from collections import Counter
-from datetime import datetime, timezone
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any
 
-from hetero.record.results import status_of
-from hetero.record.state import Repeated, TrialState, Values
-from hetero.views.console import DECLARED, describe_methods, rerun_command, seed_warnings
+from hetero.record.emulated_speeds import stretch_notice
+from hetero.record.scores import Sample
+from hetero.record.trial import TrialState, Values
+from hetero.views.doubts import doubts
 from hetero.views.history import History
-from hetero.views.notation import mean_and_spread, spell
+from hetero.views.naming import names_a_seed
+from hetero.views.notation import mean_and_spread
+from hetero.views.phrases import (
+    DECLARED,
+    describe_methods,
+    describe_params,
+    describe_winner,
+    how_to_resume,
+    rerun_command,
+)
+from hetero.views.report import edges
+from hetero.views.report.details import schedule
+from hetero.views.report.packing import cell
 
 _MOST_POINTS = 20
+_MOST_METRICS = 8
 _OUTCOMES = {
-    None: "The sweep is unfinished: it was still running when this was written, or was killed.",
     "interrupted": "The sweep was interrupted.",
     "out_of_time": "The sweep stopped when its time budget was spent.",
-    "failing": "The sweep stopped because its first trials all failed.",
+    "failing": "The sweep stopped because its first points all failed.",
     "disk_full": "The sweep stopped because the disk was full.",
     "nodes_lost": "The sweep stopped because no node was left for the waiting trials.",
 }
 
 
-class Point(NamedTuple):
-    """A trial's values of the swept keys, with its result or the mean of its repeats."""
+def describe(history: History, phase: str) -> dict[str, Any]:
+    state, launch, rankings = history.state, history.state.launch, history.rankings
+    repeated = [] if launch.searches else list(rankings[0].repeated.values())
+    winners = [(ranking, winner) for ranking in rankings for winner in ranking.winners]
+    searches = [describe_params(search["for"]) for search in state.searches]
+    return {
+        "title": launch.study_name or _title(history.folder),
+        "phase": phase,
+        "began": history.launches[0].began,
+        "latest": history.launches[-1].ended,
+        "seconds": history.seconds,
+        "method": _method(history),
+        "planned": launch.n_trials or 0,
+        "budget_key": launch.budget_key,
+        "repeats": launch.repeats,
+        "repeat_top": launch.repeat_top,
+        "objectives": list(
+            zip(history.scores.objectives, state.objective.directions, strict=False)
+        ),
+        "keys": [(name, _scale(history.as_asked(name))) for name in history.keys],
+        "seed_keys": list(filter(names_a_seed, history.keys)),
+        "search_keys": history.search_keys,
+        "searches": searches,
+        "notices": _notices(history),
+        "edges": edges.describe(history)[:_MOST_POINTS],
+        "closing": _closing_names(history),
+        "winners": [_point(history, *winner) for _, winner in winners],
+        "no_winner": _no_winner(history),
+        "repeated": [_point(history, point.first, point.mean) for point in repeated[:_MOST_POINTS]],
+        "points_left_out": max(0, len(repeated) - _MOST_POINTS),
+        # For a reader without JavaScript, such as a mail program's preview.
+        "verdict": "\n".join(
+            f"Best{' so far' * (phase != 'finished')}: {describe_winner(ranking, winner, state)}, "
+            f"with {describe_params(winner[0].params)}"
+            for ranking, winner in winners[:_MOST_POINTS]
+        ),
+    }
 
-    trial: int
-    values: list[str]
-    # Such as '4 of 5 seeds'; empty if it ran once.
-    runs: str
-    params: dict[str, str]
-    # None if PBT changed its values on the way. `schedule` then has them, by step.
-    command: str | None
-    schedule: list[tuple[int, str]]
+
+def _scale(asked: str) -> str | None:
+    """The one that an interval is drawn on."""
+    return ("log" if asked.startswith("log ") else "linear") if "interval(" in asked else None
 
 
-class Overview(NamedTuple):
-    title: str
-    began: str
-    seconds: float
-    method: str
-    planned: int
-    statuses: list[tuple[str, int]]
-    # Each objective's name and direction.
-    objectives: list[tuple[str, str]]
-    keys: list[str]
-    notices: list[str]
-    winners: list[Point]
-    no_winner: str
-    repeated: list[Point]
-    points_left_out: int
-
-
-def describe(history: History) -> Overview:
-    state, launch = history.state, history.state.launch
-    repeated = state.repeated()
-    began = datetime.fromtimestamp(history.launches[0].began, timezone.utc)
-    statuses = Counter(status_of(trial, state) for trial in state.trials.values())
-    return Overview(
-        launch.study_name or "/".join(history.folder.resolve().parts[-2:]).lstrip("/"),
-        f"{began:%Y-%m-%d %H:%M} UTC",
-        history.seconds,
-        _method(history),
-        launch.n_trials or 0,
-        statuses.most_common(),
-        list(zip(history.objective_names, state.objective.directions, strict=False)),
-        list(history.keys),
-        _notices(history),
-        [_point(history, t, values, repeated.get(t.number)) for t, values in state.winners()],
-        _no_winner(history),
-        [_point(history, p.first, p.mean, p) for p in list(repeated.values())[:_MOST_POINTS]],
-        max(0, len(repeated) - _MOST_POINTS),
-    )
+def _title(folder: Path) -> str:
+    return "/".join(folder.resolve().parts[-2:]).lstrip("/")
 
 
 def _method(history: History) -> str:
@@ -88,40 +97,63 @@ def _method(history: History) -> str:
 
 def _notices(history: History) -> list[str]:
     state, notices = history.state, []
-    if state.outcome != "done":
-        notices.append(_OUTCOMES.get(state.outcome, "The sweep stopped on an error."))
+    if state.driver_died:
+        notices.append("The sweep is not running: its driver died.")
+    elif state.outcome not in ("done", None):
+        notices.append(_OUTCOMES.get(state.outcome or "", "The sweep stopped on an error."))
+    if notices:
+        notices[0] += f" To carry on: {how_to_resume(history.folder, state)}"
+    folders = Counter(trial.folder for trial in state.trials.values())
+    if len(folders) < len(state.trials):
+        notices.append("Some trials share a job folder, so a config or a log may be another's.")
     emulated = any(cluster.emulated for _, cluster in history.clusters)
     declared = any(cluster.declared for _, cluster in history.clusters)
     declared |= any(trial.declared for trial in state.trials.values())
     if emulated or declared:
         notices.append(("Emulated cluster. " * emulated + DECLARED * declared).strip())
-    repeated = state.repeated()
-    if any(t.status == "pruned" and t.number not in repeated for t, _ in state.winners()):
-        notices.append("No trial completed, so the best is chosen from the pruned ones.")
-    return notices + seed_warnings(state)
+    notices += stretch_notice(state.all_emulated_speeds)
+    won = (trial for one in history.rankings if not one.repeated for trial, _ in one.winners)
+    if any(trial.status == "pruned" for trial in won):
+        which = " of some search" * bool(state.launch.searches)
+        yet = "completed" if state.outcome == "done" else "has completed yet"
+        notices.append(f"No trial{which} {yet}, so the best is chosen from the pruned ones.")
+    told = [*state.launch.warnings, *state.warnings][:_MOST_POINTS]
+    return list(dict.fromkeys(notices + doubts(state) + told))
 
 
 def _no_winner(history: History) -> str:
     trials = history.state.trials.values()
-    if history.objective_names or any(trial.status != "completed" for trial in trials):
+    if history.scores.objectives or any(trial.status != "completed" for trial in trials):
         return "No trial has finished with a value."
     return "The sweep has no objective: no task returned a number, and no metric was set."
 
 
-def _point(history: History, trial: TrialState, values: Values, point: Repeated | None) -> Point:
-    shown, runs = [spell(value, 5) for value in values], ""
+def _closing_names(history: History) -> list[str]:
+    scores = history.scores
+    return [name for name in scores.closing if name not in scores.objectives][:_MOST_METRICS]
+
+
+def _describe_sample(sample: Sample) -> str:
+    if sample.mean is None:
+        return ""
+    of = f" ({len(sample.values)}/{sample.expected})" * bool(sample.missing)
+    return mean_and_spread(sample.mean, sample.std) + of
+
+
+def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any]:
+    """A trial's result, or the mean of its repeats. The page rounds what is left a number."""
+    ranking, names = history.rankings[trial.search], _closing_names(history)
+    point, runs = ranking.repeated.get(trial.number), ranking.runs_of(trial)
+    shown, seeds = list(map(cell, values)), ""
     if point:
         shown = list(map(mean_and_spread, values, point.std or [None] * len(values)))
-        of = f" of {point.expected}" * (len(point.values) < point.expected)
-        runs = f"{len(point.values)}{of} seeds"
-    return Point(
-        trial.number,
-        shown,
-        runs,
-        {key.lstrip("+~"): spell(value) for key, value in trial.params.items()},
-        None if trial.schedule else rerun_command(trial, history.state),
-        [
-            (stretch["step"], " ".join(f"{k}={spell(v)}" for k, v in stretch["params"].items()))
-            for stretch in trial.schedule
-        ],
-    )
+        seeds = f"{len(point.values)}{f' of {point.expected}' * point.lacks_runs} seeds"
+    return {
+        "trial": trial.number,
+        "runs": [run.number for run in runs],
+        "values": shown,
+        "closing": [_describe_sample(history.scores.sample(runs, name)) for name in names],
+        "seeds": seeds,
+        "command": rerun_command(trial, history.state),
+        "schedule": schedule(trial),
+    }

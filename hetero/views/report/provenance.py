@@ -1,28 +1,19 @@
 """What the manifest says about the command, the code and the machines."""
 
-import shlex
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from hetero.record.events import NodeJoined
+from hetero.record.scores import finite
 from hetero.views.history import History
-from hetero.views.notation import finite, spell
+from hetero.views.notation import spell
+from hetero.views.phrases import describe_launch
 
 _MAIN_PACKAGES = ("python", "hetero", "torch", "ray", "hydra-core", "numpy")
 
 
-class Provenance(NamedTuple):
-    command: str
-    facts: list[tuple[str, str]]
-    # Empty if `facts` already names them all.
-    packages: list[str]
-
-
-def describe(history: History) -> Provenance:
+def describe(history: History) -> dict[str, Any]:
     manifest = history.manifest
-    command = manifest.get("command") or {}
-    start = ["-m", command["module"]] if command.get("module") else command.get("argv", [])[:1]
-    line = shlex.join(["python", *start, *command.get("argv", [])[1:]]) if start else ""
     versions = (manifest.get("packages") or {}).items()
     packages = {name: f"{name} {version}" for name, version in versions if version}
     main = [packages[name] for name in _MAIN_PACKAGES if name in packages]
@@ -32,11 +23,12 @@ def describe(history: History) -> Provenance:
     joined = (event for _, event in history.changes if isinstance(event, NodeJoined))
     machines.update((event.node, event.hardware) for event in joined if event.hardware)
     facts += [(name, _machine(machine)) for name, machine in machines.items()]
-    return Provenance(
-        line,
-        [fact for fact in facts if fact[1]],
-        list(packages.values()) if len(shown) < len(packages) else [],
-    )
+    return {
+        "commands": [(one.time, describe_launch(one)) for one in history.state.all_launches],
+        "facts": [fact for fact in facts if fact[1]],
+        # Empty if the facts name them all.
+        "packages": list(packages.values()) if len(shown) < len(packages) else [],
+    }
 
 
 def _code(git: dict[str, Any]) -> str:

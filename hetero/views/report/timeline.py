@@ -1,195 +1,130 @@
-"""The timeline: lanes from top to bottom, and the sweep's clock from left to right."""
+"""What the timeline shows: each attempt in its lanes, the measured load, and the sweep's events."""
 
+import functools
 import itertools
 import math
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hetero.text import count
 from hetero.views.history import History, PastAttempt
 from hetero.views.notation import duration
-from hetero.views.report.axes import Axis, Tick, round_step
-from hetero.views.report.lanes import Block, Lane, arrange
+from hetero.views.report.lanes import Lane
 
-_LEFT, _RIGHT, _TOP = 76, 1062, 16
-_CLOCK_STEPS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 # Attempts that ended like this are drawn as failures, whatever became of their trials.
-MISHAPS = {
+_MISHAPS = {
     "retry": "raised an error and was retried",
     "lost": "lost its node",
+    "preempted": "lost its SLURM job",
+    "expired": "reached its job's time limit before it had saved",
     "out_of_memory": "ran out of memory",
+    "in_doubt": "failed where others did too, and was tried again",
+    "bad_card": "failed on a card or node that is left out",
 }
+_MOST_LOADS = 400
 
 
-class LaneRow(NamedTuple):
-    """A card or a CPU slot."""
-
-    label: str
-    y: float
-    height: float
-    busy: str
-
-
-class Bar(NamedTuple):
-    trial: int
-    look: str
-    x: float
-    y: float
-    width: float
-    height: float
-    note: str
+class Attempt(NamedTuple):
+    start: float
+    end: float
+    group: str
+    # Such as 'A (2 workers of 1 GPU, 4 cores)'.
+    holding: str
+    first_step: int
+    last_step: int
+    budget: int | None
+    # As in `PastAttempt`, but `grew` for a move that gave it more.
+    ending: str | None
+    reason: str | None
+    error: str | None
+    # Each is a lane's index, and the part of its room from and to.
+    blocks: list[tuple[int, float, float]]
 
 
-class Handover(NamedTuple):
-    before: PastAttempt
-    after: PastAttempt
-
-    @property
-    def kind(self) -> str:
-        sizes = [(len(s.workers), s.cpu) for s in (self.before, self.after)]
-        stayed = self.before.group == self.after.group
-        return "grew" if sizes[1][0] > sizes[0][0] or (stayed and sizes[1] > sizes[0]) else "moved"
-
-    @property
-    def way(self) -> str:
-        return f"{_holding(self.before)} → {_holding(self.after)}"
-
-
-class Arrow(NamedTuple):
-    move: Handover
-    line: str
-    head: str
-
-
-class Timeline(NamedTuple):
-    headings: list[Tick]
-    rows: list[LaneRow]
-    bars: list[Bar]
-    arrows: list[Arrow]
-    ticks: list[Tick]
-    events: list[Tick]
-    bottom: float
-    left: int = _LEFT
-    right: int = _RIGHT
-    top: int = _TOP
+def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
+    loads, discarded = defaultdict(list), set(history.discarded)
+    for time, event in history.loads:
+        for card in event.cards:
+            if card["use"] is not None:
+                loads[event.node, str(card["card"])].append((time, event.seconds, card["use"]))
+    return {
+        "lanes": [
+            {
+                "heading": lane.heading,
+                "card": lane.card,
+                "room": max([lane.room, *(piece.high for piece in lane.pieces)]),
+                "used": max([0, *(piece.high for piece in lane.pieces)]),
+                "load": _fewer(loads.get((lane.heading, lane.card or ""), [])),
+            }
+            for lane in lanes
+        ],
+        "discarded": [
+            (piece.stretch.start, piece.stretch.end, index, piece.low, piece.high)
+            for index, lane in enumerate(lanes)
+            for piece in lane.pieces
+            if piece.stretch in discarded
+        ],
+        "events": _events(history),
+        "mishaps": _MISHAPS,
+    }
 
 
-def moves(history: History) -> list[Handover]:
-    found, last = [], dict[int, PastAttempt]()
-    for stretch in history.stretches:
-        if (before := last.get(stretch.trial)) and before.ending == "moved":
-            found.append(Handover(before, stretch))
-        last[stretch.trial] = stretch
+def attempts(history: History, lanes: list[Lane]) -> dict[int, list[Attempt]]:
+    """By trial."""
+    blocks = defaultdict(list)
+    for index, lane in enumerate(lanes):
+        for piece in lane.pieces:
+            blocks[piece.stretch].append((index, round(piece.low, 3), round(piece.high, 3)))
+    found, last = defaultdict[int, list[Attempt]](list), dict[int, PastAttempt]()
+    for past in history.stretches:
+        own, before = found[past.trial], last.get(past.trial)
+        if before and before.ending == "moved" and _grew(before, past):
+            own[-1] = own[-1]._replace(ending="grew")
+        own.append(
+            Attempt(
+                round(past.start, 3),
+                round(past.end, 3),
+                past.group,
+                _holding(past.group, len(past.workers), past.gpu, past.cpu),
+                past.first_step,
+                past.last_step,
+                past.budget,
+                past.ending,
+                past.reason,
+                # The trial's own row has the error that ended it.
+                past.error if past.error != history.state.trials[past.trial].error else None,
+                blocks[past],
+            )
+        )
+        last[past.trial] = past
     return found
 
 
-def draw(history: History, looks: dict[int, str]) -> Timeline:
-    clock = Axis(0, max(history.seconds, 0.001), _LEFT, _RIGHT)
-    headings: list[Tick] = []
-    rows: list[LaneRow] = []
-    bars: dict[PastAttempt, list[Bar]] = defaultdict(list)
-    y = float(_TOP)
-    for (heading, is_cpu), lanes in itertools.groupby(
-        arrange(history), lambda lane: (lane.heading, lane.card is None)
-    ):
-        headings.append(Tick(y + 14, heading + " (CPU slots)" * is_cpu))
-        y += 20
-        for lane in lanes:
-            unit, new = (_slot_rows if is_cpu else _card_rows)(lane, y, clock.high)
-            for piece in lane.pieces:
-                bars[piece.stretch].append(_bar(piece, looks, clock, y, unit))
-            rows += new
-            y = new[-1].y + new[-1].height + 4
-    arrows = [_arrow(m, bars[m.before], bars[m.after]) for m in moves(history)]
-    drawn = sorted(itertools.chain(*bars.values()), key=lambda bar: bar.look == "best")
-    return Timeline(headings, rows, drawn, arrows, _ticks(clock), _events(history, clock), y)
+def _grew(before: PastAttempt, after: PastAttempt) -> bool:
+    old, new = ((len(past.workers), past.cpu) for past in (before, after))
+    return new[0] > old[0] or (before.group == after.group and new > old)
 
 
-def _card_rows(lane: Lane, y: float, seconds: float) -> tuple[float, list[LaneRow]]:
-    """The pixels for a whole card, and its row."""
-    smallest = min((piece.high - piece.low for piece in lane.pieces), default=1)
-    height = round(min(max(26, 17 / smallest), 72))
-    room = max([1, *(piece.high for piece in lane.pieces)])
-    busy = _busy(lane, 0, room, seconds / room)
-    return height / room, [LaneRow(f"card {lane.card}"[:12], y, height, busy)]
+@functools.lru_cache
+def _holding(group: str, workers: int, gpu: float, cpu: float) -> str:
+    share = [f"{gpu:.3g} GPU"] * bool(gpu) + [count(cpu, "core")] * bool(cpu)
+    several = f"{workers} workers of " * (workers > 1)
+    return f"{group} ({several}{', '.join(share)})" if share else group
 
 
-def _slot_rows(lane: Lane, y: float, seconds: float) -> tuple[float, list[LaneRow]]:
-    """The pixels for a slot, and the rows. Many slots share a row, and so do those never used."""
-    used = math.ceil(max((piece.high for piece in lane.pieces), default=0) - 0.01)
-    used = max(used, int(lane.room)) if lane.room <= 8 else used
-    unit = 20 if used <= 8 else 14 if used <= 24 else 336 / used
-    edges = [*range(0, used, math.ceil(14 / unit)), used]
-    spans = [(low, high, unit * (high - low)) for low, high in itertools.pairwise(edges)]
-    spans += [(used, int(lane.room), 20)] * (lane.room > used)
-    return unit, [
-        LaneRow(
-            f"slot {high}" if high - low == 1 else f"{low + 1}\N{EN DASH}{high}",
-            round(y + low * unit, 1),
-            round(height, 1),
-            _busy(lane, low, high, seconds),
-        )
-        for low, high, height in spans
-    ]
+def _fewer(loads: list[tuple[float, float, float]]) -> list[tuple[float, float, float]]:
+    """From ends, lengths and uses to starts, ends and uses, averaged if there are many."""
+    size, spans = math.ceil(len(loads) / _MOST_LOADS) or 1, []
+    for first in range(0, len(loads), size):
+        some = loads[first : first + size]
+        seconds = sum(length for _, length, _ in some)
+        use = sum(length * use for _, length, use in some) / seconds if seconds else some[0][2]
+        start = max(0, some[0][0] - some[0][1])
+        spans.append((round(start, 2), round(some[-1][0], 2), round(use, 3)))
+    return spans
 
 
-def _busy(lane: Lane, low: float, high: float, seconds: float) -> str:
-    held = sum(
-        (piece.stretch.end - piece.stretch.start) * (min(piece.high, high) - max(piece.low, low))
-        for piece in lane.pieces
-        if piece.high > low and piece.low < high
-    )
-    return f"{min(1, held / (seconds * (high - low))):.0%}"
-
-
-def _bar(piece: Block, looks: dict[int, str], clock: Axis, y: float, unit: float) -> Bar:
-    stretch = piece.stretch
-    x, height = clock.place(stretch.start), (piece.high - piece.low) * unit
-    width = clock.place(stretch.end) - x
-    steps = f", steps {stretch.first_step + 1} to {stretch.last_step}"
-    ending = MISHAPS.get(stretch.ending or "", stretch.ending)
-    note = (
-        f"{duration(stretch.end - stretch.start)} on {_holding(stretch)}"
-        + steps * (stretch.last_step > stretch.first_step)
-        + f": {ending}" * bool(ending)
-    )
-    look = "failed" if stretch.ending in (*MISHAPS, "failed") else looks[stretch.trial]
-    width = max(0.6, width - min(1, width / 4))
-    height -= min(1, height / 4)
-    top = round(y + piece.low * unit, 1)
-    return Bar(stretch.trial, look, x, top, round(width, 1), round(height, 1), note)
-
-
-def _holding(stretch: PastAttempt) -> str:
-    share = [f"{stretch.gpu:.3g} GPU"] * bool(stretch.gpu)
-    share += [count(stretch.cpu, "core")] * bool(stretch.cpu)
-    workers = f"{len(stretch.workers)} workers of " * (len(stretch.workers) > 1)
-    return f"{stretch.group} ({workers}{', '.join(share)})" if share else stretch.group
-
-
-def _arrow(move: Handover, before: list[Bar], after: list[Bar]) -> Arrow:
-    """A head on each bar that the trial went to."""
-    x, y = before[0].x + before[0].width, before[0].y + before[0].height / 2
-    ends = [(bar.x, round(bar.y + bar.height / 2, 1)) for bar in after]
-    shape = "m0-5l5 9h-10z" if move.kind == "grew" else "m-3-4.5l8 4.5l-8 4.5z"
-    return Arrow(
-        move,
-        "".join(f"M{x - 4:.1f} {y:.1f}H{x:.1f}L{to_x:g} {to_y:g}" for to_x, to_y in ends),
-        "".join(f"M{to_x:g} {to_y:g}{shape}" for to_x, to_y in ends),
-    )
-
-
-def _ticks(clock: Axis) -> list[Tick]:
-    least = max(clock.high / 10, 0.01)
-    if least <= 10:
-        step = round_step(least)
-    else:
-        step = next((s for s in _CLOCK_STEPS if s >= least), 86400 * round_step(least / 86400))
-    times = [index * step for index in range(int(clock.high / step) + 1)]
-    return [Tick(clock.place(time), duration(time)) for time in times]
-
-
-def _events(history: History, clock: Axis) -> list[Tick]:
+def _events(history: History) -> list[tuple[float, str]]:
     events = [
         (launch.offset, f"resumed after {duration(launch.began - earlier.ended)}")
         for earlier, launch in itertools.pairwise(history.launches)
@@ -198,4 +133,4 @@ def _events(history: History, clock: Axis) -> list[Tick]:
         (time, f"{event.node or 'a node'} {event.kind.removeprefix('node_')}")
         for time, event in history.changes
     ]
-    return [Tick(clock.place(time), label) for time, label in sorted(events)]
+    return sorted(events)

@@ -1,155 +1,125 @@
-"""The table of all trials, and what went wrong with some."""
+"""A row for each trial, with the numbers that `hetero table` has for it."""
 
-import re
-from collections import Counter, defaultdict
-from pathlib import Path
+import hashlib
+import math
+from collections import defaultdict
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
-from hetero.record.files import log_file
-from hetero.record.results import status_of
-from hetero.record.state import FAILURES, TrialState
-from hetero.views.console import first_line
+from hetero.record.ranking import Ranking
+from hetero.record.scores import scored_step
+from hetero.record.trial import TrialState, Values
 from hetero.views.history import History
-from hetero.views.notation import duration, finite, is_number, spell
-from hetero.views.report.timeline import MISHAPS
+from hetero.views.phrases import describe_verdict
+from hetero.views.report.packing import Cell, cell
+from hetero.views.report.reading import MOST_METRICS
+from hetero.views.report.timeline import Attempt
 
-# Each has a colour. Earlier ones are drawn over later ones.
-LOOKS = ("best", "failed", "diverged", "unfinished", "completed", "pruned")
-_MOST_METRICS = 12
-_MOST_CHARACTERS = 200
-
-
-class Column(NamedTuple):
-    name: str
-    kind: str
-    numeric: bool
+# Over all trials. It bounds the size of the page.
+_MOST_METRIC_CELLS = 160_000
+_FEWEST_METRICS = 6
+_MOST_ERROR_CHARACTERS = 4000
 
 
-class Entry(NamedTuple):
-    text: str
-    # What the column is sorted by, where the text is rounded.
-    number: float | None = None
+class Row(NamedTuple):
+    number: int
+    status: str
+    search: int
+    repeat_of: int | None
+    seed: Cell
+    # In the order of the head's keys and metrics. None where the trial has no such value.
+    params: list[Cell | None]
+    values: list[Cell | None]
+    scored_step: int
+    steps: int
+    # In the scheduler's units, which may be budgets.
+    reached: int
+    seconds: float
+    # On the sweep's clock.
+    ended: float | None
+    error: str | None
+    attempts: list[Attempt]
+    # Each pause, recall, drop or clone: when, what and why.
+    verdicts: list[tuple[float, str, str]]
 
 
-class TrialTable(NamedTuple):
-    columns: list[Column]
-    # Each trial's number, look and entries, best first.
-    rows: list[tuple[int, str, list[Entry]]]
-    metrics_left_out: int
+def metric_names(history: History) -> list[str]:
+    scores = history.scores
+    names = list(dict.fromkeys([*scores.objectives, *scores.closing, *scores.names]))
+    room = _MOST_METRIC_CELLS // max(1, len(history.state.trials))
+    return names[: max(len(scores.objectives), _FEWEST_METRICS, min(room, MOST_METRICS))]
 
 
-class Failure(NamedTuple):
-    what: str
-    reason: str
-    # The whole error of its first trial.
-    detail: str
-    # Each trial's number, and the link to its log.
-    trials: dict[int, str]
+def rows(history: History, metrics: list[str], attempts: dict[int, list[Attempt]]) -> list[Row]:
+    state, keys = history.state, list(history.keys.values())
+    verdicts = defaultdict(list)
+    for time, event in history.verdicts:
+        verdicts[event.trial].append((round(time, 2), describe_verdict(event, state), event.reason))
+    for time, clone in history.clones:
+        what = f"goes on from step {clone.step} of trial {clone.donor}"
+        values = " ".join(f"{key}={cell(value)}" for key, value in clone.params.items())
+        verdicts[clone.trial].append((round(time, 2), what, f"it was behind, and now has {values}"))
+
+    def row(trial: TrialState) -> Row:
+        number, scores = trial.number, history.scores.of(trial)
+        return Row(
+            number,
+            state.status_of(trial),
+            trial.search,
+            trial.repeat_of,
+            cell(trial.seed),
+            [cell(trial.params[key]) if key in trial.params else None for key in keys],
+            [cell(scores[name]) if name in scores else None for name in metrics],
+            scored_step(trial),
+            trial.steps,
+            trial.reached,
+            round(trial.seconds, 2),
+            round(history.ends[number], 3) if trial.status else None,
+            bounded(trial.error),
+            [
+                one._replace(error=bounded(one.error)) if one.error else one
+                for one in attempts[number]
+            ],
+            verdicts.get(number, []),
+        )
+
+    return list(map(row, _best_first(history)))
 
 
-def looks(history: History) -> dict[int, str]:
-    won = {trial.number for trial, _ in history.state.winners()}
-    names = {None: "unfinished", "timed_out": "failed"}
-
-    def look(trial: TrialState) -> str:
-        if trial.number in won or (trial.repeat_of in won and trial.status == "completed"):
-            return "best"
-        name = names.get(trial.status, trial.status)
-        return name if name in LOOKS else "unfinished"
-
-    return {number: look(trial) for number, trial in history.state.trials.items()}
+def bounded(error: str | None) -> str | None:
+    """Errors that differ still do."""
+    if not error or len(error) <= _MOST_ERROR_CHARACTERS:
+        return error
+    half = _MOST_ERROR_CHARACTERS // 2
+    digest = hashlib.sha256(error.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"{error[:half]}\n[cut here ({digest}); the journal has it whole]\n{error[-half:]}"
 
 
-def back_to_front(looks: dict[int, str]) -> list[int]:
-    return sorted(looks, key=lambda number: -LOOKS.index(looks[number]))
+def _best_first(history: History) -> list[TrialState]:
+    """The winners' runs, then the searches in turn, so that each has its best near the top."""
+    state, places = history.state, dict[int, tuple[Any, ...]]()
+    for ranking in history.rankings:
+        won, ranked = set(_runs(ranking, ranking.winners)), _runs(ranking, ranking.ranked)
+        others = sorted(ranking.trials, key=lambda trial: _standing(history, trial))
+        for place, number in enumerate(dict.fromkeys(ranked + [t.number for t in others])):
+            places[number] = (number not in won, place)
+    return sorted(state.trials.values(), key=lambda trial: places[trial.number])
 
 
-def table(history: History, looks: dict[int, str]) -> TrialTable:
-    state, objectives = history.state, history.objective_names
-    trials = sorted(state.trials.values(), key=lambda trial: _rank(history, trial, looks))
-    reported = dict.fromkeys(name for trial in state.trials.values() for name in trial.metrics)
-    metrics = [name for name in reported if name not in objectives]
-    scores = [trial.values or trial.score(state.objective) or () for trial in trials]
-    columns: list[tuple[str, str, list[Any]]] = [
-        ("trial", "trial", [trial.number for trial in trials]),
-        ("status", "status", [status_of(trial, state) for trial in trials]),
+def _runs(ranking: Ranking, points: list[tuple[TrialState, Values]]) -> list[int]:
+    """Of each point: the seeds that count, and the trial that it is named by."""
+    return [
+        run.number
+        for trial, _ in points
+        for run in (*ranking.runs_of(trial), trial)
+        if run.status == "completed" or run is trial
     ]
-    for index, name in enumerate(objectives):
-        columns.append((name, "objective", [v[index] if v[index:] else "" for v in scores]))
-    for name, key in history.keys.items():
-        columns.append((name, "param", [trial.params.get(key, "") for trial in trials]))
-    if any(trial.repeat_of is not None for trial in trials):
-        firsts = ["" if trial.repeat_of is None else trial.repeat_of for trial in trials]
-        columns.append(("repeat of", "run", firsts))
-        columns.append(("seed", "param", [trial.seed for trial in trials]))
-    for name in metrics[:_MOST_METRICS]:
-        columns.append((name, "metric", [trial.metrics.get(name, "") for trial in trials]))
-    columns.append(("steps", "run", [trial.steps for trial in trials]))
-    columns.append(("time", "time", [trial.seconds for trial in trials]))
-    ways = _ways(history)
-    columns.append(("ran on", "run", [" → ".join(ways[trial.number]) for trial in trials]))
-    return TrialTable(
-        [Column(name, kind, _is_numeric(values)) for name, kind, values in columns],
-        [
-            (trial.number, looks[trial.number], [_entry(k, v[row]) for _, k, v in columns])
-            for row, trial in enumerate(trials)
-        ],
-        len(metrics[_MOST_METRICS:]),
-    )
 
 
-def failures(history: History) -> list[Failure]:
-    """By their reason: failed trials first, then those that diverged, then lost attempts."""
-    found: dict[tuple[str, str], Failure] = {}
-    trials = history.state.trials
-
-    def add(what: str, error: str, trial: TrialState) -> None:
-        reason = first_line(error)
-        detail = error[:4000] if error.strip() != reason.strip() else ""
-        failure = found.setdefault((what, reason), Failure(what, reason, detail, {}))
-        rank = re.match(r"rank (\d+):", error)
-        log = log_file(Path(trial.folder), int(rank[1]) if rank else 0)
-        link = "./" * (not log.is_absolute()) + quote(log.as_posix(), errors="surrogateescape")
-        failure.trials[trial.number] = link if trial.attempts else ""
-
-    for trial in trials.values():
-        if trial.status in FAILURES:
-            add(trial.status.replace("_", " "), trial.error or "no reason was recorded", trial)
-    sizes = Counter({key: len(failure.trials) for key, failure in found.items()})
-    found = {key: found[key] for key, _ in sizes.most_common()}
-    for trial in trials.values():
-        if trial.status == "diverged":
-            add("diverged", "The objective was NaN or infinite.", trial)
-    for stretch in history.stretches:
-        if stretch.ending in MISHAPS:
-            add(MISHAPS[stretch.ending], stretch.error or "", trials[stretch.trial])
-    return list(found.values())
-
-
-def _rank(history: History, trial: TrialState, looks: dict[int, str]) -> tuple[Any, ...]:
-    ranked = trial.status in ("completed", "pruned") and trial.values
-    loss = history.state.objective.loss(trial.values or ()) if ranked else ()
-    return looks[trial.number] != "best", not ranked, bool(ranked) and trial.status, loss
-
-
-def _ways(history: History) -> dict[int, list[str]]:
-    ways: dict[int, list[str]] = defaultdict(list)
-    for stretch in history.stretches:
-        workers = len(stretch.workers)
-        place = stretch.group + f" \N{MULTIPLICATION SIGN}{workers}" * (workers > 1)
-        if place not in ways[stretch.trial][-1:]:
-            ways[stretch.trial].append(place)
-    return ways
-
-
-def _is_numeric(values: list[Any]) -> bool:
-    return all(is_number(value) or value in ("", None) for value in values)
-
-
-def _entry(kind: str, value: Any) -> Entry:
-    if kind == "time":
-        return Entry(duration(value), round(value, 3))
-    text = spell(value, 5 if kind == "objective" else 4)
-    text = text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
-    return Entry(text, finite(value))
+def _standing(history: History, trial: TrialState) -> tuple[Any, ...]:
+    if trial.status in ("completed", "pruned") and trial.values:
+        behind = -trial.reached * (trial.status == "pruned")
+        return 2 * (trial.status == "pruned"), behind, history.state.objective.loss(trial.values)
+    so_far = None if trial.status else trial.score(history.state.objective)
+    if so_far and all(map(math.isfinite, so_far)):
+        return 1, 0, history.state.objective.loss(so_far)
+    return 3, 0, ()

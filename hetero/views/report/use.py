@@ -1,11 +1,11 @@
 """How much of each group the sweep used, and how fast the groups were."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hetero.record.events import Fields
+from hetero.record.scores import finite
+from hetero.views.cards import card_lines
 from hetero.views.history import History
-from hetero.views.notation import finite
 from hetero.views.report.lanes import described_groups, slots_held
 
 
@@ -17,13 +17,22 @@ class Use(NamedTuple):
     steps: int
     seconds: float
     # The part of its slots' time that trials held. None if it had no slots.
-    busy: float | None
+    held: float | None
 
 
-class SpeedTable(NamedTuple):
-    # The rows of the last `measured` event, fastest first.
-    rows: list[Fields]
-    restart_seconds: float | None
+def describe(history: History) -> dict[str, Any]:
+    speeds = [row for row in history.speeds if (finite(row.get("seconds_per_step")) or 0) > 0]
+    restarts = [row["restart_seconds"] for row in history.speeds if "restart_seconds" in row]
+    return {
+        "groups": [use._asdict() for use in by_group(history)],
+        "cards": [
+            (node, card, use.memory, use.held_part, use.busy_part)
+            for (node, card), use in sorted(history.state.card_use.items())
+        ],
+        "notes": card_lines(history.state),
+        "speeds": sorted(speeds, key=lambda row: row["seconds_per_step"]),
+        "restart_seconds": finite(restarts[0]) if restarts else None,
+    }
 
 
 def by_group(history: History) -> list[Use]:
@@ -31,7 +40,7 @@ def by_group(history: History) -> list[Use]:
     uses = []
     for name in dict.fromkeys([*described, *(stretch.group for stretch in history.stretches)]):
         group = described.get(name, {})
-        stretches = [stretch for stretch in history.stretches if stretch.group == name]
+        stretches = [s for s in (*history.discarded, *history.stretches) if s.group == name]
         held = sum((s.end - s.start) * slots_held(s, group) for s in stretches)
         uses.append(
             Use(
@@ -45,13 +54,6 @@ def by_group(history: History) -> list[Use]:
             )
         )
     return uses
-
-
-def speeds(history: History) -> SpeedTable:
-    rows = [row for row in history.speeds if (finite(row.get("seconds_per_step")) or 0) > 0]
-    restarts = [row["restart_seconds"] for row in history.speeds if "restart_seconds" in row]
-    rows.sort(key=lambda row: row["seconds_per_step"])
-    return SpeedTable(rows, finite(restarts[0]) if restarts else None)
 
 
 def _slot_seconds(history: History) -> dict[str, float]:

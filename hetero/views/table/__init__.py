@@ -1,30 +1,34 @@
-"""`hetero table`: a metric's mean and standard deviation, by swept keys."""
+"""`hetero table`: metrics' means and standard deviations, by swept keys."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from hetero.errors import Refusal, suggestion
-from hetero.views.history import read_history
+from hetero.views.sweeps import Sweeps, read_histories
 from hetero.views.table.cells import tabulate
 from hetero.views.table.formats import FORMATS
+from hetero.views.table.layout import Layout, Style
 
-__all__ = ["FORMATS", "make_table"]
+__all__ = ["FORMATS", "Style", "make_table"]
+_PLAIN = Style()
 
 
 def make_table(
-    folder: Path,
+    folders: Path | Sequence[Path],
     rows: Sequence[str],
     columns: Sequence[str] = (),
-    metric: str | None = None,
+    metrics: str | Sequence[str] | None = None,
     format: str = "markdown",
+    select: str = "auto",
+    style: Style = _PLAIN,
 ) -> str:
-    """The table as text that ends in a newline. With no `metric`, it shows the objective."""
+    """The table as text that ends in a newline. With no `metrics`, it shows the objective."""
     if format not in FORMATS:
         raise Refusal(
             f"--format is '{format}', but the formats are: {', '.join(FORMATS)}."
             f"{suggestion(format, FORMATS)}"
         )
-    history = read_history(
-        Path(folder), lambda metrics, state: {metric: metrics[metric]} if metric in metrics else {}
-    )
-    return FORMATS[format](tabulate(history, rows, columns, metric))
+    paths = [Path(folders)] if isinstance(folders, str | Path) else folders
+    sweeps = Sweeps(read_histories(paths, keep=lambda metrics, state: {}))
+    names = [metrics] if isinstance(metrics, str) else metrics or ()
+    return FORMATS[format](Layout(tabulate(sweeps, rows, columns, names, select), style))

@@ -9,7 +9,7 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-_CLUSTER = {"address": None, "emulate": None, "groups": None}
+_CLUSTER = {"address": None, "emulate": None, "groups": None, "busy_cards": "last"}
 _RESOURCES = {
     "workers": 1,
     "max_workers": None,
@@ -32,6 +32,10 @@ SWEEPER: dict[str, Any] = {
     "_recursive_": False,
     "engine": "queue",
     "params": None,
+    "for_each": [],
+    "where": [],
+    "enqueue": [],
+    "warm_start": None,
     "metric": None,
     "direction": "minimize",
     "score": "last",

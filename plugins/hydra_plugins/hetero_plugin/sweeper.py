@@ -20,7 +20,7 @@ class HeteroSweeper(Sweeper):
     ) -> None:
         self._arguments = (config, hydra_context, task_function)
 
-    def sweep(self, arguments: list[str]) -> None:
+    def sweep(self, arguments: list[str]) -> Any:
         from hetero.driver.hydra_calls import sweep
 
-        sweep(*self._arguments, arguments)
+        return sweep(*self._arguments, arguments)

@@ -1,11 +1,19 @@
-"""Stands in for nvidia-ml-py, with its documented calls and errors. CARDS lists name:MiB pairs."""
+"""Stands in for nvidia-ml-py, with its documented calls and errors.
 
+CARDS lists name:MiB pairs, and a size of -15 is a lost card. The file at LOAD may hold, by card,
+its use in percent and the MiB of each process: {"0": [90, {"1234": 6000}]}.
+"""
+
+import json
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 NVML_ERROR_UNINITIALIZED = 1
 NVML_ERROR_INVALID_ARGUMENT = 2
+NVML_ERROR_NO_PERMISSION = 4
 NVML_ERROR_DRIVER_NOT_LOADED = 9
+NVML_ERROR_GPU_IS_LOST = 15
 
 _cards = [card.split(":") for card in os.environ.get("CARDS", "").split(",") if card]
 _open = 0
@@ -36,6 +44,8 @@ def nvmlDeviceGetCount():
 
 def nvmlDeviceGetHandleByIndex(index):
     _check(index)
+    if _cards[index][1] == "-15":
+        raise NVMLError(NVML_ERROR_GPU_IS_LOST)
     return index
 
 
@@ -52,7 +62,23 @@ def nvmlDeviceGetName(handle):
 def nvmlDeviceGetMemoryInfo(handle):
     _check(handle)
     total = int(_cards[handle][1]) << 20
-    return SimpleNamespace(total=total, free=total, used=0)
+    used = sum(_load(handle)[1].values()) << 20
+    return SimpleNamespace(total=total, free=total - used, used=used)
+
+
+def nvmlDeviceGetUtilizationRates(handle):
+    return SimpleNamespace(gpu=_load(handle)[0])
+
+
+def nvmlDeviceGetComputeRunningProcesses(handle):
+    found = _load(handle)[1].items()
+    return [SimpleNamespace(pid=int(pid), usedGpuMemory=size << 20) for pid, size in found]
+
+
+def _load(handle):
+    _check(handle)
+    path = Path(os.environ.get("LOAD", ""))
+    return (json.loads(path.read_text()) if path.is_file() else {}).get(str(handle), [0, {}])
 
 
 def _check(index=0):

@@ -1,0 +1,127 @@
+"""The real Optuna and the real Syne Tune behind the loop's interface, with their own pruning."""
+
+import datetime
+import math
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.search.tables import Table
+from hetero.record.events import Ended, Event, Reported
+from hetero.record.state import SweepState
+from hetero.record.trial import Choice
+from hetero.search.fixed import FixedSearch
+from hetero.search.interface import Decision, NewTrial, Prune, Room, Search, Watch
+
+
+class _Peer(FixedSearch):
+    """It is asked for a point when a card is free, and judges each step."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__((), Watch(None, table.max_t))
+        self._keys = [dimension.name for dimension in table.rank_space.dimensions]
+        self._left, self._max_t = len(table.rows), table.max_t
+
+    ask: Callable[[int], dict[str, float]]
+    stops: Callable[[int, int, float], bool]
+    tell: Callable[[Ended, int], None]
+
+    @property
+    def left(self) -> int:
+        return self._left
+
+    @property
+    def all_drawn(self) -> bool:
+        return not self._left
+
+    def suggest(self, number: int, room: Room) -> NewTrial | None:
+        if self.all_drawn or not room.has_free_slot:
+            return None
+        self._left -= 1
+        point = self.ask(number)
+        return NewTrial(number, Choice(point, point))
+
+    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+        if isinstance(event, Ended):
+            self.tell(event, state.trials[event.trial].steps)
+        elif isinstance(event, Reported) and math.isfinite(event.metrics["loss"]):
+            stops = self.stops(event.trial, event.step, event.metrics["loss"])
+            return [Prune(event.trial)] if stops and event.step < self._max_t else []
+        return []
+
+
+class _Optuna(_Peer):
+    def __init__(self, table: Table, seed: int) -> None:
+        import optuna
+
+        super().__init__(table)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._states, self._trials = optuna.trial.TrialState, dict[int, Any]()
+        self._study = optuna.create_study(
+            study_name=f"seed {seed}",  # which decides the brackets
+            sampler=optuna.samplers.TPESampler(seed=seed),
+            pruner=optuna.pruners.HyperbandPruner(min(3, table.max_t), table.max_t, 3),
+        )
+
+    def ask(self, number: int) -> dict[str, float]:
+        trial = self._trials[number] = self._study.ask()
+        return {key: trial.suggest_float(key, 0, 1) for key in self._keys}
+
+    def stops(self, number: int, step: int, loss: float) -> bool:
+        self._trials[number].report(loss, step)
+        return bool(self._trials[number].should_prune())
+
+    def tell(self, event: Ended, steps: int) -> None:
+        trial = self._trials.pop(event.trial)
+        if event.status == "completed" and event.values:
+            self._study.tell(trial, event.values[0])
+        else:
+            state = self._states.PRUNED if event.status == "pruned" else self._states.FAIL
+            self._study.tell(trial, state=state)
+
+
+class _SyneTune(_Peer):
+    def __init__(self, table: Table, seed: int) -> None:
+        from syne_tune.backend.trial_status import Trial
+        from syne_tune.config_space import uniform
+        from syne_tune.optimizer.baselines import ASHACQR
+
+        super().__init__(table)
+        self._new, self._trials, self._last = Trial, dict[int, Any](), dict[int, Any]()
+        self._scheduler = ASHACQR(
+            {key: uniform(0, 1) for key in self._keys},
+            metric="loss",
+            time_attr="step",
+            max_t=table.max_t,
+            random_seed=seed,
+            grace_period=3,
+            reduction_factor=3,
+        )
+
+    def ask(self, number: int) -> dict[str, float]:
+        config = self._scheduler.suggest().config
+        self._trials[number] = self._new(number, config, datetime.datetime.now())
+        self._scheduler.on_trial_add(self._trials[number])
+        return {key: float(config[key]) for key in self._keys}
+
+    def stops(self, number: int, step: int, loss: float) -> bool:
+        self._last[number] = {"loss": loss, "step": step}
+        return bool(
+            self._scheduler.on_trial_result(self._trials[number], self._last[number]) == "STOP"
+        )
+
+    def tell(self, event: Ended, steps: int) -> None:
+        trial, last = self._trials.pop(event.trial), self._last.pop(event.trial, None)
+        if event.status == "completed":
+            self._scheduler.on_trial_complete(trial, last)
+        elif event.status == "pruned":
+            self._scheduler.on_trial_remove(trial)
+        else:
+            self._scheduler.on_trial_error(trial)
+
+
+def optuna_hyperband(table: Table, seed: int) -> Search:
+    return _Optuna(table, seed)
+
+
+def syne_tune_cqr(table: Table, seed: int) -> Search:
+    return _SyneTune(table, seed)

@@ -1,0 +1,64 @@
+"""Runs a search through the real loop on simulated cards, until a trial reports a good loss."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks.replay.simulation import FirstFree
+from hetero.engine.options import LoopOptions
+from hetero.placement.capacity.nodes import Node
+from hetero.placement.policy import Policy
+from hetero.record.events import Event
+from hetero.search.building import build_search
+from hetero.search.interface import Search
+from hetero.settings.schema import Group, Objective, Request
+from hetero.settings.sweeper import read_settings
+from hetero.space.dimensions import Space
+from hetero.space.searches import SearchPlan
+from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
+from simulation.world import Task, World
+
+# Gavel's Transformer. The policy isn't told of them.
+SPEEDS = {"V100": 1.0, "P100": 0.56, "K80": 0.18}
+CARDS_OF_EACH = 2
+ASHA = {"name": "asha", "grace_period": 3, "reduction_factor": 3}
+
+
+class Over(Exception):
+    """An observer raises it to end the run."""
+
+
+def search_of(space: Space, n_points: int, seed: int, **keys: Any) -> Search:
+    settings = read_settings({"metric": "loss", "seed": seed, **keys})
+    return build_search(settings, SearchPlan(space, n_points), AtOnce())
+
+
+def race(
+    search: Search,
+    task: Task,
+    observe: Callable[[Event], None],
+    *,
+    pull_queue: bool,
+    rethink_seconds: float,
+    models: Sequence[str] = tuple(SPEEDS),
+) -> None:
+    """On a `pull_queue`, any free card takes the next trial, and at the start the fast ones do."""
+    cards = tuple(map(str, range(CARDS_OF_EACH)))
+    nodes = [Node(m, m, m, len(cards), cards, m, declared=True) for m in models]
+    # hetero gets the slowest first, so that their order tells it nothing that it could use.
+    groups = [Group(m, gpu=1, accelerator_type=m) for m in (models if pull_queue else models[::-1])]
+    options = LoopOptions(
+        (Request(),),
+        Objective(("loss",), score="best"),
+        move=not pull_queue,
+        rethink_seconds=rethink_seconds,
+        policy=FirstFree if pull_queue else Policy,
+    )
+    with scratch() as folder, threadpool_limits(1), contextlib.suppress(Over):
+        jobs = SimulatedJobs(Path(folder), lambda trial: Request())
+        launch = SimulatedLaunch(World(nodes, task), groups, [search], jobs, options, on_disk=False)
+        launch.recorder.observers.append(observe)
+        launch.open().run()

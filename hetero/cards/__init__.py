@@ -1,0 +1,1 @@
+"""This machine's NVIDIA cards. Only `nvml` talks to NVML, and only `cuda` to CUDA."""

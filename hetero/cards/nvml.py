@@ -1,0 +1,163 @@
+"""The NVIDIA cards that this process may use, and their load, read without touching CUDA."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Card:
+    # As CUDA_VISIBLE_DEVICES names it, under CUDA_DEVICE_ORDER=PCI_BUS_ID.
+    id: str
+    model: str
+    # The size that it is sold under. NVML leaves out the few percent that it reserves.
+    memory: int | None = None
+    real_memory: int | None = field(default=None, compare=False)
+    # Its number in nvidia-smi. The MIG instances of one card share it.
+    index: int = field(default=0, compare=False)
+    uuid: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A card at one moment. What NVML doesn't tell is None."""
+
+    # The part of the last moment in which a kernel ran.
+    use: float | None = None
+    memory: int | None = None
+    # The bytes of each process that computes on it, by process id.
+    processes: Mapping[int, int] = field(default_factory=dict)
+
+
+def detect_cards() -> list[Card]:
+    with _nvml() as nvml:
+        found, lost, _ = _survey(nvml)
+    return visible_cards(found, os.environ.get("CUDA_VISIBLE_DEVICES"), lost)
+
+
+def all_cards() -> list[Card]:
+    """Also those that CUDA_VISIBLE_DEVICES hides. They are named by UUID."""
+    with _nvml() as nvml:
+        return _survey(nvml)[0]
+
+
+def lost_cards() -> list[int]:
+    """The numbers of the cards that the driver lists, but can't reach."""
+    with _nvml() as nvml:
+        return _survey(nvml)[1]
+
+
+def driver_version() -> str | None:
+    with _nvml() as nvml:
+        version: str | None = _ask(nvml, "SystemGetDriverVersion")
+    return version
+
+
+def keep_open() -> None:
+    """For a process that reads often. A driver that nobody holds takes seconds to come up."""
+    import pynvml
+
+    _ask(pynvml, "Init")
+
+
+def read_cards(cards: Sequence[Card]) -> dict[str, Reading | None]:
+    """By id. None for a card that is lost. Empty if NVML doesn't answer at all."""
+    with _nvml() as nvml:
+        _, lost, handles = _survey(nvml)
+        known = [card for card in cards if card.uuid in handles or card.index in lost]
+        return {c.id: _read(nvml, handles[c.uuid]) if c.uuid in handles else None for c in known}
+
+
+def visible_cards(found: list[Card], visible: str | None, lost: Sequence[int] = ()) -> list[Card]:
+    """Those that CUDA_VISIBLE_DEVICES lets through, named as it does. `found` has their UUIDs.
+
+    Beside a lost card or a MIG instance, CUDA's numbers are unsure, so all are named by UUID.
+    """
+    by_uuid = bool(lost) or any(is_mig(card.id) for card in found)
+    order = sorted({*lost, *(card.index for card in found)})
+    names = [str(number) for number in range(len(order))] if visible is None else visible.split(",")
+    cards: list[Card] = []
+    for name in map(str.strip, names):
+        numbered = [index for number, index in enumerate(order) if name == str(number)]
+        named = [
+            card for card in found if name[:4] in ("GPU-", "MIG-") and card.id.startswith(name)
+        ]
+        matching = [card for card in found if card.index in numbered] or named
+        if lost and not matching and (numbered or name.startswith("GPU-")):
+            continue
+        if not (numbered or len(named) == 1) or any(c.index in numbered for c in cards):
+            break  # CUDA, too, ignores everything from the first entry that it can't match
+        new = [card if by_uuid and numbered else replace(card, id=name) for card in matching]
+        cards += [card for card in new if card not in cards]
+    return cards
+
+
+def is_mig(card: str) -> bool:
+    return card.startswith("MIG-")
+
+
+def model_label(name: str) -> str:
+    """'NVIDIA GeForce RTX 2070 SUPER' as 'RTX-2070-SUPER', which is valid as a Ray label."""
+    words = re.findall(r"[A-Za-z0-9.]+", name)
+    return "-".join(word for word in words if word not in ("NVIDIA", "GeForce", "Tesla"))
+
+
+@contextmanager
+def _nvml() -> Iterator[Any]:
+    import pynvml
+
+    _ask(pynvml, "Init")
+    try:
+        yield pynvml
+    finally:
+        _ask(pynvml, "Shutdown")
+
+
+def _ask(nvml: Any, call: str, *arguments: object) -> Any:
+    """None where the card, the driver or the library has no answer."""
+    try:
+        return getattr(nvml, f"nvml{call}")(*arguments)
+    except Exception:  # beside its own errors, pynvml has others for old drivers and odd names
+        return None
+
+
+def _survey(nvml: Any) -> tuple[list[Card], list[int], dict[str, object]]:
+    """The cards that answer, the numbers of those that are lost, and the handles by UUID."""
+    found, lost, handles = [], [], {}
+    for index in range(_ask(nvml, "DeviceGetCount") or 0):
+        try:
+            whole = nvml.nvmlDeviceGetHandleByIndex(index)
+            for handle in _instances(nvml, whole):
+                uuid = nvml.nvmlDeviceGetUUID(handle)
+                model = model_label(_ask(nvml, "DeviceGetName", handle) or "") or "GPU"
+                # Cards that share the main memory have no size.
+                total = getattr(_ask(nvml, "DeviceGetMemoryInfo", handle), "total", None)
+                sold = total and (round(total / 2**30) << 30 or total)
+                found.append(Card(uuid, model, sold, total, index, uuid))
+                handles[uuid] = handle
+        except nvml.NVMLError as error:
+            # NVML also counts cards that this process may not open. CUDA doesn't number those.
+            lost += [index] * (error.value != nvml.NVML_ERROR_NO_PERMISSION)
+    return found, lost, handles
+
+
+def _instances(nvml: Any, card: object) -> list[object]:
+    """A card in MIG mode computes only through its instances."""
+    if not (_ask(nvml, "DeviceGetMigMode", card) or [0])[0]:
+        return [card]
+    places = range(_ask(nvml, "DeviceGetMaxMigDeviceCount", card) or 0)
+    found = (_ask(nvml, "DeviceGetMigDeviceHandleByIndex", card, place) for place in places)
+    return [handle for handle in found if handle is not None]
+
+
+def _read(nvml: Any, card: object) -> Reading:
+    rates = _ask(nvml, "DeviceGetUtilizationRates", card)
+    processes = _ask(nvml, "DeviceGetComputeRunningProcesses", card) or ()
+    return Reading(
+        use=None if rates is None else rates.gpu / 100,
+        memory=getattr(_ask(nvml, "DeviceGetMemoryInfo", card), "used", None),
+        processes={process.pid: process.usedGpuMemory or 0 for process in processes},
+    )

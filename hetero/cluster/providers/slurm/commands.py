@@ -1,0 +1,170 @@
+"""Calls Slurm's own commands."""
+
+import contextlib
+import ipaddress
+import math
+import os
+import re
+import shutil
+import socket
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from hetero.cluster.local.addresses import addresses, main_address
+from hetero.cluster.providers.slurm.script import Script
+from hetero.errors import Refusal
+from hetero.settings.schema import Group
+
+_SECONDS = 120
+# Those of a job that the driver may itself be in, and defaults that would hide jobs or prompt.
+_NOT_PASSED_ON = re.compile(
+    r"SLURM(?!_CONF|_JWT|_CLUSTERS)|SRUN_|SQUEUE_|SCANCEL_|SBATCH_(ARRAY_INX|WAIT|ERROR|SIGNAL)$"
+    r"|RAY_(?!TMPDIR)|(CUDA|ROCR)_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$"
+)
+# By what sbatch says, the keys to look at.
+_KEYS = {
+    "account": "account",
+    "qos": "qos",
+    "time limit|walltime|maxwall": "time",
+    "partition": "partition",
+    "gres|generic resource": "gres",
+    "feature": "constraint",
+    "memory": "memory",
+    "cpu|processors": "cpus",
+    "node configuration": "gres, cpus, memory or constraint",
+}
+_TOO_MANY_JOBS = re.compile("MaxSubmitJob")
+_NO_CONTROLLER = re.compile("configuration source|contact slurm controller|doesn't answer")
+_ELSEWHERE = "Run the command on a login node, or choose a cluster without slurm."
+
+
+class Refused(Exception):
+    """With what the command has said."""
+
+
+def job_environment(driver: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in driver.items() if not _NOT_PASSED_ON.match(name)}
+
+
+def check(group: Group, script: Script) -> None:
+    """Asks whether Slurm would take the job, and submits nothing."""
+    if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
+        raise Refusal(
+            f"cluster.groups.{group.name} has slurm, but sbatch, squeue and scancel aren't all on "
+            f"this machine's PATH. {_ELSEWHERE}"
+        )
+    try:
+        _run(["sbatch", "--test-only", *script.options], script.text)
+    except Refused as error:
+        if not _TOO_MANY_JOBS.search(str(error)):
+            raise Refusal(describe_refusal(group, str(error))) from None
+
+
+def describe_refusal(group: Group, said: str) -> str:
+    if _NO_CONTROLLER.search(said):
+        return f"Slurm can't be reached for the jobs of group {group.name}: {said}\n{_ELSEWHERE}"
+    found = (key for words, key in _KEYS.items() if re.search(words, said, re.IGNORECASE))
+    key = "jobs" if _TOO_MANY_JOBS.search(said) else next(found, "options")
+    return (
+        f"sbatch refuses the jobs of group {group.name}: {said}\n"
+        f"Change cluster.groups.{group.name}.slurm.{key}."
+    )
+
+
+def submit(script: Script, environment: Mapping[str, str], ids: Path, hold: int) -> str:
+    """sbatch adds the id to `ids` itself, and keeps `hold` open, in case the driver dies now."""
+    with ids.open("a+") as file:
+        before = file.tell()
+        _run(["sbatch", "--parsable", *script.options], script.text, environment, file, (hold,))
+        file.seek(before)
+        said = file.read()
+    if not _ids_in(said):
+        raise Refused(f"it gave no job's id, but {said!r}")
+    return _ids_in(said)[-1]
+
+
+def submitted(ids: Path) -> list[str]:
+    return _ids_in(ids.read_text()) if ids.exists() else []
+
+
+def queue(name: str) -> dict[str, tuple[str, str]]:
+    """By id, the state and the reason of this user's jobs of that name."""
+    listed = _run(["squeue", "--noheader", "--states=all", "--format=%i|%T|%r", *_own(name)])
+    rows = (line.split("|", 2) for line in listed.splitlines())
+    return {row[0].strip(): (row[1], row[2].strip()) for row in rows if len(row) == 3}
+
+
+def cancel(name: str, ids: Sequence[str]) -> None:
+    """By id. With the name, an id that has since gone to another job is passed over."""
+    try:
+        if ids:
+            _run(["scancel", "--quiet", *_own(name), *ids])
+    except Refused as error:
+        if str(error):  # it fails without a word if one of the jobs has already ended
+            raise
+
+
+def seconds_left(job: str) -> float:
+    left = _run(["squeue", "--noheader", f"--jobs={job}", "--format=%L"]).strip()
+    if not re.fullmatch(r"(\d+-)?(\d+:)?\d+:\d+", left):
+        return math.inf
+    parts = reversed(re.split("[-:]", left))
+    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
+
+
+def head_address(groups: Iterable[Group]) -> str:
+    """A login node has several. The one that leads to the controller is the cluster's own."""
+    own = addresses()
+    for group in groups:
+        if group.slurm and group.slurm.head:
+            address = own.get(group.slurm.head, group.slurm.head)
+            if address not in own.values():
+                has = ", ".join(f"{name} ({found})" for name, found in own.items())
+                key = f"cluster.groups.{group.name}.slurm.head"
+                raise Refusal(f"{key} is {address}, but this machine has: {has}.")
+            return address
+    with contextlib.suppress(Refused, OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        config = _run(["scontrol", "show", "config"])
+        for name, address in re.findall(r"SlurmctldHost\[0\]\s*=\s*([^\s(]+)\(?([^\s)]*)", config):
+            probe.connect((address or name, 1))  # only looks the route up, and sends nothing
+            if not ipaddress.ip_address(probe.getsockname()[0]).is_loopback:
+                return str(probe.getsockname()[0])
+    return main_address()
+
+
+def _own(name: str) -> list[str]:
+    return [f"--user={os.getuid()}", f"--name={name}"]
+
+
+def _ids_in(text: str) -> list[str]:
+    return re.findall(r"(?m)^(\d+)(?:;.*)?$", text)
+
+
+def _run(
+    command: list[str],
+    text: str = "",
+    environment: Mapping[str, str] | None = None,
+    output: IO[str] | None = None,
+    keep_open: tuple[int, ...] = (),
+) -> str:
+    """In a session of its own, so that Ctrl-C doesn't break it off half-way."""
+    try:
+        done = subprocess.run(
+            command,
+            input=text,
+            stdout=output or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment or job_environment(os.environ),
+            errors="replace",
+            timeout=_SECONDS,
+            pass_fds=keep_open,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Refused(f"{command[0]} doesn't answer ({type(error).__name__})") from None
+    if done.returncode:
+        lines = (re.sub(r"^s\w+: (error: )?", "", line) for line in done.stderr.splitlines())
+        raise Refused("; ".join(filter(None, lines)))
+    return done.stdout or ""

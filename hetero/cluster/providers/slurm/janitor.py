@@ -1,0 +1,70 @@
+"""Cancels a launch's jobs once its driver has gone, however that came about.
+
+It is a process of its own, which waits for its input to close.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from hetero.cluster.local.embedded import python_path
+from hetero.cluster.providers.slurm import commands
+
+# While the controller doesn't answer.
+_PAUSES = (1, 5, 15, 30, 60)
+_SUFFIX = ".jobs"
+
+
+def start(folder: Path, name: str) -> tuple["subprocess.Popen[bytes]", Path]:
+    """Gives the process, and the file for the jobs' ids, whose first line says whose they are."""
+    ids = folder / f"{name}{_SUFFIX}"
+    ids.write_text(_owner(folder))
+    environment = {**commands.job_environment(os.environ), "PYTHONPATH": python_path()}
+    with (folder / "janitor.log").open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", __name__, str(ids)],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+        )
+    return process, ids
+
+
+def clear(ids: Path) -> None:
+    """The file is there for as long as any of its jobs may be."""
+    commands.cancel(ids.name.removesuffix(_SUFFIX), commands.submitted(ids))
+    ids.unlink(missing_ok=True)
+
+
+def clear_earlier(folder: Path) -> None:
+    """Not in a copy of the sweep's folder, whose original may still be running."""
+    for ids in folder.glob(f"*{_SUFFIX}"):
+        if ids.read_text().startswith(_owner(folder)):
+            clear(ids)
+
+
+def _owner(folder: Path) -> str:
+    return json.dumps(str(folder.resolve())) + "\n"
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    sys.stdin.read()
+    for pause in _PAUSES:
+        try:
+            return clear(Path(sys.argv[1]))
+        except commands.Refused as error:
+            print(f"scancel: {error}", flush=True)
+            time.sleep(pause)
+
+
+if __name__ == "__main__":
+    main()

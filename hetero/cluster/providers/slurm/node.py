@@ -1,0 +1,124 @@
+"""What a job runs: joins the sweep with what Slurm has given it, and ends when the sweep does."""
+
+import contextlib
+import math
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from hetero.cards.nvml import Card, detect_cards
+from hetero.cluster.local import job_end
+from hetero.cluster.local.embedded import PRIVATE, Host, machine_name
+from hetero.cluster.local.host import STOP
+from hetero.cluster.preflight import check_address
+from hetero.cluster.providers.slurm import commands
+from hetero.errors import Refusal
+from hetero.placement.capacity.groups import describe_nodes
+from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, divide
+from hetero.settings.schema import Machine
+
+# Slurm kills a job 30 s after its SIGTERM, unless a site has changed that.
+_LINGER_SECONDS = 25
+# From the last rank's end, for its result to reach the driver.
+_FLUSH_SECONDS = 1.5
+_LOOK_SECONDS = 5
+_SILENT_SECONDS = 60
+
+
+def main() -> None:
+    head, pool, model = sys.argv[1:]
+    os.environ.update(PRIVATE)
+    try:
+        own = check_address(head)
+    except Refusal as refusal:
+        raise Refusal(
+            f"{machine_name()} can't reach the sweep's head at {head}: "
+            f"{str(refusal).splitlines()[0]}\nIf the sweep still runs, set the group's slurm.head "
+            "to an address of its machine that compute nodes can reach."
+        ) from None
+    folder = Path(tempfile.mkdtemp(prefix="hetero-job-"))
+    try:
+        nodes, mark = _nodes(pool, model), folder / "ending"
+        signal.signal(signal.SIGTERM, lambda *_: mark.touch())
+        network = {"ip": own, "join": head}
+        host = Host(nodes, folder / "ray.log", {job_end.VARIABLE: str(mark)}, network=network)
+        host.address()
+        host.stay()
+        print(f"Joined {head}: {describe_nodes(nodes)}.", flush=True)
+        print(f"Leaving: {_serve(host, head, mark)}.", flush=True)
+        host.process.send_signal(STOP)
+        host.process.wait()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _nodes(pool: str, model: str) -> list[Node]:
+    """A job that Slurm has given no card has no mask either, and must take none."""
+    job, mask = os.environ["SLURM_JOB_ID"], os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+    given = [card for card in mask.split(",") if card not in ("", "NoDevFiles")]
+    real = detect_cards() if given else []
+    cards = real or [Card(name, model) for name in given]
+    memory = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20 or psutil.virtual_memory().total
+    models, labels = tuple(card.model for card in cards), ((POOL_LABEL, pool),)
+    machine = Machine(int(os.environ["SLURM_CPUS_ON_NODE"]), models, memory, labels)
+    # Two jobs on one host may both call their card 0, so each is a machine of its own.
+    name = f"{machine_name()[:40]}.{job}"
+    sizes = {card.model: card.memory for card in cards if card.memory}
+    ids, lease = [card.id for card in cards], _lease(job)
+    nodes = divide(name, machine, ids, (), declared=not real, card_memory=sizes)
+    return [replace(node, lease=lease) for node in nodes]
+
+
+def _lease(job: str) -> Lease:
+    began, left = float(os.environ.get("HETERO_JOB_BEGAN", time.time())), math.inf
+    with contextlib.suppress(commands.Refused):  # then the limit comes as a preemption does
+        left = commands.seconds_left(job)
+    return Lease(job, machine_name(), began, time.time() + left)
+
+
+def _serve(host: Host, head: str, mark: Path) -> str:
+    """Gives the reason for which the job ends."""
+    answered = looked = time.monotonic()
+    deadline = math.inf
+    while not mark.exists() or (_has_ranks(host) and time.monotonic() < deadline):
+        deadline = min(deadline, time.monotonic() + _LINGER_SECONDS) if mark.exists() else deadline
+        if host.process.poll() is not None:
+            return "Ray has ended here"
+        if time.monotonic() > looked + _LOOK_SECONDS:
+            name, _, port = head.rpartition(":")
+            looked = time.monotonic()
+            try:
+                socket.create_connection((name, int(port)), _LOOK_SECONDS).close()
+                answered = looked
+            except OSError as error:
+                if isinstance(error, ConnectionRefusedError) or looked > answered + _SILENT_SECONDS:
+                    return "the sweep has gone"
+        time.sleep(0.2)
+    time.sleep(_FLUSH_SECONDS)
+    return "the job is cancelled, preempted or at its limit"
+
+
+def _has_ranks(host: Host) -> bool:
+    """A rank's keeper is a fork of a template."""
+    forks = set()
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(host.process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if "hetero.worker.template" in process.cmdline():
+                    forks.add((process.pid, process.ppid()))
+    return any(parent in {pid for pid, _ in forks} for _, parent in forks)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Refusal as refusal:
+        sys.exit(f"hetero: {refusal}")

@@ -1,0 +1,173 @@
+"""Carries out the supply's orders on a real Slurm, in a thread, and tells it what jobs do."""
+
+import contextlib
+import math
+import subprocess
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hetero.cluster.providers.slurm import commands, janitor
+from hetero.cluster.providers.slurm.script import FOLDER, Script
+from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
+from hetero.engine.backend import News, Return
+from hetero.placement.capacity.groups import describe_nodes
+from hetero.placement.capacity.nodes import Node
+from hetero.settings.schema import Group
+
+if TYPE_CHECKING:
+    from hetero.cluster.nodes import Fleet
+
+# squeue is asked only while a job has yet to join, and ever more rarely while nothing changes.
+_FIRST_POLL, _LAST_POLL = 10.0, 60.0
+_RUNS = ("RUNNING", "CONFIGURING")
+_WAITS = ("PENDING", "SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "COMPLETING")
+# Most sites take a job that is longer than they allow, and keep it pending for ever.
+_TOO_LONG = ("PartitionTimeLimit", "MaxWallDurationPerJobLimit")
+# These say nothing against the group's script.
+_NO_FAULT = ("CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
+_LOG_LINES, _CLOSE_SECONDS = 5, 20
+
+
+class SlurmProvider:
+    def __init__(
+        self,
+        groups: Iterable[Group],
+        name: str,
+        sweep: Path,
+        script_for: Callable[[Group, frozenset[str]], Script],
+        environment: Mapping[str, str],
+    ) -> None:
+        """`environment` has the head's token, which reaches a job in no other way."""
+        self.supply = Supply(groups, self)
+        self._name, self._folder = name, sweep / FOLDER
+        self._script_for, self._environment = script_for, environment
+        self._thread = ThreadPoolExecutor(1)
+        self._calls: deque[tuple[Future[Any], Callable[[Any], None], Callable[[str], None]]] = (
+            deque()
+        )
+        self._pause, self._poll_at = _FIRST_POLL, math.inf
+        self._folder.mkdir(exist_ok=True)
+        with contextlib.suppress(commands.Refused, OSError):  # they end by themselves too
+            janitor.clear_earlier(self._folder)
+        self._janitor, self._ids = janitor.start(self._folder, name)
+
+    def look(self, fleet: "Fleet", in_use: set[str]) -> list[News]:
+        """`in_use` has the nodes that hold trials."""
+        now = time.monotonic()
+        while self._calls and self._calls[0][0].done():
+            future, answered, refused = self._calls.popleft()
+            error = future.exception()
+            if error:
+                refused(str(error))
+            else:
+                answered(future.result())
+        self._follow_nodes(fleet, in_use, now)
+        self.supply.step(now, trials_run=bool(in_use))
+        unjoined = [job for job in self.supply.jobs if job.id and job.is_coming]
+        if unjoined and now >= self._poll_at:
+            self._poll_at = math.inf
+            seen = partial(self._seen, unjoined)
+            self._call(partial(commands.queue, self._name), seen, lambda _: seen(None))
+        return self.supply.take_news()
+
+    def give_back(self, node: Node, why: Return) -> None:
+        job = self.supply.find(node.lease.job) if node.lease else None
+        if job and node.lease:
+            self.supply.give_back(job, node.lease, why, time.monotonic())
+
+    def submit(self, job: Job, excluded: frozenset[str]) -> None:
+        def submitted(job_id: str) -> None:
+            self.supply.submitted(job, job_id, time.monotonic())
+            self._pause = _FIRST_POLL
+            self._poll_at = min(self._poll_at, time.monotonic() + _FIRST_POLL)
+
+        def refused(said: str) -> None:
+            self.supply.refused(job, commands.describe_refusal(job.group, said), time.monotonic())
+
+        assert self._janitor.stdin
+        script, hold = self._script_for(job.group, excluded), self._janitor.stdin.fileno()
+        call = partial(commands.submit, script, self._environment, self._ids, hold)
+        self._call(call, submitted, refused)
+
+    def cancel(self, job: Job) -> None:
+        """If this fails, the janitor tries again at the end."""
+        self._thread.submit(commands.cancel, self._name, [job.id])
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._janitor.communicate(timeout=_CLOSE_SECONDS)
+
+    def _call(
+        self,
+        call: Callable[[], object],
+        answered: Callable[[Any], None],
+        refused: Callable[[str], None],
+    ) -> None:
+        self._calls.append((self._thread.submit(call), answered, refused))
+
+    def _follow_nodes(self, fleet: "Fleet", in_use: set[str], now: float) -> None:
+        by_job: dict[str, list[Node]] = {}
+        for node in fleet.known.values():
+            if node.lease:
+                by_job.setdefault(node.lease.job, []).append(node)
+        for job in self.supply.jobs:
+            nodes = by_job.get(job.id, [])
+            if nodes and nodes[0].lease:
+                self.supply.joined(job, nodes[0].lease, now)
+            if job.stage in (Stage.JOINED, Stage.LEAVING) and not nodes:
+                self._lost(job, now)
+            elif job.stage is Stage.JOINED:
+                self._check_use(job, nodes, fleet, in_use, now)
+
+    def _lost(self, job: Job, now: float) -> None:
+        if job.is_usable or job.stage is Stage.LEAVING:
+            if job.stage is Stage.JOINED:
+                self.cancel(job)  # it may only be cut off
+            self.supply.ended(job, "its node has gone")
+        else:
+            self.supply.failed(job, f"ended as it joined.{self._log_end(job)}", now)
+
+    def _check_use(
+        self, job: Job, nodes: list[Node], fleet: "Fleet", in_use: set[str], now: float
+    ) -> None:
+        """The loop gives its nodes back, but doesn't have those that the fleet has left out."""
+        if not job.is_usable and any(fleet.has_warmed(node.id) for node in nodes):
+            self.supply.is_usable(job)
+        if not any(fleet.keeps(node.id) or node.id in in_use for node in nodes):
+            self.supply.failed(job, f"can't serve it. It has {describe_nodes(nodes)}.", now)
+
+    def _seen(self, jobs: list[Job], listed: dict[str, tuple[str, str]] | None) -> None:
+        now = time.monotonic()
+        self._poll_at, self._pause = now + self._pause, min(1.5 * self._pause, _LAST_POLL)
+        for job in jobs:
+            if listed is None or not job.is_coming or job not in self.supply.jobs:
+                continue
+            state, reason = listed.get(job.id, ("no longer listed", ""))
+            if state in _RUNS:
+                self.supply.runs(job, now)
+            elif state in _WAITS and reason.endswith(_TOO_LONG):
+                key = f"cluster.groups.{job.group.name}.slurm.time"
+                what = f"can never start ({reason}). Change {key}."
+                self.supply.failed(job, what, now, for_good=True)
+            elif state in _WAITS:
+                self.supply.waits(job, "" if reason == "None" else reason)
+            elif state in _NO_FAULT:
+                self.supply.ended(job, state.lower())
+            else:
+                self.supply.failed(
+                    job, f"ended before it joined ({state}).{self._log_end(job)}", now
+                )
+
+    def _log_end(self, job: Job) -> str:
+        log = self._folder / f"{job.id}.log"
+        try:
+            lines = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
+        except OSError:
+            return f" It wrote no {log}. Compute nodes must see the sweep's folder."
+        return "\n  ".join([f" The end of {log}:", *(lines or ["(it is empty)"])])

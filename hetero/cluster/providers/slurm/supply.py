@@ -1,0 +1,218 @@
+"""Decides which jobs to submit and to cancel. It has no clock, and calls no command itself."""
+
+import enum
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from hetero.engine.backend import JobSeen, News, NoMoreNodes, Notice, Return
+from hetero.placement.capacity.nodes import Lease
+from hetero.settings.schema import Group
+from hetero.settings.slurm import workers_a_job
+
+# Demand flickers, and a job that is cancelled loses its place in Slurm's queue.
+_SURPLUS_SECONDS = 10
+_FIRST_PAUSE, _LONGEST_PAUSE = 15, 600
+_MOST_FAILURES = 3
+# For a running job's `setup` and Ray's start; and for a cancelled one to be gone.
+_JOIN_SECONDS, _LEAVE_SECONDS = 900, 40
+_RETURNS = {
+    Return.EXPIRING: "given back near its time limit",
+    Return.ENDING: "cancelled or preempted",
+}
+
+
+class Stage(enum.Enum):
+    SUBMITTING = enum.auto()
+    PENDING = enum.auto()
+    STARTING = enum.auto()
+    JOINED = enum.auto()
+    LEAVING = enum.auto()
+
+
+@dataclass(eq=False)
+class Job:
+    group: Group
+    since: float
+    stage: Stage = Stage.SUBMITTING
+    id: str = ""
+    reason: str = ""
+    # Some seconds after it has joined. Until then, the loop still asks for the room that it brings.
+    is_usable: bool = False
+
+    @property
+    def is_coming(self) -> bool:
+        return self.stage in (Stage.SUBMITTING, Stage.PENDING, Stage.STARTING)
+
+
+class Orders(Protocol):
+    def submit(self, job: Job, excluded: frozenset[str]) -> None:
+        """Answered by `Supply.submitted` or `Supply.refused`."""
+
+    def cancel(self, job: Job) -> None: ...
+
+
+@dataclass
+class _Pool:
+    group: Group
+    jobs: list[Job] = field(default_factory=list)
+    wanted: int = 0
+    surplus_since: float | None = None
+    # In a row: the jobs that were refused or never joined, and those that no trial used.
+    failures: int = 0
+    unused: int = 0
+    retry_at: float = 0
+    unused_until: float = 0
+    is_closed: bool = False
+    # The hosts whose node the sweep has left out.
+    excluded: frozenset[str] = frozenset()
+
+
+class Supply:
+    def __init__(self, groups: Iterable[Group], orders: Orders) -> None:
+        self._pools = {group.name: _Pool(group) for group in groups if group.slurm}
+        self._orders, self._news = orders, list[News]()
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for pool in self._pools.values() for job in pool.jobs]
+
+    def find(self, job_id: str) -> Job | None:
+        return next((job for job in self.jobs if job.id == job_id), None)
+
+    def take_news(self) -> list[News]:
+        news, self._news = self._news, []
+        return news
+
+    def repeat(self) -> None:
+        """For a new loop, which has heard nothing yet."""
+        self._news += [NoMoreNodes(name) for name, pool in self._pools.items() if pool.is_closed]
+
+    def want(self, workers: Mapping[Group, int]) -> None:
+        """Workers beyond those that the joined jobs have room for."""
+        jobs = Counter[str]()
+        for group in (group for group in workers if group.slurm):
+            jobs[group.name] += math.ceil(workers[group] / workers_a_job(group))
+        for name, pool in self._pools.items():
+            pool.wanted = jobs[name]
+
+    def step(self, now: float, trials_run: bool) -> None:
+        for pool in self._pools.values():
+            for job in list(pool.jobs):
+                if job.stage is Stage.STARTING and now > job.since + _JOIN_SECONDS:
+                    self.failed(job, f"hasn't joined in {_JOIN_SECONDS // 60} minutes", now)
+                elif job.stage is Stage.LEAVING and now > job.since + _LEAVE_SECONDS:
+                    self.ended(job)
+            self._cancel_surplus(pool, now)
+            if now >= max(pool.retry_at, pool.unused_until * trials_run) and not pool.is_closed:
+                self._submit_lacking(pool, now)
+
+    # What has become of a job.
+
+    def submitted(self, job: Job, job_id: str, now: float) -> None:
+        job.id = job_id
+        self._enter(job, Stage.PENDING, now)
+
+    def refused(self, job: Job, text: str, now: float) -> None:
+        """Beside other jobs of the group, it may only be one too many."""
+        pool = self._pools[job.group.name]
+        pool.jobs.remove(job)
+        self._count_failure(pool, text, now, may_close=not pool.jobs)
+
+    def waits(self, job: Job, reason: str) -> None:
+        if job.stage is Stage.PENDING and reason != job.reason:
+            job.reason = reason
+            self._tell(job, "pending")
+
+    def runs(self, job: Job, now: float) -> None:
+        if job.stage is Stage.PENDING:
+            job.reason = ""
+            self._enter(job, Stage.STARTING, now)
+
+    def joined(self, job: Job, lease: Lease, now: float) -> None:
+        if job.is_coming:
+            job.stage, job.since, job.reason = Stage.JOINED, now, ""
+            self._tell(job, "running", lease)
+
+    def is_usable(self, job: Job) -> None:
+        job.is_usable, self._pools[job.group.name].failures = True, 0
+
+    def give_back(self, job: Job, lease: Lease, why: Return, now: float) -> None:
+        pool = self._pools[job.group.name]
+        pool.unused = pool.unused + 1 if why is Return.UNUSED else 0
+        pool.unused_until = now + _pause(pool.unused) if pool.unused else 0
+        pool.excluded |= {lease.host} if why is Return.BAD else set()
+        self._dismiss(job, _RETURNS.get(why, "given back"), now)
+
+    def failed(self, job: Job, what: str, now: float, for_good: bool = False) -> None:
+        """Before any trial could run there."""
+        pool = self._pools[job.group.name]
+        self._orders.cancel(job)
+        self.ended(job, "failed")
+        text = f"Job {job.id} of group {pool.group.name} {what}"
+        if for_good:
+            self._close(pool, f"{text} No more are submitted.")
+        else:
+            self._count_failure(pool, text, now)
+
+    def ended(self, job: Job, reason: str = "") -> None:
+        job.reason = job.reason if job.stage is Stage.LEAVING else reason
+        self._pools[job.group.name].jobs.remove(job)
+        self._tell(job, "ended")
+
+    def _submit_lacking(self, pool: _Pool, now: float) -> None:
+        assert pool.group.slurm
+        coming = sum(not job.is_usable and job.stage is not Stage.LEAVING for job in pool.jobs)
+        # One sbatch at a time, so that a refusal comes once. After a failure, one job at a time.
+        is_busy = any(job.stage is Stage.SUBMITTING for job in pool.jobs)
+        wanted = min(pool.wanted, 1) if pool.failures else pool.wanted
+        if coming < wanted and len(pool.jobs) < pool.group.slurm.jobs and not is_busy:
+            pool.jobs.append(Job(pool.group, now))
+            self._orders.submit(pool.jobs[-1], pool.excluded)
+
+    def _cancel_surplus(self, pool: _Pool, now: float) -> None:
+        surplus = sum(job.is_coming for job in pool.jobs) - pool.wanted
+        if surplus <= 0:
+            pool.surplus_since = None
+        elif pool.surplus_since is None:
+            pool.surplus_since = now
+        elif now >= pool.surplus_since + _SURPLUS_SECONDS:
+            for job in [job for job in pool.jobs if job.stage is Stage.PENDING][-surplus:]:
+                self._orders.cancel(job)
+                self.ended(job, "no longer needed")
+
+    def _dismiss(self, job: Job, reason: str, now: float) -> None:
+        if job.stage is not Stage.LEAVING:
+            job.stage, job.since, job.reason = Stage.LEAVING, now, reason
+            self._orders.cancel(job)
+
+    def _count_failure(self, pool: _Pool, text: str, now: float, may_close: bool = True) -> None:
+        pool.failures += 1
+        pool.retry_at = now + _pause(pool.failures) / (3 if may_close else 1)
+        if pool.failures == 1:
+            self._news.append(Notice(text))
+        if may_close and pool.failures >= _MOST_FAILURES:
+            name = pool.group.name
+            last = f"{pool.failures} jobs of group {name} have failed, so no more are submitted."
+            self._close(pool, f"{last}\n{text}")
+
+    def _close(self, pool: _Pool, why: str) -> None:
+        if not pool.is_closed:
+            pool.is_closed = True
+            self._news += [Notice(why), NoMoreNodes(pool.group.name)]
+
+    def _enter(self, job: Job, stage: Stage, now: float) -> None:
+        job.stage, job.since = stage, now
+        self._tell(job, "pending" if stage is Stage.PENDING else "starting")
+
+    def _tell(self, job: Job, state: str, lease: Lease | None = None) -> None:
+        slurm = job.group.slurm
+        assert slurm and slurm.cpus
+        size = (slurm.cards, slurm.cpus)
+        self._news.append(JobSeen(job.id, job.group.name, state, job.reason, *size, lease))
+
+
+def _pause(times: int) -> float:
+    return float(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(times - 1, 20)))

@@ -1,0 +1,1 @@
+"""`hetero doctor`: checks this machine through the path that trials take."""

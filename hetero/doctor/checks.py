@@ -1,0 +1,179 @@
+"""The checks, in the order in which one rests on another."""
+
+import importlib.metadata
+import json
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_cards
+from hetero.cluster.compat import check_ray
+from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
+from hetero.doctor.forks import Forks, Trial, TrialFailed
+from hetero.engine.backend import LOST
+from hetero.errors import Refusal
+from hetero.placement.capacity.groups import describe_nodes, describe_size
+from hetero.placement.capacity.nodes import Node
+from hetero.settings.schema import Cluster
+from hetero.text import count
+from hetero.worker.context import Context
+
+_STEPS = 4
+_CURES = {
+    "cpu": "install torch again, and see that `python -c 'import torch'` works",
+    "card": "look at nvidia-smi and dmesg, or keep sweeps off it with `hetero node drain --card`",
+    "share": "if nvidia-smi shows an exclusive compute mode, use whole cards or `nvidia-smi -c 0`",
+    "checkpoint": "see that the temporary folder can be written, and has room",
+    "gloo": "see that 127.0.0.1 can be reached, and that no firewall filters it",
+    "nccl": "run again with NCCL_DEBUG=INFO; NCCL_P2P_DISABLE=1 often helps on desktop cards",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    detail: str
+    cure: str | None = None
+
+
+def run_checks() -> Iterator[Finding]:
+    cards = detect_cards()
+    yield from _driver(cards)
+    with tempfile.TemporaryDirectory(prefix="hetero-doctor-") as folder:
+        yield _ray(Path(folder))
+        yield from trial_checks(Path(folder), cards)
+
+
+def trial_checks(folder: Path, cards: Sequence[Card], declared: bool = False) -> Iterator[Finding]:
+    """On `declared` cards the same trials run, and compute on the CPU."""
+    try:
+        version = importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        yield Finding("torch", "failed", "it isn't installed, so no trial was tried", "install it")
+        return
+    (folder / "config.yaml").write_text(f"steps: {_STEPS}\nmeet: 1\n")
+    node = Node("node", "node", "machine", 2, tuple(c.id for c in cards), declared=declared)
+    script, preload = Path(__file__).with_name("app.py"), ("numpy", "torch")
+    with closing(Forks(folder, script, folder, node, preload)) as forks:
+        yield from _Trials(forks, cards, declared).findings(version)
+
+
+def _driver(cards: Sequence[Card]) -> Iterator[Finding]:
+    version, lost = driver_version(), lost_cards()
+    if version or cards or lost:
+        yield Finding("driver", "ok", f"NVIDIA {version or ''}, {count(len(cards), 'card')} to use")
+    else:
+        yield Finding("driver", "skipped", "no NVIDIA driver answers, so only the CPU is checked")
+    for index in lost:
+        yield Finding(f"card {index}", "failed", LOST, "see dmesg; a reboot often brings it back")
+
+
+def _ray(folder: Path) -> Finding:
+    try:
+        check_ray()
+        nodes = planned_nodes(Cluster())
+        with closing(EmbeddedRay(nodes, folder / "ray.log")) as ray:
+            ray.address()
+    except Refusal as refusal:
+        return Finding("ray", "failed", str(refusal), "install hetero again, with its own Ray")
+    return Finding("ray", "ok", f"it starts {describe_nodes(nodes)}")
+
+
+class _Trials:
+    def __init__(self, forks: Forks, cards: Sequence[Card], declared: bool) -> None:
+        self._forks, self._cards, self._declared = forks, cards, declared
+        self._expected: list[float] | None = None
+
+    def findings(self, version: str) -> Iterator[Finding]:
+        checks = self._forks.check_cards()
+        unfit = {card: c for card, c in checks.items() if c.verdict in ("not for torch", "hangs")}
+        if unfit and len(unfit) == len(self._cards):
+            first = next(iter(unfit.values()))
+            yield Finding("torch", "failed", f"it can use no card: {first.cause}", first.cure)
+        else:
+            yield Finding("torch", "ok", version)
+        yield (on_cpu := _attempt("cpu trial", "cpu", self._on_cpu))
+        if on_cpu.status == "failed":
+            yield Finding("other trials", "skipped", "they are compared with the one on the CPU")
+            return
+        yield _attempt("cpu checkpoint", "checkpoint", partial(self._move, None, None))
+        yield _attempt("cpu ranks", "gloo", partial(self._ranks, [None, None], "gloo"))
+        good = []
+        for card in self._cards:
+            name, check = f"card {card.id if is_mig(card.id) else card.index}", unfit.get(card.id)
+            if check:
+                yield Finding(name, "failed", f"{card.model}: {check.cause}", check.cure)
+            else:
+                yield (found := _attempt(name, "card", partial(self._on_card, card)))
+                good += [card.id] * (found.status == "ok")
+        yield from self._on_good_cards(good)
+
+    def _on_good_cards(self, good: list[str]) -> Iterator[Finding]:
+        whole = [card for card in good if not is_mig(card)]
+        backend = "gloo" if self._declared else "nccl"
+        plans: list[tuple[str, str, Sequence[str], int, Callable[[], str]]] = [
+            ("share", "share", good, 1, lambda: self._share(good[0])),
+            ("moved checkpoint", "checkpoint", good, 1, lambda: self._move(*[*good, None][:2])),
+            ("nccl ranks", "nccl", whole, 2, lambda: self._ranks(whole[:2], backend)),
+        ]
+        for name, cure, cards, needed, check in plans:
+            if len(cards) >= needed:
+                yield _attempt(name, cure, check)
+            else:
+                yield Finding(name, "skipped", f"it needs {count(needed, 'working card')}")
+
+    def _on_cpu(self) -> str:
+        [context] = self._forks.run(Trial([None]))
+        facts = self._facts(context)
+        if facts["cards"]:
+            raise TrialFailed("a trial without a card sees one")
+        self._expected = facts["weight"]
+        return "a forked trial trains, and sees no card"
+
+    def _on_card(self, card: Card) -> str:
+        facts = self._facts(*self._forks.run(Trial([card.id])))
+        if not self._declared and (facts["device"], facts["cards"]) != ("cuda", 1):
+            raise TrialFailed(f"it ran on {facts['device']}, and saw {facts['cards']} cards")
+        memory = f", in {describe_size(facts['memory'])}" * bool(facts["memory"])
+        return f"{card.model}: a trial gets the CPU's result{memory}"
+
+    def _share(self, card: str) -> str:
+        half = Trial([card], ["meet=2"], share=0.5)
+        for context in self._forks.run(half, half):
+            self._facts(context)
+        return "two trials run on one card at once"
+
+    def _move(self, first: str | None, second: str | None) -> str:
+        [before] = self._forks.run(Trial([first], [f"steps={_STEPS // 2}"]))
+        self._facts(*self._forks.run(Trial([second], goes_on=(before.trial, _STEPS // 2))))
+        where = "another card" if second else "the CPU"
+        return f"a trial goes on from it on {where}" if first else "a trial goes on from it"
+
+    def _ranks(self, cards: Sequence[str | None], backend: str) -> str:
+        [context] = self._forks.run(Trial(cards))
+        used = {self._facts(replace(context, rank=rank))["backend"] for rank in range(len(cards))}
+        if used != {backend}:
+            raise TrialFailed(f"they used {', '.join(used)}, not {backend}")
+        return f"two ranks over {backend} get the result of one"
+
+    def _facts(self, context: Context) -> dict[str, Any]:
+        facts: dict[str, Any] = json.loads(
+            (context.folder / f"rank{context.rank}.json").read_text()
+        )
+        for found, expected in zip(facts["weight"], self._expected or (), strict=False):
+            if not math.isclose(found, expected, rel_tol=1e-2):
+                raise TrialFailed(f"a weight came out as {found:.5g}, not {expected:.5g}")
+        return facts
+
+
+def _attempt(name: str, cure: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, "ok", check())
+    except TrialFailed as error:
+        return Finding(name, "failed", str(error).partition("\n")[0], _CURES[cure])

@@ -1,0 +1,97 @@
+"""Refuses a config that Hydra has failed on before it reached hetero, if hetero was meant."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from hetero.errors import Refusal, exit_on_refusal
+from hetero.internals.hydra import file_being_read, source_folder
+from hetero.space.composing import explain
+
+_KINDS = ("sweeper", "launcher")
+_PLUGINS = tuple(f"hydra/{kind}" for kind in _KINDS)
+_CHOOSES_HETERO = re.compile(r"hydra/(sweeper|launcher)\s*:\s*['\"]?hetero\b")
+
+
+def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error: Exception) -> None:
+    chosen = [line for line in overrides if line.lstrip("+").startswith(_PLUGINS)]
+    config, broken = _nearest_config(loader, name, overrides, chosen), file_being_read(error)
+    named = any(line.endswith("=hetero") for line in chosen)
+    if config and any(_is_chosen(config, kind) for kind in _KINDS):
+        ours = True
+    elif chosen or not (broken or config is None):
+        ours = named
+    else:
+        ours = any(_CHOOSES_HETERO.search(_text(file)) for file in _suspects(loader, name, broken))
+    if ours:
+        with exit_on_refusal():
+            pinned = config and _pinned_target(loader, config)
+            raise Refusal(pinned or f"The config doesn't compose.\n{explain(error, config)}")
+
+
+def _nearest_config(
+    loader: Any, name: str | None, overrides: list[str], chosen: list[str]
+) -> DictConfig | None:
+    """With as many of the chosen config groups as will compose."""
+    groups = [line for line in overrides if "." not in line.partition("=")[0]]
+    but_one = ([line for line in groups if line != left] for left in groups if left not in chosen)
+    for fewer in (groups, *but_one, chosen):
+        with contextlib.suppress(Exception):
+            config: DictConfig = loader.load_configuration(name, fewer, RunMode.MULTIRUN)
+            return config
+    return None
+
+
+def _is_chosen(config: DictConfig, kind: str) -> bool:
+    chosen = config.hydra.runtime.choices.get(f"hydra/{kind}") == "hetero"
+    return chosen or "hetero_plugin" in _target(config, kind)
+
+
+def _target(config: DictConfig, kind: str) -> str:
+    return str((config.hydra.get(kind) or {}).get("_target_"))
+
+
+def _pinned_target(loader: Any, config: DictConfig) -> str | None:
+    for kind in _KINDS:
+        target = _target(config, kind)
+        if _is_chosen(config, kind) and "hetero_plugin" not in target:
+            lines = [
+                f"{file}, line {number}"
+                for folder in _folders(loader)
+                for file in sorted(Path(folder).glob("**/*.yaml"))
+                if ".hydra" not in file.parts and file.name != "multirun.yaml"
+                for number, line in enumerate(_text(file).splitlines(), 1)
+                if target in line.partition("#")[0]
+            ]
+            where = " or ".join(lines[:3]) or "the config or the command"
+            return (
+                f"hydra/{kind} is hetero, but hydra.{kind}._target_ is still {target}. "
+                f"Remove that _target_ from {where}."
+            )
+    return None
+
+
+def _suspects(loader: Any, name: str | None, broken: str | None) -> Iterator[Path]:
+    """Where nothing that composes says which sweeper is meant, these files' text may."""
+    primary = f"{(name or '').removesuffix('.yaml')}.yaml"
+    yield from (Path(folder, primary) for folder in _folders(loader))
+    yield from [Path(broken)] if broken else ()
+
+
+def _folders(loader: Any) -> list[str]:
+    entries = (entry for entry in loader.get_search_path().get_path() if entry.provider != "hydra")
+    paths = (entry.path if "://" in entry.path else f"file://{entry.path}" for entry in entries)
+    found = (source_folder(path.partition("://")[0], path) for path in paths)
+    return [folder for folder in found if folder]
+
+
+def _text(file: Path) -> str:
+    """Its ASCII, also if it is saved as UTF-16."""
+    with contextlib.suppress(OSError):
+        return file.read_bytes().replace(b"\0", b"").decode("latin-1")
+    return ""

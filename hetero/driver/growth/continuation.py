@@ -1,0 +1,136 @@
+"""A sweep of one trial that goes on from the checkpoint of another sweep's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import DictConfig
+
+from hetero.driver.commands import merged, split_arguments
+from hetero.driver.identity import changeable_keys, is_under
+from hetero.errors import Refusal
+from hetero.record.checkpoints import Checkpoints, TooLarge
+from hetero.record.events import Inherited
+from hetero.record.lineage import read_lineage
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.settings.schema import Method
+from hetero.space.checks import request_of, settings_of
+from hetero.space.composing import Composer, missing_keys
+from hetero.space.grammar import read_space
+from hetero.space.overrides import bare, parse
+from hetero.space.searches import SearchPlan
+from hetero.space.study import Study
+from hetero.text import some_of
+
+if TYPE_CHECKING:
+    from hetero.engine.trial import Trial
+    from hetero.engine.trials import Trials
+
+
+@dataclass(frozen=True)
+class Origin:
+    """As the manifest has it, under `continues`."""
+
+    folder: str
+    trial: int
+    job_folder: str
+    seed: int
+    overrides: list[str]
+    keys: list[str]
+    # The overrides that its sweep was launched with.
+    arguments: list[str]
+    # The steps of its checkpoints, rising.
+    steps: list[int]
+
+    @staticmethod
+    def of(folder: Path, state: SweepState, trial: TrialState) -> "Origin":
+        checkpoints = Checkpoints(folder / trial.folder, trial.number)
+        steps = [step for step in checkpoints.steps() if step <= trial.steps]
+        if not steps:
+            raise Refusal(
+                f"Trial {trial.number} has no checkpoint to go on from. A task makes them if it "
+                "passes save= to hetero.report, and the best keep_checkpoints points keep theirs."
+            )
+        if damage := checkpoints.damage(steps[-1]):
+            raise Refusal(f"The checkpoint {checkpoints.path(steps[-1])} is damaged: {damage}.")
+        arguments = split_arguments(state.launch.arguments or ())[1]
+        own = (trial.number, trial.folder, trial.seed, trial.overrides, list(trial.params))
+        return Origin(str(folder), *own, arguments, steps)
+
+    def study(self, config: DictConfig, arguments: Sequence[str], composer: Composer) -> Study:
+        """The trial's values, under the overrides that were given since."""
+        live = changeable_keys(config)
+        new = [
+            line
+            for line in arguments
+            if line not in self.arguments or is_under(parse(line).key_or_group, live)
+        ]
+        for line in new:
+            if parse(line).is_sweep_override():
+                raise Refusal(f"'{line}' has several values, but one trial is continued. Give one.")
+        space = read_space({}, merged(self.overrides, new), swept=list(map(bare, self.keys)))
+        own = composer.compose(space.overrides(space.example({})))
+        asked = settings_of(own)
+        settings = replace(
+            asked,
+            n_trials=1,
+            repeats=1,
+            repeat_top=None,
+            for_each=(),
+            enqueue=(),
+            warm_start=(),
+            where=(),
+            engine="queue",
+            seed=self.seed,
+            sampler=Method("grid"),
+            scheduler=Method("fifo"),
+            budget_key=None,
+            # A cap that the trial has reached was the search's, and not meant for this.
+            max_t=asked.max_t
+            if (asked.max_t or 0) > self.steps[-1] and not asked.budget_key
+            else None,
+            keep_checkpoints=1,
+        )
+        searches, missing = (SearchPlan(space, 1),), tuple(missing_keys(own))
+        return Study(settings, space, composer, searches, (request_of(own),), missing)
+
+    def changed_keys(self, overrides: Sequence[str]) -> list[str]:
+        """The swept keys to which these overrides give another value than the trial had."""
+        then, now = _values(self.overrides), _values(overrides)
+        return [key for key in map(bare, self.keys) if then.get(key) != now.get(key)]
+
+    def warnings(self, study: Study) -> list[str]:
+        changed = self.changed_keys(study.space.overrides(study.space.example({})))
+        if not changed:
+            return []
+        return [
+            f"Trial {self.trial} made its steps with another {some_of(changed)}, so only those "
+            f"after step {self.steps[-1]} count for the result and for best_checkpoint."
+        ]
+
+    def hand_over(self, trials: "Trials", trial: "Trial") -> None:
+        """Its best step comes too, so that the new trial's best is that of the whole training.
+
+        A trial with other swept values is another point. It gets the weights, and no score.
+        """
+        is_same = not self.changed_keys(trial.state.overrides)
+        steps = self.steps if is_same else self.steps[-1:]
+        theirs = Checkpoints(Path(self.folder, self.job_folder), self.trial)
+        reports = read_lineage(Path(self.folder), self.trial).reports if is_same else {}
+        try:
+            for step in steps:
+                trials.files.checkpoints(trial.state).adopt(theirs, step)
+        except (OSError, TooLarge) as error:
+            raise Refusal(
+                f"The checkpoint of trial {self.trial} can't be taken over: {error}"
+            ) from None
+        inherited = [(step, reports.get(step, {})) for step in steps]
+        trials.note(Inherited(trial=trial.number, reports=inherited))
+
+
+def _values(overrides: Sequence[str]) -> dict[str, Any]:
+    """So that 0.01 and 1e-2 are the same."""
+    given = (override for override in map(parse, overrides) if not override.is_delete())
+    return {bare(override.get_key_element()): override.value() for override in given}

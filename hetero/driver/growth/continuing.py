@@ -1,0 +1,44 @@
+"""`hetero continue`: trains a sweep's winner on, in a new folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from hetero.driver import sweep
+from hetero.driver.choosing import chosen_trial, new_folder
+from hetero.driver.folder import sweep_folder
+from hetero.driver.growth.continuation import Origin
+from hetero.driver.resume import run_script
+from hetero.errors import Refusal
+from hetero.record.manifest import read_manifest
+from hetero.record.state import read_state
+from hetero.views.console import say
+from hetero.worker.program import Entry
+
+
+def continue_trial(
+    folder: Path, name: str | None, overrides: Sequence[str], to: Path | None
+) -> None:
+    folder = folder.absolute()
+    read_manifest(folder)
+    state = read_state(folder)
+    trial, overrides = chosen_trial(state, name, overrides)
+    origin = Origin.of(folder, state, trial)
+    into = new_folder(to, f"{folder.resolve()}-trial{trial.number}-continued")
+
+    def launch(config: DictConfig, context: HydraContext, entry: Entry) -> int:
+        if sweep_folder(config).resolve() != into.resolve():
+            raise Refusal("The script sets hydra.sweep.dir itself, so it can't be given a new one.")
+        of = f" of its {trial.steps}" * (origin.steps[-1] < trial.steps)
+        say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
+        arguments = [
+            str(line) for line in OmegaConf.to_container(config.hydra.overrides.task) or ()
+        ]
+        return sweep.launch(
+            sweep.Call(config, context, entry, arguments), origin, trial.code
+        ).status
+
+    sweep.options.instead = launch
+    run_script(folder, into, overrides, trial.code)

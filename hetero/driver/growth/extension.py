@@ -1,0 +1,130 @@
+"""`--extend`: finds each trial's place in the new space, or says why the two don't fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from hetero.errors import Refusal
+from hetero.record.events import Fields
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.settings.schema import Settings
+from hetero.space.composing import ABSENT
+from hetero.space.dimensions import Dimension, Interval, Point, Space
+from hetero.space.overrides import bare
+from hetero.space.points import has, options_with, params_of, plain
+from hetero.space.searches import SearchPlan
+
+# The value that a trial's own config had for a key, or `ABSENT`.
+Configured = Callable[[TrialState, str], Any]
+
+
+def refusal(reason: str) -> Refusal:
+    return Refusal(
+        f"The sweep can't be extended like this: {reason}\n"
+        "Nothing was changed. For another study, choose another hydra.sweep.dir."
+    )
+
+
+def restate(
+    state: SweepState, space: Space, settings: Settings, configured: Configured
+) -> list[Fields]:
+    """For each trial whose point reads differently now, how it does."""
+    _check_repeats(state, settings)
+    joins_repeats = settings.repeats > 1 and not settings.repeat_top
+    changes: list[Fields] = []
+    for trial in state.trials.values():
+        point = _place(trial, space, configured)
+        params = params_of(space, point)
+        first = trial.number if joins_repeats and trial.repeat_of is None else trial.repeat_of
+        if (point, params, first) != (trial.point, trial.params, trial.repeat_of):
+            if trial.drawn:
+                raise refusal(f"PBT has changed trial {trial.number}, so it can gain no new key.")
+            changes.append(
+                {"trial": trial.number, "point": point, "params": params, "repeat_of": first}
+            )
+    return changes
+
+
+def resumed(
+    searches: Sequence[SearchPlan], state: SweepState, restated: Sequence[Fields] = ()
+) -> tuple[SearchPlan, ...]:
+    """Each search at its place in the journal, with room for all that it has to run."""
+    changes = {change["trial"]: change for change in restated}
+    names = sorted({name for search in searches for name in search.space.pinned})
+    by_values = {repr(list(map(search.space.pinned.get, names))): search for search in searches}
+    places: dict[int, str] = {}
+    drawn: dict[int, list[dict[str, Any]]] = {}
+    for trial in state.trials.values():
+        now = changes.get(trial.number) or vars(trial.drawn or trial)
+        values = repr(list(map(now["point"].get, names)))
+        if values not in by_values or places.setdefault(trial.search, values) != values:
+            raise refusal("for_each would part trials that were tuned and pruned together.")
+        if trial.repeat_of in (None, trial.number):
+            drawn.setdefault(trial.search, []).append(now["params"])
+    if len(set(places.values())) < len(places) or max(places, default=0) >= len(searches):
+        raise refusal("for_each would join searches that were tuned apart.")
+    taken = set(places.values())
+    others = (search for values, search in by_values.items() if values not in taken)
+    return tuple(
+        _with_room(by_values[places[n]], drawn[n]) if n in places else next(others)
+        for n in range(len(searches))
+    )
+
+
+def _with_room(search: SearchPlan, drawn: list[dict[str, Any]]) -> SearchPlan:
+    """A point that is enqueued later runs also where the budget is spent."""
+    waiting = sum(not any(has(params, wanted) for params in drawn) for wanted in search.enqueued)
+    return replace(search, n_points=max(search.n_points, len(drawn) + waiting))
+
+
+def _check_repeats(state: SweepState, settings: Settings) -> None:
+    then = state.launch
+    if settings.repeats < then.repeats or (settings.repeat_top or 0) < (then.repeat_top or 0):
+        raise refusal(
+            f"repeats was {then.repeats} and repeat_top {then.repeat_top or 'null'}. They can only "
+            "be raised, since no run is taken back."
+        )
+    if settings.repeat_top and not then.repeat_top and then.repeats > 1:
+        raise refusal(
+            "every point has been repeated, so the seeds that repeat_top wants to be fresh have "
+            "helped to choose the best."
+        )
+    repeats_all = settings.repeats > then.repeats and not settings.repeat_top
+    if repeats_all and any(trial.status == "pruned" for trial in state.trials.values()):
+        raise refusal(
+            "some points were pruned, so they can't have a mean over seeds. Set repeat_top too, "
+            "to repeat only the best."
+        )
+
+
+def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
+    own = plain(trial.params)
+
+    def choose(dimension: Dimension) -> Any:
+        name, options = dimension.name, dimension.values
+        if not isinstance(options, Interval | range) and trial.point.get(name, ABSENT) in options:
+            return trial.point[name]
+        wanted = {
+            k: own[k] if k in own else configured(trial, k) for k in map(bare, dimension.keys)
+        }
+        for key, value in wanted.items():
+            if value is ABSENT:
+                raise refusal(
+                    f"trial {trial.number} ran without the key {key}, so it has no place among "
+                    "that key's values. Give the key a condition (when) that leaves it out."
+                )
+        for option in options_with(dimension, wanted):
+            return option
+        had = " ".join(f"{key}={value}" for key, value in wanted.items())
+        raise refusal(
+            f"trial {trial.number} has {had}, which the new space leaves out. Give the old values "
+            "too, beside the new ones."
+        )
+
+    point = space.build(choose)
+    for key in sorted(own.keys() - plain(params_of(space, point)).keys()):
+        raise refusal(f"trial {trial.number} has {key}={own[key]}, which is no longer swept there.")
+    if not space.allows(point):
+        raise refusal(f"trial {trial.number} doesn't meet the new where.")
+    return point

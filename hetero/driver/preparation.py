@@ -1,0 +1,197 @@
+"""What a launch is to do, worked out and checked without Ray, and before anything is recorded."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from hetero.driver import environment, identity, mistakes
+from hetero.driver.copies import Copies
+from hetero.driver.growth import extension, rerun
+from hetero.driver.growth.continuation import Origin
+from hetero.driver.growth.kept_configs import KeptConfigs
+from hetero.driver.manifests import describe_command
+from hetero.driver.ray_launcher import adopt_launcher
+from hetero.errors import Refusal
+from hetero.record.events import Fields
+from hetero.record.state import SweepState, read_state
+from hetero.record.trial import FAILURES
+from hetero.space.composing import Composer
+from hetero.space.study import Study, read_study
+from hetero.worker.program import Entry
+
+
+@dataclass(frozen=True)
+class Call:
+    """The script's call of `@hydra.main`, as the sweeper gets it."""
+
+    config: DictConfig
+    context: HydraContext
+    entry: Entry
+    arguments: list[str]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The flags of `hetero resume`. With any of them, the script runs as it is now."""
+
+    retry_failed: bool = False
+    extend: bool = False
+    rerun: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return self.retry_failed or self.extend or bool(self.rerun)
+
+
+class Preparation:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: dict[str, Any] | None,
+        call: Call,
+        copies: Copies,
+        changes: Changes,
+        origin: Origin | None,
+    ) -> None:
+        """A first launch has its copy of the code already."""
+        self.folder, self.manifest, self.call, self.copies = folder, manifest, call, copies
+        self.state = state = read_state(folder)
+        self.composer_of = cache(self._new_composer)
+        recorded = manifest and manifest.get("continues")
+        self.origin = Origin(**recorded) if recorded else origin
+        if self.origin and (changes.extend or changes.rerun):
+            raise Refusal(f"{folder} holds one continued trial. For more, use hetero continue.")
+        self.rerun = rerun.select(state, changes.rerun)
+        void = self.rerun.void
+        failed = [t for t in state.trials.values() if t.status in FAILURES and t.number not in void]
+        self.retrying = [trial.number for trial in failed] * changes.retry_failed
+        if self.retrying or changes.extend or changes.rerun:
+            copies.add_todays(call.config, only_if_changed=not self.retrying)
+        # The space is read against the configs that it was written for.
+        self.base = state.extension.code if state.extension else 0
+        self.base = copies.latest if changes.extend else self.base
+        study = self._read_study()
+        self.identity = identity.identity(study, call.config)
+        self._kept = KeptConfigs(self.composer_of, identity.changeable_keys(call.config))
+        self.restated: Sequence[Fields] = ()
+        self.extends = self._compare(study, changes.extend)
+        adopted = adopt_launcher(call.config, study.settings.cluster)
+        self.ray_init = adopted.init
+        self.study = replace(
+            study,
+            settings=replace(study.settings, cluster=adopted.cluster),
+            searches=extension.resumed(study.searches, state, self.restated),
+        )
+        if self.has_work:
+            _check_workers(self.study, state, void)
+        self.warnings = [*(copies.new.warnings if copies.new else ()), *self.rerun.warnings]
+        if again := void.union(self.retrying):
+            self.warnings += self._kept.warnings(state, copies.latest, again)
+        self.warnings += origin.warnings(self.study) if origin else []
+        self.warnings += mistakes.find(self.study, call.config, call.context)
+        self.warnings += environment.changes_since((manifest or {}).get("environment", {}))
+
+    @property
+    def has_work(self) -> bool:
+        state = self.state
+        complete = state.outcome == "done" and self.study.n_trials <= (state.launch.n_trials or 0)
+        unfinished = any(trial.status is None for trial in state.trials.values())
+        return not complete or unfinished or bool(self.retrying or self.rerun.again)
+
+    def changed_files(self) -> list[str]:
+        return self.copies.changed_files(trial.code for trial in self.state.trials.values())
+
+    def first_manifest(self) -> dict[str, Any]:
+        config, snapshot = self.call.config, self.copies.all[0].snapshot
+        return {
+            "command": describe_command(self.call.entry, snapshot),
+            "identity": self.identity,
+            "changeable": identity.changeable_keys(config),
+            "environment": environment.read_by_project(config, snapshot),
+            **({"warm_start": self.study.warm} if self.study.warm else {}),
+            **({"continues": asdict(self.origin)} if self.origin else {}),
+        }
+
+    def amendments(self) -> dict[str, Any]:
+        """For the `launched` event."""
+        return {
+            "identity": self.identity if self.extends else None,
+            "first_workers": self._first_workers(),
+            "restated": tuple(self.restated),
+            "rerunning": tuple(trial.number for trial in self.rerun.again),
+            "withdrawn": tuple(trial.number for trial in self.rerun.withdrawn),
+        }
+
+    def _first_workers(self) -> int | None:
+        if self.state.has_launched:
+            return self.state.launch.first_workers
+        first, *others = {request.workers for request in self.study.requests}
+        return None if others else first
+
+    def _read_study(self) -> Study:
+        call, manifest, composer = self.call, self.manifest, self.composer_of(self.base)
+        if self.origin:
+            return self.origin.study(call.config, call.arguments, composer)
+        if manifest:
+            sampler, warm = manifest["identity"]["sampler"]["name"], manifest.get("warm_start", ())
+            return read_study(call.config, call.arguments, composer, sampler, warm)
+        study = read_study(call.config, call.arguments, composer)
+        _check_first_points(study)
+        return study
+
+    def _compare(self, study: Study, may_extend: bool) -> bool:
+        """Whether the study goes beyond the recorded one. Refuses one that is another sweep."""
+        if not self.manifest:
+            return False
+        state = self.state
+        then = (state.extension and state.extension.identity) or self.manifest["identity"]
+        if not may_extend:
+            identity.check_same(self.folder, then, self.identity)
+            return False
+        identity.check_extension(then, self.identity, study.space)
+        kept = self._kept
+        self.restated = extension.restate(state, study.space, study.settings, kept.value)
+        kept.check(state, study, self.restated, self.rerun.void)
+        return then != self.identity or self.copies.new is not None
+
+    def _new_composer(self, code: int) -> Composer:
+        # On a resume, the cluster and the resources are today's, not those of the launch.
+        config, later = self.call.config, bool(self.manifest or self.origin)
+        live = identity.changeable_keys(config) if later else ()
+        snapshot = self.copies.all[code].snapshot
+        composer = Composer(config, self.call.context.config_loader, snapshot, live)
+        if later:
+            composer.follow_edits_of_the_sweeper()
+        return composer
+
+
+def _check_workers(study: Study, state: SweepState, void: Collection[int]) -> None:
+    """A trial that couldn't go on would fail, and lose its steps."""
+    asked = sorted({request.workers for request in study.requests})
+    for trial in state.trials.values():
+        if trial.limit and trial.number not in void and not set(asked) & set(trial.limit.counts):
+            counts = ", ".join(map(str, trial.limit.counts[:12]))
+            raise Refusal(
+                f"resources.workers is {asked[0]}, but trial {trial.number} can't run on so many: "
+                f"{trial.limit.reason}. Choose from {counts}. Nothing was changed."
+            )
+
+
+def _check_first_points(study: Study) -> None:
+    settings = study.settings
+    most = max(len(search.enqueued) for search in study.searches)
+    if most > (settings.n_trials or most):
+        raise Refusal(
+            f"enqueue has {most} points for one search, but they count toward n_trials, which is "
+            f"{settings.n_trials}. Raise that."
+        )
+    has_room = any(search.n_points > len(search.enqueued) for search in study.searches)
+    if settings.warm_start and has_room and not any(search.warm for search in study.searches):
+        raise Refusal(
+            "None of the best points in hydra.sweeper.warm_start has a value that this sweep "
+            "could take: they have other keys, or lie outside its ranges."
+        )

@@ -1,0 +1,60 @@
+"""The jobs that a sweep returns to its caller in Python, such as `hydra_zen.launch`."""
+
+import contextlib
+import pickle
+from pathlib import Path
+
+from hydra.core.utils import JobReturn, JobStatus
+from omegaconf import OmegaConf
+
+from hetero.errors import Refusal
+from hetero.record.state import SweepState
+from hetero.record.trial import FAILURES, TrialState
+from hetero.space.study import Study
+from hetero.worker.messages import Result
+
+
+class Returns:
+    """Each is kept in its job folder, so a resumed sweep returns the earlier trials' too."""
+
+    def __init__(self, folder: Path, state: SweepState, study: Study) -> None:
+        self._folder, self._state, self._study = folder, state, study
+
+    def keep(self, number: int, result: Result) -> None:
+        file = self._file(self._state.trials[number])
+        with contextlib.suppress(OSError):
+            file.unlink(missing_ok=True)
+            if result.job_return:
+                file.write_bytes(result.job_return)
+
+    def jobs(self) -> list[JobReturn]:
+        """Of the trials that have ended, in the order of their numbers."""
+        trials = (trial for _, trial in sorted(self._state.trials.items()) if trial.status)
+        return list(map(self._job, trials))
+
+    def _job(self, trial: TrialState) -> JobReturn:
+        try:
+            job: JobReturn = pickle.loads(self._file(trial).read_bytes())
+        except Exception:  # its process was killed, or its classes are gone
+            job = self._from_the_record(trial)
+        if trial.status in FAILURES and job.status != JobStatus.FAILED:
+            job.status, job.return_value = JobStatus.FAILED, RuntimeError(trial.error)
+        if trial.status == "pruned":  # under `budget_key` it has returned, but from a shorter run
+            job.return_value = None
+        if trial.status == "cancelled":
+            job.status, job.return_value = JobStatus.COMPLETED, None
+        job.working_dir = job.working_dir or str(self._folder / trial.folder)
+        return job
+
+    def _from_the_record(self, trial: TrialState) -> JobReturn:
+        job = JobReturn(overrides=list(trial.overrides), status=JobStatus.COMPLETED)
+        if trial.values and not self._state.objective.metrics:
+            job.return_value = trial.values if trial.values[1:] else trial.values[0]
+        with contextlib.suppress(Refusal):
+            config = self._study.composer.compose(trial.overrides)
+            job.cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            job.hydra_cfg = OmegaConf.masked_copy(config, "hydra")
+        return job
+
+    def _file(self, trial: TrialState) -> Path:
+        return self._folder / trial.folder / f".trial{trial.number}-job.pickle"

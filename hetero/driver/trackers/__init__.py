@@ -1,0 +1,1 @@
+"""Copies of a sweep's results in other tools. The journal stays the truth."""

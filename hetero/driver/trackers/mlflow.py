@@ -1,0 +1,23 @@
+"""Tune's MLflow callback, with one run for a trial over all launches. Uses its private table."""
+
+from typing import Any
+
+from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+_TAG = "hetero_run_id"
+
+
+class MLflowTracker(MLflowLoggerCallback):
+    def log_trial_start(self, trial: Any) -> None:
+        from mlflow import MlflowClient
+
+        client, wanted = MlflowClient(), f"tags.{_TAG} = '{trial.run_id}'"
+        experiments = [self.mlflow_util.experiment_id]
+        earlier = client.search_runs(experiments, wanted) if trial.has_run_before else []
+        if earlier:
+            # Its params stay as they are, since MLflow refuses to change one.
+            self._trial_runs[trial] = earlier[0].info.run_id
+            client.update_run(earlier[0].info.run_id, status="RUNNING")
+        else:
+            super().log_trial_start(trial)
+            client.set_tag(self._trial_runs[trial], _TAG, trial.run_id)

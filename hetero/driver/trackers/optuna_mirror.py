@@ -1,0 +1,148 @@
+"""`storage`: a thread that follows the journal, and mirrors each search as an Optuna study."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hetero.errors import Refusal
+from hetero.record.journal import JOURNAL, parse_line
+from hetero.settings.schema import Settings
+from hetero.space.study import Study
+
+if TYPE_CHECKING:
+    from hetero.driver.trackers.optuna_study import MirroredStudy
+
+_EVERY_SECONDS = 1.0
+# At the end, a storage that has taken nothing for so long is given up on.
+_PATIENCE_SECONDS = 30
+
+
+def check_optuna() -> None:
+    try:
+        import optuna
+    except ImportError:
+        raise Refusal("hydra.sweeper.storage needs hetero's extra 'optuna'.") from None
+    if tuple(map(int, optuna.__version__.split(".")[:2])) < (3, 1):
+        raise Refusal(
+            f"hydra.sweeper.storage needs Optuna 3.1 or later, but this is {optuna.__version__}. "
+            "Upgrade it, which Hydra's Optuna sweeper doesn't allow, or set storage to null."
+        )
+
+
+class OptunaMirror:
+    def __init__(self, study: Study, folder: Path) -> None:
+        """Refuses a storage that can't be opened, or whose study of that name has other aims."""
+        check_optuna()
+        import optuna
+
+        from hetero.driver.trackers.optuna_trials import OptunaTrials
+
+        self._settings, self._journal = study.settings, folder / JOURNAL
+        self._trials, self._read = OptunaTrials(study.space), 0
+        self._studies: dict[str, MirroredStudy] = {}
+        self._warnings: dict[str, None] = {}
+        self._closing, self._advanced = threading.Event(), time.monotonic()
+        try:
+            self._storage = optuna.storages.get_storage(self._settings.storage)
+            existing = self._storage.get_all_studies()
+        except Exception as error:
+            reason = str(error).partition("\n")[0]
+            raise Refusal(
+                f"hydra.sweeper.storage can't be opened: {reason} It must be a database's URL, "
+                "such as sqlite:///optuna.db."
+            ) from None
+        for other in existing:
+            _check_directions(self._settings, other.study_name, [d.name for d in other.directions])
+
+    @contextmanager
+    def following(self, warn: Callable[[str], None]) -> Iterator[None]:
+        """Its end waits until the storage has all that the journal has."""
+        thread = threading.Thread(target=self._follow, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._advance()
+            self._closing.set()
+            while thread.is_alive() and time.monotonic() < self._advanced + _PATIENCE_SECONDS:
+                thread.join(0.1)
+            if thread.is_alive():
+                self._note_failure("it doesn't answer")
+            for text in list(self._warnings):
+                warn(text)
+
+    def _follow(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closing.wait(_EVERY_SECONDS)
+            try:
+                self._take_new_events()
+                self._write(whole=is_last or not self._studies)
+            except Exception as error:
+                self._studies.clear()  # so the next round reads what the storage has
+                if is_last:
+                    self._note_failure(f"{type(error).__name__}: {error}".partition("\n")[0])
+
+    def _take_new_events(self) -> None:
+        if not self._journal.exists():
+            return
+        with self._journal.open("rb") as file:
+            file.seek(self._read)
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._trials.apply(parse_line(line))
+                    self._read += len(line)
+                    self._advance()
+
+    def _write(self, whole: bool) -> None:
+        trials, state = self._trials, self._trials.state
+        numbers = sorted(state.trials.keys() if whole else trials.changed & state.trials.keys())
+        searches: dict[int, list[int]] = {}
+        for number in numbers:
+            searches.setdefault(state.trials[number].search, []).append(number)
+        for search, own in searches.items():
+            study, wanted = self._study(search), [trials.frozen(state.trials[n]) for n in own]
+            if whole:
+                study.settle(wanted, self._advance)
+            for trial in () if whole else wanted:
+                study.put(trial)
+                self._advance()
+        trials.changed.clear()
+
+    def _study(self, search: int) -> "MirroredStudy":
+        from hetero.driver.trackers.optuna_study import MirroredStudy
+
+        state, settings = self._trials.state, self._settings
+        began = time.strftime("hetero-%Y%m%d-%H%M%SZ", time.gmtime(state.began))
+        given = ",".join(f"{key}={value}" for key, value in state.searches[search]["for"].items())
+        name = (settings.study_name or began) + f"/{given}" * bool(given)
+        if name not in self._studies:
+            directions, sweep = settings.objective.directions, self._trials.sweep_id
+            self._studies[name] = MirroredStudy(
+                self._storage, name, directions, sweep, self._warnings.setdefault
+            )
+        return self._studies[name]
+
+    def _advance(self) -> None:
+        self._advanced = time.monotonic()
+
+    def _note_failure(self, reason: str) -> None:
+        text = f"The Optuna storage lacks results ({reason}). A resume of the sweep adds them."
+        self._warnings[text] = None
+
+
+def _check_directions(settings: Settings, name: str, directions: list[str]) -> None:
+    own, theirs = list(settings.objective.directions), [word.lower() for word in directions]
+    is_ours = (
+        name.startswith(f"{settings.study_name}/")
+        if settings.for_each
+        else name == settings.study_name
+    )
+    if is_ours and own != theirs:
+        raise Refusal(
+            f"The study {name} in hydra.sweeper.storage has the directions {theirs}, but this "
+            f"sweep has {own}. Choose another study_name."
+        )

@@ -1,0 +1,1 @@
+"""Which cards the sweep keeps off, the evidence against them, and their load."""

@@ -1,0 +1,167 @@
+"""Keeps the ledger told of the cards that are bad, drained or in others' use, and the user too."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from hetero.cards.cuda import Check
+from hetero.engine.backend import LOST, CardsChecked, NodeSeen
+from hetero.placement.capacity.groups import describe_groups, describe_size
+from hetero.placement.capacity.ledger import WHOLE, Ledger, Placement
+from hetero.placement.capacity.withheld import Place, Withheld
+from hetero.record.events import ClusterDescribed, LeftOut, Warned
+from hetero.record.recorder import Recorder
+from hetero.settings.schema import Group, Request
+from hetero.text import capital
+
+# Others' memory is rounded to this part of a card, or each look would call for new plans.
+_GRAIN = WHOLE // 50
+ENDING = "is being ended by Slurm"
+
+
+class Access:
+    def __init__(
+        self, ledger: Ledger, recorder: Recorder, requests: Collection[Request], busy_cards: str
+    ) -> None:
+        self._ledger, self._recorder, self._requests = ledger, recorder, requests
+        self._busy_cards = busy_cards
+        # Also those that have gone from the ledger.
+        self._nodes = dict(ledger.nodes)
+        self._seen: dict[str, NodeSeen] = {}
+        self._not_for_torch: dict[Place, Check] = {}
+        self._suspected: set[Place] = set()
+        # The jobs' nodes that get no more trials, with the reason.
+        self._closed: dict[str, str] = {}
+        self._told: set[Place] = set()
+        # The nodes whose room has changed, for the loop to take.
+        self.changed: set[str] = set()
+
+    def take(self, news: CardsChecked | NodeSeen) -> None:
+        self._nodes.update(self._ledger.nodes)
+        if news.node not in self._nodes:
+            return
+        if isinstance(news, CardsChecked):
+            return self._take_checks(news)
+        before, self._seen[news.node] = self._seen.get(news.node), news
+        self._tell_changes(before or NodeSeen(news.node, {}), news)
+        if news.ending:
+            self._closed.setdefault(news.node, ENDING)
+        self._update(news.node)
+        for card in (name for name, card in news.cards.items() if card.lost):
+            self.leave_out([Place(news.node, card)], LOST)
+
+    def name(self, place: Place) -> str:
+        self._nodes.update(self._ledger.nodes)
+        node = self._nodes[place.node].name if place.node in self._nodes else "a lost node"
+        return f"the node {node}" if place.card is None else f"card {place.card} of {node}"
+
+    def suspect(self, place: Place, suspected: bool) -> None:
+        if suspected != (place in self._suspected):
+            self._suspected ^= {place}
+            self._nodes.update(self._ledger.nodes)
+            self._update(place.node)
+
+    def close(self, node: str, why: str) -> None:
+        self._nodes.update(self._ledger.nodes)
+        if node not in self._closed and node in self._nodes:
+            self._closed[node] = why
+            self._update(node)
+
+    def why_closed(self, node: str) -> str | None:
+        return self._closed.get(node)
+
+    def leave_out(self, places: Iterable[Place], why: str) -> None:
+        new = [place for place in places if not self.is_left_out([place])]
+        for place in new:
+            old = self._ledger.withheld.get(place.node, Withheld())
+            self._ledger.withhold(place.node, replace(old, left_out=old.left_out | {place.card}))
+            self.changed.add(place.node)
+            self._recorder.note(LeftOut(place=self.name(place), reason=why))
+        if new:
+            self._go_on_with_the_rest()
+
+    def is_left_out(self, places: Iterable[Place]) -> bool:
+        withheld = self._ledger.withheld
+        return any(node in withheld and card in withheld[node].left_out for node, card in places)
+
+    def torch_has_failed(self, places: Iterable[Place]) -> None:
+        """If that was foreseen there, the task needs torch, so all such cards are of no use."""
+        if not self._not_for_torch.keys().isdisjoint(places):
+            for check in dict.fromkeys(self._not_for_torch.values()):
+                alike = [place for place, found in self._not_for_torch.items() if found == check]
+                self.leave_out(alike, f"a trial needs torch, and {check.cause}. Cure: {check.cure}")
+
+    def why_to_leave(self, placement: Placement) -> str | None:
+        """A card that is only suspected keeps its running trials."""
+        for place in sorted(placement.places, key=str):
+            seen = self._seen.get(place.node)
+            card = seen.cards.get(place.card or "") if seen else None
+            if self.is_left_out([place]):
+                return f"{self.name(place)} is left out"
+            if (card and card.drained) or (seen and seen.drained and place.card is None):
+                return f"{self.name(place)} is drained"
+            if card and card.outside is not None and self._busy_cards == "avoid":
+                return f"{self.name(place)} has a process outside hetero"
+        return None
+
+    def _take_checks(self, news: CardsChecked) -> None:
+        for card, check in news.checks.items():
+            if check.verdict == "hangs":
+                self.leave_out([Place(news.node, card)], f"{check.cause}. Cure: {check.cure}")
+            elif check.verdict == "not for torch":
+                self._not_for_torch[Place(news.node, card)] = check
+        for check in dict.fromkeys(news.checks.values()):
+            cards = [card for card, found in news.checks.items() if found == check]
+            if check.verdict == "not for torch":
+                which = f"card{'s' * (len(cards) > 1)} {', '.join(cards)}"
+                self._warn(
+                    f"Warning: torch can't use {which} of {self._nodes[news.node].name}: "
+                    f"{check.cause}. Cure: {check.cure}. A task that needs no torch can run there."
+                )
+
+    def _tell_changes(self, before: NodeSeen, now: NodeSeen) -> None:
+        drains = {None: (before.drained, now.drained)} | {
+            name: (name in before.cards and before.cards[name].drained, card.drained)
+            for name, card in now.cards.items()
+        }
+        for card, (was, drained) in drains.items():
+            if was != drained:
+                what = "is drained, and gets no trial" if drained else "is no longer drained"
+                self._warn(f"{capital(self.name(Place(now.node, card)))} {what}.")
+        for name, seen in now.cards.items() if self._busy_cards != "ignore" else ():
+            place = Place(now.node, name)
+            if seen.outside is not None and place not in self._told:
+                self._told.add(place)
+                use = "is used last" if self._busy_cards == "last" else "isn't used"
+                self._warn(
+                    f"{capital(self.name(place))} has {describe_size(seen.outside)} in processes "
+                    f"outside hetero, so it {use} while they run (cluster.busy_cards)."
+                )
+
+    def _update(self, node: str) -> None:
+        seen, size = self._seen.get(node) or NodeSeen(node, {}), self._nodes[node].card_memory
+        busy = {name: c.outside for name, c in seen.cards.items() if c.outside is not None}
+        closed: set[str | None] = {name for name, card in seen.cards.items() if card.drained}
+        closed |= {place.card for place in self._suspected if place.node == node}
+        is_closed = seen.drained or node in self._closed
+        closed.update([None] * is_closed, busy if self._busy_cards == "avoid" else ())
+        outside = {
+            name: round(WHOLE * memory / size / _GRAIN) * _GRAIN if size else 0
+            for name, memory in (busy.items() if self._busy_cards == "last" else ())
+        }
+        old = self._ledger.withheld.get(node, Withheld())
+        new = Withheld(old.left_out, frozenset(closed), outside)
+        if new != old:
+            self._ledger.withhold(node, new)
+            self.changed.add(node)
+
+    def _go_on_with_the_rest(self) -> None:
+        ledger = self._ledger
+        stranded = not all(map(ledger.plans_when_empty, self._requests))
+        if stranded and ledger.derived and all(group.gpu for group in ledger.groups):
+            ledger.regroup([*ledger.groups, Group("cpu")])
+            self._warn("Too few cards are left, so the sweep goes on with the CPU.")
+        cluster = describe_groups(ledger.emptied(), list(self._requests))
+        self._recorder.note(ClusterDescribed(**cluster))
+
+    def _warn(self, text: str) -> None:
+        self._recorder.note(Warned(text=text))

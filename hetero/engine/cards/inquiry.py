@@ -1,0 +1,255 @@
+"""Finds out whether a failure is the trial's or its card's. docs/reference/cards.md has the rules.
+
+A trial whose card may be at fault is kept `IN_DOUBT` and doesn't end yet, since a search that has
+heard of an end can't take it back.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from hetero.engine.cards.access import Access
+from hetero.engine.cards.evidence import Case, Evidence, Failure, Stage
+from hetero.engine.outcomes import Again, End, is_own_failure, ran_out_of_gpu_memory
+from hetero.engine.queue import Queue
+from hetero.engine.trial import Attempt, Phase, Trial
+from hetero.engine.trials import Trials
+from hetero.placement.capacity.ledger import Ledger, Placement
+from hetero.placement.capacity.withheld import Place
+from hetero.record.events import Forgiven
+from hetero.settings.schema import Request
+from hetero.text import some_of
+from hetero.worker.messages import Result
+
+# Beyond twice the failed attempt's time: for the next trial there to fail too.
+_DOUBT_SECONDS = 10
+# Until a closed place gets another trial. It doubles each time.
+_CLOSED_SECONDS = 60
+
+
+@dataclass
+class _Doubt:
+    end: End
+    place: Place
+    until: float
+
+
+class Inquiry:
+    def __init__(
+        self,
+        ledger: Ledger,
+        access: Access,
+        trials: Trials,
+        queue: Queue,
+        now: Callable[[], float],
+        end: Callable[[Trial, End], None],
+        enqueue: Callable[[Trial], None],
+    ) -> None:
+        self._ledger, self._access, self._trials, self._queue = ledger, access, trials, queue
+        self._now, self._end, self._enqueue = now, end, enqueue
+        self._evidence = Evidence(ledger)
+        self._cases = self._evidence.cases
+        # Also of the trials that wait to be tried elsewhere.
+        self._doubts: dict[Trial, _Doubt] = {}
+        self._fail_everywhere: set[int] = set()
+        self._requests: dict[Place, Request] = {}
+        self._acquitted: list[Trial] = []
+
+    @property
+    def has_doubts(self) -> bool:
+        return any(trial.phase is Phase.IN_DOUBT for trial in self._doubts)
+
+    @property
+    def next_deadline(self) -> float:
+        times = [doubt.until for doubt in self._doubts.values()]
+        times += [case.reopen_at for case in self._cases.values()]
+        return min((time for time in times if time > self._now()), default=math.inf)
+
+    def known_cause(self, attempt: Attempt, result: Result) -> Again | None:
+        """For a failure on a card that is left out, by now or by this failure."""
+        if not is_own_failure(attempt.verdict, result):
+            return None
+        if result.from_cuda and not ran_out_of_gpu_memory(result):
+            self._access.torch_has_failed(attempt.placement.places)
+        is_bad = self._access.is_left_out(attempt.placement.places)
+        return Again("bad_card", result.detail) if is_bad else None
+
+    def heard(self, trial: Trial) -> None:
+        if self._cases and trial.attempt:
+            self._got_on(trial, trial.attempt.placement, trial.state.steps)
+
+    def weigh(
+        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Again
+    ) -> End | Again:
+        self._doubts.pop(trial, None)
+        if result.how == "returned":
+            self._evidence.returned(attempt.placement.places)
+            self._got_on(trial, attempt.placement, math.inf)
+        if not is_own_failure(attempt.verdict, result) or ran_out_of_gpu_memory(result):
+            return outcome
+        slot = attempt.placement.slots[min(result.rank, len(attempt.placement.slots) - 1)]
+        places = self._evidence.places_of(slot.node, slot.cards)
+        # Which cards a Ray Train trainer has taken isn't known.
+        if trial.request.runner == "ray_train" or not places or self._is_at_fault(trial, places):
+            return outcome
+        state, retried = trial.state, isinstance(outcome, Again) and outcome.why == "retry"
+        made = state.steps - state.first_step
+        failure = Failure(trial.number, state.steps, made, slot.cards, retried)
+        self._requests.update(dict.fromkeys(places, trial.request))
+        cases = self._evidence.add(slot.node, failure)
+        for case in reversed(cases):
+            if case.stage is Stage.LAST_CHANCE:
+                case.stage, case.last_error = Stage.GATHERING, result.detail or ""
+            if case.is_proven and self._has_elsewhere(case.place):
+                case.failures[-1] = replace(failure, used_a_retry=False)
+                self._convict(case)
+                return Again("bad_card", result.detail)
+        for case in cases:
+            is_suspicious = case.last_error is not None or self._evidence.is_suspicious(case)
+            if is_suspicious and case.stage is not Stage.CLOSED:
+                self._close(case)
+        if not isinstance(outcome, End) or not self._has_elsewhere(places[0]):
+            return outcome
+        until = self._now() + 2 * (self._now() - attempt.began) + _DOUBT_SECONDS
+        self._doubts[trial] = _Doubt(outcome, places[0], until)
+        return Again("in_doubt", result.detail, f"on {self._access.name(places[0])}")
+
+    def review(self, halting: bool = False) -> bool:
+        """After the queue has been filled. True if it has changed what waits or has ended."""
+        changed = False
+        for case in [case for case in self._cases.values() if case.is_pending and not halting]:
+            changed |= self._pursue(case)
+        acquitted, self._acquitted = self._acquitted, []
+        for trial in (trial for trial in acquitted if trial.phase is Phase.IN_DOUBT):
+            self._enqueue(trial)
+        pending = {n for case in self._cases.values() if case.is_pending for n in case.trials}
+        for trial, doubt in list(self._doubts.items()):
+            if trial.phase is Phase.ENDED or trial.state.inherited_step is not None:
+                del self._doubts[trial]
+            elif trial.phase is not Phase.IN_DOUBT or trial.number in pending:
+                continue
+            elif halting or self._now() >= doubt.until or not self._may_be_joined(trial, doubt):
+                self._end(trial, self._doubts.pop(trial).end)
+                changed = True
+        return changed or bool(acquitted)
+
+    def _is_at_fault(self, trial: Trial, places: list[Place]) -> bool:
+        """Whether it has now failed in a second place, of which nothing bad is known."""
+        others = [
+            case
+            for case in self._cases.values()
+            if trial.number in case.trials and case.place not in places
+        ]
+        if others and all(self._evidence.is_trusted(place, trial.number) for place in places):
+            self._fail_everywhere.add(trial.number)
+            for case in others:
+                case.failures = [each for each in case.failures if each.trial != trial.number]
+                stands = case.passed and self._evidence.is_suspicious(case)
+                if not case.failures or (case.stage is not Stage.GATHERING and not stands):
+                    self._evidence.false_alarms += case.is_pending
+                    self._dismiss(case)
+        return trial.number in self._fail_everywhere
+
+    def _got_on(self, trial: Trial, placement: Placement, step: float) -> None:
+        places = placement.places
+        for case in list(self._cases.values()):
+            if case.place not in self._cases:
+                continue
+            own = [failure.step for failure in case.failures if failure.trial == trial.number]
+            if case.place in places:
+                is_further = step > max(case.last_step, trial.state.first_step + case.most_made)
+                if is_further and case.stage is not Stage.CLOSED:
+                    self._dismiss(case)
+            elif own and step > max(own):
+                case.passed.add(trial.number)
+                if case.is_proven and self._has_elsewhere(case.place):
+                    self._convict(case)
+                elif case.is_pending and case.last_error is None:
+                    self._give_last_chance(case)
+
+    def _close(self, case: Case) -> None:
+        if case.passed and case.last_error is None:
+            self._give_last_chance(case)
+        elif self._has_elsewhere(case.place):
+            case.stage = Stage.CLOSED
+            case.reopen_at = self._now() + _CLOSED_SECONDS * 2 ** min(case.closings, 20)
+            case.closings += 1
+            self._access.suspect(case.place, True)
+
+    def _pursue(self, case: Case) -> bool:
+        """Sees to it that one of its trials is being tried elsewhere."""
+        untried = (number for number in case.trials if number not in case.passed)
+        live = [self._trials.live[number] for number in untried if number in self._trials.live]
+        if not self._has_elsewhere(case.place):
+            self._dismiss(case)
+            return True
+        if case.stage is Stage.REOPENED:
+            idle = not self._is_in_use(case.place)
+            if idle:
+                self._close(case)
+            return idle
+        if self._now() >= case.reopen_at and self._queue.waiting + self._trials.turns.left > 1:
+            for trial in (t for t in live if t in self._doubts and t.phase is Phase.WAITING):
+                self._queue.remove(trial)  # or it would be the one to get the place
+                trial.phase = Phase.IN_DOUBT
+            case.stage, case.reopen_at = Stage.REOPENED, math.inf
+            self._access.suspect(case.place, False)
+            return True
+        if any(trial.phase not in (Phase.IN_DOUBT, Phase.PAUSED) for trial in live):
+            return False
+        witness = next((trial for trial in live if trial.phase is Phase.IN_DOUBT), None)
+        if witness:
+            self._enqueue(witness)
+        else:
+            self._dismiss(case)
+        return True
+
+    def _give_last_chance(self, case: Case) -> None:
+        """Its trials go again, and get their retries back."""
+        self._access.suspect(case.place, False)
+        case.stage, case.reopen_at = Stage.LAST_CHANCE, math.inf
+        self._forgive(case)
+
+    def _forgive(self, case: Case) -> None:
+        for trial in (self._trials.live[n] for n in case.trials if n in self._trials.live):
+            used = sum(f.used_a_retry for f in case.failures if f.trial == trial.number)
+            if used := min(used, trial.state.retries):
+                self._trials.note(Forgiven(trial=trial.number, retries=used))
+            if trial.phase is Phase.IN_DOUBT or trial in self._doubts:
+                self._doubts.pop(trial, None)
+                self._acquitted.append(trial)
+        forgiven = {id(failure) for failure in case.failures}
+        for other in [other for other in self._cases.values() if other is not case]:
+            other.failures = [each for each in other.failures if id(each) not in forgiven]
+            if not other.failures and other.stage is not Stage.LAST_CHANCE:
+                self._dismiss(other)
+        case.failures = [replace(each, used_a_retry=False) for each in case.failures]
+
+    def _convict(self, case: Case) -> None:
+        self._forgive(case)
+        error = (case.last_error or "").partition("\n")[0][:200]
+        why = f"{len(case.failures)} attempts in a row failed there, and {len(case.passed)} of "
+        why += f"those trials then worked elsewhere. The last error was: {error}"
+        states = self._trials.recorded
+        if ended := [str(n) for n in case.trials if states[n].status == "failed"]:
+            why += f". `hetero resume --retry-failed` also reruns trial {some_of(ended)}"
+        case.failures = []
+        self._dismiss(case)
+        self._access.leave_out([case.place], why)
+
+    def _dismiss(self, case: Case) -> None:
+        if self._cases.pop(case.place, None):
+            self._evidence.clear(case)
+            self._access.suspect(case.place, False)
+
+    def _may_be_joined(self, trial: Trial, doubt: _Doubt) -> bool:
+        """Whether another trial runs there now, whose failure would add to this one."""
+        case = self._cases.get(doubt.place)
+        is_open = case is not None and trial.number in case.trials
+        return is_open and self._is_in_use(doubt.place) and self._has_elsewhere(doubt.place)
+
+    def _is_in_use(self, place: Place) -> bool:
+        return any(place in placement.places for placement in self._ledger.placements)
+
+    def _has_elsewhere(self, place: Place) -> bool:
+        return self._ledger.fits_without(self._requests[place], {place, *self._evidence.unwell()})

@@ -1,0 +1,111 @@
+"""A Lightning callback that reports, checkpoints and resumes."""
+
+import importlib
+import importlib.util
+import signal
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import hetero
+from hetero.integrations.lightning.fit import Fit, scalars
+from hetero.integrations.restoring import remark
+from hetero.worker.reporting import listener
+
+__all__ = ["Report"]
+
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_COPIES = (
+    "A trial has {} workers, but its Lightning trainer has a world size of {}, so they train "
+    "apart. Use strategy=ddp and devices: ${{hetero:local_world_size}}, or lower resources.workers."
+)
+
+
+def _callback_classes() -> tuple[type, ...]:
+    """Lightning ships as two packages with separate classes, and each is slow to import."""
+    names = [name for name in _PACKAGES if name in sys.modules] or [
+        name for name in _PACKAGES if importlib.util.find_spec(name.partition(".")[0])
+    ]
+    if not names:
+        raise ModuleNotFoundError(
+            "hetero.integrations.lightning needs Lightning: pip install 'hetero[lightning]'"
+        )
+    return tuple(importlib.import_module(name).Callback for name in names)
+
+
+if TYPE_CHECKING:
+    _Callback = object
+else:
+    _Callback = type("_Callback", _callback_classes(), {"__module__": __name__})
+
+
+class Report(_Callback):
+    """Makes `fit` a trial's steps, resumes it from the trial's checkpoint, and records `test`.
+
+    A step is a training epoch, or with `every="validation"` each validation. It has the scalar
+    metrics that were logged up to then.
+    """
+
+    def __init__(self, every: str = "epoch") -> None:
+        if every not in ("epoch", "validation"):
+            raise ValueError(f"Report(every=...) takes 'epoch' or 'validation', not {every!r}.")
+        self.every = every
+        self._fitted = False
+        self._fit: Fit | None = None
+        self._sigterm: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_fit": None, "_sigterm": None}
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage != "fit":
+            return
+        context = hetero.get_context()
+        self._sigterm = signal.getsignal(signal.SIGTERM)
+        if trainer.world_size < context.world_size:
+            remark(_COPIES.format(context.world_size, trainer.world_size))
+        steps = self._fit.steps if self._fit and self._fitted else context.step
+        self._fit = Fit(self, trainer, steps, None if self._fitted else context.checkpoint)
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._fit:
+            self._fit.add_to(checkpoint)
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._fit and trainer.state.fn == "fit":
+            self._fit.take_from(checkpoint)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # Lightning's handler would exit mid-epoch with status 0. The sweep's saves at a report.
+        handler, self._sigterm = self._sigterm, None
+        if getattr(handler, "__module__", "").startswith("hetero."):
+            signal.signal(signal.SIGTERM, handler)
+        if self.every == "validation" and not trainer.enable_validation:
+            remark("Report(every='validation') makes no steps, since the trainer never validates.")
+        if self._fit:
+            self._fit.restore_metrics()
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._fit and trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._fit.has_validated = True
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        self._fitted = True
+        if self._fit:
+            self._fit.end()
+
+    def on_test_end(self, trainer: Any, pl_module: Any) -> None:
+        hetero.report(scalars(trainer), final=True)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        # With ddp_spawn, the exception here only says that a process has ended.
+        trial = listener()
+        if isinstance(exception, hetero.Stopped) or (trial and trial.stopped):
+            for logger in trainer.loggers:
+                logger.finalize = partial(_finalize_well, logger)
+
+
+def _finalize_well(logger: Any, status: str) -> None:
+    """Stands in for `finalize` once. Lightning calls a run `failed` on any exception."""
+    del logger.finalize
+    logger.finalize("success")

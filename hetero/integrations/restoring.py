@@ -1,0 +1,70 @@
+"""What the Lightning and the Transformers callback both do when a trial goes on."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import hetero
+from hetero.worker.reporting import listener
+
+# By parameter group: its numbers, as the task's config has set them.
+Settings = list[dict[str, Any]]
+
+
+def remark(text: str) -> None:
+    trial = listener()
+    if trial:
+        trial.remark(text)
+
+
+def best_is_void(reported: Collection[str]) -> bool:
+    """Whether the checkpoint's steps, which had these metrics, were made for other values.
+
+    A trial that is scored by a closing metric has no step that counts either, but its best stands.
+    """
+    trial = listener()
+    scored = trial is not None and all(name in reported for name in trial.sweep.metrics)
+    return scored and hetero.get_context().scores_anew
+
+
+def settings_of(optimizer: Any) -> Settings:
+    """Before any checkpoint is loaded. A schedule may have set `lr` to its warm-up's first."""
+    found = []
+    for group in optimizer.param_groups:
+        numbers = {name: value for name, value in group.items() if _is_numeric(value)}
+        numbers["lr"] = numbers.pop("initial_lr", numbers.get("lr"))
+        found.append(numbers)
+    return found
+
+
+def follow_config(optimizer: Any, schedulers: Iterable[Any], then: Settings, now: Settings) -> None:
+    """After the checkpoint has put its own numbers back, of which PBT may have changed some.
+
+    A new learning rate scales the schedule, which goes on from where it was.
+    """
+    ratios = [1.0] * len(optimizer.param_groups)
+    for index, (group, old, new) in enumerate(zip(optimizer.param_groups, then, now, strict=False)):
+        for name in (name for name in new if new[name] != old.get(name)):
+            if name == "lr" and old["lr"]:
+                ratios[index] = new["lr"] / old["lr"]
+                scaled = ("lr", "initial_lr", "max_lr", "min_lr")
+                group.update({key: group[key] * ratios[index] for key in scaled if key in group})
+            else:
+                group[name] = new[name]
+    for scheduler in schedulers if set(ratios) != {1.0} else ():
+        _scale(scheduler, ratios)
+
+
+def _scale(scheduler: Any, ratios: Sequence[float]) -> None:
+    for name in vars(scheduler).keys() & {"base_lrs", "max_lrs", "_last_lr"}:
+        rates = getattr(scheduler, name)
+        setattr(scheduler, name, [rate * ratio for rate, ratio in zip(rates, ratios, strict=False)])
+    for part in getattr(scheduler, "_schedulers", ()):
+        _scale(part, ratios)
+
+
+def _is_numeric(value: object) -> bool:
+    return (
+        all(map(_is_numeric, value))
+        if isinstance(value, tuple | list) and value
+        else type(value) in (int, float)
+    )

@@ -1,0 +1,52 @@
+"""A callback for Transformers' `Trainer` that reports, checkpoints and resumes."""
+
+from typing import Any
+
+from transformers import TrainerCallback
+
+import hetero
+from hetero.integrations.transformers import trainer
+from hetero.integrations.transformers.steps import without_timings
+from hetero.worker.reporting import listener
+
+__all__ = ["Report"]
+
+
+class Report(TrainerCallback):
+    """Makes each evaluation during `train` a step, and resumes `train` from the trial's checkpoint.
+
+    An `evaluate` or `predict` after that gives closing metrics.
+    """
+
+    _training: trainer.Training | None = None
+    _has_trained = False
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._training:
+            self._training.begin()
+        elif listener():
+            raise RuntimeError(
+                "Report can't follow this trainer, whose train() doesn't call that of "
+                "transformers.Trainer. Call hetero.report yourself."
+            )
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._training:
+            self._training.begin_epoch()
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._training:
+            self._training.evaluated.update(given["metrics"])
+        elif self._has_trained:
+            _close(given["metrics"])
+
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
+        if self._has_trained and not self._training:
+            _close(metrics)
+
+
+def _close(metrics: dict[str, Any]) -> None:
+    hetero.report({k: v for k, v in without_timings(metrics).items() if k != "epoch"}, final=True)
+
+
+trainer.wrap_train(Report)

@@ -1,0 +1,113 @@
+"""Keeps a trial's global batch, whatever its number of workers."""
+
+import math
+from typing import Any, NamedTuple
+
+import hetero
+from hetero.integrations.restoring import remark
+from hetero.text import count
+from hetero.worker.context import has_read
+from hetero.worker.reporting import listener
+
+_MOST_WORKERS = 1024
+
+
+class Batch(NamedTuple):
+    per_device: int
+    accumulated: int
+    devices: int
+    # What the script had set when the batch was chosen.
+    asked: tuple[int, int]
+    # The devices and the accumulation that the global batch comes from.
+    first: tuple[int, int]
+
+    @property
+    def size(self) -> int:
+        return self.per_device * self.accumulated * self.devices
+
+
+def asked_of(args: Any) -> tuple[int, int]:
+    return args.per_device_train_batch_size, args.gradient_accumulation_steps
+
+
+def fit(trainer: Any, saved: Batch | None) -> Batch:
+    """The batch for this attempt's devices. Tells the sweep which other sizes it can have."""
+    args, trial, workers = trainer.args, listener(), hetero.get_context().workers
+    devices = args.world_size * max(1, args.n_gpu)
+    own = Batch(
+        *asked_of(args), devices, asked_of(args), (devices, args.gradient_accumulation_steps)
+    )
+    wanted, bound = saved or own, _bound_to_its_size(trainer)
+    if saved and saved.devices == devices and saved.asked != own.asked:
+        remark(
+            f"A trial goes on with the global batch of {saved.size} that it began with, although "
+            "its config now has another. The Trainer finds its place in the data by that number."
+        )
+    first = trial and trial.sweep.first_workers
+    # A script that has asked for the world's size is taken to divide its batch by that.
+    is_free = not (saved or bound or has_read("world_size"))
+    if is_free and first and first != workers == devices:
+        wanted = own._replace(devices=first, first=(first, own.accumulated))
+        remark(
+            f"New trials keep the global batch of {wanted.size}, which they would have had on the "
+            f"{count(first, 'worker')} of the sweep's first launch."
+        )
+    reason = bound or _rule(wanted, args)
+    each = devices // workers if devices % workers == 0 else None
+    counts = tuple(
+        n for n in range(1, _MOST_WORKERS + 1) if each and _split(wanted, n * each, args, bound)
+    )
+    fitted = _split(wanted, devices, args, bound)
+    if fitted is None:
+        raise ValueError(
+            f"The trial can't run on {count(devices, 'device')}: {reason}. Set "
+            f"hydra.sweeper.resources.workers to one of {', '.join(map(str, counts[:12]))}."
+        )
+    if trial and counts:
+        trial.limit_workers(counts, reason)
+    return fitted._replace(asked=own.asked)
+
+
+def _split(batch: Batch, devices: int, args: Any, bound: str | None) -> Batch | None:
+    """No device gets more samples at once than before, unless `drop_last` leaves no choice."""
+    if devices == batch.devices:
+        return batch
+    if bound or _indivisible(batch, args) % devices:
+        return None
+    share = batch.size // devices
+    per_device = math.gcd(share, batch.per_device)
+    if args.dataloader_drop_last:
+        per_device = share // batch.accumulated
+    return batch._replace(per_device=per_device, accumulated=share // per_device, devices=devices)
+
+
+def _indivisible(batch: Batch, args: Any) -> int:
+    """With `drop_last`, the number of updates in an epoch depends on the samples of one pass."""
+    return batch.per_device * batch.devices if args.dataloader_drop_last else batch.size
+
+
+def _rule(batch: Batch, args: Any) -> str:
+    if _indivisible(batch, args) == batch.size:
+        return f"its global batch of {batch.size} has to be split evenly"
+    samples = _indivisible(batch, args)
+    return f"under dataloader_drop_last, its {samples} samples a pass have to be split evenly"
+
+
+def is_sharded(trainer: Any) -> bool:
+    return bool(
+        trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or trainer.get_tp_size() > 1
+    )
+
+
+def _bound_to_its_size(trainer: Any) -> str | None:
+    """Why it can't go on with other workers, if so."""
+    args = trainer.args
+    if is_sharded(trainer):
+        return "its checkpoint is sharded"
+    if args.auto_find_batch_size:
+        return "auto_find_batch_size chooses its batch"
+    if args.accelerator_config.split_batches:
+        return "accelerator_config.split_batches sets its batch"
+    if getattr(args, "train_sampling_strategy", "random") not in ("random", "sequential"):
+        return f"the order of {args.train_sampling_strategy} depends on the workers"
+    return None

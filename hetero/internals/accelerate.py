@@ -1,0 +1,23 @@
+"""Makes accelerate join a trial's ranks where it wouldn't by itself."""
+
+import functools
+from types import ModuleType
+
+
+def join_ranks(state: ModuleType, on_cards: bool, backend: str) -> None:
+    """`state` is `accelerate.state`, which would leave ranks on CPUs to train a copy each.
+
+    Its variable ACCELERATE_USE_CPU isn't enough, since a `PartialState()` that comes first doesn't
+    read it.
+    """
+    original = state.PartialState.__init__
+
+    @functools.wraps(original)
+    def initialize(self: object, cpu: bool = False, **options: object) -> None:
+        if not on_cards:
+            cpu = True
+        elif backend == "gloo" and not options.get("backend"):
+            options["backend"] = "gloo"  # the ranks share a card
+        original(self, cpu, **options)
+
+    state.PartialState.__init__ = initialize

@@ -1,0 +1,158 @@
+"""The fast side of a swap: finds the trial whose place a climber should get."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from hetero.placement.capacity.ledger import Placement
+from hetero.placement.estimates.forecasts import Forecast
+from hetero.placement.estimates.shapes import shape_of
+from hetero.placement.rules.climbers import (
+    Climber,
+    faster_sizes,
+    is_free_to_move,
+    ratio_if_faster,
+    seconds_to_checkpoint,
+    steps_at_stake,
+)
+from hetero.placement.rules.fairness import find_room
+from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.sizes import Size, swap_sizes
+from hetero.placement.rules.swap_cost import Side, end_if_sooner, pays_for_promise
+from hetero.settings.schema import Request
+
+# A decision weighs so many trials of each faster group, and plans so many swaps.
+_MOST_PARTNERS = 4
+_MOST_PLANS = 4
+# A trial is asked to leave only shortly before it can, since the reason may pass: within so many
+# of the partner's checkpoints, and the seconds that it takes to decide and tell it.
+_NOTICE_CHECKPOINTS = 1.5
+_NOTICE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Swap:
+    climber: Climber
+    partner: int
+    # The climber's new place, and the partner's.
+    up: Placement
+    down: Placement
+    # The climber's step time there over that here, and its wait for the partner's checkpoint.
+    ratio: float
+    wait: float
+
+
+class _Option(NamedTuple):
+    # The lowest is best.
+    rank: tuple[float, ...]
+    partner: int
+    up: Size
+    down: Size
+    ratio: float
+    wait: float
+
+
+class Partners:
+    """For one decision. The `busy` trials take part in a swap already."""
+
+    def __init__(self, outlook: Outlook, busy: Collection[int]) -> None:
+        self._outlook, self._ledger, self._tracker = outlook, outlook.ledger, outlook.tracker
+        self._busy, self._plans = busy, 0
+
+    def swap_for(self, climber: Climber, *, rests: bool, has_left: bool = False) -> Swap | None:
+        """One that `rests` displaces only new trials. One that `has_left` waits for any partner."""
+        options = self._options(climber, has_left)
+        for option in sorted(options, key=lambda option: (option.rank, option.partner)):
+            if rests and self._outlook.promise(option.partner) != math.inf:
+                continue
+            if self._plans >= _MOST_PLANS:
+                break
+            self._plans += 1
+            if swap := self._plan(climber, option):
+                return swap
+        return None
+
+    @cached_property
+    def _weakest(self) -> dict[str, list[Forecast]]:
+        """The trials of each group that have the least claim to it."""
+        outlook, found = self._outlook, dict[str, list[Forecast]]()
+        for _, forecast in reversed(outlook.by_claim):
+            number = forecast.trial
+            listed = found.setdefault(outlook.running[number].shape.group, [])
+            wanted = len(listed) < _MOST_PARTNERS and number not in self._busy
+            if wanted and is_free_to_move(outlook, number):
+                listed.append(forecast)
+        return found
+
+    def _options(self, climber: Climber, has_left: bool) -> Iterator[_Option]:
+        """Each swap that would pay, if there is room for it."""
+        tracker, trial = self._tracker, self._tracker.of(climber.trial)
+        restart = tracker.restart_seconds(trial)
+        own_cost = 0 if climber.leaves_in is None else restart
+        period = tracker.steps_between_checkpoints(trial) * climber.seconds_per_step
+        for up, ratio in faster_sizes(self._outlook, climber):
+            slow = Side(climber.seconds_left, ratio, own_cost, has_left)
+            for partner in self._weakest.get(up.shape.group, ()):
+                wait = self._wait(partner, climber.leaves_in or 0)
+                if wait is None or partner.trial in self._busy:
+                    continue
+                if wait > period + restart and not has_left:
+                    continue  # its next checkpoint does as well, and it can work until then
+                for down, fast in self._ways_down(climber, partner):
+                    if rank := self._rank(climber.trial, partner.trial, slow, fast, wait):
+                        yield _Option(rank, partner.trial, up, down, ratio, wait)
+
+    def _wait(self, partner: Forecast, leaves_in: float) -> float | None:
+        """From the climber's checkpoint to the partner's next. None if it is too early to ask."""
+        due = seconds_to_checkpoint(self._outlook, partner)
+        if due >= leaves_in:
+            return due - leaves_in
+        steps = self._tracker.steps_between_checkpoints(self._tracker.of(partner.trial))
+        period = steps * partner.seconds_per_step
+        return period / 2 if leaves_in < _NOTICE_CHECKPOINTS * period + _NOTICE_SECONDS else None
+
+    def _ways_down(self, climber: Climber, partner: Forecast) -> Iterator[tuple[Size, Side]]:
+        """The partner takes the climber's group, or, if it has grown, a part of what it has."""
+        running, trial = self._outlook.running[partner.trial], self._tracker.of(partner.trial)
+        end = partner.rest + abs(partner.due - self._outlook.now) - (climber.leaves_in or 0)
+        end += (steps_at_stake(self._tracker, trial) - partner.steps) * partner.seconds_per_step
+        for size in swap_sizes(self._ledger, running):
+            shape = size.shape
+            shrinks = shape.group == running.shape.group and shape.workers < running.shape.workers
+            if shrinks or shape.group == climber.place.shape.group:
+                ratio = math.exp(self._tracker.speeds.ratio(trial, shape, running.shape).mean)
+                yield size, Side(max(0, end), ratio, self._tracker.restart_seconds(trial))
+
+    def _rank(
+        self, climber: int, partner: int, slow: Side, fast: Side, wait: float
+    ) -> tuple[float, ...] | None:
+        promise, rival = self._outlook.promise(climber), self._outlook.promise(partner)
+        if promise is None and rival is None:
+            end = end_if_sooner(slow, fast, wait, self._outlook.horizon.queue)
+            return None if end is None else (end, fast.end, fast.ratio)
+        if promise is None or rival is None or rival <= promise:
+            return None
+        return (slow.ratio, -rival, fast.ratio) if pays_for_promise(slow, fast, wait) else None
+
+    def _plan(self, climber: Climber, option: _Option) -> Swap | None:
+        ledger, other = self._ledger, self._outlook.running[option.partner]
+        held = None if climber.leaves_in is None else climber.place.placement
+        with ledger.without(climber.trial, held), ledger.without(option.partner, other.placement):
+            if not (up := self._room(climber.trial, climber.place.request, option.up)):
+                return None
+            ledger.take(up)
+            down = self._room(climber.trial, other.request, option.down)
+            ledger.release(up)
+        # Its workers may have come to lie on several machines.
+        trial, shape = self._tracker.of(climber.trial), shape_of(ledger, up)
+        if not down or not ratio_if_faster(self._tracker.speeds, trial, shape, climber.place.shape):
+            return None
+        return Swap(climber, option.partner, up, down, option.ratio, option.wait)
+
+    def _room(self, climber: int, request: Request, size: Size) -> Placement | None:
+        request = replace(request, workers=size.shape.workers)
+        others = [waiting for waiting in self._outlook.queued if waiting.trial != climber]
+        found = find_room(self._ledger, request, size.group, others, self._outlook.blocked)
+        return found if isinstance(found, Placement) else None

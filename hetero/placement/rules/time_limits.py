@@ -1,0 +1,117 @@
+"""Which trials fit into the time that a job has left, and when each has to leave."""
+
+import math
+from dataclasses import replace
+
+from hetero.placement.capacity.groups import may_grow
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.nodes import Lease
+from hetero.placement.estimates.progress import Progress, Running, Tracker
+from hetero.placement.estimates.shapes import Shape
+from hetero.record.events import AttemptStopped, Ended, Event, Started
+from hetero.settings.schema import Group, Request
+
+# The end of a job is kept free for saving: so many seconds, or at most this part of it.
+_MARGIN_SECONDS, _MARGIN_PART = 120, 0.2
+# A trial leaves with the time for so many more checkpoints in hand, and starts with more.
+_CHECKPOINTS_TO_LEAVE, _CHECKPOINTS_TO_START = 1.5, 2
+_CAUTION = 1.1
+# A job with this part of its time left is as good as a new one.
+_FRESH = 0.9
+# A trial that a limit has cut off is taken to need so many times as long as it had.
+_BEYOND = 1.25
+
+
+def margin(lease: Lease) -> float:
+    return min(_MARGIN_SECONDS, _MARGIN_PART * lease.life)
+
+
+class TimeLimits:
+    def __init__(self, ledger: Ledger, tracker: Tracker) -> None:
+        self._ledger, self._tracker = ledger, tracker
+        self._began: dict[int, tuple[str, float]] = {}
+        # By trial and group: the longest that it has run there without reaching a checkpoint.
+        self._outlasted: dict[int, dict[str, float]] = {}
+        # By group: the time that its latest job had left when it joined.
+        self._lives: dict[str, float] = {}
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._began[event.trial] = (event.group, event.time)
+        elif isinstance(event, AttemptStopped) and event.why == "expired":
+            self.note_cut_off(event.trial, event.time)
+        elif isinstance(event, Ended):
+            self._began.pop(event.trial, None)
+            self._outlasted.pop(event.trial, None)
+
+    def note_cut_off(self, trial: int, now: float) -> None:
+        group, began = self._began[trial]
+        known = self._outlasted.setdefault(trial, {})
+        known[group] = max(known.get(group, 0), now - began)
+
+    def is_hopeless(self, trial: int, request: Request) -> bool:
+        """Whether it has itself outlasted a whole job in each of its groups."""
+        known, groups = self._outlasted.get(trial, {}), self._groups(request)
+        return all(_BEYOND * known.get(group.name, 0) > self._life(group) for group in groups)
+
+    def suits(self, trial: int, request: Request, group: Group) -> bool:
+        """False where a whole job is too short for it, as long as another group's may not be."""
+
+        def shortfall(of: Group) -> tuple[bool, bool]:
+            outlasted = _BEYOND * self._outlasted.get(trial, {}).get(of.name, 0)
+            return outlasted > self._life(of), self._need(trial, request, of) > self._life(of)
+
+        own = shortfall(group)
+        return not any(own) or own <= min(map(shortfall, self._groups(request)), default=own)
+
+    def too_short(self, trial: int, request: Request, group: Group, now: float) -> set[str]:
+        """The group's nodes that end before the trial's work there would be safe."""
+        if not group.slurm:
+            return set()
+        leases = {n.id: n.lease for n in self._ledger.nodes.values() if n.lease and n.serves(group)}
+        if not self.suits(trial, request, group):
+            return set(leases)
+        need = self._need(trial, request, group)
+        return {
+            node
+            for node, lease in leases.items()
+            if lease.ends - now < min(need + margin(lease), _FRESH * lease.life)
+        }
+
+    def leave_at(self, trial: int, running: Running, lease: Lease) -> float:
+        """Early enough for its next checkpoint. One that will have ended by then stays."""
+        progress, last = self._tracker.of(trial), lease.ends - margin(lease)
+        pace = self._tracker.speeds.seconds(progress, running.shape) or 0
+        left = self._tracker.steps_left(progress)
+        if progress.attempt and left and progress.attempt.latest + _CAUTION * left * pace < last:
+            return last
+        return (
+            last - _CHECKPOINTS_TO_LEAVE * self._tracker.steps_between_checkpoints(progress) * pace
+        )
+
+    def _need(self, trial: int, request: Request, group: Group) -> float:
+        """The seconds to its first checkpoints, or to its end. 0 where nothing tells."""
+        tracker, progress = self._tracker, self._tracker.of(trial)
+        pace = tracker.speeds.seconds(progress, Shape(group.name, request.workers, group.cpu)) or 0
+        likely = (tracker.start_seconds or 0) + _CAUTION * pace * self._steps_at_stake(progress)
+        return max(likely, _BEYOND * self._outlasted.get(trial, {}).get(group.name, 0))
+
+    def _steps_at_stake(self, progress: Progress) -> float:
+        tracker = self._tracker
+        if not tracker.saves(progress):
+            return tracker.steps_left(replace(progress, step=0)) or 0
+        between = _CHECKPOINTS_TO_START * tracker.steps_between_checkpoints(progress)
+        return min(between, tracker.steps_left(progress) or between)
+
+    def _groups(self, request: Request) -> list[Group]:
+        held = {plan.group.name for plan in self._ledger.plans_when_empty(request)}
+        sized = self._ledger.groups_for(request)
+        return [g for g in sized if g.name in held or may_grow(self._ledger, g, request)]
+
+    def _life(self, group: Group) -> float:
+        if not group.slurm:
+            return math.inf
+        for node in self._ledger.nodes.values():
+            if node.lease and node.serves(group):
+                self._lives[group.name] = node.lease.life
+        return self._lives.get(group.name, group.slurm.time or math.inf)

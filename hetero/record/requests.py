@@ -1,0 +1,142 @@
+"""Requests to a running driver. Each is a file, so any machine that sees the folder can make one.
+
+A driver announces itself with a token of its own, and a request names that token. So one that is
+left over, or that lands late, means nothing to the next driver.
+"""
+
+import fcntl
+import getpass
+import json
+import os
+import shutil
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from hetero.record.files import write_whole
+
+REQUESTS = ".requests"
+_LISTENER = "driver"
+_BEAT_SECONDS = 5
+# It allows for a file system that caches times, and for clocks that differ a little.
+_SILENT_SECONDS = 90
+
+
+@dataclass(frozen=True)
+class Listener:
+    """The driver that reads the folder's requests."""
+
+    token: str
+    host: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class StopRequest:
+    # None for the whole sweep.
+    trial: int | None
+    # As user@host.
+    by: str
+
+
+class Inbox:
+    """The requests for the driver that is `announced` in the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._requests, self._next_beat = folder / REQUESTS, 0.0
+        self._token = json.loads((self._requests / _LISTENER).read_bytes())["token"]
+
+    def take(self) -> list[StopRequest]:
+        """Removes each file that it reads, which tells the sender that it has arrived."""
+        try:
+            if time.monotonic() >= self._next_beat:
+                self._next_beat = time.monotonic() + _BEAT_SECONDS
+                os.utime(self._requests / _LISTENER)
+            names = sorted(name for name in os.listdir(self._requests) if name.endswith(".json"))
+        except OSError:
+            return []
+        found = (self._read(self._requests / name) for name in names)
+        return [request for request in found if request]
+
+    def _read(self, file: Path) -> StopRequest | None:
+        try:
+            text = file.read_bytes()
+            file.unlink()
+            fields = json.loads(text)
+            trial = fields["trial"]
+            if fields["driver"] == self._token and (trial is None or type(trial) is int):
+                return StopRequest(trial, str(fields.get("by", "")))
+        except (OSError, ValueError, KeyError, TypeError):
+            pass
+        return None
+
+
+@contextmanager
+def announced(folder: Path) -> Iterator[None]:
+    """For the holder of the folder's lock. What an earlier driver left is removed."""
+    requests = folder / REQUESTS
+    listener = Listener(uuid.uuid4().hex, socket.gethostname(), os.getpid())
+    shutil.rmtree(requests, ignore_errors=True)
+    try:
+        requests.mkdir(exist_ok=True)
+        with suppress(OSError):  # whoever may write to the folder may stop its sweep
+            shutil.copymode(folder, requests)
+        write_whole(requests / _LISTENER, json.dumps(asdict(listener)) + "\n")
+        with (requests / _LISTENER).open("r+b") as file:
+            with suppress(OSError):  # a file system without locks
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+    finally:
+        shutil.rmtree(requests, ignore_errors=True)
+
+
+def is_locked(file: Path) -> bool | None:
+    """None where the file system can't tell.
+
+    flock can be tested only by asking for it. A driver's lock refuses that and stays as it is.
+    With no driver, the shared lock that this gets is given up with the next system call.
+    """
+    try:
+        with file.open("rb") as opened:
+            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        return None
+    return False
+
+
+def read_listener(folder: Path) -> Listener | None:
+    """None if no driver has announced itself, or if the last one is dead."""
+    file = folder / REQUESTS / _LISTENER
+    try:
+        fields = json.loads(file.read_bytes())
+        listener = Listener(fields["token"], fields["host"], fields["pid"])
+        is_recent = time.time() - file.stat().st_mtime < _SILENT_SECONDS
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    locked = is_locked(file)
+    # Some shared file systems keep each machine's locks to itself.
+    may_be_hidden = locked is None or listener.host != socket.gethostname()
+    return listener if locked or (may_be_hidden and is_recent) else None
+
+
+def send(folder: Path, listener: Listener, trial: int | None) -> Path:
+    """Gives the request's file, which is gone once the driver has read it."""
+    file = folder / REQUESTS / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
+    write_whole(file, json.dumps({"driver": listener.token, "trial": trial, "by": _sender()}))
+    return file
+
+
+def _sender() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,115 @@
+"""The one number that a trial has for each metric, and the mean of runs. Every view shows these."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hetero.record.ranking import mean_of, std_of
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+
+# Every trial has these, unless its task reports a number under the same name.
+OWN_METRICS = ("seconds", "steps")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A metric's values over some runs."""
+
+    values: list[float] = field(default_factory=list)
+    # How many runs gave no value, by the reason.
+    missing: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(self.values + other.values, self.missing + other.missing)
+
+    @property
+    def mean(self) -> float | None:
+        return mean_of(self.values) if self.values else None
+
+    @property
+    def std(self) -> float | None:
+        return std_of(self.values) if len(self.values) > 1 else None
+
+    @property
+    def expected(self) -> int:
+        return len(self.values) + self.missing.total()
+
+
+class Scores:
+    """It stands for the moment at which it is made."""
+
+    def __init__(self, state: SweepState) -> None:
+        self._state, self.objectives = state, state.objective_names
+        self._found: dict[int, dict[str, Any]] = {}
+        trials = state.trials.values()
+        # A metric that no trial has at its best step, such as a test score that only the last
+        # step reports, has its last value.
+        self.at_best_step = {name for t in trials for best in t.bests[-1:] for name in best.metrics}
+        self.closing = _numbers_in(trial.closing for trial in trials)
+        reported = _numbers_in(trial.metrics for trial in trials)
+        # The metrics that are numbers, without `OWN_METRICS`.
+        self.names = list(dict.fromkeys([*self.objectives, *reported, *self.closing]))
+
+    def of(self, trial: TrialState) -> dict[str, Any]:
+        """Its objective, its metrics at the step that scored it, and its closing metrics."""
+        if trial.number not in self._found:
+            self._found[trial.number] = self._find(trial)
+        return self._found[trial.number]
+
+    def sample(self, runs: Sequence[TrialState], name: str) -> Sample:
+        """Only completed runs count: any other has its values from an earlier step."""
+        state, sample = self._state, Sample()
+        is_own = name in OWN_METRICS and name not in self.names
+        for run in runs:
+            value = finite(getattr(run, name) if is_own else self.of(run).get(name))
+            if run.status != "completed":
+                sample.missing[state.status_of(run).replace("_", " ")] += 1
+            elif value is None:
+                sample.missing["without a finite value"] += 1
+            else:
+                sample.values.append(value)
+        for seeds in Counter(run.repeat_of for run in runs if run.repeat_of is not None).values():
+            if seeds < state.launch.repeats:
+                sample.missing["not started"] += state.launch.repeats - seeds
+        return sample
+
+    def _find(self, trial: TrialState) -> dict[str, Any]:
+        metrics = trial.metrics
+        if trial.bests and trial.status != "diverged":
+            last = {name: value for name, value in metrics.items() if name not in self.at_best_step}
+            metrics = {**trial.bests[-1].metrics, **last}
+        values = trial.values or trial.score(self._state.objective) or ()
+        return {**metrics, **trial.closing, **dict(zip(self.objectives, values, strict=False))}
+
+
+def scored_step(trial: TrialState) -> int:
+    return trial.bests[-1].step if trial.bests and trial.status != "diverged" else trial.steps
+
+
+def inherited_notice(trials: Iterable[TrialState], name: str = "The result") -> list[str]:
+    """For a continued trial whose result is a step that it didn't make itself."""
+    return [
+        f"{name} is that of step {scored_step(trial)}, which was trained before the trial was "
+        f"taken over at step {trial.taken_over_at}, without the overrides given to hetero continue."
+        for trial in trials
+        if (trial.values or trial.scores) and 0 < scored_step(trial) <= trial.taken_over_at
+    ]
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float)
+
+
+def finite(value: object) -> float | None:
+    """The value if it is a finite number."""
+    if isinstance(value, int | float) and abs(value) <= sys.float_info.max:
+        return float(value)
+    return None
+
+
+def _numbers_in(reports: Iterable[dict[str, Any]]) -> list[str]:
+    names = (name for metrics in reports for name, value in metrics.items() if is_number(value))
+    return list(dict.fromkeys(names))

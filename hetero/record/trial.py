@@ -1,0 +1,163 @@
+"""What the journal's events add up to for one trial."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hetero.record.events import Limited
+from hetero.settings.schema import Objective
+
+FAILURES = ("failed", "timed_out")
+Values = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A point in its three forms: the sampler's, the config's, and Hydra's."""
+
+    point: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
+    overrides: list[str] = field(default_factory=list)
+
+
+class AtStep(NamedTuple):
+    step: int
+    metrics: dict[str, Any]
+
+
+class AtBudget(NamedTuple):
+    budget: int
+    values: Values
+
+
+@dataclass
+class TrialState:
+    number: int
+    point: dict[str, Any]
+    params: dict[str, Any]
+    overrides: list[str]
+    folder: str
+    seed: int
+    # Under `repeats`, the first trial of the point whose mean this run counts towards.
+    repeat_of: int | None = None
+    search: int = 0
+    # None until it has ended for good.
+    status: str | None = None
+    values: Values | None = None
+    error: str | None = None
+    steps: int = 0
+    total: int | None = None
+    # The step that its latest attempt went on from.
+    first_step: int = 0
+    metrics: dict[str, Any] = field(default_factory=dict)
+    group: str | None = None
+    workers: int | None = None
+    declared: bool = False
+    # The lowest that any of its attempts was stretched to.
+    emulated_speed: float = 1
+    seconds: float = 0.0
+    running_since: float | None = None
+    attempts: int = 0
+    retries: int = 0
+    losses: int = 0
+    # The step that it was to go on from when it last met a full disk.
+    full_disk_at: int | None = None
+    code: int = 0
+    clones: int = 0
+    # The step of its donor's checkpoint, from a clone until its next start.
+    inherited_step: int | None = None
+    # The objective at each step that had it. Dropped at the end, to keep memory small.
+    scores: list[tuple[int, Values]] = field(default_factory=list)
+    # Under `score: best`, each step that was the best so far. Only the last is kept at the end.
+    bests: tuple[AtStep, ...] = ()
+    # Its closing metrics, each with the step after which it came.
+    closings: tuple[AtStep, ...] = ()
+    # The params from each step on, once population-based training has changed them.
+    schedule: list[dict[str, Any]] = field(default_factory=list)
+    # As it was drawn, if a clone has changed that.
+    drawn: Choice | None = None
+    # The launch, counted from 1, whose `--rerun` made all its earlier events void.
+    rerun_in: int = 0
+    # For `hetero continue`: the steps up to this one were made in another sweep.
+    taken_over_at: int = 0
+    # From a `judged` event that pauses it until the next.
+    paused: bool = False
+    # From a `cancelling` event until its end.
+    cancelling: bool = False
+    # Under `budget_key`: the key's value in its latest run, and the last run that has ended.
+    budget: int | None = None
+    scored: AtBudget | None = None
+    limit: Limited | None = None
+    # When it was drawn, or when `--rerun` made it anew.
+    made_at: float = 0
+
+    @property
+    def run_id(self) -> str:
+        """It names the trial in a tracker, whichever launch asks, and wherever the folder is."""
+        return hashlib.sha256(f"{self.made_at!r} {self.number} {self.seed}".encode()).hexdigest()[
+            :32
+        ]
+
+    @property
+    def reached(self) -> int:
+        """How far it has got, in the scheduler's units."""
+        return self.budget or self.steps
+
+    @property
+    def has_spent_budget(self) -> bool:
+        return self.scored is not None and self.scored.budget == self.budget
+
+    @property
+    def closing(self) -> dict[str, Any]:
+        """A closing metric never takes the place of one that a step has reported."""
+        found = {}
+        for _, metrics in self.closings:
+            for name, value in metrics.items():
+                while name in self.metrics:
+                    name = f"final/{name}"
+                found[name] = value
+        return found
+
+    def best_score(self, objective: Objective) -> tuple[int, Values] | None:
+        finite = [score for score in self.scores if all(map(math.isfinite, score[1]))]
+        return min(finite, key=lambda score: objective.loss(score[1]), default=None)
+
+    def score(self, objective: Objective) -> Values | None:
+        if self.scored and self.has_spent_budget:
+            return self.scored.values
+        best = self.best_score(objective) if objective.score == "best" else None
+        chosen = best or (self.scores[-1] if self.scores else None)
+        if chosen:
+            return chosen[1]
+        closing = self.closing
+        if any(name in closing for name in objective.metrics):
+            return objective.values_in({**self.metrics, **closing})
+        return None
+
+    def add_step(self, step: int, metrics: dict[str, Any], objective: Objective) -> None:
+        self.steps = step
+        self.metrics.update(metrics)
+        values = objective.values_in(metrics)
+        if not values:
+            return
+        self.scores.append((step, values))
+        if objective.score == "best" and all(map(math.isfinite, values)):
+            best = self.bests and objective.values_in(self.bests[-1].metrics)
+            if not best or objective.loss(values) < objective.loss(best):
+                self.bests += (AtStep(step, metrics),)
+
+    def go_on_from(self, source: "TrialState", step: int) -> None:
+        """Takes the course of `source`, which may be itself, as far as that step."""
+        self.steps, self.taken_over_at = step, min(step, source.taken_over_at)
+        self.scores = [score for score in source.scores if score[0] <= step]
+        self.bests = tuple(best for best in source.bests if best.step <= step)
+        # The task makes again whatever it made after the report that saved the checkpoint.
+        self.closings = tuple(closing for closing in source.closings if closing.step < step)
+
+    def reopen(self, code: int) -> None:
+        self.status = self.error = self.values = self.inherited_step = self.full_disk_at = None
+        self.retries = self.losses = 0
+        self.budget = self.scored = None
+        self.seconds, self.metrics, self.code = 0.0, {}, code
+        self.go_on_from(self, 0)

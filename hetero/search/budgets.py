@@ -1,0 +1,76 @@
+"""`budget_key`: a scheduler judges whole runs at growing values of a key, in place of steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from hetero.record.events import BeganAgain, Budgeted, Ended, Event, Reported, Scored
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.search.interface import Budget, Decision, NewTrial, Prune, Recall, Room, Search, Watch
+from hetero.search.rungs import rungs_of
+from hetero.settings.schema import Settings
+
+# The name under which the scheduler is shown the task's return value.
+RETURNED = "value"
+
+
+def as_reported(settings: Settings) -> Settings:
+    """For the search inside."""
+    objective = replace(settings.objective, metrics=settings.objective.metrics or (RETURNED,))
+    return replace(settings, objective=objective)
+
+
+class BudgetSearch:
+    """To the search inside, a run with the budget b is one report, of step b, that can be saved."""
+
+    needs_values = True
+
+    def __init__(self, settings: Settings, inner: Search) -> None:
+        self.inner, self._key, self._rungs = inner, str(settings.budget_key), rungs_of(settings)
+        self._metric = as_reported(settings).objective.metrics[0]
+
+    @property
+    def left(self) -> int:
+        return self.inner.left
+
+    @property
+    def all_drawn(self) -> bool:
+        return self.inner.all_drawn
+
+    def begin(self, seconds_left: Callable[[], float]) -> None:
+        self.inner.begin(seconds_left)
+
+    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+        if isinstance(event, Reported | BeganAgain | Budgeted):
+            return []
+        if isinstance(event, Scored):
+            return self._report(event, event.budget, event.values, state)
+        if isinstance(event, Ended) and event.status == "completed" and event.values:
+            last = self._report(event, self._rungs[-1], event.values, state)
+            return last + self.inner.hear(event, state)
+        return self.inner.hear(event, state)
+
+    def suggest(self, number: int, room: Room) -> NewTrial | Recall | Prune | None:
+        return self.inner.suggest(number, room)
+
+    def watch(self, trial: TrialState | None) -> Watch:
+        """No step is judged, and none is cut off: the key decides how long a run is."""
+        if trial is None:
+            return Watch()
+        most, reached = self._rungs[-1], trial.scored.budget if trial.scored else 0
+        amount = self.inner.watch(trial).milestone or next(r for r in self._rungs if r > reached)
+        if trial.repeat_of is not None or not reached < amount < most:
+            amount = most
+        return Watch(budget=Budget(self._key, amount, is_last=amount == most))
+
+    def promise(self, trial: int) -> float | None:
+        return self.inner.promise(trial)
+
+    def _report(
+        self, event: Scored | Ended, budget: int, values: Sequence[float], state: SweepState
+    ) -> list[Decision]:
+        metrics = {self._metric: values[0]}
+        report = Reported(
+            time=event.time, trial=event.trial, step=budget, metrics=metrics, can_save=True
+        )
+        return self.inner.hear(report, state)

@@ -1,0 +1,24 @@
+"""Builds the search that the settings name."""
+
+from concurrent.futures import Executor
+
+from hetero.search.budgets import BudgetSearch, as_reported
+from hetero.search.interface import Search
+from hetero.search.tune_search import TuneSearch
+from hetero.settings.schema import Settings
+from hetero.space.searches import SearchPlan
+
+
+def build_search(settings: Settings, plan: SearchPlan, refits: Executor | None = None) -> Search:
+    """`refits` runs the slow part of freeze_thaw's model. By default, a thread does."""
+    if settings.budget_key:
+        return BudgetSearch(settings, _by_steps(as_reported(settings), plan, refits))
+    return _by_steps(settings, plan, refits)
+
+
+def _by_steps(settings: Settings, plan: SearchPlan, refits: Executor | None) -> Search:
+    if settings.scheduler.name != "freeze_thaw":
+        return TuneSearch.of(settings, plan)
+    from hetero.search.freeze_thaw.search import FreezeThaw  # SciPy takes time to import
+
+    return FreezeThaw(settings, plan, refits)

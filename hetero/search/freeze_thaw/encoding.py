@@ -1,0 +1,137 @@
+"""Points as rows of numbers in [0, 1], and the points that lie near one."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+
+from hetero.space.dimensions import Dimension, Interval, Point, Space
+from hetero.space.points import any_value
+
+Array = numpy.ndarray
+# More names than this share columns.
+_MOST_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class _Feature:
+    """The columns of one key."""
+
+    key: str
+    dimension: Dimension
+    columns: Callable[[Any], Sequence[float]]
+    # For a point in which the key is not active.
+    absent: Sequence[float] = (0.5,)
+
+
+class Encoding:
+    """Intervals keep their scale, listed numbers go by rank, and names lie equally far apart."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._features = [found for entry in space.dimensions for found in _features(entry)]
+        self.keys = tuple(feature.key for feature in self._features)
+        widths = [len(feature.absent) for feature in self._features]
+        # For each column, its key's place in `keys`.
+        self.owners: Array = numpy.repeat(numpy.arange(len(widths)), widths)
+
+    def rows(self, points: Sequence[Point]) -> Array:
+        found = numpy.array([self._row(point) for point in points], dtype=float)
+        return found.reshape(len(points), len(self.owners))
+
+    def near(self, point: Point, reach: float, generator: random.Random) -> Point:
+        """Intervals and ranges move by about `reach` of their width, and now and then a list."""
+
+        def choose(dimension: Dimension) -> Any:
+            values = dimension.values
+            if not dimension.active(point):
+                return any_value(dimension, generator)
+            if not isinstance(values, Interval | range):
+                keeps = generator.random() > reach
+                return point[dimension.name] if keeps else any_value(dimension, generator)
+            scale = _Scale.of(values)
+            return scale.value(scale.place(point[dimension.name]) + generator.gauss(0, reach))
+
+        return self._space.build(choose)
+
+    def _row(self, point: Point) -> list[float]:
+        row: list[float] = []
+        for feature in self._features:
+            name = feature.dimension.name
+            has = name in point and feature.dimension.active(point)
+            row += feature.columns(point[name]) if has else feature.absent
+        return row
+
+
+@dataclass(frozen=True)
+class _Scale:
+    low: float
+    high: float
+    log: bool
+
+    @classmethod
+    def of(cls, values: Interval | range) -> "_Scale":
+        if isinstance(values, range):
+            return cls(values[0], values[-1], log=False)
+        ends = (values.low, values.high)
+        low, high = map(math.log, ends) if values.log else ends
+        return cls(low, high, values.log)
+
+    def place(self, value: Any) -> float:
+        """Halves, so that the width of no interval overflows."""
+        number = _number(value)
+        if number is None or self.low == self.high or (self.log and number <= 0):
+            return 0.5
+        number = math.log(number) if self.log else number
+        return (number / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
+
+    def value(self, place: float) -> float:
+        place = min(max(place, 0), 1)
+        number = (1 - place) * self.low + place * self.high
+        return math.exp(number) if self.log else number
+
+
+def _features(dimension: Dimension) -> list[_Feature]:
+    values = dimension.values
+    if isinstance(values, Interval | range):
+        scale = _Scale.of(values)
+        return [_Feature(dimension.label, dimension, lambda value: (scale.place(value),))]
+    if not dimension.together:
+        return _listed(dimension.label, dimension, {value: value for value in values})
+    members = {
+        value: dict(line.partition("=")[::2] for line in dimension.overrides(value))
+        for value in values
+    }
+    features = []
+    for key in dict.fromkeys(key for own in members.values() for key in own):
+        settings = {value: own.get(key) for value, own in members.items()}
+        features += _listed(f"{dimension.label}: {key}", dimension, settings)
+    return features
+
+
+def _listed(key: str, dimension: Dimension, settings: dict[Any, Any]) -> list[_Feature]:
+    """`settings` has what the key is set to, for each of the dimension's values."""
+    distinct = list(dict.fromkeys(settings.values()))
+    if len(distinct) < 2:
+        return []
+    if all(_number(setting) is not None for setting in distinct):
+        ranked = enumerate(sorted(distinct, key=float))
+        table = {setting: [rank / (len(distinct) - 1)] for rank, setting in ranked}
+        absent = [0.5]
+    else:
+        corners = (numpy.eye(min(len(distinct), _MOST_COLUMNS)) / math.sqrt(2)).tolist()
+        table = {setting: corners[i % len(corners)] for i, setting in enumerate(distinct)}
+        absent = [0.0] * len(corners)
+    by_value = {value: table[setting] for value, setting in settings.items()}
+    # A trial from before `--extend` may have a value that is no longer swept.
+    return [_Feature(key, dimension, lambda value: by_value.get(value, absent), absent)]
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None

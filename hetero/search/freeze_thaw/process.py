@@ -1,0 +1,150 @@
+"""One Gaussian process over points and rungs.
+
+Two scores are alike by (shared * Matern-5/2 of the points + (1 - shared) * same trial), times
+exp(-|difference of the rungs' times| / memory).
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+from scipy.special import expit
+
+from hetero.search.freeze_thaw.encoding import Array
+
+NOISE = 0.03
+# The means and variances of the priors: of a log length, the log memory and the logit of shared.
+LENGTH, LENGTH_VARIANCE = 0.3, 1.0
+MEMORY, MEMORY_VARIANCE = 6.0, 0.25
+SHARED_LOGIT, SHARED_VARIANCE = 1.0, 1.0
+
+
+@dataclass(frozen=True)
+class Constants:
+    # For each key: how far apart two values must be for their scores to have little in common.
+    lengths: tuple[float, ...]
+    memory: float = MEMORY
+    shared: float = float(expit(SHARED_LOGIT))
+
+    @classmethod
+    def prior(cls, keys: int) -> "Constants":
+        return cls((LENGTH * math.sqrt(keys),) * keys, MEMORY)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Scores of some trials."""
+
+    # A row for each trial, and for each column the key that it belongs to.
+    rows: Array
+    owners: Array
+    # For each observation: its trial's row, and its rung's time. That of the last rung is 0.
+    trials: Array
+    times: Array
+    # There may be fewer: the last observations are still to be made.
+    scores: Array
+
+
+class Posterior:
+    """Predicts scores at the last rung.
+
+    An observation that is still to be made narrows the spread near it and leaves the mean, so
+    that trials which start together don't all go to one place.
+    """
+
+    def __init__(self, sample: Sample, constants: Constants) -> None:
+        self._shared, known = constants.shared, len(sample.scores)
+        self._lengths = numpy.array(constants.lengths)[sample.owners]
+        self._rows = sample.rows / self._lengths
+        self._among = constants.shared * _matern(cdist(self._rows, self._rows))
+        self._among[numpy.diag_indices_from(self._among)] = 1
+        kernel = self._among[numpy.ix_(sample.trials, sample.trials)]
+        kernel *= numpy.exp(-_gaps(sample.times) / constants.memory)
+        factor = _factor(kernel)
+        # A prediction meets all of a trial's observations alike, so they are summed by trial.
+        links = numpy.zeros((len(sample.trials), len(sample.rows)))
+        links[numpy.arange(len(links)), sample.trials] = numpy.exp(sample.times / constants.memory)
+        whitened = solve_triangular(factor, links, lower=True, check_finite=False)
+        scores = solve_triangular(factor[:known, :known], sample.scores, lower=True)
+        self._weights, self._explained = whitened[:known].T @ scores, whitened.T @ whitened
+
+    def of_trials(self) -> tuple[Array, Array]:
+        """The means and the deviations, for the sample's own rows."""
+        return self._predict(self._among)
+
+    def of_new(self, rows: Array) -> tuple[Array, Array]:
+        """In single precision, which takes a third of the time."""
+        distances = cdist(rows / self._lengths, self._rows).astype(numpy.float32)
+        return self._predict(self._shared * _matern(distances))
+
+    def distances_to_nearest(self, rows: Array) -> Array:
+        """From each row to the sample's, in lengths."""
+        distances: Array = cdist(rows / self._lengths, self._rows).min(axis=1)
+        return distances
+
+    def _predict(self, alike: Array) -> tuple[Array, Array]:
+        weights, explained = self._weights.astype(alike.dtype), self._explained.astype(alike.dtype)
+        variance = 1 - numpy.einsum("ij,ij->i", alike @ explained, alike)
+        return alike @ weights, numpy.sqrt(numpy.maximum(variance, 1e-6))
+
+
+def fit(sample: Sample, keys: int) -> Constants:
+    """The most probable constants, rounded as the journal keeps them."""
+    prior = Constants.prior(keys)
+    centre = numpy.array([*numpy.log(prior.lengths), math.log(MEMORY), SHARED_LOGIT])
+    variances = numpy.array([LENGTH_VARIANCE] * keys + [MEMORY_VARIANCE, SHARED_VARIANCE])
+    rows, gaps = sample.rows[sample.trials], _gaps(sample.times)
+    same = sample.trials[:, None] == sample.trials
+    squares = numpy.zeros((keys, len(rows), len(rows)))
+    for key in range(keys):
+        columns = rows[:, sample.owners == key]
+        squares[key] = cdist(columns, columns, "sqeuclidean")
+
+    def loss(logs: Array) -> tuple[float, Array]:
+        """The negative log posterior, and its gradient."""
+        scales, memory, shared = numpy.exp(-2 * logs[:keys]), math.exp(logs[-2]), expit(logs[-1])
+        distances = numpy.sqrt(numpy.tensordot(scales, squares, 1))
+        near, fading = _matern(distances), numpy.exp(-gaps / memory)
+        kernel = (shared * near + (1 - shared) * same) * fading
+        factor = _factor(kernel.copy())
+        inverse = cho_solve((factor, True), numpy.eye(len(rows)), check_finite=False)
+        weights = inverse @ sample.scores
+        pull = (inverse - numpy.outer(weights, weights)) / 2
+        far = math.sqrt(5) * distances
+        by_square = pull * fading * shared * 5 / 3 * (1 + far) * numpy.exp(-far)
+        gradient = [
+            *(scales * numpy.tensordot(squares, by_square, 2)),
+            (pull * kernel * gaps).sum() / memory,
+            (pull * (near - same) * fading).sum() * shared * (1 - shared),
+        ]
+        surprise = (logs - centre) / variances
+        misfit = weights @ sample.scores / 2 + numpy.log(factor.diagonal()).sum()
+        return misfit + surprise @ (logs - centre) / 2, gradient + surprise
+
+    bounds = [(value - 4, value + 4) for value in centre]
+    options = {"maxiter": 30, "ftol": 1e-4}
+    logs = minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    *lengths, memory, shared = (float(f"{v:.4g}") for v in (*numpy.exp(logs[:-1]), expit(logs[-1])))
+    return Constants(tuple(lengths), memory, shared)
+
+
+def _matern(distances: Array) -> Array:
+    """The cap keeps products clear of subnormal numbers, which are slow."""
+    far = numpy.minimum(math.sqrt(5) * distances, 20)
+    alike: Array = numpy.exp(-far)
+    alike *= 1 + far * (1 + far / 3)
+    return alike
+
+
+def _gaps(times: Array) -> Array:
+    gaps: Array = numpy.abs(times[:, None] - times)
+    return gaps
+
+
+def _factor(kernel: Array) -> Array:
+    kernel[numpy.diag_indices_from(kernel)] += NOISE
+    factor: Array = cholesky(kernel, lower=True, overwrite_a=True, check_finite=False)
+    return factor

@@ -1,0 +1,152 @@
+"""Reads a group's `slurm`."""
+
+import contextlib
+import math
+import re
+from typing import Any
+
+from hetero.errors import Refusal
+from hetero.settings import values
+from hetero.settings.schema import Group, Slurm
+
+# By key, the option of sbatch that it stands for.
+OPTIONS = {
+    "partition": "partition",
+    "account": "account",
+    "qos": "qos",
+    "constraint": "constraint",
+    "gres": "gres",
+    "cpus": "cpus-per-task",
+    "memory": "mem",
+    "time": "time",
+}
+_ONE_NODE = "a job is one node, and `jobs` says how many to ask for"
+_OWN = {
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "array"), _ONE_NODE),
+    **dict.fromkeys(("output", "error", "chdir"), "a job's log is in slurm/ in the sweep's folder"),
+    **dict.fromkeys(("export", "export-file"), "a job needs the launch's environment"),
+    **dict.fromkeys(("requeue", "signal"), "hetero saves and replaces an ending job itself"),
+    **dict.fromkeys(
+        ("job-name", "wrap", "wait", "parsable", "quiet", "test-only", "clusters"),
+        "hetero needs it as it is to follow its jobs",
+    ),
+}
+_CARD_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
+_DEFAULT_JOBS = 4
+
+
+def read_slurm(key: str, raw: Any) -> Slurm:
+    instead = dict.fromkeys(("gpu", "gpus"), f"set {key}.gres, as in gpu:2")
+    keys = values.section(key, raw, (*OPTIONS, "jobs", "setup", "options", "head"), instead)
+
+    def read(reader: Any, name: str, **limits: Any) -> Any:
+        return values.optional(reader, f"{key}.{name}", keys.get(name), **limits)
+
+    listed = {name: read(_list, name) for name in ("partition", "gres")}
+    texts = {name: read(_line, name) for name in ("account", "qos", "constraint", "head")}
+    options = _options(f"{key}.options", keys.get("options"))
+    return Slurm(
+        **listed,
+        **texts,
+        cards=_cards(key, listed["gres"], dict(options)),
+        cpus=read(values.whole, "cpus", least=1),
+        memory=read(values.size, "memory"),
+        time=read(_time, "time"),
+        jobs=read(values.whole, "jobs", least=1) or _DEFAULT_JOBS,
+        setup=_setup(f"{key}.setup", keys.get("setup")),
+        options=options,
+    )
+
+
+def shares(
+    key: str, slurm: Slurm, gpu: float | None, cpu: float | None
+) -> tuple[float, float, int]:
+    """A worker's cards and cores, and a job's cores. What isn't given follows from the rest."""
+    gpu = min(1, slurm.cards) if gpu is None else gpu
+    if gpu > slurm.cards:
+        raise Refusal(
+            f"{key}.gpu is {gpu:g}, but its jobs ask for {slurm.cards} cards. Set "
+            f"{key}.slurm.gres, as in gpu:{math.ceil(gpu)}."
+        )
+    workers = _workers_on(slurm.cards, gpu) if gpu else 1
+    per_card = dict(slurm.options).get("cpus-per-gpu")
+    cpus = slurm.cpus or (per_card and values.whole(f"{key}.slurm", per_card) * slurm.cards)
+    if cpu is None:
+        part = cpus / workers if cpus and gpu else 1
+        cpu = math.floor(part) if part >= 1 else part
+    cpus = cpus or math.ceil(workers * cpu)
+    if cpu > cpus:
+        raise Refusal(f"{key}.cpu is {cpu:g}, but a job has {cpus} cores. Raise {key}.slurm.cpus.")
+    return gpu, cpu, int(cpus)
+
+
+def workers_a_job(group: Group) -> int:
+    """`group` may be sized for a trial."""
+    slurm = group.slurm
+    assert slurm and slurm.cpus
+    limits = [math.floor(slurm.cpus / group.cpu + 1e-9)]
+    limits += [_workers_on(slurm.cards, group.gpu)] if group.gpu else []
+    limits += [slurm.memory // group.memory] if slurm.memory and group.memory else []
+    return min(limits)
+
+
+def _workers_on(cards: int, gpu: float) -> int:
+    return cards * math.floor(1 / gpu + 1e-9) if gpu < 1 else int(cards // gpu)
+
+
+def _line(key: str, raw: Any) -> str:
+    """A second line would be a command in the batch script."""
+    text = values.text(key, raw)
+    if not text.isprintable():
+        values.refuse(key, raw, "one line of plain text")
+    return text
+
+
+def _list(key: str, raw: Any) -> str:
+    return ",".join(_line(key, item) for item in (raw if isinstance(raw, list) else [raw]))
+
+
+def _time(key: str, raw: Any) -> float:
+    days = re.fullmatch(r"(\d+)-(\d+)(?::(\d\d))?(?::(\d\d))?", str(raw).strip())
+    spelled = "{}d{}h{}m{}s".format(*days.groups("0")) if days else raw
+    with contextlib.suppress(Refusal):
+        if (seconds := values.duration(key, spelled)) >= 60:
+            return seconds
+    values.refuse(key, raw, 'at least a minute, written as in 30m, 4h, "12:00:00" or 2-00:00:00')
+
+
+def _setup(key: str, raw: Any) -> tuple[str, ...]:
+    parts = [] if raw is None else raw if isinstance(raw, list) else [raw]
+    if not all(isinstance(part, str) for part in parts):
+        values.refuse(key, raw, "shell lines. Quote a line that YAML would read as something else")
+    return tuple(line for part in parts for line in part.splitlines())
+
+
+def _options(key: str, raw: Any) -> tuple[tuple[str, str | None], ...]:
+    """From a mapping, or from a list as in [--exclusive, --nice=5]."""
+    if isinstance(raw, list | str):
+        words = [raw] if isinstance(raw, str) else raw
+        pairs = (_line(key, word).partition("=") for word in words)
+        raw = {name: value if equals else True for name, equals, value in pairs}
+    own = {option: f"set {key.removesuffix('options')}{name}" for name, option in OPTIONS.items()}
+    found, taken = [], {**own, **_OWN}
+    for given, value in values.mapping(key, raw).items():
+        name = given.removeprefix("--").replace("_", "-")
+        if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+            values.refuse(key, given, "the long name of an option of sbatch, such as exclude")
+        # sbatch takes the start of a name for the whole.
+        if meant := min((option for option in taken if option.startswith(name)), default=None):
+            raise Refusal(f"{key}.{given} is not supported: {taken[meant]}.")
+        if value is not None and value is not False:
+            found.append((name, None if value is True else _list(f"{key}.{given}", value)))
+    return tuple(found)
+
+
+def _cards(key: str, gres: str | None, options: dict[str, str | None]) -> int:
+    """From spellings such as gpu, gpu:2, gpu:a100:2 and gpu:a100."""
+    asked = [part for part in (gres or "").split(",") if part.partition(":")[0].strip() == "gpu"]
+    if (gres or "").isdigit():
+        values.refuse(f"{key}.gres", gres, f"spelled as for sbatch, such as gpu:{gres}")
+    asked = asked or [str(options[name]) for name in _CARD_OPTIONS if name in options][:1]
+    counts = (part.rpartition(":")[2] for part in asked)
+    return sum(int(count) if count.isdigit() else 1 for count in counts)

@@ -1,0 +1,52 @@
+"""Finds the Lightning trainers in a config, and what they will refuse of a trial's size."""
+
+import re
+from collections.abc import Iterator
+
+from omegaconf import DictConfig, OmegaConf
+
+from hetero.errors import Refusal
+from hetero.settings.schema import Request
+from hetero.space.composing import read
+from hetero.text import count
+
+_TRAINER = re.compile(r"(lightning|pytorch_lightning)(\.\w+)*\.(Trainer|Fabric)")
+
+
+def trainers(config: DictConfig) -> list[str]:
+    """Their keys."""
+    return list(_trainers(OmegaConf.to_container(config), ""))
+
+
+def mismatches(config: DictConfig, request: Request) -> Iterator[str]:
+    """Only where the config has fixed numbers. Those from `${hetero:...}` follow the trial."""
+    for key in trainers(config) if request.runner == "ranks" else ():
+        devices = _number(config, f"{key}.devices", absent=None)
+        if devices is None:
+            continue
+        nodes = _number(config, f"{key}.num_nodes", absent=1) or max(1, request.workers // devices)
+        if {devices * nodes} != {request.workers, request.max_workers or request.workers}:
+            grows = f", and may grow to {request.max_workers}" * bool(request.max_workers)
+            yield (
+                f"{key} has devices={devices} and num_nodes={nodes}, but a trial has "
+                f"{count(request.workers, 'worker')}{grows}. Lightning needs their product to "
+                f"equal hydra.sweeper.resources.workers. Set that, or use {key}.devices: "
+                "${hetero:local_world_size}."
+            )
+
+
+def _number(config: DictConfig, key: str, absent: int | None) -> int | None:
+    try:
+        value = read(config, key)
+    except Refusal:
+        return None
+    value = absent if value is None else len(value) if isinstance(value, list) else value
+    return value if type(value) is int and value > 0 else None
+
+
+def _trainers(node: object, key: str) -> Iterator[str]:
+    if isinstance(node, dict) and _TRAINER.fullmatch(str(node.get("_target_"))):
+        yield key[1:]
+    elif isinstance(node, dict):
+        for name, inner in node.items():
+            yield from _trainers(inner, f"{key}.{name}") if name != "hydra" else ()

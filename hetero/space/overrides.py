@@ -1,0 +1,50 @@
+"""Single overrides: reading them with Hydra's parser, and spelling values as them."""
+
+import json
+import re
+from functools import cache, lru_cache
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+
+
+@lru_cache(maxsize=4096)
+def parse(line: str) -> Override:
+    return _parser().parse_override(line)
+
+
+@cache
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
+
+
+def bare(key: str) -> str:
+    return key.lstrip("+~")
+
+
+def value_of(option: Any) -> Any:
+    """A dimension's value as the config gets it."""
+    return parse(f"key={option}").value() if isinstance(option, str) else option
+
+
+def spell(value: Any) -> str:
+    """A YAML value in the override grammar."""
+    if isinstance(value, list):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{spell(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, str):
+        return QuotedString(value, Quote.double).with_quotes()
+    return str(value) if isinstance(value, float) else json.dumps(value)
+
+
+def spell_plainly(value: Any) -> str:
+    """Without quotes around a name that reads the same so."""
+    is_name = isinstance(value, str) and re.fullmatch(r"[A-Za-z_]\w*", value, re.ASCII)
+    return value if is_name and value_of(value) == value else spell(value)
+
+
+def among(value: Any, wanted: list[Any]) -> bool:
+    """YAML reads `3090` as a number, where a config group has it as a name."""
+    return any(value == one or str(value) == str(one) for one in wanted)

@@ -1,0 +1,195 @@
+"""A sweep's searches: one for each combination of `for_each`, with its space and its budget."""
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hetero.errors import Refusal, suggestion
+from hetero.settings.schema import Settings
+from hetero.settings.sweeper import MAX_TRIALS
+from hetero.space.dimensions import Dimension, Interval, Point, Space
+from hetero.space.overrides import among, bare
+from hetero.space.params import flat
+from hetero.space.points import Wanted, options_with, params_of, plain, tries
+from hetero.space.warm_start import POINTS_PER_FOLDER
+from hetero.text import some_of
+
+DEFAULT_TRIALS = 20
+MAX_SEARCHES = 10_000
+# A point that so many random draws don't find counts as one that isn't there.
+_MOST_TRIES, _MOST_SECONDS = 20_000, 3
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    space: Space
+    n_points: int
+    # The values of the points that run first.
+    enqueued: tuple[Wanted, ...] = ()
+    warm: tuple[Wanted, ...] = ()
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Its values of the `for_each` keys."""
+        return params_of(self.space, self.space.pinned)
+
+    def n_trials(self, settings: Settings) -> int:
+        """With the repeats."""
+        repeats, top, points = settings.repeats, settings.repeat_top, self.n_points
+        return points + repeats * min(top, points) if top else points * repeats
+
+
+def plan_searches(
+    space: Space, settings: Settings, warm: Sequence[Wanted] = ()
+) -> tuple[SearchPlan, ...]:
+    """A combination in which no point meets `where` has no search."""
+    spaces = [part for part in space.split(_outer_names(space, settings)) if _has_points(part)]
+    if not spaces:
+        raise _none_meets(settings.where)
+    enqueued = [_checked(space, spaces, point) for point in settings.enqueue]
+    plans = []
+    for part in spaces:
+        own, n_points = tuple(w for w in enqueued if _has_point(part, w)), _count(settings, part)
+        # The sampler keeps at least half of the budget.
+        room = min(max(1, n_points // 2), n_points - len(own))
+        most = max(0, min(room, POINTS_PER_FOLDER * len(settings.warm_start)))
+        plans.append(SearchPlan(part, n_points, own, _nearest(part, warm, most)))
+    return tuple(plans)
+
+
+def first_point(space: Space, where: Sequence[str]) -> Point:
+    """One that meets `where`: if it can be, that with the first value of each dimension."""
+    if space.allows(space.example({})):
+        return space.example({})
+    point = next(space.deciding_points(), None) if space.is_counted() else _find(space, {})
+    if point is None:
+        raise _none_meets(where)
+    return space.example(point)
+
+
+def _none_meets(where: Sequence[str]) -> Refusal:
+    return Refusal(
+        f"No point was found that meets hydra.sweeper.where: {' and '.join(where)}. "
+        "Loosen the conditions, or change the space."
+    )
+
+
+def _outer_names(space: Space, settings: Settings) -> list[str]:
+    outer: list[Dimension] = []
+    for key in settings.for_each:
+        found = [dimension for dimension in space.dimensions if bare(dimension.key) == key]
+        if not found:
+            raise _not_swept(space, key)
+        if any(isinstance(dimension.values, Interval) for dimension in found):
+            raise Refusal(f"for_each names {key}, which is an interval. Give it a list of values.")
+        outer += found
+    names = list(dict.fromkeys(dimension.name for dimension in outer))
+    for dimension in outer:
+        for parent in sorted(dimension.parents - set(names)):
+            raise Refusal(
+                f"for_each names {dimension.key}, which depends on {parent}. Name that too."
+            )
+    sizes = {dimension.name: len(dimension.examples(MAX_SEARCHES + 1)) for dimension in outer}
+    if math.prod(sizes.values()) > MAX_SEARCHES:
+        raise Refusal(f"for_each gives more than {MAX_SEARCHES:,} searches. Name fewer keys.")
+    return names
+
+
+def _not_swept(space: Space, key: str) -> Refusal:
+    for dimension in space.dimensions:
+        if key in map(bare, dimension.together):
+            return Refusal(
+                f"for_each names {key}, which changes together with other keys. Name "
+                f"{dimension.key} in its place."
+            )
+    swept = list(dict.fromkeys(bare(dimension.key) for dimension in space.dimensions))
+    return Refusal(
+        f"for_each names '{key}', which is not swept. Give it values, as in {key}=a,b. "
+        f"The swept keys are: {some_of(swept, 30) or 'none'}.{suggestion(key, swept)}"
+    )
+
+
+def _has_points(space: Space) -> bool:
+    if space.where is None:
+        return True
+    return space.size() != 0 and (space.is_counted() or _has_point(space, {}))
+
+
+def _has_point(space: Space, wanted: Wanted) -> bool:
+    takes_all = all(_takes(space, key, value) for key, value in wanted.items())
+    return takes_all and _find(space, wanted) is not None
+
+
+def _find(space: Space, wanted: Wanted) -> Point | None:
+    deadline = time.monotonic() + _MOST_SECONDS
+    for point in itertools.islice(tries(space, wanted, 0), _MOST_TRIES if space.dimensions else 1):
+        if point is not None or time.monotonic() > deadline:
+            return point
+    return None
+
+
+def _takes(space: Space, key: str, value: Any) -> bool:
+    pinned = plain(params_of(space, space.pinned))
+    if key in pinned:
+        return among(pinned[key], [value])
+    own = (dimension for dimension in space.dimensions if key in map(bare, dimension.keys))
+    return any(options_with(dimension, {key: value}) for dimension in own)
+
+
+def _checked(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wanted:
+    swept, wanted = list(map(bare, whole.keys)), dict[str, Any]()
+    for key, value in plain(point).items():
+        wanted.update({key: value} if key in swept else flat({key: value}))
+    for key, value in wanted.items():
+        if key not in swept:
+            raise Refusal(
+                f"enqueue has a point with '{key}', which is not swept. "
+                f"The swept keys are: {some_of(swept, 30) or 'none'}.{suggestion(key, swept)}"
+            )
+        if not _takes(whole, key, value):
+            raise Refusal(
+                f"enqueue has a point with {key}={value!r}, which is outside the values that are "
+                f"swept. Change the point, or widen the space."
+            )
+    if not any(_has_point(space, wanted) for space in spaces):
+        raise Refusal(
+            f"enqueue has the point {wanted}, but the space has none with all of those values "
+            "that meets each when and where."
+        )
+    return wanted
+
+
+def _nearest(space: Space, warm: Sequence[Wanted], most: int) -> tuple[Wanted, ...]:
+    """Of the points from the most similar searches, what lies inside this space."""
+    pinned = plain(params_of(space, space.pinned))
+
+    def distance(point: Wanted) -> int:
+        return sum(key in point and not among(point[key], [own]) for key, own in pinned.items())
+
+    least, found = min(map(distance, warm), default=0), list[Wanted]()
+    for point in (point for point in warm if distance(point) == least):
+        inside = {k: v for k, v in point.items() if k not in pinned and _takes(space, k, v)}
+        if len(found) < most and inside and inside not in found and _has_point(space, inside):
+            found.append(inside)
+    return tuple(found)
+
+
+def _count(settings: Settings, space: Space) -> int:
+    size, wanted = space.size(), settings.n_trials
+    if size is None:
+        if settings.sampler.name == "grid":
+            key = next(d.key for d in space.dimensions if isinstance(d.values, Interval))
+            raise Refusal(
+                f"sampler is grid, but {key} is an interval, which has no list of values. "
+                "Use range() or a list for it, or sampler random."
+            )
+        return wanted or DEFAULT_TRIALS
+    if wanted is None and size > MAX_TRIALS:
+        raise Refusal(
+            f"The grid has {size:,} points, but a sweep can have at most {MAX_TRIALS:,} trials. "
+            "Set hydra.sweeper.n_trials to sample some of them."
+        )
+    return min(size, wanted or size) if settings.sampler.name == "grid" else wanted or size

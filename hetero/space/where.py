@@ -1,0 +1,164 @@
+"""`where`: conditions that a point must meet, evaluated without running any code of theirs."""
+
+import ast
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from simpleeval import EvalWithCompoundTypes
+
+from hetero.errors import Refusal, suggestion
+from hetero.space.composing import ABSENT, Composer, configured, keys_of
+from hetero.space.dimensions import Point, Space
+from hetero.space.overrides import bare
+from hetero.space.points import params_of
+
+_FUNCTIONS = {
+    function.__name__: function
+    for function in (abs, min, max, len, sum, round, int, float, math.sqrt, math.log, math.log2)
+}
+_WORDS = {word: word for word in ("and", "or", "not", "in", "is", "if", "else")} | {
+    spelling: constant
+    for constant, own in (("True", "true"), ("False", "false"), ("None", "null"))
+    for spelling in (constant, own)
+}
+# Quoted text, or a key. A key such as `loss.lambda` or `layers.0` is no name in Python.
+_TOKEN = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])([^\W\d]\w*(?:\.\w+)*)(\s*\()?""")
+_PLAIN = (
+    *(ast.Expression, ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call),
+    *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Subscript, ast.Load),
+    *(ast.boolop, ast.operator, ast.unaryop, ast.cmpop),
+)
+_MOST_COMBINATIONS = 256
+
+
+class _Absent(Exception):
+    """The condition reads a key that this point's config doesn't have, so it doesn't apply."""
+
+
+class _Condition:
+    def __init__(self, text: str) -> None:
+        self.text, self.keys = text, list[str]()
+        try:
+            tree = ast.parse(_TOKEN.sub(self._in_python, text).strip(), mode="eval")
+        except (SyntaxError, ValueError) as error:
+            hint = " To compare, write ==." * bool(re.search(r"[^=!<>]=[^=]", text))
+            raise self.refusal(f"which is not an expression ({error.args[0]}).{hint}") from None
+        if not all(isinstance(node, _PLAIN) for node in ast.walk(tree)):
+            raise self.refusal("but a condition can only compute with keys' values and compare.")
+        self.tree = tree.body
+
+    def refusal(self, why: str) -> Refusal:
+        return Refusal(f"hydra.sweeper.where has '{self.text}', {why}")
+
+    def _in_python(self, token: re.Match[str]) -> str:
+        quoted, name, call = token.groups("")
+        if quoted or name in _WORDS:
+            return quoted or _WORDS[name] + call
+        if call and name not in _FUNCTIONS:
+            raise self.refusal(f"which calls {name}. The functions are: {', '.join(_FUNCTIONS)}.")
+        if call:
+            return token[0]
+        self.keys.append(name)
+        return f"key{len(self.keys) - 1}"
+
+
+class Where:
+    """A key that isn't swept has the value that the point's config gives it."""
+
+    def __init__(self, texts: Sequence[str], space: Space, composer: Composer) -> None:
+        self._conditions = [_Condition(text) for text in texts]
+        self._space, self._composer = space, composer
+        self._evaluator = EvalWithCompoundTypes(functions=_FUNCTIONS)
+        keys = {key for condition in self._conditions for key in condition.keys}
+        # The dimensions that decide which other keys a config has, and what they hold.
+        self._shaping = {
+            dimension.name
+            for dimension in space.swept
+            for own in map(bare, dimension.keys)
+            if composer.is_group(own.partition("@")[0])
+            or any(k.startswith(f"{own}.") for k in keys)
+        }
+        self._configs: dict[str, DictConfig] = {}
+        self._values: dict[tuple[str, str], Any] = {}
+        # The keys that are interpolations, and so may follow any swept one.
+        self._derived: set[str] = set()
+        self.names = {d.name for d in space.swept if keys & set(map(_dotted, d.keys))}
+        self._check_keys()
+        # While the launch's checks run, an error is the user's to see. Later it costs one point.
+        self.strict = True
+
+    def allows(self, point: Point) -> bool:
+        params = {_dotted(key): value for key, value in params_of(self._space, point).items()}
+        return all(self._meets(condition, point, params) for condition in self._conditions)
+
+    def _meets(self, condition: _Condition, point: Point, params: dict[str, Any]) -> bool:
+        def read(node: ast.Name) -> Any:
+            key = condition.keys[int(node.id.removeprefix("key"))]
+            value = params[key] if key in params else self._unswept(key, point)
+            if value is ABSENT:
+                raise _Absent
+            return value
+
+        self._evaluator.names = read
+        try:
+            return bool(self._evaluator.eval(condition.text, condition.tree))
+        except _Absent:
+            return True
+        except ZeroDivisionError:
+            return False
+        except Exception as error:
+            if self.strict:
+                at = " ".join(self._space.overrides(point))
+                raise condition.refusal(f"which can't be computed at {at}: {error}") from None
+            return False
+
+    def _unswept(self, key: str, point: Point) -> Any:
+        if key in self._derived:
+            return configured(self._composer.compose(self._space.overrides(point)), key)
+        shape = {name: value for name, value in point.items() if name in self._shaping}
+        if (repr(shape), key) not in self._values:
+            self._values[repr(shape), key] = configured(self._config(shape), key)
+        return self._values[repr(shape), key]
+
+    def _config(self, shape: Point) -> DictConfig:
+        if repr(shape) not in self._configs:
+            example = self._space.example(shape)
+            kept = {name: example[name] for name in self._shaping.intersection(example)}
+            self._configs[repr(shape)] = self._composer.compose(self._space.overrides(kept))
+        return self._configs[repr(shape)]
+
+    def _check_keys(self) -> None:
+        """A mistyped key would look like one that no point happens to have."""
+        swept = {_dotted(key) for key in self._space.keys}
+        always = {_dotted(d.key) for d in self._space.swept if not d.when and not d.together}
+        shaping = [entry for entry in self._space.swept if entry.name in self._shaping]
+        product = itertools.product(*([(d.name, v) for v in d.examples(32)] for d in shaping))
+        shapes = [dict(shape) for shape in itertools.islice(product, _MOST_COMBINATIONS)]
+        for condition in self._conditions:
+            for key in set(condition.keys) - always:
+                configs = list(map(self._config, shapes))
+                self.names |= self._shaping
+                if any(_is_interpolation(config, key) for config in configs):
+                    self._derived.add(key)
+                    self.names |= {dimension.name for dimension in self._space.swept}
+                elif key not in swept and all(configured(c, key) is ABSENT for c in configs):
+                    hint = suggestion(key, [*swept, *keys_of(configs[0])])
+                    raise condition.refusal(
+                        f"but the config has no key '{key}'.{hint or ' Put text in quotes.'}"
+                    )
+
+
+def _dotted(key: str) -> str:
+    return bare(key).replace("/", ".")
+
+
+def _is_interpolation(config: DictConfig, key: str) -> bool:
+    node: Any = OmegaConf.to_container(config)
+    for part in key.split("."):
+        if isinstance(node, dict):
+            node = node.get(part)
+    return "${" in str(node)

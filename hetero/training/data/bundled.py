@@ -1,0 +1,35 @@
+"""The small tables that come with scikit-learn. Their files in conf/data/ give the credit."""
+
+from torch.utils.data import TensorDataset
+
+from hetero.training.data.arrays import Labelled, as_datasets, split, standardized
+from hetero.training.errors import ExperimentError
+
+IS_REGRESSION = {"breast_cancer": False, "diabetes": True, "iris": False, "wine": False}
+
+
+def load_bundled(
+    name: str,
+    validation_fraction: float = 0.2,
+    split_seed: int = 0,
+    test_fraction: float = 0,
+    regression: bool = False,
+) -> tuple[TensorDataset, ...]:
+    if name not in IS_REGRESSION:
+        raise ExperimentError(
+            f"data.name is {name!r}; it must be one of {', '.join(IS_REGRESSION)}."
+        )
+    if regression != IS_REGRESSION[name]:
+        raise ExperimentError(
+            f"data.regression is {str(regression).lower()}, but the target of {name} is "
+            f"{'a quantity' if IS_REGRESSION[name] else 'a class'}. "
+            f"Set it to {str(IS_REGRESSION[name]).lower()}."
+        )
+    # Imported here, because it takes longer than a whole trial on the other data.
+    from sklearn import datasets
+
+    # By default, the diabetes features come scaled by the statistics of all samples.
+    options = {"scaled": False} if name == "diabetes" else {}
+    data = Labelled(*getattr(datasets, f"load_{name}")(return_X_y=True, **options))
+    parts = split(data, validation_fraction, split_seed, test_fraction, regression)
+    return as_datasets(*standardized(*parts), regression=regression)

@@ -1,0 +1,66 @@
+"""Finds the sweeps beneath a folder, and says why a named sweep or trial isn't there."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from hetero.errors import Refusal
+from hetero.record.journal import JOURNAL, LOCK
+from hetero.record.manifest import MANIFEST, read_manifest
+from hetero.record.requests import REQUESTS, read_listener
+from hetero.record.state import SweepState
+
+_PASSED_OVER = (".git", "node_modules", "__pycache__")
+# What a virtualenv and a conda environment have at their top.
+_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+
+def find_sweeps(root: Path) -> list[Path]:
+    """`root` itself if it is a sweep, and else all sweeps beneath it, in the order of their paths.
+
+    A sweep that is only starting counts, and so does a damaged one. No link is followed.
+    """
+    found: list[Path] = []
+    pending = [root]
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        except OSError as error:
+            if folder is root:
+                raise Refusal(f"{root} can't be read as a folder: {error.strerror}.") from None
+            continue
+        if _is_sweep(folder, entries):
+            found.append(folder)
+        elif folder is root or not any(name in entries for name in _ENVIRONMENT):
+            inside = (name for name, is_folder in entries.items() if is_folder)
+            pending += [folder / name for name in inside if name not in _PASSED_OVER]
+    return sorted(found)
+
+
+def check_is_sweep(folder: Path) -> None:
+    if not folder.exists():
+        raise Refusal(f"{folder} doesn't exist. Give a sweep's folder: its hydra.sweep.dir.")
+    try:
+        read_manifest(folder)
+    except Refusal as refusal:
+        # A job's folder, or the folder of all sweeps or of one day's, is an easy slip.
+        beneath = [*folder.glob(f"*/{JOURNAL}"), *folder.glob(f"*/*/{JOURNAL}")]
+        near = [path for path in (folder.parent / JOURNAL, *beneath) if os.path.exists(path)]
+        if not near or (folder / MANIFEST).exists():
+            raise
+        raise Refusal(f"{refusal} Did you mean {max(near, key=os.path.getmtime).parent}?") from None
+
+
+def check_not_withdrawn(state: SweepState, number: int) -> None:
+    if number not in state.trials and 0 <= number < state.next_number:
+        raise Refusal(f"Trial {number} was withdrawn when the sweep was extended or rerun.")
+
+
+def _is_sweep(folder: Path, names: Collection[str]) -> bool:
+    """Many other programs write a manifest.json, and Hydra's own sweeper a multirun.yaml."""
+    marks = sum(name in names for name in (MANIFEST, JOURNAL, LOCK, "multirun.yaml"))
+    if marks > 1 and (MANIFEST in names or JOURNAL in names):
+        return True
+    return REQUESTS in names and read_listener(folder) is not None

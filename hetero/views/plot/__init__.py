@@ -1,0 +1,55 @@
+"""`hetero plot`: a figure for a paper, and its caption."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hetero.record.state import SweepState
+from hetero.text import some_of
+from hetero.views.console import say
+from hetero.views.phrases import printable
+from hetero.views.plot.best_so_far import best_so_far
+from hetero.views.plot.chart import Chart
+from hetero.views.plot.curves import curves
+from hetero.views.plot.figure import draw, lettering_for
+from hetero.views.plot.groups import Groups
+from hetero.views.plot.marks import marks
+from hetero.views.plot.options import SECONDS, STEP, PlotOptions, across
+from hetero.views.plot.saving import format_of, save
+from hetero.views.plot.scales import check_scales
+from hetero.views.plot.style import paper_style
+from hetero.views.sweeps import Sweeps, read_histories
+
+__all__ = ["PlotOptions", "make_chart", "write_plot"]
+
+
+def write_plot(folders: Sequence[Path], output: Path, options: PlotOptions) -> str:
+    """Writes the figure in the format of the suffix, and gives its caption."""
+    format_of(output)
+    chart = make_chart(folders, options)
+    cut_off = check_scales(chart, options)
+    letter = lettering_for(chart)
+    with paper_style(letter):
+        save(draw(chart, options, letter), output)
+    if letter.missing:
+        say(
+            f"hetero: no TrueType font here has {some_of(sorted(letter.missing))}, so the figure "
+            "shows code points. Install one, or give other names with --label.",
+            error=True,
+        )
+    return printable(" ".join(chart.sentences + cut_off))
+
+
+def make_chart(folders: Sequence[Path], options: PlotOptions) -> Chart:
+    def keep(metrics: dict[str, Any], state: SweepState) -> dict[str, Any]:
+        wanted = state.objective.metrics if options.y is None else (options.y,)
+        return {name: metrics[name] for name in wanted if name in metrics}
+
+    sweeps = Sweeps(read_histories(folders, keep))
+    x, y = across(sweeps, options.x), sweeps.metric("--y", options.y)
+    groups = Groups(sweeps, options, x, y)
+    if x.is_key:
+        return marks(groups, x.name, y, options)
+    if x.name in (STEP, SECONDS):
+        return curves(groups, x.name, y)
+    return best_so_far(groups, x.name, y, options.select)

@@ -1,0 +1,114 @@
+"""`--x step` and `--x seconds`: a metric in the course of training."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hetero.errors import Refusal
+from hetero.record.scores import Sample, finite, is_number
+from hetero.text import some_of
+from hetero.views.plot.captions import left_out, require_values, split_by, spread, where
+from hetero.views.plot.chart import Chart, Numbers, Series, XAxis, mean_and_std
+from hetero.views.plot.groups import Groups
+from hetero.views.plot.options import STEP
+from hetero.views.protocol import caveats, protocol
+from hetero.views.selection import Selection
+from hetero.views.sweeps import Run, Sweeps
+
+
+class _Curve(NamedTuple):
+    steps: Numbers
+    x: Numbers
+    y: Numbers
+
+
+def curves(groups: Groups, x: str, y: str) -> Chart:
+    _require_steps(groups.sweeps, y)
+    selections = {place: groups.select(runs) for place, runs in groups.members.items()}
+    series, samples = {}, {}
+    for place, selection in selections.items():
+        found, samples[place] = _counted(selection, x, y)
+        if found:
+            series[place] = _series(found)
+    require_values(y, samples.values())
+
+    names, name = groups.names, groups.place_name
+    title = names.of(x) if x == STEP or names.of(x) != x else "running time (s)"
+    sizes = [len(sample.values) for sample in samples.values()]
+    sentences = [f"{names.of(y)} against {title}: {spread(sizes, 'line')}.", *split_by(groups)]
+    sentences += protocol(selections.values(), "line")
+    if x != STEP and max(sizes) > 1:
+        sentences.append("Each step is drawn at the mean time that its runs took to reach it.")
+    unrepeated = {name(at): len(samples[at].values) for at in series if selections[at].unrepeated}
+    if unrepeated:
+        one = "One run" if max(unrepeated.values()) == 1 else "At least one run is"
+        sentences.append(f"{one} of the search, not repeated on fresh seeds{where(unrepeated)}.")
+    sentences += left_out([(name(place), sample) for place, sample in samples.items()])
+    uneven = [name(place) for place, one in series.items() if one.strays]
+    if uneven:
+        sentences.append(
+            "A mean covers only the steps at which all of its runs have a value; "
+            f"elsewhere, thin lines show single runs{where(uneven)}."
+        )
+    broken = [name(place) for place, one in series.items() if np.isnan(one.mean).any()]
+    if broken:
+        sentences.append(f"A line is missing where a run's value is not finite{where(broken)}.")
+    considered = (run for one in selections.values() for run in one.considered)
+    sentences += caveats(groups.sweeps, considered)
+    return Chart("curves", groups, XAxis(title, counts=x == STEP), names.of(y), series, sentences)
+
+
+def _require_steps(sweeps: Sweeps, y: str) -> None:
+    reports = (run.trial.metrics for run in sweeps.runs)
+    stepped = {name: None for some in reports for name, value in some.items() if is_number(value)}
+    if y in stepped:
+        return
+    closing = any(y in history.scores.closing for history in sweeps.histories)
+    what = "is a closing metric, with one value for each run" if closing else "is in no step"
+    others = f" The metrics with a curve are: {some_of(list(stepped), 30)}." * bool(stepped)
+    raise Refusal(
+        f"'{y}' {what}, so it has no curve. Draw it with --x KEY, --x trials or "
+        f"--x device_time, or use hetero table. {sweeps.describe_keys()}{others}"
+    )
+
+
+def _counted(selection: Selection, x: str, y: str) -> tuple[list[_Curve], Sample]:
+    """The curves of the completed runs, as in a table, and a sample that counts all runs."""
+    completed = [_curve(run, x, y) for run in selection.runs if run.trial.status == "completed"]
+    found = [curve for curve in completed if np.isfinite(curve.y).any()]
+    missing = selection.sample(y).missing
+    # A table asks for a finite value at one step, and a curve at any.
+    missing["without a finite value"] = len(completed) - len(found)
+    return found, Sample([curve.y[-1] for curve in found], +missing)
+
+
+def _curve(run: Run, x: str, y: str) -> _Curve:
+    steps = [step for step in run.sweep.steps.get(run.trial.number, ()) if y in step.metrics]
+    numbers = np.array([step.number for step in steps], dtype=float)
+    values = (finite(step.metrics[y]) for step in steps)
+    return _Curve(
+        numbers,
+        numbers if x == STEP else np.array([step.seconds for step in steps]),
+        np.array([math.nan if value is None else value for value in values]),
+    )
+
+
+def _series(found: Sequence[_Curve]) -> Series:
+    shared = functools.reduce(np.intersect1d, (curve.steps for curve in found))
+    indices = [(curve, np.searchsorted(curve.steps, shared)) for curve in found]
+    x = np.mean([curve.x[index] for curve, index in indices], axis=0)
+    mean, std = mean_and_std(np.array([curve.y[index] for curve, index in indices]))
+    strays = (_stray(curve, shared[~np.isnan(mean)]) for curve in found)
+    return Series(x, mean, std, [(x, y) for x, y in strays if np.isfinite(y).any()])
+
+
+def _stray(curve: _Curve, averaged: Numbers) -> tuple[Numbers, Numbers]:
+    """The parts of a curve that are in no mean, each joined to its neighbouring steps."""
+    alone = ~np.isin(curve.steps, averaged) & np.isfinite(curve.y)
+    shown = alone.copy()
+    shown[1:] |= alone[:-1]
+    shown[:-1] |= alone[1:]
+    return curve.x, np.where(shown, curve.y, np.nan)

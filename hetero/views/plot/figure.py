@@ -1,0 +1,127 @@
+"""Lays a chart out as a Matplotlib figure: its panels, their titles and the legend."""
+
+import math
+import warnings
+from collections import Counter
+from dataclasses import replace
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import Bbox
+
+from hetero.errors import Refusal
+from hetero.views.naming import names_a_data_set
+from hetero.views.plot.chart import Chart, Series
+from hetero.views.plot.legend import add_legend
+from hetero.views.plot.lettering import LETTERS_PER_INCH, Lettering
+from hetero.views.plot.options import PlotOptions, inches
+from hetero.views.plot.palette import looks
+from hetero.views.plot.panel import draw_series
+from hetero.views.plot.scales import set_x, set_y
+from hetero.views.sweeps import Labels
+
+# In inches: a column of a two-column paper, and the text of a one-column paper.
+_COLUMN, _TEXT = 3.25, 5.5
+
+
+def lettering_for(chart: Chart) -> Lettering:
+    groups = chart.groups
+    return Lettering(
+        [
+            *(chart.x.title, chart.y_title, groups.legend_title(), *chart.x.ticks.values()),
+            *map(groups.color_name, groups.colors),
+            *map(groups.panel_name, groups.panels),
+        ]
+    )
+
+
+def draw(chart: Chart, options: PlotOptions, letter: Lettering) -> Figure:
+    n_panels = len(chart.groups.panels)
+    width = inches(options.size)[0] if options.size else _COLUMN if n_panels == 1 else _TEXT
+    rows = math.ceil(n_panels / max(1, int(width / (1.6 if n_panels <= 9 else 1.3))))
+    columns = math.ceil(n_panels / rows)
+    figure = Figure((width, 2), layout=ConstrainedLayoutEngine(h_pad=0.025, w_pad=0.03))
+    FigureCanvasAgg(figure)
+    legend_height = add_legend(figure, chart, letter)
+    height = 0.35 + rows * min(1.9, 0.4 + 0.6 * width / columns) + legend_height
+    height = inches(options.size)[1] if options.size else height
+    figure.set_size_inches(width, height)
+
+    for index, panel in enumerate(chart.groups.panels):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        _draw_panel(axes, chart, panel, options, letter, width / columns - 0.55)
+        if _shares_y(chart, options) and index % columns:
+            axes.tick_params(labelleft=False)
+    x_title = letter(chart.x.title, int((width - 0.6) * LETTERS_PER_INCH))
+    y_title = letter(chart.y_title, int((height - 0.25) * LETTERS_PER_INCH))
+    below, beside = figure.supxlabel(x_title), figure.supylabel(y_title, multialignment="center")
+    _settle(figure)
+    # Matplotlib centres the two on the figure, whose legend and ticks are on one side only.
+    panels = Bbox.union([axes.get_position() for axes in figure.axes])
+    half = below.get_window_extent().width / figure.bbox.width / 2
+    below.set_x(min((panels.x0 + panels.x1) / 2, 0.99 - half))
+    half = beside.get_window_extent().height / figure.bbox.height / 2
+    beside.set_y(min(max((panels.y0 + panels.y1) / 2, 0.01 + half), 0.99 - half))
+    return figure
+
+
+def _shares_y(chart: Chart, options: PlotOptions) -> bool:
+    return bool(options.y_range) or not _by_data_set(chart)
+
+
+def _by_data_set(chart: Chart) -> bool:
+    """Each data set has a scale of its own, for results and for the time that they took."""
+    return any(map(names_a_data_set, chart.groups.facet_keys))
+
+
+def _draw_panel(
+    axes: Axes, chart: Chart, panel: Labels, options: PlotOptions, letter: Lettering, width: float
+) -> None:
+    colors, every = chart.groups.colors, list(chart.series.values())
+    own = {place.color: one for place, one in chart.series.items() if place.panel == panel}
+    x = replace(chart.x, log=chart.x.log or options.log_x)
+    has_own_x = own and _by_data_set(chart) and chart.style in ("curves", "stairs")
+    set_x(axes, x, list(own.values()) if has_own_x else every, letter, width)
+    set_y(axes, every if _shares_y(chart, options) else list(own.values()), options)
+    look_of, crossed = looks(colors), 0
+    for color, series in own.items():
+        slot = colors.index(color) - (len(colors) - 1) / 2
+        apart = min(0.18, 0.7 / len(colors)) if chart.style == "marks" else 0.25 / len(colors)
+        shift = slot * apart * x.categories
+        draw_series(axes, chart.style, series, look_of[color], shift, crossed)
+        crossed += chart.style != "marks" and _has_crosses(chart, series)
+    if not any(len(series.values) for series in own.values()):
+        axes.text(0.5, 0.5, "no value", ha="center", color="grey", transform=axes.transAxes)
+        if not _shares_y(chart, options):
+            axes.set_yticks([])
+    title = letter(chart.groups.panel_name(panel), int((width + 0.3) * LETTERS_PER_INCH))
+    axes.set_title(title, y=1, pad=4 + 4 * _cross_rows(chart))
+
+
+def _has_crosses(chart: Chart, series: Series) -> bool:
+    return chart.style not in ("curves", "stairs") and len(series.values) < len(series.x)
+
+
+def _cross_rows(chart: Chart) -> int:
+    """The most in any panel, so that all titles are level."""
+    rows = Counter(place.panel for place, one in chart.series.items() if _has_crosses(chart, one))
+    most = max(rows.values(), default=0)
+    return min(most, 1) if chart.style == "marks" else most
+
+
+def _settle(figure: Figure) -> None:
+    """Fixes the layout, so that all formats have the same one."""
+    with warnings.catch_warnings(record=True) as gave_up:
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", "constrained_layout not applied")
+        figure.draw_without_rendering()
+    least = min(min(axes.bbox.width, axes.bbox.height) for axes in figure.axes) / figure.dpi
+    if gave_up or least < 0.3:
+        width, height = figure.get_size_inches()
+        raise Refusal(
+            f"The panels and their labels don't fit into {width:.3g} by {height:.3g} inches. "
+            "Give a greater --size, or shorter names with --label."
+        )
+    figure.set_layout_engine("none")

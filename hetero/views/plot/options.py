@@ -1,0 +1,91 @@
+"""What a figure is to show, as the command's options say it."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hetero.errors import Refusal, suggestion
+from hetero.views.sweeps import Sweeps
+
+STEP, SECONDS, TRIALS, DEVICE_TIME = AXES = ("step", "seconds", "trials", "device_time")
+_SPELLINGS = {
+    "steps": STEP,
+    "second": SECONDS,
+    "trial": TRIALS,
+    "n_trials": TRIALS,
+    "time": DEVICE_TIME,
+    "devicetime": DEVICE_TIME,
+    "device_seconds": DEVICE_TIME,
+}
+_PER_INCH = {"in": 1.0, "cm": 2.54, "mm": 25.4, "pt": 72.27}
+_LEAST_INCHES, _MOST_INCHES = 1, 30
+
+
+@dataclass(frozen=True)
+class PlotOptions:
+    # By default the objective.
+    y: str | None = None
+    x: str = STEP
+    color: Sequence[str] = ()
+    facet: Sequence[str] = ()
+    select: str = "auto"
+    labels: Sequence[str] = ()
+    size: str | None = None
+    log_x: bool = False
+    log_y: bool = False
+    y_range: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            inches(self.size)
+        if self.y_range:
+            low, high = self.y_range
+            if not (low < high and math.isfinite(high - low)):
+                raise Refusal(f"--y-range is {low:g} {high:g}, but takes LOW, then a greater HIGH.")
+            if self.log_y and low <= 0:
+                raise Refusal(f"--y-range starts at {low:g}, but --log-y needs a start above 0.")
+
+
+@dataclass(frozen=True)
+class Across:
+    """What `--x` names: one of `AXES`, or a key."""
+
+    name: str
+    is_key: bool = False
+
+
+def across(sweeps: Sweeps, given: str) -> Across:
+    """A key goes before another spelling of an axis. `+step` is a key that is named as an axis."""
+    if given in AXES:
+        return Across(given)
+    try:
+        return Across(sweeps.key("--x", given), is_key=True)
+    except Refusal:
+        word = given.lower().replace("-", "_").replace(" ", "_")
+    if word in AXES or word in _SPELLINGS:
+        return Across(_SPELLINGS.get(word, word))
+    hint = suggestion(given, [*AXES, *sweeps.keys])
+    if word in ("epoch", "epochs", "iteration", "iterations"):
+        hint = f" If each report is one of those, say --label step={given}."
+    raise Refusal(
+        f"--x is '{given}', but takes {', '.join(AXES)} or a swept key. "
+        f"{sweeps.describe_keys()}{hint}"
+    )
+
+
+def inches(size: str) -> tuple[float, float]:
+    number = r"(\d+\.?\d*|\.\d+)"
+    found = re.fullmatch(rf"{number}[x,]{number}(in|cm|mm|pt)?", size.lower().replace(" ", ""))
+    if not found:
+        raise Refusal(
+            f"--size is '{size}', but takes WIDTHxHEIGHT in inches, such as 5.5x2, "
+            "or with cm, mm or pt at the end, such as 14x5cm."
+        )
+    width, height = (float(side) / _PER_INCH[found[3] or "in"] for side in found.group(1, 2))
+    if min(width, height) < _LEAST_INCHES or max(width, height) > _MOST_INCHES:
+        raise Refusal(
+            f"--size is {width:.3g} by {height:.3g} inches, but each side must be from "
+            f"{_LEAST_INCHES} to {_MOST_INCHES}."
+        )
+    return width, height

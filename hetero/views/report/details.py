@@ -1,0 +1,110 @@
+"""What the page shows of one trial alone: its command, its config and the end of its logs."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hetero.record.files import log_file
+from hetero.record.secrets import holds_secret, is_secret_variable, secret_values
+from hetero.record.trial import FAILURES, TrialState
+from hetero.views.history import History
+from hetero.views.phrases import rerun_command
+from hetero.views.report.own_files import read_end
+from hetero.views.report.packing import as_json, cell
+
+_LIVE_LOG_BYTES, _MAILED_LOG_BYTES, _CONFIG_BYTES = 64_000, 4_000, 200_000
+_MOST_MAILED, _MOST_MAILED_BYTES = 600, 3_000_000
+_MOST_METRICS = 300
+_HIDDEN = "[hidden: it looks like a secret]"
+_SECRET_KEY = re.compile(r"(api|access|auth|hf|hub|wandb|secret)_?(key|token)$|secret$|passw", re.I)
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+def describe(
+    history: History, trial: TrialState, log_bytes: int = _LIVE_LOG_BYTES
+) -> dict[str, Any]:
+    secrets, scores = secret_values(), list(history.scores.of(trial).items())
+    return {
+        "command": rerun_command(trial, history.state),
+        "schedule": schedule(trial),
+        "metrics": [(name, cell(value)) for name, value in scores[:_MOST_METRICS]],
+        "config": _config(history.folder, trial, secrets),
+        "logs": list(_logs(history.folder, trial, log_bytes, secrets)),
+    }
+
+
+def for_mail(history: History, ranked: list[int]) -> dict[int, dict[str, Any]]:
+    """The best and the failed in turn, as far as there is room."""
+    trials = history.state.trials
+    failed = [number for number in ranked if trials[number].status in (*FAILURES, "diverged")]
+    places = {number: place for some in (ranked, failed) for place, number in enumerate(some)}
+    found, room = {}, _MOST_MAILED_BYTES
+    for number in sorted(ranked, key=places.__getitem__)[:_MOST_MAILED]:
+        found[number] = describe(history, trials[number], _MAILED_LOG_BYTES)
+        room -= len(as_json(found[number]))
+        if room < 0:
+            break
+    return found
+
+
+def schedule(trial: TrialState) -> list[tuple[int, str]]:
+    """The values from each step on, if population-based training has changed them."""
+    return [
+        (stretch["step"], " ".join(f"{k}={cell(v)}" for k, v in stretch["params"].items()))
+        for stretch in trial.schedule
+    ]
+
+
+def _config(folder: Path, trial: TrialState, secrets: list[bytes]) -> list[tuple[str, str]] | None:
+    """As its latest attempt saved it, with interpolations as they are written."""
+    found = read_end(folder, Path(trial.folder, ".hydra", "config.yaml"), _CONFIG_BYTES)
+    if not found or found[1]:
+        return None
+    try:
+        flat = list(_flat("", yaml.load(found[0], _Loader)))
+    except (yaml.YAMLError, RecursionError):
+        return None
+    return [(key, _HIDDEN if _is_secret(key, text, secrets) else text) for key, text in flat]
+
+
+def _flat(key: str, node: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(node, list) and all(isinstance(item, str) for item in node):
+        yield key, f"[{', '.join(node)}]"
+    elif node and isinstance(node, dict | list):
+        for name, inner in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _flat(f"{key}.{name}" if key else str(name), inner)
+    elif key:
+        yield key, str(node)
+
+
+def _is_secret(key: str, text: str, secrets: list[bytes]) -> bool:
+    name = key.rpartition(".")[2]
+    named = _SECRET_KEY.search(name) or (is_secret_variable(name) and len(text) >= 20)
+    is_set = text not in ("", "null") and not text.startswith("${")
+    return bool(named and is_set) or holds_secret(text.encode(errors="replace"), secrets)
+
+
+def _logs(
+    folder: Path, trial: TrialState, most: int, secrets: list[bytes]
+) -> Iterator[dict[str, Any]]:
+    """That of rank 0, and that of the rank which failed."""
+    failed = re.match(r"rank (\d+):", trial.error or "")
+    for rank in sorted({0, int(failed[1]) if failed else 0}, reverse=True):
+        name = log_file(Path(trial.folder), rank)
+        if found := read_end(folder, name, most):
+            content, is_cut = found
+            lines = content.split(b"\n")[is_cut and b"\n" in content.rstrip() :]
+            text = "\n".join(_as_shown(line, secrets) for line in lines)
+            yield {"name": str(name), "text": text, "cut": is_cut}
+
+
+def _as_shown(line: bytes, secrets: list[bytes]) -> str:
+    """A progress bar has redrawn its line many times, and only the last counts."""
+    last = line.rstrip(b"\r").rpartition(b"\r")[2]
+    if holds_secret(last + b"\n", secrets):
+        return _HIDDEN
+    return _TERMINAL_CODES.sub("", last.decode(errors="replace"))

@@ -1,0 +1,107 @@
+"""Warns where the best points lie at the edge of a key's range, so that better may lie beyond."""
+
+import ast
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from hetero.record.ranking import Ranking
+from hetero.record.scores import finite
+from hetero.record.trial import TrialState
+from hetero.views.history import History
+from hetero.views.naming import names_a_seed
+from hetero.views.phrases import describe_params
+
+# Of a range's length, on the scale that it is drawn on: for the winner, and for most of the best.
+_WINNER_WITHIN, _BEST_WITHIN = 0.1, 0.25
+_FEWEST_POINTS = 6
+# A list with more values is judged like a range.
+_MOST_LISTED = 12
+
+
+def describe(history: History) -> list[str]:
+    if len(history.scores.objectives) != 1:
+        return []
+    found = []
+    for search, ranking in zip(history.state.searches, history.rankings, strict=True):
+        where = f"For {describe_params(search['for'])}, the" if search["for"] else "The"
+        for name, key in history.keys.items():
+            if ranking.ranked and name not in history.search_keys and not names_a_seed(name):
+                found += [f"{where} {text}" for text in _of_key(history, ranking, name, key)]
+    return found
+
+
+def _of_key(history: History, ranking: Ranking, name: str, key: str) -> Iterator[str]:
+    winner, won = ranking.ranked[0]
+    asked, best = _variant(history.as_asked(name), winner), finite(winner.params.get(key))
+    numbers = _numbers(asked)
+    if best is None or len(numbers) < 2 or winner.schedule:
+        return
+    is_listed = "interval(" not in asked and len(numbers) <= _MOST_LISTED
+    values = [finite(trial.params.get(key)) for trial in _leaders(ranking)]
+    # Off a grid, the winner may owe its place to the other keys.
+    is_no_chance = history.state.launch.sampler == "grid" or values.count(best) > len(values) / 2
+    scale = math.log if asked.startswith("log ") else float
+    for side, edge, other in (
+        ("lower", numbers[0], numbers[-1]),
+        ("upper", numbers[-1], numbers[0]),
+    ):
+        if edge == 0:  # nothing lies beyond no dropout
+            continue
+        if is_listed:
+            rival = next((v for t, v in ranking.ranked if t.params.get(key) != best), None)
+            if best == edge and len(numbers) > 2 and rival != won and is_no_chance:
+                yield f"best {name} is {edge:.12g}, the {side} end of its values. Try beyond it."
+        elif numbers[0] <= best <= numbers[-1]:
+            length = scale(other) - scale(edge)
+            away = [
+                (scale(value) - scale(edge)) / length
+                for value in values
+                if value is not None and numbers[0] <= value <= numbers[-1]
+            ]
+            near = sum(part <= _BEST_WITHIN for part in away)
+            if away and away[0] <= _WINNER_WITHIN and near > len(values) / 2:
+                yield (
+                    f"best values of {name} lie at the {side} end of its range, {edge:.12g}: "
+                    f"{near} of the best {len(values)} are in that quarter. Try a wider range."
+                )
+
+
+def _leaders(ranking: Ranking) -> list[TrialState]:
+    """The best tenth, but 3 to 10. None while too few have ended to tell."""
+    ended = sum(trial.status in ("completed", "pruned") for trial in ranking.trials)
+    if ended < _FEWEST_POINTS or len(ranking.ranked) < 3:
+        return []
+    return [trial for trial, _ in ranking.ranked[: min(10, max(3, ended // 10))]]
+
+
+def _variant(asked: str, winner: TrialState) -> str:
+    """A key may have other values for each method. These are the ones that the winner had."""
+    given = {key.lstrip("+~"): str(value) for key, value in winner.params.items()}
+    for variant in asked.split("; "):
+        values, *conditions = variant.split(" when ")
+        pairs = [condition.partition(" in ")[::2] for condition in conditions]
+        if all(
+            given.get(key.lstrip("+~"), "") in map(str, _literal(allowed)) for key, allowed in pairs
+        ):
+            return values
+    return ""
+
+
+def _numbers(asked: str) -> list[float]:
+    """Rising: the ends of an interval, or all values. Empty unless all are numbers."""
+    call = re.fullmatch(r"(?:log )?(interval|range)\((.*)\)", asked)
+    values = _literal(f"[{call[2] if call else asked}]")
+    if call and call[1] == "range":
+        steps = range(*values)
+        values = [*steps[: _MOST_LISTED + 1], *steps[-1:]]
+    numbers = [None if isinstance(value, bool) else finite(value) for value in values]
+    return [] if None in numbers else sorted({number or 0.0 for number in numbers})
+
+
+def _literal(text: str) -> list[Any]:
+    try:
+        return list(ast.literal_eval(text))
+    except (SyntaxError, TypeError, ValueError):
+        return []

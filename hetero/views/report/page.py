@@ -1,0 +1,74 @@
+"""The page as one file: its markup, style and script, and the charting library."""
+
+import base64
+import functools
+import hashlib
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from hetero.views.report.packing import as_json, squeezed
+
+_STATIC = Path(__file__).with_name("static")
+# They share one scope, and each uses only those before it while it loads.
+_SCRIPTS = (
+    *("dom", "text", "address", "source", "columns", "sweep", "filter", "colours", "chart"),
+    *("header", "progress", "overview", "importance", "parallel", "keys", "curves", "timeline"),
+    *("use", "table", "trial", "compare", "sweeps", "steering", "main"),
+)
+# Up to this size, data stays text that grep can search.
+_MOST_PLAIN_BYTES = 500_000
+
+
+def live() -> str:
+    return _render("hetero", "'self'", "", {})
+
+
+def mailed(head: dict[str, Any], parts: dict[str, Any]) -> str:
+    return _render(f"{head['title']} · hetero", "'none'", head["verdict"], parts)
+
+
+def moment(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%d %H:%M} UTC"
+
+
+def _render(title: str, connect: str, verdict: str, parts: dict[str, Any]) -> str:
+    script = "\n".join(_read(f"script/{name}.js") for name in _SCRIPTS)
+    script = f'(() => {{\n"use strict";\n{script}}})();\n'
+    library, library_hash = _library()
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return environment.from_string(_read("page.html")).render(
+        title=title,
+        connect=connect,
+        verdict=verdict,
+        style=_read("page.css"),
+        script=script,
+        hashes=[_hash(script), library_hash],
+        parts=[(name, *_packed(data)) for name, data in parts.items()],
+        library=library,
+    )
+
+
+def _packed(data: Any) -> tuple[str, str]:
+    """Its media type, and text that can't end the element that holds it."""
+    content = as_json(data)
+    if len(content) > _MOST_PLAIN_BYTES:
+        return "application/gzip", squeezed(content)
+    return "application/json", content.decode().replace("<", "\\u003c")
+
+
+@functools.cache
+def _library() -> tuple[str, str]:
+    source = get_plotlyjs()
+    return squeezed(source.encode()), _hash(source)
+
+
+def _hash(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _read(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")

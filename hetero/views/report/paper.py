@@ -1,0 +1,70 @@
+"""The table that a paper on this sweep would have, as `hetero table` makes it."""
+
+import math
+import shlex
+from typing import Any
+
+from hetero.errors import Refusal
+from hetero.views.history import History
+from hetero.views.naming import direction_of, names_a_data_set, names_a_seed
+from hetero.views.report.packing import Cell, cell
+from hetero.views.sweeps import Sweeps
+from hetero.views.table import FORMATS
+from hetero.views.table.captions import caption
+from hetero.views.table.cells import tabulate
+from hetero.views.table.layout import Layout, Style
+
+_MOST_CELLS, _MOST_LEVELS = 60, 12
+_MOST_CLOSING = 2
+
+
+def describe(history: History) -> dict[str, Any] | None:
+    """None if no key sorts the trials into a few cells, or no trial has completed."""
+    scores, levels = history.scores, _levels(history)
+    metrics = list(dict.fromkeys([*scores.objectives, *scores.closing[:_MOST_CLOSING]]))
+    metrics = metrics or scores.names[:1]
+    keys = history.search_keys or _keys(history, levels)
+    if not (
+        keys and metrics and any(t.status == "completed" for t in history.state.trials.values())
+    ):
+        return None
+    columns = [key for key in keys if names_a_data_set(key)][: len(keys) - 1]
+    columns = columns or keys[1:][-1:] * (len(levels[keys[-1]]) * len(metrics) <= _MOST_LEVELS)
+    rows = [key for key in keys if key not in columns]
+    tuned = any(len(levels[k]) > 1 and k not in keys and not names_a_seed(k) for k in levels)
+    how = "best" if tuned and scores.objectives and not history.search_keys else "auto"
+    is_bold = all(name in scores.objectives or direction_of(name) for name in metrics)
+    is_bold &= not all(map(names_a_data_set, keys))  # an easy data set has won nothing
+    try:
+        table = tabulate(Sweeps([history]), rows, columns, metrics, how)
+        layout = Layout(table, Style(bold=() if is_bold else None))
+    except Refusal:
+        return None
+    options = ["--rows", *rows, *["--columns"] * bool(columns), *columns, "--metric", *metrics]
+    options += ["--select", how] * (how != "auto") + ["--bold"] * is_bold
+    return {
+        "keys": rows,
+        "headings": layout.headings(),
+        "rows": [(row, layout.texts(row)) for row in table.rows],
+        "caption": caption(layout),
+        "command": shlex.join(["hetero", "table", str(history.folder), *options]),
+        "formats": {name: write(layout) for name, write in FORMATS.items()},
+    }
+
+
+def _levels(history: History) -> dict[str, set[Cell]]:
+    trials = history.state.trials.values()
+    return {
+        name: {cell(trial.params[key]) for trial in trials if key in trial.params}
+        for name, key in history.keys.items()
+    }
+
+
+def _keys(history: History, levels: dict[str, set[Cell]]) -> list[str]:
+    """All keys of a small grid. Else up to two that choose among a few names, such as models."""
+    keys = [key for key, values in levels.items() if len(values) > 1 and not names_a_seed(key)]
+    is_grid = history.state.launch.sampler == "grid"
+    if is_grid and math.prod(len(levels[key]) for key in keys) <= _MOST_CELLS:
+        return keys
+    few = (key for key in keys if len(levels[key]) <= _MOST_LEVELS)
+    return [key for key in few if any(isinstance(value, str) for value in levels[key])][:2]

@@ -1,0 +1,174 @@
+// Learning curves: a line for each trial, or a band for each point's seeds.
+
+const MOST_CURVES = 200;
+const MOST_BANDS = 30;
+
+// Gives the metric's name and its index.
+function chosenCurve({ head }) {
+  const name = chosen(
+    "curve",
+    menuLabels(head.charted).map((label, index) => [head.charted[index], label]),
+  );
+  return [name, head.charted.indexOf(name)];
+}
+
+function unpackCurve([values, steps]) {
+  return { steps: steps ?? values.map((_, index) => index + 1), values: values.map(drawable) };
+}
+
+// The rows that differ in their seed alone, be it that of `repeats` or a swept key.
+function bySeeds(sweep, rows) {
+  const others = sweep.keys.filter(({ name }) => !sweep.head.seed_keys.includes(name));
+  const hasSeedKey = others.length < sweep.keys.length;
+  return [
+    ...grouped(rows, (row) => (hasSeedKey ? JSON.stringify(others.map((key) => key.of(row))) : row.point)).values(),
+  ];
+}
+
+// At the steps that all curves have, of those that got so far. Thinning leaves each some of its own.
+function bandOf(curves) {
+  const atStep = grouped(
+    curves.flatMap(({ steps, values }) => steps.map((step, index) => [step, values[index]])),
+    ([step]) => step,
+  );
+  const reaching = (step) => curves.filter(({ steps }) => steps[0] <= step && step <= steps.at(-1)).length;
+  const steps = [...atStep.keys()].filter((step) => atStep.get(step).length >= reaching(step)).sort((a, b) => a - b);
+  const samples = steps.map((step) =>
+    meanOf(
+      atStep
+        .get(step)
+        .map(([, value]) => value)
+        .filter(isNumber),
+    ),
+  );
+  return { steps, values: samples.map(({ mean }) => mean), samples };
+}
+
+async function showCurves(source, shown) {
+  const { sweep } = source;
+  const [name, index] = chosenCurve(sweep);
+  const usual = sweep.keys.find((key) => sweep.head.search_keys.includes(key.name))?.id;
+  const column = sweep.columns.get(
+    chosen("colour", [["", "status"], ...optionsOf([...sweep.keys, ...sweep.metrics])], usual),
+  );
+  const hasSeeds = sweep.hasRepeats || sweep.head.seed_keys.length > 0;
+  byId("bands-choice").hidden = !hasSeeds;
+  const [isBanded, isLog] = [ticked("bands", true) && hasSeeds, ticked("log", false)];
+  const { onlyBest } = await source.curves(index, []);
+  const carried = onlyBest && new Set(sweep.rows.slice(0, onlyBest));
+  const rows = shown.rows.filter((row) => row.steps && (!carried || carried.has(row)));
+  const all = isBanded ? bySeeds(sweep, rows) : rows.map((row) => [row]);
+  const [several, single] = [true, false].map((wanted) => all.filter((runs) => runs.length > 1 === wanted));
+  const picked = [...some(several, MOST_BANDS), ...some(single, MOST_CURVES)];
+  const { byTrial } = await source.curves(
+    index,
+    picked.flat().map(({ number }) => number),
+  );
+  const lines = picked.flatMap((runs) => {
+    const curves = runs.filter(({ number }) => byTrial[number]).map(({ number }) => unpackCurve(byTrial[number]));
+    return curves.length ? [{ row: runs[0], ...(runs.length > 1 ? bandOf(curves) : curves[0]) }] : [];
+  });
+  const values = lines.flatMap((line) => line.values);
+  const fit = isLog
+    ? {}
+    : rangeOfMost(
+        values,
+        lines
+          .filter(({ row }) => row.look === "best")
+          .slice(0, 20)
+          .flatMap((line) => line.values),
+      );
+  const broken = lines.filter((line) => line.values.includes(null)).length;
+  await chart("curves", {
+    title: name,
+    note: [
+      !lines.length && (name ? "None of these trials has reported it." : "No trial has reported a number at a step."),
+      lines.some(({ samples }) => samples) &&
+        "A band is the mean ± standard deviation of the seeds that have a finite value at that step.",
+      sampleNote(picked.length, all.length, "curve"),
+      onlyBest && `This file has the curves of the best ${counted(onlyBest, "trial")}; hetero ui has all.`,
+      fit.note,
+      broken && `${counted(broken, "curve breaks", "curves break")} off where a value is not finite.`,
+      isLog &&
+        values.some((value) => value !== null && value <= 0) &&
+        "A log scale has no place for values of 0 or less.",
+    ],
+    traces: curveTraces(lines, colouring(column), isLog),
+    layout: {
+      legend: {
+        title: { text: column ? axisTitle(column.name).text : "", side: "top", font: { size: 12 } },
+        traceorder: column ? "normal" : "reversed",
+      },
+      xaxis: stepAxis(lines),
+      yaxis: { title: axisTitle(name), type: isLog ? "log" : "linear", ...fit.axis },
+    },
+    height: 480,
+  });
+}
+
+// All lines of a colour are one trace, with gaps between them, which Plotly draws far faster.
+function curveTraces(lines, { classes, of }, isLog) {
+  const byClass = grouped(lines, ({ row }) => of(row));
+  const isCrowded = lines.length > 40;
+  return classes
+    .filter((own) => byClass.has(own))
+    .flatMap((own) => {
+      const ofClass = byClass.get(own);
+      const [bands, singles] = [true, false].map((wanted) =>
+        ofClass.filter(({ samples }) => Boolean(samples) === wanted),
+      );
+      const isBest = own.name === "best";
+      const joined = (some, part) => some.flatMap((line) => [...part(line), null]);
+      // A curve of one step has no length, so it is drawn as a dot.
+      const traces = (all, width, more) =>
+        [...grouped(all, ({ values }) => values.filter(isNumber).length === 1)].map(([isDot, some]) => ({
+          name: plain(own.name),
+          mode: isDot ? "markers" : "lines",
+          line: { color: own.colour, width },
+          marker: { size: 5, color: own.colour },
+          x: joined(some, ({ steps }) => steps),
+          y: joined(some, ({ values }) => values),
+          customdata: joined(some, ({ row, steps }) => steps.map(() => row.number)),
+          ...more(some),
+        }));
+      const drawn = [
+        ...traces(singles, isBest ? 2.6 : 1.2, () => ({
+          opacity: (isCrowded || bands.length) && !isBest ? 0.6 : 1,
+          hovertemplate: "trial %{customdata}<br>step %{x}: %{y:.7~g}<extra></extra>",
+        })),
+        ...traces(bands, isBest ? 2.6 : 2, (some) => ({ hoverinfo: "text", hovertext: joined(some, describeBand) })),
+      ];
+      const named = drawn.findLast(({ mode }) => mode === "lines") ?? drawn[0];
+      const shade = bands.length > 0 && {
+        mode: "none",
+        fill: "toself",
+        fillcolor: own.colour,
+        opacity: 0.18,
+        hoverinfo: "skip",
+        x: joined(bands, (band) => outline(band, isLog).map(([step]) => step)),
+        y: joined(bands, (band) => outline(band, isLog).map(([, value]) => value)),
+      };
+      return [shade, ...drawn].filter(Boolean).map((trace) => ({ ...trace, showlegend: trace === named }));
+    });
+}
+
+function describeBand({ row, steps, samples }) {
+  return samples.map(({ mean, std, n }, at) => {
+    const value = n ? `${rounded(mean, 5)}${std === null ? "" : ` ± ${rounded(std, 2)}`}` : "";
+    return `the seeds of trial ${row.repeat_of ?? row.number}<br>step ${steps[at]}: ${value} (${counted(n, "seed")})`;
+  });
+}
+
+const stepAxis = (lines) => ({
+  title: axisTitle("step"),
+  dtick: lines.every(({ steps }) => steps.at(-1) < 10) ? 1 : undefined,
+});
+
+function outline({ steps, samples }, isLog) {
+  const edge = (side) =>
+    samples.flatMap(({ mean, std, n }, at) => {
+      const value = drawable(mean + side * (std ?? 0));
+      return n ? [[steps[at], isLog ? Math.max(value, mean / 10) : value]] : [];
+    });
+  return [...edge(1), ...edge(-1).reverse()];
+}

@@ -1,0 +1,285 @@
+// What won, the paper's table, what went wrong, and where it all came from.
+
+const MOST_CAUSES = 30;
+const MOST_LINKS = 60;
+let paperFormats = {};
+
+async function showOverview(source, shown) {
+  const { sweep } = source;
+  const { head } = sweep;
+  fill(
+    byId("winner"),
+    winners(sweep, head.phase === "finished" && !source.isOutdated ? "" : " so far"),
+    ahead(sweep),
+    bestOfFiltered(sweep, shown),
+    head.edges.map(notice),
+  );
+  fill(
+    byId("repeats"),
+    head.repeated.length > 0 && [
+      h(
+        "h2",
+        null,
+        "Repeated points",
+        h(
+          "small",
+          null,
+          `mean ± standard deviation, best in ${head.objectives[0][0]} first; a point that lacks runs comes last`,
+        ),
+      ),
+      pointTable(
+        sweep,
+        head.repeated.filter(({ runs }) => shown.isAll || shown.rows.some(({ number }) => runs.includes(number))),
+        false,
+      ),
+      head.points_left_out > 0 && quiet(`And ${head.points_left_out} more, which hetero table lists.`),
+    ],
+  );
+  fill(byId("failures"), failures(sweep, shown.rows));
+  fill(byId("provenance"), provenance(head.provenance));
+  await showProgress(sweep, shown);
+  // It takes long for a large sweep, and no filter changes it, so the rest doesn't wait for it.
+  (sweep.paper ??= source.paper()).then(
+    (found) => source.sweep === sweep && fill(byId("paper"), paper(found, shown)),
+    report,
+  );
+}
+
+function winners(sweep, soFar) {
+  const { head } = sweep;
+  const aims = head.objectives.map(([name, direction]) => `${direction} ${name}`).join(", ");
+  if (!head.winners.length) {
+    return [h("h2", null, `No winner${soFar}`), quiet(sweep.rows.length ? head.no_winner : "No trial has started.")];
+  }
+  if (head.search_keys.length) {
+    const won = new Set(head.winners.map(({ trial }) => sweep.byNumber.get(trial).search));
+    return [
+      h(
+        "h2",
+        null,
+        `The best of each search${soFar}`,
+        h("small", null, `${counted(head.searches.length, "search", "searches")}, each chosen on its own: ${aims}`),
+      ),
+      pointTable(sweep, head.winners, true),
+      head.searches.map((name, search) => !won.has(search) && quiet(`${name} has no winner.`)),
+    ];
+  }
+  if (head.objectives.length > 1) {
+    const which = `${counted(head.winners.length, "trial")} that no other beats on every objective: ${aims}`;
+    return [h("h2", null, `Pareto front${soFar}`, h("small", null, which)), pointTable(sweep, head.winners, true)];
+  }
+  const [[best], [metric]] = [head.winners, sweep.objectives];
+  const row = sweep.byNumber.get(best.trial);
+  const how = best.seeds
+    ? ` mean of ${best.seeds}`
+    : row.scored_step !== row.steps
+      ? `, at step ${row.scored_step}`
+      : "";
+  return [
+    h("h2", null, h("span", null, swatch("best"), `Best${soFar}: trial `, trialLink(best.trial))),
+    h(
+      "dl",
+      { class: "figures" },
+      figure(`${metric.name}, ${metric.sign < 0 ? "highest" : "lowest"}${how}`, metric.label(best.values[0]), true),
+      best.closing.map((value, index) => value && figure(head.closing[index], value)),
+      sweep.keys.map((key) => key.of(row) !== null && figure(key.name, key.label(key.of(row)))),
+    ),
+    howToRun(best),
+  ];
+}
+
+function howToRun({ command: line, schedule }) {
+  if (!schedule.length) return line && command(line);
+  return [
+    quiet("Population-based training changed its values on the way, so no single command repeats it."),
+    schedule.map(([step, values]) => h("p", null, `from step ${step}: `, h("code", null, values))),
+  ];
+}
+
+function bestOfFiltered(sweep, shown) {
+  if (shown.isAll || sweep.objectives.length !== 1 || sweep.head.search_keys.length) return null;
+  const [metric] = sweep.objectives;
+  const best = shown.points.find((point) => sampleOf(point, metric).n);
+  if (!best) return quiet("No trial in the filter has a result.");
+  return h("p", { id: "filtered-best" }, "Best in the filter: ", standing(sweep, best));
+}
+
+// A trial that hasn't ended can't win, however good it looks.
+function ahead(sweep) {
+  if (sweep.objectives.length !== 1 || sweep.head.search_keys.length) return null;
+  const [[metric], winner] = [sweep.objectives, sweep.points.find(({ look }) => look === "best")];
+  const first = sweep.points.find((point) => point.look === "unfinished" && sampleOf(point, metric).n);
+  const loss = (point) => metric.sign * sampleOf(point, metric).mean;
+  return (
+    first &&
+    (!winner || loss(first) < loss(winner)) &&
+    h("p", { id: "ahead" }, "Ahead, but not finished: ", standing(sweep, first))
+  );
+}
+
+function standing(sweep, point) {
+  const [{ row }, [metric]] = [point, sweep.objectives];
+  return [
+    "trial ",
+    trialLink(sweep.numberOf(point)),
+    isEarly(row) && `, ${row.status} at ${sweep.reach(row)}`,
+    `, ${metric.name} = ${sweep.describeValue(point, metric)}`,
+  ];
+}
+
+const valueCell = (column, row) => {
+  const [whole, short] = [column.label(column.of(row)), column.short(column.of(row))];
+  return whole === short ? whole : h("span", { title: whole }, short);
+};
+
+// A long name may break after its dots and slashes, and a long part of it after an underscore.
+function breakable(name) {
+  const parts =
+    name.length > 20 ? name.split(/(?<=[./])/).flatMap((part) => part.match(/.{1,22}(?:_|$)|.{1,22}/gs) ?? []) : [name];
+  return parts.map((part, index) => [index > 0 && h("wbr"), part]);
+}
+
+function pointTable(sweep, points, withCommands) {
+  const { head } = sweep;
+  const [outer, inner] = [true, false].map((wanted) =>
+    sweep.keys.filter(({ name }) => head.search_keys.includes(name) === wanted),
+  );
+  const hasSeeds = points.some(({ seeds }) => seeds);
+  const names = (columns) => columns.map(({ name }) => name);
+  const headings = [
+    ...names(outer),
+    "trial",
+    ...names(sweep.objectives),
+    ...head.closing,
+    ...(hasSeeds ? ["mean of"] : []),
+    ...names(inner),
+  ];
+  return table(
+    [...headings.map(breakable), ...(withCommands ? ["command"] : [])],
+    points.map((point) => {
+      const row = sweep.byNumber.get(point.trial);
+      return [
+        ...outer.map((key) => h("b", null, valueCell(key, row))),
+        [trialLink(point.trial), !point.seeds && row.status === "pruned" && ", pruned"],
+        ...sweep.objectives.map((metric, index) => metric.label(point.values[index])),
+        ...point.closing,
+        ...(hasSeeds ? [point.seeds] : []),
+        ...inner.map((key) => valueCell(key, row)),
+        ...(withCommands ? [howToRun(point) && folded("show", howToRun(point))] : []),
+      ];
+    }),
+  );
+}
+
+function paper(found, shown) {
+  if (!found) return null;
+  paperFormats = found.formats;
+  const labels = found.keys.map((_, index) =>
+    shorten(
+      found.rows.map(([own]) => own[index]),
+      40,
+    ),
+  );
+  const text = ([number, marks, isBold]) => [isBold ? h("b", null, number) : number, marks];
+  return [
+    h(
+      "h2",
+      null,
+      "The paper's table",
+      !shown.isAll && h("small", null, "of the whole sweep: a filter can't choose a paper's numbers"),
+      h(
+        "span",
+        { class: "controls" },
+        [
+          ["LaTeX", "latex"],
+          ["Markdown", "markdown"],
+          ["CSV", "csv"],
+        ].map(([label, format]) =>
+          button(label, "paper", { "data-format": format, "aria-label": `Save the table as ${label}` }),
+        ),
+      ),
+    ),
+    table(
+      [...found.keys, ...found.headings].map(breakable),
+      found.rows.map(([, texts], row) => [...labels.map((own) => own[row]), ...texts.map(text)]),
+    ),
+    quiet(found.caption),
+    command(found.command),
+  ];
+}
+
+actions.paper = ({ dataset: { format } }) =>
+  save(`table.${{ latex: "tex", markdown: "md", csv: "csv" }[format]}`, paperFormats[format], "text/plain");
+
+// Only trials with the very same error are told together.
+function failures(sweep, rows) {
+  const { mishaps } = sweep.head.timeline;
+  const found = [];
+  for (const row of rows) {
+    if (row.look === "failed")
+      found.push({ rank: 0, what: row.status, error: row.error ?? "No reason was recorded.", row });
+    if (row.look === "diverged")
+      found.push({ rank: 1, what: row.status, error: row.error ?? "The objective was NaN or infinite.", row });
+    for (const { ending, error } of row.attempts) {
+      if (mishaps[ending]) found.push({ rank: 2, what: mishaps[ending], error: error ?? row.error ?? "", row });
+    }
+  }
+  const causes = [...grouped(found, ({ what, error }) => `${what}\n${error}`).values()];
+  causes.sort((a, b) => a[0].rank - b[0].rank || b.length - a.length);
+  const told = causes.slice(0, MOST_CAUSES);
+  const lines = told.map(([{ error }]) => error.trim().split("\n"));
+  return (
+    causes.length > 0 && [
+      h("h2", null, "What went wrong"),
+      told.map((same, index) => {
+        const numbers = [...new Set(same.map(({ row }) => row.number))].sort((a, b) => a - b);
+        return h(
+          "div",
+          { class: "failure" },
+          h(
+            "p",
+            null,
+            h("b", null, `${counted(numbers.length, "trial")} ${same[0].what}`),
+            " ",
+            h("code", null, tellingLines(lines, index)),
+          ),
+          quiet(
+            numbers.length > 1 ? "trials " : "trial ",
+            numbers.slice(0, MOST_LINKS).map((number) => [trialLink(number), " "]),
+            numbers.length > MOST_LINKS && "…",
+          ),
+          lines[index].length > 1 && folded("The whole error", h("pre", null, same[0].error)),
+        );
+      }),
+      causes.length > told.length &&
+        quiet(`And ${counted(causes.length - told.length, "other cause")}. Each trial's page has its own.`),
+    ]
+  );
+}
+
+// An error's first line, and the first one in which it differs from another that starts alike.
+function tellingLines(errors, index) {
+  const own = errors[index];
+  const alike = errors.filter((other) => other !== own && other[0] === own[0]);
+  const differing = own.find((line, at) => alike.some((other) => other[at] !== line));
+  return [own[0], differing]
+    .filter(Boolean)
+    .map((line) => line.trim().slice(0, 300))
+    .join(" … ");
+}
+
+function provenance({ commands, facts, packages }) {
+  return [
+    h("h2", null, "Provenance"),
+    commands.map(([time, line], index) => [
+      quiet(`${index ? "Resumed" : "Launched"} ${moment(time)}`),
+      line && command(line),
+    ]),
+    h(
+      "dl",
+      { class: "facts" },
+      facts.map(([name, text]) => [h("dt", null, name), h("dd", null, text)]),
+    ),
+    packages.length > 0 && folded(`All ${packages.length} packages`, quiet(packages.join(", "))),
+  ];
+}

@@ -1,0 +1,61 @@
+"""Users' text stays text in Markdown, in a spreadsheet and in LaTeX."""
+
+import re
+import unicodedata
+
+from hetero.views.phrases import printable
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    # After a row's end, LaTeX would take these for an option of \\.
+    **{character: f"{{{character}}}" for character in "[*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "†": r"\dag{}",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    "\N{EN DASH}": "--",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+
+
+def escape_markdown(text: str) -> str:
+    # An underscore inside a word, as in val_loss, is no emphasis.
+    special = r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])|^#"
+    return re.sub(special, r"\\\g<0>", printable(text))
+
+
+def escape_csv(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    text = printable(text)
+    number = re.fullmatch(r"-[\d.]+(e-?\d+)?", text)
+    return "'" + text if text.lstrip().startswith(tuple("=+-@")) and not number else text
+
+
+def escape_latex(text: str) -> str:
+    """In ASCII, so that every engine compiles it with no package but booktabs."""
+    composed = unicodedata.normalize("NFC", printable(text))
+    return "".join(
+        "-{}" if character == following == "-" else _latex_character(character)
+        for character, following in zip(composed, composed[1:] + " ", strict=False)
+    )
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or character.isascii():
+        return _LATEX.get(character, character)
+    parts = unicodedata.normalize("NFKD", character)
+    base, accent = parts[0], parts[1:]
+    if base.isascii() and base.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{base}}}"
+    greek = re.fullmatch(r"GREEK SMALL LETTER (?!OMICRON)(\w+)", unicodedata.name(base, ""))
+    if greek and "\u03b1" <= base <= "\u03c9":
+        return f"$\\{greek[1].lower().replace('lamda', 'lambda')}$"
+    return f"{{[U+{ord(character):04X}]}}"

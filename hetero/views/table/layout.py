@@ -1,0 +1,158 @@
+"""A table as text that no format has escaped yet: its labels, and its rounded numbers."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hetero.errors import Refusal
+from hetero.record.scores import Sample
+from hetero.views.labels import Names
+from hetero.views.naming import direction_of, may_be_a_fraction, names_a_data_set
+from hetero.views.notation import decimals, mean_and_spread
+from hetero.views.sweeps import Labels
+from hetero.views.table.cells import Place, Table
+
+EMPTY = "\N{EN DASH}"
+_DIRECTIONS = {"max": "maximize", "min": "minimize"}
+
+
+@dataclass(frozen=True)
+class Style:
+    # The words after each option; None if it wasn't given.
+    bold: Sequence[str] | None = None
+    percent: Sequence[str] | None = None
+    labels: Sequence[str] = ()
+
+
+class Text(NamedTuple):
+    number: str
+    # Such as ' (2/3)'.
+    marks: str = ""
+    bold: bool = False
+
+
+class Layout:
+    def __init__(self, table: Table, style: Style) -> None:
+        self.table = table
+        values = {
+            key: [labels[index] for labels in some]
+            for keys, some in ((table.row_keys, table.rows), (table.column_keys, table.columns))
+            for index, key in enumerate(keys)
+        }
+        self.names = Names(style.labels, values, table.metrics)
+        self._percent = _in_percent(table.metrics, style.percent)
+        self.samples = {
+            name: {
+                at: _scaled(one, 100 if name in self._percent else 1) for at, one in some.items()
+            }
+            for name, some in table.samples.items()
+        }
+        cells = [(at, cell) for at, cell in table.cells.items() if not cell.unrepeated]
+        # The numbers of runs that the cells should have.
+        self.sizes = {self.samples[table.metrics[0]][at].expected for at, _ in cells}
+        self.directions = {} if style.bold is None else _directions(table, style.bold)
+        self.compares_in = _compared_in(table, style.bold or ())
+        self._texts = {name: self._write(name) for name in table.metrics}
+
+    def metric(self, name: str) -> str:
+        return self.names.of(name) + " (%)" * (name in self._percent)
+
+    def labels(self, keys: Sequence[str], labels: Labels) -> list[str]:
+        return [self.names.of_value(key, label) for key, label in zip(keys, labels, strict=True)]
+
+    def headings(self) -> list[str]:
+        """For each column and metric, in one line."""
+        table, headings = self.table, []
+        for column in table.columns:
+            pairs = zip(
+                table.column_keys, column, self.labels(table.column_keys, column), strict=True
+            )
+            parts = [
+                new if new != old else f"{self.names.of(key)}={new}" for key, old, new in pairs
+            ]
+            for name in table.metrics:
+                named = len(table.metrics) > 1 or not parts
+                headings.append(", ".join(parts + [self.metric(name)] * named))
+        return headings
+
+    def texts(self, row: Labels) -> list[Text]:
+        places = ((name, (row, c)) for c in self.table.columns for name in self.table.metrics)
+        return [self._texts[name].get(place, Text(EMPTY)) for name, place in places]
+
+    def _write(self, name: str) -> dict[Place, Text]:
+        """All cells of a metric have the same decimal places, unless one needs more."""
+        samples, texts = self.samples[name], {}
+        filled = [(one.mean, one.std) for one in samples.values() if one.mean is not None]
+        spread = [(mean, std) for mean, std in filled if std] or filled
+        common = statistics.median_high([decimals(*pair) for pair in spread] or [0])
+        whole = all(mean.is_integer() and not std for mean, std in filled)
+        for at, sample in samples.items():
+            mean, unrepeated = sample.mean, self.table.cells[at].unrepeated
+            number, marks = EMPTY, ""
+            if mean is not None:
+                places = 0 if whole else max(common, decimals(mean, sample.std, digits=1))
+                number, marks = mean_and_spread(mean, sample.std, places), "†" * unrepeated
+            if sample.missing:
+                marks += f" ({len(sample.values)}/{sample.expected})"
+            elif (sample.expected if unrepeated else len(self.sizes)) > 1:
+                marks += f" (n={sample.expected})"
+            texts[at] = Text(number, marks)
+        for at in self._best(name, texts) if name in self.directions else ():
+            texts[at] = texts[at]._replace(bold=True)
+        return texts
+
+    def _best(self, name: str, texts: dict[Place, Text]) -> list[Place]:
+        """With those whose mean reads the same, since a reader couldn't tell them apart."""
+        lines, best = defaultdict[Labels, dict[Place, float]](dict), []
+        for (row, column), sample in self.samples[name].items():
+            if sample.mean is not None:
+                lines[row if self.compares_in == "row" else column][row, column] = sample.mean
+        for means in lines.values():
+            first = (max if self.directions[name] == "maximize" else min)(
+                means, key=means.__getitem__
+            )
+            shown = {at: texts[at].number.partition(" ")[0] for at in means}
+            best += [at for at in means if shown[at] == shown[first]]
+        return best
+
+
+def _scaled(sample: Sample, factor: int) -> Sample:
+    return Sample([value * factor for value in sample.values], sample.missing)
+
+
+def _in_percent(metrics: Sequence[str], given: Sequence[str] | None) -> Sequence[str]:
+    if given is None:
+        return ()
+    for name in given:
+        if name not in metrics:
+            raise Refusal(f"--percent names '{name}', but the table shows: {', '.join(metrics)}.")
+    return given or [name for name in metrics if len(metrics) == 1 or may_be_a_fraction(name)]
+
+
+def _directions(table: Table, words: Sequence[str]) -> dict[str, str]:
+    given, metrics = [_DIRECTIONS[word] for word in words if word in _DIRECTIONS], table.metrics
+    if len(given) in (1, len(metrics)):
+        return dict(zip(metrics, given * len(metrics), strict=False))
+    if given:
+        raise Refusal("--bold takes one max or min for all metrics, or one for each.")
+    objectives = dict(zip(table.sweeps.objectives, table.sweeps.directions, strict=False))
+    directions = {name: objectives.get(name) or direction_of(name) for name in metrics}
+    for name, direction in directions.items():
+        if not direction:
+            raise Refusal(
+                f"--bold can't tell whether a high or a low {name} is best. Say --bold max or "
+                "--bold min; for several metrics, one of those words for each."
+            )
+    return {name: direction for name, direction in directions.items() if direction}
+
+
+def _compared_in(table: Table, words: Sequence[str]) -> str:
+    """Methods are compared on one data set, wherever the table has those."""
+    for word in words:
+        if word in ("row", "column"):
+            return word
+    rows, columns = (any(map(names_a_data_set, k)) for k in (table.row_keys, table.column_keys))
+    across = len(table.columns) > 1 and (len(table.rows) == 1 or rows) and not columns
+    return "row" if across else "column"

@@ -1,0 +1,71 @@
+"""Keeps a rank to its trial's cards, and measures its memory there."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from hetero.cards.cuda import peak_memory
+from hetero.internals import cpython
+
+MASK, ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
+_KEPT = (
+    f"The script sets {MASK}, but each trial keeps the cards that it was given. At the "
+    "script's top, it only limits which of this machine's cards the sweep has."
+)
+_TAKEN = f"A trial without a card sets {MASK}, so it may use a card that another trial holds."
+_ASK_DRIVER_SECONDS = 1.0
+# The rest is for the process's CUDA context.
+_OF_A_SHARE = 0.9
+
+
+class CardGuard:
+    """It has to act as the variable is set: CUDA reads it once, perhaps at the script's top."""
+
+    def __init__(self, environment: Mapping[str, str], remark: Callable[[str], object]) -> None:
+        self._own = {name: environment[name] for name in (MASK, ORDER) if name in environment}
+        self._remark, self._pid = remark, os.getpid()
+        self.in_task = False
+        if MASK in self._own:
+            cpython.guard_environ(self._allows)
+
+    def _allows(self, name: str, value: str | None) -> bool:
+        """`value` is None for a deletion."""
+        if name not in self._own or value == self._own[name] or os.getpid() != self._pid:
+            return True
+        own = set(filter(None, self._own[MASK].split(",")))
+        if name == ORDER:
+            return not own
+        if value is not None and value.strip() in ("", "-1"):
+            return True
+        # A task may hand some of its cards to a child.
+        if self.in_task and value is not None and own >= set(map(str.strip, value.split(","))):
+            return True
+        allowed = self.in_task and not own
+        if value is not None:
+            self._remark(_TAKEN if allowed else _KEPT)
+        return allowed
+
+
+class PeakMemory:
+    def __init__(self) -> None:
+        self._told, self._ask_at = 0, 0.0
+
+    def news(self, last: bool = False) -> int | None:
+        """The peak, if it has grown by more than a trifle."""
+        ask_driver = last or time.monotonic() >= self._ask_at
+        if ask_driver:
+            self._ask_at = time.monotonic() + _ASK_DRIVER_SECONDS
+        peak = peak_memory(ask_driver)
+        if peak <= 1.02 * self._told:
+            return None
+        self._told = peak
+        return peak
+
+
+def keep_to_share(share: float, measured: bool) -> None:
+    """JAX and TensorFlow take most of a card at once. What the user has set stands."""
+    if share and (share < 1 or measured):
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if 0 < share < 1 and "XLA_CLIENT_MEM_FRACTION" not in os.environ:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{_OF_A_SHARE * share:.4f}")

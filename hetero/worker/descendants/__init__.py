@@ -1,0 +1,1 @@
+"""Lets the processes that a task starts report and get their context, through their rank."""

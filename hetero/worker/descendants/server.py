@@ -1,0 +1,146 @@
+"""A rank's side: answers the calls of its descendants, each in a thread."""
+
+import contextlib
+import filecmp
+import os
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hetero.record.snapshot import Snapshot
+from hetero.text import some_of
+from hetero.worker import context
+from hetero.worker.descendants import address
+from hetero.worker.descendants.ranks import torchrun_id
+from hetero.worker.link import Link
+from hetero.worker.messages import Result
+from hetero.worker.reporting import Stopped
+
+# From the end of a process that was stopped. A pool would wait for its result for ever.
+_UNWIND_SECONDS = 10
+_EDITED = (
+    "A program that a task has started reads {} from the disk, and that has changed since the "
+    "launch. So trials may have run different code."
+)
+_RANKS_IN_RANKS = (
+    "Each of a trial's workers runs the task, and each has started ranks of its own. For one "
+    "process that has all of the trial's cards, set resources.runner=process."
+)
+
+
+class ChildSaveError(OSError):
+    """Stands for what `save` has raised in a descendant."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
+def serve(
+    link: Link, trial: context.Context, snapshot: Snapshot, keeper: int | None = None
+) -> None:
+    """`keeper` is the process whose descendants are the trial's; by default the parent."""
+    name = next(address.ancestors(keeper), None)
+    if name:
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(name)
+        listener.listen(socket.SOMAXCONN)
+        os.register_at_fork(after_in_child=listener.close)
+        server = _Server(link, trial, snapshot)
+        threading.Thread(target=server.accept, args=(listener,), name="hetero", daemon=True).start()
+
+
+class _Server:
+    def __init__(self, link: Link, trial: context.Context, snapshot: Snapshot) -> None:
+        self._link, self._trial, self._snapshot = link, trial, snapshot
+        self._key, self._run = secrets.token_bytes(32), torchrun_id()
+
+    def accept(self, listener: socket.socket) -> None:
+        # A signal that came to this thread wouldn't wake the task's.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        with contextlib.suppress(OSError):  # the task may close every file
+            while True:
+                with listener.accept()[0] as end:
+                    end.setblocking(True)
+                    pid = address.own_peer(end)
+                    if pid:
+                        call = (Connection(end.detach()), pid)
+                        threading.Thread(target=self._answer, args=call, daemon=True).start()
+
+    def _answer(self, child: Connection, pid: int) -> None:
+        with child, contextlib.suppress(EOFError, OSError):
+            name, *arguments = child.recv()
+            try:
+                answer = self._call(child, name, arguments)
+            except Exception as error:
+                answer = error
+            child.send(answer)
+            if name == "report" and answer is True:
+                self._interrupt_task_after(pid)
+
+    def _call(self, child: Connection, name: str, arguments: list[Any]) -> object:
+        if name == "hello":
+            self._tell_of_edits(*arguments)
+            return self._trial, self._link.sweep, self._key, self._run
+        if name == "report":
+            return self._report(child, *arguments)
+        if name == "fail":
+            name, arguments = "finish", [Result("raised", detail=arguments[0])]
+        if name == "stopped":
+            return self._link.stopped
+        if name == "best_checkpoint":
+            return self._link.best.checkpoint()
+        return getattr(self._link, name)(*arguments)
+
+    def _report(
+        self,
+        child: Connection,
+        can_save: bool,
+        read: set[str],
+        metrics: dict[str, Any],
+        total: int | None,
+        collective: bool,
+        has_own_ranks: bool,
+    ) -> bool:
+        """True if the trial stops here."""
+
+        def save(folder: Path) -> None:
+            try:
+                child.send(folder)
+                failure = child.recv()
+            except (EOFError, OSError):
+                failure = (None, "a child process of the task ended in its save=")
+            if failure:
+                raise ChildSaveError(*failure)
+
+        context.note_read(read)
+        if has_own_ranks and self._trial.world_size > 1:
+            self._link.remark(_RANKS_IN_RANKS)
+        try:
+            self._link.report(metrics, save if can_save else None, total, collective)
+        except Stopped:
+            self._link.stopped_a_child = True
+            return True
+        return False
+
+    def _tell_of_edits(self, files: Iterable[str]) -> None:
+        copies = {file: self._snapshot.frozen(file) for file in files if os.path.isfile(file)}
+        edited = [file for file, copy in copies.items() if not filecmp.cmp(file, copy)]
+        if edited:
+            self._link.remark(_EDITED.format(some_of(edited)))
+
+    def _interrupt_task_after(self, pid: int) -> None:
+        with contextlib.suppress(psutil.Error):
+            child = psutil.Process(pid)
+            while child.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        time.sleep(_UNWIND_SECONDS)
+        if self._link.task_runs:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)

@@ -1,0 +1,121 @@
+"""Turns what a task returned or raised into its rank's `Result`."""
+
+import contextlib
+import pickle
+import re
+import reprlib
+import sys
+import traceback
+from dataclasses import replace
+from typing import Any
+
+from hydra.core.utils import JobReturn, JobStatus
+from omegaconf import ListConfig
+
+from hetero.internals.hydra import returned_by
+from hetero.record.files import NO_ROOM, DiskFull, is_full, stays_full
+from hetero.worker.context import get_context
+from hetero.worker.hints import hint_for
+from hetero.worker.link import Link
+from hetero.worker.messages import Result
+from hetero.worker.pickling import dump
+from hetero.worker.reporting import as_number
+
+_ABOUT_A_CARD = re.compile(r"\b(cuda|cudnn|cublas|nccl|nvidia|gpu)|kernel image", re.IGNORECASE)
+_SHOWN_BEFORE_A_HINT = 150
+
+
+class TaskExit(Exception):
+    """Stands in for `sys.exit` and the like, which would skip Hydra's `on_job_end`."""
+
+
+def describe_error(error: BaseException) -> str:
+    kind = "" if isinstance(error, TaskExit) else f"{type(error).__name__}: "
+    try:
+        return f"{kind}{str(error).strip()}".removesuffix(": ")[:2000]
+    except Exception:
+        return f"{kind}its message can't be shown"
+
+
+def failure(error: BaseException, in_task: bool = True) -> Result:
+    detail, folder = describe_error(error), get_context().folder
+    met_no_room = is_full(folder) or (not in_task and getattr(error, "errno", None) in NO_ROOM)
+    full = isinstance(error, DiskFull) or stays_full(folder)
+    if met_no_room and not full:
+        return Result("lost", detail=f"the disk was full for a moment ({detail})")
+    missing, from_cuda = _missing_module(error), _is_from_cuda(error, detail)
+    return Result("raised", detail=detail, disk_full=full, missing=missing, from_cuda=from_cuda)
+
+
+def _is_from_cuda(error: BaseException, detail: str) -> bool:
+    """Most of torch's errors come from C++, with no frame of its own in the traceback."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_torch = bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith("torch.cuda")
+    return in_torch or ("torch" in sys.modules and bool(_ABOUT_A_CARD.search(detail)))
+
+
+def _gives_up(error: BaseException) -> bool:
+    """Optuna is looked for only among the modules that the task has imported."""
+    exceptions = sys.modules.get("optuna.exceptions")
+    return exceptions is not None and isinstance(error, exceptions.TrialPruned)
+
+
+def result_of(job: JobReturn, link: Link) -> Result:
+    returned, failed = returned_by(job), job.status == JobStatus.FAILED
+    if failed and _gives_up(returned) and not link.stopped:
+        return Result("raised", detail=describe_error(returned), gave_up=True)
+    if failed and not link.stopped_a_child:
+        with contextlib.suppress(OSError):
+            print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)
+            traceback.print_exception(returned)
+    if link.save_error and (failed or link.stopped):
+        return replace(failure(link.save_error if link.stopped else returned), in_save=True)
+    if link.save_error:
+        link.remark(f"A task caught this error of its save=: {describe_error(link.save_error)}")
+    if link.stopped:
+        if failed and not link.stopped_a_child:
+            link.remark(f"A task that was being stopped raised {describe_error(returned)}")
+        return Result("stopped", detail="SIGTERM" if link.signalled else None)
+    return _with_hint(failure(returned), returned, link) if failed else of_return(returned)
+
+
+def _with_hint(result: Result, error: BaseException, link: Link) -> Result:
+    """Most views show only an error's first line, and only the start of a long one."""
+    hint = hint_for(error)
+    if hint is None:
+        return result
+    first, newline, rest = str(result.detail).partition("\n")
+    if len(first) > _SHOWN_BEFORE_A_HINT:
+        link.remark(f"A trial has failed with {type(error).__name__}. {hint}")
+    return replace(result, detail=f"{first.rstrip('.')}. {hint}{newline}{rest}")
+
+
+def of_return(returned: Any) -> Result:
+    try:
+        several = isinstance(returned, list | tuple | ListConfig)
+        several |= bool(getattr(returned, "ndim", 0) == 1)
+        numbers = [as_number(item) for item in (returned if several else [returned])]
+        if numbers and None not in numbers:
+            return Result("returned", values=tuple(number or 0.0 for number in numbers))
+        return Result("returned", detail=reprlib.repr(returned))
+    except Exception:  # an object's own methods can raise anything
+        return Result("returned", detail=f"an object of type {type(returned).__name__}")
+
+
+def pickled_job(job: JobReturn, result: Result) -> bytes:
+    try:
+        pickled = dump(job)
+        pickle.loads(pickled)  # an exception with its own __init__ can fail only here
+    except Exception as error:
+        reason = result.detail if job.status == JobStatus.FAILED else None
+        job.status = JobStatus.FAILED
+        job.return_value = RuntimeError(reason or f"The return value can't be pickled: {error}")
+        return dump(job)
+    return pickled
+
+
+def _missing_module(error: BaseException | None) -> str | None:
+    """Hydra's `instantiate` wraps the error in two of its own."""
+    while error is not None and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__
+    return error.name if error else None

@@ -1,0 +1,163 @@
+"""The variables that a script has set by the time of its `@hydra.main` call, and their digests."""
+
+import argparse
+import contextlib
+import datetime
+import enum
+import hashlib
+import sys
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import Any
+
+from omegaconf import DictConfig, ListConfig, OmegaConf
+
+# A module's name, or TASK, and then the names that lead from there to a variable.
+Place = tuple[str, ...]
+TASK = "<task>"
+
+_SCALARS = (int, float, complex, str, bytes, range, enum.Enum, PurePath, uuid.UUID)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+# Of a large value, only its size and so many of its parts are compared.
+_MOST_PARTS, _MOST_ELEMENTS = 2_000, 100_000
+_DEEPEST = 3
+_METHODS = (classmethod, staticmethod, property, MemberDescriptorType)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`holder` is a module, a class, an object or a closure's cell."""
+
+    holder: Any
+    name: str
+
+    def get(self) -> Any:
+        return getattr(self.holder, self.name, None)
+
+    def set(self, value: Any) -> None:
+        """A container is filled in place, since other modules may have imported it."""
+        old = self.get()
+        if type(old) is type(value) and isinstance(old, list):
+            old[:] = value
+        elif type(old) is type(value) and isinstance(old, dict | set):
+            old.clear()
+            old.update(value)
+        elif isinstance(self.holder, type | FunctionType):
+            setattr(self.holder, self.name, value)
+        else:
+            object.__setattr__(self.holder, self.name, value)  # also in a frozen dataclass
+
+
+def of_module(
+    module: ModuleType, own: Mapping[str, ModuleType]
+) -> Iterator[tuple[Place, Variable]]:
+    """Its globals, and the attributes of its classes and objects. `own` is the project."""
+    return _within(module, (module.__name__,), own)
+
+
+def of_task(task: Any, own: Mapping[str, ModuleType]) -> Iterator[tuple[Place, Variable]]:
+    """The variables that the task and its decorators have closed over."""
+    for depth, function in enumerate(_layers(task)):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # an empty cell
+                place, value = (TASK, str(depth), name), cell.cell_contents
+                yield place, Variable(cell, "cell_contents")
+                if _is_holder(value, own) and not isinstance(value, type):
+                    yield from _within(value, place, own, depth=2)
+
+
+def names_in_functions(code: CodeType) -> set[str]:
+    """All the globals and attributes that a module's functions and classes mention."""
+    names = set[str]()
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            names |= {*inner.co_names, *inner.co_freevars, *names_in_functions(inner)}
+    return names
+
+
+def digest(value: Any) -> str | None:
+    """None unless the value is plain data, or an array."""
+    parts: list[str] = []
+    try:
+        _spell(value, parts)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
+
+
+def _layers(task: Any) -> Iterator[FunctionType]:
+    for _ in range(20):
+        if isinstance(task, FunctionType):
+            yield task
+        task = task.func if isinstance(task, partial) else getattr(task, "__wrapped__", None)
+
+
+def _within(
+    holder: Any, place: Place, own: Mapping[str, ModuleType], depth: int = 1
+) -> Iterator[tuple[Place, Variable]]:
+    for name, value in _attributes(holder).items():
+        if not isinstance(name, str) or name.startswith("__") or type(value) in _METHODS:
+            continue
+        if type(value) is FunctionType and value.__defaults__ and value.__module__ == place[0]:
+            yield (*place, name), Variable(value, "__defaults__")
+        if _is_holder(value, own):
+            imported = type(value) is type and value.__module__ != place[0]
+            if depth < _DEEPEST and not imported:
+                yield from _within(value, (*place, name), own, depth + 1)
+        if type(value) is partial or not (callable(value) or issubclass(type(value), ModuleType)):
+            yield (*place, name), Variable(holder, name)
+
+
+def _attributes(holder: Any) -> dict[Any, Any]:
+    slots = () if type(holder) is type else getattr(type(holder), "__slots__", ())
+    filled = {name: getattr(holder, name) for name in slots if hasattr(holder, name)}
+    return {**getattr(holder, "__dict__", {}), **filled}
+
+
+def _is_holder(value: Any, own: Mapping[str, ModuleType]) -> bool:
+    """By `type` alone: a lazy proxy would load itself for `isinstance`."""
+    kind = value if type(value) is type else type(value)
+    ours = kind.__module__ in own or type(value) in (argparse.Namespace, SimpleNamespace)
+    return ours and not issubclass(kind, enum.Enum | FunctionType)
+
+
+def _spell(value: Any, parts: list[str]) -> None:
+    kind = type(value)
+    parts.append(kind.__name__)
+    if value is None or issubclass(kind, _SCALARS + _TIMES):
+        parts.append(repr(value[:_MOST_ELEMENTS] if kind in (str, bytes) else value))
+    elif issubclass(kind, list | tuple | dict | set | frozenset):
+        parts.append(str(len(value)))
+        items = value.items() if isinstance(value, dict) else value
+        for item in sorted(items, key=repr) if isinstance(value, set | frozenset) else items:
+            if len(parts) > _MOST_PARTS:
+                return
+            _spell(item, parts)
+    elif kind is partial:
+        _spell((value.args, value.keywords), parts)
+    elif kind in (DictConfig, ListConfig):
+        _spell(OmegaConf.to_container(value), parts)
+    elif _is_array(value):
+        array = sys.modules["numpy"].asarray(value)
+        if array.dtype.hasobject:
+            raise TypeError("its bytes are addresses")
+        parts += [
+            str(array.shape),
+            hashlib.sha256(array.flat[:_MOST_ELEMENTS].tobytes()).hexdigest(),
+        ]
+    else:
+        raise TypeError("no plain data")
+
+
+def _is_array(value: Any) -> bool:
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if not numpy:
+        return False
+    kinds = (numpy.ndarray, numpy.generic, *([torch.Tensor] if torch else []))
+    return issubclass(type(value), kinds)

@@ -1,0 +1,109 @@
+"""Jobs that come late, expire and are preempted, for the real `Supply` to manage."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
+from hetero.engine.backend import NodeDown, NodeSeen, Return
+from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, pool_of
+from hetero.settings.schema import Group
+from hetero.worker.messages import Result
+from simulation.world import Violation
+
+if TYPE_CHECKING:
+    from simulation.backend import SimulatedBackend
+
+_JOIN_SECONDS, _KILL_SECONDS = 5, 25
+_ENDED = Result("lost", detail="its job has ended", job_ends=True)
+
+
+class SimulatedSlurm:
+    def __init__(self, backend: "SimulatedBackend", groups: list[Group]) -> None:
+        self._backend, self._world = backend, backend.world
+        self.supply = Supply(groups, self)
+        # Those that Slurm has, with the node of each that has joined.
+        self.jobs: dict[Job, Node | None] = {}
+
+    def step(self) -> None:
+        self.supply.step(self._world.time, trials_run=bool(self._backend.holdings))
+        for job, node in list(self.jobs.items()):
+            if node and job.is_usable and node.id not in self._world.nodes:  # it has vanished
+                self._end(job)
+        for news in self.supply.take_news():
+            self._backend.announce((None, news))
+
+    def submit(self, job: Job, excluded: frozenset[str]) -> None:
+        assert job.group.slurm
+        self.jobs[job] = None
+        if sum(other.group == job.group for other in self.jobs) > job.group.slurm.jobs:
+            raise Violation(f"group {job.group.name} has more jobs than it may")
+        self.supply.submitted(job, str(next(self._world.job_ids)), self._world.time)
+        wait = self._world.queue_seconds(job.group.name)
+        self._world.after(wait, partial(self._run, job))
+
+    def cancel(self, job: Job) -> None:
+        if self.jobs.get(job):
+            self._world.after(2, partial(self._end, job))
+        else:
+            self.jobs.pop(job, None)
+
+    def give_back(self, node: str, why: Return) -> None:
+        if any(node in held.placement.nodes for held in self._backend.holdings.values()):
+            raise Violation(f"{node} is given back while it holds a trial")
+        for job, own in self.jobs.items():
+            if own and own.lease and own.id == node:
+                self._backend.announce((None, NodeDown(own)))
+                self.supply.give_back(job, own.lease, why, self._world.time)
+
+    def preempt(self, job: Job) -> None:
+        """Slurm signals all of the job's processes, or only its own."""
+        node, world = self.jobs.get(job), self._world
+        if node is None or node.id not in world.nodes:
+            return
+        world.after(2, partial(self._backend.announce, (None, NodeSeen(node.id, {}, ending=True))))
+        for held in self._backend.holdings.values() if world.strikes(0.5) else ():
+            if held.rank and node.id in held.placement.nodes:
+                held.rank.end(_ENDED)
+        world.after(_KILL_SECONDS, partial(self._end, job))
+
+    def clear(self) -> None:
+        for node in filter(None, self.jobs.values()):
+            self._world.nodes.pop(node.id, None)
+        self.jobs.clear()
+
+    def _run(self, job: Job) -> None:
+        if job in self.jobs:
+            self.supply.runs(job, self._world.time)
+            self._world.after(_JOIN_SECONDS, partial(self._join, job, self._world.time))
+
+    def _join(self, job: Job, began: float) -> None:
+        group, slurm, world = job.group, job.group.slurm, self._world
+        if job not in self.jobs:
+            return
+        assert slurm and slurm.cpus and slurm.time
+        name, cards = f"job{job.id}", tuple(map(str, range(slurm.cards)))
+        lease = Lease(job.id, name, began, began + slurm.time, world.time)
+        own = (name, name, name, slurm.cpus, cards, group.accelerator_type, True)
+        labels = {POOL_LABEL: pool_of(group)}
+        self.jobs[job] = node = Node(
+            *own, labels=labels, card_memory=group.card_memory, lease=lease
+        )
+        self.supply.joined(job, lease, world.time)
+        world.after(1, partial(self._serve, job, node))
+        world.after(lease.life, partial(self.preempt, job))
+        if world.strikes(world.faults.preemption):
+            world.after(world.chance.uniform(0, lease.life), partial(self.preempt, job))
+
+    def _serve(self, job: Job, node: Node) -> None:
+        if job in self.jobs:
+            self._backend.join(node)
+            self._world.after(1, partial(self.supply.is_usable, job))
+
+    def _end(self, job: Job) -> None:
+        node = self.jobs.pop(job, None)
+        if node and node.id in self._world.nodes and job.stage is Stage.LEAVING:
+            del self._world.nodes[node.id]
+        elif node and node.id in self._world.nodes:
+            self._backend.vanish(node.id)
+        if node and job in self.supply.jobs:
+            self.supply.ended(job)

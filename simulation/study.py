@@ -1,0 +1,82 @@
+"""A simulated sweep's study, and how `--extend` and `--rerun` change it between launches."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hetero.driver.growth import extension
+from hetero.driver.growth.rerun import Rerun, select
+from hetero.driver.manifests import describe_searches
+from hetero.record.state import SweepState
+from hetero.settings.schema import Settings
+from hetero.settings.sweeper import read_settings
+from hetero.space.composing import ABSENT
+from hetero.space.dimensions import Space
+from hetero.space.grammar import read_space
+from hetero.space.searches import SearchPlan, plan_searches
+
+
+@functools.cache
+def _space(x: str, models: str) -> Space:
+    return read_space({}, [f"x={x}", f"model={models}"])
+
+
+@dataclass(frozen=True)
+class SimulatedStudy:
+    # The keys of `hydra.sweeper`.
+    keys: dict[str, Any]
+    x: str
+    models: str = "a,b"
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return read_settings(self.keys)
+
+    @property
+    def space(self) -> Space:
+        return _space(self.x, self.models)
+
+    def with_keys(self, **keys: Any) -> "SimulatedStudy":
+        return replace(self, keys={**self.keys, **keys})
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the driver's preparation works out for one launch."""
+
+    study: SimulatedStudy
+    searches: tuple[SearchPlan, ...]
+    rerun: Rerun
+    restated: tuple[Any, ...]
+
+    def launched(self) -> dict[str, Any]:
+        settings = self.study.settings
+        return {
+            "keys": ["x", "model"],
+            "repeats": settings.repeats,
+            "repeat_top": settings.repeat_top,
+            "searches": describe_searches(self.searches, settings),
+            "restated": self.restated,
+            "rerunning": tuple(trial.number for trial in self.rerun.again),
+            "withdrawn": tuple(trial.number for trial in self.rerun.withdrawn),
+        }
+
+
+def plan(study: SimulatedStudy, state: SweepState, change: str = "") -> Plan:
+    """Raises the refusal that `hetero resume` would give for that change."""
+    flag, _, what = change.partition(" ")
+    again, restated = select(state, [what] * (flag == "rerun")), []
+    if flag == "extend":
+        study = _extended(study, what)
+        restated = extension.restate(state, study.space, study.settings, lambda trial, key: ABSENT)
+    searches = extension.resumed(plan_searches(study.space, study.settings), state, restated)
+    return Plan(study, searches, again, tuple(restated))
+
+
+def _extended(study: SimulatedStudy, what: str) -> SimulatedStudy:
+    settings = study.settings
+    if what == "models":
+        return replace(study, models="c,a,b")
+    if what == "repeats":
+        return study.with_keys(repeats=settings.repeats + 1)
+    return study.with_keys(n_trials=(settings.n_trials or 0) + 3)

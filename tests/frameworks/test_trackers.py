@@ -1,0 +1,59 @@
+"""A trial is one run in a tracker, over its attempts and the sweep's launches."""
+
+import signal
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+# The first lines are those of docs/guides/trackers.md.
+TASK = """
+def task(cfg):
+    import mlflow, wandb
+    context = hetero.get_context()
+    mlflow.set_experiment("own")
+    earlier = mlflow.search_runs(filter_string=f"run_name = '{context.run_id}'", output_format="list")
+    with (
+        mlflow.start_run(earlier[0].info.run_id if earlier else None, run_name=context.run_id),
+        wandb.init(id=context.run_id, resume="allow", project="own", dir=HERE),
+    ):
+        context.checkpoint
+        note("began", run_id=context.run_id, attempt=context.attempt)
+        for step in range(context.step + 1, context.step + 3 if context.attempt else 10**6):
+            mlflow.log_metric("loss", 1, step=step)
+            wandb.log({"loss": 1}, step=step)
+            hetero.report({"loss": 1}, save=lambda folder: None)
+            note("stepped")
+            time.sleep(0.2)
+"""
+
+
+def test_the_apps_trackers_and_heteros_each_keep_one_run_across_a_resume(alone, monkeypatch):
+    from mlflow import MlflowClient
+
+    store = f"file:{alone.path}/mlruns"
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    alone.env.update(MLFLOW_ALLOW_FILE_STORE="true", MLFLOW_TRACKING_URI=store)
+    alone.env.update(
+        {f"WANDB_{kind}_DIR": str(alone.path / kind) for kind in ("CONFIG", "CACHE", "DATA")}
+    )
+    trackers = {"mlflow": {}, "wandb": {"project": "sweep"}}
+    sweep = alone.app(TASK, metric="loss", trackers=trackers).start()
+    sweep.until(lambda: alone.notes("stepped"))
+    sweep.process.send_signal(signal.SIGINT)
+    sweep.wait().expect(130)
+    done = alone.hetero("resume", alone.sweep).expect(0)
+
+    first, second = alone.notes("began")
+    assert (first["attempt"], second["attempt"], first["run_id"]) == (0, 1, second["run_id"])
+    assert not done.events("warned")
+    client, steps = MlflowClient(store), [event["step"] for event in done.events("reported")]
+    for name in ("own", "hetero"):
+        [run] = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+        assert [
+            metric.step for metric in client.get_metric_history(run.info.run_id, "loss")
+        ] == steps
+        assert run.info.status == "FINISHED"
+    for folder in (alone.path, alone.sweep / "0"):
+        one, other = (path.name for path in folder.glob("wandb/offline-run-*/*.wandb"))
+        assert one == other and first["run_id"][:12] in one

@@ -1,0 +1,48 @@
+import pytest
+
+import hetero
+from hetero.worker import reporting
+
+
+class Attempt(list):
+    """Stands in for the sweep. It is the list of the reports, and saves a checkpoint at each."""
+
+    def __init__(self, folder, step, stop_at, sweep):
+        self.folder, self.step, self.stop_at, self.sweep = folder, step, stop_at, sweep
+        self.closing, self.remarks, self.counts, self.stopped = {}, [], None, False
+
+    def __bool__(self):
+        return True
+
+    def report(self, metrics, save, total, collective):
+        self.append({**metrics, "total": total, "collective": collective})
+        folder = self.folder / str(self.step + len(self))
+        if save and not folder.exists():
+            folder.mkdir()
+            save(folder)
+        if self.step + len(self) == self.stop_at:
+            raise hetero.Stopped
+
+    def close(self, metrics):
+        self.closing.update(metrics)
+
+    def remark(self, text):
+        self.remarks.append(text)
+
+    def limit_workers(self, counts, reason):
+        self.counts = counts
+
+
+@pytest.fixture
+def attempt(monkeypatch, tmp_path):
+    """Begins an attempt from the checkpoint of a step."""
+
+    def begin(step=0, stop_at=None, metrics=(), **fields):
+        trial = Attempt(tmp_path, step, stop_at, reporting.Sweep(metrics))
+        checkpoint = tmp_path / str(step) if step else None
+        context = hetero.Context(folder=tmp_path, checkpoint=checkpoint, step=step, **fields)
+        monkeypatch.setattr(hetero, "get_context", lambda: context)
+        monkeypatch.setattr(reporting, "_listeners", {reporting.os.getpid(): trial})
+        return trial
+
+    return begin
