@@ -85,6 +85,20 @@ def test_one_failure_by_chance_among_bad_points_blames_no_card(tmp_path):
     assert done.having("failed") == [4, 5, 6] and not done.left_out
 
 
+def test_a_bad_point_that_gets_a_cards_last_chance_doesnt_convict_it(tmp_path):
+    bad = []
+
+    def fails(trial, step, node, card):
+        starts = len(done.starts_on("1"))
+        if card == "1" and starts == 4 and not bad:
+            bad.append(trial)
+        return (trial in bad or (card == "1" and starts <= 3)) and "OSError"
+
+    done = Lab(tmp_path, Work(fails, step_seconds=1))
+    assert not done.run().left_out and done.having("failed") == bad
+    assert len(done.starts_on("1")) > 8
+
+
 def test_a_script_that_always_fails_still_stops_the_sweep_early(tmp_path):
     done = Lab(tmp_path, Work(lambda *_: "NameError")).run()
     assert done.launch.shutdown.reason == "failing" and len(done.found("started")) <= 10

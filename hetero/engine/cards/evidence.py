@@ -41,8 +41,8 @@ class Case:
     stage: Stage = Stage.GATHERING
     # The trials that have failed here, and then got further elsewhere.
     passed: set[int] = field(default_factory=set)
-    # The error with which it has failed its last chance.
-    last_error: str | None = None
+    # By trial: the errors from its last chance on.
+    last_errors: dict[int, str] = field(default_factory=dict)
     # To clear it, an attempt must get beyond both.
     most_made: int = 0
     last_step: int = 0
@@ -55,8 +55,8 @@ class Case:
 
     @property
     def is_proven(self) -> bool:
-        """One trial that passes elsewhere may have failed by chance, beside bad points."""
-        return self.last_error is not None and len(self.passed) > 1
+        """One trial may have failed by chance, and the last chance may have gone to a bad point."""
+        return len(self.passed) > 1 and not self.passed.isdisjoint(self.last_errors)
 
     @property
     def is_pending(self) -> bool:

@@ -97,15 +97,14 @@ class Inquiry:
         failure = Failure(trial.number, state.steps, made, slot.cards, retried)
         self._requests.update(dict.fromkeys(places, trial.request))
         cases = self._evidence.add(slot.node, failure)
-        for case in reversed(cases):
-            if case.stage is Stage.LAST_CHANCE:
-                case.stage, case.last_error = Stage.GATHERING, result.detail or ""
-            if case.is_proven and self._has_elsewhere(case.place):
-                case.failures[-1] = replace(failure, used_a_retry=False)
-                self._convict(case)
-                return Again("bad_card", result.detail)
         for case in cases:
-            is_suspicious = case.last_error is not None or self._evidence.is_suspicious(case)
+            if case.stage is Stage.LAST_CHANCE or case.last_errors:
+                case.last_errors[trial.number] = result.detail or ""
+                case.passed.discard(trial.number)
+            if case.stage is Stage.LAST_CHANCE:
+                case.stage = Stage.GATHERING
+        for case in cases:
+            is_suspicious = case.last_errors or self._evidence.is_suspicious(case)
             if is_suspicious and case.stage is not Stage.CLOSED:
                 self._close(case)
         if not isinstance(outcome, End) or not self._has_elsewhere(places[0]):
@@ -144,10 +143,13 @@ class Inquiry:
             self._fail_everywhere.add(trial.number)
             for case in others:
                 case.failures = [each for each in case.failures if each.trial != trial.number]
+                case.last_errors.pop(trial.number, None)
                 stands = case.passed and self._evidence.is_suspicious(case)
                 if not case.failures or (case.stage is not Stage.GATHERING and not stands):
                     self._evidence.false_alarms += case.is_pending
                     self._dismiss(case)
+                elif case.is_pending and not case.last_errors:
+                    self._give_last_chance(case)
         return trial.number in self._fail_everywhere
 
     def _got_on(self, trial: Trial, placement: Placement, step: float) -> None:
@@ -164,11 +166,11 @@ class Inquiry:
                 case.passed.add(trial.number)
                 if case.is_proven and self._has_elsewhere(case.place):
                     self._convict(case)
-                elif case.is_pending and case.last_error is None:
+                elif case.is_pending and not case.last_errors:
                     self._give_last_chance(case)
 
     def _close(self, case: Case) -> None:
-        if case.passed and case.last_error is None:
+        if case.passed and not case.last_errors:
             self._give_last_chance(case)
         elif self._has_elsewhere(case.place):
             case.stage = Stage.CLOSED
@@ -188,6 +190,8 @@ class Inquiry:
             if idle:
                 self._close(case)
             return idle
+        if case.last_errors and len(case.passed) > 1:
+            case.reopen_at = math.inf  # it only remains to rule out bad points
         if self._now() >= case.reopen_at and self._queue.waiting + self._trials.turns.left > 1:
             for trial in (t for t in live if t in self._doubts and t.phase is Phase.WAITING):
                 self._queue.remove(trial)  # or it would be the one to get the place
@@ -227,7 +231,8 @@ class Inquiry:
 
     def _convict(self, case: Case) -> None:
         self._forgive(case)
-        error = (case.last_error or "").partition("\n")[0][:200]
+        error = case.last_errors[max(case.passed & case.last_errors.keys())]
+        error = error.partition("\n")[0][:200]
         why = f"{len(case.failures)} attempts in a row failed there, and {len(case.passed)} of "
         why += f"those trials then worked elsewhere. The last error was: {error}"
         states = self._trials.recorded
