@@ -1,8 +1,10 @@
 """`hetero ui` as a server: what it answers, and to whom."""
 
+import json
 import os
 import shutil
 import socket
+import threading
 
 import psutil
 import pytest
@@ -11,10 +13,13 @@ from hetero.errors import Refusal
 from hetero.record import journal as journal_module
 from hetero.record.journal import JOURNAL
 from hetero.views import ui
-from hetero.views.ui import followed
+from hetero.views.report import write_report
+from hetero.views.report.packing import as_json
+from hetero.views.ui import followed, preview
 from hetero.views.ui.followed import Followed
 from hetero.views.ui.shelf import Shelf
-from tests.views.journals import Journal
+from tests.harness import wait_until
+from tests.views.journals import Journal, search
 from tests.views.pages import driven, with_names
 
 PRIVATE = "not of the sweep"
@@ -163,6 +168,48 @@ def test_a_folder_that_gets_another_sweep_or_is_mended_is_read_anew(tmp_path):
             sweep.since(None)
     (tmp_path / JOURNAL).write_text(whole)
     assert len(sweep.since(None)["rows"]) == 3
+
+
+@pytest.mark.parametrize("most_plain", [0, 10**9])
+def test_a_large_sweep_is_shown_from_its_report_until_its_journal_is_read(
+    tmp_path, monkeypatch, most_plain
+):
+    monkeypatch.setattr("hetero.views.report.page._MOST_PLAIN_BYTES", most_plain)
+    monkeypatch.setattr(preview, "LEAST_JOURNAL_BYTES", 0)
+    write_report(search(tmp_path, 20))
+    may_read, catch_up = threading.Event(), followed.catch_up
+    monkeypatch.setattr(followed, "catch_up", lambda reader: may_read.wait() and catch_up(reader))
+    sweep = Shelf(tmp_path).followed(".")
+    early, early_table = sweep.since(None), sweep.paper()
+    assert len(early["rows"]) == 20 and "head" not in sweep.since(early["version"])
+    may_read.set()
+    late = wait_until(lambda: "head" in (found := sweep.since(early["version"])) and found)
+    for part in ("head", "rows", "order"):
+        assert early[part] == json.loads(as_json(late[part]))
+    assert early_table and early_table == json.loads(as_json(sweep.paper()))
+
+
+@pytest.mark.parametrize("change", ["resumed", "moved", "cut", "linked", "unended", "upgraded"])
+def test_a_report_that_may_be_outdated_or_anothers_is_no_preview(tmp_path, monkeypatch, change):
+    monkeypatch.setattr(preview, "LEAST_JOURNAL_BYTES", 0)
+    folder = tmp_path / "sweep"
+    journal = two_trials(folder)
+    journal.finish()
+    report = write_report(folder)
+    assert preview.preview_of(folder)
+    if change in ("resumed", "unended"):
+        journal.launch(["x"])
+    if change == "unended":
+        write_report(folder)
+    elif change == "moved":
+        folder = folder.rename(tmp_path / "moved")
+    elif change == "cut":
+        report.write_text(report.read_text().replace('{"head":', '{"he'))
+    elif change == "linked":
+        report.symlink_to(report.rename(tmp_path / "outside.html"))
+    elif change == "upgraded":
+        monkeypatch.setattr("hetero.views.report.page._script", lambda: "another")
+    assert preview.preview_of(folder) is None
 
 
 def test_the_list_has_each_sweep_in_its_state(tmp_path):

@@ -11,7 +11,7 @@ from hetero.views.report import curves, details, page, paper
 from hetero.views.report.reading import KeptMetrics, catch_up
 from hetero.views.report.sweep import describe
 
-__all__ = ["mark_outdated", "write_report"]
+__all__ = ["REPORT", "mark_outdated", "write_report"]
 
 REPORT = "report.html"
 _OUTDATED = '<body><p class="notice" id="outdated">'
@@ -22,6 +22,8 @@ def write_report(folder: Path) -> Path:
     folder, kept = Path(folder), KeptMetrics()
     reader = HistoryReader(folder, kept)
     history = reader.launched()
+    # Before the last look, so that it never stands for lines that weren't read.
+    stamp = page.stamp(folder)
     head, rows = describe(history, catch_up(reader), kept.charted(history))
     ranked = [row.number for row in rows]
     parts = {
@@ -29,6 +31,7 @@ def write_report(folder: Path) -> Path:
         "paper": paper.describe(history),
         "curves": curves.for_mail(history, head["charted"], ranked),
         "details": details.for_mail(history, ranked),
+        "stamp": stamp if history.state.outcome else None,
     }
     try:
         _write(folder, page.mailed(head, parts))

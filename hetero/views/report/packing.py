@@ -35,3 +35,7 @@ def as_json(data: Any) -> bytes:
 
 def squeezed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, compresslevel=4, mtime=0)).decode()
+
+
+def unsqueezed(text: str) -> bytes:
+    return gzip.decompress(base64.b64decode(text))

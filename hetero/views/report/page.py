@@ -3,6 +3,8 @@
 import base64
 import functools
 import hashlib
+import json
+import re
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,8 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from hetero.views.report.packing import as_json, squeezed
+from hetero.record.journal import JOURNAL
+from hetero.views.report.packing import as_json, squeezed, unsqueezed
 
 _STATIC = Path(__file__).with_name("static")
 # They share one scope, and each uses only those before it while it loads.
@@ -31,14 +34,24 @@ def mailed(head: dict[str, Any], parts: dict[str, Any]) -> str:
     return _render(f"{head['title']} · hetero", "'none'", head["verdict"], parts)
 
 
+def part_of(report: str, name: str) -> Any:
+    """One of the parts that `mailed` was given, or None."""
+    found = re.search(rf'<script type="application/(json|gzip)" id="data-{name}">([^<]*)<', report)
+    return found and json.loads(unsqueezed(found[2]) if found[1] == "gzip" else found[2])
+
+
+def stamp(folder: Path) -> str:
+    """It changes with the journal, with the sweep's place, and with what the page expects."""
+    journal = (folder / JOURNAL).stat()
+    return _hash(f"{journal.st_size} {journal.st_mtime_ns} {folder.resolve()!a} {_script()}")
+
+
 def moment(time: float) -> str:
     return f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%d %H:%M} UTC"
 
 
 def _render(title: str, connect: str, verdict: str, parts: dict[str, Any]) -> str:
-    script = "\n".join(_read(f"script/{name}.js") for name in _SCRIPTS)
-    script = f'(() => {{\n"use strict";\n{script}}})();\n'
-    library, library_hash = _library()
+    script, (library, library_hash) = _script(), _library()
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(_read("page.html")).render(
         title=title,
@@ -50,6 +63,11 @@ def _render(title: str, connect: str, verdict: str, parts: dict[str, Any]) -> st
         parts=[(name, *_packed(data)) for name, data in parts.items()],
         library=library,
     )
+
+
+def _script() -> str:
+    script = "\n".join(_read(f"script/{name}.js") for name in _SCRIPTS)
+    return f'(() => {{\n"use strict";\n{script}}})();\n'
 
 
 def _packed(data: Any) -> tuple[str, str]:

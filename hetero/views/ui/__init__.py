@@ -27,16 +27,17 @@ def serve(path: Path, port: int | None = None) -> None:
     with _listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         gc.set_threshold(100_000)  # or a fifth of reading a large sweep is spent collecting
-        shelf.read_ahead()
         say(f"http://{_LOOPBACK}:{port}/?token={token}")
         say(
             f"That is the page of {shelf.root}. Whoever has the address can stop its sweeps.\n"
             f"From another machine, first run: ssh -L {port}:{_LOOPBACK}:{port} "
             f"{socket.gethostname()}\nCtrl-C ends the page, and leaves the sweeps alone."
         )
+        app = make_app(shelf, token)
+        shelf.read_ahead()  # after all else, since it takes the processor from this thread
         # An access log would have the token in each line.
         options = uvicorn.Config(
-            make_app(shelf, token),
+            app,
             log_level="error",
             access_log=False,
             proxy_headers=False,

@@ -3,6 +3,7 @@
 import threading
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from hetero.views.report.own_files import is_own
 from hetero.views.report.reading import KeptMetrics, catch_up
 from hetero.views.report.sweep import describe
 from hetero.views.report.trials import Row
+from hetero.views.ui.preview import Preview, preview_of
 
 # A large sweep is described less often, so that its rows take at most this part of a core.
 # So does its table.
@@ -32,7 +34,21 @@ def check_own(folder: Path) -> None:
 class Followed:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
+        self._preview: Preview | None = None
         self._forget()
+
+    def read_ahead(self) -> None:
+        """Starts to read the journal. Meanwhile the sweep's report answers, if it is current."""
+
+        def read() -> None:
+            try:
+                with self._lock, suppress(Refusal, OSError):  # the page will ask, and show it
+                    self._refresh()
+            finally:
+                self._preview = None
+
+        self._preview = preview_of(self._folder)
+        threading.Thread(target=read, daemon=True).start()
 
     def _forget(self) -> None:
         self._reader: HistoryReader | None = None
@@ -46,6 +62,8 @@ class Followed:
 
     def since(self, version: str | None) -> dict[str, Any]:
         """The head and the rows that have changed since that version; all, if it isn't ours."""
+        if preview := self._preview:
+            return preview.since(version)
         with self._lock:
             if waiting := self._refresh():
                 return waiting
@@ -73,6 +91,8 @@ class Followed:
             return details.describe(history, history.state.trials[number])
 
     def paper(self) -> dict[str, Any] | None:
+        if preview := self._preview:
+            return preview.paper
         with self._lock:
             history = self._history()
             stage = self._head["phase"], history.state.launches

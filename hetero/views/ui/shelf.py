@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ class Shelf:
         self.root, self._lock = root, threading.Lock()
         self._folders: dict[str, Path] = {}
         self._listed: dict[Path, Listed] = {}
-        self._follow = functools.lru_cache(_MOST_FOLLOWED)(Followed)
+        self._follow = functools.lru_cache(_MOST_FOLLOWED)(_follow)
         if not self.names():
             for parent in root.parents:
                 if (parent / JOURNAL).is_file() and (parent / MANIFEST).is_file():
@@ -64,13 +63,14 @@ class Shelf:
 
     def read_ahead(self) -> None:
         """While the user opens the address."""
-
-        def read(sweep: Followed) -> None:
-            with suppress(Refusal, OSError):  # the page will ask again, and show it
-                sweep.since(None)
-
         if self.is_one_sweep:
-            threading.Thread(target=read, args=[self.followed(_ITSELF)], daemon=True).start()
+            self.followed(_ITSELF)
+
+
+def _follow(folder: Path) -> Followed:
+    sweep = Followed(folder)
+    sweep.read_ahead()
+    return sweep
 
 
 def _name(relative: Path) -> str:
