@@ -170,6 +170,15 @@ def test_within_a_time_budget_each_search_completes_a_winner(tmp_path, seconds, 
     assert len(done.run().trials) > len(done.found("launched")) * searches
 
 
+def test_a_slow_start_doesnt_keep_runs_with_budgets_from_using_the_time_budget(tmp_path):
+    """The six runs of a whole trial take 1,150 s, but the first takes 110 s for its one step."""
+    task = Bowl(reports=False)
+    task.start_seconds = 100
+    keys = {"metric": None, "n_trials": 500, "time_budget": 3000}
+    done = sweep(tmp_path, task, {"budget_key": "epochs"}, **keys).run()
+    assert len(done.trials) >= 5 and done.best.budget == 24 and 2000 < done.seconds <= 3000
+
+
 def test_repeat_top_gets_that_many_completed_points_and_no_repeat_is_paused(tmp_path):
     done = sweep(tmp_path, repeats=2, repeat_top=3).run()
     repeats = [trial for trial in done.trials if trial.repeat_of is not None]

@@ -1,8 +1,9 @@
 """How long the trials take, for a search that must end within a time budget."""
 
 import statistics
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import partial
 
 from hetero.record.events import Reported, Started
 
@@ -25,6 +26,8 @@ class Pace:
         # Of recent attempts: the seconds to the first report, and those of a later step.
         self._starts: deque[float] = deque(maxlen=_RECENT)
         self._steps: dict[int, float] = {}
+        # The seconds to the first report, by its steps. Under `budget_key` there is no other.
+        self._runs = defaultdict[int, deque[float]](partial(deque, maxlen=_RECENT))
 
     def started(self, event: Started) -> None:
         self._attempts[event.trial] = _Attempt(event.time, event.step)
@@ -39,6 +42,7 @@ class Pace:
             self._steps[event.trial] = attempt.seconds / attempt.steps
         else:
             self._starts.append(seconds / steps)
+            self._runs[steps].append(seconds)
         attempt.time, attempt.step, attempt.has_reported = event.time, event.step, True
 
     def seconds(self, steps: int, trial: int | None = None) -> float:
@@ -48,3 +52,13 @@ class Pace:
         usual = statistics.median(list(self._steps.values())[-_RECENT:])
         own = usual if trial is None else self._steps.get(trial, usual)
         return max(0, statistics.median(self._starts) - usual) + steps * own
+
+    def seconds_of_runs(self, lengths: list[int]) -> float:
+        """For runs that each begin anew. Two lengths tell the time of a start from a step's."""
+        if not self._runs:
+            return 0
+        fewest, most = min(self._runs), max(self._runs)
+        short, long = (statistics.median(self._runs[steps]) for steps in (fewest, most))
+        step = (long - short) / (most - fewest) if long > short else long / most
+        step = min(step, long / most)
+        return len(lengths) * (long - most * step) + sum(lengths) * step

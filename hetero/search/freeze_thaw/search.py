@@ -257,8 +257,9 @@ class FreezeThaw:
 
     def _seconds_to_end(self, length: int, step: int = 0, trial: int | None = None) -> float:
         """Under `budget_key` the run to each rung begins anew."""
-        anew = sum(rung for rung in self._curves.rungs if rung > step)
-        return self._pace.seconds(anew if self._settings.budget_key else length - step, trial)
+        if self._settings.budget_key:
+            return self._pace.seconds_of_runs([rung for rung in self._curves.rungs if rung > step])
+        return self._pace.seconds(length - step, trial)
 
     def _draw(self, number: int, paused: list[int]) -> NewTrial | Recall | None:
         draw = self._draws.next(number, idle=not self._live)
