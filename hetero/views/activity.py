@@ -13,6 +13,7 @@ from hetero.record.events import (
     Event,
     Finished,
     Halting,
+    Held,
     Launched,
     Measured,
     Moving,
@@ -172,6 +173,8 @@ class Activity:
         self.running: dict[int, RunningTrial] = {}
         self.groups: dict[str, GroupUse] = {}
         self.declared = self.halting = False
+        # By trial: why it waits, where the sweep can't end that wait itself.
+        self.waits: dict[int, str] = {}
         self._first_start: float | None = None
         self._unfinished = {n: t for n, t in self.state.trials.items() if t.status is None}
         self._ended_before = self.ended
@@ -187,6 +190,11 @@ class Activity:
 
     def _on_created(self, event: Created | Reopened) -> None:
         self._unfinished[event.trial] = self.state.trials[event.trial]
+
+    def _on_held(self, event: Held) -> None:
+        self.waits.pop(event.trial, None)
+        if event.outside:
+            self.waits[event.trial] = event.reason
 
     def _on_started(self, event: Started) -> None:
         self._leave(event.trial)
@@ -239,6 +247,7 @@ class Activity:
 
     def _leave(self, trial: int) -> RunningTrial | None:
         self._count_use()
+        self.waits.pop(trial, None)
         if run := self.running.pop(trial, None):
             self.groups[run.group].workers -= run.workers
         return run

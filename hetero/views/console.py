@@ -42,6 +42,7 @@ from hetero.views.phrases import (
     describe_size,
     describe_values,
     describe_verdict,
+    describe_wait,
     first_line,
     printable,
 )
@@ -201,9 +202,7 @@ class Console:
         return [f"Measured: {', '.join(new)}."] * bool(new)
 
     def _on_held(self, event: Held, state: SweepState) -> list[str]:
-        if not event.outside:
-            return []
-        return [f"trial {event.trial:<3}  waits: {event.reason}"]
+        return [describe_wait(event.trial, event.reason)] * event.outside
 
     def _on_job(self, event: Allocated, state: SweepState) -> list[str]:
         return [describe_job(event)]

@@ -145,6 +145,10 @@ def describe_move(event: Moving, trial: TrialState) -> str:
     return f"trial {trial.number:<3}  {change}{describe_size(event.workers, event.cpu)}{reason}"
 
 
+def describe_wait(trial: int, reason: str) -> str:
+    return f"trial {trial:<3}  waits: {first_line(reason)}"
+
+
 def describe_verdict(event: Judged, state: SweepState) -> str:
     """What was done with the trial, and where."""
     key = state.launch.budget_key

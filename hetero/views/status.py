@@ -18,7 +18,7 @@ from hetero.views.finding import check_is_sweep, find_sweeps
 from hetero.views.frame import Canvas, Line, closing_frame, duration, live_frame, plain
 from hetero.views.listing import listing
 from hetero.views.liveness import driver_is_running
-from hetero.views.phrases import describe_launches, how_to_resume
+from hetero.views.phrases import describe_launches, describe_wait, how_to_resume
 from hetero.views.progress import in_terminal, showing
 from hetero.views.summary import summary
 
@@ -107,7 +107,8 @@ def _show_running(reader: _Follower, certain: bool) -> None:
     elif reader.state.has_launched:
         say(_headline(reader, certain))
         _draw(lambda canvas: live_frame(reader.activity, time.time(), canvas))
-        _say_all(describe_launches(reader.state))
+        waits = [describe_wait(*wait) for wait in reader.activity.waits.items()]
+        _say_all([*waits, *describe_launches(reader.state)])
     else:
         say(f"The sweep in {reader.folder} is starting.")
 

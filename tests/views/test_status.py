@@ -71,6 +71,15 @@ def test_a_running_sweep_shows_its_trials_and_keeps_its_lock_and_files(scene, st
     assert "Best so far: trial 0, loss=0.5" in text
 
 
+def test_a_wait_that_the_sweep_cant_end_is_shown_until_the_trial_starts(scene, status):
+    scene.create()
+    scene.note("held", trial=2, reason="the free cards are drained", outside=True)
+    with claimed(scene.folder):
+        assert "trial 2    waits: the free cards are drained" in status(scene.folder)
+        scene.start(2)
+        assert "waits" not in status(scene.folder)
+
+
 @pytest.mark.parametrize("watch", [False, True])
 def test_a_dead_driver_is_named_with_the_way_to_resume(scene, status, watch):
     with (scene.folder / "journal.jsonl").open("a") as journal:
