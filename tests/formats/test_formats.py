@@ -18,6 +18,17 @@ from hetero.views.report import write_report
 HERE = Path(__file__).parent
 
 
+def unpack(name, project):
+    with tarfile.open(HERE / f"2-{name}.tar.xz") as archive:
+        archive.extractall(project.path, filter="data")
+    (project.path / name).rename(project.sweep)
+
+
+def on_the_shared_cluster(project):
+    group = "{cpu:{slots:1,labels:{room:attic}}}"
+    return f"hydra.sweeper.cluster={{emulate:null,address:'{project.address}',groups:{group}}}"
+
+
 def test_each_format_has_folders_here():
     assert {path.name[0] for path in HERE.glob("[0-9]*")} == set(map(str, range(1, FORMAT + 1)))
 
@@ -33,25 +44,34 @@ def test_a_folder_of_format_1_is_read(tmp_path):
 def test_a_folder_of_format_1_resumes_on_another_cluster(project):
     shutil.copytree(HERE / "1", project.sweep)
     shutil.copytree(project.sweep / "code/0-study", project.path, dirs_exist_ok=True)
-    cluster = f"{{emulate:null,address:'{project.address}',groups:{{cpu:{{slots:1,labels:{{room:attic}}}}}}}}"
-    done = project.run(f"hydra.sweeper.cluster={cluster}").expect(1)
+    done = project.run(on_the_shared_cluster(project)).expect(1)
     assert done.column("status") == ["completed", "pruned", "failed", "completed", "completed"]
     assert [(e["trial"], e["step"]) for e in done.events("started")[-2:]] == [(3, 2), (4, 0)]
     assert done.column("total")[3] == "6"
 
 
 def test_a_folder_of_format_2_is_read_and_resumes_in_the_middle_of_its_rerun(project):
-    with tarfile.open(HERE / "2-grown.tar.xz") as archive:
-        archive.extractall(project.path, filter="data")
-    (project.path / "grown").rename(project.sweep)
+    unpack("grown", project)
     assert hetero.load(project.sweep).searches["test"].tolist() == [7.5, 6, 7.5]
     [code] = project.sweep.glob("code-1/*-study")
     shutil.copytree(code, project.path, dirs_exist_ok=True)
-    group = "{cpu:{slots:1,labels:{room:attic}}}"
-    cluster = f"hydra.sweeper.cluster={{emulate:null,address:'{project.address}',groups:{group}}}"
-    done = project.run("model=a,b,c", "x=1,2", cluster).expect(0)
+    done = project.run("model=a,b,c", "x=1,2", on_the_shared_cluster(project)).expect(0)
     assert hetero.load(project.sweep).searches["test"].tolist() == [7.5, 13.5, 7.5]
     assert len(done.rows) == 12 and done.events("started")[-3]["step"] == 2
+
+
+def test_a_folder_of_format_2_keeps_its_cancelled_trial_and_the_steps_of_its_paused_ones(project):
+    unpack("paused", project)
+    statuses = list(hetero.load(project.sweep).results["status"])
+    assert statuses == ["interrupted", "cancelled", *["interrupted"] * 3]
+    [code] = project.sweep.glob("code/*-study")
+    shutil.copytree(code, project.path, dirs_exist_ok=True)
+    done = project.run(on_the_shared_cluster(project)).expect(0)
+    assert len(done.rows) == 8 and len(done.events("started", trial=1)) == 1
+    assert done.column("status")[1] == "cancelled"
+    assert set(done.column("status")) == {"completed", "pruned", "cancelled"}
+    assert len(done.events("reported")) == sum(map(int, done.column("steps")))
+    assert done.best["best_value"] == pytest.approx(9 * done.best["best_params"]["x"])
 
 
 @pytest.mark.parametrize(
