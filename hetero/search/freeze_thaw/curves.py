@@ -89,19 +89,20 @@ class Curves:
         scores at the rung before lead one to expect.
         """
         scores: dict[int, list[float]] = {n: [] for n, curve in self.of.items() if curve.values}
-        present, mean, variance = list(scores), 0.0, 1.0
+        present = [(self.of[n].values, own) for n, own in scores.items()]
+        mean, variance = 0.0, 1.0
         for rung in range(len(self.rungs)):
-            present = [n for n in present if len(self.of[n].values) > rung]
+            present = [pair for pair in present if len(pair[0]) > rung] if rung else present
             if not present:
                 break
             if rung:
-                before = numpy.array([scores[n][-1] for n in present])
+                before = numpy.array([own[-1] for _, own in present])
                 alike = math.exp((self.times[rung - 1] - self.times[rung]) / memory)
                 mean, variance = alike * before.mean(), alike**2 * before.var() + 1 - alike**2
-            shares = _shares(numpy.array([self.of[n].values[rung] for n in present]))
+            shares = _shares(numpy.array([values[rung] for values, _ in present]))
             found = mean + math.sqrt(variance) * ndtri(shares)
-            for number, score in zip(present, found.tolist(), strict=True):
-                scores[number].append(score)
+            for (_, own), score in zip(present, found.tolist(), strict=True):
+                own.append(score)
         return scores
 
     def _fill(self, curve: Curve, rungs: int, value: float) -> None:

@@ -3,9 +3,11 @@
 A forecast follows from the curves and the constants alone, so a resume arrives at the same one.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy
 
@@ -35,7 +37,11 @@ class Forecast:
 
     def place(self, trial: int) -> int:
         """From 1."""
-        return 1 + sum(other < self.mean[trial] for other in self.mean.values())
+        return 1 + bisect_left(self._ordered, self.mean[trial])
+
+    @cached_property
+    def _ordered(self) -> list[float]:
+        return sorted(self.mean.values())
 
 
 class Model:

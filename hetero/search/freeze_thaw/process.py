@@ -61,8 +61,9 @@ class Posterior:
         self._rows = sample.rows / self._lengths
         self._among = constants.shared * _matern(cdist(self._rows, self._rows))
         self._among[numpy.diag_indices_from(self._among)] = 1
-        kernel = self._among[numpy.ix_(sample.trials, sample.trials)]
-        kernel *= numpy.exp(-_gaps(sample.times) / constants.memory)
+        times, rungs = numpy.unique(sample.times, return_inverse=True)
+        kernel = _spread(self._among, sample.trials)
+        kernel *= _spread(numpy.exp(-_gaps(times) / constants.memory), rungs)
         factor = _factor(kernel)
         # A prediction meets all of a trial's observations alike, so they are summed by trial.
         links = numpy.zeros((len(sample.trials), len(sample.rows)))
@@ -137,6 +138,11 @@ def _matern(distances: Array) -> Array:
     alike: Array = numpy.exp(-far)
     alike *= 1 + far * (1 + far / 3)
     return alike
+
+
+def _spread(square: Array, places: Array) -> Array:
+    """Those rows and columns. Two takes are quicker than one index by both."""
+    return square.take(places, axis=1).take(places, axis=0)
 
 
 def _gaps(times: Array) -> Array:

@@ -234,11 +234,13 @@ class FreezeThaw:
 
     def _verdict(self, trial: int, slack: float = 0) -> Verdict:
         curve, may_draw = self._curves.of[trial], self._may_draw()
-        need = self._seconds_to_end(curve.length, curve.step, trial)
-        if need > self._left() and self._has_a_winner():
-            return Verdict(False, "it would not end within the time budget")
-        whole = self._seconds_to_end(curve.length)
-        if not may_draw or self._left() < _CLOSING * max(need, whole):
+        is_closing = not may_draw
+        if math.isfinite(left := self._left()):
+            need = self._seconds_to_end(curve.length, curve.step, trial)
+            if need > left and self._has_a_winner():
+                return Verdict(False, "it would not end within the time budget")
+            is_closing |= left < _CLOSING * max(need, self._seconds_to_end(curve.length))
+        if is_closing:
             last = self._verdicts.at_the_end(trial, slack)
             if last.goes_on or not may_draw:
                 return last
