@@ -38,9 +38,9 @@ class Sweep:
 
 def load(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Sweep:
     """Read the sweeps in the folders, finished or not, without starting Ray."""
-    from hetero.views import frames
-    from hetero.views.continued import continued_notices
-    from hetero.views.sweeps import read_histories
+    from hetero.views.runs import frames
+    from hetero.views.runs.continued import continued_notices
+    from hetero.views.runs.sweeps import read_histories
 
     folders = [Path(given).expanduser() for given in (folder, *others)]
     histories = read_histories(folders, keep=lambda metrics, state: metrics)

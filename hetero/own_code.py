@@ -10,6 +10,8 @@ import sysconfig
 ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _PLUGIN = os.path.join("hydra_plugins", "hetero_plugin")
+# A file that the package has in every release.
+_MARK = os.path.join("worker", "reporting.py")
 
 
 def is_own_module(name: str) -> bool:
@@ -23,8 +25,7 @@ def is_installed(file: str) -> bool:
 
 def is_own_package(folder: str) -> bool:
     """Of any version. A clone or a project may be named hetero too."""
-    name = os.path.basename(folder)
-    worker = name == "hetero" and os.path.isfile(os.path.join(folder, "worker", "template.py"))
+    worker = os.path.basename(folder) == "hetero" and os.path.isfile(os.path.join(folder, _MARK))
     return worker or folder.endswith(os.sep + _PLUGIN)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import psutil
 
 # A rank descends from a template, and any other Ray job's process from a raylet.
-_COUNTED = ("hetero.worker.template", "raylet")
+_COUNTED = ("hetero.worker.processes.template", "raylet")
 
 
 class Outsiders:

@@ -178,7 +178,7 @@ def _stop(arguments: Arguments) -> None:
 
 
 def _logs(arguments: Arguments) -> None:
-    from hetero.views.logs import show_log
+    from hetero.views.terminal.logs import show_log
 
     show_log(arguments.folder, arguments.trial, arguments.rank, arguments.follow)
 
@@ -195,7 +195,7 @@ def _trial_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _status(arguments: Arguments) -> None:
-    from hetero.views.status import show_status
+    from hetero.views.terminal.status import show_status
 
     show_status(arguments.folder, arguments.watch)
 
@@ -220,7 +220,7 @@ def _reproduce(arguments: Arguments) -> None:
         trial, arguments.to, arguments.tolerance, arguments.ignore, overrides
     )
     if arguments.here:
-        from hetero.driver.reproduce_here import reproduce_here
+        from hetero.driver.reproduce.here import reproduce_here
 
         reproduce_here(arguments.folder, options, arguments.code)
     elif arguments.code:

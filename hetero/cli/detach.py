@@ -12,8 +12,8 @@ from pathlib import Path
 
 from hetero.errors import Refusal
 from hetero.record.manifest import read_manifest
-from hetero.views.console import say
 from hetero.views.liveness import driver_is_running
+from hetero.views.terminal.console import say
 
 DRIVER_LOG = "driver.log"
 # A launch can wait for hours, as for a node in Slurm's queue.

@@ -13,7 +13,7 @@ from hetero.cluster.local.embedded import machine_name
 from hetero.cluster.local.pidfile import state_file
 from hetero.errors import Refusal
 from hetero.settings import values
-from hetero.views.notation import duration
+from hetero.views.wording.notation import duration
 
 _LONGEST_SECONDS = 366 * 24 * 3600
 

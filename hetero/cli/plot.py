@@ -34,8 +34,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from hetero.views.console import say
     from hetero.views.plot import PlotOptions, write_plot
+    from hetero.views.terminal.console import say
 
     if not arguments.folders:
         raise Refusal("hetero plot needs a sweep's folder. Put it before the options.")

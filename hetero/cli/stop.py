@@ -7,10 +7,10 @@ from pathlib import Path
 from hetero.record.journal import Tail
 from hetero.record.requests import read_listener
 from hetero.record.state import SweepState, read_state
-from hetero.views.console import say
 from hetero.views.liveness import driver_is_running
-from hetero.views.phrases import how_to_resume
 from hetero.views.steering import Asked, ask
+from hetero.views.terminal.console import say
+from hetero.views.wording.phrases import how_to_resume
 
 # A shared file system may show the driver a new file only after a minute.
 _PATIENCE_SECONDS = 120

@@ -14,9 +14,9 @@ from hetero.cards.nvml import is_mig
 from hetero.cluster.local import job_end
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
-from hetero.worker import threads
 from hetero.worker.context import Context
 from hetero.worker.messages import Program
+from hetero.worker.processes import threads
 from hetero.worker.trainer import ACCELERATOR_VARIABLE, SNAPSHOT_VARIABLE
 
 # These describe a machine or a login, so another machine keeps its own.

@@ -12,8 +12,8 @@ from typing import Any
 from hetero.cards.nvml import detect_cards, lost_cards
 from hetero.cluster.sync.job_sync import has_project
 from hetero.cluster.templates import trial_path
-from hetero.record.provenance import hardware, packages
-from hetero.record.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
+from hetero.record.code.provenance import hardware, packages
+from hetero.record.code.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
 from hetero.worker.messages import Program
 
 # Their objects travel as pickles, so another version can't run a trial at all.

@@ -19,7 +19,7 @@ from hetero.cluster.templates import Template
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.placement.capacity.nodes import Node, job_nodes
-from hetero.record.snapshot import PROBE
+from hetero.record.code.snapshot import PROBE
 from hetero.settings.schema import Cluster, Group, Request
 from hetero.worker.context import usable_cores
 from hetero.worker.messages import Program

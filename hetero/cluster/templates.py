@@ -10,8 +10,8 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from hetero import own_code
-from hetero.worker import threads
 from hetero.worker.messages import Program, frame, receive
+from hetero.worker.processes import threads
 
 
 def trial_path(program: Program) -> list[str]:
@@ -39,7 +39,7 @@ class Template:
         variables = {**environment, **dict.fromkeys(threads.VARIABLES, "1")}
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-m", "hetero.worker.template", *map(str, descriptors)],
+                [sys.executable, "-m", "hetero.worker.processes.template", *map(str, descriptors)],
                 pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL if listener else None,

@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 from hetero.cards.nvml import detect_cards, driver_version
 from hetero.doctor.checks import Finding, run_checks
-from hetero.record.provenance import hardware, packages
-from hetero.views.console import say
+from hetero.record.code.provenance import hardware, packages
+from hetero.views.terminal.console import say
 
 _PACKAGES = ("hetero", "ray", "torch", "hydra-core", "omegaconf", "numpy", "nvidia-ml-py")
 

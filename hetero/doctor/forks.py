@@ -19,13 +19,13 @@ from hetero.cluster.node_info import AgentSpec
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.snapshot import Snapshot
+from hetero.record.code.snapshot import Snapshot
 from hetero.settings.schema import Group
 from hetero.space.composing import number_job
-from hetero.worker.call import Call, Wanted
 from hetero.worker.context import Context
 from hetero.worker.messages import Program, RankSpec, Recorded, Report, Result, Rules
 from hetero.worker.pickling import dump
+from hetero.worker.script.call import Call, Wanted
 
 _TRIAL_SECONDS = 180
 

@@ -11,7 +11,7 @@ from hetero.record.trial import TrialState
 from hetero.space.overrides import bare, value_of
 from hetero.space.points import has, plain
 from hetero.text import some_of
-from hetero.views.phrases import describe_params
+from hetero.views.wording.phrases import describe_params
 
 
 def chosen_trial(

@@ -13,8 +13,8 @@ from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES
 from hetero.space.study import Study
-from hetero.views.console import say
 from hetero.views.doubts import cut_short
+from hetero.views.terminal.console import say
 
 _EARLY_TRIAL = 19
 

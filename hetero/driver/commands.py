@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.worker.program import Command
+from hetero.worker.script.program import Command
 
 _CONFIG_FLAGS = ("--config-path", "-cp", "--config-name", "-cn", "--config-dir", "-cd")
 # These would point the rerun at the sweep's folder, or make it a sweep again.

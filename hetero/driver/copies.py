@@ -11,10 +11,10 @@ from typing import Any
 from omegaconf import DictConfig
 
 from hetero.errors import Refusal
-from hetero.record.snapshot import Snapshot, take_snapshot
-from hetero.record.versions import fingerprints
+from hetero.record.code.snapshot import Snapshot, take_snapshot
+from hetero.record.code.versions import fingerprints
 from hetero.text import some_of
-from hetero.worker.program import Command, project_files, project_folders
+from hetero.worker.script.program import Command, project_files, project_folders
 
 
 @dataclass(frozen=True)

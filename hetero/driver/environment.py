@@ -8,10 +8,10 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.record.secrets import is_secret_variable
-from hetero.record.snapshot import CONFIGS, Snapshot
+from hetero.record.code.secrets import is_secret_variable
+from hetero.record.code.snapshot import CONFIGS, Snapshot
 from hetero.text import some_of
-from hetero.worker.program import project_files
+from hetero.worker.script.program import project_files
 
 _READ = re.compile(r"""(?:oc\.env:\s*|(?:environ\[|environ\.get\(|getenv\()\s*["'])(\w+)""")
 # These describe a login or a job, and are expected to change.

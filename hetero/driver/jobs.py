@@ -17,9 +17,9 @@ from hetero.space.composing import Composer, number_job
 from hetero.space.dimensions import Point
 from hetero.space.param_space import ParamSpace, scaling_config
 from hetero.space.study import Study
-from hetero.worker.fresh import import_variables
 from hetero.worker.messages import Program
 from hetero.worker.pickling import dump
+from hetero.worker.processes.fresh import import_variables
 
 
 @dataclass(frozen=True)

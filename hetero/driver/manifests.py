@@ -8,13 +8,13 @@ from typing import Any
 from omegaconf import DictConfig
 
 from hetero.driver import commands
+from hetero.record.code.provenance import git_state, packages
+from hetero.record.code.snapshot import Snapshot
 from hetero.record.events import Fields
-from hetero.record.provenance import git_state, packages
-from hetero.record.snapshot import Snapshot
 from hetero.settings.schema import Settings
 from hetero.space.searches import SearchPlan
 from hetero.space.study import Study
-from hetero.worker.program import Command, Entry
+from hetero.worker.script.program import Command, Entry
 
 
 def describe_command(entry: Entry, snapshot: Snapshot) -> dict[str, Any] | None:

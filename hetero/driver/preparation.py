@@ -9,20 +9,21 @@ from typing import Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from hetero.driver import environment, identity, mistakes
+from hetero.driver import environment, identity
+from hetero.driver.checks import mistakes
 from hetero.driver.copies import Copies
 from hetero.driver.growth import extension, rerun
 from hetero.driver.growth.continuation import Origin
 from hetero.driver.growth.kept_configs import KeptConfigs
+from hetero.driver.launchers.ray_launcher import adopt_launcher
 from hetero.driver.manifests import describe_command
-from hetero.driver.ray_launcher import adopt_launcher
 from hetero.errors import Refusal
 from hetero.record.events import Fields
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import FAILURES
 from hetero.space.composing import Composer
 from hetero.space.study import Study, read_study
-from hetero.worker.program import Entry
+from hetero.worker.script.program import Entry
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from hetero.driver.preparation import Changes
 from hetero.errors import Refusal
 from hetero.internals.hydra import frozen_sources
 from hetero.own_code import holds_the_plugin
+from hetero.record.code.snapshot import Snapshot
 from hetero.record.manifest import read_manifest
-from hetero.record.snapshot import Snapshot
 from hetero.record.state import read_state
-from hetero.views.console import say
-from hetero.worker import imports
+from hetero.views.terminal.console import say
+from hetero.worker.script import imports
 
 
 def resume(folder: Path, overrides: Sequence[str], changes: Changes) -> None:

@@ -26,19 +26,19 @@ from hetero.driver.trackers.optuna_mirror import OptunaMirror
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import describe_groups
+from hetero.record.code.snapshot import Snapshot
 from hetero.record.derived import claim_derived
 from hetero.record.events import ClusterDescribed, Launched
 from hetero.record.files import NO_ROOM
 from hetero.record.journal import read_events
 from hetero.record.manifest import format_for, read_manifest, write_manifest
 from hetero.record.recorder import Recorder
-from hetero.record.snapshot import Snapshot
 from hetero.text import some_of
-from hetero.views.console import say
-from hetero.views.progress import showing
-from hetero.views.summary import summary
+from hetero.views.terminal.console import say
+from hetero.views.terminal.progress import showing
+from hetero.views.terminal.summary import summary
 from hetero.worker.messages import Program
-from hetero.worker.program import Entry
+from hetero.worker.script.program import Entry
 
 if TYPE_CHECKING:
     from hetero.cluster.nodes import Fleet
@@ -163,7 +163,7 @@ class _Launch:
         return exit_status(state, study, self._shutdown.signals)
 
     def _plan(self) -> int:
-        from hetero.driver.dry_run import show_plan
+        from hetero.driver.checks.dry_run import show_plan
 
         program = self._entry.program(Snapshot())
         show_plan(self._study, self._folder, program, self._prepared.warnings)

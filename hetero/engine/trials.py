@@ -14,6 +14,7 @@ from hetero.engine.turns import Turns
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import TooLarge
+from hetero.record.checkpoints.trial_files import TrialFiles
 from hetero.record.events import (
     AttemptStopped,
     BeganAgain,
@@ -40,7 +41,6 @@ from hetero.record.receipts import read_receipt, remove_receipt
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES, TrialState
-from hetero.record.trial_files import TrialFiles
 from hetero.search.interface import (
     Clone,
     Decision,

@@ -18,7 +18,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from hetero.record.snapshot import Snapshot
+from hetero.record.code.snapshot import Snapshot
 
 # Called with each file that Hydra has loaded, and with the package that it took from its header.
 OnLoad = Callable[[str, str | None], None]

@@ -29,7 +29,7 @@ from hetero.internals.hydra import (
     name_after_overrides,
     new_loader,
 )
-from hetero.record.snapshot import Snapshot
+from hetero.record.code.snapshot import Snapshot
 from hetero.space.headers import ignored_header
 from hetero.space.overrides import parse
 from hetero.worker.pickling import dump

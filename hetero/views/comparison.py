@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from hetero.views.shortening import shortened
+from hetero.views.wording.shortening import shortened
 
 Reports = Mapping[int, Mapping[str, Any]]
 _ABSENT = "nothing"

@@ -9,10 +9,10 @@ from hetero.record.scores import inherited_notice
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.text import some_of
-from hetero.views.digits import Digits
-from hetero.views.naming import names_a_data_set
-from hetero.views.notation import identity, spell
-from hetero.views.phrases import describe_params, describe_values
+from hetero.views.wording.digits import Digits
+from hetero.views.wording.naming import names_a_data_set
+from hetero.views.wording.notation import identity, spell
+from hetero.views.wording.phrases import describe_params, describe_values
 
 # These differ between any two runs.
 _TIMING = re.compile(r"time|sec|duration|elapsed|speed|throughput|_per_|memory", re.IGNORECASE)

@@ -20,8 +20,6 @@ from hydra.types import HydraContext
 from omegaconf import OmegaConf
 
 from hetero.internals.hydra import callbacks_of, frozen_sources, intercept_main
-from hetero.worker import imports, leftovers, sent_task
-from hetero.worker.call import CallFinder
 from hetero.worker.cards import CardGuard
 from hetero.worker.link import Link
 from hetero.worker.messages import RankSpec, Result
@@ -34,7 +32,9 @@ from hetero.worker.results import (
     pickled_job,
     result_of,
 )
-from hetero.worker.script_state import Arrival
+from hetero.worker.script import imports, leftovers, sent_task
+from hetero.worker.script.call import CallFinder
+from hetero.worker.script.script_state import Arrival
 
 Finish = Callable[[Result], NoReturn]
 

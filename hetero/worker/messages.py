@@ -6,10 +6,10 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hetero.record.snapshot import Snapshot
-from hetero.worker.call import Wanted
+from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import Context
-from hetero.worker.script_state import ScriptState
+from hetero.worker.script.call import Wanted
+from hetero.worker.script.script_state import ScriptState
 
 HEADER = struct.Struct("!Q")
 # For a failed or stopped task's exit handlers, such as a tracker's last upload.

@@ -3,7 +3,7 @@
 import hashlib
 import random
 
-from hetero.worker import imports
+from hetero.worker.script import imports
 
 
 def rng_seed(seed: int, trial: int, rank: int) -> int:

@@ -4,8 +4,8 @@ import json
 import os
 from typing import Any
 
-from hetero.record.snapshot import Snapshot
-from hetero.worker import imports
+from hetero.record.code.snapshot import Snapshot
+from hetero.worker.script import imports
 
 SNAPSHOT_VARIABLE = "HETERO_SNAPSHOT"
 ACCELERATOR_VARIABLE = "HETERO_ACCELERATOR"

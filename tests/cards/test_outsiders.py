@@ -12,7 +12,7 @@ HOSTS, OTHER = 2**23, 2**23 + 1
 
 @pytest.fixture
 def rank():
-    command = [sys.executable, "-c", "input()  # hetero.worker.template"]
+    command = [sys.executable, "-c", "input()  # hetero.worker.processes.template"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         yield process.pid
         process.kill()

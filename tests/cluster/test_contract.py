@@ -14,11 +14,10 @@ from hetero.cluster.session import Session
 from hetero.engine.backend import Exited, Granted, Heard, Job, Kill
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.snapshot import Snapshot
+from hetero.record.code.snapshot import Snapshot
 from hetero.settings.schema import Cluster, Group, Request
 from hetero.space.composing import number_job
 from hetero.space.param_space import scaling_config
-from hetero.worker.call import Call, Wanted
 from hetero.worker.messages import (
     Leave,
     Leaving,
@@ -31,6 +30,7 @@ from hetero.worker.messages import (
     Stop,
 )
 from hetero.worker.pickling import dump
+from hetero.worker.script.call import Call, Wanted
 from simulation.backend import SimulatedBackend, SimulatedJob
 from simulation.scenario import machine
 from simulation.world import Task, World

@@ -3,7 +3,7 @@ import os
 import tracemalloc
 
 from hetero.cluster.sync.transfer import BATCH_BYTES, Disk, Reach, copy
-from hetero.record import snapshot
+from hetero.record.code import snapshot
 
 
 def send(source, target, files=None, tails=None):

@@ -1,7 +1,7 @@
 import pytest
 from omegaconf import OmegaConf
 
-from hetero.driver import lightning_plan
+from hetero.driver.checks import lightning_plan
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.settings.schema import Group, Request
 from hetero.space import lightning

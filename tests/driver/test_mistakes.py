@@ -1,7 +1,7 @@
 import pytest
 from omegaconf import OmegaConf
 
-from hetero.driver.mistakes import _directions
+from hetero.driver.checks.mistakes import _directions
 from hetero.settings.sweeper import read_settings
 from hetero.space.headers import ignored_header
 

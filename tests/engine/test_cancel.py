@@ -5,7 +5,7 @@ import pytest
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.ranking import by_search
 from hetero.record.requests import StopRequest
-from hetero.views.summary import summary
+from hetero.views.terminal.summary import summary
 from simulation.world import EPOCH
 from tests.engine.rig import Descent, Sweep
 from tests.engine.searching import Killed, Searching

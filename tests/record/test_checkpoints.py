@@ -3,8 +3,8 @@ import errno
 import pytest
 
 from hetero.record.checkpoints import Checkpoints, TooLarge
+from hetero.record.checkpoints.trial_files import TrialFiles
 from hetero.record.files import DiskFull
-from hetero.record.trial_files import TrialFiles
 
 
 def saving(text, then=None):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from hetero.cards.nvml import Card
-from hetero.record.provenance import differences, git_state, hardware, packages
+from hetero.record.code.provenance import differences, git_state, hardware, packages
 
 
 def git(folder, *arguments):
@@ -130,7 +130,7 @@ def test_a_changed_submodule_is_named_and_left_out(repo):
 
 
 def test_large_files_and_too_many_files_are_left_out(repo, monkeypatch):
-    monkeypatch.setattr("hetero.record.git.MAX_FILES", 5)
+    monkeypatch.setattr("hetero.record.code.git.MAX_FILES", 5)
     commit(repo, {"data.txt": "1\n"})
     write(repo, {"data.txt": "1\n" * 2**20, "app/big.json": "1" * 2**19, "app/new.py": "mine\n"})
     write(repo, {f"a/{number}.json": "{}" for number in range(20)})
@@ -143,7 +143,7 @@ def test_a_git_that_hangs_is_given_up(repo, monkeypatch, tmp_path):
     write(tmp_path, {"bin/git": stub})
     (tmp_path / "bin/git").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    monkeypatch.setattr("hetero.record.git.MAX_SECONDS", 1.0)
+    monkeypatch.setattr("hetero.record.code.git.MAX_SECONDS", 1.0)
     state = state_of(repo)
     assert state["commit"] and state["dirty"] is None
 
@@ -165,7 +165,7 @@ def test_packages_has_the_version_that_would_be_imported(tmp_path, monkeypatch):
 
 
 def test_hardware_describes_this_machine(monkeypatch):
-    monkeypatch.setattr("hetero.record.provenance.detect_cards", lambda: [Card("0", "A100")])
+    monkeypatch.setattr("hetero.record.code.provenance.detect_cards", lambda: [Card("0", "A100")])
     found = json.loads(json.dumps(hardware()))
     assert list(found) == ["cpu_model", "cores", "memory", "cards", "system"]
     assert all(found.values()) and found["cards"] == ["A100"] and found["memory"] > 2**28

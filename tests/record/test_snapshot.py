@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from hetero.record.snapshot import take_snapshot
+from hetero import own_code
+from hetero.record.code.snapshot import take_snapshot
 
 
 @pytest.fixture
@@ -45,20 +46,20 @@ def test_a_loop_of_links_is_not_followed(project):
 
 
 def test_too_many_files_are_reported(project, monkeypatch):
-    monkeypatch.setattr("hetero.record.snapshot.MAX_FILES", 2)
+    monkeypatch.setattr("hetero.record.code.snapshot.MAX_FILES", 2)
     write(project, "a.py", "b.py", "c.py")
     assert take(project).too_large == [str(project)]
 
 
 def test_a_huge_file_is_left_out(project, monkeypatch):
-    monkeypatch.setattr("hetero.record.snapshot.MAX_FILE_BYTES", 1)
+    monkeypatch.setattr("hetero.record.code.snapshot.MAX_FILE_BYTES", 1)
     write(project, "a.py")
     (project / "table.py").write_text("xx")
     assert copied(project) == {"a.py"}
 
 
 def test_the_search_through_data_is_bounded_and_still_finds_code(project, monkeypatch):
-    monkeypatch.setattr("hetero.record.snapshot.MAX_ENTRIES", 100)
+    monkeypatch.setattr("hetero.record.code.snapshot.MAX_ENTRIES", 100)
     write(project, *(f"data/a{i}/b{j}/deep/x.py" for i in range(10) for j in range(10)))
     write(project, "pkg/a.py", "pkg/sub/b.py")
     assert copied(project) == {"pkg/a.py", "pkg/sub/b.py"}
@@ -79,7 +80,7 @@ def test_a_folder_with_a_longer_name_is_outside_the_project(project):
 
 
 def test_all_code_is_found_however_many_data_files_lie_beside_it(project, monkeypatch):
-    monkeypatch.setattr("hetero.record.snapshot.MAX_ENTRIES", 100)
+    monkeypatch.setattr("hetero.record.code.snapshot.MAX_ENTRIES", 100)
     wanted = {*(f"mod{k}.py" for k in range(20)), "src/space/pkg/a.py", "conf/a.yaml"}
     write(project, *wanted, *(f"data/a/b{i}/x.png" for i in range(200)))
     for number in range(12_000):
@@ -88,8 +89,12 @@ def test_all_code_is_found_however_many_data_files_lie_beside_it(project, monkey
 
 
 def test_a_clone_gives_its_own_code_but_not_heteros_or_that_of_its_tests(project):
-    write(project, "train.py", "hetero/worker/template.py", "tests/test_a.py", "src/tests/b.py")
+    write(project, "train.py", "hetero/worker/reporting.py", "tests/test_a.py", "src/tests/b.py")
     assert copied(project) == {"train.py", "src/tests/b.py"}
+
+
+def test_todays_package_is_known_as_heteros_own():
+    assert own_code.is_own_package(f"{own_code.ROOT}/hetero")
 
 
 def test_an_imported_file_is_copied_wherever_it_lies(project):

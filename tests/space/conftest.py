@@ -9,7 +9,7 @@ from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 
 from hetero.internals.hydra import source_folder
-from hetero.record.snapshot import take_snapshot
+from hetero.record.code.snapshot import take_snapshot
 from hetero.space.composing import Composer
 from hetero.space.study import read_study
 

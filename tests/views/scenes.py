@@ -16,9 +16,9 @@ from pathlib import Path
 from hetero.record.journal import JOURNAL, Journal
 from hetero.record.manifest import write_manifest
 from hetero.record.state import SweepState
-from hetero.views.activity import Activity
-from hetero.views.console import Console
-from hetero.views.frame import Canvas, live_frame, plain
+from hetero.views.terminal.activity import Activity
+from hetero.views.terminal.console import Console
+from hetero.views.terminal.frame import Canvas, live_frame, plain
 from tests.events import event_of
 
 ROOT = Path(__file__).parents[2]

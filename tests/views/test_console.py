@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from hetero.views.console import say
+from hetero.views.terminal.console import say
 from tests.views.scenes import Scene
 
 

@@ -5,8 +5,8 @@ import pytest
 import hetero
 from hetero.errors import Refusal
 from hetero.record.state import read_state
-from hetero.views.summary import summary
 from hetero.views.table import make_table
+from hetero.views.terminal.summary import summary
 from tests.views.journals import Journal
 
 

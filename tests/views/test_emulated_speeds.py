@@ -4,9 +4,9 @@ from hetero.record.emulated_speeds import stretch_notice
 from hetero.record.results import table
 from hetero.record.state import read_state
 from hetero.settings.cluster import read_cluster
-from hetero.views.protocol import caveats
-from hetero.views.status import show_status
-from hetero.views.sweeps import Sweeps, read_histories
+from hetero.views.runs.protocol import caveats
+from hetero.views.runs.sweeps import Sweeps, read_histories
+from hetero.views.terminal.status import show_status
 from tests.views.journals import LAPTOP, Journal, node, on
 
 NOTICE = "Speeds are emulated: steps are stretched to speed 0.25 on machine1."
@@ -47,7 +47,9 @@ def test_status_says_so_while_the_sweep_runs_and_after_its_driver_died(
 ):
     sweep_with_a_move(tmp_path)
     for running in (True, False):
-        monkeypatch.setattr("hetero.views.status.driver_is_running", lambda _, r=running: r)
+        monkeypatch.setattr(
+            "hetero.views.terminal.status.driver_is_running", lambda _, r=running: r
+        )
         show_status(tmp_path)
         assert capsys.readouterr().out.count(NOTICE) == 1
 

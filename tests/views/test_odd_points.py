@@ -25,12 +25,12 @@ from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial, Watch
 from hetero.settings.schema import Objective
 from hetero.space.overrides import value_of
-from hetero.views.activity import Activity
-from hetero.views.console import Console
-from hetero.views.frame import Canvas, live_frame, plain
 from hetero.views.report import write_report
-from hetero.views.status import show_status
 from hetero.views.table import FORMATS, make_table
+from hetero.views.terminal.activity import Activity
+from hetero.views.terminal.console import Console
+from hetero.views.terminal.frame import Canvas, live_frame, plain
+from hetero.views.terminal.status import show_status
 from hetero.worker import reporting
 from hetero.worker.messages import Report
 from hetero.worker.results import failure, of_return

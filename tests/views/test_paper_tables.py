@@ -9,9 +9,9 @@ import hetero
 from hetero.cli import main
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.state import read_state
-from hetero.views.activity import Activity
-from hetero.views.frame import Canvas, live_frame, plain
-from hetero.views.summary import summary
+from hetero.views.terminal.activity import Activity
+from hetero.views.terminal.frame import Canvas, live_frame, plain
+from hetero.views.terminal.summary import summary
 from tests.views.journals import Journal
 from tests.views.test_table import has_booktabs
 

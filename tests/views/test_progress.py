@@ -16,7 +16,7 @@ def scene(tmp_path):
 def driver(body):
     return f"""
 import logging, signal, sys
-from hetero.views.progress import showing
+from hetero.views.terminal.progress import showing
 from tests.views.scenes import Scene
 
 logging.basicConfig(format="%(message)s")

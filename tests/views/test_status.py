@@ -10,12 +10,12 @@ import pytest
 import hetero
 from hetero.driver.folder import claimed
 from hetero.errors import Refusal
-from hetero.views.status import show_status
+from hetero.views.terminal.status import show_status
 from tests.views.scenes import ROOT, Scene, Terminal
 
 WATCH = """
 import pathlib, sys
-from hetero.views.status import show_status
+from hetero.views.terminal.status import show_status
 show_status(pathlib.Path(sys.argv[1]), watch=sys.argv[2] == "watch")
 assert "ray" not in sys.modules and ("rich" in sys.modules) == sys.stdout.isatty()
 """

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from hetero.errors import Refusal
-from hetero.views.notation import mean_and_spread
 from hetero.views.table import make_table
+from hetero.views.wording.notation import mean_and_spread
 from tests.views import journals
 from tests.views.journals import Journal
 

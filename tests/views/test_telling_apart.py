@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from hetero.views.digits import Digits
-from hetero.views.notation import levels, spell
-from hetero.views.phrases import describe_params
-from hetero.views.shortening import shortened
-from hetero.views.summary import summary
+from hetero.views.terminal.summary import summary
+from hetero.views.wording.digits import Digits
+from hetero.views.wording.notation import levels, spell
+from hetero.views.wording.phrases import describe_params
+from hetero.views.wording.shortening import shortened
 from tests.views.scenes import Scene
 
 

@@ -1,7 +1,7 @@
 import sys
 
-from hetero.record.snapshot import Snapshot
-from hetero.worker import imports
+from hetero.record.code.snapshot import Snapshot
+from hetero.worker.script import imports
 
 
 def test_a_missing_module_is_looked_for_again_only_when_the_path_has_changed(tmp_path, monkeypatch):

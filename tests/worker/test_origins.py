@@ -1,6 +1,6 @@
 import pytest
 
-from hetero.worker.origins import Origins
+from hetero.worker.script.origins import Origins
 
 
 @pytest.mark.parametrize(

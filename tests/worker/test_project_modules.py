@@ -1,8 +1,8 @@
 import sys
 from types import ModuleType
 
-from hetero.record.snapshot import take_snapshot
-from hetero.worker import project_modules
+from hetero.record.code.snapshot import take_snapshot
+from hetero.worker.script import project_modules
 
 
 def test_the_nearest_modules_are_compared_and_none_that_pip_installed(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ import traceback
 from typing import Any, NoReturn
 
 from hetero.cluster import compat
-from hetero.worker import children
+from hetero.worker.processes import children
 
 STOP = signal.SIGUSR2
 _OBJECT_STORE_BYTES = 256 << 20

@@ -20,8 +20,8 @@ from ray.exceptions import RayError
 from hetero.cluster.environments import for_trainer
 from hetero.cluster.sync.transfer import BATCH_BYTES, Listing, Reach, Stamp, copy
 from hetero.record.checkpoints import Checkpoints
+from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file
-from hetero.record.snapshot import Snapshot
 from hetero.worker.messages import Program, RankSpec
 
 FAULTS = (OSError, RayError)

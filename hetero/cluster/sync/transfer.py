@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.snapshot import other_files
+from hetero.record.code.snapshot import other_files
 
 BATCH_BYTES = 8 << 20
 _BATCH_PIECES = 1000

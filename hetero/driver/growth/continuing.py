@@ -14,8 +14,8 @@ from hetero.driver.resume import run_script
 from hetero.errors import Refusal
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
-from hetero.views.console import say
-from hetero.worker.program import Entry
+from hetero.views.terminal.console import say
+from hetero.worker.script.program import Entry
 
 
 def continue_trial(

@@ -6,8 +6,6 @@ from typing import Any
 
 from hetero.record.state import SweepState
 from hetero.text import some_of
-from hetero.views.console import say
-from hetero.views.phrases import printable
 from hetero.views.plot.best_so_far import best_so_far
 from hetero.views.plot.chart import Chart
 from hetero.views.plot.curves import curves
@@ -18,7 +16,9 @@ from hetero.views.plot.options import SECONDS, STEP, PlotOptions, across
 from hetero.views.plot.saving import format_of, save
 from hetero.views.plot.scales import check_scales
 from hetero.views.plot.style import paper_style
-from hetero.views.sweeps import Sweeps, read_histories
+from hetero.views.runs.sweeps import Sweeps, read_histories
+from hetero.views.terminal.console import say
+from hetero.views.wording.phrases import printable
 
 __all__ = ["PlotOptions", "make_chart", "write_plot"]
 

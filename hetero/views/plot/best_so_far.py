@@ -8,16 +8,16 @@ import numpy as np
 
 from hetero.errors import Refusal
 from hetero.record.scores import Sample
-from hetero.views.continued import check_independent
 from hetero.views.plot.captions import left_out, require_values, split_by, spread, tally, where
 from hetero.views.plot.chart import Chart, Series, XAxis, mean_and_std
 from hetero.views.plot.device_time import DeviceTime
 from hetero.views.plot.groups import Groups, Place
 from hetero.views.plot.incumbents import Course, contests_of, follow, is_searched, lacks_runs
 from hetero.views.plot.options import TRIALS
-from hetero.views.protocol import caveats, protocol, scoring_step
-from hetero.views.selection import Selection
-from hetero.views.sweeps import Run, Sweeps
+from hetero.views.runs.continued import check_independent
+from hetero.views.runs.protocol import caveats, protocol, scoring_step
+from hetero.views.runs.selection import Selection
+from hetero.views.runs.sweeps import Run, Sweeps
 
 
 def best_so_far(groups: Groups, x: str, y: str, how: str) -> Chart:

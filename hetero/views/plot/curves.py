@@ -14,9 +14,9 @@ from hetero.views.plot.captions import left_out, require_values, split_by, sprea
 from hetero.views.plot.chart import Chart, Numbers, Series, XAxis, mean_and_std
 from hetero.views.plot.groups import Groups
 from hetero.views.plot.options import STEP
-from hetero.views.protocol import caveats, protocol
-from hetero.views.selection import Selection
-from hetero.views.sweeps import Run, Sweeps
+from hetero.views.runs.protocol import caveats, protocol
+from hetero.views.runs.selection import Selection
+from hetero.views.runs.sweeps import Run, Sweeps
 
 
 class _Curve(NamedTuple):

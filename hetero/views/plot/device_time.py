@@ -7,7 +7,7 @@ import numpy as np
 
 from hetero.views.history import PastAttempt
 from hetero.views.plot.chart import Numbers
-from hetero.views.sweeps import Run
+from hetero.views.runs.sweeps import Run
 
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 

@@ -12,7 +12,6 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
 
 from hetero.errors import Refusal
-from hetero.views.naming import names_a_data_set
 from hetero.views.plot.chart import Chart, Series
 from hetero.views.plot.legend import add_legend
 from hetero.views.plot.lettering import LETTERS_PER_INCH, Lettering
@@ -20,7 +19,8 @@ from hetero.views.plot.options import PlotOptions, inches
 from hetero.views.plot.palette import looks
 from hetero.views.plot.panel import draw_series
 from hetero.views.plot.scales import set_x, set_y
-from hetero.views.sweeps import Labels
+from hetero.views.runs.sweeps import Labels
+from hetero.views.wording.naming import names_a_data_set
 
 # In inches: a column of a two-column paper, and the text of a one-column paper.
 _COLUMN, _TEXT = 3.25, 5.5

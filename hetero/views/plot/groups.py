@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hetero.errors import Refusal
-from hetero.views.labels import Names
-from hetero.views.naming import names_a_data_set, names_a_seed
 from hetero.views.plot.options import Across, PlotOptions
-from hetero.views.selection import Selection, select
-from hetero.views.sweeps import INACTIVE, Labels, Run, Sweeps
+from hetero.views.runs.selection import Selection, select
+from hetero.views.runs.sweeps import INACTIVE, Labels, Run, Sweeps
+from hetero.views.wording.labels import Names
+from hetero.views.wording.naming import names_a_data_set, names_a_seed
 
 _MOST_COLORS, _MOST_PANELS = 16, 36
 _NO_NAMES = ("true", "false", "null", "none", "None", INACTIVE)

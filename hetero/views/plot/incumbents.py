@@ -9,11 +9,11 @@ import numpy as np
 
 from hetero.record.scores import Sample
 from hetero.record.trial import Values
-from hetero.views.naming import names_a_data_set
-from hetero.views.notation import identity
 from hetero.views.plot.chart import Numbers
 from hetero.views.plot.device_time import DeviceTime
-from hetero.views.sweeps import Run, Sweeps
+from hetero.views.runs.sweeps import Run, Sweeps
+from hetero.views.wording.naming import names_a_data_set
+from hetero.views.wording.notation import identity
 
 # The runs of one point: several under `repeats` without `repeat_top`.
 Point = list[Run]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from hetero.errors import Refusal
 from hetero.record.scores import finite
-from hetero.views.labels import Names
 from hetero.views.plot.chart import XAxis
-from hetero.views.sweeps import Run, Sweeps
+from hetero.views.runs.sweeps import Run, Sweeps
+from hetero.views.wording.labels import Names
 
 _MOST_CATEGORIES = 36
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib import font_manager
 
-from hetero.views.phrases import printable
+from hetero.views.wording.phrases import printable
 
 # It comes with Matplotlib, so a figure looks the same on every machine.
 _FONT = "DejaVu Sans"

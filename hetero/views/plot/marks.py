@@ -8,15 +8,15 @@ import numpy as np
 
 from hetero.record.scores import Sample
 from hetero.text import count
-from hetero.views.notation import identity
 from hetero.views.plot.captions import left_out, require_values, split_by, spread, tally
 from hetero.views.plot.chart import Chart, Series
 from hetero.views.plot.groups import Groups, Place
 from hetero.views.plot.key_axis import KeyAxis, key_axis
 from hetero.views.plot.options import PlotOptions
-from hetero.views.protocol import caveats, protocol, scoring_step
-from hetero.views.selection import Selection
-from hetero.views.sweeps import Run
+from hetero.views.runs.protocol import caveats, protocol, scoring_step
+from hetero.views.runs.selection import Selection
+from hetero.views.runs.sweeps import Run
+from hetero.views.wording.notation import identity
 
 
 class _Mark(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hetero.errors import Refusal, suggestion
-from hetero.views.sweeps import Sweeps
+from hetero.views.runs.sweeps import Sweeps
 
 STEP, SECONDS, TRIALS, DEVICE_TIME = AXES = ("step", "seconds", "trials", "device_time")
 _SPELLINGS = {

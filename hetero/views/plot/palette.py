@@ -6,7 +6,7 @@ from typing import NamedTuple
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from hetero.views.sweeps import Labels
+from hetero.views.runs.sweeps import Labels
 
 # From Paul Tol's schemes for colour-blind readers. The first five also differ in lightness.
 _COLORS = ("#004488", "#ddaa33", "#bb5566", "#44aa99", "#000000", "#88ccee", "#882255", "#999933")

@@ -11,10 +11,10 @@ from matplotlib.axis import Axis
 
 from hetero.errors import Refusal
 from hetero.text import count
-from hetero.views.notation import spell
 from hetero.views.plot.chart import Chart, Series, XAxis
 from hetero.views.plot.lettering import LETTERS_PER_INCH, Lettering
 from hetero.views.plot.options import PlotOptions
+from hetero.views.wording.notation import spell
 
 # Matplotlib's ticks overflow not far beyond.
 _LARGEST = 1e100

@@ -7,13 +7,13 @@ from typing import Any
 
 import yaml
 
+from hetero.record.code.secrets import holds_secret, is_secret_variable, secret_values
 from hetero.record.files import log_file
-from hetero.record.secrets import holds_secret, is_secret_variable, secret_values
 from hetero.record.trial import FAILURES, TrialState
 from hetero.views.history import History
-from hetero.views.phrases import rerun_command
 from hetero.views.report.own_files import read_end
 from hetero.views.report.packing import as_json, cell
+from hetero.views.wording.phrases import rerun_command
 
 _LIVE_LOG_BYTES, _MAILED_LOG_BYTES, _CONFIG_BYTES = 64_000, 4_000, 200_000
 _MOST_MAILED, _MOST_MAILED_BYTES = 600, 3_000_000

@@ -10,8 +10,8 @@ from hetero.record.ranking import Ranking
 from hetero.record.scores import finite
 from hetero.record.trial import TrialState
 from hetero.views.history import History
-from hetero.views.naming import names_a_seed
-from hetero.views.phrases import describe_params
+from hetero.views.wording.naming import names_a_seed
+from hetero.views.wording.phrases import describe_params
 
 # Of a range's length, on the scale that it is drawn on: for the winner, and for most of the best.
 _WINNER_WITHIN, _BEST_WITHIN = 0.1, 0.25

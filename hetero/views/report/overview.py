@@ -9,9 +9,12 @@ from hetero.record.scores import Sample
 from hetero.record.trial import TrialState, Values
 from hetero.views.doubts import doubts
 from hetero.views.history import History
-from hetero.views.naming import names_a_seed
-from hetero.views.notation import mean_and_spread
-from hetero.views.phrases import (
+from hetero.views.report import edges
+from hetero.views.report.details import schedule
+from hetero.views.report.packing import cell
+from hetero.views.wording.naming import names_a_seed
+from hetero.views.wording.notation import mean_and_spread
+from hetero.views.wording.phrases import (
     DECLARED,
     describe_methods,
     describe_params,
@@ -19,9 +22,6 @@ from hetero.views.phrases import (
     how_to_resume,
     rerun_command,
 )
-from hetero.views.report import edges
-from hetero.views.report.details import schedule
-from hetero.views.report.packing import cell
 
 _MOST_POINTS = 20
 _MOST_METRICS = 8

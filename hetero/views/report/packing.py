@@ -7,7 +7,7 @@ import math
 import re
 from typing import Any
 
-from hetero.views.notation import spell
+from hetero.views.wording.notation import spell
 
 _EXACT_IN_A_BROWSER = 2**53
 _READS_AS_NO_TEXT = re.compile(

@@ -6,13 +6,13 @@ from typing import Any
 
 from hetero.errors import Refusal
 from hetero.views.history import History
-from hetero.views.naming import direction_of, names_a_data_set, names_a_seed
 from hetero.views.report.packing import Cell, cell
-from hetero.views.sweeps import Sweeps
+from hetero.views.runs.sweeps import Sweeps
 from hetero.views.table import FORMATS
 from hetero.views.table.captions import caption
 from hetero.views.table.cells import tabulate
 from hetero.views.table.layout import Layout, Style
+from hetero.views.wording.naming import direction_of, names_a_data_set, names_a_seed
 
 _MOST_CELLS, _MOST_LEVELS = 60, 12
 _MOST_CLOSING = 2

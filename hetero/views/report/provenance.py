@@ -6,8 +6,8 @@ from typing import Any
 from hetero.record.events import NodeJoined
 from hetero.record.scores import finite
 from hetero.views.history import History
-from hetero.views.notation import spell
-from hetero.views.phrases import describe_launch
+from hetero.views.wording.notation import spell
+from hetero.views.wording.phrases import describe_launch
 
 _MAIN_PACKAGES = ("python", "hetero", "torch", "ray", "hydra-core", "numpy")
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from hetero.text import count
 from hetero.views.history import History, PastAttempt
-from hetero.views.notation import duration
 from hetero.views.report.lanes import Lane
+from hetero.views.wording.notation import duration
 
 # Attempts that ended like this are drawn as failures, whatever became of their trials.
 _MISHAPS = {

@@ -9,10 +9,10 @@ from hetero.record.ranking import Ranking
 from hetero.record.scores import scored_step
 from hetero.record.trial import TrialState, Values
 from hetero.views.history import History
-from hetero.views.phrases import describe_verdict
 from hetero.views.report.packing import Cell, cell
 from hetero.views.report.reading import MOST_METRICS
 from hetero.views.report.timeline import Attempt
+from hetero.views.wording.phrases import describe_verdict
 
 # Over all trials. It bounds the size of the page.
 _MOST_METRIC_CELLS = 160_000

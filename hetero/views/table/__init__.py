@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hetero.errors import Refusal, suggestion
-from hetero.views.sweeps import Sweeps, read_histories
+from hetero.views.runs.sweeps import Sweeps, read_histories
 from hetero.views.table.cells import tabulate
 from hetero.views.table.formats import FORMATS
 from hetero.views.table.layout import Layout, Style

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from hetero.text import count
-from hetero.views.protocol import caveats, protocol, scoring_step
+from hetero.views.runs.protocol import caveats, protocol, scoring_step
 from hetero.views.table.cells import Place
 from hetero.views.table.layout import EMPTY, Layout
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from hetero.errors import Refusal
 from hetero.record.scores import Sample
-from hetero.views.selection import Selection, select
-from hetero.views.sweeps import Labels, Sweeps
+from hetero.views.runs.selection import Selection, select
+from hetero.views.runs.sweeps import Labels, Sweeps
 
 Place = tuple[Labels, Labels]
 

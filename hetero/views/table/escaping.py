@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from hetero.views.phrases import printable
+from hetero.views.wording.phrases import printable
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},

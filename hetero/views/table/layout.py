@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from hetero.errors import Refusal
 from hetero.record.scores import Sample
-from hetero.views.labels import Names
-from hetero.views.naming import direction_of, may_be_a_fraction, names_a_data_set
-from hetero.views.notation import decimals, mean_and_spread
-from hetero.views.sweeps import Labels
+from hetero.views.runs.sweeps import Labels
 from hetero.views.table.cells import Place, Table
+from hetero.views.wording.labels import Names
+from hetero.views.wording.naming import direction_of, may_be_a_fraction, names_a_data_set
+from hetero.views.wording.notation import decimals, mean_and_spread
 
 EMPTY = "\N{EN DASH}"
 _DIRECTIONS = {"max": "maximize", "min": "minimize"}

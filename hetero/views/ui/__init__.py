@@ -11,7 +11,7 @@ from pathlib import Path
 import uvicorn
 
 from hetero.errors import Refusal
-from hetero.views.console import say
+from hetero.views.terminal.console import say
 from hetero.views.ui.app import make_app
 from hetero.views.ui.shelf import Shelf
 

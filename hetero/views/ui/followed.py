@@ -12,13 +12,13 @@ from hetero.record.journal import JOURNAL
 from hetero.record.manifest import MANIFEST
 from hetero.views.history import History, HistoryReader
 from hetero.views.liveness import driver_is_running
-from hetero.views.phrases import how_to_resume
 from hetero.views.report import curves, details, paper
 from hetero.views.report.own_files import is_own
 from hetero.views.report.reading import KeptMetrics, catch_up
 from hetero.views.report.sweep import describe
 from hetero.views.report.trials import Row
 from hetero.views.ui.preview import Preview, preview_of
+from hetero.views.wording.phrases import how_to_resume
 
 # A large sweep is described less often, so that its rows take at most this part of a core.
 # So does its table.

@@ -8,11 +8,11 @@ from hetero.errors import Refusal
 from hetero.record.journal import JOURNAL, Tail
 from hetero.record.manifest import read_manifest
 from hetero.record.state import SweepState
-from hetero.views.digits import Digits
-from hetero.views.listing import describe_best
 from hetero.views.liveness import driver_is_running
 from hetero.views.report.reading import phase_of
+from hetero.views.terminal.listing import describe_best
 from hetero.views.ui.followed import check_own
+from hetero.views.wording.digits import Digits
 
 
 class Listed:

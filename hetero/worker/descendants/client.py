@@ -135,7 +135,7 @@ class Ancestor:
 
 def _unfrozen_files() -> list[str]:
     """What this process has imported from the disk. One of multiprocessing's has the snapshot."""
-    if "hetero.worker.imports" in sys.modules:
+    if "hetero.worker.script.imports" in sys.modules:
         return []
     files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
     return [os.path.abspath(f) for f in files if isinstance(f, str) and "site-packages" not in f]

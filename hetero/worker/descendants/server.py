@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from hetero.record.snapshot import Snapshot
+from hetero.record.code.snapshot import Snapshot
 from hetero.text import some_of
 from hetero.worker import context
 from hetero.worker.descendants import address

@@ -112,7 +112,7 @@ def _has_ranks(host: Host) -> bool:
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(host.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                if "hetero.worker.template" in process.cmdline():
+                if "hetero.worker.processes.template" in process.cmdline():
                     forks.add((process.pid, process.ppid()))
     return any(parent in {pid for pid, _ in forks} for _, parent in forks)
 

@@ -1,0 +1,175 @@
+"""`dry_run`: every check and the plan, but no trial. It starts no Ray of its own."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ray.tune.search.sample import Categorical, Domain, Integer
+
+from hetero.cards.nvml import detect_cards
+from hetero.cluster.environments import ranks
+from hetero.cluster.providers.slurm.script import batch_script, job_name
+from hetero.cluster.session import Session, all_nodes, check_cluster
+from hetero.driver.checks import lightning_plan
+from hetero.driver.checks.card_plan import card_fits
+from hetero.driver.trackers.callbacks import build_trackers
+from hetero.driver.trackers.optuna_mirror import check_optuna
+from hetero.driver.tuner_limits import check_on_cluster
+from hetero.errors import Refusal
+from hetero.placement.capacity.groups import checked_ledger, describe_share, node_fields
+from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.policy import estimate_makespan
+from hetero.record.emulated_speeds import speeds_of, stretch_notice
+from hetero.record.events import Fields, Launched, Measured
+from hetero.record.journal import read_events
+from hetero.record.manifest import read_manifest
+from hetero.record.state import read_state
+from hetero.search.building import build_search
+from hetero.search.schedulers import build_scheduling
+from hetero.settings.schema import Group, Request
+from hetero.space.param_space import SCALING, ParamSpace, is_log, scaling_config
+from hetero.space.study import Study
+from hetero.text import count
+from hetero.views.terminal.console import say
+from hetero.views.terminal.plan import Estimate, PlannedSearch, estimate_lines, plan_lines
+from hetero.views.wording.phrases import DECLARED, describe_methods
+from hetero.worker.context import Context
+from hetero.worker.messages import Program
+
+
+def show_plan(study: Study, folder: Path, program: Program, warnings: list[str]) -> None:
+    settings, cluster = study.settings, study.settings.cluster
+    param_space = ParamSpace(study.space)
+    for search in study.searches:
+        build_search(settings, search)
+    build_trackers(settings.trackers)
+    if settings.storage:
+        check_optuna()
+    speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
+    if cluster.address:
+        with (
+            Session(cluster, folder, study.requests) as session,
+            session.fleet(program, ()) as fleet,
+        ):
+            ledger, warnings = fleet.ledger, warnings + fleet.warnings
+    else:
+        check_cluster(cluster, study.requests)
+        ledger = checked_ledger(all_nodes(cluster, study.requests), cluster.groups, study.requests)
+    if settings.engine == "tuner":
+        check_on_cluster(study, build_scheduling(settings, param_space), ledger, {})
+    launch = Launched(
+        sampler=settings.sampler.target or settings.sampler.name,
+        scheduler=settings.scheduler.target or settings.scheduler.name,
+        budget_key=settings.budget_key,
+    )
+    methods = ", ".join([count(study.n_trials, "trial"), *describe_methods(launch)])
+    heading = f"hetero: {methods}. A dry run: nothing is started."
+    space = _spell_all(param_space)
+    space[SCALING] = "sample_from(each trial's resources)"
+    offers = [
+        _offer(ledger, group, request)
+        for request in study.requests
+        for group in ledger.groups_for(request)
+    ]
+    searches = [
+        PlannedSearch(
+            search.given,
+            search.n_trials(settings),
+            _spell_all(ParamSpace(search.space)),
+            [*search.enqueued, *search.warm],
+        )
+        for search in study.searches
+    ]
+    lines = plan_lines(heading, space, searches, offers)
+    lines += card_fits(
+        ledger, study.requests, [] if cluster.emulate or cluster.slurm_groups else detect_cards()
+    )
+    for group in cluster.slurm_groups:
+        name = job_name(Path(program.script or "sweep").stem, "LAUNCHID")
+        script = batch_script(group, name, folder, program.cwd, "HEAD:PORT")
+        lines += [
+            f"The batch script of group {group.name}:",
+            *(f"  {x}" for x in script.text.splitlines()),
+        ]
+    warnings = warnings + lightning_plan.warnings(study, ledger, program.script)
+    lines += [f"Warning: {text}" for text in warnings]
+    if speeds:
+        lines += estimate_lines(_estimates(ledger, study, *speeds), speeds[1], study.n_trials)
+    if settings.speeds_from and read_state(Path(settings.speeds_from)).all_emulated_speeds:
+        lines.append("The estimate comes from a sweep whose speeds were emulated.")
+    lines += [DECLARED] * any(node.declared for node in ledger.nodes.values())
+    lines += stretch_notice(speeds_of(map(node_fields, ledger.nodes.values())))
+    say("\n".join(lines))
+
+
+def _earlier_speeds(folder: Path) -> tuple[Sequence[Fields], float]:
+    """The last speeds that the sweep measured, and the mean number of steps of its trials."""
+    read_manifest(folder)
+    measured = [event.speeds for event in read_events(folder) if isinstance(event, Measured)]
+    trials = read_state(folder).trials.values()
+    steps = [max(1, trial.steps) for trial in trials if trial.status in ("completed", "pruned")]
+    if not measured or not steps:
+        raise Refusal(f"speeds_from is {folder}, but that sweep has no finished trial to go by.")
+    return measured[-1], statistics.fmean(steps)
+
+
+def _estimates(
+    ledger: Ledger, study: Study, speeds: Sequence[Fields], steps: float
+) -> list[Estimate]:
+    """Where a number of workers wasn't measured in a group, its best case stands in."""
+    estimates = []
+    for workers in sorted({1, 2, 4, study.requests[0].workers}):
+        request = replace(study.requests[0], workers=workers, max_workers=None)
+        rows, scaled = list(speeds), []
+        for name in dict.fromkeys(plan.group.name for plan in ledger.plans_when_empty(request)):
+            own = [row for row in speeds if row.get("group") == name]
+            near = min(own, key=lambda row: abs(row["workers"] - workers), default=None)
+            if near and near["workers"] != workers:
+                seconds = near["seconds_per_step"] * near["workers"] / workers
+                rows.append({**near, "workers": workers, "seconds_per_step": seconds})
+                scaled.append(name)
+        makespan = estimate_makespan(ledger, request, study.n_trials, steps, rows)
+        estimates.append(
+            Estimate(workers, bool(ledger.plans_when_empty(request)), makespan, scaled)
+        )
+    return estimates
+
+
+def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
+    filled, backend = ledger.emptied(), None
+    while placement := filled.plan(group, request):
+        backend = backend or ranks(Context(), placement, ledger.nodes, "")[0][0].backend
+        filled.take(placement)
+    cards_only = replace(group, cpu=0)
+    short = group.gpu and filled.plan(cards_only, request)
+    idle = filled.capacity(cards_only, request) * group.gpu if short else 0
+    return {
+        "group": group.name,
+        "workers": request.workers,
+        "at_once": len(filled.placements),
+        "share": describe_share(group),
+        "backend": backend,
+        "scaling": _spell_scaling(scaling_config(request, [group])),
+        "idle_cards": idle and count(idle, "card"),
+    }
+
+
+def _spell_scaling(scaling: Any) -> str:
+    """Ray's own repr leaves out some of these."""
+    names = ("num_workers", "use_gpu", "resources_per_worker", "label_selector")
+    given = [f"{name}={getattr(scaling, name)!r}" for name in names if getattr(scaling, name)]
+    return f"ScalingConfig({', '.join(given)})"
+
+
+def _spell_all(space: ParamSpace) -> dict[str, str]:
+    return {name: _spell(domain) for name, domain in space.domains.items()}
+
+
+def _spell(found: Domain) -> str:
+    if isinstance(found, Categorical):
+        more = ", ..." * (len(found.categories) > 10)
+        return f"choice({', '.join(map(str, found.categories[:10]))}{more})"
+    kind = "randint" if isinstance(found, Integer) else "uniform"
+    return f"{'log' * is_log(found)}{kind}{found.domain_str}"

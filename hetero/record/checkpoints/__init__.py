@@ -1,0 +1,126 @@
+"""A trial's checkpoints: one folder each, whole or absent."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from hetero.record.checkpoints.checksums import find_damage, write_checksums
+from hetero.record.files import NO_ROOM, DiskFull, free_bytes, is_full
+
+# With less of a disk free than this, it is the disk that is too full, whatever is being saved.
+_ROOMY = 0.1
+
+
+class TooLarge(Exception):
+    """A checkpoint that doesn't fit on a disk which is far from full."""
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    job_folder: Path
+    trial: int
+
+    def path(self, step: int) -> Path:
+        # The trial is in the name since `hydra.sweep.subdir` may give two trials one folder, and
+        # since the task may keep files of its own in checkpoints/.
+        return self.job_folder / "checkpoints" / f"trial{self.trial}-step{step:06d}"
+
+    def steps(self) -> list[int]:
+        found = (path.name.rpartition("step")[2] for path in self._all())
+        return sorted(int(step) for step in found if step.isdigit())
+
+    def write(self, step: int, save: Callable[[Path], object]) -> None:
+        with self._writing(step) as partial:
+            save(partial)
+            write_checksums(partial, self._checksums(self.path(step)))
+
+    def adopt(self, other: "Checkpoints", step: int) -> None:
+        """Take over another trial's checkpoint."""
+        with self._writing(step) as partial:
+            shutil.copytree(
+                other.path(step), partial, copy_function=link_or_copy, dirs_exist_ok=True
+            )
+            self._take_checksums(other, step)
+
+    def move_in(self, other: "Checkpoints", step: int) -> None:
+        """In place of all others. A crash leaves the checkpoint in one of the two places."""
+        self.keep_only([])
+        self._take_checksums(other, step)
+        other.path(step).rename(self.path(step))
+
+    def damage(self, step: int) -> str | None:
+        """What is wrong with the checkpoint, if anything."""
+        return find_damage(self.path(step), self._checksums(self.path(step)))
+
+    def keep_only(self, steps: Collection[int | None]) -> None:
+        kept = {self.path(step) for step in steps if step is not None}
+        for path in self._all():
+            if path not in kept:
+                self._remove(path)
+
+    @contextlib.contextmanager
+    def _writing(self, step: int) -> Iterator[Path]:
+        partial = self.path(step).with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            partial.mkdir(parents=True)
+            yield partial
+            shutil.rmtree(_set_aside(self.path(step)), ignore_errors=True)
+            partial.rename(self.path(step))
+        except Exception as error:
+            if getattr(error, "errno", None) in NO_ROOM or is_full(self.job_folder):
+                raise self._no_room(partial) from error
+            raise
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _no_room(self, partial: Path) -> Exception:
+        """It may also be another trial's checkpoint that has taken the room for a moment."""
+        written = sum(file.lstat().st_size for file in partial.rglob("*"))
+        shutil.rmtree(partial, ignore_errors=True)
+        free, total = free_bytes(self.job_folder)
+        if 2 * written > free > _ROOMY * total:
+            return TooLarge(f"the checkpoint needs more than the {free >> 20:,} MiB that are free")
+        return DiskFull(errno.ENOSPC, "No space left for a checkpoint")
+
+    def _checksums(self, path: Path) -> Path:
+        """Outside checkpoints/, where a task finds nothing but what it has saved."""
+        return self.job_folder / ".checksums" / f"{path.name}.json"
+
+    def _take_checksums(self, other: "Checkpoints", step: int) -> None:
+        theirs, own = other._checksums(other.path(step)), self._checksums(self.path(step))
+        own.unlink(missing_ok=True)
+        if theirs.is_file():
+            own.parent.mkdir(exist_ok=True)
+            link_or_copy(str(theirs), str(own))
+
+    def _remove(self, path: Path) -> None:
+        shutil.rmtree(_set_aside(path), ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._checksums(path).unlink()
+
+    def _all(self) -> list[Path]:
+        folder, prefix = self.job_folder / "checkpoints", f"trial{self.trial}-step"
+        try:
+            return [folder / name for name in os.listdir(folder) if name.startswith(prefix)]
+        except OSError:
+            return []
+
+
+def _set_aside(path: Path) -> Path:
+    """Before it is removed, so that a crash can't leave half of it under a checkpoint's name."""
+    try:
+        return path if path.suffix else path.rename(path.with_suffix(".removed"))
+    except OSError:
+        return path
+
+
+def link_or_copy(file: str, to: str) -> None:
+    try:
+        os.link(file, to)
+    except OSError:
+        shutil.copy2(file, to)

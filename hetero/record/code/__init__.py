@@ -1,0 +1,1 @@
+"""Which code a sweep ran, and on what: the snapshot, the commit, the packages."""

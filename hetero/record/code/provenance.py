@@ -1,0 +1,165 @@
+"""What a sweep ran on: code, packages and hardware, and how two manifests differ in them."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hetero.cards.nvml import detect_cards
+from hetero.record.code.git import git_state
+
+__all__ = ["differences", "git_state", "hardware", "packages"]
+
+Fields = Mapping[str, Any]
+_FILES_NAMED = 10
+
+
+def packages(path: list[str] | None = None) -> dict[str, str]:
+    """Python and every installed distribution, by the normalised names that PyPI uses."""
+    found: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions(path=path or sys.path):
+        # `distribution.metadata` would parse each package's whole README as an email.
+        with suppress(OSError, ValueError):
+            text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+            name, version = (re.search(rf"(?m)^{key}: *(\S+)", text) for key in ("Name", "Version"))
+            if name and version:
+                # The first on the path is the one that gets imported.
+                found.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), version[1])
+    return {"python": platform.python_version(), **dict(sorted(found.items()))}
+
+
+def hardware() -> dict[str, Any]:
+    """This machine. `memory` is in bytes, and `cards` has the model of each visible card."""
+    return {
+        "cpu_model": _cpu_model(),
+        "cores": os.cpu_count(),
+        "memory": psutil.virtual_memory().total,
+        "cards": [card.model for card in detect_cards()],
+        "system": " ".join(
+            filter(None, [platform.system(), platform.release(), platform.machine()])
+        ),
+    }
+
+
+def differences(then: Fields, now: Fields) -> list[str]:
+    """A line for each thing that differs between two manifests, or that can't be compared."""
+    topics: list[tuple[str, str, Callable[[Any, Any], list[str]]]] = [
+        ("code", "git", _code_differences),
+        ("packages", "packages", _package_differences),
+        ("hardware", "hardware", _hardware_differences),
+    ]
+    lines = []
+    for topic, key, compare in topics:
+        old, new = then.get(key), now.get(key)
+        if old and new:
+            lines += [f"{topic}: {line}" for line in compare(old, new)]
+        elif old or new:
+            lacking = "no git commit is known" if key == "git" else "none recorded"
+            lines.append(f"{topic}: can't be compared, {lacking} {'now' if old else 'for then'}")
+    return lines
+
+
+def _cpu_model() -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True, timeout=5).strip()
+        text = Path("/proc/cpuinfo").read_text(errors="replace")
+        if found := re.search(r"(?m)^(?:model name|Model|cpu)\s*: *(\S.*)", text):
+            return " ".join(found[1].split())
+        if found := re.search(r"(?m)^CPU part\s*: *(\S+)", text):  # ARM servers give no name
+            return f"{platform.machine()} part {found[1]}"
+    return platform.machine()
+
+
+def _code_differences(then: Fields, now: Fields) -> list[str]:
+    lines = []
+    if then.get("commit") != now.get("commit"):
+        lines.append(f"was {_commit(then)}, is {_commit(now)}")
+    old, new = then.get("changes") or {}, now.get("changes") or {}
+    for paths, what in (
+        (old.keys() - new.keys(), "uncommitted changes then, and not now"),
+        (new.keys() - old.keys(), "uncommitted changes now, and not then"),
+        ({p for p in old.keys() & new.keys() if old[p] != new[p]}, "other uncommitted changes now"),
+    ):
+        if paths:
+            more = f" and {len(paths) - _FILES_NAMED} more" * (len(paths) > _FILES_NAMED)
+            lines.append(f"{what}: {', '.join(sorted(paths)[:_FILES_NAMED])}{more}")
+    for when, state in (("then", then), ("now", now)):
+        unlisted = state.get("dirty") is not False and not state.get("changes")
+        if unlisted or "..." in state.get("left_out", ()):
+            lines.append(f"not all uncommitted changes are known for {when}")
+    return lines
+
+
+def _commit(state: Fields) -> str:
+    commit = f"commit {state['commit'][:10]}" if state.get("commit") else "no commit"
+    return f"{commit} on {state['branch']}" if state.get("branch") else commit
+
+
+def _package_differences(then: Fields, now: Fields) -> list[str]:
+    return [
+        f"{name} was {then.get(name) or 'not installed'}, is {now.get(name) or 'not installed'}"
+        for name in sorted({*then, *now})
+        if then.get(name) != now.get(name)
+    ]
+
+
+def _hardware_differences(then: Sequence[Fields], now: Sequence[Fields]) -> list[str]:
+    """A node's name only pairs it up: the same hardware under another name is no difference."""
+    old, new = list(then), list(now)
+    for same in (
+        lambda a, b: a.get("node") == b.get("node") and _facts(a) == _facts(b),
+        lambda a, b: _facts(a) == _facts(b),
+    ):
+        _take_pairs(old, new, same)
+    pairs = _take_pairs(old, new, lambda a, b: a.get("node") == b.get("node"))
+    if len(old) == len(new) == 1:
+        pairs.append((old.pop(), new.pop()))
+    lines = []
+    for before, after in pairs:
+        name = " then, ".join(dict.fromkeys([_name(before), _name(after)]))
+        name += " now" * (_name(before) != _name(after))
+        facts = zip(_facts(before), _facts(after), strict=True)
+        lines += [f"{name}: had {a}, has {b}" for a, b in facts if a != b]
+    for nodes, when in ((old, "then"), (new, "now")):
+        lines += [f"only {when}: {_name(node)} with {', '.join(_facts(node))}" for node in nodes]
+    return lines
+
+
+def _take_pairs(
+    old: list[Fields], new: list[Fields], match: Callable[[Fields, Fields], bool]
+) -> list[tuple[Fields, Fields]]:
+    """Removes them from both lists."""
+    pairs = []
+    for before in list(old):
+        if (after := next((node for node in new if match(before, node)), None)) is not None:
+            old.remove(before)
+            new.remove(after)
+            pairs.append((before, after))
+    return pairs
+
+
+def _name(node: Fields) -> str:
+    return str(node.get("node") or "a node")
+
+
+def _facts(node: Fields) -> list[str]:
+    cards = sorted(Counter(node.get("cards") or ()).items())
+    return [
+        node.get("cpu_model") or "an unknown CPU",
+        f"{node.get('cores') or '?'} core{'s' * (node.get('cores') != 1)}",
+        # What the kernel keeps for itself varies a little from one boot to the next.
+        f"{node['memory'] / 2**30:.0f} GiB of memory" if node.get("memory") else "unknown memory",
+        " and ".join(f"{number} x {model}" for model, number in cards) or "no GPU",
+        node.get("system") or "an unknown system",
+    ]

@@ -1,0 +1,168 @@
+"""The pandas frames that `hetero.load` gives."""
+
+import math
+import sys
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas
+
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.ranking import Ranking
+from hetero.record.results import last_metrics, table
+from hetero.record.scores import scored_step
+from hetero.record.trial import TrialState, Values
+from hetero.views.history import History
+from hetero.views.terminal.console import encodable
+from hetero.views.wording.phrases import rerun_command
+
+_STEP_COLUMNS = ("trial", "step", "seconds", "group", "workers")
+_BEST_COLUMNS = (
+    "trial",
+    "value",
+    "value_std",
+    "runs",
+    "params",
+    "command",
+    "folder",
+    "checkpoints",
+)
+
+
+def stacked(
+    histories: Sequence[History], frame_of: Callable[[History], pandas.DataFrame]
+) -> pandas.DataFrame:
+    frames = [frame_of(history) for history in histories]
+    if len(frames) == 1:
+        return frames[0]
+    whole = pandas.concat(frames, ignore_index=True)
+    whole = whole.rename(columns={"sweep": _free("sweep", "own", list(whole))})
+    pairs = zip(histories, frames, strict=True)
+    whole.insert(0, "sweep", [_cell(str(own.folder)) for own, frame in pairs for _ in frame.index])
+    return whole
+
+
+def results(history: History) -> pandas.DataFrame:
+    return _trials(history, last_metrics)
+
+
+def scores(history: History) -> pandas.DataFrame:
+    unnamed = () if history.state.objective.metrics else history.scores.objectives[:1]
+    skipped = {"value"}.intersection(unnamed)  # it is a column of its own
+
+    def metrics_of(trial: TrialState) -> dict[str, Any]:
+        return {name: one for name, one in history.scores.of(trial).items() if name not in skipped}
+
+    frame = _trials(history, metrics_of)
+    trials = [history.state.trials[number] for number in frame["trial"]]
+    won = {run.number for one in history.rankings for t, _ in one.winners for run in one.runs_of(t)}
+    added = {
+        "search": [trial.search for trial in trials],
+        "step": [scored_step(trial) for trial in trials],
+        "winner": [trial.number in won for trial in trials],
+    }
+    taken = {*frame, *added}
+    frame = frame.rename(columns={name: _free(name, "metric", taken) for name in added})
+    return frame.assign(**added)
+
+
+def steps(history: History) -> pandas.DataFrame:
+    found = [(trial, step) for trial in sorted(history.steps) for step in history.steps[trial]]
+    places = pandas.DataFrame(
+        [(n, s.number, s.seconds, s.stretch.group, len(s.stretch.workers)) for n, s in found],
+        columns=_STEP_COLUMNS,
+    )
+    names = list(dict.fromkeys(name for _, step in found for name in step.metrics))
+    rows = [[step.metrics.get(name, math.nan) for name in names] for _, step in found]
+    taken = {*_STEP_COLUMNS, *names}
+    header = [_free(name, "metric", taken) if name in _STEP_COLUMNS else name for name in names]
+    return places.join(_frame(rows, header))
+
+
+def best(history: History) -> pandas.Series | pandas.DataFrame | None:
+    ranking = history.rankings[0]
+    if history.state.launch.searches or not ranking.winners:
+        return None
+    rows = [_winner(history, ranking, *winner) for winner in ranking.winners]
+    winners = pandas.DataFrame(rows, columns=_BEST_COLUMNS, dtype=object)
+    several = len(history.state.objective.directions) > 1
+    return winners.infer_objects() if several else winners.iloc[0]
+
+
+def searches(history: History) -> pandas.DataFrame:
+    """With several objectives, a search has a row for each trial on its Pareto front."""
+    names = [name for name in history.scores.names if name != "value"]
+    rows = []
+    for index, ranking in enumerate(history.rankings):
+        start = [index, *history.state.searches[index]["for"].values(), len(ranking.trials)]
+        for trial, values in ranking.winners:
+            samples = [history.scores.sample(ranking.runs_of(trial), name) for name in names]
+            numbers = [number for sample in samples for number in (sample.mean, sample.std)]
+            rows.append([*start, *_winner(history, ranking, trial, values), *numbers])
+        if not ranking.winners:
+            rows.append(start + [None] * (len(_BEST_COLUMNS) + 2 * len(names)))
+    own = ["trials", *_BEST_COLUMNS]
+    header = ["search"]
+    for key in history.search_keys:
+        header.append(_free(key, "param", [*header, *own]))
+    header += own
+    for name in names:
+        for column in (name, f"{name}_std"):
+            header.append(_free(column, "metric", header))
+    return _frame(rows, header).astype({"trial": "Int64", "runs": "Int64"})
+
+
+def _trials(
+    history: History, metrics_of: Callable[[TrialState], dict[str, Any]]
+) -> pandas.DataFrame:
+    header, *rows = table(history.state, metrics_of)
+    types = {"workers": "Int64"}
+    if len(history.state.objective.directions) == 1:
+        types["value"] = "float"
+    if history.state.launch.repeats > 1:
+        types["repeat_of"] = "Int64"
+    return _frame(rows, header).astype(types)
+
+
+def _winner(history: History, ranking: Ranking, trial: TrialState, values: Values) -> list[Any]:
+    point, several = ranking.repeated.get(trial.number), len(values) > 1
+    spread = point.std if point else None
+    return [
+        trial.number,
+        list(values) if several else values[0],
+        spread and (list(spread) if several else spread[0]),
+        len(point.values) if point else 1,
+        {key.lstrip("+~"): value for key, value in trial.params.items()},
+        _cell(rerun_command(trial, history.state)),
+        history.folder / trial.folder,
+        _checkpoints(history, [run for run in ranking.runs_of(trial) if run.values]),
+    ]
+
+
+def _checkpoints(history: History, runs: Sequence[TrialState]) -> list[Path]:
+    """Only those of the steps that scored the runs: any other would give other numbers."""
+    paths = [
+        Checkpoints(history.folder / run.folder, run.number).path(scored_step(run))
+        for run in runs
+        if run.status in ("completed", "pruned")
+    ]
+    return [path for path in paths if path.is_dir()]
+
+
+def _free(name: str, prefix: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name = f"{prefix}.{name}"
+    return name
+
+
+def _frame(rows: list[list[Any]], header: list[str]) -> pandas.DataFrame:
+    cells = [list(map(_cell, row)) for row in rows]
+    return pandas.DataFrame(cells, columns=list(map(_cell, header)))
+
+
+def _cell(value: Any) -> Any:
+    """pandas takes no text that isn't Unicode, and no number beyond a float's range."""
+    if isinstance(value, str):
+        return encodable(value, "utf-8")
+    return str(value) if isinstance(value, int) and abs(value) > sys.float_info.max else value

@@ -1,0 +1,112 @@
+"""Which runs stand for a cell of a table, or for a line or a mark of a figure."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hetero.errors import Refusal
+from hetero.record.ranking import Ranking, Repeated
+from hetero.record.scores import Sample
+from hetero.record.trial import TrialState, Values
+from hetero.views.history import History
+from hetero.views.runs.continued import check_independent
+from hetero.views.runs.sweeps import Run, Sweeps
+
+
+@dataclass(frozen=True)
+class Selection:
+    runs: list[Run]
+    # Each set of runs out of which one point was chosen.
+    contests: list[list[Run]]
+    # The keys whose best values were chosen, and those that the runs still differ in.
+    chosen_over: list[str]
+    pooled_over: list[str]
+    # The points with a better mean than their contest's winner, which lost for lacking runs.
+    passed_over: list[tuple[History, Repeated]] = field(default_factory=list)
+
+    @property
+    def unrepeated(self) -> bool:
+        """In a search whose best points are repeated: it has a run of the search itself."""
+        searched = (run for run in self.runs if run.sweep.state.launch.repeat_top)
+        return bool(self.contests) and any(run.trial.repeat_of is None for run in searched)
+
+    @property
+    def considered(self) -> list[Run]:
+        """With the runs that lost, since the choice rests on their numbers too."""
+        return [*self.runs, *(run for contest in self.contests for run in contest)]
+
+    def sample(self, metric: str) -> Sample:
+        parts = _by_sweep(self.runs).items()
+        return sum((sweep.scores.sample(trials, metric) for sweep, trials in parts), Sample())
+
+
+def select(sweeps: Sweeps, members: Sequence[Run], how: str) -> Selection:
+    """`how` is `best`, `mean`, or `auto`: each search's best under `for_each` or `repeat_top`."""
+    if how == "best" and not sweeps.objectives:
+        lack = (
+            "sweeps have unlike objectives, or none" if sweeps.histories[1:] else "sweep has none"
+        )
+        raise Refusal(f"--select best chooses on the objective, but the {lack}.")
+    check_independent(members)
+    searches, pooled = defaultdict[object, list[Run]](list), list[Run]()
+    for run in members:
+        if how == "best":
+            searches[None].append(run)
+        elif how == "auto" and _has_a_protocol(run.sweep):
+            searches[run.sweep, run.trial.search].append(run)
+        else:
+            pooled.append(run)
+    contests = list(searches.values())
+    winners = [_best_point(contest) for contest in contests]
+    chosen_over = list(dict.fromkeys(key for runs in contests for key in sweeps.varying(runs)))
+    # Where no point has a value, all runs are listed as missing, and none is averaged.
+    counted = [*pooled, *(runs[0] for runs in winners)]
+    pooled_over = [key for key in sweeps.varying(counted) if key not in chosen_over]
+    runs = [*pooled, *(run for point in winners for run in point)]
+    passed_over = [point for contest in contests for point in _passed_over(contest)]
+    return Selection(runs, contests, chosen_over, pooled_over, passed_over)
+
+
+def _has_a_protocol(sweep: History) -> bool:
+    launch = sweep.state.launch
+    return bool((launch.repeat_top or launch.searches) and sweep.scores.objectives)
+
+
+def _best_point(members: list[Run]) -> list[Run]:
+    """The repeats of the best point; else the best run; else all, since none has a value."""
+    candidates = [(sweep, _best_in(sweep, trials)) for sweep, trials in _by_sweep(members).items()]
+    sweep, (_, trials) = min(candidates, key=lambda found: found[1][0])
+    numbers = {trial.number for trial in trials}
+    return [run for run in members if run.sweep is sweep and run.trial.number in numbers]
+
+
+def _passed_over(members: list[Run]) -> list[tuple[History, Repeated]]:
+    parts = _by_sweep(members).items()
+    _, loss = min(_best_in(sweep, trials)[0] for sweep, trials in parts)
+    return [
+        (sweep, point)
+        for sweep, trials in parts
+        for point in Ranking(sweep.state, trials).passed_over(loss)
+    ]
+
+
+def _best_in(
+    sweep: History, trials: list[TrialState]
+) -> tuple[tuple[int, Values], list[TrialState]]:
+    """The runs, after what ranks them against another sweep's: a tier, and the loss."""
+    ranking, loss = Ranking(sweep.state, trials), sweep.state.objective.loss
+    for point in ranking.repeated.values():
+        return (point.lacks_runs, loss(point.mean)), point.runs
+    for point in ranking.points.values():
+        return (2, ()), point.runs
+    for trial, values in ranking.ranked:
+        if trial.status == "completed":
+            return (0, loss(values)), [trial]
+    return (3, ()), trials
+
+
+def _by_sweep(runs: Sequence[Run]) -> dict[History, list[TrialState]]:
+    trials = defaultdict(list)
+    for run in runs:
+        trials[run.sweep].append(run.trial)
+    return trials

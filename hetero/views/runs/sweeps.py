@@ -1,0 +1,154 @@
+"""The runs of one or more sweeps, side by side, for a table, a figure or a frame."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hetero.errors import Refusal, suggestion
+from hetero.record.journal import LOCK
+from hetero.record.scores import OWN_METRICS
+from hetero.record.trial import TrialState
+from hetero.text import some_of
+from hetero.views.history import History, Keep, read_history
+from hetero.views.liveness import driver_is_running
+from hetero.views.runs.fixed_keys import FixedKeys
+from hetero.views.wording.notation import identity, levels
+
+# The label of a conditional key where it wasn't active.
+INACTIVE = "n/a"
+# With several folders, a key whose values are those folders.
+SWEEP = "sweep"
+Labels = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    sweep: History
+    trial: TrialState
+
+
+def read_histories(folders: Sequence[Path], keep: Keep) -> list[History]:
+    places = [folder.resolve() for folder in folders]
+    for index, place in enumerate(places):
+        if place in places[:index]:
+            raise Refusal(f"{folders[index]} is given twice, so its runs would count twice.")
+    return [_read(folder, keep) for folder in folders]
+
+
+def _read(folder: Path, keep: Keep) -> History:
+    # A killed driver leaves the lock's file. Without one, this may be a copy of a running sweep.
+    is_gone = (folder / LOCK).exists() and driver_is_running(folder) is False
+    history = read_history(folder, keep)
+    history.state.driver_died = is_gone and not history.state.outcome
+    return history
+
+
+class Sweeps:
+    def __init__(self, histories: Sequence[History]) -> None:
+        self.histories = histories
+        for history in histories:
+            if not history.state.trials:
+                raise Refusal(f"The sweep in {history.folder} has no trials yet.")
+        self.runs = [
+            Run(history, trial)
+            for history in histories
+            for trial in sorted(history.state.trials.values(), key=lambda t: (t.search, t.number))
+        ]
+        self._several = len(histories) > 1
+        swept = [key for history in histories for key in history.keys]
+        self.keys = list(dict.fromkeys(swept + [SWEEP] * self._several))
+        self._folder_is_key = self._several and SWEEP not in swept
+        self._fixed = {history: FixedKeys(history.folder) for history in histories}
+        # The objectives, if all sweeps have the same.
+        first, *others = {(h.scores.objectives, h.state.objective.directions) for h in histories}
+        self.objectives, self.directions = ((), ()) if others else first
+
+    def key(self, option: str, name: str) -> str:
+        """The key that an option names. Between sweeps, it may be one that each kept fixed."""
+        key = name.lstrip("+~")
+        if key in self.keys or (self._several and any(self.value(run, key) for run in self.runs)):
+            return key
+        for history in self.histories:
+            if together := _keys_of_dimension(history, key):
+                raise Refusal(
+                    f"{option} names '{key}', which stands for keys that change together. "
+                    f"Give those, or one of them: {' '.join(together)}."
+                )
+        raise Refusal(
+            f"{option} names '{key}', which was not swept. {self.describe_keys()}"
+            + suggestion(key, self.keys)
+        )
+
+    def describe_keys(self) -> str:
+        return f"The swept keys are: {', '.join(self.keys) or 'none'}."
+
+    def metrics(self) -> list[str]:
+        names = [name for history in self.histories for name in history.scores.names]
+        return list(dict.fromkeys([*names, *OWN_METRICS]))
+
+    def metric(self, option: str, name: str | None) -> str:
+        """The metric that an option names; by default the objective."""
+        known = self.metrics()
+        if name is None and len(self.objectives) == 1:
+            return self.objectives[0]
+        if name is None:
+            has = "several objectives" if self.objectives else "no objective"
+            has = "sweeps have no single objective" if self._several else f"sweep has {has}"
+            raise Refusal(f"The {has}, so give {option}, one of: {some_of(known, 30)}.")
+        if name not in known:
+            raise Refusal(
+                f"{option} is '{name}', but no trial reported that as a number. "
+                f"The metrics are: {some_of(known, 30)}.{suggestion(name, known)}"
+            )
+        return name
+
+    def value(self, run: Run, key: str) -> list[Any]:
+        """The run's value for the key, in a list that is empty if it has none."""
+        spelled = run.sweep.keys.get(key)
+        if spelled:
+            return [run.trial.params[spelled]] if spelled in run.trial.params else []
+        if key == SWEEP and self._folder_is_key:
+            return [str(run.sweep.folder)]
+        return self._fixed[run.sweep].value(run.trial, key)
+
+    def varying(self, runs: Sequence[Run]) -> list[str]:
+        """The keys that differ between the runs."""
+        sweeps = {run.sweep: run.trial for run in runs}
+        keys = [key for key in self.keys if any(key in sweep.keys for sweep in sweeps)]
+        if len(sweeps) > 1:
+            lines = (line for trial in sweeps.values() for line in trial.overrides)
+            keys = list(
+                dict.fromkeys(keys + [line.partition("=")[0].lstrip("+~") for line in lines])
+            )
+        differing = [key for key in keys if len({identity(self.value(r, key)) for r in runs}) > 1]
+        return differing + [SWEEP] * (len(sweeps) > 1 and SWEEP not in differing)
+
+    def arrange(self, keys: Iterable[str]) -> tuple[dict[Run, Labels], list[Labels]]:
+        """Each run's labels under these keys, and all the labels in order."""
+        found: dict[Run, list[tuple[int, str]]] = {run: [] for run in self.runs}
+        for key in keys:
+            values = {run: self.value(run, key) for run in self.runs}
+            as_given = all(_keeps_order(history, key) for history in self.histories)
+            labels = levels((value for some in values.values() for value in some), as_given)
+            ranked = {value: (rank, label) for rank, (value, label) in enumerate(labels.items())}
+            inactive = (len(ranked), f"({INACTIVE})" if INACTIVE in labels.values() else INACTIVE)
+            for run, some in values.items():
+                found[run].append(ranked[identity(some[0])] if some else inactive)
+        of_run = {run: tuple(label for _, label in place) for run, place in found.items()}
+        return of_run, list(
+            dict.fromkeys(of_run[run] for run in sorted(found, key=found.__getitem__))
+        )
+
+
+def _keys_of_dimension(history: History, name: str) -> list[str]:
+    """The record has a `together` dimension as lists of quoted overrides, under its name."""
+    named = re.findall(r'"[+~]*([^"=]+)=', history.as_asked(name))
+    return [key for key in history.keys if key in named]
+
+
+def _keeps_order(history: History, key: str) -> bool:
+    """Whether the key's values first appear in the order in which they were written."""
+    drawn = key in history.keys and key not in history.search_keys
+    return history.state.launch.sampler == "grid" or not drawn

@@ -1,0 +1,242 @@
+"""The lines that a sweep prints as its events come."""
+
+import contextlib
+import re
+import sys
+from pathlib import Path
+
+from hetero.record.emulated_speeds import speeds_of, stretch_notice
+from hetero.record.events import (
+    Allocated,
+    AttemptStopped,
+    BeganAgain,
+    Cancelling,
+    ClusterDescribed,
+    Ended,
+    Event,
+    Finished,
+    Halting,
+    Held,
+    Judged,
+    Launched,
+    LeftOut,
+    Measured,
+    Moving,
+    NodeJoined,
+    NodeLost,
+    Scored,
+    Warned,
+)
+from hetero.record.files import log_file
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.text import count, some_of
+from hetero.views.cards import describe_left_out
+from hetero.views.terminal.slurm_jobs import describe_job
+from hetero.views.terminal.summary import summary
+from hetero.views.wording.digits import Digits
+from hetero.views.wording.phrases import (
+    DECLARED,
+    HALTS,
+    describe_methods,
+    describe_move,
+    describe_params,
+    describe_size,
+    describe_values,
+    describe_verdict,
+    describe_wait,
+    first_line,
+    printable,
+)
+
+
+def say(text: str, error: bool = False) -> None:
+    """A closed pipe or a lost terminal must not cost the sweep."""
+    stream = sys.stderr if error else sys.stdout
+    with contextlib.suppress(OSError):
+        print(encodable(text, stream.encoding), file=stream, flush=True)
+
+
+def encodable(text: str, encoding: str | None) -> str:
+    return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
+
+
+class Console:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._measured: set[str] = set()
+        self._has_declared = False
+        self._digits = Digits()
+
+    def show(self, event: Event, state: SweepState) -> None:
+        for line in self.lines(event, state):
+            say(line)
+
+    def lines(self, event: Event, state: SweepState) -> list[str]:
+        """`state` has had the event already."""
+        describe = getattr(self, f"_on_{event.kind}", None)
+        return describe(event, state) if describe else []
+
+    def _on_launched(self, event: Launched, state: SweepState) -> list[str]:
+        # The repeats of a point that has lost the lead are beyond the plan.
+        made, planned = len(state.trials), event.n_trials or 0
+        total = "at least " * (made > planned) + count(max(made, planned), "trial")
+        plan = [total] if event.n_trials is not None else []
+        plan += [count(len(event.searches), "search", "searches")] * bool(event.searches)
+        plan += describe_methods(event)
+        ended = sum(trial.status is not None for trial in state.trials.values())
+        done = f" Resuming: {ended} have ended." if state.trials else ""
+        lines = [f"hetero: {', '.join([*plan, f'in {self._folder}'])}.{done}"]
+        repeats, top = event.repeats, event.repeat_top
+        if repeats > 1 and top:
+            best = "point is" if top == 1 else f"{top} points are"
+            which = "each" if event.searches else "the"
+            lines.append(f"  After {which} search, the best {best} run with {repeats} fresh seeds.")
+        elif repeats > 1:
+            lines.append(f"  Each point is run with {repeats} seeds.")
+        if event.rerunning:
+            void = count(len(event.rerunning) + len(event.withdrawn), "trial")
+            lines.append(f"  The old results of {void} no longer count, and are made again.")
+            lines += ["  The new results decide which points are repeated."] * bool(event.withdrawn)
+        if changed := event.changed_files:
+            which = f"of copy {event.code}" if event.code else "of the launch"
+            which = "as it is now" if event.retrying or event.rerunning or event.identity else which
+            lines.append(f"  {some_of(changed)} changed since; trials use the code {which}.")
+        return lines
+
+    def _on_cluster(self, event: ClusterDescribed, state: SweepState) -> list[str]:
+        groups, emulated = event.groups, bool(event.emulated)
+        if state.allocations.jobs:  # each of them has lines of its own
+            is_news, self._has_declared = (
+                event.declared > self._has_declared,
+                self._has_declared or event.declared,
+            )
+            return [f"  {DECLARED}"] * is_news
+        width = max((len(group["name"]) for group in groups), default=0)
+        lines = [
+            f"  {group['name']:<{width}}  {count(group.get('slots', 0), 'slot')}"
+            + (f" of {group['share']}" if group.get("share") else "")
+            + (f" ({group['remark']})" if group.get("remark") else "")
+            for group in groups
+        ]
+        if event.declared:
+            lines.append(f"  {'Emulated cluster. ' * emulated}{DECLARED}")
+        elif emulated:
+            lines.append("  Emulated cluster.")
+        return lines + [f"  {text}" for text in stretch_notice(speeds_of(event.nodes))]
+
+    def _on_ended(self, event: Ended, state: SweepState) -> list[str]:
+        trial = state.trials[event.trial]
+        parts = [f"trial {trial.number:<3}", f"{trial.status:<9}"]
+        if trial.values:
+            parts.append(describe_values(trial.values, state, self._digits))
+        if trial.budget:
+            parts.append(f"at {state.launch.budget_key}={trial.budget}")
+        elif trial.steps:
+            parts.append(count(trial.steps, "step"))
+        if trial.group:
+            marks = ["declared GPU"] * trial.declared + ["stretched"] * (trial.emulated_speed < 1)
+            marked = f" ({', '.join(marks)})" if marks else ""
+            parts.append(f"{trial.seconds:.1f}s on {trial.group}{marked}")
+        if trial.params:
+            parts.append(describe_params(trial.params, self._digits))
+        if trial.repeat_of is not None:
+            of = f", repeat of trial {trial.repeat_of}" * (trial.repeat_of != trial.number)
+            parts.append(f"(seed {trial.seed}{of})")
+        lines = ["  ".join(parts).rstrip()]
+        if trial.error:
+            lines.append(f"    {first_line(trial.error)}{self._see(trial)}")
+        return lines
+
+    def _on_cancelling(self, event: Cancelling, state: SweepState) -> list[str]:
+        return [printable(f"trial {event.trial:<3}  is to be cancelled, as {event.by} asks")]
+
+    def _on_moving(self, event: Moving, state: SweepState) -> list[str]:
+        trial = state.trials.get(event.trial)
+        return [describe_move(event, trial)] if trial else []
+
+    def _on_judged(self, event: Judged, state: SweepState) -> list[str]:
+        verdict = describe_verdict(event, state)
+        return [f"trial {event.trial:<3}  {verdict}: {first_line(event.reason)}"]
+
+    def _on_scored(self, event: Scored, state: SweepState) -> list[str]:
+        values = describe_values(tuple(event.values), state, self._digits)
+        key = state.launch.budget_key
+        return [f"trial {event.trial:<3}  {'scored':<9}  {values}  at {key}={event.budget}"]
+
+    def _on_stopped(self, event: AttemptStopped, state: SweepState) -> list[str]:
+        if event.why == "in_doubt":
+            return [
+                f"trial {event.trial:<3}  raised {event.reason}: {first_line(event.error or '')}"
+            ]
+        if event.why == "out_of_memory":
+            reason = first_line(event.reason or event.error or "")
+            said = "out of memory" in reason.lower()
+            cause = reason if said else f"out of memory{': ' * bool(reason)}{reason}"
+        elif event.why in ("retry", "lost", "move_undone") or event.error:
+            cause = first_line(event.error or "")
+        else:
+            return []
+        start = f" from step {event.step}" if event.step is not None else ""
+        return [f"trial {event.trial:<3}  goes again{start}  {cause}"]
+
+    def _on_began_again(self, event: BeganAgain, state: SweepState) -> list[str]:
+        return [
+            f"trial {event.trial:<3}  began again, without its checkpoint of step {event.ignored}"
+        ]
+
+    def _on_warned(self, event: Warned, state: SweepState) -> list[str]:
+        return [printable(line[:1000]) for line in event.text.split("\n")[:8]]
+
+    def _on_measured(self, event: Measured, state: SweepState) -> list[str]:
+        """Only the first figure of each kind, since they are refined all through the sweep."""
+        figures = {}
+        for row in event.speeds:
+            if row.get("seconds_per_step") is not None and row.get("group"):
+                where = f"{row['group']}{describe_size(row.get('workers'), row.get('cpu'))}"
+                figures[where] = f"{row['seconds_per_step']:.3g}s a step on {where}"
+            elif row.get("restart_seconds") is not None:
+                figures[""] = f"{row['restart_seconds']:.3g}s for a restart"
+        new = [figure for kind, figure in figures.items() if kind not in self._measured]
+        self._measured.update(figures)
+        return [f"Measured: {', '.join(new)}."] * bool(new)
+
+    def _on_held(self, event: Held, state: SweepState) -> list[str]:
+        return [describe_wait(event.trial, event.reason)] * event.outside
+
+    def _on_job(self, event: Allocated, state: SweepState) -> list[str]:
+        return [describe_job(event)]
+
+    def _on_node_joined(self, event: NodeJoined, state: SweepState) -> list[str]:
+        return [f"{_describe_node(event)} has joined."]
+
+    def _on_node_lost(self, event: NodeLost, state: SweepState) -> list[str]:
+        return [f"{_describe_node(event)} is lost. Its trials go on elsewhere."]
+
+    def _on_left_out(self, event: LeftOut, state: SweepState) -> list[str]:
+        return [describe_left_out(event)]
+
+    def _on_halting(self, event: Halting, state: SweepState) -> list[str]:
+        why = event.why
+        asked = [printable(f"{event.by} asks the sweep to stop.")] * bool(event.by)
+        if not event.saving or why == "disk_full":
+            return asked
+        limit = f" up to {event.seconds} s" if event.seconds else ""
+        again = f" Ctrl-C{' again' * (not event.by)} stops at once." * (why == "interrupted")
+        return [
+            *asked,
+            f"{HALTS.get(why, 'The sweep stops')}. Waiting{limit} for "
+            f"{count(event.saving, 'trial')} to save.{again}",
+        ]
+
+    def _on_finished(self, event: Finished, state: SweepState) -> list[str]:
+        return ["", *summary(state, self._folder, self._digits)]
+
+    def _see(self, trial: TrialState) -> str:
+        rank = re.match(r"rank (\d+):", trial.error or "")
+        log = log_file(self._folder / trial.folder, int(rank[1]) if rank else 0)
+        return printable(f" (see {log})") if trial.attempts else ""
+
+
+def _describe_node(event: NodeJoined | NodeLost) -> str:
+    return f"The node {event.node}" if event.node else "A node"

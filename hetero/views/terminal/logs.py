@@ -1,0 +1,106 @@
+"""`hetero logs`: what a trial has printed, byte for byte."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+from hetero.errors import Refusal
+from hetero.record.files import log_file
+from hetero.record.journal import Tail
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.text import count, some_of
+from hetero.views.finding import check_is_sweep, check_not_withdrawn
+from hetero.views.liveness import driver_is_running
+from hetero.views.terminal.console import say
+
+_POLL_SECONDS = 0.2
+_PIECE_BYTES = 1 << 16
+
+
+def show_log(folder: Path, number: int, rank: int = 0, follow: bool = False) -> None:
+    """With `follow`, until the trial or its sweep has ended, or until Ctrl-C."""
+    try:
+        _show(folder, number, rank, follow)
+    except KeyboardInterrupt:
+        pass
+    except BrokenPipeError:  # as with `| head`. Python would flush the stream again at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        raise Refusal(f"{error.filename or folder} can't be read: {error.strerror}.") from None
+
+
+def _show(folder: Path, number: int, rank: int, follow: bool) -> None:
+    state, tail = SweepState(), Tail(folder)
+    # In this order, a driver or a trial that ends in between has left its last lines to be read.
+    running = driver_is_running(folder)
+    if not running:
+        check_is_sweep(folder)
+    tail.feed(state.apply)
+    while follow and _goes_on(state, running) and _is_to_come(state, number):
+        time.sleep(_POLL_SECONDS)
+        running = driver_is_running(folder)
+        tail.feed(state.apply)
+    trial = _trial(folder, state, number)
+    log = log_file(folder / trial.folder, rank)
+    if rank and trial.workers and rank >= trial.workers and not log.exists():
+        has = count(trial.workers, "worker")
+        raise Refusal(f"--rank is {rank}, but trial {number} has {has}, counted from 0.")
+    _tell_of_sharing(state, trial)
+    offset = _copy(log, 0)
+    while follow and _goes_on(state, running) and not trial.status:
+        time.sleep(_POLL_SECONDS)
+        running = driver_is_running(folder)
+        tail.feed(state.apply)
+        offset = _copy(log, offset)
+    if not offset:
+        say(f"hetero: {_why_empty(trial, log)}", error=True)
+    if follow and not trial.status:
+        why = "the sweep has stopped" if state.outcome else "the sweep's driver died"
+        say(f"hetero: {why} before trial {number} ended.", error=True)
+
+
+def _goes_on(state: SweepState, running: bool | None) -> bool:
+    return not state.outcome if running is None else running
+
+
+def _is_to_come(state: SweepState, number: int) -> bool:
+    planned = state.launch.n_trials
+    return number >= state.next_number and (planned is None or number < planned)
+
+
+def _trial(folder: Path, state: SweepState, number: int) -> TrialState:
+    if number in state.trials:
+        return state.trials[number]
+    check_not_withdrawn(state, number)
+    there = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
+    raise Refusal(f"The sweep in {folder} has no trial {number}. Its trials so far are: {there}.")
+
+
+def _tell_of_sharing(state: SweepState, trial: TrialState) -> None:
+    sharing = [str(other.number) for other in state.trials.values() if other.folder == trial.folder]
+    if len(sharing) > 1:
+        say(f"hetero: trials {some_of(sharing)} share a job folder, and so this log.", error=True)
+
+
+def _copy(log: Path, offset: int) -> int:
+    """Prints the file from `offset` on, and gives the offset of its end."""
+    try:
+        file = log.open("rb")
+    except FileNotFoundError:
+        return offset
+    with file:
+        file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
+        while piece := file.read(_PIECE_BYTES):
+            sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()
+        return file.tell()
+
+
+def _why_empty(trial: TrialState, log: Path) -> str:
+    if log.exists():
+        return f"trial {trial.number} has printed nothing{' yet' * (not trial.status)}."
+    if not trial.attempts:
+        return f"trial {trial.number} {'never started' if trial.status else 'has yet to start'}."
+    return f"trial {trial.number} has no log: {log} doesn't exist."

@@ -1,0 +1,73 @@
+"""A sweep's progress as its events come: a live display in a terminal, else plain lines."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hetero.record.events import Event, Finished, Launched
+from hetero.record.state import SweepState
+from hetero.views.terminal.activity import Activity
+from hetero.views.terminal.console import Console
+
+if TYPE_CHECKING:
+    from hetero.views.terminal.drawing import Display
+
+
+@contextmanager
+def showing(
+    folder: Path, state: SweepState, so_far: Activity | None = None
+) -> Iterator[Callable[[Event], None]]:
+    """Gives `show`, to be called with each event once `state` has had it.
+
+    The display lasts from `launched` to `finished`. `so_far` opens it at once, for a reader who
+    comes in between.
+    """
+    if not in_terminal():
+        console = Console(folder)
+        yield lambda event: console.show(event, state)
+        return
+    progress = _Progress(folder, state)
+    try:
+        if so_far:
+            progress.open(so_far)
+        yield progress.show
+    finally:
+        progress.close()
+
+
+def in_terminal() -> bool:
+    """Whether the output goes to a terminal that can move its cursor."""
+    return sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
+
+
+class _Progress:
+    def __init__(self, folder: Path, state: SweepState) -> None:
+        self._console, self._state = Console(folder), state
+        self._display: Display | None = None
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Launched | Finished):
+            self.close()
+        if self._display:
+            self._display.show(event, self._console.lines(event, self._state))
+            return
+        self._console.show(event, self._state)
+        if isinstance(event, Launched):
+            self.open(Activity(self._state))
+
+    def open(self, activity: Activity) -> None:
+        from hetero.views.terminal.drawing import Display
+
+        # The display's thread needs a copy, and this is many times quicker than deepcopy.
+        self._display = Display(pickle.loads(pickle.dumps(activity)))
+        with suppress(OSError):
+            self._display.open()
+
+    def close(self) -> None:
+        if self._display:
+            self._display.close()
+            self._display = None

@@ -1,0 +1,138 @@
+"""The lines with which a launch ends: the tally, the winner, and what to be wary of."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+
+from hetero.record.emulated_speeds import stretch_notice
+from hetero.record.ranking import Ranking, by_search
+from hetero.record.scores import Scores
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.text import count
+from hetero.views.cards import card_lines
+from hetero.views.doubts import doubts
+from hetero.views.terminal.failures import error_lines
+from hetero.views.terminal.slurm_jobs import hours_lines
+from hetero.views.wording.digits import Digits
+from hetero.views.wording.naming import names_a_data_set
+from hetero.views.wording.phrases import (
+    DECLARED,
+    HALTS,
+    describe_launches,
+    describe_mean,
+    describe_params,
+    describe_winner,
+    how_to_resume,
+    printable,
+    rerun_command,
+)
+
+_MOST_SEARCHES = 30
+_MOST_METRICS = 6
+
+
+def summary(state: SweepState, folder: Path, digits: Digits | None = None) -> list[str]:
+    """`digits` has written the lines before these, if there were any."""
+    trials, digits = state.trials.values(), digits or Digits()
+    statuses = Counter(trial.status or "interrupted" for trial in trials)
+    tally = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
+    lines = [f"{count(len(trials), 'trial')}{': ' * bool(trials)}{tally}."]
+    rankings, scores = by_search(state), Scores(state)
+    if state.launch.searches:
+        lines += _searches(state, rankings, scores, digits)
+    else:
+        lines += _winners(state, rankings[0], scores, digits)
+        lines += _runners_up(state, rankings[0], digits)
+    lines += [printable(text) for text in doubts(state) if text not in state.warnings]
+    has_winner = any(ranking.winners for ranking in rankings)
+    if trials and not has_winner:
+        lines.append(_no_winner(state))
+    lines += error_lines(state, folder)
+    lines += card_lines(state) + hours_lines(state.allocations)
+    if any(trial.declared for trial in trials):
+        lines.append(DECLARED)
+    lines += stretch_notice(state.all_emulated_speeds)
+    lines += describe_launches(state)
+    lines.append(f"Results: {folder / 'results.csv'}")
+    if state.launch.searches and has_winner:
+        lines.append(f"Table: {_table_command(state, folder, scores)}")
+    if state.outcome in HALTS:
+        engine = "hydra.sweeper.engine=queue" * (state.launch.engine != "queue")
+        retry = "--retry-failed" * (state.outcome == "failing")
+        fix = {"failing": "Fix the error, then run", "disk_full": "Free some space, then run"}
+        lines.append(
+            f"{HALTS[state.outcome]}. {fix.get(state.outcome, 'To carry on')}:\n"
+            f"  {how_to_resume(folder, state, retry, engine)}"
+        )
+    return lines
+
+
+def _winners(state: SweepState, ranking: Ranking, scores: Scores, digits: Digits) -> list[str]:
+    winners, several = ranking.winners, len(state.objective.directions) > 1
+    lines = [f"Pareto front, {count(len(winners), 'trial')}:"] * bool(winners and several)
+    indent = "    " if several else "  "
+    for trial, values in winners[:20]:
+        won = describe_winner(ranking, (trial, values), state, " (none completed)", digits)
+        lines.append(f"{'  ' if several else 'Best: '}{won}")
+        if closing := _closing(ranking.runs_of(trial), scores, digits):
+            lines.append(f"{indent}{closing}")
+        for stretch in trial.schedule:
+            params = describe_params(stretch["params"], digits)
+            lines.append(f"  from step {stretch['step']}: {params}")
+        if not trial.schedule:
+            command = rerun_command(trial, state) or describe_params(trial.params, digits)
+            lines.append(f"{indent}{command}")
+    return lines
+
+
+def _closing(runs: list[TrialState], scores: Scores, digits: Digits) -> str:
+    parts = []
+    for name in [name for name in scores.closing if name not in scores.objectives][:_MOST_METRICS]:
+        sample = scores.sample(runs, name)
+        if sample.mean is not None:
+            spread = "" if sample.std is None else f" ± {sample.std:.2g}"
+            of = f" ({len(sample.values)} of {sample.expected} runs)" * bool(sample.missing)
+            parts.append(printable(f"{name}={digits.write(name, sample.mean, 6)}{spread}{of}"))
+    return ", ".join(parts)
+
+
+def _searches(
+    state: SweepState, rankings: list[Ranking], scores: Scores, digits: Digits
+) -> list[str]:
+    lines = []
+    for search, ranking in zip(state.searches, rankings[:_MOST_SEARCHES], strict=False):
+        first, *others = _winners(state, ranking, scores, digits) or ["no winner"]
+        name = describe_params(search["for"], digits)
+        lines += [f"{name}: {first.removeprefix('Best: ')}", *others]
+    if rankings[_MOST_SEARCHES:]:
+        rest = rankings[_MOST_SEARCHES:]
+        lacking = sum(not ranking.winners for ranking in rest)
+        without = f", {lacking} of them without a winner" * bool(lacking)
+        lines.append(f"and {len(rest)} more{without}, which optimization_results.yaml lists.")
+    return ["The best of each search:", *(f"  {line}" for line in lines)]
+
+
+def _table_command(state: SweepState, folder: Path, scores: Scores) -> str:
+    keys = sorted((key.lstrip("+~") for key in state.searches[0]["for"]), key=names_a_data_set)
+    axes = ["--rows", *keys[:-1], "--columns", keys[-1]] if keys[1:] else ["--rows", *keys]
+    metric = ["--metric", *(scores.closing or scores.objectives)[:_MOST_METRICS]]
+    return printable(shlex.join(["hetero", "table", str(folder), *axes, *metric]))
+
+
+def _runners_up(state: SweepState, ranking: Ranking, digits: Digits) -> list[str]:
+    won = {trial.number for trial, _ in ranking.winners}
+    return [
+        f"  then trial {p.first.number}, {describe_mean(p, state, digits)}: "
+        + describe_params(p.first.params, digits)
+        for p in list(ranking.repeated.values())[:5]
+        if p.first.number not in won
+    ]
+
+
+def _no_winner(state: SweepState) -> str:
+    trials = state.trials.values()
+    if state.objective.metrics or any(trial.status != "completed" for trial in trials):
+        return "No winner: no trial finished with a value."
+    hint = "; set hydra.sweeper.metric to rank them by a reported one"
+    return f"No winner, since no task returned a number{hint * any(t.metrics for t in trials)}."

@@ -1,0 +1,1 @@
+"""How numbers, names and trials are written, the same in every view."""

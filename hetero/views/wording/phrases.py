@@ -1,0 +1,171 @@
+"""Wording for trials, values and moves that the console, the summary and the report share."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hetero.record.events import Judged, Launched, Moving
+from hetero.record.ranking import Ranking, Repeated
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState, Values
+from hetero.text import count
+from hetero.views.wording.digits import Digits
+
+DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
+HALTS = {
+    "interrupted": "Interrupted",
+    "out_of_time": "The time budget is spent",
+    "failing": "The first points all failed, so the sweep stops",
+    "disk_full": "The disk is full",
+    "nodes_lost": "No node is left that can run the waiting trials",
+    "error": "The sweep stopped on an error",
+}
+# Text that would pass for a value of another type.
+_NO_TEXT = re.compile(r"-?(\d+(\.\d+)?(e[-+]\d+)?|inf)|nan|True|False|None")
+# A resume puts its folder in quotes, which most paths don't need.
+_QUOTED_FOLDER = re.compile(r"^(hydra\.sweep\.dir=)'([\w/.-]+)'$", re.ASCII)
+_VERDICTS = {"pause": "paused", "recall": "recalled", "drop": "dropped"}
+
+
+def sampler_of(launch: Launched) -> str | None:
+    """None where the scheduler proposes the points."""
+    return (
+        None if (launch.scheduler, launch.sampler) == ("freeze_thaw", "random") else launch.sampler
+    )
+
+
+def describe_methods(launch: Launched) -> list[str]:
+    named = {"sampler": sampler_of(launch), "scheduler": launch.scheduler}
+    engine = [f"engine {launch.engine}"] * (launch.engine != "queue")
+    budget = [f"budgets of {launch.budget_key}"] * bool(launch.budget_key)
+    return [f"{kind} {name}" for kind, name in named.items() if name] + budget + engine
+
+
+def rerun_command(trial: TrialState, state: SweepState) -> str | None:
+    """None where no command gives the trial: without a script, or if PBT changed it on the way."""
+    if trial.schedule or not state.launch.rerun:
+        return None
+    return " ".join(map(_shell_word, [*state.launch.rerun, *trial.overrides]))
+
+
+def how_to_resume(folder: Path, state: SweepState, flag: str = "", override: str = "") -> str:
+    if state.has_launched and not state.launch.rerun:
+        where = "another hydra.sweep.dir" if flag else f"hydra.sweep.dir={folder} {override}"
+        return f"the same call, with {where}".rstrip()
+    return " ".join(filter(None, ["hetero resume", flag, shlex.quote(str(folder)), override]))
+
+
+def _shell_word(word: str) -> str:
+    """A control character is spelled out, as bash and zsh read it, so that no terminal obeys it."""
+    if word.isprintable():
+        return shlex.quote(word)
+    encoded = word.encode(errors="backslashreplace")
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\x{b:02x}" for b in encoded)
+    return f"$'{''.join(plain)}'"
+
+
+def describe_launches(state: SweepState) -> list[str]:
+    """Each launch's whole command, once there are several. A resume adds its overrides to it."""
+    if state.launches < 2:
+        return []
+    return [
+        "Launches:",
+        *(f"  {n}. {describe_launch(one)}" for n, one in enumerate(state.all_launches, 1)),
+    ]
+
+
+def describe_launch(launch: Launched) -> str:
+    script = launch.rerun[: 3 if "-m" in launch.rerun[1:2] else 2]
+    arguments = [_QUOTED_FOLDER.sub(r"\1\2", word) for word in launch.arguments or ()]
+    command = " ".join(map(_shell_word, [*script, *arguments]))
+    flags = {
+        "--retry-failed": launch.retrying,
+        "--extend": launch.identity,
+        f"--rerun of {count(len(launch.rerunning), 'trial')}": launch.rerunning,
+    }
+    used = ", ".join(flag for flag, is_used in flags.items() if is_used)
+    return (command or "a call from Python") + f"  # with {used}" * bool(used)
+
+
+def describe_values(values: Values, state: SweepState, digits: Digits | None = None) -> str:
+    """Values that are written with the same `digits` look the same only if they are."""
+    return " ".join(_named_values(values, state, digits or Digits()))
+
+
+def _named_values(values: Values, state: SweepState, digits: Digits) -> list[str]:
+    pairs = zip(state.objective.metrics or ("value",) * len(values), values, strict=True)
+    return [f"{name}={digits.write(name, value, 6)}" for name, value in pairs]
+
+
+def describe_mean(point: Repeated, state: SweepState, digits: Digits | None = None) -> str:
+    means = _named_values(point.mean, state, digits or Digits())
+    if point.std:
+        means = [f"{mean} ± {std:.2g}" for mean, std in zip(means, point.std, strict=True)]
+    runs = count(len(point.values), "seed")
+    of = f" of {point.expected}" * point.lacks_runs
+    return f"{' '.join(means)} (mean of {runs}{of})"
+
+
+def describe_winner(
+    ranking: Ranking,
+    winner: tuple[TrialState, Values],
+    state: SweepState,
+    why: str = "",
+    digits: Digits | None = None,
+) -> str:
+    """`why` explains how a pruned trial can win."""
+    trial, values = winner
+    if point := ranking.repeated.get(trial.number):
+        return f"trial {trial.number}, {describe_mean(point, state, digits)}"
+    pruned = f", pruned{why}" * (trial.status == "pruned")
+    return f"trial {trial.number}{pruned}, {describe_values(values, state, digits)}"
+
+
+def describe_params(params: Mapping[str, Any], digits: Digits | None = None) -> str:
+    digits = digits or Digits()
+    return printable(" ".join(f"{k}={_written(k, value, digits)}" for k, value in params.items()))
+
+
+def _written(key: str, value: Any, digits: Digits) -> str:
+    if isinstance(value, float):
+        return digits.write(key, value, 4)
+    return repr(value) if isinstance(value, str) and _NO_TEXT.fullmatch(value) else str(value)
+
+
+def describe_move(event: Moving, trial: TrialState) -> str:
+    """For a `moving` event, while `trial` is still in its old place."""
+    group = event.group
+    if group and group == trial.group:
+        change = f"grows on {group}"
+    else:
+        change = f"moves from {trial.group}" + f" to {group}" * bool(group)
+    reason = f": {first_line(event.reason)}" if event.reason else ""
+    return f"trial {trial.number:<3}  {change}{describe_size(event.workers, event.cpu)}{reason}"
+
+
+def describe_wait(trial: int, reason: str) -> str:
+    return f"trial {trial:<3}  waits: {first_line(reason)}"
+
+
+def describe_verdict(event: Judged, state: SweepState) -> str:
+    """What was done with the trial, and where."""
+    key = state.launch.budget_key
+    where = f"{key}={event.step}" if key else f"step {event.step}"
+    return f"{_VERDICTS.get(event.verdict, event.verdict)} at {where}"
+
+
+def first_line(error: str, most: int = 300) -> str:
+    return printable(error.partition("\n")[0][:most])
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor or break a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def describe_size(workers: int | None, cpu: float | None) -> str:
+    sizes = ((workers, "worker"), (cpu, "core"))
+    size = " of ".join(count(amount, noun) for amount, noun in sizes if amount)
+    return f" ({size})" if size else ""

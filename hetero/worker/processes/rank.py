@@ -1,0 +1,151 @@
+"""One rank of one trial, from the fork to `os._exit`."""
+
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import io
+import logging
+import os
+import signal
+import socket
+import sys
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from hetero.internals import cpython
+from hetero.internals.accelerate import join_ranks
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.files import log_file
+from hetero.worker import cards, job, reporting
+from hetero.worker.context import set_context
+from hetero.worker.descendants import server
+from hetero.worker.link import Link
+from hetero.worker.messages import CheckSpec, RankSpec, Result, receive
+from hetero.worker.processes import card_check, fresh, threads
+from hetero.worker.results import failure
+from hetero.worker.script import imports, leftovers
+from hetero.worker.seeds import seed_generators
+
+warm_up = job.warm_up
+_NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of it reach them."
+
+
+def run(channel: socket.socket) -> NoReturn:
+    spec = receive(channel)
+    if isinstance(spec, CheckSpec):
+        card_check.run(spec, channel)
+    fresh.start_anew_if_needed(spec, channel)
+    serve(spec, channel)
+
+
+def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
+    channel.set_inheritable(False)
+    link, pid = Link(channel, spec), os.getpid()
+
+    def finish(result: Result) -> NoReturn:
+        if os.getpid() == pid:  # not in a child that the task forked
+            leftovers.tell_of_threads(link.remark)
+            link.finish(result)
+        _exit()
+
+    try:
+        _become(spec, link)
+        if damage := _damage(spec):
+            finish(Result("damaged", detail=damage))
+        job.run(spec, link, finish)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+        finish(failure(error, in_task=False))
+
+
+def _become(spec: RankSpec, link: Link) -> None:
+    """Make the fork look like a process that was started for this rank."""
+    context, program = spec.context, spec.program
+    unscored = bool(context.step and spec.rules.metrics) and spec.rules.best_value is None
+    number = context.trial if spec.shown_as is None else spec.shown_as
+    shown = replace(context, trial=number, scores_anew=unscored)
+    set_context(shown, link.best.checkpoint)
+    _redirect_output(log_file(context.folder, context.rank))
+    os.environ.clear()
+    os.environ.update(spec.environment)
+    cards.keep_to_share(spec.gpu, spec.rules.measures_memory)
+    os.chdir(program.cwd)
+    sys.argv = list(program.argv)
+    sys.path[:] = dict.fromkeys([*program.sys_path, *sys.path])
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    link.handle_sigterm()
+    signal.pthread_sigmask(signal.SIG_SETMASK, set())
+    threads.limit(context.cpus)
+    imports.use_snapshot(program.snapshot, lambda file: link.remark(_NOT_FROZEN.format(file)))
+    seed_generators(spec.rng_seed)
+    imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
+    if context.world_size > 1 and not spec.alone:
+        joining = (context.accelerator == "gpu", context.backend)
+        imports.when_imported("accelerate.state", lambda state: join_ranks(state, *joining))
+    reporting.set_listener(link)
+    server.serve(link, shown, program.snapshot)
+
+
+def _damage(spec: RankSpec) -> str | None:
+    """Each rank looks for itself, or it would load the checkpoint before rank 0 has finished."""
+    context = spec.context
+    found = context.checkpoint and Checkpoints(context.folder, context.trial).damage(context.step)
+    return f"the checkpoint of step {context.step} is damaged: {found}" if found else None
+
+
+def _redirect_output(log: Path) -> None:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    # The streams are kept, since preloaded libraries have log handlers that hold them.
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(line_buffering=True, errors="backslashreplace")
+        os.dup2(output, stream.fileno())
+    os.close(output)
+    faulthandler.enable()
+
+
+def forward_reports(tune: Any, listening: bool) -> None:
+    """Outside one of Tune's own sessions, `ray.tune.report` would drop its metrics."""
+
+    def report(metrics: Any = None, *, checkpoint: Any = None, **keywords: Any) -> None:
+        if not listening:
+            raise RuntimeError(
+                "Under the hetero launcher, only the task's return value reaches the sweeper. To "
+                "have reports recorded, use hydra/sweeper=hetero, with hetero.report."
+            )
+        if checkpoint is not None or keywords:
+            raise TypeError(
+                "Under hetero, ray.tune.report takes only a dict of metrics. For checkpoints use "
+                "hetero.report(metrics, save=...) and hetero.get_context().checkpoint."
+            )
+        reporting.report(metrics)
+
+    tune.report = report
+
+
+def _exit() -> NoReturn:
+    """All that a normal exit does for a task, without the seconds of taking torch apart."""
+    join_threads, run_handlers = cpython.exit_steps()
+    join_threads = leftovers.not_waiting_for_ever()(join_threads)
+    for step in (join_threads, run_handlers, logging.shutdown, _flush_files):
+        try:
+            step()
+        except BaseException:
+            with contextlib.suppress(OSError, ValueError):
+                traceback.print_exc()
+    os._exit(0)
+
+
+def _flush_files() -> None:
+    """Files that the task left open. The template's objects are frozen, so this search is short."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    files = [found for found in gc.get_objects() if type(found) in kinds]
+    for file in (*files, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            file.flush()  # type: ignore[union-attr]
+    ctypes.CDLL(None).fflush(None)

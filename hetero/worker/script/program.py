@@ -1,0 +1,194 @@
+"""In the driver: works out how a fresh process can get to the call that launched the sweep."""
+
+import contextlib
+import filecmp
+import os
+import pickle
+import site
+import sys
+import sysconfig
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any, ClassVar
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from hetero.internals.hydra import source_folder
+from hetero.own_code import is_installed, is_own_module
+from hetero.record.code.snapshot import Snapshot
+from hetero.worker.messages import Program
+from hetero.worker.pickling import dump, dump_by_value
+from hetero.worker.script import imports, sent_task
+from hetero.worker.script.call import Call, Wanted
+from hetero.worker.script.script_state import ScriptState, take_state
+from hetero.worker.script.variables import Place
+
+# Their `__main__` is not the user's script, and must never be run again.
+_HOSTS = ("_pytest", "unittest", "IPython", "ipykernel")
+
+
+@dataclass(frozen=True)
+class Command:
+    """The script that called `@hydra.main`, and the arguments that it was started with."""
+
+    script: str
+    module: str | None
+    argv: tuple[str, ...]
+    # Before any `os.chdir` of the script's, which every trial will make again.
+    cwd: str
+
+
+def find_command() -> Command | None:
+    """None if the sweep was started some other way, as from a test or a notebook."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    modules = list(map(_module_of, frames))
+    if "hydra.main" not in modules:
+        return None
+    callers = list(zip(frames, modules, strict=True))[modules.index("hydra.main") :]
+    for frame, module in callers:
+        if module.partition(".")[0] in _HOSTS:
+            return None
+        if module == "__main__" and frame.f_code.co_name == "<module>":
+            script, spec = frame.f_globals.get("__file__", ""), frame.f_globals.get("__spec__")
+            if script.startswith("<") or not script:
+                return None
+            name = spec.name if spec and spec.name != "__main__" else None
+            argv = _typed_argv(name)
+            cwd = frame.f_globals.get(imports.STARTED_IN) or _first_cwd(script, argv[0], name)
+            # Of a zipapp, the archive stands for the script.
+            script = getattr(frame.f_globals.get("__loader__"), "archive", script)
+            script = imports.snapshot_in_use().original(os.path.join(cwd, script))
+            return Command(os.path.abspath(script), name, argv, cwd)
+    return None
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _calling_modules() -> set[str]:
+    return {_module_of(frame) for frame, _ in traceback.walk_stack(sys._getframe())}
+
+
+def _first_cwd(script: str, typed: str, module: str | None) -> str:
+    """Python joins the typed path to it. Else the shell's word is all that there is."""
+    if not module and not os.path.isabs(typed) and script.endswith(os.sep + typed):
+        return os.path.normpath(script.removesuffix(typed))
+    shells = os.environ.get("PWD", "")
+    with contextlib.suppress(OSError):
+        if os.path.isdir(shells) and b"chdir(" in Path(script).read_bytes():
+            return os.path.realpath(shells)
+    return os.getcwd()
+
+
+def _typed_argv(module: str | None) -> tuple[str, ...]:
+    """The script may have edited `sys.argv`, and will do so again in every trial."""
+    names = (sys.argv[0], module, module and module.removesuffix(".__main__"))
+    for index, argument in enumerate(sys.orig_argv[1:], 1):
+        if argument in names:
+            return (sys.argv[0], *sys.orig_argv[index + 1 :])
+    return tuple(sys.argv)
+
+
+def project_folders(command: Command | None, config: DictConfig) -> tuple[list[str], list[str]]:
+    """Where the project's code and its configs are: all that isn't an installed package."""
+    code = [os.path.abspath(entry) for entry in sys.path]
+    if command:
+        folder = Path(command.script).parent
+        repository = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), folder)
+        code += [str(folder), str(repository)]
+    # An editable install may be reached through an import hook, not through sys.path.
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if "." not in name and isinstance(file, str) and file.endswith("__init__.py"):
+            code.append(os.path.dirname(os.path.abspath(file)))
+    sources = config.hydra.runtime.config_sources
+    configs = [source_folder(source.schema, source.path) for source in sources]
+    return _own(code), _own(configs)
+
+
+def _own(folders: list[Any]) -> list[str]:
+    installed = [
+        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+    ]
+    real = (Path(folder).resolve() for folder in dict.fromkeys(folders) if folder)
+    places = [Path(place).resolve() for place in installed]
+    return [
+        str(folder)
+        for folder in real
+        if folder.is_dir() and not any(folder.is_relative_to(place) for place in places)
+    ]
+
+
+def project_files() -> list[str]:
+    """The source files of the imported modules that aren't installed."""
+    modules = (module for name, module in list(sys.modules.items()) if not is_own_module(name))
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+    return [f for f in files if isinstance(f, str) and f.endswith(".py") and not is_installed(f)]
+
+
+class Entry:
+    """The `@hydra.main` call that is launching a sweep in this process."""
+
+    # Those that came before it.
+    _all: ClassVar[list["Entry"]] = []
+
+    def __init__(self, task: Any, config: DictConfig, context: HydraContext) -> None:
+        self.command, self.task, self._context = find_command(), task, context
+        self._config = config
+        # `@hydra.main` drops what a sweeper returns.
+        self.wants_jobs = "hydra.main" not in _calling_modules()
+        self._call = Call.now(task, config.hydra.job.config_name)
+        self._digests: Mapping[Place, str] = {}
+        self.earlier = list(self._all)
+        if self.command:
+            self._all.append(self)
+
+    @property
+    def sweeps_before(self) -> int:
+        """The earlier sweeps that the script has launched with the arguments that were typed."""
+        typed = self.command.argv[1:] if self.command else ()
+        return sum(entry._call.arguments == typed for entry in self.earlier)
+
+    def program(self, snapshot: Snapshot) -> Program:
+        command, state = self.command, self._state(snapshot)
+        self._digests = state.digests or self._digests
+        alike = [entry for entry in self.earlier if entry._call.kind == self._call.kind]
+        twin = any((e._call, e._digests) == (self._call, self._digests) for e in alike)
+        return Program(
+            cwd=command.cwd if command else os.getcwd(),
+            argv=command.argv if command else tuple(sys.argv),
+            sys_path=tuple(os.path.abspath(entry) for entry in sys.path),
+            snapshot=snapshot,
+            wanted=Wanted(self._call, len(alike), twin),
+            whitelist=pickle.dumps(getattr(self._context, "execution_whitelist", None)),
+            script=command.script if command else None,
+            module=command.module if command else None,
+            task_cwd=os.getcwd(),
+            state=state,
+            callbacks=_pickled_callbacks(self._context.callbacks, by_value=command is None),
+            task=None if command else sent_task.pack(self.task, self._config),
+        )
+
+    def _state(self, snapshot: Snapshot) -> ScriptState:
+        """None is taken if this process runs other code than the trials: edits would reach them."""
+        running = imports.snapshot_in_use()
+        files = (file for file in project_files() if os.path.isfile(snapshot.frozen(file)))
+        pairs = ((running.frozen(file), snapshot.frozen(file)) for file in files)
+        same = all(os.path.isfile(one) and filecmp.cmp(one, two, False) for one, two in pairs)
+        if not self.command or not same:
+            return ScriptState()
+        return take_state(self.task, self.command.script, snapshot)
+
+
+def _pickled_callbacks(callbacks: Any, by_value: bool) -> bytes | None:
+    try:
+        return dump_by_value(callbacks) if by_value else dump(callbacks)
+    except Exception:
+        return None  # each rank builds its own from the config
