@@ -80,6 +80,13 @@ def time_live(browser: Browser, folder: Path) -> None:
     with closing(Server(folder)) as server:
         browser.open(server.url)
         verdict("  seconds from the command until it can be used", time.perf_counter() - began, 3)
+        assert browser.text("#count") == f"{TRIALS:,} trials" and browser.traces("progress-time")
+        browser.open("about:blank")
+    (folder / "report.html").unlink()  # a running sweep has no current one
+    began = time.perf_counter()
+    with closing(Server(folder)) as server:
+        browser.open(server.url)
+        verdict("  the same, with no report.html to start from", time.perf_counter() - began, 3)
         verdict("  the same, once the journal is read", time_opening(browser, server.url), 3)
         time_filters(browser, server.url)
         with driven(folder):
