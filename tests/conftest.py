@@ -104,17 +104,20 @@ def alone(shared_cluster, tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Gives each test its lane, by default its file. Two lanes run at once, never two clusters."""
+    """Gives each test its lane, by default its file. Two lanes run at once.
+
+    Two clusters run at once only if one is in a lab, whose network is its own.
+    """
     for item in items:
         if "next" in item.name.partition("[")[2].strip("]").split("-"):
             item.add_marker(pytest.mark.slow)  # the same test again, on the next Hydra
-        lane = item.nodeid.partition("::")[0]
+        lane = file = item.nodeid.partition("::")[0]
         if "shared_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.ray)
-            lane = "own cluster"
+            lane = "labs" if "lab" in item.fixturenames else "own cluster"
         if "new_project" in item.fixturenames:
             item.add_marker(pytest.mark.shared)
-            lane = "cards" if item.get_closest_marker("cards") else "cores"
+            lane = "cards" if item.get_closest_marker("cards") else file
         item.add_marker(pytest.mark.xdist_group(lane))
     # The shared cluster starts once: after the tests that start their own.
     items.sort(key=lambda item: "new_project" in item.fixturenames)

@@ -29,7 +29,8 @@ hetero.report = slowly
 def cluster(project):
     shutil.copytree(ROOT / "conf", project.path / "conf")
     shutil.copy(ROOT / "train.py", project.path / "app.py")
-    return f"cluster.address='{project.address}'", "cluster.groups={cpu:{labels:{room:attic}}}"
+    group = "{cpu:{slots:4,labels:{room:attic}}}"
+    return f"cluster.address='{project.address}'", f"cluster.groups={group}"
 
 
 def logged_test_loss(project, *overrides):
