@@ -23,6 +23,8 @@ from hetero.views.wording.phrases import how_to_resume
 # A large sweep is described less often, so that its rows take at most this part of a core.
 # So does its table.
 _MOST_OF_A_CORE = 0.25
+# The longest that the journal waits for a page to draw the preview and ask again.
+_SECONDS_TO_SHOW = 8
 
 
 def check_own(folder: Path) -> None:
@@ -35,6 +37,7 @@ class Followed:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._preview: Preview | None = None
+        self._preview_shown = threading.Event()
         self._forget()
 
     def read_ahead(self) -> None:
@@ -42,6 +45,8 @@ class Followed:
 
         def read() -> None:
             try:
+                if self._preview:  # reading would hold up the thread that serves the page
+                    self._preview_shown.wait(_SECONDS_TO_SHOW)
                 with self._lock, suppress(Refusal, OSError):  # the page will ask, and show it
                     self._refresh()
             finally:
@@ -63,6 +68,8 @@ class Followed:
     def since(self, version: str | None) -> dict[str, Any]:
         """The head and the rows that have changed since that version; all, if it isn't ours."""
         if preview := self._preview:
+            if version:
+                self._preview_shown.set()
             return preview.since(version)
         with self._lock:
             if waiting := self._refresh():
