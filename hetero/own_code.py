@@ -10,6 +10,8 @@ import sysconfig
 ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _PLUGIN = os.path.join("hydra_plugins", "hetero_plugin")
+# What a template is started as. Other code knows its processes by this in their command line.
+TEMPLATE_MODULE = "hetero.worker.processes.template"
 # A file that the package has in every release.
 _MARK = os.path.join("worker", "reporting.py")
 

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 import psutil
 
+from hetero.own_code import TEMPLATE_MODULE
+
 # A rank descends from a template, and any other Ray job's process from a raylet.
-_COUNTED = ("hetero.worker.processes.template", "raylet")
+_COUNTED = (TEMPLATE_MODULE, "raylet")
 
 
 class Outsiders:

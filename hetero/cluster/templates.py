@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from hetero import own_code
+from hetero.own_code import TEMPLATE_MODULE
 from hetero.worker.messages import Program, frame, receive
 from hetero.worker.processes import threads
 
@@ -39,7 +40,7 @@ class Template:
         variables = {**environment, **dict.fromkeys(threads.VARIABLES, "1")}
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-m", "hetero.worker.processes.template", *map(str, descriptors)],
+                [sys.executable, "-m", TEMPLATE_MODULE, *map(str, descriptors)],
                 pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL if listener else None,

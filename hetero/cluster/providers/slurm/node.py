@@ -21,6 +21,7 @@ from hetero.cluster.local.host import STOP
 from hetero.cluster.preflight import check_address
 from hetero.cluster.providers.slurm import commands
 from hetero.errors import Refusal
+from hetero.own_code import TEMPLATE_MODULE
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, divide
 from hetero.settings.schema import Machine
@@ -112,7 +113,7 @@ def _has_ranks(host: Host) -> bool:
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(host.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                if "hetero.worker.processes.template" in process.cmdline():
+                if TEMPLATE_MODULE in process.cmdline():
                     forks.add((process.pid, process.ppid()))
     return any(parent in {pid for pid, _ in forks} for _, parent in forks)
 
