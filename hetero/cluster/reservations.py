@@ -10,8 +10,8 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from hetero.cluster import bundles, compat
-from hetero.cluster.nodes import Fleet
 from hetero.engine.backend import Denied, Granted, Job, News, Occupied
+from hetero.node.fleet import Fleet
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.settings.schema import Request
 from hetero.space.param_space import resources_per_worker

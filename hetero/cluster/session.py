@@ -15,8 +15,8 @@ from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes, python_path
 from hetero.cluster.providers.slurm import commands
 from hetero.cluster.providers.slurm.script import Script, batch_script, job_name
-from hetero.cluster.templates import Template
 from hetero.errors import Refusal
+from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.placement.capacity.nodes import Node, job_nodes
 from hetero.record.code.snapshot import PROBE
@@ -25,8 +25,8 @@ from hetero.worker.context import usable_cores
 from hetero.worker.messages import Program
 
 if TYPE_CHECKING:
-    from hetero.cluster.nodes import Fleet
     from hetero.cluster.providers.slurm.provider import SlurmProvider
+    from hetero.node.fleet import Fleet
 
 RAY_LOG = "ray.log"
 # Ray's start and the template keep so many busy. With no more, Tune is imported after Ray is up.
@@ -117,8 +117,8 @@ class Session:
             template = self._start_template(program, preload, stack)
             check_ray()
             from hetero.cluster.connection import connected
-            from hetero.cluster.node_info import AgentSpec
-            from hetero.cluster.nodes import Fleet
+            from hetero.node.fleet import Fleet
+            from hetero.node.info import AgentSpec
 
             launch, folder = uuid.uuid4().hex, str(self._folder)
             agent_spec = AgentSpec(program, preload, self._environment, folder, launch, template)

@@ -10,12 +10,12 @@ import ray
 from ray import tune
 
 from hetero.cluster import bundles
-from hetero.cluster.attempt import Ranks
 from hetero.cluster.calls import Calls
-from hetero.cluster.nodes import Site
 from hetero.cluster.reservations import Reservation
 from hetero.engine.backend import Job, Kill
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
+from hetero.node.attempt import Ranks
+from hetero.node.fleet import Site
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.settings.schema import Group, Objective
 from hetero.space.param_space import SCALING

@@ -13,9 +13,9 @@ from pathlib import Path
 from hydra import compose, initialize_config_dir
 
 from hetero.cards.cuda import Check
-from hetero.cluster.agent import Agent
-from hetero.cluster.environments import ranks
-from hetero.cluster.node_info import AgentSpec
+from hetero.node.agent import Agent
+from hetero.node.environments import ranks
+from hetero.node.info import AgentSpec
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import Checkpoints

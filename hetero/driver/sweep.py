@@ -41,9 +41,9 @@ from hetero.worker.messages import Program
 from hetero.worker.script.program import Entry
 
 if TYPE_CHECKING:
-    from hetero.cluster.nodes import Fleet
     from hetero.driver.jobs import SweepJobs
     from hetero.engine.trials import Trials
+    from hetero.node.fleet import Fleet
 
 _NO_SCRIPT = (
     "This folder holds a sweep already. No script started it, so hetero can't tell whether its "
@@ -214,9 +214,9 @@ class _Launch:
         """Builds the samplers and the schedulers, which may be refused. Gives what runs them."""
         from threadpoolctl import threadpool_limits
 
-        from hetero.cluster.backend import RayBackend
         from hetero.engine.loop import Loop
         from hetero.engine.options import LoopOptions
+        from hetero.node.backend import RayBackend
         from hetero.search.building import build_search
 
         prepared, study, shutdown = self._prepared, self._study, self._shutdown

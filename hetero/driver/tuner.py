@@ -8,7 +8,6 @@ from ray.tune.search import Searcher
 
 from hetero.cluster import bundles
 from hetero.cluster.connection import environment
-from hetero.cluster.nodes import Fleet
 from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask, Ticket
 from hetero.driver.jobs import SweepJobs
 from hetero.driver.tuner_limits import check_on_cluster
@@ -18,6 +17,7 @@ from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Trial
 from hetero.engine.trials import Trials
 from hetero.errors import Refusal
+from hetero.node.fleet import Fleet
 from hetero.placement.capacity.groups import check_request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL

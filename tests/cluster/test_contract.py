@@ -8,10 +8,10 @@ import pytest
 from hydra import compose, initialize_config_dir
 
 from hetero import Context
-from hetero.cluster.backend import RayBackend
 from hetero.cluster.connection import environment
 from hetero.cluster.session import Session
 from hetero.engine.backend import Exited, Granted, Heard, Job, Kill
+from hetero.node.backend import RayBackend
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot

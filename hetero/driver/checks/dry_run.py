@@ -9,7 +9,6 @@ from typing import Any
 from ray.tune.search.sample import Categorical, Domain, Integer
 
 from hetero.cards.nvml import detect_cards
-from hetero.cluster.environments import ranks
 from hetero.cluster.providers.slurm.script import batch_script, job_name
 from hetero.cluster.session import Session, all_nodes, check_cluster
 from hetero.driver.checks import lightning_plan
@@ -18,6 +17,7 @@ from hetero.driver.trackers.callbacks import build_trackers
 from hetero.driver.trackers.optuna_mirror import check_optuna
 from hetero.driver.tuner_limits import check_on_cluster
 from hetero.errors import Refusal
+from hetero.node.environments import ranks
 from hetero.placement.capacity.groups import checked_ledger, describe_share, node_fields
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.policy import estimate_makespan

@@ -139,7 +139,7 @@ class Launcher:
     def _run(
         self, jobs: "_BatchJobs", kinds: tuple[Request, ...], shutdown: Shutdown
     ) -> dict[int, Result]:
-        from hetero.cluster.backend import RayBackend
+        from hetero.node.backend import RayBackend
 
         results: dict[int, Result] = {}
         recorder = Recorder(self._folder, SweepState(), on_disk=False)

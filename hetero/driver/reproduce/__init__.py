@@ -59,7 +59,7 @@ from hetero.worker.processes.fresh import import_variables
 from hetero.worker.script.program import Entry
 
 if TYPE_CHECKING:
-    from hetero.cluster.nodes import Fleet
+    from hetero.node.fleet import Fleet
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class _Reproduction:
         busy_cards: str,
     ) -> None:
         """A trial that was cut short is cut short at the same step."""
-        from hetero.cluster.backend import RayBackend
+        from hetero.node.backend import RayBackend
 
         trial, watch = self.trial, Watch(max_t=self._state.launch.max_t)
         if trial.status != "completed":

@@ -20,7 +20,7 @@ from hetero.placement.capacity.nodes import Node
 from hetero.settings.schema import Group
 
 if TYPE_CHECKING:
-    from hetero.cluster.nodes import Fleet
+    from hetero.node.fleet import Fleet
 
 # squeue is asked only while a job has yet to join, and ever more rarely while nothing changes.
 _FIRST_POLL, _LAST_POLL = 10.0, 60.0

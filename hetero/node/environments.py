@@ -11,7 +11,7 @@ from dataclasses import replace
 import psutil
 
 from hetero.cards.nvml import is_mig
-from hetero.cluster.local import job_end
+from hetero.node import job_end
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context

@@ -4,11 +4,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hetero.cluster.attempt import Ranks
-from hetero.cluster.nodes import Fleet
 from hetero.cluster.providers.autoscaler import Demand
 from hetero.cluster.reservations import Reservations
 from hetero.engine.backend import Exited, Heard, Job, News, Order, Return
+from hetero.node.attempt import Ranks
+from hetero.node.fleet import Fleet
 from hetero.placement.capacity.ledger import Placement
 from hetero.settings.schema import Group
 from hetero.worker.context import Context

@@ -11,15 +11,15 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hetero.cluster.agent import Agent
 from hetero.cluster.calls import Calls
 from hetero.cluster.connection import access, read_nodes
-from hetero.cluster.lookout import Lookout
-from hetero.cluster.node_info import AgentSpec, Comparison, NodeInfo
 from hetero.cluster.providers.slurm.provider import SlurmProvider
-from hetero.cluster.sync.transfer import Disk
 from hetero.engine.backend import LOST, News, NodeDown, NodeUp, Notice
 from hetero.errors import Refusal
+from hetero.node.agent import Agent
+from hetero.node.info import AgentSpec, Comparison, NodeInfo
+from hetero.node.lookout import Lookout
+from hetero.node.sync.transfer import Disk
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.placement.capacity.nodes import Node
 from hetero.settings.schema import Group, Request

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from hetero.cluster.agent import Batch
 from hetero.cluster.calls import Calls
-from hetero.cluster.environments import as_one_process, for_trainer, ranks
-from hetero.cluster.nodes import Site
 from hetero.cluster.reservations import Reservation
 from hetero.engine.backend import Job, Kill, Order
+from hetero.node.agent import Batch
+from hetero.node.environments import as_one_process, for_trainer, ranks
+from hetero.node.fleet import Site
 from hetero.worker.context import Context
 from hetero.worker.messages import Message, RankSpec, Result, Rules, Stop
 from hetero.worker.seeds import rng_seed

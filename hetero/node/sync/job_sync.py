@@ -17,8 +17,8 @@ from pathlib import Path
 
 from ray.exceptions import RayError
 
-from hetero.cluster.environments import for_trainer
-from hetero.cluster.sync.transfer import BATCH_BYTES, Listing, Reach, Stamp, copy
+from hetero.node.environments import for_trainer
+from hetero.node.sync.transfer import BATCH_BYTES, Listing, Reach, Stamp, copy
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file

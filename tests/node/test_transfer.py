@@ -2,7 +2,7 @@ import asyncio
 import os
 import tracemalloc
 
-from hetero.cluster.sync.transfer import BATCH_BYTES, Disk, Reach, copy
+from hetero.node.sync.transfer import BATCH_BYTES, Disk, Reach, copy
 from hetero.record.code import snapshot
 
 

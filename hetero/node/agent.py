@@ -13,14 +13,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hetero.cards.cuda import Check
-from hetero.cluster.environments import node_environment, socket_interfaces, with_port
-from hetero.cluster.local import job_end
-from hetero.cluster.node_info import AgentSpec, NodeInfo, describe_node, sees_sweep
-from hetero.cluster.sync.job_sync import FAULTS, NodeSync
-from hetero.cluster.sync.transfer import Reach
-from hetero.cluster.templates import Template, describe_exit
-from hetero.cluster.watch import NodeWatch
 from hetero.engine.backend import CardsChecked, NodeSeen
+from hetero.node import job_end
+from hetero.node.environments import node_environment, socket_interfaces, with_port
+from hetero.node.info import AgentSpec, NodeInfo, describe_node, sees_sweep
+from hetero.node.sync.job_sync import FAULTS, NodeSync
+from hetero.node.sync.transfer import Reach
+from hetero.node.templates import Template, describe_exit
+from hetero.node.watch import NodeWatch
 from hetero.placement.capacity.nodes import Node
 from hetero.record.files import NO_ROOM
 from hetero.worker.cards import MASK, ORDER

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from hetero.cards.nvml import detect_cards, keep_open, lost_cards, read_cards
 from hetero.cards.outsiders import Outsiders
-from hetero.cluster.local import job_end
-from hetero.cluster.local.drains import MACHINE, read_drains
 from hetero.engine.backend import CardSeen, NodeSeen
+from hetero.node import job_end
+from hetero.node.drains import MACHINE, read_drains
 from hetero.placement.capacity.nodes import Node
 
 
