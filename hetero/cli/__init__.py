@@ -157,17 +157,15 @@ def _resume(arguments: Arguments) -> None:
     # Before the imports, since some libraries start threads, which a fork would lose.
     on_launched = detach(arguments.folder) if arguments.detach else lambda: None
 
-    from hetero.driver import sweep
     from hetero.driver.preparation import Changes
     from hetero.driver.resume import resume
 
-    sweep.options.on_launched = on_launched
     settings = [word for word in arguments.rerun if word.lstrip("+").startswith("hydra.")]
     rerun = [word for word in arguments.rerun if word not in settings]
     if settings and not rerun:
         raise Refusal("--rerun needs a swept key with its values, such as model=mlp.")
     changes = Changes(arguments.retry_failed, arguments.extend, rerun)
-    resume(arguments.folder, [*arguments.overrides, *settings], changes)
+    resume(arguments.folder, [*arguments.overrides, *settings], changes, on_launched)
 
 
 def _stop(arguments: Arguments) -> None:

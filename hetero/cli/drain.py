@@ -8,10 +8,8 @@ from contextlib import contextmanager
 from filelock import FileLock
 
 from hetero.cards.nvml import all_cards
-from hetero.cluster.local.embedded import machine_name
-from hetero.cluster.local.pidfile import state_file
 from hetero.errors import Refusal
-from hetero.node.drains import MACHINE, read_drains, write_drains
+from hetero.node.machine import MACHINE, machine_name, read_drains, state_file, write_drains
 from hetero.settings import values
 from hetero.views.wording.notation import duration
 

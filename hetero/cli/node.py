@@ -13,11 +13,12 @@ from filelock import FileLock, Timeout
 
 from hetero.cluster.compat import check_parts
 from hetero.cluster.local.addresses import addresses, main_address
-from hetero.cluster.local.embedded import PRIVATE, Host, machine_name, planned_nodes
+from hetero.cluster.local.embedded import PRIVATE, Host, planned_nodes
 from hetero.cluster.local.host import STOP
-from hetero.cluster.local.pidfile import Pidfile, birth, read_pidfile, state_file
+from hetero.cluster.local.pidfile import Pidfile, birth, read_pidfile
 from hetero.cluster.preflight import TOKEN_FILE, check_address
 from hetero.errors import Refusal
+from hetero.node.machine import machine_name, state_file
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.settings.schema import Cluster, Limits
 

@@ -1,4 +1,4 @@
-"""A placed trial's `ScalingConfig`, and the Ray placement group that is made from it alone."""
+"""The Ray placement group that is made from a placed trial's `ScalingConfig` alone."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,21 +7,6 @@ import ray
 from ray.train.v2.api.config import ScalingConfig
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
-from hetero.placement.capacity.ledger import Placement
-from hetero.placement.capacity.nodes import NODE_LABEL
-from hetero.space.param_space import resources_per_worker
-
-
-def narrow(scaling: ScalingConfig, placement: Placement) -> ScalingConfig:
-    """The trial's `ScalingConfig`, bound to one group and to the nodes that have room."""
-    return replace(
-        scaling,
-        num_workers=len(placement.slots),
-        use_gpu=bool(placement.group.gpu),
-        resources_per_worker=resources_per_worker(placement.group),
-        label_selector=[{NODE_LABEL: slot.node} for slot in placement.slots],
-    )
 
 
 def for_ray_train(scaling: Any) -> ScalingConfig:

@@ -4,17 +4,18 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import ray
 from ray.util.placement_group import PlacementGroup
 
 from hetero.cluster import bundles, compat
 from hetero.engine.backend import Denied, Granted, Job, News, Occupied
+from hetero.node.attempt import Reservation
+from hetero.node.backend import narrow
 from hetero.node.fleet import Fleet
+from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.settings.schema import Request
-from hetero.space.param_space import resources_per_worker
 
 # What fits is granted in milliseconds. Longer, and another job has it.
 _GRANT_SECONDS = 3
@@ -24,10 +25,7 @@ _RECHECK_SECONDS = 1.0
 
 
 @dataclass(eq=False)
-class Reservation:
-    scaling: Any
-    # With the cards that Ray picked, once it is granted.
-    placement: Placement
+class GroupReservation(Reservation):
     # None where the task's own Ray Train trainer makes it: it would wait for ever for what the
     # trial holds.
     group: PlacementGroup | None
@@ -47,13 +45,15 @@ class Reservation:
         self.failed = True
 
 
-class Reservations:
+class PlacementGroups:
+    """The `Reservations` of the Ray backend."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._held: dict[int, Reservation] = {}
-        self._pending: dict[int, Reservation] = {}
+        self._held: dict[int, GroupReservation] = {}
+        self._pending: dict[int, GroupReservation] = {}
         # Released, but kept until the next wait, since the next trial may want the same.
-        self._spares: list[Reservation] = []
+        self._spares: list[GroupReservation] = []
         # By (group, node): what Ray must have free there before it is asked again.
         self._occupied: dict[tuple[str, str], dict[str, float]] = {}
         self._recheck_at = 0.0
@@ -64,22 +64,24 @@ class Reservations:
     def nodes(self) -> set[str]:
         return {node for held in self._held.values() for node in held.placement.nodes}
 
-    def granted(self, trial: int) -> Reservation:
+    def granted(self, trial: int) -> GroupReservation:
         return self._held[trial]
 
     def ask(self, trial: int, job: Job, planned: Placement, now: float) -> None:
-        scaling = bundles.narrow(job.scaling, planned)
+        scaling = narrow(job.scaling, planned)
         spare = next((spare for spare in self._spares if spare.placement == planned), None)
         if job.request.runner == "ray_train":
             self.give_back_spares()
-            held = Reservation(bundles.for_ray_train(scaling), planned, None, now, created=True)
+            held = GroupReservation(
+                bundles.for_ray_train(scaling), planned, None, now, created=True
+            )
         elif spare:
             self._spares.remove(spare)
             held = replace(spare, scaling=scaling)
         else:
             self.give_back_spares()
             group = ray.util.placement_group(**bundles.bundles_of(scaling))
-            held = Reservation(scaling, planned, group, now)
+            held = GroupReservation(scaling, planned, group, now)
         self._held[trial] = self._pending[trial] = held
 
     def release(self, trial: int) -> None:
@@ -94,8 +96,11 @@ class Reservations:
         while self._spares:
             ray.util.remove_placement_group(self._spares.pop().group)
 
+    def forget_occupied(self) -> None:
+        self._occupied.clear()
+
     def patience(self, now: float) -> float:
-        """The seconds until Ray should be asked again whether it has made a placement group."""
+        """Ray has to be asked whether it has made a placement group."""
         ages = [now - held.asked_at for held in self._pending.values() if not held.created]
         return max(0.002, min(ages, default=math.inf) / 4)
 
@@ -123,7 +128,7 @@ class Reservations:
             news.insert(0, Occupied(frozenset(self._occupied)))
         return news
 
-    def _check_creation(self, held: Reservation) -> None:
+    def _check_creation(self, held: GroupReservation) -> None:
         assert held.group
         held.created = ray.util.placement_group_table(held.group).get("state") == "CREATED"
         if held.created and held.scaling.use_gpu:

@@ -5,28 +5,24 @@ import importlib
 import os
 import socket
 import sys
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes, python_path
 from hetero.cluster.providers.slurm import commands
+from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.cluster.providers.slurm.script import Script, batch_script, job_name
 from hetero.errors import Refusal
+from hetero.node.backend import AgentBackend, BackendSpec
+from hetero.node.fleet import Fleet
+from hetero.node.info import AgentSpec, probe_in
 from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.placement.capacity.nodes import Node, job_nodes
-from hetero.record.code.snapshot import PROBE
 from hetero.settings.schema import Cluster, Group, Request
 from hetero.worker.context import usable_cores
-from hetero.worker.messages import Program
-
-if TYPE_CHECKING:
-    from hetero.cluster.providers.slurm.provider import SlurmProvider
-    from hetero.node.fleet import Fleet
 
 RAY_LOG = "ray.log"
 # Ray's start and the template keep so many busy. With no more, Tune is imported after Ray is up.
@@ -83,84 +79,75 @@ def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
         check_group_names(cluster.groups, request)
 
 
-class Session:
-    """Ray starts when this is entered, while the caller goes on, and ends when it is left."""
+@contextmanager
+def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
+    """The `OpenBackend` of every sweep. Ray and the template start while Ray is being imported."""
+    check_cluster(spec.cluster, spec.requests)
+    environment = dict(os.environ)
+    address = None if _ray_is_running() else spec.cluster.address
+    with ExitStack() as stack:
+        embedded = template = None
+        if not address and not _ray_is_running():
+            embedded = stack.enter_context(closing(_start_ray(spec)))
+            template = stack.enter_context(_shared_template(spec, embedded, environment))
+        check_ray()
+        from hetero.cluster.connection import connected
+        from hetero.cluster.transport import RayTransport
 
-    def __init__(self, cluster: Cluster, folder: Path, requests: Sequence[Request]) -> None:
-        self._cluster, self._folder, self._requests = cluster, folder, requests
-        self._environment = dict(os.environ)
-        self._embedded: EmbeddedRay | None = None
-
-    def __enter__(self) -> "Session":
-        if not self._cluster.address and not _ray_is_running():
-            nodes = planned_nodes(self._cluster, self._requests)
-            groups = self._cluster.slurm_groups
-            for group in groups:
-                commands.check(group, batch_script(group, "hetero", self._folder, "/", ""))
-            ip = commands.head_address(groups) if groups else "127.0.0.1"
-            self._embedded = EmbeddedRay(nodes, self._folder / RAY_LOG, ip)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._embedded:
-            self._embedded.close()
-
-    @contextmanager
-    def fleet(
-        self,
-        program: Program,
-        preload: tuple[str, ...],
-        options: Mapping[str, Any] | None = None,
-    ) -> Iterator["Fleet"]:
-        address = None if _ray_is_running() else self._cluster.address
-        with ExitStack() as stack:
-            template = self._start_template(program, preload, stack)
-            check_ray()
-            from hetero.cluster.connection import connected
-            from hetero.node.fleet import Fleet
-            from hetero.node.info import AgentSpec
-
-            launch, folder = uuid.uuid4().hex, str(self._folder)
-            agent_spec = AgentSpec(program, preload, self._environment, folder, launch, template)
-            (self._folder / PROBE).write_text(launch)
-            stack.callback((self._folder / PROBE).unlink, missing_ok=True)
-            if self._embedded and usable_cores() > _BUSY_CORES:
-                _import_tune()
-            log = self._folder / RAY_LOG
-            stack.enter_context(connected(address, self._embedded, log, options or {}))
-            fleet = Fleet(self._cluster.groups, self._requests, agent_spec)
-            stack.callback(fleet.close)
+        launch = stack.enter_context(probe_in(spec.folder))
+        if embedded and usable_cores() > _BUSY_CORES:
             _import_tune()
-            fleet.gather()
-            if self._cluster.slurm_groups:
-                fleet.slurm = self._slurm(program, launch)
-                stack.callback(fleet.slurm.close)
-            yield fleet
-
-    def _slurm(self, program: Program, launch: str) -> "SlurmProvider":
-        from hetero.cluster.providers.slurm.provider import SlurmProvider
-
-        assert self._embedded
-        name, head = (
-            job_name(Path(program.script or "sweep").stem, launch),
-            self._embedded.address(),
+        stack.enter_context(connected(address, embedded, spec.folder / RAY_LOG, spec.ray_init))
+        transport = stack.enter_context(closing(RayTransport()))
+        agent_spec = AgentSpec(
+            spec.program, spec.preload, environment, str(spec.folder), launch, template
         )
+        fleet = Fleet(transport, spec.cluster.groups, spec.requests, agent_spec)
+        stack.callback(fleet.close)
+        _import_tune()
+        from hetero.cluster.backend import RayBackend
 
-        def script_for(group: Group, excluded: frozenset[str]) -> Script:
-            return batch_script(group, name, self._folder, program.cwd, head, excluded)
+        fleet.gather()
+        slurm = None
+        if embedded and spec.cluster.slurm_groups:
+            slurm = stack.enter_context(closing(_slurm(spec, embedded, environment, launch)))
+        yield RayBackend(fleet, slurm)
 
-        environment = {**commands.job_environment(self._environment), **self._embedded.environment}
-        environment["PYTHONPATH"] = python_path()
-        return SlurmProvider(self._cluster.groups, name, self._folder, script_for, environment)
 
-    def _start_template(
-        self, program: Program, preload: tuple[str, ...], stack: ExitStack
-    ) -> str | None:
-        """The nodes of an own Ray share one, which imports its libraries while Ray starts."""
-        groups = self._cluster.groups
-        if not self._embedded or (groups and all(group.slurm for group in groups)):
-            return None
-        path = os.path.join(self._embedded.folder, "template")
-        with socket.create_server(path, family=socket.AF_UNIX) as listener:
-            stack.callback(Template.start(program, preload, self._environment, listener).close)
-        return path
+def _start_ray(spec: BackendSpec) -> EmbeddedRay:
+    nodes = planned_nodes(spec.cluster, spec.requests)
+    groups = spec.cluster.slurm_groups
+    for group in groups:
+        commands.check(group, batch_script(group, "hetero", spec.folder, "/", ""))
+    ip = commands.head_address(groups) if groups else "127.0.0.1"
+    return EmbeddedRay(nodes, spec.folder / RAY_LOG, ip)
+
+
+@contextmanager
+def _shared_template(
+    spec: BackendSpec, embedded: EmbeddedRay, environment: dict[str, str]
+) -> Iterator[str | None]:
+    """The nodes of an own Ray share one, which imports its libraries while Ray starts."""
+    groups = spec.cluster.groups
+    if groups and all(group.slurm for group in groups):
+        yield None
+        return
+    path = os.path.join(embedded.folder, "template")
+    with socket.create_server(path, family=socket.AF_UNIX) as listener:
+        template = Template.start(spec.program, spec.preload, environment, listener)
+    with closing(template):
+        yield path
+
+
+def _slurm(
+    spec: BackendSpec, embedded: EmbeddedRay, environment: dict[str, str], launch: str
+) -> SlurmProvider:
+    name = job_name(Path(spec.program.script or "sweep").stem, launch)
+    head = embedded.address()
+
+    def script_for(group: Group, excluded: frozenset[str]) -> Script:
+        return batch_script(group, name, spec.folder, spec.program.cwd, head, excluded)
+
+    variables = {**commands.job_environment(environment), **embedded.environment}
+    variables["PYTHONPATH"] = python_path()
+    return SlurmProvider(spec.cluster.groups, name, spec.folder, script_for, variables)

@@ -10,8 +10,8 @@ import ray
 from ray import tune
 
 from hetero.cluster import bundles
-from hetero.cluster.calls import Calls
-from hetero.cluster.reservations import Reservation
+from hetero.cluster.reservations import GroupReservation
+from hetero.cluster.transport import RayCalls
 from hetero.engine.backend import Job, Kill
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
 from hetero.node.attempt import Ranks
@@ -53,7 +53,7 @@ class HydraTask(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         self._ticket: Ticket = config[TICKET]
-        self._scaling, self._calls = config[SCALING], Calls()
+        self._scaling, self._calls = config[SCALING], RayCalls()
         self._ranks: Ranks | None = None
         self._reports: deque[Report | Closing | Remark] = deque()
         self._step = self._acknowledged = 0
@@ -99,7 +99,7 @@ class HydraTask(tune.Trainable):
         assert group
         nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
         slots = tuple(Slot(nodes[bundle]) for bundle in sorted(nodes))
-        held = Reservation(self._scaling, Placement(ticket.group, slots), group)
+        held = GroupReservation(self._scaling, Placement(ticket.group, slots), group)
         for bundle in nodes if self._scaling.use_gpu else ():
             held.learn_cards(bundle, ray.get(bundles.ask_for_cards(group, bundle, self._scaling)))
         sites = {node: ticket.sites[node] for node in nodes.values()}

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_cards
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
-from hetero.doctor.forks import Forks, Trial, TrialFailed
+from hetero.doctor.forks import Forks, Trial, TrialFailed, forks_of
 from hetero.engine.backend import LOST
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import describe_nodes, describe_size
@@ -60,7 +60,7 @@ def trial_checks(folder: Path, cards: Sequence[Card], declared: bool = False) ->
     (folder / "config.yaml").write_text(f"steps: {_STEPS}\nmeet: 1\n")
     node = Node("node", "node", "machine", 2, tuple(c.id for c in cards), declared=declared)
     script, preload = Path(__file__).with_name("app.py"), ("numpy", "torch")
-    with closing(Forks(folder, script, folder, node, preload)) as forks:
+    with forks_of(folder, script, folder, node, preload) as forks:
         yield from _Trials(forks, cards, declared).findings(version)
 
 

@@ -1,13 +1,10 @@
 """What a launch says and writes besides its trials' events, and the status that it exits with."""
 
-import errno
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from hetero.engine.shutdown import Shutdown
-from hetero.record.events import Ended, Event, Finished, Launched
-from hetero.record.files import is_full
+from hetero.record.events import Ended, Event, Launched
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
@@ -17,24 +14,6 @@ from hetero.views.doubts import cut_short
 from hetero.views.terminal.console import say
 
 _EARLY_TRIAL = 19
-
-
-def close_launch(
-    recorder: Recorder, done: bool, shutdown: Shutdown, error: BaseException | None
-) -> None:
-    """A signal or the time budget that came when all was `done` has stopped nothing."""
-    if error and is_full(recorder.folder):
-        raise OSError(errno.ENOSPC, "No space left on device") from error
-    try:
-        if recorder.wrote:
-            outcome = "done" if done else shutdown.reason or "done"
-            recorder.note(Finished(outcome="error" if error else outcome))
-    finally:
-        warn(recorder.close())
-    if recorder.wrote:
-        _write_report_if_possible(recorder.folder)
-    elif shutdown.asked_by is not None:
-        say(f"hetero: {shutdown.asked_by} stopped the sweep while it started. Nothing was run.")
 
 
 def outdate_report(folder: Path, event: Event) -> None:
@@ -58,7 +37,7 @@ def warn(warnings: Iterable[str]) -> None:
         say(f"Warning: {text}")
 
 
-def _write_report_if_possible(folder: Path) -> None:
+def write_report_if_possible(folder: Path) -> None:
     """The record is whole without it, so a fault here must not change the exit status."""
     try:
         from hetero.views.report import write_report

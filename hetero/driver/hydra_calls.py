@@ -56,9 +56,9 @@ def sweep(
     """As the basic sweeper does, it gives one batch of jobs, or raises the first one's error."""
     try:
         with refusing():
-            from hetero.driver.sweep import run_sweep
+            from hetero.driver.resume import answer_call
 
-            status, jobs = run_sweep(config, context, task, arguments)
+            status, jobs = answer_call(config, context, task, arguments)
         for job in jobs if status == 1 else ():
             _ = job.return_value
         if status == 128 + signal.SIGINT and "ipykernel" in sys.modules:

@@ -1,7 +1,7 @@
-"""A sweep's `param_space`, and each of its trials as a Hydra job."""
+"""Trials as Hydra jobs: those drawn from a sweep's `param_space`, and those that are given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -31,11 +31,13 @@ class Code:
 
 
 class SweepJobs:
-    def __init__(self, study: Study, folder: Path, ledger: Ledger, returned: bool = False) -> None:
+    def __init__(
+        self, study: Study, folder: Path, ledger: Ledger, code: Sequence[Code], returned: bool
+    ) -> None:
         """`returned` says that the sweep's caller wants each trial's `JobReturn`."""
         self._study, self._folder, self._ledger, self._returned = study, folder, ledger, returned
         self.space = ParamSpace(study.space, self._scaling_for)
-        self.code: list[Code] = []
+        self._code = code
         # Composing is most of a trial's cost, so a new trial's config serves its first job too.
         self._drawn: dict[int, tuple[DictConfig, Path]] = {}
         self._latest: tuple[Point, Request] | None = None
@@ -50,7 +52,7 @@ class SweepJobs:
         return folder
 
     def job(self, trial: TrialState) -> Job:
-        code = self.code[trial.code]
+        code = self._code[trial.code]
         config, folder = self._drawn.pop(trial.number, (None, None))
         if (
             config is None
@@ -75,3 +77,29 @@ class SweepJobs:
         else:
             request = request_of(self._study.compose(point))
         return scaling_config(request, self._ledger.groups_for(request))
+
+
+@dataclass(frozen=True)
+class FixedJobs:
+    """The jobs of a `FixedSearch`, which are all known before the first one runs."""
+
+    folders: dict[int, Path] = field(default_factory=dict)
+    # For each trial, its jobs by the step from which they apply.
+    jobs: dict[int, dict[int, Job]] = field(default_factory=dict)
+
+    def add(self, trial: int, folder: Path, job: Job, first_step: int = 0) -> None:
+        self.folders[trial] = folder
+        self.jobs.setdefault(trial, {})[first_step] = job
+
+    def folder(self, number: int, overrides: Sequence[str]) -> Path:
+        return self.folders[number]
+
+    def job(self, trial: TrialState) -> Job:
+        by_step = self.jobs[trial.number]
+        return by_step[max(step for step in by_step if step <= trial.steps)]
+
+
+def job_of(config: DictConfig, request: Request, program: Program, ledger: Ledger) -> Job:
+    """The job that runs a composed config, in any of the groups that can serve the request."""
+    scaling = scaling_config(request, ledger.groups_for(request))
+    return Job(request, scaling, program, dump(config), variables=import_variables(config))

@@ -1,17 +1,24 @@
-"""`hetero resume`: the sweep's own command again, on the code of its launch."""
+"""Runs a sweep's own command again, for `resume`, `continue` and `reproduce`."""
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.types import HydraContext
+from omegaconf import DictConfig
 
-from hetero.driver import sweep
 from hetero.driver.commands import merged
 from hetero.driver.copies import Copy
-from hetero.driver.preparation import Changes
+from hetero.driver.folder import sweep_folder
+from hetero.driver.preparation import Call, Changes
+from hetero.driver.sweep import Outcome, launch_sweep
 from hetero.errors import Refusal
 from hetero.internals.hydra import frozen_sources
 from hetero.own_code import holds_the_plugin
@@ -20,18 +27,66 @@ from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.views.terminal.console import say
 from hetero.worker.script import imports
+from hetero.worker.script.program import Entry
 
 
-def resume(folder: Path, overrides: Sequence[str], changes: Changes) -> None:
-    sweep.options.changes = changes
-    read_manifest(folder.absolute())
+@dataclass
+class _Takeover:
+    """Picks the sweep that a command means from those that the script launches, and handles it."""
+
+    handle: Callable[[Call], Outcome]
+    # The sweeps that come before it.
+    skip: int
+    # With this folder, no later sweep runs. One that the script itself sends there is the one that
+    # is meant, whatever the count.
+    only: Path | None = None
+    reached: bool = False
+
+    def answer(self, call: Call) -> Outcome:
+        if self.reached and self.only:
+            return Outcome(0)
+        if not self.reached and self.skip and sweep_folder(call.config) != self.only:
+            self.skip -= 1
+            return Outcome(0)
+        self.reached = True
+        return self.handle(call)
+
+
+# The user's script stands between `run_script` and the sweeper, so no argument can carry this.
+_takeover: ContextVar[_Takeover | None] = ContextVar("takeover", default=None)
+
+
+def answer_call(
+    config: DictConfig, context: HydraContext, task: Any, arguments: list[str]
+) -> Outcome:
+    """Launches the sweep, unless a command runs the script for a purpose of its own."""
+    call = Call(config, context, Entry(task, config, context), arguments)
+    takeover = _takeover.get()
+    return takeover.answer(call) if takeover else launch_sweep(call)
+
+
+def resume(
+    folder: Path, overrides: Sequence[str], changes: Changes, on_launched: Callable[[], None]
+) -> None:
+    folder = folder.absolute()
+    read_manifest(folder)
     extension = read_state(folder).extension
     code = extension.code if extension else 0
-    run_script(folder.absolute(), folder.absolute(), overrides, None if changes else code)
+    handle = partial(launch_sweep, changes=changes, on_launched=on_launched)
+    run_script(folder, folder, overrides, None if changes else code, handle)
 
 
-def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | None) -> None:
-    """Runs the sweep's last command in this process, on that copy of the code, or on today's."""
+def run_script(
+    folder: Path,
+    into: Path,
+    overrides: Sequence[str],
+    code: int | None,
+    handle: Callable[[Call], Outcome],
+) -> None:
+    """Runs the sweep's last command in this process, on that copy of the code, or on today's.
+
+    Where the script launches the sweep, `handle` is called instead.
+    """
     manifest = read_manifest(folder)
     command, launch = manifest["command"], read_state(folder).launch
     if not command:
@@ -40,9 +95,11 @@ def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | N
             "again. To resume it, start it the same way, with the same hydra.sweep.dir."
         )
     script, module = command["script"], command["module"]
-    # A resume leaves the earlier sweeps that name their own folders to find those finished.
-    sweep.options.skip = command.get("sweeps_before" if into == folder else "all_before", 0)
-    sweep.options.folder = None if into == folder else folder
+    if into == folder:
+        # A resume leaves the earlier sweeps that name their own folders to find those finished.
+        takeover = _Takeover(handle, skip=command.get("sweeps_before", 0))
+    else:
+        takeover = _Takeover(handle, skip=command.get("all_before", 0), only=folder)
     snapshot = Snapshot()
     if code is not None:
         snapshot = Copy.from_entry(folder, manifest["code"][code]).snapshot
@@ -63,9 +120,13 @@ def run_script(folder: Path, into: Path, overrides: Sequence[str], code: int | N
     sys.path[:1] = [entry for entry in entries if entry not in sys.path[1:]]
     imports.use_snapshot(snapshot)
     live = tuple(manifest["changeable"])
-    with nullcontext() if code is None else frozen_sources(snapshot, live):
-        imports.run_main(script, module)
-    if not sweep.options.reached:
+    token = _takeover.set(takeover)
+    try:
+        with nullcontext() if code is None else frozen_sources(snapshot, live):
+            imports.run_main(script, module)
+    finally:
+        _takeover.reset(token)
+    if not takeover.reached:
         raise Refusal(f"{script} has ended without launching the sweep in {folder}.")
 
 

@@ -1,35 +1,46 @@
 """One launch of a sweep, first or resumed: from Hydra's call to the exit status."""
 
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+import errno
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hydra.core.utils import JobReturn
-from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
+from threadpoolctl import threadpool_limits
 
-from hetero.cluster.session import Session, check_cluster
+from hetero.cluster.session import ray_backend
 from hetero.driver import tuner_limits
-from hetero.driver.closing import close_launch, exit_status, outdate_report, warn, warn_early
+from hetero.driver.closing import (
+    exit_status,
+    outdate_report,
+    warn,
+    warn_early,
+    write_report_if_possible,
+)
 from hetero.driver.copies import Copies
 from hetero.driver.folder import PATCH, check_unused, claimed, sweep_folder
 from hetero.driver.growth.continuation import Origin
-from hetero.driver.heeding import heeding_requests
+from hetero.driver.launch import Engine, Plan, Work, run_launch
 from hetero.driver.manifests import describe_launch, software
 from hetero.driver.preparation import Call, Changes, Preparation
 from hetero.driver.returns import Returns
 from hetero.driver.trackers.optuna_mirror import OptunaMirror
-from hetero.engine.shutdown import Interrupted, Shutdown
+from hetero.engine.loop import Loop
+from hetero.engine.options import LoopOptions
+from hetero.engine.shutdown import Shutdown
 from hetero.errors import Refusal
+from hetero.node.backend import AgentBackend, BackendSpec
+from hetero.node.fleet import Fleet
 from hetero.placement.capacity.groups import describe_groups
+from hetero.placement.capacity.ledger import Ledger
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.derived import claim_derived
 from hetero.record.events import ClusterDescribed, Launched
-from hetero.record.files import NO_ROOM
+from hetero.record.files import NO_ROOM, is_full
 from hetero.record.journal import read_events
 from hetero.record.manifest import format_for, read_manifest, write_manifest
 from hetero.record.recorder import Recorder
@@ -37,37 +48,14 @@ from hetero.text import some_of
 from hetero.views.terminal.console import say
 from hetero.views.terminal.progress import showing
 from hetero.views.terminal.summary import summary
-from hetero.worker.messages import Program
-from hetero.worker.script.program import Entry
 
 if TYPE_CHECKING:
     from hetero.driver.jobs import SweepJobs
-    from hetero.engine.trials import Trials
-    from hetero.node.fleet import Fleet
 
 _NO_SCRIPT = (
     "This folder holds a sweep already. No script started it, so hetero can't tell whether its "
     "task has changed since. If it has, choose another hydra.sweep.dir."
 )
-
-
-@dataclass
-class Options:
-    """What a `hetero` command asks of the script that it starts."""
-
-    changes: Changes = field(default_factory=Changes)
-    # Called in place of the sweep, with the same arguments. No later sweep of the script runs.
-    instead: Callable[[DictConfig, HydraContext, Entry], int] | None = None
-    # The sweeps that the script launches before the one that is meant.
-    skip: int = 0
-    # A sweep that the script itself sends to this folder is the one, whatever the count.
-    folder: Path | None = None
-    reached: bool = False
-    # Called when a launch is in the record, and can no longer be refused.
-    on_launched: Callable[[], None] = lambda: None
-
-
-options = Options()
 
 
 class Outcome(NamedTuple):
@@ -76,23 +64,18 @@ class Outcome(NamedTuple):
     jobs: Sequence[JobReturn] = ()
 
 
-def run_sweep(
-    config: DictConfig, context: HydraContext, task: Any, arguments: list[str]
+def launch_sweep(
+    call: Call,
+    changes: Changes | None = None,
+    origin: Origin | None = None,
+    code: int = 0,
+    on_launched: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    entry = Entry(task, config, context)
-    if options.instead and options.reached:
-        return Outcome(0)
-    if options.skip and sweep_folder(config) != options.folder:
-        options.skip -= 1
-        return Outcome(0)
-    options.reached, options.skip = True, 0
-    if options.instead:
-        return Outcome(options.instead(config, context, entry))
-    return launch(Call(config, context, entry, arguments))
+    """Starts the sweep that the call asks for, or carries it on if its folder holds it already.
 
-
-def launch(call: Call, origin: Origin | None = None, code: int = 0) -> Outcome:
-    """A new folder with an `origin` gets that sweep's copy of the code, the one numbered `code`."""
+    A new folder with an `origin` gets that sweep's copy of the code, the one numbered `code`.
+    `on_launched` is called once the launch is in the record, and can no longer be refused.
+    """
     folder = sweep_folder(call.config)
     try:
         with claimed(folder) as manifest:
@@ -105,10 +88,12 @@ def launch(call: Call, origin: Origin | None = None, code: int = 0) -> Outcome:
             elif not manifest:
                 check_unused(folder)
                 copies.add_todays(call.config)
-            changes = options.changes if manifest else Changes()
+            changes = changes if changes and manifest else Changes()
             try:
-                this = _Launch(Preparation(folder, manifest, call, copies, changes, origin))
-                return Outcome(this.run(), this.returns.jobs() if call.entry.wants_jobs else ())
+                prepared = Preparation(folder, manifest, call, copies, changes, origin)
+                returns = Returns(folder, prepared.state, prepared.study)
+                status = _carry_out(prepared, returns, on_launched)
+                return Outcome(status, returns.jobs() if call.entry.wants_jobs else ())
             finally:
                 copies.discard_new()
     except OSError as error:
@@ -122,133 +107,147 @@ def launch(call: Call, origin: Origin | None = None, code: int = 0) -> Outcome:
         return Outcome(1)
 
 
-class _Launch:
-    def __init__(self, prepared: Preparation) -> None:
-        self._prepared, self._folder, self._state = prepared, prepared.folder, prepared.state
-        self._study, self._entry = prepared.study, prepared.call.entry
-        self._shutdown = Shutdown(self._study.settings.time_budget)
-        self._trials: Trials | None = None
-        self.returns = Returns(self._folder, self._state, self._study)
-
-    def run(self) -> int:
-        study = self._study
-        if study.settings.dry_run:
-            return self._plan()
-        if self._prepared.manifest and not self._entry.command:
-            warn([_NO_SCRIPT])
-        mirror = OptunaMirror(study, self._folder) if study.settings.storage else None
-        # It goes on until the journal's last line, after which its warnings can only be said.
-        with mirror.following(lambda text: warn([text])) if mirror else nullcontext():
-            return self._run_unfinished() if self._prepared.has_work else self._show_finished()
-
-    def _run_unfinished(self) -> int:
-        study, state = self._study, self._state
-        if study.settings.engine == "tuner":
-            tuner_limits.check_settings(study, resumed=bool(state.trials))
-        check_cluster(study.settings.cluster, study.requests)
-        warn(self._prepared.warnings)
-        recorder = Recorder(self._folder, state)
-        with self._shutdown.listening(), showing(self._folder, state) as show:
-            recorder.observers += [show, partial(warn_early, recorder)]
-            recorder.observers.append(partial(outdate_report, self._folder))
-            try:
-                with heeding_requests(self._folder, self._shutdown):
-                    self._run_on_cluster(recorder)
-            except Interrupted:
-                pass
-            finally:
-                self._shutdown.patient = True
-                done = bool(self._trials and self._trials.all_ended)
-                close_launch(recorder, done, self._shutdown, sys.exc_info()[1])
-        return exit_status(state, study, self._shutdown.signals)
-
-    def _plan(self) -> int:
+def _carry_out(prepared: Preparation, returns: Returns, on_launched: Callable[[], None]) -> int:
+    study = prepared.study
+    if study.settings.dry_run:
         from hetero.driver.checks.dry_run import show_plan
 
-        program = self._entry.program(Snapshot())
-        show_plan(self._study, self._folder, program, self._prepared.warnings)
+        program = prepared.call.entry.program(Snapshot())
+        show_plan(study, prepared.folder, program, prepared.warnings)
         return 0
+    shutdown = Shutdown(study.settings.time_budget)
+    if prepared.manifest and not prepared.call.entry.command:
+        warn([_NO_SCRIPT])
+    mirror = OptunaMirror(study, prepared.folder) if study.settings.storage else None
+    # It goes on until the journal's last line, after which its warnings can only be said.
+    with mirror.following(lambda text: warn([text])) if mirror else nullcontext():
+        if prepared.has_work:
+            _run_unfinished(_SweepPlan(prepared, shutdown, returns, on_launched), prepared)
+        else:
+            _show_finished(prepared)
+    return exit_status(prepared.state, study, shutdown.signals)
 
-    def _show_finished(self) -> int:
-        warn(Recorder(self._folder, self._state).close())
-        say(f"hetero: the sweep in {self._folder} is finished, so there is nothing to run.")
-        if self._prepared.extends:
-            say(
-                "  The extension adds no trial, so it wasn't recorded. If each search has used its "
-                "n_trials, raise hydra.sweeper.n_trials in the same command."
-            )
-        if changed := self._prepared.changed_files():
-            say(
-                f"  {some_of(changed)} changed since these results were made. For results of "
-                "today's code and configs, use --rerun, or choose another hydra.sweep.dir."
-            )
-        say("\n".join(summary(self._state, self._folder)))
-        return exit_status(self._state, self._study, [])
 
-    def _run_on_cluster(self, recorder: Recorder) -> None:
-        prepared, settings = self._prepared, self._study.settings
-        with Session(settings.cluster, self._folder, self._study.requests) as session:
-            try:
-                program = self._entry.program(prepared.copies.all[prepared.base].snapshot)
-                with session.fleet(program, settings.preload, prepared.ray_init) as fleet:
-                    self._run_trials(fleet, program, recorder)
-            finally:
-                self._shutdown.patient = True
+def _run_unfinished(plan: Plan, prepared: Preparation) -> None:
+    if prepared.study.settings.engine == "tuner":
+        tuner_limits.check_settings(prepared.study, resumed=bool(prepared.state.trials))
+    warn(prepared.warnings)
+    with showing(prepared.folder, prepared.state) as show:
+        plan.recorder.observers += [
+            show,
+            partial(warn_early, plan.recorder),
+            partial(outdate_report, prepared.folder),
+        ]
+        run_launch(plan, ray_backend)
 
-    def _run_trials(self, fleet: "Fleet", base: Program, recorder: Recorder) -> None:
-        from hetero.driver.jobs import Code, SweepJobs
-        from hetero.driver.trackers.callbacks import Trackers
 
-        prepared, study = self._prepared, self._study
-        jobs = SweepJobs(study, self._folder, fleet.ledger, self._entry.wants_jobs)
-        run = self._engine(jobs, fleet, recorder)
-        trackers = Trackers(study.settings.trackers, self._folder, self._state)
-        for code, copy in enumerate(prepared.copies.all):
-            program = base if code == prepared.base else self._entry.program(copy.snapshot)
-            jobs.code.append(Code(program, prepared.composer_of(code)))
-        self._open(recorder, fleet)
-        with trackers.attached(recorder):
-            run()
+def _show_finished(prepared: Preparation) -> None:
+    warn(Recorder(prepared.folder, prepared.state).close())
+    say(f"hetero: the sweep in {prepared.folder} is finished, so there is nothing to run.")
+    if prepared.extends:
+        say(
+            "  The extension adds no trial, so it wasn't recorded. If each search has used its "
+            "n_trials, raise hydra.sweeper.n_trials in the same command."
+        )
+    if changed := prepared.changed_files():
+        say(
+            f"  {some_of(changed)} changed since these results were made. For results of "
+            "today's code and configs, use --rerun, or choose another hydra.sweep.dir."
+        )
+    say("\n".join(summary(prepared.state, prepared.folder)))
 
-    def _engine(self, jobs: "SweepJobs", fleet: "Fleet", recorder: Recorder) -> Callable[[], None]:
-        """Builds the samplers and the schedulers, which may be refused. Gives what runs them."""
-        from threadpoolctl import threadpool_limits
 
-        from hetero.engine.loop import Loop
-        from hetero.engine.options import LoopOptions
-        from hetero.node.backend import RayBackend
+class _SweepPlan(Plan):
+    """Whatever imports Tune is imported late, by when Ray has started beside that import."""
+
+    def __init__(
+        self,
+        prepared: Preparation,
+        shutdown: Shutdown,
+        returns: Returns,
+        on_launched: Callable[[], None],
+    ) -> None:
+        self._prepared = prepared
+        self._study = prepared.study
+        self._entry = prepared.call.entry
+        self._on_launched = on_launched
+        settings, requests = self._study.settings, self._study.requests
+        self._options = LoopOptions.of_sweep(settings, requests)
+        if self._entry.wants_jobs:
+            self._options = replace(self._options, on_result=returns.keep)
+        program = self._entry.program(prepared.copies.all[prepared.base].snapshot)
+        spec = BackendSpec(
+            settings.cluster,
+            prepared.folder,
+            requests,
+            program,
+            settings.preload,
+            prepared.ray_init,
+        )
+        super().__init__(spec, Recorder(prepared.folder, prepared.state), shutdown)
+
+    def engine(self, backend: AgentBackend) -> Engine:
+        if self._study.settings.engine != "tuner":
+            return super().engine(backend)
+        from hetero.driver.tuner import TunerRun
+
+        fleet = backend.fleet
+        jobs = self._jobs(fleet.ledger)
+        return TunerRun(self._study, jobs, fleet, self.recorder, self.shutdown, self._options)
+
+    def work(self, ledger: Ledger) -> Work:
         from hetero.search.building import build_search
 
-        prepared, study, shutdown = self._prepared, self._study, self._shutdown
-        options = LoopOptions.of_sweep(study.settings, study.requests)
-        if self._entry.wants_jobs:
-            options = replace(options, on_result=self.returns.keep)
-        if study.settings.engine == "tuner":
-            from hetero.driver.tuner import TunerRun
+        searches = [build_search(self._study.settings, plan) for plan in self._study.searches]
+        return Work(searches, self._jobs(ledger), self._options)
 
-            tuner = TunerRun(study, jobs, fleet, recorder, shutdown, options)
-            self._trials = tuner.trials
-            return tuner.run
-        searches = [build_search(study.settings, plan) for plan in study.searches]
-        loop = Loop(searches, jobs, RayBackend(fleet), fleet.ledger, recorder, shutdown, options)
+    @contextmanager
+    def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
+        from hetero.driver.trackers.callbacks import Trackers
 
-        def run() -> None:
-            loop.replay(read_events(self._folder))
-            self._trials = loop.trials
-            for number in prepared.retrying:
-                loop.trials.reopen(self._state.trials[number], prepared.copies.latest)
-            if prepared.origin and self._state.continued_from is None:
-                prepared.origin.hand_over(loop.trials, loop.first_trial())
+        settings = self._study.settings
+        trackers = Trackers(settings.trackers, self.spec.folder, self._prepared.state)
+        self._open(fleet)
+        with trackers.attached(self.recorder):
+            if isinstance(engine, Loop):
+                self._restore(engine)
             # A model's matrices are small, and the cores are the trials'.
-            has_model = study.settings.scheduler.name == "freeze_thaw"
+            has_model = settings.scheduler.name == "freeze_thaw"
             with threadpool_limits(1, "blas") if has_model else nullcontext():
-                loop.run()
+                yield
 
-        return run
+    def close(self, outcome: str, error: BaseException | None) -> None:
+        if error and is_full(self.spec.folder):
+            raise OSError(errno.ENOSPC, "No space left on device") from error
+        super().close(outcome, error)
+        asked_by = self.shutdown.asked_by
+        if self.recorder.wrote:
+            write_report_if_possible(self.spec.folder)
+        elif asked_by is not None:
+            say(f"hetero: {asked_by} stopped the sweep while it started. Nothing was run.")
 
-    def _open(self, recorder: Recorder, fleet: "Fleet") -> None:
+    def _jobs(self, ledger: Ledger) -> "SweepJobs":
+        from hetero.driver.jobs import Code, SweepJobs
+
+        prepared, codes = self._prepared, []
+        for number, copy in enumerate(prepared.copies.all):
+            is_base = number == prepared.base
+            program = self.spec.program if is_base else self._entry.program(copy.snapshot)
+            codes.append(Code(program, prepared.composer_of(number)))
+        return SweepJobs(self._study, prepared.folder, ledger, codes, self._entry.wants_jobs)
+
+    def _restore(self, loop: Loop) -> None:
+        """Brings the loop to where the last launch ended, or to where a continued trial was."""
+        prepared = self._prepared
+        loop.replay(read_events(prepared.folder))
+        for number in prepared.retrying:
+            loop.trials.reopen(prepared.state.trials[number], prepared.copies.latest)
+        if prepared.origin and prepared.state.continued_from is None:
+            prepared.origin.hand_over(loop.trials, loop.first_trial())
+
+    def _open(self, fleet: Fleet) -> None:
         """The first writes to the record: all that could refuse the sweep lies behind."""
-        prepared, study, folder = self._prepared, self._study, self._folder
+        prepared, study, folder = self._prepared, self._study, self.spec.folder
         manifest, copies, command = prepared.manifest, prepared.copies, self._entry.command
         cluster = describe_groups(fleet.ledger, study.requests)
         # A launch that brings no new code runs that of an earlier one.
@@ -276,7 +275,8 @@ class _Launch:
         if whole != manifest:
             write_manifest(folder, whole)
         prepared.rerun.drop_receipts(folder)
-        recorder.note(launched)
-        prepared.rerun.set_aside(folder, self._state)
-        recorder.note(ClusterDescribed(**cluster, emulated=bool(study.settings.cluster.emulate)))
-        options.on_launched()
+        self.recorder.note(launched)
+        prepared.rerun.set_aside(folder, prepared.state)
+        emulated = bool(study.settings.cluster.emulate)
+        self.recorder.note(ClusterDescribed(**cluster, emulated=emulated))
+        self._on_launched()

@@ -1,4 +1,4 @@
-"""The agent: one Ray actor on each node. It keeps the template, and relays for its ranks."""
+"""The agent: there is one on each node. It keeps the template, and relays for its ranks."""
 
 import asyncio
 import contextlib
@@ -17,8 +17,8 @@ from hetero.engine.backend import CardsChecked, NodeSeen
 from hetero.node import job_end
 from hetero.node.environments import node_environment, socket_interfaces, with_port
 from hetero.node.info import AgentSpec, NodeInfo, describe_node, sees_sweep
-from hetero.node.sync.job_sync import FAULTS, NodeSync
-from hetero.node.sync.transfer import Reach
+from hetero.node.sync.job_sync import NodeSync
+from hetero.node.sync.transfer import DiskCall, HubError, Reach
 from hetero.node.templates import Template, describe_exit
 from hetero.node.watch import NodeWatch
 from hetero.placement.capacity.nodes import Node
@@ -74,7 +74,14 @@ class _Rank:
 
 
 class Agent:
-    def __init__(self, agent_spec: AgentSpec, node: Node, same_machine: bool) -> None:
+    def __init__(
+        self,
+        agent_spec: AgentSpec,
+        node: Node,
+        same_machine: bool,
+        template: Template | None = None,
+    ) -> None:
+        """Without a `template`, it uses the one that `agent_spec` names, or starts its own."""
         self._agent_spec, self._node, self._same_machine = agent_spec, node, same_machine
         self._environment = node_environment(agent_spec.environment, dict(os.environ), same_machine)
         self._sync: NodeSync | None = None
@@ -83,8 +90,9 @@ class Agent:
         self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
         self._warming: asyncio.Future[str | None] | None = None
         self._watch: NodeWatch | None = None
-        shared = Template.connect(agent_spec.template) if agent_spec.template else None
-        self._template = shared or self._start_template()
+        if template is None and agent_spec.template:
+            template = Template.connect(agent_spec.template)
+        self._template = template or self._start_template()
 
     async def describe_node(self) -> NodeInfo:
         return describe_node(self._agent_spec, self._same_machine)
@@ -122,7 +130,7 @@ class Agent:
                     self._ports.append(port)
                     return port
 
-    async def run(self, spec: RankSpec, port: int | None, hub: Any = None) -> Result:
+    async def run(self, spec: RankSpec, port: int | None, hub: DiskCall | None = None) -> Result:
         """Returns when the rank and everything that it started are gone.
 
         `hub` is the driver's disk, for a node that doesn't see all of its files.
@@ -196,7 +204,7 @@ class Agent:
         checks = [message for message in rank.messages if isinstance(message, Check)]
         return checks[-1] if checks else Check("unknown", "the check didn't start")
 
-    async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: Any) -> Result:
+    async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: DiskCall) -> Result:
         agent_spec, name = self._agent_spec, self._node.name
         try:
             if self._sync is None:
@@ -206,11 +214,10 @@ class Agent:
                 result = await self._run(rank, spec)
             finally:
                 await self._sync.leave(spec)
-        except FAULTS as error:
-            cause = getattr(error, "cause", error)
-            full = getattr(cause, "errno", None) in NO_ROOM
-            detail = f"its files can't be copied to or from {name}: {cause}"[:2000]
-            if full and cause is error:
+        except OSError as error:
+            full = error.errno in NO_ROOM
+            detail = f"its files can't be copied to or from {name}: {error}"[:2000]
+            if full and not isinstance(error, HubError):
                 return Result("lost", detail=detail, node_full=True)
             return Result("lost", detail=detail, disk_full=full)
         if result.disk_full and spec.sweep_folder:
@@ -266,7 +273,7 @@ class Agent:
         assert self._sync
         try:
             await self._sync.send_checkpoints(name)
-        except FAULTS:
+        except OSError:
             saved = Saved(None)
         rank.pass_on(saved)
 

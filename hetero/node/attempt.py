@@ -6,15 +6,16 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
-from hetero.cluster.calls import Calls
-from hetero.cluster.reservations import Reservation
 from hetero.engine.backend import Job, Kill, Order
 from hetero.node.agent import Batch
 from hetero.node.environments import as_one_process, for_trainer, ranks
 from hetero.node.fleet import Site
+from hetero.node.transport import Calls
+from hetero.placement.capacity.ledger import Placement
 from hetero.worker.context import Context
 from hetero.worker.messages import Message, RankSpec, Result, Rules, Stop
 from hetero.worker.seeds import rng_seed
@@ -25,6 +26,14 @@ PEER_SECONDS = 3
 _ANSWER_SECONDS = 10
 # What a rank raises because another one died. The other's error is the one to show.
 _ECHO = re.compile(r"Connection (closed|reset) by|Broken pipe|NCCL|gloo|Dist\w+Error")
+
+
+@dataclass(eq=False)
+class Reservation:
+    # The trial's `ScalingConfig`, bound to the placement.
+    scaling: Any
+    # With the cards that the trial got, once it is granted.
+    placement: Placement
 
 
 class Ranks:
@@ -45,7 +54,7 @@ class Ranks:
         trial = replace(trial, _scaling_config=pickle.dumps(held.scaling))
         described = ranks(trial, held.placement, nodes, run_id)
         speed = min(nodes[slot.node].emulated_speed for slot in slots)
-        alone = held.group is None
+        alone = job.request.runner == "ray_train"
         if alone:
             context, slots = described[0][0], slots[:1]
             described = [(context, for_trainer(context, job.program, sites[slots[0].node].access))]

@@ -1,18 +1,21 @@
-"""The loop's backend on Ray: a placement group for each trial, and its ranks through the agents."""
+"""The loop's backend over nodes with agents: what `RayBackend` and `LocalBackend` share."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
 
-from hetero.cluster.providers.autoscaler import Demand
-from hetero.cluster.reservations import Reservations
 from hetero.engine.backend import Exited, Heard, Job, News, Order, Return
-from hetero.node.attempt import Ranks
+from hetero.node.attempt import Ranks, Reservation
 from hetero.node.fleet import Fleet
+from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement
-from hetero.settings.schema import Group
+from hetero.placement.capacity.nodes import NODE_LABEL
+from hetero.settings.schema import Cluster, Group, Request
 from hetero.worker.context import Context
-from hetero.worker.messages import Result, Rules
+from hetero.worker.messages import Program, Result, Rules
 
 # A signal is noticed between two polls.
 _POLL_SECONDS = 0.1
@@ -20,18 +23,59 @@ _POLL_SECONDS = 0.1
 _LONGEST_GAP_SECONDS = 1.0
 
 
-class RayBackend:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._reservations, self._demand = fleet, Reservations(fleet), Demand()
+@dataclass(frozen=True)
+class BackendSpec:
+    """What a backend is opened with."""
+
+    cluster: Cluster
+    folder: Path
+    # Every kind of request that has to fit the cluster.
+    requests: Sequence[Request]
+    program: Program
+    preload: tuple[str, ...] = ()
+    # Further arguments of `ray.init`.
+    ray_init: Mapping[str, Any] = field(default_factory=dict)
+
+
+# Starts or joins a cluster, and gives its backend for as long as the context lasts.
+OpenBackend = Callable[[BackendSpec], AbstractContextManager["AgentBackend"]]
+
+
+class Reservations(Protocol):
+    """Takes each trial's reservation from the request to the grant."""
+
+    def ask(self, trial: int, job: Job, planned: Placement, now: float) -> None: ...
+
+    def advance(self, now: float) -> list[News]:
+        """What has been granted or denied since the last call."""
+
+    def granted(self, trial: int) -> Reservation: ...
+
+    def release(self, trial: int) -> None: ...
+
+    def trials(self) -> list[int]:
+        """Those that hold or await one."""
+
+    def give_back_spares(self) -> None:
+        """Gives up what was released, and kept in case the next trial wants the same."""
+
+    def patience(self, now: float) -> float:
+        """The seconds until `advance` should be called again."""
+
+
+class AgentBackend:
+    """A `Backend` on a fixed set of nodes."""
+
+    def __init__(self, fleet: Fleet, reservations: Reservations) -> None:
+        self.fleet = fleet
+        self._reservations = reservations
         self._attempts: dict[int, Ranks] = {}
-        self._awake, self._read_at = 0.0, time.monotonic()
-        fleet.lookout.repeat()
-        if fleet.slurm:
-            fleet.slurm.supply.repeat()
+        self._awake = 0.0
+        self._read_at = time.monotonic()
 
     @property
     def expects_nodes(self) -> bool:
-        return self._fleet.unsettled
+        return self.fleet.unsettled
 
     def now(self) -> float:
         last, self._read_at = self._read_at, time.monotonic()
@@ -45,9 +89,9 @@ class RayBackend:
         self._reservations.granted(trial).placement = placement
 
     def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
-        fleet, held = self._fleet, self._reservations.granted(trial)
-        sites = {node: fleet.site(node) for node in held.placement.nodes}
-        self._attempts[trial] = Ranks(fleet.calls, sites, held, job, context, rules, self.now)
+        held = self._reservations.granted(trial)
+        sites = {node: self.fleet.site(node) for node in held.placement.nodes}
+        self._attempts[trial] = Ranks(self.fleet.calls, sites, held, job, context, rules, self.now)
 
     def tell(self, trial: int, order: Order) -> None:
         if trial in self._attempts:
@@ -59,14 +103,10 @@ class RayBackend:
         self._reservations.release(trial)
 
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
-        self._demand.ask({g: n for g, n in workers.items() if g.autoscale}, self._fleet.known)
-        if self._fleet.slurm:
-            self._fleet.slurm.supply.want(workers)
+        """There is nobody to ask."""
 
     def give_back(self, node: str, why: Return) -> None:
-        assert self._fleet.slurm
-        self._fleet.retire(node)
-        self._fleet.slurm.give_back(self._fleet.nodes[node], why)
+        self.fleet.retire(node)
 
     def poll(self, seconds: float) -> list[News]:
         for ranks in self._attempts.values():
@@ -75,7 +115,7 @@ class RayBackend:
         if not news:
             self._reservations.give_back_spares()
             patience = self._reservations.patience(self.now())
-            self._fleet.calls.wait(max(0, min(seconds, patience, _POLL_SECONDS)))
+            self.fleet.calls.wait(max(0, min(seconds, patience, _POLL_SECONDS)))
             news = self._news()
         return news
 
@@ -83,10 +123,13 @@ class RayBackend:
         for trial in self._reservations.trials():
             self.release(trial)
         self._reservations.give_back_spares()
-        self._demand.withdraw()
+
+    def repeat_news(self) -> None:
+        """For a further loop on this backend, which has heard nothing of what still holds."""
+        self.fleet.lookout.repeat()
 
     def _news(self) -> list[News]:
-        self._fleet.look()
+        self.fleet.look()
         news = self._reservations.advance(self.now())
         for trial, ranks in list(self._attempts.items()):
             if messages := ranks.take_messages():
@@ -95,21 +138,30 @@ class RayBackend:
                 del self._attempts[trial]
                 ranks.forget()
                 news.append(Exited(trial, self._blame_nodes(ranks)))
-        jobs = (
-            self._fleet.slurm.look(self._fleet, self._reservations.nodes())
-            if self._fleet.slurm
-            else []
-        )
         # The nodes come first, so that no trial goes back to one that has just failed it.
-        return jobs + self._fleet.take_news() + news
+        return self._news_of_nodes() + news
+
+    def _news_of_nodes(self) -> list[News]:
+        return self.fleet.take_news()
 
     def _blame_nodes(self, ranks: Ranks) -> Result:
-        result, fleet = ranks.result(), self._fleet
+        result = ranks.result()
         for node in ranks.unreachable:
-            fleet.suspect(node)
+            self.fleet.suspect(node)
         node = ranks.nodes[result.rank]
         if result.node_full:
-            fleet.dismiss(node, "its disk is full")
-        if result.missing and fleet.blames_node(node, result.missing):
+            self.fleet.dismiss(node, "its disk is full")
+        if result.missing and self.fleet.blames_node(node, result.missing):
             return replace(result, how="lost")
         return result
+
+
+def narrow(scaling: Any, placement: Placement) -> Any:
+    """The trial's `ScalingConfig`, bound to one group and to the nodes that have room."""
+    return replace(
+        scaling,
+        num_workers=len(placement.slots),
+        use_gpu=bool(placement.group.gpu),
+        resources_per_worker=resources_per_worker(placement.group),
+        label_selector=[{NODE_LABEL: slot.node} for slot in placement.slots],
+    )

@@ -7,26 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import ray
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-from hetero.cluster.calls import Calls
-from hetero.cluster.connection import access, read_nodes
-from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.engine.backend import LOST, News, NodeDown, NodeUp, Notice
 from hetero.errors import Refusal
-from hetero.node.agent import Agent
 from hetero.node.info import AgentSpec, Comparison, NodeInfo
 from hetero.node.lookout import Lookout
-from hetero.node.sync.transfer import Disk
+from hetero.node.sync.transfer import DiskCall
+from hetero.node.transport import AgentHandle, Transport
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.placement.capacity.nodes import Node
 from hetero.settings.schema import Group, Request
 
-_remote: Any = ray.remote
-_RemoteAgent = _remote(num_cpus=0, max_concurrency=100_000)(Agent)
-_RemoteDisk = _remote(num_cpus=0, max_concurrency=8, max_restarts=-1)(Disk)
 _ANSWER_SECONDS = 180
 _LOOK_SECONDS = 1.0
 _CLOCK_SECONDS = 60.0
@@ -38,9 +28,9 @@ class Site:
     """All that it takes to start a rank on a node."""
 
     node: Node
-    agent: Any
-    # The driver's disk as an actor, if the node needs files from it.
-    hub: Any
+    agent: AgentHandle
+    # The driver's disk, if the node needs files from it.
+    hub: DiskCall | None
     # How far the driver's clock is ahead of the node's.
     clock_offset: float
     # The variables with which a process joins the cluster.
@@ -48,17 +38,25 @@ class Site:
 
 
 class Fleet:
-    def __init__(self, groups: Sequence[Group], requests: Sequence[Request], spec: AgentSpec):
-        found = checked_ledger(read_nodes(), groups, requests)
+    def __init__(
+        self,
+        transport: Transport,
+        groups: Sequence[Group],
+        requests: Sequence[Request],
+        spec: AgentSpec,
+    ) -> None:
+        """Starts the agents. `gather` waits for them."""
+        self._transport = transport
+        found = checked_ledger(self._transport.nodes(), groups, requests)
         self._spec, self._comparison, self._requests = spec, Comparison(spec), requests
         self._groups, self._derived = found.groups, found.derived
-        self._home = found.nodes[ray.get_runtime_context().get_node_id()]
-        self._access, self.calls = access(), Calls()
+        self._home = found.nodes[transport.home]
+        self.calls = transport.calls
         # Every live node, used or not, in the order in which they were found.
         self.known = dict(found.nodes)
         # These keep lost nodes too, for the attempts that are still being settled there.
         self.nodes: dict[str, Node] = {}
-        self._agents: dict[str, Any] = {}
+        self._agents: dict[str, AgentHandle] = {}
         self.lookout = Lookout(self.calls, self._agents.__getitem__)
         self._infos: dict[str, NodeInfo] = {}
         self._joining: dict[str, Node] = {}
@@ -68,9 +66,6 @@ class Fleet:
         self._offsets: dict[str, float] = {}
         self._news: list[News] = []
         self._preload_error: str | None = None
-        self._hub: Any = None
-        # Where groups have `slurm`, once the session has set it up.
-        self.slurm: SlurmProvider | None = None
         self._next_look = self._next_clocks = time.monotonic() + _LOOK_SECONDS
         for node in found.nodes.values():
             self._invite(node)
@@ -106,11 +101,9 @@ class Fleet:
 
     def site(self, node: str) -> Site:
         info = self._infos[node]
-        needs_hub = not (info.sees_sweep and info.has_project)
-        if needs_hub and self._hub is None:
-            self._hub = _RemoteDisk.options(**_on(self._home)).remote()
-        hub, offset = self._hub if needs_hub else None, self._offsets.get(node, 0.0)
-        return Site(self.nodes[node], self._agents[node], hub, offset, self._access)
+        hub = None if info.sees_sweep and info.has_project else self._transport.hub()
+        offset = self._offsets.get(node, 0.0)
+        return Site(self.nodes[node], self._agents[node], hub, offset, self._transport.access)
 
     def is_warm(self, node: str) -> bool:
         """A trial's clock mustn't run while its nodes still import libraries."""
@@ -158,7 +151,7 @@ class Fleet:
         """Takes in the nodes that have come and gone."""
         if time.monotonic() < self._next_look:
             return
-        live = {node.id: node for node in read_nodes()}
+        live = {node.id: node for node in self._transport.nodes()}
         for node_id in self.known.keys() - live.keys():
             self._lose(node_id)
         for node in live.values():
@@ -179,10 +172,8 @@ class Fleet:
         return news + self.lookout.take_news()
 
     def close(self) -> None:
-        if not ray.is_initialized():
-            return  # Ray's own exit handler has come first, and a call now would start a new Ray
-        for actor in filter(None, [*self._agents.values(), self._hub]):
-            ray.kill(actor)
+        for agent in self._agents.values():
+            self._transport.stop_agent(agent)
 
     def _invite(self, node: Node) -> None:
         if node.cards and not node.cpu:
@@ -192,7 +183,7 @@ class Fleet:
             self._ask_to_join(node, again=True)
 
     def _ask_to_join(self, node: Node, again: bool) -> None:
-        def failed(error: RayError) -> None:
+        def failed(error: Exception) -> None:
             """On a busy machine, Ray's worker sometimes dies before it has become the agent."""
             if again and node.id in self._joining:
                 self._ask_to_join(node, again=False)
@@ -206,7 +197,7 @@ class Fleet:
 
     def _turn_away(self, node: Node, why: str) -> None:
         if self._joining.pop(node.id, None):
-            ray.kill(self._agents.pop(node.id))
+            self._transport.stop_agent(self._agents.pop(node.id))
             self._news.append(Notice(f"The node {node.name} is left out: {why}."))
 
     def _admit(self, node: Node, info: NodeInfo) -> None:
@@ -252,11 +243,15 @@ class Fleet:
         check = (uses_cards or self._derived) and not error
         self.lookout.begin(self.nodes[node], check, partial(self._read_clock, node))
 
-    def _restart(self, node: str, tries: int, error: RayError) -> None:
+    def _restart(self, node: str, tries: int, error: Exception) -> None:
         if self._take_out(node):
             self._suspects.add(node)
-        if node in self._suspects and tries and node in {live.id for live in read_nodes()}:
-            ray.kill(self._agents[node])
+        if (
+            node in self._suspects
+            and tries
+            and node in {live.id for live in self._transport.nodes()}
+        ):
+            self._transport.stop_agent(self._agents[node])
             self._start_agent(self.nodes[node])
             self._warm_up(node, tries - 1)
         else:
@@ -291,8 +286,7 @@ class Fleet:
     def _start_agent(self, node: Node) -> None:
         # A job's trials must be its own processes, also on the driver's machine.
         spec = replace(self._spec, template=None) if node.lease else self._spec
-        agent = _RemoteAgent.options(**_on(node))
-        self._agents[node.id] = agent.remote(spec, node, self._is_home(node))
+        self._agents[node.id] = self._transport.start_agent(spec, node, self._is_home(node))
 
     def _is_home(self, node: Node) -> bool:
         return node.address == self._home.address and not node.lease
@@ -301,7 +295,3 @@ class Fleet:
         info = self._infos[node.id]
         packages = self._comparison.other_packages(info)
         return {"node": node.name, **info.hardware, **({"packages": packages} if packages else {})}
-
-
-def _on(node: Node) -> dict[str, Any]:
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=False)}

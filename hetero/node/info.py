@@ -4,7 +4,9 @@ import functools
 import importlib.metadata
 import os
 import re
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,7 +34,7 @@ class AgentSpec:
     sweep: str
     # The text of the probe file in `sweep`.
     launch: str
-    # Where the driver's template listens, on a Ray that hetero has started for this launch.
+    # Where a template listens that the nodes of the driver's machine share.
     template: str | None = None
 
 
@@ -48,6 +50,17 @@ class NodeInfo:
     hardware: dict[str, Any]
     # None on the driver's machine, where trials use the driver's own.
     packages: dict[str, str] | None
+
+
+@contextmanager
+def probe_in(folder: Path) -> Iterator[str]:
+    """Keeps a file in the sweep's folder, for nodes to look for. Gives its text."""
+    launch = uuid.uuid4().hex
+    (folder / PROBE).write_text(launch)
+    try:
+        yield launch
+    finally:
+        (folder / PROBE).unlink(missing_ok=True)
 
 
 def sees_sweep(agent_spec: AgentSpec) -> bool:

@@ -4,10 +4,9 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
-from hetero.cluster.calls import Calls
 from hetero.engine.backend import CardsChecked, News, NodeSeen
+from hetero.node.transport import AgentHandle, Calls
 from hetero.placement.capacity.nodes import Node
 
 _LOOK_SECONDS = 2.0
@@ -15,7 +14,7 @@ _MOST_LOOKS_A_SECOND = 25
 
 
 class Lookout:
-    def __init__(self, calls: Calls, agent_of: Callable[[str], Any]) -> None:
+    def __init__(self, calls: Calls, agent_of: Callable[[str], AgentHandle]) -> None:
         self._calls, self._agent_of = calls, agent_of
         self._checks: dict[str, CardsChecked] = {}
         self._latest: dict[str, NodeSeen] = {}

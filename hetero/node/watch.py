@@ -7,7 +7,7 @@ from hetero.cards.nvml import detect_cards, keep_open, lost_cards, read_cards
 from hetero.cards.outsiders import Outsiders
 from hetero.engine.backend import CardSeen, NodeSeen
 from hetero.node import job_end
-from hetero.node.drains import MACHINE, read_drains
+from hetero.node.machine import MACHINE, read_drains
 from hetero.placement.capacity.nodes import Node
 
 

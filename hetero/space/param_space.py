@@ -8,7 +8,7 @@ from ray import tune
 from ray.train.v2.api.config import ScalingConfig
 from ray.tune.search.sample import Categorical, Domain, Integer, LogUniform
 
-from hetero.placement.capacity.ledger import WHOLE, units
+from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.nodes import MODEL_LABEL
 from hetero.settings.schema import Group, Request
 from hetero.space.dimensions import Dimension, Interval, Point, Space
@@ -109,13 +109,3 @@ def _scaling_config(workers: int, groups: tuple[Group, ...]) -> ScalingConfig:
         resources_per_worker=common,
         label_selector=selector or None,
     )
-
-
-def resources_per_worker(group: Group) -> dict[str, float]:
-    amounts = {"CPU": group.cpu, "GPU": group.gpu, "memory": group.memory, **dict(group.resources)}
-    # Rounded as the ledger rounds, so that Ray and the ledger agree on what fits.
-    return {
-        name: int(amount) if amount == int(amount) else units(amount) / WHOLE
-        for name, amount in amounts.items()
-        if amount
-    }

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ import psutil
 
 from hetero.cards.nvml import Card, detect_cards
 from hetero.errors import Refusal
+from hetero.node.machine import machine_name
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide
 from hetero.settings.schema import Cluster, Machine, Request
 from hetero.worker.context import usable_cores
@@ -95,12 +95,6 @@ def _this_machine(cluster: Cluster, memory: int, gpu_memory: int | None) -> list
     return divide(
         name, machine, ids, cluster.groups, declared, card_memory=sizes, gpu_memory=gpu_memory
     )
-
-
-def machine_name() -> str:
-    """In a job it is Slurm's name for the node, which needn't be the host's."""
-    name = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
-    return name[:63].strip("-_.") or "local"
 
 
 def _allowed_cores() -> int:

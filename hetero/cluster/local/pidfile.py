@@ -1,13 +1,11 @@
 """The note that `hetero node start` leaves, so that later commands find what it began."""
 
 import json
-import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 import psutil
 
-from hetero.cluster.local.embedded import machine_name
+from hetero.node.machine import state_file
 from hetero.record.files import write_whole
 
 # A node may have been started by an earlier release, whose module had the second name.
@@ -38,12 +36,6 @@ class Pidfile:
 def birth(process: psutil.Process) -> float:
     """Counted from the boot, since the clock may be set meanwhile."""
     return float(process.create_time() - psutil.boot_time())
-
-
-def state_file(suffix: str) -> Path:
-    """Named by the machine, because machines may share a home folder."""
-    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-    return Path(home, "hetero", f"node-{machine_name()}.{suffix}")
 
 
 def read_pidfile() -> Pidfile | None:

@@ -10,13 +10,14 @@ from ray.tune.search.sample import Categorical, Domain, Integer
 
 from hetero.cards.nvml import detect_cards
 from hetero.cluster.providers.slurm.script import batch_script, job_name
-from hetero.cluster.session import Session, all_nodes, check_cluster
+from hetero.cluster.session import all_nodes, check_cluster, ray_backend
 from hetero.driver.checks import lightning_plan
 from hetero.driver.checks.card_plan import card_fits
 from hetero.driver.trackers.callbacks import build_trackers
 from hetero.driver.trackers.optuna_mirror import check_optuna
 from hetero.driver.tuner_limits import check_on_cluster
 from hetero.errors import Refusal
+from hetero.node.backend import BackendSpec
 from hetero.node.environments import ranks
 from hetero.placement.capacity.groups import checked_ledger, describe_share, node_fields
 from hetero.placement.capacity.ledger import Ledger
@@ -49,11 +50,8 @@ def show_plan(study: Study, folder: Path, program: Program, warnings: list[str])
         check_optuna()
     speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
     if cluster.address:
-        with (
-            Session(cluster, folder, study.requests) as session,
-            session.fleet(program, ()) as fleet,
-        ):
-            ledger, warnings = fleet.ledger, warnings + fleet.warnings
+        with ray_backend(BackendSpec(cluster, folder, study.requests, program)) as backend:
+            ledger, warnings = backend.fleet.ledger, warnings + backend.fleet.warnings
     else:
         check_cluster(cluster, study.requests)
         ledger = checked_ledger(all_nodes(cluster, study.requests), cluster.groups, study.requests)

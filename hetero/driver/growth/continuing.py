@@ -1,21 +1,21 @@
 """`hetero continue`: trains a sweep's winner on, in a new folder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
-from hetero.driver import sweep
 from hetero.driver.choosing import chosen_trial, new_folder
 from hetero.driver.folder import sweep_folder
 from hetero.driver.growth.continuation import Origin
+from hetero.driver.preparation import Call
 from hetero.driver.resume import run_script
+from hetero.driver.sweep import Outcome, launch_sweep
 from hetero.errors import Refusal
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.views.terminal.console import say
-from hetero.worker.script.program import Entry
 
 
 def continue_trial(
@@ -28,17 +28,13 @@ def continue_trial(
     origin = Origin.of(folder, state, trial)
     into = new_folder(to, f"{folder.resolve()}-trial{trial.number}-continued")
 
-    def launch(config: DictConfig, context: HydraContext, entry: Entry) -> int:
-        if sweep_folder(config).resolve() != into.resolve():
+    def launch(call: Call) -> Outcome:
+        if sweep_folder(call.config).resolve() != into.resolve():
             raise Refusal("The script sets hydra.sweep.dir itself, so it can't be given a new one.")
         of = f" of its {trial.steps}" * (origin.steps[-1] < trial.steps)
         say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
-        arguments = [
-            str(line) for line in OmegaConf.to_container(config.hydra.overrides.task) or ()
-        ]
-        return sweep.launch(
-            sweep.Call(config, context, entry, arguments), origin, trial.code
-        ).status
+        typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()
+        call = replace(call, arguments=[str(line) for line in typed])
+        return Outcome(launch_sweep(call, origin=origin, code=trial.code).status)
 
-    sweep.options.instead = launch
-    run_script(folder, into, overrides, trial.code)
+    run_script(folder, into, overrides, trial.code, launch)

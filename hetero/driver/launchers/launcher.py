@@ -4,7 +4,8 @@ import atexit
 import logging
 import pickle
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,17 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from hetero.cluster.session import Session, check_cluster
+from hetero.cluster.session import ray_backend
 from hetero.driver.checks import mistakes
 from hetero.driver.copies import copy_project
 from hetero.driver.folder import sweep_folder
+from hetero.driver.launch import Plan, Work, run_launch
 from hetero.driver.launchers.ray_launcher import adopt_ray_keys
-from hetero.engine.backend import Job
-from hetero.engine.loop import Loop
 from hetero.engine.options import LoopOptions
-from hetero.engine.shutdown import Interrupted, Shutdown
+from hetero.engine.shutdown import Shutdown
+from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.placement.capacity.groups import check_request, describe_groups
+from hetero.placement.capacity.ledger import Ledger
 from hetero.record.emulated_speeds import speeds_of, stretch_notice
 from hetero.record.events import (
     Allocated,
@@ -37,7 +39,7 @@ from hetero.record.events import (
 from hetero.record.files import LAUNCHER_CODE
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
-from hetero.record.trial import Choice, TrialState
+from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial
 from hetero.settings import values
@@ -51,8 +53,6 @@ from hetero.views.cards import describe_left_out, describe_packing
 from hetero.views.terminal.slurm_jobs import describe_job
 from hetero.views.wording.phrases import DECLARED
 from hetero.worker.messages import Result
-from hetero.worker.pickling import dump
-from hetero.worker.processes.fresh import import_variables
 from hetero.worker.script.program import Entry
 
 log = logging.getLogger("hetero")
@@ -86,108 +86,108 @@ class Launcher:
             log.warning(text)
         self._composer = Composer(config, context.config_loader, copy.snapshot)
         self._program = entry.program(copy.snapshot)
-        self._fleet: Any = None
+        self._backend: AgentBackend | None = None
         context.callbacks.callbacks.append(_Closer())
 
     def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
-        shutdown = Shutdown()
+        if not batch:
+            return []
         try:
-            with shutdown.listening():
-                returns = self._launch(batch, first, shutdown)
-            if shutdown.signals:
-                raise Interrupted
-        except BaseException as error:
+            plan = self._plan(dict(enumerate(batch, first)))
+            run_launch(plan, self._kept_backend)
+            if plan.shutdown.signals:
+                raise SystemExit(128 + plan.shutdown.signals[0])
+            return plan.returns()
+        except BaseException:
             _open.close()
-            if isinstance(error, Interrupted):
-                raise SystemExit(128 + shutdown.signals[0]) from None
             raise
+
+    def _plan(self, batch: dict[int, Sequence[str]]) -> "_BatchPlan":
+        configs = {number: self._composer.compose(batch[number]) for number in batch}
+        requests = {number: request_of(configs[number], "launcher") for number in batch}
+        kinds = tuple(dict.fromkeys(requests.values()))
+        cluster, ray_init = self._adopted.cluster, self._adopted.init
+        spec = BackendSpec(cluster, self._folder, kinds, self._program, self._preload, ray_init)
+        return _BatchPlan(spec, batch, configs, requests, self._n_jobs)
+
+    def _kept_backend(self, spec: BackendSpec) -> AbstractContextManager[AgentBackend]:
+        """It is opened for the first batch, and stays open for the others."""
+        if self._backend:
+            self._backend.repeat_news()
+        else:
+            self._backend = _open.enter_context(ray_backend(spec))
+            _log_cluster(self._backend.fleet.ledger, spec.requests)
+        return nullcontext(self._backend)
+
+
+class _BatchPlan(Plan):
+    """One batch of another sweeper's jobs, each under its number. Nothing of it is journaled."""
+
+    takes_requests = False
+
+    def __init__(
+        self,
+        spec: BackendSpec,
+        overrides: dict[int, Sequence[str]],
+        configs: dict[int, DictConfig],
+        requests: dict[int, Request],
+        n_jobs: int | None,
+    ) -> None:
+        super().__init__(spec, Recorder(spec.folder, SweepState(), on_disk=False), Shutdown())
+        self.recorder.observers.append(_log_event)
+        self._overrides = overrides
+        self._configs = configs
+        self._requests = requests
+        self._n_jobs = n_jobs
+        self._folders: dict[int, Path] = {}
+        self._results: dict[int, Result] = {}
+
+    def work(self, ledger: Ledger) -> Work:
+        from hetero.driver.jobs import FixedJobs, job_of
+
+        for request in self.spec.requests:
+            check_request(ledger, request)
+        log.info(f"Launching {count(len(self._configs), 'job')} with hetero")
+        jobs = FixedJobs()
+        for number, config in self._configs.items():
+            log.info(f"\t#{number} : {' '.join(filter_overrides(self._overrides[number]))}")
+            self._folders[number] = number_job(config, number)
+            job = job_of(config, self._requests[number], self.spec.program, ledger)
+            jobs.add(number, self._folders[number], replace(job, wants_job_return=True))
+        options = LoopOptions(
+            tuple(self.spec.requests),
+            n_jobs=self._n_jobs,
+            busy_cards=self.spec.cluster.busy_cards,
+            listening=False,
+            on_result=self._results.__setitem__,
+        )
+        search = FixedSearch(NewTrial(number, Choice()) for number in self._configs)
+        return Work([search], jobs, options)
+
+    def returns(self) -> list[JobReturn]:
+        returns = []
+        for number, overrides in self._overrides.items():
+            result = self._result(number)
+            if result.how != "returned":
+                log.error(f"Job #{number} failed: {result.detail} (see {self._folders[number]})")
+            returns.append(_job_return(result, overrides))
         return returns
 
-    def _launch(
-        self, batch: Sequence[Sequence[str]], first: int, shutdown: Shutdown
-    ) -> list[JobReturn]:
-        configs = dict(enumerate(map(self._composer.compose, batch), first))
-        requests = {number: request_of(config, "launcher") for number, config in configs.items()}
-        kinds = list(dict.fromkeys(requests.values()))
-        if not kinds:
-            return []
-        self._fleet = self._fleet or self._connect(kinds)
-        from hetero.space.param_space import scaling_config
-
-        ledger, jobs = self._fleet.ledger, _BatchJobs()
-        for request in kinds:
-            check_request(ledger, request)
-        log.info(f"Launching {count(len(batch), 'job')} with hetero")
-        for (number, config), overrides in zip(configs.items(), batch, strict=True):
-            log.info(f"\t#{number} : {' '.join(filter_overrides(overrides))}")
-            request, jobs.folders[number] = requests[number], number_job(config, number)
-            scaling = scaling_config(request, ledger.groups_for(request))
-            jobs.jobs[number] = Job(
-                request,
-                scaling,
-                self._program,
-                dump(config),
-                True,
-                variables=import_variables(config),
-            )
-        results = self._run(jobs, tuple(kinds), shutdown)
-        for number, result in results.items():
-            if result.how != "returned" and not shutdown.signals:
-                log.error(f"Job #{number} failed: {result.detail} (see {jobs.folders[number]})")
-        return [_job_return(results[n], overrides) for n, overrides in enumerate(batch, first)]
-
-    def _run(
-        self, jobs: "_BatchJobs", kinds: tuple[Request, ...], shutdown: Shutdown
-    ) -> dict[int, Result]:
-        from hetero.node.backend import RayBackend
-
-        results: dict[int, Result] = {}
-        recorder = Recorder(self._folder, SweepState(), on_disk=False)
-        recorder.observers.append(_log_event)
-        search = FixedSearch(NewTrial(number, Choice()) for number in jobs.jobs)
-        options = LoopOptions(
-            kinds,
-            n_jobs=self._n_jobs,
-            busy_cards=self._adopted.cluster.busy_cards,
-            listening=False,
-            on_result=results.__setitem__,
-        )
-        backend, ledger = RayBackend(self._fleet), self._fleet.ledger
-        Loop([search], jobs, backend, ledger, recorder, shutdown, options).run()
-        why = "the disk is full" if shutdown.reason == "disk_full" else _STRANDED
-        unended = {n for n, trial in recorder.state.trials.items() if not trial.status}
-        return {
-            number: results[number]
-            if number in results and number not in unended
-            else Result("lost", detail=why)
-            for number in jobs.jobs
-        }
-
-    def _connect(self, requests: list[Request]) -> Any:
-        cluster = self._adopted.cluster
-        check_cluster(cluster, requests)
-        session = _open.enter_context(Session(cluster, self._folder, requests))
-        fleet = _open.enter_context(session.fleet(self._program, self._preload, self._adopted.init))
-        described = describe_groups(fleet.ledger, requests)
-        for group in described["groups"]:
-            log.info(f"Group {group['name']}: {count(group['slots'], 'slot')} of {group['share']}")
-        if described["declared"]:
-            log.info(DECLARED)
-        for notice in stretch_notice(speeds_of(described["nodes"])):
-            log.info(notice)
-        return fleet
+    def _result(self, number: int) -> Result:
+        if number in self._results and self.recorder.state.trials[number].status:
+            return self._results[number]
+        is_full = self.shutdown.reason == "disk_full"
+        return Result("lost", detail="the disk is full" if is_full else _STRANDED)
 
 
-class _BatchJobs:
-    def __init__(self) -> None:
-        self.jobs: dict[int, Job] = {}
-        self.folders: dict[int, Path] = {}
-
-    def folder(self, number: int, overrides: Sequence[str]) -> Path:
-        return self.folders[number]
-
-    def job(self, trial: TrialState) -> Job:
-        return self.jobs[trial.number]
+def _log_cluster(ledger: Ledger, requests: Sequence[Request]) -> None:
+    described = describe_groups(ledger, requests)
+    for group in described["groups"]:
+        log.info(f"Group {group['name']}: {count(group['slots'], 'slot')} of {group['share']}")
+    if described["declared"]:
+        log.info(DECLARED)
+    for notice in stretch_notice(speeds_of(described["nodes"])):
+        log.info(notice)
 
 
 def _log_event(event: Event) -> None:

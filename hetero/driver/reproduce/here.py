@@ -5,27 +5,32 @@ import os
 import re
 import socket
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra.types import HydraContext
-from omegaconf import DictConfig
-
-from hetero.driver import sweep
 from hetero.driver.choosing import chosen_trial, new_folder
 from hetero.driver.commands import merged
 from hetero.driver.copies import Copy
 from hetero.driver.identity import changeable_keys
+from hetero.driver.preparation import Call
 from hetero.driver.reproduce import ReproduceOptions, check_reproducible, numbers_of
 from hetero.driver.resume import run_script
+from hetero.driver.sweep import Outcome
+from hetero.engine.backend import Job
 from hetero.errors import Refusal
+from hetero.node.backend import BackendSpec
+from hetero.node.local import PlacedAttempt, local_backend
+from hetero.node.templates import Template
+from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.placement.capacity.nodes import Node
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.lineage import Lineage, Stretch, read_lineage
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.record.trial import FAILURES, AtStep, TrialState
+from hetero.settings.schema import Cluster, Group, Request
 from hetero.space.checks import request_of
 from hetero.space.composing import Composer, number_job
 from hetero.space.overrides import parse
@@ -35,10 +40,9 @@ from hetero.views.terminal.console import say
 from hetero.views.wording.digits import Digits
 from hetero.views.wording.phrases import describe_params, first_line
 from hetero.worker.context import Context, get_context, set_context, usable_cores
-from hetero.worker.messages import Closing, Message, RankSpec, Remark, Report, Result, Rules
+from hetero.worker.messages import Closing, Message, Remark, Report, Result, Rules
 from hetero.worker.pickling import dump
 from hetero.worker.processes import foreground, threads
-from hetero.worker.script.program import Entry
 from hetero.worker.seeds import rng_seed, seed_generators
 
 _BREAKPOINT = re.compile(rb"^[^#\n]*\b(breakpoint|set_trace)\(", re.MULTILINE)
@@ -48,9 +52,9 @@ _MOST_METRICS = 6
 def reproduce_here(folder: Path, options: ReproduceOptions, code: str | None) -> None:
     """`code` is `recorded` or `today`; by default the first, unless a breakpoint was added."""
     run = _Foreground(folder.absolute(), options, code)
-    sweep.options.instead = run.run
     run.prepare()
-    run_script(folder.absolute(), run.to, run.overrides, None if run.is_today else run.trial.code)
+    recorded = None if run.is_today else run.trial.code
+    run_script(folder.absolute(), run.to, run.overrides, recorded, run.run)
 
 
 class _Foreground:
@@ -101,25 +105,52 @@ class _Foreground:
         set_context(self._context)
         seed_generators(rng_seed(trial.seed, trial.number, 0))
 
-    def run(self, config: DictConfig, context: HydraContext, entry: Entry) -> int:
-        """In place of the sweep, once the script has reached it. Gives the exit status."""
+    def run(self, call: Call) -> Outcome:
+        """In place of the sweep, once the script has reached it."""
         snapshot = Snapshot() if self.is_today else self._recorded
-        composer = Composer(config, context.config_loader, snapshot, changeable_keys(config))
+        loader = call.context.config_loader
+        composer = Composer(call.config, loader, snapshot, changeable_keys(call.config))
         own = [line for line in self.overrides if not parse(line).is_hydra_override()]
-        job = composer.compose(merged(self.trial.overrides, own))
-        placed, variables = self._placed(request_of(job).runner)
+        config = composer.compose(merged(self.trial.overrides, own))
+        request = self._request(request_of(config).runner)
         try:
-            placed.folder.mkdir(parents=True, exist_ok=True)
+            self._context.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Refusal(f"{self.to} can't be written: {error.strerror}.") from None
-        number_job(job, self.trial.number, placed.folder)
-        program = entry.program(snapshot)
-        spec = RankSpec("here", program, placed, variables, dump(job), 0, self._rules())
-        result = foreground.run(spec, entry.task, context.config_loader, self._hear)
+        number_job(config, self.trial.number, self._context.folder)
+        job = Job(request, program=call.entry.program(snapshot), config=dump(config))
+        result = self._run_here(job, call.entry.task, loader)
         if result is None:
             say(f"Trial {self.trial.number} was ended after {count(self._again.steps, 'step')}.")
-            return 130
-        return self._verdict(result)
+            return Outcome(130)
+        return Outcome(self._verdict(result))
+
+    def _run_here(self, job: Job, task: Any, loader: Any) -> Result | None:
+        """The backend runs in a thread, and this one is its template and its one rank.
+
+        None if the user has ended the task.
+        """
+        assert job.program
+        group, workers = Group(self._stretch.group, self._stretch.cpu), job.request.workers
+        node = Node("here", "here", "here", cpu=math.ceil(group.cpu * workers))
+        # As in a plain run, it sees all cards that this process does.
+        placement = Placement(group, (Slot(node.id, self._context.cards),) * workers)
+        attempt = PlacedAttempt(job, placement, self._context, self._rules())
+        spec = BackendSpec(Cluster(groups=(group,)), self.to, (), job.program)
+        own_end, agents_end = socket.socketpair()
+        with (
+            local_backend(spec, [node], connect=lambda: Template(agents_end)) as backend,
+            ThreadPoolExecutor(1) as thread,
+            own_end,
+        ):
+            results = thread.submit(backend.run_placed, [attempt], self._hear)
+            results.add_done_callback(lambda _: backend.fleet.close())
+            try:
+                has_ended = foreground.serve(own_end, task, loader)
+            finally:
+                backend.fleet.close()  # or the agent might start a template in this one's place
+        [result] = results.result()
+        return result if has_ended else None
 
     def _gained_breakpoint(self, file: str) -> bool:
         with suppress(OSError):
@@ -137,17 +168,15 @@ class _Foreground:
             which = "the sweep's copy runs. For today's code, add --code today"
         return f"{some_of(self._changed)} changed since; {which}."
 
-    def _placed(self, runner: str) -> tuple[Context, dict[str, str]]:
+    def _request(self, runner: str) -> Request:
         workers = self._stretch.workers
         if runner == "process":
-            cpus = max(1, math.floor(self._stretch.cpu * workers))
-            variables = dict.fromkeys(threads.VARIABLES, str(cpus))
-            return replace(self._context, workers=workers, cpus=cpus), variables
+            return Request(workers, runner=runner)
         if runner != "ranks":
             raise Refusal(f"resources.runner is {runner}, which needs Ray. Leave out --here.")
         if workers > 1:
             say(f"  It had {workers} workers and has one here, so its numbers may differ.")
-        return self._context, _variables_of_one_rank()
+        return Request()
 
     def _rules(self) -> Rules:
         """A trial that was cut short is cut short at the same step. One that failed may get on."""
@@ -202,15 +231,3 @@ class _Foreground:
         else:
             say(f"Trial {trial.number} has run. There is no number to compare.")
         return 0
-
-
-def _variables_of_one_rank() -> dict[str, str]:
-    """With these, a task can make its process group."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    return {
-        **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK"), "0"),
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), "1"),
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-    }

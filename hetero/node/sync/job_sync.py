@@ -15,8 +15,6 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from ray.exceptions import RayError
-
 from hetero.node.environments import for_trainer
 from hetero.node.sync.transfer import BATCH_BYTES, Listing, Reach, Stamp, copy
 from hetero.record.checkpoints import Checkpoints
@@ -24,7 +22,6 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file
 from hetero.worker.messages import Program, RankSpec
 
-FAULTS = (OSError, RayError)
 SEND_SECONDS = 1.0
 _LAST_TRIES = 4
 _CHECKPOINT = re.compile(r"(^|/)checkpoints/\.?trial\d+-step")
@@ -166,7 +163,7 @@ class JobSync:
         try:
             await self._sending
             for _ in range(_LAST_TRIES - 1):
-                with contextlib.suppress(*FAULTS):
+                with contextlib.suppress(OSError):
                     return await self.send(last=True)
                 await asyncio.sleep(SEND_SECONDS)
             await self.send(last=True)
@@ -200,7 +197,7 @@ class JobSync:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), SEND_SECONDS)
             # Whatever fails now is sent again, and the last try reports its error.
-            with contextlib.suppress(*FAULTS):
+            with contextlib.suppress(OSError):
                 if not self._closing.is_set():
                     await self.send()
 

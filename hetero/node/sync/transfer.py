@@ -1,12 +1,13 @@
-"""Copies files between two disks in pieces of bounded size. Either disk may be a Ray actor."""
+"""Copies files between two disks in pieces of bounded size. Either may be another machine's."""
 
 import asyncio
 import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ class Piece:
 
 
 class Disk:
-    """As an actor on the driver's node, this is how other nodes reach the sweep's folder."""
+    """A machine's files. Through the driver's, other nodes reach the sweep's folder."""
 
     def listing(self, root: str, folder: str = ".") -> Listing:
         """All that is in `root`/`folder`, named from `root`. Links are not followed."""
@@ -80,16 +81,30 @@ class Disk:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+class HubError(OSError):
+    """The driver's disk can't be reached, or has refused what a node asked of it."""
+
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(str(cause))
+        self.errno = getattr(cause, "errno", None)
+
+
+# Calls the method of a `Disk` that is named by the first argument.
+DiskCall = Callable[..., Awaitable[Any]]
+
+
+async def call_here(method: str, *arguments: Any) -> Any:
+    return await asyncio.to_thread(getattr(Disk(), method), *arguments)
+
+
 class Reach:
-    """A disk whose methods are awaited: that of the given actor, or this process's own."""
+    """A disk whose methods are awaited. By default it is this machine's own."""
 
-    def __init__(self, actor: Any = None) -> None:
-        self._actor = actor
+    def __init__(self, call: DiskCall = call_here) -> None:
+        self._call = call
 
-    def __getattr__(self, name: str) -> Any:
-        if self._actor is not None:
-            return getattr(self._actor, name).remote
-        return lambda *arguments: asyncio.to_thread(getattr(Disk(), name), *arguments)
+    def __getattr__(self, name: str) -> DiskCall:
+        return partial(self._call, name)
 
 
 async def copy(

@@ -102,3 +102,14 @@ class Free:
 def _needs(group: Group) -> tuple[tuple[str, int], ...]:
     amounts = {**dict(group.resources), "CPU": group.cpu, "memory": group.memory}
     return tuple((name, units(amount)) for name, amount in amounts.items() if amount)
+
+
+def resources_per_worker(group: Group) -> dict[str, float]:
+    """One worker's share, under Ray's names."""
+    amounts = {"CPU": group.cpu, "GPU": group.gpu, "memory": group.memory, **dict(group.resources)}
+    # Rounded as the ledger rounds, so that Ray and the ledger agree on what fits.
+    return {
+        name: int(amount) if amount == int(amount) else units(amount) / WHOLE
+        for name, amount in amounts.items()
+        if amount
+    }

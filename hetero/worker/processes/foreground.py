@@ -1,12 +1,9 @@
-"""Runs a trial's task in this very process, with its terminal. A thread stands in for the sweep."""
+"""Stands in for a template and its fork: the task runs in this very process, with its terminal."""
 
 import bdb
-import contextlib
 import functools
 import os
 import socket
-import threading
-from collections.abc import Callable
 from typing import Any
 
 from hetero.worker import job, reporting
@@ -14,17 +11,32 @@ from hetero.worker.cards import CardGuard
 from hetero.worker.context import set_context
 from hetero.worker.descendants import server
 from hetero.worker.link import Link
-from hetero.worker.messages import Message, RankSpec, Recorded, Report, Result, frame, receive
+from hetero.worker.messages import RankSpec, frame, receive
 from hetero.worker.processes import rank, threads
 from hetero.worker.script import imports
 
 
-def run(spec: RankSpec, task: Any, loader: Any, hear: Callable[[Message], None]) -> Result | None:
-    """None if the user has ended it, with Ctrl-C or with the debugger's `quit`."""
-    own_end, other_end = socket.socketpair()
-    link, left = Link(own_end, spec), threading.Event()
-    answering = threading.Thread(target=_answer, args=(other_end, hear), daemon=True)
-    answering.start()
+def serve(agent: socket.socket, task: Any, loader: Any) -> bool:
+    """Runs the one rank that the agent asks for. False if the user has ended it early."""
+    agent.sendall(frame(None))  # there was nothing to preload
+    descriptors = socket.recv_fds(agent, 1, 2)[1]
+    if not descriptors:
+        return False
+    for number in descriptors:
+        os.set_inheritable(number, False)
+    with (
+        socket.socket(fileno=descriptors[0]) as control,
+        socket.socket(fileno=descriptors[1]) as channel,
+    ):
+        try:
+            return _run(receive(channel), channel, task, loader)
+        finally:
+            control.sendall(frame(0))
+
+
+def _run(spec: RankSpec, channel: socket.socket, task: Any, loader: Any) -> bool:
+    link = Link(channel, spec)
+    has_left = False
     os.environ.update(spec.environment)
     threads.limit(spec.context.cpus)
     set_context(spec.context, link.best.checkpoint)
@@ -34,23 +46,13 @@ def run(spec: RankSpec, task: Any, loader: Any, hear: Callable[[Message], None])
 
     @functools.wraps(task)
     def until_left(config: Any) -> Any:
+        """Ctrl-C and the debugger's `quit` unwind the task as a stop does."""
+        nonlocal has_left
         try:
             return task(config)
         except (KeyboardInterrupt, bdb.BdbQuit):
-            if not link.stopped:
-                left.set()
+            has_left = not link.stopped
             raise reporting.Stopped from None
 
-    result = job.run_task(spec, link, CardGuard({}, link.remark), until_left, loader)
-    own_end.shutdown(socket.SHUT_WR)
-    answering.join()
-    return None if left.is_set() else result
-
-
-def _answer(channel: socket.socket, hear: Callable[[Message], None]) -> None:
-    with channel, contextlib.suppress(EOFError):
-        while True:
-            message = receive(channel)
-            hear(message)
-            if isinstance(message, Report):
-                channel.sendall(frame(Recorded(message.step)))
+    link.finish(job.run_task(spec, link, CardGuard({}, link.remark), until_left, loader))
+    return not has_left

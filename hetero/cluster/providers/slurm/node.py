@@ -15,12 +15,13 @@ from pathlib import Path
 import psutil
 
 from hetero.cards.nvml import Card, detect_cards
-from hetero.cluster.local.embedded import PRIVATE, Host, machine_name
+from hetero.cluster.local.embedded import PRIVATE, Host
 from hetero.cluster.local.host import STOP
 from hetero.cluster.preflight import check_address
 from hetero.cluster.providers.slurm import commands
 from hetero.errors import Refusal
 from hetero.node import job_end
+from hetero.node.machine import machine_name
 from hetero.own_code import TEMPLATE_MODULE
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, divide

@@ -1,13 +1,27 @@
-"""What `hetero node drain` has given back. Each sweep's agent on the machine reads it."""
+"""This machine: its name, and what `hetero node drain` has given back, which each agent reads."""
 
 import json
 import math
+import os
+import socket
 import time
+from pathlib import Path
 
-from hetero.cluster.local.pidfile import state_file
 from hetero.record.files import write_whole
 
 MACHINE = "machine"
+
+
+def machine_name() -> str:
+    """In a job it is Slurm's name for the node, which needn't be the host's."""
+    name = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+    return name[:63].strip("-_.") or "local"
+
+
+def state_file(suffix: str) -> Path:
+    """Named by the machine, because machines may share a home folder."""
+    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return Path(home, "hetero", f"node-{machine_name()}.{suffix}")
 
 
 def read_drains() -> dict[str, float]:

@@ -1,0 +1,105 @@
+"""The one way to run trials: a sweep, the launcher and `reproduce` each bring a `Plan`."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Protocol
+
+from hetero.driver.closing import warn
+from hetero.driver.heeding import heeding_requests
+from hetero.engine.loop import Loop
+from hetero.engine.options import Jobs, LoopOptions
+from hetero.engine.shutdown import Interrupted, Shutdown
+from hetero.engine.trials import Trials
+from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
+from hetero.node.fleet import Fleet
+from hetero.placement.capacity.ledger import Ledger
+from hetero.record.events import Finished
+from hetero.record.recorder import Recorder
+from hetero.search.interface import Search
+
+
+@dataclass(frozen=True)
+class Work:
+    """The trials of a launch: which they are, what each runs, and by which rules."""
+
+    searches: Sequence[Search]
+    jobs: Jobs
+    options: LoopOptions
+
+
+class Engine(Protocol):
+    """The `Loop`, or Tune's own controller under `engine=tuner`."""
+
+    trials: Trials
+
+    def run(self) -> None: ...
+
+
+class Plan(ABC):
+    """What differs between launches. `run_launch` calls the methods in their order here."""
+
+    # Whether the folder is claimed, so that `hetero stop` can leave requests in it.
+    takes_requests = True
+
+    def __init__(self, spec: BackendSpec, recorder: Recorder, shutdown: Shutdown) -> None:
+        self.spec = spec
+        self.recorder = recorder
+        self.shutdown = shutdown
+
+    def engine(self, backend: AgentBackend) -> Engine:
+        ledger = backend.fleet.ledger
+        work = self.work(ledger)
+        return Loop(
+            work.searches, work.jobs, backend, ledger, self.recorder, self.shutdown, work.options
+        )
+
+    @abstractmethod
+    def work(self, ledger: Ledger) -> Work:
+        """It may refuse the launch, since nothing is recorded yet."""
+
+    @contextmanager
+    def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
+        """Makes the first writes to the record. The engine runs inside."""
+        yield
+
+    def close(self, outcome: str, error: BaseException | None) -> None:
+        """Ends the record, however the launch has ended. The cluster is gone by now."""
+        try:
+            if self.recorder.wrote:
+                self.recorder.note(Finished(outcome=outcome))
+        finally:
+            warn(self.recorder.close())
+
+
+def run_launch(plan: Plan, backend: OpenBackend) -> None:
+    """Returns also after a signal, which `plan.shutdown` then has."""
+    shutdown = plan.shutdown
+    trials = None
+    with shutdown.listening():
+        try:
+            folder = plan.spec.folder
+            requests = heeding_requests(folder, shutdown) if plan.takes_requests else nullcontext()
+            with requests, backend(plan.spec) as opened:
+                try:
+                    engine = plan.engine(opened)
+                    with plan.recording(engine, opened.fleet):
+                        trials = engine.trials
+                        engine.run()
+                finally:
+                    shutdown.patient = True  # no signal may break off the cluster's shutdown
+        except Interrupted:
+            pass
+        finally:
+            shutdown.patient = True
+            error = sys.exc_info()[1]
+            plan.close("error" if error else _outcome(trials, shutdown), error)
+
+
+def _outcome(trials: Trials | None, shutdown: Shutdown) -> str:
+    """A signal or the time budget that came when all had ended has stopped nothing."""
+    if trials and trials.all_ended:
+        return "done"
+    return shutdown.reason or "done"

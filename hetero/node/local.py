@@ -1,0 +1,234 @@
+"""A backend without Ray: the real agents run in a thread of this process, and fork the real ranks.
+
+`hetero doctor`, `hetero reproduce --here` and the tests use it. No setting puts a sweep on it.
+"""
+
+import asyncio
+import concurrent.futures
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from hetero.engine.backend import Exited, Granted, Heard, Job, Kill, News, NodeDown
+from hetero.errors import Refusal
+from hetero.node.agent import Agent
+from hetero.node.attempt import Reservation
+from hetero.node.backend import AgentBackend, BackendSpec, narrow
+from hetero.node.fleet import Fleet
+from hetero.node.info import AgentSpec, NodeInfo, probe_in
+from hetero.node.sync.transfer import DiskCall, HubError, call_here
+from hetero.node.templates import Template
+from hetero.placement.capacity.ledger import Placement
+from hetero.placement.capacity.nodes import Node
+from hetero.worker.context import Context
+from hetero.worker.messages import Message, Recorded, Report, Result, Rules
+
+
+@contextmanager
+def local_backend(
+    spec: BackendSpec,
+    nodes: Sequence[Node],
+    variables: Mapping[str, str] | None = None,
+    connect: Callable[[], Template | None] = lambda: None,
+) -> Iterator["LocalBackend"]:
+    """`variables` are added to the trials'. `connect` may give each agent a template to use."""
+    environment = {**os.environ, **(variables or {})}
+    with probe_in(spec.folder) as launch, closing(_LocalTransport(nodes, connect)) as transport:
+        agent_spec = AgentSpec(spec.program, spec.preload, environment, str(spec.folder), launch)
+        with closing(Fleet(transport, spec.cluster.groups, spec.requests, agent_spec)) as fleet:
+            fleet.gather()
+            yield LocalBackend(fleet)
+
+
+@dataclass(frozen=True)
+class PlacedAttempt:
+    """An attempt whose place is given, so that it needs no search and no policy."""
+
+    job: Job
+    placement: Placement
+    context: Context
+    rules: Rules
+
+
+class LocalBackend(AgentBackend):
+    def __init__(self, fleet: Fleet) -> None:
+        super().__init__(fleet, _AsPlanned(fleet))
+
+    def run_placed(
+        self,
+        attempts: Sequence[PlacedAttempt],
+        on_message: Callable[[Message], None] = lambda message: None,
+        seconds: float = math.inf,
+    ) -> list[Result]:
+        """Runs them all at once, and lets each go on after every report, for at most `seconds`."""
+        results: dict[int, Result] = {}
+        overdue: set[int] = set()
+        deadlines: dict[int, float] = {}
+        for index, attempt in enumerate(attempts):
+            self.reserve(index, attempt.job, attempt.placement)
+        while len(results) < len(attempts):
+            for news in self.poll(math.inf):
+                if isinstance(news, Granted):
+                    attempt = attempts[news.trial]
+                    self.start(news.trial, attempt.job, attempt.context, attempt.rules)
+                    deadlines[news.trial] = self.now() + seconds
+                elif isinstance(news, Heard):
+                    for message in news.messages:
+                        on_message(message)
+                        if isinstance(message, Report):
+                            self.tell(news.trial, Recorded(message.step))
+                elif isinstance(news, Exited):
+                    results[news.trial] = news.result
+                    self.release(news.trial)
+                elif isinstance(news, NodeDown) and news.lost:
+                    raise Refusal(f"hetero's agent doesn't start on {news.node.name}.")
+            for index in deadlines.keys() - results.keys() - overdue:
+                if self.now() > deadlines[index]:
+                    overdue.add(index)
+                    self.tell(index, Kill())
+        for index in overdue:
+            results[index] = Result("crashed", detail=f"it hadn't ended after {seconds:g} s")
+        return [results[index] for index in range(len(attempts))]
+
+
+class _AsPlanned:
+    """`Reservations` where nobody else uses the nodes: a trial gets what the ledger has planned."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._held: dict[int, Reservation] = {}
+        self._pending: dict[int, Placement] = {}
+
+    def ask(self, trial: int, job: Job, planned: Placement, now: float) -> None:
+        self._held[trial] = Reservation(job.scaling and narrow(job.scaling, planned), planned)
+        self._pending[trial] = planned
+
+    def advance(self, now: float) -> list[News]:
+        pending = self._pending
+        ready = [trial for trial in pending if all(map(self._fleet.is_warm, pending[trial].nodes))]
+        return [Granted(trial, pending.pop(trial)) for trial in ready]
+
+    def granted(self, trial: int) -> Reservation:
+        return self._held[trial]
+
+    def release(self, trial: int) -> None:
+        del self._held[trial]
+        self._pending.pop(trial, None)
+
+    def trials(self) -> list[int]:
+        return list(self._held)
+
+    def give_back_spares(self) -> None:
+        """None is ever kept."""
+
+    def patience(self, now: float) -> float:
+        return math.inf
+
+
+class _LocalTransport:
+    def __init__(self, nodes: Sequence[Node], connect: Callable[[], Template | None]) -> None:
+        self.calls = _LocalCalls()
+        self.home = nodes[0].id
+        self.access: dict[str, str] = {}
+        self._nodes = list(nodes)
+        self._connect = connect
+        self._closing = asyncio.Event()
+        started: Future[asyncio.AbstractEventLoop] = Future()
+
+        async def serve() -> None:
+            started.set_result(asyncio.get_running_loop())
+            await self._closing.wait()
+
+        self._thread = threading.Thread(target=asyncio.run, args=(serve(),), daemon=True)
+        self._thread.start()
+        self._loop = started.result()
+
+    def nodes(self) -> list[Node]:
+        return self._nodes
+
+    def start_agent(self, spec: AgentSpec, node: Node, same_machine: bool) -> "_LocalAgent":
+        return _LocalAgent(
+            _AgentOfGivenCards(spec, node, same_machine, self._connect()), self._loop
+        )
+
+    def stop_agent(self, agent: "_LocalAgent") -> None:
+        self._loop.call_soon_threadsafe(agent.agent.close)
+
+    def hub(self) -> DiskCall:
+        return _call_hub
+
+    def close(self) -> None:
+        """Cancels the calls that are still open, which ends their ranks."""
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+
+class _AgentOfGivenCards(Agent):
+    async def describe_node(self) -> NodeInfo:
+        """The node's cards have their names already. This process's mask is not the node's."""
+        return replace(await super().describe_node(), cards=None)
+
+
+@dataclass(frozen=True)
+class _LocalAgent:
+    """An `AgentHandle`."""
+
+    agent: Agent
+    loop: asyncio.AbstractEventLoop
+
+    def __getattr__(self, method: str) -> SimpleNamespace:
+        return SimpleNamespace(remote=partial(self._submit, method))
+
+    def _submit(self, method: str, *arguments: Any) -> Future[Any]:
+        async def call() -> Any:
+            values = [
+                await asyncio.wrap_future(given) if isinstance(given, Future) else given
+                for given in arguments
+            ]
+            return await getattr(self.agent, method)(*values)
+
+        return asyncio.run_coroutine_threadsafe(call(), self.loop)
+
+
+class _LocalCalls:
+    def __init__(self) -> None:
+        self._open: dict[
+            Future[Any], tuple[Callable[[Any], object], Callable[[Exception], object]]
+        ] = {}
+
+    def on(
+        self,
+        future: Future[Any],
+        answered: Callable[[Any], object],
+        failed: Callable[[Exception], object] = lambda error: None,
+    ) -> None:
+        self._open[future] = (answered, failed)
+
+    def wait(self, seconds: float) -> None:
+        if not self._open:
+            time.sleep(seconds)
+            return
+        concurrent.futures.wait(self._open, seconds, FIRST_COMPLETED)
+        for future in [future for future in self._open if future.done()]:
+            answered, failed = self._open.pop(future)
+            try:
+                answer = future.result()
+            except Exception as error:
+                failed(error)
+            else:
+                answered(answer)
+
+
+async def _call_hub(method: str, *arguments: Any) -> Any:
+    try:
+        return await call_here(method, *arguments)
+    except OSError as error:
+        raise HubError(error) from error
