@@ -1,25 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 # Tested beside the pinned versions, each from a folder of its own that the tests put on PYTHONPATH.
 NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 OLDEST_RAY := ray==2.53.0
 PEERS := hydra-optuna-sweeper==1.3.0 hydra-ray-launcher==1.2.2 optuna==2.10.1 cmaes==0.12.0
 PEERS += hydra-submitit-launcher==1.2.0 submitit==1.5.4 opacus==1.6.0 opt_einsum==3.4.0
 
-.PHONY: demo test test-all lint docs bench
+.PHONY: demo test test-all faults lint lint-scripts docs bench
 
 demo: .venv/.installed
 	$(BIN)/python train.py -m experiment=freeze_thaw
 
 test: .venv/.dev
-	$(PYTEST) -m 'not shared and not slow'
-	$(PYTEST) -m 'shared and not slow' --one-cluster
+	$(PYTEST) -m 'not slow'
 
 test-all: test
-	$(PYTEST) -m 'slow and not shared'
-	$(PYTEST) -m 'slow and shared' --one-cluster
+	$(PYTEST) -m slow
+
+faults: .venv/.dev
+	$(BIN)/python -m tests.faults
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,11 +28,17 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+lint-scripts: .ci/node_modules
+	.ci/node_modules/.bin/eslint --config .ci/eslint.config.mjs .
+
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
+
+.ci/node_modules: .ci/package-lock.json
+	npm ci --prefix .ci --silent --no-audit --no-fund
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,75 +1,93 @@
-import json
+import gc
 import os
-import tempfile
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
-from hetero.cluster.local.embedded import PRIVATE, EmbeddedRay, planned_nodes
-from hetero.settings.cluster import read_cluster
-from tests.harness import NEXT_HYDRA, OFFLINE, Project
+from hetero.cluster.local.embedded import PRIVATE
+from hetero.worker.processes import threads
+from tests.harness import NEXT_HYDRA, OFFLINE, Project, require
+from tests.rigs.labs import Forks, LocalLab, RayLab
 from tests.views.browser import CHROMIUM, Browser
 from tests.views.pages import Server
 
 os.environ.update({**PRIVATE, **OFFLINE})
 
-LENT = "HETERO_TEST_CLUSTER"
-MACHINES = [
-    {"cpu": 8, "gpus": ["A", "A"]},
-    {"cpu": 4, "gpus": ["B", "B"]},
-    {"cpu": 8, "gpus": ["C"], "labels": {"room": "hall"}},
-    {"cpu": 16, "labels": {"room": "attic"}},
-]
-
-
-class SharedCluster:
-    """Emulated machines, started once for all the tests that only need a running Ray."""
-
-    def __init__(self, log):
-        self._log, self._ray = log, None
-
-    def start(self):
-        if LENT in os.environ:
-            self.address, self.environment = json.loads(os.environ[LENT])
-        elif self._ray is None:
-            self._ray = EmbeddedRay(planned_nodes(read_cluster({"emulate": MACHINES})), self._log)
-            self.address, self.environment = self._ray.address(), self._ray.environment
-        return self
-
-    def stop(self):
-        if self._ray:
-            self._ray.close()
-            self._ray = None
-
 
 def pytest_addoption(parser):
-    text = "start the shared cluster at once, for all of xdist's workers; goes with -m shared"
-    parser.addoption("--one-cluster", action="store_true", help=text)
+    text = "run on real Ray also the sweeps that otherwise run on the LocalBackend"
+    parser.addoption("--on-ray", action="store_true", help=text)
 
 
-def pytest_configure(config):
-    if config.getoption("--one-cluster") and LENT not in os.environ:
-        folder = tempfile.TemporaryDirectory()
-        cluster = SharedCluster(Path(folder.name, "ray.log")).start()
-        os.environ[LENT] = json.dumps([cluster.address, cluster.environment])
-        config.add_cleanup(folder.cleanup)
-        config.add_cleanup(cluster.stop)
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Gives each test its lane, by default its file. Each of xdist's workers takes a lane at a time.
+
+    All real Ray is in one lane, but for that in namespaces, whose network is their own.
+    """
+    for item in items:
+        if "next" in item.name.partition("[")[2].strip("]").split("-"):
+            item.add_marker(pytest.mark.slow)  # the same test again, on the next Hydra
+        uses_the_lab = "new_project" in item.fixturenames
+        if "no_other_ray" in item.fixturenames or (uses_the_lab and config.option.on_ray):
+            item.add_marker(pytest.mark.ray)
+        item.add_marker(pytest.mark.xdist_group(_lane(item)))
+    # The long lanes come first. In Ray's, the lab starts once: after the tests that start their own.
+    first = {"ray": 0, "namespaces": 2}
+    items.sort(key=lambda item: first.get(_lane(item), 3) + _uses_the_ray_lab(item))
+
+
+def pytest_collection_finish():
+    """A Transformers `Trainer` calls the collector, which would visit all that tests import."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """With a test on each core, a pool's threads would spend their time waiting for each other."""
+    threads.warm_up.cache_clear()
+    threads.limit(1)
+
+
+def _lane(item):
+    if "lab" in item.fixturenames:
+        return "namespaces"
+    return "ray" if item.get_closest_marker("ray") else item.nodeid.partition("::")[0]
+
+
+def _uses_the_ray_lab(item):
+    return bool(item.get_closest_marker("ray")) and "new_project" in item.fixturenames
 
 
 @pytest.fixture(scope="session")
-def shared_cluster(tmp_path_factory):
-    cluster = SharedCluster(tmp_path_factory.mktemp("cluster") / "ray.log")
-    yield cluster
-    cluster.stop()
+def forks():
+    with closing(Forks()) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="session")
+def local_lab():
+    with closing(LocalLab()) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def ray_lab(tmp_path_factory):
+    lab = RayLab(tmp_path_factory.mktemp("cluster") / "ray.log")
+    yield lab
+    lab.stop()
 
 
 @pytest.fixture(scope="module")
-def new_project(shared_cluster, tmp_path_factory):
-    """Makes projects whose sweeps run on the shared cluster."""
+def new_project(request, forks, local_lab, ray_lab, tmp_path_factory):
+    """Makes projects whose sweeps run in the lab. In a file that is marked `ray`, on real Ray."""
     made = []
+    file_is_on_ray = bool(request.node.get_closest_marker("ray") or request.config.option.on_ray)
 
-    def make(hydra="pinned"):
-        made.append(Project(tmp_path_factory.mktemp("project"), shared_cluster.start()))
+    def make(hydra="pinned", on_ray=file_is_on_ray):
+        lab = ray_lab.start() if on_ray else local_lab
+        made.append(Project(tmp_path_factory.mktemp("project"), lab, forks))
         return made[-1].on_path(NEXT_HYDRA) if hydra == "next" else made[-1]
 
     yield make
@@ -78,55 +96,48 @@ def new_project(shared_cluster, tmp_path_factory):
 
 
 @pytest.fixture
-def project(new_project):
-    made = new_project()
-    yield made
-    made.close()
+def project(request, new_project):
+    """In the lab. For a test that is marked `ray`, on real Ray."""
+    with closing(new_project(on_ray=bool(request.node.get_closest_marker("ray")))) as made:
+        yield made
 
 
 @pytest.fixture(scope="module")
-def module_alone(shared_cluster, tmp_path_factory):
-    """As `alone`, for all the tests of a file."""
-    shared_cluster.stop()
-    made = Project(tmp_path_factory.mktemp("project"))
-    yield made
-    made.close()
+def new_desktop(forks, local_lab, tmp_path_factory):
+    """Makes projects that name no cluster to join. Their nodes are the `LocalBackend`'s."""
+    made = []
+
+    def make():
+        made.append(Project(tmp_path_factory.mktemp("project"), local_lab, forks))
+        made[-1].address = None
+        return made[-1]
+
+    yield make
+    for project in made:
+        project.close()
 
 
 @pytest.fixture
-def alone(shared_cluster, tmp_path):
-    """A project with no cluster, and none running beside it."""
-    shared_cluster.stop()
-    made = Project(tmp_path)
-    yield made
-    made.close()
+def desktop(new_desktop):
+    with closing(new_desktop()) as made:
+        yield made
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Gives each test its lane, by default its file. Two lanes run at once.
+@pytest.fixture
+def no_other_ray(ray_lab):
+    ray_lab.stop()
 
-    Two clusters run at once only if one is in a lab, whose network is its own.
-    """
-    for item in items:
-        if "next" in item.name.partition("[")[2].strip("]").split("-"):
-            item.add_marker(pytest.mark.slow)  # the same test again, on the next Hydra
-        lane = file = item.nodeid.partition("::")[0]
-        if "shared_cluster" in item.fixturenames:
-            item.add_marker(pytest.mark.ray)
-            lane = "labs" if "lab" in item.fixturenames else "own cluster"
-        if "new_project" in item.fixturenames:
-            item.add_marker(pytest.mark.shared)
-            lane = "cards" if item.get_closest_marker("cards") else file
-        item.add_marker(pytest.mark.xdist_group(lane))
-    # The shared cluster starts once: after the tests that start their own.
-    items.sort(key=lambda item: "new_project" in item.fixturenames)
+
+@pytest.fixture
+def alone(no_other_ray, tmp_path):
+    """As a user has it: each command is a new interpreter, and each sweep starts its own Ray."""
+    with closing(Project(tmp_path)) as made:
+        yield made
 
 
 @pytest.fixture(scope="module")
 def chromium(tmp_path_factory):
-    if not CHROMIUM:
-        pytest.skip("needs Chromium: apt-get install chromium")
+    require(not CHROMIUM and "needs Chromium: apt-get install chromium")
     started = Browser(tmp_path_factory.mktemp("profile"))
     yield started
     started.close()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 
 from hetero.cluster.local.embedded import PRIVATE
@@ -58,6 +59,20 @@ def meet(count, kind="met", **facts):
     note(kind, **facts)
     wait_until(lambda: len(notes(kind)) >= count)
 """
+
+
+def plain_environment():
+    foreign = ("RAY_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
+    own = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    return {**own, **PRIVATE, **OFFLINE}
+
+
+def require(what_is_missing):
+    """Skips the test if something is. In CI it fails, or a green run could have tested nothing."""
+    if what_is_missing and os.environ.get("CI") == "true":
+        pytest.fail(what_is_missing, pytrace=False)
+    if what_is_missing:
+        pytest.skip(what_is_missing)
 
 
 def wait_until(condition, seconds=120):
@@ -122,7 +137,9 @@ class Running:
         self.folder = project.sweep
         self._logs = [project.path / f"{name}-{time.time_ns()}.txt" for name in ("out", "err")]
         with self._logs[0].open("w") as out, self._logs[1].open("w") as err:
-            self.process = subprocess.Popen(
+            forks = project.forks
+            self.process = forks and forks.start(command, project.path, project.env, self._logs)
+            self.process = self.process or subprocess.Popen(
                 command, cwd=project.path, env=project.env, stdout=out, stderr=err
             )
         project.started.append(self.process)
@@ -146,12 +163,12 @@ class Project:
 
     python = sys.executable
 
-    def __init__(self, path, cluster=None):
+    def __init__(self, path, cluster=None, forks=None):
+        """With `forks`, its scripts start from those servers, and not as new interpreters."""
         self.path, self.sweep, self.started = path, path / "sweep", []
+        self.forks = forks
         self.address = cluster.address if cluster else None
-        foreign = ("RAY_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
-        own = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-        self.env = {**own, **PRIVATE, **OFFLINE, **(cluster.environment if cluster else {})}
+        self.env = {**plain_environment(), **(cluster.environment if cluster else {})}
 
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -184,6 +201,12 @@ class Project:
     def on_path(self, folder):
         assert folder.is_dir(), f"{folder} is missing; `make test` installs it"
         self.env["PYTHONPATH"] = f"{folder}:{self.env.get('PYTHONPATH', '')}".rstrip(":")
+        return self
+
+    def cold(self):
+        """From now on nothing is warm: each command is a new interpreter, with its own template."""
+        self.forks = None
+        self.env.pop("HETERO_TEST_TEMPLATES", None)
         return self
 
     def start(self, *arguments, script=("app.py",)):

@@ -58,19 +58,29 @@ def hetero_commands(page):
 def shape(line):
     """A line of output, without what differs between runs: numbers, values, and a table's layout."""
     line = re.sub(r"(?<==)[^\s:,]+", "#", line.replace("**", ""))
-    line = re.sub(r"-?\d+(?:[.,]\d+)*(?:e[-+]\d+)?", "#", line)
+    line = re.sub(r"-?\d+(?:[.,]\d+)*(?:e[-+]\d+)?", "#", line).replace("# step ", "# steps ")
     return " ".join(re.sub(r"-{3,}", "---", line).split())
 
 
-def missing(shown, printed):
-    """The lines that a page shows, and that the command didn't print."""
-    printed = [shape(line) for line in printed.splitlines()]
+def missing(shown, printed, exact="$^"):
+    """The lines that a page shows, and that the command didn't print.
+
+    A line that matches `exact` is compared with its numbers.
+    """
+    printed = printed.splitlines()
 
     def is_printed(line):
-        pattern = ".*".join(map(re.escape, shape(line).split("...")))
-        return any(re.fullmatch(pattern, real) for real in printed)
+        form = str.strip if re.match(exact, line) else shape
+        pattern = ".*".join(map(re.escape, form(line).split("...")))
+        return any(re.fullmatch(pattern, form(real)) for real in printed)
 
-    # Which trial is pruned or moved, and so the tally, depends on the order of their reports.
-    by_chance = re.compile(r"trial \d+ +(?!failed)|\d+ trials: .*(pruned|interrupted)|Measured: ")
-    lines = [line for line in shown if line.strip() not in ("", "...", INTERRUPT)]
-    return [line for line in lines if not by_chance.match(line) and not is_printed(line)]
+    def is_missing(line):
+        """Which trial is pruned, paused or moved, and why, depends on the order of reports."""
+        if re.match(r"\d+ trials: .*(pruned|interrupted)", line):
+            return not is_printed(f"{line.split()[0]} trials: ... completed...")
+        if chance := re.match(r"trial \d+ +(pruned|paused|recalled|moves) ", line):
+            has_happened = is_printed(f"trial 0 {chance[1]} ...")
+            return has_happened and not is_printed(re.sub(": .*", ": ...", line))
+        return not is_printed(line)
+
+    return [x for x in shown if x.strip() not in ("", "...", INTERRUPT) and is_missing(x)]

@@ -17,9 +17,10 @@ pytestmark = pytest.mark.slow
 # These need a second shell or a browser, and are not typed here.
 ELSEWHERE = {"guides/watch.md", "guides/steering.md"}
 PAGES = [name(page) for page in GUIDES if name(page) not in ELSEWHERE]
-# These start their own Ray, as printed. The others join the shared cluster, which is quicker.
-OWN_RAY = ["start/first-sweep.md", "start/tutorial.md"]
-OWN_RAY += ["guides/gpus.md", "guides/python.md", "guides/slurm.md"]
+# This one starts its own Ray, as printed. The others run on the LocalBackend.
+OWN_RAY = "start/first-sweep.md"
+# These keep the cluster that they print. The others get two slots of the lab.
+OWN_NODES = ["start/tutorial.md", "guides/gpus.md", "guides/python.md", "guides/slurm.md"]
 # Added to a page's sweeps, to keep them short.
 SMALLER = {
     "start/tutorial.md": "hydra.sweeper.n_trials=2 hydra.sweeper.repeats=2 trainer.epochs=3",
@@ -28,6 +29,11 @@ SMALLER = {
     "guides/frameworks.md": "hydra.sweeper.n_trials=1",
     "guides/wrapping.md": "hydra.sweeper.n_trials=1",
 }
+# The lines whose numbers are compared too: counts, and the results of plain arithmetic.
+COUNTS = r"\d+ trials: |hetero: \d+ trials(?!.*Resuming)"
+PLANS = r" +#SBATCH| +\w+: \d+ trials? at once|\w: a card of"
+ARITHMETIC = {"guides/resume.md": r"Best: ", "guides/python.md": r"[\[{]"}
+PROGRAMS = {"python": sys.executable, "hetero": Path(sys.executable).with_name("hetero")}
 CARDS = "emulate=[{cpu:16,gpus:[RTX-3090,RTX-3090]},{cpu:4,gpus:[GTX-1080]}]"
 
 
@@ -37,6 +43,8 @@ class Reader:
     def __init__(self, project, page):
         self.project, self.page = project, page
         project.env["PATH"] = f"{Path(sys.executable).parent}:{project.env['PATH']}"
+        same_size = "n_trials" not in SMALLER.get(page, "")
+        self.exact = "|".join(filter(None, [PLANS, same_size and COUNTS, ARITHMETIC.get(page)]))
         self.steps = list(steps(DOCS / page))
         if not any(isinstance(step, File) and step.name.endswith(".py") for step in self.steps):
             shutil.copy(ROOT / "train.py", project.path)
@@ -44,7 +52,11 @@ class Reader:
                 shutil.copytree(ROOT / folder, project.path / folder)
 
     def start(self, line):
-        return Running(["bash", "-c", f"exec {line}"], self.project)
+        """A line that needs no shell can start from the fork server."""
+        program, *words = shlex.split(line)
+        if program not in PROGRAMS or set(line) & set("$|&<>*#"):
+            return Running(["bash", "-c", f"exec {line}"], self.project)
+        return Running([PROGRAMS[program], *words], self.project)
 
     def read(self):
         assert any(getattr(step, "output", None) for step in self.steps)
@@ -75,21 +87,20 @@ class Reader:
         printed = done.stdout + done.stderr
         for override in added:  # the winner's command repeats them
             printed = printed.replace(f" {override}", "")
-        assert missing(command.output, printed) == [], printed
+        assert missing(command.output, printed, self.exact) == [], printed
 
     def plan(self, line):
         done = self.start(f"{line} hydra.sweeper.dry_run=true").wait().expect(0)
         assert "A dry run" in done.stdout
 
 
-@pytest.mark.parametrize("page", OWN_RAY)
-def test_a_guide_does_what_it_shows(alone, page):
-    Reader(alone, page).read()
+def test_the_first_guide_does_what_it_shows_on_its_own_ray(alone):
+    Reader(alone, OWN_RAY).read()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in OWN_RAY])
-def test_a_guide_does_what_it_shows_on_the_shared_cluster(project, page):
-    Reader(project, page).read()
+@pytest.mark.parametrize("page", [page for page in PAGES if page != OWN_RAY])
+def test_a_guide_does_what_it_shows(new_desktop, new_project, page):
+    Reader(new_desktop() if page in OWN_NODES else new_project(), page).read()
 
 
 def sweeps_without_output(page):
@@ -98,8 +109,8 @@ def sweeps_without_output(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if sweeps_without_output(page)])
-def test_the_sweeps_that_a_guide_only_names_pass_a_dry_run(alone, page):
-    reader = Reader(alone, page)
+def test_the_sweeps_that_a_guide_only_names_pass_a_dry_run(desktop, page):
+    reader = Reader(desktop, page)
     for step in reader.steps:
         if isinstance(step, File):
             reader.follow(step)

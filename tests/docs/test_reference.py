@@ -80,3 +80,15 @@ def test_output_is_compared_by_its_words_and_not_its_numbers():
     assert missing(["Best: trial 2, loss=0.06", "...", "Results: .../results.csv"], printed) == []
     outdated = ["Winner: trial 3, loss=1e-3", "4 trials: 3 completed, 1 failed."]
     assert missing(outdated, printed) == outdated
+
+
+def test_an_exact_line_is_compared_by_its_numbers_too():
+    shown = ["4 trials: 4 completed.", "3 trials: 3 completed."]
+    assert missing(shown, "4 trials: 4 completed.", exact=r"\d+ trials") == shown[1:]
+
+
+def test_a_trials_line_is_compared_unless_nothing_of_its_kind_has_happened():
+    printed = "trial 0  completed  loss=1  3 steps\ntrial 1  pruned  loss=2  1 step  lr=1"
+    assert missing(["trial 4  pruned  loss=7  3 steps  lr=2", "trial 2  moves off"], printed) == []
+    outdated = ["trial 0  completed  loss=1 in 3 steps", "trial 1  pruned at loss=2"]
+    assert missing(outdated, printed) == outdated

@@ -12,13 +12,13 @@ GUIDE = DOCS / "guides/watch.md"
 
 
 @pytest.mark.slow
-def test_the_guide_to_watching(alone, serve, browser, monkeypatch):
+def test_the_guide_to_watching(desktop, serve, browser, monkeypatch):
     start, one, both, report = steps(GUIDE)
-    alone.hetero("init", ".").expect(0)
-    monkeypatch.chdir(alone.path)
+    desktop.hetero("init", ".").expect(0)
+    monkeypatch.chdir(desktop.path)
     shorter = ["hydra.sweeper.n_trials=3", "trainer.epochs=3"]
     words = [word for word in shlex.split(start.line)[1:] if "n_trials" not in word]
-    alone.command(alone.python, *words, *shorter).expect(0)
+    desktop.command(desktop.python, *words, *shorter).expect(0)
 
     server = serve(*shlex.split(one.line)[2:])
     printed = [server.url, *(server.process.stdout.readline() for _ in one.output[1:])]
@@ -31,4 +31,4 @@ def test_the_guide_to_watching(alone, serve, browser, monkeypatch):
 
     browser.open(serve(*shlex.split(both.line)[2:]).url)
     assert browser.rows("#sweeps")[1][:2] == ["digits", "finished"]
-    assert missing(report.output, alone.hetero(*shlex.split(report.line)[1:]).stdout) == []
+    assert missing(report.output, desktop.hetero(*shlex.split(report.line)[1:]).stdout) == []

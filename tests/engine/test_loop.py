@@ -42,6 +42,25 @@ def test_a_trial_that_ends_while_the_driver_is_suspended_keeps_its_own_time(tmp_
     assert sweep.run().statuses == ["completed"] and sweep.trials[0].seconds == pytest.approx(21)
 
 
+@pytest.mark.parametrize("moment", range(5, 13))
+def test_a_wait_in_a_report_that_a_clone_makes_void_is_not_running_time(tmp_path, moment):
+    class Slow(Descent):
+        save_seconds = 2.5
+
+    sweep = Sweep(tmp_path, Slow(), 4, cards=(4,), scheduler=PBT, trial_timeout=400)
+    sweep.world.after(moment, lambda: sweep.backend.suspend_driver(500))
+    assert sweep.run().statuses == ["completed"] * 4 and sweep.found("cloned")
+    assert max(trial.seconds for trial in sweep.trials) < 200
+
+
+def test_a_wait_that_a_lost_rank_never_tells_of_is_not_running_time(tmp_path):
+    sweep = Sweep(tmp_path, Descent(), 1, cards=(1, 1), trial_timeout=60)
+    sweep.world.after(5, lambda: sweep.backend.suspend_driver(500))
+    sweep.world.after(400, lambda: sweep.backend.vanish("m0"))
+    assert sweep.run().statuses == ["completed"] and sweep.trials[0].seconds < 30
+    assert [event.why for event in sweep.found("stopped")] == ["lost"]
+
+
 def test_a_frozen_node_times_its_trial_out_and_the_others_go_on_elsewhere(tmp_path):
     sweep = Sweep(tmp_path, Descent(), 4, cards=(1, 1), trial_timeout=30)
     sweep.world.after(5, lambda: sweep.backend.freeze("m0", 10_000))

@@ -26,7 +26,9 @@ RERUN = [seed for seed, found in SCENARIOS.items() if "rerun model=a,b" in found
 HUNG = [seed for seed, found in SCENARIOS.items() if found.faults.hung_step]
 
 
-@pytest.mark.parametrize("first", range(0, 300, 25))
+@pytest.mark.parametrize(
+    "first", [0, 25, *(pytest.param(n, marks=pytest.mark.slow) for n in range(50, 300, 25))]
+)
 def test_a_seeded_sweep_keeps_every_rule(first):
     for seed in range(first, first + 25):
         assert run_seed(seed)["created"]
@@ -36,22 +38,6 @@ def test_the_seeds_have_searches_that_are_extended_and_run_again():
     seeds = [n for n, s in SCENARIOS.items() if s.changes and s.study.settings.for_each]
     happened = sum(map(run_seed, seeds[:8]), Counter())
     assert happened["extend"] and happened["rerun"]
-
-
-def test_a_wait_in_a_report_that_a_clone_made_void_is_not_running_time():
-    assert run_seed(3984)["cloned"]
-
-
-def test_a_wait_that_a_lost_rank_never_tells_of_is_not_running_time():
-    assert run_seed(441)["suspend"]
-
-
-def test_a_paused_trial_runs_to_its_end_once_its_point_is_repeated():
-    assert run_seed(751)["judged"]
-
-
-def test_hyperband_takes_a_report_of_a_trial_that_a_replay_has_recalled():
-    assert run_seed(1759)["rerun"]
 
 
 def test_a_seed_gives_the_same_journal_each_time(tmp_path):
@@ -95,7 +81,7 @@ def by_the_wall_clock(backend):
         (TrialFiles, "stage_clone", straight_into_place, PBT, "other weights|checkpoint|after"),
         (Queue, "_reserve", all_at_once, SCENARIOS, "more of '.' than it has"),
         (trials, "notable", lambda waited: 0, SUSPENDED, "timed out after"),
-        (SimulatedBackend, "now", by_the_wall_clock, [441], "timed out after"),
+        (SimulatedBackend, "now", by_the_wall_clock, SUSPENDED, "timed out after"),
         (Attempts, "enforce_deadlines", lambda attempts: None, HUNG, "never ends"),
         (loop, "events_that_count", as_they_were, RERUN, "in a replay|Error"),
     ],

@@ -24,7 +24,7 @@ def unpack(name, project):
     (project.path / name).rename(project.sweep)
 
 
-def on_the_shared_cluster(project):
+def in_the_lab(project):
     group = "{cpu:{slots:1,labels:{room:attic}}}"
     return f"hydra.sweeper.cluster={{emulate:null,address:'{project.address}',groups:{group}}}"
 
@@ -44,7 +44,7 @@ def test_a_folder_of_format_1_is_read(tmp_path):
 def test_a_folder_of_format_1_resumes_on_another_cluster(project):
     shutil.copytree(HERE / "1", project.sweep)
     shutil.copytree(project.sweep / "code/0-study", project.path, dirs_exist_ok=True)
-    done = project.run(on_the_shared_cluster(project)).expect(1)
+    done = project.run(in_the_lab(project)).expect(1)
     assert done.column("status") == ["completed", "pruned", "failed", "completed", "completed"]
     assert [(e["trial"], e["step"]) for e in done.events("started")[-2:]] == [(3, 2), (4, 0)]
     assert done.column("total")[3] == "6"
@@ -55,7 +55,7 @@ def test_a_folder_of_format_2_is_read_and_resumes_in_the_middle_of_its_rerun(pro
     assert hetero.load(project.sweep).searches["test"].tolist() == [7.5, 6, 7.5]
     [code] = project.sweep.glob("code-1/*-study")
     shutil.copytree(code, project.path, dirs_exist_ok=True)
-    done = project.run("model=a,b,c", "x=1,2", on_the_shared_cluster(project)).expect(0)
+    done = project.run("model=a,b,c", "x=1,2", in_the_lab(project)).expect(0)
     assert hetero.load(project.sweep).searches["test"].tolist() == [7.5, 13.5, 7.5]
     assert len(done.rows) == 12 and done.events("started")[-3]["step"] == 2
 
@@ -66,7 +66,7 @@ def test_a_folder_of_format_2_keeps_its_cancelled_trial_and_the_steps_of_its_pau
     assert statuses == ["interrupted", "cancelled", *["interrupted"] * 3]
     [code] = project.sweep.glob("code/*-study")
     shutil.copytree(code, project.path, dirs_exist_ok=True)
-    done = project.run(on_the_shared_cluster(project)).expect(0)
+    done = project.run(in_the_lab(project)).expect(0)
     assert len(done.rows) == 8 and len(done.events("started", trial=1)) == 1
     assert done.column("status")[1] == "cancelled"
     assert set(done.column("status")) == {"completed", "pruned", "cancelled"}

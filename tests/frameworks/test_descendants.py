@@ -75,7 +75,6 @@ def task(cfg):
     assert "child.py from the disk, and that has changed" in done.stdout
 
 
-@pytest.mark.cards
 def test_one_process_has_all_cards_and_cores_and_none_of_torchruns_variables(project):
     task = """
 def task(cfg):

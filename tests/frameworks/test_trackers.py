@@ -28,23 +28,23 @@ def task(cfg):
 """
 
 
-def test_the_apps_trackers_and_heteros_each_keep_one_run_across_a_resume(alone, monkeypatch):
+def test_the_apps_trackers_and_heteros_each_keep_one_run_across_a_resume(desktop, monkeypatch):
     from mlflow import MlflowClient
 
-    store = f"file:{alone.path}/mlruns"
+    store = f"file:{desktop.path}/mlruns"
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    alone.env.update(MLFLOW_ALLOW_FILE_STORE="true", MLFLOW_TRACKING_URI=store)
-    alone.env.update(
-        {f"WANDB_{kind}_DIR": str(alone.path / kind) for kind in ("CONFIG", "CACHE", "DATA")}
+    desktop.env.update(MLFLOW_ALLOW_FILE_STORE="true", MLFLOW_TRACKING_URI=store)
+    desktop.env.update(
+        {f"WANDB_{kind}_DIR": str(desktop.path / kind) for kind in ("CONFIG", "CACHE", "DATA")}
     )
     trackers = {"mlflow": {}, "wandb": {"project": "sweep"}}
-    sweep = alone.app(TASK, metric="loss", trackers=trackers).start()
-    sweep.until(lambda: alone.notes("stepped"))
+    sweep = desktop.app(TASK, metric="loss", trackers=trackers).start()
+    sweep.until(lambda: desktop.notes("stepped"))
     sweep.process.send_signal(signal.SIGINT)
     sweep.wait().expect(130)
-    done = alone.hetero("resume", alone.sweep).expect(0)
+    done = desktop.hetero("resume", desktop.sweep).expect(0)
 
-    first, second = alone.notes("began")
+    first, second = desktop.notes("began")
     assert (first["attempt"], second["attempt"], first["run_id"]) == (0, 1, second["run_id"])
     assert not done.events("warned")
     client, steps = MlflowClient(store), [event["step"] for event in done.events("reported")]
@@ -54,6 +54,6 @@ def test_the_apps_trackers_and_heteros_each_keep_one_run_across_a_resume(alone, 
             metric.step for metric in client.get_metric_history(run.info.run_id, "loss")
         ] == steps
         assert run.info.status == "FINISHED"
-    for folder in (alone.path, alone.sweep / "0"):
+    for folder in (desktop.path, desktop.sweep / "0"):
         one, other = (path.name for path in folder.glob("wandb/offline-run-*/*.wandb"))
         assert one == other and first["run_id"][:12] in one

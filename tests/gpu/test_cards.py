@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ import torch
 
 from hetero.cards.nvml import Card, detect_cards
 from hetero.doctor.checks import trial_checks
-from hetero.doctor.forks import Forks, Trial
+from hetero.doctor.forks import Trial, forks_of
 from hetero.placement.capacity.nodes import Node
 from tests.harness import ROOT
 
@@ -42,7 +41,7 @@ def test_two_shares_of_a_card_train_the_ready_made_model_as_one_worker_does(card
     script = Path(shutil.copy(Path(__file__).with_name("app.py"), tmp_path))
     overrides = ["trainer.epochs=1", "optimizer=sgd", "trainer.clip_per_sample=1"]
     preload = ("numpy", "torch", "torch._dynamo")
-    with closing(Forks(tmp_path, script, ROOT / "conf", node, preload)) as forks:
+    with forks_of(tmp_path, script, ROOT / "conf", node, preload) as forks:
         [shared] = forks.run(Trial([card, card], overrides, share=0.5))
         [alone] = forks.run(Trial([card], overrides))
     files = [

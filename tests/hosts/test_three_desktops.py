@@ -10,14 +10,10 @@ import yaml
 
 from hetero.cluster.local.embedded import PRIVATE
 from hetero.cluster.local.pidfile import Pidfile
-from tests.harness import alive, wait_until
+from tests.harness import alive, require, wait_until
 from tests.hosts.lab import Host, why_impossible
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.ray,
-    pytest.mark.skipif(bool(why_impossible()), reason=why_impossible() or ""),
-]
+pytestmark = pytest.mark.slow
 
 NEW, OLD = "NVIDIA GeForce RTX 2070 SUPER:7982", "NVIDIA GeForce GTX 1080:8119"
 BOARD = """
@@ -32,8 +28,8 @@ def on(host, **keys):
 
 
 @pytest.fixture(scope="module")
-def lab(shared_cluster, tmp_path_factory):
-    shared_cluster.stop()
+def lab(tmp_path_factory):
+    require(why_impossible())
     disk, board = tmp_path_factory.mktemp("disk"), tmp_path_factory.mktemp("board")
     (disk / "project").mkdir()
     one = Host(disk, board, "one", 1, f"{NEW},{NEW}")

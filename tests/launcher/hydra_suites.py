@@ -1,4 +1,4 @@
-"""Every launcher suite that Hydra ships. test_launcher.py runs this file on the shared cluster."""
+"""Every launcher suite that Hydra ships. test_launcher.py runs this file in the tests' lab."""
 
 import os
 

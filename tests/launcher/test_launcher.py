@@ -28,7 +28,7 @@ def test_the_launcher_passes_every_suite_that_hydra_ships(new_project, hydra):
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= 21
 
 
-@pytest.mark.cards
+@pytest.mark.ray
 def test_under_the_optuna_sweeper_jobs_share_the_mixed_queue_and_return_in_order(project):
     options = plain(
         project.on_path(PEERS),
@@ -52,7 +52,7 @@ def task(cfg):
     assert done.best == {"name": "optuna", "best_params": {"x": least}, "best_value": least}
 
 
-@pytest.mark.cards
+@pytest.mark.ray
 def test_the_launcher_reuses_the_scripts_ray_takes_ray_remote_keys_and_raises_a_failure(project):
     plain(
         project,
@@ -77,8 +77,8 @@ def task(cfg):
     assert project.notes("driver")[0]["connected"]
 
 
-@pytest.mark.cards
 @pytest.mark.slow
+@pytest.mark.ray
 def test_the_sweeper_adopts_the_ray_launchers_settings(project):
     project.on_path(PEERS).app("def task(cfg): return hetero.get_context().cpus")
     config = yaml.safe_load((project.path / "conf/config.yaml").read_text())

@@ -1,41 +1,28 @@
-"""One suite for both backends, so that the simulated one stays true to the real one."""
+"""One suite for all three backends, so that the simulated and the local one stay true to Ray's."""
 
-import pickle
-import sys
 from dataclasses import replace
 
 import pytest
-from hydra import compose, initialize_config_dir
 
-from hetero import Context
 from hetero.cluster.connection import environment
-from hetero.cluster.session import Session
-from hetero.engine.backend import Exited, Granted, Heard, Job, Kill
-from hetero.node.backend import RayBackend
+from hetero.cluster.session import ray_backend
+from hetero.engine.backend import Granted, Kill
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.checkpoints import Checkpoints
-from hetero.record.code.snapshot import Snapshot
-from hetero.settings.schema import Cluster, Group, Request
-from hetero.space.composing import number_job
-from hetero.space.param_space import scaling_config
+from hetero.settings.schema import Request
 from hetero.worker.messages import (
     Leave,
     Leaving,
-    Program,
     Recorded,
-    Report,
-    Rules,
     Save,
     Saved,
     Stop,
 )
-from hetero.worker.pickling import dump
-from hetero.worker.script.call import Call, Wanted
 from simulation.backend import SimulatedBackend, SimulatedJob
 from simulation.scenario import machine
 from simulation.world import Task, World
+from tests.harness import Project
+from tests.node.rig import FREE, GROUP, JUDGED, Driver, locally, real_jobs
 
-GROUP = Group("A", gpu=1, accelerator_type="A")
 # Trial 1 raises in its second step, and trial 2 never offers a checkpoint.
 STEPS, RAISES, NEVER_SAVES = 4, 1, 2
 TASK = f"""
@@ -48,8 +35,6 @@ def task(cfg):
             raise ValueError("no")
         hetero.report({{"loss": abs(step - 2)}}, save=save, total={STEPS})
 """
-FREE = Rules(listening=True, metrics=("loss",))
-JUDGED = replace(FREE, rungs=None)
 
 
 class Same(Task):
@@ -68,52 +53,6 @@ class Same(Task):
         return "ValueError: no" if (trial, step) == (RAISES, 2) else None
 
 
-class Driver:
-    """Takes the loop's place, for one trial at a time."""
-
-    def __init__(self, backend, ledger, job_for, folder):
-        self.backend, self._ledger, self._job_for, self._folder = backend, ledger, job_for, folder
-        self._news, self.trial = [], None
-
-    def reserve(self, trial=0, workers=1):
-        self.trial, request = trial, Request(workers)
-        self.checkpoints = Checkpoints(self._folder, trial)
-        self._job = self._job_for(trial, self._folder, request)
-        self.backend.reserve(trial, self._job, self._ledger.plan(GROUP, request))
-        return self.next()
-
-    def start(self, rules, trial=0, step=0):
-        assert isinstance(self.reserve(trial), Granted)
-        checkpoint = self.checkpoints.path(step) if step else None
-        context = Context(trial, folder=self._folder, checkpoint=checkpoint, step=step)
-        self.backend.start(trial, self._job, context, rules)
-
-    def tell(self, *orders):
-        for order in orders:
-            self.backend.tell(self.trial, order)
-
-    def listen(self, seconds):
-        end = self.backend.now() + seconds
-        while not self._news and self.backend.now() < end:
-            for news in self.backend.poll(end - self.backend.now()):
-                self._news += news.messages if isinstance(news, Heard) else [news]
-        return self._news
-
-    def next(self):
-        assert self.listen(120), "the backend has nothing to say"
-        return self._news.pop(0)
-
-    def to_the_end(self, acknowledge=False):
-        """The reported steps and other messages, and the result."""
-        heard = []
-        while not isinstance(news := self.next(), Exited):
-            heard.append(news.step if isinstance(news, Report) else news)
-            if acknowledge and isinstance(news, Report):
-                self.tell(Recorded(news.step))
-        self.backend.release(self.trial)
-        return heard, news.result
-
-
 @pytest.fixture
 def simulated():
     world = World([machine("m", "A", 2)], Same())
@@ -121,28 +60,24 @@ def simulated():
     return SimulatedBackend(world), ledger, lambda *_: SimulatedJob(Request())
 
 
+@pytest.fixture(scope="class")
+def local(tmp_path_factory):
+    with locally(Project(tmp_path_factory.mktemp("project")).app(TASK)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="class")
+def on_copies(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("project")).app(TASK)
+    with locally(project, shares_the_disk=False) as opened:
+        yield opened
+
+
 @pytest.fixture(scope="module")
-def real(new_project, shared_cluster):
-    project = new_project().app(TASK)
-    script, none = str(project.path / "app.py"), pickle.dumps(None)
-    wanted = Wanted(Call("__main__.task", "config", ()))
-    program = Program(
-        str(project.path), (script,), tuple(sys.path), Snapshot(), wanted, none, script
-    )
-
-    def job_for(trial, folder, request):
-        with initialize_config_dir(str(project.path / "conf"), version_base="1.3"):
-            config = compose("config", [f"hydra.sweep.dir='{folder}'"], return_hydra_config=True)
-        number_job(config, trial, folder)
-        return Job(request, scaling_config(request, [GROUP]), program, dump(config))
-
-    cluster = Cluster(project.address, groups=(GROUP,))
-    with (
-        environment(shared_cluster.environment),
-        Session(cluster, project.path, [Request()]) as session,
-        session.fleet(program, ()) as fleet,
-    ):
-        yield RayBackend(fleet), fleet.ledger, job_for
+def on_ray(new_project, ray_lab):
+    spec, job_for = real_jobs(new_project(on_ray=True).app(TASK))
+    with environment(ray_lab.environment), ray_backend(spec) as backend:
+        yield backend, backend.fleet.ledger, job_for
 
 
 class Contract:
@@ -239,9 +174,27 @@ class TestSimulated(Contract):
         return Driver(*simulated, tmp_path)
 
 
-@pytest.mark.cards
+class TestLocal(Contract):
+    @pytest.fixture
+    def driver(self, local, tmp_path):
+        yield Driver(*local, tmp_path)
+        local[0].clear()
+
+
+class TestWithoutSharedDisk(Contract):
+    @pytest.fixture
+    def driver(self, on_copies, tmp_path):
+        yield Driver(*on_copies, tmp_path)
+        on_copies[0].clear()
+
+
+@pytest.mark.ray
 class TestRay(Contract):
     @pytest.fixture
-    def driver(self, real, tmp_path):
-        yield Driver(*real, tmp_path)
-        real[0].clear()
+    def driver(self, on_ray, tmp_path):
+        yield Driver(*on_ray, tmp_path)
+        on_ray[0].clear()
+
+    def test_a_grant_names_the_card_that_ray_has_picked_whichever_was_planned(self, driver):
+        slots = [driver.reserve(trial).placement.slots[0] for trial in (0, 1)]
+        assert sorted(slot.cards for slot in slots) == [("0",), ("1",)]

@@ -82,6 +82,12 @@ def test_an_unchanged_app_runs_on_this_machine_with_nothing_to_start(alone):
     alone.write(f"{'long' * 30}/file", "")
     done = alone.run("hydra/sweeper=hetero", "x=0,1,2", "hydra.sweeper.preload=[]").expect(0)
     assert done.best["best_params"] == {"x": 1}
+    lines = [line for line in done.stdout.splitlines() if line and "Measured:" not in line]
+    assert [line.split()[0] for line in lines] == [
+        *("hetero:", "cpu", "trial", "trial", "trial"),
+        *("3", "Best:", "python", "Results:", "Report:"),
+    ]
+    assert done.stderr == "" and (done.folder / "ray.log").is_file()  # all of Ray's goes there
     [group] = done.events("cluster")[0]["groups"]
     assert 1 <= group["slots"] <= usable_cores()
 

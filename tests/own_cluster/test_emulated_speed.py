@@ -39,7 +39,7 @@ def fast_and_slow(speed):
     return {"emulate": machines, "groups": groups}
 
 
-def test_the_policy_measures_the_slow_machine_and_moves_the_last_trial_off_it(alone):
+def test_the_policy_measures_the_slow_machine_and_moves_the_last_trial_off_it(desktop):
     task = """
 def task(cfg):
     context = hetero.get_context()
@@ -52,8 +52,8 @@ def task(cfg):
         time.sleep(0.1)
         hetero.report({"loss": 1.0}, save=save, total=total)
 """
-    alone.app(task, cluster=fast_and_slow(0.25), metric="loss")
-    done = alone.run("x=0,1").expect(0)
+    desktop.app(task, cluster=fast_and_slow(0.25), metric="loss")
+    done = desktop.run("x=0,1").expect(0)
     assert [event["group"] for event in done.events("started", trial=1)] == ["slow", "fast"]
     assert [event["step"] for event in done.events("reported", trial=1)] == list(range(1, 101))
     rows = done.events("measured")[-1]["speeds"]
@@ -62,7 +62,7 @@ def task(cfg):
     assert done.column("emulated_speed") == ["1", "0.25"]
 
 
-def test_ctrl_c_wakes_all_ranks_from_a_long_stretch_and_the_sweep_resumes_at_full_speed(alone):
+def test_ctrl_c_wakes_all_ranks_from_a_long_stretch_and_the_sweep_resumes_at_full_speed(desktop):
     task = """
 def task(cfg):
     context = hetero.get_context()
@@ -73,14 +73,14 @@ def task(cfg):
         hetero.report({"loss": 1.0}, save=lambda folder: None, collective=True)
 """
     cluster = {"emulate": [{"cpu": 2, "speed": 0.0001}]}
-    alone.app(task, cluster=cluster, resources={"workers": 2}, metric="loss")
-    sweep = alone.start()
-    sweep.until(lambda: len(alone.notes("computed")) == 2)
+    desktop.app(task, cluster=cluster, resources={"workers": 2}, metric="loss")
+    sweep = desktop.start()
+    sweep.until(lambda: len(desktop.notes("computed")) == 2)
     sweep.process.send_signal(signal.SIGINT)
     [reported] = sweep.wait(60).expect(130).events("reported")
     assert reported["cut"] > 900
 
     full_speed = "hydra.sweeper.cluster.emulate=[{cpu:2}]"
-    done = alone.hetero("resume", alone.sweep, full_speed).expect(0)
+    done = desktop.hetero("resume", desktop.sweep, full_speed).expect(0)
     assert [event["step"] for event in done.events("started")] == [0, 1]
     assert done.column("emulated_speed") == ["0.0001"]

@@ -62,12 +62,12 @@ def test_the_demo_runs_from_a_wheel_reaches_97_percent_and_its_winner_reruns(alo
 
 
 @pytest.mark.slow
-def test_init_from_a_git_url_writes_a_project_that_composes_and_overwrites_nothing(alone, source):
-    scripts = install(f"git+file://{source}", alone.path / "env")
-    alone.command(scripts / "hetero", "init", ".").expect(0)
-    assert (alone.path / "train.py").read_text() == (ROOT / "train.py").read_text()
-    shown = alone.command(scripts / "python", "train.py", "experiment=demo", "--cfg", "hydra")
+def test_init_from_a_git_url_writes_a_project_that_composes_and_overwrites_nothing(desktop, source):
+    scripts = install(f"git+file://{source}", desktop.path / "env")
+    desktop.command(scripts / "hetero", "init", ".").expect(0)
+    assert (desktop.path / "train.py").read_text() == (ROOT / "train.py").read_text()
+    shown = desktop.command(scripts / "python", "train.py", "experiment=demo", "--cfg", "hydra")
     assert "HeteroSweeper" in shown.expect(0).stdout
-    alone.write("train.py", "mine")
-    assert "already has train.py" in alone.command(scripts / "hetero", "init", ".").refusal()
-    assert (alone.path / "train.py").read_text() == "mine"
+    desktop.write("train.py", "mine")
+    assert "already has train.py" in desktop.command(scripts / "hetero", "init", ".").refusal()
+    assert (desktop.path / "train.py").read_text() == "mine"

@@ -8,19 +8,25 @@ from tests.harness import OLDEST_RAY, ROOT
 pytestmark = pytest.mark.slow
 
 
+ABOUT_RAY = [
+    "cluster",
+    "node/test_contract.py::TestRay",
+    "search/test_repeats.py",
+    "search/test_samplers.py",
+    "search/test_tune_internals.py",
+    "engine/test_loop.py",
+    "space/test_param_space.py",
+    "sweeps/test_schedulers.py",
+    "sweeps/test_tuner.py",
+    "own_cluster/test_embedded.py",
+]
+
+
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    "tests",
-    [
-        ["cluster", "search", "engine/test_loop.py", "space/test_param_space.py"],
-        ["sweeps/test_schedulers.py", "sweeps/test_tuner.py", "own_cluster/test_embedded.py"],
-    ],
-    ids=["parts", "sweeps"],
-)
-def test_these_tests_pass_on_the_oldest_ray(alone, tests):
+def test_the_tests_of_ray_and_tune_pass_on_the_oldest_ray(alone):
     project = alone.on_path(OLDEST_RAY)
     version = project.command(project.python, "-c", "import ray; print(ray.__version__)")
     assert version.stdout.startswith("{}.{}.".format(*OLDEST))
     options = ("-q", "-p", "no:cacheprovider", "--basetemp=temporary", "-m", "not slow")
-    paths = [ROOT / "tests" / name for name in tests]
+    paths = [ROOT / "tests" / name for name in ABOUT_RAY]
     project.command(project.python, "-m", "pytest", *options, *paths, seconds=800).expect(0)

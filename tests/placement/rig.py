@@ -1,6 +1,7 @@
 """The real loop on the simulated backend, for trials that a test adds by hand."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,6 +21,8 @@ GIB = 2**30
 FAST = Group("fast", gpu=1, accelerator_type="fast")
 SLOW = Group("slow", gpu=1, accelerator_type="slow")
 SWAP_REASONS = ("it swaps with", "it leaves its place", "the swap that it stopped for is off")
+# Those of the test that is running. conftest.py removes them at its end.
+SCRATCH_FOLDERS = ExitStack()
 
 
 def node(name, cards=0, model=None, cpu=8, **more):
@@ -85,8 +88,8 @@ class Rig:
         self.jobs, self.events, self._search = [], [], FixedSearch([])
         seconds = seconds or (lambda job, group, workers: 50 if group.name == "slow" else 10)
         self.world = World(nodes, Jobs(self.jobs, seconds, restart))
-        self._folder = scratch()
-        jobs = SimulatedJobs(Path(self._folder.name), lambda trial: self.jobs[trial.number].request)
+        folder = Path(SCRATCH_FOLDERS.enter_context(scratch()))
+        jobs = SimulatedJobs(folder, lambda trial: self.jobs[trial.number].request)
         options = LoopOptions((Request(),), move=move, rethink_seconds=1, **options)
         if promise:
             options = replace(options, policy=_with_opinion(promise))

@@ -1,14 +1,15 @@
 import pytest
 
+from tests.harness import require
 from tests.slurm.lab import Lab, LoginProject, why_impossible
 
 
 @pytest.fixture(scope="module")
-def lab(request, shared_cluster, tmp_path_factory):
+def lab(request, tmp_path_factory):
     tracking = getattr(request, "param", "cgroup" if not why_impossible("cgroup") else "linuxproc")
-    if why := why_impossible(tracking):
+    require(why_impossible())
+    if why := why_impossible(tracking):  # not every kernel has the cgroups for it
         pytest.skip(why)
-    shared_cluster.stop()
     started = Lab(tmp_path_factory.mktemp("slurm"), tracking)
     yield started
     started.close()

@@ -1,8 +1,7 @@
-"""A trial's cards and variables, and a bad card, on real Ray with declared GPUs."""
+"""A trial's cards and variables, and a bad card, with declared GPUs."""
 
 import pytest
 
-pytestmark = pytest.mark.cards
 HALF = {"accelerator_type": "A", "gpu": 0.5}
 
 
@@ -23,6 +22,7 @@ def test_a_script_that_sets_the_mask_keeps_its_cards_and_a_share_is_told_to_jax(
     assert done.stdout.count("each trial keeps the cards") == 1
 
 
+@pytest.mark.ray
 def test_a_bad_card_is_left_out_although_ray_goes_on_picking_it(project):
     body = """
         def task(cfg):

@@ -5,8 +5,6 @@ import pytest
 
 from tests.harness import ROOT, alive
 
-pytestmark = pytest.mark.cards
-
 A = {"accelerator_type": "A", "gpu": 1}
 DDP = """
 import torch, torch.distributed as dist
@@ -26,7 +24,7 @@ def total(value):
 def gangs(new_project):
     """Five cards on three machines. A trial names its workers and their share of a card."""
     shares = {"whole": {"gpu": 1}, "quarter": {**A, "gpu": 0.25}, "double": {**A, "gpu": 2}}
-    project = new_project().app(
+    project = new_project(on_ray=True).app(
         DDP
         + """
 def task(cfg):
@@ -48,12 +46,16 @@ def task(cfg):
     return done, [[note for note in ranks if note["trial"] == trial] for trial in range(7)]
 
 
+@pytest.mark.ray
+@pytest.mark.slow
 def test_a_script_that_calls_init_process_group_runs_at_every_swept_size(gangs):
     totals = [[rank["total"] for rank in ranks] for ranks in gangs[1]]
     assert totals == [[n * (n + 1) / 2] * n for n in (1, 2, 5, 1, 4, 4, 1)]
     assert len({ranks[0]["MASTER_PORT"] for ranks in gangs[1]} - {"1"}) == 7
 
 
+@pytest.mark.ray
+@pytest.mark.slow
 def test_a_gang_stays_on_one_machine_if_it_fits_and_else_spreads_evenly(gangs):
     def layout(trial):
         names = ("GROUP_RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "CUDA_VISIBLE_DEVICES")
@@ -65,6 +67,8 @@ def test_a_gang_stays_on_one_machine_if_it_fits_and_else_spreads_evenly(gangs):
     assert layout(6) == ["0 0 1 0,1"]
 
 
+@pytest.mark.ray
+@pytest.mark.slow
 def test_a_trial_that_needs_the_whole_cluster_is_not_overtaken_by_smaller_ones(gangs):
     done, ranks = gangs
     order = [event["trial"] for event in done.events("started")]
@@ -72,6 +76,8 @@ def test_a_trial_that_needs_the_whole_cluster_is_not_overtaken_by_smaller_ones(g
     assert ranks[2][0]["nodes"] == 3
 
 
+@pytest.mark.ray
+@pytest.mark.slow
 def test_ranks_share_a_job_folder_and_have_a_log_each(gangs):
     done, ranks = gangs
     assert {rank["folder"] for rank in ranks[1]} == {str(done.folder / "1")}
@@ -163,6 +169,7 @@ def test_the_plan_says_how_ranks_will_talk_and_starts_nothing(project):
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_ray_train_trials_share_the_queue_and_free_their_gpus_when_pruned(project):
     shutil.copytree(ROOT / "examples/ray_train", project.path, dirs_exist_ok=True)
     app = (project.path / "app.py").read_text()

@@ -36,7 +36,7 @@ def task(cfg):
 def leaky(new_project):
     config = {"x": 0, "seed": "${hetero:seed}", "cpus": "${hetero:cpus}"}
     project = new_project().app(LEAKY, config, preload="auto", seed=7, resources={"cpu": 2})
-    project.env["FROM_SHELL"] = "exported"
+    project.cold().env["FROM_SHELL"] = "exported"
     return project, project.run("x=3,0,2").expect(0), project.by_trial("seen")
 
 
@@ -86,11 +86,11 @@ def test_the_return_value_is_the_objective_and_the_record_is_whole(leaky):
         "best_trial": 1,
     }
     assert (done.folder / "1/stdout.log").read_text() == "hello from 0\n"
-    for name in ("multirun.yaml", "manifest.json", "ray.log", "2/.hydra/config.yaml", "2/app.log"):
+    for name in ("multirun.yaml", "manifest.json", "2/.hydra/config.yaml", "2/app.log"):
         assert (done.folder / name).is_file()
 
 
-def test_the_terminal_gets_a_line_a_trial_and_a_summary_but_nothing_of_ray(leaky):
+def test_the_terminal_gets_a_line_a_trial_and_a_summary(leaky):
     done = leaky[1]
     lines = [line for line in done.stdout.splitlines() if line and "Measured:" not in line]
     assert [line.split()[0] for line in lines] == [

@@ -1,7 +1,5 @@
 import pytest
 
-pytestmark = pytest.mark.cards
-
 FAST = {"accelerator_type": "B", "gpu": 1, "slots": 1}
 SLOW = {"accelerator_type": "A", "gpu": 1, "slots": 1}
 # Trial 0 is short and takes the fast slot. Trial 1 crawls until it has been moved.
@@ -46,6 +44,7 @@ def test_the_last_trial_moves_to_the_faster_group_and_makes_each_step_once(proje
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_a_trial_that_fails_where_it_was_moved_goes_back_and_completes(project):
     crawler(project)
     unfit = """    if context.trial and context.group == "fast":
@@ -92,6 +91,7 @@ def task(cfg):
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_trials_are_packed_by_memory_and_one_that_runs_out_gets_more(project):
     small = {"accelerator_type": "B", "gpu": 1, "card_memory": "4GiB"}
     large = {"accelerator_type": "A", "gpu": 1, "card_memory": "12GiB"}

@@ -206,13 +206,13 @@ def can_mount(folder):
 
 
 @pytest.mark.slow
-def test_a_checkpoint_that_is_larger_than_the_disk_fails_its_trial_alone(alone):
-    if not can_mount(alone.path):
+def test_a_checkpoint_that_is_larger_than_the_disk_fails_its_trial_alone(desktop):
+    if not can_mount(desktop.path):
         pytest.skip("no disk can be mounted here")
     save = "lambda folder: (folder / 'w').write_bytes(bytes(60_000_000 if cfg.x == 1 else 9))"
-    alone.app(f"def task(cfg): hetero.report({{'loss': cfg.x}}, save={save})", metric="loss")
+    desktop.app(f"def task(cfg): hetero.report({{'loss': cfg.x}}, save={save})", metric="loss")
     script = 'mkdir disk; mount -t tmpfs -o size=40m none disk; "$@"; cp -r disk/sweep .'
-    sweep = [alone.python, "app.py", "-m", "x=0,1,2,3", "hydra.sweep.dir=disk/sweep"]
-    done = alone.command("unshare", "--mount", "bash", "-c", script, "-", *sweep)
+    sweep = [desktop.python, "app.py", "-m", "x=0,1,2,3", "hydra.sweep.dir=disk/sweep"]
+    done = desktop.cold().command("unshare", "--mount", "bash", "-c", script, "-", *sweep)
     assert done.column("status") == ["completed", "failed", "completed", "completed"]
     assert "the checkpoint needs more than" in done.rows[1]["error"]

@@ -23,8 +23,8 @@ CONFIG = {"model": {"size": 0}, "seed": "${hetero:seed}"}
 
 
 @pytest.fixture(scope="module")
-def study(module_alone):
-    project = module_alone
+def study(new_desktop):
+    project = new_desktop()
     trackers = {"tensorboard": {}, "mlflow": {"tracking_uri": f"file:{project.path}/mlruns"}}
     keys = {
         "metric": "val/loss",

@@ -212,7 +212,9 @@ def task(cfg):
 """
 
 
-@pytest.mark.parametrize("engine", ["queue", pytest.param("tuner", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "engine", ["queue", pytest.param("tuner", marks=[pytest.mark.slow, pytest.mark.ray])]
+)
 def test_a_closing_metric_scores_only_a_trial_whose_steps_lack_it(project, engine):
     done = project.app(CLOSING, metric="loss", engine=engine).run("x=1,2,3").expect(0)
     assert done.column("status") == ["completed", "completed", "pruned"]

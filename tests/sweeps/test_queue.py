@@ -4,8 +4,6 @@ import pytest
 
 from tests.harness import Running
 
-pytestmark = pytest.mark.cards
-
 A = {"accelerator_type": "A", "gpu": 0.5}
 B = {"accelerator_type": "B", "gpu": 1}
 LOOK = """
@@ -27,7 +25,7 @@ def most_at_once(done):
 @pytest.fixture(scope="module")
 def mixed(new_project):
     """Six trials meet. Then only those in B end, so the other three can only run there."""
-    project = new_project().app(
+    project = new_project(on_ray=True).app(
         LOOK
         + """
 def task(cfg):
@@ -41,6 +39,7 @@ def task(cfg):
     return project, project.run("x=range(9)").expect(0)
 
 
+@pytest.mark.ray
 def test_half_and_whole_cards_run_six_trials_each_seeing_only_its_card(mixed):
     project, done = mixed
     first = Counter((note["group"], note["cards"]) for note in project.notes("met")[:6])
@@ -48,10 +47,12 @@ def test_half_and_whole_cards_run_six_trials_each_seeing_only_its_card(mixed):
     assert most_at_once(done) == 6
 
 
+@pytest.mark.ray
 def test_a_trial_gets_its_group_when_a_slot_frees(mixed):
     assert mixed[1].column("group")[6:] == ["B", "B", "B"]
 
 
+@pytest.mark.ray
 def test_the_task_gets_the_scaling_config_that_placed_it(mixed):
     scaling = mixed[0].by_trial("met")[0]["scaling"]
     assert scaling["type"] == "ScalingConfig"
@@ -59,6 +60,7 @@ def test_the_task_gets_the_scaling_config_that_placed_it(mixed):
     assert (scaling["num_workers"], scaling["use_gpu"]) == (1, True)
 
 
+@pytest.mark.ray
 def test_declared_gpus_compute_on_the_cpu_and_every_output_says_so(mixed):
     project, done = mixed
     assert {note["device"] for note in project.notes("met")} == {"cpu"}
@@ -85,6 +87,7 @@ def test_cpu_trials_use_spare_cores_see_no_gpu_and_leave_the_gpu_slot_its_cores(
 
 @pytest.mark.parametrize("share, slots", [(0.6, 2), ("1/3", 6)])
 @pytest.mark.slow
+@pytest.mark.ray
 def test_shares_are_counted_per_card(project, share, slots):
     project.app(
         LOOK + f"def task(cfg): meet({slots}, **look())",
@@ -116,6 +119,13 @@ def task(cfg):
     assert ran == [("B", 3)] * 3 + [("A", 1)] * 3
 
 
+@pytest.mark.parametrize("backend", ["local", pytest.param("ray", marks=pytest.mark.ray)])
+def test_a_preload_that_fails_is_refused_before_any_trial_starts(project, backend):
+    done = project.app("def task(cfg): pass", preload=["no_such_module"]).run("x=1,2")
+    assert "preload fails on machine3: 'no_such_module' can't be imported" in done.refusal()
+    assert not done.events("started")
+
+
 def test_a_request_that_no_node_meets_is_refused_with_what_the_cluster_has(project):
     project.app(
         "def task(cfg): note('ran')", cluster={"groups": {"X": {**B, "accelerator_type": "b"}}}
@@ -128,6 +138,7 @@ def test_a_request_that_no_node_meets_is_refused_with_what_the_cluster_has(proje
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_capacity_that_another_job_holds_is_waited_for_and_the_cluster_is_left_as_found(project):
     project.write(
         "other.py",

@@ -57,6 +57,7 @@ def assert_as_if_uninterrupted(project, done):
     assert {note["code"] for note in project.notes("steps")} == {"launch"}
 
 
+@pytest.mark.ray
 def test_a_sweep_carries_on_after_ctrl_c_kill_9_an_edit_and_a_move(project):
     project.app(COUNTING, metric="loss", scheduler=ASHA, keep_checkpoints=6)
     sweep = stalled(project, "2 4", POINTS)

@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.cards
-
 GROUPS = {
     "B": {"accelerator_type": "B", "gpu": 1, "slots": 1},
     "A": {"accelerator_type": "A", "gpu": 0.5, "slots": 1},

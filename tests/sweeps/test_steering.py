@@ -39,6 +39,7 @@ def test_a_stuck_trial_is_cancelled_without_failing_the_sweep_and_is_never_run_a
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_the_tuner_engine_stops_on_request(project):
     sweep = project.app(STUCK, metric="loss", engine="tuner").start("x=0,1")
     sweep.until(lambda: project.notes("ran"))
@@ -48,7 +49,7 @@ def test_the_tuner_engine_stops_on_request(project):
 
 def test_a_trial_gives_the_same_numbers_here_on_the_recorded_code_and_without_ray(project):
     project.app(NOISY, metric="loss", seed=7).run("x=2,1").expect(1)
-    app = project.path / "app.py"
+    app = project.cold().path / "app.py"
     app.write_text(app.read_text().replace("cfg.x == 2", "False").replace("range(3)", "range(2)"))
 
     def here(*words):

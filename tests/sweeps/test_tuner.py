@@ -6,7 +6,7 @@ import pytest
 
 import hetero
 
-pytestmark = pytest.mark.cards
+pytestmark = pytest.mark.ray
 
 TUNER = "hydra.sweeper.engine=tuner"
 B = {"accelerator_type": "B", "gpu": 1}

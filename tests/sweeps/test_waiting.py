@@ -1,4 +1,4 @@
-"""The driver waits for nobody, on real Ray. tests/engine/test_loop.py has the decisions."""
+"""The driver waits for nobody. tests/engine/test_loop.py has the decisions."""
 
 import signal
 import time
@@ -53,6 +53,7 @@ def test_a_suspended_driver_times_no_trial_out(project):
     assert row["status"] == "completed" and float(row["seconds"]) < 10
 
 
+@pytest.mark.ray
 def test_ctrl_c_is_answered_although_the_agent_is_frozen(project):
     sweep = project.app(STEPPING, metric="loss").start()
     sweep.until(lambda: len(project.notes("steps")) == 2)

@@ -156,9 +156,18 @@ def check_views(folder, sweep, repeats):
     names = {name for trial in state.trials.values() for name in trial.metrics}
     for format in FORMATS:
         assert make_table(folder, ["x"], ["y"], "loss", format).encode()
-    for metric in (None, *sorted(names)):
-        with contextlib.suppress(Refusal):
+    latest = [item for trial in state.trials.values() for item in trial.metrics.items()]
+    numbers = {name for name, value in latest if type(value) is float}
+    for metric in sorted(names):
+        try:
             assert make_table(folder, ["y"], [], metric).encode()
+        except Refusal as refusal:
+            assert metric not in numbers and "no trial reported that as a number" in str(refusal)
+    if len(sweep.objective.metrics) > 1:
+        with pytest.raises(Refusal, match="several objectives"):
+            make_table(folder, ["y"])
+    else:
+        assert make_table(folder, ["y"]).encode()
 
 
 @pytest.mark.parametrize("repeats", [1, 3])

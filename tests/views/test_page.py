@@ -14,6 +14,8 @@ from tests.views import journals
 from tests.views.journals import LAB, Journal, group, node, on
 from tests.views.pages import driven
 
+pytestmark = pytest.mark.slow
+
 TABS = ("overview", "keys", "curves", "timeline", "trials", "compare", "trial")
 VIEWS = (*TABS[1:-1], "overview")
 

@@ -12,6 +12,8 @@ from tests.views import journals
 from tests.views.journals import Journal
 from tests.views.test_page import VIEWS, visit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):

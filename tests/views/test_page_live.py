@@ -1,10 +1,14 @@
 """The served page, while a stand-in for a driver writes the journal."""
 
+import pytest
+
 from tests.harness import wait_until
 from tests.views.journals import Journal
 from tests.views.pages import driven
 from tests.views.test_page import visit
 from tests.views.test_page_controls import add_filter, drawn_trials
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_update_keeps_the_readers_zoom_filter_and_place(serve, browser, tmp_path):

@@ -22,6 +22,9 @@ from tests.views.journals import Journal, on
 
 NAN = math.nan
 
+# Not a ResourceWarning: the collector gives that in whichever test is running when it comes by.
+draws_without_warning = pytest.mark.filterwarnings("error", "default::ResourceWarning")
+
 
 def train(journal, params, *losses, test=None, status="completed", **created):
     trial = journal.create(params, **created)
@@ -271,7 +274,7 @@ def test_the_colours_differ_in_grey_and_no_two_looks_are_alike():
     assert len({(look.color, look.dashes) for look in chosen}) == len(chosen)
 
 
-@pytest.mark.filterwarnings("error")
+@draws_without_warning
 def test_text_stays_text(tmp_path, capsys):
     names = ["_hidden", r"$\frac{$ \$", "é λ <&--", "\udcff\n", "\U0010fffd\U000e0100"]
     journal = Journal(tmp_path).launch(["k"])
@@ -314,7 +317,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     assert file.read_text() == "old" and sorted(tmp_path.iterdir()) == [file, folder]
 
 
-@pytest.mark.filterwarnings("error")
+@draws_without_warning
 def test_what_an_axis_cuts_off_is_said(tmp_path):
     folder, file = seeds(tmp_path, [1e308, 1, 0], [1e308, 9, 0]), tmp_path / "f.png"
     with pytest.raises(Refusal, match="--y-range"):

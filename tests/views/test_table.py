@@ -9,6 +9,7 @@ import pytest
 from hetero.errors import Refusal
 from hetero.views.table import make_table
 from hetero.views.wording.notation import mean_and_spread
+from tests.harness import require
 from tests.views import journals
 from tests.views.journals import Journal
 
@@ -217,8 +218,7 @@ def test_latex_is_a_booktabs_table_with_its_text_escaped(awkward):
 
 
 def test_latex_compiles_whatever_the_text(awkward, tmp_path_factory):
-    if not has_booktabs():
-        pytest.skip("needs pdflatex and booktabs: apt-get install texlive-latex-recommended")
+    require(not has_booktabs() and "needs LaTeX: apt-get install texlive-latex-recommended")
     folder = tmp_path_factory.mktemp("paper")
     search = journals.search(folder / "search", 12, repeat_top=1)
     every = Journal(folder / "every").launch(["text"])

@@ -1,8 +1,10 @@
 """A rank's side of the channel, with the test in the agent's place."""
 
 import errno
+import math
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import pytest
@@ -58,6 +60,24 @@ def test_a_move_waits_for_a_report_that_can_save_and_never_takes_the_last(tmp_pa
         link.report({}, save, 9, False)
     assert [receive(agent) for _ in range(4)][-1] == Leaving()
     assert Checkpoints(tmp_path, 0).steps() == [3]
+
+
+@pytest.mark.parametrize(
+    ("every", "steps"), [(0, 1), (math.inf, 201)], ids=["to save", "far ahead"]
+)
+def test_a_task_waits_for_the_journal_before_it_saves_and_when_it_is_far_ahead(
+    tmp_path, every, steps
+):
+    agent, rank = socket.socketpair()
+    rules = Rules(listening=True, checkpoint_every=every)
+    link = Link(rank, RankSpec("run/0", None, Context(folder=tmp_path), {}, b"", 0, rules))
+    with ThreadPoolExecutor(1) as task, agent:
+        reporting = task.submit(lambda: [link.report({}, save, None, False) for _ in range(steps)])
+        assert [receive(agent).step for _ in range(steps)][-1] == steps
+        assert not wait([reporting], 0.3).done and not Checkpoints(tmp_path, 0).steps()
+        agent.sendall(frame(Recorded(1)))
+        reporting.result()
+    assert Checkpoints(tmp_path, 0).steps() == ([] if every else [1])
 
 
 def test_a_report_is_timed_by_the_drivers_clock(tmp_path):

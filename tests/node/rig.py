@@ -1,0 +1,112 @@
+"""Drives a backend by hand, in the loop's place."""
+
+import pickle
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest.mock import patch
+
+from hydra import compose, initialize_config_dir
+
+from hetero import Context
+from hetero.engine.backend import Exited, Granted, Heard, Job
+from hetero.node.backend import BackendSpec
+from hetero.node.info import sees_sweep
+from hetero.node.local import local_backend
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.code.snapshot import Snapshot
+from hetero.settings.schema import Cluster, Group, Request
+from hetero.space.composing import number_job
+from hetero.space.param_space import scaling_config
+from hetero.worker.messages import (
+    Program,
+    Recorded,
+    Report,
+    Rules,
+)
+from hetero.worker.pickling import dump
+from hetero.worker.script.call import Call, Wanted
+from tests.rigs.labs import lab_nodes
+
+GROUP = Group("A", gpu=1, accelerator_type="A")
+FREE = Rules(listening=True, metrics=("loss",))
+JUDGED = replace(FREE, rungs=None)
+
+
+class Driver:
+    """It follows one trial at a time."""
+
+    def __init__(self, backend, ledger, job_for, folder):
+        self.backend, self._ledger, self._job_for, self._folder = backend, ledger, job_for, folder
+        self._news, self.trial = [], None
+
+    def reserve(self, trial=0, workers=1):
+        self.trial, request = trial, Request(workers)
+        self.checkpoints = Checkpoints(self._folder, trial)
+        self._job = self._job_for(trial, self._folder, request)
+        self.backend.reserve(trial, self._job, self._ledger.plan(GROUP, request))
+        return self.next()
+
+    def start(self, rules, trial=0, step=0, workers=1, run_id=""):
+        assert isinstance(self.reserve(trial, workers), Granted)
+        checkpoint = self.checkpoints.path(step) if step else None
+        context = Context(
+            trial, folder=self._folder, checkpoint=checkpoint, step=step, run_id=run_id
+        )
+        self.backend.start(trial, self._job, context, rules)
+
+    def tell(self, *orders):
+        for order in orders:
+            self.backend.tell(self.trial, order)
+
+    def listen(self, seconds):
+        end = self.backend.now() + seconds
+        while not self._news and self.backend.now() < end:
+            for news in self.backend.poll(end - self.backend.now()):
+                self._news += news.messages if isinstance(news, Heard) else [news]
+        return self._news
+
+    def next(self):
+        assert self.listen(120), "the backend has nothing to say"
+        return self._news.pop(0)
+
+    def to_the_end(self, acknowledge=False):
+        """The reported steps and other messages, and the result."""
+        heard = []
+        while not isinstance(news := self.next(), Exited):
+            heard.append(news.step if isinstance(news, Report) else news)
+            if acknowledge and isinstance(news, Report):
+                self.tell(Recorded(news.step))
+        self.backend.release(self.trial)
+        return heard, news.result
+
+
+def real_jobs(project):
+    """What a backend is opened with, and what makes its jobs."""
+    script, none = str(project.path / "app.py"), pickle.dumps(None)
+    wanted = Wanted(Call("__main__.task", "config", ()))
+    program = Program(
+        str(project.path), (script,), tuple(sys.path), Snapshot(), wanted, none, script
+    )
+
+    def job_for(trial, folder, request):
+        with initialize_config_dir(str(project.path / "conf"), version_base="1.3"):
+            config = compose("config", [f"hydra.sweep.dir='{folder}'"], return_hydra_config=True)
+        number_job(config, trial, folder)
+        return Job(request, scaling_config(request, [GROUP]), program, dump(config))
+
+    cluster = Cluster(project.address, groups=(GROUP,))
+    return BackendSpec(cluster, project.path, [Request()], program), job_for
+
+
+@contextmanager
+def locally(project, shares_the_disk=True):
+    """Gives what a `Driver` takes."""
+    spec, job_for = real_jobs(project)
+    sees = sees_sweep if shares_the_disk else lambda spec: False
+    with (
+        patch("hetero.node.info.sees_sweep", sees),
+        patch("hetero.node.agent.sees_sweep", sees),
+        local_backend(spec, lab_nodes()) as backend,
+    ):
+        yield backend, backend.fleet.ledger, job_for
