@@ -20,6 +20,10 @@ ROOT = Path(__file__).parent.parent
 NEXT_HYDRA = Path(sys.prefix, "hydra-next")
 OLDEST_RAY = Path(sys.prefix, "ray-oldest")
 PEERS = Path(sys.prefix, "peers")
+FRAMEWORKS = (
+    *("numpy", "torch", "torch._dynamo", "sklearn.datasets", "sklearn.model_selection"),
+    *("lightning", "accelerate", "transformers.trainer", "transformers.models.bert.modeling_bert"),
+)
 # The libraries under test reach no host.
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
@@ -201,6 +205,11 @@ class Project:
     def on_path(self, folder):
         assert folder.is_dir(), f"{folder} is missing; `make test` installs it"
         self.env["PYTHONPATH"] = f"{folder}:{self.env.get('PYTHONPATH', '')}".rstrip(":")
+        return self
+
+    def warm(self):
+        """Its commands and its trials start with torch and the frameworks imported."""
+        self.env["HETERO_TEST_WARM"] = " ".join(FRAMEWORKS)
         return self
 
     def cold(self):

@@ -1,6 +1,5 @@
 """The one way to run trials: a sweep, the launcher and `reproduce` each bring a `Plan`."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -77,7 +76,7 @@ class Plan(ABC):
 def run_launch(plan: Plan, backend: OpenBackend) -> None:
     """Returns also after a signal, which `plan.shutdown` then has."""
     shutdown = plan.shutdown
-    trials = None
+    trials = error = None
     with shutdown.listening():
         try:
             folder = plan.spec.folder
@@ -92,9 +91,11 @@ def run_launch(plan: Plan, backend: OpenBackend) -> None:
                     shutdown.patient = True  # no signal may break off the cluster's shutdown
         except Interrupted:
             pass
+        except BaseException as raised:
+            error = raised
+            raise
         finally:
             shutdown.patient = True
-            error = sys.exc_info()[1]
             plan.close("error" if error else _outcome(trials, shutdown), error)
 
 

@@ -47,7 +47,7 @@ class Reader:
         self.exact = "|".join(filter(None, [PLANS, same_size and COUNTS, ARITHMETIC.get(page)]))
         self.steps = list(steps(DOCS / page))
         if not any(isinstance(step, File) and step.name.endswith(".py") for step in self.steps):
-            shutil.copy(ROOT / "train.py", project.path)
+            shutil.copy(ROOT / "train.py", project.warm().path)
             for folder in ("conf", "examples"):
                 shutil.copytree(ROOT / folder, project.path / folder)
 

@@ -14,7 +14,7 @@ GUIDE = DOCS / "guides/watch.md"
 @pytest.mark.slow
 def test_the_guide_to_watching(desktop, serve, browser, monkeypatch):
     start, one, both, report = steps(GUIDE)
-    desktop.hetero("init", ".").expect(0)
+    desktop.warm().hetero("init", ".").expect(0)
     monkeypatch.chdir(desktop.path)
     shorter = ["hydra.sweeper.n_trials=3", "trainer.epochs=3"]
     words = [word for word in shlex.split(start.line)[1:] if "n_trials" not in word]

@@ -28,9 +28,11 @@ hetero.report = faulty
 """
 
 
-def example(project, name, script="app.py"):
+def example(project, name, script="app.py", warm=True):
     shutil.copytree(ROOT / "examples" / name, project.path, dirs_exist_ok=True)
     project.write("app.py", FAULTS + (project.path / script).read_text())
+    if warm:
+        project.warm()
 
 
 def curve(done, metric, trial=0):
@@ -87,7 +89,7 @@ def test_transformers_keeps_its_global_batch_on_two_workers_and_refuses_three(pr
 
 
 def test_accelerate_ends_on_the_same_weights_after_a_restart(project):
-    example(project, "accelerate_loop")
+    example(project, "accelerate_loop", warm=False)  # so that the ranks import it themselves
     _, last = assert_restart_changes_nothing(project, "val_loss", "model.safetensors")
     assert last[0].read_bytes() == last[1].read_bytes()
     assert last[0].with_name("random_states_1.pkl").exists()

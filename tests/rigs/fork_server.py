@@ -29,11 +29,11 @@ _PRELOAD = (
 
 
 class ForkServer:
-    def __init__(self, environment):
+    def __init__(self, environment, further_modules):
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, __file__, str(theirs.fileno())],
+                [sys.executable, __file__, str(theirs.fileno()), *further_modules],
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 cwd="/",
@@ -123,7 +123,7 @@ def _become(argv, cwd, environment, outputs):
 if __name__ == "__main__":
     del sys.path[0]
     gc.disable()
-    for name in _PRELOAD:
+    for name in (*_PRELOAD, *sys.argv[2:]):
         importlib.import_module(name)
     gc.freeze()
     gc.enable()

@@ -98,7 +98,7 @@ class LocalLab:
 
 
 class Forks:
-    """A fork server for each PYTHONPATH."""
+    """A fork server for each PYTHONPATH, and another if a project wants the frameworks warm."""
 
     def __init__(self):
         self._servers = {}
@@ -112,10 +112,15 @@ class Forks:
             argv = [first, *others]
         else:
             return None
-        path = environment.get("PYTHONPATH", "")
-        if path not in self._servers:
-            self._servers[path] = ForkServer({**plain_environment(), "PYTHONPATH": path})
-        return self._servers[path].start(argv, cwd, environment, outputs)
+        key = path, warm = (
+            environment.get("PYTHONPATH", ""),
+            environment.get("HETERO_TEST_WARM", ""),
+        )
+        if key not in self._servers:
+            self._servers[key] = ForkServer(
+                {**plain_environment(), "PYTHONPATH": path}, warm.split()
+            )
+        return self._servers[key].start(argv, cwd, environment, outputs)
 
     def close(self):
         for server in self._servers.values():

@@ -148,10 +148,14 @@ def test_a_rank_that_fails_ends_its_trial_with_its_own_error_and_leaves_nothing(
 def test_the_built_in_loop_agrees_on_one_two_and_three_workers(project):
     shutil.copytree(ROOT / "conf", project.path / "conf")
     shutil.copy(ROOT / "train.py", project.path / "app.py")
-    done = project.run(
-        *(f"cluster.address='{project.address}'", "cluster.groups={cpu:{labels:{room:attic}}}"),
-        *("resources.workers=1,2,3", "trainer.epochs=2", "optimizer=sgd"),
-    ).expect(0)
+    done = (
+        project.warm()
+        .run(
+            *(f"cluster.address='{project.address}'", "cluster.groups={cpu:{labels:{room:attic}}}"),
+            *("resources.workers=1,2,3", "trainer.epochs=2", "optimizer=sgd"),
+        )
+        .expect(0)
+    )
     losses = list(map(float, done.column("val_loss")))
     assert done.column("workers") == ["1", "2", "3"]
     assert losses == pytest.approx([losses[0]] * 3, rel=1e-4)
@@ -204,13 +208,17 @@ def test_a_lightning_project_is_pruned_resumed_and_tested_inside_a_slurm_allocat
     slurm = {"NTASKS": 1, "JOB_NAME": "sweep", "JOB_ID": 7, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
     project.env.update({f"SLURM_{name}": str(value) for name, value in slurm.items()})
     group = "{cpu:{slots:2,labels:{room:attic}}}"
-    done = project.run(
-        f"hydra.sweeper.cluster={{address:'{project.address}',groups:{group}}}",
-        *("hydra.sweeper.scheduler={name:asha,max_t:3}", "hydra.sweeper.retries=1"),
-        "+callbacks.crash._target_=crash.Once",
-        *("workers=2", "trainer.max_epochs=3", "model.lr=1e-2,1e-5"),
-        script=["train.py"],
-    ).expect(0)
+    done = (
+        project.warm()
+        .run(
+            f"hydra.sweeper.cluster={{address:'{project.address}',groups:{group}}}",
+            *("hydra.sweeper.scheduler={name:asha,max_t:3}", "hydra.sweeper.retries=1"),
+            "+callbacks.crash._target_=crash.Once",
+            *("workers=2", "trainer.max_epochs=3", "model.lr=1e-2,1e-5"),
+            script=["train.py"],
+        )
+        .expect(0)
+    )
     assert done.column("status") == ["completed", "pruned"]
     assert [event["step"] for event in done.events("started", trial=0)] == [0, 1]
     assert [event["step"] for event in done.events("reported", trial=0)] == [1, 2, 3]

@@ -54,6 +54,11 @@ def task(cfg):
     assert (done.folder / "results.yours-1.csv").read_text() == "the task's"
 
 
+def test_an_error_that_the_script_is_handling_is_not_taken_for_the_sweeps(project):
+    body = "try: import no_such_module\nexcept ImportError: main(lambda cfg: cfg.x)()\nsys.exit()"
+    assert project.app(body).run("x=1").expect(0).events("finished")[0]["outcome"] == "done"
+
+
 def test_a_first_launch_never_writes_over_the_users_files(project):
     project.app("def task(cfg): return 1").write("sweep/report.html", "mine")
     assert "has report.html, which a sweep would write over" in project.run("x=1").refusal()

@@ -19,7 +19,9 @@ hetero.report = slowly
 def test_a_trial_of_the_built_in_loop_that_grew_reproduces_bit_for_bit(desktop):
     shutil.copytree(ROOT / "conf", desktop.path / "conf")
     desktop.write("app.py", BRAKE + (ROOT / "train.py").read_text())
-    done = desktop.run("cluster.emulate=[{cpu:2}]", "resources.max_workers=2", "trainer.epochs=40")
+    done = desktop.warm().run(
+        "cluster.emulate=[{cpu:2}]", "resources.max_workers=2", "trainer.epochs=40"
+    )
     starts = [(event["step"], len(event["workers"])) for event in done.expect(0).events("started")]
     assert [workers for _, workers in starts] == [1, 2]
     desktop.env["HURRY"] = "1"

@@ -87,12 +87,21 @@ def test_project_of_the_release_sweeps_with_its_own_files(release, project):
     command = [sys.executable, "-c", init, project.path]
     subprocess.run(command, cwd=source, env=environment, check=True)
     assert not (project.path / "conf/experiment/compare.yaml").exists()
-    done = project.run(
-        *(f"cluster.address='{project.address}'", "cluster.groups={cpu:{labels:{room:attic}}}"),
-        *("experiment=paper", "trainer.epochs=4", "optimizer.lr=0.01", "optimizer.weight_decay=0"),
-        *("hydra.sweeper.repeats=2", "hydra.sweeper.repeat_top=1"),
-        script=("train.py",),
-    ).expect(0)
+    done = (
+        project.warm()
+        .run(
+            *(f"cluster.address='{project.address}'", "cluster.groups={cpu:{labels:{room:attic}}}"),
+            *(
+                "experiment=paper",
+                "trainer.epochs=4",
+                "optimizer.lr=0.01",
+                "optimizer.weight_decay=0",
+            ),
+            *("hydra.sweeper.repeats=2", "hydra.sweeper.repeat_top=1"),
+            script=("train.py",),
+        )
+        .expect(0)
+    )
     assert done.column("status")[2:] == ["completed"] * 2
     assert done.best["best_value"] > 0.9
     assert not [name for name in done.rows[0] if name.startswith("test_")]

@@ -27,6 +27,7 @@ hetero.report = slowly
 
 @pytest.fixture
 def cluster(project):
+    project.warm()
     shutil.copytree(ROOT / "conf", project.path / "conf")
     shutil.copy(ROOT / "train.py", project.path / "app.py")
     group = "{cpu:{slots:4,labels:{room:attic}}}"

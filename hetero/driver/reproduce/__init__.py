@@ -64,7 +64,6 @@ class _Reproduction:
                 f"Trial {self.trial.number} has no reported or returned number to check. To run "
                 "it all the same, add --here."
             )
-        self._original = Original(folder, self._manifest, self._state, self.trial, self._lineage)
         self.to = new_folder(options.to, f"{folder.resolve()}-trial{self.trial.number}")
 
     def run(self, call: Call) -> Outcome:
@@ -76,8 +75,9 @@ class _Reproduction:
         for stretch in self._lineage.stretches:
             size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
             say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
+        original = Original(self._folder, self._manifest, self._state, self.trial, self._lineage)
         with claimed(self.to):
-            plan = RerunPlan(self._original, call, self.overrides, self.to)
+            plan = RerunPlan(original, call, self.overrides, self.to)
             run_launch(plan, ray_backend)
         shutdown = plan.shutdown
         if shutdown.signals:

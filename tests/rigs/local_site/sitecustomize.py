@@ -38,8 +38,9 @@ def _without_ray(spec):
     def warm_template():
         if "HETERO_TEST_TEMPLATES" not in os.environ:
             return None
+        modules = dict.fromkeys([*os.environ.get("HETERO_TEST_WARM", "").split(), *spec.preload])
         with Client(os.environ["HETERO_TEST_TEMPLATES"]) as pool:
-            pool.send((spec.preload, os.environ["PYTHONPATH"]))
+            pool.send((tuple(modules), os.environ["PYTHONPATH"]))
             return Template.connect(pool.recv())
 
     check_cluster(spec.cluster, spec.requests)
