@@ -1,6 +1,8 @@
 PYTHON ?= python3
+# The install compiles nothing, so Python has to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 # Tested beside the pinned versions, each from a folder of its own that the tests put on PYTHONPATH.
 NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2

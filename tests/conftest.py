@@ -1,11 +1,13 @@
 import gc
 import os
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from hetero.cluster.local.embedded import PRIVATE
 from hetero.worker.processes import threads
+from simulation.launch import scratch
 from tests.harness import NEXT_HYDRA, OFFLINE, Project, require
 from tests.rigs.labs import Forks, LocalLab, RayLab
 from tests.views.browser import CHROMIUM, Browser
@@ -37,10 +39,25 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: first.get(_lane(item), 3) + _uses_the_ray_lab(item))
 
 
-def pytest_collection_finish():
-    """A Transformers `Trainer` calls the collector, which would visit all that tests import."""
-    gc.collect()
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the collector from all that tests import. Each Transformers `Trainer` would call it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture
+def tmp_path(request, tmp_path):
+    """In memory for simulated sweeps, which would spend a third of their time on the disk."""
+    if request.path.parent.name not in ("cards", "engine", "placement"):
+        yield tmp_path
+        return
+    with scratch() as folder:
+        yield Path(folder)
 
 
 @pytest.fixture(scope="module", autouse=True)

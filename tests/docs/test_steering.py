@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness import ROOT, Done, Running, alive, wait_until
 
 GUIDE = (ROOT / "docs/guides/steering.md").read_text()
@@ -25,6 +27,7 @@ def shape(text, project):
     return re.sub(r"[\d.]+", "0", text.replace(str(project.path), "...")).split()
 
 
+@pytest.mark.slow
 def test_the_guides_commands_do_what_it_shows(project):
     for name, text in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', GUIDE, re.DOTALL):
         project.write(name, text)

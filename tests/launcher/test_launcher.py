@@ -28,7 +28,18 @@ def test_the_launcher_passes_every_suite_that_hydra_ships(new_project, hydra):
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= 21
 
 
+def test_each_batch_runs_on_one_cluster_and_the_first_failure_is_raised_at_the_end(project):
+    options = plain(project, "def task(cfg):\n    note('ran', x=cfg.x)\n    return 1 / cfg.x")
+    done = project.run(
+        "hydra/launcher=hetero", *options, "hydra.sweeper.max_batch_size=2", "x=1,2,0"
+    )
+    assert "ZeroDivisionError" in done.expect(1).stderr and "Job #2 failed" in done.stdout
+    assert [note["x"] for note in project.by_trial("ran")] == [1, 2, 0]
+    assert done.stdout.count("Launching ") == 2 and done.stdout.count("Group A: 2 slots") == 1
+
+
 @pytest.mark.ray
+@pytest.mark.slow
 def test_under_the_optuna_sweeper_jobs_share_the_mixed_queue_and_return_in_order(project):
     options = plain(
         project.on_path(PEERS),
@@ -53,6 +64,7 @@ def task(cfg):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_the_launcher_reuses_the_scripts_ray_takes_ray_remote_keys_and_raises_a_failure(project):
     plain(
         project,

@@ -49,6 +49,7 @@ def can_make_hosts():
 
 
 @pytest.mark.skipif(not can_make_hosts(), reason="network namespaces can't be made here")
+@pytest.mark.slow
 def test_an_own_ray_stays_on_loopback_needs_its_token_and_is_gone_afterwards(alone):
     machines = [{"cpu": 1, "gpus": ["A"]}, {"cpu": 1}]
     alone.app(WATCHER, cluster={"emulate": machines, "groups": None})

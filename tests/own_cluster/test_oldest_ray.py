@@ -16,9 +16,8 @@ ABOUT_RAY = [
     "search/test_tune_internals.py",
     "engine/test_loop.py",
     "space/test_param_space.py",
-    "sweeps/test_schedulers.py",
-    "sweeps/test_tuner.py",
-    "own_cluster/test_embedded.py",
+    "sweeps/test_tuner.py::test_it_writes_the_record_that_the_queue_writes",
+    "own_cluster/test_embedded.py::test_an_own_ray_stays_on_loopback_needs_its_token_and_is_gone_afterwards",
 ]
 
 
@@ -27,6 +26,6 @@ def test_the_tests_of_ray_and_tune_pass_on_the_oldest_ray(alone):
     project = alone.on_path(OLDEST_RAY)
     version = project.command(project.python, "-c", "import ray; print(ray.__version__)")
     assert version.stdout.startswith("{}.{}.".format(*OLDEST))
-    options = ("-q", "-p", "no:cacheprovider", "--basetemp=temporary", "-m", "not slow")
+    options = ("-q", "-p", "no:cacheprovider", "--basetemp=temporary")
     paths = [ROOT / "tests" / name for name in ABOUT_RAY]
     project.command(project.python, "-m", "pytest", *options, *paths, seconds=800).expect(0)

@@ -38,7 +38,9 @@ class RayLab:
     def start(self):
         if self._ray is None:
             self._ray = EmbeddedRay(lab_nodes(), self._log)
-            self.address, self.environment = self._ray.address(), self._ray.environment
+            self.address = self._ray.address()
+            # With the local lab's path, so that both share a fork server.
+            self.environment = {**self._ray.environment, "PYTHONPATH": _before_the_path(LOCAL_SITE)}
         return self
 
     def stop(self):

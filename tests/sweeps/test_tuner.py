@@ -6,7 +6,7 @@ import pytest
 
 import hetero
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 TUNER = "hydra.sweeper.engine=tuner"
 B = {"accelerator_type": "B", "gpu": 1}
@@ -37,7 +37,6 @@ def test_it_writes_the_record_that_the_queue_writes(new_project):
     assert (done.folder / "tune/tuner.pkl").exists() and "engine tuner" in done.stdout
 
 
-@pytest.mark.slow
 def test_each_trial_gets_the_bundles_of_its_own_scaling_config(project):
     project.app(CURVE, cluster={"groups": {"B": B}}, resources={"workers": "${x}"}, metric="loss")
     assert project.run("x=1,2", TUNER).expect(0).column("workers") == ["1", "2"]
@@ -45,7 +44,6 @@ def test_each_trial_gets_the_bundles_of_its_own_scaling_config(project):
     assert ran == [(1, 1), (2, 2), (2, 2)]
 
 
-@pytest.mark.slow
 def test_an_interrupted_sweep_is_carried_on_by_the_queue(project):
     project.app(CURVE, metric="loss", repeats=2).write("hold", "")
     sweep = project.start("x=1,2", TUNER)

@@ -1,11 +1,13 @@
-"""With this folder on PYTHONPATH, every launch runs on the `LocalBackend` in place of Ray.
+"""With this folder on PYTHONPATH and HETERO_TEST_LAB set, launches run on the `LocalBackend`.
 
 A sweep that names an address gets the tests' lab, and any other the nodes that hetero would start.
 Nothing is imported until the driver is, so other processes start as they always do.
 """
 
 import importlib.util
+import os
 import sys
+from functools import partial
 
 
 class _PatchOnImport:
@@ -18,15 +20,17 @@ class _PatchOnImport:
 
         def exec_module(session):
             execute(session)
-            session.ray_backend = _without_ray
+            session.ray_backend = partial(_open_backend, session.ray_backend)
 
         spec.loader.exec_module = exec_module
         return spec
 
 
-def _without_ray(spec):
+def _open_backend(on_ray, spec):
+    if "HETERO_TEST_LAB" not in os.environ:
+        return on_ray(spec)
+
     import json
-    import os
     from multiprocessing.connection import Client
 
     from hetero.cluster.local.embedded import planned_nodes
