@@ -67,6 +67,13 @@ def _one_thread():
     threads.limit(1)
 
 
+@pytest.fixture(autouse=True)
+def _no_idle_ray(request, ray_lab):
+    """An idle Ray takes a part of a core, so the lab ends with its lane."""
+    if _lane(request.node) != "ray":
+        ray_lab.stop()
+
+
 def _lane(item):
     if "lab" in item.fixturenames:
         return "namespaces"
