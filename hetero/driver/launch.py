@@ -4,14 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from hetero.driver.closing import warn
 from hetero.driver.heeding import heeding_requests
-from hetero.engine.loop import Loop
-from hetero.engine.options import Jobs, LoopOptions
 from hetero.engine.shutdown import Interrupted, Shutdown
-from hetero.engine.trials import Trials
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.ledger import Ledger
@@ -19,20 +16,25 @@ from hetero.record.events import Finished
 from hetero.record.recorder import Recorder
 from hetero.search.interface import Search
 
+# The engine brings NumPy, which is imported only once Ray is starting.
+if TYPE_CHECKING:
+    from hetero.engine.options import Jobs, LoopOptions
+    from hetero.engine.trials import Trials
+
 
 @dataclass(frozen=True)
 class Work:
     """The trials of a launch: which they are, what each runs, and by which rules."""
 
     searches: Sequence[Search]
-    jobs: Jobs
-    options: LoopOptions
+    jobs: "Jobs"
+    options: "LoopOptions"
 
 
 class Engine(Protocol):
     """The `Loop`, or Tune's own controller under `engine=tuner`."""
 
-    trials: Trials
+    trials: "Trials"
 
     def run(self) -> None: ...
 
@@ -49,6 +51,8 @@ class Plan(ABC):
         self.shutdown = shutdown
 
     def engine(self, backend: AgentBackend) -> Engine:
+        from hetero.engine.loop import Loop
+
         ledger = backend.fleet.ledger
         work = self.work(ledger)
         return Loop(
@@ -99,7 +103,7 @@ def run_launch(plan: Plan, backend: OpenBackend) -> None:
             plan.close("error" if error else _outcome(trials, shutdown), error)
 
 
-def _outcome(trials: Trials | None, shutdown: Shutdown) -> str:
+def _outcome(trials: "Trials | None", shutdown: Shutdown) -> str:
     """A signal or the time budget that came when all had ended has stopped nothing."""
     if trials and trials.all_ended:
         return "done"

@@ -29,8 +29,6 @@ from hetero.driver.manifests import describe_launch, software
 from hetero.driver.preparation import Call, Changes, Preparation
 from hetero.driver.returns import Returns
 from hetero.driver.trackers.optuna_mirror import OptunaMirror
-from hetero.engine.loop import Loop
-from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.errors import Refusal
 from hetero.node.backend import AgentBackend, BackendSpec
@@ -51,6 +49,8 @@ from hetero.views.terminal.summary import summary
 
 if TYPE_CHECKING:
     from hetero.driver.jobs import SweepJobs
+    from hetero.engine.loop import Loop
+    from hetero.engine.options import LoopOptions
 
 _NO_SCRIPT = (
     "This folder holds a sweep already. No script started it, so hetero can't tell whether its "
@@ -158,7 +158,7 @@ def _show_finished(prepared: Preparation) -> None:
 
 
 class _SweepPlan(Plan):
-    """Whatever imports Tune is imported late, by when Ray has started beside that import."""
+    """It imports Tune and the engine late, so that Ray starts beside those imports."""
 
     def __init__(
         self,
@@ -170,11 +170,9 @@ class _SweepPlan(Plan):
         self._prepared = prepared
         self._study = prepared.study
         self._entry = prepared.call.entry
+        self._returns = returns
         self._on_launched = on_launched
         settings, requests = self._study.settings, self._study.requests
-        self._options = LoopOptions.of_sweep(settings, requests)
-        if self._entry.wants_jobs:
-            self._options = replace(self._options, on_result=returns.keep)
         program = self._entry.program(prepared.copies.all[prepared.base].snapshot)
         spec = BackendSpec(
             settings.cluster,
@@ -193,17 +191,18 @@ class _SweepPlan(Plan):
 
         fleet = backend.fleet
         jobs = self._jobs(fleet.ledger)
-        return TunerRun(self._study, jobs, fleet, self.recorder, self.shutdown, self._options)
+        return TunerRun(self._study, jobs, fleet, self.recorder, self.shutdown, self._options())
 
     def work(self, ledger: Ledger) -> Work:
         from hetero.search.building import build_search
 
         searches = [build_search(self._study.settings, plan) for plan in self._study.searches]
-        return Work(searches, self._jobs(ledger), self._options)
+        return Work(searches, self._jobs(ledger), self._options())
 
     @contextmanager
     def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
         from hetero.driver.trackers.callbacks import Trackers
+        from hetero.engine.loop import Loop
 
         settings = self._study.settings
         trackers = Trackers(settings.trackers, self.spec.folder, self._prepared.state)
@@ -226,6 +225,12 @@ class _SweepPlan(Plan):
         elif asked_by is not None:
             say(f"hetero: {asked_by} stopped the sweep while it started. Nothing was run.")
 
+    def _options(self) -> "LoopOptions":
+        from hetero.engine.options import LoopOptions
+
+        options = LoopOptions.of_sweep(self._study.settings, self._study.requests)
+        return replace(options, on_result=self._returns.keep) if self._entry.wants_jobs else options
+
     def _jobs(self, ledger: Ledger) -> "SweepJobs":
         from hetero.driver.jobs import Code, SweepJobs
 
@@ -236,7 +241,7 @@ class _SweepPlan(Plan):
             codes.append(Code(program, prepared.composer_of(number)))
         return SweepJobs(self._study, prepared.folder, ledger, codes, self._entry.wants_jobs)
 
-    def _restore(self, loop: Loop) -> None:
+    def _restore(self, loop: "Loop") -> None:
         """Brings the loop to where the last launch ended, or to where a continued trial was."""
         prepared = self._prepared
         loop.replay(read_events(prepared.folder))
