@@ -141,37 +141,46 @@ def _sources(root):
     return {file: file.read_text() for file in (root / "hetero").rglob("*.py")}
 
 
+def failing_tests(copy, *arguments):
+    options = ["-q", "--tb=no", "--timeout=60", "-p", "no:cacheprovider"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, *arguments],
+        cwd=copy,
+        env={**os.environ, "PYTHONPATH": f"{copy}:{copy}/plugins"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode in (0, 1), done.stdout + done.stderr
+    return re.findall(r"^(?:FAILED|ERROR) (\S+::[\w:]+)", done.stdout, re.MULTILINE)
+
+
 def first_failure(fault, copy):
     [file] = files_with(fault.sound, copy)
     source = file.read_text()
     file.write_text(source.replace(fault.sound, fault.faulty))
-    options = ["-qx", "--tb=no", "--timeout=60", "-p", "no:cacheprovider", "-k", fault.selection]
     try:
-        done = subprocess.run(
-            [sys.executable, "-m", "pytest", *options, f"tests/{fault.file}"],
-            cwd=copy,
-            env={**os.environ, "PYTHONPATH": f"{copy}:{copy}/plugins"},
-            capture_output=True,
-            text=True,
-        )
+        failures = failing_tests(copy, "-x", "-k", fault.selection, f"tests/{fault.file}")
     finally:
         file.write_text(source)
-    found = re.search(r"^(?:FAILED|ERROR) tests/(\S+::\S+)", done.stdout, re.MULTILINE)
-    return found and found[1]
+    return failures[0] if failures else None
 
 
 def main(words):
     chosen = [fault for fault in FAULTS if not words or any(w in fault.name for w in words)]
-    missed = 0
+    catchers = []
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "clone")
-        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "outputs", "__pycache__"))
+        left_out = shutil.ignore_patterns(".*", "outputs", "__pycache__")
+        shutil.copytree(ROOT, copy, ignore=left_out)
         for fault in chosen:
             failure = first_failure(fault, copy)
-            missed += not failure
             print(f"{fault.name}\n    {failure or 'MISSED'}", flush=True)
-    print(f"{len(chosen) - missed} of {len(chosen)} faults were caught.")
-    return bool(missed)
+            if failure:
+                catchers.append(failure)
+        if catchers and (broken := failing_tests(copy, *dict.fromkeys(catchers))):
+            sys.exit(f"These fail without any fault, so they have shown nothing: {broken}")
+    print(f"{len(catchers)} of {len(chosen)} faults were caught.")
+    return len(catchers) < len(chosen)
 
 
 if __name__ == "__main__":

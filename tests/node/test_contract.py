@@ -6,7 +6,7 @@ import pytest
 
 from hetero.cluster.connection import environment
 from hetero.cluster.session import ray_backend
-from hetero.engine.backend import Granted, Kill
+from hetero.engine.backend import Kill
 from hetero.placement.capacity.ledger import Ledger
 from hetero.settings.schema import Request
 from hetero.worker.messages import (
@@ -87,7 +87,7 @@ class Contract:
 
     def test_what_is_released_can_be_reserved_again_in_another_size(self, driver):
         for workers in (2, 1, 2):
-            assert isinstance(driver.reserve(workers=workers), Granted)
+            assert len(driver.reserve(workers=workers).placement.slots) == workers
             driver.backend.release(0)
 
     def test_an_unjudged_task_runs_ahead_and_all_its_reports_come_before_its_end(self, driver):

@@ -59,3 +59,10 @@ def test_a_trial_gives_the_same_numbers_here_on_the_recorded_code_and_without_ra
     assert (project.notes("ran")[-1]["ray"], project.notes("ran")[-1]["seed"]) == (False, 7)
     assert "failed, as it did in the sweep: ValueError: x is 2" in here(0).expect(1).stdout
     assert "didn't fail this time" in here(0, "--code", "today").expect(0).stdout
+
+
+def test_a_trial_that_makes_more_steps_here_is_not_called_reproduced(project):
+    body = "def task(cfg):\n    for step in range(cfg.steps): hetero.report({'loss': -step})"
+    project.app(body, {"steps": 2}, metric="loss").run().expect(0)
+    done = project.hetero("reproduce", project.sweep, "--here", "steps=3").expect(1)
+    assert "NOT reproduced:\n  the rerun made 3 steps, and the trial 2" in done.stdout

@@ -99,8 +99,8 @@ class _Reproduction:
         )
         if again.status == "failed" != self.trial.status:
             lines.insert(0, f"the rerun failed: {again.error} (see {self.to / again.folder})")
-        elif again.steps > self.trial.steps:
-            lines.append(f"the rerun made {again.steps} steps, and the trial {self.trial.steps}")
+        else:
+            lines += extra_steps(again, self.trial)
         if not compared:
             lines.append("--ignore has left nothing to compare")
         others = self._what_differs(now) + [f"override: {line}" for line in self.overrides]
@@ -122,6 +122,13 @@ class _Reproduction:
         if any(line.startswith("code") for line in lines):
             lines.append("The rerun used the sweep's own copy of the code and the configs.")
         return lines
+
+
+def extra_steps(again: TrialState, trial: TrialState) -> list[str]:
+    """They have nothing to be compared with, but the rerun ends on another result."""
+    if again.steps <= trial.steps:
+        return []
+    return [f"the rerun made {again.steps} steps, and the trial {trial.steps}"]
 
 
 def numbers_of(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int, dict[str, Any]]:

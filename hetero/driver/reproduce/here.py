@@ -15,7 +15,7 @@ from hetero.driver.commands import merged
 from hetero.driver.copies import Copy
 from hetero.driver.identity import changeable_keys
 from hetero.driver.preparation import Call
-from hetero.driver.reproduce import ReproduceOptions, check_reproducible, numbers_of
+from hetero.driver.reproduce import ReproduceOptions, check_reproducible, extra_steps, numbers_of
 from hetero.driver.resume import run_script
 from hetero.driver.sweep import Outcome
 from hetero.engine.backend import Job
@@ -220,6 +220,8 @@ class _Foreground:
         compared, lines = compare(
             numbers_of(*then), numbers_of(*now), options.tolerance, options.ignored
         )
+        if trial.status != "failed":
+            lines += extra_steps(again, trial)
         if lines:
             say("\n  ".join([f"Trial {trial.number} was NOT reproduced:", *lines]))
             return 1
