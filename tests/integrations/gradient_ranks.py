@@ -16,6 +16,13 @@ def run_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=60), 2, rank)
+    # DDP is freed before its group. Freed last, it would join gloo's threads while it holds the
+    # GIL, which one of them may be waiting for.
+    torch.save(gradients_seen(rank, folder), folder / f"rank{rank}.pt")
+    dist.destroy_process_group()
+
+
+def gradients_seen(rank, folder):
     model, x, y = torch.load(folder / "job.pt", weights_only=False)
     replica = torch.nn.parallel.DistributedDataParallel(model)
     x, y = x.chunk(2)[rank], y.chunk(2)[rank]
@@ -30,8 +37,7 @@ def run_rank(rank, folder):
         if rank == 0:
             per_sample_gradients(replica, cross_entropy, x, y, wrt="inputs")
         seen["averaged"].append({name: p.grad.clone() for name, p in replica.named_parameters()})
-    torch.save(seen, folder / f"rank{rank}.pt")
-    dist.destroy_process_group()
+    return seen
 
 
 if __name__ == "__main__":
