@@ -98,7 +98,7 @@ FAULTS = [
           "settled and all(map(self._fleet.is_warm, held.placement.nodes))", "settled", "sweeps/test_queue.py", "preload"),
 
     Fault("checkpoints: goes on from one that is ahead of the journal",
-          "in own.steps() if saved <= trial.steps]", "in own.steps()]", "engine/test_seeds.py", "every_rule"),
+          "in own.steps() if saved <= trial.steps]", "in own.steps()]", "record/test_checkpoints.py", "ahead"),
     Fault("checkpoints: misses a changed file",
           "_checksum(folder / name, size) != checksum", "False", "record/test_checkpoints.py", ""),
     Fault("checkpoints: a rank loads a damaged one",
@@ -178,7 +178,7 @@ def main(words):
             if failure:
                 catchers.append(failure)
         if catchers and (broken := failing_tests(copy, *dict.fromkeys(catchers))):
-            sys.exit(f"These fail without any fault, so they have shown nothing: {broken}")
+            sys.exit(f"These fail without any fault, so they have shown nothing: {set(broken)}")
     print(f"{len(catchers)} of {len(chosen)} faults were caught.")
     return len(catchers) < len(chosen)
 

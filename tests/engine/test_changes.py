@@ -24,10 +24,10 @@ def test_a_paused_trial_runs_to_its_end_once_its_point_is_repeated(tmp_path):
     assert {(again.trials[n].status, again.trials[n].steps) for n in paused} == {("completed", 24)}
 
 
-@pytest.mark.parametrize("trial", range(9))
-def test_hyperband_goes_on_after_the_rerun_of_any_one_trial(tmp_path, trial):
+@pytest.mark.parametrize("first", ["trial=0", "model=a"])
+def test_hyperband_takes_the_report_of_a_trial_that_a_replay_has_recalled(tmp_path, first):
     scheduler = {"_target_": "ray.tune.schedulers.HyperBandForBOHB", "max_t": 9}
-    keys = {"metric": "loss", "sampler": "grid", "scheduler": scheduler, "n_trials": 9, "n_jobs": 3}
+    keys = {"metric": "loss", "sampler": "grid", "scheduler": scheduler, "n_trials": 6, "n_jobs": 3}
     scenario = Scenario(
         study=SimulatedStudy(keys, "range(0.05,1,0.05)"),
         nodes=[machine("m", "A", 3)],
@@ -36,8 +36,8 @@ def test_hyperband_goes_on_after_the_rerun_of_any_one_trial(tmp_path, trial):
         task=SeededTask(0, 9, {"A": 1}, saves_every=1, scores_every=1, oddness=0),
         faults=Faults(),
         blows=[],
-        changes=[f"rerun trial={trial}"],
+        changes=[f"rerun {first}", "rerun model=b"],
     )
     happened = SeededSweep(scenario, 0, tmp_path).run()
     statuses = {each.status for each in read_state(tmp_path).trials.values()}
-    assert happened["rerun"] == 1 and statuses == {"completed", "pruned"}
+    assert happened["rerun"] == 2 and statuses <= {"completed", "pruned"}

@@ -5,6 +5,8 @@ import pytest
 from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.checkpoints.trial_files import TrialFiles
 from hetero.record.files import DiskFull
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 
 
 def saving(text, then=None):
@@ -94,3 +96,11 @@ def test_a_checkpoint_that_does_not_fit_is_to_blame_unless_the_disk_is_nearly_fu
     monkeypatch.setattr("hetero.record.checkpoints.free_bytes", lambda folder: (free, 40))
     with pytest.raises(error):
         Checkpoints(tmp_path, 0).write(1, saving("x" * free, OSError(errno.ENOSPC, "full")))
+
+
+def test_a_trial_never_goes_on_from_a_checkpoint_that_is_ahead_of_the_journal(tmp_path):
+    trial, files = TrialState(0, {}, {}, [], "0", 0), TrialFiles(tmp_path, SweepState(), keep=1)
+    trial.steps = 2
+    for step in (2, 3):
+        files.checkpoints(trial).write(step, saving("weights"))
+    assert files.usable_steps(trial) == files.checkpoints(trial).steps() == [2]
