@@ -24,20 +24,28 @@ def test_a_paused_trial_runs_to_its_end_once_its_point_is_repeated(tmp_path):
     assert {(again.trials[n].status, again.trials[n].steps) for n in paused} == {("completed", 24)}
 
 
-@pytest.mark.parametrize("first", ["trial=0", "model=a"])
-def test_hyperband_takes_the_report_of_a_trial_that_a_replay_has_recalled(tmp_path, first):
+@pytest.mark.parametrize(
+    ("trials", "reruns", "expected"),
+    [
+        *((9, [f"trial={trial}"], {"completed", "pruned"}) for trial in range(9)),
+        # In these, a trial reports that the replay has recalled.
+        (6, ["trial=0", "model=b"], {"completed", "pruned"}),
+        (6, ["model=a", "model=b"], {"completed"}),  # each is rerun, and so runs to its end
+    ],
+)
+def test_hyperband_goes_on_after_reruns(tmp_path, trials, reruns, expected):
     scheduler = {"_target_": "ray.tune.schedulers.HyperBandForBOHB", "max_t": 9}
-    keys = {"metric": "loss", "sampler": "grid", "scheduler": scheduler, "n_trials": 6, "n_jobs": 3}
+    keys = {"metric": "loss", "sampler": "grid", "scheduler": scheduler, "n_jobs": 3}
     scenario = Scenario(
-        study=SimulatedStudy(keys, "range(0.05,1,0.05)"),
+        study=SimulatedStudy({**keys, "n_trials": trials}, "range(0.05,1,0.05)"),
         nodes=[machine("m", "A", 3)],
         groups=[Group("A", gpu=1)],
         requests=[Request()],
         task=SeededTask(0, 9, {"A": 1}, saves_every=1, scores_every=1, oddness=0),
         faults=Faults(),
         blows=[],
-        changes=[f"rerun {first}", "rerun model=b"],
+        changes=[f"rerun {which}" for which in reruns],
     )
     happened = SeededSweep(scenario, 0, tmp_path).run()
     statuses = {each.status for each in read_state(tmp_path).trials.values()}
-    assert happened["rerun"] == 2 and statuses <= {"completed", "pruned"}
+    assert happened["rerun"] == len(reruns) and statuses == expected
