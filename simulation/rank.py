@@ -84,7 +84,9 @@ class Rank:
         if not self.gone:
             self._count_time()
             self.gone = True
-            self._send(replace(result, waited=self._waited, time=self._world.time))
+            # A process that dies takes that figure with it.
+            waited = 0.0 if result.how in ("lost", "crashed") else self._waited
+            self._send(replace(result, waited=waited, time=self._world.time))
 
     def _count_time(self) -> None:
         world, trial = self._world, self._context.trial

@@ -42,29 +42,25 @@ def test_a_trial_that_ends_while_the_driver_is_suspended_keeps_its_own_time(tmp_
     assert sweep.run().statuses == ["completed"] and sweep.trials[0].seconds == pytest.approx(21)
 
 
-@pytest.mark.parametrize("moment", range(4, 12))
-def test_a_wait_in_a_report_that_a_clone_makes_void_is_not_running_time(tmp_path, moment):
+# With the latency, a clone can come between the end of a wait and the next report.
+@pytest.mark.parametrize(("save", "faults"), [(2.5, Faults()), (0.5, Faults(latency=0.3))])
+@pytest.mark.parametrize("moment", range(4, 13))
+def test_a_wait_in_a_report_that_a_clone_makes_void_is_not_running_time(
+    tmp_path, moment, save, faults
+):
     class Slow(Descent):
-        save_seconds = 0.5
+        save_seconds = save
 
-    # With these delays, a clone can come between the end of a wait and the next report.
-    keys = {"scheduler": PBT, "trial_timeout": 400}
-    sweep = Sweep(tmp_path, Slow(), 4, cards=(4,), faults=Faults(latency=0.3), **keys)
+    sweep = Sweep(tmp_path, Slow(), 4, cards=(4,), faults=faults, scheduler=PBT, trial_timeout=400)
     sweep.world.after(moment, lambda: sweep.backend.suspend_driver(500))
     assert sweep.run().statuses == ["completed"] * 4 and sweep.found("cloned")
     assert max(trial.seconds for trial in sweep.trials) < 200
 
 
 def test_a_wait_that_a_lost_rank_never_tells_of_is_not_running_time(tmp_path):
-    def vanish():
-        rank = sweep.backend.holdings[0].rank
-        rank._count_time()
-        rank._waited = 0  # as a real one, which takes that figure with it
-        sweep.backend.vanish("m0")
-
     sweep = Sweep(tmp_path, Descent(), 1, cards=(1, 1), trial_timeout=60)
     sweep.world.after(5, lambda: sweep.backend.suspend_driver(500))
-    sweep.world.after(400, vanish)
+    sweep.world.after(400, lambda: sweep.backend.vanish("m0"))
     assert sweep.run().statuses == ["completed"] and sweep.trials[0].seconds < 30
     assert [event.why for event in sweep.found("stopped")] == ["lost"]
 
