@@ -9,7 +9,7 @@ from typing import Any
 
 from hetero.cluster.connection import environment
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
-from hetero.settings.cluster import read_cluster
+from hetero.config.cluster import read_cluster
 from tests.harness import PEERS, Project
 
 

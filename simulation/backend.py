@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from hetero.config.schema import Group
 from hetero.engine.backend import (
     CardSeen,
     Denied,
@@ -25,7 +26,6 @@ from hetero.engine.backend import (
 )
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
-from hetero.settings.schema import Group
 from hetero.worker.context import Context
 from hetero.worker.messages import Message, Result, Rules
 from simulation.rank import Rank, check_start

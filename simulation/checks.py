@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from hetero.config.schema import Settings
+from hetero.config.space.points import has
 from hetero.engine.outcomes import Again
 from hetero.engine.trial import Phase, Trial
 from hetero.placement.capacity.withheld import Place
@@ -24,8 +26,6 @@ from hetero.record.ranking import by_search
 from hetero.record.state import SweepState
 from hetero.search.freeze_thaw.search import FreezeThaw
 from hetero.search.tune_search import TuneSearch
-from hetero.settings.schema import Settings
-from hetero.space.points import has
 from simulation.launch import SimulatedLaunch
 from simulation.rank import trained
 from simulation.study import Plan

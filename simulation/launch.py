@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hetero.config.schema import Group, Request
 from hetero.driver.growth.rerun import Rerun
 from hetero.engine.backend import Job
 from hetero.engine.loop import Loop
@@ -20,7 +21,6 @@ from hetero.record.recorder import Recorder
 from hetero.record.state import read_state
 from hetero.record.trial import TrialState
 from hetero.search.interface import Search
-from hetero.settings.schema import Group, Request
 from simulation.backend import SimulatedBackend, SimulatedJob
 from simulation.world import World
 

@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hetero.config.schema import Group, Request, Slurm
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.capacity.withheld import Place
-from hetero.settings.schema import Group, Request, Slurm
 from simulation.study import SimulatedStudy
 from simulation.world import Faults, Task
 

@@ -4,9 +4,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
+from hetero.config.schema import Group
 from hetero.engine.backend import NodeDown, NodeSeen, Return
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, pool_of
-from hetero.settings.schema import Group
 from hetero.worker.messages import Result
 from simulation.world import Violation
 

@@ -4,16 +4,16 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hetero.config.schema import Settings
+from hetero.config.space.composing import ABSENT
+from hetero.config.space.dimensions import Space
+from hetero.config.space.grammar import read_space
+from hetero.config.space.searches import SearchPlan, plan_searches
+from hetero.config.sweeper import read_settings
 from hetero.driver.growth import extension
 from hetero.driver.growth.rerun import Rerun, select
 from hetero.driver.manifests import describe_searches
 from hetero.record.state import SweepState
-from hetero.settings.schema import Settings
-from hetero.settings.sweeper import read_settings
-from hetero.space.composing import ABSENT
-from hetero.space.dimensions import Space
-from hetero.space.grammar import read_space
-from hetero.space.searches import SearchPlan, plan_searches
 
 
 @functools.cache

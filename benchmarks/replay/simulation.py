@@ -8,6 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.replay.workload import REDUCTION_FACTOR, Workload
+from hetero.config.schema import Group, Objective, Request
+from hetero.config.space.dimensions import Dimension, Space
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
@@ -15,10 +19,6 @@ from hetero.placement.policy import Hold, Policy, Start, Waiting
 from hetero.record.events import AttemptStopped, Event
 from hetero.search.interface import NewTrial, Recall, Room, Search
 from hetero.search.tune_search import TuneSearch
-from hetero.settings.schema import Group, Objective, Request
-from hetero.settings.sweeper import read_settings
-from hetero.space.dimensions import Dimension, Space
-from hetero.space.param_space import ParamSpace
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import EPOCH, Task, World
 

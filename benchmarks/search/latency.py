@@ -10,10 +10,10 @@ import numpy
 from benchmarks.search.race import race
 from benchmarks.search.smooth import POINTS, STEPS, Problem
 from benchmarks.stage import verdict
+from hetero.config.space.searches import SearchPlan
+from hetero.config.sweeper import read_settings
 from hetero.record.events import Created, Event, Refitted
 from hetero.search.building import build_search
-from hetero.settings.sweeper import read_settings
-from hetero.space.searches import SearchPlan
 
 # The calls are timed from this trial on, to the sweep's end.
 FROM_TRIAL = 900

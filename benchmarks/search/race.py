@@ -8,16 +8,16 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from benchmarks.replay.simulation import FirstFree
+from hetero.config.schema import Group, Objective, Request
+from hetero.config.space.dimensions import Space
+from hetero.config.space.searches import SearchPlan
+from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy
 from hetero.record.events import Event
 from hetero.search.building import build_search
 from hetero.search.interface import Search
-from hetero.settings.schema import Group, Objective, Request
-from hetero.settings.sweeper import read_settings
-from hetero.space.dimensions import Space
-from hetero.space.searches import SearchPlan
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import Task, World
 

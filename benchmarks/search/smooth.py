@@ -11,9 +11,9 @@ import numpy
 
 from benchmarks.search.race import ASHA, Over, race, search_of
 from benchmarks.search.results import at_least, ratio
+from hetero.config.space.dimensions import Dimension, Interval, Space
+from hetero.config.space.points import any_value
 from hetero.record.events import Event, Reported
-from hetero.space.dimensions import Dimension, Interval, Space
-from hetero.space.points import any_value
 from simulation.world import Task
 
 STEPS, POINTS = 50, 1000

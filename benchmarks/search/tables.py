@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy
 import pandas
 
-from hetero.space.dimensions import Dimension, Interval, Space
+from hetero.config.space.dimensions import Dimension, Interval, Space
 
 # Of the longest curve on a V100, where a table records no times.
 WHOLE_SECONDS = 3 * 3600

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from filelock import FileLock
 
 from hetero.cards.nvml import all_cards
+from hetero.config import values
 from hetero.errors import Refusal
 from hetero.node.machine import MACHINE, machine_name, read_drains, state_file, write_drains
-from hetero.settings import values
 from hetero.views.wording.notation import duration
 
 _LONGEST_SECONDS = 366 * 24 * 3600

@@ -17,10 +17,10 @@ from hetero.cluster.local.embedded import PRIVATE, Host, planned_nodes
 from hetero.cluster.local.host import STOP
 from hetero.cluster.local.pidfile import Pidfile, birth, read_pidfile
 from hetero.cluster.preflight import TOKEN_FILE, check_address
+from hetero.config.schema import Cluster, Limits
 from hetero.errors import Refusal
 from hetero.node.machine import machine_name, state_file
 from hetero.placement.capacity.groups import describe_nodes
-from hetero.settings.schema import Cluster, Limits
 
 _STOP_SECONDS = 40
 

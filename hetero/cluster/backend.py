@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from hetero.cluster.providers.autoscaler import Demand
 from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.cluster.reservations import PlacementGroups
+from hetero.config.schema import Group
 from hetero.engine.backend import News, Return
 from hetero.node.backend import AgentBackend
 from hetero.node.fleet import Fleet
-from hetero.settings.schema import Group
 
 
 class RayBackend(AgentBackend):

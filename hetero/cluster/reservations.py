@@ -9,13 +9,13 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from hetero.cluster import bundles, compat
+from hetero.config.schema import Request
 from hetero.engine.backend import Denied, Granted, Job, News, Occupied
 from hetero.node.attempt import Reservation
 from hetero.node.backend import narrow
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement, Slot
-from hetero.settings.schema import Request
 
 # What fits is granted in milliseconds. Longer, and another job has it.
 _GRANT_SECONDS = 3

@@ -14,6 +14,7 @@ from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes, python_pat
 from hetero.cluster.providers.slurm import commands
 from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.cluster.providers.slurm.script import Script, batch_script, job_name
+from hetero.config.schema import Cluster, Group, Request
 from hetero.errors import Refusal
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.node.fleet import Fleet
@@ -21,7 +22,6 @@ from hetero.node.info import AgentSpec, probe_in
 from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.placement.capacity.nodes import Node, job_nodes
-from hetero.settings.schema import Cluster, Group, Request
 from hetero.worker.context import usable_cores
 
 RAY_LOG = "ray.log"

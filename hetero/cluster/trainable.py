@@ -12,13 +12,13 @@ from ray import tune
 from hetero.cluster import bundles
 from hetero.cluster.reservations import GroupReservation
 from hetero.cluster.transport import RayCalls
+from hetero.config.schema import Group, Objective
+from hetero.config.space.param_space import SCALING
 from hetero.engine.backend import Job, Kill
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
 from hetero.node.attempt import Ranks
 from hetero.node.fleet import Site
 from hetero.placement.capacity.ledger import Placement, Slot
-from hetero.settings.schema import Group, Objective
-from hetero.space.param_space import SCALING
 from hetero.worker.context import Context
 from hetero.worker.messages import EXIT_SECONDS, Closing, Recorded, Remark, Report, Rules, Stop
 

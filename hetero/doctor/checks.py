@@ -14,12 +14,12 @@ from typing import Any, Literal
 from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_cards
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
+from hetero.config.schema import Cluster
 from hetero.doctor.forks import Forks, Trial, TrialFailed, forks_of
 from hetero.engine.backend import LOST
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import describe_nodes, describe_size
 from hetero.placement.capacity.nodes import Node
-from hetero.settings.schema import Cluster
 from hetero.text import count
 from hetero.worker.context import Context
 

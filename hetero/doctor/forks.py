@@ -12,6 +12,8 @@ from pathlib import Path
 from hydra import compose, initialize_config_dir
 
 from hetero.cards.cuda import Check
+from hetero.config.schema import Cluster, Group, Request
+from hetero.config.space.composing import number_job
 from hetero.engine.backend import CardsChecked, Job
 from hetero.errors import Refusal
 from hetero.node.backend import BackendSpec
@@ -20,8 +22,6 @@ from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
-from hetero.settings.schema import Cluster, Group, Request
-from hetero.space.composing import number_job
 from hetero.worker.context import Context
 from hetero.worker.messages import Program, Rules
 from hetero.worker.pickling import dump

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from hetero.config.space.overrides import bare, value_of
+from hetero.config.space.points import has, plain
 from hetero.errors import Refusal
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.space.overrides import bare, value_of
-from hetero.space.points import has, plain
 from hetero.text import some_of
 from hetero.views.wording.phrases import describe_params
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from hetero.config.space.study import Study
 from hetero.record.events import Ended, Event, Launched
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES
-from hetero.space.study import Study
 from hetero.views.doubts import cut_short
 from hetero.views.terminal.console import say
 

@@ -10,12 +10,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
+from hetero.config.space.composing import read
 from hetero.errors import Refusal
 from hetero.record.derived import DERIVED
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.requests import announced
-from hetero.space.composing import read
 
 PATCH = "uncommitted.patch"
 

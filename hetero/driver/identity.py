@@ -9,11 +9,11 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from hetero.config.space.dimensions import Dimension, Interval, Space
+from hetero.config.space.overrides import parse
+from hetero.config.space.study import Study
 from hetero.errors import Refusal
 from hetero.record.events import Fields
-from hetero.space.dimensions import Dimension, Interval, Space
-from hetero.space.overrides import parse
-from hetero.space.study import Study
 
 MAY_DIFFER = (
     "engine",

@@ -9,6 +9,8 @@ from typing import Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from hetero.config.space.composing import Composer
+from hetero.config.space.study import Study, read_study
 from hetero.driver import environment, identity
 from hetero.driver.checks import mistakes
 from hetero.driver.copies import Copies
@@ -21,8 +23,6 @@ from hetero.errors import Refusal
 from hetero.record.events import Fields
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import FAILURES
-from hetero.space.composing import Composer
-from hetero.space.study import Study, read_study
 from hetero.worker.script.program import Entry
 
 

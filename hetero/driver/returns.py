@@ -7,10 +7,10 @@ from pathlib import Path
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf
 
+from hetero.config.space.study import Study
 from hetero.errors import Refusal
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES, TrialState
-from hetero.space.study import Study
 from hetero.worker.messages import Result
 
 

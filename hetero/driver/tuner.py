@@ -9,6 +9,9 @@ from ray.tune.search import Searcher
 from hetero.cluster import bundles
 from hetero.cluster.connection import environment
 from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask, Ticket
+from hetero.config.schema import Method
+from hetero.config.space.param_space import SCALING
+from hetero.config.space.study import Study
 from hetero.driver.jobs import SweepJobs
 from hetero.driver.tuner_limits import check_on_cluster
 from hetero.engine.options import LoopOptions
@@ -26,9 +29,6 @@ from hetero.record.recorder import Recorder
 from hetero.search.interface import NewTrial, Room
 from hetero.search.schedulers import build_scheduling
 from hetero.search.tune_search import TuneSearch
-from hetero.settings.schema import Method
-from hetero.space.param_space import SCALING
-from hetero.space.study import Study
 from hetero.worker.messages import Closing, Remark, Report, Result
 
 _ENVIRONMENT = {

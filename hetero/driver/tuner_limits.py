@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from hetero.config.schema import Group, Request
+from hetero.config.space.study import Study
 from hetero.errors import Refusal
 from hetero.placement.capacity.ledger import Ledger
-from hetero.settings.schema import Group, Request
-from hetero.space.study import Study
 
 
 def check_settings(study: Study, resumed: bool) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from hetero.cards.cuda import Check
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Lease, Node
-from hetero.settings.schema import Group, Request
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     Leave,

@@ -4,10 +4,10 @@ import math
 import re
 from dataclasses import dataclass, replace
 
+from hetero.config.schema import Objective
 from hetero.engine.options import LoopOptions
 from hetero.record.trial import TrialState, Values
 from hetero.search.interface import Watch
-from hetero.settings.schema import Objective
 from hetero.worker.messages import Result
 
 # A trial that takes its node down would otherwise take down every node in turn.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from hetero.config.schema import Request
 from hetero.engine.backend import NodeDown, NodeUp
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import Again, End, is_own_failure, ran_out_of_gpu_memory
@@ -12,7 +13,6 @@ from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import ClusterDescribed, Event, Measured, NodeJoined, NodeLost, Packed
 from hetero.record.recorder import Recorder
 from hetero.search.interface import Search
-from hetero.settings.schema import Request
 from hetero.worker.messages import Result
 
 _FIRST_SECONDS, _MOST_SECONDS = 2.0, 600.0

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hetero.config.schema import Group, Request
 from hetero.engine.backend import Backend
 from hetero.engine.line import Line
 from hetero.engine.options import LoopOptions
@@ -16,7 +17,6 @@ from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
 from hetero.placement.rules.order import MOST_TO_CHOOSE_FROM
 from hetero.record.events import Held
 from hetero.record.recorder import Recorder
-from hetero.settings.schema import Group, Request
 
 # With no news, the policy is asked ever more rarely, but once in so many of its shortest pauses.
 _MOST_PAUSES = 25

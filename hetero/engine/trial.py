@@ -4,12 +4,12 @@ import enum
 import math
 from dataclasses import dataclass, field
 
+from hetero.config.schema import Request
 from hetero.engine.backend import Job
 from hetero.engine.outcomes import Again, End
 from hetero.placement.capacity.ledger import Placement
 from hetero.record.trial import TrialState
 from hetero.search.interface import Search
-from hetero.settings.schema import Request
 
 
 class Phase(enum.Enum):

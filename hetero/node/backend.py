@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from hetero.config.schema import Cluster, Group, Request
 from hetero.engine.backend import Exited, Heard, Job, News, Order, Return
 from hetero.node.attempt import Ranks, Reservation
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
-from hetero.settings.schema import Cluster, Group, Request
 from hetero.worker.context import Context
 from hetero.worker.messages import Program, Result, Rules
 

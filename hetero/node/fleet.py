@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from hetero.config.schema import Group, Request
 from hetero.engine.backend import LOST, News, NodeDown, NodeUp, Notice
 from hetero.errors import Refusal
 from hetero.node.info import AgentSpec, Comparison, NodeInfo
@@ -15,7 +16,6 @@ from hetero.node.sync.transfer import DiskCall
 from hetero.node.transport import AgentHandle, Transport
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.placement.capacity.nodes import Node
-from hetero.settings.schema import Group, Request
 
 _ANSWER_SECONDS = 180
 _LOOK_SECONDS = 1.0

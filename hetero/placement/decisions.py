@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Placement
-from hetero.settings.schema import Request
 
 OTHER_JOBS = "other Ray jobs"
 _AUTOSCALER = "the autoscaler"

@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.peaks import MARGIN, Peaks
 from hetero.placement.estimates.progress import Tracker
 from hetero.placement.estimates.sharing import Sharing
 from hetero.record.events import Event, Peaked, TrialEvent
-from hetero.settings.schema import Group, Request
 
 
 class Packing:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare, enlarged
 from hetero.placement.capacity.nodes import Lease
@@ -32,7 +33,6 @@ from hetero.record.events import (
     Reported,
     Started,
 )
-from hetero.settings.schema import Group, Request
 
 __all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "estimate_makespan"]
 

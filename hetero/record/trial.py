@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hetero.config.schema import Objective
 from hetero.record.events import Limited
-from hetero.settings.schema import Objective
 
 FAILURES = ("failed", "timed_out")
 Values = tuple[float, ...]

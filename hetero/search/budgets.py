@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from hetero.config.schema import Settings
 from hetero.record.events import BeganAgain, Budgeted, Ended, Event, Reported, Scored
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.search.interface import Budget, Decision, NewTrial, Prune, Recall, Room, Search, Watch
 from hetero.search.rungs import rungs_of
-from hetero.settings.schema import Settings
 
 # The name under which the scheduler is shown the task's return value.
 RETURNED = "value"

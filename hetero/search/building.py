@@ -2,11 +2,11 @@
 
 from concurrent.futures import Executor
 
+from hetero.config.schema import Settings
+from hetero.config.space.searches import SearchPlan
 from hetero.search.budgets import BudgetSearch, as_reported
 from hetero.search.interface import Search
 from hetero.search.tune_search import TuneSearch
-from hetero.settings.schema import Settings
-from hetero.space.searches import SearchPlan
 
 
 def build_search(settings: Settings, plan: SearchPlan, refits: Executor | None = None) -> Search:

@@ -11,9 +11,9 @@ from optuna.trial import TrialState
 from ray.tune.search import Searcher
 from ray.tune.search.sample import Categorical, Integer
 
+from hetero.config.space.dimensions import Point
+from hetero.config.space.param_space import Ordered, ParamSpace, Steps, is_log
 from hetero.search.samplers import STATUS, STEP
-from hetero.space.dimensions import Point
-from hetero.space.param_space import Ordered, ParamSpace, Steps, is_log
 
 
 class OptunaSearcher(Searcher):

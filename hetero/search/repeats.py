@@ -4,11 +4,11 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from hetero.config.schema import Settings
+from hetero.config.space.dimensions import Point
 from hetero.record.ranking import mean_of
 from hetero.record.trial import TrialState, Values
 from hetero.search.samplers import Sampler
-from hetero.settings.schema import Settings
-from hetero.space.dimensions import Point
 
 
 class Draw(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 
-from hetero.settings.schema import Settings
+from hetero.config.schema import Settings
 
 # By default freeze_thaw first looks at a trial after this share of max_t.
 FIRST_SHARE = 0.04

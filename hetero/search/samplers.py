@@ -9,13 +9,13 @@ from typing import Any
 import numpy
 from ray.tune.search import Searcher
 
+from hetero.config.schema import Settings
+from hetero.config.space.dimensions import Point
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.space.points import Wanted, any_value, has, locate, params_of, tries
+from hetero.config.targets import build
 from hetero.errors import Refusal
 from hetero.record.trial import Values
-from hetero.settings.schema import Settings
-from hetero.settings.targets import build
-from hetero.space.dimensions import Point
-from hetero.space.param_space import ParamSpace
-from hetero.space.points import Wanted, any_value, has, locate, params_of, tries
 
 STEP = "training_iteration"
 STATUS = "hetero_status"

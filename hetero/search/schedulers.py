@@ -8,14 +8,14 @@ from ray.tune import schedulers
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search.sample import Categorical
 
+from hetero.config.schema import Settings
+from hetero.config.space.dimensions import Interval
+from hetero.config.space.overrides import bare
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.targets import build
 from hetero.errors import Refusal, suggestion
 from hetero.search import tune_internals
 from hetero.search.samplers import STEP
-from hetero.settings.schema import Settings
-from hetero.settings.targets import build
-from hetero.space.dimensions import Interval
-from hetero.space.overrides import bare
-from hetero.space.param_space import ParamSpace
 
 _ENDLESS = 10**9
 # Or the median rule would pause a trial whenever another waits, which takes checkpoints.

@@ -15,6 +15,10 @@ import numpy
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
+from hetero.config.schema import Settings
+from hetero.config.space.dimensions import Point
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.space.points import params_of
 from hetero.record.events import (
     AttemptStopped,
     Checkpointed,
@@ -36,10 +40,6 @@ from hetero.search.interface import Clone, Decision, Keep, Pause, Prune
 from hetero.search.samplers import STEP
 from hetero.search.schedulers import Scheduling
 from hetero.search.tune_internals import Controller, TuneTrial
-from hetero.settings.schema import Settings
-from hetero.space.dimensions import Point
-from hetero.space.param_space import ParamSpace
-from hetero.space.points import params_of
 
 
 def choice_of(space: ParamSpace, point: Point) -> Choice:

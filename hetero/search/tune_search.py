@@ -3,6 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
+from hetero.config.schema import Settings
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.space.points import Wanted
+from hetero.config.space.searches import SearchPlan
 from hetero.record.events import Created, Ended, Event, Reopened, Reported, Started
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
@@ -11,10 +15,6 @@ from hetero.search.repeats import Draws
 from hetero.search.samplers import Sampler
 from hetero.search.schedulers import Scheduling, build_scheduling
 from hetero.search.tune_adapter import TuneAdapter, choice_of
-from hetero.settings.schema import Settings
-from hetero.space.param_space import ParamSpace
-from hetero.space.points import Wanted
-from hetero.space.searches import SearchPlan
 
 
 class TuneSearch:

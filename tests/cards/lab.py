@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
+from hetero.config.schema import Request
+from hetero.config.space.grammar import read_space
+from hetero.config.space.searches import plan_searches
+from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.placement.capacity.groups import default_groups
 from hetero.search.building import build_search
-from hetero.settings.schema import Request
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.searches import plan_searches
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch
 from simulation.scenario import machine
 from simulation.world import EPOCH, Faults, Task, World

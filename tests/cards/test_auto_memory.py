@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from hetero.settings.cluster import read_cluster
-from hetero.settings.schema import Request
+from hetero.config.cluster import read_cluster
+from hetero.config.schema import Request
 from hetero.views.cards import card_lines
 from tests.cards.lab import GIB, Lab, Work
 

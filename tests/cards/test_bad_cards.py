@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from hetero.cards.cuda import Check
+from hetero.config.schema import Group, Request
 from hetero.engine.backend import CardsChecked, CardSeen, Exited
-from hetero.settings.schema import Group, Request
 from tests.cards.lab import Lab, Work
 
 CPU_BUILD = Check("not for torch", "torch is a CPU build", "install another")

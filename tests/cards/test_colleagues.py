@@ -2,8 +2,8 @@
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.engine.backend import CardSeen
-from hetero.settings.schema import Group, Request
 from hetero.views.cards import card_lines
 from tests.cards.lab import GIB, Lab, Work
 

@@ -7,8 +7,8 @@ import pytest
 from hetero.cards.nvml import Card
 from hetero.cluster.local import embedded
 from hetero.cluster.preflight import check_address
+from hetero.config.schema import Cluster, Limits, Machine, Request
 from hetero.errors import Refusal
-from hetero.settings.schema import Cluster, Limits, Machine, Request
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity masks here")

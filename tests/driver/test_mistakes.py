@@ -1,9 +1,9 @@
 import pytest
 from omegaconf import OmegaConf
 
+from hetero.config.space.headers import ignored_header
+from hetero.config.sweeper import read_settings
 from hetero.driver.checks.mistakes import _directions
-from hetero.settings.sweeper import read_settings
-from hetero.space.headers import ignored_header
 
 
 def warned(metric, direction, *typed):

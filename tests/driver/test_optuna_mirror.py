@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import optuna
 import pytest
 
+from hetero.config.space.dimensions import Dimension, Interval, Space
+from hetero.config.sweeper import read_settings
 from hetero.driver.trackers.optuna_mirror import OptunaMirror
 from hetero.errors import Refusal
 from hetero.record.state import SweepState
-from hetero.settings.sweeper import read_settings
-from hetero.space.dimensions import Dimension, Interval, Space
 from tests.events import SpellingRecorder
 from tests.harness import wait_until
 

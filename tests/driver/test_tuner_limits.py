@@ -1,14 +1,14 @@
 import pytest
 
+from hetero.config.schema import Request
+from hetero.config.space.grammar import read_space
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.space.study import Study
+from hetero.config.sweeper import read_settings
 from hetero.driver.tuner_limits import check_on_cluster
 from hetero.errors import Refusal
 from hetero.placement.capacity.ledger import Ledger
 from hetero.search.schedulers import build_scheduling
-from hetero.settings.schema import Request
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace
-from hetero.space.study import Study
 from tests.placement.rig import FAST, SLOW, node
 
 FAST_ONLY = {"groups": ("fast",)}

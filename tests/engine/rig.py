@@ -3,12 +3,12 @@
 import signal
 from dataclasses import replace
 
+from hetero.config.schema import Group, Request
+from hetero.config.space.grammar import read_space
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.search.tune_search import TuneSearch
-from hetero.settings.schema import Group, Request
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace
 from simulation.launch import SimulatedJobs, SimulatedLaunch
 from simulation.scenario import machine
 from simulation.world import Task, World

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
+from hetero.config.schema import Group, Request
+from hetero.config.space.grammar import read_space
+from hetero.config.space.searches import plan_searches
+from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.search.building import build_search
-from hetero.settings.schema import Group, Request
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.searches import plan_searches
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch
 from simulation.scenario import machine
 from simulation.world import EPOCH, Task, World

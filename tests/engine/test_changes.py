@@ -2,8 +2,8 @@
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.record.state import read_state
-from hetero.settings.schema import Group, Request
 from simulation.scenario import Scenario, SeededTask, machine
 from simulation.study import SimulatedStudy
 from simulation.sweep import SeededSweep

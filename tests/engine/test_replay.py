@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.record.journal import JOURNAL
 from hetero.record.state import read_state
-from hetero.settings.schema import Group, Request
 from simulation.launch import scratch
 from simulation.scenario import Scenario, SeededTask, machine
 from simulation.study import SimulatedStudy

@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.engine.options import LoopOptions
 from hetero.record.ranking import by_search
 from hetero.record.state import read_state
 from hetero.search.tune_search import TuneSearch
-from hetero.settings.schema import Group, Request
 from simulation.launch import SimulatedJobs, SimulatedLaunch
 from simulation.scenario import machine
 from simulation.study import SimulatedStudy, plan

@@ -12,10 +12,10 @@ import pytest
 
 import hetero
 from hetero.cli import main
+from hetero.config.space.grammar import read_space
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.sweeper import read_settings
 from hetero.search.samplers import Sampler
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace
 from tests.formats.write_folders import SCHEDULERS, STEPS, TRIALS
 from tests.harness import ROOT
 from tests.release import RELEASE, check_out

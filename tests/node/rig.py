@@ -9,15 +9,15 @@ from unittest.mock import patch
 from hydra import compose, initialize_config_dir
 
 from hetero import Context
+from hetero.config.schema import Cluster, Group, Request
+from hetero.config.space.composing import number_job
+from hetero.config.space.param_space import scaling_config
 from hetero.engine.backend import Exited, Granted, Heard, Job
 from hetero.node.backend import BackendSpec
 from hetero.node.info import sees_sweep
 from hetero.node.local import local_backend
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
-from hetero.settings.schema import Cluster, Group, Request
-from hetero.space.composing import number_job
-from hetero.space.param_space import scaling_config
 from hetero.worker.messages import (
     Program,
     Recorded,

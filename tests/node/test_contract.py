@@ -6,9 +6,9 @@ import pytest
 
 from hetero.cluster.connection import environment
 from hetero.cluster.session import ray_backend
+from hetero.config.schema import Request
 from hetero.engine.backend import Kill
 from hetero.placement.capacity.ledger import Ledger
-from hetero.settings.schema import Request
 from hetero.worker.messages import (
     Leave,
     Leaving,

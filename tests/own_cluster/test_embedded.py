@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
-from hetero.settings.cluster import read_cluster
+from hetero.config.cluster import read_cluster
 from hetero.worker.context import usable_cores
 from tests.harness import ROOT, alive
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hetero.config.schema import Group, Request
 from hetero.engine.options import LoopOptions
 from hetero.engine.trial import Phase
 from hetero.placement.capacity.nodes import Node
@@ -13,7 +14,6 @@ from hetero.record.events import Held, to_fields
 from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial, Prune
-from hetero.settings.schema import Group, Request
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import EPOCH, Task, World
 

@@ -1,9 +1,9 @@
 import pytest
 
+from hetero.config.schema import Group, Machine, Request
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import checked_ledger, default_groups, describe_groups
 from hetero.placement.capacity.nodes import divide
-from hetero.settings.schema import Group, Machine, Request
 
 A = Group("A", cpu=4, gpu=0.5, accelerator_type="A")
 B = Group("B", cpu=4, gpu=1, accelerator_type="B")

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from hetero.settings.schema import Group, Objective, Request, Slurm
+from hetero.config.schema import Group, Objective, Request, Slurm
 from tests.placement.rig import Job, Rig
 
 

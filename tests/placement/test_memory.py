@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from hetero.config.schema import Group, Machine, Request
 from hetero.errors import Refusal
 from hetero.placement.capacity.groups import check_request, checked_ledger
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import divide
 from hetero.placement.policy import Policy, Waiting
-from hetero.settings.schema import Group, Machine, Request
 from tests.placement.rig import GIB, Job, Rig, node
 
 NODES = [node("large", 2, card_memory=12 * GIB), node("small", 2, card_memory=4 * GIB)]

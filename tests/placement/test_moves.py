@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.placement.policy import Start, Waiting
-from hetero.settings.schema import Group, Request
 from tests.placement.rig import FAST, SLOW, SWAP_REASONS, Job, Rig, fast_and_slow, node
 
 GROWS = Request(max_workers=4)

@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy, Start, Waiting
-from hetero.settings.schema import Group, Request
 
 A = Group("A", gpu=0.5, accelerator_type="A")
 B = Group("B", gpu=1, accelerator_type="B")

@@ -3,11 +3,11 @@ import random
 
 import pytest
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.lengths import Lengths
 from hetero.placement.policy import Policy, Waiting, estimate_makespan
 from hetero.record.events import Launched
-from hetero.settings.schema import Request
 from tests.placement.rig import FAST, SLOW, Job, fast_and_slow, node
 
 

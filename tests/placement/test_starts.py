@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.groups import admit, checked_ledger
 from hetero.placement.policy import Policy, Start, Waiting
-from hetero.settings.schema import Group, Request
 from tests.placement.rig import FAST, SLOW, Job, Rig, fast_and_slow, node
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from hetero.config.schema import Group, Request
 from hetero.search.interface import Pause
-from hetero.settings.schema import Group, Request
 from tests.placement.rig import FAST, GIB, SLOW, Job, Rig, fast_and_slow, node
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes, short_temp_folder
+from hetero.config.cluster import read_cluster
 from hetero.node.templates import Template
-from hetero.settings.cluster import read_cluster
 from tests.harness import plain_environment
 from tests.rigs.fork_server import ForkServer
 

@@ -1,15 +1,15 @@
 import pytest
 
+from hetero.config.space.grammar import read_space
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.space.searches import SearchPlan
+from hetero.config.space.study import Study
+from hetero.config.sweeper import read_settings
 from hetero.errors import Refusal
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.search.repeats import Draws
 from hetero.search.samplers import Sampler
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace
-from hetero.space.searches import SearchPlan
-from hetero.space.study import Study
 
 
 class Sweep:

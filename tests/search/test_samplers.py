@@ -2,12 +2,12 @@ import itertools
 
 import pytest
 
+from hetero.config.space.grammar import read_space
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.sweeper import read_settings
 from hetero.errors import Refusal
 from hetero.search.samplers import Sampler
 from hetero.search.schedulers import build_scheduling
-from hetero.settings.sweeper import read_settings
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace
 
 OPTUNA_SEARCH = {"_target_": "ray.tune.search.optuna.OptunaSearch"}
 SPACE = ["x=interval(-5,5)", "n=range(10,0,-3)", "db/engine=a,b", "lr=tag(log,interval(1e-4,1))"]

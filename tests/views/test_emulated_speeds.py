@@ -1,9 +1,9 @@
 from hetero.cluster.local.embedded import SPEED_LABEL, node_spec, planned_nodes
+from hetero.config.cluster import read_cluster
 from hetero.placement.capacity.groups import node_fields
 from hetero.record.emulated_speeds import stretch_notice
 from hetero.record.results import table
 from hetero.record.state import read_state
-from hetero.settings.cluster import read_cluster
 from hetero.views.runs.protocol import caveats
 from hetero.views.runs.sweeps import Sweeps, read_histories
 from hetero.views.terminal.status import show_status

@@ -11,6 +11,8 @@ import pytest
 import yaml
 
 import hetero
+from hetero.config.schema import Objective
+from hetero.config.space.overrides import value_of
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, conclude, ended_by
 from hetero.engine.trials import Trials
@@ -23,8 +25,6 @@ from hetero.record.state import SweepState, read_state
 from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial, Watch
-from hetero.settings.schema import Objective
-from hetero.space.overrides import value_of
 from hetero.views.report import write_report
 from hetero.views.table import FORMATS, make_table
 from hetero.views.terminal.activity import Activity

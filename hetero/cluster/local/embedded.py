@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 
 from hetero.cards.nvml import Card, detect_cards
+from hetero.config.schema import Cluster, Machine, Request
 from hetero.errors import Refusal
 from hetero.node.machine import machine_name
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide
-from hetero.settings.schema import Cluster, Machine, Request
 from hetero.worker.context import usable_cores
 
 MACHINE_LABEL = "hetero/machine"

@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping
 import ray
 from ray.util.placement_group import PlacementGroup
 
+from hetero.config.schema import Group
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.nodes import MODEL_LABEL, NODE_LABEL
-from hetero.settings.schema import Group
 
 # In each group. More are asked for as these arrive.
 MAX_WORKERS = 32

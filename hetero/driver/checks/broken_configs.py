@@ -9,9 +9,9 @@ from typing import Any
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from hetero.config.space.composing import explain
 from hetero.errors import Refusal, exit_on_refusal
 from hetero.internals.hydra import file_being_read, source_folder
-from hetero.space.composing import explain
 
 _KINDS = ("sweeper", "launcher")
 _PLUGINS = tuple(f"hydra/{kind}" for kind in _KINDS)

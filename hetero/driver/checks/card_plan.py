@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from hetero.cards.cuda import CONTEXT_BYTES
 from hetero.cards.nvml import Card
+from hetero.config.schema import Request
 from hetero.placement.capacity.groups import describe_size
 from hetero.placement.capacity.ledger import Ledger
-from hetero.settings.schema import Request
 from hetero.text import count
 
 _AUTO = (

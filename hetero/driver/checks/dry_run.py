@@ -11,6 +11,9 @@ from ray.tune.search.sample import Categorical, Domain, Integer
 from hetero.cards.nvml import detect_cards
 from hetero.cluster.providers.slurm.script import batch_script, job_name
 from hetero.cluster.session import all_nodes, check_cluster, ray_backend
+from hetero.config.schema import Group, Request
+from hetero.config.space.param_space import SCALING, ParamSpace, is_log, scaling_config
+from hetero.config.space.study import Study
 from hetero.driver.checks import lightning_plan
 from hetero.driver.checks.card_plan import card_fits
 from hetero.driver.trackers.callbacks import build_trackers
@@ -29,9 +32,6 @@ from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.search.building import build_search
 from hetero.search.schedulers import build_scheduling
-from hetero.settings.schema import Group, Request
-from hetero.space.param_space import SCALING, ParamSpace, is_log, scaling_config
-from hetero.space.study import Study
 from hetero.text import count
 from hetero.views.terminal.console import say
 from hetero.views.terminal.plan import Estimate, PlannedSearch, estimate_lines, plan_lines

@@ -6,10 +6,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from hetero.config.schema import Request
+from hetero.config.space import lightning
+from hetero.config.space.study import Study
 from hetero.placement.capacity.ledger import Ledger, Placement
-from hetero.settings.schema import Request
-from hetero.space import lightning
-from hetero.space.study import Study
 
 _IMPORT = re.compile(rb"^\s*(from|import)\s.*\b(pytorch_)?lightning\b", re.MULTILINE)
 

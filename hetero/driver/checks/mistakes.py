@@ -9,8 +9,8 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.settings.schema import Settings
-from hetero.space.study import Study
+from hetero.config.schema import Settings
+from hetero.config.space.study import Study
 from hetero.text import some_of
 
 _DIRECTIONS = {

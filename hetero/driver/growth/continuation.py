@@ -7,6 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
+from hetero.config.schema import Method
+from hetero.config.space.checks import request_of, settings_of
+from hetero.config.space.composing import Composer, missing_keys
+from hetero.config.space.grammar import read_space
+from hetero.config.space.overrides import bare, parse
+from hetero.config.space.searches import SearchPlan
+from hetero.config.space.study import Study
 from hetero.driver.commands import merged, split_arguments
 from hetero.driver.identity import changeable_keys, is_under
 from hetero.errors import Refusal
@@ -15,13 +22,6 @@ from hetero.record.events import Inherited
 from hetero.record.lineage import read_lineage
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.settings.schema import Method
-from hetero.space.checks import request_of, settings_of
-from hetero.space.composing import Composer, missing_keys
-from hetero.space.grammar import read_space
-from hetero.space.overrides import bare, parse
-from hetero.space.searches import SearchPlan
-from hetero.space.study import Study
 from hetero.text import some_of
 
 if TYPE_CHECKING:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from hetero.config.schema import Settings
+from hetero.config.space.composing import ABSENT
+from hetero.config.space.dimensions import Dimension, Interval, Point, Space
+from hetero.config.space.overrides import bare
+from hetero.config.space.points import has, options_with, params_of, plain
+from hetero.config.space.searches import SearchPlan
 from hetero.errors import Refusal
 from hetero.record.events import Fields
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.settings.schema import Settings
-from hetero.space.composing import ABSENT
-from hetero.space.dimensions import Dimension, Interval, Point, Space
-from hetero.space.overrides import bare
-from hetero.space.points import has, options_with, params_of, plain
-from hetero.space.searches import SearchPlan
 
 # The value that a trial's own config had for a key, or `ABSENT`.
 Configured = Callable[[TrialState, str], Any]

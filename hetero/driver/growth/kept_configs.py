@@ -6,14 +6,14 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from hetero.config.space.composing import Composer, configured, leaves
+from hetero.config.space.study import Study
 from hetero.driver.growth.extension import refusal
 from hetero.driver.identity import is_under
 from hetero.errors import Refusal
 from hetero.record.events import Fields
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.space.composing import Composer, configured, leaves
-from hetero.space.study import Study
 from hetero.text import some_of
 
 

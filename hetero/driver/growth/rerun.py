@@ -8,13 +8,13 @@ from typing import Any
 
 from hydra.errors import HydraException
 
+from hetero.config.space.overrides import among, bare, parse, value_of
+from hetero.config.space.points import plain
 from hetero.errors import Refusal, suggestion
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import remove_receipt
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.space.overrides import among, bare, parse, value_of
-from hetero.space.points import plain
 from hetero.text import count, some_of
 
 

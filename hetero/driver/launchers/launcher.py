@@ -15,6 +15,12 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from hetero.cluster.session import ray_backend
+from hetero.config import values
+from hetero.config.cluster import read_cluster
+from hetero.config.schema import Request
+from hetero.config.space.checks import request_of
+from hetero.config.space.composing import Composer, number_job, read
+from hetero.config.sweeper import read_n_jobs, read_preload
 from hetero.driver.checks import mistakes
 from hetero.driver.copies import copy_project
 from hetero.driver.folder import sweep_folder
@@ -42,12 +48,6 @@ from hetero.record.state import SweepState
 from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial
-from hetero.settings import values
-from hetero.settings.cluster import read_cluster
-from hetero.settings.schema import Request
-from hetero.settings.sweeper import read_n_jobs, read_preload
-from hetero.space.checks import request_of
-from hetero.space.composing import Composer, number_job, read
 from hetero.text import count
 from hetero.views.cards import describe_left_out, describe_packing
 from hetero.views.terminal.slurm_jobs import describe_job

@@ -5,12 +5,12 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from hetero.config import values
+from hetero.config.cluster import read_cluster
+from hetero.config.schema import Cluster, Limits
+from hetero.config.space.composing import read
 from hetero.driver.launchers import submitit_launcher
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.settings.cluster import read_cluster
-from hetero.settings.schema import Cluster, Limits
-from hetero.space.composing import read
 from hydra_plugins.hetero_plugin.config import LAUNCHER
 
 # The arguments of `ray.init` that describe the machine. hetero starts that itself.

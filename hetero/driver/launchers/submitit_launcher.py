@@ -5,12 +5,12 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from hetero.config import values
+from hetero.config.cluster import read_cluster
+from hetero.config.schema import Cluster
+from hetero.config.slurm import OPTIONS
+from hetero.config.space.composing import read
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.settings.cluster import read_cluster
-from hetero.settings.schema import Cluster
-from hetero.settings.slurm import OPTIONS
-from hetero.space.composing import read
 
 TARGET = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"
 _RENAMED = {"cpus_per_task": "cpus", "array_parallelism": "jobs"}

@@ -10,6 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hetero.config.schema import Cluster, Group, Request
+from hetero.config.space.checks import request_of
+from hetero.config.space.composing import Composer, number_job
+from hetero.config.space.overrides import parse
 from hetero.driver.choosing import chosen_trial, new_folder
 from hetero.driver.commands import merged
 from hetero.driver.copies import Copy
@@ -30,10 +34,6 @@ from hetero.record.lineage import Lineage, Stretch, read_lineage
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.record.trial import FAILURES, AtStep, TrialState
-from hetero.settings.schema import Cluster, Group, Request
-from hetero.space.checks import request_of
-from hetero.space.composing import Composer, number_job
-from hetero.space.overrides import parse
 from hetero.text import count, some_of
 from hetero.views.comparison import compare
 from hetero.views.terminal.console import say

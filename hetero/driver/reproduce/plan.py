@@ -9,6 +9,11 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from hetero.config.cluster import read_cluster
+from hetero.config.schema import Cluster, Group, Machine, Request
+from hetero.config.space.checks import request_of, settings_of
+from hetero.config.space.composing import Composer, number_job, read
+from hetero.config.space.overrides import parse
 from hetero.driver.commands import merged
 from hetero.driver.copies import Copies
 from hetero.driver.folder import PATCH
@@ -39,11 +44,6 @@ from hetero.record.state import SweepState
 from hetero.record.trial import Choice, TrialState
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial, Watch
-from hetero.settings.cluster import read_cluster
-from hetero.settings.schema import Cluster, Group, Machine, Request
-from hetero.space.checks import request_of, settings_of
-from hetero.space.composing import Composer, number_job, read
-from hetero.space.overrides import parse
 from hetero.views.terminal.console import Console
 
 

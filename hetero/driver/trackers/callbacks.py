@@ -17,14 +17,14 @@ from typing import Any
 
 from ray.tune import Callback
 
+from hetero.config.schema import Method
+from hetero.config.targets import build
 from hetero.errors import Refusal
 from hetero.record.events import Closed, Ended, Event, Reported, Started, TrialEvent, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES, TrialState
 from hetero.search.samplers import STEP
-from hetero.settings.schema import Method
-from hetero.settings.targets import build
 
 _TARGETS = {
     "tensorboard": "ray.tune.logger.TBXLoggerCallback",

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hetero.config.schema import Settings
+from hetero.config.space.study import Study
 from hetero.errors import Refusal
 from hetero.record.journal import JOURNAL, parse_line
-from hetero.settings.schema import Settings
-from hetero.space.study import Study
 
 if TYPE_CHECKING:
     from hetero.driver.trackers.optuna_study import MirroredStudy

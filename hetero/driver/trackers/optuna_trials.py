@@ -13,11 +13,11 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as State
 
+from hetero.config.space.dimensions import Dimension, Interval, Space
+from hetero.config.space.overrides import bare, value_of
 from hetero.record.events import Ended, Event, Finished, Launched, Started, TrialEvent
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState, Values
-from hetero.space.dimensions import Dimension, Interval, Space
-from hetero.space.overrides import bare, value_of
 
 RUN_ID = "hetero_run_id"
 SWEEP = "hetero_sweep"

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from hetero.cards.cuda import Check
+from hetero.config.schema import Group, Request
 from hetero.engine.backend import LOST, CardsChecked, NodeSeen
 from hetero.placement.capacity.groups import describe_groups, describe_size
 from hetero.placement.capacity.ledger import WHOLE, Ledger, Placement
 from hetero.placement.capacity.withheld import Place, Withheld
 from hetero.record.events import ClusterDescribed, LeftOut, Warned
 from hetero.record.recorder import Recorder
-from hetero.settings.schema import Group, Request
 from hetero.text import capital
 
 # Others' memory is rounded to this part of a card, or each look would call for new plans.

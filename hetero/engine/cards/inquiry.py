@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from hetero.config.schema import Request
 from hetero.engine.cards.access import Access
 from hetero.engine.cards.evidence import Case, Evidence, Failure, Stage
 from hetero.engine.outcomes import Again, End, is_own_failure, ran_out_of_gpu_memory
@@ -17,7 +18,6 @@ from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.withheld import Place
 from hetero.record.events import Forgiven
-from hetero.settings.schema import Request
 from hetero.text import some_of
 from hetero.worker.messages import Result
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from hetero.config.schema import Group
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.capacity.withheld import Withheld
-from hetero.settings.schema import Group
 
 WHOLE = 10_000  # Ray counts resources in ten-thousandths, and so does the ledger
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from hetero.config.schema import Group, Request
+from hetero.config.slurm import workers_a_job
 from hetero.errors import Refusal, suggestion
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Node
-from hetero.settings.schema import Group, Request
-from hetero.settings.slurm import workers_a_job
 from hetero.text import count
 
 

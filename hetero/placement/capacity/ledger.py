@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.free import WHOLE, Free, units
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.capacity.placements import Earmark, Placement, Slot, less_earmark
 from hetero.placement.capacity.sizing import sized_for
 from hetero.placement.capacity.withheld import Place, Withheld
-from hetero.settings.schema import Group, Request
 
 __all__ = ["WHOLE", "Earmark", "Ledger", "Placement", "Slot", "units"]
 

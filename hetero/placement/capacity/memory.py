@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger
-from hetero.settings.schema import Request
 
 MAX_MEMORY_RETRIES = 3
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from hetero.config.schema import Group
 from hetero.placement.capacity.free import Free
 from hetero.placement.capacity.withheld import Place
-from hetero.settings.schema import Group
 
 
 @dataclass(frozen=True)

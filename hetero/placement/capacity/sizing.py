@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hetero.settings.schema import Group, Request
+from hetero.config.schema import Group, Request
 
 _LEAST_SHARE = 0.001
 

@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger
-from hetero.settings.schema import Request
 
 
 def estimate_makespan(

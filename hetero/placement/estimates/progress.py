@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare
 from hetero.placement.estimates.lengths import Lengths
@@ -24,7 +25,6 @@ from hetero.record.events import (
     Reported,
     Started,
 )
-from hetero.settings.schema import Request
 
 _RESTART_UNTIL_MEASURED = 1.0
 

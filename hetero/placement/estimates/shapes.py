@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from hetero.config.schema import Group
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.estimates.regression import Features
-from hetero.settings.schema import Group
 
 # Each costs the fit a column or more, and a sweep over file names would bring one for each trial.
 _MOST_NAMES = 24

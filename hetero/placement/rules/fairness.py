@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement, units
 from hetero.placement.decisions import OTHER_JOBS, Waiting
-from hetero.settings.schema import Group, Request
 
 # The (group, node) pairs that other Ray jobs have filled.
 Blocked = Collection[tuple[str, str]]

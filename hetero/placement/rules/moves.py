@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import replace
 
+from hetero.config.schema import Group, Request
 from hetero.placement.decisions import Move
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.progress import Progress, Running
@@ -16,7 +17,6 @@ from hetero.placement.rules.outlook import Outlook
 from hetero.placement.rules.shrinking import hand_over, make_way, undo_growth
 from hetero.placement.rules.sizes import Size, cores_grown, has_grown, sizes_of
 from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape
-from hetero.settings.schema import Group, Request
 from hetero.text import count
 
 # A trial's turn to grow comes as if it had already done so, and ended this much sooner. So a

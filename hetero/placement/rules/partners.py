@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.shapes import shape_of
@@ -21,7 +22,6 @@ from hetero.placement.rules.fairness import find_room
 from hetero.placement.rules.outlook import Outlook
 from hetero.placement.rules.sizes import Size, swap_sizes
 from hetero.placement.rules.swap_cost import Side, end_if_sooner, pays_for_promise
-from hetero.settings.schema import Request
 
 # A decision weighs so many trials of each faster group, and plans so many swaps.
 _MOST_PARTNERS = 4

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.progress import Running
 from hetero.placement.estimates.shapes import Shape
-from hetero.settings.schema import Group, Request
 
 
 class Size(NamedTuple):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Placement, units
 from hetero.placement.rules.outlook import Outlook
-from hetero.settings.schema import Request
 
 
 def spread(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.decisions import Hold, Start, Waiting
 from hetero.placement.estimates.progress import Progress
@@ -11,7 +12,6 @@ from hetero.placement.estimates.shapes import Shape
 from hetero.placement.rules.fairness import find_room
 from hetero.placement.rules.outlook import Outlook
 from hetero.placement.rules.spreading import spread
-from hetero.settings.schema import Group, Request
 from hetero.text import count
 
 # Waiting must beat starting by this much, since the times behind it are estimates.

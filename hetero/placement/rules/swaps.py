@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Earmark, Ledger, Placement
 from hetero.placement.decisions import Move, Start
 from hetero.placement.estimates.progress import Running
@@ -24,7 +25,6 @@ from hetero.placement.rules.move_cost import repays
 from hetero.placement.rules.outlook import Outlook
 from hetero.placement.rules.partners import Partners, Swap
 from hetero.placement.rules.targets import Targets, describe_seconds
-from hetero.settings.schema import Request
 from hetero.text import count
 
 # A trial stops waiting for its partner after this many times what it expected, and some seconds.

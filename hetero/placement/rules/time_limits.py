@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.groups import may_grow
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Lease
 from hetero.placement.estimates.progress import Progress, Running, Tracker
 from hetero.placement.estimates.shapes import Shape
 from hetero.record.events import AttemptStopped, Ended, Event, Started
-from hetero.settings.schema import Group, Request
 
 # The end of a job is kept free for saving: so many seconds, or at most this part of it.
 _MARGIN_SECONDS, _MARGIN_PART = 120, 0.2

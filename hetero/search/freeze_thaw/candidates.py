@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy
 
+from hetero.config.space.dimensions import Point, Space
+from hetero.config.space.points import any_value, tries
 from hetero.search.freeze_thaw.curves import Curves
 from hetero.search.freeze_thaw.encoding import Array, Encoding
 from hetero.search.freeze_thaw.model import Forecast, Model
-from hetero.space.dimensions import Point, Space
-from hetero.space.points import any_value, tries
 
 # A space of up to so many points is listed whole. From any other, a pool is drawn once.
 MOST_LISTED, POOL = 2000, 512

@@ -7,6 +7,10 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 
+from hetero.config.schema import Settings
+from hetero.config.space.dimensions import Point
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.space.searches import SearchPlan
 from hetero.record.events import (
     BeganAgain,
     Created,
@@ -34,10 +38,6 @@ from hetero.search.repeats import Draws
 from hetero.search.rungs import rungs_of
 from hetero.search.samplers import Sampler
 from hetero.search.tune_adapter import choice_of
-from hetero.settings.schema import Settings
-from hetero.space.dimensions import Point
-from hetero.space.param_space import ParamSpace
-from hetero.space.searches import SearchPlan
 
 # In scores: what a running trial is let off between two rungs, and one that can't come back.
 SLACK, SLACK_WITHOUT_SAVE = 0.2, 0.3

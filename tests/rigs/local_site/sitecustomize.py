@@ -35,9 +35,9 @@ def _open_backend(on_ray, spec):
 
     from hetero.cluster.local.embedded import planned_nodes
     from hetero.cluster.session import check_cluster
+    from hetero.config.cluster import read_cluster
     from hetero.node.local import local_backend
     from hetero.node.templates import Template
-    from hetero.settings.cluster import read_cluster
 
     def warm_template():
         if "HETERO_TEST_TEMPLATES" not in os.environ:

@@ -5,11 +5,11 @@ from concurrent.futures import Future
 import numpy
 import pytest
 
+from hetero.config.space.grammar import read_space
 from hetero.search.freeze_thaw import process
 from hetero.search.freeze_thaw.curves import Curves
 from hetero.search.freeze_thaw.encoding import Encoding
 from hetero.search.freeze_thaw.model import MOST_SCORES, Model
-from hetero.space.grammar import read_space
 from simulation.launch import AtOnce
 
 

@@ -14,8 +14,8 @@ from typing import IO
 
 from hetero.cluster.local.addresses import addresses, main_address
 from hetero.cluster.providers.slurm.script import Script
+from hetero.config.schema import Group
 from hetero.errors import Refusal
-from hetero.settings.schema import Group
 
 _SECONDS = 120
 # Those of a job that the driver may itself be in, and defaults that would hide jobs or prompt.

@@ -19,13 +19,13 @@ from hetero.cluster.local.embedded import PRIVATE, Host
 from hetero.cluster.local.host import STOP
 from hetero.cluster.preflight import check_address
 from hetero.cluster.providers.slurm import commands
+from hetero.config.schema import Machine
 from hetero.errors import Refusal
 from hetero.node import job_end
 from hetero.node.machine import machine_name
 from hetero.own_code import TEMPLATE_MODULE
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, divide
-from hetero.settings.schema import Machine
 
 # Slurm kills a job 30 s after its SIGTERM, unless a site has changed that.
 _LINGER_SECONDS = 25

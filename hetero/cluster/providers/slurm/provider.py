@@ -14,11 +14,11 @@ from typing import Any
 from hetero.cluster.providers.slurm import commands, janitor
 from hetero.cluster.providers.slurm.script import FOLDER, Script
 from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
+from hetero.config.schema import Group
 from hetero.engine.backend import News, Return
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import Node
-from hetero.settings.schema import Group
 
 # squeue is asked only while a job has yet to join, and ever more rarely while nothing changes.
 _FIRST_POLL, _LAST_POLL = 10.0, 60.0

@@ -8,9 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from hetero.config.schema import Group
+from hetero.config.slurm import OPTIONS
 from hetero.placement.capacity.nodes import pool_of
-from hetero.settings.schema import Group
-from hetero.settings.slurm import OPTIONS
 
 FOLDER = "slurm"
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from hetero.config.schema import Group
+from hetero.config.slurm import workers_a_job
 from hetero.engine.backend import JobSeen, News, NoMoreNodes, Notice, Return
 from hetero.placement.capacity.nodes import Lease
-from hetero.settings.schema import Group
-from hetero.settings.slurm import workers_a_job
 
 # Demand flickers, and a job that is cancelled loses its place in Slurm's queue.
 _SURPLUS_SECONDS = 10

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from omegaconf import DictConfig, OmegaConf
 
+from hetero.config.schema import Request
+from hetero.config.space.composing import read
 from hetero.errors import Refusal
-from hetero.settings.schema import Request
-from hetero.space.composing import read
 from hetero.text import count
 
 _TRAINER = re.compile(r"(lightning|pytorch_lightning)(\.\w+)*\.(Trainer|Fabric)")

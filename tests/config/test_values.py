@@ -1,7 +1,7 @@
 import pytest
 
+from hetero.config import values
 from hetero.errors import Refusal
-from hetero.settings import values
 
 
 @pytest.mark.parametrize("typed", ["12GB", "12 GiB", "12288MiB", "12g", " 12gb ", 12 << 30])

@@ -7,15 +7,22 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from hetero.config.cluster import read_request
+from hetero.config.schema import Request, Settings
+from hetero.config.space import lightning
+from hetero.config.space.composing import (
+    ABSENT,
+    Composer,
+    configured,
+    missing_keys,
+    number_job,
+    read,
+)
+from hetero.config.space.dimensions import Dimension, Point, Space
+from hetero.config.space.overrides import bare, parse
+from hetero.config.space.params import flat
+from hetero.config.sweeper import read_settings
 from hetero.errors import Refusal, suggestion
-from hetero.settings.cluster import read_request
-from hetero.settings.schema import Request, Settings
-from hetero.settings.sweeper import read_settings
-from hetero.space import lightning
-from hetero.space.composing import ABSENT, Composer, configured, missing_keys, number_job, read
-from hetero.space.dimensions import Dimension, Point, Space
-from hetero.space.overrides import bare, parse
-from hetero.space.params import flat
 
 # Checking a point takes some milliseconds, and a new combination of config groups far more.
 _MAX_EXAMPLES = 32

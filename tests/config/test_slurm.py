@@ -1,7 +1,7 @@
 import pytest
 
+from hetero.config.cluster import read_cluster
 from hetero.errors import Refusal
-from hetero.settings.cluster import read_cluster
 
 
 def group(slurm, **keys):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from hetero.config import values
+from hetero.config.schema import Method
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.settings.schema import Method
 
 # Each name with its options. None: they are the sampler's own, and it checks them.
 SAMPLERS: dict[str, tuple[str, ...] | None] = {

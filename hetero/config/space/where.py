@@ -10,11 +10,11 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from simpleeval import EvalWithCompoundTypes
 
+from hetero.config.space.composing import ABSENT, Composer, configured, keys_of
+from hetero.config.space.dimensions import Point, Space
+from hetero.config.space.overrides import bare
+from hetero.config.space.points import params_of
 from hetero.errors import Refusal, suggestion
-from hetero.space.composing import ABSENT, Composer, configured, keys_of
-from hetero.space.dimensions import Point, Space
-from hetero.space.overrides import bare
-from hetero.space.points import params_of
 
 _FUNCTIONS = {
     function.__name__: function

@@ -8,10 +8,10 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 
+from hetero.config.space.composing import Composer
+from hetero.config.space.study import read_study
 from hetero.internals.hydra import source_folder
 from hetero.record.code.snapshot import take_snapshot
-from hetero.space.composing import Composer
-from hetero.space.study import read_study
 
 FILES = {
     "config.yaml": """\

@@ -21,6 +21,8 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 from yaml.reader import ReaderError
 
+from hetero.config.space.headers import ignored_header
+from hetero.config.space.overrides import parse
 from hetero.errors import Refusal, suggestion
 from hetero.internals.hydra import (
     apply_overrides,
@@ -30,8 +32,6 @@ from hetero.internals.hydra import (
     new_loader,
 )
 from hetero.record.code.snapshot import Snapshot
-from hetero.space.headers import ignored_header
-from hetero.space.overrides import parse
 from hetero.worker.pickling import dump
 from hetero.worker.resolver import before_placement
 

@@ -1,7 +1,7 @@
 import pytest
 
+from hetero.config.schema import Request
 from hetero.errors import Refusal
-from hetero.settings.schema import Request
 
 HUGE = ("lr=range(0,1000000)", "depth=range(0,1000000)")
 GLOBAL = "# @package _global_\nhydra:\n  sweeper:\n    "
@@ -9,7 +9,7 @@ GLOBAL = "# @package _global_\nhydra:\n  sweeper:\n    "
 
 @pytest.fixture(autouse=True)
 def few_examples(monkeypatch):
-    monkeypatch.setattr("hetero.space.checks._MAX_EXAMPLES", 2)
+    monkeypatch.setattr("hetero.config.space.checks._MAX_EXAMPLES", 2)
 
 
 def test_a_finite_space_is_a_whole_grid_with_each_trials_resources(app):

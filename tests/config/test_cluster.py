@@ -1,8 +1,8 @@
 import pytest
 
+from hetero.config.cluster import read_cluster, read_request
+from hetero.config.schema import Group, Machine, Request
 from hetero.errors import Refusal
-from hetero.settings.cluster import read_cluster, read_request
-from hetero.settings.schema import Group, Machine, Request
 
 
 def test_a_group_is_read_as_people_type_it():

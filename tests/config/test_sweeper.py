@@ -1,8 +1,8 @@
 import pytest
 
+from hetero.config.schema import Cluster, Method, Objective, Settings
+from hetero.config.sweeper import MAX_TRIALS, read_settings
 from hetero.errors import Refusal
-from hetero.settings.schema import Cluster, Method, Objective, Settings
-from hetero.settings.sweeper import MAX_TRIALS, read_settings
 
 
 def refusal(**keys):

@@ -6,18 +6,18 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from hetero.config import values
+from hetero.config.schema import Method, Request, Settings
+from hetero.config.space.checks import Checks
+from hetero.config.space.composing import ABSENT, Composer, configured, read
+from hetero.config.space.dimensions import Interval, Point, Space
+from hetero.config.space.grammar import read_space
+from hetero.config.space.points import Wanted
+from hetero.config.space.searches import SearchPlan, first_point, plan_searches
+from hetero.config.space.warm_start import best_points
+from hetero.config.space.where import Where
+from hetero.config.sweeper import MAX_TRIALS, read_for_each
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.settings.schema import Method, Request, Settings
-from hetero.settings.sweeper import MAX_TRIALS, read_for_each
-from hetero.space.checks import Checks
-from hetero.space.composing import ABSENT, Composer, configured, read
-from hetero.space.dimensions import Interval, Point, Space
-from hetero.space.grammar import read_space
-from hetero.space.points import Wanted
-from hetero.space.searches import SearchPlan, first_point, plan_searches
-from hetero.space.warm_start import best_points
-from hetero.space.where import Where
 
 
 @dataclass(frozen=True)

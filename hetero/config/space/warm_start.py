@@ -3,12 +3,12 @@
 from collections import defaultdict
 from pathlib import Path
 
+from hetero.config.schema import Settings
+from hetero.config.space.points import Wanted, plain
 from hetero.errors import Refusal
 from hetero.record.manifest import read_manifest
 from hetero.record.ranking import Ranking
 from hetero.record.state import read_state
-from hetero.settings.schema import Settings
-from hetero.space.points import Wanted, plain
 
 POINTS_PER_FOLDER = 3
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from hetero.config import values
+from hetero.config.cluster import read_cluster
+from hetero.config.methods import read_sampler, read_scheduler, read_trackers
+from hetero.config.schema import Objective, Settings
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.settings.cluster import read_cluster
-from hetero.settings.methods import read_sampler, read_scheduler, read_trackers
-from hetero.settings.schema import Objective, Settings
 from hydra_plugins.hetero_plugin.config import SWEEPER
 
 MAX_TRIALS = 1_000_000

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from hetero.config import values
+from hetero.config.space.overrides import spell
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.space.overrides import spell
 
 
 @dataclass(frozen=True)

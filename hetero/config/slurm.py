@@ -5,9 +5,9 @@ import math
 import re
 from typing import Any
 
+from hetero.config import values
+from hetero.config.schema import Group, Slurm
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.settings.schema import Group, Slurm
 
 # By key, the option of sbatch that it stands for.
 OPTIONS = {

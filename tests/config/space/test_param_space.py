@@ -4,9 +4,9 @@ from ray.train import ScalingConfig
 from ray.tune.search.sample import Domain
 from ray.tune.search.variant_generator import generate_variants
 
-from hetero.settings.schema import Group, Request
-from hetero.space.grammar import read_space
-from hetero.space.param_space import ParamSpace, domain, scaling_config
+from hetero.config.schema import Group, Request
+from hetero.config.space.grammar import read_space
+from hetero.config.space.param_space import ParamSpace, domain, scaling_config
 
 A = Group("A", cpu=2, gpu=1 / 3, accelerator_type="A")
 B = Group("B", cpu=4, gpu=1, accelerator_type="B")

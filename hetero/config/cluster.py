@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from hetero.config import values
+from hetero.config.schema import Cluster, Group, Machine, Request
+from hetero.config.slurm import read_slurm, shares
 from hetero.errors import Refusal
-from hetero.settings import values
-from hetero.settings.schema import Cluster, Group, Machine, Request
-from hetero.settings.slurm import read_slurm, shares
 
 MAX_EMULATED_MACHINES = 64
 _GROUP_KEYS = (

@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from hetero.space.dimensions import Dimension, Interval, Point, Space
-from hetero.space.overrides import among, bare, parse, value_of
+from hetero.config.space.dimensions import Dimension, Interval, Point, Space
+from hetero.config.space.overrides import among, bare, parse, value_of
 
 # Values as the config gets them, by their keys without `+`.
 Wanted = Mapping[str, Any]

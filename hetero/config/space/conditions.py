@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from hetero.config.space.dimensions import Condition, Dimension, Interval, Space
+from hetero.config.space.overrides import among, bare, parse
+from hetero.config.space.points import params_in
 from hetero.errors import Refusal, suggestion
-from hetero.space.dimensions import Condition, Dimension, Interval, Space
-from hetero.space.overrides import among, bare, parse
-from hetero.space.points import params_in
 
 # A key's ranges, each with its `when`.
 Ranges = Sequence[tuple[Dimension, dict[str, Any]]]

@@ -5,10 +5,10 @@ import pytest
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from hetero.config.space.dimensions import Interval
+from hetero.config.space.grammar import read_space
+from hetero.config.space.points import params_of
 from hetero.errors import Refusal
-from hetero.space.dimensions import Interval
-from hetero.space.grammar import read_space
-from hetero.space.points import params_of
 
 SPELLINGS = [
     ("1,2.0,true,null,x", [1, 2.0, True, None, "x"]),

@@ -6,9 +6,9 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
+from hetero.config.space.composing import number_job
+from hetero.config.space.grammar import read_space
 from hetero.errors import Refusal
-from hetero.space.composing import number_job
-from hetero.space.grammar import read_space
 
 BOM = "\ufeff"
 
