@@ -10,9 +10,9 @@ from hetero.config.space.dimensions import Space
 from hetero.config.space.grammar import read_space
 from hetero.config.space.searches import SearchPlan, plan_searches
 from hetero.config.sweeper import read_settings
-from hetero.driver.growth import extension
-from hetero.driver.growth.rerun import Rerun, select
-from hetero.driver.manifests import describe_searches
+from hetero.launch.growth import extension
+from hetero.launch.growth.rerun import Rerun, select
+from hetero.launch.manifests import describe_searches
 from hetero.record.state import SweepState
 
 

@@ -157,8 +157,8 @@ def _resume(arguments: Arguments) -> None:
     # Before the imports, since some libraries start threads, which a fork would lose.
     on_launched = detach(arguments.folder) if arguments.detach else lambda: None
 
-    from hetero.driver.preparation import Changes
-    from hetero.driver.resume import resume
+    from hetero.launch.preparation import Changes
+    from hetero.launch.resume import resume
 
     settings = [word for word in arguments.rerun if word.lstrip("+").startswith("hydra.")]
     rerun = [word for word in arguments.rerun if word not in settings]
@@ -182,7 +182,7 @@ def _logs(arguments: Arguments) -> None:
 
 
 def _continue(arguments: Arguments) -> None:
-    from hetero.driver.growth.continuing import continue_trial
+    from hetero.launch.growth.continuing import continue_trial
 
     continue_trial(arguments.folder, *_trial_and_overrides(arguments.overrides), arguments.to)
 
@@ -211,14 +211,14 @@ def _report(arguments: Arguments) -> None:
 
 
 def _reproduce(arguments: Arguments) -> None:
-    from hetero.driver.reproduce import ReproduceOptions, reproduce
+    from hetero.launch.reproduce import ReproduceOptions, reproduce
 
     trial, overrides = _trial_and_overrides(arguments.overrides)
     options = ReproduceOptions(
         trial, arguments.to, arguments.tolerance, arguments.ignore, overrides
     )
     if arguments.here:
-        from hetero.driver.reproduce.here import reproduce_here
+        from hetero.launch.reproduce.here import reproduce_here
 
         reproduce_here(arguments.folder, options, arguments.code)
     elif arguments.code:

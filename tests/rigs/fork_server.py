@@ -19,10 +19,10 @@ from multiprocessing.connection import Connection
 _PRELOAD = (
     "hetero.cli",
     "hetero.cluster.backend",
-    "hetero.driver.checks.dry_run",
-    "hetero.driver.jobs",
-    "hetero.driver.launchers.launcher",
-    "hetero.driver.reproduce",
+    "hetero.launch.checks.dry_run",
+    "hetero.launch.jobs",
+    "hetero.launch.launchers.launcher",
+    "hetero.launch.reproduce",
     "hetero.node.local",
     "hetero.views.report",
 )

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import hetero
-from hetero.driver.folder import claimed
 from hetero.errors import Refusal
+from hetero.launch.folder import claimed
 from hetero.views.terminal.status import show_status
 from tests.views.scenes import ROOT, Scene, Terminal
 

@@ -9,8 +9,8 @@ import pytest
 from filelock import FileLock
 
 from hetero.cli import main
-from hetero.driver.folder import claimed
 from hetero.errors import Refusal
+from hetero.launch.folder import claimed
 from hetero.record.requests import Inbox, read_listener, send
 from hetero.views.steering import ask_to_stop
 from tests.harness import wait_until

@@ -22,10 +22,10 @@ class HeteroLauncher(Launcher):
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from hetero.driver.hydra_calls import refusing
+        from hetero.launch.hydra_calls import refusing
 
         with refusing():
-            from hetero.driver.launchers import launcher
+            from hetero.launch.launchers import launcher
 
             self._launcher = self._launcher or launcher.Launcher(*self._arguments)
             return list(self._launcher.launch(job_overrides, initial_job_idx))

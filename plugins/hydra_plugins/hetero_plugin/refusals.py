@@ -22,7 +22,7 @@ def _refusing(method: Any) -> Any:
             # Only as Hydra's command line calls it, where an error is about to end the process.
             caller = sys._getframe(1).f_globals["__name__"]
             if caller == "hydra._internal.utils" and not _reached_a_sweeper(error):
-                from hetero.driver.checks.broken_configs import refuse_if_chosen
+                from hetero.launch.checks.broken_configs import refuse_if_chosen
 
                 given = inspect.signature(method).bind(owner, *arguments, **keywords).arguments
                 loader = getattr(owner, "config_loader", owner)

@@ -21,6 +21,6 @@ class HeteroSweeper(Sweeper):
         self._arguments = (config, hydra_context, task_function)
 
     def sweep(self, arguments: list[str]) -> Any:
-        from hetero.driver.hydra_calls import sweep
+        from hetero.launch.hydra_calls import sweep
 
         return sweep(*self._arguments, arguments)

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from hetero.cluster.session import ray_backend
-from hetero.driver.choosing import chosen_trial, new_folder
-from hetero.driver.copies import Copy
-from hetero.driver.folder import claimed
-from hetero.driver.launch import run_launch
-from hetero.driver.preparation import Call
-from hetero.driver.reproduce.plan import Original, RerunPlan
-from hetero.driver.resume import run_script
-from hetero.driver.sweep import Outcome
 from hetero.errors import Refusal
+from hetero.launch.choosing import chosen_trial, new_folder
+from hetero.launch.copies import Copy
+from hetero.launch.folder import claimed
+from hetero.launch.preparation import Call
+from hetero.launch.reproduce.plan import Original, RerunPlan
+from hetero.launch.resume import run_script
+from hetero.launch.run import run_launch
+from hetero.launch.sweep import Outcome
 from hetero.record.code.provenance import differences
 from hetero.record.lineage import Lineage, read_lineage
 from hetero.record.manifest import read_manifest

@@ -14,16 +14,16 @@ from hetero.config.schema import Cluster, Group, Request
 from hetero.config.space.checks import request_of
 from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.overrides import parse
-from hetero.driver.choosing import chosen_trial, new_folder
-from hetero.driver.commands import merged
-from hetero.driver.copies import Copy
-from hetero.driver.identity import changeable_keys
-from hetero.driver.preparation import Call
-from hetero.driver.reproduce import ReproduceOptions, check_reproducible, extra_steps, numbers_of
-from hetero.driver.resume import run_script
-from hetero.driver.sweep import Outcome
 from hetero.engine.backend import Job
 from hetero.errors import Refusal
+from hetero.launch.choosing import chosen_trial, new_folder
+from hetero.launch.commands import merged
+from hetero.launch.copies import Copy
+from hetero.launch.identity import changeable_keys
+from hetero.launch.preparation import Call
+from hetero.launch.reproduce import ReproduceOptions, check_reproducible, extra_steps, numbers_of
+from hetero.launch.resume import run_script
+from hetero.launch.sweep import Outcome
 from hetero.node.backend import BackendSpec
 from hetero.node.local import PlacedAttempt, local_backend
 from hetero.node.templates import Template

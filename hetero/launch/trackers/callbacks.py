@@ -28,7 +28,7 @@ from hetero.search.samplers import STEP
 
 _TARGETS = {
     "tensorboard": "ray.tune.logger.TBXLoggerCallback",
-    "mlflow": "hetero.driver.trackers.mlflow.MLflowTracker",
+    "mlflow": "hetero.launch.trackers.mlflow.MLflowTracker",
     "wandb": "ray.air.integrations.wandb.WandbLoggerCallback",
 }
 _TUNES_MLFLOW = "ray.air.integrations.mlflow.MLflowLoggerCallback"

@@ -56,7 +56,7 @@ def sweep(
     """As the basic sweeper does, it gives one batch of jobs, or raises the first one's error."""
     try:
         with refusing():
-            from hetero.driver.resume import answer_call
+            from hetero.launch.resume import answer_call
 
             status, jobs = answer_call(config, context, task, arguments)
         for job in jobs if status == 1 else ():

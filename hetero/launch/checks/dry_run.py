@@ -14,12 +14,12 @@ from hetero.cluster.session import all_nodes, check_cluster, ray_backend
 from hetero.config.schema import Group, Request
 from hetero.config.space.param_space import SCALING, ParamSpace, is_log, scaling_config
 from hetero.config.space.study import Study
-from hetero.driver.checks import lightning_plan
-from hetero.driver.checks.card_plan import card_fits
-from hetero.driver.trackers.callbacks import build_trackers
-from hetero.driver.trackers.optuna_mirror import check_optuna
-from hetero.driver.tuner_limits import check_on_cluster
 from hetero.errors import Refusal
+from hetero.launch.checks import lightning_plan
+from hetero.launch.checks.card_plan import card_fits
+from hetero.launch.trackers.callbacks import build_trackers
+from hetero.launch.trackers.optuna_mirror import check_optuna
+from hetero.launch.tuner_limits import check_on_cluster
 from hetero.node.backend import BackendSpec
 from hetero.node.environments import ranks
 from hetero.placement.capacity.groups import checked_ledger, describe_share, node_fields

@@ -6,7 +6,7 @@ import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from hetero.driver.trackers.optuna_trials import RUN_ID, SWEEP
+from hetero.launch.trackers.optuna_trials import RUN_ID, SWEEP
 
 
 class MirroredStudy:

@@ -3,7 +3,7 @@ from omegaconf import OmegaConf
 
 from hetero.config.schema import Group, Request
 from hetero.config.space import lightning
-from hetero.driver.checks import lightning_plan
+from hetero.launch.checks import lightning_plan
 from hetero.placement.capacity.groups import checked_ledger
 from hydra_plugins.hetero_plugin import resolver  # noqa: F401
 from tests.placement.rig import node

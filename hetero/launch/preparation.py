@@ -11,15 +11,15 @@ from omegaconf import DictConfig
 
 from hetero.config.space.composing import Composer
 from hetero.config.space.study import Study, read_study
-from hetero.driver import environment, identity
-from hetero.driver.checks import mistakes
-from hetero.driver.copies import Copies
-from hetero.driver.growth import extension, rerun
-from hetero.driver.growth.continuation import Origin
-from hetero.driver.growth.kept_configs import KeptConfigs
-from hetero.driver.launchers.ray_launcher import adopt_launcher
-from hetero.driver.manifests import describe_command
 from hetero.errors import Refusal
+from hetero.launch import environment, identity
+from hetero.launch.checks import mistakes
+from hetero.launch.copies import Copies
+from hetero.launch.growth import extension, rerun
+from hetero.launch.growth.continuation import Origin
+from hetero.launch.growth.kept_configs import KeptConfigs
+from hetero.launch.launchers.ray_launcher import adopt_launcher
+from hetero.launch.manifests import describe_command
 from hetero.record.events import Fields
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import FAILURES

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from hetero.driver.choosing import chosen_trial, new_folder
-from hetero.driver.folder import sweep_folder
-from hetero.driver.growth.continuation import Origin
-from hetero.driver.preparation import Call
-from hetero.driver.resume import run_script
-from hetero.driver.sweep import Outcome, launch_sweep
 from hetero.errors import Refusal
+from hetero.launch.choosing import chosen_trial, new_folder
+from hetero.launch.folder import sweep_folder
+from hetero.launch.growth.continuation import Origin
+from hetero.launch.preparation import Call
+from hetero.launch.resume import run_script
+from hetero.launch.sweep import Outcome, launch_sweep
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.views.terminal.console import say

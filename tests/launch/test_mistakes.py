@@ -3,7 +3,7 @@ from omegaconf import OmegaConf
 
 from hetero.config.space.headers import ignored_header
 from hetero.config.sweeper import read_settings
-from hetero.driver.checks.mistakes import _directions
+from hetero.launch.checks.mistakes import _directions
 
 
 def warned(metric, direction, *typed):

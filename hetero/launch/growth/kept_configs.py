@@ -8,9 +8,9 @@ from omegaconf import DictConfig
 
 from hetero.config.space.composing import Composer, configured, leaves
 from hetero.config.space.study import Study
-from hetero.driver.growth.extension import refusal
-from hetero.driver.identity import is_under
 from hetero.errors import Refusal
+from hetero.launch.growth.extension import refusal
+from hetero.launch.identity import is_under
 from hetero.record.events import Fields
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState

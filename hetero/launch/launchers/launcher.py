@@ -21,13 +21,13 @@ from hetero.config.schema import Request
 from hetero.config.space.checks import request_of
 from hetero.config.space.composing import Composer, number_job, read
 from hetero.config.sweeper import read_n_jobs, read_preload
-from hetero.driver.checks import mistakes
-from hetero.driver.copies import copy_project
-from hetero.driver.folder import sweep_folder
-from hetero.driver.launch import Plan, Work, run_launch
-from hetero.driver.launchers.ray_launcher import adopt_ray_keys
 from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
+from hetero.launch.checks import mistakes
+from hetero.launch.copies import copy_project
+from hetero.launch.folder import sweep_folder
+from hetero.launch.launchers.ray_launcher import adopt_ray_keys
+from hetero.launch.run import Plan, Work, run_launch
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.placement.capacity.groups import check_request, describe_groups
 from hetero.placement.capacity.ledger import Ledger
@@ -143,7 +143,7 @@ class _BatchPlan(Plan):
         self._results: dict[int, Result] = {}
 
     def work(self, ledger: Ledger) -> Work:
-        from hetero.driver.jobs import FixedJobs, job_of
+        from hetero.launch.jobs import FixedJobs, job_of
 
         for request in self.spec.requests:
             check_request(ledger, request)

@@ -14,16 +14,16 @@ from hetero.config.schema import Cluster, Group, Machine, Request
 from hetero.config.space.checks import request_of, settings_of
 from hetero.config.space.composing import Composer, number_job, read
 from hetero.config.space.overrides import parse
-from hetero.driver.commands import merged
-from hetero.driver.copies import Copies
-from hetero.driver.folder import PATCH
-from hetero.driver.identity import changeable_keys
-from hetero.driver.launch import Engine, Plan, Work
-from hetero.driver.launchers.ray_launcher import adopt_launcher
-from hetero.driver.manifests import software
-from hetero.driver.preparation import Call
 from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
+from hetero.launch.commands import merged
+from hetero.launch.copies import Copies
+from hetero.launch.folder import PATCH
+from hetero.launch.identity import changeable_keys
+from hetero.launch.launchers.ray_launcher import adopt_launcher
+from hetero.launch.manifests import software
+from hetero.launch.preparation import Call
+from hetero.launch.run import Engine, Plan, Work
 from hetero.node.backend import BackendSpec
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.groups import describe_groups
@@ -82,7 +82,7 @@ class RerunPlan(Plan):
         self.recorder.observers.append(_show_notice)
 
     def work(self, ledger: Ledger) -> Work:
-        from hetero.driver.jobs import FixedJobs, job_of
+        from hetero.launch.jobs import FixedJobs, job_of
 
         trial, stretches = self._original.trial, self._stretches
         requests = _requests(stretches, self._configs, ledger.groups)

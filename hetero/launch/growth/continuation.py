@@ -14,9 +14,9 @@ from hetero.config.space.grammar import read_space
 from hetero.config.space.overrides import bare, parse
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
-from hetero.driver.commands import merged, split_arguments
-from hetero.driver.identity import changeable_keys, is_under
 from hetero.errors import Refusal
+from hetero.launch.commands import merged, split_arguments
+from hetero.launch.identity import changeable_keys, is_under
 from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.events import Inherited
 from hetero.record.lineage import read_lineage

@@ -13,7 +13,7 @@ from hetero.errors import Refusal
 from hetero.record.journal import JOURNAL, parse_line
 
 if TYPE_CHECKING:
-    from hetero.driver.trackers.optuna_study import MirroredStudy
+    from hetero.launch.trackers.optuna_study import MirroredStudy
 
 _EVERY_SECONDS = 1.0
 # At the end, a storage that has taken nothing for so long is given up on.
@@ -38,7 +38,7 @@ class OptunaMirror:
         check_optuna()
         import optuna
 
-        from hetero.driver.trackers.optuna_trials import OptunaTrials
+        from hetero.launch.trackers.optuna_trials import OptunaTrials
 
         self._settings, self._journal = study.settings, folder / JOURNAL
         self._trials, self._read = OptunaTrials(study.space), 0
@@ -113,7 +113,7 @@ class OptunaMirror:
         trials.changed.clear()
 
     def _study(self, search: int) -> "MirroredStudy":
-        from hetero.driver.trackers.optuna_study import MirroredStudy
+        from hetero.launch.trackers.optuna_study import MirroredStudy
 
         state, settings = self._trials.state, self._settings
         began = time.strftime("hetero-%Y%m%d-%H%M%SZ", time.gmtime(state.began))

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from hetero.config.schema import Settings
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
-from hetero.driver import commands
+from hetero.launch import commands
 from hetero.record.code.provenance import git_state, packages
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.events import Fields

@@ -9,8 +9,8 @@ from hetero.config import values
 from hetero.config.cluster import read_cluster
 from hetero.config.schema import Cluster, Limits
 from hetero.config.space.composing import read
-from hetero.driver.launchers import submitit_launcher
 from hetero.errors import Refusal
+from hetero.launch.launchers import submitit_launcher
 from hydra_plugins.hetero_plugin.config import LAUNCHER
 
 # The arguments of `ray.init` that describe the machine. hetero starts that itself.

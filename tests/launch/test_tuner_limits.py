@@ -5,8 +5,8 @@ from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.space.study import Study
 from hetero.config.sweeper import read_settings
-from hetero.driver.tuner_limits import check_on_cluster
 from hetero.errors import Refusal
+from hetero.launch.tuner_limits import check_on_cluster
 from hetero.placement.capacity.ledger import Ledger
 from hetero.search.schedulers import build_scheduling
 from tests.placement.rig import FAST, SLOW, node

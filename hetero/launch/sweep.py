@@ -13,24 +13,24 @@ from omegaconf import OmegaConf
 from threadpoolctl import threadpool_limits
 
 from hetero.cluster.session import ray_backend
-from hetero.driver import tuner_limits
-from hetero.driver.closing import (
+from hetero.engine.shutdown import Shutdown
+from hetero.errors import Refusal
+from hetero.launch import tuner_limits
+from hetero.launch.closing import (
     exit_status,
     outdate_report,
     warn,
     warn_early,
     write_report_if_possible,
 )
-from hetero.driver.copies import Copies
-from hetero.driver.folder import PATCH, check_unused, claimed, sweep_folder
-from hetero.driver.growth.continuation import Origin
-from hetero.driver.launch import Engine, Plan, Work, run_launch
-from hetero.driver.manifests import describe_launch, software
-from hetero.driver.preparation import Call, Changes, Preparation
-from hetero.driver.returns import Returns
-from hetero.driver.trackers.optuna_mirror import OptunaMirror
-from hetero.engine.shutdown import Shutdown
-from hetero.errors import Refusal
+from hetero.launch.copies import Copies
+from hetero.launch.folder import PATCH, check_unused, claimed, sweep_folder
+from hetero.launch.growth.continuation import Origin
+from hetero.launch.manifests import describe_launch, software
+from hetero.launch.preparation import Call, Changes, Preparation
+from hetero.launch.returns import Returns
+from hetero.launch.run import Engine, Plan, Work, run_launch
+from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.groups import describe_groups
@@ -48,9 +48,9 @@ from hetero.views.terminal.progress import showing
 from hetero.views.terminal.summary import summary
 
 if TYPE_CHECKING:
-    from hetero.driver.jobs import SweepJobs
     from hetero.engine.loop import Loop
     from hetero.engine.options import LoopOptions
+    from hetero.launch.jobs import SweepJobs
 
 _NO_SCRIPT = (
     "This folder holds a sweep already. No script started it, so hetero can't tell whether its "
@@ -110,7 +110,7 @@ def launch_sweep(
 def _carry_out(prepared: Preparation, returns: Returns, on_launched: Callable[[], None]) -> int:
     study = prepared.study
     if study.settings.dry_run:
-        from hetero.driver.checks.dry_run import show_plan
+        from hetero.launch.checks.dry_run import show_plan
 
         program = prepared.call.entry.program(Snapshot())
         show_plan(study, prepared.folder, program, prepared.warnings)
@@ -187,7 +187,7 @@ class _SweepPlan(Plan):
     def engine(self, backend: AgentBackend) -> Engine:
         if self._study.settings.engine != "tuner":
             return super().engine(backend)
-        from hetero.driver.tuner import TunerRun
+        from hetero.launch.tuner import TunerRun
 
         fleet = backend.fleet
         jobs = self._jobs(fleet.ledger)
@@ -201,8 +201,8 @@ class _SweepPlan(Plan):
 
     @contextmanager
     def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
-        from hetero.driver.trackers.callbacks import Trackers
         from hetero.engine.loop import Loop
+        from hetero.launch.trackers.callbacks import Trackers
 
         settings = self._study.settings
         trackers = Trackers(settings.trackers, self.spec.folder, self._prepared.state)
@@ -232,7 +232,7 @@ class _SweepPlan(Plan):
         return replace(options, on_result=self._returns.keep) if self._entry.wants_jobs else options
 
     def _jobs(self, ledger: Ledger) -> "SweepJobs":
-        from hetero.driver.jobs import Code, SweepJobs
+        from hetero.launch.jobs import Code, SweepJobs
 
         prepared, codes = self._prepared, []
         for number, copy in enumerate(prepared.copies.all):

@@ -8,8 +8,8 @@ import pytest
 
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.sweeper import read_settings
-from hetero.driver.trackers.optuna_mirror import OptunaMirror
 from hetero.errors import Refusal
+from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.record.state import SweepState
 from tests.events import SpellingRecorder
 from tests.harness import wait_until

@@ -12,14 +12,14 @@ from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask
 from hetero.config.schema import Method
 from hetero.config.space.param_space import SCALING
 from hetero.config.space.study import Study
-from hetero.driver.jobs import SweepJobs
-from hetero.driver.tuner_limits import check_on_cluster
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, conclude, ended_by, pruned
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Trial
 from hetero.engine.trials import Trials
 from hetero.errors import Refusal
+from hetero.launch.jobs import SweepJobs
+from hetero.launch.tuner_limits import check_on_cluster
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.groups import check_request
 from hetero.placement.capacity.ledger import Placement

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from hetero.driver.closing import warn
-from hetero.driver.heeding import heeding_requests
 from hetero.engine.shutdown import Interrupted, Shutdown
+from hetero.launch.closing import warn
+from hetero.launch.heeding import heeding_requests
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
 from hetero.node.fleet import Fleet
 from hetero.placement.capacity.ledger import Ledger

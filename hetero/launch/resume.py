@@ -14,13 +14,13 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from hetero.driver.commands import merged
-from hetero.driver.copies import Copy
-from hetero.driver.folder import sweep_folder
-from hetero.driver.preparation import Call, Changes
-from hetero.driver.sweep import Outcome, launch_sweep
 from hetero.errors import Refusal
 from hetero.internals.hydra import frozen_sources
+from hetero.launch.commands import merged
+from hetero.launch.copies import Copy
+from hetero.launch.folder import sweep_folder
+from hetero.launch.preparation import Call, Changes
+from hetero.launch.sweep import Outcome, launch_sweep
 from hetero.own_code import holds_the_plugin
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.manifest import read_manifest

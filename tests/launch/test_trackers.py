@@ -2,8 +2,8 @@ import pytest
 from ray.tune.logger import LoggerCallback
 
 from hetero.config.methods import read_trackers
-from hetero.driver.trackers.callbacks import Trackers, build_trackers
 from hetero.errors import Refusal
+from hetero.launch.trackers.callbacks import Trackers, build_trackers
 from hetero.record.journal import read_events
 from hetero.record.state import SweepState
 from tests.events import SpellingRecorder
