@@ -32,7 +32,8 @@ from simulation.rank import Rank, check_start
 from simulation.slurm import SimulatedSlurm
 from simulation.world import Violation, World
 
-_GRANT_SECONDS, _ANSWER_SECONDS = 3, 10
+_GRANT_SECONDS = 3
+_ANSWER_SECONDS = 10
 _LOST = Result("lost", detail="its node or the node's agent was lost")
 
 
@@ -79,7 +80,8 @@ class SimulatedBackend:
     def reserve(self, trial: int, job: Job, placement: Placement) -> None:
         if trial in self.holdings:
             raise Violation(f"trial {trial} reserves twice")
-        world, self.holdings[trial] = self.world, _Holding(trial, placement)
+        world = self.world
+        self.holdings[trial] = _Holding(trial, placement)
         if world.strikes(world.faults.denial) or world.thaws_in(placement.nodes):
             world.after(_GRANT_SECONDS, partial(self._deny, self.holdings[trial]))
         else:
@@ -97,13 +99,15 @@ class SimulatedBackend:
             raise Violation(f"trial {trial} starts without a reservation of its own")
         check_start(self.world, context)
         assert isinstance(job, SimulatedJob)
-        own, send = (job.point, job.budget), partial(self._send, held)
+        own = (job.point, job.budget)
+        send = partial(self._send, held)
         held.rank = Rank(self.world, *own, held.placement, context, rules, send)
         if not held.placement.nodes <= self.world.nodes.keys():
             held.rank.end(_LOST)
 
     def tell(self, trial: int, order: Order) -> None:
-        world, held = self.world, self.holdings[trial]
+        world = self.world
+        held = self.holdings[trial]
         assert held.rank
         frozen = world.thaws_in(held.placement.nodes)
         if not isinstance(order, Kill):
@@ -137,10 +141,12 @@ class SimulatedBackend:
         seconds = min(seconds + 1e-9 * (seconds > 0), max(0, self.limit - world.time))
         world.advance(seconds, until=lambda: self._news)
         while self._suspend_for:
-            seconds, self._suspend_for = self._suspend_for, 0
+            seconds = self._suspend_for
+            self._suspend_for = 0
             world.advance(seconds)
             self._suspended += seconds
-        queued, self._news = self._news, []
+        queued = self._news
+        self._news = []
         current = (n for held, n in queued if not held or self.holdings.get(held.trial) is held)
         return [self._with_wait(news) for news in current if news]
 
@@ -188,7 +194,8 @@ class SimulatedBackend:
         self._news.append(item)
 
     def _send(self, held: _Holding, message: Message | Result) -> None:
-        world, trial = self.world, held.trial
+        world = self.world
+        trial = held.trial
         news = Exited(trial, message) if isinstance(message, Result) else Heard(trial, [message])
         held.up = max(held.up, world.time + world.delay())
         world.after(held.up - world.time, partial(self.announce, (held, news)))
@@ -231,19 +238,23 @@ class SimulatedBackend:
             return
         if not held.placement.nodes <= self.world.nodes.keys():
             return self._deny(held)
-        group, slots = held.placement.group, []
+        group = held.placement.group
+        slots = []
         for slot in held.placement.slots:
             slots.append(Slot(slot.node, self._pick(slot, group)))
             self._book(Placement(group, (slots[-1],)), +1)
-        held.placement, held.granted = Placement(group, tuple(slots)), True
+        held.placement = Placement(group, tuple(slots))
+        held.granted = True
         self._news.append((held, Granted(held.trial, held.placement)))
 
     def _pick(self, slot: Slot, group: Group) -> tuple[str, ...]:
         """Now and then another card that is just as full, or always the fullest, as Ray does."""
-        world, used = self.world, self._used
+        world = self.world
+        used = self._used
         if len(slot.cards) != 1 or not world.faults.other_card:
             return slot.cards
-        cards, share = world.nodes[slot.node].cards, min(group.gpu, 1)
+        cards = world.nodes[slot.node].cards
+        share = min(group.gpu, 1)
         fitting = [card for card in cards if used[slot.node, card] + share <= 1.001]
         if world.faults.other_card >= 1:
             return (max(fitting, key=lambda card: used[slot.node, card]),)

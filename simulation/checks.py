@@ -34,7 +34,8 @@ from simulation.world import Violation, World
 
 def check_history(events: Sequence[Event], max_t: int | None = None) -> None:
     """Each step is there once, made from the weights and the values that the record names."""
-    state, weights = SweepState(), dict[int, list[int]]()
+    state = SweepState()
+    weights = dict[int, list[int]]()
     for event in events:
         state.apply(event)
         if isinstance(event, Launched):
@@ -45,7 +46,8 @@ def check_history(events: Sequence[Event], max_t: int | None = None) -> None:
                 raise Violation(f"trial {event.trial} goes on from a step that the journal lacks")
             weights[event.trial] = source[: event.step + 1]
         elif isinstance(event, Reported):
-            own, point = weights[event.trial], state.trials[event.trial].point
+            own = weights[event.trial]
+            point = state.trials[event.trial].point
             if event.step != len(own):
                 raise Violation(f"trial {event.trial} has step {event.step} after {len(own) - 1}")
             own.append(trained(own[-1], point, event.step))
@@ -62,7 +64,8 @@ def check_history(events: Sequence[Event], max_t: int | None = None) -> None:
 
 def check_cancels(events: Sequence[Event]) -> None:
     """The trials that were asked to, and no others, end as cancelled. None of them wins."""
-    state, asked = SweepState(), set[int]()
+    state = SweepState()
+    asked = set[int]()
     for event in events:
         state.apply(event)
         if isinstance(event, Launched):
@@ -127,7 +130,8 @@ def check_replay(live: SimulatedLaunch, fresh: SimulatedLaunch) -> None:
     """A resume at this moment would have the state that the live loop has."""
     events = read_events(fresh.recorder.folder)
     fresh.loop.trials.replay(events_that_count(events, fresh.recorder.state))
-    ours, theirs = _describe(live), _describe(fresh)
+    ours = _describe(live)
+    theirs = _describe(fresh)
     for name in ours:
         if repr(ours[name]) != repr(theirs[name]):
             raise Violation(f"{name} are {ours[name]}, but {theirs[name]} in a replay")

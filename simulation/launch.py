@@ -64,15 +64,11 @@ class SimulatedLaunch:
         on_disk: bool = True,
     ) -> None:
         """With a journal in the jobs' folder, this is a resume."""
-        self.backend, self.ledger = (
-            SimulatedBackend(world, groups),
-            Ledger(world.nodes.values(), groups),
-        )
+        self.backend = SimulatedBackend(world, groups)
+        self.ledger = Ledger(world.nodes.values(), groups)
         self.recorder = Recorder(jobs.home, read_state(jobs.home), lambda: world.time, on_disk)
-        self.shutdown, self._objective = (
-            Shutdown(time_budget, lambda: world.time),
-            options.objective,
-        )
+        self.shutdown = Shutdown(time_budget, lambda: world.time)
+        self._objective = options.objective
         self.loop = Loop(
             searches, jobs, self.backend, self.ledger, self.recorder, self.shutdown, options
         )

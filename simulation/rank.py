@@ -59,18 +59,27 @@ class Rank:
         rules: Rules,
         send: Callable[[Message | Result], None],
     ) -> None:
-        self._world, self._point, self._budget, self.placement = world, point, budget, placement
-        self._context, self._rules, self._send = context, rules, send
+        self._world = world
+        self._point = point
+        self._budget = budget
+        self.placement = placement
+        self._context = context
+        self._rules = rules
+        self._send = send
         self._checkpoints = Checkpoints(context.folder, context.trial)
         self._orders: deque[object] = deque()
         self._step = self._recorded = context.step
         self._rungs = [rung for rung in rules.rungs or () if rung > context.step]
         self._latest = context.step if context.checkpoint else None
-        self._asked, self._best, self._saved_at = rules.keep, rules.best, world.time
+        self._asked = rules.keep
+        self._best = rules.best
+        self._saved_at = world.time
         self._stop: Stop | None = None
         self._leave = self.gone = False
         self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
-        self._waited, self._since, self._waiting = 0.0, world.time, False
+        self._waited = 0.0
+        self._since = world.time
+        self._waiting = False
         self._weights = 0
         self._course = self._run()
         self._resume()
@@ -89,8 +98,10 @@ class Rank:
             self._send(replace(result, waited=waited, time=self._world.time))
 
     def _count_time(self) -> None:
-        world, trial = self._world, self._context.trial
-        seconds, self._since = world.time - self._since, world.time
+        world = self._world
+        trial = self._context.trial
+        seconds = world.time - self._since
+        self._since = world.time
         if self._waiting:
             self._waited += seconds
         else:
@@ -111,7 +122,9 @@ class Rank:
                 self._world.after(seconds, self._resume)
 
     def _run(self) -> Course:
-        world, task, trial = self._world, self._world.task, self._context.trial
+        world = self._world
+        task = self._world.task
+        trial = self._context.trial
         if damage := self._load():
             return self.end(Result("damaged", detail=damage))
         yield task.start_seconds
@@ -147,7 +160,8 @@ class Rank:
         self.end(Result("returned", values, "None"))
 
     def _load(self) -> str | None:
-        world, context = self._world, self._context
+        world = self._world
+        context = self._context
         if not context.checkpoint:
             return None
         file = context.checkpoint / "weights"
@@ -162,7 +176,9 @@ class Rank:
         return None
 
     def _report(self, can_save: bool) -> Course:
-        rules, task, trial = self._rules, self._world.task, self._context.trial
+        rules = self._rules
+        task = self._world.task
+        trial = self._context.trial
         self._step = step = self._step + 1
         metrics = {**task.metrics(trial, self._point, step), "trace": self._weights}
         total = task.total(trial) and (self._budget or task.total(trial))
@@ -178,7 +194,8 @@ class Rank:
         wanted = can_save and (due or ((last or improved) and rules.keep_best))
         judged = score is not None and (rules.rungs is None or not finite)
         if score is not None and self._rungs and step >= self._rungs[0]:
-            judged, self._rungs = True, [rung for rung in self._rungs if rung > step]
+            judged = True
+            self._rungs = [rung for rung in self._rungs if rung > step]
         judged |= can_save and rules.rungs is None
         yield from self._listen(can_save, step if wanted or judged else step - _MAX_AHEAD)
         leaves = (
@@ -216,7 +233,8 @@ class Rank:
                 self._send(Saved(self._step if can_save else None))
 
     def _save(self) -> Course:
-        world, faults = self._world, self._world.faults
+        world = self._world
+        faults = self._world.faults
         if self._latest != self._step:
             slow = 20 * world.strikes(faults.slow_save)
             yield math.inf if world.strikes(faults.hung_save) else world.task.save_seconds + slow
@@ -224,7 +242,8 @@ class Rank:
                 raise _SaveFailed("OSError: the save failed")
             weights = str(self._weights)
             self._checkpoints.write(self._step, lambda to: (to / "weights").write_text(weights))
-            self._latest, self._saved_at = self._step, world.time
+            self._latest = self._step
+            self._saved_at = world.time
             if self._context.trial in world.saved:
                 world.saved[self._context.trial] = self._step
         self._checkpoints.keep_only([self._latest, self._asked, self._best and self._best[0]])

@@ -92,7 +92,8 @@ def scenario_of(seed: int) -> Scenario:
     steps = rng.choice((4, 9, 9, 12))
     scheduler = _scheduler(rng, steps)
     name = scheduler.get("name") or scheduler["_target_"]
-    clones, needs_save = name == "pbt" or "Population" in name, "yper" in name
+    clones = name == "pbt" or "Population" in name
+    needs_save = "yper" in name
     keys: dict[str, Any] = {
         "metric": "loss",
         "direction": rng.choice(("minimize", "minimize", "maximize")),
@@ -125,9 +126,12 @@ def scenario_of(seed: int) -> Scenario:
         gives_total=rng.random() < 0.5,
     )
     if scheduler.get("name") in _PRUNERS and seed % 7 < 2:
-        scheduler["budget_key"], task.scores_every = "epochs", 1
+        scheduler["budget_key"] = "epochs"
+        task.scores_every = 1
         if seed % 7:
-            keys["metric"], keys["score"], task.reports = None, "last", False
+            keys["metric"] = None
+            keys["score"] = "last"
+            task.reports = False
     chances = {name: rng.choice((0, 0, 0.02)) for name in ("crash", "slow_save", "failing_save")}
     if keys["trial_timeout"]:
         chances |= {name: rng.choice((0, 0.02)) for name in ("hung_step", "hung_save")}

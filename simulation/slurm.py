@@ -13,13 +13,15 @@ from simulation.world import Violation
 if TYPE_CHECKING:
     from simulation.backend import SimulatedBackend
 
-_JOIN_SECONDS, _KILL_SECONDS = 5, 25
+_JOIN_SECONDS = 5
+_KILL_SECONDS = 25
 _ENDED = Result("lost", detail="its job has ended", job_ends=True)
 
 
 class SimulatedSlurm:
     def __init__(self, backend: "SimulatedBackend", groups: list[Group]) -> None:
-        self._backend, self._world = backend, backend.world
+        self._backend = backend
+        self._world = backend.world
         self.supply = Supply(groups, self)
         # Those that Slurm has, with the node of each that has joined.
         self.jobs: dict[Job, Node | None] = {}
@@ -57,7 +59,8 @@ class SimulatedSlurm:
 
     def preempt(self, job: Job) -> None:
         """Slurm signals all of the job's processes, or only its own."""
-        node, world = self.jobs.get(job), self._world
+        node = self.jobs.get(job)
+        world = self._world
         if node is None or node.id not in world.nodes:
             return
         world.after(2, partial(self._backend.announce, (None, NodeSeen(node.id, {}, ending=True))))
@@ -77,11 +80,14 @@ class SimulatedSlurm:
             self._world.after(_JOIN_SECONDS, partial(self._join, job, self._world.time))
 
     def _join(self, job: Job, began: float) -> None:
-        group, slurm, world = job.group, job.group.slurm, self._world
+        group = job.group
+        slurm = job.group.slurm
+        world = self._world
         if job not in self.jobs:
             return
         assert slurm and slurm.cpus and slurm.time
-        name, cards = f"job{job.id}", tuple(map(str, range(slurm.cards)))
+        name = f"job{job.id}"
+        cards = tuple(map(str, range(slurm.cards)))
         lease = Lease(job.id, name, began, began + slurm.time, world.time)
         own = (name, name, name, slurm.cpus, cards, group.accelerator_type, True)
         labels = {POOL_LABEL: pool_of(group)}

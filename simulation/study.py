@@ -65,7 +65,8 @@ class Plan:
 def plan(study: SimulatedStudy, state: SweepState, change: str = "") -> Plan:
     """Raises the refusal that `hetero resume` would give for that change."""
     flag, _, what = change.partition(" ")
-    again, restated = select(state, [what] * (flag == "rerun")), []
+    again = select(state, [what] * (flag == "rerun"))
+    restated = []
     if flag == "extend":
         study = _extended(study, what)
         restated = extension.restate(state, study.space, study.settings, lambda trial, key: ABSENT)

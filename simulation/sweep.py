@@ -30,7 +30,9 @@ from simulation.scenario import GIB, Scenario, machine, scenario_of
 from simulation.study import plan
 from simulation.world import EPOCH, Violation, World
 
-_MOST_SECONDS, _MOST_POLLS, _MOST_LAUNCHES = 200_000, 50_000, 200
+_MOST_SECONDS = 200_000
+_MOST_POLLS = 50_000
+_MOST_LAUNCHES = 200
 
 
 class _Killed(BaseException):
@@ -54,10 +56,13 @@ def run_seed(seed: int, folder: Path | None = None) -> Counter[str]:
 
 class SeededSweep:
     def __init__(self, scenario: Scenario, seed: int, folder: Path) -> None:
-        self._scenario, self._folder = scenario, folder
-        self._plan, self._changes = plan(scenario.study, SweepState()), list(scenario.changes)
+        self._scenario = scenario
+        self._folder = folder
+        self._plan = plan(scenario.study, SweepState())
+        self._changes = list(scenario.changes)
         self.world = World(scenario.nodes, scenario.task, scenario.faults, seed)
-        self._chance, self._tally = self.world.chance, Counter[str]()
+        self._chance = self.world.chance
+        self._tally = Counter[str]()
         # Each blow comes after some line of the journal.
         points = sum(search.n_points for search in self._plan.searches)
         lines = points * (scenario.task.steps + 4) * (2 if scenario.changes else 1)
@@ -101,7 +106,8 @@ class SeededSweep:
         return False
 
     def _plan_again(self, changed: bool) -> None:
-        study, state = self._plan.study, read_state(self._folder)
+        study = self._plan.study
+        state = read_state(self._folder)
         change = self._changes.pop(0) if changed else ""
         try:
             self._plan = plan(study, state, change)
@@ -114,7 +120,8 @@ class SeededSweep:
             self.world.forget(number)
 
     def _run_launch(self, launch: SimulatedLaunch) -> None:
-        clear, left = launch.backend.clear, list[int]()
+        clear = launch.backend.clear
+        left = list[int]()
         launch.backend.clear = lambda: left.extend(launch.backend.holdings)  # type: ignore[method-assign]
         try:
             launch.open(self._plan.rerun, **self._plan.launched()).run()
@@ -128,7 +135,8 @@ class SeededSweep:
         launch.recorder.note(Finished(outcome=launch.shutdown.reason or "done"))
 
     def _new_launch(self) -> SimulatedLaunch:
-        scenario, settings = self._scenario, self._plan.study.settings
+        scenario = self._scenario
+        settings = self._plan.study.settings
         searches = [build_search(settings, search, AtOnce()) for search in self._plan.searches]
         requests = scenario.requests
         jobs = SimulatedJobs(self._folder, lambda trial: requests[trial.number % len(requests)])
@@ -169,7 +177,8 @@ class SeededSweep:
             self._strike(self.blows.pop(0)[1])
 
     def _strike(self, kind: str) -> None:
-        backend, nodes = self._launch.backend, sorted(self.world.nodes)
+        backend = self._launch.backend
+        nodes = sorted(self.world.nodes)
         self._tally[kind] += 1
         if kind == "kill":
             raise _Killed
@@ -192,7 +201,8 @@ class SeededSweep:
 
     def _cancel(self) -> None:
         """Each phase that a trial is in is as likely as any other. Some requests come too late."""
-        live, chance = self._launch.loop.trials.live, self._chance
+        live = self._launch.loop.trials.live
+        chance = self._chance
         numbers = range(self._launch.recorder.state.next_number + 1)
         if live and not self.world.strikes(0.1):
             phase = chance.choice(sorted({trial.phase.name for trial in live.values()}))
@@ -203,7 +213,8 @@ class SeededSweep:
         self._launch.backend.wake()
 
     def _withhold(self, node: str, kind: str) -> None:
-        backend, world = self._launch.backend, self.world
+        backend = self._launch.backend
+        world = self.world
         if kind == "colleague":
             backend.see(node, card0=CardSeen(outside=self._chance.choice((1, 3, 7)) * GIB))
         elif world.strikes(0.5):

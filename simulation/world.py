@@ -83,7 +83,9 @@ class World:
         self, nodes: Iterable[Node], task: Task, faults: Faults | None = None, seed: int = 0
     ) -> None:
         self.nodes = {node.id: node for node in nodes}
-        self.task, self.faults, self.chance = task, faults or Faults(), random.Random(seed)
+        self.task = task
+        self.faults = faults or Faults()
+        self.chance = random.Random(seed)
         self.time = EPOCH
         # The time at which each frozen node thaws.
         self.frozen: dict[str, float] = {}

@@ -63,7 +63,8 @@ def _explain(error: Exception, warned: str) -> Check:
     said = f"{type(error).__name__}: {error}".strip().partition("\n")[0][:200]
     if torch is None:
         return Check("not for torch", f"torch can't be imported ({said})", "install it again")
-    name, built_for = f"torch {torch.__version__}", torch.version.cuda
+    name = f"torch {torch.__version__}"
+    built_for = torch.version.cuda
     if not built_for:
         return Check("not for torch", f"{name} is a CPU build", _OTHER_BUILD.format("CUDA"))
     if re.search("too old|version is insufficient", f"{error} {warned}"):

@@ -126,7 +126,9 @@ def _ask(nvml: Any, call: str, *arguments: object) -> Any:
 
 def _survey(nvml: Any) -> tuple[list[Card], list[int], dict[str, object]]:
     """The cards that answer, the numbers of those that are lost, and the handles by UUID."""
-    found, lost, handles = [], [], {}
+    found = []
+    lost = []
+    handles = {}
     for index in range(_ask(nvml, "DeviceGetCount") or 0):
         try:
             whole = nvml.nvmlDeviceGetHandleByIndex(index)

@@ -27,7 +27,8 @@ class Outsiders:
         if any(counted.values()) or not (ranks or self._ranks_before):
             self._known |= stayed
         self._known &= processes.keys()
-        self._before, self._ranks_before = set(processes), ranks
+        self._before = set(processes)
+        self._ranks_before = ranks
         found = [pid for pid in processes if counted[pid] is False or pid in self._known]
         return sum(processes[pid] for pid in found) if found else None
 

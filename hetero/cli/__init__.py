@@ -135,7 +135,8 @@ def _whole(text: str) -> int:
 
 
 def _init(arguments: Arguments) -> None:
-    package, folder = Path(__file__).parent.parent, arguments.folder
+    package = Path(__file__).parent.parent
+    folder = arguments.folder
     # A wheel has the files inside the package; a checkout has them at its top.
     starter = package / "starter" if (package / "starter").is_dir() else package.parent
     taken = [name for name in ("train.py", "conf") if (folder / name).exists()]

@@ -65,7 +65,8 @@ def _leave_terminal(log: int) -> None:
 
 def _see_off(folder: Path, pid: int, hear: int, offset: int) -> int:
     """Shows what the driver has said so far. Gives its exit status, or 0 if it goes on."""
-    launched, status = False, None
+    launched = False
+    status = None
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with suppress(KeyboardInterrupt):
         while not launched and status is None and time.monotonic() < deadline:

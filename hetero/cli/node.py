@@ -78,7 +78,8 @@ def _start(address: str | None, ip: str | None, port: int, cpu: int | None) -> H
     nodes = planned_nodes(Cluster(limits=Limits(cpu=cpu)))
     state_file("log").write_bytes(b"")
     host = Host(nodes, state_file("log"), {}, network={**network, **({"ip": ip} if ip else {})})
-    joined, pid = host.address(), host.process.pid
+    joined = host.address()
+    pid = host.process.pid
     Pidfile(pid, birth(psutil.Process(pid)), joined, head=not address).write()
     # Until here, an end of this command is also the end of the nodes.
     host.stay()

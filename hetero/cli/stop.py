@@ -44,7 +44,8 @@ def _wait_for_sweep(folder: Path, asked: Asked) -> int:
 
 
 def _wait_for_trial(folder: Path, asked: Asked, number: int) -> int:
-    state, tail = SweepState(), Tail(folder)
+    state = SweepState()
+    tail = Tail(folder)
 
     def is_decided() -> bool:
         has_left = _has_left(folder, asked)

@@ -28,7 +28,8 @@ def bundles_of(scaling: Any) -> dict[str, Any]:
 
     `as_placement_group_factory()` would drop the label selector, and add an empty bundle.
     """
-    workers, selectors = scaling.num_workers, scaling.label_selector
+    workers = scaling.num_workers
+    selectors = scaling.label_selector
     return {
         "bundles": [scaling.resources_per_worker] * workers,
         "strategy": scaling.placement_strategy,

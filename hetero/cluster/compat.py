@@ -10,7 +10,8 @@ import psutil
 
 from hetero.errors import Refusal
 
-OLDEST, FIRST_UNTESTED = (2, 53), (2, 62)
+OLDEST = (2, 53)
+FIRST_UNTESTED = (2, 62)
 _PARTS = {
     "Node": "ray._private.node",
     "RayParams": "ray._private.parameter",

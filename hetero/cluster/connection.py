@@ -75,10 +75,12 @@ def connected(
 
 def read_nodes() -> list[Node]:
     """The live nodes. Their cards are numbered from 0 until an agent has seen them."""
-    nodes, names = [], Counter[str]()
+    nodes = []
+    names = Counter[str]()
     found = [node for node in ray.nodes() if node["Alive"]]
     for node in sorted(found, key=lambda n: (_machine(n), n["Labels"].get(MODEL_LABEL, ""))):
-        resources, labels = dict(node["Resources"]), node["Labels"]
+        resources = dict(node["Resources"])
+        labels = node["Labels"]
         cards = tuple(map(str, range(int(resources.pop("GPU", 0)))))
         typed = [r.partition(":")[2] for r in resources if r.startswith("accelerator_type:")]
         model = (labels.get(MODEL_LABEL) or next(iter(typed), None)) if cards else None
@@ -141,7 +143,8 @@ def _init(address: str, options: Mapping[str, Any]) -> None:
 @contextmanager
 def _beside_this_hetero() -> Iterator[None]:
     """Ray puts the script's folder and the working directory first on its workers' path."""
-    script, cwd = sys.argv[0], os.getcwd()
+    script = sys.argv[0]
+    cwd = os.getcwd()
     if not any(
         map(own_code.holds_another_hetero, (os.path.dirname(os.path.realpath(script)), cwd))
     ):
@@ -216,10 +219,12 @@ def _logging_to(log: Path) -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train", "optuna")]
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:
-        logger.handlers, logger.propagate = [handler], False
+        logger.handlers = [handler]
+        logger.propagate = False
     try:
         yield
     finally:
         for logger, (handlers, propagate) in zip(loggers, before, strict=True):
-            logger.handlers, logger.propagate = handlers, propagate
+            logger.handlers = handlers
+            logger.propagate = propagate
         handler.close()

@@ -105,7 +105,8 @@ class PlacementGroups:
         return max(0.002, min(ages, default=math.inf) / 4)
 
     def advance(self, now: float) -> list[News]:
-        before, news = set(self._occupied), list[News]()
+        before = set(self._occupied)
+        news = list[News]()
         for trial, held in list(self._pending.items()):
             if not held.created:
                 self._check_creation(held)
@@ -139,7 +140,8 @@ class PlacementGroups:
 
     def _mark_occupied(self, denied: Placement, now: float) -> None:
         """A denial takes seconds, so the other nodes that Ray knows to be full aren't tried."""
-        group, share = denied.group, resources_per_worker(denied.group)
+        group = denied.group
+        share = resources_per_worker(denied.group)
         workers = Counter(slot.node for slot in denied.slots)
         for node, free in compat.unclaimed().items():
             if node in self._fleet.ledger.rooms(group, Request()) and not _covers(free, share):

@@ -23,7 +23,10 @@ from hetero.worker.context import Context
 from hetero.worker.messages import EXIT_SECONDS, Closing, Recorded, Remark, Report, Rules, Stop
 
 # Tune overwrites metrics with names like `pid`, so it gets only these keys.
-TICKET, MESSAGE, STEP, OBJECTIVE = "__hetero__", "hetero_message", "hetero_step", "hetero_objective"
+TICKET = "__hetero__"
+MESSAGE = "hetero_message"
+STEP = "hetero_step"
+OBJECTIVE = "hetero_objective"
 # Tune can stop a trial only between two of its steps.
 _STEP_SECONDS = 0.5
 
@@ -68,7 +71,8 @@ class HydraTask(tune.Trainable):
     def step(self) -> dict[str, Any]:
         if self._ranks is None:
             return {MESSAGE: self._start()}
-        ranks, deadline = self._ranks, time.monotonic() + _STEP_SECONDS
+        ranks = self._ranks
+        deadline = time.monotonic() + _STEP_SECONDS
         if self._step > self._acknowledged:  # Tune asks for more, so it has judged that step
             self._acknowledged = self._step
             ranks.tell(Recorded(self._step))
@@ -84,7 +88,8 @@ class HydraTask(tune.Trainable):
     def cleanup(self) -> None:
         if self._ranks is None:
             return
-        ranks, self._ranks = self._ranks, None
+        ranks = self._ranks
+        self._ranks = None
         # A task that waits in a report unwinds at once, and its exit handlers get their time.
         seconds = EXIT_SECONDS if self._step > self._acknowledged else GRACE_SECONDS
         for order, patience in ((Stop(), seconds), (Kill(), GIVE_UP_SECONDS)):
@@ -95,7 +100,8 @@ class HydraTask(tune.Trainable):
         ranks.forget()
 
     def _start(self) -> Placement:
-        ticket, group = self._ticket, ray.util.get_current_placement_group()
+        ticket = self._ticket
+        group = ray.util.get_current_placement_group()
         assert group
         nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
         slots = tuple(Slot(nodes[bundle]) for bundle in sorted(nodes))

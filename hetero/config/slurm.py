@@ -129,7 +129,8 @@ def _options(key: str, raw: Any) -> tuple[tuple[str, str | None], ...]:
         pairs = (_line(key, word).partition("=") for word in words)
         raw = {name: value if equals else True for name, equals, value in pairs}
     own = {option: f"set {key.removesuffix('options')}{name}" for name, option in OPTIONS.items()}
-    found, taken = [], {**own, **_OWN}
+    found = []
+    taken = {**own, **_OWN}
     for given, value in values.mapping(key, raw).items():
         name = given.removeprefix("--").replace("_", "-")
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name):

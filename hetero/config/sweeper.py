@@ -120,7 +120,8 @@ def _objective(keys: dict[str, Any]) -> Objective:
 
 
 def _check_together(settings: Settings) -> None:
-    objective, scheduler = settings.objective, settings.scheduler
+    objective = settings.objective
+    scheduler = settings.scheduler
     if settings.max_failure_rate > 1:
         values.refuse("max_failure_rate", settings.max_failure_rate, "between 0 and 1")
     if (settings.n_trials or 0) > MAX_TRIALS:

@@ -19,7 +19,8 @@ _MEET_SECONDS = 60
 @hydra.main(version_base="1.3")
 def main(cfg: Any) -> None:
     context = hetero.get_context()
-    device, in_group = torch.device(context.device), context.world_size > 1
+    device = torch.device(context.device)
+    in_group = context.world_size > 1
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if in_group:

@@ -59,13 +59,15 @@ def trial_checks(folder: Path, cards: Sequence[Card], declared: bool = False) ->
         return
     (folder / "config.yaml").write_text(f"steps: {_STEPS}\nmeet: 1\n")
     node = Node("node", "node", "machine", 2, tuple(c.id for c in cards), declared=declared)
-    script, preload = Path(__file__).with_name("app.py"), ("numpy", "torch")
+    script = Path(__file__).with_name("app.py")
+    preload = ("numpy", "torch")
     with forks_of(folder, script, folder, node, preload) as forks:
         yield from _Trials(forks, cards, declared).findings(version)
 
 
 def _driver(cards: Sequence[Card]) -> Iterator[Finding]:
-    version, lost = driver_version(), lost_cards()
+    version = driver_version()
+    lost = lost_cards()
     if version or cards or lost:
         yield Finding("driver", "ok", f"NVIDIA {version or ''}, {count(len(cards), 'card')} to use")
     else:
@@ -87,7 +89,9 @@ def _ray(folder: Path) -> Finding:
 
 class _Trials:
     def __init__(self, forks: Forks, cards: Sequence[Card], declared: bool) -> None:
-        self._forks, self._cards, self._declared = forks, cards, declared
+        self._forks = forks
+        self._cards = cards
+        self._declared = declared
         self._expected: list[float] | None = None
 
     def findings(self, version: str) -> Iterator[Finding]:
@@ -106,7 +110,8 @@ class _Trials:
         yield _attempt("cpu ranks", "gloo", partial(self._ranks, [None, None], "gloo"))
         good = []
         for card in self._cards:
-            name, check = f"card {card.id if is_mig(card.id) else card.index}", unfit.get(card.id)
+            name = f"card {card.id if is_mig(card.id) else card.index}"
+            check = unfit.get(card.id)
             if check:
                 yield Finding(name, "failed", f"{card.model}: {check.cause}", check.cure)
             else:

@@ -75,7 +75,8 @@ class Forks:
 
     def check_cards(self) -> Mapping[str, Check]:
         """Waits for the checks that a node's cards get before its first trial."""
-        fleet, checks = self._backend.fleet, dict[str, Check]()
+        fleet = self._backend.fleet
+        checks = dict[str, Check]()
         while fleet.keeps(self._node) and not fleet.has_warmed(self._node):
             for news in self._backend.poll(1):
                 if isinstance(news, CardsChecked):

@@ -28,7 +28,9 @@ from hetero.worker.messages import (
 
 class Attempts:
     def __init__(self, backend: Backend, ledger: Ledger, trials: Trials, options: LoopOptions):
-        self._backend, self._ledger, self._trials = backend, ledger, trials
+        self._backend = backend
+        self._ledger = ledger
+        self._trials = trials
         self._timeout = options.trial_timeout or math.inf
         self._running: dict[Trial, Attempt] = {}
         # No deadline comes before this time.
@@ -48,7 +50,8 @@ class Attempts:
         now = self._backend.now()
         attempt = Attempt(placement, now, can_save=context.step > 0, began=now)
         self._running[trial] = trial.attempt = attempt
-        trial.phase, trial.job = Phase.RUNNING, None
+        trial.phase = Phase.RUNNING
+        trial.job = None
         self._watch(trial)
 
     def take(self, trial: Trial, message: Message) -> None:
@@ -99,7 +102,8 @@ class Attempts:
         """Unwinds the task at its current or next report, and kills it after `seconds`."""
         attempt = self._running[trial]
         if not isinstance(attempt.verdict, End):
-            trial.phase, attempt.verdict = Phase.STOPPING, verdict
+            trial.phase = Phase.STOPPING
+            attempt.verdict = verdict
             self._backend.tell(trial.number, Stop(save))
         self._kill_after(trial, seconds)
 
@@ -133,7 +137,8 @@ class Attempts:
                 error = f"it ran for longer than trial_timeout ({self._timeout:g} s)"
                 self.stop(trial, End("timed_out", error=error), GRACE_SECONDS)
             if now >= attempt.kill_at:
-                attempt.kill_at, attempt.killed = math.inf, True
+                attempt.kill_at = math.inf
+                attempt.killed = True
                 self._backend.tell(trial.number, Kill())
             self._watch(trial)
 

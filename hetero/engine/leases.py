@@ -37,8 +37,13 @@ class Leases:
         trials: Trials,
         recorder: Recorder,
     ) -> None:
-        self._backend, self._ledger, self._policy = backend, ledger, policy
-        self._access, self._queue, self._trials, self._recorder = access, queue, trials, recorder
+        self._backend = backend
+        self._ledger = ledger
+        self._policy = policy
+        self._access = access
+        self._queue = queue
+        self._trials = trials
+        self._recorder = recorder
         self._has_jobs = any(group.slurm for group in ledger.groups)
         # Also of the nodes that have gone from the ledger.
         self._leases: dict[str, Lease] = {}
@@ -78,7 +83,8 @@ class Leases:
         self, trial: Trial, attempt: Attempt, result: Result, objective: Objective
     ) -> End | Again | None:
         """For an attempt that has ended with its job. That costs it no retry."""
-        nodes, now = sorted(attempt.placement.nodes & self._leases.keys()), self._recorder.clock()
+        nodes = sorted(attempt.placement.nodes & self._leases.keys())
+        now = self._recorder.clock()
         slots = attempt.placement.slots
         if result.job_ends:
             self._access.close(slots[min(result.rank, len(slots) - 1)].node, ENDING)
@@ -103,7 +109,8 @@ class Leases:
         jobs: dict[str, list[Node]] = {}
         for node in leased:
             jobs.setdefault(self._leases[node.id].job, []).append(node)
-        now, trials = self._backend.now(), self._trials
+        now = self._backend.now()
+        trials = self._trials
         is_between_rounds = not self._queue.waiting and (trials.turns.left or trials.on_hold)
         for job, nodes in jobs.items():
             is_closed = any(self._access.why_closed(node.id) for node in nodes)

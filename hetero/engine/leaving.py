@@ -16,8 +16,11 @@ class Leaving:
     def __init__(
         self, backend: Backend, ledger: Ledger, policy: Policy, access: Access, trials: Trials
     ) -> None:
-        self._backend, self._ledger, self._policy = backend, ledger, policy
-        self._access, self._trials = access, trials
+        self._backend = backend
+        self._ledger = ledger
+        self._policy = policy
+        self._access = access
+        self._trials = trials
 
     def order(self, moves: Iterable[Move], running: Callable[[], Iterable[Trial]]) -> None:
         for move in moves:

@@ -55,8 +55,11 @@ class Loop:
         shutdown: Shutdown,
         options: LoopOptions,
     ) -> None:
-        self._jobs, self._backend, self._recorder = jobs, backend, recorder
-        self._shutdown, self._options = shutdown, options
+        self._jobs = jobs
+        self._backend = backend
+        self._recorder = recorder
+        self._shutdown = shutdown
+        self._options = options
         self.trials = Trials(searches, recorder, options)
         self.placing = Placing(ledger, searches, recorder, options)
         self._queue = Queue(
@@ -211,7 +214,8 @@ class Loop:
     def _fill_queue(self) -> None:
         """Asks the searches for what is next, until none has anything."""
         self._follow_cards()
-        turns, room = self.trials.turns, self._room()
+        turns = self.trials.turns
+        room = self._room()
         while not self._shutdown.reason and (index := turns.next(room)) is not None:
             suggestion = self.trials.searches[index].suggest(self.trials.next_number, room)
             if suggestion is None:
@@ -252,7 +256,8 @@ class Loop:
         return self._shutdown.seconds_left * min(1, self._most_placed / len(self.trials.searches))
 
     def _wind_down(self) -> None:
-        now, reason = self._backend.now(), str(self._shutdown.reason)
+        now = self._backend.now()
+        reason = str(self._shutdown.reason)
         if self._give_up_at == math.inf and not self.trials.all_ended:
             self._give_up_at = now + HALT_SECONDS + GIVE_UP_SECONDS
             saving = sum(bool(t.attempt and t.attempt.can_save) for t in self._attempts.trials())
@@ -327,7 +332,8 @@ class Loop:
         if isinstance(outcome, End):
             is_a_rung = self.trials.is_a_rung(trial, outcome)
             if is_a_rung and isinstance(attempt.verdict, End):  # it returned just past its timeout
-                is_a_rung, outcome = False, replace(attempt.verdict, values=outcome.values)
+                is_a_rung = False
+                outcome = replace(attempt.verdict, values=outcome.values)
             return (self._score if is_a_rung else self._end)(trial, outcome, waited)
         on_hold = trial.number in self.trials.on_hold
         if on_hold and outcome.why == "moved":
@@ -348,7 +354,9 @@ class Loop:
 
     def _score(self, trial: Trial, end: End, waited: float = 0) -> None:
         """It gets the next budget, unless its search decides otherwise."""
-        number, budget, trial.phase = trial.number, trial.state.reached, Phase.WAITING
+        number = trial.number
+        budget = trial.state.reached
+        trial.phase = Phase.WAITING
         self.trials.note(Scored(trial=number, budget=budget, values=end.values or ()))
         self.trials.note(AttemptStopped(trial=number, step=0, why="scored", waited=notable(waited)))
         self._obey_searches()
@@ -358,7 +366,8 @@ class Loop:
     def _with_receipt(self, trial: Trial, result: Result) -> Result:
         """The task may have returned, although the loop hasn't taken in all that it said."""
         assert trial.attempt
-        verdict, died = trial.attempt.verdict, result.how in ("lost", "crashed")
+        verdict = trial.attempt.verdict
+        died = result.how in ("lost", "crashed")
         if not isinstance(verdict, End):
             unheard = died and result.rank == 0  # another rank's own crash must stand
         else:

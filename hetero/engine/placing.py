@@ -15,7 +15,8 @@ from hetero.record.recorder import Recorder
 from hetero.search.interface import Search
 from hetero.worker.messages import Result
 
-_FIRST_SECONDS, _MOST_SECONDS = 2.0, 600.0
+_FIRST_SECONDS = 2.0
+_MOST_SECONDS = 600.0
 # If others have less of a card, a trial that it can't hold doesn't wait for them to go.
 _CROWDED = 0.1
 
@@ -24,7 +25,9 @@ class Placing:
     def __init__(
         self, ledger: Ledger, searches: Sequence[Search], recorder: Recorder, options: LoopOptions
     ) -> None:
-        self._ledger, self._searches, self._recorder = ledger, searches, recorder
+        self._ledger = ledger
+        self._searches = searches
+        self._recorder = recorder
         watch = searches[0].watch(None)
         self.policy = options.policy(
             ledger,
@@ -39,7 +42,8 @@ class Placing:
         # Every kind of request so far.
         self.requests = dict.fromkeys(options.requests)
         self._measured = self.policy.measurements()
-        self._pause, self._next = _FIRST_SECONDS, 0.0
+        self._pause = _FIRST_SECONDS
+        self._next = 0.0
 
     def observing(self, events: Iterable[Event]) -> Iterator[Event]:
         for event in events:
@@ -70,7 +74,8 @@ class Placing:
             check_request(self._ledger, asked)
             self.requests[asked] = None
         if trial.confined_to:
-            group, workers = trial.confined_to.group, len(trial.confined_to.slots)
+            group = trial.confined_to.group
+            workers = len(trial.confined_to.slots)
             asked = replace(asked, groups=(group.name,), workers=workers, cpu=group.cpu)
             asked = replace(asked, max_workers=None, max_cpu=None)
         # What `auto` comes to changes while the trial waits, so the policy sizes it anew each time.
@@ -96,7 +101,8 @@ class Placing:
         self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Again
     ) -> End | Again:
         """An error that comes from where the trial was put uses none of its `retries`."""
-        placement, came_from = attempt.placement, trial.came_from
+        placement = attempt.placement
+        came_from = trial.came_from
         moved = isinstance(outcome, Again) and outcome.why == "moved"
         trial.came_from = placement if moved and self.policy.may_move else None
         if not is_own_failure(attempt.verdict, result):
@@ -112,7 +118,8 @@ class Placing:
             reason = f"it ran out of memory, and now gets {need}"
             return Again("out_of_memory", result.detail, reason, crowded)
         if came_from and (too_small or trial.state.steps == trial.state.first_step):
-            trial.confined_to, name = came_from, came_from.group.name
+            trial.confined_to = came_from
+            name = came_from.group.name
             reason = f"it failed after a move, so it goes back to {name} and stays there"
             return Again("move_undone", result.detail, reason)
         return outcome

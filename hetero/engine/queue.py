@@ -41,8 +41,12 @@ class Queue:
         options: LoopOptions,
     ) -> None:
         """`undrawn` counts the trials yet to be added."""
-        self._backend, self._ledger, self._policy = backend, ledger, policy
-        self._recorder, self._undrawn, self._options = recorder, undrawn, options
+        self._backend = backend
+        self._ledger = ledger
+        self._policy = policy
+        self._recorder = recorder
+        self._undrawn = undrawn
+        self._options = options
         self._rethink = options.rethink_seconds
         self._lines: dict[Request, Line] = {}
         # These go before the others, and each gets a decision of its own.
@@ -116,7 +120,8 @@ class Queue:
         self.next_look = min(self.next_look, self._asked_at + self._pause)
 
     def cluster_changed(self, occupied: frozenset[tuple[str, str]] | None = None) -> None:
-        self._occupied, self._changed = self._occupied if occupied is None else occupied, True
+        self._occupied = self._occupied if occupied is None else occupied
+        self._changed = True
         for booking in list(self._bookings.values()):
             if not booking.start.placement.nodes <= self._ledger.nodes.keys():
                 self.put_back(booking.trial)
@@ -177,7 +182,8 @@ class Queue:
         for hold in holds:
             if hold not in self._holds:
                 self._recorder.note(Held(**vars(hold), outside=hold.outside))
-        self._holds, self._changed = holds, False
+        self._holds = holds
+        self._changed = False
         self._moves_due = self._may_have_room = True
         self._asked_at = now = self._backend.now()
         self._pause = max(self._rethink, 20 * min(now - began, 0.1))
@@ -204,8 +210,10 @@ class Queue:
 
     def moves(self) -> list[Move]:
         """After `bind`: the running trials that would end sooner in another place or size."""
-        due, self._moves_due = self._moves_due, False
-        swaps, self._swaps = self._swaps, []
+        due = self._moves_due
+        self._moves_due = False
+        swaps = self._swaps
+        self._swaps = []
         return swaps + (self._policy.moves(**self._asking([])) if due else [])
 
     def _order_matters(self, places: int) -> bool:
@@ -228,7 +236,8 @@ class Queue:
         """The backend picks the cards, so a node's cards are asked for by one trial at a time."""
         busy: set[str] = set()
         for booking in self._bookings.values():
-            trial, placement = booking.trial, booking.start.placement
+            trial = booking.trial
+            placement = booking.start.placement
             if not booking.asked and not (placement.group.gpu and busy & placement.nodes):
                 assert trial.job
                 booking.asked = True

@@ -22,8 +22,11 @@ class Settling:
         shutdown: Shutdown,
         options: LoopOptions,
     ) -> None:
-        self._trials, self._backend, self._recorder = trials, backend, recorder
-        self._shutdown, self._options = shutdown, options
+        self._trials = trials
+        self._backend = backend
+        self._recorder = recorder
+        self._shutdown = shutdown
+        self._options = options
 
     def outcome(self, trial: Trial, attempt: Attempt, result: Result) -> End | Again:
         verdict = attempt.verdict

@@ -68,7 +68,9 @@ def notable(waited: float) -> float:
 
 class Trials:
     def __init__(self, searches: Sequence[Search], recorder: Recorder, options: LoopOptions):
-        self.searches, self._recorder, self._options = searches, recorder, options
+        self.searches = searches
+        self._recorder = recorder
+        self._options = options
         self.turns = Turns(searches)
         # Also the ended ones.
         self.recorded = recorder.state.trials
@@ -111,7 +113,8 @@ class Trials:
     def explain(self, decision: Order | Recall) -> None:
         """Journals a decision that is about to be carried out, if it has a reason."""
         if isinstance(decision, Pause | Recall | Prune) and decision.reason:
-            number, verdict = decision.trial, _VERDICTS[type(decision)]
+            number = decision.trial
+            verdict = _VERDICTS[type(decision)]
             step = self.live[number].state.reached
             self.note(Judged(trial=number, verdict=verdict, step=step, reason=decision.reason))
 
@@ -127,7 +130,8 @@ class Trials:
 
         Of their decisions, only the stops that a crash kept out of the journal are left to do.
         """
-        then, stops = SweepState(), dict[int, Prune]()
+        then = SweepState()
+        stops = dict[int, Prune]()
         for event in events:
             then.apply(event)
             for decision in self._follow(event, then):
@@ -203,14 +207,17 @@ class Trials:
 
     def prepare(self, trial: Trial) -> tuple[Context, Rules]:
         """For its next attempt, which goes on from its last checkpoint."""
-        state, options, folder = trial.state, self._options, self.files.folder(trial.state)
+        state = trial.state
+        options = self._options
+        folder = self.files.folder(trial.state)
         context = Context(
             state.number, state.seed, folder, attempt=state.attempts, run_id=state.run_id
         )
         if not options.listening:
             return context, Rules(measures_memory=trial.request.auto_memory)
         remove_receipt(folder, state.number)
-        saved, watch = self.usable_steps(trial), trial.search.watch(state)
+        saved = self.usable_steps(trial)
+        watch = trial.search.watch(state)
         step = max(saved, default=0)
         scores = [score for score in state.scores if score[0] <= step]
         scores.sort(key=lambda score: options.objective.loss(score[1]))
@@ -235,7 +242,8 @@ class Trials:
     def start(
         self, trial: Trial, step: int, placement: Placement, nodes: dict[str, Node], reason: str
     ) -> None:
-        group, slots = placement.group, placement.slots
+        group = placement.group
+        slots = placement.slots
         self.note(
             Started(
                 trial=trial.number,
@@ -280,8 +288,11 @@ class Trials:
         return True
 
     def end(self, trial: Trial, end: End, waited: float = 0) -> None:
-        state, objective = trial.state, self._options.objective
-        status, error, remark = end.status, end.error, None
+        state = trial.state
+        objective = self._options.objective
+        status = end.status
+        error = end.error
+        remark = None
         if status == "completed" and end.values is None:
             # It is no fault to return nothing in a sweep where no trial returns anything.
             status, error = ("failed", error) if self._has_objective else (status, None)

@@ -10,9 +10,11 @@ class Turns:
 
     def __init__(self, searches: Sequence[Search]) -> None:
         self._searches = searches
-        self._drawn, self._left = [0] * len(searches), [0] * len(searches)
+        self._drawn = [0] * len(searches)
+        self._left = [0] * len(searches)
         self._advance = [0.0] * len(searches)
-        self._stale, self._all_left = set(range(len(searches))), 0
+        self._stale = set(range(len(searches)))
+        self._all_left = 0
         # For each state of the queue: the searches that haven't declined in it since their news.
         self._awake: dict[Room, set[int]] = {}
 
@@ -40,6 +42,7 @@ class Turns:
     def _refresh(self) -> None:
         while self._stale:
             index = self._stale.pop()
-            left, drawn = self._searches[index].left, self._drawn[index]
+            left = self._searches[index].left
+            drawn = self._drawn[index]
             self._all_left += left - self._left[index]
             self._left[index], self._advance[index] = left, drawn / max(1, drawn + left)

@@ -42,7 +42,8 @@ def per_sample_gradients(
         raise ValueError(f"wrt is {wrt!r}; it must be 'parameters' or 'inputs'.")
     if chunk_size is not None and (type(chunk_size) is not int or chunk_size < 1):
         raise ValueError(f"chunk_size is {chunk_size!r}; it must be None, or an int of 1 or more.")
-    module, arguments = _unwrapped(model), _arguments(inputs)
+    module = _unwrapped(model)
+    arguments = _arguments(inputs)
     count = _count_samples(arguments, targets)
     _check_layers(module)
     sample_loss = _SampleLoss(model, loss, by_keyword=isinstance(inputs, Mapping))
@@ -55,7 +56,8 @@ def per_sample_gradients(
         raise ValueError(_NOTHING_VARIES[wrt])
 
     def gradients_of(rows: slice) -> _Tensors:
-        batch, expected = _take(arguments, rows), [target[rows] for target in targets]
+        batch = _take(arguments, rows)
+        expected = [target[rows] for target in targets]
         if wrt == "parameters":
             each = vmap(grad(sample_loss.of_parameters), (None, 0, 0), randomness="different")
             return each(varied, batch, expected)
@@ -112,7 +114,8 @@ class _SampleLoss:
     def of_parameters(self, varied: _Tensors, sample: _Tensors, targets: list[Tensor]) -> Tensor:
         batch = {key: tensor.unsqueeze(0) for key, tensor in sample.items()}
         args, kwargs = ((), batch) if self.by_keyword else (tuple(batch.values()), {})
-        module, state = _unwrapped(self.model), self._state(varied)
+        module = _unwrapped(self.model)
+        state = self._state(varied)
         output = functional_call(module, state, args, kwargs, tie_weights=False)
         value = self.loss(output, *(target.unsqueeze(0) for target in targets))
         if not isinstance(value, Tensor) or value.numel() != 1:

@@ -122,7 +122,10 @@ class _Factory:
         live: tuple[str, ...],
         on_load: OnLoad,
     ) -> None:
-        self._scheme, self._snapshot, self._live, self._on_load = scheme, snapshot, live, on_load
+        self._scheme = scheme
+        self._snapshot = snapshot
+        self._live = live
+        self._on_load = on_load
         self._original: Any = getattr(original, "_original", original)
         self.__name__ = self._original.__name__
 
@@ -141,8 +144,12 @@ class _FrozenSource:
     def __init__(
         self, on_disk: ConfigSource, copy: ConfigSource, live: tuple[str, ...], on_load: OnLoad
     ) -> None:
-        self.provider, self.path = on_disk.provider, on_disk.path
-        self._on_disk, self._copy, self._live, self._on_load = on_disk, copy, live, on_load
+        self.provider = on_disk.provider
+        self.path = on_disk.path
+        self._on_disk = on_disk
+        self._copy = copy
+        self._live = live
+        self._on_load = on_load
 
     def __deepcopy__(self, memo: Any) -> "_FrozenSource":
         return self

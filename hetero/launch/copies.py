@@ -29,9 +29,11 @@ class Copy:
 
     def following(self, old_script: str, new_script: str) -> "Copy":
         """The same copy, for a project that has been moved since."""
-        old, new = Path(old_script).resolve(), Path(new_script).resolve()
+        old = Path(old_script).resolve()
+        new = Path(new_script).resolve()
         while old.name and old.name == new.name:
-            old, new = old.parent, new.parent
+            old = old.parent
+            new = new.parent
         roots = [
             (str(new / Path(root).relative_to(old)) if Path(root).is_relative_to(old) else root, to)
             for root, to in self.snapshot.roots
@@ -73,7 +75,8 @@ class Copies:
     """A trial's `code` is an index into them."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any] | None, command: Command | None):
-        self._folder, self._command = folder, command
+        self._folder = folder
+        self._command = command
         self._recorded: list[dict[str, str]] = manifest["code"] if manifest else []
         self.all = [Copy.from_entry(folder, entry) for entry in self._recorded]
         if manifest and manifest["command"] and command:

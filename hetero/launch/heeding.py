@@ -14,7 +14,8 @@ _LOOK_SECONDS = 0.25
 @contextmanager
 def heeding_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
     """In a thread, so that a stop is heard while Ray starts, and a slow disk delays no trial."""
-    inbox, over = Inbox(folder), threading.Event()
+    inbox = Inbox(folder)
+    over = threading.Event()
 
     def look() -> None:
         while not over.wait(_LOOK_SECONDS):

@@ -45,7 +45,8 @@ def changeable_keys(config: DictConfig) -> tuple[str, ...]:
 
 
 def identity(study: Study, config: DictConfig) -> dict[str, Any]:
-    settings, changeable = study.settings, changeable_keys(config)
+    settings = study.settings
+    changeable = changeable_keys(config)
     found: dict[str, Any] = {
         "app": f"{config.hydra.job.name} with the config {config.hydra.job.config_name}",
         "metric": settings.objective.metrics,

@@ -35,7 +35,10 @@ class SweepJobs:
         self, study: Study, folder: Path, ledger: Ledger, code: Sequence[Code], returned: bool
     ) -> None:
         """`returned` says that the sweep's caller wants each trial's `JobReturn`."""
-        self._study, self._folder, self._ledger, self._returned = study, folder, ledger, returned
+        self._study = study
+        self._folder = folder
+        self._ledger = ledger
+        self._returned = returned
         self.space = ParamSpace(study.space, self._scaling_for)
         self._code = code
         # Composing is most of a trial's cost, so a new trial's config serves its first job too.
@@ -65,7 +68,8 @@ class SweepJobs:
             number_job(config, trial.number, self._folder / trial.folder)
         request = request_of(config)
         self._latest = (self.space.point(self.space.config(trial.point)), request)
-        scaling, variables = self.space.scaling_of(trial.point), import_variables(config)
+        scaling = self.space.scaling_of(trial.point)
+        variables = import_variables(config)
         return Job(
             request, scaling, code.program, dump(config), self._returned, variables=variables
         )

@@ -59,7 +59,10 @@ class Preparation:
         origin: Origin | None,
     ) -> None:
         """A first launch has its copy of the code already."""
-        self.folder, self.manifest, self.call, self.copies = folder, manifest, call, copies
+        self.folder = folder
+        self.manifest = manifest
+        self.call = call
+        self.copies = copies
         self.state = state = read_state(folder)
         self.composer_of = cache(self._new_composer)
         recorded = manifest and manifest.get("continues")
@@ -107,7 +110,8 @@ class Preparation:
         return self.copies.changed_files(trial.code for trial in self.state.trials.values())
 
     def first_manifest(self) -> dict[str, Any]:
-        config, snapshot = self.call.config, self.copies.all[0].snapshot
+        config = self.call.config
+        snapshot = self.copies.all[0].snapshot
         return {
             "command": describe_command(self.call.entry, snapshot),
             "identity": self.identity,
@@ -134,11 +138,14 @@ class Preparation:
         return None if others else first
 
     def _read_study(self) -> Study:
-        call, manifest, composer = self.call, self.manifest, self.composer_of(self.base)
+        call = self.call
+        manifest = self.manifest
+        composer = self.composer_of(self.base)
         if self.origin:
             return self.origin.study(call.config, call.arguments, composer)
         if manifest:
-            sampler, warm = manifest["identity"]["sampler"]["name"], manifest.get("warm_start", ())
+            sampler = manifest["identity"]["sampler"]["name"]
+            warm = manifest.get("warm_start", ())
             return read_study(call.config, call.arguments, composer, sampler, warm)
         study = read_study(call.config, call.arguments, composer)
         _check_first_points(study)
@@ -161,7 +168,8 @@ class Preparation:
 
     def _new_composer(self, code: int) -> Composer:
         # On a resume, the cluster and the resources are today's, not those of the launch.
-        config, later = self.call.config, bool(self.manifest or self.origin)
+        config = self.call.config
+        later = bool(self.manifest or self.origin)
         live = identity.changeable_keys(config) if later else ()
         snapshot = self.copies.all[code].snapshot
         composer = Composer(config, self.call.context.config_loader, snapshot, live)

@@ -88,13 +88,15 @@ def run_script(
     Where the script launches the sweep, `handle` is called instead.
     """
     manifest = read_manifest(folder)
-    command, launch = manifest["command"], read_state(folder).launch
+    command = manifest["command"]
+    launch = read_state(folder).launch
     if not command:
         raise Refusal(
             f"The sweep in {folder} wasn't started from a script, so there is no command to run "
             "again. To resume it, start it the same way, with the same hydra.sweep.dir."
         )
-    script, module = command["script"], command["module"]
+    script = command["script"]
+    module = command["module"]
     if into == folder:
         # A resume leaves the earlier sweeps that name their own folders to find those finished.
         takeover = _Takeover(handle, skip=command.get("sweeps_before", 0))

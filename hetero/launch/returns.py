@@ -18,7 +18,9 @@ class Returns:
     """Each is kept in its job folder, so a resumed sweep returns the earlier trials' too."""
 
     def __init__(self, folder: Path, state: SweepState, study: Study) -> None:
-        self._folder, self._state, self._study = folder, state, study
+        self._folder = folder
+        self._state = state
+        self._study = study
 
     def keep(self, number: int, result: Result) -> None:
         file = self._file(self._state.trials[number])
@@ -42,7 +44,8 @@ class Returns:
         if trial.status == "pruned":  # under `budget_key` it has returned, but from a shorter run
             job.return_value = None
         if trial.status == "cancelled":
-            job.status, job.return_value = JobStatus.COMPLETED, None
+            job.status = JobStatus.COMPLETED
+            job.return_value = None
         job.working_dir = job.working_dir or str(self._folder / trial.folder)
         return job
 

@@ -172,7 +172,8 @@ class _SweepPlan(Plan):
         self._entry = prepared.call.entry
         self._returns = returns
         self._on_launched = on_launched
-        settings, requests = self._study.settings, self._study.requests
+        settings = self._study.settings
+        requests = self._study.requests
         program = self._entry.program(prepared.copies.all[prepared.base].snapshot)
         spec = BackendSpec(
             settings.cluster,
@@ -234,7 +235,8 @@ class _SweepPlan(Plan):
     def _jobs(self, ledger: Ledger) -> "SweepJobs":
         from hetero.launch.jobs import Code, SweepJobs
 
-        prepared, codes = self._prepared, []
+        prepared = self._prepared
+        codes = []
         for number, copy in enumerate(prepared.copies.all):
             is_base = number == prepared.base
             program = self.spec.program if is_base else self._entry.program(copy.snapshot)
@@ -252,8 +254,12 @@ class _SweepPlan(Plan):
 
     def _open(self, fleet: Fleet) -> None:
         """The first writes to the record: all that could refuse the sweep lies behind."""
-        prepared, study, folder = self._prepared, self._study, self.spec.folder
-        manifest, copies, command = prepared.manifest, prepared.copies, self._entry.command
+        prepared = self._prepared
+        study = self._study
+        folder = self.spec.folder
+        manifest = prepared.manifest
+        copies = prepared.copies
+        command = self._entry.command
         cluster = describe_groups(fleet.ledger, study.requests)
         # A launch that brings no new code runs that of an earlier one.
         patch = f"uncommitted-{copies.latest}.patch" if manifest else PATCH

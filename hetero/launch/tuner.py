@@ -52,8 +52,12 @@ class TunerRun:
         options: LoopOptions,
     ) -> None:
         """Refuses what Tune can't do on this cluster."""
-        self._study, self._jobs, self._fleet = study, jobs, fleet
-        self._recorder, self._shutdown, settings = recorder, shutdown, study.settings
+        self._study = study
+        self._jobs = jobs
+        self._fleet = fleet
+        self._recorder = recorder
+        self._shutdown = shutdown
+        settings = study.settings
         self._scheduling = build_scheduling(settings, jobs.space, STEP, OBJECTIVE)
         self._sites = {node: fleet.site(node) for node in fleet.nodes}
         self._groups = check_on_cluster(study, self._scheduling, fleet.ledger, self._sites)
@@ -67,7 +71,8 @@ class TunerRun:
     def run(self) -> None:
         for text in self._fleet.warnings:
             self._recorder.note(Warned(text=text))
-        at_once, nodes = self._most_at_once(), f"in({','.join(self._sites)})"
+        at_once = self._most_at_once()
+        nodes = f"in({','.join(self._sites)})"
 
         def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
             """The trainable itself takes nothing, and nodes without an agent are left out."""
@@ -158,7 +163,8 @@ class TunerRun:
         return reason is not None
 
     def _ticket(self, trial: Trial) -> Ticket:
-        ledger, job = self._fleet.ledger, self._jobs.job(trial.state)
+        ledger = self._fleet.ledger
+        job = self._jobs.job(trial.state)
         if job.request not in self._groups:
             check_request(ledger, job.request)
             other = replace(self._study, requests=(job.request,))
@@ -166,7 +172,8 @@ class TunerRun:
         context, rules = self.trials.prepare(trial)
         judged = trial.state.repeat_of is None
         rules = replace(rules, rungs=self._scheduling.rungs if judged else ())
-        group, objective = self._groups[job.request], self._options.objective
+        group = self._groups[job.request]
+        objective = self._options.objective
         return Ticket(job, context, rules, group, self._sites, objective, judged)
 
     def _most_at_once(self) -> int:

@@ -82,7 +82,9 @@ class Agent:
         template: Template | None = None,
     ) -> None:
         """Without a `template`, it uses the one that `agent_spec` names, or starts its own."""
-        self._agent_spec, self._node, self._same_machine = agent_spec, node, same_machine
+        self._agent_spec = agent_spec
+        self._node = node
+        self._same_machine = same_machine
         self._environment = node_environment(agent_spec.environment, dict(os.environ), same_machine)
         self._sync: NodeSync | None = None
         self._ranks: defaultdict[str, _Rank] = defaultdict(_Rank)
@@ -159,7 +161,8 @@ class Agent:
         while not rank.messages and not rank.gone:
             rank.news.clear()
             await rank.news.wait()
-        messages, rank.messages = rank.messages, []
+        messages = rank.messages
+        rank.messages = []
         return Batch(messages, rank.gone)
 
     async def tell(self, name: str, orders: Sequence[object]) -> None:
@@ -192,7 +195,8 @@ class Agent:
 
     async def _check(self, card: str, may_touch: bool) -> Check:
         order = {ORDER: self._environment[ORDER]} if ORDER in self._environment else {}
-        rank, spec = _Rank(), CheckSpec(f"card {card}", {**order, MASK: card}, may_touch)
+        rank = _Rank()
+        spec = CheckSpec(f"card {card}", {**order, MASK: card}, may_touch)
         try:
             result = await asyncio.wait_for(self._run(rank, spec), _CHECK_SECONDS)
             if result.how == "crashed":
@@ -205,7 +209,8 @@ class Agent:
         return checks[-1] if checks else Check("unknown", "the check didn't start")
 
     async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: DiskCall) -> Result:
-        agent_spec, name = self._agent_spec, self._node.name
+        agent_spec = self._agent_spec
+        name = self._node.name
         try:
             if self._sync is None:
                 self._sync = NodeSync(Reach(hub), agent_spec.sweep, sees_sweep(agent_spec), name)
@@ -227,7 +232,8 @@ class Agent:
     async def _run(self, rank: _Rank, spec: RankSpec | CheckSpec) -> Result:
         if self._template.ended:
             self._template.close()
-            self._template, self._warming = self._start_template(), None
+            self._template = self._start_template()
+            self._warming = None
         if error := await self.warm():
             return Result("lost", detail=f"preload: {error}")
         (control, their_control), (channel, their_channel) = (

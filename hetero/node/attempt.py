@@ -48,18 +48,22 @@ class Ranks:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         assert job.program
-        self._calls, self._clock = calls, clock
-        slots, run_id = held.placement.slots, uuid.uuid4().hex
+        self._calls = calls
+        self._clock = clock
+        slots = held.placement.slots
+        run_id = uuid.uuid4().hex
         nodes = {name: site.node for name, site in sites.items()}
         trial = replace(trial, _scaling_config=pickle.dumps(held.scaling))
         described = ranks(trial, held.placement, nodes, run_id)
         speed = min(nodes[slot.node].emulated_speed for slot in slots)
         alone = job.request.runner == "ray_train"
         if alone:
-            context, slots = described[0][0], slots[:1]
+            context = described[0][0]
+            slots = slots[:1]
             described = [(context, for_trainer(context, job.program, sites[slots[0].node].access))]
         elif job.request.runner == "process":
-            described, slots = [as_one_process(described, held.placement)], slots[:1]
+            described = [as_one_process(described, held.placement)]
+            slots = slots[:1]
         # A machine's ranks all go through one of its agents, so that they share a job folder.
         first = {nodes[slot.node].machine: slot.node for slot in reversed(slots)}
         self.nodes = [first[nodes[slot.node].machine] for slot in slots]
@@ -114,7 +118,8 @@ class Ranks:
 
     def send(self) -> None:
         """Passes on the orders, asks for rank 0's next messages, and kills overdue ranks."""
-        orders, self._orders = self._orders, []
+        orders = self._orders
+        self._orders = []
         if not self._listening and not self._drained:
             self._listening = True
             batch = self._agents[0].listen.remote(self._names[0], orders)
@@ -133,7 +138,8 @@ class Ranks:
                 self._lost(rank)
 
     def take_messages(self) -> list[Message]:
-        messages, self._messages = self._messages, []
+        messages = self._messages
+        self._messages = []
         return messages
 
     def result(self) -> Result:

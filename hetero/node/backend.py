@@ -78,7 +78,8 @@ class AgentBackend:
         return self.fleet.unsettled
 
     def now(self) -> float:
-        last, self._read_at = self._read_at, time.monotonic()
+        last = self._read_at
+        self._read_at = time.monotonic()
         self._awake += min(self._read_at - last, _LONGEST_GAP_SECONDS)
         return self._awake
 

@@ -48,8 +48,11 @@ class Fleet:
         """Starts the agents. `gather` waits for them."""
         self._transport = transport
         found = checked_ledger(self._transport.nodes(), groups, requests)
-        self._spec, self._comparison, self._requests = spec, Comparison(spec), requests
-        self._groups, self._derived = found.groups, found.derived
+        self._spec = spec
+        self._comparison = Comparison(spec)
+        self._requests = requests
+        self._groups = found.groups
+        self._derived = found.derived
         self._home = found.nodes[transport.home]
         self.calls = transport.calls
         # Every live node, used or not, in the order in which they were found.
@@ -168,7 +171,8 @@ class Fleet:
                 self._read_clock(node_id)
 
     def take_news(self) -> list[News]:
-        news, self._news = self._news, []
+        news = self._news
+        self._news = []
         return news + self.lookout.take_news()
 
     def close(self) -> None:

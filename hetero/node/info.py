@@ -72,7 +72,8 @@ def sees_sweep(agent_spec: AgentSpec) -> bool:
 
 
 def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
-    visible, cards = os.environ.get("CUDA_VISIBLE_DEVICES"), detect_cards()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = detect_cards()
     lost = lost_cards()
     return NodeInfo(
         cards=tuple(visible.split(",")) if visible else None,
@@ -90,7 +91,8 @@ class Comparison:
     """In the driver: holds a node's info against what the driver itself has."""
 
     def __init__(self, agent_spec: AgentSpec) -> None:
-        self._program, self._preload = agent_spec.program, agent_spec.preload
+        self._program = agent_spec.program
+        self._preload = agent_spec.preload
 
     def unfit(self, info: NodeInfo) -> str | None:
         """Why the node can't be used."""

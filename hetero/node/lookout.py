@@ -15,7 +15,8 @@ _MOST_LOOKS_A_SECOND = 25
 
 class Lookout:
     def __init__(self, calls: Calls, agent_of: Callable[[str], AgentHandle]) -> None:
-        self._calls, self._agent_of = calls, agent_of
+        self._calls = calls
+        self._agent_of = agent_of
         self._checks: dict[str, CardsChecked] = {}
         self._latest: dict[str, NodeSeen] = {}
         # Infinite while an answer is awaited.
@@ -48,7 +49,8 @@ class Lookout:
         self._news += [seen for seen in self._latest.values() if seen.withholds]
 
     def take_news(self) -> list[News]:
-        news, self._news = self._news, []
+        news = self._news
+        self._news = []
         return news
 
     def _look(self, node: Node, then: Callable[[], object]) -> None:
@@ -60,7 +62,8 @@ class Lookout:
         pause = max(_LOOK_SECONDS, len(self._due) / _MOST_LOOKS_A_SECOND)
         self._due[node] = time.monotonic() + pause
         if isinstance(seen, NodeSeen):
-            before, self._latest[node] = self._latest.get(node), seen
+            before = self._latest.get(node)
+            self._latest[node] = seen
             has_load = any(
                 card.memory is not None or card.use is not None for card in seen.cards.values()
             )

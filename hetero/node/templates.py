@@ -23,7 +23,9 @@ def trial_path(program: Program) -> list[str]:
 
 class Template:
     def __init__(self, connection: socket.socket, process: "subprocess.Popen[bytes] | None" = None):
-        self._connection, self._process, self._warm = connection, process, False
+        self._connection = connection
+        self._process = process
+        self._warm = False
 
     @classmethod
     def start(

@@ -25,11 +25,13 @@ class NodeWatch:
 
     def look(self, ranks: Mapping[str, int]) -> NodeSeen:
         """`ranks` counts the sweep's processes on each card."""
-        drains, cards = read_drains().keys(), {}
+        drains = read_drains().keys()
+        cards = {}
         readings = read_cards(list(self._real.values())) if self._real else {}
         readings = {name: readings[c.id] for name, c in self._real.items() if c.id in readings}
         for name in self._node.cards:
-            real, reading = self._real.get(name), readings.get(name)
+            real = self._real.get(name)
+            reading = readings.get(name)
             drained = bool(drains & ({str(real.index), real.uuid} if real else {name}))
             if reading:
                 outside = self._outsiders[name].memory(reading.processes, ranks.get(name, 0))

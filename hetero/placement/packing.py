@@ -14,8 +14,10 @@ from hetero.record.events import Event, Peaked, TrialEvent
 
 class Packing:
     def __init__(self, ledger: Ledger, tracker: Tracker) -> None:
-        self._ledger, self._tracker = ledger, tracker
-        self._peaks, self.sharing = Peaks(tracker.speeds.shapes), Sharing(ledger)
+        self._ledger = ledger
+        self._tracker = tracker
+        self._peaks = Peaks(tracker.speeds.shapes)
+        self.sharing = Sharing(ledger)
 
     def observe(self, event: Event) -> None:
         kind = self._tracker.of(event.trial if isinstance(event, TrialEvent) else -1).kind

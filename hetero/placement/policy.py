@@ -57,8 +57,10 @@ class Policy:
         `packs` says that trials may have `gpu_memory: auto`.
         """
         self._promise = promise
-        self._ledger, self._n_jobs = ledger, n_jobs
-        self._wants_moves, self._ignores_checkpoints = move, False
+        self._ledger = ledger
+        self._n_jobs = n_jobs
+        self._wants_moves = move
+        self._ignores_checkpoints = False
         self._tracker = Tracker(ledger, max_t, rungs or ())
         self._forecasts = Forecasts(self._tracker)
         self.limits = TimeLimits(ledger, self._tracker)
@@ -139,7 +141,8 @@ class Policy:
         outlook = self._outlook(waiting, now, more, blocked)
         request = next(w.request for w in outlook.waiting if w.trial == start.trial)
         if move := self._swaps.instead_of(outlook, start, request):
-            self._reasons[move.trial], self._tracker.of(move.trial).swapping = move.reason, True
+            self._reasons[move.trial] = move.reason
+            self._tracker.of(move.trial).swapping = True
         return move
 
     def take(self, trial: int, request: Request, placement: Placement) -> None:
@@ -191,7 +194,8 @@ class Policy:
         return True
 
     def measurements(self) -> list[dict[str, Any]]:
-        rows, start = self._tracker.speeds.rows(), self._tracker.start_seconds
+        rows = self._tracker.speeds.rows()
+        start = self._tracker.start_seconds
         if start is not None:
             rows.append({"restart_seconds": round(start + self._tracker.stop_seconds, 3)})
         return rows
@@ -203,7 +207,8 @@ class Policy:
         if progress.attempt:
             too_small.append(replace(progress.attempt.held, crowded=crowded))
         elif not too_small and (running := self._running.get(trial)):
-            group, node = running.placement.group, running.placement.slots[0].node
+            group = running.placement.group
+            node = running.placement.slots[0].node
             name = self._ledger.nodes[node].name if node in self._ledger.nodes else node
             too_small.append(HeldShare(group.name, group.gpu, name))
         return enlarged(self._ledger, request, too_small) if too_small else None
@@ -240,7 +245,8 @@ class Policy:
 
     def _limit(self, trial: int, counts: tuple[int, ...]) -> None:
         """A task says it in each attempt, before its first report."""
-        running, earmark = self._running.get(trial), self._ledger.earmarks.get(trial)
+        running = self._running.get(trial)
+        earmark = self._ledger.earmarks.get(trial)
         if running:
             request = replace(running.request, worker_counts=counts)
             self._running[trial] = replace(running, request=request)

@@ -51,7 +51,8 @@ class Allocations:
             self._began[event.job] = min(event.began or event.time, event.time)
 
     def _end_job(self, job: str, time: float) -> None:
-        event, began = self.jobs.pop(job), self._began.pop(job, time)
+        event = self.jobs.pop(job)
+        began = self._began.pop(job, time)
         self.allocated[self._units[event.group]] += (event.cards or event.cpus) * (time - began)
 
     def _end_attempt(self, trial: int, time: float) -> None:

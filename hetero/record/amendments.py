@@ -14,7 +14,8 @@ def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Ev
     A trial that is run again seems to have been drawn at the launch that did so. So no sampler
     and no scheduler ever learns of its old results.
     """
-    launches, held = 0, defaultdict[int, list[Created]](list)
+    launches = 0
+    held = defaultdict[int, list[Created]](list)
     for event in events:
         if isinstance(event, Launched):
             launches += 1

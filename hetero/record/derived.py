@@ -20,7 +20,9 @@ def claim_derived(folder: Path) -> None:
 
 def write_derived(folder: Path, name: str, text: str) -> str | None:
     """Gives a notice if a file that a task or a person has written had to be moved aside."""
-    path, digests, notice = folder / name, folder / _DIGESTS / name, None
+    path = folder / name
+    digests = folder / _DIGESTS / name
+    notice = None
     found = _digest(path.read_bytes()) if path.is_file() else "none"
     # Format 1's first release kept no digests.
     if path.exists() and digests.exists() and found not in digests.read_text().split():

@@ -27,7 +27,8 @@ class Journal:
         self._file = os.open(folder / JOURNAL, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._size = _whole_lines(self._file)
         os.ftruncate(self._file, self._size)
-        self._folder, self._synced = folder, 0.0
+        self._folder = folder
+        self._synced = 0.0
 
     def write(self, event: Event) -> None:
         line = json.dumps(_encode(to_fields(event)), allow_nan=False).encode() + b"\n"
@@ -59,7 +60,9 @@ class Tail:
     """Takes up the journal where it left off, at the end of the last whole line."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._offset, self._last = folder, 0, b""
+        self._folder = folder
+        self._offset = 0
+        self._last = b""
         self.lines = 0
 
     def events(self) -> Iterator[Event]:
@@ -71,7 +74,8 @@ class Tail:
             for line in file:
                 if not line.endswith(b"\n"):
                     return
-                self._offset, self._last = self._offset + len(line), line
+                self._offset = self._offset + len(line)
+                self._last = line
                 self.lines += 1
                 try:
                     event = parse_line(line)
@@ -151,4 +155,5 @@ def _decode(found: dict[str, Any]) -> Any:
 
 
 # `json.loads` would build one for each line, which takes longer than the line does.
-_PLAIN, _WITH_MARKS = json.JSONDecoder(), json.JSONDecoder(object_hook=_decode)
+_PLAIN = json.JSONDecoder()
+_WITH_MARKS = json.JSONDecoder(object_hook=_decode)

@@ -46,8 +46,10 @@ class Lineage:
 
 
 def read_lineage(folder: Path, number: int) -> Lineage:
-    state, stretches = SweepState(), dict[int, list[Stretch]]()
-    found, reports = Lineage(), defaultdict[int, dict[int, dict[str, Any]]](dict)
+    state = SweepState()
+    stretches = dict[int, list[Stretch]]()
+    found = Lineage()
+    reports = defaultdict[int, dict[int, dict[str, Any]]](dict)
 
     def go_on(trial: int, source: int, step: int) -> None:
         stretches[trial] = [made for made in stretches.get(source, []) if made.step < step]
@@ -77,7 +79,8 @@ def read_lineage(folder: Path, number: int) -> Lineage:
             if event.trial == number:
                 found.nodes.update(worker["node"] for worker in event.workers)
                 found.packages = state.launch.packages
-    found.stretches, found.reports = stretches.get(number, []), reports[number]
+    found.stretches = stretches.get(number, [])
+    found.reports = reports[number]
     return found
 
 

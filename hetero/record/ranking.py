@@ -44,12 +44,14 @@ class Ranking:
     """It stands for the moment at which it is first asked."""
 
     def __init__(self, state: SweepState, trials: Iterable[TrialState]) -> None:
-        self._state, self.trials = state, list(trials)
+        self._state = state
+        self.trials = list(trials)
 
     @cached_property
     def points(self) -> dict[int, Repeated]:
         """All repeated points, by their first trial."""
-        state, points = self._state, dict[int, Repeated]()
+        state = self._state
+        points = dict[int, Repeated]()
         for trial in self.trials:
             first = trial.repeat_of
             if first is not None:

@@ -21,7 +21,10 @@ class Recorder:
         on_disk: bool = True,
     ) -> None:
         """Without `on_disk`, events reach only the state and the observers."""
-        self.folder, self.state, self.clock, self._on_disk = folder, state, clock, on_disk
+        self.folder = folder
+        self.state = state
+        self.clock = clock
+        self._on_disk = on_disk
         # Each is called with every event, once that is written and applied.
         self.observers: list[Callable[[Event], None]] = []
         self._journal: Journal | None = None

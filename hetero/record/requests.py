@@ -47,7 +47,8 @@ class Inbox:
     """The requests for the driver that is `announced` in the folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._requests, self._next_beat = folder / REQUESTS, 0.0
+        self._requests = folder / REQUESTS
+        self._next_beat = 0.0
         self._token = json.loads((self._requests / _LISTENER).read_bytes())["token"]
 
     def take(self) -> list[StopRequest]:

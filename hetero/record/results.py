@@ -49,10 +49,8 @@ def table(
     repeated = state.launch.repeats > 1
     mixed = any(trial.code for trial in trials)
     budgeted = any(trial.budget for trial in trials)
-    header, last = (
-        list(COLUMNS) + ["budget"] * budgeted,
-        ["repeat_of"] * repeated + ["gpus"] * declared,
-    )
+    header = list(COLUMNS) + ["budget"] * budgeted
+    last = ["repeat_of"] * repeated + ["gpus"] * declared
     last += ["emulated_speed"] * stretched + ["code"] * mixed
     for kind, names in (("param", [key.lstrip("+~") for key in keys]), ("metric", metrics)):
         for name in names:

@@ -42,7 +42,8 @@ class Scores:
     """It stands for the moment at which it is made."""
 
     def __init__(self, state: SweepState) -> None:
-        self._state, self.objectives = state, state.objective_names
+        self._state = state
+        self.objectives = state.objective_names
         self._found: dict[int, dict[str, Any]] = {}
         trials = state.trials.values()
         # A metric that no trial has at its best step, such as a test score that only the last
@@ -61,7 +62,8 @@ class Scores:
 
     def sample(self, runs: Sequence[TrialState], name: str) -> Sample:
         """Only completed runs count: any other has its values from an earlier step."""
-        state, sample = self._state, Sample()
+        state = self._state
+        sample = Sample()
         is_own = name in OWN_METRICS and name not in self.names
         for run in runs:
             value = finite(getattr(run, name) if is_own else self.of(run).get(name))

@@ -137,7 +137,10 @@ class SweepState:
             getattr(self, f"_on_{event.kind}")(self.trials[event.trial], event)
 
     def _launched(self, event: Launched) -> None:
-        self.launch, self.outcome, self.left_out, self.packed = event, None, [], None
+        self.launch = event
+        self.outcome = None
+        self.left_out = []
+        self.packed = None
         self.driver_died = False
         self.objective = Objective(tuple(event.metrics), tuple(event.directions), event.score)
         self.all_launches.append(event)
@@ -164,8 +167,10 @@ class SweepState:
             )
         for change in event.restated:
             trial = self.trials[change["trial"]]
-            trial.point, trial.params = change["point"], change["params"]
-            trial.repeat_of, self.restated[trial.number] = change["repeat_of"], change
+            trial.point = change["point"]
+            trial.params = change["params"]
+            trial.repeat_of = change["repeat_of"]
+            self.restated[trial.number] = change
 
     def _on_started(self, trial: TrialState, event: Started) -> None:
         trial.attempts += 1
@@ -181,7 +186,8 @@ class SweepState:
 
     @staticmethod
     def _go_on(trial: TrialState, step: int) -> None:
-        trial.first_step, trial.inherited_step = step, None
+        trial.first_step = step
+        trial.inherited_step = None
         trial.go_on_from(trial, step)
         if not step:
             trial.schedule = []
@@ -199,8 +205,10 @@ class SweepState:
 
     def _on_budgeted(self, trial: TrialState, event: Budgeted) -> None:
         others = [line for line in trial.overrides if line.partition("=")[0] != event.key]
-        trial.overrides, trial.budget = [*others, f"{event.key}={event.budget}"], event.budget
-        trial.metrics, trial.total = {}, None
+        trial.overrides = [*others, f"{event.key}={event.budget}"]
+        trial.budget = event.budget
+        trial.metrics = {}
+        trial.total = None
         self._go_on(trial, 0)
 
     def _on_scored(self, trial: TrialState, event: Scored) -> None:
@@ -225,13 +233,17 @@ class SweepState:
         trial.retries -= event.retries
 
     def _on_cloned(self, trial: TrialState, event: Cloned) -> None:
-        donor, step = self.trials[event.donor], event.step
+        donor = self.trials[event.donor]
+        step = event.step
         earlier = donor.schedule or [{"step": 0, "trial": donor.number, "params": donor.params}]
         trial.schedule = [stretch for stretch in earlier if stretch["step"] < step]
         trial.schedule.append({"step": step, "trial": trial.number, "params": event.params})
         trial.drawn = trial.drawn or Choice(trial.point, trial.params, trial.overrides)
-        trial.point, trial.params, trial.overrides = event.point, event.params, event.overrides
-        trial.clones, trial.inherited_step = trial.clones + 1, step
+        trial.point = event.point
+        trial.params = event.params
+        trial.overrides = event.overrides
+        trial.clones = trial.clones + 1
+        trial.inherited_step = step
         trial.go_on_from(donor, step)
 
     def _on_cancelling(self, trial: TrialState, event: Cancelling) -> None:
@@ -239,7 +251,8 @@ class SweepState:
 
     def _on_ended(self, trial: TrialState, event: Ended) -> None:
         self._count_time(trial, event, running=False)
-        trial.status, trial.error = event.status, event.error
+        trial.status = event.status
+        trial.error = event.error
         trial.paused = trial.cancelling = False
         trial.values = tuple(event.values) if event.values else None
         trial.scores, trial.bests = [], trial.bests[-1:]

@@ -159,5 +159,7 @@ class TrialState:
         self.status = self.error = self.values = self.inherited_step = self.full_disk_at = None
         self.retries = self.losses = 0
         self.budget = self.scored = None
-        self.seconds, self.metrics, self.code = 0.0, {}, code
+        self.seconds = 0.0
+        self.metrics = {}
+        self.code = code
         self.go_on_from(self, 0)

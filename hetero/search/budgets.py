@@ -26,7 +26,9 @@ class BudgetSearch:
     needs_values = True
 
     def __init__(self, settings: Settings, inner: Search) -> None:
-        self.inner, self._key, self._rungs = inner, str(settings.budget_key), rungs_of(settings)
+        self.inner = inner
+        self._key = str(settings.budget_key)
+        self._rungs = rungs_of(settings)
         self._metric = as_reported(settings).objective.metrics[0]
 
     @property
@@ -57,7 +59,8 @@ class BudgetSearch:
         """No step is judged, and none is cut off: the key decides how long a run is."""
         if trial is None:
             return Watch()
-        most, reached = self._rungs[-1], trial.scored.budget if trial.scored else 0
+        most = self._rungs[-1]
+        reached = trial.scored.budget if trial.scored else 0
         amount = self.inner.watch(trial).milestone or next(r for r in self._rungs if r > reached)
         if trial.repeat_of is not None or not reached < amount < most:
             amount = most

@@ -14,7 +14,8 @@ class FixedSearch:
     needs_values = False
 
     def __init__(self, trials: Iterable[NewTrial], watch: Watch | None = None) -> None:
-        self.trials, self._watch = deque(trials), watch or Watch()
+        self.trials = deque(trials)
+        self._watch = watch or Watch()
 
     @property
     def left(self) -> int:

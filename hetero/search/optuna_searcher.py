@@ -21,7 +21,8 @@ class OptunaSearcher(Searcher):
         self, sampler: Any, space: ParamSpace, names: tuple[str, ...], directions: tuple[Any, ...]
     ) -> None:
         super().__init__()
-        self._space, self._names = space, names
+        self._space = space
+        self._names = names
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._study = optuna.create_study(sampler=sampler, directions=list(directions))

@@ -21,7 +21,9 @@ class Draws:
     """The sampler sees each point once, under the number of its first trial, and never a seed."""
 
     def __init__(self, settings: Settings, sampler: Sampler, n_points: int) -> None:
-        self._settings, self.sampler, self._n_points = settings, sampler, n_points
+        self._settings = settings
+        self.sampler = sampler
+        self._n_points = n_points
         # The first trial of each point, where points are repeated.
         self._firsts: dict[int, TrialState] = {}
         # The number under which the sampler was last asked. Any other new trial is a replayed one.
@@ -51,7 +53,8 @@ class Draws:
 
     def next(self, number: int, idle: bool) -> Draw | None:
         """None if more results are needed first. `idle`: no trial is left that could give one."""
-        seed, fresh_seeds = self._settings.seed, bool(self._settings.repeat_top)
+        seed = self._settings.seed
+        fresh_seeds = bool(self._settings.repeat_top)
         for first in self._owed():
             point = self._firsts[first].point
             return Draw(point, seed + self._runs[first] + fresh_seeds, first)

@@ -31,7 +31,8 @@ class ListedSearcher(Searcher):
 
     def __init__(self, space: ParamSpace, points: Iterator[Point]) -> None:
         super().__init__()
-        self._space, self._points = space, points
+        self._space = space
+        self._points = points
         self._taken: Counter[str] = Counter()
 
     def suggest(self, trial_id: str) -> Any:
@@ -63,14 +64,17 @@ def _key(point: Point) -> str:
 def random_points(space: ParamSpace, seed: int) -> Iterator[Point]:
     """In a finite space, no point comes twice until all have come."""
     generator = numpy.random.default_rng(seed)
-    size, seen, misses = space.grammar.size(), set[str](), 0
+    size = space.grammar.size()
+    seen = set[str]()
+    misses = 0
     while True:
         point = space.draw(lambda _, domain: domain.sample(random_state=generator))
         if not space.grammar.allows(point):
             continue
         if size is not None:
             if len(seen) >= size or misses > 100 * size:
-                seen, misses = set(), 0
+                seen = set()
+                misses = 0
             if repr(point) in seen:
                 misses += 1
                 continue
@@ -91,7 +95,9 @@ class Sampler:
         `proposals` take the place of the sampler in the settings. They know what has been tried.
         """
         objective = settings.objective
-        self._space, self._first, self._seed = space, list(first), settings.seed
+        self._space = space
+        self._first = list(first)
+        self._seed = settings.seed
         self._names = objective.metrics or tuple(
             f"value_{index}" for index in range(len(objective.directions))
         )

@@ -48,7 +48,8 @@ def build_scheduling(
     settings: Settings, space: ParamSpace, step: str = STEP, metric: str | None = None
 ) -> Scheduling:
     """`step` and `metric` are the keys of the results that the scheduler will be shown."""
-    method, max_t = settings.scheduler, settings.max_t
+    method = settings.scheduler
+    max_t = settings.max_t
     if method.name == "fifo":
         return Scheduling(schedulers.FIFOScheduler(), ())
     options = {name: value for name, value in method.options.items() if name != "max_t"}

@@ -50,7 +50,9 @@ class TuneAdapter:
     def __init__(
         self, scheduling: Scheduling, settings: Settings, space: ParamSpace, searcher: object
     ) -> None:
-        self._scheduling, self._settings, self._space = scheduling, settings, space
+        self._scheduling = scheduling
+        self._settings = settings
+        self._space = space
         self._scheduler: Any = scheduling.scheduler
         self._controller = Controller(searcher)
         self.live = self._controller.live
@@ -67,7 +69,8 @@ class TuneAdapter:
         draws = self._scheduling.may_clone and isinstance(event, Created | Reported | Ended)
         with self._seeded(event) if draws else nullcontext():
             self._take(event, state)
-        decisions, self._decisions = self._decisions, []
+        decisions = self._decisions
+        self._decisions = []
         return decisions
 
     def offered_step(self, trial: int) -> int | None:
@@ -178,7 +181,8 @@ class TuneAdapter:
                 self._donors.asked(trial.number, trial.judged_step)
                 self._decisions.append((Pause if trial in pausing else Keep)(trial.number))
                 trial.status = Trial.PAUSED if trial in pausing else Trial.RUNNING
-        controller.to_pause, controller.to_save = [], []
+        controller.to_pause = []
+        controller.to_save = []
 
     def _follow_up(self, caller: TuneTrial | None = None) -> None:
         """Carries out stops and clones, and asks which paused trials are to go on."""
@@ -212,7 +216,8 @@ class TuneAdapter:
                 trial.status = Trial.RUNNING
                 chosen.append(trial)
         for trial in chosen:
-            trial.status, self.recalled[trial.number] = Trial.PENDING, None
+            trial.status = Trial.PENDING
+            self.recalled[trial.number] = None
 
     def _remove(self, trial: TuneTrial, status: str) -> None:
         del self.live[trial.number]
@@ -223,7 +228,9 @@ class TuneAdapter:
                 self._scheduler.on_trial_complete(self._controller, trial, trial.result)
             else:
                 self._scheduler.on_trial_remove(self._controller, trial)
-        trial.status, trial.result, trial.run_metadata.last_result = Trial.TERMINATED, None, {}
+        trial.status = Trial.TERMINATED
+        trial.result = None
+        trial.run_metadata.last_result = {}
 
     def _with_status(self, status: str) -> list[TuneTrial]:
         trials = self.live.values() if self._scheduling.rungs is None else ()

@@ -50,7 +50,8 @@ class TuneTrial(Trial):
 
     def take_proposal(self) -> tuple[int, dict[str, Any]] | None:
         """The donor and the config, if the scheduler has just made this trial a clone."""
-        config, self._proposed = self._proposed, None
+        config = self._proposed
+        self._proposed = None
         given: Any = self.run_metadata.checkpoint_manager._latest_checkpoint_result  # type: ignore[union-attr]
         return (given.checkpoint.trial, config) if config is not None and given else None
 

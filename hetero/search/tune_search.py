@@ -21,7 +21,8 @@ class TuneSearch:
     def __init__(
         self, settings: Settings, space: ParamSpace, n_points: int, first: Sequence[Wanted] = ()
     ) -> None:
-        self._settings, self._space = settings, space
+        self._settings = settings
+        self._space = space
         self._sampler = Sampler(settings, space, first)
         self._draws = Draws(settings, self._sampler, n_points)
         self._scheduling = build_scheduling(settings, space)
@@ -55,7 +56,8 @@ class TuneSearch:
 
     def hear(self, event: Event, state: SweepState) -> list[Decision]:
         if isinstance(event, Created):
-            self._live[event.trial], self._newest = None, event.trial
+            self._live[event.trial] = None
+            self._newest = event.trial
             self._draws.created(state.trials[event.trial])
         elif isinstance(event, Reopened):
             self._live[event.trial] = None
@@ -89,7 +91,9 @@ class TuneSearch:
         return None
 
     def watch(self, trial: TrialState | None) -> Watch:
-        settings, scheduling, adapter = self._settings, self._scheduling, self.adapter
+        settings = self._settings
+        scheduling = self._scheduling
+        adapter = self.adapter
         if trial is None:
             judged = settings.repeats == 1 or bool(settings.repeat_top)
             return Watch(scheduling.rungs if judged else (), settings.max_t)

@@ -23,7 +23,8 @@ class Data:
 def build_data(cfg: DictConfig) -> Data:
     load = factory(cfg, "data")
     regression = true_or_false("data.regression", cfg.data.get("regression"))
-    sets, target = load(), cfg.data._target_
+    sets = load()
+    target = cfg.data._target_
     if not isinstance(sets, tuple | list) or len(sets) not in (2, 3):
         raise ExperimentError(
             f"data: {target} returned {describe(sets)}; it must return a (train, validation) "

@@ -84,7 +84,8 @@ def _clipped_backward(
     """As `_backward`, with each sample's gradient clipped."""
     mine = parallel.shard(batch, context)
     x, y = samples.batch(mine if len(mine) else batch[:2])
-    x, own = x.to(context.device), slice(len(mine))
+    x = x.to(context.device)
+    own = slice(len(mine))
     scores, y = _predict(model, criterion, x, y, context.device)
     clipping.set_gradients(model, x[own], y[own], clip, len(batch), context, criterion.loss)
     return criterion.loss(scores[own], y[own], "sum")

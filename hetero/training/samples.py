@@ -39,7 +39,8 @@ class Samples:
             x, y = self._dataset[indices]
         else:
             inputs, labels = zip(*(self._dataset[i] for i in indices.tolist()), strict=True)
-            x, y = self._stack(inputs, "x"), self._stack(labels, "y")
+            x = self._stack(inputs, "x")
+            y = self._stack(labels, "y")
         return x.float() if x.is_floating_point() else x, self._checked(y)
 
     def all_y(self) -> torch.Tensor:

@@ -24,7 +24,8 @@ def card_lines(state: SweepState) -> list[str]:
 
 def _load(state: SweepState) -> list[str]:
     uses = state.card_use.values()
-    seen, held = sum(use.seen for use in uses), sum(use.held for use in uses)
+    seen = sum(use.seen for use in uses)
+    held = sum(use.held for use in uses)
     if not (seen and held):
         return []
     busy = sum(use.busy for use in uses) / held

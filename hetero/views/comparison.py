@@ -17,7 +17,8 @@ def compare(
 
     Step 0 holds what the task returned.
     """
-    compared, differing = 0, dict[str, list[tuple[int, Any, Any]]]()
+    compared = 0
+    differing = dict[str, list[tuple[int, Any, Any]]]()
     for step, metrics in then.items():
         for name in (name for name in metrics if name not in ignored):
             compared += 1

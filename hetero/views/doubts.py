@@ -198,7 +198,8 @@ def _wiped_out(state: SweepState) -> str | None:
 
 
 def _not_continued(state: SweepState) -> str | None:
-    trials, step = state.trials.values(), state.continued_from
+    trials = state.trials.values()
+    step = state.continued_from
     if step is None or not any(t.status == "completed" and t.steps == step for t in trials):
         return None
     return (

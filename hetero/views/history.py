@@ -145,7 +145,8 @@ class HistoryReader:
     """Follows a sweep. Each `catch_up` reads the journal's new lines alone."""
 
     def __init__(self, folder: Path, keep: Keep) -> None:
-        self.history, self._keep = History(folder, read_manifest(folder)), keep
+        self.history = History(folder, read_manifest(folder))
+        self._keep = keep
         self.tail = Tail(folder)
         self._running: dict[int, PastAttempt] = {}
         # Failed attempts that may yet turn out to have been their trial's last.
@@ -159,7 +160,9 @@ class HistoryReader:
         return self.history
 
     def catch_up(self) -> None:
-        history, lines, launches = self.history, self.tail.lines, len(self.history.launches)
+        history = self.history
+        lines = self.tail.lines
+        launches = len(self.history.launches)
         self.tail.feed(self._apply)
         if lines and len(history.launches) > launches:
             history.manifest = read_manifest(history.folder)
@@ -183,8 +186,10 @@ class HistoryReader:
             note(event, history.seconds)
 
     def _on_started(self, event: Started, now: float) -> None:
-        trial, step = event.trial, event.step
-        cpu, gpu = event.cpu, event.gpu
+        trial = event.trial
+        step = event.step
+        cpu = event.cpu
+        gpu = event.gpu
         stretch = PastAttempt(trial, event.group, event.workers, cpu, gpu, step, step, now, now)
         stretch.budget = self.history.state.trials[trial].budget
         self._running[trial] = stretch
@@ -198,9 +203,11 @@ class HistoryReader:
         self._rewind(event.trial, event.trial, 0)
 
     def _on_reported(self, event: Reported, now: float) -> None:
-        history, trial = self.history, event.trial
+        history = self.history
+        trial = event.trial
         if stretch := self._running.get(trial):
-            stretch.end, stretch.last_step = now, event.step
+            stretch.end = now
+            stretch.last_step = event.step
         else:  # recovered from a receipt, after the driver had died
             stretch = [s for s in history.stretches if s.trial == trial][-1]
         kept = self._keep(event.metrics, history.state)
@@ -221,7 +228,9 @@ class HistoryReader:
 
     def _on_stopped(self, event: AttemptStopped | Ended, now: float) -> None:
         if stretch := self._running.pop(event.trial, None):
-            stretch.end, stretch.error, stretch.is_open = now, event.error, False
+            stretch.end = now
+            stretch.error = event.error
+            stretch.is_open = False
             stretch.ending = event.status if isinstance(event, Ended) else event.why
             if stretch.ending == "in_doubt":
                 self._doubted[event.trial] = stretch

@@ -70,7 +70,8 @@ def _why_not_running(folder: Path) -> str:
             "requests. Stop it with Ctrl-C or SIGTERM."
         )
     check_is_sweep(folder)
-    state, start = read_state(folder), f"The sweep in {folder} is not running"
+    state = read_state(folder)
+    start = f"The sweep in {folder} is not running"
     if state.outcome == "done":
         return f"{start}: it is finished."
     if not state.outcome and driver_is_running(folder) is None:

@@ -25,7 +25,9 @@ class BestStep:
     """Rank 0 knows the best step from its reports, and leaves it in a file for the other ranks."""
 
     def __init__(self, spec: RankSpec, remark: Callable[[str], None]) -> None:
-        self._context, self._rules, self._remark = spec.context, spec.rules, remark
+        self._context = spec.context
+        self._rules = spec.rules
+        self._remark = remark
         self._checkpoints = Checkpoints(spec.context.folder, spec.context.trial)
         self._attempt = spec.name.partition("/")[0]
         self._file = spec.context.folder / f".trial{spec.context.trial}-best.json"
@@ -43,7 +45,8 @@ class BestStep:
         return self._beats(value, self._saved_value)
 
     def saved(self, step: int, value: float) -> None:
-        self.step, self._saved_value = step, value
+        self.step = step
+        self._saved_value = value
         self._publish()
 
     def forget(self) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from hetero.cards.cuda import peak_memory
 from hetero.internals import cpython
 
-MASK, ORDER = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
+MASK = "CUDA_VISIBLE_DEVICES"
+ORDER = "CUDA_DEVICE_ORDER"
 _KEPT = (
     f"The script sets {MASK}, but each trial keeps the cards that it was given. At the "
     "script's top, it only limits which of this machine's cards the sweep has."
@@ -23,7 +24,8 @@ class CardGuard:
 
     def __init__(self, environment: Mapping[str, str], remark: Callable[[str], object]) -> None:
         self._own = {name: environment[name] for name in (MASK, ORDER) if name in environment}
-        self._remark, self._pid = remark, os.getpid()
+        self._remark = remark
+        self._pid = os.getpid()
         self.in_task = False
         if MASK in self._own:
             cpython.guard_environ(self._allows)
@@ -48,7 +50,8 @@ class CardGuard:
 
 class PeakMemory:
     def __init__(self) -> None:
-        self._told, self._ask_at = 0, 0.0
+        self._told = 0
+        self._ask_at = 0.0
 
     def news(self, last: bool = False) -> int | None:
         """The peak, if it has grown by more than a trifle."""

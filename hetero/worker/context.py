@@ -82,13 +82,16 @@ def get_context() -> Context:
 
         rank = ancestor()
         if rank:
-            _current, _find_best = replace(rank.context, _is_watched=True), rank.best_checkpoint
+            _current = replace(rank.context, _is_watched=True)
+            _find_best = rank.best_checkpoint
     return _current or _plain_context()
 
 
 def set_context(context: Context, find_best: Callable[[], Path | None] | None = None) -> None:
     global _current, _find_best, _rank_pid
-    _current, _find_best, _rank_pid = replace(context, _is_watched=True), find_best, os.getpid()
+    _current = replace(context, _is_watched=True)
+    _find_best = find_best
+    _rank_pid = os.getpid()
     _read.clear()
 
 
@@ -117,7 +120,8 @@ def _plain_context() -> Context:
     world_size = int(os.environ.get("WORLD_SIZE", 1))
     local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    cards, threads = _visible_cards(), os.environ.get("OMP_NUM_THREADS", "")
+    cards = _visible_cards()
+    threads = os.environ.get("OMP_NUM_THREADS", "")
     folder, trial, seed = _hydra_job()
     return Context(
         trial=trial,

@@ -50,7 +50,8 @@ def warm_up() -> None:
 
 
 def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
-    program, guard = spec.program, CardGuard(spec.environment, link.remark)
+    program = spec.program
+    guard = CardGuard(spec.environment, link.remark)
     if program.script is None:
         assert program.task
         task = sent_task.unpack(program.task)

@@ -57,10 +57,14 @@ class Link:
         self.stopped = self.stopped_a_child = self.signalled = self.task_runs = False
         # What the latest call of `save` raised. The task may have caught it.
         self.save_error: Exception | None = None
-        self._channel, self._rules = channel, spec.rules
+        self._channel = channel
+        self._rules = spec.rules
         # A descendant's `save` may send, through another thread, while its report holds the first.
-        self._pid, self._lock, self._sending = os.getpid(), threading.RLock(), threading.RLock()
-        self._context, self._environment = context, spec.environment
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._sending = threading.RLock()
+        self._context = context
+        self._environment = spec.environment
         # A Ray Train trial has one process here, however many workers it has.
         self._in_step = spec.rules.listening and not spec.alone
         self._leader: Leader | None = None
@@ -72,12 +76,14 @@ class Link:
         self._can_save = self._asked_to_move = self._goes_on = False
         self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
         self._checkpoints = Checkpoints(context.folder, context.trial)
-        self._saved_at, self._clock_offset = time.monotonic(), spec.clock_offset
+        self._saved_at = time.monotonic()
+        self._clock_offset = spec.clock_offset
         self._patient_until: float | None = None
         self.best = BestStep(spec, self.remark)
         self._closing: dict[str, Any] = {}
         self._latest = context.step if context.checkpoint else None
-        self._asked, self._waited = spec.rules.keep, 0.0
+        self._asked = spec.rules.keep
+        self._waited = 0.0
         self._just_restarted = context.step > 0
         # The other ranks wait for rank 0. If they slept too, each would stretch the other's sleep.
         self._stretch = Stretch(1 if context.rank else spec.speed)
@@ -220,7 +226,8 @@ class Link:
     def _report(
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
-        rules, self._goes_on = self._rules, False
+        rules = self._rules
+        self._goes_on = False
         if self._just_restarted:
             self._check_restart()
         if rules.max_t is not None and self._step >= rules.max_t:
@@ -230,7 +237,9 @@ class Link:
         if self._context.step and total and self._step == total + 1:
             self.remark(restarts.PAST_TOTAL)
         self._can_save |= save is not None
-        now, waited, self._waited = time.time() + self._clock_offset, self._waited, 0.0
+        now = time.time() + self._clock_offset
+        waited = self._waited
+        self._waited = 0.0
         cut = round(self._stretch.cut, 4)
         self._recent.append(Report(self._step, metrics, now, save is not None, total, waited, cut))
         self._tell_peak()

@@ -54,7 +54,8 @@ class _FindingClasses(_KeepingFileNames):
             return _find_named, (value.__module__, value.__qualname__, _copy_of(value))
         if isinstance(value, FunctionType) or value.__module__ == "builtins":
             return reduced
-        base, looks = value.__bases__[0], _looks(value)
+        base = value.__bases__[0]
+        looks = _looks(value)
         alike = _classes_like(base, looks)
         return _find_alike, (base, looks, alike.index(value), len(alike), _copy_of(value))
 

@@ -18,7 +18,8 @@ _placing = False
 def before_placement() -> Iterator[None]:
     """While the sweep reads `hydra.*` keys, also those that point at other keys."""
     global _placing
-    outer, _placing = _placing, True
+    outer = _placing
+    _placing = True
     try:
         yield
     finally:

@@ -38,12 +38,14 @@ def describe_error(error: BaseException) -> str:
 
 
 def failure(error: BaseException, in_task: bool = True) -> Result:
-    detail, folder = describe_error(error), get_context().folder
+    detail = describe_error(error)
+    folder = get_context().folder
     met_no_room = is_full(folder) or (not in_task and getattr(error, "errno", None) in NO_ROOM)
     full = isinstance(error, DiskFull) or stays_full(folder)
     if met_no_room and not full:
         return Result("lost", detail=f"the disk was full for a moment ({detail})")
-    missing, from_cuda = _missing_module(error), _is_from_cuda(error, detail)
+    missing = _missing_module(error)
+    from_cuda = _is_from_cuda(error, detail)
     return Result("raised", detail=detail, disk_full=full, missing=missing, from_cuda=from_cuda)
 
 
@@ -61,7 +63,8 @@ def _gives_up(error: BaseException) -> bool:
 
 
 def result_of(job: JobReturn, link: Link) -> Result:
-    returned, failed = returned_by(job), job.status == JobStatus.FAILED
+    returned = returned_by(job)
+    failed = job.status == JobStatus.FAILED
     if failed and _gives_up(returned) and not link.stopped:
         return Result("raised", detail=describe_error(returned), gave_up=True)
     if failed and not link.stopped_a_child:

@@ -21,7 +21,8 @@ def addresses() -> dict[str, str]:
 
 def main_address() -> str:
     """That of the default route's interface, read from the routing table and never tried out."""
-    own, routed = addresses(), []
+    own = addresses()
+    routed = []
     with contextlib.suppress(OSError):
         routes = map(str.split, Path("/proc/net/route").read_text().splitlines()[1:])
         defaults = sorted((int(r[6]), r[0]) for r in routes if r[1] == r[7] == "00000000")

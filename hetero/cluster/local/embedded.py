@@ -155,7 +155,8 @@ class Host:
         # Ray opens its folder to all users, so that lies inside one which is private.
         self.ray_folder = os.path.join(self.folder, "r")
         self.environment = {**PRIVATE, **variables}
-        self._log, self._address = log, ""
+        self._log = log
+        self._address = ""
         inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_PORT")}
         with log.open("ab") as output:
             self.process = subprocess.Popen(

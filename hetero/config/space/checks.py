@@ -40,13 +40,15 @@ class Checks:
     """
 
     def __init__(self, space: Space, composer: Composer, first: Point) -> None:
-        self._space, self._composer = space, composer
+        self._space = space
+        self._composer = composer
         self._first = first
         self._missing: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         config = composer.compose(space.overrides(self._first))
         self.settings = settings_of(config)
-        self._raw, self._params = _sweep_keys(config), _params(config)
+        self._raw = _sweep_keys(config)
+        self._params = _params(config)
         number_job(config, 0)
 
     @property

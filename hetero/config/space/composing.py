@@ -49,7 +49,9 @@ class Composer:
         snapshot: Snapshot,
         live: tuple[str, ...] = (),
     ) -> None:
-        self._master, self._snapshot, self._live = master, snapshot, live
+        self._master = master
+        self._snapshot = snapshot
+        self._live = live
         # By each file that was loaded with no package: a warning, if it seems to name one.
         self._headers: dict[str, str | None] = {}
         with self._frozen():
@@ -152,9 +154,11 @@ class Composer:
 def number_job(config: DictConfig, number: int, folder: Path | None = None) -> Path:
     """Give a config its job number, and fix its folder: `folder`, or the one that it names."""
     hydra = config.hydra
-    job, sweep = hydra.job, hydra.sweep
+    job = hydra.job
+    sweep = hydra.sweep
     with open_dict(job):
-        job.id, job.num = str(number), number
+        job.id = str(number)
+        job.num = number
     spelled: Any = OmegaConf.to_container(sweep)
     # Resolving an interpolation costs milliseconds, and setting a HydraConfig more.
     usual = spelled["subdir"] == "${hydra.job.num}"
@@ -208,7 +212,8 @@ def explain(error: BaseException, config: DictConfig | None = None) -> str:
     unknown = re.match(r"Could not override '([^']+)'", lines[0]) if lines else None
     if unknown and config is not None:
         lines[0] += suggestion(unknown[1], keys_of(config))
-    text, file = "\n".join(dict.fromkeys(lines)) or type(error).__name__, file_being_read(error)
+    text = "\n".join(dict.fromkeys(lines)) or type(error).__name__
+    file = file_being_read(error)
     if file and isinstance(error, UnicodeDecodeError):
         line = (
             Path(file).read_bytes().decode(errors="replace").partition("\ufffd")[0].count("\n") + 1

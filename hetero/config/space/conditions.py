@@ -37,7 +37,8 @@ def check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
 
 class _Settling:
     def __init__(self, entries: dict[str, str | Ranges], configured: Callable[[str], Any]) -> None:
-        self._entries, self._configured = entries, configured
+        self._entries = entries
+        self._configured = configured
         # By each key that is set, also as one of several: the entry that sets it.
         self._owners: dict[str, str] = {}
         for key, entry in entries.items():
@@ -51,7 +52,8 @@ class _Settling:
             circle = " -> ".join((*path, bare(key)))
             raise Refusal(f"The conditions in params form a circle: {circle}.")
         if key not in self.settled:
-            ranges, found = self._entries[key], list[Dimension]()
+            ranges = self._entries[key]
+            found = list[Dimension]()
             assert not isinstance(ranges, str)
             for dimension, when in ranges:
                 condition = self._condition(bare(key), when, (*path, bare(key)))
@@ -64,7 +66,8 @@ class _Settling:
 
     def _condition(self, key: str, when: dict[str, Any], path: tuple[str, ...]) -> Condition | None:
         """None if it can never hold."""
-        parts, possible = [], True
+        parts = []
+        possible = True
         for name, wanted in when.items():
             wanted = wanted if isinstance(wanted, list) else [wanted]
             owner = self._owners.get(bare(name))

@@ -153,7 +153,8 @@ class Space:
         """A space for each combination of those dimensions' values."""
         outer = [dimension for dimension in self.dimensions if dimension.name in names]
         for pinned in _grid(outer, {}, _listed):
-            known, inner = set(pinned), []
+            known = set(pinned)
+            inner = []
             for entry in self.dimensions:
                 if entry.name not in names and _may_be_active(entry, pinned, known, names):
                     inner.append(entry)

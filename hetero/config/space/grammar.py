@@ -44,7 +44,8 @@ def read_space(
         for param in ranges if loader else ():
             check_group_conditions(bare(key), param.when, loader)
     conditions = {bare(key): [param.when for param in ranges] for key, ranges in listed.items()}
-    from_params, typed = set(listed), set[str]()
+    from_params = set(listed)
+    typed = set[str]()
     for line in arguments:
         key = _parse(parser, line, "The command line has").get_key_element()
         for other in [other for other in from_params if other != key and bare(other) == bare(key)]:
@@ -111,7 +112,8 @@ def _check_not_hydras(override: Override) -> None:
 
 
 def _entry(override: Override, seed: int, conditional: bool) -> str | Dimension:
-    key, line = override.get_key_element(), str(override.input_line)
+    key = override.get_key_element()
+    line = str(override.input_line)
     if not override.is_sweep_override():
         if override.is_delete() and conditional:
             raise Refusal(f"'{line}' deletes a key, which can't have a condition.")
@@ -130,7 +132,9 @@ def _entry(override: Override, seed: int, conditional: bool) -> str | Dimension:
 
 
 def _interval(sweep: IntervalSweep, line: str) -> Interval:
-    low, high, log = sweep.start, sweep.end, "log" in sweep.tags
+    low = sweep.start
+    high = sweep.end
+    log = "log" in sweep.tags
     assert low is not None and high is not None
     if not (math.isfinite(low) and math.isfinite(high) and low < high):
         raise Refusal(f"'{line}' needs finite ends, the lower one first.")
@@ -140,7 +144,8 @@ def _interval(sweep: IntervalSweep, line: str) -> Interval:
 
 
 def _options(override: Override, seed: int) -> Sequence[Any]:
-    sweep, line = override.value(), override.input_line
+    sweep = override.value()
+    line = override.input_line
     if isinstance(sweep, RangeSweep):
         assert sweep.start is not None and sweep.stop is not None
         if not sweep.step:

@@ -20,7 +20,8 @@ from hetero.text import some_of
 DEFAULT_TRIALS = 20
 MAX_SEARCHES = 10_000
 # A point that so many random draws don't find counts as one that isn't there.
-_MOST_TRIES, _MOST_SECONDS = 20_000, 3
+_MOST_TRIES = 20_000
+_MOST_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class SearchPlan:
 
     def n_trials(self, settings: Settings) -> int:
         """With the repeats."""
-        repeats, top, points = settings.repeats, settings.repeat_top, self.n_points
+        repeats = settings.repeats
+        top = settings.repeat_top
+        points = self.n_points
         return points + repeats * min(top, points) if top else points * repeats
 
 
@@ -52,7 +55,8 @@ def plan_searches(
     enqueued = [_checked(space, spaces, point) for point in settings.enqueue]
     plans = []
     for part in spaces:
-        own, n_points = tuple(w for w in enqueued if _has_point(part, w)), _count(settings, part)
+        own = tuple(w for w in enqueued if _has_point(part, w))
+        n_points = _count(settings, part)
         # The sampler keeps at least half of the budget.
         room = min(max(1, n_points // 2), n_points - len(own))
         most = max(0, min(room, POINTS_PER_FOLDER * len(settings.warm_start)))
@@ -140,7 +144,8 @@ def _takes(space: Space, key: str, value: Any) -> bool:
 
 
 def _checked(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wanted:
-    swept, wanted = list(map(bare, whole.keys)), dict[str, Any]()
+    swept = list(map(bare, whole.keys))
+    wanted = dict[str, Any]()
     for key, value in plain(point).items():
         wanted.update({key: value} if key in swept else flat({key: value}))
     for key, value in wanted.items():
@@ -169,7 +174,8 @@ def _nearest(space: Space, warm: Sequence[Wanted], most: int) -> tuple[Wanted, .
     def distance(point: Wanted) -> int:
         return sum(key in point and not among(point[key], [own]) for key, own in pinned.items())
 
-    least, found = min(map(distance, warm), default=0), list[Wanted]()
+    least = min(map(distance, warm), default=0)
+    found = list[Wanted]()
     for point in (point for point in warm if distance(point) == least):
         inside = {k: v for k, v in point.items() if k not in pinned and _takes(space, k, v)}
         if len(found) < most and inside and inside not in found and _has_point(space, inside):
@@ -178,7 +184,8 @@ def _nearest(space: Space, warm: Sequence[Wanted], most: int) -> tuple[Wanted, .
 
 
 def _count(settings: Settings, space: Space) -> int:
-    size, wanted = space.size(), settings.n_trials
+    size = space.size()
+    wanted = settings.n_trials
     if size is None:
         if settings.sampler.name == "grid":
             key = next(d.key for d in space.dimensions if isinstance(d.values, Interval))

@@ -25,7 +25,8 @@ def best_points(settings: Settings) -> list[Wanted]:
             read_manifest(folder)
         except Refusal as refusal:
             raise Refusal(f"hydra.sweeper.warm_start: {refusal}") from None
-        state, members = read_state(folder), defaultdict(list)
+        state = read_state(folder)
+        members = defaultdict(list)
         for trial in state.trials.values():
             members[
                 trial.search, repr(list(map(plain(trial.params).get, settings.for_each)))

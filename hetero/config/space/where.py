@@ -41,7 +41,8 @@ class _Absent(Exception):
 
 class _Condition:
     def __init__(self, text: str) -> None:
-        self.text, self.keys = text, list[str]()
+        self.text = text
+        self.keys = list[str]()
         try:
             tree = ast.parse(_TOKEN.sub(self._in_python, text).strip(), mode="eval")
         except (SyntaxError, ValueError) as error:
@@ -71,7 +72,8 @@ class Where:
 
     def __init__(self, texts: Sequence[str], space: Space, composer: Composer) -> None:
         self._conditions = [_Condition(text) for text in texts]
-        self._space, self._composer = space, composer
+        self._space = space
+        self._composer = composer
         self._evaluator = EvalWithCompoundTypes(functions=_FUNCTIONS)
         keys = {key for condition in self._conditions for key in condition.keys}
         # The dimensions that decide which other keys a config has, and what they hold.

@@ -22,7 +22,9 @@ class Access:
     def __init__(
         self, ledger: Ledger, recorder: Recorder, requests: Collection[Request], busy_cards: str
     ) -> None:
-        self._ledger, self._recorder, self._requests = ledger, recorder, requests
+        self._ledger = ledger
+        self._recorder = recorder
+        self._requests = requests
         self._busy_cards = busy_cards
         # Also those that have gone from the ledger.
         self._nodes = dict(ledger.nodes)
@@ -41,7 +43,8 @@ class Access:
             return
         if isinstance(news, CardsChecked):
             return self._take_checks(news)
-        before, self._seen[news.node] = self._seen.get(news.node), news
+        before = self._seen.get(news.node)
+        self._seen[news.node] = news
         self._tell_changes(before or NodeSeen(news.node, {}), news)
         if news.ending:
             self._closed.setdefault(news.node, ENDING)
@@ -138,7 +141,8 @@ class Access:
                 )
 
     def _update(self, node: str) -> None:
-        seen, size = self._seen.get(node) or NodeSeen(node, {}), self._nodes[node].card_memory
+        seen = self._seen.get(node) or NodeSeen(node, {})
+        size = self._nodes[node].card_memory
         busy = {name: c.outside for name, c in seen.cards.items() if c.outside is not None}
         closed: set[str | None] = {name for name, card in seen.cards.items() if card.drained}
         closed |= {place.card for place in self._suspected if place.node == node}

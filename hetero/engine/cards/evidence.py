@@ -125,7 +125,8 @@ class Evidence:
         return case.place.card is not None or failed_on >= self._cards_in_use(case.place.node)
 
     def _cards_in_use(self, name: str) -> set[str]:
-        node, withheld = self._ledger.nodes.get(name), self._ledger.withheld.get(name)
+        node = self._ledger.nodes.get(name)
+        withheld = self._ledger.withheld.get(name)
         if not node or not any(group.gpu and node.serves(group) for group in self._ledger.groups):
             return set()
         return set(node.cards) - (withheld.left_out if withheld else set())

@@ -45,8 +45,13 @@ class Inquiry:
         end: Callable[[Trial, End], None],
         enqueue: Callable[[Trial], None],
     ) -> None:
-        self._ledger, self._access, self._trials, self._queue = ledger, access, trials, queue
-        self._now, self._end, self._enqueue = now, end, enqueue
+        self._ledger = ledger
+        self._access = access
+        self._trials = trials
+        self._queue = queue
+        self._now = now
+        self._end = end
+        self._enqueue = enqueue
         self._evidence = Evidence(ledger)
         self._cases = self._evidence.cases
         # Also of the trials that wait to be tried elsewhere.
@@ -92,7 +97,8 @@ class Inquiry:
         # Which cards a Ray Train trainer has taken isn't known.
         if trial.request.runner == "ray_train" or not places or self._is_at_fault(trial, places):
             return outcome
-        state, retried = trial.state, isinstance(outcome, Again) and outcome.why == "retry"
+        state = trial.state
+        retried = isinstance(outcome, Again) and outcome.why == "retry"
         made = state.steps - state.first_step
         failure = Failure(trial.number, state.steps, made, slot.cards, retried)
         self._requests.update(dict.fromkeys(places, trial.request))
@@ -118,7 +124,8 @@ class Inquiry:
         changed = False
         for case in [case for case in self._cases.values() if case.is_pending and not halting]:
             changed |= self._pursue(case)
-        acquitted, self._acquitted = self._acquitted, []
+        acquitted = self._acquitted
+        self._acquitted = []
         for trial in (trial for trial in acquitted if trial.phase is Phase.IN_DOUBT):
             self._enqueue(trial)
         pending = {n for case in self._cases.values() if case.is_pending for n in case.trials}
@@ -196,7 +203,8 @@ class Inquiry:
             for trial in (t for t in live if t in self._doubts and t.phase is Phase.WAITING):
                 self._queue.remove(trial)  # or it would be the one to get the place
                 trial.phase = Phase.IN_DOUBT
-            case.stage, case.reopen_at = Stage.REOPENED, math.inf
+            case.stage = Stage.REOPENED
+            case.reopen_at = math.inf
             self._access.suspect(case.place, False)
             return True
         if any(trial.phase not in (Phase.IN_DOUBT, Phase.PAUSED) for trial in live):
@@ -211,7 +219,8 @@ class Inquiry:
     def _give_last_chance(self, case: Case) -> None:
         """Its trials go again, and get their retries back."""
         self._access.suspect(case.place, False)
-        case.stage, case.reopen_at = Stage.LAST_CHANCE, math.inf
+        case.stage = Stage.LAST_CHANCE
+        case.reopen_at = math.inf
         self._forgive(case)
 
     def _forgive(self, case: Case) -> None:

@@ -8,7 +8,8 @@ from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import Loaded
 from hetero.record.recorder import Recorder
 
-_FIRST_SECONDS, _MOST_SECONDS = 10.0, 300.0
+_FIRST_SECONDS = 10.0
+_MOST_SECONDS = 300.0
 # After a longer gap nothing is known of the time between.
 _LONGEST_GAP = 60.0
 
@@ -35,7 +36,8 @@ class _Span:
 
 class Load:
     def __init__(self, ledger: Ledger, recorder: Recorder) -> None:
-        self._ledger, self._recorder = ledger, recorder
+        self._ledger = ledger
+        self._recorder = recorder
         self._spans: dict[str, _Span] = {}
 
     def take(self, seen: NodeSeen, now: float) -> None:
@@ -43,7 +45,8 @@ class Load:
             return
         name = self._ledger.nodes[seen.node].name
         span = self._spans.setdefault(seen.node, _Span(name, now, now, now))
-        seconds, span.latest = min(now - span.latest, _LONGEST_GAP), now
+        seconds = min(now - span.latest, _LONGEST_GAP)
+        span.latest = now
         held = self._ledger.held_cards(seen.node)
         for card, found in seen.cards.items():
             sums = span.cards[card]

@@ -77,7 +77,8 @@ class Report(_Callback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         # Lightning's handler would exit mid-epoch with status 0. The sweep's saves at a report.
-        handler, self._sigterm = self._sigterm, None
+        handler = self._sigterm
+        self._sigterm = None
         if getattr(handler, "__module__", "").startswith("hetero."):
             signal.signal(signal.SIGTERM, handler)
         if self.every == "validation" and not trainer.enable_validation:

@@ -28,7 +28,8 @@ def loader_generators(trainer: Any) -> list[torch.Generator]:
 
 class Batches:
     def __init__(self, trainer: Any, reached: Position | None) -> None:
-        self._trainer, self._reached = trainer, reached
+        self._trainer = trainer
+        self._reached = reached
         self._at_iterator = self._at_first_batch = generators.states()
         # Lightning calls it just before it makes the first epoch's iterator.
         trainer.fit_loop._load_combined_loader_states = self._load_loader_states
@@ -46,12 +47,14 @@ class Batches:
 
     def begin(self, fetcher: Any) -> None:
         """In place of the epoch loop's `on_run_start`."""
-        trainer, reached = self._trainer, self._reached
+        trainer = self._trainer
+        reached = self._reached
         loop = trainer.fit_loop.epoch_loop
         if reached and self._loaders_keep_their_place():
             loop._restarting = True  # or it would make a new iterator
             type(loop).on_run_start(loop, fetcher)
-            loop._restarting, self._reached = False, None
+            loop._restarting = False
+            self._reached = None
             if reached.ahead:
                 fetcher.batches[:0] = reached.ahead
             return
@@ -67,7 +70,8 @@ class Batches:
 
     def _skip(self, fetcher: Any, reached: Position) -> None:
         """With another number of batches, as on more workers, the same part of the epoch."""
-        trainer, count = self._trainer, reached.done
+        trainer = self._trainer
+        count = reached.done
         now = trainer.num_training_batches
         if now != reached.of:
             count = int(min(count * now / reached.of, now - 1))

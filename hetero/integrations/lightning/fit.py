@@ -30,8 +30,11 @@ def scalars(trainer: Any) -> dict[str, Any]:
 
 class Fit:
     def __init__(self, callback: Any, trainer: Any, steps: int, checkpoint: Path | None) -> None:
-        self.steps, self.has_validated = steps, False
-        self._callback, self._trainer, self._saving = callback, trainer, False
+        self.steps = steps
+        self.has_validated = False
+        self._callback = callback
+        self._trainer = trainer
+        self._saving = False
         self._checkpoint = checkpoint
         # Until training goes on: what the checkpoint has for all ranks, and for each.
         self._shared: dict[str, Any] | None = None
@@ -40,10 +43,13 @@ class Fit:
         self._batches = Batches(trainer, Position(**own["batches"]) if "batches" in own else None)
         self._logged = own.get("logged", {})
         self._settings: list[restoring.Settings] = []
-        loop, connector = trainer.fit_loop, trainer._checkpoint_connector
-        loop.on_advance_start, loop.on_advance_end = self._begin_epoch, self._end_epoch
+        loop = trainer.fit_loop
+        connector = trainer._checkpoint_connector
+        loop.on_advance_start = self._begin_epoch
+        loop.on_advance_end = self._end_epoch
         loop.epoch_loop.on_advance_end = self._end_batch
-        loop.epoch_loop.reset, loop.epoch_loop.on_run_start = self._reset_epoch, self._begin_batches
+        loop.epoch_loop.reset = self._reset_epoch
+        loop.epoch_loop.on_run_start = self._begin_batches
         connector.restore_training_state = self._restore_training_state
         if checkpoint:
             connector.resume_start = partial(_load_instead, connector, checkpoint / _FILE)
@@ -72,7 +78,8 @@ class Fit:
         self._shared = None
 
     def _restore_training_state(self) -> None:
-        trainer, connector = self._trainer, self._trainer._checkpoint_connector
+        trainer = self._trainer
+        connector = self._trainer._checkpoint_connector
         if trainer.state.fn != "fit":
             return type(connector).restore_training_state(connector)
         self._settings = list(map(restoring.settings_of, trainer.optimizers))
@@ -109,7 +116,9 @@ class Fit:
 
     def _restore_own_state(self) -> None:
         """After the script's own hooks, which often reset its metrics."""
-        ranks, trainer, self._ranks = self._ranks, self._trainer, []
+        ranks = self._ranks
+        trainer = self._trainer
+        self._ranks = []
         if ranks and self._shared and not restoring.best_is_void(self._shared["metrics"]):
             metrics.restore(trainer, [rank["metrics"] for rank in ranks])
         if trainer.global_rank < len(ranks):
@@ -126,13 +135,15 @@ class Fit:
             self._report(None if loop._should_accumulate() else partial(self._save, True))
 
     def _end_epoch(self) -> None:
-        loop, self._logged = self._trainer.fit_loop, {}
+        loop = self._trainer.fit_loop
+        self._logged = {}
         type(loop).on_advance_end(loop)
         if self._callback.every == "epoch" or self.has_validated:
             self._report(partial(self._save, False), at_epoch_end=True)
 
     def _report(self, save: Any, at_epoch_end: bool = False) -> None:
-        trainer, self.has_validated = self._trainer, False
+        trainer = self._trainer
+        self.has_validated = False
         # Lightning's tuner takes the callbacks away while it runs trial epochs.
         if self._callback not in trainer.callbacks:
             return

@@ -8,8 +8,10 @@ def validations_left(trainer: Any, at_epoch_end: bool) -> int | None:
     """None where that isn't known, as for an interval of time."""
     if trainer.should_stop and trainer.fit_loop._can_stop_early:
         return 0
-    loop, interval = trainer.fit_loop.epoch_loop, trainer.val_check_batch
-    per_epoch, every = trainer.num_training_batches, trainer.check_val_every_n_epoch
+    loop = trainer.fit_loop.epoch_loop
+    interval = trainer.val_check_batch
+    per_epoch = trainer.num_training_batches
+    every = trainer.check_val_every_n_epoch
     done = 0 if at_epoch_end else loop.batch_progress.current.completed
     left = _batches_left(trainer, done)
     if interval is None or not math.isfinite(interval + left):
@@ -25,7 +27,8 @@ def validations_left(trainer: Any, at_epoch_end: bool) -> int | None:
 
 
 def _batches_left(trainer: Any, done: int) -> float:
-    per_epoch, accumulated = trainer.num_training_batches, trainer.accumulate_grad_batches
+    per_epoch = trainer.num_training_batches
+    accumulated = trainer.accumulate_grad_batches
     limits = [math.inf]
     if (trainer.max_epochs or 0) > 0:
         epochs = trainer.max_epochs - trainer.current_epoch

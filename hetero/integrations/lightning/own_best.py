@@ -20,7 +20,8 @@ def save(trainer: Any, folder: Path) -> None:
 def restore(trainer: Any, checkpoint: Path, states: dict[str, Any], is_void: bool) -> None:
     """Changes the callbacks' `states` before they are loaded."""
     for index, callback in enumerate(trainer.checkpoint_callbacks):
-        state, kept = states.get(callback.state_key), checkpoint / f"best{index}.ckpt"
+        state = states.get(callback.state_key)
+        kept = checkpoint / f"best{index}.ckpt"
         if not state or not kept.is_file():
             continue
         is_in_place = state["dirpath"] == callback.dirpath

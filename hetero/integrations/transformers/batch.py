@@ -32,12 +32,15 @@ def asked_of(args: Any) -> tuple[int, int]:
 
 def fit(trainer: Any, saved: Batch | None) -> Batch:
     """The batch for this attempt's devices. Tells the sweep which other sizes it can have."""
-    args, trial, workers = trainer.args, listener(), hetero.get_context().workers
+    args = trainer.args
+    trial = listener()
+    workers = hetero.get_context().workers
     devices = args.world_size * max(1, args.n_gpu)
     own = Batch(
         *asked_of(args), devices, asked_of(args), (devices, args.gradient_accumulation_steps)
     )
-    wanted, bound = saved or own, _bound_to_its_size(trainer)
+    wanted = saved or own
+    bound = _bound_to_its_size(trainer)
     if saved and saved.devices == devices and saved.asked != own.asked:
         remark(
             f"A trial goes on with the global batch of {saved.size} that it began with, although "

@@ -34,7 +34,8 @@ def read_state(checkpoint: Path) -> TrainerState:
 
 def save(trainer: Any, folder: Path) -> None:
     """The best model goes along, since its own folder may be gone or on another machine."""
-    state, best = trainer.state, trainer.state.best_model_checkpoint
+    state = trainer.state
+    best = trainer.state.best_model_checkpoint
     if trainer.args.load_best_model_at_end and best and not _is_latest(state):
         shutil.copytree(best, folder / _BEST, ignore=_NOT_WEIGHTS)
     # Those in the trainer's state are as old as the script's own last checkpoint.
@@ -43,7 +44,8 @@ def save(trainer: Any, folder: Path) -> None:
 
 
 def restore(trainer: Any, checkpoint: Path, output_dir: str) -> None:
-    saved, seen = read_state(checkpoint), Counter[str]()
+    saved = read_state(checkpoint)
+    seen = Counter[str]()
     stored: Any = saved.stateful_callbacks
     for callback in _stateful(trainer):
         name = type(callback).__name__

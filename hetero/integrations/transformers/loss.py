@@ -20,7 +20,8 @@ class SteadyLoss:
     """Stands in for `compute_loss`. Updates keep the scale that the trial began with."""
 
     def __init__(self, trainer: Any, batch: Batch) -> None:
-        self._trainer, self._batch = trainer, batch
+        self._trainer = trainer
+        self._batch = batch
         own = trainer.compute_loss
         self._own: Callable[..., Any] = own._own if isinstance(own, SteadyLoss) else own
         # For training, and for evaluation.
@@ -52,7 +53,8 @@ class SteadyLoss:
 
     def _try(self, inputs: Any, items: Any, cards: int) -> float:
         """The loss as the Trainer would scale it on so many cards. The run is left as it was."""
-        model, drawn = self._trainer.model, generators.states()
+        model = self._trainer.model
+        drawn = generators.states()
         modes = [(module, module.training) for module in model.modules()]
         try:
             with torch.no_grad(), attributes_set(self._trainer.args, _n_gpu=cards):

@@ -78,13 +78,17 @@ class Training:
     """One call of `train`."""
 
     def __init__(self, trainer: Any, checkpoint: Path | None) -> None:
-        self._trainer, self._checkpoint = trainer, checkpoint
+        self._trainer = trainer
+        self._checkpoint = checkpoint
         self._saved = saved = _read(checkpoint) if checkpoint else None
         self._batch = batch.fit(trainer, batch.Batch(*saved.global_batch) if saved else None)
         self._steps = hetero.get_context().step if saved else 0
         self._settings: restoring.Settings = []
-        self._generators, self._mid_epoch = generators.states(), False
-        self._epochs, self._next_epoch, self._epoch = 0, 0, (0, 0)
+        self._generators = generators.states()
+        self._mid_epoch = False
+        self._epochs = 0
+        self._next_epoch = 0
+        self._epoch = (0, 0)
         is_as_on_one = (self._batch.devices, self._batch.first) == (1, (1, self._batch.accumulated))
         if listener() and not (is_as_on_one or batch.is_sharded(trainer)):
             trainer.compute_loss = SteadyLoss(trainer, self._batch)  # also for a later `evaluate`
@@ -93,7 +97,8 @@ class Training:
 
     @contextlib.contextmanager
     def standing_in(self) -> Iterator[None]:
-        trainer, args = self._trainer, self._trainer.args
+        trainer = self._trainer
+        args = self._trainer.args
         hooks: dict[str, Callable[..., object]] = {
             "_maybe_log_save_evaluate": self._after_update,
             "set_initial_training_values": self._plan,
@@ -121,7 +126,8 @@ class Training:
             yield
 
     def begin(self) -> None:
-        trainer, saved = self._trainer, self._saved
+        trainer = self._trainer
+        saved = self._saved
         trainer.state.num_train_epochs = self._epochs
         if trainer.args.eval_strategy == "no":
             restoring.remark(_NO_STEPS)
@@ -137,10 +143,8 @@ class Training:
         same_ranks = len(saved.losses) == trainer.args.world_size
         mean = sum(saved.losses) / len(saved.losses)
         trainer._tr_loss += saved.losses[trainer.args.process_index] if same_ranks else mean
-        trainer._globalstep_last_logged, trainer._total_loss_scalar = (
-            saved.logged_at,
-            saved.logged_loss,
-        )
+        trainer._globalstep_last_logged = saved.logged_at
+        trainer._total_loss_scalar = saved.logged_loss
         trainer._initial_global_step = 0  # so the `train_loss` that it returns is the whole run's
 
     def begin_epoch(self) -> None:
@@ -149,7 +153,8 @@ class Training:
         if self._mid_epoch and self._saved:
             self._epoch = self._saved.epoch
             generators.restore(self._saved.at_epoch_start)
-        self._generators, self._mid_epoch = generators.states(), False
+        self._generators = generators.states()
+        self._mid_epoch = False
 
     def _plan(
         self, own: Callable[..., tuple[int, ...]], *given: Any, **named: Any
@@ -168,7 +173,8 @@ class Training:
     ) -> tuple[int, int]:
         """The epoch and its batches to pass over. The Trainer takes a stream for one long epoch."""
         epoch, batches = own(*given, **named)
-        args, state = self._trainer.args, self._trainer.state
+        args = self._trainer.args
+        state = self._trainer.state
         if self._saved and self._mid_epoch and args.ignore_data_skip:
             restoring.remark(_NO_SKIP)
         elif self._saved and self._mid_epoch:
@@ -185,7 +191,8 @@ class Training:
 
     def _after_update(self, own: Callable[..., None], *given: Any, **named: Any) -> None:
         """A step ends once the best model, the early stop and a plateau scheduler have seen it."""
-        trainer, is_due = self._trainer, self._trainer.control.should_evaluate
+        trainer = self._trainer
+        is_due = self._trainer.control.should_evaluate
         self.evaluated.clear()
         own(*given, **named)
         if is_due and self.evaluated:
@@ -199,7 +206,8 @@ class Training:
 
     def _save(self, metrics: tuple[str, ...], folder: Path) -> None:
         """`_save_checkpoint` would also push it, and rotate the script's own checkpoints away."""
-        trainer, state = self._trainer, self._trainer.state
+        trainer = self._trainer
+        state = self._trainer.state
         trainer.store_flos()
         trainer.save_model(str(folder), _internal_call=True)
         trainer._save_optimizer_and_scheduler(str(folder))

@@ -20,7 +20,8 @@ _CHOOSES_HETERO = re.compile(r"hydra/(sweeper|launcher)\s*:\s*['\"]?hetero\b")
 
 def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error: Exception) -> None:
     chosen = [line for line in overrides if line.lstrip("+").startswith(_PLUGINS)]
-    config, broken = _nearest_config(loader, name, overrides, chosen), file_being_read(error)
+    config = _nearest_config(loader, name, overrides, chosen)
+    broken = file_being_read(error)
     named = any(line.endswith("=hetero") for line in chosen)
     if config and any(_is_chosen(config, kind) for kind in _KINDS):
         ours = True

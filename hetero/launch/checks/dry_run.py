@@ -41,7 +41,8 @@ from hetero.worker.messages import Program
 
 
 def show_plan(study: Study, folder: Path, program: Program, warnings: list[str]) -> None:
-    settings, cluster = study.settings, study.settings.cluster
+    settings = study.settings
+    cluster = study.settings.cluster
     param_space = ParamSpace(study.space)
     for search in study.searches:
         build_search(settings, search)
@@ -51,7 +52,8 @@ def show_plan(study: Study, folder: Path, program: Program, warnings: list[str])
     speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
     if cluster.address:
         with ray_backend(BackendSpec(cluster, folder, study.requests, program)) as backend:
-            ledger, warnings = backend.fleet.ledger, warnings + backend.fleet.warnings
+            ledger = backend.fleet.ledger
+            warnings = warnings + backend.fleet.warnings
     else:
         check_cluster(cluster, study.requests)
         ledger = checked_ledger(all_nodes(cluster, study.requests), cluster.groups, study.requests)
@@ -120,7 +122,8 @@ def _estimates(
     estimates = []
     for workers in sorted({1, 2, 4, study.requests[0].workers}):
         request = replace(study.requests[0], workers=workers, max_workers=None)
-        rows, scaled = list(speeds), []
+        rows = list(speeds)
+        scaled = []
         for name in dict.fromkeys(plan.group.name for plan in ledger.plans_when_empty(request)):
             own = [row for row in speeds if row.get("group") == name]
             near = min(own, key=lambda row: abs(row["workers"] - workers), default=None)
@@ -136,7 +139,8 @@ def _estimates(
 
 
 def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
-    filled, backend = ledger.emptied(), None
+    filled = ledger.emptied()
+    backend = None
     while placement := filled.plan(group, request):
         backend = backend or ranks(Context(), placement, ledger.nodes, "")[0][0].backend
         filled.take(placement)

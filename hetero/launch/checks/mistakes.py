@@ -94,7 +94,8 @@ def _directions(settings: Settings, config: DictConfig) -> list[str]:
     keys = [line.partition("=")[0] for line in (*overrides["hydra"], *overrides["task"])]
     if any(re.search(r"(^|[.+])direction$", key) for key in keys):
         return []
-    objective, found = settings.objective, []
+    objective = settings.objective
+    found = []
     for name, direction in zip(objective.metrics, objective.directions, strict=False):
         spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
         words = set(re.findall(r"[a-z\d]+", spaced.lower()))

@@ -93,12 +93,14 @@ class Origin:
             else None,
             keep_checkpoints=1,
         )
-        searches, missing = (SearchPlan(space, 1),), tuple(missing_keys(own))
+        searches = (SearchPlan(space, 1),)
+        missing = tuple(missing_keys(own))
         return Study(settings, space, composer, searches, (request_of(own),), missing)
 
     def changed_keys(self, overrides: Sequence[str]) -> list[str]:
         """The swept keys to which these overrides give another value than the trial had."""
-        then, now = _values(self.overrides), _values(overrides)
+        then = _values(self.overrides)
+        now = _values(overrides)
         return [key for key in map(bare, self.keys) if then.get(key) != now.get(key)]
 
     def warnings(self, study: Study) -> list[str]:

@@ -102,7 +102,8 @@ def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
     own = plain(trial.params)
 
     def choose(dimension: Dimension) -> Any:
-        name, options = dimension.name, dimension.values
+        name = dimension.name
+        options = dimension.values
         if not isinstance(options, Interval | range) and trial.point.get(name, ABSENT) in options:
             return trial.point[name]
         wanted = {

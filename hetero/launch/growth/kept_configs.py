@@ -20,7 +20,8 @@ from hetero.text import some_of
 class KeptConfigs:
     def __init__(self, composer_of: Callable[[int], Composer], changeable: Sequence[str]) -> None:
         """`composer_of` takes the number of a code. The `changeable` keys may differ."""
-        self._composer_of, self._changeable = composer_of, tuple(changeable)
+        self._composer_of = composer_of
+        self._changeable = tuple(changeable)
         self._compose = lru_cache(maxsize=1)(self._compose_anew)
 
     def value(self, trial: TrialState, key: str) -> Any:

@@ -57,7 +57,8 @@ def select(state: SweepState, conditions: Sequence[str]) -> Rerun:
     points = {trial.number if trial.repeat_of is None else trial.repeat_of for trial in trials}
     runs = [t for t in state.trials.values() if t.number in points or t.repeat_of in points]
     fresh = {t.number for t in runs if state.launch.repeat_top and t.repeat_of is not None}
-    searches, numbers = {trial.search for trial in runs}, {trial.number for trial in runs}
+    searches = {trial.search for trial in runs}
+    numbers = {trial.number for trial in runs}
     kept = [t for t in state.trials.values() if t.search in searches and t.number not in numbers]
     if kept and any(trial.clones for trial in (*kept, *runs)):
         raise Refusal(

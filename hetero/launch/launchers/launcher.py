@@ -79,7 +79,8 @@ class Launcher:
         self._adopted = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
         self._preload = read_preload(read(config, "hydra.launcher.preload"))
         self._n_jobs = read_n_jobs(read(config, "hydra.launcher.n_jobs"))
-        self._folder, entry = sweep_folder(config), Entry(task, config, context)
+        self._folder = sweep_folder(config)
+        entry = Entry(task, config, context)
         self._folder.mkdir(parents=True, exist_ok=True)
         copy = copy_project(self._folder, LAUNCHER_CODE, entry.command, config)
         for text in (*copy.warnings, *mistakes.about_callbacks(context, "in the jobs' folders")):
@@ -106,7 +107,8 @@ class Launcher:
         configs = {number: self._composer.compose(batch[number]) for number in batch}
         requests = {number: request_of(configs[number], "launcher") for number in batch}
         kinds = tuple(dict.fromkeys(requests.values()))
-        cluster, ray_init = self._adopted.cluster, self._adopted.init
+        cluster = self._adopted.cluster
+        ray_init = self._adopted.init
         spec = BackendSpec(cluster, self._folder, kinds, self._program, self._preload, ray_init)
         return _BatchPlan(spec, batch, configs, requests, self._n_jobs)
 

@@ -38,7 +38,9 @@ class ReproduceOptions:
 
 def reproduce(folder: Path, options: ReproduceOptions) -> None:
     reproduction = _Reproduction(folder.absolute(), options)
-    to, overrides, code = reproduction.to, reproduction.overrides, reproduction.trial.code
+    to = reproduction.to
+    overrides = reproduction.overrides
+    code = reproduction.trial.code
     run_script(folder.absolute(), to, overrides, code, reproduction.run)
 
 
@@ -54,8 +56,10 @@ def check_reproducible(folder: Path, manifest: dict[str, Any], options: Reproduc
 
 class _Reproduction:
     def __init__(self, folder: Path, options: ReproduceOptions) -> None:
-        self._folder, self._options = folder, options
-        self._manifest, self._state = read_manifest(folder), read_state(folder)
+        self._folder = folder
+        self._options = options
+        self._manifest = read_manifest(folder)
+        self._state = read_state(folder)
         check_reproducible(folder, self._manifest, options)
         self.trial, self.overrides = chosen_trial(self._state, options.trial, options.overrides)
         self._lineage = read_lineage(folder, self.trial.number)
@@ -89,7 +93,8 @@ class _Reproduction:
         return Outcome(self._verdict(plan.recorder.state.trials[self.trial.number]))
 
     def _verdict(self, again: TrialState) -> int:
-        options, now = self._options, read_lineage(self.to, again.number)
+        options = self._options
+        now = read_lineage(self.to, again.number)
         objective = not self._state.objective.metrics and self.trial.values is not None
         compared, lines = compare(
             numbers_of(self._lineage, self.trial, objective),
@@ -115,7 +120,8 @@ class _Reproduction:
         return 0
 
     def _what_differs(self, now: Lineage) -> list[str]:
-        then, today = self._manifest, read_manifest(self.to)
+        then = self._manifest
+        today = read_manifest(self.to)
         snapshot = Copy.from_entry(self._folder, then["code"][self.trial.code]).snapshot
         lines = differences(_on_nodes(then, self._lineage), _on_nodes(today, now))
         lines += [f"code: {file} has changed since" for file in snapshot.changed_files()[:10]]

@@ -59,7 +59,9 @@ def reproduce_here(folder: Path, options: ReproduceOptions, code: str | None) ->
 
 class _Foreground:
     def __init__(self, folder: Path, options: ReproduceOptions, code: str | None) -> None:
-        manifest, self._state, self._options = read_manifest(folder), read_state(folder), options
+        manifest = read_manifest(folder)
+        self._state = read_state(folder)
+        self._options = options
         check_reproducible(folder, manifest, options)
         self.trial, self.overrides = chosen_trial(self._state, options.trial, options.overrides)
         trial = self.trial
@@ -77,11 +79,13 @@ class _Foreground:
         self.is_today = code == "today" or (code is None and bool(self._with_breakpoint))
         self.to = new_folder(options.to, f"{folder.resolve()}-trial{trial.number}")
         self._again = TrialState(trial.number, {}, {}, [], "", trial.seed)
-        self._reported, self._digits = Lineage(), Digits()
+        self._reported = Lineage()
+        self._digits = Digits()
 
     def prepare(self) -> None:
         """What a rank has before its script starts."""
-        trial, stretch = self.trial, self._stretch
+        trial = self.trial
+        stretch = self._stretch
         say(f"hetero: running trial {trial.number} in this process, in {self.to}.")
         for line in filter(None, [describe_params(trial.params), self._about_code()]):
             say(f"  {line}")
@@ -131,7 +135,8 @@ class _Foreground:
         None if the user has ended the task.
         """
         assert job.program
-        group, workers = Group(self._stretch.group, self._stretch.cpu), job.request.workers
+        group = Group(self._stretch.group, self._stretch.cpu)
+        workers = job.request.workers
         node = Node("here", "here", "here", cpu=math.ceil(group.cpu * workers))
         # As in a plain run, it sees all cards that this process does.
         placement = Placement(group, (Slot(node.id, self._context.cards),) * workers)
@@ -180,7 +185,9 @@ class _Foreground:
 
     def _rules(self) -> Rules:
         """A trial that was cut short is cut short at the same step. One that failed may get on."""
-        trial, objective, max_t = self.trial, self._state.objective, self._state.launch.max_t
+        trial = self.trial
+        objective = self._state.objective
+        max_t = self._state.launch.max_t
         if trial.status not in ("completed", "failed"):
             max_t = trial.steps or max_t
         return Rules(
@@ -209,14 +216,17 @@ class _Foreground:
         return describe_params(shown, self._digits)[:300]
 
     def _verdict(self, result: Result) -> int:
-        trial, again, options = self.trial, self._again, self._options
+        trial = self.trial
+        again = self._again
+        options = self._options
         if result.how == "raised" and not result.gave_up:
             same = ", as it did in the sweep" * (result.detail == trial.error)
             say(f"Trial {trial.number} failed{same}: {first_line(result.detail or '')}")
             return 1
         again.values = result.values
         returned = not self._state.objective.metrics and trial.values is not None
-        then, now = (self._lineage, trial, returned), (self._reported, again, returned)
+        then = (self._lineage, trial, returned)
+        now = (self._reported, again, returned)
         compared, lines = compare(
             numbers_of(*then), numbers_of(*now), options.tolerance, options.ignored
         )

@@ -84,7 +84,8 @@ class RerunPlan(Plan):
     def work(self, ledger: Ledger) -> Work:
         from hetero.launch.jobs import FixedJobs, job_of
 
-        trial, stretches = self._original.trial, self._stretches
+        trial = self._original.trial
+        stretches = self._stretches
         requests = _requests(stretches, self._configs, ledger.groups)
         folder = self.spec.folder / str(trial.number)
         ends = [*(stretch.step for stretch in stretches[1:]), None]
@@ -106,7 +107,8 @@ class RerunPlan(Plan):
 
     @contextmanager
     def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
-        original, folder = self._original, self.spec.folder
+        original = self._original
+        folder = self.spec.folder
         cluster = describe_groups(fleet.ledger, self.spec.requests)
         manifest = {
             **original.manifest,
@@ -125,7 +127,8 @@ class RerunPlan(Plan):
 
     def _watch(self) -> Watch:
         """A trial that was cut short is cut short at the same step."""
-        trial, max_t = self._original.trial, self._original.state.launch.max_t
+        trial = self._original.trial
+        max_t = self._original.state.launch.max_t
         if trial.status == "completed":
             return Watch(max_t=max_t)
         return Watch(max_t=trial.steps or max_t, status_at_max_t="pruned")

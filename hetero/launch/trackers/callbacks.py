@@ -80,7 +80,9 @@ def build_trackers(methods: Sequence[Method]) -> list[Callback]:
 
 class Trackers:
     def __init__(self, methods: Sequence[Method], folder: Path, state: SweepState) -> None:
-        self._callbacks, self._folder, self._state = build_trackers(methods), folder, state
+        self._callbacks = build_trackers(methods)
+        self._folder = folder
+        self._state = state
         self._trials: dict[int, TrackedTrial] = {}
         self._iterations = itertools.count()
         self._failed: set[Callback] = set()
@@ -124,7 +126,8 @@ class Trackers:
             self._trials[number].last_result = result
             self._tell("on_trial_result", self._trials[number], result=result)
         elif isinstance(event, Closed) and number in self._trials:
-            trial, tracked = self._state.trials[number], self._trials[number]
+            trial = self._state.trials[number]
+            tracked = self._trials[number]
             result = {**trial.closing, STEP: max(1, trial.steps)}
             tracked.last_result = {**tracked.last_result, **result}
             self._tell("on_trial_result", tracked, result=result)

@@ -11,7 +11,8 @@ class MLflowTracker(MLflowLoggerCallback):
     def log_trial_start(self, trial: Any) -> None:
         from mlflow import MlflowClient
 
-        client, wanted = MlflowClient(), f"tags.{_TAG} = '{trial.run_id}'"
+        client = MlflowClient()
+        wanted = f"tags.{_TAG} = '{trial.run_id}'"
         experiments = [self.mlflow_util.experiment_id]
         earlier = client.search_runs(experiments, wanted) if trial.has_run_before else []
         if earlier:

@@ -40,11 +40,14 @@ class OptunaMirror:
 
         from hetero.launch.trackers.optuna_trials import OptunaTrials
 
-        self._settings, self._journal = study.settings, folder / JOURNAL
-        self._trials, self._read = OptunaTrials(study.space), 0
+        self._settings = study.settings
+        self._journal = folder / JOURNAL
+        self._trials = OptunaTrials(study.space)
+        self._read = 0
         self._studies: dict[str, MirroredStudy] = {}
         self._warnings: dict[str, None] = {}
-        self._closing, self._advanced = threading.Event(), time.monotonic()
+        self._closing = threading.Event()
+        self._advanced = time.monotonic()
         try:
             self._storage = optuna.storages.get_storage(self._settings.storage)
             existing = self._storage.get_all_studies()
@@ -98,13 +101,15 @@ class OptunaMirror:
                     self._advance()
 
     def _write(self, whole: bool) -> None:
-        trials, state = self._trials, self._trials.state
+        trials = self._trials
+        state = self._trials.state
         numbers = sorted(state.trials.keys() if whole else trials.changed & state.trials.keys())
         searches: dict[int, list[int]] = {}
         for number in numbers:
             searches.setdefault(state.trials[number].search, []).append(number)
         for search, own in searches.items():
-            study, wanted = self._study(search), [trials.frozen(state.trials[n]) for n in own]
+            study = self._study(search)
+            wanted = [trials.frozen(state.trials[n]) for n in own]
             if whole:
                 study.settle(wanted, self._advance)
             for trial in () if whole else wanted:
@@ -115,12 +120,14 @@ class OptunaMirror:
     def _study(self, search: int) -> "MirroredStudy":
         from hetero.launch.trackers.optuna_study import MirroredStudy
 
-        state, settings = self._trials.state, self._settings
+        state = self._trials.state
+        settings = self._settings
         began = time.strftime("hetero-%Y%m%d-%H%M%SZ", time.gmtime(state.began))
         given = ",".join(f"{key}={value}" for key, value in state.searches[search]["for"].items())
         name = (settings.study_name or began) + f"/{given}" * bool(given)
         if name not in self._studies:
-            directions, sweep = settings.objective.directions, self._trials.sweep_id
+            directions = settings.objective.directions
+            sweep = self._trials.sweep_id
             self._studies[name] = MirroredStudy(
                 self._storage, name, directions, sweep, self._warnings.setdefault
             )
@@ -135,7 +142,8 @@ class OptunaMirror:
 
 
 def _check_directions(settings: Settings, name: str, directions: list[str]) -> None:
-    own, theirs = list(settings.objective.directions), [word.lower() for word in directions]
+    own = list(settings.objective.directions)
+    theirs = [word.lower() for word in directions]
     is_ours = (
         name.startswith(f"{settings.study_name}/")
         if settings.for_each

@@ -18,13 +18,17 @@ class MirroredStudy:
         sweep: str,
         warn: Callable[[str], None],
     ) -> None:
-        self._storage, self._name, self._directions = storage, name, list(directions)
-        self._sweep, self._warn = sweep, warn
+        self._storage = storage
+        self._name = name
+        self._directions = list(directions)
+        self._sweep = sweep
+        self._warn = warn
         self._open()
 
     def put(self, wanted: FrozenTrial) -> None:
         """As far as Optuna allows: a trial's params are fixed, and so is all of an ended one."""
-        storage, run = self._storage, wanted.user_attrs[RUN_ID]
+        storage = self._storage
+        run = wanted.user_attrs[RUN_ID]
         if run not in self._trials:
             self._trials[run] = (storage.create_new_trial(self._id, wanted), wanted)
             return

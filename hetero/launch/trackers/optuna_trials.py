@@ -26,7 +26,8 @@ Choice = bool | int | float | str | None
 
 class OptunaTrials:
     def __init__(self, space: Space) -> None:
-        self.state, self._space = SweepState(), space
+        self.state = SweepState()
+        self._space = space
         # The trials that have changed since the caller last cleared this.
         self.changed: set[int] = set()
         self._ended: dict[int, tuple[float, Sequence[tuple[int, Values]]]] = {}
@@ -86,16 +87,16 @@ class OptunaTrials:
         return State.COMPLETE if trial.status == "completed" and trial.values else State.FAIL
 
     def _params(self, trial: TrialState) -> tuple[dict[str, Choice], dict[str, BaseDistribution]]:
-        params, distributions = {}, {}
+        params = {}
+        distributions = {}
         for entry in self._space.swept:
             if entry.name in trial.point and (not entry.variant or entry.active(trial.point)):
                 name = bare(entry.key) + f"#{entry.variant}" * bool(entry.variant)
-                value, found = (
-                    _choice(entry, trial.point[entry.name]),
-                    self._distributions[entry.label],
-                )
+                value = _choice(entry, trial.point[entry.name])
+                found = self._distributions[entry.label]
                 if not isinstance(found, CategoricalDistribution) or value in found.choices:
-                    params[name], distributions[name] = value, found
+                    params[name] = value
+                    distributions[name] = found
         return params, distributions
 
 

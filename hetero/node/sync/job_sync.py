@@ -38,7 +38,10 @@ class NodeSync:
     """`hub` reaches the driver's disk. `shared` says whether this node sees `sweep` itself."""
 
     def __init__(self, hub: Reach, sweep: str, shared: bool, name: str) -> None:
-        self._hub, self._scratch, self._sweep, self._shared = hub, _scratch(), sweep, shared
+        self._hub = hub
+        self._scratch = _scratch()
+        self._sweep = sweep
+        self._shared = shared
         self._strays = Path(sweep, "nodes", name.replace("/", "-"))
         self._programs: dict[Snapshot, tuple[Snapshot, Snapshot]] = {}
         self._stand_ins: dict[Path, Listing] = {}
@@ -48,7 +51,8 @@ class NodeSync:
     async def arrive(self, spec: RankSpec) -> RankSpec:
         """Fetch what the rank needs, and give its spec with this node's paths."""
         program = await self._program(spec.program)
-        context, environment = spec.context, spec.environment
+        context = spec.context
+        environment = spec.environment
         if not self._shared:
             run = _run_of(spec)
             if run not in self._jobs:
@@ -107,7 +111,8 @@ class NodeSync:
 
     async def _fetch_code(self, program: Program) -> tuple[Snapshot, Snapshot]:
         """The snapshot as this node has it, and the folders that stand in for missing ones."""
-        roots, moved = [], []
+        roots = []
+        moved = []
         for original, frozen in program.snapshot.roots:
             main = Snapshot(((original, frozen),)).copy_of(program.script or program.cwd)
             present = has_project(program) if main else os.path.isdir(original)
@@ -133,7 +138,8 @@ class JobSync:
         context = spec.context
         self.ranks = 1 if spec.alone else context.local_world_size
         self.root = scratch / f"trial{context.trial}"
-        self._hub, self._base = hub, os.path.commonpath([sweep, context.folder])
+        self._hub = hub
+        self._base = os.path.commonpath([sweep, context.folder])
         self._job = os.path.relpath(context.folder, self._base)
         self.own = Checkpoints(Path(os.path.normpath(self.root / self._job)), context.trial)
         self._theirs = Checkpoints(context.folder, context.trial)
@@ -144,7 +150,8 @@ class JobSync:
         self._log = re.compile(rf"(^|/)(stdout(\.rank\d+)?|{app})\.log$")
         self._known: Listing = {}
         self._steps: set[int] = set()
-        self._lock, self._closing = asyncio.Lock(), asyncio.Event()
+        self._lock = asyncio.Lock()
+        self._closing = asyncio.Event()
         self.fetched = asyncio.ensure_future(self._fetch(context.step, spec.rules.best))
         self._sending = asyncio.ensure_future(self._keep_sending())
 

@@ -139,7 +139,8 @@ def _batches(files: Listing, tails: Mapping[str, int]) -> Iterator[list[Piece]]:
             piece = Piece(name, stamp, offset, min(BATCH_BYTES, stamp.size - offset), name in tails)
             if size + piece.length > BATCH_BYTES or len(batch) >= _BATCH_PIECES:
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
             batch.append(piece)
             size += piece.length
     if batch:
@@ -172,7 +173,8 @@ def _read(root: str, piece: Piece) -> bytes | None:
 
 def _write(path: Path, piece: Piece, chunk: bytes | None) -> None:
     """A file that isn't appended to gets its name only once it is whole."""
-    stamp, arriving = piece.stamp, path.with_name(f".{path.name[:50]}.arriving")
+    stamp = piece.stamp
+    arriving = path.with_name(f".{path.name[:50]}.arriving")
     if chunk is None:
         arriving.unlink(missing_ok=True)
         return

@@ -73,7 +73,9 @@ class Free:
 
     def shares(self, card: str, group: Group) -> int:
         """How many more of the group's workers the card can serve."""
-        left, share, withheld = self.cards[card], units(min(group.gpu, 1)), self.withheld
+        left = self.cards[card]
+        share = units(min(group.gpu, 1))
+        withheld = self.withheld
         if withheld and not withheld.barred.isdisjoint((card, None)):
             return 0
         outside = withheld.outside.get(card, 0) if withheld else 0

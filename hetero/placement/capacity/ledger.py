@@ -318,7 +318,8 @@ class Ledger:
     def _room(self, node: Node, group: Group, spared: Iterable[Group]) -> int:
         if not self.serves(node, group):
             return 0
-        free, real = self.free(node.id), self._free[node.id]
+        free = self.free(node.id)
+        real = self._free[node.id]
         # Ray would put a share on the fullest card, even if a trial is about to need all of it.
         for card in real.pick(group) if free is not real else ():
             if real.cards[card] < WHOLE and free.cards[card] < units(group.gpu):
@@ -343,7 +344,8 @@ class Ledger:
         return max(0, left)
 
     def _slots(self, node: str, group: Group, count: int) -> list[Slot]:
-        free, slots = self._free[node].copy(), []
+        free = self._free[node].copy()
+        slots = []
         for _ in range(count):
             slots.append(Slot(node, free.pick(group)))
             free.book(group, slots[-1].cards, -1)
@@ -357,7 +359,8 @@ class Ledger:
 
     def _changed(self, placement: Placement) -> None:
         # The cap on a GPU group's slots bears on the cores kept for it on every node.
-        capped, nodes = placement.group.gpu and placement.group.slots, placement.nodes
+        capped = placement.group.gpu and placement.group.slots
+        nodes = placement.nodes
         for (_, spared), rooms in self._rooms.items():
             rooms.stale.update(self.nodes if capped and spared else nodes)
 

@@ -22,10 +22,12 @@ class HeldShare:
 
 def enlarged(ledger: Ledger, request: Request, too_small: Sequence[HeldShare]) -> Request | None:
     """Twice the share, or the next size of card after a whole one. The last retry gets the most."""
-    held, last = too_small[-1], len(too_small) == MAX_MEMORY_RETRIES
+    held = too_small[-1]
+    last = len(too_small) == MAX_MEMORY_RETRIES
     if not held.gpu or len(too_small) > MAX_MEMORY_RETRIES:
         return None
-    share, size = min(held.gpu, 1), _card_size(ledger, held)
+    share = min(held.gpu, 1)
+    size = _card_size(ledger, held)
     if size is None:
         if share == 1:
             return None

@@ -79,7 +79,8 @@ def job_nodes(group: Group) -> list[Node]:
     assert slurm and slurm.cpus
     cards = tuple(map(str, range(slurm.cards)))
     model = (group.accelerator_type or "GPU") if cards else None
-    memory, labels = slurm.memory or 1 << 50, {POOL_LABEL: pool_of(group)}
+    memory = slurm.memory or 1 << 50
+    labels = {POOL_LABEL: pool_of(group)}
     names = (f"{group.name}.{number}" for number in range(slurm.jobs))
     return [
         Node(name, name, name, slurm.cpus, cards, model, memory=memory, labels=labels)
@@ -150,7 +151,8 @@ def _share_cores(
     cores: float, cards: dict[str | None, list[str]], groups: Sequence[Group]
 ) -> list[int]:
     """Each node gets what its GPU slots need; spare cores stay together, for CPU trials."""
-    needs, workers = [], []
+    needs = []
+    workers = []
     for model, ids in cards.items():
         served = [g for g in groups if g.gpu and g.accelerator_type in (None, model)]
         per_card = [g.cpu * (math.floor(1 / g.gpu) if g.gpu < 1 else 1 / g.gpu) for g in served]

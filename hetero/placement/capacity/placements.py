@@ -41,7 +41,9 @@ class Earmark:
 
 def less_earmark(free: Free, node: str, earmark: Earmark) -> Free:
     """What is free both before the trial has left and once it has arrived."""
-    after, target, leaving = free.copy(), earmark.target, earmark.leaving
+    after = free.copy()
+    target = earmark.target
+    leaving = earmark.leaving
     held = [slot.cards for slot in leaving.slots if slot.node == node] if leaving else []
     for cards in held:
         assert leaving

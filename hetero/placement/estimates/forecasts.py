@@ -29,7 +29,8 @@ class Forecasts:
         self._made: dict[int, Forecast | None] = {}
 
     def add(self, trial: int, running: Running) -> None:
-        self.running[trial], self._made[trial] = running, None
+        self.running[trial] = running
+        self._made[trial] = None
         self.refresh(trial)
 
     def remove(self, trial: int) -> Running:
@@ -41,7 +42,8 @@ class Forecasts:
             return
         del self._made[number]
         self._made[number] = None
-        tracker, trial = self._tracker, self._tracker.of(number)
+        tracker = self._tracker
+        trial = self._tracker.of(number)
         tracker.speeds.fit()  # as the reports come, so that no decision has to wait for it
         steps = tracker.steps_left(trial)
         pace = tracker.speeds.seconds(trial, self.running[number].shape)

@@ -22,7 +22,8 @@ def horizon_of(
     to_start: int,
 ) -> Horizon:
     """Work is counted in the steps of a typical trial."""
-    typical, rates = Progress(), dict[Shape, float]()
+    typical = Progress()
+    rates = dict[Shape, float]()
     rate = work = 0.0
     for end, forecast in ends:
         shape = running[forecast.trial].shape

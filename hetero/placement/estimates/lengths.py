@@ -64,17 +64,21 @@ class Lengths:
         if (step, full) not in self._left:
             if len(self._left) > 4096:
                 self._left.clear()
-            steps, chance, at = 0.0, 1.0, step
+            steps = 0.0
+            chance = 1.0
+            at = step
             for stop in self._stops[bisect.bisect_right(self._stops, step) :]:
                 if stop >= full:
                     break
-                steps, at = steps + chance * (stop - at), stop
+                steps = steps + chance * (stop - at)
+                at = stop
                 chance *= self.chance_to_pass(stop)
             self._left[step, full] = steps + chance * max(0, full - at)
         return self._left[step, full]
 
     def chance_to_pass(self, step: int) -> float:
-        passed, stopped = self._passed[step], self._stopped[step]
+        passed = self._passed[step]
+        stopped = self._stopped[step]
         if step in self._rungs:
             return (passed + 1) / (passed + stopped + 2)
         return (passed + 1) / (passed + stopped + 1)

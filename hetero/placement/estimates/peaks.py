@@ -47,9 +47,11 @@ class Peaks:
         if not self._peaks:
             return None
         if trial in self._peaks:
-            mean, doubt = math.log(self._peaks[trial][1] / _UNIT), 0.0
+            mean = math.log(self._peaks[trial][1] / _UNIT)
+            doubt = 0.0
         else:
-            fit, features = self._fitted(), self._shapes.of_kind(kind)
+            fit = self._fitted()
+            features = self._shapes.of_kind(kind)
             mean = fit.mean(features)
             doubt = 1.5 * math.sqrt(fit.deviation(features) ** 2 + fit.scatter)
         # Allocators take more where there is more, so even a measured peak isn't all needed.
@@ -62,7 +64,8 @@ class Peaks:
                 Row(self._shapes.of_kind(kind), math.log(memory / _UNIT), 1e-4, scattered=True)
                 for kind, memory in self._peaks.values()
             ]
-            self._fit, self._news = Fit(rows, self._shapes.prior), 0
+            self._fit = Fit(rows, self._shapes.prior)
+            self._news = 0
         return self._fit
 
 

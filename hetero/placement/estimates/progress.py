@@ -123,7 +123,8 @@ class Tracker:
 
     def steps_to_checkpoint(self, trial: Progress) -> int:
         """A checkpoint that is overdue is taken to be as far off as the last one."""
-        since, every = trial.step - trial.saved_at, self.steps_between_checkpoints(trial)
+        since = trial.step - trial.saved_at
+        every = self.steps_between_checkpoints(trial)
         return every - since if since < every else since
 
     def observe(self, event: Event) -> None:
@@ -160,15 +161,18 @@ class Tracker:
         shape = Shape(event.group, len(nodes), event.cpu, apart)
         held = HeldShare(event.group, event.gpu, nodes[0])
         trial.attempt = AttemptTimes(shape, held, event.time, event.time)
-        trial.step, trial.saved_at = event.step, event.step
+        trial.step = event.step
+        trial.saved_at = event.step
         if trial.moved_at is not None:
             self._stops += max(0, event.time - trial.moved_at)
             self._stop_count += 1
-        trial.moved_at, trial.has_target = None, False
+        trial.moved_at = None
+        trial.has_target = False
         self.paused.discard(event.trial)
 
     def _on_reported(self, trial: Progress, event: Reported) -> None:
-        attempt, steps = trial.attempt, event.step - trial.step
+        attempt = trial.attempt
+        steps = event.step - trial.step
         if attempt is None or steps < 1:
             return
         seconds = max(0, event.time - attempt.latest - event.waited) + event.cut
@@ -191,8 +195,11 @@ class Tracker:
         trial.step = event.step
 
     def _on_stopped(self, trial: Progress, event: AttemptStopped) -> None:
-        attempt, trial.attempt, why = trial.attempt, None, event.why
-        swapped, trial.swapping = trial.swapping, False
+        attempt = trial.attempt
+        trial.attempt = None
+        why = event.why
+        swapped = trial.swapping
+        trial.swapping = False
         if why in ("paused", "cloned"):
             self.paused.add(event.trial)
         if attempt is None:
@@ -210,7 +217,8 @@ class Tracker:
     def _on_ended(self, trial: Progress, event: Ended) -> None:
         del self.trials[event.trial]
         self.paused.discard(event.trial)
-        attempt, status = trial.attempt, event.status
+        attempt = trial.attempt
+        status = event.status
         if attempt is None or status not in ("completed", "pruned"):
             return
         self._offers[False] += not trial.saved_at

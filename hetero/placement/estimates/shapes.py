@@ -70,7 +70,8 @@ class Shapes:
         self._origins: dict[str, float] = {}
 
     def kind(self, params: Mapping[str, Any]) -> Kind:
-        names, numbers = [], []
+        names = []
+        numbers = []
         for key, value in params.items():
             if isinstance(value, bool) or not isinstance(value, int | float):
                 if len(self._names) < _MOST_NAMES:
@@ -92,7 +93,8 @@ class Shapes:
         return features
 
     def of_shape(self, shape: Shape, kind: Kind) -> Features:
-        name, group = shape.group, self._group(shape.group)
+        name = shape.group
+        group = self._group(shape.group)
         features: dict[Hashable, float] = {("group", name): 1}
         features[("model", _model(group)) if group.gpu else ("no gpu",)] = 1
         features.update((("name on group", trait, name), 1) for trait in kind.names)
@@ -117,7 +119,8 @@ class Shapes:
 
     def alike(self, first: Shape, second: Shape) -> bool:
         """Nothing but a measurement could suggest that one is faster than the other."""
-        a, b = self._group(first.group), self._group(second.group)
+        a = self._group(first.group)
+        b = self._group(second.group)
         hardware = [(_model(g), max(g.gpu, 1) * bool(g.gpu), g.labels) for g in (a, b)]
         return hardware[0] == hardware[1] and first[1:] == second[1:]
 

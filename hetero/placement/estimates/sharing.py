@@ -101,7 +101,8 @@ class Sharing:
         """The newest trial of each card on which its company is measured to do harm."""
         found = []
         for trials in (trials for trials in self._cards.values() if len(trials) > 1):
-            group, level = self._stays[trials[-1]].group, len(trials)
+            group = self._stays[trials[-1]].group
+            level = len(trials)
             if self._speeds.knows(_shape(group, level)) and level > (most := self.most(group)):
                 gain = math.exp(self.gain(group, level, most).mean)
                 why = f"{level} trials on a card get {gain:.2f} times as much done as {most}"
@@ -116,14 +117,16 @@ class Sharing:
         if isinstance(event, Reported):
             # The first step in any company includes a start: its own, or a neighbour's.
             steps = (event.step - stay.step) * (level == stay.level)
-            stay.step, stay.level = event.step, level
+            stay.step = event.step
+            stay.level = level
         else:
             steps = int(isinstance(event, Ended) and event.status == "completed" and not stay.step)
             self._cards[self._stays.pop(event.trial).card].remove(event.trial)
         if steps > 0 and level:
             seconds = (span - event.waited) / steps
             self._speeds.add(self._timings[event.trial], _shape(stay.group, level), seconds)
-        stay.since, stay.company = max(event.time, stay.counted), 0
+        stay.since = max(event.time, stay.counted)
+        stay.company = 0
 
     def _count(self, card: tuple[str, str], now: float) -> None:
         for stay in (self._stays[trial] for trial in self._cards[card]):

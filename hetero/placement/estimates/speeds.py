@@ -60,7 +60,8 @@ class Speeds:
         self.shapes = shapes
         self._latest: dict[Shape, dict[Timings, None]] = {}
         self._samples: Counter[Shape] = Counter()
-        self._squares, self._compared = _FIRST_NOISE, 1
+        self._squares = _FIRST_NOISE
+        self._compared = 1
         self._fit = Fit([], shapes.prior)
         self._news = self._fitted = 0
         self._ratios: dict[tuple[Any, Shape, Shape], Ratio] = {}
@@ -104,7 +105,8 @@ class Speeds:
             return trial.paces[known].seconds * math.exp(self.ratio(trial, shape, known).mean)
         if not self._latest:
             return None
-        fit, key = self.fit(), (trial.kind, shape)
+        fit = self.fit()
+        key = (trial.kind, shape)
         if key not in self._expected:
             logarithm = fit.mean(self.shapes.of_kind(trial.kind))
             logarithm += fit.mean(self.shapes.of_shape(shape, trial.kind))
@@ -115,12 +117,14 @@ class Speeds:
         """The trial's step in `shape` over its step in `other`."""
         if shape == other:
             return Ratio(0, 0)
-        fit, kind = self.fit(), trial.kind
+        fit = self.fit()
+        kind = trial.kind
         found = self._ratios.get(key := (kind.names, shape, other))
         if found is None:
             apart = difference(self.shapes.of_shape(shape, kind), self.shapes.of_shape(other, kind))
             found = self._ratios[key] = Ratio(fit.mean(apart), fit.deviation(apart))
-        here, there = trial.paces.get(shape), trial.paces.get(other)
+        here = trial.paces.get(shape)
+        there = trial.paces.get(other)
         if not (here and there and here.samples and there.samples):
             return found
         own = 1 / (self._variance(here) + self._variance(there))
@@ -130,12 +134,14 @@ class Speeds:
 
     def cost_ratio(self, kind: Kind, other: Kind) -> Ratio:
         """The step of one kind of trial over that of another, whatever the shape."""
-        fit, apart = self.fit(), difference(self.shapes.of_kind(kind), self.shapes.of_kind(other))
+        fit = self.fit()
+        apart = difference(self.shapes.of_kind(kind), self.shapes.of_kind(other))
         return Ratio(fit.mean(apart), fit.deviation(apart))
 
     def rows(self) -> list[dict[str, Any]]:
         """Each measured shape, for one and the same mix of trials, whichever of them ran there."""
-        fit, rows = self.fit(), []
+        fit = self.fit()
+        rows = []
         trials = list({trial: None for latest in self._latest.values() for trial in latest})
         for shape in sorted(self._latest):
             if shape.apart and shape._replace(apart=False) in self._latest:
@@ -194,7 +200,8 @@ class Speeds:
 
     def _rows(self, trial: Timings) -> list[Row]:
         (shape, pace), *others = sorted(trial.paces.items(), key=lambda found: -found[1].samples)
-        base, variance = self.shapes.of_shape(shape, trial.kind), self._variance(pace)
+        base = self.shapes.of_shape(shape, trial.kind)
+        variance = self._variance(pace)
         features = {**self.shapes.of_kind(trial.kind), **base}
         return [Row(features, math.log(pace.seconds), variance, scattered=True)] + [
             Row(

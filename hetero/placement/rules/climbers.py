@@ -44,7 +44,8 @@ def running_climbers(outlook: Outlook) -> Iterator[Climber]:
     """The most promising first, or else those that would end last."""
     tracker = outlook.tracker
     for end, forecast in outlook.by_claim[:_MOST_LOOKED_AT]:
-        number, trial = forecast.trial, tracker.of(forecast.trial)
+        number = forecast.trial
+        trial = tracker.of(forecast.trial)
         if has_claim(outlook, number, end) and is_free_to_move(outlook, number):
             steps = steps_at_stake(tracker, trial) - tracker.steps_to_checkpoint(trial)
             leaves_in = seconds_to_checkpoint(outlook, forecast)
@@ -78,7 +79,8 @@ def is_free_to_move(outlook: Outlook, number: int) -> bool:
 
 def faster_sizes(outlook: Outlook, climber: Climber) -> Iterator[tuple[Size, float]]:
     """Each with its step time over the present one."""
-    speeds, trial = outlook.tracker.speeds, outlook.tracker.of(climber.trial)
+    speeds = outlook.tracker.speeds
+    trial = outlook.tracker.of(climber.trial)
     for size in swap_sizes(outlook.ledger, climber.place):
         if ratio := ratio_if_faster(speeds, trial, size.shape, climber.place.shape):
             yield size, ratio

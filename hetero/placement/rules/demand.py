@@ -23,11 +23,14 @@ def demand(
     An autoscaler is asked for a trial's first such group. Slurm is asked for all of them, since
     nobody knows which will be granted first, and also for trials that could move there.
     """
-    ledger, workers, holds = outlook.ledger, Counter[Group](), list[Hold]()
+    ledger = outlook.ledger
+    workers = Counter[Group]()
+    holds = list[Hold]()
     starts_left = outlook.jobs_left
     taken = Counter[str]()
     for waiting, alike in lines:
-        request, number = waiting.request, int(min(alike, max(0, starts_left)))
+        request = waiting.request
+        number = int(min(alike, max(0, starts_left)))
         starts_left -= number
         has_autoscaler = False
         for group in ledger.groups_for(request) if number else ():
@@ -41,7 +44,8 @@ def demand(
             elif group.slurm or has_autoscaler or ledger.plan(group, request):
                 continue
             else:
-                has_autoscaler, lacking = True, number * request.workers
+                has_autoscaler = True
+                lacking = number * request.workers
                 is_used = any(p.group.name == group.name for p in ledger.placements)
                 holds += [Hold.for_nodes(waiting.trial, group.name)] * (not is_used)
             workers[group] = int(min(left, workers[group] + lacking))
@@ -72,12 +76,14 @@ def _free(outlook: Outlook, waiting: Waiting, group: Group) -> int:
 
 def _movers(outlook: Outlook, may_report: bool) -> Iterator[tuple[Group, Request]]:
     """For each running trial, each of Slurm's groups that it would move to."""
-    ledger, tracker = outlook.ledger, outlook.tracker
+    ledger = outlook.ledger
+    tracker = outlook.tracker
     if not outlook.move or not any(group.slurm for group in ledger.groups):
         return
     forecasts = {forecast.trial: forecast for _, forecast in outlook.ends}
     for number, running in outlook.running.items():
-        trial, request = tracker.of(number), running.request
+        trial = tracker.of(number)
+        request = running.request
         may_save = tracker.saves(trial) or (may_report and not trial.step)
         for group in (
             ledger.groups_for(request) if may_save and number not in ledger.earmarks else ()
@@ -91,9 +97,12 @@ def _movers(outlook: Outlook, may_report: bool) -> Iterator[tuple[Group, Request
 
 def _may_pay(outlook: Outlook, number: int, shape: Shape, forecast: Forecast | None) -> bool:
     """Until the trial's pace and length are known, a job keeps its place in Slurm's queue."""
-    tracker, speeds, now = outlook.tracker, outlook.tracker.speeds, outlook.running[number].shape
+    tracker = outlook.tracker
+    speeds = outlook.tracker.speeds
+    now = outlook.running[number].shape
     trial = tracker.of(number)
-    ratio, restart = speeds.ratio(trial, shape, now), tracker.restart_seconds(trial)
+    ratio = speeds.ratio(trial, shape, now)
+    restart = tracker.restart_seconds(trial)
     if not speeds.knows(shape) and speeds.shapes.alike(shape, now):
         return False
     if forecast is None:

@@ -37,7 +37,8 @@ def worth_a_try(ratio: Ratio, seconds_left: float, step: float, restart: float) 
     if not ratio.maybe_faster or not deviation:
         return False
     # Partial expectations of a log-normal ratio, below 1 and above it.
-    faster, expected = _NORMAL.cdf(-mean / deviation), math.exp(min(mean + deviation**2 / 2, 50))
+    faster = _NORMAL.cdf(-mean / deviation)
+    expected = math.exp(min(mean + deviation**2 / 2, 50))
     below = expected * _NORMAL.cdf(-mean / deviation - deviation)
     gain = (faster - below) * (seconds_left - _STEPS_TO_TELL * step)
     loss = (expected - below - (1 - faster)) * _STEPS_TO_TELL * step + (2 - faster) * restart

@@ -49,8 +49,11 @@ def next_moves(outlook: Outlook) -> list[Move]:
 
 class _Round:
     def __init__(self, outlook: Outlook, targets: Targets) -> None:
-        self._outlook, self._ledger, self._tracker = outlook, outlook.ledger, outlook.tracker
-        self._speeds, self._targets = outlook.tracker.speeds, targets
+        self._outlook = outlook
+        self._ledger = outlook.ledger
+        self._tracker = outlook.tracker
+        self._speeds = outlook.tracker.speeds
+        self._targets = targets
         self._weighed = 0
         self._capacity: dict[tuple[Group, Request], int] = {}
         self._promising: dict[Hashable, list[Size]] = {}
@@ -87,12 +90,14 @@ class _Round:
 
     def _sizes_for(self, number: int, growing: bool) -> list[Size]:
         """What may fit and may be faster. Trials that are alike share the answer."""
-        running, trial = self._outlook.running[number], self._tracker.of(number)
+        running = self._outlook.running[number]
+        trial = self._tracker.of(number)
         going = self._going.get(number)
         back = trial.left[-1] if trial.left and self._was_faster(trial, running.shape) else None
         key = (running.request, running.shape, trial.kind.names, going, back, growing)
         if (sizes := self._promising.get(key)) is None:
-            now, like = running.shape, Timings(trial.kind)
+            now = running.shape
+            like = Timings(trial.kind)
             amount = now.workers * cores_grown(self._ledger, running)
             sizes = self._promising[key] = [
                 size
@@ -108,12 +113,15 @@ class _Round:
 
     @staticmethod
     def _was_faster(trial: Progress, now: Shape) -> bool:
-        before, pace = trial.paces.get(trial.left[-1]), trial.paces.get(now)
+        before = trial.paces.get(trial.left[-1])
+        pace = trial.paces.get(now)
         return before is not None and pace is not None and before.seconds < pace.seconds
 
     def _may_fit(self, running: Running, size: Size, going: Shape | None) -> bool:
         """By a count that is cheap, and errs towards yes."""
-        request, now, shape = running.request, running.shape, size.shape
+        request = running.request
+        now = running.shape
+        shape = size.shape
         own = going.workers if going and going.group == shape.group else 0
         if shape.group == now.group:
             if shape.cpu > now.cpu:
@@ -151,7 +159,8 @@ class _Round:
         return shape in self._tried
 
     def _improve(self, forecast: Forecast, sizes: list[Size]) -> None:
-        number, running = forecast.trial, self._outlook.running[forecast.trial]
+        number = forecast.trial
+        running = self._outlook.running[forecast.trial]
         if number in self._outlook.swapping.values():
             return
         if not (trial := self._targets.movable(number)):
@@ -178,14 +187,17 @@ class _Round:
     def _gain(self, trial: Progress, forecast: Forecast, shape: Shape) -> Ratio | None:
         """How much faster the shape is, if that is worth a restart."""
         running = self._outlook.running[forecast.trial]
-        speeds, now = self._speeds, running.shape
+        speeds = self._speeds
+        now = running.shape
         # A trial that is already moving changes its target only for one that is surely better.
         going = self._going.get(forecast.trial)
         if going and not speeds.ratio(trial, shape, going).surely_faster:
             return None
-        ratio, step = speeds.ratio(trial, shape, now), forecast.seconds_per_step
+        ratio = speeds.ratio(trial, shape, now)
+        step = forecast.seconds_per_step
         left = max(0, forecast.steps - self._tracker.steps_to_checkpoint(trial)) * step
-        restart, pace = self._tracker.restart_seconds(trial), trial.paces.get(now)
+        restart = self._tracker.restart_seconds(trial)
+        pace = trial.paces.get(now)
         if shape in trial.left:
             been = [*trial.left, now]
             if not pace or not pace.samples or len(been) - len(set(been)) >= _MOST_RETURNS:
@@ -222,11 +234,14 @@ class _Round:
         return False
 
     def _reason(self, trial: Progress, forecast: Forecast, shape: Shape, ratio: Ratio) -> str:
-        now, step = self._outlook.running[forecast.trial].shape, forecast.seconds_per_step
+        now = self._outlook.running[forecast.trial].shape
+        step = forecast.seconds_per_step
         if shape.group == now.group:
-            there, here = f"with {describe_shape(shape)}", f"with {describe_shape(now)}"
+            there = f"with {describe_shape(shape)}"
+            here = f"with {describe_shape(now)}"
         elif shape.workers == now.workers:
-            there, here = f"on {shape.group}", f"on {now.group}"
+            there = f"on {shape.group}"
+            here = f"on {now.group}"
         else:
             there, here = (f"with {count(s.workers, 'worker')} on {s.group}" for s in (shape, now))
         costs = (

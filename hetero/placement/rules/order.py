@@ -26,8 +26,10 @@ def order_matters(tracker: Tracker, to_start: int, places: int) -> bool:
 
 def longest(tracker: Tracker, trials: Sequence[int], shape: Shape) -> Longer | None:
     """The trial that should go before the first of these. None of them has run yet."""
-    speeds, first = tracker.speeds, tracker.of(trials[0])
-    steps, step = tracker.steps_left(first), speeds.seconds(first, shape)
+    speeds = tracker.speeds
+    first = tracker.of(trials[0])
+    steps = tracker.steps_left(first)
+    step = speeds.seconds(first, shape)
     if not steps or not step:
         return None
     ratios = {n: speeds.cost_ratio(tracker.of(n).kind, first.kind) for n in trials[1:]}

@@ -58,8 +58,11 @@ class Partners:
     """For one decision. The `busy` trials take part in a swap already."""
 
     def __init__(self, outlook: Outlook, busy: Collection[int]) -> None:
-        self._outlook, self._ledger, self._tracker = outlook, outlook.ledger, outlook.tracker
-        self._busy, self._plans = busy, 0
+        self._outlook = outlook
+        self._ledger = outlook.ledger
+        self._tracker = outlook.tracker
+        self._busy = busy
+        self._plans = 0
 
     def swap_for(self, climber: Climber, *, rests: bool, has_left: bool = False) -> Swap | None:
         """One that `rests` displaces only new trials. One that `has_left` waits for any partner."""
@@ -77,7 +80,8 @@ class Partners:
     @cached_property
     def _weakest(self) -> dict[str, list[Forecast]]:
         """The trials of each group that have the least claim to it."""
-        outlook, found = self._outlook, dict[str, list[Forecast]]()
+        outlook = self._outlook
+        found = dict[str, list[Forecast]]()
         for _, forecast in reversed(outlook.by_claim):
             number = forecast.trial
             listed = found.setdefault(outlook.running[number].shape.group, [])
@@ -88,7 +92,8 @@ class Partners:
 
     def _options(self, climber: Climber, has_left: bool) -> Iterator[_Option]:
         """Each swap that would pay, if there is room for it."""
-        tracker, trial = self._tracker, self._tracker.of(climber.trial)
+        tracker = self._tracker
+        trial = self._tracker.of(climber.trial)
         restart = tracker.restart_seconds(trial)
         own_cost = 0 if climber.leaves_in is None else restart
         period = tracker.steps_between_checkpoints(trial) * climber.seconds_per_step
@@ -115,7 +120,8 @@ class Partners:
 
     def _ways_down(self, climber: Climber, partner: Forecast) -> Iterator[tuple[Size, Side]]:
         """The partner takes the climber's group, or, if it has grown, a part of what it has."""
-        running, trial = self._outlook.running[partner.trial], self._tracker.of(partner.trial)
+        running = self._outlook.running[partner.trial]
+        trial = self._tracker.of(partner.trial)
         end = partner.rest + abs(partner.due - self._outlook.now) - (climber.leaves_in or 0)
         end += (steps_at_stake(self._tracker, trial) - partner.steps) * partner.seconds_per_step
         for size in swap_sizes(self._ledger, running):
@@ -128,7 +134,8 @@ class Partners:
     def _rank(
         self, climber: int, partner: int, slow: Side, fast: Side, wait: float
     ) -> tuple[float, ...] | None:
-        promise, rival = self._outlook.promise(climber), self._outlook.promise(partner)
+        promise = self._outlook.promise(climber)
+        rival = self._outlook.promise(partner)
         if promise is None and rival is None:
             end = end_if_sooner(slow, fast, wait, self._outlook.horizon.queue)
             return None if end is None else (end, fast.end, fast.ratio)
@@ -137,7 +144,8 @@ class Partners:
         return (slow.ratio, -rival, fast.ratio) if pays_for_promise(slow, fast, wait) else None
 
     def _plan(self, climber: Climber, option: _Option) -> Swap | None:
-        ledger, other = self._ledger, self._outlook.running[option.partner]
+        ledger = self._ledger
+        other = self._outlook.running[option.partner]
         held = None if climber.leaves_in is None else climber.place.placement
         with ledger.without(climber.trial, held), ledger.without(option.partner, other.placement):
             if not (up := self._room(climber.trial, climber.place.request, option.up)):
@@ -146,7 +154,8 @@ class Partners:
             down = self._room(climber.trial, other.request, option.down)
             ledger.release(up)
         # Its workers may have come to lie on several machines.
-        trial, shape = self._tracker.of(climber.trial), shape_of(ledger, up)
+        trial = self._tracker.of(climber.trial)
+        shape = shape_of(ledger, up)
         if not down or not ratio_if_faster(self._tracker.speeds, trial, shape, climber.place.shape):
             return None
         return Swap(climber, option.partner, up, down, option.ratio, option.wait)

@@ -25,10 +25,12 @@ _MOST_DONORS = 16
 def undo_growth(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
     """Where a trial's own steps show that it has not become faster."""
     for number in grown:
-        running, trial = outlook.running[number], outlook.tracker.of(number)
+        running = outlook.running[number]
+        trial = outlook.tracker.of(number)
         if targets.spent or not trial.left or trial.left[-1] not in trial.paces:
             continue
-        before, takes = trial.left[-1], _no_faster(outlook, trial, running.shape)
+        before = trial.left[-1]
+        takes = _no_faster(outlook, trial, running.shape)
         if not takes or not _may_shrink(outlook, number):
             continue
         for size in smaller_sizes(outlook.ledger, running):
@@ -43,13 +45,18 @@ def undo_growth(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> Non
 
 def _no_faster(outlook: Outlook, trial: Progress, now: Shape) -> str | None:
     """Its step time in words, if going back to its last shape is worth a restart."""
-    tracker, attempt, before = outlook.tracker, trial.attempt, trial.left[-1]
-    pace, earlier = trial.paces.get(now), trial.paces[before].seconds
+    tracker = outlook.tracker
+    attempt = trial.attempt
+    before = trial.left[-1]
+    pace = trial.paces.get(now)
+    earlier = trial.paces[before].seconds
     if attempt is None or (pace and pace.samples and pace.seconds < 0.9 * earlier):
         return None
-    restart, useless = tracker.restart_seconds(trial), False
+    restart = tracker.restart_seconds(trial)
+    useless = False
     if pace and pace.samples:
-        ratio, takes = tracker.speeds.ratio(trial, now, before), describe_seconds(pace.seconds)
+        ratio = tracker.speeds.ratio(trial, now, before)
+        takes = describe_seconds(pace.seconds)
         slower = math.exp(ratio.mean - ratio.deviation / (2 if pace.samples > 1 else 1))
         useless = pace.samples > 1 and slower > _USELESS
     else:
@@ -65,7 +72,8 @@ def _no_faster(outlook: Outlook, trial: Progress, now: Shape) -> str | None:
 
 def make_way(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
     """A trial that can't start needs a card more than one that runs anyway."""
-    ledger, tracker = outlook.ledger, outlook.tracker
+    ledger = outlook.ledger
+    tracker = outlook.tracker
     wanted = {
         plan.group.name: trial
         for trial in reversed(outlook.queued)
@@ -80,7 +88,8 @@ def make_way(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
             return
         if running.shape.group not in wanted or not _may_shrink(outlook, number):
             continue
-        trial, smaller = tracker.of(number), smaller_sizes(ledger, running)
+        trial = tracker.of(number)
+        smaller = smaller_sizes(ledger, running)
         steps = (tracker.steps_left(trial) or 0) - tracker.steps_to_checkpoint(trial)
         seconds = steps * (tracker.speeds.seconds(trial, running.shape) or 0)
         if not smaller or seconds < 2 * tracker.restart_seconds(trial):
@@ -111,7 +120,8 @@ def hand_over(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
             gain = _gain_in(outlook, last, running.shape.group, freed)
             if gain is None:
                 continue
-            tracker, trial = outlook.tracker, outlook.tracker.of(donor.trial)
+            tracker = outlook.tracker
+            trial = outlook.tracker.of(donor.trial)
             slower = math.exp(tracker.speeds.ratio(trial, size.shape, running.shape).mean)
             restart = tracker.restart_seconds(trial)
             # Each of the two first has to reach a checkpoint.
@@ -127,8 +137,10 @@ def hand_over(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
 
 def _gain_in(outlook: Outlook, forecast: Forecast, group: str, workers: int) -> float | None:
     """The part of its step time that the trial would take in a faster group, if it fits there."""
-    running, trial = outlook.running[forecast.trial], outlook.tracker.of(forecast.trial)
-    request, speeds = running.request, outlook.tracker.speeds
+    running = outlook.running[forecast.trial]
+    trial = outlook.tracker.of(forecast.trial)
+    request = running.request
+    speeds = outlook.tracker.speeds
     for sized in outlook.ledger.groups_for(request):
         shape = Shape(group, request.workers, sized.cpu)
         fits = sized.name == group != running.shape.group and request.workers <= workers

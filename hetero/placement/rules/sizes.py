@@ -46,7 +46,8 @@ def has_grown(ledger: Ledger, running: Running) -> bool:
 
 def smaller_sizes(ledger: Ledger, running: Running) -> list[Size]:
     """Those below its own in its group, the largest first."""
-    now, group = running.shape, running.placement.group
+    now = running.shape
+    group = running.placement.group
     found = [
         size
         for size in sizes_of(ledger, running.request)

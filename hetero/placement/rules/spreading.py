@@ -16,7 +16,8 @@ def spread(
 
     Ray puts a share on the fullest card that it fits, so asking for more is the only way to steer.
     """
-    ledger, group = outlook.ledger, placement.group
+    ledger = outlook.ledger
+    group = placement.group
     if not 0 < group.gpu < 1:
         return placement
     trials = min(outlook.to_start + len(outlook.tracker.paused), max(1, outlook.jobs_left))

@@ -46,7 +46,8 @@ def next_start(outlook: Outlook, reasons: dict[int, str]) -> Start | list[Hold]:
 
 
 def _earmarked(outlook: Outlook, trial: Waiting) -> Placement | None:
-    ledger, target = outlook.ledger, outlook.ledger.earmarks[trial.trial].target
+    ledger = outlook.ledger
+    target = outlook.ledger.earmarks[trial.trial].target
     request = replace(trial.request, workers=len(target.slots))
     blocked = {node for name, node in outlook.blocked if name == target.group.name}
     blocked |= outlook.limits.too_short(trial.trial, request, target.group, outlook.now)
@@ -58,7 +59,9 @@ def _earmarked(outlook: Outlook, trial: Waiting) -> Placement | None:
 
 
 def _place(outlook: Outlook, waiting: Waiting, passed: Sequence[Waiting]) -> Start | list[Hold]:
-    ledger, request, holds = outlook.ledger, waiting.request, []
+    ledger = outlook.ledger
+    request = waiting.request
+    holds = []
     trial = outlook.tracker.of(waiting.trial)
     groups = ledger.groups_for(request)
     # Sorting by speed takes a fit, which a full cluster can do without.
@@ -100,7 +103,8 @@ def _by_speed(
     tried = {running.shape.group for running in outlook.running.values()} if plenty else set()
 
     def beats(group: Group, other: Group) -> bool:
-        shape, rival = _shape(group, request), _shape(other, request)
+        shape = _shape(group, request)
+        rival = _shape(other, request)
         if not speeds.knows(rival):
             return False
         ratio = speeds.ratio(trial, shape, rival)
@@ -147,11 +151,14 @@ def _worth_waiting_for(
     outlook: Outlook, trial: Progress, request: Request, group: Group
 ) -> str | None:
     """A faster group whose slots get through all trials to come before this one would end here."""
-    tracker, speeds, here = outlook.tracker, outlook.tracker.speeds, _shape(group, request)
+    tracker = outlook.tracker
+    speeds = outlook.tracker.speeds
+    here = _shape(group, request)
     steps = tracker.steps_left(trial)
     if steps is None or not speeds.knows(here):
         return None
-    slow, start = speeds.seconds(trial, here) or 0, tracker.start_seconds or 0
+    slow = speeds.seconds(trial, here) or 0
+    start = tracker.start_seconds or 0
     faster = {
         other.name: (other, speeds.seconds(trial, shape) or 0)
         for other in outlook.ledger.groups_for(request)

@@ -44,7 +44,8 @@ class _Wait(NamedTuple):
 class Swaps:
     def __init__(self, ledger: Ledger, reasons: dict[int, str]) -> None:
         """`reasons` are those of the earmarks, and are shared with the other moves."""
-        self._ledger, self._reasons = ledger, reasons
+        self._ledger = ledger
+        self._reasons = reasons
         # The slow sides that were asked to leave, with the partners that they are likely to get.
         self._climbing: dict[int, int] = {}
         # The slow sides that have left, and the fast sides that have been asked to.
@@ -60,7 +61,8 @@ class Swaps:
         if len({running.shape.group for running in outlook.running.values()}) < 2:
             return []
         busy = self._busy()
-        partners, moves = Partners(outlook, busy), []
+        partners = Partners(outlook, busy)
+        moves = []
         for climber in running_climbers(outlook):
             number = climber.trial
             if number in busy:
@@ -127,16 +129,20 @@ class Swaps:
 
     def _send_down(self, outlook: Outlook, number: int, place: Running) -> Move | None:
         """A trial in a faster place takes this one, and the waiting trial gets that."""
-        tracker, trial = outlook.tracker, outlook.tracker.of(number)
-        steps, step = steps_at_stake(tracker, trial), tracker.speeds.seconds(trial, place.shape)
+        tracker = outlook.tracker
+        trial = outlook.tracker.of(number)
+        steps = steps_at_stake(tracker, trial)
+        step = tracker.speeds.seconds(trial, place.shape)
         if not steps or not step:
             return None
-        climber, has_left = Climber(number, place, steps, step), number in self._climbing
+        climber = Climber(number, place, steps, step)
+        has_left = number in self._climbing
         if not any(faster_sizes(outlook, climber)):
             return None
         if not has_left and not has_claim(outlook, number, climber.seconds_left):
             return None
-        partners, rests = Partners(outlook, self._busy(number)), self._rests(number, outlook.now)
+        partners = Partners(outlook, self._busy(number))
+        rests = self._rests(number, outlook.now)
         swap = partners.swap_for(climber, rests=rests, has_left=has_left)
         if swap is None:
             if has_left:
@@ -146,7 +152,9 @@ class Swaps:
         return _move(swap.partner, swap.down, _why_down(outlook, swap))
 
     def _book(self, outlook: Outlook, swap: Swap) -> None:
-        number, partner, step = swap.climber.trial, swap.partner, swap.climber.seconds_per_step
+        number = swap.climber.trial
+        partner = swap.partner
+        step = swap.climber.seconds_per_step
         held = outlook.running[partner].placement
         self.withdraw(number)
         self._ledger.earmark(number, Earmark(swap.up, held))
@@ -167,15 +175,18 @@ class Swaps:
 
     def _let_up(self, outlook: Outlook, start: Start, place: Running) -> Move | None:
         """A more promising trial that is about to reach a checkpoint takes this place."""
-        tracker, rival = outlook.tracker, outlook.promise(start.trial)
+        tracker = outlook.tracker
+        rival = outlook.promise(start.trial)
         if rival is None or start.trial in self._ledger.earmarks:
             return None
         # The room may idle for as long as it would take to get it back from the newcomer.
-        newcomer, targets = tracker.of(start.trial), Targets(outlook)
+        newcomer = tracker.of(start.trial)
+        targets = Targets(outlook)
         idle = tracker.restart_seconds(newcomer)
         idle += tracker.speeds.seconds(newcomer, place.shape) or 0
         for climber in running_climbers(outlook):
-            number, leaves_in = climber.trial, climber.leaves_in or 0
+            number = climber.trial
+            leaves_in = climber.leaves_in or 0
             promise = outlook.promise(number)
             if promise is None or promise >= rival or targets.spent:
                 break

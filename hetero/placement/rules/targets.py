@@ -19,7 +19,8 @@ class Targets:
     """One round of moves. Each earmarks its target, which the next then can't have."""
 
     def __init__(self, outlook: Outlook) -> None:
-        self._outlook, self._ledger = outlook, outlook.ledger
+        self._outlook = outlook
+        self._ledger = outlook.ledger
         self._plans = 0
         self.moves: dict[int, Move] = {}
 
@@ -33,7 +34,8 @@ class Targets:
 
     def plan(self, number: int, size: Size, shrinking: bool = False) -> Placement | None:
         """Counting what the trial holds now as free."""
-        outlook, running = self._outlook, self._outlook.running[number]
+        outlook = self._outlook
+        running = self._outlook.running[number]
         request = replace(running.request, workers=size.shape.workers)
         self._plans += 1
         with self._ledger.without(number, running.placement):

@@ -12,9 +12,11 @@ from hetero.placement.estimates.shapes import Shape
 from hetero.record.events import AttemptStopped, Ended, Event, Started
 
 # The end of a job is kept free for saving: so many seconds, or at most this part of it.
-_MARGIN_SECONDS, _MARGIN_PART = 120, 0.2
+_MARGIN_SECONDS = 120
+_MARGIN_PART = 0.2
 # A trial leaves with the time for so many more checkpoints in hand, and starts with more.
-_CHECKPOINTS_TO_LEAVE, _CHECKPOINTS_TO_START = 1.5, 2
+_CHECKPOINTS_TO_LEAVE = 1.5
+_CHECKPOINTS_TO_START = 2
 _CAUTION = 1.1
 # A job with this part of its time left is as good as a new one.
 _FRESH = 0.9
@@ -28,7 +30,8 @@ def margin(lease: Lease) -> float:
 
 class TimeLimits:
     def __init__(self, ledger: Ledger, tracker: Tracker) -> None:
-        self._ledger, self._tracker = ledger, tracker
+        self._ledger = ledger
+        self._tracker = tracker
         self._began: dict[int, tuple[str, float]] = {}
         # By trial and group: the longest that it has run there without reaching a checkpoint.
         self._outlasted: dict[int, dict[str, float]] = {}
@@ -51,7 +54,8 @@ class TimeLimits:
 
     def is_hopeless(self, trial: int, request: Request) -> bool:
         """Whether it has itself outlasted a whole job in each of its groups."""
-        known, groups = self._outlasted.get(trial, {}), self._groups(request)
+        known = self._outlasted.get(trial, {})
+        groups = self._groups(request)
         return all(_BEYOND * known.get(group.name, 0) > self._life(group) for group in groups)
 
     def suits(self, trial: int, request: Request, group: Group) -> bool:
@@ -80,7 +84,8 @@ class TimeLimits:
 
     def leave_at(self, trial: int, running: Running, lease: Lease) -> float:
         """Early enough for its next checkpoint. One that will have ended by then stays."""
-        progress, last = self._tracker.of(trial), lease.ends - margin(lease)
+        progress = self._tracker.of(trial)
+        last = lease.ends - margin(lease)
         pace = self._tracker.speeds.seconds(progress, running.shape) or 0
         left = self._tracker.steps_left(progress)
         if progress.attempt and left and progress.attempt.latest + _CAUTION * left * pace < last:
@@ -91,7 +96,8 @@ class TimeLimits:
 
     def _need(self, trial: int, request: Request, group: Group) -> float:
         """The seconds to its first checkpoints, or to its end. 0 where nothing tells."""
-        tracker, progress = self._tracker, self._tracker.of(trial)
+        tracker = self._tracker
+        progress = self._tracker.of(trial)
         pace = tracker.speeds.seconds(progress, Shape(group.name, request.workers, group.cpu)) or 0
         likely = (tracker.start_seconds or 0) + _CAUTION * pace * self._steps_at_stake(progress)
         return max(likely, _BEYOND * self._outlasted.get(trial, {}).get(group.name, 0))

@@ -92,7 +92,8 @@ class Checkpoints:
         return self.job_folder / ".checksums" / f"{path.name}.json"
 
     def _take_checksums(self, other: "Checkpoints", step: int) -> None:
-        theirs, own = other._checksums(other.path(step)), self._checksums(self.path(step))
+        theirs = other._checksums(other.path(step))
+        own = self._checksums(self.path(step))
         own.unlink(missing_ok=True)
         if theirs.is_file():
             own.parent.mkdir(exist_ok=True)
@@ -104,7 +105,8 @@ class Checkpoints:
             self._checksums(path).unlink()
 
     def _all(self) -> list[Path]:
-        folder, prefix = self.job_folder / "checkpoints", f"trial{self.trial}-step"
+        folder = self.job_folder / "checkpoints"
+        prefix = f"trial{self.trial}-step"
         try:
             return [folder / name for name in os.listdir(folder) if name.startswith(prefix)]
         except OSError:

@@ -45,7 +45,8 @@ def _checksum(file: Path, size: int, sync: bool = False) -> int:
     checksum = 0
     with file.open("rb") as handle:
         while chunk := handle.read(min(size, _CHUNK_BYTES)):
-            checksum, size = zlib.crc32(chunk, checksum), size - len(chunk)
+            checksum = zlib.crc32(chunk, checksum)
+            size = size - len(chunk)
         if sync:
             os.fsync(handle.fileno())
     return checksum

@@ -13,7 +13,8 @@ _ORDER = ("completed", "pruned", "cancelled", "timed_out", "failed", "diverged")
 class Retention:
     def __init__(self, state: SweepState, keep: int) -> None:
         """`keep` counts points. A repeated one goes by its first trial, and has all its seeds."""
-        self._state, self._keep = state, keep
+        self._state = state
+        self._keep = keep
         self._runs: defaultdict[int, dict[int, TrialState]] = defaultdict(dict)
         # By point: its ended trials that have checkpoints.
         self._holders: defaultdict[int, dict[int, TrialState]] = defaultdict(dict)
@@ -49,7 +50,8 @@ class Retention:
 
     def _rank(self, point: int) -> tuple[tuple[int, bool], Values]:
         """Its tier, and its loss. The order is that of `Ranking.ranked`."""
-        state, first = self._state, self._state.trials[point]
+        state = self._state
+        first = self._state.trials[point]
         repeated = Repeated(first, list(self._runs.get(point, {}).values()), state.launch.repeats)
         if repeated.values:
             return (-1, repeated.lacks_runs), state.objective.loss(repeated.mean)

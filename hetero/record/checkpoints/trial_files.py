@@ -30,7 +30,8 @@ class TrialFiles:
 
         Any others are removed, and a staged clone takes the place of all.
         """
-        own, step = self.checkpoints(trial), trial.inherited_step
+        own = self.checkpoints(trial)
+        step = trial.inherited_step
         if step is not None:
             staged = self._staged(trial, trial.clones)
             if staged.path(step).is_dir():

@@ -43,7 +43,8 @@ def git_state(project: Path, folder: Path, name: str) -> dict[str, Any] | None:
     git = _Git(project if project.is_dir() else project.parent)
     if not (top := git.line("rev-parse", "--show-toplevel")):
         return None
-    project, git.folder = git.folder, Path(top)
+    project = git.folder
+    git.folder = Path(top)
     commit = git.line("rev-parse", "--verify", "--quiet", "HEAD")
     branch = git.line("symbolic-ref", "--short", "--quiet", "HEAD")
     state: dict[str, Any] = {"commit": commit, "branch": branch, "dirty": False, "patch": None}
@@ -201,7 +202,8 @@ def _new_file_diff(top: Path, path: str) -> bytes | None:
 def _assemble(diffs: dict[str, bytes | None]) -> tuple[bytes, list[str]]:
     """The patch, and the files that it lacks."""
     values = secret_values()
-    patch, left_out = bytearray(), []
+    patch = bytearray()
+    left_out = []
     for path, diff in diffs.items():
         if (
             diff

@@ -59,7 +59,8 @@ def differences(then: Fields, now: Fields) -> list[str]:
     ]
     lines = []
     for topic, key, compare in topics:
-        old, new = then.get(key), now.get(key)
+        old = then.get(key)
+        new = now.get(key)
         if old and new:
             lines += [f"{topic}: {line}" for line in compare(old, new)]
         elif old or new:
@@ -85,7 +86,8 @@ def _code_differences(then: Fields, now: Fields) -> list[str]:
     lines = []
     if then.get("commit") != now.get("commit"):
         lines.append(f"was {_commit(then)}, is {_commit(now)}")
-    old, new = then.get("changes") or {}, now.get("changes") or {}
+    old = then.get("changes") or {}
+    new = now.get("changes") or {}
     for paths, what in (
         (old.keys() - new.keys(), "uncommitted changes then, and not now"),
         (new.keys() - old.keys(), "uncommitted changes now, and not then"),
@@ -116,7 +118,8 @@ def _package_differences(then: Fields, now: Fields) -> list[str]:
 
 def _hardware_differences(then: Sequence[Fields], now: Sequence[Fields]) -> list[str]:
     """A node's name only pairs it up: the same hardware under another name is no difference."""
-    old, new = list(then), list(now)
+    old = list(then)
+    new = list(now)
     for same in (
         lambda a, b: a.get("node") == b.get("node") and _facts(a) == _facts(b),
         lambda a, b: _facts(a) == _facts(b),

@@ -88,7 +88,8 @@ def take_snapshot(
     snapshot = Snapshot(tuple(zip(tops, copies, strict=True)))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / ".hetero-code").touch()
-    found, too_large = list(files), []
+    found = list(files)
+    too_large = []
     for root, suffixes in dict.fromkeys(wanted):
         try:
             found.extend(_files(root, suffixes))
@@ -108,7 +109,8 @@ def other_files(root: str) -> tuple[list[str], list[str]]:
     wanted = [entry for entry in top if entry.is_file() or _may_hold(entry, CONFIGS)]
     parts = {entry.name: _sizes(entry) for entry in wanted}
     files: list[str] = []
-    left, room = ["."] * (len(top) >= _MAX_LISTED), MAX_OTHER_BYTES
+    left = ["."] * (len(top) >= _MAX_LISTED)
+    room = MAX_OTHER_BYTES
     for name in sorted(parts, key=lambda name: sum((parts[name] or {}).values())):
         part = parts[name]
         if part is None or sum(part.values()) > room or len(files) + len(part) > MAX_FILES:
@@ -121,7 +123,8 @@ def other_files(root: str) -> tuple[list[str], list[str]]:
 
 def _sizes(top: os.DirEntry[str]) -> dict[str, int] | None:
     """None if it can't be copied whole, or has too many files to count."""
-    sizes, entries = {}, [top]
+    sizes = {}
+    entries = [top]
     for entry in entries:
         if entry.is_file() and not entry.name.endswith(CODE):
             if not os.access(entry, os.R_OK):
@@ -146,7 +149,8 @@ def _copy(file: str, snapshot: Snapshot, folder: Path, secret_values: list[bytes
     copy = snapshot.copy_of(file)
     if not copy or os.path.exists(copy) or not os.path.isfile(file) or not os.access(file, os.R_OK):
         return False
-    text, name = Path(file).read_bytes(), Path(copy).relative_to(folder).parts[1:]
+    text = Path(file).read_bytes()
+    name = Path(copy).relative_to(folder).parts[1:]
     secret = has_secret_name("/".join(name)) or holds_secret(text, secret_values)
     mode = 0o600 if secret else 0o600 | (os.stat(file).st_mode & 0o066)
     os.makedirs(os.path.dirname(copy), exist_ok=True)
@@ -160,7 +164,8 @@ def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     # Each folder comes with those above it: a link may repeat a folder, but not form a loop.
     folders: deque[tuple[str, tuple[str, ...], str | None]] = deque([(root, (), None)])
     # By the first folder of a branch without wanted files: the entries that were seen in it.
-    entries, files = Counter[str | None](), 0
+    entries = Counter[str | None]()
+    files = 0
     while folders:
         folder, above, branch = folders.popleft()
         real = os.path.realpath(folder)

@@ -14,16 +14,20 @@ from hetero.search.freeze_thaw.encoding import Array, Encoding
 from hetero.search.freeze_thaw.model import Forecast, Model
 
 # A space of up to so many points is listed whole. From any other, a pool is drawn once.
-MOST_LISTED, POOL = 2000, 512
+MOST_LISTED = 2000
+POOL = 512
 # So many points are random at first, and this share of the later ones.
-FIRST_RANDOM, RANDOM_SHARE = 6, 0.25
+FIRST_RANDOM = 6
+RANDOM_SHARE = 0.25
 # Each proposal weighs a point's deviation by a number between 0 and this.
 MOST_DARING = 4.0
 # Beyond the pool, it looks at so many points within this reach of the best ones.
-_NEIGHBOURS, _REACH = 48, 0.15
+_NEIGHBOURS = 48
+_REACH = 0.15
 # They keep this distance from the tried points, in the process's lengths, or the search would
 # crowd round a point that only began well. It narrows once so many points have been drawn.
-_GAP, _GAP_NARROWS_AT = 0.3, 30
+_GAP = 0.3
+_GAP_NARROWS_AT = 30
 # In scores: what a point nearer than that counts as worse. With more, a full space would drive
 # the search to where trials fail.
 _CROWDED = 1.0
@@ -33,8 +37,11 @@ class Candidates:
     def __init__(
         self, space: Space, encoding: Encoding, curves: Curves, model: Model, seed: int
     ) -> None:
-        self._space, self._encoding, self._seed = space, encoding, seed
-        self._curves, self._model = curves, model
+        self._space = space
+        self._encoding = encoding
+        self._seed = seed
+        self._curves = curves
+        self._model = model
         self._points: dict[int, Point] = {}
         self._tried: set[str] = set()
         self._is_listed = (space.size() or MOST_LISTED + 1) <= MOST_LISTED
@@ -97,7 +104,8 @@ class Candidates:
 
     @cached_property
     def _pool(self) -> tuple[list[Point], list[str], Array]:
-        space, generator = self._space, random.Random(self._seed)
+        space = self._space
+        generator = random.Random(self._seed)
         if self._is_listed:
             points = list(space.grid())
         else:

@@ -9,7 +9,8 @@ from scipy.special import ndtri
 from hetero.search.freeze_thaw.encoding import Array
 
 # A trial that has not improved in this share of its length, and in so many steps, has stalled.
-STALL_SHARE, STALL_STEPS = 0.15, 3
+STALL_SHARE = 0.15
+STALL_STEPS = 3
 
 
 @dataclass
@@ -38,7 +39,8 @@ class Curve:
 class Curves:
     def __init__(self, rungs: tuple[int, ...], by_best: bool) -> None:
         """The last rung is `max_t`. `by_best`: a trial's best value counts, and not its last."""
-        self.rungs, self._by_best = rungs, by_best
+        self.rungs = rungs
+        self._by_best = by_best
         # The rungs on the model's axis, which ends at 0. Squared, since the order of trials changes
         # far more from one early rung to the next than between two late ones.
         self.times: Array = -(numpy.log(rungs[-1] / numpy.array(rungs, dtype=float)) ** 2) / 3
@@ -55,12 +57,14 @@ class Curves:
         self.version += 1
 
     def report(self, trial: int, step: int, value: float, total: int | None) -> None:
-        curve, max_t = self.of[trial], self.rungs[-1]
+        curve = self.of[trial]
+        max_t = self.rungs[-1]
         if step <= curve.step:
             return
         curve.step, curve.length = step, min(total or curve.length, max_t)
         if value < curve.best:
-            curve.best, curve.improved_at = value, step
+            curve.best = value
+            curve.improved_at = step
         curve.score = curve.best if self._by_best else value
         curve.best_since_rung = min(curve.best_since_rung, value)
         # A trial's rungs are at the same shares of its own length as the search's are of max_t.
@@ -68,7 +72,8 @@ class Curves:
         if passed > len(curve.values):
             is_final = self._by_best or passed == len(self.rungs)
             self._fill(curve, passed, curve.score if is_final else curve.best_since_rung)
-            curve.best_since_rung, curve.rung_at = math.inf, step
+            curve.best_since_rung = math.inf
+            curve.rung_at = step
 
     def end(self, trial: int, status: str, value: float | None) -> None:
         curve = self.unfinished.pop(trial)
@@ -90,7 +95,8 @@ class Curves:
         """
         scores: dict[int, list[float]] = {n: [] for n, curve in self.of.items() if curve.values}
         present = [(self.of[n].values, own) for n, own in scores.items()]
-        mean, variance = 0.0, 1.0
+        mean = 0.0
+        variance = 1.0
         for rung in range(len(self.rungs)):
             present = [pair for pair in present if len(pair[0]) > rung] if rung else present
             if not present:
@@ -98,7 +104,8 @@ class Curves:
             if rung:
                 before = numpy.array([own[-1] for _, own in present])
                 alike = math.exp((self.times[rung - 1] - self.times[rung]) / memory)
-                mean, variance = alike * before.mean(), alike**2 * before.var() + 1 - alike**2
+                mean = alike * before.mean()
+                variance = alike**2 * before.var() + 1 - alike**2
             shares = _shares(numpy.array([values[rung] for values, _ in present]))
             found = mean + math.sqrt(variance) * ndtri(shares)
             for (_, own), score in zip(present, found.tolist(), strict=True):
@@ -114,6 +121,7 @@ class Curves:
 def _shares(values: Array) -> Array:
     """For each value, the share of all that are lower. Equal ones, itself too, count half."""
     ordered = numpy.sort(values)
-    below, up_to = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
+    below = ordered.searchsorted(values, "left")
+    up_to = ordered.searchsorted(values, "right")
     shares: Array = (below + up_to) / (2 * len(values))
     return shares

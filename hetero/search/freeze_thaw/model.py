@@ -18,8 +18,10 @@ from hetero.search.freeze_thaw.process import Constants, Posterior, Sample, fit
 
 # The scores of ended trials that a forecast rests on, and all that a refit does. They bound the
 # time of a decision.
-MOST_SCORES, REFIT_SCORES = 320, 110
-FIRST_REFIT, REFIT_GROWTH = 8, 1.5
+MOST_SCORES = 320
+REFIT_SCORES = 110
+FIRST_REFIT = 8
+REFIT_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ class Forecast:
 
 class Model:
     def __init__(self, curves: Curves, encoding: Encoding, executor: Executor) -> None:
-        self._curves, self._encoding, self._executor = curves, encoding, executor
+        self._curves = curves
+        self._encoding = encoding
+        self._executor = executor
         self._constants = Constants.prior(len(encoding.keys))
         self._forecast: tuple[int, Forecast] | None = None
         self._refit_at: float = FIRST_REFIT
@@ -96,7 +100,8 @@ class Model:
         self._forecast = self._due = self._fitting = None
 
     def _predict(self) -> Forecast:
-        scores, unfinished = self._curves.scores(self._constants.memory), self._curves.unfinished
+        scores = self._curves.scores(self._constants.memory)
+        unfinished = self._curves.unfinished
         ended = [number for number in scores if number not in unfinished]
         trials = [n for n in unfinished if n in scores] + _chosen(ended, scores, MOST_SCORES)
         pending = [number for number in unfinished if number not in scores]

@@ -36,14 +36,17 @@ class Pace:
         attempt = self._attempts.get(event.trial)
         if attempt is None:
             return
-        seconds, steps = max(0, event.time - attempt.time), max(1, event.step - attempt.step)
+        seconds = max(0, event.time - attempt.time)
+        steps = max(1, event.step - attempt.step)
         if attempt.has_reported:
             attempt.seconds, attempt.steps = attempt.seconds + seconds, attempt.steps + steps
             self._steps[event.trial] = attempt.seconds / attempt.steps
         else:
             self._starts.append(seconds / steps)
             self._runs[steps].append(seconds)
-        attempt.time, attempt.step, attempt.has_reported = event.time, event.step, True
+        attempt.time = event.time
+        attempt.step = event.step
+        attempt.has_reported = True
 
     def seconds(self, steps: int, trial: int | None = None) -> float:
         """For a start and so many steps: of that trial, or of a usual one. 0 if none is known."""
@@ -57,7 +60,8 @@ class Pace:
         """For runs that each begin anew. Two lengths tell the time of a start from a step's."""
         if not self._runs:
             return 0
-        fewest, most = min(self._runs), max(self._runs)
+        fewest = min(self._runs)
+        most = max(self._runs)
         short, long = (statistics.median(self._runs[steps]) for steps in (fewest, most))
         step = (long - short) / (most - fewest) if long > short else long / most
         step = min(step, long / most)

@@ -17,9 +17,12 @@ from hetero.search.freeze_thaw.encoding import Array
 
 NOISE = 0.03
 # The means and variances of the priors: of a log length, the log memory and the logit of shared.
-LENGTH, LENGTH_VARIANCE = 0.3, 1.0
-MEMORY, MEMORY_VARIANCE = 6.0, 0.25
-SHARED_LOGIT, SHARED_VARIANCE = 1.0, 1.0
+LENGTH = 0.3
+LENGTH_VARIANCE = 1.0
+MEMORY = 6.0
+MEMORY_VARIANCE = 0.25
+SHARED_LOGIT = 1.0
+SHARED_VARIANCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ class Posterior:
     """
 
     def __init__(self, sample: Sample, constants: Constants) -> None:
-        self._shared, known = constants.shared, len(sample.scores)
+        self._shared = constants.shared
+        known = len(sample.scores)
         self._lengths = numpy.array(constants.lengths)[sample.owners]
         self._rows = sample.rows / self._lengths
         self._among = constants.shared * _matern(cdist(self._rows, self._rows))
@@ -70,7 +74,8 @@ class Posterior:
         links[numpy.arange(len(links)), sample.trials] = numpy.exp(sample.times / constants.memory)
         whitened = solve_triangular(factor, links, lower=True, check_finite=False)
         scores = solve_triangular(factor[:known, :known], sample.scores, lower=True)
-        self._weights, self._explained = whitened[:known].T @ scores, whitened.T @ whitened
+        self._weights = whitened[:known].T @ scores
+        self._explained = whitened.T @ whitened
 
     def of_trials(self) -> tuple[Array, Array]:
         """The means and the deviations, for the sample's own rows."""
@@ -87,7 +92,8 @@ class Posterior:
         return distances
 
     def _predict(self, alike: Array) -> tuple[Array, Array]:
-        weights, explained = self._weights.astype(alike.dtype), self._explained.astype(alike.dtype)
+        weights = self._weights.astype(alike.dtype)
+        explained = self._explained.astype(alike.dtype)
         variance = 1 - numpy.einsum("ij,ij->i", alike @ explained, alike)
         return alike @ weights, numpy.sqrt(numpy.maximum(variance, 1e-6))
 
@@ -97,7 +103,8 @@ def fit(sample: Sample, keys: int) -> Constants:
     prior = Constants.prior(keys)
     centre = numpy.array([*numpy.log(prior.lengths), math.log(MEMORY), SHARED_LOGIT])
     variances = numpy.array([LENGTH_VARIANCE] * keys + [MEMORY_VARIANCE, SHARED_VARIANCE])
-    rows, gaps = sample.rows[sample.trials], _gaps(sample.times)
+    rows = sample.rows[sample.trials]
+    gaps = _gaps(sample.times)
     same = sample.trials[:, None] == sample.trials
     squares = numpy.zeros((keys, len(rows), len(rows)))
     for key in range(keys):
@@ -106,9 +113,12 @@ def fit(sample: Sample, keys: int) -> Constants:
 
     def loss(logs: Array) -> tuple[float, Array]:
         """The negative log posterior, and its gradient."""
-        scales, memory, shared = numpy.exp(-2 * logs[:keys]), math.exp(logs[-2]), expit(logs[-1])
+        scales = numpy.exp(-2 * logs[:keys])
+        memory = math.exp(logs[-2])
+        shared = expit(logs[-1])
         distances = numpy.sqrt(numpy.tensordot(scales, squares, 1))
-        near, fading = _matern(distances), numpy.exp(-gaps / memory)
+        near = _matern(distances)
+        fading = numpy.exp(-gaps / memory)
         kernel = (shared * near + (1 - shared) * same) * fading
         factor = _factor(kernel.copy())
         inverse = cho_solve((factor, True), numpy.eye(len(rows)), check_finite=False)

@@ -40,11 +40,13 @@ from hetero.search.samplers import Sampler
 from hetero.search.tune_adapter import choice_of
 
 # In scores: what a running trial is let off between two rungs, and one that can't come back.
-SLACK, SLACK_WITHOUT_SAVE = 0.2, 0.3
+SLACK = 0.2
+SLACK_WITHOUT_SAVE = 0.3
 # A task that has offered no checkpoint in this share of a trial is taken to have none.
 _SHARE_WITHOUT_SAVE = 0.25
 # In the times of a whole trial: when the finalists get their turn, and the last point is drawn.
-_CLOSING, _LAST_DRAW = 1.6, 1.2
+_CLOSING = 1.6
+_LAST_DRAW = 1.2
 _REFITS = ThreadPoolExecutor(1, "hetero-refit")
 _NO_SAVE = (
     "scheduler freeze_thaw stops trials for good instead of pausing them, since the task {}. "
@@ -58,8 +60,10 @@ class FreezeThaw:
     def __init__(
         self, settings: Settings, plan: SearchPlan, refits: Executor | None = None
     ) -> None:
-        self._settings, self._space = settings, ParamSpace(plan.space)
-        self._encoding, self._pace = Encoding(plan.space), Pace()
+        self._settings = settings
+        self._space = ParamSpace(plan.space)
+        self._encoding = Encoding(plan.space)
+        self._pace = Pace()
         self._curves = Curves(rungs_of(settings), settings.objective.score == "best")
         self._model = Model(self._curves, self._encoding, refits or _REFITS)
         seed = settings.sampler.options.get("seed", settings.seed)
@@ -169,7 +173,8 @@ class FreezeThaw:
         (self._draws.created if is_new else self._draws.reopened)(trial)
 
     def _reported(self, event: Reported) -> None:
-        objective, curve = self._settings.objective, self._curves.unfinished.get(event.trial)
+        objective = self._settings.objective
+        curve = self._curves.unfinished.get(event.trial)
         if curve is None:
             return
         values = objective.values_in(event.metrics)
@@ -206,7 +211,8 @@ class FreezeThaw:
     # What it decides.
 
     def _judge(self, event: Reported) -> list[Decision]:
-        trial, curve = event.trial, self._curves.of[event.trial]
+        trial = event.trial
+        curve = self._curves.of[event.trial]
         is_due = curve.values and event.step >= curve.step and trial not in self.paused
         if not (self._judges and is_due and self._paused_at.get(trial, 0) < event.step):
             return []
@@ -233,7 +239,8 @@ class FreezeThaw:
         return [Note(warning), Prune(trial, reason=f"{verdict.reason}; it can't be paused")]
 
     def _verdict(self, trial: int, slack: float = 0) -> Verdict:
-        curve, may_draw = self._curves.of[trial], self._may_draw()
+        curve = self._curves.of[trial]
+        may_draw = self._may_draw()
         is_closing = not may_draw
         if math.isfinite(left := self._left()):
             need = self._seconds_to_end(curve.length, curve.step, trial)

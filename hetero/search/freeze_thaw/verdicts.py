@@ -33,8 +33,11 @@ class Verdicts:
         self, curves: Curves, model: Model, candidates: Candidates, proposes: bool, finalists: int
     ) -> None:
         """The search is to end with so many `finalists` completed."""
-        self._curves, self._model, self._candidates = curves, model, candidates
-        self._quantile, self._finalists = 1 if proposes else OTHER_SAMPLER, finalists
+        self._curves = curves
+        self._model = model
+        self._candidates = candidates
+        self._quantile = 1 if proposes else OTHER_SAMPLER
+        self._finalists = finalists
         self._bars: tuple[Forecast, float, float] | None = None
 
     @property
@@ -42,7 +45,8 @@ class Verdicts:
         return self._model.forecast().count >= FIRST_RANDOM
 
     def against_new_points(self, trial: int, slack: float = 0) -> Verdict:
-        curve, forecast = self._curves.of[trial], self._model.forecast()
+        curve = self._curves.of[trial]
+        forecast = self._model.forecast()
         if not self.have_evidence:
             return Verdict(False, f"it waits until {FIRST_RANDOM} trials can be compared")
         if curve.has_stalled:
@@ -57,7 +61,9 @@ class Verdicts:
 
     def at_the_end(self, trial: int, slack: float = 0) -> Verdict:
         """With no new point to compare it with: could it still be among the finalists?"""
-        curves, forecast, finalists = self._curves.of, self._model.forecast(), self._finalists
+        curves = self._curves.of
+        forecast = self._model.forecast()
+        finalists = self._finalists
         done = sorted(curve.score for curve in curves.values() if curve.status == "completed")
         if len(done) >= finalists and curves[trial].score < done[finalists - 1]:
             return Verdict(True, "its value so far beats that of a completed trial that leads")
@@ -104,7 +110,8 @@ class Verdicts:
 
     def _leads(self, trial: int) -> bool:
         """Of the trials that still improve. It must also have a chance against the others."""
-        forecast, curves = self._model.forecast(), self._curves.of
+        forecast = self._model.forecast()
+        curves = self._curves.of
         for other, mean in forecast.mean.items():
             if curves[other].status is None and not curves[other].has_stalled:
                 if mean < forecast.mean[trial]:

@@ -25,7 +25,8 @@ PLAIN_NUMBERS = (
 
 def read_target(table: Table, name: str, regression: bool | None) -> np.ndarray:
     """Quantities or class labels. If `regression` is None, the column must clearly hold classes."""
-    text, numbers = table.cells[name], table.numbers(name)
+    text = table.cells[name]
+    numbers = table.numbers(name)
     if (text == "").any():
         raise table.cell_error(
             name,
@@ -176,7 +177,8 @@ def _check_spelling(table: Table, name: str) -> None:
 
 def _check_no_total(table: Table, name: str, numbers: pd.Series) -> None:
     """A spreadsheet's row of totals would be one sample that outweighs all others."""
-    last, others = numbers.iloc[-1], numbers.iloc[:-1]
+    last = numbers.iloc[-1]
+    others = numbers.iloc[:-1]
     if last > others.max() and np.isclose(last, others.sum(), rtol=1e-3):
         raise table.cell_error(
             name, numbers == last, "That is the sum of the rows above. Remove the row of totals"

@@ -67,7 +67,8 @@ class _Archive:
         return ExperimentError(f"{self._path}: {problem}. The file has: {names}.")
 
     def labelled(self, x_name: str, y_name: str) -> Labelled:
-        x, y = self._read(x_name), self._read(y_name)
+        x = self._read(x_name)
+        y = self._read(y_name)
         if len(x) != len(y):
             raise self.error(f"{x_name} has {len(x)} samples but {y_name} has {len(y)} labels")
         if x.dtype.kind not in "biuf":
@@ -145,7 +146,8 @@ def _read_parts(
         seed,
         archive.regression,
     )
-    validation, test = validation or held_for_validation, test or held_for_test
+    validation = validation or held_for_validation
+    test = test or held_for_test
     if not len(validation.y):
         raise archive.error("no label occurs twice, so none can be held out for validation")
     if test_fraction and not len(test.y):
@@ -154,7 +156,8 @@ def _read_parts(
 
 
 def _own_part(archive: _Archive, suffix: str, training: Labelled) -> Labelled | None:
-    x_name, y_name = f"x_{suffix}", f"y_{suffix}"
+    x_name = f"x_{suffix}"
+    y_name = f"y_{suffix}"
     if not archive.has(x_name) and not archive.has(y_name):
         return None
     part = archive.labelled(x_name, y_name)

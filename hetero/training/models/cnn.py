@@ -41,7 +41,8 @@ class CNN(nn.Module):
             self.layers.extend([nn.Conv2d(depth, channels, 3, padding=1), nn.ReLU()])
             depth = channels
         # Not adaptive pooling, whose gradient on a GPU differs from run to run.
-        rows, columns = math.ceil(height / POOLED_SIDE), math.ceil(width / POOLED_SIDE)
+        rows = math.ceil(height / POOLED_SIDE)
+        columns = math.ceil(width / POOLED_SIDE)
         features = channels * math.ceil(height / rows) * math.ceil(width / columns)
         self.layers.extend([nn.MaxPool2d((rows, columns), ceil_mode=True), nn.Flatten()])
         self.layers.extend([nn.Linear(features, hidden), nn.ReLU(), nn.Dropout(dropout)])

@@ -37,7 +37,8 @@ class ResNet(nn.Module):
         hidden = whole_number("model.hidden", hidden, 1)
         if len(input_shape) < 2:
             self.sample_shape: tuple[int, ...] = (math.prod(input_shape),)
-            self.layers, features = _dense(self.sample_shape[0], blocks, hidden), hidden
+            self.layers = _dense(self.sample_shape[0], blocks, hidden)
+            features = hidden
         else:
             self.sample_shape = (1, *input_shape)[-3:]
             self.layers, features = _convolutional(self.sample_shape, blocks, channels)
@@ -73,6 +74,7 @@ def _convolutional(shape: Sequence[int], blocks: int, channels: int) -> tuple[nn
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
         layers.append(_Block(nn.GroupNorm(1, channels), first, second))
     # Not adaptive pooling, whose gradient on a GPU differs from run to run.
-    rows, columns = math.ceil(height / POOLED_SIDE), math.ceil(width / POOLED_SIDE)
+    rows = math.ceil(height / POOLED_SIDE)
+    columns = math.ceil(width / POOLED_SIDE)
     layers.extend([nn.MaxPool2d((rows, columns), ceil_mode=True), nn.Flatten()])
     return layers, channels * math.ceil(height / rows) * math.ceil(width / columns)

@@ -46,7 +46,8 @@ def make_chart(folders: Sequence[Path], options: PlotOptions) -> Chart:
         return {name: metrics[name] for name in wanted if name in metrics}
 
     sweeps = Sweeps(read_histories(folders, keep))
-    x, y = across(sweeps, options.x), sweeps.metric("--y", options.y)
+    x = across(sweeps, options.x)
+    y = sweeps.metric("--y", options.y)
     groups = Groups(sweeps, options, x, y)
     if x.is_key:
         return marks(groups, x.name, y, options)

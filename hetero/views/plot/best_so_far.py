@@ -21,7 +21,8 @@ from hetero.views.runs.sweeps import Run, Sweeps
 
 
 def best_so_far(groups: Groups, x: str, y: str, how: str) -> Chart:
-    sweeps, names = groups.sweeps, groups.names
+    sweeps = groups.sweeps
+    names = groups.names
     for runs in groups.members.values():
         check_independent(runs)
     contests = {place: contests_of(sweeps, runs) for place, runs in groups.members.items()}
@@ -75,7 +76,8 @@ def _refuse_empty(courses: Sequence[Course], y: str) -> None:
 
 def _series(courses: Sequence[Course], unit: int) -> Series:
     """It starts where all searches have an incumbent. One that has ended keeps its last."""
-    start, end = max(one.costs[0] for one in courses), max(one.total for one in courses)
+    start = max(one.costs[0] for one in courses)
+    end = max(one.total for one in courses)
     x = np.unique(np.concatenate([[end], *(course.costs for course in courses)]))
     x = x[x >= start]
     rows = [one.values[np.searchsorted(one.costs, x, side="right") - 1] for one in courses]
@@ -85,7 +87,9 @@ def _series(courses: Sequence[Course], unit: int) -> Series:
 def _caption(
     groups: Groups, courses: dict[Place, list[Course]], objective: str, y: str, noun: str, x: str
 ) -> list[str]:
-    sweeps, names, name = groups.sweeps, groups.names, groups.place_name
+    sweeps = groups.sweeps
+    names = groups.names
+    name = groups.place_name
     samples = {place: _sample(some) for place, some in courses.items()}
     sizes = [len(sample.values) for sample in samples.values()]
     direction = sweeps.directions[sweeps.objectives.index(objective)]
@@ -117,7 +121,8 @@ def _caption(
 
 
 def _rules(sweeps: Sweeps, lines: Sequence[Sequence[Course]]) -> list[str]:
-    courses, sentences = [course for line in lines for course in line], []
+    courses = [course for line in lines for course in line]
+    sentences = []
     repeats = sorted({_repeats(run) for run in sweeps.runs})
     if repeats != [1]:
         sentences.append(f"A point's value is the mean of {' or '.join(map(str, repeats))} runs.")

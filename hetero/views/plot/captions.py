@@ -13,7 +13,8 @@ _MOST_NAMED = 6
 
 def spread(sizes: Collection[int], part: str, noun: str = "run", plural: str = "runs") -> str:
     """`sizes` are the numbers of runs in each `part`: a line or a mark."""
-    least, most = min(filter(None, sizes)), max(sizes)
+    least = min(filter(None, sizes))
+    most = max(sizes)
     if most == 1:
         return f"each {part} is one {noun}"
     amount = f"{least} to " * (least < most) + count(most, noun, plural)

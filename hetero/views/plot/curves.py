@@ -28,14 +28,16 @@ class _Curve(NamedTuple):
 def curves(groups: Groups, x: str, y: str) -> Chart:
     _require_steps(groups.sweeps, y)
     selections = {place: groups.select(runs) for place, runs in groups.members.items()}
-    series, samples = {}, {}
+    series = {}
+    samples = {}
     for place, selection in selections.items():
         found, samples[place] = _counted(selection, x, y)
         if found:
             series[place] = _series(found)
     require_values(y, samples.values())
 
-    names, name = groups.names, groups.place_name
+    names = groups.names
+    name = groups.place_name
     title = names.of(x) if x == STEP or names.of(x) != x else "running time (s)"
     sizes = [len(sample.values) for sample in samples.values()]
     sentences = [f"{names.of(y)} against {title}: {spread(sizes, 'line')}.", *split_by(groups)]

@@ -23,7 +23,8 @@ from hetero.views.runs.sweeps import Labels
 from hetero.views.wording.naming import names_a_data_set
 
 # In inches: a column of a two-column paper, and the text of a one-column paper.
-_COLUMN, _TEXT = 3.25, 5.5
+_COLUMN = 3.25
+_TEXT = 5.5
 
 
 def lettering_for(chart: Chart) -> Lettering:
@@ -56,7 +57,8 @@ def draw(chart: Chart, options: PlotOptions, letter: Lettering) -> Figure:
             axes.tick_params(labelleft=False)
     x_title = letter(chart.x.title, int((width - 0.6) * LETTERS_PER_INCH))
     y_title = letter(chart.y_title, int((height - 0.25) * LETTERS_PER_INCH))
-    below, beside = figure.supxlabel(x_title), figure.supylabel(y_title, multialignment="center")
+    below = figure.supxlabel(x_title)
+    beside = figure.supylabel(y_title, multialignment="center")
     _settle(figure)
     # Matplotlib centres the two on the figure, whose legend and ticks are on one side only.
     panels = Bbox.union([axes.get_position() for axes in figure.axes])
@@ -79,13 +81,15 @@ def _by_data_set(chart: Chart) -> bool:
 def _draw_panel(
     axes: Axes, chart: Chart, panel: Labels, options: PlotOptions, letter: Lettering, width: float
 ) -> None:
-    colors, every = chart.groups.colors, list(chart.series.values())
+    colors = chart.groups.colors
+    every = list(chart.series.values())
     own = {place.color: one for place, one in chart.series.items() if place.panel == panel}
     x = replace(chart.x, log=chart.x.log or options.log_x)
     has_own_x = own and _by_data_set(chart) and chart.style in ("curves", "stairs")
     set_x(axes, x, list(own.values()) if has_own_x else every, letter, width)
     set_y(axes, every if _shares_y(chart, options) else list(own.values()), options)
-    look_of, crossed = looks(colors), 0
+    look_of = looks(colors)
+    crossed = 0
     for color, series in own.items():
         slot = colors.index(color) - (len(colors) - 1) / 2
         apart = min(0.18, 0.7 / len(colors)) if chart.style == "marks" else 0.25 / len(colors)

@@ -11,7 +11,8 @@ from hetero.views.runs.sweeps import INACTIVE, Labels, Run, Sweeps
 from hetero.views.wording.labels import Names
 from hetero.views.wording.naming import names_a_data_set, names_a_seed
 
-_MOST_COLORS, _MOST_PANELS = 16, 36
+_MOST_COLORS = 16
+_MOST_PANELS = 36
 _NO_NAMES = ("true", "false", "null", "none", "None", INACTIVE)
 
 
@@ -22,7 +23,8 @@ class Place(NamedTuple):
 
 class Groups:
     def __init__(self, sweeps: Sweeps, options: PlotOptions, x: Across, y: str) -> None:
-        self.sweeps, self._how = sweeps, options.select
+        self.sweeps = sweeps
+        self._how = options.select
         x_keys = [x.name] * x.is_key
         self.color_keys, self.facet_keys = _keys(sweeps, options, x_keys)
         color_of, self.colors = sweeps.arrange(self.color_keys)
@@ -62,7 +64,8 @@ class Groups:
 
     def place_name(self, place: Place) -> str:
         """Empty if the figure has one panel and one colour."""
-        keys, labels = [*self.color_keys, *self.facet_keys], [*place.color, *place.panel]
+        keys = [*self.color_keys, *self.facet_keys]
+        labels = [*place.color, *place.panel]
         return ", ".join(map(self.value_name, keys, labels))
 
     def value_name(self, key: str, label: str) -> str:

@@ -56,8 +56,10 @@ def follow(runs: list[Run], objective: str, y: str, clock: DeviceTime | None) ->
         points.sort(key=clock.end_of)
         *costs, total = clock.used(runs, [*map(clock.end_of, points), clock.end_of(runs)])
     else:
-        costs, total = list(range(1, len(points) + 1)), len(points)
-    leaders, best = [], None
+        costs = list(range(1, len(points) + 1))
+        total = len(points)
+    leaders = []
+    best = None
     for index, point in enumerate(points):
         rank = _rank(point, objective)
         if rank and (best is None or rank < best):

@@ -83,5 +83,6 @@ def _spans_decades(ordered: Sequence[float]) -> bool:
     """Or doubles, as 32 to 256 does: a linear axis would have half of them in its first quarter."""
     if len(ordered) < 2 or ordered[0] <= 0:
         return False
-    low, high = ordered[0], ordered[-1]
+    low = ordered[0]
+    high = ordered[-1]
     return high >= 8 * low and statistics.median_low(ordered) < low + (high - low) / 4

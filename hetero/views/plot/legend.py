@@ -17,7 +17,8 @@ _Entry = tuple[Line2D, str]
 
 def add_legend(figure: Figure, chart: Chart, letter: Lettering) -> float:
     """In one line with its title, or else in as few rows as fit. Gives its height in inches."""
-    groups, drawn = chart.groups, {place.color for place in chart.series}
+    groups = chart.groups
+    drawn = {place.color for place in chart.series}
     if not groups.color_keys:
         return 0
     room = int((figure.get_figwidth() - 0.5) * LETTERS_PER_INCH)

@@ -27,7 +27,8 @@ class _Mark(NamedTuple):
 
 
 def marks(groups: Groups, key: str, y: str, options: PlotOptions) -> Chart:
-    sweeps, names = groups.sweeps, groups.names
+    sweeps = groups.sweeps
+    names = groups.names
     along = key_axis(sweeps, key, names, options.log_x)
     each_point = along.is_drawn and options.select == "auto"
     found = {
@@ -94,7 +95,8 @@ def _other_keys(groups: Groups, key: str) -> list[str]:
 
 
 def _missing(groups: Groups, key: str, found: dict[Place, list[_Mark]]) -> list[str]:
-    partial, empty = [], Sample()
+    partial = []
+    empty = Sample()
     for place, some in found.items():
         for mark in some:
             if mark.sample.values:

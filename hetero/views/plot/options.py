@@ -19,7 +19,8 @@ _SPELLINGS = {
     "device_seconds": DEVICE_TIME,
 }
 _PER_INCH = {"in": 1.0, "cm": 2.54, "mm": 25.4, "pt": 72.27}
-_LEAST_INCHES, _MOST_INCHES = 1, 30
+_LEAST_INCHES = 1
+_MOST_INCHES = 30
 
 
 @dataclass(frozen=True)

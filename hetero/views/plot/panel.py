@@ -35,9 +35,13 @@ def legend_entry(style: str, look: Look) -> Line2D:
 
 
 def _draw_line(axes: Axes, series: Series, look: Look, stairs: bool) -> None:
-    x, mean, std = series.x, series.mean.clip(-_FAR, _FAR), series.std.clip(max=_FAR)
+    x = series.x
+    mean = series.mean.clip(-_FAR, _FAR)
+    std = series.std.clip(max=_FAR)
     if stairs:  # Each value holds up to the next x, also if the next value is missing.
-        x, mean, std = x.repeat(2)[1:], mean.repeat(2)[:-1], std.repeat(2)[:-1]
+        x = x.repeat(2)[1:]
+        mean = mean.repeat(2)[:-1]
+        std = std.repeat(2)[:-1]
     if np.isfinite(std).any():
         band = _thinned(x, mean - std, mean + std)
         axes.fill_between(*band, color=look.color, alpha=0.18, linewidth=0)
@@ -55,7 +59,9 @@ def _draw_line(axes: Axes, series: Series, look: Look, stairs: bool) -> None:
 
 
 def _draw_marks(axes: Axes, style: str, series: Series, look: Look, shift: float, row: int) -> None:
-    x, mean, std = series.x + shift, series.mean.clip(-_FAR, _FAR), series.std.clip(max=_FAR)
+    x = series.x + shift
+    mean = series.mean.clip(-_FAR, _FAR)
+    std = series.std.clip(max=_FAR)
     if style == "joined marks":
         axes.plot(x, mean, color=look.color, dashes=look.dashes, linewidth=1)
     _error_bars(axes, x, mean, std, look)

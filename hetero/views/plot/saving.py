@@ -24,7 +24,8 @@ def format_of(path: Path) -> str:
 
 
 def save(figure: Figure, path: Path) -> None:
-    content, kind = io.BytesIO(), format_of(path)
+    content = io.BytesIO()
+    kind = format_of(path)
     figure.savefig(content, format=kind, metadata=_NO_DATE[kind])
     # A link, such as one into the paper's folder, stays a link.
     target = Path(os.path.realpath(path))

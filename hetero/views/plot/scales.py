@@ -25,7 +25,8 @@ _DEEPEST = 3
 
 def check_scales(chart: Chart, options: PlotOptions) -> list[str]:
     """Refuses what can't be drawn, and gives a sentence for each thing that will be cut off."""
-    series, sentences = list(chart.series.values()), []
+    series = list(chart.series.values())
+    sentences = []
     values = np.concatenate([one.values for one in series])
     if np.abs(values).max() > _LARGEST and not options.y_range:
         raise Refusal(

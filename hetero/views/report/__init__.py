@@ -19,7 +19,8 @@ _OUTDATED = '<body><p class="notice" id="outdated">'
 
 def write_report(folder: Path) -> Path:
     """Write the report of the sweep in `folder`, finished or not, and give its path."""
-    folder, kept = Path(folder), KeptMetrics()
+    folder = Path(folder)
+    kept = KeptMetrics()
     reader = HistoryReader(folder, kept)
     history = reader.launched()
     # Before the last look, so that it never stands for lines that weren't read.

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from hetero.record.scores import finite, is_number
 from hetero.views.history import History, Step
 
-_MOST_STEPS, _FEWEST_STEPS = 400, 32
+_MOST_STEPS = 400
+_FEWEST_STEPS = 32
 # For all curves of a mailed page together, which bounds the size of the file.
 _MOST_POINTS = 400_000
 # A value is None where it isn't finite.
@@ -23,7 +24,8 @@ def of_trials(history: History, name: str, trials: Iterable[int]) -> dict[int, C
 def for_mail(history: History, names: list[str], ranked: list[int]) -> dict[str, object]:
     """Those of the best trials, as far as there is room."""
     share = _MOST_POINTS // max(1, len(ranked) * len(names))
-    most, room = min(_MOST_STEPS, max(_FEWEST_STEPS, share)), _MOST_POINTS
+    most = min(_MOST_STEPS, max(_FEWEST_STEPS, share))
+    room = _MOST_POINTS
     found: list[dict[int, Curve]] = [{} for _ in names]
     for place, trial in enumerate(ranked):
         if room <= 0:
@@ -50,7 +52,8 @@ def _thin(points: list[_Point], most: int) -> list[_Point]:
     """
     if len(points) <= most:
         return points
-    size, kept = 2 ** math.ceil(math.log2(3 * len(points) / most)), dict(points[-1:])
+    size = 2 ** math.ceil(math.log2(3 * len(points) / most))
+    kept = dict(points[-1:])
     for first in range(0, len(points), size):
         run = sorted(points[first : first + size], key=lambda p: math.inf if p[1] is None else p[1])
         kept.update([points[first], run[0], run[-1]])

@@ -15,8 +15,11 @@ from hetero.views.report.own_files import read_end
 from hetero.views.report.packing import as_json, cell
 from hetero.views.wording.phrases import rerun_command
 
-_LIVE_LOG_BYTES, _MAILED_LOG_BYTES, _CONFIG_BYTES = 64_000, 4_000, 200_000
-_MOST_MAILED, _MOST_MAILED_BYTES = 600, 3_000_000
+_LIVE_LOG_BYTES = 64_000
+_MAILED_LOG_BYTES = 4_000
+_CONFIG_BYTES = 200_000
+_MOST_MAILED = 600
+_MOST_MAILED_BYTES = 3_000_000
 _MOST_METRICS = 300
 _HIDDEN = "[hidden: it looks like a secret]"
 _SECRET_KEY = re.compile(r"(api|access|auth|hf|hub|wandb|secret)_?(key|token)$|secret$|passw", re.I)
@@ -27,7 +30,8 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 def describe(
     history: History, trial: TrialState, log_bytes: int = _LIVE_LOG_BYTES
 ) -> dict[str, Any]:
-    secrets, scores = secret_values(), list(history.scores.of(trial).items())
+    secrets = secret_values()
+    scores = list(history.scores.of(trial).items())
     return {
         "command": rerun_command(trial, history.state),
         "schedule": schedule(trial),
@@ -42,7 +46,8 @@ def for_mail(history: History, ranked: list[int]) -> dict[int, dict[str, Any]]:
     trials = history.state.trials
     failed = [number for number in ranked if trials[number].status in (*FAILURES, "diverged")]
     places = {number: place for some in (ranked, failed) for place, number in enumerate(some)}
-    found, room = {}, _MOST_MAILED_BYTES
+    found = {}
+    room = _MOST_MAILED_BYTES
     for number in sorted(ranked, key=places.__getitem__)[:_MOST_MAILED]:
         found[number] = describe(history, trials[number], _MAILED_LOG_BYTES)
         room -= len(as_json(found[number]))

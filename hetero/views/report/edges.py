@@ -14,7 +14,8 @@ from hetero.views.wording.naming import names_a_seed
 from hetero.views.wording.phrases import describe_params
 
 # Of a range's length, on the scale that it is drawn on: for the winner, and for most of the best.
-_WINNER_WITHIN, _BEST_WITHIN = 0.1, 0.25
+_WINNER_WITHIN = 0.1
+_BEST_WITHIN = 0.25
 _FEWEST_POINTS = 6
 # A list with more values is judged like a range.
 _MOST_LISTED = 12
@@ -34,7 +35,8 @@ def describe(history: History) -> list[str]:
 
 def _of_key(history: History, ranking: Ranking, name: str, key: str) -> Iterator[str]:
     winner, won = ranking.ranked[0]
-    asked, best = _variant(history.as_asked(name), winner), finite(winner.params.get(key))
+    asked = _variant(history.as_asked(name), winner)
+    best = finite(winner.params.get(key))
     numbers = _numbers(asked)
     if best is None or len(numbers) < 2 or winner.schedule:
         return

@@ -17,7 +17,8 @@ _MOST = 200
 
 def describe(history: History) -> list[Gain]:
     """Empty unless there is one objective."""
-    objective, trials = history.state.objective, history.state.trials
+    objective = history.state.objective
+    trials = history.state.trials
     if len(objective.metrics) != 1:
         return []
     [name], [sign] = objective.metrics, objective.loss((1.0,))

@@ -35,7 +35,9 @@ _OUTCOMES = {
 
 
 def describe(history: History, phase: str) -> dict[str, Any]:
-    state, launch, rankings = history.state, history.state.launch, history.rankings
+    state = history.state
+    launch = history.state.launch
+    rankings = history.rankings
     repeated = [] if launch.searches else list(rankings[0].repeated.values())
     winners = [(ranking, winner) for ranking in rankings for winner in ranking.winners]
     searches = [describe_params(search["for"]) for search in state.searches]
@@ -96,7 +98,8 @@ def _method(history: History) -> str:
 
 
 def _notices(history: History) -> list[str]:
-    state, notices = history.state, []
+    state = history.state
+    notices = []
     if state.driver_died:
         notices.append("The sweep is not running: its driver died.")
     elif state.outcome not in ("done", None):
@@ -142,9 +145,12 @@ def _describe_sample(sample: Sample) -> str:
 
 def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any]:
     """A trial's result, or the mean of its repeats. The page rounds what is left a number."""
-    ranking, names = history.rankings[trial.search], _closing_names(history)
-    point, runs = ranking.repeated.get(trial.number), ranking.runs_of(trial)
-    shown, seeds = list(map(cell, values)), ""
+    ranking = history.rankings[trial.search]
+    names = _closing_names(history)
+    point = ranking.repeated.get(trial.number)
+    runs = ranking.runs_of(trial)
+    shown = list(map(cell, values))
+    seeds = ""
     if point:
         shown = list(map(mean_and_spread, values, point.std or [None] * len(values)))
         seeds = f"{len(point.values)}{f' of {point.expected}' * point.lacks_runs} seeds"

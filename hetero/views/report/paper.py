@@ -14,13 +14,15 @@ from hetero.views.table.cells import tabulate
 from hetero.views.table.layout import Layout, Style
 from hetero.views.wording.naming import direction_of, names_a_data_set, names_a_seed
 
-_MOST_CELLS, _MOST_LEVELS = 60, 12
+_MOST_CELLS = 60
+_MOST_LEVELS = 12
 _MOST_CLOSING = 2
 
 
 def describe(history: History) -> dict[str, Any] | None:
     """None if no key sorts the trials into a few cells, or no trial has completed."""
-    scores, levels = history.scores, _levels(history)
+    scores = history.scores
+    levels = _levels(history)
     metrics = list(dict.fromkeys([*scores.objectives, *scores.closing[:_MOST_CLOSING]]))
     metrics = metrics or scores.names[:1]
     keys = history.search_keys or _keys(history, levels)

@@ -39,7 +39,8 @@ def _code(git: dict[str, Any]) -> str:
 
 
 def _machine(machine: dict[str, Any]) -> str:
-    models, memory = Counter(map(spell, machine.get("cards") or ())), finite(machine.get("memory"))
+    models = Counter(map(spell, machine.get("cards") or ()))
+    memory = finite(machine.get("memory"))
     parts = [
         *(f"{number} \N{MULTIPLICATION SIGN} {model}" for model, number in models.items()),
         machine.get("cpu_model"),

@@ -11,7 +11,8 @@ def describe(
     history: History, phase: str, charted: list[str]
 ) -> tuple[dict[str, Any], list[trials.Row]]:
     """The rows come best first."""
-    lanes, metrics = arrange(history), trials.metric_names(history)
+    lanes = arrange(history)
+    metrics = trials.metric_names(history)
     head = {
         **overview.describe(history, phase),
         "metrics": metrics,

@@ -42,7 +42,8 @@ class Attempt(NamedTuple):
 
 
 def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
-    loads, discarded = defaultdict(list), set(history.discarded)
+    loads = defaultdict(list)
+    discarded = set(history.discarded)
     for time, event in history.loads:
         for card in event.cards:
             if card["use"] is not None:
@@ -75,9 +76,11 @@ def attempts(history: History, lanes: list[Lane]) -> dict[int, list[Attempt]]:
     for index, lane in enumerate(lanes):
         for piece in lane.pieces:
             blocks[piece.stretch].append((index, round(piece.low, 3), round(piece.high, 3)))
-    found, last = defaultdict[int, list[Attempt]](list), dict[int, PastAttempt]()
+    found = defaultdict[int, list[Attempt]](list)
+    last = dict[int, PastAttempt]()
     for past in history.stretches:
-        own, before = found[past.trial], last.get(past.trial)
+        own = found[past.trial]
+        before = last.get(past.trial)
         if before and before.ending == "moved" and _grew(before, past):
             own[-1] = own[-1]._replace(ending="grew")
         own.append(
@@ -114,7 +117,8 @@ def _holding(group: str, workers: int, gpu: float, cpu: float) -> str:
 
 def _fewer(loads: list[tuple[float, float, float]]) -> list[tuple[float, float, float]]:
     """From ends, lengths and uses to starts, ends and uses, averaged if there are many."""
-    size, spans = math.ceil(len(loads) / _MOST_LOADS) or 1, []
+    size = math.ceil(len(loads) / _MOST_LOADS) or 1
+    spans = []
     for first in range(0, len(loads), size):
         some = loads[first : first + size]
         seconds = sum(length for _, length, _ in some)

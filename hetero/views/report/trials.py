@@ -50,7 +50,8 @@ def metric_names(history: History) -> list[str]:
 
 
 def rows(history: History, metrics: list[str], attempts: dict[int, list[Attempt]]) -> list[Row]:
-    state, keys = history.state, list(history.keys.values())
+    state = history.state
+    keys = list(history.keys.values())
     verdicts = defaultdict(list)
     for time, event in history.verdicts:
         verdicts[event.trial].append((round(time, 2), describe_verdict(event, state), event.reason))
@@ -60,7 +61,8 @@ def rows(history: History, metrics: list[str], attempts: dict[int, list[Attempt]
         verdicts[clone.trial].append((round(time, 2), what, f"it was behind, and now has {values}"))
 
     def row(trial: TrialState) -> Row:
-        number, scores = trial.number, history.scores.of(trial)
+        number = trial.number
+        scores = history.scores.of(trial)
         return Row(
             number,
             state.status_of(trial),
@@ -96,9 +98,11 @@ def bounded(error: str | None) -> str | None:
 
 def _best_first(history: History) -> list[TrialState]:
     """The winners' runs, then the searches in turn, so that each has its best near the top."""
-    state, places = history.state, dict[int, tuple[Any, ...]]()
+    state = history.state
+    places = dict[int, tuple[Any, ...]]()
     for ranking in history.rankings:
-        won, ranked = set(_runs(ranking, ranking.winners)), _runs(ranking, ranking.ranked)
+        won = set(_runs(ranking, ranking.winners))
+        ranked = _runs(ranking, ranking.ranked)
         others = sorted(ranking.trials, key=lambda trial: _standing(history, trial))
         for place, number in enumerate(dict.fromkeys(ranked + [t.number for t in others])):
             places[number] = (number not in won, place)

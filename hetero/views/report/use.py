@@ -36,7 +36,8 @@ def describe(history: History) -> dict[str, Any]:
 
 
 def by_group(history: History) -> list[Use]:
-    described, offered = described_groups(history), _slot_seconds(history)
+    described = described_groups(history)
+    offered = _slot_seconds(history)
     uses = []
     for name in dict.fromkeys([*described, *(stretch.group for stretch in history.stretches)]):
         group = described.get(name, {})

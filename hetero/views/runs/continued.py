@@ -14,7 +14,8 @@ _TrialId = tuple[str, int, int, tuple[str, ...]]
 
 
 def continued_notices(histories: Sequence[History]) -> list[str]:
-    sentences, several = [], len(histories) > 1
+    sentences = []
+    several = len(histories) > 1
     for history in histories:
         origin = history.manifest.get("continues")
         if origin and several:
@@ -42,7 +43,8 @@ def check_independent(runs: Sequence[Run]) -> None:
 
 def _ancestry(run: Run) -> set[_TrialId]:
     """The trial and those that it continues, as far back as their folders can be read."""
-    trial, origin = run.trial, run.sweep.manifest.get("continues")
+    trial = run.trial
+    origin = run.sweep.manifest.get("continues")
     found = {(run.sweep.folder.resolve().name, trial.number, trial.seed, tuple(trial.overrides))}
     seen = set[Path]()
     while origin and (folder := Path(origin["folder"]).resolve()) not in seen:

@@ -126,7 +126,8 @@ def _trials(
 
 
 def _winner(history: History, ranking: Ranking, trial: TrialState, values: Values) -> list[Any]:
-    point, several = ranking.repeated.get(trial.number), len(values) > 1
+    point = ranking.repeated.get(trial.number)
+    several = len(values) > 1
     spread = point.std if point else None
     return [
         trial.number,

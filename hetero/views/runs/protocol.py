@@ -48,7 +48,8 @@ def scoring_step(sweeps: Sweeps, metrics: Collection[str]) -> list[str]:
 
 def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
     """What a reader must know of the sweeps, and of the runs that were shown or chosen among."""
-    histories, sentences = sweeps.histories, []
+    histories = sweeps.histories
+    sentences = []
     unfinished = [str(history.folder) for history in histories if history.state.outcome != "done"]
     if unfinished:
         which = f" in {' and in '.join(unfinished)}" * (len(histories) > 1)

@@ -48,7 +48,8 @@ def select(sweeps: Sweeps, members: Sequence[Run], how: str) -> Selection:
         )
         raise Refusal(f"--select best chooses on the objective, but the {lack}.")
     check_independent(members)
-    searches, pooled = defaultdict[object, list[Run]](list), list[Run]()
+    searches = defaultdict[object, list[Run]](list)
+    pooled = list[Run]()
     for run in members:
         if how == "best":
             searches[None].append(run)
@@ -94,7 +95,8 @@ def _best_in(
     sweep: History, trials: list[TrialState]
 ) -> tuple[tuple[int, Values], list[TrialState]]:
     """The runs, after what ranks them against another sweep's: a tier, and the loss."""
-    ranking, loss = Ranking(sweep.state, trials), sweep.state.objective.loss
+    ranking = Ranking(sweep.state, trials)
+    loss = sweep.state.objective.loss
     for point in ranking.repeated.values():
         return (point.lacks_runs, loss(point.mean)), point.runs
     for point in ranking.points.values():

@@ -12,7 +12,8 @@ _SOME_UNREPEATED = "At least one of the runs is a search's own, not repeated on 
 
 
 def caption(layout: Layout) -> str:
-    table, sizes = layout.table, layout.sizes
+    table = layout.table
+    sizes = layout.sizes
     names = ", ".join(map(layout.metric, table.metrics))
     samples = [found for some in layout.samples.values() for found in some.items()]
     marked = [one.expected for at, one in samples if table.cells[at].unrepeated and one.values]
@@ -39,7 +40,9 @@ def caption(layout: Layout) -> str:
 
 
 def note(layout: Layout, metric: str, place: Place) -> list[str]:
-    sample, cell, sentences = layout.samples[metric][place], layout.table.cells[place], []
+    sample = layout.samples[metric][place]
+    cell = layout.table.cells[place]
+    sentences = []
     if sample.missing:
         missing = f"{sample.missing.total()} of {sample.expected}"
         sentences.append(f"Missing {missing}: {_tally(sample.missing)}.")

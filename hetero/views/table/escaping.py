@@ -52,7 +52,8 @@ def _latex_character(character: str) -> str:
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)
     parts = unicodedata.normalize("NFKD", character)
-    base, accent = parts[0], parts[1:]
+    base = parts[0]
+    accent = parts[1:]
     if base.isascii() and base.isalpha() and accent in _ACCENTS:
         return f"\\{_ACCENTS[accent]}{{{base}}}"
     greek = re.fullmatch(r"GREEK SMALL LETTER (?!OMICRON)(\w+)", unicodedata.name(base, ""))

@@ -56,7 +56,9 @@ def latex(layout: Layout) -> str:
 
 def comma_separated(layout: Layout) -> str:
     """For programs and spreadsheets: each cell is four columns, and its numbers are not rounded."""
-    table, text, shared = layout.table, io.StringIO(), for_all_cells(layout)
+    table = layout.table
+    text = io.StringIO()
+    shared = for_all_cells(layout)
     writer = csv.writer(text, lineterminator="\n")
     parts = ("mean", "std", "runs", "note")
     names = [f"{heading} {part}" for heading in layout.headings() for part in parts]
@@ -83,11 +85,14 @@ FORMATS: dict[str, Callable[[Layout], str]] = {
 
 def _latex_head(layout: Layout) -> list[str]:
     """One line names the columns. Another spans them, with their keys or over their metrics."""
-    table, left = layout.table, len(layout.table.row_keys)
+    table = layout.table
+    left = len(layout.table.row_keys)
     names = [", ".join(layout.labels(table.column_keys, column)) for column in table.columns]
-    over, width = [", ".join(map(layout.names.of, table.column_keys))], len(names)
+    over = [", ".join(map(layout.names.of, table.column_keys))]
+    width = len(names)
     if len(table.metrics) > 1 or not table.column_keys:
-        over, width = names, len(table.metrics)
+        over = names
+        width = len(table.metrics)
         names = list(map(layout.metric, table.metrics)) * len(over)
     last = " & ".join(map(escape_latex, [*map(layout.names.of, table.row_keys), *names])) + r" \\"
     if not table.column_keys:

@@ -64,7 +64,8 @@ class Layout:
 
     def headings(self) -> list[str]:
         """For each column and metric, in one line."""
-        table, headings = self.table, []
+        table = self.table
+        headings = []
         for column in table.columns:
             pairs = zip(
                 table.column_keys, column, self.labels(table.column_keys, column), strict=True
@@ -83,17 +84,21 @@ class Layout:
 
     def _write(self, name: str) -> dict[Place, Text]:
         """All cells of a metric have the same decimal places, unless one needs more."""
-        samples, texts = self.samples[name], {}
+        samples = self.samples[name]
+        texts = {}
         filled = [(one.mean, one.std) for one in samples.values() if one.mean is not None]
         spread = [(mean, std) for mean, std in filled if std] or filled
         common = statistics.median_high([decimals(*pair) for pair in spread] or [0])
         whole = all(mean.is_integer() and not std for mean, std in filled)
         for at, sample in samples.items():
-            mean, unrepeated = sample.mean, self.table.cells[at].unrepeated
-            number, marks = EMPTY, ""
+            mean = sample.mean
+            unrepeated = self.table.cells[at].unrepeated
+            number = EMPTY
+            marks = ""
             if mean is not None:
                 places = 0 if whole else max(common, decimals(mean, sample.std, digits=1))
-                number, marks = mean_and_spread(mean, sample.std, places), "†" * unrepeated
+                number = mean_and_spread(mean, sample.std, places)
+                marks = "†" * unrepeated
             if sample.missing:
                 marks += f" ({len(sample.values)}/{sample.expected})"
             elif (sample.expected if unrepeated else len(self.sizes)) > 1:
@@ -105,7 +110,8 @@ class Layout:
 
     def _best(self, name: str, texts: dict[Place, Text]) -> list[Place]:
         """With those whose mean reads the same, since a reader couldn't tell them apart."""
-        lines, best = defaultdict[Labels, dict[Place, float]](dict), []
+        lines = defaultdict[Labels, dict[Place, float]](dict)
+        best = []
         for (row, column), sample in self.samples[name].items():
             if sample.mean is not None:
                 lines[row if self.compares_in == "row" else column][row, column] = sample.mean
@@ -132,7 +138,8 @@ def _in_percent(metrics: Sequence[str], given: Sequence[str] | None) -> Sequence
 
 
 def _directions(table: Table, words: Sequence[str]) -> dict[str, str]:
-    given, metrics = [_DIRECTIONS[word] for word in words if word in _DIRECTIONS], table.metrics
+    given = [_DIRECTIONS[word] for word in words if word in _DIRECTIONS]
+    metrics = table.metrics
     if len(given) in (1, len(metrics)):
         return dict(zip(metrics, given * len(metrics), strict=False))
     if given:

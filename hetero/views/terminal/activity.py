@@ -139,7 +139,8 @@ class Activity:
         return 0.0
 
     def _seconds_left(self, run: RunningTrial, now: float) -> float | None:
-        steps, length = run.trial.steps, self.length_of(run.trial.number)
+        steps = run.trial.steps
+        length = self.length_of(run.trial.number)
         if length and run.first_step < steps <= length:
             pace = (run.reported - run.began) / (steps - run.first_step)
             length = min(length, self._likely_end(steps) or length)
@@ -158,7 +159,8 @@ class Activity:
             ends = Counter(t.steps for t in self.state.trials.values() if t.status)
             trials = total = 0
             for end in sorted(ends, reverse=True):
-                trials, total = trials + ends[end], total + end * ends[end]
+                trials = trials + ends[end]
+                total = total + end * ends[end]
                 self._likely_ends.append((end, total / trials))
             self._likely_ends.reverse()
         index = bisect.bisect_right(self._likely_ends, steps, key=lambda found: found[0])
@@ -198,7 +200,8 @@ class Activity:
 
     def _on_started(self, event: Started) -> None:
         self._leave(event.trial)
-        trial, now = self.state.trials[event.trial], self.latest
+        trial = self.state.trials[event.trial]
+        now = self.latest
         run = RunningTrial(trial, trial.group or "", trial.workers or 1, now, trial.steps, now)
         self.running[trial.number] = run
         self.groups.setdefault(run.group, GroupUse()).workers += run.workers
@@ -253,7 +256,8 @@ class Activity:
         return run
 
     def _count_use(self) -> None:
-        seconds, self._counted = self.latest - self._counted, self.latest
+        seconds = self.latest - self._counted
+        self._counted = self.latest
         for use in self.groups.values():
             use.busy_seconds += seconds * use.workers
             use.offered_seconds += seconds * max(use.slots, use.workers)

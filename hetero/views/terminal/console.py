@@ -79,7 +79,8 @@ class Console:
 
     def _on_launched(self, event: Launched, state: SweepState) -> list[str]:
         # The repeats of a point that has lost the lead are beyond the plan.
-        made, planned = len(state.trials), event.n_trials or 0
+        made = len(state.trials)
+        planned = event.n_trials or 0
         total = "at least " * (made > planned) + count(max(made, planned), "trial")
         plan = [total] if event.n_trials is not None else []
         plan += [count(len(event.searches), "search", "searches")] * bool(event.searches)
@@ -87,7 +88,8 @@ class Console:
         ended = sum(trial.status is not None for trial in state.trials.values())
         done = f" Resuming: {ended} have ended." if state.trials else ""
         lines = [f"hetero: {', '.join([*plan, f'in {self._folder}'])}.{done}"]
-        repeats, top = event.repeats, event.repeat_top
+        repeats = event.repeats
+        top = event.repeat_top
         if repeats > 1 and top:
             best = "point is" if top == 1 else f"{top} points are"
             which = "each" if event.searches else "the"
@@ -105,12 +107,11 @@ class Console:
         return lines
 
     def _on_cluster(self, event: ClusterDescribed, state: SweepState) -> list[str]:
-        groups, emulated = event.groups, bool(event.emulated)
+        groups = event.groups
+        emulated = bool(event.emulated)
         if state.allocations.jobs:  # each of them has lines of its own
-            is_news, self._has_declared = (
-                event.declared > self._has_declared,
-                self._has_declared or event.declared,
-            )
+            is_news = event.declared > self._has_declared
+            self._has_declared = self._has_declared or event.declared
             return [f"  {DECLARED}"] * is_news
         width = max((len(group["name"]) for group in groups), default=0)
         lines = [

@@ -72,7 +72,8 @@ class Display:
     """
 
     def __init__(self, activity: Activity) -> None:
-        self._activity, self._screen = activity, Screen()
+        self._activity = activity
+        self._screen = Screen()
         self._events: deque[Event] = deque()
         self._lines: deque[str] = deque()
         self._closing = threading.Event()
@@ -136,7 +137,8 @@ class Display:
             self._activity.apply(event)
 
     def _draw(self) -> None:
-        canvas, hidden = self._screen.canvas(), _in_background()
+        canvas = self._screen.canvas()
+        hidden = _in_background()
         frame = [] if hidden else live_frame(self._activity, time.time(), canvas)
         self._live.update(self._screen.text(frame, canvas.width))
         if lines := [self._lines.popleft() for _ in range(len(self._lines))]:

@@ -23,7 +23,8 @@ def error_lines(state: SweepState, folder: Path) -> list[str]:
         if trial.status in FAILURES and trial.error:
             trials[trial.error].append(str(trial.number))
     errors = sorted(trials, key=lambda error: -len(trials[error]))
-    shown, rest = errors[:_MOST_ERRORS], errors[_MOST_ERRORS:]
+    shown = errors[:_MOST_ERRORS]
+    rest = errors[_MOST_ERRORS:]
     lines = []
     for error in shown:
         numbers = trials[error]
@@ -42,7 +43,8 @@ def error_lines(state: SweepState, folder: Path) -> list[str]:
 
 def _own_lines(error: str, alike: Sequence[str]) -> list[str]:
     """The lines that tell an error from those that begin like it."""
-    own, others = error.split("\n"), [other.split("\n") for other in alike if other != error]
+    own = error.split("\n")
+    others = [other.split("\n") for other in alike if other != error]
     lines = []
     for index, line in enumerate(own):
         theirs = [other[index] if index < len(other) else None for other in others]

@@ -38,7 +38,8 @@ class Canvas:
 
 def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
     """Never higher than the canvas. The caller cuts off lines that are too long."""
-    outlook, digits = activity.outlook(now), Digits()
+    outlook = activity.outlook(now)
+    digits = Digits()
     if activity.halting:
         left = "stopping"
     elif outlook.seconds_left is None:
@@ -107,7 +108,8 @@ def _bar(fraction: float, width: int, style: str, canvas: Canvas) -> Line:
 
 
 def _tally(activity: Activity, live: bool) -> Line:
-    running, paused = len(activity.running) * live, activity.paused * live
+    running = len(activity.running) * live
+    paused = activity.paused * live
     unfinished = activity.total - activity.ended - running - paused
     counts = [
         ("running", running),
@@ -178,7 +180,8 @@ def _fitted(labels: list[str], canvas: Canvas, taken: int) -> list[str]:
 
 
 def _cells(run: RunningTrial, activity: Activity, digits: Digits) -> tuple[str, ...]:
-    trial, length = run.trial, activity.length_of(run.trial.number)
+    trial = run.trial
+    length = activity.length_of(run.trial.number)
     place = run.group + f" x{run.workers}" * (run.workers > 1)
     if run.moving_to:
         place += " grows" if run.moving_to == run.group else f" -> {run.moving_to}"
@@ -201,7 +204,8 @@ def _results(
     activity: Activity, room: int, canvas: Canvas, digits: Digits, live: bool = True
 ) -> list[Line]:
     """The best so far; under `for_each`, a line for each search, as far as there is room."""
-    state, rankings = activity.state, activity.rankings()
+    state = activity.state
+    rankings = activity.rankings()
     if not state.launch.searches:
         return list(filter(None, [_best(activity, 0, canvas, digits, live)]))
     ended = [sum(bool(trial.status) for trial in ranking.trials) for ranking in rankings]
@@ -211,7 +215,8 @@ def _results(
         shown = sorted(sorted(shown, key=lambda index: index not in busy)[: max(0, room - 1)])
     labels = [describe_params(state.searches[index]["for"], digits) for index in shown]
     names = dict(zip(shown, _fitted(labels, canvas, canvas.width // 2), strict=True))
-    width, lines = max(map(len, names.values()), default=0), list[Line]()
+    width = max(map(len, names.values()), default=0)
+    lines = list[Line]()
     for index, name in names.items():
         total = max(state.searches[index]["n_trials"] or 0, len(rankings[index].trials))
         done = f"{ended[index]}/{total}"
@@ -224,14 +229,17 @@ def _results(
 
 
 def _best(activity: Activity, search: int, canvas: Canvas, digits: Digits, live: bool) -> Line:
-    state, ranking = activity.state, activity.rankings()[search]
-    several, winners = len(state.objective.directions) > 1, ranking.winners
+    state = activity.state
+    ranking = activity.rankings()[search]
+    several = len(state.objective.directions) > 1
+    winners = ranking.winners
     if winners and several:
         numbers = ", ".join(str(trial.number) for trial, _ in winners[:20])
         label = f"Pareto front so far, {count(len(winners), 'trial')}: "
         return [(label, "bold green"), (numbers + ", ..." * (len(winners) > 20), "")]
     if winners:
-        trial, text = winners[0][0], describe_winner(ranking, winners[0], state, digits=digits)
+        trial = winners[0][0]
+        text = describe_winner(ranking, winners[0], state, digits=digits)
     else:
         running = [run.trial for run in activity.running.values() if run.trial.search == search]
         latest = [(trial, trial.scores[-1][1]) for trial in running if trial.scores]

@@ -32,7 +32,8 @@ def show_log(folder: Path, number: int, rank: int = 0, follow: bool = False) -> 
 
 
 def _show(folder: Path, number: int, rank: int, follow: bool) -> None:
-    state, tail = SweepState(), Tail(folder)
+    state = SweepState()
+    tail = Tail(folder)
     # In this order, a driver or a trial that ends in between has left its last lines to be read.
     running = driver_is_running(folder)
     if not running:

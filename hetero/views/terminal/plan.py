@@ -69,7 +69,8 @@ def plan_lines(
     lines += _searches(searches)
     lines.append("Groups:")
     for offer in offers:
-        workers, at_once = int(str(offer["workers"])), int(str(offer["at_once"]))
+        workers = int(str(offer["workers"]))
+        at_once = int(str(offer["at_once"]))
         backend = f", over {offer['backend']}" if workers > 1 and at_once else ""
         lines.append(
             f"  {offer['group']}: {count(at_once, 'trial')} at once with "

@@ -46,7 +46,8 @@ def in_terminal() -> bool:
 
 class _Progress:
     def __init__(self, folder: Path, state: SweepState) -> None:
-        self._console, self._state = Console(folder), state
+        self._console = Console(folder)
+        self._state = state
         self._display: Display | None = None
 
     def show(self, event: Event) -> None:

@@ -51,8 +51,10 @@ def show_status(folder: Path, watch: bool = False) -> None:
 
 class _Follower:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.state = folder, SweepState()
-        self.activity, self._tail = Activity(self.state), Tail(folder)
+        self.folder = folder
+        self.state = SweepState()
+        self.activity = Activity(self.state)
+        self._tail = Tail(folder)
 
     @property
     def in_launch(self) -> bool:
@@ -119,7 +121,8 @@ def _headline(reader: _Follower, certain: bool) -> str:
 
 
 def _show_ended(reader: _Follower) -> None:
-    folder, state = reader.folder, reader.state
+    folder = reader.folder
+    state = reader.state
     if state.outcome:
         how = "is finished" if state.outcome == "done" else "has stopped early"
         say(f"The sweep in {folder} {how}. {_last_event(reader)}")

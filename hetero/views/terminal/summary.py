@@ -34,11 +34,13 @@ _MOST_METRICS = 6
 
 def summary(state: SweepState, folder: Path, digits: Digits | None = None) -> list[str]:
     """`digits` has written the lines before these, if there were any."""
-    trials, digits = state.trials.values(), digits or Digits()
+    trials = state.trials.values()
+    digits = digits or Digits()
     statuses = Counter(trial.status or "interrupted" for trial in trials)
     tally = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
     lines = [f"{count(len(trials), 'trial')}{': ' * bool(trials)}{tally}."]
-    rankings, scores = by_search(state), Scores(state)
+    rankings = by_search(state)
+    scores = Scores(state)
     if state.launch.searches:
         lines += _searches(state, rankings, scores, digits)
     else:
@@ -69,7 +71,8 @@ def summary(state: SweepState, folder: Path, digits: Digits | None = None) -> li
 
 
 def _winners(state: SweepState, ranking: Ranking, scores: Scores, digits: Digits) -> list[str]:
-    winners, several = ranking.winners, len(state.objective.directions) > 1
+    winners = ranking.winners
+    several = len(state.objective.directions) > 1
     lines = [f"Pareto front, {count(len(winners), 'trial')}:"] * bool(winners and several)
     indent = "    " if several else "  "
     for trial, values in winners[:20]:

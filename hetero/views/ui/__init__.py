@@ -23,7 +23,8 @@ _USUAL_PORT = 8420
 
 def serve(path: Path, port: int | None = None) -> None:
     """Until Ctrl-C. Without a port it takes the usual one, or else any that is free."""
-    shelf, token = Shelf(Path(os.path.abspath(path))), secrets.token_urlsafe(24)
+    shelf = Shelf(Path(os.path.abspath(path)))
+    token = secrets.token_urlsafe(24)
     with _listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         gc.set_threshold(100_000)  # or a fifth of reading a large sweep is spent collecting

@@ -35,7 +35,8 @@ def check_own(folder: Path) -> None:
 
 class Followed:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder = folder
+        self._lock = threading.Lock()
         self._preview: Preview | None = None
         self._preview_shown = threading.Event()
         self._forget()
@@ -58,7 +59,8 @@ class Followed:
     def _forget(self) -> None:
         self._reader: HistoryReader | None = None
         self._kept, self._reading, self._turn = KeptMetrics(), uuid.uuid4().hex, 0
-        self._described, self._rest_until = (0, ""), 0.0
+        self._described = (0, "")
+        self._rest_until = 0.0
         self._head: dict[str, Any] = {}
         # Best first, each with the turn in which it last changed.
         self._rows: dict[int, tuple[Row, int]] = {}
@@ -85,7 +87,8 @@ class Followed:
     def curves(self, metric: int, trials: list[int]) -> dict[int, curves.Curve]:
         """`metric` is an index into the head's `charted`."""
         with self._lock:
-            history, names = self._history(), self._head["charted"]
+            history = self._history()
+            names = self._head["charted"]
             return (
                 curves.of_trials(history, names[metric], trials) if 0 <= metric < len(names) else {}
             )
@@ -105,7 +108,8 @@ class Followed:
             stage = self._head["phase"], history.state.launches
             made_in, until, table = self._paper
             if stage != made_in or (stage[0] == "running" and time.monotonic() >= until):
-                began, table = time.thread_time(), paper.describe(history)
+                began = time.thread_time()
+                table = paper.describe(history)
                 self._paper = stage, _rested(time.thread_time() - began), table
             return table
 
@@ -146,7 +150,8 @@ class Followed:
         began = time.thread_time()
         self._head, rows = describe(history, phase, self._kept.charted(history))
         self._turn += 1
-        old, self._rows = self._rows, {}
+        old = self._rows
+        self._rows = {}
         for row in rows:
             is_same = row.number in old and old[row.number][0] == row
             self._rows[row.number] = old[row.number] if is_same else (row, self._turn)

@@ -15,7 +15,8 @@ class Guard:
     """The token is in each address. A cookie would be sent to every port of localhost."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+        self._app = app
+        self._token = token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         objection = self._objection(Request(scope))
@@ -23,7 +24,8 @@ class Guard:
         await answer(scope, receive, send)
 
     def _objection(self, request: Request) -> str | None:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        host = request.headers.get("host", "")
+        origin = request.headers.get("origin")
         if not _OWN_HOST.fullmatch(host):
             return "hetero ui answers only as localhost. From another machine, use an SSH tunnel."
         if origin is not None and origin.lower() != f"http://{host.lower()}":

@@ -25,7 +25,8 @@ class Listed:
     def line(self) -> dict[str, Any]:
         try:
             check_own(self._folder)
-            running, journal = driver_is_running(self._folder), self._folder / JOURNAL
+            running = driver_is_running(self._folder)
+            journal = self._folder / JOURNAL
             found = journal.stat() if journal.exists() else None
             seen = running, found and (found.st_size, found.st_mtime_ns)
             if seen != self._seen or self._reading:

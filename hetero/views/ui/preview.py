@@ -16,7 +16,9 @@ _VERSION = "preview"
 
 class Preview:
     def __init__(self, sweep: dict[str, Any], paper: dict[str, Any] | None) -> None:
-        self._head, self._rows, self.paper = sweep["head"], sweep["rows"], paper
+        self._head = sweep["head"]
+        self._rows = sweep["rows"]
+        self.paper = paper
         self._order = [row[self._head["row_fields"].index("number")] for row in self._rows]
 
     def since(self, version: str | None) -> dict[str, Any]:

@@ -21,7 +21,8 @@ class Shelf:
     def __init__(self, root: Path) -> None:
         if not root.exists():
             raise Refusal(f"{root} doesn't exist. Give a sweep's folder, or a folder of sweeps.")
-        self.root, self._lock = root, threading.Lock()
+        self.root = root
+        self._lock = threading.Lock()
         self._folders: dict[str, Path] = {}
         self._listed: dict[Path, Listed] = {}
         self._follow = functools.lru_cache(_MOST_FOLLOWED)(_follow)
@@ -54,7 +55,8 @@ class Shelf:
         """The newest first."""
         with self._lock:
             self.names()
-            folders, old = self._folders, self._listed
+            folders = self._folders
+            old = self._listed
             self._listed = {
                 folder: old.get(folder) or Listed(folder) for folder in folders.values()
             }

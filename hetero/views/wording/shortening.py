@@ -41,14 +41,16 @@ def _differing_parts(words: Sequence[str]) -> list[str]:
     shared = _shared_start(values)
     rests = [value.removeprefix(shared) for value in values]
     ending = _shared_start([rest[::-1] for rest in rests])[::-1]
-    before, after = _keep_end(shared, 2 * _CONTEXT), ending
+    before = _keep_end(shared, 2 * _CONTEXT)
+    after = ending
     if len(ending) > 2 * _CONTEXT + len(_GAP):
         after = ending[:_CONTEXT] + _GAP
     return [start + before + rest.removesuffix(ending) + after for rest in rests]
 
 
 def _shared_start(texts: Sequence[str]) -> str:
-    first, last = min(texts), max(texts)
+    first = min(texts)
+    last = max(texts)
     differing = (at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
     return first[: next(differing, len(first))]
 

@@ -76,7 +76,8 @@ class Ancestor:
         total: int | None,
         collective: bool,
     ) -> None:
-        own, has_own_ranks = self.context, self.has_own_rank
+        own = self.context
+        has_own_ranks = self.has_own_rank
         # Where the trial has several ranks too, those take no part in its descendants' meeting.
         arguments = (metrics, total, collective and not has_own_ranks, has_own_ranks)
         if collective and has_own_ranks and own.world_size > 1:

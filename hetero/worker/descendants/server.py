@@ -59,8 +59,11 @@ def serve(
 
 class _Server:
     def __init__(self, link: Link, trial: context.Context, snapshot: Snapshot) -> None:
-        self._link, self._trial, self._snapshot = link, trial, snapshot
-        self._key, self._run = secrets.token_bytes(32), torchrun_id()
+        self._link = link
+        self._trial = trial
+        self._snapshot = snapshot
+        self._key = secrets.token_bytes(32)
+        self._run = torchrun_id()
 
     def accept(self, listener: socket.socket) -> None:
         # A signal that came to this thread wouldn't wake the task's.
@@ -92,7 +95,8 @@ class _Server:
         if name == "report":
             return self._report(child, *arguments)
         if name == "fail":
-            name, arguments = "finish", [Result("raised", detail=arguments[0])]
+            name = "finish"
+            arguments = [Result("raised", detail=arguments[0])]
         if name == "stopped":
             return self._link.stopped
         if name == "best_checkpoint":

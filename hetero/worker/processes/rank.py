@@ -43,7 +43,8 @@ def run(channel: socket.socket) -> NoReturn:
 
 def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
     channel.set_inheritable(False)
-    link, pid = Link(channel, spec), os.getpid()
+    link = Link(channel, spec)
+    pid = os.getpid()
 
     def finish(result: Result) -> NoReturn:
         if os.getpid() == pid:  # not in a child that the task forked
@@ -64,7 +65,8 @@ def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
 
 def _become(spec: RankSpec, link: Link) -> None:
     """Make the fork look like a process that was started for this rank."""
-    context, program = spec.context, spec.program
+    context = spec.context
+    program = spec.program
     unscored = bool(context.step and spec.rules.metrics) and spec.rules.best_value is None
     number = context.trial if spec.shown_as is None else spec.shown_as
     shown = replace(context, trial=number, scores_anew=unscored)

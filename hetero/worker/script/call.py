@@ -38,11 +38,14 @@ class Wanted:
 
 class CallFinder:
     def __init__(self, wanted: Wanted, same_state: Callable[[Any], bool]) -> None:
-        self._wanted, self._same_state, self._passed = wanted, same_state, 0
+        self._wanted = wanted
+        self._same_state = same_state
+        self._passed = 0
 
     def is_wanted(self, task: Any, config_name: str | None) -> bool:
         """The count alone would miss it where the script skips the sweeps that are done."""
-        call, wanted = Call.now(task, config_name), self._wanted
+        call = Call.now(task, config_name)
+        wanted = self._wanted
         if call.kind != wanted.call.kind:
             return False
         self._passed += 1

@@ -121,7 +121,8 @@ def when_imported(name: str, action: Callable[[Any], None]) -> None:
 
 def run_main(script: str, module: str | None, name: str = "__main__") -> None:
     """Run the script as `python script` or `python -m module` would."""
-    main, frozen = new_main(name), _finder.snapshot.frozen(script)
+    main = new_main(name)
+    frozen = _finder.snapshot.frozen(script)
     main.__file__, main.__dict__[STARTED_IN] = script, os.getcwd()
     loader: Any = _FrozenLoader(name, script, _finder.snapshot)
     archive = not script.endswith(".py") and zipfile.is_zipfile(frozen)
@@ -132,7 +133,8 @@ def run_main(script: str, module: str | None, name: str = "__main__") -> None:
         main.__spec__ = importlib.util.find_spec(module)
         main.__package__ = module.rpartition(".")[0]
     if archive and main.__spec__:
-        loader, main.__file__ = main.__spec__.loader, main.__spec__.origin
+        loader = main.__spec__.loader
+        main.__file__ = main.__spec__.origin
     elif script.endswith(".pyc"):
         loader = SourcelessFileLoader(name, frozen)
     main.__loader__ = loader

@@ -46,7 +46,8 @@ class Origins:
         return name in self._uses
 
     def reach(self, names: Iterable[str]) -> set[str]:
-        reached, open_ = set[str](), list(names)
+        reached = set[str]()
+        open_ = list(names)
         while open_:
             name = open_.pop()
             if name not in reached:

@@ -53,7 +53,8 @@ def find_command() -> Command | None:
         if module.partition(".")[0] in _HOSTS:
             return None
         if module == "__main__" and frame.f_code.co_name == "<module>":
-            script, spec = frame.f_globals.get("__file__", ""), frame.f_globals.get("__spec__")
+            script = frame.f_globals.get("__file__", "")
+            spec = frame.f_globals.get("__spec__")
             if script.startswith("<") or not script:
                 return None
             name = spec.name if spec and spec.name != "__main__" else None
@@ -140,7 +141,9 @@ class Entry:
     _all: ClassVar[list["Entry"]] = []
 
     def __init__(self, task: Any, config: DictConfig, context: HydraContext) -> None:
-        self.command, self.task, self._context = find_command(), task, context
+        self.command = find_command()
+        self.task = task
+        self._context = context
         self._config = config
         # `@hydra.main` drops what a sweeper returns.
         self.wants_jobs = "hydra.main" not in _calling_modules()
@@ -157,7 +160,8 @@ class Entry:
         return sum(entry._call.arguments == typed for entry in self.earlier)
 
     def program(self, snapshot: Snapshot) -> Program:
-        command, state = self.command, self._state(snapshot)
+        command = self.command
+        state = self._state(snapshot)
         self._digests = state.digests or self._digests
         alike = [entry for entry in self.earlier if entry._call.kind == self._call.kind]
         twin = any((e._call, e._digests) == (self._call, self._digests) for e in alike)

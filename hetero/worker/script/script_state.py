@@ -54,7 +54,8 @@ class ScriptState:
 def take_state(task: Any, script: str, snapshot: Snapshot) -> ScriptState:
     """Of the variables that any function of the project mentions."""
     names = project_modules.choose(script, snapshot)
-    own, used = project_modules.imported(names), set[str]()
+    own = project_modules.imported(names)
+    used = set[str]()
     for source in project_modules.sources(names, snapshot):
         with contextlib.suppress(SyntaxError, ValueError):
             used |= variables.names_in_functions(compile(source, "", "exec", dont_inherit=True))
@@ -72,7 +73,9 @@ class Arrival:
     def __init__(
         self, wanted: ScriptState, script: str, snapshot: Snapshot, remark: Callable[[str], None]
     ) -> None:
-        self._wanted, self._snapshot, self._remark = wanted, snapshot, remark
+        self._wanted = wanted
+        self._snapshot = snapshot
+        self._remark = remark
         self._elsewhere = wanted.home != (socket.gethostname(), script)
         # It has what the script's top made of the environment in the driver.
         self._environment = dict(os.environ)
@@ -117,7 +120,8 @@ class Arrival:
         return differing
 
     def _settle(self, found: Mapping[Place, Variable], owners: set[str]) -> None:
-        given, others = [], []
+        given = []
+        others = []
         for place, variable in self._differing(found, owners).items():
             placed = self._origins.is_placed(_names(place), self._elsewhere)
             if placed and not self._origins.is_drawn(_names(place)):

@@ -23,7 +23,8 @@ TASK = "<task>"
 _SCALARS = (int, float, complex, str, bytes, range, enum.Enum, PurePath, uuid.UUID)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 # Of a large value, only its size and so many of its parts are compared.
-_MOST_PARTS, _MOST_ELEMENTS = 2_000, 100_000
+_MOST_PARTS = 2_000
+_MOST_ELEMENTS = 100_000
 _DEEPEST = 3
 _METHODS = (classmethod, staticmethod, property, MemberDescriptorType)
 
@@ -66,7 +67,8 @@ def of_task(task: Any, own: Mapping[str, ModuleType]) -> Iterator[tuple[Place, V
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
             with contextlib.suppress(ValueError):  # an empty cell
-                place, value = (TASK, str(depth), name), cell.cell_contents
+                place = (TASK, str(depth), name)
+                value = cell.cell_contents
                 yield place, Variable(cell, "cell_contents")
                 if _is_holder(value, own) and not isinstance(value, type):
                     yield from _within(value, place, own, depth=2)
@@ -156,7 +158,8 @@ def _spell(value: Any, parts: list[str]) -> None:
 
 
 def _is_array(value: Any) -> bool:
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    numpy = sys.modules.get("numpy")
+    torch = sys.modules.get("torch")
     if not numpy:
         return False
     kinds = (numpy.ndarray, numpy.generic, *([torch.Tensor] if torch else []))

@@ -48,7 +48,8 @@ def main() -> None:
         ) from None
     folder = Path(tempfile.mkdtemp(prefix="hetero-job-"))
     try:
-        nodes, mark = _nodes(pool, model), folder / "ending"
+        nodes = _nodes(pool, model)
+        mark = folder / "ending"
         signal.signal(signal.SIGTERM, lambda *_: mark.touch())
         network = {"ip": own, "join": head}
         host = Host(nodes, folder / "ray.log", {job_end.VARIABLE: str(mark)}, network=network)
@@ -64,23 +65,27 @@ def main() -> None:
 
 def _nodes(pool: str, model: str) -> list[Node]:
     """A job that Slurm has given no card has no mask either, and must take none."""
-    job, mask = os.environ["SLURM_JOB_ID"], os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+    job = os.environ["SLURM_JOB_ID"]
+    mask = os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
     given = [card for card in mask.split(",") if card not in ("", "NoDevFiles")]
     real = detect_cards() if given else []
     cards = real or [Card(name, model) for name in given]
     memory = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20 or psutil.virtual_memory().total
-    models, labels = tuple(card.model for card in cards), ((POOL_LABEL, pool),)
+    models = tuple(card.model for card in cards)
+    labels = ((POOL_LABEL, pool),)
     machine = Machine(int(os.environ["SLURM_CPUS_ON_NODE"]), models, memory, labels)
     # Two jobs on one host may both call their card 0, so each is a machine of its own.
     name = f"{machine_name()[:40]}.{job}"
     sizes = {card.model: card.memory for card in cards if card.memory}
-    ids, lease = [card.id for card in cards], _lease(job)
+    ids = [card.id for card in cards]
+    lease = _lease(job)
     nodes = divide(name, machine, ids, (), declared=not real, card_memory=sizes)
     return [replace(node, lease=lease) for node in nodes]
 
 
 def _lease(job: str) -> Lease:
-    began, left = float(os.environ.get("HETERO_JOB_BEGAN", time.time())), math.inf
+    began = float(os.environ.get("HETERO_JOB_BEGAN", time.time()))
+    left = math.inf
     with contextlib.suppress(commands.Refused):  # then the limit comes as a preemption does
         left = commands.seconds_left(job)
     return Lease(job, machine_name(), began, time.time() + left)

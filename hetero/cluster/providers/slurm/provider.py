@@ -21,14 +21,16 @@ from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import Node
 
 # squeue is asked only while a job has yet to join, and ever more rarely while nothing changes.
-_FIRST_POLL, _LAST_POLL = 10.0, 60.0
+_FIRST_POLL = 10.0
+_LAST_POLL = 60.0
 _RUNS = ("RUNNING", "CONFIGURING")
 _WAITS = ("PENDING", "SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "COMPLETING")
 # Most sites take a job that is longer than they allow, and keep it pending for ever.
 _TOO_LONG = ("PartitionTimeLimit", "MaxWallDurationPerJobLimit")
 # These say nothing against the group's script.
 _NO_FAULT = ("CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-_LOG_LINES, _CLOSE_SECONDS = 5, 20
+_LOG_LINES = 5
+_CLOSE_SECONDS = 20
 
 
 class SlurmProvider:
@@ -42,13 +44,16 @@ class SlurmProvider:
     ) -> None:
         """`environment` has the head's token, which reaches a job in no other way."""
         self.supply = Supply(groups, self)
-        self._name, self._folder = name, sweep / FOLDER
-        self._script_for, self._environment = script_for, environment
+        self._name = name
+        self._folder = sweep / FOLDER
+        self._script_for = script_for
+        self._environment = environment
         self._thread = ThreadPoolExecutor(1)
         self._calls: deque[tuple[Future[Any], Callable[[Any], None], Callable[[str], None]]] = (
             deque()
         )
-        self._pause, self._poll_at = _FIRST_POLL, math.inf
+        self._pause = _FIRST_POLL
+        self._poll_at = math.inf
         self._folder.mkdir(exist_ok=True)
         with contextlib.suppress(commands.Refused, OSError):  # they end by themselves too
             janitor.clear_earlier(self._folder)
@@ -88,7 +93,8 @@ class SlurmProvider:
             self.supply.refused(job, commands.describe_refusal(job.group, said), time.monotonic())
 
         assert self._janitor.stdin
-        script, hold = self._script_for(job.group, excluded), self._janitor.stdin.fileno()
+        script = self._script_for(job.group, excluded)
+        hold = self._janitor.stdin.fileno()
         call = partial(commands.submit, script, self._environment, self._ids, hold)
         self._call(call, submitted, refused)
 

@@ -14,10 +14,12 @@ from hetero.placement.capacity.nodes import Lease
 
 # Demand flickers, and a job that is cancelled loses its place in Slurm's queue.
 _SURPLUS_SECONDS = 10
-_FIRST_PAUSE, _LONGEST_PAUSE = 15, 600
+_FIRST_PAUSE = 15
+_LONGEST_PAUSE = 600
 _MOST_FAILURES = 3
 # For a running job's `setup` and Ray's start; and for a cancelled one to be gone.
-_JOIN_SECONDS, _LEAVE_SECONDS = 900, 40
+_JOIN_SECONDS = 900
+_LEAVE_SECONDS = 40
 _RETURNS = {
     Return.EXPIRING: "given back near its time limit",
     Return.ENDING: "cancelled or preempted",
@@ -73,7 +75,8 @@ class _Pool:
 class Supply:
     def __init__(self, groups: Iterable[Group], orders: Orders) -> None:
         self._pools = {group.name: _Pool(group) for group in groups if group.slurm}
-        self._orders, self._news = orders, list[News]()
+        self._orders = orders
+        self._news = list[News]()
 
     @property
     def jobs(self) -> list[Job]:
@@ -83,7 +86,8 @@ class Supply:
         return next((job for job in self.jobs if job.id == job_id), None)
 
     def take_news(self) -> list[News]:
-        news, self._news = self._news, []
+        news = self._news
+        self._news = []
         return news
 
     def repeat(self) -> None:
@@ -133,11 +137,14 @@ class Supply:
 
     def joined(self, job: Job, lease: Lease, now: float) -> None:
         if job.is_coming:
-            job.stage, job.since, job.reason = Stage.JOINED, now, ""
+            job.stage = Stage.JOINED
+            job.since = now
+            job.reason = ""
             self._tell(job, "running", lease)
 
     def is_usable(self, job: Job) -> None:
-        job.is_usable, self._pools[job.group.name].failures = True, 0
+        job.is_usable = True
+        self._pools[job.group.name].failures = 0
 
     def give_back(self, job: Job, lease: Lease, why: Return, now: float) -> None:
         pool = self._pools[job.group.name]
@@ -185,7 +192,9 @@ class Supply:
 
     def _dismiss(self, job: Job, reason: str, now: float) -> None:
         if job.stage is not Stage.LEAVING:
-            job.stage, job.since, job.reason = Stage.LEAVING, now, reason
+            job.stage = Stage.LEAVING
+            job.since = now
+            job.reason = reason
             self._orders.cancel(job)
 
     def _count_failure(self, pool: _Pool, text: str, now: float, may_close: bool = True) -> None:
@@ -204,7 +213,8 @@ class Supply:
             self._news += [Notice(why), NoMoreNodes(pool.group.name)]
 
     def _enter(self, job: Job, stage: Stage, now: float) -> None:
-        job.stage, job.since = stage, now
+        job.stage = stage
+        job.since = now
         self._tell(job, "pending" if stage is Stage.PENDING else "starting")
 
     def _tell(self, job: Job, state: str, lease: Lease | None = None) -> None:
