@@ -65,9 +65,9 @@ class AsItWent(CurveSearch):
         self._last = {e.trial: e.step for e in journal if isinstance(e, Reported)}
         self._steps = workload.steps
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if not isinstance(event, Reported):
-            return super().hear(event, state)
+            return super().on_event(event, state)
         return [Prune(event.trial)] * (event.step == self._last[event.trial] < self._steps)
 
 

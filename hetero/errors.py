@@ -8,7 +8,7 @@ from contextlib import contextmanager
 REFUSED = 2
 
 
-class Refusal(Exception):
+class UsageError(Exception):
     """Input that can't be run. The message says what was asked, what there is and what to do."""
 
 
@@ -20,10 +20,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 @contextmanager
-def exit_on_refusal() -> Iterator[None]:
+def exit_on_usage_error() -> Iterator[None]:
     """Turn a refusal into one message and exit status 2."""
     try:
         yield
-    except Refusal as refusal:
+    except UsageError as refusal:
         print(f"hetero: {refusal}", file=sys.stderr)
         raise SystemExit(REFUSED) from None

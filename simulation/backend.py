@@ -9,14 +9,14 @@ from typing import Any
 
 from hetero.config.schema import Group
 from hetero.engine.backend import (
+    BackendEvent,
     CardSeen,
     Denied,
     Exited,
     Granted,
-    Heard,
     Job,
     Kill,
-    News,
+    Messages,
     NodeDown,
     NodeSeen,
     NodeUp,
@@ -27,7 +27,7 @@ from hetero.engine.backend import (
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, Result, Rules
+from hetero.worker.messages import Message, ReportRules, Result
 from simulation.rank import Rank, check_start
 from simulation.slurm import SimulatedSlurm
 from simulation.world import Violation, World
@@ -64,7 +64,7 @@ class SimulatedBackend:
         self.before_poll: Callable[[], object] = bool
         # A poll ends at this time at the latest.
         self.limit = math.inf
-        self._news: list[tuple[_Holding | None, News | None]] = []
+        self._news: list[tuple[_Holding | None, BackendEvent | None]] = []
         self._used: Counter[tuple[str, str]] = Counter()
         self._occupied: set[tuple[str, str]] = set()
         self._suspects: set[str] = set()
@@ -93,7 +93,7 @@ class SimulatedBackend:
         self._book(placement, +1)
         held.placement = placement
 
-    def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
+    def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         held = self.holdings[trial]
         if not held.granted or held.rank:
             raise Violation(f"trial {trial} starts without a reservation of its own")
@@ -133,7 +133,7 @@ class SimulatedBackend:
     def give_back(self, node: str, why: Return) -> None:
         self.slurm.give_back(node, why)
 
-    def poll(self, seconds: float) -> list[News]:
+    def poll(self, seconds: float) -> list[BackendEvent]:
         self.before_poll()
         self.slurm.step()
         world = self.world
@@ -190,17 +190,17 @@ class SimulatedBackend:
     def wake(self) -> None:
         self._news.append((None, None))
 
-    def announce(self, item: tuple[_Holding | None, News]) -> None:
+    def announce(self, item: tuple[_Holding | None, BackendEvent]) -> None:
         self._news.append(item)
 
     def _send(self, held: _Holding, message: Message | Result) -> None:
         world = self.world
         trial = held.trial
-        news = Exited(trial, message) if isinstance(message, Result) else Heard(trial, [message])
+        news = Exited(trial, message) if isinstance(message, Result) else Messages(trial, [message])
         held.up = max(held.up, world.time + world.delay())
         world.after(held.up - world.time, partial(self.announce, (held, news)))
 
-    def _with_wait(self, news: News) -> News:
+    def _with_wait(self, news: BackendEvent) -> BackendEvent:
         if not isinstance(news, Exited):
             return news
         waited = news.result.waited + self.world.time - news.result.time

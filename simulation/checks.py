@@ -6,7 +6,7 @@ from typing import Any
 
 from hetero.config.schema import Settings
 from hetero.config.space.points import has
-from hetero.engine.outcomes import Again
+from hetero.engine.outcomes import Requeue
 from hetero.engine.trial import Phase, Trial
 from hetero.placement.capacity.withheld import Place
 from hetero.record.amendments import events_that_count
@@ -152,8 +152,10 @@ def _describe(launch: SimulatedLaunch) -> dict[str, Any]:
             (n, t.status, t.judged_step, t.config) for n, t in judged.items()
         ],
         "the paused trials": [sorted(search.paused) for search in models],
-        "the forecasts": [search.promise(n) for search in models for n in sorted(trials.live)],
-        "the next attempts": [t.search.watch(t.state) for t in trials.live.values()],
+        "the forecasts": [
+            search.predicted_loss(n) for search in models for n in sorted(trials.live)
+        ],
+        "the next attempts": [t.search.schedule(t.state) for t in trials.live.values()],
         "the trials that nobody will start": [
             number
             for number, trial in trials.live.items()
@@ -164,5 +166,5 @@ def _describe(launch: SimulatedLaunch) -> dict[str, Any]:
 
 
 def _is_held(trial: Trial) -> bool:
-    pausing = trial.attempt is not None and trial.attempt.verdict == Again("paused")
+    pausing = trial.attempt is not None and trial.attempt.verdict == Requeue("paused")
     return pausing or trial.phase is Phase.PAUSED

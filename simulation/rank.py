@@ -13,7 +13,7 @@ from typing import Any
 
 from hetero.placement.capacity.ledger import Placement
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.receipts import Receipt, write_receipt
+from hetero.record.receipts import ResultFile, write_result_file
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     Leave,
@@ -23,8 +23,8 @@ from hetero.worker.messages import (
     Peak,
     Recorded,
     Report,
+    ReportRules,
     Result,
-    Rules,
     Save,
     Saved,
     Stop,
@@ -56,7 +56,7 @@ class Rank:
         budget: int | None,
         placement: Placement,
         context: Context,
-        rules: Rules,
+        rules: ReportRules,
         send: Callable[[Message | Result], None],
     ) -> None:
         self._world = world
@@ -153,7 +153,7 @@ class Rank:
         if self._rules.listening and world.faults.latency:
             unsure = [asdict(report) for report in self._recent if report.step > self._recorded]
             self._context.folder.mkdir(exist_ok=True)
-            write_receipt(self._context.folder, trial, Receipt(values, "None", unsure))
+            write_result_file(self._context.folder, trial, ResultFile(values, "None", unsure))
             if self._budget is None:  # else the run is made again if the driver dies now
                 world.returned.add(trial)
             yield world.delay()  # its exit handlers

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hetero.engine.backend import CardSeen
 from hetero.engine.options import LoopOptions
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import (
     Cancelling,
     Ended,
@@ -112,7 +112,7 @@ class SeededSweep:
         try:
             self._plan = plan(study, state, change)
             self._tally[change.partition(" ")[0] or "unchanged"] += 1
-        except Refusal:
+        except UsageError:
             self._plan = plan(study, state)
             self._tally[f"refused to {change}"] += 1
         for number in self._plan.rerun.void:
@@ -132,7 +132,7 @@ class SeededSweep:
         if launch.ledger.earmarks and not launch.shutdown.reason:
             raise Violation("the loop has ended, but room is still kept for a move")
         checks.check_replay(launch, self._new_launch())
-        launch.recorder.note(Finished(outcome=launch.shutdown.reason or "done"))
+        launch.recorder.append(Finished(outcome=launch.shutdown.reason or "done"))
 
     def _new_launch(self) -> SimulatedLaunch:
         scenario = self._scenario

@@ -10,4 +10,4 @@ def event_of(kind, **fields):
 
 class SpellingRecorder(Recorder):
     def note(self, event, **fields):
-        super().note(event_of(event, **fields) if isinstance(event, str) else event)
+        super().append(event_of(event, **fields) if isinstance(event, str) else event)

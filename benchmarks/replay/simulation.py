@@ -17,7 +17,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Hold, Policy, Start, Waiting
 from hetero.record.events import AttemptStopped, Event
-from hetero.search.interface import NewTrial, Recall, Room, Search
+from hetero.search.interface import NewTrial, QueueState, Resume, Search
 from hetero.search.tune_search import TuneSearch
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import EPOCH, Task, World
@@ -65,7 +65,7 @@ class CurveSearch(TuneSearch):
         super().__init__(read_settings(keys), space, len(workload.trials))
         self._workload = workload
 
-    def suggest(self, number: int, room: Room) -> NewTrial | Recall | None:
+    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | None:
         new = super().suggest(number, room)
         if not isinstance(new, NewTrial):
             return new

@@ -40,8 +40,8 @@ def main(arguments: argparse.Namespace) -> None:
         elif isinstance(event, Refitted):
             refits.append(event)
 
-    search.hear, search.suggest = timed(search.hear), timed(search.suggest)
-    search.promise = timed(search.promise)
+    search.on_event, search.suggest = timed(search.on_event), timed(search.suggest)
+    search.predicted_loss = timed(search.predicted_loss)
     race(search, problem, observe, pull_queue=False, rethink_seconds=1)
     late = 1000 * numpy.array(seconds[marks[FROM_TRIAL] :])
     # Most calls find the forecast made. They would hide the others.

@@ -10,14 +10,14 @@ from hetero.record.events import Ended, Event, Reported
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
-from hetero.search.interface import Decision, NewTrial, Prune, Room, Search, Watch
+from hetero.search.interface import Decision, NewTrial, Prune, QueueState, Search, TrialSchedule
 
 
 class _Peer(FixedSearch):
     """It is asked for a point when a card is free, and judges each step."""
 
     def __init__(self, table: Table) -> None:
-        super().__init__((), Watch(None, table.max_t))
+        super().__init__((), TrialSchedule(None, table.max_t))
         self._keys = [dimension.name for dimension in table.rank_space.dimensions]
         self._left, self._max_t = len(table.rows), table.max_t
 
@@ -33,14 +33,14 @@ class _Peer(FixedSearch):
     def all_drawn(self) -> bool:
         return not self._left
 
-    def suggest(self, number: int, room: Room) -> NewTrial | None:
+    def suggest(self, number: int, room: QueueState) -> NewTrial | None:
         if self.all_drawn or not room.has_free_slot:
             return None
         self._left -= 1
         point = self.ask(number)
         return NewTrial(number, Choice(point, point))
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if isinstance(event, Ended):
             self.tell(event, state.trials[event.trial].steps)
         elif isinstance(event, Reported) and math.isfinite(event.metrics["loss"]):

@@ -10,7 +10,7 @@ from hetero.own_code import TEMPLATE_MODULE
 _COUNTED = (TEMPLATE_MODULE, "raylet")
 
 
-class Outsiders:
+class ForeignProcesses:
     """For one card. In a container, NVML's process ids are the host's, and mean nothing here."""
 
     def __init__(self) -> None:

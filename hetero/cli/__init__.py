@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.cli import plot, table
-from hetero.errors import Refusal, exit_on_refusal
+from hetero.errors import UsageError, exit_on_usage_error
 
 Arguments = argparse.Namespace
 _WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         arguments.overrides += rest
-    with exit_on_refusal():
+    with exit_on_usage_error():
         arguments.run(arguments)
 
 
@@ -141,13 +141,13 @@ def _init(arguments: Arguments) -> None:
     starter = package / "starter" if (package / "starter").is_dir() else package.parent
     taken = [name for name in ("train.py", "conf") if (folder / name).exists()]
     if taken:
-        raise Refusal(f"{folder} already has {' and '.join(taken)}. Nothing was written.")
+        raise UsageError(f"{folder} already has {' and '.join(taken)}. Nothing was written.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(starter / "train.py", folder / "train.py")
         shutil.copytree(starter / "conf", folder / "conf", copy_function=shutil.copyfile)
     except OSError as error:
-        raise Refusal(f"{folder} can't be written: {error}.") from None
+        raise UsageError(f"{folder} can't be written: {error}.") from None
     print(f"Wrote train.py and conf/. Next:\n  cd {shlex.quote(str(folder))}")
     print("  python train.py -m experiment=demo")
 
@@ -164,7 +164,7 @@ def _resume(arguments: Arguments) -> None:
     settings = [word for word in arguments.rerun if word.lstrip("+").startswith("hydra.")]
     rerun = [word for word in arguments.rerun if word not in settings]
     if settings and not rerun:
-        raise Refusal("--rerun needs a swept key with its values, such as model=mlp.")
+        raise UsageError("--rerun needs a swept key with its values, such as model=mlp.")
     changes = Changes(arguments.retry_failed, arguments.extend, rerun)
     resume(arguments.folder, [*arguments.overrides, *settings], changes, on_launched)
 
@@ -223,7 +223,7 @@ def _reproduce(arguments: Arguments) -> None:
 
         reproduce_here(arguments.folder, options, arguments.code)
     elif arguments.code:
-        raise Refusal("--code goes with --here. Without that, the sweep's own copy always runs.")
+        raise UsageError("--code goes with --here. Without that, the sweep's own copy always runs.")
     else:
         reproduce(arguments.folder, options)
 

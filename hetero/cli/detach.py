@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.manifest import read_manifest
 from hetero.views.liveness import driver_is_running
 from hetero.views.terminal.console import say
@@ -27,22 +27,22 @@ def detach(folder: Path) -> Callable[[], None]:
     """
     read_manifest(folder)
     if driver_is_running(folder):
-        raise Refusal(
+        raise UsageError(
             f"The sweep in {folder} is running already. To move it to the background, run "
             f"`hetero stop {shlex.quote(str(folder))}` first."
         )
     try:
         log = os.open(folder / DRIVER_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     except OSError as error:
-        raise Refusal(f"{folder / DRIVER_LOG} can't be written: {error.strerror}.") from None
+        raise UsageError(f"{folder / DRIVER_LOG} can't be written: {error.strerror}.") from None
     offset = os.fstat(log).st_size
-    hear, tell = os.pipe()
+    on_event, tell = os.pipe()
     sys.stdout.flush()
     sys.stderr.flush()
     pid = os.fork()
     if pid:
-        raise SystemExit(_see_off(folder, pid, hear, offset))
-    os.close(hear)
+        raise SystemExit(_see_off(folder, pid, on_event, offset))
+    os.close(on_event)
     _leave_terminal(log)
 
     def launched() -> None:
@@ -63,7 +63,7 @@ def _leave_terminal(log: int) -> None:
         sys.stdout.reconfigure(line_buffering=True)
 
 
-def _see_off(folder: Path, pid: int, hear: int, offset: int) -> int:
+def _see_off(folder: Path, pid: int, on_event: int, offset: int) -> int:
     """Shows what the driver has said so far. Gives its exit status, or 0 if it goes on."""
     launched = False
     status = None
@@ -71,7 +71,7 @@ def _see_off(folder: Path, pid: int, hear: int, offset: int) -> int:
     with suppress(KeyboardInterrupt):
         while not launched and status is None and time.monotonic() < deadline:
             status = _exit_status(pid)
-            launched = bool(select.select([hear], [], [], 0.1)[0])
+            launched = bool(select.select([on_event], [], [], 0.1)[0])
     with (folder / DRIVER_LOG).open("rb") as log:
         log.seek(offset)
         said = log.read().decode(errors="replace").rstrip()

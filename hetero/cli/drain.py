@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from hetero.cards.nvml import all_cards
 from hetero.config import values
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.node.machine import MACHINE, machine_name, read_drains, state_file, write_drains
 from hetero.views.wording.notation import duration
 
@@ -32,7 +32,7 @@ def undrain(cards: Sequence[str]) -> None:
         for name in list(cards or drains):
             if name not in drains:
                 whole = " The whole machine is: leave out --card." * (MACHINE in drains)
-                raise Refusal(f"Card {name} isn't drained on its own.{whole}")
+                raise UsageError(f"Card {name} isn't drained on its own.{whole}")
             del drains[name]
 
 
@@ -45,7 +45,7 @@ def _changing() -> Iterator[dict[str, float]]:
             yield drains
             write_drains(drains)
     except OSError as error:
-        raise Refusal(f"The change can't be noted: {error}.") from None
+        raise UsageError(f"The change can't be noted: {error}.") from None
     for name, end in drains.items():
         what = machine_name() if name == MACHINE else f"Card {name} of {machine_name()}"
         left = (
@@ -65,4 +65,4 @@ def _checked(card: str) -> str:
     if card in (*numbers, *(each.uuid for each in found)) or (not found and card.isdecimal()):
         return str(int(card)) if card.isdecimal() else card
     has = f"This machine has: {', '.join(numbers)}." if found else "Give a number, such as 0."
-    raise Refusal(f"--card is '{card}', but nvidia-smi has no such card. {has}")
+    raise UsageError(f"--card is '{card}', but nvidia-smi has no such card. {has}")

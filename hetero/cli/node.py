@@ -18,7 +18,7 @@ from hetero.cluster.local.host import STOP
 from hetero.cluster.local.pidfile import Pidfile, birth, read_pidfile
 from hetero.cluster.preflight import TOKEN_FILE, check_address
 from hetero.config.schema import Cluster, Limits
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.node.machine import machine_name, state_file
 from hetero.placement.capacity.groups import describe_nodes
 
@@ -34,9 +34,9 @@ def start(address: str | None, ip: str | None, port: int, cpu: int | None, block
         with FileLock(state_file("lock"), timeout=0):
             host = _start(address, ip, port, cpu)
     except Timeout:
-        raise Refusal("Another `hetero node start` is at work on this machine.") from None
+        raise UsageError("Another `hetero node start` is at work on this machine.") from None
     except OSError as error:
-        raise Refusal(f"The node can't be started: {error}.") from None
+        raise UsageError(f"The node can't be started: {error}.") from None
     if block:
         signal.signal(signal.SIGTERM, lambda number, _: host.process.send_signal(number))
         for number in (signal.SIGINT, signal.SIGHUP):
@@ -54,7 +54,7 @@ def stop() -> None:
     deadline = time.monotonic() + _STOP_SECONDS
     while found.process:
         if time.monotonic() > deadline:
-            raise Refusal(f"The node's process {found.pid} hasn't ended in {_STOP_SECONDS} s.")
+            raise UsageError(f"The node's process {found.pid} hasn't ended in {_STOP_SECONDS} s.")
         time.sleep(0.05)
     state_file("json").unlink(missing_ok=True)
     print("Stopped the head, which ends the cluster." if found.head else "Left the cluster.")
@@ -62,13 +62,13 @@ def stop() -> None:
 
 def _start(address: str | None, ip: str | None, port: int, cpu: int | None) -> Host:
     if running := read_pidfile():
-        raise Refusal(
+        raise UsageError(
             f"This machine is already in the cluster at {running.address}. "
             "Run `hetero node stop` first."
         )
     if ip and ip not in addresses().values():
         has = ", ".join(addresses().values())
-        raise Refusal(f"--ip is {ip}, but this machine's addresses are: {has}.")
+        raise UsageError(f"--ip is {ip}, but this machine's addresses are: {has}.")
     if address:
         network: dict[str, object] = {"ip": check_address(address), "join": address}
     else:
@@ -112,4 +112,6 @@ def _check_port(port: int) -> None:
     try:
         socket.create_server(("", port)).close()
     except (OSError, OverflowError) as error:
-        raise Refusal(f"Port {port} can't be used ({error}). Choose another with --port.") from None
+        raise UsageError(
+            f"Port {port} can't be used ({error}). Choose another with --port."
+        ) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from hetero.cluster.local.pidfile import read_pidfile
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.groups import default_groups
 from hetero.placement.capacity.nodes import Node
 from hetero.text import count
@@ -17,7 +17,7 @@ def show_nodes(address: str | None, as_yaml: bool) -> None:
     own = read_pidfile()
     address = address or (own.address if own else None)
     if not address:
-        raise Refusal(
+        raise UsageError(
             "No node that `hetero node start` began is running on this machine. For a cluster "
             "that was started another way, add --address auto."
         )

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
     from hetero.views.terminal.console import say
 
     if not arguments.folders:
-        raise Refusal("hetero plot needs a sweep's folder. Put it before the options.")
+        raise UsageError("hetero plot needs a sweep's folder. Put it before the options.")
     color, facet = (
         [key for keys in given for key in keys.split(",")]
         for given in (arguments.color, arguments.facet)

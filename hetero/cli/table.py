@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     # In `--metric loss DIR`, argparse takes the folder for a second metric.
     folders = arguments.folders or [Path(words.pop()) for words in arguments.metric if words[1:]]
     if not folders:
-        raise Refusal("hetero table needs a sweep's folder. Put it before the options.")
+        raise UsageError("hetero table needs a sweep's folder. Put it before the options.")
     rows, columns = (
         [key for keys in given for key in keys.split(",")]
         for given in (arguments.rows, arguments.columns)

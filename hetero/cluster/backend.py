@@ -6,13 +6,13 @@ from hetero.cluster.providers.autoscaler import Demand
 from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.cluster.reservations import PlacementGroups
 from hetero.config.schema import Group
-from hetero.engine.backend import News, Return
+from hetero.engine.backend import BackendEvent, Return
 from hetero.node.backend import AgentBackend
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 
 
 class RayBackend(AgentBackend):
-    def __init__(self, fleet: Fleet, slurm: SlurmProvider | None) -> None:
+    def __init__(self, fleet: NodePool, slurm: SlurmProvider | None) -> None:
         self._groups = PlacementGroups(fleet)
         self._slurm = slurm
         self._demand = Demand()
@@ -38,6 +38,6 @@ class RayBackend(AgentBackend):
         if self._slurm:
             self._slurm.supply.repeat()
 
-    def _news_of_nodes(self) -> list[News]:
+    def _news_of_nodes(self) -> list[BackendEvent]:
         jobs = self._slurm.look(self.fleet, self._groups.nodes()) if self._slurm else []
         return jobs + super()._news_of_nodes()

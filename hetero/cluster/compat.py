@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 OLDEST = (2, 53)
 FIRST_UNTESTED = (2, 62)
@@ -48,7 +48,7 @@ def _refuse(lacking: list[str]) -> None:
     import ray
 
     versions = "'ray[tune,train]>={}.{},<{}.{}'".format(*OLDEST, *FIRST_UNTESTED)
-    raise Refusal(
+    raise UsageError(
         f"Ray {ray.__version__} lacks what hetero needs: {', '.join(lacking)}. "
         f"Install a version that it is tested with, on every machine: pip install {versions}"
     )

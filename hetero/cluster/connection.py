@@ -29,7 +29,7 @@ from hetero.cluster.local.embedded import (
 )
 from hetero.cluster.local.pidfile import read_pidfile
 from hetero.cluster.preflight import check_address
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.nodes import MODEL_LABEL, Lease, Node, node_name
 
 _JOIN_SECONDS = 30
@@ -163,7 +163,7 @@ def _join(address: str, options: Mapping[str, Any]) -> None:
     found = _find() if address == "auto" else address
     check_address(found)
     if not compat.has_local_node():
-        raise Refusal(
+        raise UsageError(
             f"This machine is not part of the Ray cluster at {found}. Run the command on one that "
             f"is, or join with: hetero node start --address {found}"
         )
@@ -171,7 +171,7 @@ def _join(address: str, options: Mapping[str, Any]) -> None:
         _init(found, options)
     except Exception as error:
         reason = error.__cause__ or error
-        raise Refusal(f"The Ray cluster at {found} can't be joined: {reason}") from None
+        raise UsageError(f"The Ray cluster at {found} can't be joined: {reason}") from None
 
 
 def _find() -> str:
@@ -183,7 +183,7 @@ def _find() -> str:
     try:
         return compat.local_address()
     except (OSError, ValueError):
-        raise Refusal(
+        raise UsageError(
             "cluster.address is 'auto', which needs a running Ray cluster, but none was found on "
             "this machine.\nStart one with `hetero node start --head`, or set cluster.address to "
             "null to use this machine alone."
@@ -194,7 +194,9 @@ def _wait_for_nodes(count: int) -> None:
     deadline = time.monotonic() + _JOIN_SECONDS
     while (joined := len(read_nodes())) < count:
         if time.monotonic() > deadline:
-            raise Refusal(f"Only {joined} of {count} Ray nodes started. Is the machine overloaded?")
+            raise UsageError(
+                f"Only {joined} of {count} Ray nodes started. Is the machine overloaded?"
+            )
         time.sleep(0.05)
 
 

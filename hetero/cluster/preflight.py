@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from hetero.cluster import compat
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 TOKEN_FILE = "~/.ray/auth_token"
 _SECONDS = 5
@@ -23,17 +23,19 @@ def check_address(address: str) -> str:
     """Gives the address of this machine from which the cluster is reached."""
     host, _, port = address.rpartition(":")
     if not host or not port.isdigit() or not 0 < int(port) < 65536:
-        raise Refusal(f"'{address}' is not a cluster's address. Write HOST:PORT, as in head:6379.")
+        raise UsageError(
+            f"'{address}' is not a cluster's address. Write HOST:PORT, as in head:6379."
+        )
     hint = "\nOn the head, `hetero node status` prints the address."
     try:
         connection = socket.create_connection((host.strip("[]"), int(port)), timeout=_SECONDS)
     except (OSError, UnicodeError) as error:
-        raise Refusal(f"No Ray cluster answers at {address} ({error}).{hint}") from None
+        raise UsageError(f"No Ray cluster answers at {address} ({error}).{hint}") from None
     with connection:
         own = str(connection.getsockname()[0])
         metadata = _metadata(address) if _speaks_grpc(connection) else None
     if metadata is None:
-        raise Refusal(f"Something listens at {address}, but it is not a Ray head.{hint}")
+        raise UsageError(f"Something listens at {address}, but it is not a Ray head.{hint}")
     _check_versions(address, metadata)
     return own
 
@@ -62,7 +64,7 @@ def _metadata(address: str) -> dict[str, Any] | None:
     try:
         compat.require_token()
     except AuthenticationError:
-        raise Refusal(
+        raise UsageError(
             f"Joining the Ray cluster at {address} takes its token, and this machine has none.\n"
             f"{where} For a cluster without authentication, set RAY_AUTH_MODE=disabled."
         ) from None
@@ -71,7 +73,7 @@ def _metadata(address: str) -> dict[str, Any] | None:
             threading.Thread(target=ask, daemon=True).start()
             return dict(json.loads(answer.result(2 * _SECONDS) or "{}"))
     except AuthenticationError:
-        raise Refusal(
+        raise UsageError(
             f"The Ray cluster at {address} rejects this machine's token.\n{where}"
         ) from None
     except Exception:
@@ -98,7 +100,7 @@ def _check_versions(address: str, metadata: dict[str, Any]) -> None:
     python = platform.python_version()
     theirs = (metadata.get("ray_version", ray.__version__), metadata.get("python_version", python))
     if theirs[0] != ray.__version__ or theirs[1].split(".")[:2] != python.split(".")[:2]:
-        raise Refusal(
+        raise UsageError(
             f"The cluster at {address} runs Ray {theirs[0]} on Python {theirs[1]}, but this "
             f"machine has Ray {ray.__version__} on Python {python}. Install the same on all."
         )

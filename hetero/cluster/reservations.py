@@ -10,10 +10,10 @@ from ray.util.placement_group import PlacementGroup
 
 from hetero.cluster import bundles, compat
 from hetero.config.schema import Request
-from hetero.engine.backend import Denied, Granted, Job, News, Occupied
+from hetero.engine.backend import BackendEvent, Denied, Granted, Job, Occupied
 from hetero.node.attempt import Reservation
 from hetero.node.backend import narrow
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement, Slot
 
@@ -48,7 +48,7 @@ class GroupReservation(Reservation):
 class PlacementGroups:
     """The `Reservations` of the Ray backend."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: NodePool) -> None:
         self._fleet = fleet
         self._held: dict[int, GroupReservation] = {}
         self._pending: dict[int, GroupReservation] = {}
@@ -104,9 +104,9 @@ class PlacementGroups:
         ages = [now - held.asked_at for held in self._pending.values() if not held.created]
         return max(0.002, min(ages, default=math.inf) / 4)
 
-    def advance(self, now: float) -> list[News]:
+    def advance(self, now: float) -> list[BackendEvent]:
         before = set(self._occupied)
-        news = list[News]()
+        news = list[BackendEvent]()
         for trial, held in list(self._pending.items()):
             if not held.created:
                 self._check_creation(held)

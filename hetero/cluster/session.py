@@ -15,9 +15,9 @@ from hetero.cluster.providers.slurm import commands
 from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.cluster.providers.slurm.script import Script, batch_script, job_name
 from hetero.config.schema import Cluster, Group, Request
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.node.backend import AgentBackend, BackendSpec
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.node.info import AgentSpec, probe_in
 from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
@@ -57,20 +57,20 @@ def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
     """All that can be refused without starting or joining Ray."""
     if _ray_is_running() and (cluster.emulate or cluster.slurm_groups):
         key = "emulate" if cluster.emulate else f"groups.{cluster.slurm_groups[0].name}.slurm"
-        raise Refusal(
+        raise UsageError(
             f"cluster.{key} starts a Ray of its own, but this process has already called "
             "ray.init(). Remove that call, or set that key to null to use its cluster."
         )
     if _ray_is_running() and cluster.address not in (None, "auto"):
         joined = sys.modules["ray"].get_runtime_context().gcs_address
         if joined.rpartition(":")[2] != str(cluster.address).rpartition(":")[2]:
-            raise Refusal(
+            raise UsageError(
                 f"cluster.address is {cluster.address}, but this process has already called "
                 f"ray.init() and joined {joined}. Remove that call, or set address to null."
             )
     if not cluster.address and not _ray_is_running():
         for group in (group for group in cluster.groups if group.autoscale):
-            raise Refusal(
+            raise UsageError(
                 f"cluster.groups.{group.name} has autoscale, but no autoscaler serves a Ray that "
                 "hetero starts. Set cluster.address to a cluster that has one."
             )
@@ -102,7 +102,7 @@ def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
         agent_spec = AgentSpec(
             spec.program, spec.preload, environment, str(spec.folder), launch, template
         )
-        fleet = Fleet(transport, spec.cluster.groups, spec.requests, agent_spec)
+        fleet = NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)
         stack.callback(fleet.close)
         _import_tune()
         from hetero.cluster.backend import RayBackend

@@ -17,10 +17,18 @@ from hetero.config.space.param_space import SCALING
 from hetero.engine.backend import Job, Kill
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
 from hetero.node.attempt import Ranks
-from hetero.node.fleet import Site
+from hetero.node.fleet import NodeHandle
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.worker.context import Context
-from hetero.worker.messages import EXIT_SECONDS, Closing, Recorded, Remark, Report, Rules, Stop
+from hetero.worker.messages import (
+    EXIT_SECONDS,
+    Closing,
+    Recorded,
+    Remark,
+    Report,
+    ReportRules,
+    Stop,
+)
 
 # Tune overwrites metrics with names like `pid`, so it gets only these keys.
 TICKET = "__hetero__"
@@ -32,19 +40,19 @@ _STEP_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Ticket:
+class TrialSpec:
     """What a trial's config holds besides its point and its `ScalingConfig`."""
 
     job: Job
     context: Context
-    rules: Rules
+    rules: ReportRules
     group: Group
-    sites: dict[str, Site]
+    sites: dict[str, NodeHandle]
     objective: Objective
     # False for a repeat, which the scheduler must not see.
     judged: bool
 
-    def __deepcopy__(self, memo: object) -> "Ticket":
+    def __deepcopy__(self, memo: object) -> "TrialSpec":
         return self
 
     def __repr__(self) -> str:
@@ -55,7 +63,7 @@ class HydraTask(tune.Trainable):
     """Each result has one message: the `Placement`, a rank's own, the `Result`, or None."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._ticket: Ticket = config[TICKET]
+        self._ticket: TrialSpec = config[TICKET]
         self._scaling, self._calls = config[SCALING], RayCalls()
         self._ranks: Ranks | None = None
         self._reports: deque[Report | Closing | Remark] = deque()

@@ -8,7 +8,7 @@ from typing import Any
 from hetero.config import values
 from hetero.config.schema import Cluster, Group, Machine, Request
 from hetero.config.slurm import read_slurm, shares
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 MAX_EMULATED_MACHINES = 64
 _GROUP_KEYS = (
@@ -35,12 +35,12 @@ def read_cluster(raw: Any) -> Cluster:
         rule = f"a list of up to {MAX_EMULATED_MACHINES} machines like {{cpu: 8, gpus: [A, A]}}"
         values.refuse("cluster.emulate", machines, rule)
     if address and machines:
-        raise Refusal(
+        raise UsageError(
             "cluster has both address and emulate. Keep address to use a running Ray cluster, "
             "or emulate to rehearse one on this machine, and set the other to null."
         )
     if address and "://" in address:
-        raise Refusal(
+        raise UsageError(
             f"cluster.address is '{address}', but hetero can't use Ray Client or the jobs API. "
             "Run the command on one of the cluster's machines, with address auto or HOST:PORT."
         )
@@ -55,7 +55,7 @@ def read_cluster(raw: Any) -> Cluster:
         ),
     )
     for group in cluster.slurm_groups if address or machines else ():
-        raise Refusal(
+        raise UsageError(
             f"cluster.groups.{group.name} has slurm, whose jobs join a Ray that hetero starts on "
             f"this machine. Set cluster.{'address' if address else 'emulate'} to null."
         )
@@ -119,7 +119,7 @@ def _group(name: str, raw: Any) -> Group:
         values.refuse(f"{key}.gpu", gpu, "a share of one card, or a whole number of cards")
     model = read(values.text, "accelerator_type")
     if model and keys.get("gpu") is None and keys.get("slurm") is None:
-        raise Refusal(
+        raise UsageError(
             f"{key} names accelerator_type '{model}' but takes no GPU. Add gpu: 1, or a share "
             "such as 0.5; gpu: 0 uses only the cores of those machines."
         )
@@ -141,7 +141,7 @@ def _group(name: str, raw: Any) -> Group:
 def _with_slurm(key: str, group: Group, keys: dict[str, Any]) -> Group:
     for name in ("labels", "resources", "autoscale"):
         if getattr(group, name):
-            raise Refusal(f"{key} has slurm, so its nodes are its own jobs. Take {name} out.")
+            raise UsageError(f"{key} has slurm, so its nodes are its own jobs. Take {name} out.")
     slurm = read_slurm(f"{key}.slurm", keys["slurm"])
     given = (None if keys.get(name) is None else getattr(group, name) for name in ("gpu", "cpu"))
     gpu, cpu, cpus = shares(key, slurm, *given)
@@ -172,7 +172,7 @@ def _speed(key: str, raw: Any) -> float:
     rule = "a number above 0 and at most 1, such as 0.25 for steps that take four times as long"
     try:
         speed = values.number(key, raw, above=True)
-    except Refusal:
+    except UsageError:
         values.refuse(key, raw, rule)
     if speed > 1:
         values.refuse(key, raw, f"{rule}. A machine can only be slowed, so give the fastest 1")
@@ -193,7 +193,9 @@ def _resources(key: str, raw: Any) -> tuple[tuple[str, float], ...]:
     resources = []
     for name, value in values.mapping(key, raw).items():
         if name.lower() in ("cpu", "gpu", "memory"):
-            raise Refusal(f"{key} is for custom resources. Set {name.lower()} beside it instead.")
+            raise UsageError(
+                f"{key} is for custom resources. Set {name.lower()} beside it instead."
+            )
         amount = values.number(f"{key}.{name}", value, least=0.001)
         if amount > 1 and amount != int(amount):
             values.refuse(f"{key}.{name}", value, "a whole number if it is above 1")

@@ -4,7 +4,7 @@ from typing import Any
 
 from hetero.config import values
 from hetero.config.schema import Method
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 # Each name with its options. None: they are the sampler's own, and it checks them.
 SAMPLERS: dict[str, tuple[str, ...] | None] = {
@@ -60,19 +60,19 @@ def read_scheduler(raw: Any) -> tuple[Method, str | None]:
     method.options.pop("budget_key", None)
     method = _with_defaults(method)
     if key is not None and "max_t" not in method.options:
-        raise Refusal(f"scheduler.budget_key needs max_t: the value of {key} in a whole run.")
+        raise UsageError(f"scheduler.budget_key needs max_t: the value of {key} in a whole run.")
     return method, key
 
 
 def _check_takes_budgets(raw: dict[str, Any]) -> None:
     name = str(raw.get("_target_") or raw.get("name"))
     if name == "pbt" or "Population" in name or name.endswith(".PB2"):
-        raise Refusal(
+        raise UsageError(
             "scheduler.budget_key can't be used with population-based training, where a trial goes "
             "on from another's checkpoint. Use asha, hyperband, median or freeze_thaw."
         )
     if name == "fifo":
-        raise Refusal(
+        raise UsageError(
             "scheduler.budget_key is set, but scheduler fifo prunes nothing. Use asha, hyperband, "
             "median or freeze_thaw."
         )
@@ -87,7 +87,7 @@ def _with_defaults(method: Method) -> Method:
         rule = f"at most max_t ({options['max_t']})"
         values.refuse("scheduler.grace_period", options["grace_period"], rule)
     if method.name == "freeze_thaw" and "max_t" not in options:
-        raise Refusal(
+        raise UsageError(
             "scheduler freeze_thaw needs max_t, the number of reports in a whole trial: "
             "'hydra.sweeper.scheduler={name:freeze_thaw,max_t:30}'."
         )
@@ -131,7 +131,7 @@ def _method(key: str, raw: Any, known: dict[str, tuple[str, ...] | None]) -> Met
         target = values.text(f"{key}._target_", keys.pop("_target_"))
         return Method("target", keys, target)
     if "name" not in keys:
-        raise Refusal(
+        raise UsageError(
             f"{key} needs a name (one of: {', '.join(known)}) or a _target_. On the command line, "
             "give the name and the options together: "
             f"'hydra.sweeper.{key}={{name:NAME,KEY:VALUE}}'."

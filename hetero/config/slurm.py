@@ -7,7 +7,7 @@ from typing import Any
 
 from hetero.config import values
 from hetero.config.schema import Group, Slurm
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 # By key, the option of sbatch that it stands for.
 OPTIONS = {
@@ -64,7 +64,7 @@ def shares(
     """A worker's cards and cores, and a job's cores. What isn't given follows from the rest."""
     gpu = min(1, slurm.cards) if gpu is None else gpu
     if gpu > slurm.cards:
-        raise Refusal(
+        raise UsageError(
             f"{key}.gpu is {gpu:g}, but its jobs ask for {slurm.cards} cards. Set "
             f"{key}.slurm.gres, as in gpu:{math.ceil(gpu)}."
         )
@@ -76,7 +76,9 @@ def shares(
         cpu = math.floor(part) if part >= 1 else part
     cpus = cpus or math.ceil(workers * cpu)
     if cpu > cpus:
-        raise Refusal(f"{key}.cpu is {cpu:g}, but a job has {cpus} cores. Raise {key}.slurm.cpus.")
+        raise UsageError(
+            f"{key}.cpu is {cpu:g}, but a job has {cpus} cores. Raise {key}.slurm.cpus."
+        )
     return gpu, cpu, int(cpus)
 
 
@@ -109,7 +111,7 @@ def _list(key: str, raw: Any) -> str:
 def _time(key: str, raw: Any) -> float:
     days = re.fullmatch(r"(\d+)-(\d+)(?::(\d\d))?(?::(\d\d))?", str(raw).strip())
     spelled = "{}d{}h{}m{}s".format(*days.groups("0")) if days else raw
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(UsageError):
         if (seconds := values.duration(key, spelled)) >= 60:
             return seconds
     values.refuse(key, raw, 'at least a minute, written as in 30m, 4h, "12:00:00" or 2-00:00:00')
@@ -137,7 +139,7 @@ def _options(key: str, raw: Any) -> tuple[tuple[str, str | None], ...]:
             values.refuse(key, given, "the long name of an option of sbatch, such as exclude")
         # sbatch takes the start of a name for the whole.
         if meant := min((option for option in taken if option.startswith(name)), default=None):
-            raise Refusal(f"{key}.{given} is not supported: {taken[meant]}.")
+            raise UsageError(f"{key}.{given} is not supported: {taken[meant]}.")
         if value is not None and value is not False:
             found.append((name, None if value is True else _list(f"{key}.{given}", value)))
     return tuple(found)

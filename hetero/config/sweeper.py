@@ -6,7 +6,7 @@ from hetero.config import values
 from hetero.config.cluster import read_cluster
 from hetero.config.methods import read_sampler, read_scheduler, read_trackers
 from hetero.config.schema import Objective, Settings
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hydra_plugins.hetero_plugin.config import SWEEPER
 
 MAX_TRIALS = 1_000_000
@@ -112,7 +112,7 @@ def _objective(keys: dict[str, Any]) -> Objective:
         for name in values.names("direction", keys["direction"])
     )
     if not directions or (metrics and len(metrics) != len(directions)):
-        raise Refusal(
+        raise UsageError(
             f"metric has {len(metrics)} entries and direction {len(directions)}. "
             "Give one direction for each objective."
         )
@@ -129,28 +129,30 @@ def _check_together(settings: Settings) -> None:
     if settings.seed >= 1 << 31:
         values.refuse("seed", settings.seed, f"below {1 << 31}")
     if settings.budget_key and len(objective.directions) != 1:
-        raise Refusal(
+        raise UsageError(
             f"scheduler.budget_key compares runs by one value, but direction has "
             f"{len(objective.directions)}. Keep one objective, or use scheduler fifo."
         )
     if scheduler.name != "fifo" and len(objective.metrics) != 1 and not settings.budget_key:
-        raise Refusal(
+        raise UsageError(
             f"scheduler {scheduler.target or scheduler.name} compares trials by one reported "
             f"metric, but metric is {list(objective.metrics) or 'null'}. Set hydra.sweeper.metric "
             "to one name that the task passes to hetero.report, or use scheduler fifo. For a task "
             "that only returns a value, name the key that sets its length in scheduler.budget_key."
         )
     if settings.repeat_top and settings.repeats < 2:
-        raise Refusal("repeat_top is set, but repeats is 1. Set it to the number of seeds to run.")
+        raise UsageError(
+            "repeat_top is set, but repeats is 1. Set it to the number of seeds to run."
+        )
     if settings.repeats > 1 and (scheduler.name == "pbt" or "Population" in str(scheduler.target)):
-        raise Refusal(
+        raise UsageError(
             "repeats can't be used with population-based training, where a trial has no one point "
             "to repeat. Run the whole sweep with several values of hydra.sweeper.seed instead."
         )
     if settings.speeds_from and not settings.dry_run:
-        raise Refusal(
+        raise UsageError(
             "speeds_from is for the plan's estimate, so add hydra.sweeper.dry_run=true. A running "
             "sweep measures its own speeds."
         )
     if objective.score == "best" and len(objective.metrics) != 1:
-        raise Refusal("score is 'best', which needs metric to name one reported metric.")
+        raise UsageError("score is 'best', which needs metric to name one reported metric.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from hydra.utils import get_object
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 def build(key: str, target: str, options: dict[str, Any], **defaults: Any) -> Any:
@@ -18,13 +18,13 @@ def build(key: str, target: str, options: dict[str, Any], **defaults: Any) -> An
             if not name.startswith("_"):
                 arguments[name] = _nested(f"{key}.{name}", value)
         return factory(*_nested(key, options.get("_args_", [])), **arguments)
-    except Refusal:
+    except UsageError:
         raise
     except Exception as error:
         missing = isinstance(error, ImportError) and "optuna" in target
         hint = "\nOptuna comes with hetero's extra 'optuna'." if missing else ""
         reason = str(error).partition("\n")[0]
-        raise Refusal(f"{key} {target} can't be built: {reason}{hint}") from None
+        raise UsageError(f"{key} {target} can't be built: {reason}{hint}") from None
 
 
 def _nested(key: str, value: Any) -> Any:

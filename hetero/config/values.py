@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
 from typing import Any, NoReturn, TypeVar
 
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _SECONDS = {
 
 
 def refuse(key: str, value: Any, rule: str) -> NoReturn:
-    raise Refusal(f"{key} is {value!r}, but must be {rule}.")
+    raise UsageError(f"{key} is {value!r}, but must be {rule}.")
 
 
 def optional(read: Callable[..., T], key: str, value: Any, **limits: Any) -> T | None:
@@ -52,7 +52,7 @@ def whole(key: str, value: Any, *, least: int = 0) -> int:
     rule = f"a whole number of at least {least}"
     try:
         read = value if type(value) is int else number(key, value, least=least)
-    except Refusal:
+    except UsageError:
         refuse(key, value, rule)
     if not isinstance(read, int) or read < least:
         refuse(key, value, rule)
@@ -81,7 +81,7 @@ def names(key: str, value: Any) -> tuple[str, ...]:
 def choice(key: str, value: Any, choices: Collection[str]) -> str:
     spelled = str(value).strip().lower()
     if spelled not in choices:
-        raise Refusal(
+        raise UsageError(
             f"{key} is {value!r}, but must be one of: {', '.join(choices)}."
             f"{suggestion(spelled, choices)}"
         )
@@ -133,14 +133,16 @@ def section(
     for name, item in mapping(key, value).items():
         lower = name.lower()
         if instead and lower in instead:
-            raise Refusal(f"{key}.{name} is not supported: {instead[lower]}.")
+            raise UsageError(f"{key}.{name} is not supported: {instead[lower]}.")
         if lower not in known:
-            raise Refusal(
+            raise UsageError(
                 f"{key} has no key '{name}'.{suggestion(name, known)}\n"
                 f"Its keys are: {', '.join(known) or 'none'}."
             )
         if lower in read and read[lower] is not None and item is not None:
-            raise Refusal(f"{key} has '{lower}' twice, in different case. Write it in lower case.")
+            raise UsageError(
+                f"{key} has '{lower}' twice, in different case. Write it in lower case."
+            )
         if read.get(lower) is None:
             read[lower] = item
     return read

@@ -17,7 +17,7 @@ from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
 from hetero.config.schema import Cluster
 from hetero.doctor.forks import Forks, Trial, TrialFailed, forks_of
 from hetero.engine.backend import LOST
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.groups import describe_nodes, describe_size
 from hetero.placement.capacity.nodes import Node
 from hetero.text import count
@@ -82,7 +82,7 @@ def _ray(folder: Path) -> Finding:
         nodes = planned_nodes(Cluster())
         with closing(EmbeddedRay(nodes, folder / "ray.log")) as ray:
             ray.address()
-    except Refusal as refusal:
+    except UsageError as refusal:
         return Finding("ray", "failed", str(refusal), "install hetero again, with its own Ray")
     return Finding("ray", "ok", f"it starts {describe_nodes(nodes)}")
 

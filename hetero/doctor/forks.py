@@ -15,7 +15,7 @@ from hetero.cards.cuda import Check
 from hetero.config.schema import Cluster, Group, Request
 from hetero.config.space.composing import number_job
 from hetero.engine.backend import CardsChecked, Job
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.node.backend import BackendSpec
 from hetero.node.local import LocalBackend, PlacedAttempt, local_backend
 from hetero.placement.capacity.ledger import Placement, Slot
@@ -23,7 +23,7 @@ from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import Context
-from hetero.worker.messages import Program, Rules
+from hetero.worker.messages import Program, ReportRules
 from hetero.worker.pickling import dump
 from hetero.worker.script.call import Call, Wanted
 
@@ -88,7 +88,7 @@ class Forks:
         attempts = [self._attempt(trial) for trial in trials]
         try:
             results = self._backend.run_placed(attempts, seconds=_TRIAL_SECONDS)
-        except Refusal as refusal:
+        except UsageError as refusal:
             raise TrialFailed(str(refusal)) from None
         for result in results:
             if result.how != "returned":
@@ -108,5 +108,5 @@ class Forks:
             Job(Request(len(slots)), program=self._spec.program, config=dump(config)),
             Placement(group, slots),
             Context(number, folder=folder, checkpoint=checkpoint, step=step),
-            Rules(listening=True, checkpoint_every=0, measures_memory=True),
+            ReportRules(listening=True, checkpoint_every=0, measures_memory=True),
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from hetero.engine.backend import Backend, Kill
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import Again, End
+from hetero.engine.outcomes import End, Requeue
 from hetero.engine.shutdown import GRACE_SECONDS, HALT_SECONDS
 from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
@@ -77,10 +77,10 @@ class Attempts:
             self._trials.note(Limited(trial=trial.number, **vars(message)))
         elif isinstance(message, Leaving):
             if trial.phase is Phase.RUNNING:
-                self.stop(trial, Again("moved"))
+                self.stop(trial, Requeue("moved"))
         else:
             if trial.phase is Phase.SAVING:
-                self.stop(trial, Again("paused"))
+                self.stop(trial, Requeue("paused"))
             if message.step is not None:
                 self._trials.note(Checkpointed(trial=trial.number, step=message.step))
 
@@ -94,10 +94,14 @@ class Attempts:
         if trial.phase is Phase.RUNNING:
             self._backend.tell(trial.number, Save())
             if then_pause:
-                trial.phase, self._running[trial].verdict = Phase.SAVING, Again("paused")
+                trial.phase, self._running[trial].verdict = Phase.SAVING, Requeue("paused")
 
     def stop(
-        self, trial: Trial, verdict: End | Again, seconds: float = EXIT_SECONDS, save: bool = False
+        self,
+        trial: Trial,
+        verdict: End | Requeue,
+        seconds: float = EXIT_SECONDS,
+        save: bool = False,
     ) -> None:
         """Unwinds the task at its current or next report, and kills it after `seconds`."""
         attempt = self._running[trial]
@@ -115,7 +119,7 @@ class Attempts:
                 # Only a task that saves has something to gain from reaching its next report.
                 save = reason != "disk_full"
                 seconds = HALT_SECONDS if save and attempt.can_save else GRACE_SECONDS
-                self.stop(trial, Again(reason), seconds, save)
+                self.stop(trial, Requeue(reason), seconds, save)
                 attempt.may_save_until = self._backend.now() + HALT_SECONDS * save
 
     def kill_all(self) -> None:
@@ -161,4 +165,4 @@ class Attempts:
     @staticmethod
     def _is_void(attempt: Attempt) -> bool:
         """Whether nothing that it says can count any more."""
-        return isinstance(attempt.verdict, End) or attempt.verdict == Again("cloned")
+        return isinstance(attempt.verdict, End) or attempt.verdict == Requeue("cloned")

@@ -15,8 +15,8 @@ from hetero.worker.messages import (
     Message,
     Program,
     Recorded,
+    ReportRules,
     Result,
-    Rules,
     Save,
     Stop,
 )
@@ -73,7 +73,7 @@ class Occupied:
 
 
 @dataclass(frozen=True)
-class Heard:
+class Messages:
     """Rank 0's messages, in order. A `Saved` checkpoint is whole on the driver's disk."""
 
     trial: int
@@ -173,11 +173,11 @@ class Notice:
     text: str
 
 
-News = (
+BackendEvent = (
     Granted
     | Denied
     | Occupied
-    | Heard
+    | Messages
     | Exited
     | NodeUp
     | NodeDown
@@ -205,8 +205,8 @@ class Backend(Protocol):
     def reassign(self, trial: int, placement: Placement) -> None:
         """The granted reservation is to use other cards of the same nodes."""
 
-    def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
-        """In the granted reservation. Answered by any number of `Heard`, and then `Exited`."""
+    def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
+        """In the granted reservation. Answered by any number of `Messages`, and then `Exited`."""
 
     def tell(self, trial: int, order: Order) -> None: ...
 
@@ -219,7 +219,7 @@ class Backend(Protocol):
     def give_back(self, node: str, why: Return) -> None:
         """Ends the job of a node that holds no trial. Answered by `NodeDown`."""
 
-    def poll(self, seconds: float) -> list[News]:
+    def poll(self, seconds: float) -> list[BackendEvent]:
         """Waits for news for at most so long. It may return sooner with none."""
 
     def clear(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from hetero.config.schema import Objective
 from hetero.engine.backend import Backend, JobSeen, Return
 from hetero.engine.cards.access import ENDING, Access
-from hetero.engine.outcomes import MAX_LOSSES, Again, End
+from hetero.engine.outcomes import MAX_LOSSES, End, Requeue
 from hetero.engine.queue import Queue
 from hetero.engine.trial import Attempt, Trial
 from hetero.engine.trials import Trials
@@ -54,7 +54,7 @@ class Leases:
     def note(self, seen: JobSeen) -> None:
         node, began = (seen.lease.host, seen.lease.began) if seen.lease else (None, None)
         fields = {name: value for name, value in vars(seen).items() if name != "lease"}
-        self._recorder.note(Allocated(**fields, node=node, began=began))
+        self._recorder.append(Allocated(**fields, node=node, began=began))
 
     def review(self, running: Callable[[], Iterable[Trial]]) -> Iterator[tuple[Trial, str]]:
         """Gives the trials that have to leave, each with the reason."""
@@ -81,7 +81,7 @@ class Leases:
 
     def cause(
         self, trial: Trial, attempt: Attempt, result: Result, objective: Objective
-    ) -> End | Again | None:
+    ) -> End | Requeue | None:
         """For an attempt that has ended with its job. That costs it no retry."""
         nodes = sorted(attempt.placement.nodes & self._leases.keys())
         now = self._recorder.clock()
@@ -93,11 +93,11 @@ class Leases:
         has_saved = max(self._trials.usable_steps(trial), default=0) > trial.state.first_step
         is_at_limit = any(now >= self._leases[n].ends - margin(self._leases[n]) for n in nodes)
         if has_saved or not is_at_limit:
-            return Again("preempted", "its job has ended")
+            return Requeue("preempted", "its job has ended")
         self._policy.limits.note_cut_off(trial.number, now)
         hopeless = self._policy.limits.is_hopeless(trial.number, trial.request)
         if not hopeless and trial.state.losses < MAX_LOSSES:
-            return Again("expired", "its job reached its time limit before the trial had saved")
+            return Requeue("expired", "its job reached its time limit before the trial had saved")
         error = (
             "it runs for longer than a job without saving a checkpoint. Raise cluster.groups."
             f"{attempt.placement.group.name}.slurm.time, or pass save= to hetero.report more often"

@@ -48,7 +48,7 @@ class Line:
         places = []
         for place, trial in enumerate(itertools.islice(self._trials, MOST_TO_CHOOSE_FROM)):
             if trial.search is self.head.search:
-                if not trial.search.watch(trial.state).in_any_order:
+                if not trial.search.schedule(trial.state).in_any_order:
                     break
                 places.append(place)
         return places

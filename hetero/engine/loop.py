@@ -8,13 +8,13 @@ from functools import partial
 from hetero.engine.attempts import Attempts
 from hetero.engine.backend import (
     Backend,
+    BackendEvent,
     CardsChecked,
     Denied,
     Exited,
     Granted,
-    Heard,
     JobSeen,
-    News,
+    Messages,
     NodeDown,
     NodeSeen,
     NodeUp,
@@ -23,24 +23,24 @@ from hetero.engine.backend import (
     Occupied,
 )
 from hetero.engine.cards.access import Access
-from hetero.engine.cards.inquiry import Inquiry
+from hetero.engine.cards.inquiry import FaultAttribution
 from hetero.engine.cards.load import Load
 from hetero.engine.leases import Leases
 from hetero.engine.leaving import Leaving
 from hetero.engine.options import Jobs, LoopOptions
-from hetero.engine.outcomes import Again, End, ended_by, pruned
+from hetero.engine.outcomes import End, Requeue, ended_by, pruned
 from hetero.engine.placing import Placing
 from hetero.engine.queue import Queue
 from hetero.engine.settling import Settling
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS, HALT_SECONDS, Shutdown
 from hetero.engine.trial import Phase, Trial
 from hetero.engine.trials import Trials, notable
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.amendments import events_that_count
 from hetero.record.events import AttemptStopped, Event, Halting, Scored, Warned
 from hetero.record.recorder import Recorder
-from hetero.search.interface import Clone, NewTrial, Pause, Prune, Recall, Room, Search
+from hetero.search.interface import Clone, NewTrial, Pause, Prune, QueueState, Resume, Search
 from hetero.worker.messages import EXIT_SECONDS, Result
 
 
@@ -74,7 +74,7 @@ class Loop:
         self._settling = Settling(self.trials, backend, recorder, shutdown, options)
         self._access = Access(ledger, recorder, self.placing.requests, options.busy_cards)
         self._load, again = Load(ledger, recorder), partial(self._enqueue, first=True)
-        self._inquiry = Inquiry(
+        self._inquiry = FaultAttribution(
             ledger, self._access, self.trials, self._queue, backend.now, self._end, again
         )
         self._leaving = Leaving(backend, ledger, self.placing.policy, self._access, self.trials)
@@ -109,7 +109,7 @@ class Loop:
 
     def first_trial(self) -> Trial:
         """Before `run`: the one trial of a sweep that has only that, drawn if need be."""
-        new = None if self.trials.live else self.trials.searches[0].suggest(0, Room())
+        new = None if self.trials.live else self.trials.searches[0].suggest(0, QueueState())
         if isinstance(new, NewTrial):
             self._create(0, new)
         return self.trials.live[0]
@@ -141,9 +141,9 @@ class Loop:
 
     # The steps of a tick.
 
-    def _take(self, news: News) -> None:
+    def _take(self, news: BackendEvent) -> None:
         if isinstance(news, Notice):
-            self._recorder.note(Warned(text=news.text))
+            self._recorder.append(Warned(text=news.text))
         elif isinstance(news, JobSeen):
             self._leases.note(news)
         elif isinstance(news, NoMoreNodes):
@@ -167,7 +167,7 @@ class Loop:
             self._queue.cards_changed(self._access.changed)
             self._access.changed.clear()
 
-    def _take_for(self, trial: Trial, news: Granted | Denied | Heard | Exited) -> None:
+    def _take_for(self, trial: Trial, news: Granted | Denied | Messages | Exited) -> None:
         """Earlier news of the same poll may have taken the trial's reservation from it."""
         if isinstance(news, Granted) and trial.phase is Phase.RESERVING:
             if not self._shutdown.reason:
@@ -175,7 +175,7 @@ class Loop:
                 self._attempts.start(trial, start.placement, start.reason)
         elif isinstance(news, Denied) and trial.phase is Phase.RESERVING:
             self._queue.put_back(trial)
-        elif isinstance(news, Heard):
+        elif isinstance(news, Messages):
             for message in news.messages:
                 self._attempts.take(trial, message)
                 self._obey_searches()
@@ -221,7 +221,7 @@ class Loop:
             if suggestion is None:
                 turns.declined(index, room)
                 continue
-            if isinstance(suggestion, Recall):
+            if isinstance(suggestion, Resume):
                 self.trials.explain(suggestion)
                 self._enqueue(self.trials.live[suggestion.trial])
             elif isinstance(suggestion, Prune):
@@ -236,13 +236,13 @@ class Loop:
         if not (self.trials.live or self.trials.all_ended or math.isinf(self._share_of_time())):
             self._shutdown.because("out_of_time")  # no search has the time for another trial
 
-    def _room(self) -> Room:
+    def _room(self) -> QueueState:
         """Trials that fit are placed before a search looks."""
         queue = self._queue
         queue.bind()
         self._most_placed = max(self._most_placed, queue.placed)
         has_more = bool(self.trials.turns.left or self.trials.on_hold)
-        return Room(
+        return QueueState(
             is_empty=not (queue.waiting or queue.placed or self._inquiry.has_doubts),
             has_waiting=queue.waiting > 0,
             has_backlog=queue.waiting > queue.placed,
@@ -293,7 +293,7 @@ class Loop:
         try:
             trial.job = self._jobs.job(trial.state)
             trial.request = self.placing.request_of(trial, trial.job.request)
-        except Refusal as refusal:
+        except UsageError as refusal:
             # The checks at launch can't try every point. One that they missed fails alone.
             self._end(trial, End("failed", error=str(refusal)))
         else:
@@ -311,7 +311,7 @@ class Loop:
         if not self.trials.clone(clone):
             return
         if trial.attempt:
-            self._attempts.stop(trial, Again("cloned"))
+            self._attempts.stop(trial, Requeue("cloned"))
         elif trial.phase is not Phase.PAUSED:
             self._queue.remove(trial)
             self._enqueue(trial)
@@ -337,7 +337,7 @@ class Loop:
             return (self._score if is_a_rung else self._end)(trial, outcome, waited)
         on_hold = trial.number in self.trials.on_hold
         if on_hold and outcome.why == "moved":
-            outcome = Again("paused")
+            outcome = Requeue("paused")
         if outcome.why == "damaged":
             self.trials.files.discard(trial.state, trial.state.first_step)
         step = max(self.trials.usable_steps(trial), default=0)
@@ -347,7 +347,7 @@ class Loop:
             self._shutdown.because("disk_full")
         if outcome.why == "in_doubt":
             trial.phase = Phase.IN_DOUBT
-        elif on_hold or attempt.verdict == Again("paused"):
+        elif on_hold or attempt.verdict == Requeue("paused"):
             trial.phase = Phase.PAUSED
         else:
             self._enqueue(trial, first=outcome.why != "cloned")

@@ -18,7 +18,7 @@ class Jobs(Protocol):
     def folder(self, number: int, overrides: Sequence[str]) -> Path: ...
 
     def job(self, trial: TrialState) -> Job:
-        """For its next attempt. Raises a `Refusal` for a trial that can't be run."""
+        """For its next attempt. Raises a `UsageError` for a trial that can't be run."""
 
 
 @dataclass(frozen=True)

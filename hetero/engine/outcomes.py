@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from hetero.config.schema import Objective
 from hetero.engine.options import LoopOptions
 from hetero.record.trial import TrialState, Values
-from hetero.search.interface import Watch
+from hetero.search.interface import TrialSchedule
 from hetero.worker.messages import Result
 
 # A trial that takes its node down would otherwise take down every node in turn.
@@ -29,7 +29,7 @@ class End:
 
 
 @dataclass(frozen=True)
-class Again:
+class Requeue:
     """The trial goes on later, from its last checkpoint."""
 
     why: str
@@ -53,24 +53,24 @@ def ended_by(verdict: End, trial: TrialState, objective: Objective) -> End:
 def conclude(
     trial: TrialState,
     result: Result,
-    verdict: End | Again | None,
+    verdict: End | Requeue | None,
     options: LoopOptions,
-    watch: Watch,
-) -> End | Again:
+    watch: TrialSchedule,
+) -> End | Requeue:
     """`verdict` is what the sweep had decided for the attempt, if anything, before it ended."""
     if isinstance(verdict, End) and (verdict.status, result.how) != ("timed_out", "returned"):
         return ended_by(verdict, trial, options.objective)
     score = trial.score(options.objective)
     if result.disk_full:
-        return Again("disk_full", result.detail)
-    if result.gave_up and verdict != Again("cloned"):
+        return Requeue("disk_full", result.detail)
+    if result.gave_up and verdict != Requeue("cloned"):
         return End("pruned", score)
-    if result.how == "damaged" and verdict != Again("cloned"):
-        return Again("damaged", result.detail)
+    if result.how == "damaged" and verdict != Requeue("cloned"):
+        return Requeue("damaged", result.detail)
     # A task that reached its end while it was being stopped has nothing left to resume, and an
     # error in its `save` would come again.
     stands = result.how == "returned" or result.in_save
-    if isinstance(verdict, Again) and (not stands or verdict.why == "cloned"):
+    if isinstance(verdict, Requeue) and (not stands or verdict.why == "cloned"):
         failed = result.how in ("lost", "raised")
         return replace(verdict, error=result.detail) if failed else verdict
     if result.how == "stopped" and not result.detail:
@@ -80,17 +80,17 @@ def conclude(
             return End(watch.status_at_max_t, score)
     if result.how == "lost":
         if trial.losses < MAX_LOSSES:
-            return Again("lost", result.detail)
+            return Requeue("lost", result.detail)
         return End("failed", score, f"{result.detail}, {trial.losses + 1} times")
     if result.how in ("raised", "crashed") or (result.how == "stopped" and result.detail):
         error = "the process was sent SIGTERM" if result.how == "stopped" else result.detail
         if trial.retries < options.retries:
-            return Again("retry", error)
+            return Requeue("retry", error)
         return End("failed", score, error)
     return finished(trial, result, options.objective)
 
 
-def is_own_failure(verdict: End | Again | None, result: Result) -> bool:
+def is_own_failure(verdict: End | Requeue | None, result: Result) -> bool:
     """The task has failed, and neither the sweep nor the disk has had a part in that."""
     return result.how in ("raised", "crashed") and not (
         verdict or result.gave_up or result.disk_full

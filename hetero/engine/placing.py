@@ -6,7 +6,7 @@ from dataclasses import replace
 from hetero.config.schema import Request
 from hetero.engine.backend import NodeDown, NodeUp
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import Again, End, is_own_failure, ran_out_of_gpu_memory
+from hetero.engine.outcomes import End, Requeue, is_own_failure, ran_out_of_gpu_memory
 from hetero.engine.trial import Attempt, Trial
 from hetero.placement.capacity.groups import admit, check_request, describe_groups, describe_size
 from hetero.placement.capacity.ledger import Ledger
@@ -28,14 +28,14 @@ class Placing:
         self._ledger = ledger
         self._searches = searches
         self._recorder = recorder
-        watch = searches[0].watch(None)
+        watch = searches[0].schedule(None)
         self.policy = options.policy(
             ledger,
             move=options.move,
             n_jobs=options.n_jobs,
             max_t=watch.max_t,
             rungs=watch.rungs,
-            promise=self._promise,
+            predicted_loss=self._predicted_loss,
             packs=any(request.auto_memory for request in options.requests),
         )
         recorder.observers.append(self.policy.observe)
@@ -55,21 +55,21 @@ class Placing:
         if isinstance(news, NodeDown):
             self._ledger.drop(news.node.id)
             if news.lost:
-                self._recorder.note(NodeLost(node=news.node.name))
+                self._recorder.append(NodeLost(node=news.node.name))
             if news.node.lease:
                 self._describe_cluster()
             return
         admit(self._ledger, news.node)
         if news.hardware is not None:
-            self._recorder.note(NodeJoined(node=news.node.name, hardware=news.hardware))
+            self._recorder.append(NodeJoined(node=news.node.name, hardware=news.hardware))
             self._describe_cluster()
 
     def _describe_cluster(self) -> None:
         cluster = describe_groups(self._ledger.emptied(), list(self.requests))
-        self._recorder.note(ClusterDescribed(**cluster))
+        self._recorder.append(ClusterDescribed(**cluster))
 
     def request_of(self, trial: Trial, asked: Request) -> Request:
-        """What the trial waits for. Raises a `Refusal` if no group can hold what it `asked`."""
+        """What the trial waits for. Raises a `UsageError` if no group can hold what it `asked`."""
         if asked not in self.requests:
             check_request(self._ledger, asked)
             self.requests[asked] = None
@@ -89,21 +89,21 @@ class Placing:
             speeds = self.policy.measurements()
             if speeds != self._measured:
                 self._measured, self._pause = speeds, min(2 * self._pause, _MOST_SECONDS)
-                self._recorder.note(Measured(speeds=speeds))
+                self._recorder.append(Measured(speeds=speeds))
             self._next = (now or 0) + self._pause
 
     def close(self) -> None:
         self.note_speeds()
         if self.policy.packing:
-            self._recorder.note(Packed(**self.policy.packing.findings()))
+            self._recorder.append(Packed(**self.policy.packing.findings()))
 
     def second_chance(
-        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Again
-    ) -> End | Again:
+        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Requeue
+    ) -> End | Requeue:
         """An error that comes from where the trial was put uses none of its `retries`."""
         placement = attempt.placement
         came_from = trial.came_from
-        moved = isinstance(outcome, Again) and outcome.why == "moved"
+        moved = isinstance(outcome, Requeue) and outcome.why == "moved"
         trial.came_from = placement if moved and self.policy.may_move else None
         if not is_own_failure(attempt.verdict, result):
             return outcome
@@ -116,15 +116,15 @@ class Placing:
                 need = f"{describe_size(larger.gpu_memory)} of GPU memory"
             trial.came_from = came_from
             reason = f"it ran out of memory, and now gets {need}"
-            return Again("out_of_memory", result.detail, reason, crowded)
+            return Requeue("out_of_memory", result.detail, reason, crowded)
         if came_from and (too_small or trial.state.steps == trial.state.first_step):
             trial.confined_to = came_from
             name = came_from.group.name
             reason = f"it failed after a move, so it goes back to {name} and stays there"
-            return Again("move_undone", result.detail, reason)
+            return Requeue("move_undone", result.detail, reason)
         return outcome
 
-    def _promise(self, number: int) -> float | None:
+    def _predicted_loss(self, number: int) -> float | None:
         """A trial that is yet to be drawn has no number."""
         trial = self._recorder.state.trials.get(number)
-        return self._searches[trial.search if trial else 0].promise(number)
+        return self._searches[trial.search if trial else 0].predicted_loss(number)

@@ -181,7 +181,7 @@ class Queue:
             holds = [Hold.for_cards(trial.number) for trial in self._heads()][:1]
         for hold in holds:
             if hold not in self._holds:
-                self._recorder.note(Held(**vars(hold), outside=hold.outside))
+                self._recorder.append(Held(**vars(hold), outside=hold.outside))
         self._holds = holds
         self._changed = False
         self._moves_due = self._may_have_room = True

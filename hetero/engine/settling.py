@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hetero.engine.backend import Backend
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import Again, End, conclude
+from hetero.engine.outcomes import End, Requeue, conclude
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
@@ -28,16 +28,16 @@ class Settling:
         self._shutdown = shutdown
         self._options = options
 
-    def outcome(self, trial: Trial, attempt: Attempt, result: Result) -> End | Again:
+    def outcome(self, trial: Trial, attempt: Attempt, result: Result) -> End | Requeue:
         verdict = attempt.verdict
         if trial.phase is Phase.SAVING and result.how == "crashed" and not attempt.killed:
             result = replace(result, in_save=True)
         if verdict is None and self._shutdown.reason:
-            verdict = Again(self._shutdown.reason)
+            verdict = Requeue(self._shutdown.reason)
         if result.disk_full and self._fills_the_disk(trial):
             error = "its files don't fit on the disk, also after a resume"
             result = replace(result, how="raised", detail=error, disk_full=False, in_save=True)
-        watch = trial.search.watch(trial.state)
+        watch = trial.search.schedule(trial.state)
         return conclude(trial.state, result, verdict, self._options, watch)
 
     def _fills_the_disk(self, trial: Trial) -> bool:

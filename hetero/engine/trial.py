@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from hetero.config.schema import Request
 from hetero.engine.backend import Job
-from hetero.engine.outcomes import Again, End
+from hetero.engine.outcomes import End, Requeue
 from hetero.placement.capacity.ledger import Placement
 from hetero.record.trial import TrialState
 from hetero.search.interface import Search
@@ -39,7 +39,7 @@ class Attempt:
     began: float = 0
     asked_to_leave: bool = False
     # What the sweep has decided for it, before its ranks are gone.
-    verdict: End | Again | None = None
+    verdict: End | Requeue | None = None
     kill_at: float = math.inf
     killed: bool = False
     # In a halt: how long it gets if it turns out to save.

@@ -37,7 +37,7 @@ from hetero.record.events import (
 )
 from hetero.record.job_folders import JobFolders
 from hetero.record.manifest import allow_cancelled
-from hetero.record.receipts import read_receipt, remove_receipt
+from hetero.record.receipts import read_result_file, remove_receipt
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES, TrialState
@@ -49,17 +49,17 @@ from hetero.search.interface import (
     Order,
     Pause,
     Prune,
-    Recall,
+    Resume,
     Search,
 )
 from hetero.worker.context import Context
-from hetero.worker.messages import Remark, Report, Result, Rules
+from hetero.worker.messages import Remark, Report, ReportRules, Result
 
 # If this many first points all fail, and one of each search, the fault is not in their values.
 FIRST_FAILURES = 5
 # Shorter waits for the driver are the ordinary cost of a step.
 _LEAST_WAIT_SECONDS = 0.05
-_VERDICTS = {Pause: "pause", Recall: "recall", Prune: "drop"}
+_VERDICTS = {Pause: "pause", Resume: "recall", Prune: "drop"}
 
 
 def notable(waited: float) -> float:
@@ -101,18 +101,18 @@ class Trials:
 
     def note(self, event: TrialEvent | Halting) -> None:
         state = self._recorder.state
-        for decision in self._follow(self._recorder.note(event), state):
+        for decision in self._follow(self._recorder.append(event), state):
             if not isinstance(decision, Note):
                 self.decisions.append(decision)
             elif isinstance(decision.event, Warned):
                 self._recorder.warn_once(decision.event.text)
             elif isinstance(event, TrialEvent):
                 search = state.trials[event.trial].search
-                self._recorder.note(replace(decision.event, search=search))
+                self._recorder.append(replace(decision.event, search=search))
 
-    def explain(self, decision: Order | Recall) -> None:
+    def explain(self, decision: Order | Resume) -> None:
         """Journals a decision that is about to be carried out, if it has a reason."""
-        if isinstance(decision, Pause | Recall | Prune) and decision.reason:
+        if isinstance(decision, Pause | Resume | Prune) and decision.reason:
             number = decision.trial
             verdict = _VERDICTS[type(decision)]
             step = self.live[number].state.reached
@@ -192,20 +192,20 @@ class Trials:
 
     def set_budget(self, trial: Trial) -> None:
         """Before an attempt. A run with another budget takes nothing over from the last."""
-        budget = trial.search.watch(trial.state).budget
+        budget = trial.search.schedule(trial.state).budget
         if budget and (trial.state.budget is None or trial.state.has_spent_budget):
             self.note(Budgeted(trial=trial.number, key=budget.key, budget=budget.amount))
 
     def is_a_rung(self, trial: Trial, end: End) -> bool:
         """Whether the run that has come to this end had less than the last budget."""
-        budget = trial.search.watch(trial.state).budget
+        budget = trial.search.schedule(trial.state).budget
         is_partial = budget and not (budget.is_last and budget.amount == trial.state.budget)
         return bool(is_partial and end.status == "completed" and end.values)
 
     def usable_steps(self, trial: Trial) -> list[int]:
         return self.files.usable_steps(trial.state) if self._options.listening else []
 
-    def prepare(self, trial: Trial) -> tuple[Context, Rules]:
+    def prepare(self, trial: Trial) -> tuple[Context, ReportRules]:
         """For its next attempt, which goes on from its last checkpoint."""
         state = trial.state
         options = self._options
@@ -214,16 +214,16 @@ class Trials:
             state.number, state.seed, folder, attempt=state.attempts, run_id=state.run_id
         )
         if not options.listening:
-            return context, Rules(measures_memory=trial.request.auto_memory)
+            return context, ReportRules(measures_memory=trial.request.auto_memory)
         remove_receipt(folder, state.number)
         saved = self.usable_steps(trial)
-        watch = trial.search.watch(state)
+        watch = trial.search.schedule(state)
         step = max(saved, default=0)
         scores = [score for score in state.scores if score[0] <= step]
         scores.sort(key=lambda score: options.objective.loss(score[1]))
         best = next((score for score in scores if score[0] in saved), None)
         checkpoint = self.files.checkpoints(state).path(step) if step else None
-        return replace(context, checkpoint=checkpoint, step=step), Rules(
+        return replace(context, checkpoint=checkpoint, step=step), ReportRules(
             listening=True,
             metrics=options.objective.metrics,
             maximize=options.objective.directions[0] == "maximize",
@@ -275,12 +275,12 @@ class Trials:
         trials = self._recorder.state.trials
         if clone.step not in self.files.checkpoints(trials[clone.donor]).steps():
             text = f"Trial {clone.trial} isn't cloned: trial {clone.donor} has lost its checkpoint."
-            self._recorder.note(Warned(text=text))
+            self._recorder.append(Warned(text=text))
             return False
         try:
             self.files.stage_clone(trials[clone.trial], trials[clone.donor], clone.step)
         except (OSError, TooLarge) as error:
-            self._recorder.note(Warned(text=f"Trial {clone.trial} isn't cloned: {error}"))
+            self._recorder.append(Warned(text=f"Trial {clone.trial} isn't cloned: {error}"))
             return False
         self.note(
             Cloned(trial=clone.trial, donor=clone.donor, step=clone.step, **vars(clone.choice))
@@ -323,7 +323,7 @@ class Trials:
     def recover_return(self, trial: Trial) -> Result | None:
         """If the task returned although the sweep never heard of it, takes in what it left."""
         state = trial.state
-        receipt = read_receipt(self.files.folder(state), state.number)
+        receipt = read_result_file(self.files.folder(state), state.number)
         if receipt is None or state.inherited_step is not None or not self._options.listening:
             return None
         for report in receipt.reports:
@@ -336,9 +336,11 @@ class Trials:
     def _follow(self, event: Event, state: SweepState) -> list[Decision]:
         """`state` has had the event, and none after it."""
         if isinstance(event, Refitted):
-            return self.searches[event.search].hear(event, state)
+            return self.searches[event.search].on_event(event, state)
         if isinstance(event, Launched | Halting):
-            return [decision for search in self.searches for decision in search.hear(event, state)]
+            return [
+                decision for search in self.searches for decision in search.on_event(event, state)
+            ]
         if not isinstance(event, TrialEvent) or event.trial not in state.trials:
             return []
         trial = self._recorder.state.trials[event.trial]
@@ -359,7 +361,7 @@ class Trials:
                 self.live.pop(event.trial).phase = Phase.ENDED
                 self.files.add_ended(trial)
         self.turns.heard(trial.search, drew=isinstance(event, Created))
-        return search.hear(event, state)
+        return search.on_event(event, state)
 
     def _end_pruned(self) -> None:
         """While no trial runs. One trial's end can complete a round, and so prune others."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hetero.search.interface import Room, Search
+from hetero.search.interface import QueueState, Search
 
 
 class Turns:
@@ -16,7 +16,7 @@ class Turns:
         self._stale = set(range(len(searches)))
         self._all_left = 0
         # For each state of the queue: the searches that haven't declined in it since their news.
-        self._awake: dict[Room, set[int]] = {}
+        self._awake: dict[QueueState, set[int]] = {}
 
     @property
     def left(self) -> int:
@@ -30,13 +30,13 @@ class Turns:
         for awake in self._awake.values():
             awake.add(search)
 
-    def next(self, room: Room) -> int | None:
+    def next(self, room: QueueState) -> int | None:
         self._refresh()
         if room not in self._awake:
             self._awake[room] = set(range(len(self._searches)))
         return min(sorted(self._awake[room]), key=self._advance.__getitem__, default=None)
 
-    def declined(self, search: int, room: Room) -> None:
+    def declined(self, search: int, room: QueueState) -> None:
         self._awake[room].discard(search)
 
     def _refresh(self) -> None:

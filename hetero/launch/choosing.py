@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hetero.config.space.overrides import bare, value_of
 from hetero.config.space.points import has, plain
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
@@ -21,7 +21,7 @@ def chosen_trial(
     if name is not None:
         if not name.isdecimal() or int(name) not in state.trials:
             there = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
-            raise Refusal(f"The sweep has no trial '{name}'. Its trials are: {there}.")
+            raise UsageError(f"The sweep has no trial '{name}'. Its trials are: {there}.")
         return state.trials[int(name)], list(overrides)
     outer = {key for search in state.searches for key in plain(search["for"])}
     pairs = {line: line.partition("=") for line in overrides}
@@ -34,12 +34,12 @@ def chosen_trial(
             for search, ranking in searches
             if ranking.winners
         ]
-        raise Refusal(
+        raise UsageError(
             "Each search has a winner of its own. Name a trial, or one search by its values:"
             + some_of(winners, 30).replace(", \n", "\n")
         )
     if not found[0].winners:
-        raise Refusal("The sweep has no winner. Name a trial by its number, after the folder.")
+        raise UsageError("The sweep has no winner. Name a trial by its number, after the folder.")
     return _first_run(found[0]), [line for line in overrides if bare(pairs[line][0]) not in outer]
 
 
@@ -53,5 +53,5 @@ def new_folder(given: Path | None, stem: str) -> Path:
         names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
         return next(name for name in names if not name.exists())
     if given.exists() and (not given.is_dir() or any(given.iterdir())):
-        raise Refusal(f"{given.absolute()} exists already. Give --to a new or an empty folder.")
+        raise UsageError(f"{given.absolute()} exists already. Give --to a new or an empty folder.")
     return given.absolute()

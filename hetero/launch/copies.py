@@ -10,7 +10,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.code.snapshot import Snapshot, take_snapshot
 from hetero.record.code.versions import fingerprints
 from hetero.text import some_of
@@ -44,7 +44,7 @@ class Copy:
     def from_entry(folder: Path, entry: dict[str, str]) -> "Copy":
         for copy in entry.values():
             if not (folder / copy).parent.is_dir():
-                raise Refusal(
+                raise UsageError(
                     f"{(folder / copy).parent} is missing. It held the code that the sweep was "
                     "launched with, which its remaining trials need. Nothing was changed."
                 )

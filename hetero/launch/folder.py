@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
 from hetero.config.space.composing import read
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.derived import DERIVED
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
@@ -36,12 +36,14 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
         lock = FileLock(folder / LOCK, timeout=0.2)  # `hetero status` tries it for an instant
         lock.acquire()
     except Timeout:
-        raise Refusal(
+        raise UsageError(
             f"Another sweep is running in {folder}. Wait for it or stop it, or choose another "
             "hydra.sweep.dir."
         ) from None
     except OSError as error:
-        raise Refusal(f"The sweep's folder {folder} can't be written: {error.strerror}.") from None
+        raise UsageError(
+            f"The sweep's folder {folder} can't be written: {error.strerror}."
+        ) from None
     try:
         started = (folder / MANIFEST).exists() or (folder / JOURNAL).exists()
         manifest = read_manifest(folder) if started else None
@@ -61,7 +63,7 @@ def check_unused(folder: Path) -> None:
     names = DERIVED if (folder / "code/.hetero-code").exists() else (*DERIVED, PATCH)
     taken = [name for name in names if os.path.lexists(folder / name)]
     if taken:
-        raise Refusal(
+        raise UsageError(
             f"{folder} holds no sweep, but has {' and '.join(taken)}, which a sweep would write "
             "over. Nothing was changed. Move that away, or choose another hydra.sweep.dir."
         )

@@ -12,15 +12,17 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from hetero.errors import Refusal, exit_on_refusal
+from hetero.errors import UsageError, exit_on_usage_error
 from hetero.worker.descendants.client import ancestor
 
 
 @contextlib.contextmanager
 def refusing() -> Iterator[None]:
-    with exit_on_refusal():
+    with exit_on_usage_error():
         if sys.platform == "win32":
-            raise Refusal("Sweeps need fork(), which Windows lacks. Run the command under WSL 2.")
+            raise UsageError(
+                "Sweeps need fork(), which Windows lacks. Run the command under WSL 2."
+            )
         _check_encoding()
         _check_not_a_rank()
         yield
@@ -32,7 +34,7 @@ def _check_encoding() -> None:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise Refusal(
+            raise UsageError(
                 f"{os.fsencode(text)!r} is not text in this locale's encoding "
                 f"({sys.getfilesystemencoding()}). Write it in UTF-8, and set LC_ALL=C.UTF-8."
             ) from None
@@ -47,7 +49,7 @@ def _check_not_a_rank() -> None:
             "Lightning's strategy=ddp does. Set resources.runner=ranks, and hetero starts them."
         )
         rank.fail(text)
-        raise Refusal(text)
+        raise UsageError(text)
 
 
 def sweep(

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.space.overrides import parse
 from hetero.config.space.study import Study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Fields
 
 MAY_DIFFER = (
@@ -75,7 +75,7 @@ def identity(study: Study, config: DictConfig) -> dict[str, Any]:
 def check_same(folder: object, then: Fields, now: Fields) -> None:
     differences = _differences(then, now, ())
     if differences:
-        raise Refusal(
+        raise UsageError(
             f"{folder} holds a different sweep:\n" + "\n".join(differences) + "\n"
             f"To resume, only these may differ: {', '.join(MAY_DIFFER)}.\n"
             "To add values or seeds, use hetero resume --extend. For a new sweep, choose another "
@@ -89,7 +89,7 @@ def check_extension(then: Fields, now: Fields, space: Space) -> None:
     free = [*_MAY_GROW, *(f"override {key}" for key in swept)]
     differences = _differences(then, now, free)
     if differences:
-        raise Refusal(
+        raise UsageError(
             "The sweep can't be extended like this, since its results were made otherwise:\n"
             + "\n".join(differences)
             + "\nTo compare both values of a key, give both. For another study, choose another "

@@ -14,7 +14,7 @@ from hetero.config.space.dimensions import Point
 from hetero.config.space.param_space import ParamSpace, scaling_config
 from hetero.config.space.study import Study
 from hetero.engine.backend import Job
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.trial import TrialState
 from hetero.worker.messages import Program
@@ -49,7 +49,7 @@ class SweepJobs:
         try:
             config = self._study.composer.compose(overrides)
             folder = number_job(config, number)
-        except Refusal:
+        except UsageError:
             return self._folder / str(number)  # it fails in `job`
         self._drawn = {number: (config, folder)}
         return folder

@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from hetero.config.space.composing import Composer
 from hetero.config.space.study import Study, read_study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch import environment, identity
 from hetero.launch.checks import mistakes
 from hetero.launch.copies import Copies
@@ -68,7 +68,7 @@ class Preparation:
         recorded = manifest and manifest.get("continues")
         self.origin = Origin(**recorded) if recorded else origin
         if self.origin and (changes.extend or changes.rerun):
-            raise Refusal(f"{folder} holds one continued trial. For more, use hetero continue.")
+            raise UsageError(f"{folder} holds one continued trial. For more, use hetero continue.")
         self.rerun = rerun.select(state, changes.rerun)
         void = self.rerun.void
         failed = [t for t in state.trials.values() if t.status in FAILURES and t.number not in void]
@@ -184,7 +184,7 @@ def _check_workers(study: Study, state: SweepState, void: Collection[int]) -> No
     for trial in state.trials.values():
         if trial.limit and trial.number not in void and not set(asked) & set(trial.limit.counts):
             counts = ", ".join(map(str, trial.limit.counts[:12]))
-            raise Refusal(
+            raise UsageError(
                 f"resources.workers is {asked[0]}, but trial {trial.number} can't run on so many: "
                 f"{trial.limit.reason}. Choose from {counts}. Nothing was changed."
             )
@@ -194,13 +194,13 @@ def _check_first_points(study: Study) -> None:
     settings = study.settings
     most = max(len(search.enqueued) for search in study.searches)
     if most > (settings.n_trials or most):
-        raise Refusal(
+        raise UsageError(
             f"enqueue has {most} points for one search, but they count toward n_trials, which is "
             f"{settings.n_trials}. Raise that."
         )
     has_room = any(search.n_points > len(search.enqueued) for search in study.searches)
     if settings.warm_start and has_room and not any(search.warm for search in study.searches):
-        raise Refusal(
+        raise UsageError(
             "None of the best points in hydra.sweeper.warm_start has a value that this sweep "
             "could take: they have other keys, or lie outside its ranges."
         )

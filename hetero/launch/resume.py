@@ -14,7 +14,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.internals.hydra import frozen_sources
 from hetero.launch.commands import merged
 from hetero.launch.copies import Copy
@@ -91,7 +91,7 @@ def run_script(
     command = manifest["command"]
     launch = read_state(folder).launch
     if not command:
-        raise Refusal(
+        raise UsageError(
             f"The sweep in {folder} wasn't started from a script, so there is no command to run "
             "again. To resume it, start it the same way, with the same hydra.sweep.dir."
         )
@@ -106,7 +106,7 @@ def run_script(
     if code is not None:
         snapshot = Copy.from_entry(folder, manifest["code"][code]).snapshot
     if not os.path.isfile(snapshot.frozen(script)):
-        raise Refusal(
+        raise UsageError(
             f"{script} is gone. Run the sweep's command from where the project is now, with "
             f"hydra.sweep.dir={folder}."
         )
@@ -129,7 +129,7 @@ def run_script(
     finally:
         _takeover.reset(token)
     if not takeover.reached:
-        raise Refusal(f"{script} has ended without launching the sweep in {folder}.")
+        raise UsageError(f"{script} has ended without launching the sweep in {folder}.")
 
 
 def _has_only_the_plugin(folder: str) -> bool:

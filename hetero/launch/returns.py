@@ -8,7 +8,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf
 
 from hetero.config.space.study import Study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES, TrialState
 from hetero.worker.messages import Result
@@ -53,7 +53,7 @@ class Returns:
         job = JobReturn(overrides=list(trial.overrides), status=JobStatus.COMPLETED)
         if trial.values and not self._state.objective.metrics:
             job.return_value = trial.values if trial.values[1:] else trial.values[0]
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(UsageError):
             config = self._study.composer.compose(trial.overrides)
             job.cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             job.hydra_cfg = OmegaConf.masked_copy(config, "hydra")

@@ -10,7 +10,7 @@ from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.launch.closing import warn
 from hetero.launch.heeding import heeding_requests
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import Finished
 from hetero.record.recorder import Recorder
@@ -64,7 +64,7 @@ class Plan(ABC):
         """It may refuse the launch, since nothing is recorded yet."""
 
     @contextmanager
-    def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
+    def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
         """Makes the first writes to the record. The engine runs inside."""
         yield
 
@@ -72,7 +72,7 @@ class Plan(ABC):
         """Ends the record, however the launch has ended. The cluster is gone by now."""
         try:
             if self.recorder.wrote:
-                self.recorder.note(Finished(outcome=outcome))
+                self.recorder.append(Finished(outcome=outcome))
         finally:
             warn(self.recorder.close())
 

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from hetero.cluster.session import ray_backend
 from hetero.engine.shutdown import Shutdown
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch import tuner_limits
 from hetero.launch.closing import (
     exit_status,
@@ -32,7 +32,7 @@ from hetero.launch.returns import Returns
 from hetero.launch.run import Engine, Plan, Work, run_launch
 from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.node.backend import AgentBackend, BackendSpec
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.code.snapshot import Snapshot
@@ -80,7 +80,7 @@ def launch_sweep(
     try:
         with claimed(folder) as manifest:
             if manifest and "reproduces" in manifest:
-                raise Refusal(f"{folder} holds the rerun of one trial, not a sweep to carry on.")
+                raise UsageError(f"{folder} holds the rerun of one trial, not a sweep to carry on.")
             copies = Copies(folder, manifest, call.entry.command)
             if origin:
                 other = Path(origin.folder)
@@ -201,7 +201,7 @@ class _SweepPlan(Plan):
         return Work(searches, self._jobs(ledger), self._options())
 
     @contextmanager
-    def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
+    def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
         from hetero.engine.loop import Loop
         from hetero.launch.trackers.callbacks import Trackers
 
@@ -252,7 +252,7 @@ class _SweepPlan(Plan):
         if prepared.origin and prepared.state.continued_from is None:
             prepared.origin.hand_over(loop.trials, loop.first_trial())
 
-    def _open(self, fleet: Fleet) -> None:
+    def _open(self, fleet: NodePool) -> None:
         """The first writes to the record: all that could refuse the sweep lies behind."""
         prepared = self._prepared
         study = self._study
@@ -286,8 +286,8 @@ class _SweepPlan(Plan):
         if whole != manifest:
             write_manifest(folder, whole)
         prepared.rerun.drop_receipts(folder)
-        self.recorder.note(launched)
+        self.recorder.append(launched)
         prepared.rerun.set_aside(folder, prepared.state)
         emulated = bool(study.settings.cluster.emulate)
-        self.recorder.note(ClusterDescribed(**cluster, emulated=emulated))
+        self.recorder.append(ClusterDescribed(**cluster, emulated=emulated))
         self._on_launched()

@@ -8,7 +8,7 @@ from ray.tune.search import Searcher
 
 from hetero.cluster import bundles
 from hetero.cluster.connection import environment
-from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask, Ticket
+from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask, TrialSpec
 from hetero.config.schema import Method
 from hetero.config.space.param_space import SCALING
 from hetero.config.space.study import Study
@@ -17,16 +17,16 @@ from hetero.engine.outcomes import End, conclude, ended_by, pruned
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Trial
 from hetero.engine.trials import Trials
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.jobs import SweepJobs
 from hetero.launch.tuner_limits import check_on_cluster
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.placement.capacity.groups import check_request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
 from hetero.record.events import AttemptStopped, Halting, Warned
 from hetero.record.recorder import Recorder
-from hetero.search.interface import NewTrial, Room
+from hetero.search.interface import NewTrial, QueueState
 from hetero.search.schedulers import build_scheduling
 from hetero.search.tune_search import TuneSearch
 from hetero.worker.messages import Closing, Remark, Report, Result
@@ -46,7 +46,7 @@ class TunerRun:
         self,
         study: Study,
         jobs: SweepJobs,
-        fleet: Fleet,
+        fleet: NodePool,
         recorder: Recorder,
         shutdown: Shutdown,
         options: LoopOptions,
@@ -70,7 +70,7 @@ class TunerRun:
 
     def run(self) -> None:
         for text in self._fleet.warnings:
-            self._recorder.note(Warned(text=text))
+            self._recorder.append(Warned(text=text))
         at_once = self._most_at_once()
         nodes = f"in({','.join(self._sites)})"
 
@@ -110,14 +110,14 @@ class TunerRun:
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         while not self._shutdown.reason:
-            new = self._search.suggest(self.trials.next_number, Room())  # Tune knows when
+            new = self._search.suggest(self.trials.next_number, QueueState())  # Tune knows when
             if not isinstance(new, NewTrial):
                 return Searcher.FINISHED if self._search.all_drawn else None
             folder = self._jobs.folder(new.number, new.choice.overrides)
             self._by_id[trial_id] = trial = self.trials.create(0, new, folder)
             try:
                 return {**self._jobs.space.config(new.choice.point), TICKET: self._ticket(trial)}
-            except Refusal as refusal:
+            except UsageError as refusal:
                 self._end(trial, End("failed", error=str(refusal)))
         return None
 
@@ -137,7 +137,7 @@ class TunerRun:
                 self._end(trial, ended_by(End("diverged"), trial.state, self._options.objective))
         elif isinstance(message, Result):
             self._options.on_result(trial.number, message)
-            watch = self._search.watch(trial.state)
+            watch = self._search.schedule(trial.state)
             end = conclude(trial.state, message, None, self._options, watch)
             self._end(trial, end if isinstance(end, End) else End("failed", error=end.error))
         self._recorder.refresh_results()
@@ -159,10 +159,10 @@ class TunerRun:
         reason = self._shutdown.reason
         if reason and not self._halting:
             self._halting = True
-            self._recorder.note(Halting(why=reason, by=self._shutdown.asked_by))
+            self._recorder.append(Halting(why=reason, by=self._shutdown.asked_by))
         return reason is not None
 
-    def _ticket(self, trial: Trial) -> Ticket:
+    def _ticket(self, trial: Trial) -> TrialSpec:
         ledger = self._fleet.ledger
         job = self._jobs.job(trial.state)
         if job.request not in self._groups:
@@ -174,7 +174,7 @@ class TunerRun:
         rules = replace(rules, rungs=self._scheduling.rungs if judged else ())
         group = self._groups[job.request]
         objective = self._options.objective
-        return Ticket(job, context, rules, group, self._sites, objective, judged)
+        return TrialSpec(job, context, rules, group, self._sites, objective, judged)
 
     def _most_at_once(self) -> int:
         ledger = self._fleet.ledger

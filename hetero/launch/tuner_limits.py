@@ -5,14 +5,14 @@ from typing import Any, NoReturn
 
 from hetero.config.schema import Group, Request
 from hetero.config.space.study import Study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
 
 
 def check_settings(study: Study, resumed: bool) -> None:
     settings = study.settings
     if resumed:
-        raise Refusal(
+        raise UsageError(
             "hydra.sweeper.engine is tuner, which can't resume a sweep. The other engine can carry "
             "on from its record: add hydra.sweeper.engine=queue."
         )
@@ -61,7 +61,7 @@ def check_on_cluster(
         group, *others = [plan.group for plan in ledger.plans_when_empty(request)]
         if others:
             names = ", ".join(fitting.name for fitting in (group, *others))
-            raise Refusal(
+            raise UsageError(
                 f"hydra.sweeper.engine is tuner, which can't choose among groups or move trials, "
                 f"but a trial may run in: {names}. Name one in resources.groups, such as "
                 f"[{group.name}], or set engine to queue."
@@ -71,7 +71,7 @@ def check_on_cluster(
 
 
 def _refuse(what: str, setting: str) -> NoReturn:
-    raise Refusal(
+    raise UsageError(
         f"hydra.sweeper.engine is tuner, which can't {what}, as {setting} needs. "
         "Do without that, or set engine to queue."
     )

@@ -18,7 +18,7 @@ from hetero.node import job_end
 from hetero.node.environments import node_environment, socket_interfaces, with_port
 from hetero.node.info import AgentSpec, NodeInfo, describe_node, sees_sweep
 from hetero.node.sync.job_sync import NodeSync
-from hetero.node.sync.transfer import DiskCall, HubError, Reach
+from hetero.node.sync.transfer import DiskCall, HubError, RemoteDisk
 from hetero.node.templates import Template, describe_exit
 from hetero.node.watch import NodeWatch
 from hetero.placement.capacity.nodes import Node
@@ -213,7 +213,9 @@ class Agent:
         name = self._node.name
         try:
             if self._sync is None:
-                self._sync = NodeSync(Reach(hub), agent_spec.sweep, sees_sweep(agent_spec), name)
+                self._sync = NodeSync(
+                    RemoteDisk(hub), agent_spec.sweep, sees_sweep(agent_spec), name
+                )
             try:
                 spec = await self._sync.arrive(spec)
                 result = await self._run(rank, spec)

@@ -13,11 +13,11 @@ from typing import Any
 from hetero.engine.backend import Job, Kill, Order
 from hetero.node.agent import Batch
 from hetero.node.environments import as_one_process, for_trainer, ranks
-from hetero.node.fleet import Site
+from hetero.node.fleet import NodeHandle
 from hetero.node.transport import Calls
 from hetero.placement.capacity.ledger import Placement
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, RankSpec, Result, Rules, Stop
+from hetero.worker.messages import Message, RankSpec, ReportRules, Result, Stop
 from hetero.worker.seeds import rng_seed
 
 # Once one rank has failed or stopped, the others may be waiting for it for ever.
@@ -40,11 +40,11 @@ class Ranks:
     def __init__(
         self,
         calls: Calls,
-        sites: Mapping[str, Site],
+        sites: Mapping[str, NodeHandle],
         held: Reservation,
         job: Job,
         trial: Context,
-        rules: Rules,
+        rules: ReportRules,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         assert job.program

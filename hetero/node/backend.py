@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hetero.config.schema import Cluster, Group, Request
-from hetero.engine.backend import Exited, Heard, Job, News, Order, Return
+from hetero.engine.backend import BackendEvent, Exited, Job, Messages, Order, Return
 from hetero.node.attempt import Ranks, Reservation
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
 from hetero.worker.context import Context
-from hetero.worker.messages import Program, Result, Rules
+from hetero.worker.messages import Program, ReportRules, Result
 
 # A signal is noticed between two polls.
 _POLL_SECONDS = 0.1
@@ -46,7 +46,7 @@ class Reservations(Protocol):
 
     def ask(self, trial: int, job: Job, planned: Placement, now: float) -> None: ...
 
-    def advance(self, now: float) -> list[News]:
+    def advance(self, now: float) -> list[BackendEvent]:
         """What has been granted or denied since the last call."""
 
     def granted(self, trial: int) -> Reservation: ...
@@ -66,7 +66,7 @@ class Reservations(Protocol):
 class AgentBackend:
     """A `Backend` on a fixed set of nodes."""
 
-    def __init__(self, fleet: Fleet, reservations: Reservations) -> None:
+    def __init__(self, fleet: NodePool, reservations: Reservations) -> None:
         self.fleet = fleet
         self._reservations = reservations
         self._attempts: dict[int, Ranks] = {}
@@ -89,7 +89,7 @@ class AgentBackend:
     def reassign(self, trial: int, placement: Placement) -> None:
         self._reservations.granted(trial).placement = placement
 
-    def start(self, trial: int, job: Job, context: Context, rules: Rules) -> None:
+    def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         held = self._reservations.granted(trial)
         sites = {node: self.fleet.site(node) for node in held.placement.nodes}
         self._attempts[trial] = Ranks(self.fleet.calls, sites, held, job, context, rules, self.now)
@@ -109,7 +109,7 @@ class AgentBackend:
     def give_back(self, node: str, why: Return) -> None:
         self.fleet.retire(node)
 
-    def poll(self, seconds: float) -> list[News]:
+    def poll(self, seconds: float) -> list[BackendEvent]:
         for ranks in self._attempts.values():
             ranks.send()
         news = self._news()
@@ -129,12 +129,12 @@ class AgentBackend:
         """For a further loop on this backend, which has heard nothing of what still holds."""
         self.fleet.lookout.repeat()
 
-    def _news(self) -> list[News]:
+    def _news(self) -> list[BackendEvent]:
         self.fleet.look()
         news = self._reservations.advance(self.now())
         for trial, ranks in list(self._attempts.items()):
             if messages := ranks.take_messages():
-                news.append(Heard(trial, messages))
+                news.append(Messages(trial, messages))
             if ranks.gone:
                 del self._attempts[trial]
                 ranks.forget()
@@ -142,7 +142,7 @@ class AgentBackend:
         # The nodes come first, so that no trial goes back to one that has just failed it.
         return self._news_of_nodes() + news
 
-    def _news_of_nodes(self) -> list[News]:
+    def _news_of_nodes(self) -> list[BackendEvent]:
         return self.fleet.take_news()
 
     def _blame_nodes(self, ranks: Ranks) -> Result:

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from hetero.config.schema import Group, Request
-from hetero.engine.backend import LOST, News, NodeDown, NodeUp, Notice
-from hetero.errors import Refusal
+from hetero.engine.backend import LOST, BackendEvent, NodeDown, NodeUp, Notice
+from hetero.errors import UsageError
 from hetero.node.info import AgentSpec, Comparison, NodeInfo
-from hetero.node.lookout import Lookout
+from hetero.node.lookout import CardMonitor
 from hetero.node.sync.transfer import DiskCall
 from hetero.node.transport import AgentHandle, Transport
 from hetero.placement.capacity.groups import checked_ledger
@@ -24,7 +24,7 @@ _RESTARTS = 3
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeHandle:
     """All that it takes to start a rank on a node."""
 
     node: Node
@@ -37,7 +37,7 @@ class Site:
     access: dict[str, str]
 
 
-class Fleet:
+class NodePool:
     def __init__(
         self,
         transport: Transport,
@@ -60,14 +60,14 @@ class Fleet:
         # These keep lost nodes too, for the attempts that are still being settled there.
         self.nodes: dict[str, Node] = {}
         self._agents: dict[str, AgentHandle] = {}
-        self.lookout = Lookout(self.calls, self._agents.__getitem__)
+        self.lookout = CardMonitor(self.calls, self._agents.__getitem__)
         self._infos: dict[str, NodeInfo] = {}
         self._joining: dict[str, Node] = {}
         self._usable: set[str] = set()
         self._suspects: set[str] = set()
         self._warm: set[str] = set()
         self._offsets: dict[str, float] = {}
-        self._news: list[News] = []
+        self._news: list[BackendEvent] = []
         self._preload_error: str | None = None
         self._next_look = self._next_clocks = time.monotonic() + _LOOK_SECONDS
         for node in found.nodes.values():
@@ -85,9 +85,9 @@ class Fleet:
         try:
             groups = () if self._derived else self._groups
             self.ledger = checked_ledger(list(self.nodes.values()), groups, self._requests)
-        except Refusal as refusal:
+        except UsageError as refusal:
             causes = [*self.warnings, self._preload_error or str(refusal)]
-            raise Refusal("\n".join(causes)) from None
+            raise UsageError("\n".join(causes)) from None
 
     @property
     def warnings(self) -> list[str]:
@@ -102,16 +102,16 @@ class Fleet:
     def hardware(self) -> list[dict[str, Any]]:
         return [self._hardware(node) for node in self.nodes.values()]
 
-    def site(self, node: str) -> Site:
+    def site(self, node: str) -> NodeHandle:
         info = self._infos[node]
         hub = None if info.sees_sweep and info.has_project else self._transport.hub()
         offset = self._offsets.get(node, 0.0)
-        return Site(self.nodes[node], self._agents[node], hub, offset, self._transport.access)
+        return NodeHandle(self.nodes[node], self._agents[node], hub, offset, self._transport.access)
 
     def is_warm(self, node: str) -> bool:
         """A trial's clock mustn't run while its nodes still import libraries."""
         if self._preload_error:
-            raise Refusal(self._preload_error)
+            raise UsageError(self._preload_error)
         return node in self._warm
 
     def has_warmed(self, node: str) -> bool:
@@ -170,7 +170,7 @@ class Fleet:
             for node_id in self._warm & self._usable:
                 self._read_clock(node_id)
 
-    def take_news(self) -> list[News]:
+    def take_news(self) -> list[BackendEvent]:
         news = self._news
         self._news = []
         return news + self.lookout.take_news()

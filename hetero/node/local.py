@@ -17,19 +17,19 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from hetero.engine.backend import Exited, Granted, Heard, Job, Kill, News, NodeDown
-from hetero.errors import Refusal
+from hetero.engine.backend import BackendEvent, Exited, Granted, Job, Kill, Messages, NodeDown
+from hetero.errors import UsageError
 from hetero.node.agent import Agent
 from hetero.node.attempt import Reservation
 from hetero.node.backend import AgentBackend, BackendSpec, narrow
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.node.info import AgentSpec, NodeInfo, probe_in
 from hetero.node.sync.transfer import DiskCall, HubError, call_here
 from hetero.node.templates import Template
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, Recorded, Report, Result, Rules
+from hetero.worker.messages import Message, Recorded, Report, ReportRules, Result
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def local_backend(
     environment = {**os.environ, **(variables or {})}
     with probe_in(spec.folder) as launch, closing(_LocalTransport(nodes, connect)) as transport:
         agent_spec = AgentSpec(spec.program, spec.preload, environment, str(spec.folder), launch)
-        with closing(Fleet(transport, spec.cluster.groups, spec.requests, agent_spec)) as fleet:
+        with closing(NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)) as fleet:
             fleet.gather()
             yield LocalBackend(fleet)
 
@@ -55,11 +55,11 @@ class PlacedAttempt:
     job: Job
     placement: Placement
     context: Context
-    rules: Rules
+    rules: ReportRules
 
 
 class LocalBackend(AgentBackend):
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: NodePool) -> None:
         super().__init__(fleet, _AsPlanned(fleet))
 
     def run_placed(
@@ -80,7 +80,7 @@ class LocalBackend(AgentBackend):
                     attempt = attempts[news.trial]
                     self.start(news.trial, attempt.job, attempt.context, attempt.rules)
                     deadlines[news.trial] = self.now() + seconds
-                elif isinstance(news, Heard):
+                elif isinstance(news, Messages):
                     for message in news.messages:
                         on_message(message)
                         if isinstance(message, Report):
@@ -89,7 +89,7 @@ class LocalBackend(AgentBackend):
                     results[news.trial] = news.result
                     self.release(news.trial)
                 elif isinstance(news, NodeDown) and news.lost:
-                    raise Refusal(f"hetero's agent doesn't start on {news.node.name}.")
+                    raise UsageError(f"hetero's agent doesn't start on {news.node.name}.")
             for index in deadlines.keys() - results.keys() - overdue:
                 if self.now() > deadlines[index]:
                     overdue.add(index)
@@ -102,7 +102,7 @@ class LocalBackend(AgentBackend):
 class _AsPlanned:
     """`Reservations` where nobody else uses the nodes: a trial gets what the ledger has planned."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: NodePool) -> None:
         self._fleet = fleet
         self._held: dict[int, Reservation] = {}
         self._pending: dict[int, Placement] = {}
@@ -111,7 +111,7 @@ class _AsPlanned:
         self._held[trial] = Reservation(job.scaling and narrow(job.scaling, planned), planned)
         self._pending[trial] = planned
 
-    def advance(self, now: float) -> list[News]:
+    def advance(self, now: float) -> list[BackendEvent]:
         pending = self._pending
         ready = [trial for trial in pending if all(map(self._fleet.is_warm, pending[trial].nodes))]
         return [Granted(trial, pending.pop(trial)) for trial in ready]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from hetero.engine.backend import CardsChecked, News, NodeSeen
+from hetero.engine.backend import BackendEvent, CardsChecked, NodeSeen
 from hetero.node.transport import AgentHandle, Calls
 from hetero.placement.capacity.nodes import Node
 
@@ -13,7 +13,7 @@ _LOOK_SECONDS = 2.0
 _MOST_LOOKS_A_SECOND = 25
 
 
-class Lookout:
+class CardMonitor:
     def __init__(self, calls: Calls, agent_of: Callable[[str], AgentHandle]) -> None:
         self._calls = calls
         self._agent_of = agent_of
@@ -21,7 +21,7 @@ class Lookout:
         self._latest: dict[str, NodeSeen] = {}
         # Infinite while an answer is awaited.
         self._due: dict[str, float] = {}
-        self._news: list[News] = []
+        self._news: list[BackendEvent] = []
 
     def begin(self, node: Node, check: bool, then: Callable[[], object]) -> None:
         """Calls `then` once the node may get trials."""
@@ -48,7 +48,7 @@ class Lookout:
         self._news = [found for found in self._checks.values() if found.checks]
         self._news += [seen for seen in self._latest.values() if seen.withholds]
 
-    def take_news(self) -> list[News]:
+    def take_news(self) -> list[BackendEvent]:
         news = self._news
         self._news = []
         return news

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from hetero.cards.nvml import detect_cards, keep_open, lost_cards, read_cards
-from hetero.cards.outsiders import Outsiders
+from hetero.cards.outsiders import ForeignProcesses
 from hetero.engine.backend import CardSeen, NodeSeen
 from hetero.node import job_end
 from hetero.node.machine import MACHINE, read_drains
@@ -21,7 +21,7 @@ class NodeWatch:
         if not self._real.keys() & set(node.cards):
             self._real = {str(card.index): card for card in self._real.values()}
         self._lost = [] if node.declared else list(map(str, lost_cards()))
-        self._outsiders: defaultdict[str, Outsiders] = defaultdict(Outsiders)
+        self._outsiders: defaultdict[str, ForeignProcesses] = defaultdict(ForeignProcesses)
 
     def look(self, ranks: Mapping[str, int]) -> NodeSeen:
         """`ranks` counts the sweep's processes on each card."""

@@ -19,7 +19,7 @@ from hetero.placement.rules.demand import demand
 from hetero.placement.rules.fairness import Blocked
 from hetero.placement.rules.moves import next_moves
 from hetero.placement.rules.order import longest, order_matters
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.starts import next_start
 from hetero.placement.rules.swaps import Swaps
 from hetero.placement.rules.time_limits import TimeLimits
@@ -48,15 +48,15 @@ class Policy:
         n_jobs: int | None = None,
         max_t: int | None = None,
         rungs: Iterable[int] | None = (),
-        promise: Callable[[int], float | None] = lambda trial: None,
+        predicted_loss: Callable[[int], float | None] = lambda trial: None,
         packs: bool = False,
     ) -> None:
-        """`promise` is the search's opinion of a trial, and lower is better.
+        """`predicted_loss` is the search's opinion of a trial, and lower is better.
 
         It is infinite for a trial with no evidence yet, and None if the search has no opinion.
         `packs` says that trials may have `gpu_memory: auto`.
         """
-        self._promise = promise
+        self._predicted_loss = predicted_loss
         self._ledger = ledger
         self._n_jobs = n_jobs
         self._wants_moves = move
@@ -224,11 +224,11 @@ class Policy:
 
     def _outlook(
         self, waiting: Sequence[Waiting], now: float, more: int, blocked: Blocked
-    ) -> Outlook:
+    ) -> SchedulingSnapshot:
         if self.packing:
             self.packing.refresh()
         waiting = [Waiting(w.trial, self.request_of(w.trial, w.request)) for w in waiting]
-        return Outlook(
+        return SchedulingSnapshot(
             self._ledger,
             self._tracker,
             self._forecasts,
@@ -238,7 +238,7 @@ class Policy:
             blocked,
             self._n_jobs,
             self.may_move,
-            self._promise,
+            self._predicted_loss,
             {trial: wait.partner for trial, wait in self._swaps.waiting.items()},
             self.limits,
         )

@@ -158,7 +158,7 @@ class Limited(TrialEvent, kind="limited"):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forgiven(TrialEvent, kind="forgiven"):
+class RetriesRefunded(TrialEvent, kind="forgiven"):
     """So many of its failures were its card's, and no longer count against `retries`."""
 
     retries: int

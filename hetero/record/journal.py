@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Cloned, Ended, Event, Finished, Launched, from_fields, to_fields
 from hetero.record.files import NO_ROOM, stays_full
 
@@ -117,8 +117,8 @@ def replay(folder: Path, apply: Observer) -> None:
     Tail(folder).feed(apply)
 
 
-def damaged(folder: Path, line: int, what: str) -> Refusal:
-    return Refusal(
+def damaged(folder: Path, line: int, what: str) -> UsageError:
+    return UsageError(
         f"{folder / JOURNAL} is damaged at line {line}: {what}. Nothing was changed. Restore the "
         f"file, or keep only its first {line - 1} lines to carry on from there."
     )

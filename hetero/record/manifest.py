@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Launched
 from hetero.record.files import write_whole
 
@@ -35,7 +35,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
         if manifest["format"] > FORMAT:
-            raise Refusal(
+            raise UsageError(
                 f"{folder} has format {manifest['format']}, but this hetero reads formats up to "
                 f"{FORMAT}. Upgrade hetero to open it."
             )
@@ -43,9 +43,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if missing:
             raise KeyError(missing[0])
     except (FileNotFoundError, NotADirectoryError):
-        raise Refusal(f"{folder} is not a sweep's folder: it has no {MANIFEST}.") from None
+        raise UsageError(f"{folder} is not a sweep's folder: it has no {MANIFEST}.") from None
     except (ValueError, KeyError, TypeError) as error:
-        raise Refusal(
+        raise UsageError(
             f"{path} is damaged ({type(error).__name__}: {error}). Nothing was changed."
         ) from None
     return manifest

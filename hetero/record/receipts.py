@@ -15,7 +15,7 @@ from hetero.record.files import write_whole
 
 
 @dataclass(frozen=True)
-class Receipt:
+class ResultFile:
     values: Sequence[float] | None
     detail: str | None
     # The reports that the journal may not have yet.
@@ -23,13 +23,13 @@ class Receipt:
     closing: dict[str, Any] = field(default_factory=dict)
 
 
-def write_receipt(folder: Path, trial: int, receipt: Receipt) -> None:
+def write_result_file(folder: Path, trial: int, receipt: ResultFile) -> None:
     write_whole(_path(folder, trial), json.dumps(asdict(receipt)))
 
 
-def read_receipt(folder: Path, trial: int) -> Receipt | None:
+def read_result_file(folder: Path, trial: int) -> ResultFile | None:
     try:
-        return Receipt(**json.loads(_path(folder, trial).read_text()))
+        return ResultFile(**json.loads(_path(folder, trial).read_text()))
     except (OSError, ValueError, TypeError):
         return None
 

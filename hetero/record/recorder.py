@@ -35,7 +35,7 @@ class Recorder:
     def wrote(self) -> bool:
         return self._journal is not None
 
-    def note(self, event: Event) -> Event:
+    def append(self, event: Event) -> Event:
         """Gives the event as it was written, with its time."""
         if not event.time:
             event = replace(event, time=round(self.clock(), 4))
@@ -51,7 +51,7 @@ class Recorder:
     def warn_once(self, text: str) -> None:
         """Once in the sweep's life, however many trials or launches meet the cause."""
         if text not in self.state.warnings:
-            self.note(Warned(text=text))
+            self.append(Warned(text=text))
 
     def refresh_results(self) -> None:
         """Keep results.csv nearly current, at no more than 1% of the driver's time."""
@@ -59,7 +59,7 @@ class Recorder:
         if self._stale and began >= self._next_results:
             try:
                 for notice in write_results(self.folder, self.state):
-                    self.note(Warned(text=notice))
+                    self.append(Warned(text=notice))
                 self._stale = False
             except OSError as error:
                 if error.errno not in NO_ROOM:  # which may pass, and else stops the journal too

@@ -21,7 +21,6 @@ from hetero.record.events import (
     Event,
     Fields,
     Finished,
-    Forgiven,
     Inherited,
     Judged,
     Launched,
@@ -31,6 +30,7 @@ from hetero.record.events import (
     Packed,
     Reopened,
     Reported,
+    RetriesRefunded,
     Scored,
     Started,
     TrialEvent,
@@ -229,7 +229,7 @@ class SweepState:
         if event.why == "disk_full" and event.error:
             trial.full_disk_at = event.step
 
-    def _on_forgiven(self, trial: TrialState, event: Forgiven) -> None:
+    def _on_forgiven(self, trial: TrialState, event: RetriesRefunded) -> None:
         trial.retries -= event.retries
 
     def _on_cloned(self, trial: TrialState, event: Cloned) -> None:

@@ -7,7 +7,16 @@ from hetero.config.schema import Settings
 from hetero.record.events import BeganAgain, Budgeted, Ended, Event, Reported, Scored
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.search.interface import Budget, Decision, NewTrial, Prune, Recall, Room, Search, Watch
+from hetero.search.interface import (
+    Budget,
+    Decision,
+    NewTrial,
+    Prune,
+    QueueState,
+    Resume,
+    Search,
+    TrialSchedule,
+)
 from hetero.search.rungs import rungs_of
 
 # The name under which the scheduler is shown the task's return value.
@@ -42,32 +51,32 @@ class BudgetSearch:
     def begin(self, seconds_left: Callable[[], float]) -> None:
         self.inner.begin(seconds_left)
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if isinstance(event, Reported | BeganAgain | Budgeted):
             return []
         if isinstance(event, Scored):
             return self._report(event, event.budget, event.values, state)
         if isinstance(event, Ended) and event.status == "completed" and event.values:
             last = self._report(event, self._rungs[-1], event.values, state)
-            return last + self.inner.hear(event, state)
-        return self.inner.hear(event, state)
+            return last + self.inner.on_event(event, state)
+        return self.inner.on_event(event, state)
 
-    def suggest(self, number: int, room: Room) -> NewTrial | Recall | Prune | None:
+    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | Prune | None:
         return self.inner.suggest(number, room)
 
-    def watch(self, trial: TrialState | None) -> Watch:
+    def schedule(self, trial: TrialState | None) -> TrialSchedule:
         """No step is judged, and none is cut off: the key decides how long a run is."""
         if trial is None:
-            return Watch()
+            return TrialSchedule()
         most = self._rungs[-1]
         reached = trial.scored.budget if trial.scored else 0
-        amount = self.inner.watch(trial).milestone or next(r for r in self._rungs if r > reached)
+        amount = self.inner.schedule(trial).milestone or next(r for r in self._rungs if r > reached)
         if trial.repeat_of is not None or not reached < amount < most:
             amount = most
-        return Watch(budget=Budget(self._key, amount, is_last=amount == most))
+        return TrialSchedule(budget=Budget(self._key, amount, is_last=amount == most))
 
-    def promise(self, trial: int) -> float | None:
-        return self.inner.promise(trial)
+    def predicted_loss(self, trial: int) -> float | None:
+        return self.inner.predicted_loss(trial)
 
     def _report(
         self, event: Scored | Ended, budget: int, values: Sequence[float], state: SweepState
@@ -76,4 +85,4 @@ class BudgetSearch:
         report = Reported(
             time=event.time, trial=event.trial, step=budget, metrics=metrics, can_save=True
         )
-        return self.inner.hear(report, state)
+        return self.inner.on_event(report, state)

@@ -7,15 +7,15 @@ from dataclasses import replace
 from hetero.record.events import Event
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.search.interface import Decision, NewTrial, Room, Watch
+from hetero.search.interface import Decision, NewTrial, QueueState, TrialSchedule
 
 
 class FixedSearch:
     needs_values = False
 
-    def __init__(self, trials: Iterable[NewTrial], watch: Watch | None = None) -> None:
+    def __init__(self, trials: Iterable[NewTrial], watch: TrialSchedule | None = None) -> None:
         self.trials = deque(trials)
-        self._watch = watch or Watch()
+        self._watch = watch or TrialSchedule()
 
     @property
     def left(self) -> int:
@@ -28,16 +28,16 @@ class FixedSearch:
     def begin(self, seconds_left: Callable[[], float]) -> None:
         pass
 
-    def promise(self, trial: int) -> None:
+    def predicted_loss(self, trial: int) -> None:
         return None
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         return []
 
-    def suggest(self, number: int, room: Room) -> NewTrial | None:
+    def suggest(self, number: int, room: QueueState) -> NewTrial | None:
         if not self.trials:
             return None
         return replace(self.trials.popleft(), has_sequel=bool(self.trials))
 
-    def watch(self, trial: TrialState | None) -> Watch:
+    def schedule(self, trial: TrialState | None) -> TrialSchedule:
         return self._watch

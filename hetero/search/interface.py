@@ -20,7 +20,7 @@ class NewTrial:
 
 
 @dataclass(frozen=True)
-class Recall:
+class Resume:
     """The paused trial is to go on."""
 
     trial: int
@@ -39,7 +39,7 @@ class Prune:
 
 @dataclass(frozen=True)
 class Pause:
-    """The trial is to save, and then wait for a `Recall`."""
+    """The trial is to save, and then wait for a `Resume`."""
 
     trial: int
     reason: str | None = None
@@ -83,7 +83,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Watch:
+class TrialSchedule:
     """What a search needs from a trial's next attempt."""
 
     # The steps at which it decides, so that the task waits only there. None: at any step.
@@ -101,7 +101,7 @@ class Watch:
 
 
 @dataclass(frozen=True)
-class Room:
+class QueueState:
     """What a search may know of the queue, to tell whether a new point is due."""
 
     # No trial waits, and none has a place.
@@ -117,7 +117,7 @@ class Room:
 
 
 class Search(Protocol):
-    """All that it knows comes through `hear`, so a resume restores it by replaying the journal."""
+    """It learns only through `on_event`, so a resume restores it by replaying the journal."""
 
     @property
     def left(self) -> int:
@@ -133,21 +133,21 @@ class Search(Protocol):
     def begin(self, seconds_left: Callable[[], float]) -> None:
         """The replay is over. `seconds_left` gives its share of the time budget."""
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         """Takes in a launch, a halt, or an event of one of its trials. `state` has had the event.
 
         A trial that no decision names goes on.
         """
 
-    def suggest(self, number: int, room: Room) -> NewTrial | Recall | Prune | None:
+    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | Prune | None:
         """What should join the queue now, or which paused trial is to end.
 
         `number` is the next that no trial has. After None, it isn't asked again with an equal
         `room` until it has heard another event.
         """
 
-    def watch(self, trial: TrialState | None) -> Watch:
+    def schedule(self, trial: TrialState | None) -> TrialSchedule:
         """None stands for a trial yet to be drawn."""
 
-    def promise(self, trial: int) -> float | None:
+    def predicted_loss(self, trial: int) -> float | None:
         """How good it expects the trial to end: lower is better. None if it has no opinion."""

@@ -14,7 +14,7 @@ from hetero.config.space.dimensions import Point
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.space.points import Wanted, any_value, has, locate, params_of, tries
 from hetero.config.targets import build
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.trial import Values
 
 STEP = "training_iteration"
@@ -220,7 +220,7 @@ def _searcher(settings: Settings, space: ParamSpace, names: tuple[str, ...]) -> 
         _give_space(built, target, settings, space, names)
         return built
     if not hasattr(built, "sample_independent"):
-        raise Refusal(f"sampler {target} is neither a Tune Searcher nor an Optuna sampler.")
+        raise UsageError(f"sampler {target} is neither a Tune Searcher nor an Optuna sampler.")
     from hetero.search.optuna_searcher import OptunaSearcher
 
     return OptunaSearcher(built, space, names, settings.objective.directions)
@@ -234,9 +234,9 @@ def _give_space(
     try:
         accepted = searcher.set_search_properties(metric, mode, dict(space.domains))  # type: ignore[arg-type]
     except Exception as error:
-        raise Refusal(f"sampler {target} can't search this space: {error}") from None
+        raise UsageError(f"sampler {target} can't search this space: {error}") from None
     if not accepted:
-        raise Refusal(
+        raise UsageError(
             f"sampler {target} doesn't take the sweep's search space. Remove any space, metric "
             "and mode from its options: they come from params, metric and direction."
         )

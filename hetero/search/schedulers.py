@@ -13,7 +13,7 @@ from hetero.config.space.dimensions import Interval
 from hetero.config.space.overrides import bare
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.targets import build
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.search import tune_internals
 from hetero.search.samplers import STEP
 
@@ -72,14 +72,14 @@ def build_scheduling(
         given = {k: v for k, v in method.options.items() if (k, v) != ("time_attr", STEP)}
         scheduler = build("scheduler", str(method.target), given, **defaults)
         if not isinstance(scheduler, TrialScheduler):
-            raise Refusal(f"scheduler {method.target} is not a Tune TrialScheduler.")
+            raise UsageError(f"scheduler {method.target} is not a Tune TrialScheduler.")
         if isinstance(scheduler, schedulers.ResourceChangingScheduler):
             scheduler = tune_internals.base_of(scheduler)  # the queue sizes the trials
     objective = settings.objective
     if not scheduler.set_search_properties(
         metric or objective.metrics[0], objective.directions[0][:3]
     ):
-        raise Refusal(
+        raise UsageError(
             f"scheduler {method.target} has a metric or a mode of its own. Remove them from its "
             "options: they come from hydra.sweeper.metric and direction."
         )
@@ -101,20 +101,20 @@ def _population_based(options: dict[str, Any], space: ParamSpace) -> TrialSchedu
         keys = list(map(bare, options.pop("mutate")))
         for key in keys:
             if key not in known:
-                raise Refusal(
+                raise UsageError(
                     f"scheduler.mutate names '{key}', but the swept keys are: "
                     f"{', '.join(known)}.{suggestion(key, known)}"
                 )
         changing = [dimension for key in keys for dimension in swept if bare(dimension.key) == key]
     if not changing:
-        raise Refusal(
+        raise UsageError(
             "scheduler pbt has nothing to change: no swept key is an interval(). Sweep one, or "
             "list the swept keys that may change during training in scheduler.mutate."
         )
     mutations: dict[str, Any] = {}
     for dimension in changing:
         if dimension.name in space.grammar.pinned:
-            raise Refusal(f"scheduler.mutate names {dimension.key}, which for_each keeps apart.")
+            raise UsageError(f"scheduler.mutate names {dimension.key}, which for_each keeps apart.")
         if dimension.label in space.domains:
             domain = space.domains[dimension.label]
             # PBT steps through a list, and multiplies a domain's values.

@@ -1,7 +1,7 @@
 """Runs a Tune scheduler on the journal's events, and turns what it does into decisions.
 
-The scheduler is called only from `hear`, so its state follows from the journal alone. It is shown
-each step of a trial once, however often a restart makes the trial repeat that step.
+The scheduler is called only from `on_event`, so its state follows from the journal alone. It is
+shown each step of a trial once, however often a restart makes the trial repeat that step.
 """
 
 import math
@@ -63,7 +63,7 @@ class TuneAdapter:
         # What BOHB has added to the latest result, for its searcher.
         self.for_searcher: dict[str, Any] = {}
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if self._settings.scheduler.name == "fifo":
             return []
         draws = self._scheduling.may_clone and isinstance(event, Created | Reported | Ended)

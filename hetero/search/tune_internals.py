@@ -13,7 +13,7 @@ import ray
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import HyperBandScheduler
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def check(scheduler: Any) -> None:
             close_round(probe, trial)
         TuneTrial(0, 0, {}).take_proposal()
     except (AttributeError, LookupError) as error:
-        raise Refusal(
+        raise UsageError(
             f"Ray {ray.__version__} lacks what hetero needs: {error}. Install an earlier version, "
             "or use another scheduler."
         ) from None

@@ -10,7 +10,7 @@ from hetero.config.space.searches import SearchPlan
 from hetero.record.events import Created, Ended, Event, Reopened, Reported, Started
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.search.interface import Decision, NewTrial, Recall, Room, Watch
+from hetero.search.interface import Decision, NewTrial, QueueState, Resume, TrialSchedule
 from hetero.search.repeats import Draws
 from hetero.search.samplers import Sampler
 from hetero.search.schedulers import Scheduling, build_scheduling
@@ -51,10 +51,10 @@ class TuneSearch:
     def begin(self, seconds_left: Callable[[], float]) -> None:
         pass
 
-    def promise(self, trial: int) -> None:
+    def predicted_loss(self, trial: int) -> None:
         return None
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if isinstance(event, Created):
             self._live[event.trial] = None
             self._newest = event.trial
@@ -67,7 +67,7 @@ class TuneSearch:
             self._draws.ended(state.trials[event.trial])
         if isinstance(event, Started | Ended) and event.trial == self._newest:
             self._newest = None
-        decisions = self.adapter.hear(event, state)
+        decisions = self.adapter.on_event(event, state)
         if isinstance(event, Reported) and self._sampler.adaptive:
             values = self._settings.objective.values_in(event.metrics)
             judged = state.trials[event.trial].repeat_of is None
@@ -75,10 +75,10 @@ class TuneSearch:
                 self._sampler.observe(event.trial, event.step, values, self.adapter.for_searcher)
         return decisions
 
-    def suggest(self, number: int, room: Room) -> NewTrial | Recall | None:
+    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | None:
         for trial in self.adapter.recalled:
             if room.is_paused(trial):
-                return Recall(trial)
+                return Resume(trial)
         if not self.all_drawn:
             if not self._draw_is_due(room):
                 return None
@@ -87,26 +87,26 @@ class TuneSearch:
         # A scheduler may wait for a round that can't be completed. Nothing stays paused for good.
         if self._live and all(map(room.is_paused, self._live)):
             self.adapter.recall_all()
-            return Recall(next(iter(self._live)))
+            return Resume(next(iter(self._live)))
         return None
 
-    def watch(self, trial: TrialState | None) -> Watch:
+    def schedule(self, trial: TrialState | None) -> TrialSchedule:
         settings = self._settings
         scheduling = self._scheduling
         adapter = self.adapter
         if trial is None:
             judged = settings.repeats == 1 or bool(settings.repeat_top)
-            return Watch(scheduling.rungs if judged else (), settings.max_t)
+            return TrialSchedule(scheduling.rungs if judged else (), settings.max_t)
         rungs = scheduling.rungs if trial.repeat_of is None else ()
         keep, milestone = (ask(trial.number) for ask in (adapter.offered_step, adapter.milestone))
         free = self._may_change_turns(trial)
-        return Watch(rungs, settings.max_t, keep, milestone=milestone, in_any_order=free)
+        return TrialSchedule(rungs, settings.max_t, keep, milestone=milestone, in_any_order=free)
 
     def _may_change_turns(self, trial: TrialState) -> bool:
         is_given = not self._sampler.given.isdisjoint((trial.number, trial.repeat_of))
         return self._order_is_free and not trial.attempts and not is_given
 
-    def _draw_is_due(self, room: Room) -> bool:
+    def _draw_is_due(self, room: QueueState) -> bool:
         if self._scheduling.whole_population or room.is_empty:
             return True
         if self._scheduling.in_brackets:

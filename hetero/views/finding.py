@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.requests import REQUESTS, read_listener
@@ -29,7 +29,7 @@ def find_sweeps(root: Path) -> list[Path]:
                 entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
         except OSError as error:
             if folder is root:
-                raise Refusal(f"{root} can't be read as a folder: {error.strerror}.") from None
+                raise UsageError(f"{root} can't be read as a folder: {error.strerror}.") from None
             continue
         if _is_sweep(folder, entries):
             found.append(folder)
@@ -41,21 +41,23 @@ def find_sweeps(root: Path) -> list[Path]:
 
 def check_is_sweep(folder: Path) -> None:
     if not folder.exists():
-        raise Refusal(f"{folder} doesn't exist. Give a sweep's folder: its hydra.sweep.dir.")
+        raise UsageError(f"{folder} doesn't exist. Give a sweep's folder: its hydra.sweep.dir.")
     try:
         read_manifest(folder)
-    except Refusal as refusal:
+    except UsageError as refusal:
         # A job's folder, or the folder of all sweeps or of one day's, is an easy slip.
         beneath = [*folder.glob(f"*/{JOURNAL}"), *folder.glob(f"*/*/{JOURNAL}")]
         near = [path for path in (folder.parent / JOURNAL, *beneath) if os.path.exists(path)]
         if not near or (folder / MANIFEST).exists():
             raise
-        raise Refusal(f"{refusal} Did you mean {max(near, key=os.path.getmtime).parent}?") from None
+        raise UsageError(
+            f"{refusal} Did you mean {max(near, key=os.path.getmtime).parent}?"
+        ) from None
 
 
 def check_not_withdrawn(state: SweepState, number: int) -> None:
     if number not in state.trials and 0 <= number < state.next_number:
-        raise Refusal(f"Trial {number} was withdrawn when the sweep was extended or rerun.")
+        raise UsageError(f"Trial {number} was withdrawn when the sweep was extended or rerun.")
 
 
 def _is_sweep(folder: Path, names: Collection[str]) -> bool:

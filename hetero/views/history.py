@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import (
     AttemptStopped,
     BeganAgain,
@@ -156,7 +156,9 @@ class HistoryReader:
         self.catch_up()
         if not self.history.launches:
             folder = self.history.folder
-            raise Refusal(f"{folder} has nothing to show yet: its {JOURNAL} is missing or empty.")
+            raise UsageError(
+                f"{folder} has nothing to show yet: its {JOURNAL} is missing or empty."
+            )
         return self.history
 
     def catch_up(self) -> None:

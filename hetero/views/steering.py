@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.files import LAUNCHER_CODE
 from hetero.record.manifest import MANIFEST
 from hetero.record.requests import Listener, read_listener, send
@@ -36,13 +36,13 @@ def ask(folder: Path, trial: int | None) -> Asked:
         if trial is not None:
             _check_trial(folder, read_state(folder), trial)
     except OSError as error:
-        raise Refusal(f"{error.filename or folder} can't be read: {error.strerror}.") from None
+        raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
     try:
         file = send(folder, listener, trial)
     except FileNotFoundError:
-        raise Refusal(f"The sweep in {folder} is not running: it has just ended.") from None
+        raise UsageError(f"The sweep in {folder} is not running: it has just ended.") from None
     except OSError as error:
-        raise Refusal(f"The request can't be written into {folder}: {error.strerror}.") from None
+        raise UsageError(f"The request can't be written into {folder}: {error.strerror}.") from None
     if trial is None:
         return Asked(listener, file, "Asked the sweep to stop. Its running trials save first.")
     return Asked(listener, file, f"Asked the sweep to cancel trial {trial}.")
@@ -52,9 +52,9 @@ def _listener(folder: Path) -> Listener:
     deadline = time.monotonic() + _ANNOUNCE_SECONDS
     while (listener := read_listener(folder)) is None:
         if not driver_is_running(folder):
-            raise Refusal(_why_not_running(folder))
+            raise UsageError(_why_not_running(folder))
         if time.monotonic() > deadline:
-            raise Refusal(
+            raise UsageError(
                 f"The driver in {folder} doesn't read requests: an earlier release of hetero is "
                 "running it. Stop it with Ctrl-C or SIGTERM, and `hetero resume` will carry on "
                 "with this release."
@@ -82,17 +82,17 @@ def _why_not_running(folder: Path) -> str:
 
 def _check_trial(folder: Path, state: SweepState, number: int) -> None:
     if not (folder / MANIFEST).exists() or not state.trials:
-        raise Refusal(f"The sweep in {folder} is starting, and has no trial {number} yet.")
+        raise UsageError(f"The sweep in {folder} is starting, and has no trial {number} yet.")
     check_not_withdrawn(state, number)
     if number not in state.trials:
-        raise Refusal(
+        raise UsageError(
             f"The sweep in {folder} has no trial {number}. So far its trials go from "
             f"{min(state.trials)} to {max(state.trials)}."
         )
     if state.launch.engine == "tuner" and not state.trials[number].status:
-        raise Refusal(
+        raise UsageError(
             "hydra.sweeper.engine is tuner, which can't cancel one trial. Stop the sweep, and "
             "resume it with hydra.sweeper.engine=queue."
         )
     if status := state.trials[number].status:
-        raise Refusal(f"Trial {number} has ended already: its status is {status}.")
+        raise UsageError(f"Trial {number} has ended already: its status is {status}.")

@@ -15,7 +15,7 @@ from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import DiskFull, stays_full
-from hetero.record.receipts import Receipt, write_receipt
+from hetero.record.receipts import ResultFile, write_result_file
 from hetero.worker import restarts
 from hetero.worker.best_step import BestStep
 from hetero.worker.cards import PeakMemory
@@ -135,9 +135,9 @@ class Link:
             self.remark(f"The mapping that a task returned isn't recorded: {error!r:.300}")
         if not self.stopped:
             unsure = [_kept(report) for report in self._recent if report.step > self._recorded]
-            receipt = Receipt(result.values, result.detail, unsure, self._closing)
+            receipt = ResultFile(result.values, result.detail, unsure, self._closing)
             with contextlib.suppress(OSError):
-                write_receipt(self._checkpoints.job_folder, self._checkpoints.trial, receipt)
+                write_result_file(self._checkpoints.job_folder, self._checkpoints.trial, receipt)
 
     @contextlib.contextmanager
     def _stretched(self, save: SaveFunction | None, total: int | None) -> Iterator[None]:

@@ -40,7 +40,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Rules:
+class ReportRules:
     """What rank 0 needs to know to report without asking the driver at every step."""
 
     listening: bool = False
@@ -72,7 +72,7 @@ class RankSpec:
     environment: dict[str, str]
     config: bytes
     rng_seed: int
-    rules: Rules
+    rules: ReportRules
     wants_job_return: bool = False
     # No other rank is started: the task starts its own workers, through Ray Train.
     alone: bool = False

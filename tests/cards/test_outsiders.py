@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from hetero.cards.outsiders import Outsiders
+from hetero.cards.outsiders import ForeignProcesses
 
 # No process has an id above 2**22, so these stand for the host's ids in a container.
 HOSTS, OTHER = 2**23, 2**23 + 1
@@ -19,13 +19,13 @@ def rank():
 
 
 def test_only_processes_that_ray_doesnt_count_are_outsiders(rank):
-    assert Outsiders().memory({rank: 5}, ranks=1) is None
-    assert Outsiders().memory({rank: 5, os.getpid(): 7}, ranks=1) == 7
-    assert Outsiders().memory({os.getpid(): 0}, ranks=0) == 0
+    assert ForeignProcesses().memory({rank: 5}, ranks=1) is None
+    assert ForeignProcesses().memory({rank: 5, os.getpid(): 7}, ranks=1) == 7
+    assert ForeignProcesses().memory({os.getpid(): 0}, ranks=0) == 0
 
 
 def test_in_a_container_a_process_that_came_with_a_trial_is_taken_for_its_own():
-    card = Outsiders()
+    card = ForeignProcesses()
     assert card.memory({HOSTS: 7}, ranks=0) == 7
     for ranks in (1, 1, 0):
         assert card.memory({HOSTS: 7, OTHER: 5}, ranks) == 7
@@ -34,5 +34,5 @@ def test_in_a_container_a_process_that_came_with_a_trial_is_taken_for_its_own():
 
 
 def test_a_rank_that_has_just_ended_is_no_outsider(rank):
-    card = Outsiders()
+    card = ForeignProcesses()
     assert [card.memory(found, 1) for found in ({rank: 5}, {rank: 5, HOSTS: 5})] == [None, None]

@@ -8,7 +8,7 @@ from hetero.cards.nvml import Card
 from hetero.cluster.local import embedded
 from hetero.cluster.preflight import check_address
 from hetero.config.schema import Cluster, Limits, Machine, Request
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity masks here")
@@ -47,7 +47,7 @@ def test_a_port_that_is_not_rays_is_refused():
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=answer).start()
-        with pytest.raises(Refusal, match="not a Ray head"):
+        with pytest.raises(UsageError, match="not a Ray head"):
             check_address(f"127.0.0.1:{server.getsockname()[1]}")
 
 

@@ -6,7 +6,7 @@ import pytest
 import ray
 
 from hetero.cluster import compat
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 @pytest.fixture(autouse=True)
@@ -20,14 +20,14 @@ def test_all_parts_that_have_gone_are_named_in_one_message(monkeypatch):
     monkeypatch.delattr("ray._private.services.find_gcs_addresses")
     monkeypatch.delattr("ray._private.state.available_resources_per_node")
     with pytest.raises(
-        Refusal, match=r"available_resources_per_node, .*find_gcs_addresses. Install"
+        UsageError, match=r"available_resources_per_node, .*find_gcs_addresses. Install"
     ):
         compat.check_ray()
 
 
 def test_a_ray_that_is_too_old_is_refused_with_the_versions_that_work(monkeypatch):
     monkeypatch.setattr(ray, "__version__", "2.49.2")
-    with pytest.raises(Refusal, match=r"Ray 2\.49\.2 lacks .*>=2\.53,<2\.62"):
+    with pytest.raises(UsageError, match=r"Ray 2\.49\.2 lacks .*>=2\.53,<2\.62"):
         compat.check_ray()
 
 

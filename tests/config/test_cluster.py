@@ -2,7 +2,7 @@ import pytest
 
 from hetero.config.cluster import read_cluster, read_request
 from hetero.config.schema import Group, Machine, Request
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 def test_a_group_is_read_as_people_type_it():
@@ -38,7 +38,7 @@ def test_emulated_machines_are_read():
     ],
 )
 def test_a_bad_group_is_refused(group, message):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(UsageError) as refusal:
         read_cluster({"groups": {"A": group}})
     assert message in str(refusal.value)
 
@@ -54,7 +54,7 @@ def test_a_bad_group_is_refused(group, message):
     ],
 )
 def test_a_bad_cluster_is_refused(cluster, message):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(UsageError) as refusal:
         read_cluster(cluster)
     assert message in str(refusal.value)
 
@@ -67,7 +67,7 @@ def test_an_emulated_machine_can_have_a_speed(typed, read):
 @pytest.mark.parametrize("speed", [0, -0.5, 1.01, "30%", True, float("nan"), float("inf"), [0.5]])
 def test_a_bad_speed_is_refused(speed):
     rule = r"cluster.emulate\[1\].speed is .*, but must be a number above 0 and at most 1"
-    with pytest.raises(Refusal, match=rule):
+    with pytest.raises(UsageError, match=rule):
         read_cluster({"emulate": [{"cpu": 1}, {"cpu": 1, "speed": speed}]})
 
 
@@ -105,5 +105,5 @@ def test_resources_are_read(typed, read):
     ],
 )
 def test_bad_resources_are_refused(typed, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UsageError, match=message):
         read_request(typed)

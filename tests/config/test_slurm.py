@@ -1,7 +1,7 @@
 import pytest
 
 from hetero.config.cluster import read_cluster
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 def group(slurm, **keys):
@@ -57,5 +57,5 @@ def test_options_are_a_mapping_or_a_list():
     ],
 )
 def test_bad_keys_are_refused_by_name(slurm, keys, words):
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(UsageError, match=words):
         group(slurm, **keys)

@@ -2,11 +2,11 @@ import pytest
 
 from hetero.config.schema import Cluster, Method, Objective, Settings
 from hetero.config.sweeper import MAX_TRIALS, read_settings
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 def refusal(**keys):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(UsageError) as caught:
         read_settings(keys)
     return str(caught.value)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from hetero.config import values
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 @pytest.mark.parametrize("typed", ["12GB", "12 GiB", "12288MiB", "12g", " 12gb ", 12 << 30])
@@ -48,7 +48,7 @@ def test_a_duration_is_read_in_seconds(typed, seconds):
     ],
 )
 def test_a_bad_value_is_refused_with_its_key_and_the_rule(reader, typed):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(UsageError) as refusal:
         reader("the.key", typed)
     assert str(refusal.value).startswith(f"the.key is {typed!r}, but must be ")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.receipts import Receipt, write_receipt
+from hetero.record.receipts import ResultFile, write_result_file
 from simulation.world import Faults
 from tests.engine.rig import Descent, Sweep
 
@@ -67,7 +67,7 @@ def test_a_task_that_has_returned_keeps_its_result_though_its_exit_hangs(tmp_pat
     class Hanging(Descent):
         def seconds(self, trial, step, placement):
             if step == 4:
-                write_receipt(tmp_path / "0", 0, Receipt(None, "None", []))
+                write_result_file(tmp_path / "0", 0, ResultFile(None, "None", []))
             return 1000 if step == 4 else 1
 
     sweep = Sweep(tmp_path, Hanging(4), 1, trial_timeout=60).run()

@@ -15,7 +15,7 @@ class Models(Bowl):
         super().__init__(steps=4)
         self._heavy, self._points = heavy, {}
 
-    def hear(self, sweep):
+    def on_event(self, sweep):
         if sweep.events[-1].kind == "created":
             self._points[sweep.events[-1].trial] = sweep.events[-1].params
 
@@ -27,8 +27,8 @@ def run(folder, params=GRID, heavy=100, kills=(), **keys):
     task = Models(heavy)
     sweep = Searching(folder, task, params, **{"sampler": "grid", "n_trials": 9, **keys})
     for line in kills:
-        sweep.run(kill_at=line, watch=task.hear)
-    return sweep.run(watch=task.hear)
+        sweep.run(kill_at=line, watch=task.on_event)
+    return sweep.run(watch=task.on_event)
 
 
 def starts(sweep):

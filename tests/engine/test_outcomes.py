@@ -5,13 +5,13 @@ import pytest
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import (
     MAX_LOSSES,
-    Again,
     End,
+    Requeue,
     conclude,
     ran_out_of_gpu_memory,
 )
 from hetero.record.trial import TrialState
-from hetero.search.interface import Watch
+from hetero.search.interface import TrialSchedule
 from hetero.worker.messages import Result
 
 RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail="gone")
@@ -20,30 +20,30 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
 @pytest.mark.parametrize(
     ("result", "verdict", "history", "expected"),
     [
-        (RAISED, None, {}, Again("retry", "ValueError: no")),
+        (RAISED, None, {}, Requeue("retry", "ValueError: no")),
         (RAISED, None, {"retries": 1}, End("failed", error="ValueError: no")),
-        (LOST, None, {"retries": 1}, Again("lost", "gone")),
+        (LOST, None, {"retries": 1}, Requeue("lost", "gone")),
         (LOST, None, {"losses": MAX_LOSSES}, End("failed", error="gone, 6 times")),
-        (LOST, Again("moved"), {}, Again("moved", "gone")),
+        (LOST, Requeue("moved"), {}, Requeue("moved", "gone")),
         (
             Result("stopped"),
             None,
             {},
-            Again("lost", "it was stopped, and the sweep didn't hear why"),
+            Requeue("lost", "it was stopped, and the sweep didn't hear why"),
         ),
         (RAISED, End("pruned"), {}, End("pruned")),
-        (RAISED, Again("moved"), {}, Again("moved", "ValueError: no")),
-        (replace(RAISED, in_save=True), Again("moved"), {}, Again("retry", "ValueError: no")),
-        (Result("damaged", detail="cut"), None, {"retries": 1}, Again("damaged", "cut")),
+        (RAISED, Requeue("moved"), {}, Requeue("moved", "ValueError: no")),
+        (replace(RAISED, in_save=True), Requeue("moved"), {}, Requeue("retry", "ValueError: no")),
+        (Result("damaged", detail="cut"), None, {"retries": 1}, Requeue("damaged", "cut")),
         (Result("returned", (0.0,)), End("timed_out"), {}, End("completed", (0.0,))),
-        (Result("returned", (0.0,)), Again("interrupted"), {}, End("completed", (0.0,))),
+        (Result("returned", (0.0,)), Requeue("interrupted"), {}, End("completed", (0.0,))),
         (Result("returned", (1e999,)), None, {}, End("diverged", (1e999,))),
-        (Result("raised", detail="full", disk_full=True), None, {}, Again("disk_full", "full")),
+        (Result("raised", detail="full", disk_full=True), None, {}, Requeue("disk_full", "full")),
     ],
 )
 def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expected):
     trial = TrialState(0, {}, {}, [], "0", 0, **history)
-    assert conclude(trial, result, verdict, LoopOptions((), retries=1), Watch()) == expected
+    assert conclude(trial, result, verdict, LoopOptions((), retries=1), TrialSchedule()) == expected
 
 
 @pytest.mark.parametrize(

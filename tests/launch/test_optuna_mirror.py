@@ -8,7 +8,7 @@ import pytest
 
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.sweeper import read_settings
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.record.state import SweepState
 from tests.events import SpellingRecorder
@@ -132,11 +132,11 @@ def test_a_storage_that_fails_costs_a_warning_and_the_next_launch_fills_it(sweep
 
 @pytest.mark.parametrize("url", ["optuna.db", "sqlite:////no/such/folder/x.db"])
 def test_a_storage_that_cannot_be_opened_is_refused(tmp_path, url):
-    with pytest.raises(Refusal, match="storage can't be opened"):
+    with pytest.raises(UsageError, match="storage can't be opened"):
         Sweep(tmp_path, url).launch()
 
 
 def test_a_study_with_another_direction_is_refused(sweep):
     optuna.create_study(study_name="s", storage=sweep.url, direction="maximize")
-    with pytest.raises(Refusal, match="Choose another study_name"):
+    with pytest.raises(UsageError, match="Choose another study_name"):
         sweep.launch()

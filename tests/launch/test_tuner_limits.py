@@ -5,7 +5,7 @@ from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.space.study import Study
 from hetero.config.sweeper import read_settings
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.tuner_limits import check_on_cluster
 from hetero.placement.capacity.ledger import Ledger
 from hetero.search.schedulers import build_scheduling
@@ -37,7 +37,7 @@ def check(keys, resources):
     ],
 )
 def test_what_a_stock_tuner_cannot_do_is_refused_by_name(keys, resources, named):
-    with pytest.raises(Refusal, match=named):
+    with pytest.raises(UsageError, match=named):
         check(keys, resources)
 
 

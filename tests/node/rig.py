@@ -12,7 +12,7 @@ from hetero import Context
 from hetero.config.schema import Cluster, Group, Request
 from hetero.config.space.composing import number_job
 from hetero.config.space.param_space import scaling_config
-from hetero.engine.backend import Exited, Granted, Heard, Job
+from hetero.engine.backend import Exited, Granted, Job, Messages
 from hetero.node.backend import BackendSpec
 from hetero.node.info import sees_sweep
 from hetero.node.local import local_backend
@@ -22,14 +22,14 @@ from hetero.worker.messages import (
     Program,
     Recorded,
     Report,
-    Rules,
+    ReportRules,
 )
 from hetero.worker.pickling import dump
 from hetero.worker.script.call import Call, Wanted
 from tests.rigs.labs import lab_nodes
 
 GROUP = Group("A", gpu=1, accelerator_type="A")
-FREE = Rules(listening=True, metrics=("loss",))
+FREE = ReportRules(listening=True, metrics=("loss",))
 JUDGED = replace(FREE, rungs=None)
 
 
@@ -63,7 +63,7 @@ class Driver:
         end = self.backend.now() + seconds
         while not self._news and self.backend.now() < end:
             for news in self.backend.poll(end - self.backend.now()):
-                self._news += news.messages if isinstance(news, Heard) else [news]
+                self._news += news.messages if isinstance(news, Messages) else [news]
         return self._news
 
     def next(self):

@@ -2,13 +2,13 @@ import asyncio
 import os
 import tracemalloc
 
-from hetero.node.sync.transfer import BATCH_BYTES, Disk, Reach, copy
+from hetero.node.sync.transfer import BATCH_BYTES, Disk, RemoteDisk, copy
 from hetero.record.code import snapshot
 
 
 def send(source, target, files=None, tails=None):
     files = Disk().listing(str(source)) if files is None else files
-    return asyncio.run(copy((Reach(), source), (Reach(), target), files, tails))
+    return asyncio.run(copy((RemoteDisk(), source), (RemoteDisk(), target), files, tails))
 
 
 def test_a_folder_arrives_with_its_modes_links_and_empty_parts(tmp_path):

@@ -72,18 +72,20 @@ class Jobs(Task):
         return "CUDA out of memory" if self._jobs[trial].too_large >= 0 else None
 
 
-def _with_opinion(promise):
-    return lambda ledger, **settings: Policy(ledger, **{**settings, "promise": promise})
+def _with_opinion(predicted_loss):
+    return lambda ledger, **settings: Policy(
+        ledger, **{**settings, "predicted_loss": predicted_loss}
+    )
 
 
 class Rig:
     """`seconds(job, group, workers)` is the time of one step. Times count from the launch.
 
-    `promise(trial)` stands for the search's opinion.
+    `predicted_loss(trial)` stands for the search's opinion.
     """
 
     def __init__(
-        self, nodes, groups, seconds=None, restart=1.0, move=True, promise=None, **options
+        self, nodes, groups, seconds=None, restart=1.0, move=True, predicted_loss=None, **options
     ):
         self.jobs, self.events, self._search = [], [], FixedSearch([])
         seconds = seconds or (lambda job, group, workers: 50 if group.name == "slow" else 10)
@@ -91,8 +93,8 @@ class Rig:
         folder = Path(SCRATCH_FOLDERS.enter_context(scratch()))
         jobs = SimulatedJobs(folder, lambda trial: self.jobs[trial.number].request)
         options = LoopOptions((Request(),), move=move, rethink_seconds=1, **options)
-        if promise:
-            options = replace(options, policy=_with_opinion(promise))
+        if predicted_loss:
+            options = replace(options, policy=_with_opinion(predicted_loss))
         launch = SimulatedLaunch(self.world, groups, [self._search], jobs, options, on_disk=False)
         launch.recorder.observers.append(self.events.append)
         self.backend, self.ledger, self.loop = launch.backend, launch.ledger, launch.open()

@@ -1,7 +1,7 @@
 import pytest
 
 from hetero.config.schema import Group, Machine, Request
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.groups import checked_ledger, default_groups, describe_groups
 from hetero.placement.capacity.nodes import divide
 
@@ -55,12 +55,12 @@ def test_more_cards_than_cores_are_all_used():
     ],
 )
 def test_what_no_node_can_meet_is_refused_with_what_there_is(group, needs, parts):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(UsageError) as refusal:
         checked_ledger(machine(8, ["RTX-3090"] * 2), [group], [Request(**needs)])
     for part in parts:
         assert part in str(refusal.value)
 
 
 def test_a_cpu_trial_that_gpu_slots_leave_no_core_for_is_refused():
-    with pytest.raises(Refusal, match="GPU slots need the other cores"):
+    with pytest.raises(UsageError, match="GPU slots need the other cores"):
         checked_ledger(machine(8, "A"), [A, CPU], [Request(groups=("cpu",))])

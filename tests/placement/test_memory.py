@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hetero.config.schema import Group, Machine, Request
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.placement.capacity.groups import check_request, checked_ledger
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import divide
@@ -75,7 +75,7 @@ def test_a_large_trial_is_not_starved_and_drains_only_one_card():
     ],
 )
 def test_a_need_that_no_card_meets_is_refused(nodes, request_, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UsageError, match=message):
         check_request(Ledger(nodes, [*GROUPS, Group("cpu")]), request_)
 
 

@@ -2,14 +2,14 @@
 
 from hetero.placement.rules.order import MOST_TO_CHOOSE_FROM
 from hetero.search.fixed import FixedSearch
-from hetero.search.interface import Watch
+from hetero.search.interface import TrialSchedule
 from tests.placement.rig import FAST, Job, Rig, node
 
 
 def starts(monkeypatch, models, seconds, cards=2, in_any_order=True):
     """Each letter of `models` is a trial, and `seconds` has each letter's step time."""
-    watch = Watch(in_any_order=in_any_order)
-    monkeypatch.setattr(FixedSearch, "watch", lambda search, trial: watch)
+    watch = TrialSchedule(in_any_order=in_any_order)
+    monkeypatch.setattr(FixedSearch, "schedule", lambda search, trial: watch)
     rig = Rig(
         [node("fast", cards, cpu=cards)], [FAST], lambda job, *_: seconds[job.params["model"]]
     )

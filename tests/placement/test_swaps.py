@@ -44,7 +44,7 @@ def test_a_large_cluster_in_its_last_round_leaves_the_long_trial_to_move():
 
 
 def test_the_more_promising_trial_gets_the_fast_card():
-    rig = fast_and_slow(promise=opinions(2, 1)).add(Job(200), Job(40)).run(until=300)
+    rig = fast_and_slow(predicted_loss=opinions(2, 1)).add(Job(200), Job(40)).run(until=300)
     assert asked(rig) == [(1, "fast"), (0, "slow")]
     up, down = (rig.found("started", trial)[1]["reason"] for trial in (1, 0))
     assert up.startswith("it swaps with trial 0, which is less promising: a step takes about 1")
@@ -52,44 +52,50 @@ def test_the_more_promising_trial_gets_the_fast_card():
 
 
 def test_the_slow_side_leaves_first_and_the_fast_card_never_idles():
-    rig = fast_and_slow(promise=opinions(2, 1)).add(Job(200), Job(40)).run(until=300)
+    rig = fast_and_slow(predicted_loss=opinions(2, 1)).add(Job(200), Job(40)).run(until=300)
     assert [stop["trial"] for stop in rig.found("stopped")] == [1, 0]
     assert rig.found("started", 1)[1]["time"] == rig.found("stopped", 0)[0]["time"]
     assert rig.holds[-1].reason == "it swaps with trial 0, which has yet to leave fast"
 
 
 def test_the_wait_for_a_partner_is_no_part_of_a_restart():
-    rig = fast_and_slow(promise=opinions(2, 1)).add(Job(200), Job(40)).run(until=300)
+    rig = fast_and_slow(predicted_loss=opinions(2, 1)).add(Job(200), Job(40)).run(until=300)
     assert rig.policy.measurements()[-1]["restart_seconds"] < 1.5
 
 
 def test_three_trials_end_up_on_three_cards_in_the_order_of_their_promise():
     groups = [FAST, Group("middle", gpu=1, accelerator_type="middle"), SLOW]
     seconds = {"fast": 10, "middle": 20, "slow": 50}
-    nodes, promise = [node(name, 1) for name in seconds], opinions(3, 2, 1)
-    rig = Rig(nodes, groups, lambda job, group, _: seconds[group.name], promise=promise)
+    nodes, predicted_loss = [node(name, 1) for name in seconds], opinions(3, 2, 1)
+    rig = Rig(
+        nodes, groups, lambda job, group, _: seconds[group.name], predicted_loss=predicted_loss
+    )
     rig.add(Job(200), Job(200), Job(200)).run(until=1000)
     assert [rig.path(trial)[-1] for trial in (2, 1, 0)] == ["fast", "middle", "slow"]
 
 
 def test_a_promising_trial_takes_a_card_that_frees_before_a_new_one_does():
-    rig = fast_and_slow(promise=opinions(0, 1)).add(Job(14), Job(40), Job(40)).run(until=300)
+    rig = fast_and_slow(predicted_loss=opinions(0, 1)).add(Job(14), Job(40), Job(40)).run(until=300)
     assert (rig.path(1), rig.path(2)) == (["slow", "fast"], ["slow"])
     assert "more promising than trial 2, which waits" in rig.found("moving")[0]["reason"]
 
 
 def test_a_new_trial_uses_a_card_that_frees_long_before_the_promising_one_can_leave():
-    rig = fast_and_slow(promise=opinions(0, 1)).add(Job(11), Job(40), Job(40)).run(until=300)
+    rig = fast_and_slow(predicted_loss=opinions(0, 1)).add(Job(11), Job(40), Job(40)).run(until=300)
     assert (rig.path(1), rig.path(2)) == (["slow", "fast"], ["fast", "slow"])
 
 
 def test_a_promising_trial_that_is_about_to_start_on_a_slow_card_swaps_at_once():
-    rig = fast_and_slow(promise=opinions(1, 2, 0)).add(Job(200), Job(3), Job(40)).run(until=300)
+    rig = (
+        fast_and_slow(predicted_loss=opinions(1, 2, 0))
+        .add(Job(200), Job(3), Job(40))
+        .run(until=300)
+    )
     assert rig.path(2) == ["fast"] and rig.path(0) == ["fast", "slow"]
 
 
 def test_the_most_promising_trial_gets_a_card_that_no_trial_waits_for():
-    rig = Rig([node("fast", 1), node("slow", 2)], [FAST, SLOW], promise=opinions(0, 1, 2))
+    rig = Rig([node("fast", 1), node("slow", 2)], [FAST, SLOW], predicted_loss=opinions(0, 1, 2))
     assert asked(rig.add(Job(15), Job(20), Job(40)).run())[0] == (1, "fast")
 
 
@@ -103,9 +109,9 @@ def test_the_most_promising_trial_gets_a_card_that_no_trial_waits_for():
         ({}, [Job(200, Request(groups=("fast",))), Job(40)]),
         ({}, [Job(200), Job(40, Request(groups=("slow",)))]),
         ({}, [Job(200), Job(2)]),
-        ({"promise": opinions(1, 1)}, [Job(200), Job(40)]),
-        ({"promise": opinions()}, [Job(200), Job(40)]),
-        ({"promise": opinions(None, 1)}, [Job(200), Job(40)]),
+        ({"predicted_loss": opinions(1, 1)}, [Job(200), Job(40)]),
+        ({"predicted_loss": opinions()}, [Job(200), Job(40)]),
+        ({"predicted_loss": opinions(None, 1)}, [Job(200), Job(40)]),
         ({"seconds": lambda *_: 10}, [Job(200), Job(200)]),
     ],
     ids=[
@@ -123,12 +129,14 @@ def test_the_most_promising_trial_gets_a_card_that_no_trial_waits_for():
     ],
 )
 def test_trials_do_not_swap(options, jobs):
-    assert not asked(fast_and_slow(**{"promise": opinions(2, 1), **options}).add(*jobs).run(1900))
+    assert not asked(
+        fast_and_slow(**{"predicted_loss": opinions(2, 1), **options}).add(*jobs).run(1900)
+    )
 
 
 def test_like_cards_are_never_swapped_whatever_is_measured():
     groups = [Group(name, gpu=1, accelerator_type="a", slots=1) for name in ("fast", "slow")]
-    rig = Rig([node("a", 2)], groups, promise=opinions(2, 1))
+    rig = Rig([node("a", 2)], groups, predicted_loss=opinions(2, 1))
     assert not asked(rig.add(Job(200), Job(40)).run(until=1900))
 
 
@@ -138,43 +146,45 @@ def test_a_trial_is_sent_down_only_to_a_card_that_holds_it(need, swapped):
     rig = Rig(
         nodes,
         [Group("fast", gpu=1, accelerator_type="fast", slots=1), SLOW],
-        promise=opinions(2, 1),
+        predicted_loss=opinions(2, 1),
     )
     rig.add(Job(200, Request(gpu_memory=need * GIB)), Job(40, Request(gpu_memory=4 * GIB)))
     assert bool(asked(rig.run(until=500))) == swapped
 
 
 def test_distributed_trials_swap_whole():
-    rig = fast_and_slow(2, promise=opinions(2, 1))
+    rig = fast_and_slow(2, predicted_loss=opinions(2, 1))
     rig.add(Job(200, Request(2)), Job(40, Request(2))).run(until=300)
     assert (rig.path(1), rig.path(1, "workers")) == (["slow", "fast"], [2, 2])
     assert (rig.path(0), rig.path(0, "workers")) == (["fast", "slow"], [2, 2])
 
 
 def test_under_n_jobs_no_third_trial_starts_during_a_swap():
-    rig = Rig([node("fast", 1), node("slow", 2)], [FAST, SLOW], n_jobs=2, promise=opinions(2, 1))
+    rig = Rig(
+        [node("fast", 1), node("slow", 2)], [FAST, SLOW], n_jobs=2, predicted_loss=opinions(2, 1)
+    )
     rig.add(Job(200), Job(40), Job(40)).run(until=300)
     assert rig.path(1) == ["slow", "fast"] and not rig.path(2)
 
 
 def test_opinions_that_flicker_cause_few_swaps():
-    def promise(trial):
+    def predicted_loss(trial):
         return (len(rig.events) // 3 + trial) % 2
 
-    rig = fast_and_slow(promise=promise)
+    rig = fast_and_slow(predicted_loss=predicted_loss)
     rig.add(Job(2000), Job(2000)).run(until=8000)
     assert 2 <= len(swaps(rig)) <= 14
 
 
 def test_a_trial_returns_to_the_fast_card_whenever_it_is_the_more_promising_again():
-    rig = fast_and_slow(promise=lambda trial: (rig.now // 1000 + trial) % 2)
+    rig = fast_and_slow(predicted_loss=lambda trial: (rig.now // 1000 + trial) % 2)
     rig.add(Job(2000), Job(2000)).run(until=6900)
     assert rig.path(0) == ["fast", "slow"] * 3 + ["fast"]
 
 
 def midway(stage, partner=None):
     """Trial 1 has been asked to leave; or it has left, and waits for trial 0."""
-    rig = fast_and_slow(promise=opinions(2, 1), restart=2)
+    rig = fast_and_slow(predicted_loss=opinions(2, 1), restart=2)
     rig.add(partner or Job(200, saves_every=3), Job(40), Job(5))
     while len(asked(rig)) < stage:
         rig.run(until=rig.now + 0.5)
@@ -245,10 +255,10 @@ def test_any_sweep_with_opinions_ends_with_nothing_overbooked(seed):
         promises[rng.randrange(len(rig.jobs))] = rng.random()
         return slowness[group.name] * rng.lognormvariate(0, 0.2) / workers**0.5
 
-    def promise(trial):
+    def predicted_loss(trial):
         return promises.get(trial, math.inf)
 
-    rig = Rig(nodes, groups, seconds, restart=0.2, n_jobs=n_jobs, promise=promise)
+    rig = Rig(nodes, groups, seconds, restart=0.2, n_jobs=n_jobs, predicted_loss=predicted_loss)
     requests = [Request(), Request(), Request(max_workers=4), Request(2), Request(max_cpu=2)]
     rig.add(*(Job(rng.randint(2, 40), rng.choice(requests)) for _ in range(16))).run()
     for number, job in enumerate(rig.jobs):

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Ended, Warned
 from hetero.record.journal import JOURNAL, Journal, read_events
 from hetero.record.manifest import MANIFEST, read_manifest, write_manifest
@@ -38,7 +38,7 @@ def test_a_torn_last_line_is_passed_over_and_cut_on_append(tmp_path, torn):
 @pytest.mark.parametrize("line", [b'{"eve', b"[]", b'{"event": 1}', b"\xff\xfe\xfd", b""])
 def test_other_damage_is_named_by_its_line(tmp_path, line):
     (tmp_path / JOURNAL).write_bytes(LINE + line + b"\n" + LINE)
-    with pytest.raises(Refusal, match="damaged at line 2"):
+    with pytest.raises(UsageError, match="damaged at line 2"):
         list(read_events(tmp_path))
 
 
@@ -75,5 +75,5 @@ def test_a_manifest_comes_back_with_its_format(tmp_path):
 def test_a_bad_manifest_is_refused(tmp_path, text, message):
     if text:
         (tmp_path / MANIFEST).write_text(text)
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UsageError, match=message):
         read_manifest(tmp_path)

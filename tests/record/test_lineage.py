@@ -6,22 +6,22 @@ from tests.events import SpellingRecorder
 
 def record(folder, *script):
     recorder = SpellingRecorder(folder, SweepState())
-    recorder.note("launched", metrics=["loss"], directions=["minimize"], score="last")
+    recorder.append("launched", metrics=["loss"], directions=["minimize"], score="last")
     for trial in (0, 1):
         drawn = {"point": {}, "params": {}, "overrides": [f"x={trial}"]}
-        recorder.note("created", trial=trial, folder="", seed=0, **drawn)
+        recorder.append("created", trial=trial, folder="", seed=0, **drawn)
     for trial, first, last, workers in script:
         if workers is None:
-            recorder.note(
+            recorder.append(
                 "cloned", trial=trial, donor=last, step=first, **{**drawn, "overrides": ["x=9"]}
             )
             continue
         where = {"group": "g", "cpu": 1, "gpu": 0, "declared": False}
-        recorder.note(
+        recorder.append(
             "started", trial=trial, step=first, workers=[{"node": "n"}] * workers, **where
         )
         for step in range(first + 1, last + 1):
-            recorder.note("reported", trial=trial, step=step, metrics={"loss": workers})
+            recorder.append("reported", trial=trial, step=step, metrics={"loss": workers})
 
 
 def test_an_attempt_whose_steps_were_all_made_again_does_not_count(tmp_path):

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL
 from hetero.record.ranking import by_search
 from hetero.record.state import read_state
@@ -85,5 +85,5 @@ def test_an_event_that_does_not_fit_is_named(sweep, fields):
     sweep.create()
     with (sweep.folder / JOURNAL).open("a") as file:
         file.write(f'{{"event": "reported", "step": 1, {fields}}}\n')
-    with pytest.raises(Refusal, match="line 3: its 'reported' event"):
+    with pytest.raises(UsageError, match="line 3: its 'reported' event"):
         read_state(sweep.folder)

@@ -5,7 +5,7 @@ from hetero.config.space.param_space import ParamSpace
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
 from hetero.config.sweeper import read_settings
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.search.repeats import Draws
@@ -91,5 +91,5 @@ def test_the_top_points_wait_for_the_search_and_pruned_ones_only_fill_up():
     ],
 )
 def test_repeats_that_would_mean_nothing_are_refused(keys, words):
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(UsageError, match=words):
         read_settings(keys)

@@ -5,7 +5,7 @@ import pytest
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.sweeper import read_settings
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.search.samplers import Sampler
 from hetero.search.schedulers import build_scheduling
 
@@ -80,7 +80,7 @@ def test_a_replayed_sampler_goes_on_without_repeats_even_if_it_cannot_repeat_its
     ],
 )
 def test_a_sampler_that_cannot_be_used_is_refused(name, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(UsageError, match=cause):
         sampler(name)
 
 
@@ -94,5 +94,5 @@ def test_a_sampler_that_cannot_be_used_is_refused(name, cause):
 )
 def test_a_scheduler_that_cannot_be_used_is_refused(scheduler, cause):
     settings = read_settings({"scheduler": scheduler, "metric": "loss"})
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(UsageError, match=cause):
         build_scheduling(settings, ParamSpace(read_space({}, SPACE)))

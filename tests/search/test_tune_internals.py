@@ -8,7 +8,7 @@ from ray.tune.schedulers import (
     ResourceChangingScheduler,
 )
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.search import tune_internals
 from hetero.search.tune_internals import Controller, TuneTrial
 
@@ -57,5 +57,5 @@ def test_a_scheduler_without_the_parts_that_are_used_is_refused_in_one_message()
     scheduler = HyperBandScheduler(metric="loss", mode="min", max_t=9)
     tune_internals.check(scheduler)
     del scheduler._state
-    with pytest.raises(Refusal, match=r"Ray [\d.]+ lacks what hetero needs: .*HyperBand"):
+    with pytest.raises(UsageError, match=r"Ray [\d.]+ lacks what hetero needs: .*HyperBand"):
         tune_internals.check(scheduler)

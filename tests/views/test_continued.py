@@ -3,7 +3,7 @@
 import pytest
 
 import hetero
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.state import read_state
 from hetero.views.table import make_table
 from hetero.views.terminal.summary import summary
@@ -52,13 +52,13 @@ def test_one_training_never_counts_twice_in_a_cell(tmp_path, first, select):
     longer, sibling = (continued(tmp_path / name, first, 0.5) for name in ("longer", "sibling"))
     longest = continued(tmp_path / "longest", longer, 0.25)
     for folders in ([first, longer], [sibling, longer], [longest, first]):
-        with pytest.raises(Refusal, match="would count twice"):
+        with pytest.raises(UsageError, match="would count twice"):
             make_table(folders, ["model"], select=select)
 
 
 def test_a_continued_folder_is_known_beside_an_origin_that_was_moved(tmp_path, first):
     longer = continued(tmp_path / "longer", "/elsewhere/first", 0.5)
-    with pytest.raises(Refusal, match="shares its first steps with trial 0 of"):
+    with pytest.raises(UsageError, match="shares its first steps with trial 0 of"):
         make_table([first, longer], ["model"])
 
 

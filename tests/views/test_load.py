@@ -4,7 +4,7 @@ import pandas
 import pytest
 
 import hetero
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.results import write_results
 from hetero.record.state import read_state
 from tests.views import journals
@@ -100,5 +100,5 @@ def test_a_sweep_without_trials_has_empty_frames_and_no_best(tmp_path):
 
 
 def test_another_folder_is_refused(tmp_path):
-    with pytest.raises(Refusal, match="is not a sweep's folder"):
+    with pytest.raises(UsageError, match="is not a sweep's folder"):
         hetero.load(tmp_path / "nothing")

@@ -16,7 +16,7 @@ from hetero.config.space.overrides import value_of
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, conclude, ended_by
 from hetero.engine.trials import Trials
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import ClusterDescribed, Finished, Launched, Started
 from hetero.record.manifest import write_manifest
 from hetero.record.ranking import by_search
@@ -24,7 +24,7 @@ from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
-from hetero.search.interface import NewTrial, Watch
+from hetero.search.interface import NewTrial, TrialSchedule
 from hetero.views.report import write_report
 from hetero.views.table import FORMATS, make_table
 from hetero.views.terminal.activity import Activity
@@ -68,8 +68,8 @@ class OddSweep:
     def run(self):
         plan = {"n_trials": 6 * self._repeats, "repeats": self._repeats, "keys": ["x", "+y"]}
         sampler = self._chance.choice(["grid", "random"])
-        self.recorder.note(Launched(**vars(self.objective), **plan, sampler=sampler))
-        self.recorder.note(ClusterDescribed(**LAPTOP))
+        self.recorder.append(Launched(**vars(self.objective), **plan, sampler=sampler))
+        self.recorder.append(ClusterDescribed(**LAPTOP))
         for index in range(6):
             point = {key: odd.option(self._chance) if index else "1" for key in ("x", "+y")}
             params = {key: value_of(option) for key, option in point.items()}
@@ -79,7 +79,7 @@ class OddSweep:
                 new = NewTrial(self._trials.next_number, choice, seed, first)
                 folder = self.recorder.folder / (point["x"].replace("/", "") + "_")
                 self._run_trial(self._trials.create(0, new, folder), is_odd=index > 0)
-        self.recorder.note(Finished(outcome="done"))
+        self.recorder.append(Finished(outcome="done"))
         self.recorder.close()
         return self
 
@@ -96,7 +96,7 @@ class OddSweep:
         except hetero.Stopped:
             self._trials.end(trial, ended_by(End("diverged"), trial.state, self.objective))
             return
-        self._trials.end(trial, conclude(trial.state, result, None, self._options, Watch()))
+        self._trials.end(trial, conclude(trial.state, result, None, self._options, TrialSchedule()))
 
     def _plain_task(self):
         hetero.report({"loss": PLAIN, "cost": 1})
@@ -161,10 +161,10 @@ def check_views(folder, sweep, repeats):
     for metric in sorted(names):
         try:
             assert make_table(folder, ["y"], [], metric).encode()
-        except Refusal as refusal:
+        except UsageError as refusal:
             assert metric not in numbers and "no trial reported that as a number" in str(refusal)
     if len(sweep.objective.metrics) > 1:
-        with pytest.raises(Refusal, match="several objectives"):
+        with pytest.raises(UsageError, match="several objectives"):
             make_table(folder, ["y"])
     else:
         assert make_table(folder, ["y"]).encode()

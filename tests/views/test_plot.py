@@ -11,7 +11,7 @@ import pytest
 from matplotlib.colors import to_rgb
 
 from hetero.cli import main
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.plot import PlotOptions, make_chart, write_plot
 from hetero.views.plot.figure import draw, lettering_for
 from hetero.views.plot.palette import looks
@@ -173,7 +173,7 @@ def test_data_sets_are_not_compared_even_within_one_search(tmp_path):
         train(journal, {"data": data, "lr": lr}, loss)
     series, caption = plotted(journal.finish(), x="trials")
     assert tuple(series[""].mean) == (11, 6) and "also over the values of data" in caption
-    with pytest.raises(Refusal, match="--facet data"):
+    with pytest.raises(UsageError, match="--facet data"):
         plotted(tmp_path, select="best")
 
 
@@ -312,7 +312,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     folder, file = seeds(tmp_path / "sweep", [2, 1]), tmp_path / "f.svg"
     file.write_text("old")
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(Refusal, match="No space left"):
+    with pytest.raises(UsageError, match="No space left"):
         write_plot([folder], file, PlotOptions())
     assert file.read_text() == "old" and sorted(tmp_path.iterdir()) == [file, folder]
 
@@ -320,7 +320,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
 @draws_without_warning
 def test_what_an_axis_cuts_off_is_said(tmp_path):
     folder, file = seeds(tmp_path, [1e308, 1, 0], [1e308, 9, 0]), tmp_path / "f.png"
-    with pytest.raises(Refusal, match="--y-range"):
+    with pytest.raises(UsageError, match="--y-range"):
         write_plot([folder], file, PlotOptions())
     caption = write_plot([folder], file, PlotOptions(y_range=(1, 10), log_y=True))
     assert "cuts off 2 values" in caption and "run off the log axis" in caption
@@ -358,7 +358,7 @@ def test_a_sweep_without_a_completed_run_is_refused(tmp_path, x):
     journal = Journal(tmp_path).launch(["lr"])
     train(journal, {"lr": 1}, 3, status="pruned")
     journal.create({"lr": 2})
-    with pytest.raises(Refusal, match="1 pruned, 1 waiting"):
+    with pytest.raises(UsageError, match="1 pruned, 1 waiting"):
         plotted(tmp_path, x=x)
 
 

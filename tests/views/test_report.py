@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.history import read_history
 from hetero.views.report import curves, lanes, mark_outdated, use, write_report
 from hetero.views.table import Style, make_table
@@ -265,20 +265,20 @@ def test_a_mailed_page_hides_secrets_and_shows_a_log_as_a_terminal_would(tmp_pat
 
 
 def test_folders_without_a_sweep_or_with_a_damaged_one_are_refused(tmp_path):
-    with pytest.raises(Refusal, match="is not a sweep's folder"):
+    with pytest.raises(UsageError, match="is not a sweep's folder"):
         write_report(tmp_path)
     journal = Journal(tmp_path)
-    with pytest.raises(Refusal, match="nothing to show yet"):
+    with pytest.raises(UsageError, match="nothing to show yet"):
         write_report(tmp_path)
     journal.launch().end(7)
-    with pytest.raises(Refusal, match="damaged at line 3"):
+    with pytest.raises(UsageError, match="damaged at line 3"):
         write_report(tmp_path)
 
 
 def test_a_report_that_cannot_be_written_is_refused(tmp_path):
     Journal(tmp_path).launch()
     (tmp_path / "report.html").mkdir()
-    with pytest.raises(Refusal, match=r"report\.html can't be written"):
+    with pytest.raises(UsageError, match=r"report\.html can't be written"):
         write_report(tmp_path)
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import hetero
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.folder import claimed
 from hetero.views.terminal.status import show_status
 from tests.views.scenes import ROOT, Scene, Terminal
@@ -64,7 +64,7 @@ def test_a_running_sweep_shows_its_trials_and_keeps_its_lock_and_files(scene, st
         before = contents(scene.folder)
         text = status(scene.folder)
         assert contents(scene.folder) == before
-        with pytest.raises(Refusal, match="Another sweep is running"), claimed(scene.folder):
+        with pytest.raises(UsageError, match="Another sweep is running"), claimed(scene.folder):
             pass
     assert "is running" in text and "resume" not in text
     assert "trial 1  A  step 3/10  loss=0.75  lr=0.2" in text
@@ -138,7 +138,7 @@ def test_a_file_system_without_locks_gives_no_verdict(scene, status, monkeypatch
 )
 def test_a_folder_that_is_no_sweep_is_refused(scene, tmp_path, path, words):
     (scene.folder / "0").mkdir()
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(UsageError, match=words):
         show_status(tmp_path / path, watch=True)
 
 
@@ -189,7 +189,7 @@ def test_every_launchs_command_is_shown(scene, status):
 def test_a_damaged_journal_is_refused_with_its_line(scene, line):
     with (scene.folder / "journal.jsonl").open("a") as journal:
         print(line, file=journal)
-    with pytest.raises(Refusal, match="damaged at line 9"):
+    with pytest.raises(UsageError, match="damaged at line 9"):
         show_status(scene.folder, watch=False)
 
 

@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 from hetero.cli import main
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.folder import claimed
 from hetero.record.requests import Inbox, read_listener, send
 from hetero.views.steering import ask_to_stop
@@ -55,31 +55,31 @@ def test_a_request_for_an_earlier_driver_means_nothing_to_the_next(journal):
 def test_a_sweep_that_isnt_running_says_so_and_gets_no_file(journal, outcome, words):
     if outcome:
         journal.finish(outcome)
-    with pytest.raises(Refusal, match=f"is not running: .*{words}"):
+    with pytest.raises(UsageError, match=f"is not running: .*{words}"):
         ask_to_stop(journal.folder, None)
     assert not (journal.folder / ".requests").exists()
 
 
 @pytest.mark.parametrize("trial, words", [(0, "has ended already"), (7, "go from 0 to 2")])
 def test_only_a_trial_that_has_yet_to_end_can_be_cancelled(journal, trial, words):
-    with claimed(journal.folder), pytest.raises(Refusal, match=words):
+    with claimed(journal.folder), pytest.raises(UsageError, match=words):
         ask_to_stop(journal.folder, trial)
 
 
 def test_the_tuner_engine_cancels_no_trial(journal):
     journal.launch(engine="tuner")
-    with claimed(journal.folder), pytest.raises(Refusal, match="engine is tuner"):
+    with claimed(journal.folder), pytest.raises(UsageError, match="engine is tuner"):
         ask_to_stop(journal.folder, 1)
 
 
 def test_a_driver_of_the_earlier_release_is_named(journal):
-    with FileLock(journal.folder / ".lock"), pytest.raises(Refusal, match="an earlier release"):
+    with FileLock(journal.folder / ".lock"), pytest.raises(UsageError, match="an earlier release"):
         ask_to_stop(journal.folder, None)
 
 
 def test_the_launchers_folder_is_named(tmp_path):
     (tmp_path / ".code").mkdir()
-    with pytest.raises(Refusal, match=r"launcher.*Ctrl-C"):
+    with pytest.raises(UsageError, match=r"launcher.*Ctrl-C"):
         ask_to_stop(tmp_path, None)
 
 

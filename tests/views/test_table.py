@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.table import make_table
 from hetero.views.wording.notation import mean_and_spread
 from tests.harness import require
@@ -143,7 +143,7 @@ def test_a_metric_that_is_absent_or_not_finite_is_a_missing_run(tmp_path):
     cells, caption = read(journal.finish(), ["model"], [], "size")
     assert cells[1][1] == "12 (1/4)" and "3 without a finite value" in caption
     assert read(tmp_path, ["model"], [], "steps")[0][1][1] == "1 ± 0"
-    with pytest.raises(Refusal, match="no objective, so give --metric, one of: size, seconds"):
+    with pytest.raises(UsageError, match="no objective, so give --metric, one of: size, seconds"):
         read(tmp_path, ["model"])
 
 
@@ -160,7 +160,9 @@ def test_values_that_look_alike_keep_their_own_rows(tmp_path):
 
 def test_several_objectives_need_a_metric_and_declared_gpus_are_named(tmp_path):
     folder = journals.eventful(tmp_path)
-    with pytest.raises(Refusal, match="several objectives, so give --metric, one of: loss, speed"):
+    with pytest.raises(
+        UsageError, match="several objectives, so give --metric, one of: loss, speed"
+    ):
         read(folder, ["size"])
     assert read(folder, ["size"], [], "speed")[0][1] == ["8", "9"]
     for format in ("markdown", "csv", "latex"):
@@ -179,7 +181,7 @@ def test_several_objectives_need_a_metric_and_declared_gpus_are_named(tmp_path):
     ],
 )
 def test_bad_arguments_are_refused_with_the_choices(grid, arguments, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UsageError, match=message):
         make_table(grid, *arguments)
 
 

@@ -9,7 +9,7 @@ import threading
 import psutil
 import pytest
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record import journal as journal_module
 from hetero.record.journal import JOURNAL
 from hetero.views import ui
@@ -112,14 +112,17 @@ def test_bad_questions_get_a_sentence(serve, tmp_path):
 
 
 def test_a_missing_folder_and_a_taken_port_are_refused(tmp_path):
-    with pytest.raises(Refusal, match="doesn't exist"):
+    with pytest.raises(UsageError, match="doesn't exist"):
         ui.serve(tmp_path / "gone")
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(Refusal, match="is in use"):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(UsageError, match="is in use"),
+    ):
         ui.serve(tmp_path, taken.getsockname()[1])
     (two_trials(tmp_path / "sweep").folder / "0").mkdir()
-    with pytest.raises(Refusal, match="is a part of a sweep"):
+    with pytest.raises(UsageError, match="is a part of a sweep"):
         ui.serve(tmp_path / "sweep/0")
-    with pytest.raises(Refusal, match="ports go from 1"):
+    with pytest.raises(UsageError, match="ports go from 1"):
         ui.serve(tmp_path, 70000)
 
 
@@ -164,7 +167,7 @@ def test_a_folder_that_gets_another_sweep_or_is_mended_is_read_anew(tmp_path):
     whole = (tmp_path / JOURNAL).read_text()
     (tmp_path / JOURNAL).write_text(whole + "damage\n")
     for _ in range(2):
-        with pytest.raises(Refusal, match="damaged at line 15"):
+        with pytest.raises(UsageError, match="damaged at line 15"):
             sweep.since(None)
     (tmp_path / JOURNAL).write_text(whole)
     assert len(sweep.since(None)["rows"]) == 3

@@ -13,8 +13,8 @@ from hetero.worker.messages import (
     Leaving,
     RankSpec,
     Recorded,
+    ReportRules,
     Result,
-    Rules,
     Save,
     Stop,
     frame,
@@ -48,7 +48,7 @@ def clock(monkeypatch):
 def slow_link(folder, speed=0.25, rank=0, listening=True):
     agent, channel = socket.socketpair()
     agent.sendall(frame(Recorded(99)))
-    context, rules = Context(folder=folder, rank=rank), Rules(listening=listening)
+    context, rules = Context(folder=folder, rank=rank), ReportRules(listening=listening)
     link = Link(channel, RankSpec("run/0", None, context, {}, b"", 0, rules, speed=speed))
     link.task_begins()
     return link, agent

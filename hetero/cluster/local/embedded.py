@@ -15,7 +15,7 @@ import psutil
 
 from hetero.cards.nvml import Card, detect_cards
 from hetero.config.schema import Cluster, Machine, Request
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.node.machine import machine_name
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide
 from hetero.worker.context import usable_cores
@@ -180,7 +180,7 @@ class Host:
         if not self._address:
             self.process.wait()
             last = self._log.read_text(errors="replace").strip().splitlines()[-3:]
-            raise Refusal("\n  ".join(["Ray didn't start on this machine:", *last]))
+            raise UsageError("\n  ".join(["Ray didn't start on this machine:", *last]))
         return self._address
 
     def stay(self) -> None:

@@ -22,7 +22,7 @@ from hetero.config.space.dimensions import Dimension, Point, Space
 from hetero.config.space.overrides import bare, parse
 from hetero.config.space.params import flat
 from hetero.config.sweeper import read_settings
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 
 # Checking a point takes some milliseconds, and a new combination of config groups far more.
 _MAX_EXAMPLES = 32
@@ -102,7 +102,7 @@ class Checks:
         if not varied or self._sets_a_group(varied):
             self._missing.update(dict.fromkeys(missing_keys(config)))
         if name := self._changed_setting(config):
-            raise Refusal(
+            raise UsageError(
                 f"Sweeping {varied.key if varied else 'these keys'} would change the sweep's own "
                 f"{name} (hydra.sweeper), but all trials of a sweep share one. Run a sweep for "
                 "each value. Of the sweeper's keys, only resources may differ between trials."
@@ -117,19 +117,19 @@ class Checks:
         if key is None:
             return
         if key in map(bare, self._space.keys):
-            raise Refusal(
+            raise UsageError(
                 f"scheduler.budget_key is {key}, which is swept too. The scheduler sets that key, "
                 "so take it out of the space, and give its largest value as max_t."
             )
         value = configured(config, key)
         if value is ABSENT and key not in missing_keys(config):
             known = [name for name, _ in flat(OmegaConf.to_container(config))]  # type: ignore[arg-type]
-            raise Refusal(
+            raise UsageError(
                 f"scheduler.budget_key is '{key}', but the config has no such key."
                 f"{suggestion(key, known)}"
             )
         if value is not ABSENT and value is not None and type(value) not in (int, float):
-            raise Refusal(
+            raise UsageError(
                 f"scheduler.budget_key is {key}, whose value {value!r} is no number. Name the key "
                 "that sets how long a run is, such as the number of epochs."
             )

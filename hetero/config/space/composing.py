@@ -23,7 +23,7 @@ from yaml.reader import ReaderError
 
 from hetero.config.space.headers import ignored_header
 from hetero.config.space.overrides import parse
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.internals.hydra import (
     apply_overrides,
     file_being_read,
@@ -82,10 +82,10 @@ class Composer:
         try:
             with self._frozen():
                 return self._compose(overrides)
-        except Refusal:
+        except UsageError:
             raise
         except Exception as error:  # Hydra also lets errors of other kinds through
-            raise Refusal(
+            raise UsageError(
                 f"These overrides don't compose: {' '.join(overrides)}\n"
                 + self._with_original_paths(explain(error, self._master))
             ) from None
@@ -183,7 +183,7 @@ def read(config: DictConfig, key: str) -> Any:
                 value, resolve=True, enum_to_str=True, throw_on_missing=True
             )
     except CONFIG_ERRORS as error:
-        raise Refusal(f"{key} can't be read.\n{explain(error, config)}") from None
+        raise UsageError(f"{key} can't be read.\n{explain(error, config)}") from None
 
 
 def configured(config: DictConfig, key: str) -> Any:
@@ -196,7 +196,7 @@ def configured(config: DictConfig, key: str) -> Any:
         value = OmegaConf.select(config, key, default=ABSENT)
         return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
     except CONFIG_ERRORS as error:
-        raise Refusal(f"{key} can't be read.\n{explain(error, config)}") from None
+        raise UsageError(f"{key} can't be read.\n{explain(error, config)}") from None
 
 
 def explain(error: BaseException, config: DictConfig | None = None) -> str:

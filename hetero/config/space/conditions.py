@@ -7,7 +7,7 @@ from typing import Any
 from hetero.config.space.dimensions import Condition, Dimension, Interval, Space
 from hetero.config.space.overrides import among, bare, parse
 from hetero.config.space.points import params_in
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 
 # A key's ranges, each with its `when`.
 Ranges = Sequence[tuple[Dimension, dict[str, Any]]]
@@ -29,7 +29,7 @@ def check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
         options = loader.get_group_options(bare(name).partition("@")[0])
         for option in wanted if isinstance(wanted, list) else [wanted]:
             if options and option is not None and str(option) not in options:
-                raise Refusal(
+                raise UsageError(
                     f"The condition of {key} wants {name} to be '{option}', but that config group "
                     f"has: {', '.join(options)}.{suggestion(str(option), options)}"
                 )
@@ -50,7 +50,7 @@ class _Settling:
     def settle(self, key: str, path: tuple[str, ...]) -> list[Dimension]:
         if bare(key) in path:
             circle = " -> ".join((*path, bare(key)))
-            raise Refusal(f"The conditions in params form a circle: {circle}.")
+            raise UsageError(f"The conditions in params form a circle: {circle}.")
         if key not in self.settled:
             ranges = self._entries[key]
             found = list[Dimension]()
@@ -88,7 +88,7 @@ class _Settling:
         for outer, owner in self._owners.items():
             package = outer.rpartition("@")[2].replace("/", ".")
             if not isinstance(self._entries[owner], str) and name.startswith(f"{package}."):
-                raise Refusal(
+                raise UsageError(
                     f"The condition of {key} is on {name}, which changes with the swept {outer}. "
                     f"Put the condition on {outer} itself."
                 )
@@ -96,12 +96,12 @@ class _Settling:
 
 def _allowed(key: str, parent: Dimension, name: str, wanted: list[Any]) -> list[Any]:
     if isinstance(parent.values, Interval) or len(parent.values) > 10_000:
-        raise Refusal(
+        raise UsageError(
             f"The condition of {key} is on {parent.key}, which is not a short list of values. "
             "A condition can only name a choice."
         )
     if bare(name) not in map(bare, parent.keys):
-        raise Refusal(
+        raise UsageError(
             f"The condition of {key} is on {name}, which only names keys that change together. "
             f"Put it on one of them: {', '.join(parent.keys)}."
         )

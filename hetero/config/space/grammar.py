@@ -17,7 +17,7 @@ from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.space.overrides import bare, spell_plainly
 from hetero.config.space.params import Param, read_params
 from hetero.config.sweeper import MAX_TRIALS
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 _IN_PARAMS = "hydra.sweeper.params has"
 
@@ -72,7 +72,7 @@ def _parse(parser: OverridesParser, line: str, where: str) -> Override:
     try:
         return parser.parse_overrides([line])[0]
     except HydraException as error:
-        raise Refusal(f"{where} '{line}', which is not an override: {error}") from None
+        raise UsageError(f"{where} '{line}', which is not an override: {error}") from None
 
 
 def _check_set_once(listed: dict[str, list[Param]], typed: set[str]) -> None:
@@ -81,7 +81,7 @@ def _check_set_once(listed: dict[str, list[Param]], typed: set[str]) -> None:
         members = (bare(key) for param in ranges for row in param.together for key in row)
         for key in members:
             if owners.setdefault(key, name) != name and key not in typed:
-                raise Refusal(
+                raise UsageError(
                     f"hydra.sweeper.params sets {key} twice: in {name}.together, and in "
                     f"{owners[key]}. Take it out of one of them."
                 )
@@ -98,14 +98,14 @@ def _together(param: Param, typed: set[str], parser: OverridesParser) -> Dimensi
         _check_not_hydras(override)
     keys = tuple(dict.fromkeys(override.get_key_element() for override in overrides))
     if not keys:
-        raise Refusal(f"hydra.sweeper.params.{param.key}.together has no key left to change.")
+        raise UsageError(f"hydra.sweeper.params.{param.key}.together has no key left to change.")
     options = list(dict.fromkeys(json.dumps(row, ensure_ascii=False) for row in rows))
     return Dimension(param.key, options, together=keys)
 
 
 def _check_not_hydras(override: Override) -> None:
     if override.is_hydra_override():
-        raise Refusal(
+        raise UsageError(
             f"'{override.input_line}' sweeps one of Hydra's own keys, which Hydra doesn't allow. "
             "Sweep a key of the app's config, and point at it with an interpolation."
         )
@@ -116,7 +116,7 @@ def _entry(override: Override, seed: int, conditional: bool) -> str | Dimension:
     line = str(override.input_line)
     if not override.is_sweep_override():
         if override.is_delete() and conditional:
-            raise Refusal(f"'{line}' deletes a key, which can't have a condition.")
+            raise UsageError(f"'{line}' deletes a key, which can't have a condition.")
         if override.is_delete():
             return line
         spelled = override.get_value_element_as_str()
@@ -127,7 +127,7 @@ def _entry(override: Override, seed: int, conditional: bool) -> str | Dimension:
         return Dimension(key, _interval(sweep, line))
     options = _options(override, seed)
     if not options:
-        raise Refusal(f"'{line}' has no values, so there would be no trial.")
+        raise UsageError(f"'{line}' has no values, so there would be no trial.")
     return Dimension(key, options, ordered=isinstance(sweep, RangeSweep) and not sweep.shuffle)
 
 
@@ -137,9 +137,9 @@ def _interval(sweep: IntervalSweep, line: str) -> Interval:
     log = "log" in sweep.tags
     assert low is not None and high is not None
     if not (math.isfinite(low) and math.isfinite(high) and low < high):
-        raise Refusal(f"'{line}' needs finite ends, the lower one first.")
+        raise UsageError(f"'{line}' needs finite ends, the lower one first.")
     if log and low <= 0:
-        raise Refusal(f"'{line}' is on a log scale, so both of its ends must be above 0.")
+        raise UsageError(f"'{line}' is on a log scale, so both of its ends must be above 0.")
     return Interval(low, high, integer=isinstance(low, int) and isinstance(high, int), log=log)
 
 
@@ -149,14 +149,16 @@ def _options(override: Override, seed: int) -> Sequence[Any]:
     if isinstance(sweep, RangeSweep):
         assert sweep.start is not None and sweep.stop is not None
         if not sweep.step:
-            raise Refusal(f"'{line}' has a step of 0.")
+            raise UsageError(f"'{line}' has a step of 0.")
         length = (sweep.stop - sweep.start) / sweep.step
         # Hydra 1.4 applies a cast such as float() to each value, and not to the range's ends.
         plain = not sweep.shuffle and not getattr(sweep, "transformers", ())
         if plain and isinstance(whole := sweep.range(), range) and length < 1 << 62:
             return whole
         if not length <= MAX_TRIALS:
-            raise Refusal(f"'{line}' has more than {MAX_TRIALS:,} values. Use interval() instead.")
+            raise UsageError(
+                f"'{line}' has more than {MAX_TRIALS:,} values. Use interval() instead."
+            )
     # Hydra's shuffle() draws on the global generator, unseeded.
     state = random.getstate()
     random.seed(f"{seed} {override.get_key_element()}")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 _MEANT = re.compile(
     r"\s*#[#\s]*(@\s*package\b:?\s*\S*|package:?\s+_(global|group|here)_\S*)\s*(#.*)?",
@@ -17,7 +17,7 @@ def ignored_header(file: str, shown_as: str) -> str | None:
         return None
     text = Path(file).read_text(encoding="utf-8", errors="replace")
     if re.match(r"\ufeff\s*#\s*@package\s", text):
-        raise Refusal(
+        raise UsageError(
             f"{shown_as} starts with a byte-order mark, which hides its '# @package' line from "
             "Hydra. Save the file as UTF-8 without a byte-order mark (BOM)."
         )

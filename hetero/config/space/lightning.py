@@ -7,7 +7,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from hetero.config.schema import Request
 from hetero.config.space.composing import read
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.text import count
 
 _TRAINER = re.compile(r"(lightning|pytorch_lightning)(\.\w+)*\.(Trainer|Fabric)")
@@ -38,7 +38,7 @@ def mismatches(config: DictConfig, request: Request) -> Iterator[str]:
 def _number(config: DictConfig, key: str, absent: int | None) -> int | None:
     try:
         value = read(config, key)
-    except Refusal:
+    except UsageError:
         return None
     value = absent if value is None else len(value) if isinstance(value, list) else value
     return value if type(value) is int and value > 0 else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from hetero.config import values
 from hetero.config.space.overrides import spell
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ def _range(key: str, where: str, spec: Any) -> Param:
     keys = values.section(where, spec, ("sweep", "together", "when"))
     when = dict(flat(values.mapping(f"{where}.when", keys.get("when"))))
     if "sweep" in keys and "together" in keys:
-        raise Refusal(f"{where} has both sweep and together. Give one of them.")
+        raise UsageError(f"{where} has both sweep and together. Give one of them.")
     if "together" in keys:
         return Param(key, None, when, _together(f"{where}.together", keys["together"]))
     if "sweep" not in keys:
-        raise Refusal(f"{where} has a condition, but no values. Add sweep: ... beside it.")
+        raise UsageError(f"{where} has a condition, but no values. Add sweep: ... beside it.")
     return Param(key, _line(key, keys["sweep"]), when)
 
 

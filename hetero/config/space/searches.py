@@ -14,7 +14,7 @@ from hetero.config.space.params import flat
 from hetero.config.space.points import Wanted, options_with, params_of, plain, tries
 from hetero.config.space.warm_start import POINTS_PER_FOLDER
 from hetero.config.sweeper import MAX_TRIALS
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.text import some_of
 
 DEFAULT_TRIALS = 20
@@ -74,8 +74,8 @@ def first_point(space: Space, where: Sequence[str]) -> Point:
     return space.example(point)
 
 
-def _none_meets(where: Sequence[str]) -> Refusal:
-    return Refusal(
+def _none_meets(where: Sequence[str]) -> UsageError:
+    return UsageError(
         f"No point was found that meets hydra.sweeper.where: {' and '.join(where)}. "
         "Loosen the conditions, or change the space."
     )
@@ -88,29 +88,31 @@ def _outer_names(space: Space, settings: Settings) -> list[str]:
         if not found:
             raise _not_swept(space, key)
         if any(isinstance(dimension.values, Interval) for dimension in found):
-            raise Refusal(f"for_each names {key}, which is an interval. Give it a list of values.")
+            raise UsageError(
+                f"for_each names {key}, which is an interval. Give it a list of values."
+            )
         outer += found
     names = list(dict.fromkeys(dimension.name for dimension in outer))
     for dimension in outer:
         for parent in sorted(dimension.parents - set(names)):
-            raise Refusal(
+            raise UsageError(
                 f"for_each names {dimension.key}, which depends on {parent}. Name that too."
             )
     sizes = {dimension.name: len(dimension.examples(MAX_SEARCHES + 1)) for dimension in outer}
     if math.prod(sizes.values()) > MAX_SEARCHES:
-        raise Refusal(f"for_each gives more than {MAX_SEARCHES:,} searches. Name fewer keys.")
+        raise UsageError(f"for_each gives more than {MAX_SEARCHES:,} searches. Name fewer keys.")
     return names
 
 
-def _not_swept(space: Space, key: str) -> Refusal:
+def _not_swept(space: Space, key: str) -> UsageError:
     for dimension in space.dimensions:
         if key in map(bare, dimension.together):
-            return Refusal(
+            return UsageError(
                 f"for_each names {key}, which changes together with other keys. Name "
                 f"{dimension.key} in its place."
             )
     swept = list(dict.fromkeys(bare(dimension.key) for dimension in space.dimensions))
-    return Refusal(
+    return UsageError(
         f"for_each names '{key}', which is not swept. Give it values, as in {key}=a,b. "
         f"The swept keys are: {some_of(swept, 30) or 'none'}.{suggestion(key, swept)}"
     )
@@ -150,17 +152,17 @@ def _checked(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wa
         wanted.update({key: value} if key in swept else flat({key: value}))
     for key, value in wanted.items():
         if key not in swept:
-            raise Refusal(
+            raise UsageError(
                 f"enqueue has a point with '{key}', which is not swept. "
                 f"The swept keys are: {some_of(swept, 30) or 'none'}.{suggestion(key, swept)}"
             )
         if not _takes(whole, key, value):
-            raise Refusal(
+            raise UsageError(
                 f"enqueue has a point with {key}={value!r}, which is outside the values that are "
                 f"swept. Change the point, or widen the space."
             )
     if not any(_has_point(space, wanted) for space in spaces):
-        raise Refusal(
+        raise UsageError(
             f"enqueue has the point {wanted}, but the space has none with all of those values "
             "that meets each when and where."
         )
@@ -189,13 +191,13 @@ def _count(settings: Settings, space: Space) -> int:
     if size is None:
         if settings.sampler.name == "grid":
             key = next(d.key for d in space.dimensions if isinstance(d.values, Interval))
-            raise Refusal(
+            raise UsageError(
                 f"sampler is grid, but {key} is an interval, which has no list of values. "
                 "Use range() or a list for it, or sampler random."
             )
         return wanted or DEFAULT_TRIALS
     if wanted is None and size > MAX_TRIALS:
-        raise Refusal(
+        raise UsageError(
             f"The grid has {size:,} points, but a sweep can have at most {MAX_TRIALS:,} trials. "
             "Set hydra.sweeper.n_trials to sample some of them."
         )

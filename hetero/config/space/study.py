@@ -17,7 +17,7 @@ from hetero.config.space.searches import SearchPlan, first_point, plan_searches
 from hetero.config.space.warm_start import best_points
 from hetero.config.space.where import Where
 from hetero.config.sweeper import MAX_TRIALS, read_for_each
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def read_study(
         settings, space, composer, searches, requests, checks.missing, warm, tuple(checks.warnings)
     )
     if study.n_trials > MAX_TRIALS:
-        raise Refusal(
+        raise UsageError(
             f"With its repeats the sweep has {study.n_trials:,} trials, but it can have at most "
             f"{MAX_TRIALS:,}. Lower repeats, or set repeat_top."
         )
@@ -84,7 +84,7 @@ def read_study(
 def _configured(master: DictConfig, key: str) -> Any:
     value = configured(master, key)
     if value is ABSENT:
-        raise Refusal(f"A condition in params names '{key}', but the config has no such key.")
+        raise UsageError(f"A condition in params names '{key}', but the config has no such key.")
     return value
 
 

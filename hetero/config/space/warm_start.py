@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hetero.config.schema import Settings
 from hetero.config.space.points import Wanted, plain
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.manifest import read_manifest
 from hetero.record.ranking import Ranking
 from hetero.record.state import read_state
@@ -23,8 +23,8 @@ def best_points(settings: Settings) -> list[Wanted]:
         folder = Path(name).expanduser()
         try:
             read_manifest(folder)
-        except Refusal as refusal:
-            raise Refusal(f"hydra.sweeper.warm_start: {refusal}") from None
+        except UsageError as refusal:
+            raise UsageError(f"hydra.sweeper.warm_start: {refusal}") from None
         state = read_state(folder)
         members = defaultdict(list)
         for trial in state.trials.values():
@@ -37,6 +37,6 @@ def best_points(settings: Settings) -> list[Wanted]:
             for rank, (trial, _) in enumerate(Ranking(state, trials).ranked[:POINTS_PER_FOLDER])
         ]
         if not best:
-            raise Refusal(f"hydra.sweeper.warm_start: no trial in {folder} has a value yet.")
+            raise UsageError(f"hydra.sweeper.warm_start: no trial in {folder} has a value yet.")
         found += best
     return [point for _, point in sorted(found, key=lambda ranked: ranked[0])]

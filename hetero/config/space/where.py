@@ -14,7 +14,7 @@ from hetero.config.space.composing import ABSENT, Composer, configured, keys_of
 from hetero.config.space.dimensions import Point, Space
 from hetero.config.space.overrides import bare
 from hetero.config.space.points import params_of
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 
 _FUNCTIONS = {
     function.__name__: function
@@ -52,8 +52,8 @@ class _Condition:
             raise self.refusal("but a condition can only compute with keys' values and compare.")
         self.tree = tree.body
 
-    def refusal(self, why: str) -> Refusal:
-        return Refusal(f"hydra.sweeper.where has '{self.text}', {why}")
+    def refusal(self, why: str) -> UsageError:
+        return UsageError(f"hydra.sweeper.where has '{self.text}', {why}")
 
     def _in_python(self, token: re.Match[str]) -> str:
         quoted, name, call = token.groups("")

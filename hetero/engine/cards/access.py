@@ -8,7 +8,7 @@ from hetero.config.schema import Group, Request
 from hetero.engine.backend import LOST, CardsChecked, NodeSeen
 from hetero.placement.capacity.groups import describe_groups, describe_size
 from hetero.placement.capacity.ledger import WHOLE, Ledger, Placement
-from hetero.placement.capacity.withheld import Place, Withheld
+from hetero.placement.capacity.withheld import Cordon, Place
 from hetero.record.events import ClusterDescribed, LeftOut, Warned
 from hetero.record.recorder import Recorder
 from hetero.text import capital
@@ -75,10 +75,10 @@ class Access:
     def leave_out(self, places: Iterable[Place], why: str) -> None:
         new = [place for place in places if not self.is_left_out([place])]
         for place in new:
-            old = self._ledger.withheld.get(place.node, Withheld())
+            old = self._ledger.withheld.get(place.node, Cordon())
             self._ledger.withhold(place.node, replace(old, left_out=old.left_out | {place.card}))
             self.changed.add(place.node)
-            self._recorder.note(LeftOut(place=self.name(place), reason=why))
+            self._recorder.append(LeftOut(place=self.name(place), reason=why))
         if new:
             self._go_on_with_the_rest()
 
@@ -152,8 +152,8 @@ class Access:
             name: round(WHOLE * memory / size / _GRAIN) * _GRAIN if size else 0
             for name, memory in (busy.items() if self._busy_cards == "last" else ())
         }
-        old = self._ledger.withheld.get(node, Withheld())
-        new = Withheld(old.left_out, frozenset(closed), outside)
+        old = self._ledger.withheld.get(node, Cordon())
+        new = Cordon(old.left_out, frozenset(closed), outside)
         if new != old:
             self._ledger.withhold(node, new)
             self.changed.add(node)
@@ -165,7 +165,7 @@ class Access:
             ledger.regroup([*ledger.groups, Group("cpu")])
             self._warn("Too few cards are left, so the sweep goes on with the CPU.")
         cluster = describe_groups(ledger.emptied(), list(self._requests))
-        self._recorder.note(ClusterDescribed(**cluster))
+        self._recorder.append(ClusterDescribed(**cluster))
 
     def _warn(self, text: str) -> None:
-        self._recorder.note(Warned(text=text))
+        self._recorder.append(Warned(text=text))

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from hetero.config.schema import Request
 from hetero.engine.cards.access import Access
 from hetero.engine.cards.evidence import Case, Evidence, Failure, Stage
-from hetero.engine.outcomes import Again, End, is_own_failure, ran_out_of_gpu_memory
+from hetero.engine.outcomes import End, Requeue, is_own_failure, ran_out_of_gpu_memory
 from hetero.engine.queue import Queue
 from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.withheld import Place
-from hetero.record.events import Forgiven
+from hetero.record.events import RetriesRefunded
 from hetero.text import some_of
 from hetero.worker.messages import Result
 
@@ -34,7 +34,7 @@ class _Doubt:
     until: float
 
 
-class Inquiry:
+class FaultAttribution:
     def __init__(
         self,
         ledger: Ledger,
@@ -70,22 +70,22 @@ class Inquiry:
         times += [case.reopen_at for case in self._cases.values()]
         return min((time for time in times if time > self._now()), default=math.inf)
 
-    def known_cause(self, attempt: Attempt, result: Result) -> Again | None:
+    def known_cause(self, attempt: Attempt, result: Result) -> Requeue | None:
         """For a failure on a card that is left out, by now or by this failure."""
         if not is_own_failure(attempt.verdict, result):
             return None
         if result.from_cuda and not ran_out_of_gpu_memory(result):
             self._access.torch_has_failed(attempt.placement.places)
         is_bad = self._access.is_left_out(attempt.placement.places)
-        return Again("bad_card", result.detail) if is_bad else None
+        return Requeue("bad_card", result.detail) if is_bad else None
 
     def heard(self, trial: Trial) -> None:
         if self._cases and trial.attempt:
             self._got_on(trial, trial.attempt.placement, trial.state.steps)
 
     def weigh(
-        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Again
-    ) -> End | Again:
+        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Requeue
+    ) -> End | Requeue:
         self._doubts.pop(trial, None)
         if result.how == "returned":
             self._evidence.returned(attempt.placement.places)
@@ -98,7 +98,7 @@ class Inquiry:
         if trial.request.runner == "ray_train" or not places or self._is_at_fault(trial, places):
             return outcome
         state = trial.state
-        retried = isinstance(outcome, Again) and outcome.why == "retry"
+        retried = isinstance(outcome, Requeue) and outcome.why == "retry"
         made = state.steps - state.first_step
         failure = Failure(trial.number, state.steps, made, slot.cards, retried)
         self._requests.update(dict.fromkeys(places, trial.request))
@@ -117,7 +117,7 @@ class Inquiry:
             return outcome
         until = self._now() + 2 * (self._now() - attempt.began) + _DOUBT_SECONDS
         self._doubts[trial] = _Doubt(outcome, places[0], until)
-        return Again("in_doubt", result.detail, f"on {self._access.name(places[0])}")
+        return Requeue("in_doubt", result.detail, f"on {self._access.name(places[0])}")
 
     def review(self, halting: bool = False) -> bool:
         """After the queue has been filled. True if it has changed what waits or has ended."""
@@ -227,7 +227,7 @@ class Inquiry:
         for trial in (self._trials.live[n] for n in case.trials if n in self._trials.live):
             used = sum(f.used_a_retry for f in case.failures if f.trial == trial.number)
             if used := min(used, trial.state.retries):
-                self._trials.note(Forgiven(trial=trial.number, retries=used))
+                self._trials.note(RetriesRefunded(trial=trial.number, retries=used))
             if trial.phase is Phase.IN_DOUBT or trial in self._doubts:
                 self._doubts.pop(trial, None)
                 self._acquitted.append(trial)

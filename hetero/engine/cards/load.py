@@ -78,6 +78,6 @@ class Load:
         ]
         if cards:
             seconds = round(span.latest - span.began, 2)
-            self._recorder.note(Loaded(node=span.name, seconds=seconds, cards=cards))
+            self._recorder.append(Loaded(node=span.name, seconds=seconds, cards=cards))
         span.began = span.latest
         span.cards.clear()

@@ -10,7 +10,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hetero.config.space.composing import explain
-from hetero.errors import Refusal, exit_on_refusal
+from hetero.errors import UsageError, exit_on_usage_error
 from hetero.internals.hydra import file_being_read, source_folder
 
 _KINDS = ("sweeper", "launcher")
@@ -30,9 +30,9 @@ def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error:
     else:
         ours = any(_CHOOSES_HETERO.search(_text(file)) for file in _suspects(loader, name, broken))
     if ours:
-        with exit_on_refusal():
+        with exit_on_usage_error():
             pinned = config and _pinned_target(loader, config)
-            raise Refusal(pinned or f"The config doesn't compose.\n{explain(error, config)}")
+            raise UsageError(pinned or f"The config doesn't compose.\n{explain(error, config)}")
 
 
 def _nearest_config(

@@ -14,7 +14,7 @@ from hetero.cluster.session import all_nodes, check_cluster, ray_backend
 from hetero.config.schema import Group, Request
 from hetero.config.space.param_space import SCALING, ParamSpace, is_log, scaling_config
 from hetero.config.space.study import Study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.checks import lightning_plan
 from hetero.launch.checks.card_plan import card_fits
 from hetero.launch.trackers.callbacks import build_trackers
@@ -111,7 +111,7 @@ def _earlier_speeds(folder: Path) -> tuple[Sequence[Fields], float]:
     trials = read_state(folder).trials.values()
     steps = [max(1, trial.steps) for trial in trials if trial.status in ("completed", "pruned")]
     if not measured or not steps:
-        raise Refusal(f"speeds_from is {folder}, but that sweep has no finished trial to go by.")
+        raise UsageError(f"speeds_from is {folder}, but that sweep has no finished trial to go by.")
     return measured[-1], statistics.fmean(steps)
 
 

@@ -14,7 +14,7 @@ from hetero.config.space.grammar import read_space
 from hetero.config.space.overrides import bare, parse
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.commands import merged, split_arguments
 from hetero.launch.identity import changeable_keys, is_under
 from hetero.record.checkpoints import Checkpoints, TooLarge
@@ -49,12 +49,12 @@ class Origin:
         checkpoints = Checkpoints(folder / trial.folder, trial.number)
         steps = [step for step in checkpoints.steps() if step <= trial.steps]
         if not steps:
-            raise Refusal(
+            raise UsageError(
                 f"Trial {trial.number} has no checkpoint to go on from. A task makes them if it "
                 "passes save= to hetero.report, and the best keep_checkpoints points keep theirs."
             )
         if damage := checkpoints.damage(steps[-1]):
-            raise Refusal(f"The checkpoint {checkpoints.path(steps[-1])} is damaged: {damage}.")
+            raise UsageError(f"The checkpoint {checkpoints.path(steps[-1])} is damaged: {damage}.")
         arguments = split_arguments(state.launch.arguments or ())[1]
         own = (trial.number, trial.folder, trial.seed, trial.overrides, list(trial.params))
         return Origin(str(folder), *own, arguments, steps)
@@ -69,7 +69,9 @@ class Origin:
         ]
         for line in new:
             if parse(line).is_sweep_override():
-                raise Refusal(f"'{line}' has several values, but one trial is continued. Give one.")
+                raise UsageError(
+                    f"'{line}' has several values, but one trial is continued. Give one."
+                )
         space = read_space({}, merged(self.overrides, new), swept=list(map(bare, self.keys)))
         own = composer.compose(space.overrides(space.example({})))
         asked = settings_of(own)
@@ -125,7 +127,7 @@ class Origin:
             for step in steps:
                 trials.files.checkpoints(trial.state).adopt(theirs, step)
         except (OSError, TooLarge) as error:
-            raise Refusal(
+            raise UsageError(
                 f"The checkpoint of trial {self.trial} can't be taken over: {error}"
             ) from None
         inherited = [(step, reports.get(step, {})) for step in steps]

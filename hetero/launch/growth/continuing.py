@@ -6,7 +6,7 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.choosing import chosen_trial, new_folder
 from hetero.launch.folder import sweep_folder
 from hetero.launch.growth.continuation import Origin
@@ -30,7 +30,9 @@ def continue_trial(
 
     def launch(call: Call) -> Outcome:
         if sweep_folder(call.config).resolve() != into.resolve():
-            raise Refusal("The script sets hydra.sweep.dir itself, so it can't be given a new one.")
+            raise UsageError(
+                "The script sets hydra.sweep.dir itself, so it can't be given a new one."
+            )
         of = f" of its {trial.steps}" * (origin.steps[-1] < trial.steps)
         say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
         typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()

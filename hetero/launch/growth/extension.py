@@ -10,7 +10,7 @@ from hetero.config.space.dimensions import Dimension, Interval, Point, Space
 from hetero.config.space.overrides import bare
 from hetero.config.space.points import has, options_with, params_of, plain
 from hetero.config.space.searches import SearchPlan
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Fields
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
@@ -19,8 +19,8 @@ from hetero.record.trial import TrialState
 Configured = Callable[[TrialState, str], Any]
 
 
-def refusal(reason: str) -> Refusal:
-    return Refusal(
+def refusal(reason: str) -> UsageError:
+    return UsageError(
         f"The sweep can't be extended like this: {reason}\n"
         "Nothing was changed. For another study, choose another hydra.sweep.dir."
     )

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 
 from hetero.config.space.composing import Composer, configured, leaves
 from hetero.config.space.study import Study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.growth.extension import refusal
 from hetero.launch.identity import is_under
 from hetero.record.events import Fields
@@ -48,7 +48,7 @@ class KeptConfigs:
             if trial.code != code:
                 try:
                     today = self._compose(code, tuple(trial.overrides))
-                except Refusal:
+                except UsageError:
                     found[f"the overrides of trial {trial.number} no longer compose"] = None
                     continue
                 for key, then, now in self._differences(trial, today):

@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 
 from hetero.config.space.overrides import among, bare, parse, value_of
 from hetero.config.space.points import plain
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import remove_receipt
 from hetero.record.state import SweepState
@@ -61,7 +61,7 @@ def select(state: SweepState, conditions: Sequence[str]) -> Rerun:
     numbers = {trial.number for trial in runs}
     kept = [t for t in state.trials.values() if t.search in searches and t.number not in numbers]
     if kept and any(trial.clones for trial in (*kept, *runs)):
-        raise Refusal(
+        raise UsageError(
             "--rerun names a part of a population, but PBT has passed weights between its trials, "
             "so the others' results rest on the old ones. Name whole searches."
         )
@@ -81,7 +81,7 @@ def _matching(state: SweepState, trials: list[TrialState], condition: str) -> li
     key, wanted = read_condition(condition)
     keys = [*map(bare, state.launch.keys), "trial"]
     if key not in keys:
-        raise Refusal(
+        raise UsageError(
             f"--rerun names '{key}', which was not swept. It takes: {some_of(keys, 30)}."
             f"{suggestion(key, keys)} Any overrides go before --rerun."
         )
@@ -89,7 +89,7 @@ def _matching(state: SweepState, trials: list[TrialState], condition: str) -> li
     for value in wanted:
         if not among(value, list(has.values())) and not (key == "trial" and len(wanted) > 1):
             there = list(dict.fromkeys(str(own) for own in has.values() if own is not ...))
-            raise Refusal(
+            raise UsageError(
                 f"--rerun finds no trial with {key}={value}. The values are: {some_of(there)}."
             )
     return [trial for trial in trials if among(has[trial.number], wanted)]
@@ -106,6 +106,6 @@ def read_condition(text: str) -> tuple[str, list[Any]]:
         )
         return bare(override.get_key_element()), list(map(value_of, options))
     except HydraException:
-        raise Refusal(
+        raise UsageError(
             f"--rerun has '{text}', but takes a key with its values, such as model=mlp,cnn."
         ) from None

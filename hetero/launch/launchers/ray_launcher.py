@@ -9,7 +9,7 @@ from hetero.config import values
 from hetero.config.cluster import read_cluster
 from hetero.config.schema import Cluster, Limits
 from hetero.config.space.composing import read
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.launchers import submitit_launcher
 from hydra_plugins.hetero_plugin.config import LAUNCHER
 
@@ -52,7 +52,7 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> Adopted:
     if name == "HeteroLauncher":
         for key in ("resources", "n_jobs", "preload"):
             if read(config, f"hydra.launcher.{key}") != LAUNCHER[key]:
-                raise Refusal(
+                raise UsageError(
                     f"hydra.launcher.{key} is set, but the hetero sweeper starts trials itself. "
                     f"Set hydra.sweeper.{key} instead."
                 )
@@ -61,7 +61,7 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> Adopted:
     if name in ("RayLauncher", "HeteroLauncher"):
         return adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
     chosen = config.hydra.runtime.choices.get("hydra/launcher") or name
-    raise Refusal(
+    raise UsageError(
         f"hydra/launcher is '{chosen}', but the hetero sweeper starts trials itself, on Ray, and "
         "can't hand them to that launcher. Add hydra/launcher=basic. To use SLURM, give a "
         "group slurm keys; to use other machines, set cluster.address."

@@ -10,7 +10,7 @@ from hetero.config.cluster import read_cluster
 from hetero.config.schema import Cluster
 from hetero.config.slurm import OPTIONS
 from hetero.config.space.composing import read
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 TARGET = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"
 _RENAMED = {"cpus_per_task": "cpus", "array_parallelism": "jobs"}
@@ -37,14 +37,14 @@ _NO_MEANING = {
 
 def adopt_submitit_keys(config: DictConfig, cluster: Cluster) -> Cluster:
     if cluster.groups or cluster.address or cluster.emulate:
-        raise Refusal(
+        raise UsageError(
             "Both hydra/launcher=submitit_slurm and hydra.sweeper.cluster say where trials run. "
             "Add hydra/launcher=basic, or take the cluster's keys out."
         )
     raw: Any = OmegaConf.to_container(config.hydra.launcher)
     for name, (default, why) in _NO_MEANING.items():
         if raw.pop(name, None) not in (default, None, []):
-            raise Refusal(
+            raise UsageError(
                 f"hydra.launcher.{name} has no meaning under the hetero sweeper: {why}. Remove it."
             )
     others = ("_target_", "timeout_min", "mem_gb", "additional_parameters")
@@ -54,8 +54,8 @@ def adopt_submitit_keys(config: DictConfig, cluster: Cluster) -> Cluster:
     slurm = _slurm(given)
     try:
         [group] = read_cluster({"groups": {"slurm": {"slurm": slurm}}}).groups
-    except Refusal as refusal:
-        raise Refusal(f"hydra.launcher, which is read as the group slurm: {refusal}") from None
+    except UsageError as refusal:
+        raise UsageError(f"hydra.launcher, which is read as the group slurm: {refusal}") from None
     assert group.slurm and group.slurm.cpus
     return replace(cluster, groups=(replace(group, gpu=group.slurm.cards, cpu=group.slurm.cpus),))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.cluster.session import ray_backend
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.choosing import chosen_trial, new_folder
 from hetero.launch.copies import Copy
 from hetero.launch.folder import claimed
@@ -46,12 +46,14 @@ def reproduce(folder: Path, options: ReproduceOptions) -> None:
 
 def check_reproducible(folder: Path, manifest: dict[str, Any], options: ReproduceOptions) -> None:
     if origin := manifest.get("continues"):
-        raise Refusal(
+        raise UsageError(
             f"{folder} goes on from trial {origin['trial']} of {origin['folder']}. Reproduce "
             "that trial there, and continue it again."
         )
     if not options.tolerance >= 0:
-        raise Refusal(f"--tolerance is {options.tolerance}, but must be 0 or more, such as 1e-4.")
+        raise UsageError(
+            f"--tolerance is {options.tolerance}, but must be 0 or more, such as 1e-4."
+        )
 
 
 class _Reproduction:
@@ -64,7 +66,7 @@ class _Reproduction:
         self.trial, self.overrides = chosen_trial(self._state, options.trial, options.overrides)
         self._lineage = read_lineage(folder, self.trial.number)
         if not (self._lineage.reports or self.trial.values or self.trial.closing):
-            raise Refusal(
+            raise UsageError(
                 f"Trial {self.trial.number} has no reported or returned number to check. To run "
                 "it all the same, add --here."
             )

@@ -15,7 +15,7 @@ from hetero.config.space.checks import request_of
 from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.overrides import parse
 from hetero.engine.backend import Job
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.launch.choosing import chosen_trial, new_folder
 from hetero.launch.commands import merged
 from hetero.launch.copies import Copy
@@ -40,7 +40,7 @@ from hetero.views.terminal.console import say
 from hetero.views.wording.digits import Digits
 from hetero.views.wording.phrases import describe_params, first_line
 from hetero.worker.context import Context, get_context, set_context, usable_cores
-from hetero.worker.messages import Closing, Message, Remark, Report, Result, Rules
+from hetero.worker.messages import Closing, Message, Remark, Report, ReportRules, Result
 from hetero.worker.pickling import dump
 from hetero.worker.processes import foreground, threads
 from hetero.worker.seeds import rng_seed, seed_generators
@@ -66,7 +66,7 @@ class _Foreground:
         self.trial, self.overrides = chosen_trial(self._state, options.trial, options.overrides)
         trial = self.trial
         if trial.schedule:
-            raise Refusal(
+            raise UsageError(
                 f"PBT changed the values of trial {trial.number} on the way, so no one call of the "
                 "task gives it. Leave out --here."
             )
@@ -120,7 +120,7 @@ class _Foreground:
         try:
             self._context.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise Refusal(f"{self.to} can't be written: {error.strerror}.") from None
+            raise UsageError(f"{self.to} can't be written: {error.strerror}.") from None
         number_job(config, self.trial.number, self._context.folder)
         job = Job(request, program=call.entry.program(snapshot), config=dump(config))
         result = self._run_here(job, call.entry.task, loader)
@@ -178,19 +178,19 @@ class _Foreground:
         if runner == "process":
             return Request(workers, runner=runner)
         if runner != "ranks":
-            raise Refusal(f"resources.runner is {runner}, which needs Ray. Leave out --here.")
+            raise UsageError(f"resources.runner is {runner}, which needs Ray. Leave out --here.")
         if workers > 1:
             say(f"  It had {workers} workers and has one here, so its numbers may differ.")
         return Request()
 
-    def _rules(self) -> Rules:
+    def _rules(self) -> ReportRules:
         """A trial that was cut short is cut short at the same step. One that failed may get on."""
         trial = self.trial
         objective = self._state.objective
         max_t = self._state.launch.max_t
         if trial.status not in ("completed", "failed"):
             max_t = trial.steps or max_t
-        return Rules(
+        return ReportRules(
             listening=True,
             metrics=objective.metrics,
             maximize=objective.directions[0] == "maximize",

@@ -25,7 +25,7 @@ from hetero.launch.manifests import software
 from hetero.launch.preparation import Call
 from hetero.launch.run import Engine, Plan, Work
 from hetero.node.backend import BackendSpec
-from hetero.node.fleet import Fleet
+from hetero.node.fleet import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import (
@@ -43,7 +43,7 @@ from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice, TrialState
 from hetero.search.fixed import FixedSearch
-from hetero.search.interface import NewTrial, Watch
+from hetero.search.interface import NewTrial, TrialSchedule
 from hetero.views.terminal.console import Console
 
 
@@ -106,7 +106,7 @@ class RerunPlan(Plan):
         return Work([search], jobs, options)
 
     @contextmanager
-    def recording(self, engine: Engine, fleet: Fleet) -> Iterator[None]:
+    def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
         original = self._original
         folder = self.spec.folder
         cluster = describe_groups(fleet.ledger, self.spec.requests)
@@ -121,17 +121,17 @@ class RerunPlan(Plan):
         write_manifest(folder, manifest)
         kept = ("metrics", "directions", "score", "keys", "arguments", "rerun", "first_workers")
         fields = {key: getattr(original.state.launch, key) for key in kept}
-        self.recorder.note(Launched(n_trials=1, **fields))
-        self.recorder.note(ClusterDescribed(**cluster))
+        self.recorder.append(Launched(n_trials=1, **fields))
+        self.recorder.append(ClusterDescribed(**cluster))
         yield
 
-    def _watch(self) -> Watch:
+    def _watch(self) -> TrialSchedule:
         """A trial that was cut short is cut short at the same step."""
         trial = self._original.trial
         max_t = self._original.state.launch.max_t
         if trial.status == "completed":
-            return Watch(max_t=max_t)
-        return Watch(max_t=trial.steps or max_t, status_at_max_t="pruned")
+            return TrialSchedule(max_t=max_t)
+        return TrialSchedule(max_t=trial.steps or max_t, status_at_max_t="pruned")
 
 
 def _show_notice(event: Event) -> None:

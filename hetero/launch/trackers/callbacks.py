@@ -19,7 +19,7 @@ from ray.tune import Callback
 
 from hetero.config.schema import Method
 from hetero.config.targets import build
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Closed, Ended, Event, Reported, Started, TrialEvent, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
@@ -74,7 +74,7 @@ def build_trackers(methods: Sequence[Method]) -> list[Callback]:
         resumes = {"resume": "allow"} if target == _TARGETS["wandb"] else {}
         callbacks.append(build("tracker", target, {**resumes, **method.options}, **defaults))
         if not isinstance(callbacks[-1], Callback):
-            raise Refusal(f"tracker {target} is not a Tune Callback.")
+            raise UsageError(f"tracker {target} is not a Tune Callback.")
     return callbacks
 
 
@@ -94,7 +94,7 @@ class Trackers:
                 callback.setup()
             except Exception as error:
                 name = type(callback).__name__
-                raise Refusal(f"tracker {name} can't be set up: {error}") from None
+                raise UsageError(f"tracker {name} can't be set up: {error}") from None
 
     @contextmanager
     def attached(self, recorder: Recorder) -> Iterator[None]:
@@ -102,7 +102,7 @@ class Trackers:
 
         def pass_on_warnings(event: Event) -> None:
             if self._warnings and isinstance(event, Started | Ended):
-                recorder.note(Warned(text=self._warnings.popleft()))
+                recorder.append(Warned(text=self._warnings.popleft()))
 
         recorder.observers += [self._observe, pass_on_warnings] if self._callbacks else []
         try:
@@ -114,7 +114,7 @@ class Trackers:
             self._thread.submit(self._call, "on_experiment_end", trials=[])
             self._thread.shutdown()
         while self._warnings:
-            recorder.note(Warned(text=self._warnings.popleft()))
+            recorder.append(Warned(text=self._warnings.popleft()))
 
     def _observe(self, event: Event) -> None:
         number = event.trial if isinstance(event, TrialEvent) else -1

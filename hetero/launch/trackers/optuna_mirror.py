@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from hetero.config.schema import Settings
 from hetero.config.space.study import Study
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL, parse_line
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ def check_optuna() -> None:
     try:
         import optuna
     except ImportError:
-        raise Refusal("hydra.sweeper.storage needs hetero's extra 'optuna'.") from None
+        raise UsageError("hydra.sweeper.storage needs hetero's extra 'optuna'.") from None
     if tuple(map(int, optuna.__version__.split(".")[:2])) < (3, 1):
-        raise Refusal(
+        raise UsageError(
             f"hydra.sweeper.storage needs Optuna 3.1 or later, but this is {optuna.__version__}. "
             "Upgrade it, which Hydra's Optuna sweeper doesn't allow, or set storage to null."
         )
@@ -53,7 +53,7 @@ class OptunaMirror:
             existing = self._storage.get_all_studies()
         except Exception as error:
             reason = str(error).partition("\n")[0]
-            raise Refusal(
+            raise UsageError(
                 f"hydra.sweeper.storage can't be opened: {reason} It must be a database's URL, "
                 "such as sqlite:///optuna.db."
             ) from None
@@ -150,7 +150,7 @@ def _check_directions(settings: Settings, name: str, directions: list[str]) -> N
         else name == settings.study_name
     )
     if is_ours and own != theirs:
-        raise Refusal(
+        raise UsageError(
             f"The study {name} in hydra.sweeper.storage has the directions {theirs}, but this "
             f"sweep has {own}. Choose another study_name."
         )

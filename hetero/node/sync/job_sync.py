@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hetero.node.environments import for_trainer
-from hetero.node.sync.transfer import BATCH_BYTES, Listing, Reach, Stamp, copy
+from hetero.node.sync.transfer import BATCH_BYTES, Listing, RemoteDisk, Stamp, copy
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file
@@ -26,7 +26,7 @@ SEND_SECONDS = 1.0
 _LAST_TRIES = 4
 _CHECKPOINT = re.compile(r"(^|/)checkpoints/\.?trial\d+-step")
 _RECEIPT = re.compile(r"(^|/)\.+trial\d+-returned\.json")
-_HERE = Reach()
+_HERE = RemoteDisk()
 _UNSENT = Stamp(0, 0, 0)
 
 
@@ -37,7 +37,7 @@ def has_project(program: Program) -> bool:
 class NodeSync:
     """`hub` reaches the driver's disk. `shared` says whether this node sees `sweep` itself."""
 
-    def __init__(self, hub: Reach, sweep: str, shared: bool, name: str) -> None:
+    def __init__(self, hub: RemoteDisk, sweep: str, shared: bool, name: str) -> None:
         self._hub = hub
         self._scratch = _scratch()
         self._sweep = sweep
@@ -134,7 +134,7 @@ class NodeSync:
 class JobSync:
     """One attempt's job folder on this node. `root` stands in for the sweep's folder."""
 
-    def __init__(self, hub: Reach, scratch: Path, sweep: str, spec: RankSpec) -> None:
+    def __init__(self, hub: RemoteDisk, scratch: Path, sweep: str, spec: RankSpec) -> None:
         context = spec.context
         self.ranks = 1 if spec.alone else context.local_world_size
         self.root = scratch / f"trial{context.trial}"

@@ -97,7 +97,7 @@ async def call_here(method: str, *arguments: Any) -> Any:
     return await asyncio.to_thread(getattr(Disk(), method), *arguments)
 
 
-class Reach:
+class RemoteDisk:
     """A disk whose methods are awaited. By default it is this machine's own."""
 
     def __init__(self, call: DiskCall = call_here) -> None:
@@ -108,8 +108,8 @@ class Reach:
 
 
 async def copy(
-    source: tuple[Reach, str | Path],
-    target: tuple[Reach, str | Path],
+    source: tuple[RemoteDisk, str | Path],
+    target: tuple[RemoteDisk, str | Path],
     files: Listing,
     tails: Mapping[str, int] | None = None,
 ) -> set[str]:

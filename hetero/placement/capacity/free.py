@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from hetero.config.schema import Group
 from hetero.placement.capacity.nodes import Node
-from hetero.placement.capacity.withheld import Withheld
+from hetero.placement.capacity.withheld import Cordon
 
 WHOLE = 10_000  # Ray counts resources in ten-thousandths, and so does the ledger
 
@@ -20,7 +20,7 @@ def units(amount: float) -> int:
 class Free:
     free: dict[str, int]
     cards: dict[str, int]
-    withheld: Withheld | None = None
+    withheld: Cordon | None = None
 
     @classmethod
     def of(cls, node: Node) -> "Free":

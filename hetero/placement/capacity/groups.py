@@ -8,7 +8,7 @@ from typing import Any
 
 from hetero.config.schema import Group, Request
 from hetero.config.slurm import workers_a_job
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Node
 from hetero.text import count
@@ -39,7 +39,7 @@ def checked_ledger(
         # Trials that all bring their own `cpu` don't need the group's to fit.
         sizes = [g for r in requests for g in ledger.groups_for(r) if g.name == group.name]
         if not any(ledger.plan(g, Request(), spare_gpu_cores=False) for g in [group, *sizes]):
-            raise Refusal(_unmet_group(group, nodes))
+            raise UsageError(_unmet_group(group, nodes))
     for request in requests:
         check_request(ledger, request)
     return ledger
@@ -58,7 +58,7 @@ def check_group_names(groups: Sequence[Group], request: Request) -> None:
     known = [group.name for group in groups]
     for name in request.groups or ():
         if name not in known:
-            raise Refusal(
+            raise UsageError(
                 f"resources.groups names '{name}', but the cluster's groups are: "
                 f"{', '.join(known)}.{suggestion(name, known)}"
             )
@@ -86,7 +86,7 @@ def check_request(ledger: Ledger, request: Request) -> None:
         lines.append("  Under resources.runner=process, all of them must be on one machine.")
     lines.append(f"The cluster has: {describe_nodes(empty.nodes.values())}.")
     lines.append("Lower resources.workers or resources.cpu, or change cluster.groups.")
-    raise Refusal("\n".join(lines))
+    raise UsageError("\n".join(lines))
 
 
 def may_grow(ledger: Ledger, group: Group, request: Request) -> bool:
@@ -110,14 +110,14 @@ def _check_gpu_memory(ledger: Ledger, request: Request) -> None:
     for name, known in sizes.items():
         group = ledger.group(name)
         if not known and (group.gets_nodes or any(n.serves(group) for n in ledger.nodes.values())):
-            raise Refusal(
+            raise UsageError(
                 f"{need}, but the size of the cards in group {name} is not known. "
                 f"Set cluster.groups.{name}.card_memory, such as 12GiB."
             )
     largest = {name: max(known) for name, known in sizes.items() if known}
     if largest and request.gpu_memory > max(largest.values()):
         has = ", ".join(f"{name} ({describe_size(size)})" for name, size in largest.items())
-        raise Refusal(
+        raise UsageError(
             f"{need}, but no card is that large. The largest in each of its groups: {has}.\n"
             "It is the need of one worker. Lower it, or add a group with larger cards."
         )

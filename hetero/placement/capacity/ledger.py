@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from hetero.config.schema import Group, Request
 from hetero.placement.capacity.free import WHOLE, Free, units
 from hetero.placement.capacity.nodes import Node
-from hetero.placement.capacity.placements import Earmark, Placement, Slot, less_earmark
+from hetero.placement.capacity.placements import Placement, ReservedRoom, Slot, less_earmark
 from hetero.placement.capacity.sizing import sized_for
-from hetero.placement.capacity.withheld import Place, Withheld
+from hetero.placement.capacity.withheld import Cordon, Place
 
-__all__ = ["WHOLE", "Earmark", "Ledger", "Placement", "Slot", "units"]
+__all__ = ["WHOLE", "Ledger", "Placement", "ReservedRoom", "Slot", "units"]
 
 # A sweep over `gpu_memory` or `cpu` can bring a new size with every trial.
 _MOST_REMEMBERED = 128
@@ -36,9 +36,9 @@ class Ledger:
         self.derived = derived
         self.nodes: dict[str, Node] = {}
         self.placements: list[Placement] = []
-        self.earmarks: dict[int, Earmark] = {}
+        self.earmarks: dict[int, ReservedRoom] = {}
         # A node stays in here once anything of it has been withheld.
-        self.withheld: dict[str, Withheld] = {}
+        self.withheld: dict[str, Cordon] = {}
         self.busy_nodes: set[str] = set()
         # The groups that will get no more nodes.
         self.closed_groups: set[str] = set()
@@ -71,9 +71,9 @@ class Ledger:
         self.nodes.pop(node, None)
         self._forget()
 
-    def withhold(self, node: str, withheld: Withheld) -> None:
+    def withhold(self, node: str, withheld: Cordon) -> None:
         """What runs there is still released as usual."""
-        before = self.withheld.get(node, Withheld())
+        before = self.withheld.get(node, Cordon())
         if withheld == before:
             return
         self.withheld[node] = self._free[node].withheld = withheld
@@ -131,7 +131,7 @@ class Ledger:
         for node, card in without:
             out.setdefault(node, set()).add(card)
         for node in out.keys() & self.nodes.keys():
-            empty.withhold(node, Withheld(frozenset(out[node])))
+            empty.withhold(node, Cordon(frozenset(out[node])))
         return empty
 
     def group(self, name: str) -> Group:
@@ -187,7 +187,7 @@ class Ledger:
         self.placements.remove(placement)
         self._book(placement, +1)
 
-    def earmark(self, trial: int, earmark: Earmark | None) -> None:
+    def earmark(self, trial: int, earmark: ReservedRoom | None) -> None:
         """Keep room that no plan will use, in place of any kept for the trial before.
 
         It counts against a node, not against a card, since Ray picks the card at the start.

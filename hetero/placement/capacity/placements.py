@@ -32,14 +32,14 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Earmark:
+class ReservedRoom:
     """Room kept for a trial. It may count on what the trial still holds, which is `leaving`."""
 
     target: Placement
     leaving: Placement | None = None
 
 
-def less_earmark(free: Free, node: str, earmark: Earmark) -> Free:
+def less_earmark(free: Free, node: str, earmark: ReservedRoom) -> Free:
     """What is free both before the trial has left and once it has arrived."""
     after = free.copy()
     target = earmark.target

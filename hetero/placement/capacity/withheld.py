@@ -12,7 +12,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Withheld:
+class Cordon:
     """Of one node. None among the cards stands for all of the node."""
 
     # For the rest of the launch.

@@ -8,7 +8,7 @@ from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.progress import Progress, Running, Tracker
 from hetero.placement.estimates.shapes import Shape
 from hetero.placement.estimates.speeds import Speeds
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.sizes import Size, swap_sizes
 
 # A round looks at so many of the trials with the best claims.
@@ -24,7 +24,7 @@ _FEW_ROUNDS = 2
 
 
 @dataclass(frozen=True)
-class Climber:
+class PromotedTrial:
     """It runs in `place`, or is about to start there."""
 
     trial: int
@@ -40,7 +40,7 @@ class Climber:
         return self.steps * self.seconds_per_step
 
 
-def running_climbers(outlook: Outlook) -> Iterator[Climber]:
+def running_climbers(outlook: SchedulingSnapshot) -> Iterator[PromotedTrial]:
     """The most promising first, or else those that would end last."""
     tracker = outlook.tracker
     for end, forecast in outlook.by_claim[:_MOST_LOOKED_AT]:
@@ -50,7 +50,7 @@ def running_climbers(outlook: Outlook) -> Iterator[Climber]:
             steps = steps_at_stake(tracker, trial) - tracker.steps_to_checkpoint(trial)
             leaves_in = seconds_to_checkpoint(outlook, forecast)
             place = outlook.running[number]
-            yield Climber(number, place, steps, forecast.seconds_per_step, leaves_in)
+            yield PromotedTrial(number, place, steps, forecast.seconds_per_step, leaves_in)
 
 
 def steps_at_stake(tracker: Tracker, trial: Progress) -> float:
@@ -62,22 +62,24 @@ def steps_at_stake(tracker: Tracker, trial: Progress) -> float:
     return expected + _CAUTION * max(0, full - trial.step - expected)
 
 
-def has_claim(outlook: Outlook, trial: int, seconds_left: float) -> bool:
+def has_claim(outlook: SchedulingSnapshot, trial: int, seconds_left: float) -> bool:
     """The search has evidence of it; or, with no opinion, it would end after the rest."""
-    promise = outlook.promise(trial)
-    if promise is not None:
-        return promise < math.inf
+    predicted_loss = outlook.predicted_loss(trial)
+    if predicted_loss is not None:
+        return predicted_loss < math.inf
     if outlook.cards >= _MANY_CARDS and outlook.to_start <= _FEW_ROUNDS * outlook.cards:
         return False
     return seconds_left > outlook.horizon.sweep
 
 
-def is_free_to_move(outlook: Outlook, number: int) -> bool:
+def is_free_to_move(outlook: SchedulingSnapshot, number: int) -> bool:
     trial = outlook.tracker.of(number)
     return bool(trial.attempt) and outlook.can_move(trial) and number not in outlook.ledger.earmarks
 
 
-def faster_sizes(outlook: Outlook, climber: Climber) -> Iterator[tuple[Size, float]]:
+def faster_sizes(
+    outlook: SchedulingSnapshot, climber: PromotedTrial
+) -> Iterator[tuple[Size, float]]:
     """Each with its step time over the present one."""
     speeds = outlook.tracker.speeds
     trial = outlook.tracker.of(climber.trial)
@@ -96,7 +98,7 @@ def ratio_if_faster(speeds: Speeds, trial: Progress, shape: Shape, now: Shape) -
     return math.exp(ratio.mean)
 
 
-def seconds_to_checkpoint(outlook: Outlook, forecast: Forecast) -> float:
+def seconds_to_checkpoint(outlook: SchedulingSnapshot, forecast: Forecast) -> float:
     """A report that is overdue is taken to be as far off as it is late."""
     steps = outlook.tracker.steps_to_checkpoint(outlook.tracker.of(forecast.trial))
     return abs(forecast.due - outlook.now) + (steps - 1) * forecast.seconds_per_step

@@ -9,14 +9,14 @@ from hetero.placement.decisions import Hold, Waiting
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.shapes import Shape
 from hetero.placement.rules.move_cost import pays, worth_a_try
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 
 # From a job's submission to its node's first trial, at the least.
 _JOB_START_SECONDS = 10
 
 
 def demand(
-    outlook: Outlook, lines: Sequence[tuple[Waiting, int]], may_report: bool
+    outlook: SchedulingSnapshot, lines: Sequence[tuple[Waiting, int]], may_report: bool
 ) -> tuple[Counter[Group], list[Hold]]:
     """`lines` has each kind of trial that has found no room, with their number.
 
@@ -56,14 +56,14 @@ def demand(
     return +workers, [hold for hold in holds if hold.trial >= 0]
 
 
-def _slots_left(outlook: Outlook, group: Group) -> float:
+def _slots_left(outlook: SchedulingSnapshot, group: Group) -> float:
     if group.slots is None:
         return float("inf")
     used = (p for p in outlook.ledger.placements if p.group.name == group.name)
     return group.slots - sum(len(placement.slots) for placement in used)
 
 
-def _free(outlook: Outlook, waiting: Waiting, group: Group) -> int:
+def _free(outlook: SchedulingSnapshot, waiting: Waiting, group: Group) -> int:
     request = waiting.request
     short = outlook.limits.too_short(waiting.trial, request, group, outlook.now)
     rooms = [
@@ -74,7 +74,7 @@ def _free(outlook: Outlook, waiting: Waiting, group: Group) -> int:
     return sum(rooms)
 
 
-def _movers(outlook: Outlook, may_report: bool) -> Iterator[tuple[Group, Request]]:
+def _movers(outlook: SchedulingSnapshot, may_report: bool) -> Iterator[tuple[Group, Request]]:
     """For each running trial, each of Slurm's groups that it would move to."""
     ledger = outlook.ledger
     tracker = outlook.tracker
@@ -95,7 +95,9 @@ def _movers(outlook: Outlook, may_report: bool) -> Iterator[tuple[Group, Request
                 yield group, request
 
 
-def _may_pay(outlook: Outlook, number: int, shape: Shape, forecast: Forecast | None) -> bool:
+def _may_pay(
+    outlook: SchedulingSnapshot, number: int, shape: Shape, forecast: Forecast | None
+) -> bool:
     """Until the trial's pace and length are known, a job keeps its place in Slurm's queue."""
     tracker = outlook.tracker
     speeds = outlook.tracker.speeds

@@ -13,7 +13,7 @@ from hetero.placement.estimates.progress import Progress, Running
 from hetero.placement.estimates.shapes import Shape, shape_of
 from hetero.placement.estimates.speeds import Ratio, Timings
 from hetero.placement.rules.move_cost import pays, pays_to_return, worth_a_try
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.shrinking import hand_over, make_way, undo_growth
 from hetero.placement.rules.sizes import Size, cores_grown, has_grown, sizes_of
 from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape
@@ -32,7 +32,7 @@ _MOST_RETURNS = 2
 _KNOWN_PACE = 0.12**2
 
 
-def next_moves(outlook: Outlook) -> list[Move]:
+def next_moves(outlook: SchedulingSnapshot) -> list[Move]:
     targets = Targets(outlook)
     grown = [n for n, running in outlook.running.items() if has_grown(outlook.ledger, running)]
     if grown and outlook.queued:
@@ -48,7 +48,7 @@ def next_moves(outlook: Outlook) -> list[Move]:
 
 
 class _Round:
-    def __init__(self, outlook: Outlook, targets: Targets) -> None:
+    def __init__(self, outlook: SchedulingSnapshot, targets: Targets) -> None:
         self._outlook = outlook
         self._ledger = outlook.ledger
         self._tracker = outlook.tracker

@@ -15,7 +15,7 @@ from hetero.placement.rules.time_limits import TimeLimits
 
 
 @dataclass
-class Outlook:
+class SchedulingSnapshot:
     ledger: Ledger
     tracker: Tracker
     forecasts: Forecasts
@@ -25,7 +25,7 @@ class Outlook:
     blocked: Blocked
     n_jobs: int | None
     move: bool
-    promise: Callable[[int], float | None]
+    predicted_loss: Callable[[int], float | None]
     # The trials that have left for a swap, with the partners whose room they wait for.
     swapping: Mapping[int, int]
     limits: TimeLimits
@@ -71,8 +71,14 @@ class Outlook:
     @cached_property
     def by_claim(self) -> list[tuple[float, Forecast]]:
         """As `ends`, but the most promising first where the search has an opinion."""
-        promises = {forecast.trial: self.promise(forecast.trial) for _, forecast in self.ends}
-        judged = {trial: promise for trial, promise in promises.items() if promise is not None}
+        promises = {
+            forecast.trial: self.predicted_loss(forecast.trial) for _, forecast in self.ends
+        }
+        judged = {
+            trial: predicted_loss
+            for trial, predicted_loss in promises.items()
+            if predicted_loss is not None
+        }
         if not judged:
             return self.ends
         return sorted(self.ends, key=lambda found: judged.get(found[1].trial, math.inf))

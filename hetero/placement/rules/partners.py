@@ -11,7 +11,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.shapes import shape_of
 from hetero.placement.rules.climbers import (
-    Climber,
+    PromotedTrial,
     faster_sizes,
     is_free_to_move,
     ratio_if_faster,
@@ -19,7 +19,7 @@ from hetero.placement.rules.climbers import (
     steps_at_stake,
 )
 from hetero.placement.rules.fairness import find_room
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.sizes import Size, swap_sizes
 from hetero.placement.rules.swap_cost import Side, end_if_sooner, pays_for_promise
 
@@ -34,7 +34,7 @@ _NOTICE_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Swap:
-    climber: Climber
+    climber: PromotedTrial
     partner: int
     # The climber's new place, and the partner's.
     up: Placement
@@ -57,18 +57,20 @@ class _Option(NamedTuple):
 class Partners:
     """For one decision. The `busy` trials take part in a swap already."""
 
-    def __init__(self, outlook: Outlook, busy: Collection[int]) -> None:
+    def __init__(self, outlook: SchedulingSnapshot, busy: Collection[int]) -> None:
         self._outlook = outlook
         self._ledger = outlook.ledger
         self._tracker = outlook.tracker
         self._busy = busy
         self._plans = 0
 
-    def swap_for(self, climber: Climber, *, rests: bool, has_left: bool = False) -> Swap | None:
+    def swap_for(
+        self, climber: PromotedTrial, *, rests: bool, has_left: bool = False
+    ) -> Swap | None:
         """One that `rests` displaces only new trials. One that `has_left` waits for any partner."""
         options = self._options(climber, has_left)
         for option in sorted(options, key=lambda option: (option.rank, option.partner)):
-            if rests and self._outlook.promise(option.partner) != math.inf:
+            if rests and self._outlook.predicted_loss(option.partner) != math.inf:
                 continue
             if self._plans >= _MOST_PLANS:
                 break
@@ -90,7 +92,7 @@ class Partners:
                 listed.append(forecast)
         return found
 
-    def _options(self, climber: Climber, has_left: bool) -> Iterator[_Option]:
+    def _options(self, climber: PromotedTrial, has_left: bool) -> Iterator[_Option]:
         """Each swap that would pay, if there is room for it."""
         tracker = self._tracker
         trial = self._tracker.of(climber.trial)
@@ -118,7 +120,7 @@ class Partners:
         period = steps * partner.seconds_per_step
         return period / 2 if leaves_in < _NOTICE_CHECKPOINTS * period + _NOTICE_SECONDS else None
 
-    def _ways_down(self, climber: Climber, partner: Forecast) -> Iterator[tuple[Size, Side]]:
+    def _ways_down(self, climber: PromotedTrial, partner: Forecast) -> Iterator[tuple[Size, Side]]:
         """The partner takes the climber's group, or, if it has grown, a part of what it has."""
         running = self._outlook.running[partner.trial]
         trial = self._tracker.of(partner.trial)
@@ -134,16 +136,16 @@ class Partners:
     def _rank(
         self, climber: int, partner: int, slow: Side, fast: Side, wait: float
     ) -> tuple[float, ...] | None:
-        promise = self._outlook.promise(climber)
-        rival = self._outlook.promise(partner)
-        if promise is None and rival is None:
+        predicted_loss = self._outlook.predicted_loss(climber)
+        rival = self._outlook.predicted_loss(partner)
+        if predicted_loss is None and rival is None:
             end = end_if_sooner(slow, fast, wait, self._outlook.horizon.queue)
             return None if end is None else (end, fast.end, fast.ratio)
-        if promise is None or rival is None or rival <= promise:
+        if predicted_loss is None or rival is None or rival <= predicted_loss:
             return None
         return (slow.ratio, -rival, fast.ratio) if pays_for_promise(slow, fast, wait) else None
 
-    def _plan(self, climber: Climber, option: _Option) -> Swap | None:
+    def _plan(self, climber: PromotedTrial, option: _Option) -> Swap | None:
         ledger = self._ledger
         other = self._outlook.running[option.partner]
         held = None if climber.leaves_in is None else climber.place.placement

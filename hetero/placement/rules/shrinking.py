@@ -7,7 +7,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.progress import Progress
 from hetero.placement.estimates.shapes import Shape
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.sizes import smaller_sizes
 from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape
 
@@ -22,7 +22,7 @@ _MARGIN = 0.9
 _MOST_DONORS = 16
 
 
-def undo_growth(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
+def undo_growth(outlook: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
     """Where a trial's own steps show that it has not become faster."""
     for number in grown:
         running = outlook.running[number]
@@ -43,7 +43,7 @@ def undo_growth(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> Non
                 targets.earmark(number, target, reason)
 
 
-def _no_faster(outlook: Outlook, trial: Progress, now: Shape) -> str | None:
+def _no_faster(outlook: SchedulingSnapshot, trial: Progress, now: Shape) -> str | None:
     """Its step time in words, if going back to its last shape is worth a restart."""
     tracker = outlook.tracker
     attempt = trial.attempt
@@ -70,7 +70,7 @@ def _no_faster(outlook: Outlook, trial: Progress, now: Shape) -> str | None:
     return takes if harmful or (useless and restart < _CHEAP * left) else None
 
 
-def make_way(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
+def make_way(outlook: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
     """A trial that can't start needs a card more than one that runs anyway."""
     ledger = outlook.ledger
     tracker = outlook.tracker
@@ -102,7 +102,7 @@ def make_way(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
             needed -= max(1, held - size.shape.workers)
 
 
-def hand_over(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
+def hand_over(outlook: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
     """A grown trial shrinks if the trial that ends last has more use for one of its cards."""
     if not outlook.ends or _being_freed(outlook):
         return
@@ -135,7 +135,9 @@ def hand_over(outlook: Outlook, targets: Targets, grown: Sequence[int]) -> None:
                 return
 
 
-def _gain_in(outlook: Outlook, forecast: Forecast, group: str, workers: int) -> float | None:
+def _gain_in(
+    outlook: SchedulingSnapshot, forecast: Forecast, group: str, workers: int
+) -> float | None:
     """The part of its step time that the trial would take in a faster group, if it fits there."""
     running = outlook.running[forecast.trial]
     trial = outlook.tracker.of(forecast.trial)
@@ -150,12 +152,12 @@ def _gain_in(outlook: Outlook, forecast: Forecast, group: str, workers: int) -> 
     return None
 
 
-def _may_shrink(outlook: Outlook, number: int) -> bool:
+def _may_shrink(outlook: SchedulingSnapshot, number: int) -> bool:
     trial = outlook.tracker.of(number)
     return bool(trial.attempt) and outlook.can_move(trial) and number not in outlook.ledger.earmarks
 
 
-def _being_freed(outlook: Outlook) -> int:
+def _being_freed(outlook: SchedulingSnapshot) -> int:
     """Workers' room that trials are about to give back. Cores alone count as one."""
     return sum(
         max(1, len(earmark.leaving.slots) - len(earmark.target.slots))

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Placement, units
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 
 
 def spread(
-    outlook: Outlook, request: Request, placement: Placement, avoid: Collection[str]
+    outlook: SchedulingSnapshot, request: Request, placement: Placement, avoid: Collection[str]
 ) -> Placement:
     """The largest share that leaves one like it for every worker to come.
 

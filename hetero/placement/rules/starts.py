@@ -10,7 +10,7 @@ from hetero.placement.decisions import Hold, Start, Waiting
 from hetero.placement.estimates.progress import Progress
 from hetero.placement.estimates.shapes import Shape
 from hetero.placement.rules.fairness import find_room
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.spreading import spread
 from hetero.text import count
 
@@ -21,7 +21,7 @@ _LEAST_GAIN_SECONDS = 1.0
 _ROUNDS_TO_TRY = 8
 
 
-def next_start(outlook: Outlook, reasons: dict[int, str]) -> Start | list[Hold]:
+def next_start(outlook: SchedulingSnapshot, reasons: dict[int, str]) -> Start | list[Hold]:
     """One start is decided at a time, because Ray picks its card. `reasons` are the moves'."""
     for trial in outlook.waiting:
         if trial.trial in outlook.ledger.earmarks and (placement := _earmarked(outlook, trial)):
@@ -45,7 +45,7 @@ def next_start(outlook: Outlook, reasons: dict[int, str]) -> Start | list[Hold]:
     return holds
 
 
-def _earmarked(outlook: Outlook, trial: Waiting) -> Placement | None:
+def _earmarked(outlook: SchedulingSnapshot, trial: Waiting) -> Placement | None:
     ledger = outlook.ledger
     target = outlook.ledger.earmarks[trial.trial].target
     request = replace(trial.request, workers=len(target.slots))
@@ -58,7 +58,9 @@ def _earmarked(outlook: Outlook, trial: Waiting) -> Placement | None:
     return None
 
 
-def _place(outlook: Outlook, waiting: Waiting, passed: Sequence[Waiting]) -> Start | list[Hold]:
+def _place(
+    outlook: SchedulingSnapshot, waiting: Waiting, passed: Sequence[Waiting]
+) -> Start | list[Hold]:
     ledger = outlook.ledger
     request = waiting.request
     holds = []
@@ -95,7 +97,7 @@ def _shape(group: Group, request: Request) -> Shape:
 
 
 def _by_speed(
-    outlook: Outlook, trial: Progress, request: Request, groups: Sequence[Group]
+    outlook: SchedulingSnapshot, trial: Progress, request: Request, groups: Sequence[Group]
 ) -> list[Group]:
     """The config's order, except that a group goes before each that it is measured to beat."""
     speeds = outlook.tracker.speeds
@@ -126,7 +128,7 @@ def _by_speed(
     return ordered
 
 
-def _needed_last(outlook: Outlook, waiting: Waiting, groups: list[Group]) -> list[Group]:
+def _needed_last(outlook: SchedulingSnapshot, waiting: Waiting, groups: list[Group]) -> list[Group]:
     """Large cards go last, while a trial waits that has no use for the small ones."""
     needs = [other.request.gpu_memory or 0 for other in outlook.waiting if other is not waiting]
     need = max(needs, default=0)
@@ -135,7 +137,7 @@ def _needed_last(outlook: Outlook, waiting: Waiting, groups: list[Group]) -> lis
     return sorted(groups, key=lambda group: (not group.gpu, (group.card_memory or 0) >= need))
 
 
-def _busy_last(outlook: Outlook, request: Request, groups: list[Group]) -> list[Group]:
+def _busy_last(outlook: SchedulingSnapshot, request: Request, groups: list[Group]) -> list[Group]:
     """A group whose only room is beside other processes goes after the others with cards."""
     ledger = outlook.ledger
     if not ledger.busy_nodes:
@@ -148,7 +150,7 @@ def _busy_last(outlook: Outlook, request: Request, groups: list[Group]) -> list[
 
 
 def _worth_waiting_for(
-    outlook: Outlook, trial: Progress, request: Request, group: Group
+    outlook: SchedulingSnapshot, trial: Progress, request: Request, group: Group
 ) -> str | None:
     """A faster group whose slots get through all trials to come before this one would end here."""
     tracker = outlook.tracker
@@ -189,7 +191,9 @@ def _worth_waiting_for(
     return best if served >= outlook.to_start else None
 
 
-def _reason(outlook: Outlook, request: Request, group: Group, groups: Sequence[Group]) -> str:
+def _reason(
+    outlook: SchedulingSnapshot, request: Request, group: Group, groups: Sequence[Group]
+) -> str:
     speeds = outlook.tracker.speeds
     measured = [other for other in groups if speeds.knows(_shape(other, request))]
     if len(measured) > 1 and group in measured:

@@ -10,19 +10,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hetero.config.schema import Request
-from hetero.placement.capacity.ledger import Earmark, Ledger, Placement
+from hetero.placement.capacity.ledger import Ledger, Placement, ReservedRoom
 from hetero.placement.decisions import Move, Start
 from hetero.placement.estimates.progress import Running
 from hetero.placement.estimates.shapes import shape_of
 from hetero.placement.rules.climbers import (
-    Climber,
+    PromotedTrial,
     faster_sizes,
     has_claim,
     running_climbers,
     steps_at_stake,
 )
 from hetero.placement.rules.move_cost import repays
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.partners import Partners, Swap
 from hetero.placement.rules.targets import Targets, describe_seconds
 from hetero.text import count
@@ -56,7 +56,7 @@ class Swaps:
         self._losses: Counter[int] = Counter()
         self._rests_until: dict[int, float] = {}
 
-    def begin(self, outlook: Outlook) -> list[Move]:
+    def begin(self, outlook: SchedulingSnapshot) -> list[Move]:
         """Asks the running trials to leave that have a swap to gain from."""
         if len({running.shape.group for running in outlook.running.values()}) < 2:
             return []
@@ -73,7 +73,9 @@ class Swaps:
                 moves.append(_move(number, swap.up, _why_up(outlook, swap)))
         return moves
 
-    def instead_of(self, outlook: Outlook, start: Start, request: Request) -> Move | None:
+    def instead_of(
+        self, outlook: SchedulingSnapshot, start: Start, request: Request
+    ) -> Move | None:
         """A running trial that should have the room which the waiting one is about to take."""
         place = Running(request, start.placement, shape_of(self._ledger, start.placement))
         return self._send_down(outlook, start.trial, place) or self._let_up(outlook, start, place)
@@ -95,7 +97,7 @@ class Swaps:
         waiter = next((n for n, wait in self.waiting.items() if wait.partner == partner), -1)
         self.waiting.pop(waiter, None)
         if earmark := self._ledger.earmarks.get(waiter):
-            self._ledger.earmark(waiter, Earmark(earmark.target))
+            self._ledger.earmark(waiter, ReservedRoom(earmark.target))
         else:
             self._ledger.earmark(partner, None)  # no trial needs its place any more
             self._called_off.add(partner)
@@ -127,7 +129,7 @@ class Swaps:
     def _rests(self, trial: int, now: float) -> bool:
         return now < self._rests_until.get(trial, -math.inf)
 
-    def _send_down(self, outlook: Outlook, number: int, place: Running) -> Move | None:
+    def _send_down(self, outlook: SchedulingSnapshot, number: int, place: Running) -> Move | None:
         """A trial in a faster place takes this one, and the waiting trial gets that."""
         tracker = outlook.tracker
         trial = outlook.tracker.of(number)
@@ -135,7 +137,7 @@ class Swaps:
         step = tracker.speeds.seconds(trial, place.shape)
         if not steps or not step:
             return None
-        climber = Climber(number, place, steps, step)
+        climber = PromotedTrial(number, place, steps, step)
         has_left = number in self._climbing
         if not any(faster_sizes(outlook, climber)):
             return None
@@ -151,32 +153,32 @@ class Swaps:
         self._book(outlook, swap)
         return _move(swap.partner, swap.down, _why_down(outlook, swap))
 
-    def _book(self, outlook: Outlook, swap: Swap) -> None:
+    def _book(self, outlook: SchedulingSnapshot, swap: Swap) -> None:
         number = swap.climber.trial
         partner = swap.partner
         step = swap.climber.seconds_per_step
         held = outlook.running[partner].placement
         self.withdraw(number)
-        self._ledger.earmark(number, Earmark(swap.up, held))
-        self._ledger.earmark(partner, Earmark(swap.down, held))
+        self._ledger.earmark(number, ReservedRoom(swap.up, held))
+        self._ledger.earmark(partner, ReservedRoom(swap.down, held))
         self._reasons[number] = _why_up(outlook, swap)
         self._yielding.add(partner)
         restart = outlook.tracker.restart_seconds(outlook.tracker.of(partner))
         patience = _PATIENCE * (swap.wait + restart + step * swap.ratio) + _LEAST_PATIENCE_SECONDS
         self.waiting[number] = _Wait(partner, outlook.now + patience)
-        if outlook.promise(partner) not in (None, math.inf):
+        if outlook.predicted_loss(partner) not in (None, math.inf):
             self._rest(outlook, partner, step)
 
-    def _rest(self, outlook: Outlook, trial: int, step: float) -> None:
+    def _rest(self, outlook: SchedulingSnapshot, trial: int, step: float) -> None:
         restart = outlook.tracker.restart_seconds(outlook.tracker.of(trial))
         self._losses[trial] += 1
         seconds = max(step, _RESTARTS_TO_REST * restart) * 2 ** self._losses[trial]
         self._rests_until[trial] = outlook.now + seconds
 
-    def _let_up(self, outlook: Outlook, start: Start, place: Running) -> Move | None:
+    def _let_up(self, outlook: SchedulingSnapshot, start: Start, place: Running) -> Move | None:
         """A more promising trial that is about to reach a checkpoint takes this place."""
         tracker = outlook.tracker
-        rival = outlook.promise(start.trial)
+        rival = outlook.predicted_loss(start.trial)
         if rival is None or start.trial in self._ledger.earmarks:
             return None
         # The room may idle for as long as it would take to get it back from the newcomer.
@@ -187,8 +189,8 @@ class Swaps:
         for climber in running_climbers(outlook):
             number = climber.trial
             leaves_in = climber.leaves_in or 0
-            promise = outlook.promise(number)
-            if promise is None or promise >= rival or targets.spent:
+            predicted_loss = outlook.predicted_loss(number)
+            if predicted_loss is None or predicted_loss >= rival or targets.spent:
                 break
             if leaves_in > idle or number in self._yielding:
                 continue
@@ -207,8 +209,8 @@ def _move(trial: int, target: Placement, reason: str) -> Move:
     return Move(trial, target.group.name, len(target.slots), target.group.cpu, reason)
 
 
-def _why_up(outlook: Outlook, swap: Swap) -> str:
-    rival = outlook.promise(swap.partner)
+def _why_up(outlook: SchedulingSnapshot, swap: Swap) -> str:
+    rival = outlook.predicted_loss(swap.partner)
     why = "is new" if rival == math.inf else "is less promising"
     if rival is None:
         why = "has more time to spare"
@@ -216,13 +218,13 @@ def _why_up(outlook: Outlook, swap: Swap) -> str:
     return f"it swaps with trial {swap.partner}, which {why}: {gain}"
 
 
-def _why_down(outlook: Outlook, swap: Swap) -> str:
-    by_opinion = outlook.promise(swap.partner) is not None
+def _why_down(outlook: SchedulingSnapshot, swap: Swap) -> str:
+    by_opinion = outlook.predicted_loss(swap.partner) is not None
     why = "is more promising" if by_opinion else "would otherwise delay the sweep's end"
     return f"it leaves its place on {swap.up.group.name} to trial {swap.climber.trial}, which {why}"
 
 
-def _gain(climber: Climber, target: Placement, ratio: float) -> str:
+def _gain(climber: PromotedTrial, target: Placement, ratio: float) -> str:
     step = climber.seconds_per_step
     return (
         f"a step takes about {describe_seconds(step * ratio)} on {target.group.name}, against "

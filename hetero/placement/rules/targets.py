@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from hetero.placement.capacity.ledger import Earmark, Placement
+from hetero.placement.capacity.ledger import Placement, ReservedRoom
 from hetero.placement.decisions import Move
 from hetero.placement.estimates.progress import Progress
 from hetero.placement.estimates.shapes import Shape
 from hetero.placement.rules.fairness import find_room
-from hetero.placement.rules.outlook import Outlook
+from hetero.placement.rules.outlook import SchedulingSnapshot
 from hetero.placement.rules.sizes import Size
 from hetero.text import count
 
@@ -18,7 +18,7 @@ _MOST_PLANS = 4
 class Targets:
     """One round of moves. Each earmarks its target, which the next then can't have."""
 
-    def __init__(self, outlook: Outlook) -> None:
+    def __init__(self, outlook: SchedulingSnapshot) -> None:
         self._outlook = outlook
         self._ledger = outlook.ledger
         self._plans = 0
@@ -49,7 +49,7 @@ class Targets:
         return None if taken and running.placement.group.gpu else found
 
     def earmark(self, number: int, target: Placement, reason: str) -> None:
-        self._ledger.earmark(number, Earmark(target, self._outlook.running[number].placement))
+        self._ledger.earmark(number, ReservedRoom(target, self._outlook.running[number].placement))
         group = target.group
         self.moves[number] = Move(number, group.name, len(target.slots), group.cpu, reason)
 

@@ -33,7 +33,16 @@ from hetero.search.freeze_thaw.encoding import Encoding
 from hetero.search.freeze_thaw.model import Model
 from hetero.search.freeze_thaw.pace import Pace
 from hetero.search.freeze_thaw.verdicts import Verdict, Verdicts
-from hetero.search.interface import Decision, NewTrial, Note, Pause, Prune, Recall, Room, Watch
+from hetero.search.interface import (
+    Decision,
+    NewTrial,
+    Note,
+    Pause,
+    Prune,
+    QueueState,
+    Resume,
+    TrialSchedule,
+)
 from hetero.search.repeats import Draws
 from hetero.search.rungs import rungs_of
 from hetero.search.samplers import Sampler
@@ -97,7 +106,7 @@ class FreezeThaw:
         self._seconds_left = seconds_left
         self._model.start_refit()
 
-    def hear(self, event: Event, state: SweepState) -> list[Decision]:
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         self._take(event, state)
         if isinstance(event, Reported | Ended):
             self._model.check_for_refit()
@@ -111,10 +120,10 @@ class FreezeThaw:
             return [Prune(n, reason="the time budget has run out") for n in sorted(self.paused)]
         return []
 
-    def suggest(self, number: int, room: Room) -> NewTrial | Recall | Prune | None:
+    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | Prune | None:
         paused = sorted(filter(room.is_paused, self.paused))
         if paused and not self._judges:  # `--extend` has brought the repeats since its pause
-            return Recall(paused[0], "every seed of every point runs to its end")
+            return Resume(paused[0], "every seed of every point runs to its end")
         most = self._settings.scheduler.options["max_paused"]
         if len(paused) > most:
             trial, expected = self._verdicts.least_promising(paused)
@@ -126,18 +135,18 @@ class FreezeThaw:
         for trial in sorted(paused, key=lambda trial: self._model.forecast().mean[trial]):
             verdict = self._verdict(trial)
             if verdict.goes_on:
-                return Recall(trial, verdict.reason) if has_room else None
+                return Resume(trial, verdict.reason) if has_room else None
         if is_over and paused:
             return Prune(paused[0], reason=self._verdict(paused[0]).reason)
         if has_room and (self._may_draw() or self._draws.all_points_drawn):
             return self._draw(number, paused)
         return None
 
-    def watch(self, trial: TrialState | None) -> Watch:
+    def schedule(self, trial: TrialState | None) -> TrialSchedule:
         judged = self._judges and (trial is None or trial.repeat_of is None)
-        return Watch(None if judged else (), self._settings.max_t)
+        return TrialSchedule(None if judged else (), self._settings.max_t)
 
-    def promise(self, trial: int) -> float | None:
+    def predicted_loss(self, trial: int) -> float | None:
         curve = self._curves.unfinished.get(trial)
         if not self._judges or (curve is None and trial in self._live):
             return None  # a repeat
@@ -270,14 +279,14 @@ class FreezeThaw:
             return self._pace.seconds_of_runs([rung for rung in self._curves.rungs if rung > step])
         return self._pace.seconds(length - step, trial)
 
-    def _draw(self, number: int, paused: list[int]) -> NewTrial | Recall | None:
+    def _draw(self, number: int, paused: list[int]) -> NewTrial | Resume | None:
         draw = self._draws.next(number, idle=not self._live)
         if draw:
             return NewTrial(number, choice_of(self._space, draw.point), *draw[1:])
         if not paused or len(paused) < len(self._live):
             return None
         best = min(paused, key=self._model.forecast().mean.__getitem__)
-        return Recall(best, "the sampler has no new point")
+        return Resume(best, "the sampler has no new point")
 
     def _proposals(self) -> Iterator[Point]:
         while True:

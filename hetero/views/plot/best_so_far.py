@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.scores import Sample
 from hetero.views.plot.captions import left_out, require_values, split_by, spread, tally, where
 from hetero.views.plot.chart import Chart, Series, XAxis, mean_and_std
@@ -57,12 +57,12 @@ def _check(sweeps: Sweeps, x: str, how: str, most_searches: int) -> None:
     if not sweeps.objectives:
         several = len(sweeps.histories) > 1
         lack = "sweeps have unlike objectives, or none" if several else "sweep has none"
-        raise Refusal(
+        raise UsageError(
             f"--x {x} follows the best trial by the objective, but the {lack}. "
             "Use --x step or --x KEY."
         )
     if how == "mean" or (how == "best" and most_searches > 1):
-        raise Refusal(
+        raise UsageError(
             f"--select {how} doesn't go with --x {x}, which follows the best trial of each "
             "search, and takes the mean of a line's searches. Leave --select out."
         )
@@ -71,7 +71,9 @@ def _check(sweeps: Sweeps, x: str, how: str, most_searches: int) -> None:
 def _refuse_empty(courses: Sequence[Course], y: str) -> None:
     runs = [run for course in courses for run in course.runs]
     require_values(y, [Selection(runs, [], [], []).sample(y)])
-    raise Refusal(f"There is nothing to draw: no trial that was the best so far has a finite {y}.")
+    raise UsageError(
+        f"There is nothing to draw: no trial that was the best so far has a finite {y}."
+    )
 
 
 def _series(courses: Sequence[Course], unit: int) -> Series:

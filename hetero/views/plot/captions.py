@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.scores import Sample
 from hetero.text import count
 from hetero.views.plot.groups import Groups
@@ -51,7 +51,7 @@ def tally(missing: Mapping[str, int]) -> str:
 def require_values(y: str, samples: Iterable[Sample]) -> None:
     whole = sum(samples, Sample())
     if not whole.values:
-        raise Refusal(
+        raise UsageError(
             f"There is nothing to draw: only completed runs with a finite {y} count, "
             f"and the figure has {tally(whole.missing) or 'none'}."
         )

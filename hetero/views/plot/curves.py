@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.scores import Sample, finite, is_number
 from hetero.text import some_of
 from hetero.views.plot.captions import left_out, require_values, split_by, spread, where
@@ -71,7 +71,7 @@ def _require_steps(sweeps: Sweeps, y: str) -> None:
     closing = any(y in history.scores.closing for history in sweeps.histories)
     what = "is a closing metric, with one value for each run" if closing else "is in no step"
     others = f" The metrics with a curve are: {some_of(list(stepped), 30)}." * bool(stepped)
-    raise Refusal(
+    raise UsageError(
         f"'{y}' {what}, so it has no curve. Draw it with --x KEY, --x trials or "
         f"--x device_time, or use hetero table. {sweeps.describe_keys()}{others}"
     )

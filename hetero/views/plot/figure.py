@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.plot.chart import Chart, Series
 from hetero.views.plot.legend import add_legend
 from hetero.views.plot.lettering import LETTERS_PER_INCH, Lettering
@@ -124,7 +124,7 @@ def _settle(figure: Figure) -> None:
     least = min(min(axes.bbox.width, axes.bbox.height) for axes in figure.axes) / figure.dpi
     if gave_up or least < 0.3:
         width, height = figure.get_size_inches()
-        raise Refusal(
+        raise UsageError(
             f"The panels and their labels don't fit into {width:.3g} by {height:.3g} inches. "
             "Give a greater --size, or shorter names with --label."
         )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.plot.options import Across, PlotOptions
 from hetero.views.runs.selection import Selection, select
 from hetero.views.runs.sweeps import INACTIVE, Labels, Run, Sweeps
@@ -47,7 +47,7 @@ class Groups:
     def select(self, members: Sequence[Run]) -> Selection:
         selection = select(self.sweeps, members, self._how)
         for key in filter(names_a_data_set, selection.chosen_over):
-            raise Refusal(
+            raise UsageError(
                 f"The best point would be chosen among the values of {key}, but results on "
                 f"different data sets can't be compared. Add --facet {key}, or --select mean."
             )
@@ -82,7 +82,7 @@ def _keys(sweeps: Sweeps, options: PlotOptions, x_keys: list[str]) -> tuple[list
     keys = [*x_keys, *colors, *facets]
     for index, key in enumerate(keys):
         if key in keys[:index]:
-            raise Refusal(f"'{key}' is named twice. Give it once, in --x, --color or --facet.")
+            raise UsageError(f"'{key}' is named twice. Give it once, in --x, --color or --facet.")
     if colors or facets:
         return colors, facets
     for key in dict.fromkeys(key for history in sweeps.histories for key in history.search_keys):
@@ -93,7 +93,7 @@ def _keys(sweeps: Sweeps, options: PlotOptions, x_keys: list[str]) -> tuple[list
 
 def _check_count(option: str, keys: Sequence[str], found: int, most: int) -> None:
     if found > most:
-        raise Refusal(
+        raise UsageError(
             f"{option} {' '.join(keys)} has {found} values, but a reader can tell {most} apart "
             f"at most. Give {option} a key with fewer, and put this one on the axis with --x."
         )

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.scores import finite
 from hetero.views.plot.chart import XAxis
 from hetero.views.runs.sweeps import Run, Sweeps
@@ -38,7 +38,7 @@ def key_axis(sweeps: Sweeps, key: str, names: Names, log: bool) -> KeyAxis:
         used = {labels[run] for run in runs}
         order = {label: n for n, label in enumerate(one for (one,) in ordered if one in used)}
         if len(order) > _MOST_CATEGORIES:
-            raise Refusal(
+            raise UsageError(
                 f"--x {key} has {len(order)} values that are not all numbers, but an axis can "
                 f"name {_MOST_CATEGORIES} at most. Use hetero table --rows {key}."
             )
@@ -48,7 +48,7 @@ def key_axis(sweeps: Sweeps, key: str, names: Names, log: bool) -> KeyAxis:
 
     if not numbers or len(numbers) < len(values):
         if log:
-            raise Refusal(f"--log-x needs numbers, but the values of {key} are names.")
+            raise UsageError(f"--log-x needs numbers, but the values of {key} are names.")
         return categories(sweeps.runs, is_number=False)
     distinct = sorted(set(numbers.values()))
     asked = [history.as_asked(key) for history in sweeps.histories]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.views.runs.sweeps import Sweeps
 
 STEP, SECONDS, TRIALS, DEVICE_TIME = AXES = ("step", "seconds", "trials", "device_time")
@@ -43,9 +43,11 @@ class PlotOptions:
         if self.y_range:
             low, high = self.y_range
             if not (low < high and math.isfinite(high - low)):
-                raise Refusal(f"--y-range is {low:g} {high:g}, but takes LOW, then a greater HIGH.")
+                raise UsageError(
+                    f"--y-range is {low:g} {high:g}, but takes LOW, then a greater HIGH."
+                )
             if self.log_y and low <= 0:
-                raise Refusal(f"--y-range starts at {low:g}, but --log-y needs a start above 0.")
+                raise UsageError(f"--y-range starts at {low:g}, but --log-y needs a start above 0.")
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,14 @@ def across(sweeps: Sweeps, given: str) -> Across:
         return Across(given)
     try:
         return Across(sweeps.key("--x", given), is_key=True)
-    except Refusal:
+    except UsageError:
         word = given.lower().replace("-", "_").replace(" ", "_")
     if word in AXES or word in _SPELLINGS:
         return Across(_SPELLINGS.get(word, word))
     hint = suggestion(given, [*AXES, *sweeps.keys])
     if word in ("epoch", "epochs", "iteration", "iterations"):
         hint = f" If each report is one of those, say --label step={given}."
-    raise Refusal(
+    raise UsageError(
         f"--x is '{given}', but takes {', '.join(AXES)} or a swept key. "
         f"{sweeps.describe_keys()}{hint}"
     )
@@ -79,13 +81,13 @@ def inches(size: str) -> tuple[float, float]:
     number = r"(\d+\.?\d*|\.\d+)"
     found = re.fullmatch(rf"{number}[x,]{number}(in|cm|mm|pt)?", size.lower().replace(" ", ""))
     if not found:
-        raise Refusal(
+        raise UsageError(
             f"--size is '{size}', but takes WIDTHxHEIGHT in inches, such as 5.5x2, "
             "or with cm, mm or pt at the end, such as 14x5cm."
         )
     width, height = (float(side) / _PER_INCH[found[3] or "in"] for side in found.group(1, 2))
     if min(width, height) < _LEAST_INCHES or max(width, height) > _MOST_INCHES:
-        raise Refusal(
+        raise UsageError(
             f"--size is {width:.3g} by {height:.3g} inches, but each side must be from "
             f"{_LEAST_INCHES} to {_MOST_INCHES}."
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 _NO_DATE: dict[str, dict[str, None]] = {
     "pdf": {"CreationDate": None},
@@ -19,7 +19,7 @@ _NO_DATE: dict[str, dict[str, None]] = {
 def format_of(path: Path) -> str:
     suffix = path.suffix[1:].lower()
     if suffix not in _NO_DATE:
-        raise Refusal(f"-o is '{path}', but its suffix must be .pdf, .svg or .png.")
+        raise UsageError(f"-o is '{path}', but its suffix must be .pdf, .svg or .png.")
     return suffix
 
 
@@ -38,7 +38,7 @@ def save(figure: Figure, path: Path) -> None:
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
-        raise Refusal(f"{path} can't be written: {error.strerror}.") from None
+        raise UsageError(f"{path} can't be written: {error.strerror}.") from None
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -9,7 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.text import count
 from hetero.views.plot.chart import Chart, Series, XAxis
 from hetero.views.plot.lettering import LETTERS_PER_INCH, Lettering
@@ -29,19 +29,19 @@ def check_scales(chart: Chart, options: PlotOptions) -> list[str]:
     sentences = []
     values = np.concatenate([one.values for one in series])
     if np.abs(values).max() > _LARGEST and not options.y_range:
-        raise Refusal(
+        raise UsageError(
             f"{chart.y_title} reaches {max(values, key=abs):.3g}, which no axis can show. "
             "Choose a part with --y-range LOW HIGH."
         )
     if options.log_x and any((one.x <= 0).any() for one in series):
-        raise Refusal(f"--log-x needs values above 0, but {chart.x.title} has others.")
+        raise UsageError(f"--log-x needs values above 0, but {chart.x.title} has others.")
     if options.log_y and not (values > 0).any():
-        raise Refusal(f"--log-y needs values above 0, but {chart.y_title} has none.")
+        raise UsageError(f"--log-y needs values above 0, but {chart.y_title} has none.")
     if options.y_range:
         low, high = options.y_range
         outside = int(((values < low) | (values > high)).sum())
         if outside == len(values):
-            raise Refusal(
+            raise UsageError(
                 f"--y-range is {low:g} to {high:g}, but the values are all outside it, "
                 f"from {spell(values.min())} to {spell(values.max())}."
             )

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.derived import write_derived
 from hetero.views.history import HistoryReader
 from hetero.views.report import curves, details, page, paper
@@ -37,7 +37,7 @@ def write_report(folder: Path) -> Path:
     try:
         _write(folder, page.mailed(head, parts))
     except OSError as error:
-        raise Refusal(f"{folder / REPORT} can't be written: {error.strerror}.") from None
+        raise UsageError(f"{folder / REPORT} can't be written: {error.strerror}.") from None
     return folder / REPORT
 
 

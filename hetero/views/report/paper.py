@@ -4,7 +4,7 @@ import math
 import shlex
 from typing import Any
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.history import History
 from hetero.views.report.packing import Cell, cell
 from hetero.views.runs.sweeps import Sweeps
@@ -40,7 +40,7 @@ def describe(history: History) -> dict[str, Any] | None:
     try:
         table = tabulate(Sweeps([history]), rows, columns, metrics, how)
         layout = Layout(table, Style(bold=() if is_bold else None))
-    except Refusal:
+    except UsageError:
         return None
     options = ["--rows", *rows, *["--columns"] * bool(columns), *columns, "--metric", *metrics]
     options += ["--select", how] * (how != "auto") + ["--bold"] * is_bold

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.manifest import read_manifest
 from hetero.record.scores import inherited_notice
 from hetero.views.history import History
@@ -34,7 +34,7 @@ def check_independent(runs: Sequence[Run]) -> None:
         own = _ancestry(run)
         for other in runs:
             if other.sweep is not run.sweep and own & _ancestry(other):
-                raise Refusal(
+                raise UsageError(
                     f"{run.sweep.folder} shares its first steps with trial {other.trial.number} of "
                     f"{other.sweep.folder}, so one training would count twice. Leave one folder "
                     "out, or show them apart with the key sweep, as in a table's --columns sweep."
@@ -52,6 +52,6 @@ def _ancestry(run: Run) -> set[_TrialId]:
         found.add((folder.name, origin["trial"], origin["seed"], tuple(origin["overrides"])))
         try:
             origin = read_manifest(folder).get("continues")
-        except Refusal:
+        except UsageError:
             break
     return found

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.ranking import Ranking, Repeated
 from hetero.record.scores import Sample
 from hetero.record.trial import TrialState, Values
@@ -46,7 +46,7 @@ def select(sweeps: Sweeps, members: Sequence[Run], how: str) -> Selection:
         lack = (
             "sweeps have unlike objectives, or none" if sweeps.histories[1:] else "sweep has none"
         )
-        raise Refusal(f"--select best chooses on the objective, but the {lack}.")
+        raise UsageError(f"--select best chooses on the objective, but the {lack}.")
     check_independent(members)
     searches = defaultdict[object, list[Run]](list)
     pooled = list[Run]()

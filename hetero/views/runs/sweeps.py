@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.record.journal import LOCK
 from hetero.record.scores import OWN_METRICS
 from hetero.record.trial import TrialState
@@ -33,7 +33,7 @@ def read_histories(folders: Sequence[Path], keep: Keep) -> list[History]:
     places = [folder.resolve() for folder in folders]
     for index, place in enumerate(places):
         if place in places[:index]:
-            raise Refusal(f"{folders[index]} is given twice, so its runs would count twice.")
+            raise UsageError(f"{folders[index]} is given twice, so its runs would count twice.")
     return [_read(folder, keep) for folder in folders]
 
 
@@ -50,7 +50,7 @@ class Sweeps:
         self.histories = histories
         for history in histories:
             if not history.state.trials:
-                raise Refusal(f"The sweep in {history.folder} has no trials yet.")
+                raise UsageError(f"The sweep in {history.folder} has no trials yet.")
         self.runs = [
             Run(history, trial)
             for history in histories
@@ -72,11 +72,11 @@ class Sweeps:
             return key
         for history in self.histories:
             if together := _keys_of_dimension(history, key):
-                raise Refusal(
+                raise UsageError(
                     f"{option} names '{key}', which stands for keys that change together. "
                     f"Give those, or one of them: {' '.join(together)}."
                 )
-        raise Refusal(
+        raise UsageError(
             f"{option} names '{key}', which was not swept. {self.describe_keys()}"
             + suggestion(key, self.keys)
         )
@@ -96,9 +96,9 @@ class Sweeps:
         if name is None:
             has = "several objectives" if self.objectives else "no objective"
             has = "sweeps have no single objective" if self._several else f"sweep has {has}"
-            raise Refusal(f"The {has}, so give {option}, one of: {some_of(known, 30)}.")
+            raise UsageError(f"The {has}, so give {option}, one of: {some_of(known, 30)}.")
         if name not in known:
-            raise Refusal(
+            raise UsageError(
                 f"{option} is '{name}', but no trial reported that as a number. "
                 f"The metrics are: {some_of(known, 30)}.{suggestion(name, known)}"
             )

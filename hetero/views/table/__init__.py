@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.views.runs.sweeps import Sweeps, read_histories
 from hetero.views.table.cells import tabulate
 from hetero.views.table.formats import FORMATS
@@ -24,7 +24,7 @@ def make_table(
 ) -> str:
     """The table as text that ends in a newline. With no `metrics`, it shows the objective."""
     if format not in FORMATS:
-        raise Refusal(
+        raise UsageError(
             f"--format is '{format}', but the formats are: {', '.join(FORMATS)}."
             f"{suggestion(format, FORMATS)}"
         )

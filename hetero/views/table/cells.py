@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.scores import Sample
 from hetero.views.runs.selection import Selection, select
 from hetero.views.runs.sweeps import Labels, Sweeps
@@ -32,10 +32,10 @@ def tabulate(
     column_keys = [sweeps.key("--columns", key) for key in columns]
     keys = [*row_keys, *column_keys]
     if not keys:
-        raise Refusal(f"A table needs a key in --rows or --columns. {sweeps.describe_keys()}")
+        raise UsageError(f"A table needs a key in --rows or --columns. {sweeps.describe_keys()}")
     for index, key in enumerate(keys):
         if key in keys[:index]:
-            raise Refusal(f"'{key}' is named twice. Give it once, in --rows or in --columns.")
+            raise UsageError(f"'{key}' is named twice. Give it once, in --rows or in --columns.")
     names = _metric_names(sweeps, metrics)
     row_of, row_labels = sweeps.arrange(row_keys)
     column_of, column_labels = sweeps.arrange(column_keys)

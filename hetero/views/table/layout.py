@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.scores import Sample
 from hetero.views.runs.sweeps import Labels
 from hetero.views.table.cells import Place, Table
@@ -133,7 +133,9 @@ def _in_percent(metrics: Sequence[str], given: Sequence[str] | None) -> Sequence
         return ()
     for name in given:
         if name not in metrics:
-            raise Refusal(f"--percent names '{name}', but the table shows: {', '.join(metrics)}.")
+            raise UsageError(
+                f"--percent names '{name}', but the table shows: {', '.join(metrics)}."
+            )
     return given or [name for name in metrics if len(metrics) == 1 or may_be_a_fraction(name)]
 
 
@@ -143,12 +145,12 @@ def _directions(table: Table, words: Sequence[str]) -> dict[str, str]:
     if len(given) in (1, len(metrics)):
         return dict(zip(metrics, given * len(metrics), strict=False))
     if given:
-        raise Refusal("--bold takes one max or min for all metrics, or one for each.")
+        raise UsageError("--bold takes one max or min for all metrics, or one for each.")
     objectives = dict(zip(table.sweeps.objectives, table.sweeps.directions, strict=False))
     directions = {name: objectives.get(name) or direction_of(name) for name in metrics}
     for name, direction in directions.items():
         if not direction:
-            raise Refusal(
+            raise UsageError(
                 f"--bold can't tell whether a high or a low {name} is best. Say --bold max or "
                 "--bold min; for several metrics, one of those words for each."
             )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Event
 from hetero.record.journal import Tail
 from hetero.record.manifest import MANIFEST, read_manifest
@@ -46,7 +46,7 @@ def _row(folder: Path, name: str, digits: Digits) -> _Row:
         state, latest = SweepState(), deque[Event](maxlen=1)
         Tail(folder).feed(state.apply, latest.append)
         changed = latest[0].time if latest else folder.stat().st_mtime
-    except (Refusal, OSError) as error:
+    except (UsageError, OSError) as error:
         return _Row(0, (name, "unreadable", "", "", str(error)))
     ago = f"{duration(time.time() - changed)} ago" * state.has_launched
     return _Row(

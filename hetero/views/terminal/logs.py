@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.files import log_file
 from hetero.record.journal import Tail
 from hetero.record.state import SweepState
@@ -28,7 +28,7 @@ def show_log(folder: Path, number: int, rank: int = 0, follow: bool = False) -> 
     except BrokenPipeError:  # as with `| head`. Python would flush the stream again at its exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        raise Refusal(f"{error.filename or folder} can't be read: {error.strerror}.") from None
+        raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
 
 
 def _show(folder: Path, number: int, rank: int, follow: bool) -> None:
@@ -47,7 +47,7 @@ def _show(folder: Path, number: int, rank: int, follow: bool) -> None:
     log = log_file(folder / trial.folder, rank)
     if rank and trial.workers and rank >= trial.workers and not log.exists():
         has = count(trial.workers, "worker")
-        raise Refusal(f"--rank is {rank}, but trial {number} has {has}, counted from 0.")
+        raise UsageError(f"--rank is {rank}, but trial {number} has {has}, counted from 0.")
     _tell_of_sharing(state, trial)
     offset = _copy(log, 0)
     while follow and _goes_on(state, running) and not trial.status:
@@ -76,7 +76,9 @@ def _trial(folder: Path, state: SweepState, number: int) -> TrialState:
         return state.trials[number]
     check_not_withdrawn(state, number)
     there = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
-    raise Refusal(f"The sweep in {folder} has no trial {number}. Its trials so far are: {there}.")
+    raise UsageError(
+        f"The sweep in {folder} has no trial {number}. Its trials so far are: {there}."
+    )
 
 
 def _tell_of_sharing(state: SweepState, trial: TrialState) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Event
 from hetero.record.journal import Tail
 from hetero.record.manifest import MANIFEST
@@ -46,7 +46,7 @@ def show_status(folder: Path, watch: bool = False) -> None:
         else:
             _show_running(reader, certain=bool(running))
     except OSError as error:
-        raise Refusal(f"{error.filename or folder} can't be read: {error.strerror}.") from None
+        raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
 
 
 class _Follower:
@@ -74,7 +74,7 @@ def _sweeps_beneath(folder: Path) -> list[Path]:
 
 def _show_listing(root: Path, sweeps: list[Path], watch: bool) -> None:
     if watch:
-        raise Refusal(
+        raise UsageError(
             f"--watch follows one sweep, but {root} is a folder of sweeps. Give one, such as "
             f"{sweeps[-1]}, or watch them all with `hetero ui`."
         )
@@ -136,7 +136,7 @@ def _show_ended(reader: _Follower) -> None:
     elif (folder / MANIFEST).exists():
         say(f"The sweep in {folder} is not running: its driver died before the first trial.")
     else:
-        raise Refusal(f"The driver in {folder} has ended without launching a sweep.")
+        raise UsageError(f"The driver in {folder} has ended without launching a sweep.")
     say(f"To carry on:\n  {how_to_resume(folder, state)}")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvicorn
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.terminal.console import say
 from hetero.views.ui.app import make_app
 from hetero.views.ui.shelf import Shelf
@@ -54,9 +54,11 @@ def _listen(port: int | None) -> socket.socket:
         with contextlib.suppress(OSError):
             return socket.create_server((_LOOPBACK, _USUAL_PORT))
     if not 0 <= (port or 0) <= 65535:
-        raise Refusal(f"--port is {port}, but ports go from 1 to 65535.")
+        raise UsageError(f"--port is {port}, but ports go from 1 to 65535.")
     try:
         return socket.create_server((_LOOPBACK, port or 0))
     except OSError as error:
         why = "is in use" if error.errno == errno.EADDRINUSE else "can't be opened by this user"
-        raise Refusal(f"Port {port} {why}. Give another --port, or none for a free one.") from None
+        raise UsageError(
+            f"Port {port} {why}. Give another --port, or none for a free one."
+        ) from None

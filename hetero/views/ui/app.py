@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.views.report import page
 from hetero.views.report.packing import as_json
 from hetero.views.steering import ask_to_stop
@@ -61,7 +61,7 @@ def make_app(shelf: Shelf, token: str) -> Starlette:
 
 class _Asked(dict[str, str]):
     def __missing__(self, name: str) -> str:
-        raise Refusal(f"The request lacks '{name}'.")
+        raise UsageError(f"The request lacks '{name}'.")
 
 
 def _route(name: str, answer: Callable[[dict[str, str]], Any], method: str = "GET") -> Route:
@@ -70,7 +70,7 @@ def _route(name: str, answer: Callable[[dict[str, str]], Any], method: str = "GE
     def endpoint(request: Request) -> Response:
         try:
             body = {"answer": answer(_Asked(request.query_params))}
-        except Refusal as refusal:
+        except UsageError as refusal:
             body = {"refusal": str(refusal)}
         except OSError as error:
             body = {"refusal": f"{error.filename} can't be read: {error.strerror}."}
@@ -83,4 +83,4 @@ def _number(text: str) -> int:
     try:
         return int(text)
     except ValueError:
-        raise Refusal(f"'{text}' is no whole number.") from None
+        raise UsageError(f"'{text}' is no whole number.") from None

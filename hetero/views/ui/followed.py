@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL
 from hetero.record.manifest import MANIFEST
 from hetero.views.history import History, HistoryReader
@@ -30,7 +30,7 @@ _SECONDS_TO_SHOW = 8
 def check_own(folder: Path) -> None:
     for name in (MANIFEST, JOURNAL):
         if (folder / name).is_symlink() or ((folder / name).exists() and not is_own(folder, name)):
-            raise Refusal(f"{folder / name} is a link or no plain file, so it is not served.")
+            raise UsageError(f"{folder / name} is a link or no plain file, so it is not served.")
 
 
 class Followed:
@@ -48,7 +48,7 @@ class Followed:
             try:
                 if self._preview:  # reading would hold up the thread that serves the page
                     self._preview_shown.wait(_SECONDS_TO_SHOW)
-                with self._lock, suppress(Refusal, OSError):  # the page will ask, and show it
+                with self._lock, suppress(UsageError, OSError):  # the page will ask, and show it
                     self._refresh()
             finally:
                 self._preview = None
@@ -97,7 +97,7 @@ class Followed:
         with self._lock:
             history = self._history()
             if number not in history.state.trials:
-                raise Refusal(f"The sweep has no trial {number}.")
+                raise UsageError(f"The sweep has no trial {number}.")
             return details.describe(history, history.state.trials[number])
 
     def paper(self) -> dict[str, Any] | None:
@@ -115,7 +115,7 @@ class Followed:
 
     def _history(self) -> History:
         if not self._turn and (waiting := self._refresh()):
-            raise Refusal(waiting["waiting"])
+            raise UsageError(waiting["waiting"])
         assert self._reader
         return self._reader.history
 

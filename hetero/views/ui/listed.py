@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL, Tail
 from hetero.record.manifest import read_manifest
 from hetero.record.state import SweepState
@@ -31,7 +31,7 @@ class Listed:
             seen = running, found and (found.st_size, found.st_mtime_ns)
             if seen != self._seen or self._reading:
                 self._seen, self._line = seen, self._read(running)
-        except (Refusal, OSError) as error:
+        except (UsageError, OSError) as error:
             self._reading, self._line = None, {"phase": "unreadable", "best": str(error)}
         return self._line
 

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL
 from hetero.record.manifest import MANIFEST
 from hetero.views.finding import find_sweeps
@@ -20,7 +20,7 @@ _ITSELF = "."
 class Shelf:
     def __init__(self, root: Path) -> None:
         if not root.exists():
-            raise Refusal(f"{root} doesn't exist. Give a sweep's folder, or a folder of sweeps.")
+            raise UsageError(f"{root} doesn't exist. Give a sweep's folder, or a folder of sweeps.")
         self.root = root
         self._lock = threading.Lock()
         self._folders: dict[str, Path] = {}
@@ -29,7 +29,9 @@ class Shelf:
         if not self.names():
             for parent in root.parents:
                 if (parent / JOURNAL).is_file() and (parent / MANIFEST).is_file():
-                    raise Refusal(f"{root} is a part of a sweep. Give the sweep's folder: {parent}")
+                    raise UsageError(
+                        f"{root} is a part of a sweep. Give the sweep's folder: {parent}"
+                    )
 
     @property
     def is_one_sweep(self) -> bool:
@@ -45,7 +47,7 @@ class Shelf:
     def folder(self, name: str) -> Path:
         folder = self._folders.get(name) or (name in self.names() and self._folders.get(name))
         if not folder or folder.resolve() != self.root.resolve() / folder.relative_to(self.root):
-            raise Refusal(f"{self.root} has no sweep '{name}'.")
+            raise UsageError(f"{self.root} has no sweep '{name}'.")
         return folder
 
     def followed(self, name: str) -> Followed:

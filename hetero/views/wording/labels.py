@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from hetero.errors import Refusal, suggestion
+from hetero.errors import UsageError, suggestion
 from hetero.text import some_of
 
 
@@ -18,7 +18,7 @@ class Names:
         for text in given:
             old = max((old for old in known if text.startswith(f"{old}=")), key=len, default=None)
             if old is None:
-                raise Refusal(
+                raise UsageError(
                     f"--label has '{text}', but takes OLD=NEW, where OLD is one of: "
                     f"{some_of(plain, 30)}.{suggestion(text.partition('=')[0], plain)}"
                 )

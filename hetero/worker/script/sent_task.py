@@ -12,7 +12,7 @@ from typing import Any
 from hydra.core.singleton import Singleton
 from omegaconf import DictConfig
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.worker.pickling import dump_by_value
 from hetero.worker.script import imports
 
@@ -34,7 +34,7 @@ def pack(task: Callable[..., object], config: DictConfig) -> bytes:
         # In one pickle, so that they share their globals as they did here.
         return dump_by_value((task, hydra_state, definitions))
     except Exception as error:
-        raise Refusal(
+        raise UsageError(
             f"The task function can't be sent to other processes ({error}). Make that object in "
             "the task, or start the sweep from a script that calls its @hydra.main function; then "
             "nothing is pickled."

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from hetero.config.space.composing import number_job
 from hetero.config.space.grammar import read_space
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 BOM = "\ufeff"
 
@@ -55,7 +55,7 @@ def test_a_trial_leaves_no_trace_in_the_next(app):
 
 
 def test_a_mistyped_key_is_refused_with_a_suggestion(app):
-    with pytest.raises(Refusal, match=r"model\.widht.*Did you mean 'model\.width'"):
+    with pytest.raises(UsageError, match=r"model\.widht.*Did you mean 'model\.width'"):
         app.launch().compose(["model.widht=1"])
 
 
@@ -98,7 +98,7 @@ def test_crlf_and_a_byte_order_mark_change_nothing(app):
 
 def test_a_byte_order_mark_that_hides_a_package_header_is_named(app):
     app.write({"study/fast.yaml": BOM + "# @package _global_\r\nlr: 7\r\n"})
-    with pytest.raises(Refusal, match=r"study/fast\.yaml starts with a byte-order mark"):
+    with pytest.raises(UsageError, match=r"study/fast\.yaml starts with a byte-order mark"):
         app.launch("+study=fast").compose(["+study=fast"])
 
 

@@ -5,10 +5,10 @@ import time
 import pytest
 import yaml
 
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.record.events import Created
 from hetero.record.state import SweepState
-from hetero.search.interface import Room
+from hetero.search.interface import QueueState
 from hetero.search.tune_search import TuneSearch
 from tests.views.journals import Journal
 
@@ -25,10 +25,10 @@ def study_of(app, *arguments, **sweeper):
 def drawn(study, index=0):
     """The params of all points of that search."""
     search, state = TuneSearch.of(study.settings, study.searches[index]), SweepState()
-    while new := search.suggest(len(state.trials), Room(is_empty=True)):
+    while new := search.suggest(len(state.trials), QueueState(is_empty=True)):
         created = Created(trial=new.number, **vars(new.choice), folder="", seed=0)
         state.apply(created)
-        search.hear(created, state)
+        search.on_event(created, state)
     return [trial.params for trial in state.trials.values()]
 
 
@@ -109,7 +109,7 @@ def test_points_that_fail_where_are_not_counted(app, sampler):
 )
 def test_a_bad_where_is_refused_soon(app, where, words):
     began = time.process_time()
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(UsageError, match=words):
         study_of(app, "lr=interval(0,1)", where=[where])
     assert time.process_time() - began < 20
 
@@ -126,7 +126,7 @@ def test_a_bad_where_is_refused_soon(app, where, words):
     ],
 )
 def test_keys_and_points_that_the_space_lacks_are_refused(app, keys, words):
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(UsageError, match=words):
         study_of(app, "lr=interval(0,1)", "model=small,large", **keys)
 
 

@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hetero.config.space.dimensions import Interval
 from hetero.config.space.grammar import read_space
 from hetero.config.space.points import params_of
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 SPELLINGS = [
     ("1,2.0,true,null,x", [1, 2.0, True, None, "x"]),
@@ -112,7 +112,7 @@ def test_a_yaml_value_in_params_reaches_the_trial_unchanged(value):
     ],
 )
 def test_a_sweep_that_cannot_run_is_refused(line, message):
-    with pytest.raises(Refusal, match=message) as refusal:
+    with pytest.raises(UsageError, match=message) as refusal:
         read_space(None, [line])
     assert line in str(refusal.value)
 
@@ -157,11 +157,11 @@ def test_a_condition_follows_a_value_fixed_on_the_command_line():
     ],
 )
 def test_a_condition_that_cannot_be_decided_is_refused(other, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(UsageError, match=message):
         read_space({"a": {"sweep": "1,2", "when": {"b": 1}}, "b": other}, [])
 
 
 def test_a_condition_on_a_key_inside_a_swept_group_is_refused():
     params = {"momentum": {"sweep": "1,2", "when": {"optimizer.kind": "sgd"}}}
-    with pytest.raises(Refusal, match="Put the condition on optimizer itself"):
+    with pytest.raises(UsageError, match="Put the condition on optimizer itself"):
         read_space(params, ["optimizer=adam,sgd"])

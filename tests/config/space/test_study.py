@@ -1,7 +1,7 @@
 import pytest
 
 from hetero.config.schema import Request
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 HUGE = ("lr=range(0,1000000)", "depth=range(0,1000000)")
 GLOBAL = "# @package _global_\nhydra:\n  sweeper:\n    "
@@ -24,12 +24,12 @@ def test_a_continuous_space_gets_twenty_random_trials(app):
 
 
 def test_a_grid_over_an_interval_is_refused(app):
-    with pytest.raises(Refusal, match="lr is an interval"):
+    with pytest.raises(UsageError, match="lr is an interval"):
         app.study("lr=interval(0,1)", "hydra.sweeper.sampler=grid")
 
 
 def test_a_huge_grid_is_refused(app):
-    with pytest.raises(Refusal, match="1,000,000,000,000 points"):
+    with pytest.raises(UsageError, match="1,000,000,000,000 points"):
         app.study(*HUGE)
 
 
@@ -46,12 +46,12 @@ def test_sweeping_what_configures_the_sweep_is_refused(app, setting, text):
     app.write({"cluster/a.yaml": GLOBAL + text % 1, "cluster/b.yaml": GLOBAL + text % 2})
     ours = f"cluster would change the sweep's own {setting}"
     hydra_1_4s = "must be configured before the sweep starts"
-    with pytest.raises(Refusal, match=f"{ours}|{hydra_1_4s}"):
+    with pytest.raises(UsageError, match=f"{ours}|{hydra_1_4s}"):
         app.study("+cluster=a,b")
 
 
 def test_a_value_that_does_not_compose_is_refused_before_any_trial(app):
-    with pytest.raises(Refusal, match="model/huge"):
+    with pytest.raises(UsageError, match="model/huge"):
         app.study("model=small,huge")
 
 

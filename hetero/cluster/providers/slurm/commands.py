@@ -15,7 +15,7 @@ from typing import IO
 from hetero.cluster.local.addresses import addresses, main_address
 from hetero.cluster.providers.slurm.script import Script
 from hetero.config.schema import Group
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 
 _SECONDS = 120
 # Those of a job that the driver may itself be in, and defaults that would hide jobs or prompt.
@@ -51,7 +51,7 @@ def job_environment(driver: Mapping[str, str]) -> dict[str, str]:
 def check(group: Group, script: Script) -> None:
     """Asks whether Slurm would take the job, and submits nothing."""
     if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
-        raise Refusal(
+        raise UsageError(
             f"cluster.groups.{group.name} has slurm, but sbatch, squeue and scancel aren't all on "
             f"this machine's PATH. {_ELSEWHERE}"
         )
@@ -59,7 +59,7 @@ def check(group: Group, script: Script) -> None:
         _run(["sbatch", "--test-only", *script.options], script.text)
     except Refused as error:
         if not _TOO_MANY_JOBS.search(str(error)):
-            raise Refusal(describe_refusal(group, str(error))) from None
+            raise UsageError(describe_refusal(group, str(error))) from None
 
 
 def describe_refusal(group: Group, said: str) -> str:
@@ -123,7 +123,7 @@ def head_address(groups: Iterable[Group]) -> str:
             if address not in own.values():
                 has = ", ".join(f"{name} ({found})" for name, found in own.items())
                 key = f"cluster.groups.{group.name}.slurm.head"
-                raise Refusal(f"{key} is {address}, but this machine has: {has}.")
+                raise UsageError(f"{key} is {address}, but this machine has: {has}.")
             return address
     with contextlib.suppress(Refused, OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         config = _run(["scontrol", "show", "config"])

@@ -20,7 +20,7 @@ from hetero.cluster.local.host import STOP
 from hetero.cluster.preflight import check_address
 from hetero.cluster.providers.slurm import commands
 from hetero.config.schema import Machine
-from hetero.errors import Refusal
+from hetero.errors import UsageError
 from hetero.node import job_end
 from hetero.node.machine import machine_name
 from hetero.own_code import TEMPLATE_MODULE
@@ -40,8 +40,8 @@ def main() -> None:
     os.environ.update(PRIVATE)
     try:
         own = check_address(head)
-    except Refusal as refusal:
-        raise Refusal(
+    except UsageError as refusal:
+        raise UsageError(
             f"{machine_name()} can't reach the sweep's head at {head}: "
             f"{str(refusal).splitlines()[0]}\nIf the sweep still runs, set the group's slurm.head "
             "to an address of its machine that compute nodes can reach."
@@ -127,5 +127,5 @@ def _has_ranks(host: Host) -> bool:
 if __name__ == "__main__":
     try:
         main()
-    except Refusal as refusal:
+    except UsageError as refusal:
         sys.exit(f"hetero: {refusal}")

@@ -15,8 +15,8 @@ from hetero.cluster.providers.slurm import commands, janitor
 from hetero.cluster.providers.slurm.script import FOLDER, Script
 from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
 from hetero.config.schema import Group
-from hetero.engine.backend import News, Return
-from hetero.node.fleet import Fleet
+from hetero.engine.backend import BackendEvent, Return
+from hetero.node.fleet import NodePool
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import Node
 
@@ -59,7 +59,7 @@ class SlurmProvider:
             janitor.clear_earlier(self._folder)
         self._janitor, self._ids = janitor.start(self._folder, name)
 
-    def look(self, fleet: Fleet, in_use: set[str]) -> list[News]:
+    def look(self, fleet: NodePool, in_use: set[str]) -> list[BackendEvent]:
         """`in_use` has the nodes that hold trials."""
         now = time.monotonic()
         while self._calls and self._calls[0][0].done():
@@ -115,7 +115,7 @@ class SlurmProvider:
     ) -> None:
         self._calls.append((self._thread.submit(call), answered, refused))
 
-    def _follow_nodes(self, fleet: Fleet, in_use: set[str], now: float) -> None:
+    def _follow_nodes(self, fleet: NodePool, in_use: set[str], now: float) -> None:
         by_job: dict[str, list[Node]] = {}
         for node in fleet.known.values():
             if node.lease:
@@ -138,7 +138,7 @@ class SlurmProvider:
             self.supply.failed(job, f"ended as it joined.{self._log_end(job)}", now)
 
     def _check_use(
-        self, job: Job, nodes: list[Node], fleet: Fleet, in_use: set[str], now: float
+        self, job: Job, nodes: list[Node], fleet: NodePool, in_use: set[str], now: float
     ) -> None:
         """The loop gives its nodes back, but doesn't have those that the fleet has left out."""
         if not job.is_usable and any(fleet.has_warmed(node.id) for node in nodes):

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from hetero.config.schema import Group
 from hetero.config.slurm import workers_a_job
-from hetero.engine.backend import JobSeen, News, NoMoreNodes, Notice, Return
+from hetero.engine.backend import BackendEvent, JobSeen, NoMoreNodes, Notice, Return
 from hetero.placement.capacity.nodes import Lease
 
 # Demand flickers, and a job that is cancelled loses its place in Slurm's queue.
@@ -76,7 +76,7 @@ class Supply:
     def __init__(self, groups: Iterable[Group], orders: Orders) -> None:
         self._pools = {group.name: _Pool(group) for group in groups if group.slurm}
         self._orders = orders
-        self._news = list[News]()
+        self._news = list[BackendEvent]()
 
     @property
     def jobs(self) -> list[Job]:
@@ -85,7 +85,7 @@ class Supply:
     def find(self, job_id: str) -> Job | None:
         return next((job for job in self.jobs if job.id == job_id), None)
 
-    def take_news(self) -> list[News]:
+    def take_news(self) -> list[BackendEvent]:
         news = self._news
         self._news = []
         return news
