@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.search.race import search_of
-from hetero.config.schema import Group, Objective, Request
+from hetero.config.schema import Group, Request
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.engine.options import LoopOptions
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
+from hetero.record.trial import Objective
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import EPOCH, Task, World
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.replay.workload import REDUCTION_FACTOR, Workload
-from hetero.config.schema import Group, Objective, Request
+from hetero.config.schema import Group, Request
 from hetero.config.space.dimensions import Dimension, Space
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.sweeper import read_settings
@@ -17,6 +17,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Hold, Policy, Start, Waiting
 from hetero.record.events import AttemptStopped, Event
+from hetero.record.trial import Objective
 from hetero.search.interface import NewTrial, QueueState, Resume, Search
 from hetero.search.tune_search import TuneSearch
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch

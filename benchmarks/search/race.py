@@ -8,7 +8,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from benchmarks.replay.simulation import FirstFree
-from hetero.config.schema import Group, Objective, Request
+from hetero.config.schema import Group, Request
 from hetero.config.space.dimensions import Space
 from hetero.config.space.searches import SearchPlan
 from hetero.config.sweeper import read_settings
@@ -16,6 +16,7 @@ from hetero.engine.options import LoopOptions
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy
 from hetero.record.events import Event
+from hetero.record.trial import Objective
 from hetero.search.building import build_search
 from hetero.search.interface import Search
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch

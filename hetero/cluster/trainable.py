@@ -12,13 +12,14 @@ from ray import tune
 from hetero.cluster import bundles
 from hetero.cluster.reservations import GroupReservation
 from hetero.cluster.transport import RayCalls
-from hetero.config.schema import Group, Objective
+from hetero.config.schema import Group
 from hetero.config.space.param_space import SCALING
 from hetero.engine.backend import Job, Kill
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
 from hetero.node.attempt import Ranks
 from hetero.node.fleet import NodeHandle
 from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.record.trial import Objective
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     EXIT_SECONDS,

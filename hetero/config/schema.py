@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hetero.record.trial import Objective
+
 
 @dataclass(frozen=True)
 class Slurm:
@@ -115,28 +117,6 @@ class Method:
     name: str
     options: dict[str, Any] = field(default_factory=dict)
     target: str | None = None
-
-
-@dataclass(frozen=True)
-class Objective:
-    """What is optimised. With no metrics, it is the task's return value."""
-
-    metrics: tuple[str, ...] = ()
-    directions: tuple[str, ...] = ("minimize",)
-    score: str = "last"
-
-    def values_in(self, metrics: dict[str, Any]) -> tuple[float, ...] | None:
-        """The objective in a report, if all of its metrics are there as numbers."""
-        found: list[Any] = [metrics.get(name) for name in self.metrics]
-        numbers = found and all(isinstance(value, int | float) for value in found)
-        return tuple(map(float, found)) if numbers else None
-
-    def loss(self, values: tuple[float, ...]) -> tuple[float, ...]:
-        """`values` turned so that lower is better in every position."""
-        return tuple(
-            -value if direction == "maximize" else value
-            for value, direction in zip(values, self.directions, strict=True)
-        )
 
 
 @dataclass(frozen=True)

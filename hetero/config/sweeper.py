@@ -5,8 +5,9 @@ from typing import Any
 from hetero.config import values
 from hetero.config.cluster import read_cluster
 from hetero.config.methods import read_sampler, read_scheduler, read_trackers
-from hetero.config.schema import Objective, Settings
+from hetero.config.schema import Settings
 from hetero.errors import UsageError
+from hetero.record.trial import Objective
 from hydra_plugins.hetero_plugin.config import SWEEPER
 
 MAX_TRIALS = 1_000_000

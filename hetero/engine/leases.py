@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from hetero.config.schema import Objective
 from hetero.engine.backend import Backend, JobSeen, Return
 from hetero.engine.cards.access import ENDING, Access
 from hetero.engine.outcomes import MAX_LOSSES, End, Requeue
@@ -17,6 +16,7 @@ from hetero.placement.policy import Policy
 from hetero.placement.rules.time_limits import margin
 from hetero.record.events import Allocated
 from hetero.record.recorder import Recorder
+from hetero.record.trial import Objective
 from hetero.worker.messages import Result
 
 _IDLE_SECONDS = 10

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from hetero.config.schema import Objective, Request, Settings
+from hetero.config.schema import Request, Settings
 from hetero.engine.backend import Job
 from hetero.placement.policy import Policy
-from hetero.record.trial import TrialState
+from hetero.record.trial import Objective, TrialState
 from hetero.worker.messages import Result
 
 

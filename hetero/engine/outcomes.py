@@ -4,9 +4,8 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from hetero.config.schema import Objective
 from hetero.engine.options import LoopOptions
-from hetero.record.trial import TrialState, Values
+from hetero.record.trial import Objective, TrialState, Values
 from hetero.search.interface import TrialSchedule
 from hetero.worker.messages import Result
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetero.config.schema import Objective
 from hetero.record.allocations import Allocations
 from hetero.record.card_use import CardUse, add_load
 from hetero.record.emulated_speeds import NodeSpeed, speeds_of
@@ -37,7 +36,7 @@ from hetero.record.events import (
     Warned,
 )
 from hetero.record.journal import replay
-from hetero.record.trial import AtBudget, AtStep, Choice, TrialState
+from hetero.record.trial import AtBudget, AtStep, Choice, Objective, TrialState
 
 _NO_LAUNCH = Launched()
 

@@ -1,8 +1,9 @@
 import pytest
 
-from hetero.config.schema import Cluster, Method, Objective, Settings
+from hetero.config.schema import Cluster, Method, Settings
 from hetero.config.sweeper import MAX_TRIALS, read_settings
 from hetero.errors import UsageError
+from hetero.record.trial import Objective
 
 
 def refusal(**keys):

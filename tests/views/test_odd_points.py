@@ -11,7 +11,6 @@ import pytest
 import yaml
 
 import hetero
-from hetero.config.schema import Objective
 from hetero.config.space.overrides import value_of
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, conclude, ended_by
@@ -22,7 +21,7 @@ from hetero.record.manifest import write_manifest
 from hetero.record.ranking import by_search
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, read_state
-from hetero.record.trial import Choice
+from hetero.record.trial import Choice, Objective
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial, TrialSchedule
 from hetero.views.report import write_report

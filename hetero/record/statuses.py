@@ -1,0 +1,81 @@
+"""The statuses and reasons that the journal records. Each value is the journal's spelling."""
+
+from enum import Enum
+
+
+class StrEnum(str, Enum):
+    """As `enum.StrEnum`, which Python 3.10 lacks."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Status(StrEnum):
+    """Of a trial. The last four are of an unfinished one, and never in an `ended` event."""
+
+    COMPLETED = "completed"
+    PRUNED = "pruned"
+    DIVERGED = "diverged"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    INTERRUPTED = "interrupted"
+    WAITING = "waiting"
+    RUNNING = "running"
+    PAUSED = "paused"
+
+
+class Outcome(StrEnum):
+    """How a launch ends. All but the first two are also reasons for it to halt early."""
+
+    DONE = "done"
+    ERROR = "error"
+    INTERRUPTED = "interrupted"
+    OUT_OF_TIME = "out_of_time"
+    FAILING = "failing"
+    DISK_FULL = "disk_full"
+    NODES_LOST = "nodes_lost"
+
+
+class StopReason(StrEnum):
+    """Why an attempt has ended, when its trial is to go on."""
+
+    MOVED = "moved"
+    MOVE_UNDONE = "move_undone"
+    OUT_OF_MEMORY = "out_of_memory"
+    # It has failed, and its card may be at fault.
+    IN_DOUBT = "in_doubt"
+    BAD_CARD = "bad_card"
+    RETRY = "retry"
+    LOST = "lost"
+    PREEMPTED = "preempted"
+    # Its node reached its time limit, with nothing saved there.
+    EXPIRED = "expired"
+    DAMAGED = "damaged"
+    PAUSED = "paused"
+    # A run with less than the last budget has come to its end.
+    SCORED = "scored"
+    CLONED = "cloned"
+    # The launch halts. These are spelled as its `Outcome`.
+    INTERRUPTED = "interrupted"
+    OUT_OF_TIME = "out_of_time"
+    FAILING = "failing"
+    DISK_FULL = "disk_full"
+    NODES_LOST = "nodes_lost"
+
+
+class Judgement(StrEnum):
+    """What a search that gives its reasons has decided for a trial."""
+
+    PAUSE = "pause"
+    RESUME = "recall"
+    DROP = "drop"
+
+
+class JobState(StrEnum):
+    """Of a batch job that is to become a node."""
+
+    PENDING = "pending"
+    STARTING = "starting"
+    RUNNING = "running"
+    ENDED = "ended"
