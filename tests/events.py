@@ -9,5 +9,5 @@ def event_of(kind, **fields):
 
 
 class SpellingRecorder(Recorder):
-    def note(self, event, **fields):
+    def append(self, event, **fields):
         super().append(event_of(event, **fields) if isinstance(event, str) else event)

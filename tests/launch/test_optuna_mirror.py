@@ -27,7 +27,7 @@ class Sweep:
         folder.mkdir(exist_ok=True)
         self.folder, self.url, self.warnings = folder, url, []
         self.settings = read_settings({"storage": url, "metric": "loss", "study_name": "s", **keys})
-        self.note = SpellingRecorder(folder, SweepState()).note
+        self.note = SpellingRecorder(folder, SweepState()).append
 
     def launch(self, **fields):
         study = SimpleNamespace(settings=self.settings, space=Space(DIMENSIONS, DIMENSIONS))

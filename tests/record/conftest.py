@@ -8,26 +8,26 @@ class Sweep(SpellingRecorder):
     """Writes the events of a sweep as the driver does."""
 
     def launch(self, metrics=("loss",), directions=("minimize",), score="last", keys=()):
-        self.note("launched", metrics=metrics, directions=directions, score=score, keys=keys)
+        self.append("launched", metrics=metrics, directions=directions, score=score, keys=keys)
 
     def create(self, params=None):
         number = len(self.state.trials)
         fields = {"point": {}, "overrides": [], "folder": str(number), "seed": 0}
-        self.note("created", trial=number, params=params or {}, **fields)
+        self.append("created", trial=number, params=params or {}, **fields)
         return self.state.trials[number]
 
     def start(self, trial, step=0, declared=False, **more):
         fields = {"group": "A", "workers": [{}], "declared": declared, **more}
-        self.note("started", trial=trial.number, step=step, **fields)
+        self.append("started", trial=trial.number, step=step, **fields)
 
     def report(self, trial, **metrics):
-        self.note("reported", trial=trial.number, step=trial.steps + 1, metrics=metrics)
+        self.append("reported", trial=trial.number, step=trial.steps + 1, metrics=metrics)
 
     def whole_trial(self, status, *values, params=None, metrics=None, error=None, declared=False):
         trial = self.create(params)
         self.start(trial, declared=declared)
         self.report(trial, **metrics or {})
-        self.note("ended", trial=trial.number, status=status, values=values, error=error)
+        self.append("ended", trial=trial.number, status=status, values=values, error=error)
         return trial
 
 

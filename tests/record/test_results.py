@@ -53,7 +53,7 @@ def test_an_unfinished_trial_is_interrupted_once_the_sweep_has_ended(sweep):
     sweep.launch()
     sweep.start(sweep.create())
     assert rows(sweep)[0]["status"] == "running"
-    sweep.note("finished", outcome="out_of_time")
+    sweep.append("finished", outcome="out_of_time")
     assert rows(sweep)[0]["status"] == "interrupted"
 
 

@@ -40,10 +40,10 @@ def test_a_score_passes_over_reports_that_are_no_number(sweep, score, expected):
 def test_time_between_launches_is_not_running_time(sweep):
     sweep.launch()
     sweep.start(trial := sweep.create(), time=10)
-    sweep.note("reported", trial=0, step=1, metrics={}, time=13)
+    sweep.append("reported", trial=0, step=1, metrics={}, time=13)
     sweep.launch()
     sweep.start(trial, time=100)
-    sweep.note("ended", trial=0, status="completed", time=102)
+    sweep.append("ended", trial=0, status="completed", time=102)
     assert trial.seconds == 5
 
 
@@ -75,7 +75,7 @@ def test_a_clone_inherits_its_donors_schedule(sweep):
     sweep.launch()
     sweep.create({"lr": 1})
     clone = sweep.create({"lr": 9})
-    sweep.note("cloned", trial=1, donor=0, step=4, params={"lr": 2}, point={}, overrides=[])
+    sweep.append("cloned", trial=1, donor=0, step=4, params={"lr": 2}, point={}, overrides=[])
     assert [(s["step"], s["params"]["lr"]) for s in clone.schedule] == [(0, 1), (4, 2)]
 
 
