@@ -1,5 +1,7 @@
 """The settings of a sweep, checked and in one spelling."""
 
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +31,23 @@ class Slurm:
 
 
 @dataclass(frozen=True)
+class NodeOffer:
+    """The nodes that a provider starts for one group alone, each lent for a time."""
+
+    # The group's key that asks for them, and the provider's name as people write it.
+    key: str
+    provider: str
+    max_nodes: int
+    # Of one node. None: the site decides.
+    cpus: int
+    cards: int
+    memory: int | None
+    seconds: float | None
+    # Equal for nodes that are asked for in the same way, and so have the same model of card.
+    kind: Hashable
+
+
+@dataclass(frozen=True)
 class Group:
     """What one worker takes in a group, and which nodes can give it."""
 
@@ -50,6 +69,45 @@ class Group:
     def gets_nodes(self) -> bool:
         """Whether it may have none yet."""
         return self.autoscale or self.slurm is not None
+
+    @property
+    def offer(self) -> NodeOffer | None:
+        """The nodes that are started for it alone. None if it uses those of the cluster."""
+        slurm = self.slurm
+        if slurm is None:
+            return None
+        return NodeOffer(
+            key="slurm",
+            provider="SLURM",
+            max_nodes=slurm.jobs,
+            cpus=slurm.cpus or 1,
+            cards=slurm.cards,
+            memory=slurm.memory,
+            seconds=slurm.time,
+            kind=(slurm.partition, slurm.gres, slurm.constraint),
+        )
+
+    @property
+    def has_own_nodes(self) -> bool:
+        """Whether it has an `offer`."""
+        return self.slurm is not None
+
+    @property
+    def workers_per_node(self) -> int:
+        """How many of its workers fit on one node of its `offer`."""
+        offer = self.offer
+        assert offer
+        limits = [math.floor(offer.cpus / self.cpu + 1e-9)]
+        if self.gpu:
+            limits.append(workers_on(offer.cards, self.gpu))
+        if offer.memory and self.memory:
+            limits.append(offer.memory // self.memory)
+        return min(limits)
+
+
+def workers_on(cards: int, gpu: float) -> int:
+    """How many workers that take `gpu` each fit on so many cards."""
+    return cards * math.floor(1 / gpu + 1e-9) if gpu < 1 else int(cards // gpu)
 
 
 @dataclass(frozen=True)

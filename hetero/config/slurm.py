@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from hetero.config import values
-from hetero.config.schema import Group, Slurm
+from hetero.config.schema import Group, Slurm, workers_on
 from hetero.errors import UsageError
 
 # By key, the option of sbatch that it stands for.
@@ -68,7 +68,7 @@ def shares(
             f"{key}.gpu is {gpu:g}, but its jobs ask for {slurm.cards} cards. Set "
             f"{key}.slurm.gres, as in gpu:{math.ceil(gpu)}."
         )
-    workers = _workers_on(slurm.cards, gpu) if gpu else 1
+    workers = workers_on(slurm.cards, gpu) if gpu else 1
     per_card = dict(slurm.options).get("cpus-per-gpu")
     cpus = slurm.cpus or (per_card and values.whole(f"{key}.slurm", per_card) * slurm.cards)
     if cpu is None:
@@ -82,18 +82,8 @@ def shares(
     return gpu, cpu, int(cpus)
 
 
-def workers_a_job(group: Group) -> int:
-    """`group` may be sized for a trial."""
-    slurm = group.slurm
-    assert slurm and slurm.cpus
-    limits = [math.floor(slurm.cpus / group.cpu + 1e-9)]
-    limits += [_workers_on(slurm.cards, group.gpu)] if group.gpu else []
-    limits += [slurm.memory // group.memory] if slurm.memory and group.memory else []
-    return min(limits)
-
-
-def _workers_on(cards: int, gpu: float) -> int:
-    return cards * math.floor(1 / gpu + 1e-9) if gpu < 1 else int(cards // gpu)
+def workers_a_job(group: Group) -> int:  # UNTIL-LEAD
+    return group.workers_per_node
 
 
 def _line(key: str, raw: Any) -> str:
