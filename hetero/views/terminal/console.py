@@ -1,8 +1,6 @@
 """The lines that a sweep prints as its events come."""
 
-import contextlib
 import re
-import sys
 from pathlib import Path
 
 from hetero.record.emulated_speeds import speeds_of, stretch_notice
@@ -30,11 +28,12 @@ from hetero.record.events import (
 from hetero.record.files import log_file
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.text import count, some_of
+from hetero.text import count, first_line, printable, some_of
+from hetero.text import encodable as encodable  # FORWARD
+from hetero.text import say as say  # FORWARD
 from hetero.views.cards import describe_left_out
-from hetero.views.terminal.slurm_jobs import describe_job
 from hetero.views.terminal.summary import summary
-from hetero.views.wording.digits import Digits
+from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import (
     DECLARED,
     HALTS,
@@ -45,20 +44,7 @@ from hetero.views.wording.phrases import (
     describe_values,
     describe_verdict,
     describe_wait,
-    first_line,
-    printable,
 )
-
-
-def say(text: str, error: bool = False) -> None:
-    """A closed pipe or a lost terminal must not cost the sweep."""
-    stream = sys.stderr if error else sys.stdout
-    with contextlib.suppress(OSError):
-        print(encodable(text, stream.encoding), file=stream, flush=True)
-
-
-def encodable(text: str, encoding: str | None) -> str:
-    return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
 
 
 class Console:
@@ -241,3 +227,13 @@ class Console:
 
 def _describe_node(event: NodeJoined | NodeLost) -> str:
     return f"The node {event.node}" if event.node else "A node"
+
+
+def describe_job(event: Allocated) -> str:
+    if event.state == "pending":
+        what = f"is pending: {event.reason}" if event.reason else "is submitted"
+    elif event.state == "ended":
+        what = "has ended" + f": {event.reason}" * bool(event.reason)
+    else:
+        what = f"runs on {event.node}" if event.node else "is starting"
+    return printable(f"Job {event.job} of group {event.group} {what}.")

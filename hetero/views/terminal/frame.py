@@ -3,21 +3,21 @@
 import heapq
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hetero.record.allocations import Allocations
 from hetero.record.emulated_speeds import NodeSpeed, stretch_notice
 from hetero.record.trial import FAILURES
-from hetero.text import count
+from hetero.text import count, printable
 from hetero.views.terminal.activity import Activity, GroupUse, RunningTrial
-from hetero.views.terminal.slurm_jobs import coming_jobs
-from hetero.views.wording.digits import Digits
+from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import (
     DECLARED,
     describe_params,
     describe_values,
     describe_winner,
-    printable,
 )
 from hetero.views.wording.shortening import shortened
 
@@ -251,3 +251,13 @@ def _best(activity: Activity, search: int, canvas: Canvas, digits: Digits, live:
     label = "Best so far: "
     (params,) = _fitted([describe_params(trial.params, digits)], canvas, len(label + text) + 2)
     return [(label, "bold green"), (text, ""), (f"  {params}", "dim")]
+
+
+def coming_jobs(allocations: Allocations, group: str) -> list[str]:
+    """Such as "2 jobs pending (Priority)"."""
+    jobs = (job for job in allocations.jobs.values() if job.group == group)
+    kinds = Counter((job.state, job.reason) for job in jobs if job.state != "running")
+    return [
+        f"{count(number, 'job')} {state}" + f" ({reason})" * bool(reason)
+        for (state, reason), number in kinds.items()
+    ]

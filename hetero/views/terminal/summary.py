@@ -1,21 +1,21 @@
-"""The lines with which a launch ends: the tally, the winner, and what to be wary of."""
+"""The lines with which a launch ends: the tally, the winner, the warnings and the errors."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
+from hetero.record.allocations import Allocations
 from hetero.record.emulated_speeds import stretch_notice
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.scores import Scores
 from hetero.record.state import SweepState
-from hetero.record.trial import TrialState
-from hetero.text import count
+from hetero.record.trial import FAILURES, TrialState
+from hetero.text import count, first_line, printable, some_of
 from hetero.views.cards import card_lines
-from hetero.views.doubts import doubts
-from hetero.views.terminal.failures import error_lines
-from hetero.views.terminal.slurm_jobs import hours_lines
-from hetero.views.wording.digits import Digits
-from hetero.views.wording.naming import names_a_data_set
+from hetero.views.warnings import doubts
+from hetero.views.wording.names import names_a_data_set
+from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import (
     DECLARED,
     HALTS,
@@ -24,9 +24,13 @@ from hetero.views.wording.phrases import (
     describe_params,
     describe_winner,
     how_to_resume,
-    printable,
     rerun_command,
 )
+from hetero.views.wording.shortening import shortened
+
+_MOST_ERRORS = 5
+_MOST_TRIALS = 5
+_WIDTH = 300
 
 _MOST_SEARCHES = 30
 _MOST_METRICS = 6
@@ -139,3 +143,51 @@ def _no_winner(state: SweepState) -> str:
         return "No winner: no trial finished with a value."
     hint = "; set hydra.sweeper.metric to rank them by a reported one"
     return f"No winner, since no task returned a number{hint * any(t.metrics for t in trials)}."
+
+
+def error_lines(state: SweepState, folder: Path) -> list[str]:
+    """Only trials whose whole errors are the same share a line."""
+    trials = defaultdict[str, list[str]](list)
+    for trial in state.trials.values():
+        if trial.status in FAILURES and trial.error:
+            trials[trial.error].append(str(trial.number))
+    errors = sorted(trials, key=lambda error: -len(trials[error]))
+    shown = errors[:_MOST_ERRORS]
+    rest = errors[_MOST_ERRORS:]
+    lines = []
+    for error in shown:
+        numbers = trials[error]
+        which = f"trial{'s' * (len(numbers) > 1)} {some_of(numbers, _MOST_TRIALS)}"
+        lines.append(f"{len(numbers)} failed with: {first_line(error)} ({which})")
+        alike = [other for other in errors if first_line(other) == first_line(error)]
+        lines += [f"    {printable(line)}" for line in _own_lines(error, alike)]
+    if rest:
+        failed = sum(len(trials[error]) for error in rest)
+        lines.append(
+            f"{failed} failed with {count(len(rest), 'other error')}, which results.csv has. "
+            f"For a traceback: hetero logs {shlex.quote(str(folder))} {trials[rest[0]][0]}"
+        )
+    return lines
+
+
+def _own_lines(error: str, alike: Sequence[str]) -> list[str]:
+    """The lines that tell an error from those that begin like it."""
+    own = error.split("\n")
+    others = [other.split("\n") for other in alike if other != error]
+    lines = []
+    for index, line in enumerate(own):
+        theirs = [other[index] if index < len(other) else None for other in others]
+        if differing := [their or "" for their in theirs if their != line]:
+            lines.append(shortened([line, *differing], _WIDTH)[0].strip())
+        others = [other for other, their in zip(others, theirs, strict=True) if their == line]
+    return lines
+
+
+def hours_lines(allocations: Allocations) -> list[str]:
+    parts = [
+        f"{seconds / 3600:.3g} {unit} hours allocated, {allocations.used[unit] / 3600:.3g} used "
+        f"({allocations.used[unit] / seconds:.0%})"
+        for unit, seconds in allocations.allocated.items()
+        if seconds > 0
+    ]
+    return [f"SLURM: {count(allocations.count, 'job')}, {'; '.join(parts)}."] * bool(parts)

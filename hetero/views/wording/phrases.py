@@ -11,7 +11,9 @@ from hetero.record.ranking import Ranking, Repeated
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState, Values
 from hetero.text import count
-from hetero.views.wording.digits import Digits
+from hetero.text import first_line as first_line  # FORWARD
+from hetero.text import printable as printable  # FORWARD
+from hetero.views.wording.notation import Digits
 
 DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
 HALTS = {
@@ -154,15 +156,6 @@ def describe_verdict(event: Judged, state: SweepState) -> str:
     key = state.launch.budget_key
     where = f"{key}={event.step}" if key else f"step {event.step}"
     return f"{_VERDICTS.get(event.verdict, event.verdict)} at {where}"
-
-
-def first_line(error: str, most: int = 300) -> str:
-    return printable(error.partition("\n")[0][:most])
-
-
-def printable(text: str) -> str:
-    """Users' text must not move the cursor or break a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def describe_size(workers: int | None, cpu: float | None) -> str:
