@@ -14,11 +14,13 @@ def capital(text: str) -> str:
 
 
 def some_of(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    """The first names, and how many are left out."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
 
 
 def say(text: str, error: bool = False) -> None:
-    """A closed pipe or a lost terminal must not cost the sweep."""
+    """Prints a line. A closed pipe or a lost terminal must not cost the sweep."""
     stream = sys.stderr if error else sys.stdout
     with contextlib.suppress(OSError):
         print(encodable(text, stream.encoding), file=stream, flush=True)
@@ -33,5 +35,5 @@ def first_line(error: str, most: int = 300) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text must not move the cursor or break a line."""
+    """Blanks the control characters, so that users' text can't move the cursor or break a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

@@ -32,7 +32,7 @@ def _load(state: SweepState) -> list[str]:
     part = min(1, held / seen)
     lines = [f"Cards: held by trials {part:.0%} of the time, and busy for {busy:.0%} of that."]
     if busy < _MOSTLY_IDLE and held >= _LEAST_HELD_SECONDS:
-        share = " share them with resources.gpu_memory=auto, or" * (not state.packed)
+        share = "" if state.packed else " share them with resources.gpu_memory=auto, or"
         lines.append(
             f"  Trials leave their cards mostly idle:{share} give data loading more cores."
         )

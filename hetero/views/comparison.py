@@ -28,7 +28,9 @@ def compare(
     lines = []
     for name, found in differing.items():
         step, old, new = found[0]
-        where = f" at step {step}" * bool(step) + f" and {len(found) - 1} more" * (len(found) > 1)
+        where = f" at step {step}" if step else ""
+        if len(found) > 1:
+            where += f" and {len(found) - 1} more"
         old, new = shortened([str(old), str(new)], 60)
         lines.append(f"{name} differs{where}: was {old}, is {new}")
     return compared, lines

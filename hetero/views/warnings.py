@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hetero.record.ranking import Ranking, Repeated, by_search
 from hetero.record.scores import inherited_notice
 from hetero.record.state import SweepState
+from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import TrialState
 from hetero.text import some_of
 from hetero.views.wording.names import names_a_data_set
@@ -17,11 +18,11 @@ from hetero.views.wording.phrases import describe_params, describe_values
 _TIMING = re.compile(r"time|sec|duration|elapsed|speed|throughput|_per_|memory", re.IGNORECASE)
 # These keys choose where a trial runs, and are meant to leave its result alone.
 _PLACING = ("hydra.", "resources.", "cluster.")
-_NOT_WIPED = ("completed", "cancelled", None)
+_NOT_WIPED = (Status.COMPLETED, Status.CANCELLED, None)
 
 
-def doubts(state: SweepState) -> list[str]:
-    found = (
+def result_warnings(state: SweepState) -> list[str]:
+    checks = (
         _same_seeds,
         _idle_keys,
         cut_short,
@@ -31,7 +32,7 @@ def doubts(state: SweepState) -> list[str]:
         _passed_over,
         _not_repeated,
     )
-    texts = [text for doubt in found if (text := doubt(state))]
+    texts = [text for check in checks if (text := check(state))]
     return texts + inherited_notice(state.trials.values())
 
 
@@ -47,6 +48,8 @@ def cut_short(state: SweepState) -> str | None:
 
 
 def describe_passed_over(points: Sequence[tuple[SweepState, Repeated]]) -> str:
+    if not points:
+        return ""
     digits = Digits()
     named = [
         f"{describe_params(point.first.params, digits)} "
@@ -54,7 +57,7 @@ def describe_passed_over(points: Sequence[tuple[SweepState, Repeated]]) -> str:
         f"{len(point.values)} of {point.expected} runs)"
         for state, point in points
     ]
-    return f"Passed over for lacking runs, despite a better mean: {some_of(named)}." * bool(named)
+    return f"Passed over for lacking runs, despite a better mean: {some_of(named)}."
 
 
 def _passed_over(state: SweepState) -> str | None:
@@ -70,7 +73,7 @@ def _passed_over(state: SweepState) -> str | None:
 
 
 def _not_repeated(state: SweepState) -> str | None:
-    if not state.launch.repeat_top or state.outcome != "out_of_time":
+    if not state.launch.repeat_top or state.outcome != Outcome.OUT_OF_TIME:
         return None
     lacking = [one for one in by_search(state) if one.winners and not one.repeated]
     if not lacking:
@@ -94,7 +97,7 @@ def _same_seeds(state: SweepState) -> str | None:
 
 
 def _idle_keys(state: SweepState) -> str | None:
-    if state.outcome != "done":
+    if state.outcome != Outcome.DONE:
         return None
     keys = [key for key in state.launch.keys if not key.lstrip("+~").startswith(_PLACING)]
     idle = [key.lstrip("+~") for key in keys if _is_idle(key, state)]
@@ -107,9 +110,14 @@ def _idle_keys(state: SweepState) -> str | None:
 
 
 def _is_idle(key: str, state: SweepState) -> bool:
-    """It goes by trials that differ in nothing else, or by all if all have one result."""
+    """Whether the key has no effect on the results.
+
+    It goes by trials that differ in nothing else, or by all if all have one result.
+    """
     trials = [trial for trial in state.trials.values() if key in trial.params]
-    ended = [t for t in trials if t.status == "completed" and not t.schedule and _has_result(t)]
+    ended = [
+        t for t in trials if t.status == Status.COMPLETED and not t.schedule and _has_result(t)
+    ]
     seeds = {trial.seed for trial in ended}
     # The values alone mostly tell that results differ, and are far quicker to compare.
     is_one = len({(trial.seed, trial.values) for trial in ended}) == len(seeds)
@@ -123,10 +131,12 @@ def _is_idle(key: str, state: SweepState) -> bool:
     compared = set[str]()
     for group in groups:
         values = {identity(trial.params[key]) for trial in group}
-        if len(values) > 1 and len({_result(trial, key) for trial in group}) > 1:
+        if len(values) == 1:
+            continue
+        if len({_result(trial, key) for trial in group}) > 1:
             return False
-        compared |= values if len(values) > 1 else set()
-    unpruned = (trial for trial in trials if trial.status != "pruned")
+        compared |= values
+    unpruned = (trial for trial in trials if trial.status != Status.PRUNED)
     all_values = (identity(trial.params[key]) for trial in unpruned)
     return bool(compared) and compared.issuperset(all_values) and _pruned_agree(trials, key)
 
@@ -137,8 +147,8 @@ def _other_params(trial: TrialState, key: str) -> str:
 
 def _pruned_agree(trials: list[TrialState], key: str) -> bool:
     """A pruned trial was worse than another, and this key may be why."""
-    pruned = {_other_params(t, key) for t in trials if t.status == "pruned"}
-    others = {_other_params(t, key) for t in trials if t.status != "pruned"}
+    pruned = {_other_params(t, key) for t in trials if t.status == Status.PRUNED}
+    others = {_other_params(t, key) for t in trials if t.status != Status.PRUNED}
     return not pruned & others
 
 
@@ -177,11 +187,11 @@ def _wiped_out(state: SweepState) -> str | None:
         for trial in state.trials.values():
             if key in trial.params and trial.repeat_of is None:
                 statuses[trial.search, spell(trial.params[key])].add(trial.status)
-        alive = {search for (search, _), found in statuses.items() if "completed" in found}
+        alive = {search for (search, _), found in statuses.items() if Status.COMPLETED in found}
         wiped = [
             value
             for (search, value), found in statuses.items()
-            if search in alive and "pruned" in found and found.isdisjoint(_NOT_WIPED)
+            if search in alive and Status.PRUNED in found and found.isdisjoint(_NOT_WIPED)
         ]
         if wiped:
             name = key.lstrip("+~")
@@ -199,7 +209,7 @@ def _wiped_out(state: SweepState) -> str | None:
 def _not_continued(state: SweepState) -> str | None:
     trials = state.trials.values()
     step = state.continued_from
-    if step is None or not any(t.status == "completed" and t.steps == step for t in trials):
+    if step is None or not any(t.status == Status.COMPLETED and t.steps == step for t in trials):
         return None
     return (
         f"The trial made no step after step {step}, where it was taken over. To train it on, give "

@@ -23,6 +23,7 @@ from hetero.record.events import (
 )
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.views.wording.phrases import describe_move
 
@@ -32,6 +33,8 @@ _MOST_BY_CLOCK = 0.95
 
 @dataclass
 class RunningTrial:
+    """A trial's current attempt."""
+
     trial: TrialState
     group: str
     workers: int
@@ -43,6 +46,8 @@ class RunningTrial:
 
 @dataclass
 class GroupUse:
+    """How full a group is, and has been in this launch."""
+
     slots: int = 0
     workers: int = 0
     busy_seconds: float = 0.0
@@ -55,12 +60,14 @@ class GroupUse:
 
 @dataclass(frozen=True)
 class Remaining:
+    """The part of the sweep that is done, and the time for the rest."""
+
     fraction: float
     seconds_left: float | None
 
 
 class Activity:
-    """Adds to `state` what only the display needs. Each event goes to `state` first."""
+    """Follows a launch for the live display. Each event has to go to `state` first."""
 
     def __init__(self, state: SweepState) -> None:
         self.state = state
@@ -107,12 +114,12 @@ class Activity:
             return known
         if self._usual_length is None:
             trials = self.state.trials.values()
-            lengths = [t.steps for t in trials if t.status == "completed"]
+            lengths = [t.steps for t in trials if t.status == Status.COMPLETED]
             self._usual_length = statistics.median_low(lengths or [0])
         return self._usual_length or None
 
-    def outlook(self, now: float) -> Remaining:
-        """At this launch's pace so far, which takes in pruning, restarts and unlike speeds."""
+    def remaining(self, now: float) -> Remaining:
+        """Estimates from this launch's pace, which takes in pruning, restarts and unlike speeds."""
         parts = {number: self._part_done(trial, now) for number, trial in self._unfinished.items()}
         done = self.ended + sum(parts.values())
         before = self._ended_before + sum(
@@ -153,14 +160,14 @@ class Activity:
 
     def _likely_end(self, steps: int) -> float | None:
         """Under pruning, the mean last step of the trials that got further than this."""
-        if not self.statuses()["pruned"]:
+        if not self.statuses()[Status.PRUNED]:
             return None
         if not self._likely_ends:
             ends = Counter(t.steps for t in self.state.trials.values() if t.status)
             trials = total = 0
             for end in sorted(ends, reverse=True):
-                trials = trials + ends[end]
-                total = total + end * ends[end]
+                trials += ends[end]
+                total += end * ends[end]
                 self._likely_ends.append((end, total / trials))
             self._likely_ends.reverse()
         index = bisect.bisect_right(self._likely_ends, steps, key=lambda found: found[0])

@@ -12,6 +12,7 @@ from hetero.record.events import (
     ClusterDescribed,
     Ended,
     Event,
+    Fields,
     Finished,
     Halting,
     Held,
@@ -27,6 +28,7 @@ from hetero.record.events import (
 )
 from hetero.record.files import log_file
 from hetero.record.state import SweepState
+from hetero.record.statuses import JobState, Outcome, StopReason
 from hetero.record.trial import TrialState
 from hetero.text import count, first_line, printable, some_of
 from hetero.text import encodable as encodable  # FORWARD
@@ -46,8 +48,12 @@ from hetero.views.wording.phrases import (
     describe_wait,
 )
 
+_SETBACKS = (StopReason.RETRY, StopReason.LOST, StopReason.MOVE_UNDONE)
+
 
 class Console:
+    """Describes each event that a user should see, in plain lines."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._measured: set[str] = set()
@@ -59,17 +65,19 @@ class Console:
             say(line)
 
     def lines(self, event: Event, state: SweepState) -> list[str]:
-        """`state` has had the event already."""
+        """The lines for an event, which `state` has had already."""
         describe = getattr(self, f"_on_{event.kind}", None)
         return describe(event, state) if describe else []
 
     def _on_launched(self, event: Launched, state: SweepState) -> list[str]:
-        # The repeats of a point that has lost the lead are beyond the plan.
-        made = len(state.trials)
-        planned = event.n_trials or 0
-        total = "at least " * (made > planned) + count(max(made, planned), "trial")
-        plan = [total] if event.n_trials is not None else []
-        plan += [count(len(event.searches), "search", "searches")] * bool(event.searches)
+        plan = []
+        if event.n_trials is not None:
+            # The repeats of a point that has lost the lead are beyond the plan.
+            made = len(state.trials)
+            total = count(max(made, event.n_trials), "trial")
+            plan.append(f"at least {total}" if made > event.n_trials else total)
+        if event.searches:
+            plan.append(count(len(event.searches), "search", "searches"))
         plan += describe_methods(event)
         ended = sum(trial.status is not None for trial in state.trials.values())
         done = f" Resuming: {ended} have ended." if state.trials else ""
@@ -85,31 +93,26 @@ class Console:
         if event.rerunning:
             void = count(len(event.rerunning) + len(event.withdrawn), "trial")
             lines.append(f"  The old results of {void} no longer count, and are made again.")
-            lines += ["  The new results decide which points are repeated."] * bool(event.withdrawn)
-        if changed := event.changed_files:
-            which = f"of copy {event.code}" if event.code else "of the launch"
-            which = "as it is now" if event.retrying or event.rerunning or event.identity else which
-            lines.append(f"  {some_of(changed)} changed since; trials use the code {which}.")
+            if event.withdrawn:
+                lines.append("  The new results decide which points are repeated.")
+        if event.changed_files:
+            changed = some_of(event.changed_files)
+            lines.append(f"  {changed} changed since; trials use the code {_which_code(event)}.")
         return lines
 
     def _on_cluster(self, event: ClusterDescribed, state: SweepState) -> list[str]:
         groups = event.groups
-        emulated = bool(event.emulated)
         if state.allocations.jobs:  # each of them has lines of its own
-            is_news = event.declared > self._has_declared
+            is_news = event.declared and not self._has_declared
             self._has_declared = self._has_declared or event.declared
-            return [f"  {DECLARED}"] * is_news
+            return [f"  {DECLARED}"] if is_news else []
         width = max((len(group["name"]) for group in groups), default=0)
-        lines = [
-            f"  {group['name']:<{width}}  {count(group.get('slots', 0), 'slot')}"
-            + (f" of {group['share']}" if group.get("share") else "")
-            + (f" ({group['remark']})" if group.get("remark") else "")
-            for group in groups
-        ]
+        lines = [f"  {group['name']:<{width}}  {_describe_slots(group)}" for group in groups]
+        notices = ["Emulated cluster."] if event.emulated else []
         if event.declared:
-            lines.append(f"  {'Emulated cluster. ' * emulated}{DECLARED}")
-        elif emulated:
-            lines.append("  Emulated cluster.")
+            notices.append(DECLARED)
+        if notices:
+            lines.append(f"  {' '.join(notices)}")
         return lines + [f"  {text}" for text in stretch_notice(speeds_of(event.nodes))]
 
     def _on_ended(self, event: Ended, state: SweepState) -> list[str]:
@@ -122,14 +125,17 @@ class Console:
         elif trial.steps:
             parts.append(count(trial.steps, "step"))
         if trial.group:
-            marks = ["declared GPU"] * trial.declared + ["stretched"] * (trial.emulated_speed < 1)
+            marks = ["declared GPU"] if trial.declared else []
+            if trial.emulated_speed < 1:
+                marks.append("stretched")
             marked = f" ({', '.join(marks)})" if marks else ""
             parts.append(f"{trial.seconds:.1f}s on {trial.group}{marked}")
         if trial.params:
             parts.append(describe_params(trial.params, self._digits))
-        if trial.repeat_of is not None:
-            of = f", repeat of trial {trial.repeat_of}" * (trial.repeat_of != trial.number)
-            parts.append(f"(seed {trial.seed}{of})")
+        if trial.repeat_of == trial.number:
+            parts.append(f"(seed {trial.seed})")
+        elif trial.repeat_of is not None:
+            parts.append(f"(seed {trial.seed}, repeat of trial {trial.repeat_of})")
         lines = ["  ".join(parts).rstrip()]
         if trial.error:
             lines.append(f"    {first_line(trial.error)}{self._see(trial)}")
@@ -152,15 +158,15 @@ class Console:
         return [f"trial {event.trial:<3}  {'scored':<9}  {values}  at {key}={event.budget}"]
 
     def _on_stopped(self, event: AttemptStopped, state: SweepState) -> list[str]:
-        if event.why == "in_doubt":
+        if event.why == StopReason.IN_DOUBT:
             return [
                 f"trial {event.trial:<3}  raised {event.reason}: {first_line(event.error or '')}"
             ]
-        if event.why == "out_of_memory":
+        if event.why == StopReason.OUT_OF_MEMORY:
             reason = first_line(event.reason or event.error or "")
             said = "out of memory" in reason.lower()
             cause = reason if said else f"out of memory{': ' * bool(reason)}{reason}"
-        elif event.why in ("retry", "lost", "move_undone") or event.error:
+        elif event.why in _SETBACKS or event.error:
             cause = first_line(event.error or "")
         else:
             return []
@@ -186,10 +192,10 @@ class Console:
                 figures[""] = f"{row['restart_seconds']:.3g}s for a restart"
         new = [figure for kind, figure in figures.items() if kind not in self._measured]
         self._measured.update(figures)
-        return [f"Measured: {', '.join(new)}."] * bool(new)
+        return [f"Measured: {', '.join(new)}."] if new else []
 
     def _on_held(self, event: Held, state: SweepState) -> list[str]:
-        return [describe_wait(event.trial, event.reason)] * event.outside
+        return [describe_wait(event.trial, event.reason)] if event.outside else []
 
     def _on_job(self, event: Allocated, state: SweepState) -> list[str]:
         return [describe_job(event)]
@@ -204,17 +210,15 @@ class Console:
         return [describe_left_out(event)]
 
     def _on_halting(self, event: Halting, state: SweepState) -> list[str]:
-        why = event.why
-        asked = [printable(f"{event.by} asks the sweep to stop.")] * bool(event.by)
-        if not event.saving or why == "disk_full":
-            return asked
+        lines = [printable(f"{event.by} asks the sweep to stop.")] if event.by else []
+        if not event.saving or event.why == Outcome.DISK_FULL:
+            return lines
+        cause = HALTS.get(event.why, "The sweep stops")
         limit = f" up to {event.seconds} s" if event.seconds else ""
-        again = f" Ctrl-C{' again' * (not event.by)} stops at once." * (why == "interrupted")
-        return [
-            *asked,
-            f"{HALTS.get(why, 'The sweep stops')}. Waiting{limit} for "
-            f"{count(event.saving, 'trial')} to save.{again}",
-        ]
+        waiting = f"{cause}. Waiting{limit} for {count(event.saving, 'trial')} to save."
+        if event.why == Outcome.INTERRUPTED:
+            waiting += " Ctrl-C stops at once." if event.by else " Ctrl-C again stops at once."
+        return [*lines, waiting]
 
     def _on_finished(self, event: Finished, state: SweepState) -> list[str]:
         return ["", *summary(state, self._folder, self._digits)]
@@ -225,15 +229,30 @@ class Console:
         return printable(f" (see {log})") if trial.attempts else ""
 
 
+def _which_code(event: Launched) -> str:
+    if event.retrying or event.rerunning or event.identity:
+        return "as it is now"
+    return f"of copy {event.code}" if event.code else "of the launch"
+
+
+def _describe_slots(group: Fields) -> str:
+    text = count(group.get("slots", 0), "slot")
+    if group.get("share"):
+        text += f" of {group['share']}"
+    if group.get("remark"):
+        text += f" ({group['remark']})"
+    return text
+
+
 def _describe_node(event: NodeJoined | NodeLost) -> str:
     return f"The node {event.node}" if event.node else "A node"
 
 
 def describe_job(event: Allocated) -> str:
-    if event.state == "pending":
+    if event.state == JobState.PENDING:
         what = f"is pending: {event.reason}" if event.reason else "is submitted"
-    elif event.state == "ended":
-        what = "has ended" + f": {event.reason}" * bool(event.reason)
+    elif event.state == JobState.ENDED:
+        what = f"has ended: {event.reason}" if event.reason else "has ended"
     else:
         what = f"runs on {event.node}" if event.node else "is starting"
     return printable(f"Job {event.job} of group {event.group} {what}.")

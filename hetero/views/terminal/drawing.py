@@ -26,6 +26,8 @@ _LONGEST_PAUSE = 2.0
 
 
 class Screen:
+    """The terminal: its size, its characters, and styled text for it."""
+
     def __init__(self) -> None:
         self._encoding = sys.stdout.encoding
         self._unicode = encodable("━─…", self._encoding) == "━─…"

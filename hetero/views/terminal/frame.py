@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from hetero.record.allocations import Allocations
 from hetero.record.emulated_speeds import NodeSpeed, stretch_notice
+from hetero.record.statuses import JobState, Status
 from hetero.record.trial import FAILURES
 from hetero.text import count, printable
 from hetero.views.terminal.activity import Activity, GroupUse, RunningTrial
@@ -28,6 +29,8 @@ _WIDEST_LABEL = 300
 
 @dataclass(frozen=True)
 class Canvas:
+    """The room that a frame has."""
+
     width: int = 80
     height: int = sys.maxsize
     # The done and the open part of a bar.
@@ -37,17 +40,17 @@ class Canvas:
 
 
 def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
-    """Never higher than the canvas. The caller cuts off lines that are too long."""
-    outlook = activity.outlook(now)
+    """The view of a running sweep, no higher than the canvas. The caller cuts long lines."""
+    remaining = activity.remaining(now)
     digits = Digits()
     if activity.halting:
         left = "stopping"
-    elif outlook.seconds_left is None:
+    elif remaining.seconds_left is None:
         left = "time left unknown"
     else:
-        left = f"about {duration(outlook.seconds_left)} left"
+        left = f"about {duration(remaining.seconds_left)} left"
     words = f"{left}, {duration(now - activity.began)} so far"
-    head = [_heading(activity, outlook.fraction, words, canvas), _tally(activity, live=True)]
+    head = [_heading(activity, remaining.fraction, words, canvas), _tally(activity, live=True)]
     best = _results(activity, max(1, canvas.height // 2 - 2), canvas, digits)
     notice = _notices(activity, activity.state.emulated_speeds.items())
     room = canvas.height - len(head) - len(best) - len(notice)
@@ -59,13 +62,14 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
         groups[most - 1 :] = [_more(len(groups) - most + 1, "group", some=most > 1)]
     room -= len(groups)
     spare = max(room // 3, room - len(activity.running))
-    moves: list[Line] = [[(move, "magenta")] for move in activity.moves][-spare:] if spare else []
+    latest_moves = list(activity.moves)[-spare:] if spare else []
+    moves: list[Line] = [[(move, "magenta")] for move in latest_moves]
     running = _running(activity, room - len(moves), canvas, digits)
     return [*head, *groups, *running, *moves, *best, *notice]
 
 
 def closing_frame(activity: Activity, canvas: Canvas, with_results: bool) -> list[Line]:
-    """For a sweep that no longer runs."""
+    """The view of a sweep that no longer runs."""
     fraction = activity.ended / activity.total if activity.total else 0.0
     words = f"ran for {duration(activity.latest - activity.began)}"
     lines = [_heading(activity, fraction, words, canvas), *_groups(activity, canvas, live=False)]
@@ -92,7 +96,8 @@ def duration(seconds: float) -> str:
 
 
 def _notices(activity: Activity, speeds: Iterable[NodeSpeed]) -> list[Line]:
-    return [[(text, "yellow")] for text in [DECLARED] * activity.declared + stretch_notice(speeds)]
+    texts = [DECLARED] if activity.declared else []
+    return [[(text, "yellow")] for text in texts + stretch_notice(speeds)]
 
 
 def _heading(activity: Activity, fraction: float, words: str, canvas: Canvas) -> Line:
@@ -104,23 +109,23 @@ def _bar(fraction: float, width: int, style: str, canvas: Canvas) -> Line:
     width = max(width, 8 if canvas.width >= 40 else 0)
     full = int(min(1.0, fraction) * width)
     done, rest = canvas.blocks
-    return [(done * full, style), (rest * (width - full), "dim"), ("  " * (width > 0), "")]
+    return [(done * full, style), (rest * (width - full), "dim"), ("  " if width else "", "")]
 
 
 def _tally(activity: Activity, live: bool) -> Line:
-    running = len(activity.running) * live
-    paused = activity.paused * live
+    running = len(activity.running) if live else 0
+    paused = activity.paused if live else 0
     unfinished = activity.total - activity.ended - running - paused
     counts = [
-        ("running", running),
-        ("paused", paused),
-        ("waiting" if live else "unfinished", unfinished),
+        (Status.RUNNING, running),
+        (Status.PAUSED, paused),
+        (Status.WAITING if live else "unfinished", unfinished),
         *activity.statuses().most_common(),
     ]
     line: Line = []
     for status, number in counts:
         if number:
-            line += [(", ", ""), (f"{number} {status}", "red" * (status in FAILURES))]
+            line += [(", ", ""), (f"{number} {status}", "red" if status in FAILURES else "")]
     return line[1:]
 
 
@@ -182,7 +187,7 @@ def _fitted(labels: list[str], canvas: Canvas, taken: int) -> list[str]:
 def _cells(run: RunningTrial, activity: Activity, digits: Digits) -> tuple[str, ...]:
     trial = run.trial
     length = activity.length_of(run.trial.number)
-    place = run.group + f" x{run.workers}" * (run.workers > 1)
+    place = f"{run.group} x{run.workers}" if run.workers > 1 else run.group
     if run.moving_to:
         place += " grows" if run.moving_to == run.group else f" -> {run.moving_to}"
     of = f"/{length:.0f}" if length and trial.steps <= length else ""
@@ -191,13 +196,15 @@ def _cells(run: RunningTrial, activity: Activity, digits: Digits) -> tuple[str, 
     return (
         f"trial {trial.number}",
         place,
-        f"step {trial.steps}{of}" * bool(trial.steps or of),
+        f"step {trial.steps}{of}" if trial.steps or of else "",
         describe_params({name: trial.metrics[name] for name in names}, digits),
     )
 
 
 def _more(number: int, noun: str, some: bool) -> Line:
-    return [(f"  {'and ' * some}{count(number, 'more ' * some + noun)}", "dim")]
+    """Stands for the rows that don't fit, of which `some` may have been shown."""
+    text = f"and {count(number, f'more {noun}')}" if some else count(number, noun)
+    return [(f"  {text}", "dim")]
 
 
 def _results(
@@ -207,12 +214,14 @@ def _results(
     state = activity.state
     rankings = activity.rankings()
     if not state.launch.searches:
-        return list(filter(None, [_best(activity, 0, canvas, digits, live)]))
+        best = _best(activity, 0, canvas, digits, live)
+        return [best] if best else []
     ended = [sum(bool(trial.status) for trial in ranking.trials) for ranking in rankings]
     busy = {run.trial.search for run in activity.running.values()}
     shown = list(range(len(rankings)))
     if len(shown) > room:
-        shown = sorted(sorted(shown, key=lambda index: index not in busy)[: max(0, room - 1)])
+        busy_first = sorted(shown, key=lambda index: index not in busy)
+        shown = sorted(busy_first[: max(0, room - 1)])
     labels = [describe_params(state.searches[index]["for"], digits) for index in shown]
     names = dict(zip(shown, _fitted(labels, canvas, canvas.width // 2), strict=True))
     width = max(map(len, names.values()), default=0)
@@ -220,8 +229,10 @@ def _results(
     for index, name in names.items():
         total = max(state.searches[index]["n_trials"] or 0, len(rankings[index].trials))
         done = f"{ended[index]}/{total}"
-        best = _best(activity, index, canvas, digits, live)[1:2]
-        lines.append([(f"  {name:<{width}}  ", "green"), (f"{done:<7}  ", "bold"), *best])
+        line = [(f"  {name:<{width}}  ", "green"), (f"{done:<7}  ", "bold")]
+        if best := _best(activity, index, canvas, digits, live):
+            line.append(best[1])  # without the label and the parameters
+        lines.append(line)
     if len(shown) < len(rankings):
         rest = count(len(rankings) - len(shown), "more search", "more searches")
         lines.append([(f"  and {rest}" if shown else f"  {len(rankings)} searches", "dim")])
@@ -235,8 +246,10 @@ def _best(activity: Activity, search: int, canvas: Canvas, digits: Digits, live:
     winners = ranking.winners
     if winners and several:
         numbers = ", ".join(str(trial.number) for trial, _ in winners[:20])
+        if len(winners) > 20:
+            numbers += ", ..."
         label = f"Pareto front so far, {count(len(winners), 'trial')}: "
-        return [(label, "bold green"), (numbers + ", ..." * (len(winners) > 20), "")]
+        return [(label, "bold green"), (numbers, "")]
     if winners:
         trial = winners[0][0]
         text = describe_winner(ranking, winners[0], state, digits=digits)
@@ -254,10 +267,10 @@ def _best(activity: Activity, search: int, canvas: Canvas, digits: Digits, live:
 
 
 def coming_jobs(allocations: Allocations, group: str) -> list[str]:
-    """Such as "2 jobs pending (Priority)"."""
+    """The group's jobs that don't run yet, such as "2 jobs pending (Priority)"."""
     jobs = (job for job in allocations.jobs.values() if job.group == group)
-    kinds = Counter((job.state, job.reason) for job in jobs if job.state != "running")
+    kinds = Counter((job.state, job.reason) for job in jobs if job.state != JobState.RUNNING)
     return [
-        f"{count(number, 'job')} {state}" + f" ({reason})" * bool(reason)
+        f"{count(number, 'job')} {state}" + (f" ({reason})" if reason else "")
         for (state, reason), number in kinds.items()
     ]

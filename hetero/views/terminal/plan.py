@@ -11,6 +11,8 @@ from hetero.views.wording.phrases import describe_params
 
 @dataclass(frozen=True)
 class Estimate:
+    """The sweep's makespan with so many workers a trial."""
+
     workers: int
     fits: bool
     seconds: float | None
@@ -20,6 +22,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class PlannedSearch:
+    """One search, with the values of `for_each` that it is `given`."""
+
     given: dict[str, Any]
     n_trials: int
     space: Mapping[str, str]
@@ -44,7 +48,7 @@ def estimate_lines(estimates: Sequence[Estimate], steps: float, n_trials: int) -
 
 def _searches(searches: Sequence[PlannedSearch]) -> list[str]:
     """Each with the entries of the `param_space` that not all of them have."""
-    lines = [f"{count(len(searches), 'search', 'searches')}:"] * bool(searches[0].given)
+    lines = [f"{count(len(searches), 'search', 'searches')}:"] if searches[0].given else []
     shared = set(searches[0].space).intersection(*(search.space for search in searches))
     for search in searches:
         own = "".join(f", {k} {domain}" for k, domain in search.space.items() if k not in shared)
@@ -52,7 +56,8 @@ def _searches(searches: Sequence[PlannedSearch]) -> list[str]:
             lines.append(
                 f"  {describe_params(search.given)}: {count(search.n_trials, 'trial')}{own}"
             )
-        lines += [f"{'    ' * bool(search.given)}First: {describe_params(p)}" for p in search.first]
+        indent = "    " if search.given else ""
+        lines += [f"{indent}First: {describe_params(point)}" for point in search.first]
     return lines
 
 
@@ -62,7 +67,7 @@ def plan_lines(
     searches: Sequence[PlannedSearch],
     offers: Sequence[Mapping[str, object]],
 ) -> list[str]:
-    """`offers` has a row for each kind of trial in each of its groups."""
+    """The whole plan. `offers` has a row for each kind of trial in each of its groups."""
     width = max(map(len, space))
     lines = [heading, "param_space:"]
     lines += [f"  {name:<{width}}  {domain}" for name, domain in space.items()]

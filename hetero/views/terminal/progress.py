@@ -45,6 +45,8 @@ def in_terminal() -> bool:
 
 
 class _Progress:
+    """Keeps a display open from each launch to its end."""
+
     def __init__(self, folder: Path, state: SweepState) -> None:
         self._console = Console(folder)
         self._state = state

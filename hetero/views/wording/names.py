@@ -28,7 +28,7 @@ def may_be_a_fraction(metric: str) -> bool:
 
 
 def names_a_data_set(key: str) -> bool:
-    """As `data`, `env.name` and `train_dataset` do, and `data.batch_size` doesn't."""
+    """True of `data`, `env.name` and `train_dataset`, and not of `data.batch_size`."""
     words = _words(key)
     while words and words[-1] in _NAME:
         words.pop()
@@ -45,6 +45,8 @@ def _words(name: str) -> list[str]:
 
 
 class Names:
+    """The labels that `--label OLD=NEW` gives to keys, values and metrics."""
+
     def __init__(
         self, given: Sequence[str], values: Mapping[str, Iterable[str]], others: Iterable[str]
     ) -> None:

@@ -15,7 +15,7 @@ _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
 def spell(value: Any, digits: int | None = None) -> str:
-    """As an override would have it. Without `digits`, only a float that nobody typed is rounded."""
+    """Writes a value as in an override. Without `digits`, a float that was typed isn't rounded."""
     if isinstance(value, float):
         digits = digits or digits_for(value, 4)
         text = f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
@@ -73,9 +73,9 @@ def duration(seconds: float) -> str:
         return f"{seconds:.{2 if seconds < 10 else 3}g} s" if seconds >= 0.01 else "0 s"
     minutes, rest = divmod(round(seconds), 60)
     if minutes < 60:
-        return f"{minutes} min" + f" {rest} s" * bool(rest)
+        return f"{minutes} min {rest} s" if rest else f"{minutes} min"
     hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h" + f" {minutes} min" * bool(minutes)
+    return f"{hours} h {minutes} min" if minutes else f"{hours} h"
 
 
 def _exponent(value: float) -> int:
@@ -83,7 +83,7 @@ def _exponent(value: float) -> int:
 
 
 def digits_for(value: float, least: int) -> int:
-    """A typed number keeps all its digits. No other is rounded until it looks like a round one."""
+    """The digits to show: all of a typed number, and enough that no other looks round."""
     if not math.isfinite(value) or float(f"{value:.{_TYPED}g}") == value:
         return max(least, _significant(value, _TYPED))
     # In a momentum of 0.999412, what tells comes after the nines.
@@ -111,7 +111,9 @@ class Digits:
         """Only values of the same key or metric are kept apart."""
         first = digits_for(value, least)
         text = f"{value:.{first}g}"
-        for digits in range(first + 1, _EXACT + 1) if math.isfinite(value) else ():
+        if not math.isfinite(value):
+            return text
+        for digits in range(first + 1, _EXACT + 1):
             if self._owners.setdefault((name, text), value) == value:
                 break
             text = f"{value:#.{digits}g}"

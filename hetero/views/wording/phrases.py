@@ -9,6 +9,7 @@ from typing import Any
 from hetero.record.events import Judged, Launched, Moving
 from hetero.record.ranking import Ranking, Repeated
 from hetero.record.state import SweepState
+from hetero.record.statuses import Judgement, Outcome, Status
 from hetero.record.trial import TrialState, Values
 from hetero.text import count
 from hetero.text import first_line as first_line  # FORWARD
@@ -16,37 +17,44 @@ from hetero.text import printable as printable  # FORWARD
 from hetero.views.wording.notation import Digits
 
 DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
-HALTS = {
-    "interrupted": "Interrupted",
-    "out_of_time": "The time budget is spent",
-    "failing": "The first points all failed, so the sweep stops",
-    "disk_full": "The disk is full",
-    "nodes_lost": "No node is left that can run the waiting trials",
-    "error": "The sweep stopped on an error",
+HALTS: dict[str, str] = {
+    Outcome.INTERRUPTED: "Interrupted",
+    Outcome.OUT_OF_TIME: "The time budget is spent",
+    Outcome.FAILING: "The first points all failed, so the sweep stops",
+    Outcome.DISK_FULL: "The disk is full",
+    Outcome.NODES_LOST: "No node is left that can run the waiting trials",
+    Outcome.ERROR: "The sweep stopped on an error",
 }
 # Text that would pass for a value of another type.
 _NO_TEXT = re.compile(r"-?(\d+(\.\d+)?(e[-+]\d+)?|inf)|nan|True|False|None")
 # A resume puts its folder in quotes, which most paths don't need.
 _QUOTED_FOLDER = re.compile(r"^(hydra\.sweep\.dir=)'([\w/.-]+)'$", re.ASCII)
-_VERDICTS = {"pause": "paused", "recall": "recalled", "drop": "dropped"}
+_VERDICTS: dict[str, str] = {
+    Judgement.PAUSE: "paused",
+    Judgement.RESUME: "recalled",
+    Judgement.DROP: "dropped",
+}
 
 
 def sampler_of(launch: Launched) -> str | None:
-    """None where the scheduler proposes the points."""
-    return (
-        None if (launch.scheduler, launch.sampler) == ("freeze_thaw", "random") else launch.sampler
-    )
+    """The sampler to name, or None where the scheduler proposes the points."""
+    if launch.scheduler == "freeze_thaw" and launch.sampler == "random":
+        return None
+    return launch.sampler
 
 
 def describe_methods(launch: Launched) -> list[str]:
     named = {"sampler": sampler_of(launch), "scheduler": launch.scheduler}
-    engine = [f"engine {launch.engine}"] * (launch.engine != "queue")
-    budget = [f"budgets of {launch.budget_key}"] * bool(launch.budget_key)
-    return [f"{kind} {name}" for kind, name in named.items() if name] + budget + engine
+    parts = [f"{kind} {name}" for kind, name in named.items() if name]
+    if launch.budget_key:
+        parts.append(f"budgets of {launch.budget_key}")
+    if launch.engine != "queue":
+        parts.append(f"engine {launch.engine}")
+    return parts
 
 
 def rerun_command(trial: TrialState, state: SweepState) -> str | None:
-    """None where no command gives the trial: without a script, or if PBT changed it on the way."""
+    """The command that runs the trial alone. None without a script, or if PBT has changed it."""
     if trial.schedule or not state.launch.rerun:
         return None
     return " ".join(map(_shell_word, [*state.launch.rerun, *trial.overrides]))
@@ -79,16 +87,17 @@ def describe_launches(state: SweepState) -> list[str]:
 
 
 def describe_launch(launch: Launched) -> str:
-    script = launch.rerun[: 3 if "-m" in launch.rerun[1:2] else 2]
+    is_a_module = len(launch.rerun) > 1 and launch.rerun[1] == "-m"
+    script = launch.rerun[:3] if is_a_module else launch.rerun[:2]
     arguments = [_QUOTED_FOLDER.sub(r"\1\2", word) for word in launch.arguments or ()]
-    command = " ".join(map(_shell_word, [*script, *arguments]))
+    command = " ".join(map(_shell_word, [*script, *arguments])) or "a call from Python"
     flags = {
         "--retry-failed": launch.retrying,
         "--extend": launch.identity,
         f"--rerun of {count(len(launch.rerunning), 'trial')}": launch.rerunning,
     }
     used = ", ".join(flag for flag, is_used in flags.items() if is_used)
-    return (command or "a call from Python") + f"  # with {used}" * bool(used)
+    return f"{command}  # with {used}" if used else command
 
 
 def describe_values(values: Values, state: SweepState, digits: Digits | None = None) -> str:
@@ -106,7 +115,7 @@ def describe_mean(point: Repeated, state: SweepState, digits: Digits | None = No
     if point.std:
         means = [f"{mean} ± {std:.2g}" for mean, std in zip(means, point.std, strict=True)]
     runs = count(len(point.values), "seed")
-    of = f" of {point.expected}" * point.lacks_runs
+    of = f" of {point.expected}" if point.lacks_runs else ""
     return f"{' '.join(means)} (mean of {runs}{of})"
 
 
@@ -117,11 +126,11 @@ def describe_winner(
     why: str = "",
     digits: Digits | None = None,
 ) -> str:
-    """`why` explains how a pruned trial can win."""
+    """The winner's number and value. `why` explains how a pruned trial can win."""
     trial, values = winner
     if point := ranking.repeated.get(trial.number):
         return f"trial {trial.number}, {describe_mean(point, state, digits)}"
-    pruned = f", pruned{why}" * (trial.status == "pruned")
+    pruned = f", pruned{why}" if trial.status == Status.PRUNED else ""
     return f"trial {trial.number}{pruned}, {describe_values(values, state, digits)}"
 
 
@@ -141,8 +150,10 @@ def describe_move(event: Moving, trial: TrialState) -> str:
     group = event.group
     if group and group == trial.group:
         change = f"grows on {group}"
+    elif group:
+        change = f"moves from {trial.group} to {group}"
     else:
-        change = f"moves from {trial.group}" + f" to {group}" * bool(group)
+        change = f"moves from {trial.group}"
     reason = f": {first_line(event.reason)}" if event.reason else ""
     return f"trial {trial.number:<3}  {change}{describe_size(event.workers, event.cpu)}{reason}"
 
