@@ -1,5 +1,6 @@
 """The data, the model and the optimiser that a config names, checked before training starts."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from hetero.training.criteria import Classification, Criterion, Regression
 from hetero.training.errors import ExperimentError, describe, true_or_false
 from hetero.training.samples import Samples
 from hetero.training.targets import factory, open_parameters
+
+log = logging.getLogger("hetero.training")
 
 
 @dataclass(frozen=True)
@@ -79,17 +82,24 @@ def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
 
 
 def _count_outputs(data: Data) -> int:
+    """The width of the model's last layer. The test set has no say in it."""
     if data.training.regression:
         return 1
-    classes = data.training.count_classes()
-    if data.test is None:
-        # Configs without a test set keep the model, and so the bits, of the first release.
-        return max(classes, data.validation.count_classes())
-    for held_out in (data.validation, data.test):
-        highest = held_out.count_classes() - 1
-        if highest >= classes:
+    trained = data.training.classes()
+    validated = data.validation.classes()
+    highest = max(trained | validated)
+    if data.test is not None:
+        highest_tested = max(data.test.classes())
+        if highest_tested > highest:
             raise ExperimentError(
-                f"{held_out.name} has the label {highest}, but the training set's labels end at "
-                f"{classes - 1}. Put samples of every class into the training set."
+                f"{data.test.name} has the label {highest_tested}, but the training set's labels "
+                f"end at {max(trained)}. Put samples of every class into the training set."
             )
-    return classes
+    if validated - trained:
+        log.warning(
+            "%s has class %d (counted from 0), which the training set lacks, so the model can't "
+            "learn it. Put samples of every class into the training set.",
+            data.validation.name,
+            min(validated - trained),
+        )
+    return highest + 1

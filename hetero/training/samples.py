@@ -48,12 +48,13 @@ class Samples:
             return self._checked(self._dataset.tensors[1])
         return torch.cat([self.batch(part)[1] for part in torch.arange(len(self)).split(64)])
 
-    def count_classes(self) -> int:
+    def classes(self) -> set[int]:
+        """The class numbers that occur in it."""
         # torchvision's convention, which spares decoding every image.
         names = getattr(self._dataset, "classes", None)
         if not self._sliceable and isinstance(names, list | tuple) and names:
-            return len(names)
-        return int(self.all_y().max()) + 1
+            return set(range(len(names)))
+        return set(self.all_y().unique().tolist())
 
     def _stack(self, values: tuple[Any, ...], part: str) -> torch.Tensor:
         try:

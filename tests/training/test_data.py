@@ -136,6 +136,31 @@ def test_class_that_only_the_test_set_has_is_refused(npz):
         load_npz(npz(x=X, y=Y, x_test=X, y_test=Y + 1), test_fraction=0.2)
 
 
+@pytest.mark.parametrize("test_fraction", [0, 0.2])
+@pytest.mark.parametrize(("shift", "unlearnt"), [(-1, 0), (1, 2)])
+def test_class_that_only_the_validation_set_has_gets_an_output_and_a_warning(
+    config, run, npz, caplog, test_fraction, shift, unlearnt
+):
+    path = npz(x=X, y=Y, x_val=X, y_val=Y + shift)
+    overrides = f"data.path={path}", f"data.test_fraction={test_fraction}"
+    result = run(config(*overrides, data="npz", model="linear"))
+    assert result.weights(1)["layer.bias"].shape == (3,)
+    assert caplog.text.count(f"has class {unlearnt} (counted from 0), which the training") == 1
+
+
+@pytest.mark.parametrize(
+    ("regression", "validation", "test"),
+    [(False, [4, 7, 11, 16], [0, 9, 10, 15]), (True, [1, 8, 18, 19], [0, 3, 12, 15])],
+)
+def test_seed_holds_out_the_rows_that_stored_sweeps_were_scored_on(
+    npz, regression, validation, test
+):
+    """With other rows, a resumed sweep would rank its new trials against unlike old ones."""
+    path = npz(x=np.arange(20), y=Y)
+    parts = load_npz(path, standardize=False, test_fraction=0.2, regression=regression)
+    assert [part.tensors[0].flatten().tolist() for part in parts[1:]] == [validation, test]
+
+
 @pytest.mark.parametrize("fraction", [-0.1, 0.8, 20, "a fifth", float("nan")])
 def test_bad_test_fraction_is_refused_by_its_key(fraction):
     with pytest.raises(ExperimentError, match=r"data\.test_fraction is .* below 0\.8"):

@@ -78,19 +78,17 @@ def as_datasets(*parts: Labelled, regression: bool = False) -> tuple[TensorDatas
     )
 
 
-def _numbered(training: Labelled, *held_out: Labelled) -> list[np.ndarray]:
-    labels = np.unique(training.y)
-    if len(held_out) == 1:
-        # Configs without a test set keep the numbering, and so the bits, of the first release.
-        labels = np.union1d(labels, held_out[0].y)
-    for name, part in zip(("validation", "test"), held_out, strict=False):
+def _numbered(training: Labelled, validation: Labelled, *test: Labelled) -> list[np.ndarray]:
+    """The class numbers of each set. The test set adds no class, so it can't shape the model."""
+    labels = np.union1d(training.y, validation.y)
+    for part in test:
         unknown = np.setdiff1d(part.y, labels)
         if len(unknown):
             raise ExperimentError(
-                f"data: the {name} set has the label {unknown[0].item()!r}, which the training "
+                f"data: the test set has the label {unknown[0].item()!r}, which the training "
                 "set lacks. Put samples of every class into the training set."
             )
-    return [np.searchsorted(labels, part.y) for part in (training, *held_out)]
+    return [np.searchsorted(labels, part.y) for part in (training, validation, *test)]
 
 
 def _count(fraction: float, size: int, most: int) -> int:
