@@ -40,7 +40,7 @@ from hetero.record.derived import claim_derived
 from hetero.record.events import ClusterDescribed, Launched
 from hetero.record.files import NO_ROOM, is_full
 from hetero.record.journal import read_events
-from hetero.record.manifest import format_for, read_manifest, write_manifest
+from hetero.record.manifest import FORMAT, read_manifest, write_manifest
 from hetero.record.recorder import Recorder
 from hetero.text import some_of
 from hetero.views.terminal.console import say
@@ -282,7 +282,7 @@ class _SweepPlan(Plan):
             claim_derived(folder)
             OmegaConf.save(prepared.call.config, folder / "multirun.yaml")
         whole = manifest or {**prepared.first_manifest(), "cluster": cluster, **provenance}
-        whole = {**whole, "format": format_for(whole, launched), "code": copies.record()}
+        whole = {**whole, "format": FORMAT, "code": copies.record()}
         if whole != manifest:
             write_manifest(folder, whole)
         prepared.rerun.drop_receipts(folder)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from hetero.errors import UsageError
-from hetero.record.events import Launched
 from hetero.record.files import write_whole
 
 MANIFEST = "manifest.json"
@@ -13,24 +12,18 @@ FORMAT = 2
 _REQUIRED = ("format", "command", "identity", "code")
 
 
-def format_for(manifest: dict[str, Any], launched: Launched) -> int:
-    """A folder has format 2 from when it holds what a reader of format 1 would get wrong."""
-    amended = launched.identity or launched.rerunning
-    is_new = launched.searches or launched.budget_key or amended or "continues" in manifest
-    return max(manifest.get("format", 1), 2 if is_new else 1)
-
-
-def allow_cancelled(folder: Path) -> None:
-    """Before the first cancel. A reader of format 1 doesn't know the status, and fails on it."""
-    if (folder / MANIFEST).exists() and (manifest := read_manifest(folder))["format"] < 2:
-        write_manifest(folder, {**manifest, "format": 2})
+def allow_cancelled(folder: Path) -> None:  # UNTIL-LEAD
+    pass
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_whole(folder / MANIFEST, json.dumps({"format": 1, **manifest}, indent=2) + "\n")
+    """Writes it with the current format, whichever it was read with."""
+    rest = {key: value for key, value in manifest.items() if key != "format"}
+    write_whole(folder / MANIFEST, json.dumps({"format": FORMAT, **rest}, indent=2) + "\n")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Reads one of any format up to the current. Refuses a folder that holds no sound one."""
     path = folder / MANIFEST
     try:
         manifest: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
