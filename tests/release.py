@@ -1,15 +1,16 @@
-"""The last release's source, from the repository's history."""
+"""The source of the releases, from the repository's history."""
 
 import subprocess
 
 from tests.harness import ROOT
 
-RELEASE = "be16184"
+FIRST_RELEASE = "be16184"
+RELEASE = "4e7dbc6"
 
 
-def check_out(folder):
-    """False in a checkout without that history."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+def check_out(folder, commit=RELEASE):
+    """Writes that commit's files into the folder. False in a checkout without that history."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode == 0:
         folder.mkdir(parents=True, exist_ok=True)
         subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)

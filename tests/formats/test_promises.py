@@ -1,4 +1,4 @@
-"""What a release ran and wrote keeps working. write_folders.py made the archive of its sweeps."""
+"""What a release ran and wrote keeps working. write_folders.py made the archives of its sweeps."""
 
 import importlib
 import inspect
@@ -15,14 +15,19 @@ from hetero.cli import main
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.sweeper import read_settings
+from hetero.record.manifest import FORMAT, read_manifest
 from hetero.search.samplers import Sampler
 from tests.formats.write_folders import SCHEDULERS, STEPS, TRIALS
 from tests.harness import ROOT
-from tests.release import RELEASE, check_out
+from tests.release import FIRST_RELEASE, RELEASE, check_out
 
 HERE = Path(__file__).parent
 POINTS = json.loads((HERE / "1-points.json").read_text())
 slow = pytest.mark.slow
+FOLDERS = [
+    *(f"{name}-{how}" for name in SCHEDULERS for how in ("finished", "interrupted")),
+    "4e7dbc6/pbt-interrupted",
+]
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +35,8 @@ def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("written")
     with tarfile.open(HERE / "1-schedulers.tar.xz") as archive:
         archive.extractall(folder, filter="data")
+    with tarfile.open(HERE / "1-4e7dbc6.tar.xz") as archive:
+        archive.extractall(folder / "4e7dbc6", filter="data")
     return folder
 
 
@@ -42,27 +49,22 @@ def test_a_seed_gives_the_points_that_it_gave_in_the_release(name):
         sampler.tell(number, "completed", 1, (point["n"] * point["f"],))
 
 
-@pytest.mark.parametrize("how", ["finished", "interrupted"])
-@pytest.mark.parametrize("scheduler", SCHEDULERS)
-def test_a_folder_opens_with_the_results_that_the_release_gave(written, scheduler, how, capsys):
-    folder = written / f"{scheduler}-{how}"
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_folder_opens_with_the_results_that_the_release_gave(written, name, capsys):
+    folder = written / name
     results = hetero.load(folder).results.to_csv(index=False).splitlines()
     assert results == (folder / "results.csv").read_text().splitlines()
     for command in (["status"], ["report"]):
         main([*command, str(folder)])
-    assert ("is finished" in capsys.readouterr().out) == (how == "finished")
+    assert ("is finished" in capsys.readouterr().out) == name.endswith("finished")
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "how"),
-    [
-        pytest.param(name, how, marks=[] if (name, how) == ("pbt", "interrupted") else slow)
-        for name in SCHEDULERS
-        for how in ("finished", "interrupted")
-    ],
+    "name",
+    [pytest.param(name, marks=[] if "pbt-interrupted" in name else slow) for name in FOLDERS],
 )
-def test_a_folder_resumes_and_no_step_is_lost_or_made_twice(written, scheduler, how, project):
-    shutil.copytree(written / f"{scheduler}-{how}", project.sweep)
+def test_a_folder_resumes_and_no_step_is_lost_or_made_twice(written, name, project):
+    shutil.copytree(written / name, project.sweep)
     [code] = project.sweep.glob("code/*-study")
     shutil.copytree(code, project.path, dirs_exist_ok=True)
     before = hetero.load(project.sweep).results.query("status != 'interrupted'")
@@ -70,6 +72,7 @@ def test_a_folder_resumes_and_no_step_is_lost_or_made_twice(written, scheduler, 
     cluster = f"hydra.sweeper.cluster={{emulate:null,address:'{project.address}',groups:{group}}}"
     done = project.run(cluster, f"hydra.sweeper.n_trials={TRIALS + 1}").expect(0)
     assert len(done.rows) == TRIALS + 1 and set(done.column("status")) <= {"completed", "pruned"}
+    assert read_manifest(done.folder)["format"] == FORMAT
     after = hetero.load(done.folder).results.loc[before.index]
     assert after[["status", "value", "seconds"]].equals(before[["status", "value", "seconds"]])
     xs = {}
@@ -115,10 +118,11 @@ hetero.report = slowly
 
 @slow
 @pytest.mark.parametrize("upgraded", [True, False], ids=["in place", "installed elsewhere"])
-def test_a_sweep_of_a_clone_of_the_release_goes_on_with_todays_hetero_only(alone, upgraded):
-    """The clone's own conf/ and train.py run too. Its snapshot holds the release's source."""
-    if not check_out(alone.path):
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+@pytest.mark.parametrize("commit", [FIRST_RELEASE, RELEASE])
+def test_a_sweep_of_a_clone_of_a_release_goes_on_with_todays_hetero_only(alone, commit, upgraded):
+    """The clone's own conf/ and train.py run too. The first release's snapshot holds its source."""
+    if not check_out(alone.path, commit):
+        pytest.skip(f"this checkout lacks the commit {commit}")
     alone.env["PYTHONPATH"] = f"{alone.path}:{alone.path}/plugins"
     alone.write("train.py", BRAKE + (alone.path / "train.py").read_text())
     alone.write("hold", "")
@@ -127,7 +131,9 @@ def test_a_sweep_of_a_clone_of_the_release_goes_on_with_todays_hetero_only(alone
     sweep.until(lambda: list(alone.sweep.glob("1/checkpoints/*")))
     sweep.process.send_signal(signal.SIGINT)
     assert sweep.wait().expect(130).column("status") == ["completed", "interrupted"]
-    assert list(alone.sweep.glob("code/*/hetero/engine/conductor.py"))
+    assert read_manifest(alone.sweep)["format"] == 1
+    if commit == FIRST_RELEASE:
+        assert list(alone.sweep.glob("code/*/hetero/engine/conductor.py"))
     (alone.path / "hold").unlink()
     for name in ("hetero", "plugins") if upgraded else ():
         shutil.rmtree(alone.path / name)
@@ -136,4 +142,5 @@ def test_a_sweep_of_a_clone_of_the_release_goes_on_with_todays_hetero_only(alone
         del alone.env["PYTHONPATH"]
     done = alone.hetero("resume", alone.sweep).expect(0)
     assert done.column("steps") == ["30", "30"] and "changed since" not in done.stdout
+    assert read_manifest(alone.sweep)["format"] == FORMAT
     assert "bit for bit" in alone.hetero("reproduce", alone.sweep, "1").expect(0).stdout
