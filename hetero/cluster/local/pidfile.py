@@ -8,8 +8,7 @@ import psutil
 from hetero.node.machine import state_file
 from hetero.record.files import write_whole
 
-# A node may have been started by an earlier release, whose module had the second name.
-_HOSTS = {"hetero.cluster.local.host", "hetero.engine.host"}
+HOST_MODULE = "hetero.cluster.local.host"
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Pidfile:
     def process(self) -> psutil.Process | None:
         try:
             process = psutil.Process(self.pid)
-            same = abs(birth(process) - self.born) < 0.5 and _HOSTS & set(process.cmdline())
+            same = abs(birth(process) - self.born) < 0.5 and HOST_MODULE in process.cmdline()
         except psutil.Error:
             return None
         return process if same else None
