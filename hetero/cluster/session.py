@@ -10,11 +10,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from hetero.cluster.compat import check_ray
-from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes, python_path
-from hetero.cluster.providers.slurm import commands
-from hetero.cluster.providers.slurm.provider import SlurmProvider
-from hetero.cluster.providers.slurm.script import Script, batch_script, job_name
-from hetero.config.schema import Cluster, Group, Request
+from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
+from hetero.cluster.providers.interface import Provider, choose_providers
+from hetero.config.schema import Cluster, Request
 from hetero.errors import UsageError
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.node.fleet import NodePool
@@ -23,6 +21,7 @@ from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.placement.capacity.nodes import Node, job_nodes
 from hetero.worker.context import usable_cores
+from hetero.worker.messages import Program
 
 RAY_LOG = "ray.log"
 # Ray's start and the template keep so many busy. With no more, Tune is imported after Ray is up.
@@ -48,47 +47,63 @@ def _ray_is_running() -> bool:
 
 
 def all_nodes(cluster: Cluster, requests: Sequence[Request]) -> list[Node]:
-    """Those that hetero would start, and those of all jobs that it may submit."""
-    jobs = [node for group in cluster.slurm_groups for node in job_nodes(group)]
-    return [node for node in planned_nodes(cluster, requests) if node.cpu or not jobs] + jobs
+    """The nodes that hetero would start here, and all that it may ask a provider for."""
+    here = planned_nodes(cluster, requests)
+    offered = [node for group in cluster.groups if group.has_own_nodes for node in job_nodes(group)]
+    if offered:
+        here = [node for node in here if node.cpu]
+    return here + offered
+
+
+def describe_providers(cluster: Cluster, folder: Path, program: Program) -> list[str]:
+    """For a dry run: the lines that show what the cluster's providers would ask for."""
+    providers = choose_providers(cluster)
+    return [line for provider in providers for line in provider.describe(folder, program)]
 
 
 def check_cluster(cluster: Cluster, requests: Sequence[Request]) -> None:
-    """All that can be refused without starting or joining Ray."""
-    if _ray_is_running() and (cluster.emulate or cluster.slurm_groups):
-        key = "emulate" if cluster.emulate else f"groups.{cluster.slurm_groups[0].name}.slurm"
+    """Refuses all that can be refused without starting or joining Ray."""
+    if _ray_is_running():
+        _check_against_running_ray(cluster)
+    starts_ray = not cluster.address and not _ray_is_running()
+    for provider in choose_providers(cluster):
+        provider.check(starts_ray)
+    if starts_ray:
+        checked_ledger(all_nodes(cluster, requests), cluster.groups, requests)
+    if cluster.groups:
+        for request in requests:
+            check_group_names(cluster.groups, request)
+
+
+def _check_against_running_ray(cluster: Cluster) -> None:
+    """The user's script has called `ray.init`, so that is the only cluster that it can have."""
+    keys = [f"groups.{group.name}.{group.offer.key}" for group in cluster.groups if group.offer]
+    if cluster.emulate or keys:
+        key = "emulate" if cluster.emulate else keys[0]
         raise UsageError(
             f"cluster.{key} starts a Ray of its own, but this process has already called "
             "ray.init(). Remove that call, or set that key to null to use its cluster."
         )
-    if _ray_is_running() and cluster.address not in (None, "auto"):
+    if cluster.address not in (None, "auto"):
         joined = sys.modules["ray"].get_runtime_context().gcs_address
         if joined.rpartition(":")[2] != str(cluster.address).rpartition(":")[2]:
             raise UsageError(
                 f"cluster.address is {cluster.address}, but this process has already called "
                 f"ray.init() and joined {joined}. Remove that call, or set address to null."
             )
-    if not cluster.address and not _ray_is_running():
-        for group in (group for group in cluster.groups if group.autoscale):
-            raise UsageError(
-                f"cluster.groups.{group.name} has autoscale, but no autoscaler serves a Ray that "
-                "hetero starts. Set cluster.address to a cluster that has one."
-            )
-        checked_ledger(all_nodes(cluster, requests), cluster.groups, requests)
-    for request in requests if cluster.groups else ():
-        check_group_names(cluster.groups, request)
 
 
 @contextmanager
 def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
     """The `OpenBackend` of every sweep. Ray and the template start while Ray is being imported."""
     check_cluster(spec.cluster, spec.requests)
+    providers = choose_providers(spec.cluster)
     environment = dict(os.environ)
     address = None if _ray_is_running() else spec.cluster.address
     with ExitStack() as stack:
         embedded = template = None
         if not address and not _ray_is_running():
-            embedded = stack.enter_context(closing(_start_ray(spec)))
+            embedded = stack.enter_context(closing(_start_ray(spec, providers)))
             template = stack.enter_context(_shared_template(spec, embedded, environment))
         check_ray()
         from hetero.cluster.connection import connected
@@ -108,18 +123,19 @@ def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
         from hetero.cluster.backend import RayBackend
 
         fleet.gather()
-        slurm = None
-        if embedded and spec.cluster.slurm_groups:
-            slurm = stack.enter_context(closing(_slurm(spec, embedded, environment, launch)))
-        yield RayBackend(fleet, slurm)
+        suppliers = []
+        for provider in providers:
+            supplier = provider.start(fleet, agent_spec, embedded)
+            if supplier:
+                suppliers.append(stack.enter_context(closing(supplier)))
+        yield RayBackend(fleet, suppliers)
 
 
-def _start_ray(spec: BackendSpec) -> EmbeddedRay:
+def _start_ray(spec: BackendSpec, providers: Sequence[Provider]) -> EmbeddedRay:
+    """It stays on loopback, unless a provider's nodes have to reach it."""
     nodes = planned_nodes(spec.cluster, spec.requests)
-    groups = spec.cluster.slurm_groups
-    for group in groups:
-        commands.check(group, batch_script(group, "hetero", spec.folder, "/", ""))
-    ip = commands.head_address(groups) if groups else "127.0.0.1"
+    addresses = [provider.prepare(spec.folder) for provider in providers]
+    ip = next(filter(None, addresses), "127.0.0.1")
     return EmbeddedRay(nodes, spec.folder / RAY_LOG, ip)
 
 
@@ -129,7 +145,7 @@ def _shared_template(
 ) -> Iterator[str | None]:
     """The nodes of an own Ray share one, which imports its libraries while Ray starts."""
     groups = spec.cluster.groups
-    if groups and all(group.slurm for group in groups):
+    if groups and all(group.has_own_nodes for group in groups):
         yield None
         return
     path = os.path.join(embedded.folder, "template")
@@ -137,17 +153,3 @@ def _shared_template(
         template = Template.start(spec.program, spec.preload, environment, listener)
     with closing(template):
         yield path
-
-
-def _slurm(
-    spec: BackendSpec, embedded: EmbeddedRay, environment: dict[str, str], launch: str
-) -> SlurmProvider:
-    name = job_name(Path(spec.program.script or "sweep").stem, launch)
-    head = embedded.address()
-
-    def script_for(group: Group, excluded: frozenset[str]) -> Script:
-        return batch_script(group, name, spec.folder, spec.program.cwd, head, excluded)
-
-    variables = {**commands.job_environment(environment), **embedded.environment}
-    variables["PYTHONPATH"] = python_path()
-    return SlurmProvider(spec.cluster.groups, name, spec.folder, script_for, variables)

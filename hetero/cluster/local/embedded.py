@@ -58,10 +58,11 @@ def planned_nodes(cluster: Cluster, requests: Sequence[Request] = ()) -> list[No
     """The nodes that hetero would start: the emulated machines, or this one."""
     memory = int(psutil.virtual_memory().total * 0.9)
     least = min((request.gpu_memory for request in requests if request.gpu_memory), default=None)
-    if cluster.slurm_groups:
-        own = tuple(group for group in cluster.groups if not group.slurm)
-        head = Node(machine_name(), machine_name(), machine_name(), cpu=0)
-        return _this_machine(replace(cluster, groups=own), memory, least) if own else [head]
+    if any(group.has_own_nodes for group in cluster.groups):
+        here = tuple(group for group in cluster.groups if not group.has_own_nodes)
+        if not here:  # then this machine is only the head
+            return [Node(machine_name(), machine_name(), machine_name(), cpu=0)]
+        return _this_machine(replace(cluster, groups=here), memory, least)
     if not cluster.emulate:
         return _this_machine(cluster, memory, least)
     return [

@@ -1,1 +1,1 @@
-"""Asks for more nodes."""
+"""Brings more nodes to a cluster. `interface` has the protocol, and chooses the providers."""

@@ -1,24 +1,27 @@
-"""Carries out the supply's orders on a real Slurm, in a thread, and tells it what jobs do."""
+"""The provider of the groups with `slurm`. It runs the `Supply` against a real Slurm."""
 
 import contextlib
 import math
 import subprocess
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hetero.cluster.local.embedded import EmbeddedRay, python_path
 from hetero.cluster.providers.slurm import commands, janitor
-from hetero.cluster.providers.slurm.script import FOLDER, Script
+from hetero.cluster.providers.slurm.script import FOLDER, batch_script, job_name
 from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
 from hetero.config.schema import Group
 from hetero.engine.backend import BackendEvent, Return
 from hetero.node.fleet import NodePool
+from hetero.node.info import AgentSpec
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import Node
+from hetero.worker.messages import Program
 
 # squeue is asked only while a job has yet to join, and ever more rarely while nothing changes.
 _FIRST_POLL = 10.0
@@ -34,20 +37,53 @@ _CLOSE_SECONDS = 20
 
 
 class SlurmProvider:
+    """The `Provider` whose nodes are SLURM jobs. They join a Ray that hetero starts here."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.groups = [group for group in groups if group.slurm]
+
+    def check(self, starts_ray: bool) -> None:
+        """The settings have already refused `slurm` beside `cluster.address`."""
+
+    def describe(self, folder: Path, program: Program) -> list[str]:
+        name = _job_name(program, "LAUNCHID")
+        lines = []
+        for group in self.groups:
+            script = batch_script(group, name, folder, program.cwd, "HEAD:PORT")
+            lines.append(f"The batch script of group {group.name}:")
+            lines += [f"  {line}" for line in script.text.splitlines()]
+        return lines
+
+    def prepare(self, folder: Path) -> str:
+        for group in self.groups:
+            commands.check(group, batch_script(group, "hetero", folder, "/", ""))
+        return commands.head_address(self.groups)
+
+    def start(
+        self, pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay | None
+    ) -> "SlurmSupplier | None":
+        return SlurmSupplier(self.groups, pool, spec, own_ray) if own_ray else None
+
+
+class SlurmSupplier:
+    """Submits and cancels the `Supply`'s jobs in a thread, and tells it what becomes of them."""
+
     def __init__(
-        self,
-        groups: Iterable[Group],
-        name: str,
-        sweep: Path,
-        script_for: Callable[[Group, frozenset[str]], Script],
-        environment: Mapping[str, str],
+        self, groups: Sequence[Group], pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay
     ) -> None:
-        """`environment` has the head's token, which reaches a job in no other way."""
         self.supply = Supply(groups, self)
-        self._name = name
-        self._folder = sweep / FOLDER
-        self._script_for = script_for
-        self._environment = environment
+        self._pool = pool
+        self._name = _job_name(spec.program, spec.launch)
+        self._sweep = Path(spec.sweep)
+        self._folder = self._sweep / FOLDER
+        self._cwd = spec.program.cwd
+        self._head = own_ray.address()
+        # With the head's token, which reaches a job in no other way.
+        self._environment = {
+            **commands.job_environment(spec.environment),
+            **own_ray.environment,
+            "PYTHONPATH": python_path(),
+        }
         self._thread = ThreadPoolExecutor(1)
         self._calls: deque[tuple[Future[Any], Callable[[Any], None], Callable[[str], None]]] = (
             deque()
@@ -57,10 +93,18 @@ class SlurmProvider:
         self._folder.mkdir(exist_ok=True)
         with contextlib.suppress(commands.Refused, OSError):  # they end by themselves too
             janitor.clear_earlier(self._folder)
-        self._janitor, self._ids = janitor.start(self._folder, name)
+        self._janitor, self._ids = janitor.start(self._folder, self._name)
 
-    def look(self, fleet: NodePool, in_use: set[str]) -> list[BackendEvent]:
-        """`in_use` has the nodes that hold trials."""
+    def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
+        self.supply.want(workers)
+
+    def withdraw(self) -> None:
+        """Its jobs keep their places in Slurm's queue for the next loop, or until `close`."""
+
+    def repeat_events(self) -> None:
+        self.supply.repeat()
+
+    def poll(self, in_use: set[str]) -> list[BackendEvent]:
         now = time.monotonic()
         while self._calls and self._calls[0][0].done():
             future, answered, refused = self._calls.popleft()
@@ -69,7 +113,7 @@ class SlurmProvider:
                 refused(str(error))
             else:
                 answered(future.result())
-        self._follow_nodes(fleet, in_use, now)
+        self._follow_nodes(in_use, now)
         self.supply.step(now, trials_run=bool(in_use))
         unjoined = [job for job in self.supply.jobs if job.id and job.is_coming]
         if unjoined and now >= self._poll_at:
@@ -93,7 +137,7 @@ class SlurmProvider:
             self.supply.refused(job, commands.describe_refusal(job.group, said), time.monotonic())
 
         assert self._janitor.stdin
-        script = self._script_for(job.group, excluded)
+        script = batch_script(job.group, self._name, self._sweep, self._cwd, self._head, excluded)
         hold = self._janitor.stdin.fileno()
         call = partial(commands.submit, script, self._environment, self._ids, hold)
         self._call(call, submitted, refused)
@@ -115,9 +159,9 @@ class SlurmProvider:
     ) -> None:
         self._calls.append((self._thread.submit(call), answered, refused))
 
-    def _follow_nodes(self, fleet: NodePool, in_use: set[str], now: float) -> None:
+    def _follow_nodes(self, in_use: set[str], now: float) -> None:
         by_job: dict[str, list[Node]] = {}
-        for node in fleet.known.values():
+        for node in self._pool.known.values():
             if node.lease:
                 by_job.setdefault(node.lease.job, []).append(node)
         for job in self.supply.jobs:
@@ -127,7 +171,7 @@ class SlurmProvider:
             if job.stage in (Stage.JOINED, Stage.LEAVING) and not nodes:
                 self._lost(job, now)
             elif job.stage is Stage.JOINED:
-                self._check_use(job, nodes, fleet, in_use, now)
+                self._check_use(job, nodes, in_use, now)
 
     def _lost(self, job: Job, now: float) -> None:
         if job.is_usable or job.stage is Stage.LEAVING:
@@ -137,13 +181,11 @@ class SlurmProvider:
         else:
             self.supply.failed(job, f"ended as it joined.{self._log_end(job)}", now)
 
-    def _check_use(
-        self, job: Job, nodes: list[Node], fleet: NodePool, in_use: set[str], now: float
-    ) -> None:
+    def _check_use(self, job: Job, nodes: list[Node], in_use: set[str], now: float) -> None:
         """The loop gives its nodes back, but doesn't have those that the fleet has left out."""
-        if not job.is_usable and any(fleet.has_warmed(node.id) for node in nodes):
+        if not job.is_usable and any(self._pool.has_warmed(node.id) for node in nodes):
             self.supply.is_usable(job)
-        if not any(fleet.keeps(node.id) or node.id in in_use for node in nodes):
+        if not any(self._pool.keeps(node.id) or node.id in in_use for node in nodes):
             self.supply.failed(job, f"can't serve it. It has {describe_nodes(nodes)}.", now)
 
     def _seen(self, jobs: list[Job], listed: dict[str, tuple[str, str]] | None) -> None:
@@ -175,3 +217,7 @@ class SlurmProvider:
         except OSError:
             return f" It wrote no {log}. Compute nodes must see the sweep's folder."
         return "\n  ".join([f" The end of {log}:", *(lines or ["(it is empty)"])])
+
+
+def _job_name(program: Program, launch: str) -> str:
+    return job_name(Path(program.script or "sweep").stem, launch)
