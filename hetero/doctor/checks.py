@@ -3,10 +3,12 @@
 import importlib.metadata
 import json
 import math
+import platform
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -15,12 +17,14 @@ from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_c
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
 from hetero.config.schema import Cluster
-from hetero.doctor.forks import Forks, Trial, TrialFailed, forks_of
+from hetero.doctor.trials import Forks, Trial, TrialFailed, forks_of
 from hetero.engine.backend import LOST
 from hetero.errors import UsageError
 from hetero.placement.capacity.groups import describe_nodes, describe_size
 from hetero.placement.capacity.nodes import Node
+from hetero.record.code.provenance import hardware, packages
 from hetero.text import count
+from hetero.views.terminal.console import say
 from hetero.worker.context import Context
 
 _STEPS = 4
@@ -182,3 +186,38 @@ def _attempt(name: str, cure: str, check: Callable[[], str]) -> Finding:
         return Finding(name, "ok", check())
     except TrialFailed as error:
         return Finding(name, "failed", str(error).partition("\n")[0], _CURES[cure])
+
+
+_PACKAGES = ("hetero", "ray", "torch", "hydra-core", "omegaconf", "numpy", "nvidia-ml-py")
+
+
+def run(as_json: bool) -> None:
+    findings = []
+    for finding in run_checks():
+        findings.append(finding)
+        if not as_json:
+            say(_line(finding))
+    tally = Counter(finding.status for finding in findings)
+    if as_json:
+        say(json.dumps(_report(findings), indent=2))
+    else:
+        say(", ".join(f"{number} {status}" for status, number in tally.items()) + ".")
+    if tally["failed"]:
+        raise SystemExit(1)
+
+
+def _line(finding: Finding) -> str:
+    cure = f"\n{'':27}Cure: {finding.cure}" if finding.cure else ""
+    return f"{finding.status:<9}{finding.name:<17} {finding.detail}{cure}"
+
+
+def _report(findings: list[Finding]) -> dict[str, object]:
+    return {
+        "ok": all(finding.status != "failed" for finding in findings),
+        "checks": list(map(asdict, findings)),
+        "python": platform.python_version(),
+        "packages": {name: found for name, found in packages().items() if name in _PACKAGES},
+        "driver": driver_version(),
+        "hardware": hardware(),
+        "cards": list(map(asdict, detect_cards())),
+    }

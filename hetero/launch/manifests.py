@@ -1,20 +1,26 @@
 """What a launch says about itself, in the manifest and in its `launched` event."""
 
+import hashlib
+import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from hetero.config.schema import Settings
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
-from hetero.launch import commands
-from hetero.record.code.provenance import git_state, packages
-from hetero.record.code.snapshot import Snapshot
+from hetero.launch.script import rerun_prefix
+from hetero.record.code.git import git_state
+from hetero.record.code.provenance import packages
+from hetero.record.code.secrets import is_secret_variable
+from hetero.record.code.snapshot import CONFIGS, Snapshot
 from hetero.record.events import Fields
-from hetero.worker.script.program import Command, Entry
+from hetero.text import some_of
+from hetero.worker.script.program import Command, Entry, project_files
 
 
 def describe_command(entry: Entry, snapshot: Snapshot) -> dict[str, Any] | None:
@@ -62,5 +68,37 @@ def describe_launch(study: Study, command: Command | None, config: DictConfig) -
         "searches": describe_searches(study.searches, settings),
         "study_name": settings.study_name,
         "arguments": command and command.argv[1:],
-        "rerun": commands.rerun_prefix(command, config, settings.seed),
+        "rerun": rerun_prefix(command, config, settings.seed),
     }
+
+
+_READ = re.compile(r"""(?:oc\.env:\s*|(?:environ\[|environ\.get\(|getenv\()\s*["'])(\w+)""")
+# These describe a login or a job, and are expected to change.
+_PASSING = re.compile(r"SLURM|SSH_|RAY_|XDG_|CUDA_|MASTER_|(OLD)?PWD$|HOSTNAME$|TMPDIR$|TERM|PATH$")
+
+
+def read_by_project(config: DictConfig, snapshot: Snapshot) -> dict[str, str]:
+    """A digest of each one that a config or an imported file names. Secrets are left out."""
+    copies = (file for _, copy in snapshot.roots for file in Path(copy).rglob("*"))
+    files = [file for file in copies if file.suffix in CONFIGS]
+    files += [Path(snapshot.frozen(file)) for file in project_files() if snapshot.copy_of(file)]
+    texts = [file.read_text(errors="replace") for file in files if file.is_file()]
+    names = set(_READ.findall("\n".join([str(OmegaConf.to_container(config)), *texts])))
+    kept = (name for name in names if not _PASSING.match(name) and not is_secret_variable(name))
+    return {name: _digest(name) for name in sorted(kept)}
+
+
+def changes_since(launch: Mapping[str, str]) -> list[str]:
+    changed = [name for name, digest in launch.items() if _digest(name) != digest]
+    if not changed:
+        return []
+    return [
+        f"The project reads {some_of(changed)} from the environment, which has changed there since "
+        "the launch. Trials get today's values. If results depend on them, stop the sweep, and "
+        "resume it with those of the launch."
+    ]
+
+
+def _digest(name: str) -> str:
+    value = os.environ.get(name)
+    return "unset" if value is None else hashlib.sha256(os.fsencode(value)).hexdigest()[:8]

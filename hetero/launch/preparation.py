@@ -6,34 +6,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hydra.types import HydraContext
-from omegaconf import DictConfig
-
 from hetero.config.space.composing import Composer
 from hetero.config.space.study import Study, read_study
 from hetero.errors import UsageError
-from hetero.launch import environment, identity
+from hetero.launch import extend, identity, rerun
 from hetero.launch.checks import mistakes
-from hetero.launch.copies import Copies
-from hetero.launch.growth import extension, rerun
-from hetero.launch.growth.continuation import Origin
-from hetero.launch.growth.kept_configs import KeptConfigs
-from hetero.launch.launchers.ray_launcher import adopt_launcher
-from hetero.launch.manifests import describe_command
+from hetero.launch.continuation import Origin
+from hetero.launch.extend import KeptConfigs
+from hetero.launch.folder import Copies
+from hetero.launch.manifests import changes_since, describe_command, read_by_project
+from hetero.launch.other_launchers import adopt_launcher
+from hetero.launch.script import Call
 from hetero.record.events import Fields
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import FAILURES
-from hetero.worker.script.program import Entry
-
-
-@dataclass(frozen=True)
-class Call:
-    """The script's call of `@hydra.main`, as the sweeper gets it."""
-
-    config: DictConfig
-    context: HydraContext
-    entry: Entry
-    arguments: list[str]
 
 
 @dataclass(frozen=True)
@@ -88,7 +74,7 @@ class Preparation:
         self.study = replace(
             study,
             settings=replace(study.settings, cluster=adopted.cluster),
-            searches=extension.resumed(study.searches, state, self.restated),
+            searches=extend.resumed(study.searches, state, self.restated),
         )
         if self.has_work:
             _check_workers(self.study, state, void)
@@ -97,7 +83,7 @@ class Preparation:
             self.warnings += self._kept.warnings(state, copies.latest, again)
         self.warnings += origin.warnings(self.study) if origin else []
         self.warnings += mistakes.find(self.study, call.config, call.context)
-        self.warnings += environment.changes_since((manifest or {}).get("environment", {}))
+        self.warnings += changes_since((manifest or {}).get("environment", {}))
 
     @property
     def has_work(self) -> bool:
@@ -116,7 +102,7 @@ class Preparation:
             "command": describe_command(self.call.entry, snapshot),
             "identity": self.identity,
             "changeable": identity.changeable_keys(config),
-            "environment": environment.read_by_project(config, snapshot),
+            "environment": read_by_project(config, snapshot),
             **({"warm_start": self.study.warm} if self.study.warm else {}),
             **({"continues": asdict(self.origin)} if self.origin else {}),
         }
@@ -162,7 +148,7 @@ class Preparation:
             return False
         identity.check_extension(then, self.identity, study.space)
         kept = self._kept
-        self.restated = extension.restate(state, study.space, study.settings, kept.value)
+        self.restated = extend.restate(state, study.space, study.settings, kept.value)
         kept.check(state, study, self.restated, self.rerun.void)
         return then != self.identity or self.copies.new is not None
 

@@ -1,68 +1,27 @@
 """Runs a sweep's own command again, for `resume`, `continue` and `reproduce`."""
 
-import os
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import OmegaConf
 
+from hetero.config.space.overrides import bare, value_of
+from hetero.config.space.points import has, plain
 from hetero.errors import UsageError
-from hetero.internals.hydra import frozen_sources
-from hetero.launch.commands import merged
-from hetero.launch.copies import Copy
-from hetero.launch.folder import sweep_folder
-from hetero.launch.preparation import Call, Changes
-from hetero.launch.sweep import Outcome, launch_sweep
-from hetero.own_code import holds_the_plugin
-from hetero.record.code.snapshot import Snapshot
+from hetero.launch.continuation import Origin
+from hetero.launch.folder import new_folder, sweep_folder
+from hetero.launch.preparation import Changes
+from hetero.launch.script import Call, Outcome, run_script
+from hetero.launch.sweep import launch_sweep
 from hetero.record.manifest import read_manifest
-from hetero.record.state import read_state
+from hetero.record.ranking import Ranking, by_search
+from hetero.record.state import SweepState, read_state
+from hetero.record.trial import TrialState
+from hetero.text import some_of
 from hetero.views.terminal.console import say
-from hetero.worker.script import imports
-from hetero.worker.script.program import Entry
-
-
-@dataclass
-class _Takeover:
-    """Picks the sweep that a command means from those that the script launches, and handles it."""
-
-    handle: Callable[[Call], Outcome]
-    # The sweeps that come before it.
-    skip: int
-    # With this folder, no later sweep runs. One that the script itself sends there is the one that
-    # is meant, whatever the count.
-    only: Path | None = None
-    reached: bool = False
-
-    def answer(self, call: Call) -> Outcome:
-        if self.reached and self.only:
-            return Outcome(0)
-        if not self.reached and self.skip and sweep_folder(call.config) != self.only:
-            self.skip -= 1
-            return Outcome(0)
-        self.reached = True
-        return self.handle(call)
-
-
-# The user's script stands between `run_script` and the sweeper, so no argument can carry this.
-_takeover: ContextVar[_Takeover | None] = ContextVar("takeover", default=None)
-
-
-def answer_call(
-    config: DictConfig, context: HydraContext, task: Any, arguments: list[str]
-) -> Outcome:
-    """Launches the sweep, unless a command runs the script for a purpose of its own."""
-    call = Call(config, context, Entry(task, config, context), arguments)
-    takeover = _takeover.get()
-    return takeover.answer(call) if takeover else launch_sweep(call)
+from hetero.views.wording.phrases import describe_params
 
 
 def resume(
@@ -76,62 +35,59 @@ def resume(
     run_script(folder, folder, overrides, None if changes else code, handle)
 
 
-def run_script(
-    folder: Path,
-    into: Path,
-    overrides: Sequence[str],
-    code: int | None,
-    handle: Callable[[Call], Outcome],
+def continue_trial(
+    folder: Path, name: str | None, overrides: Sequence[str], to: Path | None
 ) -> None:
-    """Runs the sweep's last command in this process, on that copy of the code, or on today's.
+    folder = folder.absolute()
+    read_manifest(folder)
+    state = read_state(folder)
+    trial, overrides = chosen_trial(state, name, overrides)
+    origin = Origin.of(folder, state, trial)
+    into = new_folder(to, f"{folder.resolve()}-trial{trial.number}-continued")
 
-    Where the script launches the sweep, `handle` is called instead.
-    """
-    manifest = read_manifest(folder)
-    command = manifest["command"]
-    launch = read_state(folder).launch
-    if not command:
+    def launch(call: Call) -> Outcome:
+        if sweep_folder(call.config).resolve() != into.resolve():
+            raise UsageError(
+                "The script sets hydra.sweep.dir itself, so it can't be given a new one."
+            )
+        of = f" of its {trial.steps}" * (origin.steps[-1] < trial.steps)
+        say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
+        typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()
+        call = replace(call, arguments=[str(line) for line in typed])
+        return Outcome(launch_sweep(call, origin=origin, code=trial.code).status)
+
+    run_script(folder, into, overrides, trial.code, launch)
+
+
+def chosen_trial(
+    state: SweepState, name: str | None, overrides: Sequence[str]
+) -> tuple[TrialState, list[str]]:
+    """With no `name`, the winner. Overrides of `for_each` keys say whose, and are then used up."""
+    if name is not None:
+        if not name.isdecimal() or int(name) not in state.trials:
+            there = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
+            raise UsageError(f"The sweep has no trial '{name}'. Its trials are: {there}.")
+        return state.trials[int(name)], list(overrides)
+    outer = {key for search in state.searches for key in plain(search["for"])}
+    pairs = {line: line.partition("=") for line in overrides}
+    wanted = {bare(key): value_of(text) for key, _, text in pairs.values() if bare(key) in outer}
+    searches = list(zip(state.searches, by_search(state), strict=True))
+    found = [ranking for search, ranking in searches if has(search["for"], wanted)]
+    if len(found) != 1:
+        winners = [
+            f"\n  {describe_params(search['for'])}: trial {_first_run(ranking).number}"
+            for search, ranking in searches
+            if ranking.winners
+        ]
         raise UsageError(
-            f"The sweep in {folder} wasn't started from a script, so there is no command to run "
-            "again. To resume it, start it the same way, with the same hydra.sweep.dir."
+            "Each search has a winner of its own. Name a trial, or one search by its values:"
+            + some_of(winners, 30).replace(", \n", "\n")
         )
-    script = command["script"]
-    module = command["module"]
-    if into == folder:
-        # A resume leaves the earlier sweeps that name their own folders to find those finished.
-        takeover = _Takeover(handle, skip=command.get("sweeps_before", 0))
-    else:
-        takeover = _Takeover(handle, skip=command.get("all_before", 0), only=folder)
-    snapshot = Snapshot()
-    if code is not None:
-        snapshot = Copy.from_entry(folder, manifest["code"][code]).snapshot
-    if not os.path.isfile(snapshot.frozen(script)):
-        raise UsageError(
-            f"{script} is gone. Run the sweep's command from where the project is now, with "
-            f"hydra.sweep.dir={folder}."
-        )
-    if os.path.isdir(command["cwd"]):
-        os.chdir(command["cwd"])
-    else:
-        say(f"hetero: {command['cwd']} is gone, so relative paths start from {os.getcwd()}.")
-    last = launch.arguments or command["argv"][1:]
-    here = f"hydra.sweep.dir={QuotedString(str(into), Quote.single).with_quotes()}"
-    sys.argv = [command["argv"][0], *merged(last, [*overrides, here])]
-    sys.orig_argv = [sys.executable, *sys.argv]
-    entries = (entry for entry in command["sys_path"] if not _has_only_the_plugin(entry))
-    sys.path[:1] = [entry for entry in entries if entry not in sys.path[1:]]
-    imports.use_snapshot(snapshot)
-    live = tuple(manifest["changeable"])
-    token = _takeover.set(takeover)
-    try:
-        with nullcontext() if code is None else frozen_sources(snapshot, live):
-            imports.run_main(script, module)
-    finally:
-        _takeover.reset(token)
-    if not takeover.reached:
-        raise UsageError(f"{script} has ended without launching the sweep in {folder}.")
+    if not found[0].winners:
+        raise UsageError("The sweep has no winner. Name a trial by its number, after the folder.")
+    return _first_run(found[0]), [line for line in overrides if bare(pairs[line][0]) not in outer]
 
 
-def _has_only_the_plugin(folder: str) -> bool:
-    """As a clone's plugins/ has. The plugin of the running hetero is on the path already."""
-    return holds_the_plugin(folder) and os.listdir(folder) == ["hydra_plugins"]
+def _first_run(ranking: Ranking) -> TrialState:
+    runs = ranking.runs_of(ranking.winners[0][0])
+    return next(run for run in runs if run.status != "cancelled")

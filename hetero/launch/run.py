@@ -1,20 +1,22 @@
 """The one way to run trials: a sweep, the launcher and `reproduce` each bring a `Plan`."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from hetero.engine.shutdown import Interrupted, Shutdown
-from hetero.launch.closing import warn
-from hetero.launch.heeding import heeding_requests
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
 from hetero.node.fleet import NodePool
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import Finished
 from hetero.record.recorder import Recorder
+from hetero.record.requests import Inbox
 from hetero.search.interface import Search
+from hetero.views.terminal.console import say
 
 # The engine brings NumPy, which is imported only once Ray is starting.
 if TYPE_CHECKING:
@@ -108,3 +110,34 @@ def _outcome(trials: "Trials | None", shutdown: Shutdown) -> str:
     if trials and trials.all_ended:
         return "done"
     return shutdown.reason or "done"
+
+
+_LOOK_SECONDS = 0.25
+
+
+@contextmanager
+def heeding_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
+    """In a thread, so that a stop is heard while Ray starts, and a slow disk delays no trial."""
+    inbox = Inbox(folder)
+    over = threading.Event()
+
+    def look() -> None:
+        while not over.wait(_LOOK_SECONDS):
+            for request in inbox.take():
+                if request.trial is None:
+                    shutdown.interrupt(request.by)
+                else:
+                    shutdown.cancels.append(request)
+
+    thread = threading.Thread(target=look, name="hetero-requests", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for text in warnings:
+        say(f"Warning: {text}")

@@ -1,35 +1,28 @@
 """One launch of a sweep, first or resumed: from Hydra's call to the exit status."""
 
 import errno
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from hydra.core.utils import JobReturn
 from omegaconf import OmegaConf
 from threadpoolctl import threadpool_limits
 
 from hetero.cluster.session import ray_backend
+from hetero.config.space.study import Study
 from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
 from hetero.launch import tuner_limits
-from hetero.launch.closing import (
-    exit_status,
-    outdate_report,
-    warn,
-    warn_early,
-    write_report_if_possible,
-)
-from hetero.launch.copies import Copies
-from hetero.launch.folder import PATCH, check_unused, claimed, sweep_folder
-from hetero.launch.growth.continuation import Origin
+from hetero.launch.continuation import Origin
+from hetero.launch.folder import PATCH, Copies, check_unused, claimed, sweep_folder
 from hetero.launch.manifests import describe_launch, software
-from hetero.launch.preparation import Call, Changes, Preparation
+from hetero.launch.preparation import Changes, Preparation
 from hetero.launch.returns import Returns
-from hetero.launch.run import Engine, Plan, Work, run_launch
+from hetero.launch.run import Engine, Plan, Work, run_launch, warn
+from hetero.launch.script import Call, Outcome
 from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.node.fleet import NodePool
@@ -37,12 +30,16 @@ from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.derived import claim_derived
-from hetero.record.events import ClusterDescribed, Launched
+from hetero.record.events import ClusterDescribed, Ended, Event, Launched
 from hetero.record.files import NO_ROOM, is_full
 from hetero.record.journal import read_events
 from hetero.record.manifest import FORMAT, read_manifest, write_manifest
+from hetero.record.ranking import Ranking, by_search
 from hetero.record.recorder import Recorder
+from hetero.record.state import SweepState
+from hetero.record.trial import FAILURES
 from hetero.text import some_of
+from hetero.views.doubts import cut_short
 from hetero.views.terminal.console import say
 from hetero.views.terminal.progress import showing
 from hetero.views.terminal.summary import summary
@@ -56,12 +53,6 @@ _NO_SCRIPT = (
     "This folder holds a sweep already. No script started it, so hetero can't tell whether its "
     "task has changed since. If it has, choose another hydra.sweep.dir."
 )
-
-
-class Outcome(NamedTuple):
-    status: int
-    # Only for a caller that `Entry.wants_jobs`.
-    jobs: Sequence[JobReturn] = ()
 
 
 def launch_sweep(
@@ -291,3 +282,51 @@ class _SweepPlan(Plan):
         emulated = bool(study.settings.cluster.emulate)
         self.recorder.append(ClusterDescribed(**cluster, emulated=emulated))
         self._on_launched()
+
+
+_EARLY_TRIAL = 19
+
+
+def outdate_report(folder: Path, event: Event) -> None:
+    """If this launch is killed, the page of an earlier one must not pass for the sweep's result."""
+    if isinstance(event, Launched) and (folder / "report.html").is_file():
+        from hetero.views.report import mark_outdated
+
+        with suppress(OSError, UnicodeError):  # the sweep doesn't need it
+            mark_outdated(folder)
+
+
+def warn_early(recorder: Recorder, event: Event) -> None:
+    """A long sweep shouldn't have to end before it says that its trials are all cut short."""
+    early = isinstance(event, Ended) and event.trial == _EARLY_TRIAL
+    if early and (text := cut_short(recorder.state)):
+        recorder.warn_once(text)
+
+
+def write_report_if_possible(folder: Path) -> None:
+    """The record is whole without it, so a fault here must not change the exit status."""
+    try:
+        from hetero.views.report import write_report
+
+        say(f"Report: {write_report(folder)}")
+    except Exception as error:
+        say(f"hetero: report.html wasn't written ({error!r}). Try `hetero report`.", error=True)
+
+
+def exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
+    if signals:
+        return 128 + signals[0]
+    ended = [trial for trial in state.trials.values() if trial.status]
+    failures = sum(trial.status in FAILURES for trial in ended)
+    if failures > study.settings.max_failure_rate * len(ended) + 1e-9:
+        return 1
+    if state.outcome != "done":
+        return 0 if state.outcome == "out_of_time" else 1
+    has_objective = state.objective.metrics or any(trial.values for trial in ended)
+    lacking = [search for search in by_search(state) if not search.winners]
+    return 1 if has_objective and not all(map(_is_cancelled, lacking)) else 0
+
+
+def _is_cancelled(search: Ranking) -> bool:
+    """Then it lacks a winner because the user wanted none."""
+    return {trial.status for trial in search.trials} == {"cancelled"}

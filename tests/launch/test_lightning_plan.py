@@ -3,7 +3,7 @@ from omegaconf import OmegaConf
 
 from hetero.config.schema import Group, Request
 from hetero.config.space import lightning
-from hetero.launch.checks import lightning_plan
+from hetero.launch.checks.dry_run import lightning_warnings
 from hetero.placement.capacity.groups import checked_ledger
 from hydra_plugins.hetero_plugin import resolver  # noqa: F401
 from tests.placement.rig import node
@@ -41,5 +41,5 @@ def test_the_plan_names_the_placements_that_lightning_refuses(tmp_path, gpu, wor
     requests = [Request(workers=workers)]
     ledger = checked_ledger([node("a", 2), node("b", 2)], [Group("g", gpu=gpu)], requests)
     study = type("Study", (), {"requests": requests})
-    found = lightning_plan.warnings(study, ledger, str(script))
+    found = lightning_warnings(study, ledger, str(script))
     assert len(found) == len(words) and all(map(str.__contains__, found, words))

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from hetero.cards.nvml import Card
-from hetero.record.code.provenance import differences, git_state, hardware, packages
+from hetero.record.code.git import git_state
+from hetero.record.code.provenance import differences, hardware, packages
 
 
 def git(folder, *arguments):

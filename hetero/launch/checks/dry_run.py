@@ -1,6 +1,11 @@
 """`dry_run`: every check and the plan, but no trial. It starts no Ray of its own."""
 
+import contextlib
+import math
+import re
 import statistics
+import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,22 +13,27 @@ from typing import Any
 
 from ray.tune.search.sample import Categorical, Domain, Integer
 
-from hetero.cards.nvml import detect_cards
+from hetero.cards.cuda import CONTEXT_BYTES
+from hetero.cards.nvml import Card, detect_cards
 from hetero.cluster.providers.slurm.script import batch_script, job_name
 from hetero.cluster.session import all_nodes, check_cluster, ray_backend
 from hetero.config.schema import Group, Request
+from hetero.config.space import lightning
 from hetero.config.space.param_space import SCALING, ParamSpace, is_log, scaling_config
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
-from hetero.launch.checks import lightning_plan
-from hetero.launch.checks.card_plan import card_fits
 from hetero.launch.trackers.callbacks import build_trackers
 from hetero.launch.trackers.optuna_mirror import check_optuna
 from hetero.launch.tuner_limits import check_on_cluster
 from hetero.node.backend import BackendSpec
 from hetero.node.environments import ranks
-from hetero.placement.capacity.groups import checked_ledger, describe_share, node_fields
-from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.groups import (
+    checked_ledger,
+    describe_share,
+    describe_size,
+    node_fields,
+)
+from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.policy import estimate_makespan
 from hetero.record.emulated_speeds import speeds_of, stretch_notice
 from hetero.record.events import Fields, Launched, Measured
@@ -93,7 +103,7 @@ def show_plan(study: Study, folder: Path, program: Program, warnings: list[str])
             f"The batch script of group {group.name}:",
             *(f"  {x}" for x in script.text.splitlines()),
         ]
-    warnings = warnings + lightning_plan.warnings(study, ledger, program.script)
+    warnings = warnings + lightning_warnings(study, ledger, program.script)
     lines += [f"Warning: {text}" for text in warnings]
     if speeds:
         lines += estimate_lines(_estimates(ledger, study, *speeds), speeds[1], study.n_trials)
@@ -175,3 +185,90 @@ def _spell(found: Domain) -> str:
         return f"choice({', '.join(map(str, found.categories[:10]))}{more})"
     kind = "randint" if isinstance(found, Integer) else "uniform"
     return f"{'log' * is_log(found)}{kind}{found.domain_str}"
+
+
+_AUTO = (
+    "gpu_memory is auto: the first trials get whole cards, and later ones share a card where the "
+    "measured memory allows it and the measured speed gains by it."
+)
+
+
+def card_fits(ledger: Ledger, requests: Sequence[Request], here: Sequence[Card]) -> list[str]:
+    """`here` has this machine's cards, whose sizes are known to the MiB."""
+    lines = [_AUTO] * any(request.auto_memory for request in requests)
+    for request in (request for request in requests if request.gpu_memory):
+        need = request.gpu_memory or 0
+        for group in (group for group in ledger.groups_for(request) if 0 < group.gpu <= 1):
+            models = {n.model for n in ledger.nodes.values() if ledger.serves(n, group)}
+            found = (c for c in here if c.model in models and c.memory == group.card_memory)
+            sizes = {card.real_memory or 0 for card in found} or {group.card_memory or 0}
+            for size in sorted(sizes):
+                lines += _fit(group.name, need, math.floor(1 / group.gpu + 1e-9), size)
+    return lines
+
+
+def _fit(group: str, need: int, packed: int, size: int) -> list[str]:
+    lines = [
+        f"{group}: a card of {size >> 20:,} MiB gets {count(packed, 'worker')} of "
+        f"{describe_size(need)}."
+    ]
+    fit = size // (need + CONTEXT_BYTES)
+    if fit < packed:
+        cure = (
+            f"Raise gpu_memory to {(need + CONTEXT_BYTES) >> 20}MiB" if fit else "Use a larger card"
+        )
+        lines.append(
+            f"  Warning: each also has a CUDA context of about {CONTEXT_BYTES >> 20} MiB, and with "
+            f"those {fit} fit. {cure}, unless gpu_memory includes it."
+        )
+    return lines
+
+
+_IMPORT = re.compile(rb"^\s*(from|import)\s.*\b(pytorch_)?lightning\b", re.MULTILINE)
+
+
+def lightning_warnings(study: Study, ledger: Ledger, script: str | None) -> list[str]:
+    gangs = [r for r in study.requests if r.workers > 1 and r.runner == "ranks"]
+    if not gangs or not _uses_lightning(study, script):
+        return []
+    found = (
+        _fault(ledger, placement) for request in gangs for placement in _placements(ledger, request)
+    )
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _uses_lightning(study: Study, script: str | None) -> bool:
+    with contextlib.suppress(OSError):
+        if script and _IMPORT.search(Path(script).read_bytes()):
+            return True
+    is_imported = not sys.modules.keys().isdisjoint(("lightning", "pytorch_lightning"))
+    return is_imported or bool(lightning.trainers(study.compose(study.space.example({}))))
+
+
+def _placements(ledger: Ledger, request: Request) -> list[Placement]:
+    """As each group fills up."""
+    found = []
+    for group in ledger.groups_for(request):
+        filled = ledger.emptied()
+        while placement := filled.plan(group, request):
+            filled.take(placement)
+            found.append(placement)
+    return found
+
+
+def _fault(ledger: Ledger, placement: Placement) -> str | None:
+    machines = Counter(ledger.nodes[slot.node].machine for slot in placement.slots)
+    cards = [(slot.node, card) for slot in placement.slots for card in slot.cards]
+    where = f"In the group {placement.group.name}, a trial's {len(placement.slots)} workers can"
+    if len(set(cards)) < len(cards):
+        return (
+            f"{where} share a card, which Lightning refuses. Give the group gpu: 1, or set "
+            "resources.workers to 1."
+        )
+    if len(set(machines.values())) > 1:
+        split = " + ".join(map(str, machines.values()))
+        return (
+            f"{where} be split {split} over machines, but Lightning needs the same number on "
+            "each. Choose resources.workers so that they fit one machine, or several evenly."
+        )
+    return None

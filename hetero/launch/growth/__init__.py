@@ -1,1 +1,3 @@
-"""How a sweep goes beyond its first launch: `--extend`, `--rerun` and `hetero continue`."""
+"""Moved."""
+
+from hetero.launch import extend as extension  # noqa: F401  # FORWARD

@@ -15,9 +15,6 @@ from typing import Any
 import psutil
 
 from hetero.cards.nvml import detect_cards
-from hetero.record.code.git import git_state
-
-__all__ = ["differences", "git_state", "hardware", "packages"]
 
 Fields = Mapping[str, Any]
 _FILES_NAMED = 10

@@ -16,14 +16,11 @@ from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.overrides import parse
 from hetero.engine.backend import Job
 from hetero.errors import UsageError
-from hetero.launch.choosing import chosen_trial, new_folder
-from hetero.launch.commands import merged
-from hetero.launch.copies import Copy
+from hetero.launch.folder import Copy, new_folder
 from hetero.launch.identity import changeable_keys
-from hetero.launch.preparation import Call
 from hetero.launch.reproduce import ReproduceOptions, check_reproducible, extra_steps, numbers_of
-from hetero.launch.resume import run_script
-from hetero.launch.sweep import Outcome
+from hetero.launch.resume import chosen_trial
+from hetero.launch.script import Call, Outcome, merged, run_script
 from hetero.node.backend import BackendSpec
 from hetero.node.local import PlacedAttempt, local_backend
 from hetero.node.templates import Template

@@ -15,8 +15,8 @@ from hetero.config.space.overrides import bare, parse
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
-from hetero.launch.commands import merged, split_arguments
 from hetero.launch.identity import changeable_keys, is_under
+from hetero.launch.script import merged, split_arguments
 from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.events import Inherited
 from hetero.record.lineage import read_lineage

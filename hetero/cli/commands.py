@@ -1,0 +1,182 @@
+"""What each subcommand does. Each imports its own code, so that `--help` is quick."""
+
+import argparse
+import shlex
+import shutil
+from pathlib import Path
+
+from hetero.errors import UsageError
+
+Arguments = argparse.Namespace
+
+
+def run_init(arguments: Arguments) -> None:
+    package = Path(__file__).parent.parent
+    folder = arguments.folder
+    # A wheel has the files inside the package; a checkout has them at its top.
+    starter = package / "starter" if (package / "starter").is_dir() else package.parent
+    taken = [name for name in ("train.py", "conf") if (folder / name).exists()]
+    if taken:
+        raise UsageError(f"{folder} already has {' and '.join(taken)}. Nothing was written.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(starter / "train.py", folder / "train.py")
+        shutil.copytree(starter / "conf", folder / "conf", copy_function=shutil.copyfile)
+    except OSError as error:
+        raise UsageError(f"{folder} can't be written: {error}.") from None
+    print(f"Wrote train.py and conf/. Next:\n  cd {shlex.quote(str(folder))}")
+    print("  python train.py -m experiment=demo")
+
+
+def run_resume(arguments: Arguments) -> None:
+    from hetero.cli.detach import detach
+
+    # Before the imports, since some libraries start threads, which a fork would lose.
+    on_launched = detach(arguments.folder) if arguments.detach else lambda: None
+
+    from hetero.launch.preparation import Changes
+    from hetero.launch.resume import resume
+
+    settings = [word for word in arguments.rerun if word.lstrip("+").startswith("hydra.")]
+    rerun = [word for word in arguments.rerun if word not in settings]
+    if settings and not rerun:
+        raise UsageError("--rerun needs a swept key with its values, such as model=mlp.")
+    changes = Changes(arguments.retry_failed, arguments.extend, rerun)
+    resume(arguments.folder, [*arguments.overrides, *settings], changes, on_launched)
+
+
+def run_stop(arguments: Arguments) -> None:
+    from hetero.cli.stop import stop
+
+    if status := stop(arguments.folder, arguments.trial):
+        raise SystemExit(status)
+
+
+def run_logs(arguments: Arguments) -> None:
+    from hetero.views.terminal.logs import show_log
+
+    show_log(arguments.folder, arguments.trial, arguments.rank, arguments.follow)
+
+
+def run_continue(arguments: Arguments) -> None:
+    from hetero.launch.resume import continue_trial
+
+    continue_trial(arguments.folder, *_trial_and_overrides(arguments.overrides), arguments.to)
+
+
+def _trial_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
+    is_trial = words and "=" not in words[0] and not words[0].startswith("~")
+    return (words[0], words[1:]) if is_trial else (None, words)
+
+
+def run_status(arguments: Arguments) -> None:
+    from hetero.views.terminal.status import show_status
+
+    show_status(arguments.folder, arguments.watch)
+
+
+def run_ui(arguments: Arguments) -> None:
+    from hetero.views.ui import serve
+
+    serve(arguments.path, arguments.port)
+
+
+def run_report(arguments: Arguments) -> None:
+    from hetero.views.report import write_report
+
+    print(write_report(arguments.folder))
+
+
+def run_reproduce(arguments: Arguments) -> None:
+    from hetero.launch.reproduce import ReproduceOptions, reproduce
+
+    trial, overrides = _trial_and_overrides(arguments.overrides)
+    options = ReproduceOptions(
+        trial, arguments.to, arguments.tolerance, arguments.ignore, overrides
+    )
+    if arguments.here:
+        from hetero.launch.reproduce_here import reproduce_here
+
+        reproduce_here(arguments.folder, options, arguments.code)
+    elif arguments.code:
+        raise UsageError("--code goes with --here. Without that, the sweep's own copy always runs.")
+    else:
+        reproduce(arguments.folder, options)
+
+
+def run_node_start(arguments: Arguments) -> None:
+    from hetero.cli.node import start
+
+    start(arguments.address, arguments.ip, arguments.port, arguments.cpu, arguments.block)
+
+
+def run_node_status(arguments: Arguments) -> None:
+    from hetero.cli.node_status import show_nodes
+
+    show_nodes(arguments.address, arguments.yaml)
+
+
+def run_node_drain(arguments: Arguments) -> None:
+    from hetero.cli.drain import drain
+
+    drain(arguments.card, arguments.how_long)
+
+
+def run_node_undrain(arguments: Arguments) -> None:
+    from hetero.cli.drain import undrain
+
+    undrain(arguments.card)
+
+
+def run_doctor(arguments: Arguments) -> None:
+    from hetero.doctor.checks import run
+
+    run(arguments.json)
+
+
+def run_node_stop(arguments: Arguments) -> None:
+    from hetero.cli.node import stop
+
+    stop()
+
+
+def run_table(arguments: Arguments) -> None:
+    from hetero.views.table import Style, make_table
+
+    # In `--metric loss DIR`, argparse takes the folder for a second metric.
+    folders = arguments.folders or [Path(words.pop()) for words in arguments.metric if words[1:]]
+    if not folders:
+        raise UsageError("hetero table needs a sweep's folder. Put it before the options.")
+    rows, columns = (
+        [key for keys in given for key in keys.split(",")]
+        for given in (arguments.rows, arguments.columns)
+    )
+    metrics = [name for words in arguments.metric for name in words]
+    style = Style(arguments.bold, arguments.percent, arguments.label)
+    table = make_table(folders, rows, columns, metrics, arguments.format, arguments.select, style)
+    print(table.rstrip())
+
+
+def run_plot(arguments: Arguments) -> None:
+    from hetero.views.plot import PlotOptions, write_plot
+    from hetero.views.terminal.console import say
+
+    if not arguments.folders:
+        raise UsageError("hetero plot needs a sweep's folder. Put it before the options.")
+    color, facet = (
+        [key for keys in given for key in keys.split(",")]
+        for given in (arguments.color, arguments.facet)
+    )
+    options = PlotOptions(
+        y=arguments.y,
+        x=arguments.x,
+        color=color,
+        facet=facet,
+        select=arguments.select,
+        labels=arguments.label,
+        size=arguments.size,
+        log_x=arguments.log_x,
+        log_y=arguments.log_y,
+        y_range=arguments.y_range,
+    )
+    say(write_plot(arguments.folders, arguments.output, options))

@@ -1,0 +1,112 @@
+"""The doctor's trials, on the cards that it names, through the `LocalBackend`."""
+
+import itertools
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra import compose, initialize_config_dir
+
+from hetero.cards.cuda import Check
+from hetero.config.schema import Cluster, Group, Request
+from hetero.config.space.composing import number_job
+from hetero.engine.backend import CardsChecked, Job
+from hetero.errors import UsageError
+from hetero.node.backend import BackendSpec
+from hetero.node.local import LocalBackend, PlacedAttempt, local_backend
+from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.placement.capacity.nodes import Node
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.code.snapshot import Snapshot
+from hetero.worker.context import Context
+from hetero.worker.messages import Program, ReportRules
+from hetero.worker.pickling import dump
+from hetero.worker.script.call import Call, Wanted
+
+_TRIAL_SECONDS = 180
+
+
+class TrialFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`cards` has one entry for each worker: a card's name, or None on the CPU."""
+
+    cards: Sequence[str | None]
+    overrides: Sequence[str] = ()
+    share: float = 1
+    # The earlier trial that it carries on, and from which step.
+    goes_on: tuple[int, int] | None = None
+
+
+@contextmanager
+def forks_of(
+    folder: Path, script: Path, conf: Path, node: Node, preload: tuple[str, ...]
+) -> Iterator["Forks"]:
+    """Every trial runs `script`, with the file config.yaml in `conf`."""
+    program = Program(
+        cwd=str(folder),
+        argv=(str(script),),
+        sys_path=tuple(map(os.path.abspath, sys.path)),
+        snapshot=Snapshot(),
+        wanted=Wanted(Call("__main__.main", None, ())),
+        whitelist=pickle.dumps(None),
+        script=str(script),
+    )
+    spec = BackendSpec(Cluster(), folder, (), program, preload)
+    # The order in which hetero numbers the cards that it finds.
+    with local_backend(spec, [node], {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) as backend:
+        yield Forks(backend, spec, conf, node)
+
+
+class Forks:
+    def __init__(self, backend: LocalBackend, spec: BackendSpec, conf: Path, node: Node) -> None:
+        self._backend = backend
+        self._spec = spec
+        self._conf = conf
+        self._node = node.id
+        self._numbers = itertools.count()
+
+    def check_cards(self) -> Mapping[str, Check]:
+        """Waits for the checks that a node's cards get before its first trial."""
+        fleet = self._backend.fleet
+        checks = dict[str, Check]()
+        while fleet.keeps(self._node) and not fleet.has_warmed(self._node):
+            for news in self._backend.poll(1):
+                if isinstance(news, CardsChecked):
+                    checks.update(news.checks)
+        return checks
+
+    def run(self, *trials: Trial) -> list[Context]:
+        """All at once. Gives each one's context, when all of their ranks have returned."""
+        attempts = [self._attempt(trial) for trial in trials]
+        try:
+            results = self._backend.run_placed(attempts, seconds=_TRIAL_SECONDS)
+        except UsageError as refusal:
+            raise TrialFailed(str(refusal)) from None
+        for result in results:
+            if result.how != "returned":
+                raise TrialFailed(result.detail or result.how)
+        return [attempt.context for attempt in attempts]
+
+    def _attempt(self, trial: Trial) -> PlacedAttempt:
+        number, step = trial.goes_on or (next(self._numbers), 0)
+        with initialize_config_dir(str(self._conf), version_base="1.3"):
+            config = compose("config", list(trial.overrides), return_hydra_config=True)
+        config.hydra.sweep.dir = str(self._spec.folder)
+        folder = number_job(config, number, self._spec.folder / str(number))
+        checkpoint = Checkpoints(folder, number).path(step) if step else None
+        group = Group("doctor", gpu=trial.share if trial.cards[0] else 0)
+        slots = tuple(Slot(self._node, (card,) if card else ()) for card in trial.cards)
+        return PlacedAttempt(
+            Job(Request(len(slots)), program=self._spec.program, config=dump(config)),
+            Placement(group, slots),
+            Context(number, folder=folder, checkpoint=checkpoint, step=step),
+            ReportRules(listening=True, checkpoint_every=0, measures_memory=True),
+        )

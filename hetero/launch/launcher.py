@@ -1,0 +1,217 @@
+"""The launcher: another sweeper's jobs, through the same queue and fresh processes."""
+
+import atexit
+import logging
+import pickle
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hydra.core.utils import JobReturn, JobStatus, filter_overrides
+from hydra.experimental.callback import Callback
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from hetero.cluster.session import ray_backend
+from hetero.config import values
+from hetero.config.cluster import read_cluster
+from hetero.config.schema import Request
+from hetero.config.space.checks import request_of
+from hetero.config.space.composing import Composer, number_job, read
+from hetero.config.sweeper import read_n_jobs, read_preload
+from hetero.engine.options import LoopOptions
+from hetero.engine.shutdown import Shutdown
+from hetero.launch.checks import mistakes
+from hetero.launch.folder import copy_project, sweep_folder
+from hetero.launch.other_launchers import adopt_ray_keys
+from hetero.launch.run import Plan, Work, run_launch
+from hetero.node.backend import AgentBackend, BackendSpec
+from hetero.placement.capacity.groups import check_request, describe_groups
+from hetero.placement.capacity.ledger import Ledger
+from hetero.record.emulated_speeds import speeds_of, stretch_notice
+from hetero.record.events import (
+    Allocated,
+    Event,
+    Held,
+    LeftOut,
+    NodeJoined,
+    NodeLost,
+    Packed,
+    Warned,
+)
+from hetero.record.files import LAUNCHER_CODE
+from hetero.record.recorder import Recorder
+from hetero.record.state import SweepState
+from hetero.record.trial import Choice
+from hetero.search.fixed import FixedSearch
+from hetero.search.interface import NewTrial
+from hetero.text import count
+from hetero.views.cards import describe_left_out, describe_packing
+from hetero.views.terminal.slurm_jobs import describe_job
+from hetero.views.wording.phrases import DECLARED
+from hetero.worker.messages import Result
+from hetero.worker.script.program import Entry
+
+log = logging.getLogger("hetero")
+_STRANDED = "no node is left that can run it"
+
+# The cluster lasts from a sweep's first batch to its end. One process has one at a time.
+_open = ExitStack()
+atexit.register(_open.close)
+
+
+class _Closer(Callback):
+    """Hydra tells only its callbacks that a sweep is over."""
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        _open.close()
+
+
+class Launcher:
+    def __init__(self, config: DictConfig, context: HydraContext, task: Any) -> None:
+        _open.close()
+        known = ("_target_", "cluster", "resources", "n_jobs", "preload", "ray")
+        values.section("hydra.launcher", dict.fromkeys(config.hydra.launcher), known)
+        cluster = read_cluster(read(config, "hydra.launcher.cluster"))
+        self._adopted = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
+        self._preload = read_preload(read(config, "hydra.launcher.preload"))
+        self._n_jobs = read_n_jobs(read(config, "hydra.launcher.n_jobs"))
+        self._folder = sweep_folder(config)
+        entry = Entry(task, config, context)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        copy = copy_project(self._folder, LAUNCHER_CODE, entry.command, config)
+        for text in (*copy.warnings, *mistakes.about_callbacks(context, "in the jobs' folders")):
+            log.warning(text)
+        self._composer = Composer(config, context.config_loader, copy.snapshot)
+        self._program = entry.program(copy.snapshot)
+        self._backend: AgentBackend | None = None
+        context.callbacks.callbacks.append(_Closer())
+
+    def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+        if not batch:
+            return []
+        try:
+            plan = self._plan(dict(enumerate(batch, first)))
+            run_launch(plan, self._kept_backend)
+            if plan.shutdown.signals:
+                raise SystemExit(128 + plan.shutdown.signals[0])
+            return plan.returns()
+        except BaseException:
+            _open.close()
+            raise
+
+    def _plan(self, batch: dict[int, Sequence[str]]) -> "_BatchPlan":
+        configs = {number: self._composer.compose(batch[number]) for number in batch}
+        requests = {number: request_of(configs[number], "launcher") for number in batch}
+        kinds = tuple(dict.fromkeys(requests.values()))
+        cluster = self._adopted.cluster
+        ray_init = self._adopted.init
+        spec = BackendSpec(cluster, self._folder, kinds, self._program, self._preload, ray_init)
+        return _BatchPlan(spec, batch, configs, requests, self._n_jobs)
+
+    def _kept_backend(self, spec: BackendSpec) -> AbstractContextManager[AgentBackend]:
+        """It is opened for the first batch, and stays open for the others."""
+        if self._backend:
+            self._backend.repeat_news()
+        else:
+            self._backend = _open.enter_context(ray_backend(spec))
+            _log_cluster(self._backend.fleet.ledger, spec.requests)
+        return nullcontext(self._backend)
+
+
+class _BatchPlan(Plan):
+    """One batch of another sweeper's jobs, each under its number. Nothing of it is journaled."""
+
+    takes_requests = False
+
+    def __init__(
+        self,
+        spec: BackendSpec,
+        overrides: dict[int, Sequence[str]],
+        configs: dict[int, DictConfig],
+        requests: dict[int, Request],
+        n_jobs: int | None,
+    ) -> None:
+        super().__init__(spec, Recorder(spec.folder, SweepState(), on_disk=False), Shutdown())
+        self.recorder.observers.append(_log_event)
+        self._overrides = overrides
+        self._configs = configs
+        self._requests = requests
+        self._n_jobs = n_jobs
+        self._folders: dict[int, Path] = {}
+        self._results: dict[int, Result] = {}
+
+    def work(self, ledger: Ledger) -> Work:
+        from hetero.launch.jobs import FixedJobs, job_of
+
+        for request in self.spec.requests:
+            check_request(ledger, request)
+        log.info(f"Launching {count(len(self._configs), 'job')} with hetero")
+        jobs = FixedJobs()
+        for number, config in self._configs.items():
+            log.info(f"\t#{number} : {' '.join(filter_overrides(self._overrides[number]))}")
+            self._folders[number] = number_job(config, number)
+            job = job_of(config, self._requests[number], self.spec.program, ledger)
+            jobs.add(number, self._folders[number], replace(job, wants_job_return=True))
+        options = LoopOptions(
+            tuple(self.spec.requests),
+            n_jobs=self._n_jobs,
+            busy_cards=self.spec.cluster.busy_cards,
+            listening=False,
+            on_result=self._results.__setitem__,
+        )
+        search = FixedSearch(NewTrial(number, Choice()) for number in self._configs)
+        return Work([search], jobs, options)
+
+    def returns(self) -> list[JobReturn]:
+        returns = []
+        for number, overrides in self._overrides.items():
+            result = self._result(number)
+            if result.how != "returned":
+                log.error(f"Job #{number} failed: {result.detail} (see {self._folders[number]})")
+            returns.append(_job_return(result, overrides))
+        return returns
+
+    def _result(self, number: int) -> Result:
+        if number in self._results and self.recorder.state.trials[number].status:
+            return self._results[number]
+        is_full = self.shutdown.reason == "disk_full"
+        return Result("lost", detail="the disk is full" if is_full else _STRANDED)
+
+
+def _log_cluster(ledger: Ledger, requests: Sequence[Request]) -> None:
+    described = describe_groups(ledger, requests)
+    for group in described["groups"]:
+        log.info(f"Group {group['name']}: {count(group['slots'], 'slot')} of {group['share']}")
+    if described["declared"]:
+        log.info(DECLARED)
+    for notice in stretch_notice(speeds_of(described["nodes"])):
+        log.info(notice)
+
+
+def _log_event(event: Event) -> None:
+    if isinstance(event, Held) and event.outside:
+        log.info(f"Job #{event.trial} waits: {event.reason}")
+    elif isinstance(event, Allocated):
+        log.info(describe_job(event))
+    elif isinstance(event, NodeJoined):
+        log.info(f"The node {event.node} has joined.")
+    elif isinstance(event, NodeLost):
+        log.info(f"The node {event.node} is lost.")
+    elif isinstance(event, Warned):
+        log.info(event.text)
+    elif isinstance(event, LeftOut):
+        log.info(describe_left_out(event))
+    elif isinstance(event, Packed):
+        log.info("\n".join(describe_packing(event)))
+
+
+def _job_return(result: Result, overrides: Sequence[str]) -> JobReturn:
+    if result.job_return:
+        job: JobReturn = pickle.loads(result.job_return)
+        return job
+    job = JobReturn(overrides=list(overrides), status=JobStatus.FAILED)
+    job.return_value = RuntimeError(result.detail)
+    return job

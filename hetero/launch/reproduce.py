@@ -1,0 +1,301 @@
+"""`hetero reproduce`: one trial again, from the record into a new folder, and how it compares."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from hetero.cluster.session import ray_backend
+from hetero.config.cluster import read_cluster
+from hetero.config.schema import Cluster, Group, Machine, Request
+from hetero.config.space.checks import request_of, settings_of
+from hetero.config.space.composing import Composer, number_job, read
+from hetero.config.space.overrides import parse
+from hetero.engine.options import LoopOptions
+from hetero.engine.shutdown import Shutdown
+from hetero.errors import UsageError
+from hetero.launch.folder import PATCH, Copies, Copy, claimed, new_folder
+from hetero.launch.identity import changeable_keys
+from hetero.launch.manifests import software
+from hetero.launch.other_launchers import adopt_launcher
+from hetero.launch.resume import chosen_trial
+from hetero.launch.run import Engine, Plan, Work, run_launch
+from hetero.launch.script import Call, Outcome, merged, run_script
+from hetero.node.backend import BackendSpec
+from hetero.node.fleet import NodePool
+from hetero.placement.capacity.groups import describe_groups
+from hetero.placement.capacity.ledger import Ledger
+from hetero.record.code.provenance import differences
+from hetero.record.events import (
+    Allocated,
+    ClusterDescribed,
+    Event,
+    Held,
+    Launched,
+    LeftOut,
+    Warned,
+)
+from hetero.record.lineage import Lineage, Stretch, read_lineage
+from hetero.record.manifest import read_manifest, write_manifest
+from hetero.record.recorder import Recorder
+from hetero.record.state import SweepState, read_state
+from hetero.record.trial import Choice, TrialState
+from hetero.search.fixed import FixedSearch
+from hetero.search.interface import NewTrial, TrialSchedule
+from hetero.text import count
+from hetero.views.comparison import compare
+from hetero.views.terminal.console import Console, say
+
+
+@dataclass(frozen=True)
+class ReproduceOptions:
+    """The command's options."""
+
+    trial: str | None
+    to: Path | None
+    tolerance: float
+    ignored: Sequence[str]
+    overrides: Sequence[str]
+
+
+def reproduce(folder: Path, options: ReproduceOptions) -> None:
+    reproduction = _Reproduction(folder.absolute(), options)
+    to = reproduction.to
+    overrides = reproduction.overrides
+    code = reproduction.trial.code
+    run_script(folder.absolute(), to, overrides, code, reproduction.run)
+
+
+def check_reproducible(folder: Path, manifest: dict[str, Any], options: ReproduceOptions) -> None:
+    if origin := manifest.get("continues"):
+        raise UsageError(
+            f"{folder} goes on from trial {origin['trial']} of {origin['folder']}. Reproduce "
+            "that trial there, and continue it again."
+        )
+    if not options.tolerance >= 0:
+        raise UsageError(
+            f"--tolerance is {options.tolerance}, but must be 0 or more, such as 1e-4."
+        )
+
+
+class _Reproduction:
+    def __init__(self, folder: Path, options: ReproduceOptions) -> None:
+        self._folder = folder
+        self._options = options
+        self._manifest = read_manifest(folder)
+        self._state = read_state(folder)
+        check_reproducible(folder, self._manifest, options)
+        self.trial, self.overrides = chosen_trial(self._state, options.trial, options.overrides)
+        self._lineage = read_lineage(folder, self.trial.number)
+        if not (self._lineage.reports or self.trial.values or self.trial.closing):
+            raise UsageError(
+                f"Trial {self.trial.number} has no reported or returned number to check. To run "
+                "it all the same, add --here."
+            )
+        self.to = new_folder(options.to, f"{folder.resolve()}-trial{self.trial.number}")
+
+    def run(self, call: Call) -> Outcome:
+        """In place of the sweep, once the script has reached it."""
+        say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
+        if (first := self.trial.repeat_of) is not None:
+            runs = [str(t.number) for t in self._state.trials.values() if t.repeat_of == first]
+            say(f"  It is one of the trials {', '.join(runs)}, whose mean ranks their point.")
+        for stretch in self._lineage.stretches:
+            size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
+            say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
+        original = Original(self._folder, self._manifest, self._state, self.trial, self._lineage)
+        with claimed(self.to):
+            plan = RerunPlan(original, call, self.overrides, self.to)
+            run_launch(plan, ray_backend)
+        shutdown = plan.shutdown
+        if shutdown.signals:
+            return Outcome(128 + shutdown.signals[0])
+        if shutdown.reason:
+            why = "the disk is full" if shutdown.reason == "disk_full" else "no node is left for it"
+            say(f"hetero: the rerun in {self.to} can't go on: {why}.", error=True)
+            return Outcome(1)
+        return Outcome(self._verdict(plan.recorder.state.trials[self.trial.number]))
+
+    def _verdict(self, again: TrialState) -> int:
+        options = self._options
+        now = read_lineage(self.to, again.number)
+        objective = not self._state.objective.metrics and self.trial.values is not None
+        compared, lines = compare(
+            numbers_of(self._lineage, self.trial, objective),
+            numbers_of(now, again, objective),
+            options.tolerance,
+            options.ignored,
+        )
+        if again.status == "failed" != self.trial.status:
+            lines.insert(0, f"the rerun failed: {again.error} (see {self.to / again.folder})")
+        else:
+            lines += extra_steps(again, self.trial)
+        if not compared:
+            lines.append("--ignore has left nothing to compare")
+        others = self._what_differs(now) + [f"override: {line}" for line in self.overrides]
+        say("Code, packages and hardware are the same." if not others else "Not as in the sweep:")
+        for line in others:
+            say(f"  {line}")
+        if lines:
+            say("\n  ".join([f"Trial {again.number} was NOT reproduced:", *lines]))
+            return 1
+        how = f"within {options.tolerance:g}" if options.tolerance else "bit for bit"
+        say(f"Trial {again.number} was reproduced {how}: {count(compared, 'value')} compared.")
+        return 0
+
+    def _what_differs(self, now: Lineage) -> list[str]:
+        then = self._manifest
+        today = read_manifest(self.to)
+        snapshot = Copy.from_entry(self._folder, then["code"][self.trial.code]).snapshot
+        lines = differences(_on_nodes(then, self._lineage), _on_nodes(today, now))
+        lines += [f"code: {file} has changed since" for file in snapshot.changed_files()[:10]]
+        if any(line.startswith("code") for line in lines):
+            lines.append("The rerun used the sweep's own copy of the code and the configs.")
+        return lines
+
+
+def extra_steps(again: TrialState, trial: TrialState) -> list[str]:
+    """They have nothing to be compared with, but the rerun ends on another result."""
+    if again.steps <= trial.steps:
+        return []
+    return [f"the rerun made {again.steps} steps, and the trial {trial.steps}"]
+
+
+def numbers_of(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int, dict[str, Any]]:
+    values = trial.values and (list(trial.values) if trial.values[1:] else trial.values[0])
+    at_the_end = {**trial.closing, **({"the return value": values} if returned else {})}
+    return {**lineage.reports, 0: at_the_end} if at_the_end else lineage.reports
+
+
+def _on_nodes(manifest: dict[str, Any], lineage: Lineage) -> dict[str, Any]:
+    """With the packages and the different kinds of hardware that the trial ran on."""
+    kinds = {
+        repr({**found, "node": None}): found
+        for found in (*manifest.get("hardware", ()), *lineage.hardware)
+        if found["node"] in lineage.nodes
+    }
+    packages = dict(lineage.packages or manifest.get("packages") or {})
+    for found in kinds.values():
+        packages.update(found.get("packages", {}))
+    return {**manifest, "packages": packages, "hardware": list(kinds.values())}
+
+
+@dataclass(frozen=True)
+class Original:
+    """The trial, and the sweep that it belongs to."""
+
+    folder: Path
+    manifest: dict[str, Any]
+    state: SweepState
+    trial: TrialState
+    lineage: Lineage
+
+
+class RerunPlan(Plan):
+    def __init__(self, original: Original, call: Call, overrides: Sequence[str], to: Path) -> None:
+        self._original = original
+        self._stretches = original.lineage.stretches
+        self._code = original.manifest["code"][original.trial.code]
+        self._command = call.entry.command
+        config = call.config
+        copies = Copies(to, None, self._command)
+        copies.add_from(original.folder, self._code)
+        snapshot = copies.all[0].snapshot
+        composer = Composer(config, call.context.config_loader, snapshot, changeable_keys(config))
+        own = [line for line in overrides if not parse(line).is_hydra_override()]
+        self._configs = [composer.compose(merged(each.overrides, own)) for each in self._stretches]
+        preload = settings_of(self._configs[-1]).preload
+        # The cluster is that of the last launch, which a resume may have changed.
+        latest = adopt_launcher(config, read_cluster(read(config, "hydra.sweeper.cluster"))).cluster
+        self._busy_cards = latest.busy_cards
+        cluster = _cluster(self._stretches, latest)
+        requests = _requests(self._stretches, self._configs, cluster.groups)
+        spec = BackendSpec(cluster, to, requests, call.entry.program(snapshot), preload)
+        super().__init__(spec, Recorder(to, SweepState()), Shutdown())
+        self.recorder.observers.append(_show_notice)
+
+    def work(self, ledger: Ledger) -> Work:
+        from hetero.launch.jobs import FixedJobs, job_of
+
+        trial = self._original.trial
+        stretches = self._stretches
+        requests = _requests(stretches, self._configs, ledger.groups)
+        folder = self.spec.folder / str(trial.number)
+        ends = [*(stretch.step for stretch in stretches[1:]), None]
+        jobs = FixedJobs()
+        for stretch, config, request, end in zip(
+            stretches, self._configs, requests, ends, strict=True
+        ):
+            number_job(config, stretch.trial, folder)
+            job = job_of(config, request, self.spec.program, ledger)
+            job = replace(job, shown_as=stretch.trial, leave_at=end)
+            jobs.add(trial.number, folder, job, first_step=stretch.step)
+        choice = Choice(trial.point, trial.params, trial.overrides)
+        search = FixedSearch([NewTrial(trial.number, choice, trial.seed)], self._watch())
+        objective = self._original.state.objective
+        options = LoopOptions(
+            tuple(requests), objective, keep_checkpoints=1, busy_cards=self._busy_cards
+        )
+        return Work([search], jobs, options)
+
+    @contextmanager
+    def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
+        original = self._original
+        folder = self.spec.folder
+        cluster = describe_groups(fleet.ledger, self.spec.requests)
+        manifest = {
+            **original.manifest,
+            **software(self._command, folder, PATCH),
+            "code": [self._code],
+            "hardware": fleet.hardware(),
+            "cluster": cluster,
+            "reproduces": {"folder": str(original.folder), "trial": original.trial.number},
+        }
+        write_manifest(folder, manifest)
+        kept = ("metrics", "directions", "score", "keys", "arguments", "rerun", "first_workers")
+        fields = {key: getattr(original.state.launch, key) for key in kept}
+        self.recorder.append(Launched(n_trials=1, **fields))
+        self.recorder.append(ClusterDescribed(**cluster))
+        yield
+
+    def _watch(self) -> TrialSchedule:
+        """A trial that was cut short is cut short at the same step."""
+        trial = self._original.trial
+        max_t = self._original.state.launch.max_t
+        if trial.status == "completed":
+            return TrialSchedule(max_t=max_t)
+        return TrialSchedule(max_t=trial.steps or max_t, status_at_max_t="pruned")
+
+
+def _show_notice(event: Event) -> None:
+    if isinstance(event, Warned | LeftOut | Held | Allocated):
+        Console(Path()).show(event, SweepState())
+
+
+def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
+    """What ran on the CPU runs on this machine, with its threads, unless that is a login node."""
+    if own.slurm_groups or any(stretch.on_real_gpus for stretch in stretches):
+        return own
+    cores = max(stretch.workers * math.ceil(stretch.cpu) for stretch in stretches)
+    groups = tuple(map(Group, dict.fromkeys(stretch.group for stretch in stretches)))
+    return Cluster(emulate=(Machine(cores),), groups=groups)
+
+
+def _requests(
+    stretches: Sequence[Stretch], configs: Sequence[DictConfig], groups: Sequence[Group]
+) -> list[Request]:
+    """Each in the group that it had, if the cluster still has that."""
+    names = [group.name for group in groups]
+    return [
+        Request(
+            workers=stretch.workers,
+            cpu=stretch.cpu,
+            groups=(stretch.group,) if stretch.group in names else None,
+            runner=request_of(config).runner,
+        )
+        for stretch, config in zip(stretches, configs, strict=True)
+    ]

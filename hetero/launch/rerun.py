@@ -1,0 +1,111 @@
+"""`--rerun`: which trials run again, and what becomes of their old runs."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException
+
+from hetero.config.space.overrides import among, bare, parse, value_of
+from hetero.config.space.points import plain
+from hetero.errors import UsageError, suggestion
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.receipts import remove_receipt
+from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
+from hetero.text import count, some_of
+
+
+@dataclass(frozen=True)
+class Rerun:
+    again: tuple[TrialState, ...] = ()
+    # Under `repeat_top`, their repeats. The new results decide which points get any.
+    withdrawn: tuple[TrialState, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def void(self) -> set[int]:
+        return {trial.number for trial in (*self.again, *self.withdrawn)}
+
+    def drop_receipts(self, folder: Path) -> None:
+        """Before the journal has the rerun, or a crash could leave an old return to be taken in."""
+        for trial in self.again:
+            remove_receipt(folder / trial.folder, trial.number)
+
+    def set_aside(self, folder: Path, state: SweepState) -> None:
+        """After it. A task that finds its old files might take them for its own work."""
+        void = self.void
+        kept = {Path(t.folder) for t in state.trials.values() if t.number not in void}
+        holding = kept.union(*(path.parents for path in kept))
+        for trial in (*self.again, *self.withdrawn):
+            Checkpoints(folder / trial.folder, trial.number).keep_only([])
+        for own in {Path(trial.folder) for trial in (*self.again, *self.withdrawn)} - holding:
+            if own.name and not own.is_absolute():
+                with contextlib.suppress(OSError):
+                    (folder / own).rename(folder / f"{own}.before-launch-{state.launches}")
+
+
+def select(state: SweepState, conditions: Sequence[str]) -> Rerun:
+    """The trials that meet all of the conditions, each with all other runs of its point."""
+    if not conditions:
+        return Rerun()
+    trials = list(state.trials.values())
+    for condition in conditions:
+        trials = _matching(state, trials, condition)
+    points = {trial.number if trial.repeat_of is None else trial.repeat_of for trial in trials}
+    runs = [t for t in state.trials.values() if t.number in points or t.repeat_of in points]
+    fresh = {t.number for t in runs if state.launch.repeat_top and t.repeat_of is not None}
+    searches = {trial.search for trial in runs}
+    numbers = {trial.number for trial in runs}
+    kept = [t for t in state.trials.values() if t.search in searches and t.number not in numbers]
+    if kept and any(trial.clones for trial in (*kept, *runs)):
+        raise UsageError(
+            "--rerun names a part of a population, but PBT has passed weights between its trials, "
+            "so the others' results rest on the old ones. Name whole searches."
+        )
+    pruned = sum(trial.status == "pruned" for trial in kept)
+    warning = (
+        f"{count(pruned, 'pruned trial')} that --rerun doesn't name had been compared with the old "
+        "results, and will stay pruned. For a clean comparison, rerun the whole search."
+    )
+    return Rerun(
+        tuple(trial for trial in runs if trial.number not in fresh),
+        tuple(trial for trial in runs if trial.number in fresh),
+        (warning,) * bool(pruned),
+    )
+
+
+def _matching(state: SweepState, trials: list[TrialState], condition: str) -> list[TrialState]:
+    key, wanted = read_condition(condition)
+    keys = [*map(bare, state.launch.keys), "trial"]
+    if key not in keys:
+        raise UsageError(
+            f"--rerun names '{key}', which was not swept. It takes: {some_of(keys, 30)}."
+            f"{suggestion(key, keys)} Any overrides go before --rerun."
+        )
+    has = {t.number: {"trial": t.number, **plain(t.params)}.get(key, ...) for t in trials}
+    for value in wanted:
+        if not among(value, list(has.values())) and not (key == "trial" and len(wanted) > 1):
+            there = list(dict.fromkeys(str(own) for own in has.values() if own is not ...))
+            raise UsageError(
+                f"--rerun finds no trial with {key}={value}. The values are: {some_of(there)}."
+            )
+    return [trial for trial in trials if among(has[trial.number], wanted)]
+
+
+def read_condition(text: str) -> tuple[str, list[Any]]:
+    try:
+        override = parse(text)
+        listed = override.is_discrete_sweep()
+        if override.is_delete() or (override.is_sweep_override() and not listed):
+            raise HydraException
+        options = (
+            override.sweep_string_iterator() if listed else [override.get_value_element_as_str()]
+        )
+        return bare(override.get_key_element()), list(map(value_of, options))
+    except HydraException:
+        raise UsageError(
+            f"--rerun has '{text}', but takes a key with its values, such as model=mlp,cnn."
+        ) from None
