@@ -1,9 +1,9 @@
 """Reads `sampler`, `scheduler` and `trackers`."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from hetero.config import values
-from hetero.config.schema import Method
 from hetero.errors import UsageError
 
 # Each name with its options. None: they are the sampler's own, and it checks them.
@@ -38,10 +38,19 @@ _SCHEDULER_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def read_sampler(raw: Any) -> Method:
+@dataclass(frozen=True)
+class Method:
+    """A sampler, scheduler or tracker: one of hetero's names, or `target` with a class to build."""
+
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+    target: str | None = None
+
+
+def read_sampler(key: str, raw: Any) -> Method:
     if isinstance(raw, dict) and not {"name", "_target_"} & set(raw):
         raw = {"name": "tpe", **raw}  # as in a config written for Hydra's Optuna sweeper
-    method = _method("sampler", raw or "auto", SAMPLERS)
+    method = _method(key, raw or "auto", SAMPLERS)
     if method.target == "optuna.samplers.GridSampler":
         return Method("grid")
     if method.target is None and "seed" in method.options:
@@ -49,19 +58,25 @@ def read_sampler(raw: Any) -> Method:
     return method
 
 
-def read_scheduler(raw: Any) -> tuple[Method, str | None]:
-    """With its `budget_key`, which is hetero's own, and so none of the method's options."""
+def read_scheduler(key: str, raw: Any) -> Method:
+    """Its `budget_key` is checked but left out: that is hetero's own, and none of its options."""
     raw = raw or "fifo"
-    given = raw.get("budget_key") if isinstance(raw, dict) else None
-    key = values.optional(values.text, "scheduler.budget_key", given)
-    if key is not None:
+    budget_key = read_budget_key(raw)
+    if budget_key is not None:
         _check_takes_budgets(raw)
-    method = _method("scheduler", raw, SCHEDULERS)
+    method = _method(key, raw, SCHEDULERS)
     method.options.pop("budget_key", None)
     method = _with_defaults(method)
-    if key is not None and "max_t" not in method.options:
-        raise UsageError(f"scheduler.budget_key needs max_t: the value of {key} in a whole run.")
-    return method, key
+    if budget_key is not None and "max_t" not in method.options:
+        raise UsageError(
+            f"scheduler.budget_key needs max_t: the value of {budget_key} in a whole run."
+        )
+    return method
+
+
+def read_budget_key(scheduler: Any) -> str | None:
+    given = scheduler.get("budget_key") if isinstance(scheduler, dict) else None
+    return values.optional(values.text, "scheduler.budget_key", given)
 
 
 def _check_takes_budgets(raw: dict[str, Any]) -> None:

@@ -1,25 +1,16 @@
-"""Reads a group's `slurm`."""
+"""A group's `slurm`: the batch jobs that are its nodes."""
 
 import contextlib
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from hetero.config import values
-from hetero.config.schema import Group, Slurm, workers_on
+from hetero.config.keys import Key, Reader, Section, setting
+from hetero.config.values import or_null
 from hetero.errors import UsageError
 
-# By key, the option of sbatch that it stands for.
-OPTIONS = {
-    "partition": "partition",
-    "account": "account",
-    "qos": "qos",
-    "constraint": "constraint",
-    "gres": "gres",
-    "cpus": "cpus-per-task",
-    "memory": "mem",
-    "time": "time",
-}
 _ONE_NODE = "a job is one node, and `jobs` says how many to ask for"
 _OWN = {
     **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "array"), _ONE_NODE),
@@ -32,58 +23,6 @@ _OWN = {
     ),
 }
 _CARD_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
-_DEFAULT_JOBS = 4
-
-
-def read_slurm(key: str, raw: Any) -> Slurm:
-    instead = dict.fromkeys(("gpu", "gpus"), f"set {key}.gres, as in gpu:2")
-    keys = values.section(key, raw, (*OPTIONS, "jobs", "setup", "options", "head"), instead)
-
-    def read(reader: Any, name: str, **limits: Any) -> Any:
-        return values.optional(reader, f"{key}.{name}", keys.get(name), **limits)
-
-    listed = {name: read(_list, name) for name in ("partition", "gres")}
-    texts = {name: read(_line, name) for name in ("account", "qos", "constraint", "head")}
-    options = _options(f"{key}.options", keys.get("options"))
-    return Slurm(
-        **listed,
-        **texts,
-        cards=_cards(key, listed["gres"], dict(options)),
-        cpus=read(values.whole, "cpus", least=1),
-        memory=read(values.size, "memory"),
-        time=read(_time, "time"),
-        jobs=read(values.whole, "jobs", least=1) or _DEFAULT_JOBS,
-        setup=_setup(f"{key}.setup", keys.get("setup")),
-        options=options,
-    )
-
-
-def shares(
-    key: str, slurm: Slurm, gpu: float | None, cpu: float | None
-) -> tuple[float, float, int]:
-    """A worker's cards and cores, and a job's cores. What isn't given follows from the rest."""
-    gpu = min(1, slurm.cards) if gpu is None else gpu
-    if gpu > slurm.cards:
-        raise UsageError(
-            f"{key}.gpu is {gpu:g}, but its jobs ask for {slurm.cards} cards. Set "
-            f"{key}.slurm.gres, as in gpu:{math.ceil(gpu)}."
-        )
-    workers = workers_on(slurm.cards, gpu) if gpu else 1
-    per_card = dict(slurm.options).get("cpus-per-gpu")
-    cpus = slurm.cpus or (per_card and values.whole(f"{key}.slurm", per_card) * slurm.cards)
-    if cpu is None:
-        part = cpus / workers if cpus and gpu else 1
-        cpu = math.floor(part) if part >= 1 else part
-    cpus = cpus or math.ceil(workers * cpu)
-    if cpu > cpus:
-        raise UsageError(
-            f"{key}.cpu is {cpu:g}, but a job has {cpus} cores. Raise {key}.slurm.cpus."
-        )
-    return gpu, cpu, int(cpus)
-
-
-def workers_a_job(group: Group) -> int:  # UNTIL-LEAD
-    return group.workers_per_node
 
 
 def _line(key: str, raw: Any) -> str:
@@ -116,6 +55,8 @@ def _setup(key: str, raw: Any) -> tuple[str, ...]:
 
 def _options(key: str, raw: Any) -> tuple[tuple[str, str | None], ...]:
     """From a mapping, or from a list as in [--exclusive, --nice=5]."""
+    if raw is None:
+        return ()
     if isinstance(raw, list | str):
         words = [raw] if isinstance(raw, str) else raw
         pairs = (_line(key, word).partition("=") for word in words)
@@ -135,6 +76,51 @@ def _options(key: str, raw: Any) -> tuple[tuple[str, str | None], ...]:
     return tuple(found)
 
 
+@dataclass(frozen=True)
+class _SbatchKey(Key):
+    option: str = ""
+
+
+def _sbatch(option: str, reader: Reader) -> Any:
+    """Declares a key that stands for an option of sbatch. Null leaves it to the site."""
+    return _SbatchKey(None, reader, option=option)
+
+
+@dataclass(frozen=True)
+class Slurm(Section):
+    """How to ask for the jobs that are a group's nodes."""
+
+    partition: str | None = _sbatch("partition", or_null(_list))
+    account: str | None = _sbatch("account", or_null(_line))
+    qos: str | None = _sbatch("qos", or_null(_line))
+    constraint: str | None = _sbatch("constraint", or_null(_line))
+    gres: str | None = _sbatch("gres", or_null(_list))
+    cpus: int | None = _sbatch("cpus-per-task", or_null(values.whole, least=1))
+    memory: int | None = _sbatch("mem", or_null(values.size))
+    time: float | None = _sbatch("time", or_null(_time))
+    jobs: int = setting(4, or_null(values.whole, least=1))
+    setup: tuple[str, ...] = setting(None, _setup)
+    # Further options of sbatch. A flag has None.
+    options: tuple[tuple[str, str | None], ...] = setting(None, _options)
+    # This machine's address or interface, as compute nodes reach it.
+    head: str | None = setting(None, or_null(_line))
+
+    # Not a key: the cards of one job.
+    cards: int = 0
+
+
+# By key, the option of sbatch that it stands for.
+OPTIONS = {name: key.option for name, key in Slurm.KEYS.items() if isinstance(key, _SbatchKey)}
+
+
+def read_slurm(key: str, raw: Any) -> Slurm | None:
+    if raw is None:
+        return None
+    instead = dict.fromkeys(("gpu", "gpus"), f"set {key}.gres, as in gpu:2")
+    read = Slurm.read_keys(values.section(key, raw, Slurm.KEYS, instead), f"{key}.")
+    return Slurm(**read, cards=_cards(key, read["gres"], dict(read["options"])))
+
+
 def _cards(key: str, gres: str | None, options: dict[str, str | None]) -> int:
     """From spellings such as gpu, gpu:2, gpu:a100:2 and gpu:a100."""
     asked = [part for part in (gres or "").split(",") if part.partition(":")[0].strip() == "gpu"]
@@ -143,3 +129,36 @@ def _cards(key: str, gres: str | None, options: dict[str, str | None]) -> int:
     asked = asked or [str(options[name]) for name in _CARD_OPTIONS if name in options][:1]
     counts = (part.rpartition(":")[2] for part in asked)
     return sum(int(count) if count.isdigit() else 1 for count in counts)
+
+
+def shares(
+    key: str, slurm: Slurm, gpu: float | None, cpu: float | None
+) -> tuple[float, float, int]:
+    """A worker's cards and cores, and a job's cores. What isn't given follows from the rest."""
+    gpu = min(1, slurm.cards) if gpu is None else gpu
+    if gpu > slurm.cards:
+        raise UsageError(
+            f"{key}.gpu is {gpu:g}, but its jobs ask for {slurm.cards} cards. Set "
+            f"{key}.slurm.gres, as in gpu:{math.ceil(gpu)}."
+        )
+    workers = workers_on(slurm.cards, gpu) if gpu else 1
+    per_card = dict(slurm.options).get("cpus-per-gpu")
+    cpus = slurm.cpus or (per_card and values.whole(f"{key}.slurm", per_card) * slurm.cards)
+    if cpu is None:
+        part = cpus / workers if cpus and gpu else 1
+        cpu = math.floor(part) if part >= 1 else part
+    cpus = cpus or math.ceil(workers * cpu)
+    if cpu > cpus:
+        raise UsageError(
+            f"{key}.cpu is {cpu:g}, but a job has {cpus} cores. Raise {key}.slurm.cpus."
+        )
+    return gpu, cpu, int(cpus)
+
+
+def workers_on(cards: int, gpu: float) -> int:
+    """How many workers that take `gpu` each fit on so many cards."""
+    return cards * math.floor(1 / gpu + 1e-9) if gpu < 1 else int(cards // gpu)
+
+
+def workers_a_job(group: Any) -> int:  # UNTIL-LEAD
+    return int(group.workers_per_node)

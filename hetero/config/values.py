@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from hetero.errors import UsageError, suggestion
@@ -32,6 +33,11 @@ def optional(read: Callable[..., T], key: str, value: Any, **limits: Any) -> T |
     if value is None or (isinstance(value, str) and value.strip() in ("", "None", "none", "null")):
         return None
     return read(key, value, **limits)
+
+
+def or_null(read: Callable[..., T], **limits: Any) -> Callable[[str, Any], T | None]:
+    """`read` with its limits, as a reader that also takes null in any spelling."""
+    return partial(optional, read, **limits)
 
 
 def number(key: str, value: Any, *, least: float = 0, above: bool = False) -> float:
@@ -76,6 +82,16 @@ def text(key: str, value: Any) -> str:
 def names(key: str, value: Any) -> tuple[str, ...]:
     """A list of names, or a single one."""
     return tuple(text(key, item) for item in (value if isinstance(value, list) else [value]))
+
+
+def any_names(key: str, value: Any) -> tuple[str, ...]:
+    """As `names`, but null means none."""
+    return optional(names, key, value) or ()
+
+
+def one_of(*choices: str) -> Callable[[str, Any], str]:
+    """A reader of one of these words, in any case."""
+    return partial(choice, choices=choices)
 
 
 def choice(key: str, value: Any, choices: Collection[str]) -> str:

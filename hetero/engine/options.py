@@ -1,11 +1,13 @@
 """What a command gives the loop besides its searches and its backend."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from hetero.config.schema import Request, Settings
+from hetero.config.cluster import Request
+from hetero.config.settings import Settings
 from hetero.engine.backend import Job
 from hetero.placement.policy import Policy
 from hetero.record.trial import Objective, TrialState
@@ -21,18 +23,17 @@ class Jobs(Protocol):
         """For its next attempt. Raises a `UsageError` for a trial that can't be run."""
 
 
+# For trials that are no sweep's, such as the launcher's: they stay put, and save only if asked to.
+PLAIN_RUN = Settings(move=False, checkpoint_every=math.inf, keep_checkpoints=0)
+
+
 @dataclass(frozen=True)
 class LoopOptions:
+    """How the loop is to run its trials: the user's settings, and what only code can choose."""
+
     # Every kind of request that is known to fit the cluster.
     requests: tuple[Request, ...]
-    objective: Objective = field(default_factory=Objective)
-    n_jobs: int | None = None
-    move: bool = False
-    retries: int = 0
-    trial_timeout: float | None = None
-    checkpoint_every: float = float("inf")
-    keep_checkpoints: int = 0
-    busy_cards: str = "last"
+    settings: Settings
     # False for the launcher, whose tasks have no reports or checkpoints, and are all tried.
     listening: bool = True
     # Called with a trial's number and the result of each of its attempts.
@@ -42,8 +43,47 @@ class LoopOptions:
     # The benchmarks put their baselines here.
     policy: type[Policy] = Policy
 
+    # UNTIL-LEAD: all from here to the end of the file.
+    def __init__(self, requests: tuple[Request, ...], settings: Any = PLAIN_RUN, **named: Any):
+        if isinstance(settings, Objective):
+            settings = replace(PLAIN_RUN, objective=settings)
+        if "busy_cards" in named:
+            named["cluster"] = replace(settings.cluster, busy_cards=named.pop("busy_cards"))
+        own = {f.name: named.pop(f.name, f.default) for f in fields(self)[2:]}
+        vars(self).update(own, requests=requests, settings=replace(settings, **named))
+
     @classmethod
     def of_sweep(cls, settings: Settings, requests: tuple[Request, ...]) -> "LoopOptions":
-        names = ("objective", "n_jobs", "move", "retries", "trial_timeout", "checkpoint_every")
-        shared = {name: getattr(settings, name) for name in (*names, "keep_checkpoints")}
-        return cls(requests, busy_cards=settings.cluster.busy_cards, **shared)
+        return cls(requests, settings)
+
+    @property
+    def objective(self) -> Objective:
+        return self.settings.objective
+
+    @property
+    def n_jobs(self) -> int | None:
+        return self.settings.n_jobs
+
+    @property
+    def move(self) -> bool:
+        return self.settings.move
+
+    @property
+    def retries(self) -> int:
+        return self.settings.retries
+
+    @property
+    def trial_timeout(self) -> float | None:
+        return self.settings.trial_timeout
+
+    @property
+    def checkpoint_every(self) -> float:
+        return self.settings.checkpoint_every
+
+    @property
+    def keep_checkpoints(self) -> int:
+        return self.settings.keep_checkpoints
+
+    @property
+    def busy_cards(self) -> str:
+        return self.settings.cluster.busy_cards

@@ -9,30 +9,33 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from hetero.config.keys import AtResume
+from hetero.config.settings import Settings
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.space.overrides import parse
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.record.events import Fields
 
-MAY_DIFFER = (
-    "engine",
-    "cluster",
-    "resources",
-    "n_trials",
-    "n_jobs",
-    "move",
-    "preload",
-    "trackers",
-    "storage",
-    "retries",
-    "trial_timeout",
-    "time_budget",
-    "max_failure_rate",
-    "checkpoint_every",
-    "keep_checkpoints",
+
+def _keys_that(*kinds: AtResume) -> tuple[str, ...]:
+    return tuple(name for name, key in Settings.KEYS.items() if key.at_resume in kinds)
+
+
+MAY_DIFFER = _keys_that(AtResume.MAY_DIFFER)
+_KEY_ORDER = "order of swept keys"
+# Every manifest has these. Any other key is left out while it has its default, so that the manifest
+# of a release without that key still describes the same sweep.
+_IN_FORMAT_1 = (
+    "metric",
+    "direction",
+    "score",
+    "seed",
+    "repeats",
+    "repeat_top",
+    "sampler",
+    "scheduler",
 )
-_MAY_GROW = ("repeats", "repeat_top", "for_each", "where", "enqueue", "order of swept keys")
 
 
 def changeable_keys(config: DictConfig) -> tuple[str, ...]:
@@ -45,23 +48,22 @@ def changeable_keys(config: DictConfig) -> tuple[str, ...]:
 
 
 def identity(study: Study, config: DictConfig) -> dict[str, Any]:
+    """What a later launch must agree with, as the manifest stores it."""
     settings = study.settings
     changeable = changeable_keys(config)
-    found: dict[str, Any] = {
-        "app": f"{config.hydra.job.name} with the config {config.hydra.job.config_name}",
+    values = asdict(settings) | {
         "metric": settings.objective.metrics,
         "direction": settings.objective.directions,
         "score": settings.objective.score,
-        "seed": settings.seed,
-        "repeats": settings.repeats,
-        "repeat_top": settings.repeat_top,
-        "sampler": asdict(settings.sampler),
-        "scheduler": asdict(settings.scheduler),
-        "order of swept keys": [dimension.key for dimension in study.space.dimensions],
     }
-    # Format 1 has none of these.
-    for name in ("for_each", "where", "enqueue", "warm_start", "budget_key"):
-        found.update({name: getattr(settings, name)} if getattr(settings, name) else {})
+    found: dict[str, Any] = {
+        "app": f"{config.hydra.job.name} with the config {config.hydra.job.config_name}",
+        **{name: values[name] for name in _IN_FORMAT_1},
+        _KEY_ORDER: [dimension.key for dimension in study.space.dimensions],
+    }
+    for name in (*_keys_that(AtResume.SAME, AtResume.MAY_GROW), "budget_key"):
+        if name not in _IN_FORMAT_1 and getattr(settings, name) != getattr(Settings, name):
+            found[name] = values[name]
     for entry in study.space.entries:
         if isinstance(entry, Dimension):
             earlier = f"{found[f'override {entry.key}']}; " if entry.variant > 1 else ""
@@ -85,8 +87,8 @@ def check_same(folder: object, then: Fields, now: Fields) -> None:
 
 def check_extension(then: Fields, now: Fields, space: Space) -> None:
     """All but the swept keys, whose values are checked against the trials themselves."""
-    swept = [*then["order of swept keys"], *now["order of swept keys"], *space.keys]
-    free = [*_MAY_GROW, *(f"override {key}" for key in swept)]
+    swept = [*then[_KEY_ORDER], *now[_KEY_ORDER], *space.keys]
+    free = [*_keys_that(AtResume.MAY_GROW), _KEY_ORDER, *(f"override {key}" for key in swept)]
     differences = _differences(then, now, free)
     if differences:
         raise UsageError(
@@ -122,6 +124,6 @@ def _describe(dimension: Dimension) -> str:
 
 def _show(found: Fields, key: str) -> str:
     value = found.get(key, "not given")
-    if isinstance(value, dict):
+    if isinstance(value, dict) and "target" in value:
         return f"{value['target'] or value['name']} {value['options'] or ''}".strip()
     return str(value)

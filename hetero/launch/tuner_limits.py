@@ -1,9 +1,14 @@
-"""What `engine=tuner` can't do. A setting that asks for one of these is refused by name."""
+"""Refuses, by name, the settings that `engine=tuner` can't honour.
 
-from collections.abc import Mapping
+A key that it can't honour by itself says so where it is declared. The rules here depend on a part
+of a key, on several keys, or on the cluster.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
+from hetero.config.keys import Section
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
@@ -20,30 +25,39 @@ def check_settings(study: Study, resumed: bool) -> None:
         _refuse("pause or clone trials", f"scheduler {settings.scheduler.name}")
     if settings.budget_key:
         _refuse("run a trial again", "scheduler.budget_key")
-    if settings.for_each:
-        _refuse("hold several searches", "for_each")
-    if settings.retries:
-        _refuse("run a trial again", "retries")
-    if settings.trial_timeout:
-        _refuse("time a trial out", "trial_timeout")
-    if settings.cluster.busy_cards == "avoid":
-        _refuse("choose a trial's card", "cluster.busy_cards")
-    for group in settings.cluster.groups:
-        if group.gets_nodes:
-            key = "slurm" if group.slurm else "autoscale"
-            _refuse("use nodes that join later", f"cluster.groups.{group.name}.{key}")
+    _check_declared(settings, "")
     for request in study.requests:
-        if (request.max_workers or 0) > request.workers or request.max_cpu not in (
-            None,
-            request.cpu,
-        ):
+        more_workers = (request.max_workers or 0) > request.workers
+        if more_workers or request.max_cpu not in (None, request.cpu):
             _refuse("grow a trial", "resources.max_workers or resources.max_cpu")
         if request.auto_memory:
             _refuse("resize a waiting trial", "resources.gpu_memory=auto")
-        if request.runner == "ray_train":
-            _refuse("leave a trial's resources to its own trainer", "resources.runner")
+        _check_declared(request, "resources.")
         if request.runner == "process" and request.workers > 1:
             _refuse("keep a trial's workers on one machine", "resources.runner")
+
+
+def _check_declared(section: Section, prefix: str) -> None:
+    """Refuses by each key's own `TunerCannot`, first in this section and then in those below it."""
+    read = {name: value for name, value in vars(section).items() if name in section.KEYS}
+    for name, value in read.items():
+        key = section.KEYS[name]
+        if key.tuner and key.tuner_refuses(name, value):
+            _refuse(key.tuner.what, prefix + name)
+    for name, value in read.items():
+        for path, inner in _sections_in(prefix + name, value):
+            _check_declared(inner, f"{path}.")
+
+
+def _sections_in(path: str, value: Any) -> Iterator[tuple[str, Section]]:
+    if isinstance(value, Section):
+        yield path, value
+    elif isinstance(value, tuple):
+        for index, item in enumerate(value):
+            if isinstance(item, Group):
+                yield f"{path}.{item.name}", item
+            elif isinstance(item, Section):
+                yield f"{path}[{index}]", item
 
 
 def check_on_cluster(

@@ -1,7 +1,6 @@
 import pytest
 
-from hetero.config.cluster import read_cluster, read_request
-from hetero.config.schema import Group, Machine, Request
+from hetero.config.cluster import Group, Machine, Request, read_cluster, read_request
 from hetero.errors import UsageError
 
 
@@ -79,9 +78,9 @@ def test_an_emulated_machine_can_say_how_large_its_cards_are():
 @pytest.mark.parametrize(
     ("typed", "read"),
     [
-        (None, Request(1, None, None)),
+        (None, Request(1, cpu=None, groups=None)),
         ({"groups": "all"}, Request()),
-        ({"workers": "2", "CPU": 4, "groups": "B"}, Request(2, 4, ("B",))),
+        ({"workers": "2", "CPU": 4, "groups": "B"}, Request(2, cpu=4, groups=("B",))),
         (
             {"max_workers": "4", "max_cpu": 8, "gpu_memory": "4 GB"},
             Request(max_workers=4, max_cpu=8, gpu_memory=4 << 30),

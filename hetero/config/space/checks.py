@@ -7,8 +7,8 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.config.cluster import read_request
-from hetero.config.schema import Request, Settings
+from hetero.config.cluster import Request, read_request
+from hetero.config.settings import Settings, read_settings
 from hetero.config.space import lightning
 from hetero.config.space.composing import (
     ABSENT,
@@ -21,7 +21,6 @@ from hetero.config.space.composing import (
 from hetero.config.space.dimensions import Dimension, Point, Space
 from hetero.config.space.overrides import bare, parse
 from hetero.config.space.params import flat
-from hetero.config.sweeper import read_settings
 from hetero.errors import UsageError, suggestion
 
 # Checking a point takes some milliseconds, and a new combination of config groups far more.

@@ -12,11 +12,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.errors import HydraException
 
+from hetero.config.settings import MAX_TRIALS
 from hetero.config.space.conditions import Ranges, check_group_conditions, with_conditions
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.space.overrides import bare, spell_plainly
 from hetero.config.space.params import Param, read_params
-from hetero.config.sweeper import MAX_TRIALS
 from hetero.errors import UsageError
 
 _IN_PARAMS = "hydra.sweeper.params has"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.text import count

@@ -8,7 +8,7 @@ from ray import tune
 from ray.train.v2.api.config import ScalingConfig
 from ray.tune.search.sample import Categorical, Domain, Integer, LogUniform
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.config.space.dimensions import Dimension, Interval, Point, Space
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.nodes import MODEL_LABEL

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hetero.config.schema import Settings
+from hetero.config.settings import MAX_TRIALS, Settings
 from hetero.config.space.dimensions import Dimension, Interval, Point, Space
 from hetero.config.space.overrides import among, bare
 from hetero.config.space.params import flat
 from hetero.config.space.points import Wanted, options_with, params_of, plain, tries
 from hetero.config.space.warm_start import POINTS_PER_FOLDER
-from hetero.config.sweeper import MAX_TRIALS
 from hetero.errors import UsageError, suggestion
 from hetero.text import some_of
 

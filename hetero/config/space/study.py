@@ -6,8 +6,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from hetero.config import values
-from hetero.config.schema import Method, Request, Settings
+from hetero.config.cluster import Request
+from hetero.config.methods import Method
+from hetero.config.settings import MAX_TRIALS, Settings, read_setting
 from hetero.config.space.checks import Checks
 from hetero.config.space.composing import ABSENT, Composer, configured, read
 from hetero.config.space.dimensions import Interval, Point, Space
@@ -16,7 +17,6 @@ from hetero.config.space.points import Wanted
 from hetero.config.space.searches import SearchPlan, first_point, plan_searches
 from hetero.config.space.warm_start import best_points
 from hetero.config.space.where import Where
-from hetero.config.sweeper import MAX_TRIALS, read_for_each
 from hetero.errors import UsageError
 
 
@@ -52,18 +52,23 @@ def read_study(
     warm: Sequence[Wanted] | None = None,
 ) -> Study:
     """At a later launch, `sampler` and `warm` are what `auto` and `warm_start` came to."""
+
+    def early(name: str) -> Any:
+        """The settings are those of a point's config, but these keys decide what the points are."""
+        return read_setting(name, read(master, f"hydra.sweeper.{name}"))
+
     space = read_space(
         read(master, "hydra.sweeper.params"),
         arguments,
-        seed=values.whole("seed", read(master, "hydra.sweeper.seed") or 0),
+        seed=early("seed"),
         loader=composer.loader,
         configured=lambda key: _configured(master, key),
-        swept=read_for_each(read(master, "hydra.sweeper.for_each")),
+        swept=early("for_each"),
     )
-    texts = values.optional(values.names, "where", read(master, "hydra.sweeper.where"))
+    texts = early("where")
     where = Where(texts, space, composer) if texts else None
     space = replace(space, where=where)
-    checks = Checks(space, composer, first_point(space, texts or ()))
+    checks = Checks(space, composer, first_point(space, texts))
     settings = _with_sampler(checks.settings, space, sampler)
     requests = checks.requests()
     warm = best_points(settings) if warm is None else warm

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.points import Wanted, plain
 from hetero.errors import UsageError
 from hetero.record.manifest import read_manifest

@@ -1,24 +1,51 @@
-"""The plugins' keys and their defaults.
+"""Registers the plugins' keys and their defaults, which are declared in `hetero/config`.
+
+Every Hydra app runs this module, and none should pay for hetero, or import a `hetero` of its own
+by accident. So the defaults are taken from the text of the declarations, which is not run.
 
 They are plain mappings, not dataclasses, so that hetero itself gets to check a value, and to say
 what to write in place of a key that it doesn't have.
 """
 
+import ast
 import importlib.util
+import re
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-_CLUSTER = {"address": None, "emulate": None, "groups": None, "busy_cards": "last"}
-_RESOURCES = {
-    "workers": 1,
-    "max_workers": None,
-    "cpu": None,
-    "max_cpu": None,
-    "gpu_memory": None,
-    "groups": None,
-    "runner": "ranks",
-}
+
+def _declarations() -> str:
+    """The source of the sections that Hydra has to know."""
+    # hetero lies beside hydra_plugins when installed, and one folder further up in a clone.
+    for root in Path(__file__).resolve().parents[2:4]:
+        files = [root / "hetero" / "config" / name for name in ("settings.py", "cluster.py")]
+        if all(file.is_file() for file in files):
+            return "\n".join(file.read_text(encoding="utf-8") for file in files)
+    raise ImportError(f"{__file__} is hetero's Hydra plugin, but hetero isn't installed beside it.")
+
+
+def _defaults(source: str, section: str) -> dict[str, Any]:
+    """The first argument of each `setting(...)` in that class, by the name of its field."""
+    text = re.search(rf"^class {section}\(Section\):\n(?:(?: .*)?\n)*", source, re.MULTILINE)
+    assert text, f"hetero/config has no section {section}"
+    [declared] = ast.parse(text[0]).body
+    defaults = {}
+    for statement in ast.iter_child_nodes(declared):
+        match statement:
+            case ast.AnnAssign(
+                target=ast.Name(name), value=ast.Call(ast.Name("setting"), arguments)
+            ) | ast.Assign([ast.Name(name)], ast.Call(ast.Name("setting"), arguments)):
+                default = arguments[0]
+                if isinstance(default, ast.Name):
+                    defaults[name] = _defaults(source, default.id)
+                else:
+                    defaults[name] = ast.literal_eval(default)
+    return defaults
+
+
+_DEFAULTS = _defaults(_declarations(), "Settings")
 
 SWEEPER: dict[str, Any] = {
     "defaults": [
@@ -30,45 +57,12 @@ SWEEPER: dict[str, Any] = {
     ],
     "_target_": "hydra_plugins.hetero_plugin.sweeper.HeteroSweeper",
     "_recursive_": False,
-    "engine": "queue",
-    "params": None,
-    "for_each": [],
-    "where": [],
-    "enqueue": [],
-    "warm_start": None,
-    "metric": None,
-    "direction": "minimize",
-    "score": "last",
-    "n_trials": None,
-    "n_jobs": None,
-    "seed": 0,
-    "repeats": 1,
-    "repeat_top": None,
-    "sampler": "auto",
-    "scheduler": "fifo",
-    "cluster": _CLUSTER,
-    "resources": _RESOURCES,
-    "move": True,
-    "retries": 0,
-    "trial_timeout": None,
-    "time_budget": None,
-    "max_failure_rate": 0,
-    "checkpoint_every": "5m",
-    "keep_checkpoints": 3,
-    "preload": "auto",
-    "trackers": None,
-    "dry_run": False,
-    "speeds_from": None,
-    "study_name": None,
-    "storage": None,
+    **_DEFAULTS,
 }
 
 LAUNCHER: dict[str, Any] = {
     "_target_": "hydra_plugins.hetero_plugin.launcher.HeteroLauncher",
-    "cluster": _CLUSTER,
-    "resources": _RESOURCES,
-    "n_jobs": None,
-    "preload": "auto",
+    **{name: _DEFAULTS[name] for name in ("cluster", "resources", "n_jobs", "preload")},
     "ray": {"init": {"address": None}, "remote": {}},
 }
 

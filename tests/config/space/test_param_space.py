@@ -4,7 +4,7 @@ from ray.train import ScalingConfig
 from ray.tune.search.sample import Domain
 from ray.tune.search.variant_generator import generate_variants
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace, domain, scaling_config
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.errors import UsageError
 
 HUGE = ("lr=range(0,1000000)", "depth=range(0,1000000)")

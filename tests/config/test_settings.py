@@ -1,9 +1,13 @@
+import json
+
 import pytest
 
-from hetero.config.schema import Cluster, Method, Settings
-from hetero.config.sweeper import MAX_TRIALS, read_settings
+from hetero.config.cluster import Cluster
+from hetero.config.methods import Method
+from hetero.config.settings import MAX_TRIALS, Settings, read_settings
 from hetero.errors import UsageError
 from hetero.record.trial import Objective
+from hydra_plugins.hetero_plugin.config import SWEEPER
 
 
 def refusal(**keys):
@@ -180,3 +184,13 @@ def test_an_unsupported_key_is_refused_with_what_to_use(key, instead):
     message = refusal(**{key: "x"})
     assert f"hydra.sweeper.{key} is not supported" in message
     assert instead in message
+
+
+def test_settings_made_in_code_have_the_defaults_of_a_config():
+    assert Settings() == read_settings({}) == read_settings(Settings.defaults())
+
+
+def test_hydra_gets_every_declared_key_with_its_default_in_order():
+    registered = {key: value for key, value in SWEEPER.items() if not key.startswith("_")}
+    del registered["defaults"]
+    assert json.dumps(registered) == json.dumps(Settings.defaults())
