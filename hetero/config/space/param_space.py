@@ -1,17 +1,14 @@
-"""The search space as a Tune `param_space`, and a trial's needs as a `ScalingConfig`."""
+"""The search space as a Tune `param_space`."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ray import tune
 from ray.train.v2.api.config import ScalingConfig
 from ray.tune.search.sample import Categorical, Domain, Integer, LogUniform
 
-from hetero.config.cluster import Group, Request
 from hetero.config.space.dimensions import Dimension, Interval, Point, Space
-from hetero.placement.capacity.free import resources_per_worker
-from hetero.placement.capacity.nodes import MODEL_LABEL
+from hetero.launch.scaling import scaling_config as scaling_config  # FORWARD
 
 SCALING = "scaling_config"
 
@@ -84,28 +81,3 @@ def domain(dimension: Dimension) -> Domain:
 
 def is_log(found: Domain) -> bool:
     return isinstance(found.get_sampler(), LogUniform)
-
-
-def scaling_config(request: Request, groups: Sequence[Group]) -> ScalingConfig:
-    """What a trial gets whichever of its `groups` it is bound to. Binding narrows it to one."""
-    return _scaling_config(request.workers, tuple(groups) or (Group("none"),))
-
-
-@functools.lru_cache(maxsize=256)
-def _scaling_config(workers: int, groups: tuple[Group, ...]) -> ScalingConfig:
-    shares = [resources_per_worker(group) for group in groups]
-    common = {
-        name: min(share[name] for share in shares)
-        for name in shares[0]
-        if all(name in share for share in shares)
-    }
-    selector = dict(set(groups[0].labels).intersection(*(group.labels for group in groups)))
-    models = sorted({group.accelerator_type or "" for group in groups})
-    if all(models):
-        selector[MODEL_LABEL] = f"in({','.join(models)})"
-    return ScalingConfig(
-        num_workers=workers,
-        use_gpu="GPU" in common,
-        resources_per_worker=common,
-        label_selector=selector or None,
-    )
