@@ -39,7 +39,7 @@ class Sweep:
 def load(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Sweep:
     """Read the sweeps in the folders, finished or not, without starting Ray."""
     from hetero.views.runs import frames
-    from hetero.views.runs.continued import continued_notices
+    from hetero.views.runs.selection import continued_notices
     from hetero.views.runs.sweeps import read_histories
 
     folders = [Path(given).expanduser() for given in (folder, *others)]

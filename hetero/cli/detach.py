@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hetero.errors import UsageError
 from hetero.record.manifest import read_manifest
-from hetero.views.liveness import driver_is_running
+from hetero.record.reader import driver_is_running
 from hetero.views.terminal.console import say
 
 DRIVER_LOG = "driver.log"

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hetero.record.journal import Tail
+from hetero.record.reader import driver_is_running
 from hetero.record.requests import read_listener
 from hetero.record.state import SweepState, read_state
-from hetero.views.liveness import driver_is_running
 from hetero.views.steering import Asked, ask
 from hetero.views.terminal.console import say
 from hetero.views.wording.phrases import how_to_resume

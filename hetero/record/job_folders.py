@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetero.record.derived import DERIVED
+from hetero.record.files import DERIVED
 from hetero.record.journal import JOURNAL
 from hetero.record.manifest import MANIFEST
 from hetero.record.trial import TrialState

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from hetero.record.derived import write_derived
-from hetero.record.emulated_speeds import stretch_notice
+from hetero.record.files import write_derived
+from hetero.record.hardware import stretch_notice
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.scores import inherited_notice
 from hetero.record.state import SweepState

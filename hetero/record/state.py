@@ -1,11 +1,10 @@
 """What the journal's events add up to. The driver and every reader use this same fold."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from hetero.record.allocations import Allocations
-from hetero.record.card_use import CardUse, add_load
-from hetero.record.emulated_speeds import NodeSpeed, speeds_of
 from hetero.record.events import (
     Allocated,
     AttemptStopped,
@@ -35,6 +34,7 @@ from hetero.record.events import (
     TrialEvent,
     Warned,
 )
+from hetero.record.hardware import Allocations, CardUse, NodeSpeed, add_load, speeds_of
 from hetero.record.journal import replay
 from hetero.record.trial import AtBudget, AtStep, Choice, Objective, TrialState
 
@@ -272,3 +272,28 @@ def read_state(folder: Path) -> SweepState:
     state = SweepState()
     replay(folder, state.apply)
     return state
+
+
+def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Event]:
+    """`state` has had all of the events.
+
+    A trial that is run again seems to have been drawn at the launch that did so. So no sampler
+    and no scheduler ever learns of its old results.
+    """
+    launches = 0
+    held = defaultdict[int, list[Created]](list)
+    for event in events:
+        if isinstance(event, Launched):
+            launches += 1
+            yield replace(event, restated=(), rerunning=(), withdrawn=())
+            yield from held.pop(launches, ())
+        elif not isinstance(event, TrialEvent):
+            yield event
+        elif event.trial in state.trials:
+            rerun_in = state.trials[event.trial].rerun_in
+            if isinstance(event, Created):
+                event = replace(event, **state.restated.get(event.trial, {}))
+                if launches < rerun_in:
+                    held[rerun_in].append(event)
+            if launches >= rerun_in:
+                yield event

@@ -7,10 +7,10 @@ from pathlib import Path
 from hetero.errors import UsageError
 from hetero.record.files import LAUNCHER_CODE
 from hetero.record.manifest import MANIFEST
+from hetero.record.reader import driver_is_running
 from hetero.record.requests import Listener, read_listener, send
 from hetero.record.state import SweepState, read_state
 from hetero.views.finding import check_is_sweep, check_not_withdrawn
-from hetero.views.liveness import driver_is_running
 from hetero.views.wording.phrases import how_to_resume
 
 # A driver takes the folder's lock an instant before it announces itself.

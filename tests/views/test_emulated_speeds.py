@@ -1,7 +1,7 @@
 from hetero.cluster.local.embedded import SPEED_LABEL, node_spec, planned_nodes
 from hetero.config.cluster import read_cluster
 from hetero.placement.capacity.groups import node_fields
-from hetero.record.emulated_speeds import stretch_notice
+from hetero.record.hardware import stretch_notice
 from hetero.record.results import table
 from hetero.record.state import read_state
 from hetero.views.runs.protocol import caveats

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from hetero.errors import UsageError
-from hetero.views.history import read_history
-from hetero.views.report import curves, lanes, mark_outdated, use, write_report
+from hetero.record.history import read_history
+from hetero.views.report import curves, mark_outdated, timeline, write_report
 from hetero.views.table import Style, make_table
 from tests.views import journals
 from tests.views.journals import LAB, Journal, on
@@ -45,7 +45,7 @@ def test_each_objective_has_its_own_deviation_beside_it(tmp_path):
 def test_the_time_between_launches_is_neither_drawn_nor_idle(eventful):
     assert read_history(eventful).seconds == 20
     assert head(eventful)["timeline"]["events"][0] == [10, "resumed after 24 h"]
-    held = {row.group: row.held for row in use.by_group(read_history(eventful))}
+    held = {row.group: row.held for row in timeline.by_group(read_history(eventful))}
     assert held == pytest.approx({"A": (12 + 6 + 16 + 8 + 6) / 80, "cpu": (6 + 2 * 4) / 60})
 
 
@@ -68,7 +68,7 @@ def test_shares_divide_a_card_and_unused_cards_keep_their_lanes(tmp_path):
     journal.end(2, 1.0)
     journal.start(journal.create(), "slow", card, gpu=0.5)
     journal.now = 10
-    found = lanes.arrange(read_history(journal.finish("interrupted")))
+    found = timeline.arrange(read_history(journal.finish("interrupted")))
     assert [(p.stretch.trial, p.low, p.high) for p in found[2].pieces] == [
         (0, 0, 0.25),
         (1, 0.25, 0.75),
@@ -83,7 +83,7 @@ def test_trials_that_have_not_reported_yet_have_slots_of_their_own(tmp_path):
     journal = Journal(tmp_path).launch()
     for journal.now in (0, 1, 2):
         journal.start(journal.create())
-    [lane] = lanes.arrange(read_history(tmp_path))
+    [lane] = timeline.arrange(read_history(tmp_path))
     assert [piece.low for piece in lane.pieces] == [0, 1, 2]
 
 

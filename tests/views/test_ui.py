@@ -12,12 +12,10 @@ import pytest
 from hetero.errors import UsageError
 from hetero.record import journal as journal_module
 from hetero.record.journal import JOURNAL
-from hetero.views import ui
+from hetero.views import live, ui
+from hetero.views.live import Followed, Shelf
 from hetero.views.report import write_report
-from hetero.views.report.packing import as_json
-from hetero.views.ui import followed, preview
-from hetero.views.ui.followed import Followed
-from hetero.views.ui.shelf import Shelf
+from hetero.views.report.page import as_json
 from tests.harness import wait_until
 from tests.views.journals import Journal, search
 from tests.views.pages import driven, with_names
@@ -27,7 +25,7 @@ PRIVATE = "not of the sweep"
 
 @pytest.fixture(autouse=True)
 def without_rests(monkeypatch):
-    monkeypatch.setattr(followed, "_MOST_OF_A_CORE", 1)
+    monkeypatch.setattr(live, "_MOST_OF_A_CORE", 1)
 
 
 def two_trials(folder):
@@ -178,10 +176,10 @@ def test_a_large_sweep_is_shown_from_its_report_until_its_journal_is_read(
     tmp_path, monkeypatch, most_plain
 ):
     monkeypatch.setattr("hetero.views.report.page._MOST_PLAIN_BYTES", most_plain)
-    monkeypatch.setattr(preview, "LEAST_JOURNAL_BYTES", 0)
+    monkeypatch.setattr(live, "LEAST_JOURNAL_BYTES", 0)
     write_report(search(tmp_path, 20))
-    may_read, catch_up = threading.Event(), followed.catch_up
-    monkeypatch.setattr(followed, "catch_up", lambda reader: may_read.wait() and catch_up(reader))
+    may_read, catch_up = threading.Event(), live.catch_up
+    monkeypatch.setattr(live, "catch_up", lambda reader: may_read.wait() and catch_up(reader))
     sweep = Shelf(tmp_path).followed(".")
     early, early_table = sweep.since(None), sweep.paper()
     assert len(early["rows"]) == 20 and "head" not in sweep.since(early["version"])
@@ -194,12 +192,12 @@ def test_a_large_sweep_is_shown_from_its_report_until_its_journal_is_read(
 
 @pytest.mark.parametrize("change", ["resumed", "moved", "cut", "linked", "unended", "upgraded"])
 def test_a_report_that_may_be_outdated_or_anothers_is_no_preview(tmp_path, monkeypatch, change):
-    monkeypatch.setattr(preview, "LEAST_JOURNAL_BYTES", 0)
+    monkeypatch.setattr(live, "LEAST_JOURNAL_BYTES", 0)
     folder = tmp_path / "sweep"
     journal = two_trials(folder)
     journal.finish()
     report = write_report(folder)
-    assert preview.preview_of(folder)
+    assert live.preview_of(folder)
     if change in ("resumed", "unended"):
         journal.launch(["x"])
     if change == "unended":
@@ -212,7 +210,7 @@ def test_a_report_that_may_be_outdated_or_anothers_is_no_preview(tmp_path, monke
         report.symlink_to(report.rename(tmp_path / "outside.html"))
     elif change == "upgraded":
         monkeypatch.setattr("hetero.views.report.page._script", lambda: "another")
-    assert preview.preview_of(folder) is None
+    assert live.preview_of(folder) is None
 
 
 def test_the_list_has_each_sweep_in_its_state(tmp_path):

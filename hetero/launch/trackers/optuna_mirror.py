@@ -38,7 +38,7 @@ class OptunaMirror:
         check_optuna()
         import optuna
 
-        from hetero.launch.trackers.optuna_trials import OptunaTrials
+        from hetero.launch.trackers.optuna_study import OptunaTrials
 
         self._settings = study.settings
         self._journal = folder / JOURNAL

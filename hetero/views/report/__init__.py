@@ -4,11 +4,10 @@ import time
 from pathlib import Path
 
 from hetero.errors import UsageError
-from hetero.record.derived import write_derived
-from hetero.views.history import HistoryReader
+from hetero.record.files import write_derived
+from hetero.record.history import HistoryReader
 from hetero.views.report import curves, details, page, paper
-from hetero.views.report.reading import KeptMetrics, catch_up
-from hetero.views.report.sweep import describe
+from hetero.views.report.sweep import KeptMetrics, catch_up, describe
 from hetero.views.terminal.console import say
 
 __all__ = ["REPORT", "mark_outdated", "write_report"]

@@ -1,10 +1,11 @@
 """Learning curves, thinned to what a chart can show."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from hetero.record.history import History, Step
 from hetero.record.scores import finite, is_number
-from hetero.views.history import History, Step
 
 _MOST_STEPS = 400
 _FEWEST_STEPS = 32
@@ -14,6 +15,10 @@ _MOST_POINTS = 400_000
 _Point = tuple[int, float | None]
 # The values, and then their steps unless those count from 1.
 Curve = list[Sequence[float | None]]
+# Its time, trial, step and value.
+Gain = tuple[float, int, int, float]
+# For one search. A long training may improve at each of its steps.
+_MOST_GAINS = 200
 
 
 def of_trials(history: History, name: str, trials: Iterable[int]) -> dict[int, Curve]:
@@ -58,3 +63,29 @@ def _thin(points: list[_Point], most: int) -> list[_Point]:
         run = sorted(points[first : first + size], key=lambda p: math.inf if p[1] is None else p[1])
         kept.update([points[first], run[0], run[-1]])
     return sorted(kept.items())
+
+
+def gains(history: History) -> list[Gain]:
+    """Empty unless there is one objective."""
+    objective = history.state.objective
+    trials = history.state.trials
+    if len(objective.metrics) != 1:
+        return []
+    [name], [sign] = objective.metrics, objective.loss((1.0,))
+    own_gains = []
+    for number, steps in history.steps.items():
+        least = math.inf
+        for step in steps:
+            value = finite(step.metrics.get(name))
+            if value is not None and sign * value < least:
+                least = sign * value
+                own_gains.append((step.time, number, step.number, value))
+    by_search = defaultdict[int, list[Gain]](list)
+    for time, number, at, value in sorted(own_gains):
+        found = by_search[trials[number].search]
+        if not found or sign * value < sign * found[-1][3]:
+            found.append((round(time, 3), number, at, value))
+    # Counted from the end, so that the latest stays.
+    return [
+        gain for some in by_search.values() for gain in some[:: -math.ceil(len(some) / _MOST_GAINS)]
+    ]

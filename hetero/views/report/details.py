@@ -1,5 +1,6 @@
 """What the page shows of one trial alone: its command, its config and the end of its logs."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,10 +10,9 @@ import yaml
 
 from hetero.record.code.secrets import holds_secret, is_secret_variable, secret_values
 from hetero.record.files import log_file
+from hetero.record.history import History
 from hetero.record.trial import FAILURES, TrialState
-from hetero.views.history import History
-from hetero.views.report.own_files import read_end
-from hetero.views.report.packing import as_json, cell
+from hetero.views.report.page import as_json, cell
 from hetero.views.wording.phrases import rerun_command
 
 _LIVE_LOG_BYTES = 64_000
@@ -113,3 +113,25 @@ def _as_shown(line: bytes, secrets: list[bytes]) -> str:
     if holds_secret(last + b"\n", secrets):
         return _HIDDEN
     return _TERMINAL_CODES.sub("", last.decode(errors="replace"))
+
+
+def is_own(folder: Path, relative: str | Path) -> bool:
+    """Whether it is a plain file beneath the folder, with no link on the way."""
+    try:
+        root = folder.resolve()
+        path = Path(os.path.normpath(root / relative))
+        return path.is_relative_to(root) and (root / relative).resolve() == path and path.is_file()
+    except (OSError, RuntimeError, ValueError):  # a loop of links, or a null byte
+        return False
+
+
+def read_end(folder: Path, relative: str | Path, most: int) -> tuple[bytes, bool] | None:
+    """Its last bytes, and whether it has more. None if it isn't the sweep's, or can't be read."""
+    if not is_own(folder, relative):
+        return None
+    try:
+        with (folder / relative).open("rb") as file:
+            start = file.seek(max(0, os.fstat(file.fileno()).st_size - most))
+            return file.read(most), start > 0
+    except OSError:
+        return None

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from hetero.record.history import History
 from hetero.record.ranking import Ranking
 from hetero.record.scores import finite
 from hetero.record.trial import TrialState
-from hetero.views.history import History
 from hetero.views.wording.naming import names_a_seed
 from hetero.views.wording.phrases import describe_params
 

@@ -4,18 +4,20 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from hetero.record.emulated_speeds import stretch_notice
-from hetero.record.scores import Sample
+from hetero.record.events import NodeJoined
+from hetero.record.hardware import stretch_notice
+from hetero.record.history import History
+from hetero.record.scores import Sample, finite
 from hetero.record.trial import TrialState, Values
 from hetero.views.doubts import doubts
-from hetero.views.history import History
 from hetero.views.report import edges
 from hetero.views.report.details import schedule
-from hetero.views.report.packing import cell
+from hetero.views.report.page import cell
 from hetero.views.wording.naming import names_a_seed
-from hetero.views.wording.notation import mean_and_spread
+from hetero.views.wording.notation import mean_and_spread, spell
 from hetero.views.wording.phrases import (
     DECLARED,
+    describe_launch,
     describe_methods,
     describe_params,
     describe_winner,
@@ -32,6 +34,7 @@ _OUTCOMES = {
     "disk_full": "The sweep stopped because the disk was full.",
     "nodes_lost": "The sweep stopped because no node was left for the waiting trials.",
 }
+_MAIN_PACKAGES = ("python", "hetero", "torch", "ray", "hydra-core", "numpy")
 
 
 def describe(history: History, phase: str) -> dict[str, Any]:
@@ -163,3 +166,42 @@ def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any
         "command": rerun_command(trial, history.state),
         "schedule": schedule(trial),
     }
+
+
+def provenance(history: History) -> dict[str, Any]:
+    manifest = history.manifest
+    versions = (manifest.get("packages") or {}).items()
+    packages = {name: f"{name} {version}" for name, version in versions if version}
+    main = [packages[name] for name in _MAIN_PACKAGES if name in packages]
+    shown = list(packages.values()) if len(packages) <= 10 else main
+    facts = [("code", _code(manifest.get("git") or {})), ("packages", ", ".join(shown))]
+    machines = {machine.get("node", "node"): machine for machine in manifest.get("hardware") or ()}
+    joined = (event for _, event in history.changes if isinstance(event, NodeJoined))
+    machines.update((event.node, event.hardware) for event in joined if event.hardware)
+    facts += [(name, _machine(machine)) for name, machine in machines.items()]
+    return {
+        "commands": [(one.time, describe_launch(one)) for one in history.state.all_launches],
+        "facts": [fact for fact in facts if fact[1]],
+        # Empty if the facts name them all.
+        "packages": list(packages.values()) if len(shown) < len(packages) else [],
+    }
+
+
+def _code(git: dict[str, Any]) -> str:
+    if not git.get("commit"):
+        return ""
+    branch = f" on {git['branch']}" if git.get("branch") else ""
+    return f"commit {git['commit']}{branch}" + ", with uncommitted changes" * bool(git.get("dirty"))
+
+
+def _machine(machine: dict[str, Any]) -> str:
+    models = Counter(map(spell, machine.get("cards") or ()))
+    memory = finite(machine.get("memory"))
+    parts = [
+        *(f"{number} \N{MULTIPLICATION SIGN} {model}" for model, number in models.items()),
+        machine.get("cpu_model"),
+        machine.get("cores") and f"{spell(machine['cores'])} cores",
+        memory and f"{memory / 2**30:.0f} GiB of memory",
+        machine.get("system"),
+    ]
+    return ", ".join(spell(part) for part in parts if part)

@@ -2,8 +2,10 @@
 
 import base64
 import functools
+import gzip
 import hashlib
 import json
+import math
 import re
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,7 +15,7 @@ from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from hetero.record.journal import JOURNAL
-from hetero.views.report.packing import as_json, squeezed, unsqueezed
+from hetero.views.wording.notation import spell
 
 _STATIC = Path(__file__).with_name("static")
 # They share one scope, and each uses only those before it while it loads.
@@ -24,6 +26,12 @@ _SCRIPTS = (
 )
 # Up to this size, data stays text that grep can search.
 _MOST_PLAIN_BYTES = 500_000
+_EXACT_IN_A_BROWSER = 2**53
+_READS_AS_NO_TEXT = re.compile(
+    r'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|true|false|null|nan|-?inf|["\[{].*|'
+)
+# What the page shows for a value: a finite number, or else a text.
+Cell = float | str
 
 
 def live() -> str:
@@ -90,3 +98,27 @@ def _hash(script: str) -> str:
 
 def _read(name: str) -> str:
     return (_STATIC / name).read_text(encoding="utf-8")
+
+
+def cell(value: Any) -> Cell:
+    """Text that reads like another kind of value is quoted, so that '1' and 1 stay apart."""
+    kind = type(value)
+    if math.isfinite(value) if kind is float else kind is int and abs(value) <= _EXACT_IN_A_BROWSER:
+        return value
+    if kind is str and (value != value.strip() or _READS_AS_NO_TEXT.fullmatch(value)):
+        return json.dumps(value, ensure_ascii=False)
+    return spell(value)
+
+
+def as_json(data: Any) -> bytes:
+    """A lone surrogate becomes the escape that JSON has for it."""
+    text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+def squeezed(content: bytes) -> str:
+    return base64.b64encode(gzip.compress(content, compresslevel=4, mtime=0)).decode()
+
+
+def unsqueezed(text: str) -> bytes:
+    return gzip.decompress(base64.b64decode(text))

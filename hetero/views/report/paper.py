@@ -5,8 +5,8 @@ import shlex
 from typing import Any
 
 from hetero.errors import UsageError
-from hetero.views.history import History
-from hetero.views.report.packing import Cell, cell
+from hetero.record.history import History
+from hetero.views.report.page import Cell, cell
 from hetero.views.runs.sweeps import Sweeps
 from hetero.views.table import FORMATS
 from hetero.views.table.captions import caption

@@ -3,14 +3,20 @@
 import functools
 import itertools
 import math
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hetero.record.events import Fields
+from hetero.record.history import History, PastAttempt
+from hetero.record.scores import finite
 from hetero.text import count
-from hetero.views.history import History, PastAttempt
-from hetero.views.report.lanes import Lane
+from hetero.views.cards import card_lines
 from hetero.views.wording.notation import duration
 
+_SLIVER = 1e-3
 # Attempts that ended like this are drawn as failures, whatever became of their trials.
 _MISHAPS = {
     "retry": "raised an error and was retried",
@@ -22,6 +28,93 @@ _MISHAPS = {
     "bad_card": "failed on a card or node that is left out",
 }
 _MOST_LOADS = 400
+
+
+class Block(NamedTuple):
+    stretch: PastAttempt
+    low: float
+    high: float
+
+
+@dataclass
+class Lane:
+    """A card, which has room for 1, or the slots of a CPU group, each of which is 1."""
+
+    heading: str
+    # None for CPU slots.
+    card: str | None
+    room: float = 1
+    pieces: list[Block] = field(default_factory=list)
+    _held: list[Block] = field(default_factory=list)
+
+    def add(self, stretch: PastAttempt, size: float) -> None:
+        """Attempts must come in the order of their starts."""
+        self._held = [p for p in self._held if p.stretch.is_open or p.stretch.end > stretch.start]
+        gaps = list(self._gaps())
+        for low, high in [gap for gap in gaps if gap[1] - gap[0] > size - _SLIVER][:1] or gaps:
+            size -= self._take(stretch, low, min(high, low + size))
+            if size < _SLIVER:
+                return
+        # Workers smaller than the group's own, or a cluster that has grown since it was described.
+        top = max([self.room, *(piece.high for piece in self._held)])
+        self._take(stretch, top, top + size)
+
+    def _take(self, stretch: PastAttempt, low: float, high: float) -> float:
+        self.pieces.append(Block(stretch, low, high))
+        self._held.append(self.pieces[-1])
+        return high - low
+
+    def _gaps(self) -> Iterator[tuple[float, float]]:
+        edge = 0.0
+        taken = sorted((piece.low, piece.high) for piece in self._held)
+        for low, high in [*taken, (self.room, self.room)]:
+            if low - edge > _SLIVER:
+                yield edge, low
+            edge = max(edge, high)
+
+
+def arrange(history: History) -> list[Lane]:
+    """Cards that no trial used have their lanes too: idle time is what the reader looks for."""
+    lanes: dict[tuple[str, str | None], Lane] = {}
+
+    def lane(heading: str, card: Any = None) -> Lane:
+        name = None if card is None else str(card)
+        return lanes.get((heading, name)) or lanes.setdefault((heading, name), Lane(heading, name))
+
+    for _, cluster in history.clusters:
+        for node in cluster.nodes:
+            for card in node.get("cards") or ():
+                lane(node["name"], card)
+        for group in cluster.groups:
+            if group.get("slots") and not _amount(group.get("share"), "GPU"):
+                slots = lane(group["name"])
+                slots.room = max(slots.room, group["slots"])
+    groups = described_groups(history)
+    for stretch in sorted([*history.discarded, *history.stretches], key=lambda past: past.start):
+        for worker in stretch.workers:
+            for card in worker.get("cards") or ():
+                lane(worker.get("node", ""), card).add(stretch, min(stretch.gpu, 1) or 1)
+        if not any(worker.get("cards") for worker in stretch.workers):
+            lane(stretch.group).add(stretch, slots_held(stretch, groups.get(stretch.group, {})))
+    return sorted(lanes.values(), key=lambda lane: lane.card is None)
+
+
+def described_groups(history: History) -> dict[str, Fields]:
+    return {g["name"]: g for _, cluster in history.clusters for g in cluster.groups}
+
+
+def slots_held(stretch: PastAttempt, group: Fields) -> float:
+    """A worker that has grown, or whose share was set by its memory, is not exactly one slot."""
+    held, slot = (stretch.gpu, "GPU") if stretch.gpu else (stretch.cpu, "core")
+    size = _amount(group.get("share"), slot)
+    return len(stretch.workers) * (round(held / size, 3) if held and size else 1)
+
+
+@functools.lru_cache
+def _amount(share: str | None, unit: str) -> float:
+    """The journal has a group's share as text only, such as '0.5 GPU, 4 cores'."""
+    found = re.search(rf"(\d+\.?\d*) {unit}s?(,|$)", share or "")
+    return float(found[1]) if found else 0.0
 
 
 class Attempt(NamedTuple):
@@ -138,3 +231,63 @@ def _events(history: History) -> list[tuple[float, str]]:
         for time, event in history.changes
     ]
     return sorted(events)
+
+
+class Use(NamedTuple):
+    group: str
+    share: str
+    slots: int | None
+    trials: int
+    steps: int
+    seconds: float
+    # The part of its slots' time that trials held. None if it had no slots.
+    held: float | None
+
+
+def describe_use(history: History) -> dict[str, Any]:
+    speeds = [row for row in history.speeds if (finite(row.get("seconds_per_step")) or 0) > 0]
+    restarts = [row["restart_seconds"] for row in history.speeds if "restart_seconds" in row]
+    return {
+        "groups": [use._asdict() for use in by_group(history)],
+        "cards": [
+            (node, card, use.memory, use.held_part, use.busy_part)
+            for (node, card), use in sorted(history.state.card_use.items())
+        ],
+        "notes": card_lines(history.state),
+        "speeds": sorted(speeds, key=lambda row: row["seconds_per_step"]),
+        "restart_seconds": finite(restarts[0]) if restarts else None,
+    }
+
+
+def by_group(history: History) -> list[Use]:
+    described = described_groups(history)
+    offered = _slot_seconds(history)
+    uses = []
+    for name in dict.fromkeys([*described, *(stretch.group for stretch in history.stretches)]):
+        group = described.get(name, {})
+        stretches = [s for s in (*history.discarded, *history.stretches) if s.group == name]
+        held = sum((s.end - s.start) * slots_held(s, group) for s in stretches)
+        uses.append(
+            Use(
+                name,
+                group.get("share") or "",
+                group.get("slots"),
+                len({stretch.trial for stretch in stretches}),
+                sum(stretch.last_step - stretch.first_step for stretch in stretches),
+                sum(stretch.end - stretch.start for stretch in stretches),
+                min(1.0, held / offered[name]) if offered.get(name) else None,
+            )
+        )
+    return uses
+
+
+def _slot_seconds(history: History) -> dict[str, float]:
+    """A resume, or a node that joins, describes the cluster anew."""
+    offered: dict[str, float] = defaultdict(float)
+    times = [time for time, _ in history.clusters[1:]]
+    for start, end, (_, cluster) in zip(
+        [0.0, *times], [*times, history.seconds], history.clusters, strict=False
+    ):
+        for group in cluster.groups:
+            offered[group["name"]] += (group.get("slots") or 0) * (end - start)
+    return offered

@@ -9,11 +9,11 @@ from typing import Any
 import pandas
 
 from hetero.record.checkpoints import Checkpoints
+from hetero.record.history import History
 from hetero.record.ranking import Ranking
 from hetero.record.results import last_metrics, table
 from hetero.record.scores import scored_step
 from hetero.record.trial import TrialState, Values
-from hetero.views.history import History
 from hetero.views.terminal.console import encodable
 from hetero.views.wording.phrases import rerun_command
 

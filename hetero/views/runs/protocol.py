@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from hetero.record.code.versions import differing_files, fingerprints
-from hetero.record.emulated_speeds import stretch_notice
+from hetero.record.hardware import stretch_notice
 from hetero.text import count, some_of
 from hetero.views.doubts import describe_passed_over
-from hetero.views.runs.continued import continued_notices
-from hetero.views.runs.selection import Selection
+from hetero.views.runs.selection import Selection, continued_notices
 from hetero.views.runs.sweeps import Run, Sweeps
 from hetero.views.wording.naming import names_a_data_set, names_a_seed
 from hetero.views.wording.phrases import sampler_of

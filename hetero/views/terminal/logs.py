@@ -8,11 +8,11 @@ from pathlib import Path
 from hetero.errors import UsageError
 from hetero.record.files import log_file
 from hetero.record.journal import Tail
+from hetero.record.reader import driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.text import count, some_of
 from hetero.views.finding import check_is_sweep, check_not_withdrawn
-from hetero.views.liveness import driver_is_running
 from hetero.views.terminal.console import say
 
 _POLL_SECONDS = 0.2

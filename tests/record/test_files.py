@@ -1,4 +1,4 @@
-from hetero.record.derived import claim_derived, write_derived
+from hetero.record.files import claim_derived, write_derived
 
 
 def contents(folder):

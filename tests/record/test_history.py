@@ -1,4 +1,4 @@
-from hetero.record.lineage import read_lineage
+from hetero.record.history import read_lineage
 from hetero.record.state import SweepState
 from hetero.views.comparison import compare
 from tests.events import SpellingRecorder

@@ -1,0 +1,43 @@
+"""What a task leaves in its folder the moment that it returns.
+
+Its end reaches the journal only after its exit handlers have run. If the driver or the node dies
+in between, the receipt keeps the finished trial from running again.
+"""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hetero.record.files import write_whole
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    values: Sequence[float] | None
+    detail: str | None
+    # The reports that the journal may not have yet.
+    reports: list[dict[str, Any]]
+    closing: dict[str, Any] = field(default_factory=dict)
+
+
+def write_result_file(folder: Path, trial: int, receipt: ResultFile) -> None:
+    write_whole(_path(folder, trial), json.dumps(asdict(receipt)))
+
+
+def read_result_file(folder: Path, trial: int) -> ResultFile | None:
+    try:
+        return ResultFile(**json.loads(_path(folder, trial).read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def remove_receipt(folder: Path, trial: int) -> None:
+    with contextlib.suppress(OSError):  # as in a job folder that can't be made
+        _path(folder, trial).unlink()
+
+
+def _path(folder: Path, trial: int) -> Path:
+    return folder / f".trial{trial}-returned.json"

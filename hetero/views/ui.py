@@ -1,0 +1,170 @@
+"""`hetero ui`: serves the page for one sweep, or for all under a folder."""
+
+import contextlib
+import errno
+import gc
+import os
+import re
+import secrets
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from hetero.errors import UsageError
+from hetero.views.live import Shelf
+from hetero.views.report import page
+from hetero.views.report.page import as_json
+from hetero.views.steering import ask_to_stop
+from hetero.views.terminal.console import say
+
+__all__ = ["serve"]
+
+_LOOPBACK = "127.0.0.1"
+_USUAL_PORT = 8420
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_MOST_CURVES = 1000
+# With any port, since a tunnel's end may have another.
+_OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
+
+
+def serve(path: Path, port: int | None = None) -> None:
+    """Until Ctrl-C. Without a port it takes the usual one, or else any that is free."""
+    shelf = Shelf(Path(os.path.abspath(path)))
+    token = secrets.token_urlsafe(24)
+    with _listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
+        port = listener.getsockname()[1]
+        gc.set_threshold(100_000)  # or a fifth of reading a large sweep is spent collecting
+        say(f"http://{_LOOPBACK}:{port}/?token={token}")
+        say(
+            f"That is the page of {shelf.root}. Whoever has the address can stop its sweeps.\n"
+            f"From another machine, first run: ssh -L {port}:{_LOOPBACK}:{port} "
+            f"{socket.gethostname()}\nCtrl-C ends the page, and leaves the sweeps alone."
+        )
+        app = make_app(shelf, token)
+        shelf.read_ahead()  # after all else, since it takes the processor from this thread
+        # An access log would have the token in each line.
+        options = uvicorn.Config(
+            app,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            ws="none",
+            lifespan="off",
+            timeout_graceful_shutdown=2,
+        )
+        uvicorn.Server(options).run([listener])
+
+
+def _listen(port: int | None) -> socket.socket:
+    if port is None:
+        with contextlib.suppress(OSError):
+            return socket.create_server((_LOOPBACK, _USUAL_PORT))
+    if not 0 <= (port or 0) <= 65535:
+        raise UsageError(f"--port is {port}, but ports go from 1 to 65535.")
+    try:
+        return socket.create_server((_LOOPBACK, port or 0))
+    except OSError as error:
+        why = "is in use" if error.errno == errno.EADDRINUSE else "can't be opened by this user"
+        raise UsageError(
+            f"Port {port} {why}. Give another --port, or none for a free one."
+        ) from None
+
+
+def make_app(shelf: Shelf, token: str) -> Starlette:
+    document = page.live().encode()
+
+    def home(request: Request) -> Response:
+        # It is packed already.
+        headers = {**_HEADERS, "Content-Encoding": "identity"}
+        return Response(document, media_type="text/html", headers=headers)
+
+    def stop(asked: dict[str, str]) -> str:
+        trial = _number(asked["trial"]) if "trial" in asked else None
+        return ask_to_stop(shelf.folder(asked["sweep"]), trial)
+
+    def curves(asked: dict[str, str]) -> Any:
+        trials = list(map(_number, asked["trials"].split(",")[:_MOST_CURVES]))
+        return shelf.followed(asked["sweep"]).curves(_number(asked["metric"]), trials)
+
+    routes = [
+        Route("/", home),
+        _route("sweeps", lambda asked: shelf.listing()),
+        _route("names", lambda asked: {"one": shelf.is_one_sweep, "names": shelf.names()}),
+        _route("sweep", lambda asked: shelf.followed(asked["sweep"]).since(asked.get("since"))),
+        _route("paper", lambda asked: shelf.followed(asked["sweep"]).paper()),
+        _route(
+            "trial", lambda asked: shelf.followed(asked["sweep"]).trial(_number(asked["trial"]))
+        ),
+        _route("curves", curves),
+        _route("stop", stop, "POST"),
+    ]
+    middleware = [Middleware(Guard, token=token), Middleware(GZipMiddleware, compresslevel=1)]
+    return Starlette(routes=routes, middleware=middleware)
+
+
+class _Asked(dict[str, str]):
+    def __missing__(self, name: str) -> str:
+        raise UsageError(f"The request lacks '{name}'.")
+
+
+def _route(name: str, answer: Callable[[dict[str, str]], Any], method: str = "GET") -> Route:
+    """What the user can mend is an answer like any other, which the page shows."""
+
+    def endpoint(request: Request) -> Response:
+        try:
+            body = {"answer": answer(_Asked(request.query_params))}
+        except UsageError as refusal:
+            body = {"refusal": str(refusal)}
+        except OSError as error:
+            body = {"refusal": f"{error.filename} can't be read: {error.strerror}."}
+        return Response(as_json(body), media_type="application/json", headers=_HEADERS)
+
+    return Route(f"/api/{name}", endpoint, methods=[method])
+
+
+def _number(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise UsageError(f"'{text}' is no whole number.") from None
+
+
+class Guard:
+    """The token is in each address. A cookie would be sent to every port of localhost."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        objection = self._objection(Request(scope))
+        answer = PlainTextResponse(objection, 403) if objection else self._app
+        await answer(scope, receive, send)
+
+    def _objection(self, request: Request) -> str | None:
+        host = request.headers.get("host", "")
+        origin = request.headers.get("origin")
+        if not _OWN_HOST.fullmatch(host):
+            return "hetero ui answers only as localhost. From another machine, use an SSH tunnel."
+        if origin is not None and origin.lower() != f"http://{host.lower()}":
+            return "hetero ui answers only its own page."
+        given = request.query_params.get("token", "").encode(errors="replace")
+        if not secrets.compare_digest(given, self._token):
+            return "Open the address that hetero ui has printed. Each start has a new token."
+        return None
