@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from hetero.record.journal import Tail
-from hetero.record.reader import driver_is_running
-from hetero.record.requests import read_listener
-from hetero.record.state import SweepState, read_state
+from hetero.record.reader import Liveness, SweepReader, driver_is_running
+from hetero.record.requests import read_driver
+from hetero.record.statuses import Status
 from hetero.views.steering import Asked, ask
 from hetero.views.terminal.console import say
 from hetero.views.wording.phrases import how_to_resume
@@ -33,10 +32,12 @@ def _wait_for_sweep(folder: Path, asked: Asked) -> int:
     if not _wait(lambda: _has_left(folder, asked)):
         return _give_up(asked)
     _wait(lambda: not driver_is_running(folder), seconds=1)  # it gives up the lock last
-    state = read_state(folder)
+    reader = SweepReader(folder)
+    liveness = reader.catch_up()
+    state = reader.state
     if not state.has_launched:
         say("The sweep has stopped before its first trial.")
-    elif state.outcome == "done":
+    elif liveness == Liveness.FINISHED:
         say("The sweep is finished.")
     else:
         say(f"The sweep has stopped. To carry on:\n  {how_to_resume(folder, state)}")
@@ -44,18 +45,18 @@ def _wait_for_sweep(folder: Path, asked: Asked) -> int:
 
 
 def _wait_for_trial(folder: Path, asked: Asked, number: int) -> int:
-    state = SweepState()
-    tail = Tail(folder)
+    reader = SweepReader(folder)
+    state = reader.state
 
     def is_decided() -> bool:
         has_left = _has_left(folder, asked)
-        tail.feed(state.apply)
+        reader.read()
         return has_left or number not in state.trials or bool(state.trials[number].status)
 
     if not _wait(is_decided):
         return _give_up(asked)
     trial = state.trials.get(number)
-    if trial and (trial.status == "cancelled" or trial.cancelling):
+    if trial and (trial.status == Status.CANCELLED or trial.cancelling):
         say(f"Trial {number} is cancelled.")
         return 0
     if trial and trial.status:
@@ -66,7 +67,7 @@ def _wait_for_trial(folder: Path, asked: Asked, number: int) -> int:
 
 
 def _has_left(folder: Path, asked: Asked) -> bool:
-    return read_listener(folder) != asked.listener
+    return read_driver(folder) != asked.driver
 
 
 def _wait(condition: Callable[[], bool], seconds: float | None = None) -> bool:
@@ -79,7 +80,7 @@ def _wait(condition: Callable[[], bool], seconds: float | None = None) -> bool:
 
 
 def _give_up(asked: Asked) -> int:
-    driver = f"process {asked.listener.pid} on {asked.listener.host}"
+    driver = f"process {asked.driver.pid} on {asked.driver.host}"
     how_far = "hasn't read the request" if asked.file.exists() else "hasn't finished with it"
     say(
         f"hetero: after {_PATIENCE_SECONDS} s the driver ({driver}) {how_far}. It may be "

@@ -1,7 +1,8 @@
 """The journal's events, and their form as JSON objects. docs/reference/record.md has each field.
 
 Fields have defaults, and unknown ones are passed over, so that a folder opens whichever release
-wrote it.
+wrote it. For the same reason a status or a reason is typed `str`: it equals a member of its enum in
+`statuses.py`, unless a later release wrote it.
 """
 
 import functools
@@ -25,7 +26,8 @@ class Event:
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind:
-            cls.kind, _KINDS[kind] = kind, cls
+            cls.kind = kind
+            _KINDS[kind] = cls
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +168,7 @@ class RetriesRefunded(TrialEvent, kind="forgiven"):
 
 @dataclass(frozen=True, kw_only=True)
 class Judged(TrialEvent, kind="judged"):
-    # pause, recall or drop
+    # A `Judgement`.
     verdict: str
     step: int = 0
     reason: str = ""
@@ -215,6 +217,7 @@ class Measured(Event, kind="measured"):
 @dataclass(frozen=True, kw_only=True)
 class AttemptStopped(TrialEvent, kind="stopped"):
     step: int | None = None
+    # A `StopReason`.
     why: str
     error: str | None = None
     reason: str | None = None
@@ -242,6 +245,7 @@ class Cancelling(TrialEvent, kind="cancelling"):
 
 @dataclass(frozen=True, kw_only=True)
 class Ended(TrialEvent, kind="ended"):
+    # A `Status`.
     status: str
     values: Sequence[float] | None = None
     error: str | None = None
@@ -272,6 +276,7 @@ class Allocated(Event, kind="job"):
 
     job: str
     group: str
+    # A `JobState`.
     state: str
     reason: str = ""
     cards: int = 0
@@ -312,6 +317,7 @@ class Warned(Event, kind="warned"):
 
 @dataclass(frozen=True, kw_only=True)
 class Halting(Event, kind="halting"):
+    # An `Outcome`.
     why: str = ""
     saving: int = 0
     seconds: float | None = None
@@ -321,6 +327,7 @@ class Halting(Event, kind="halting"):
 
 @dataclass(frozen=True, kw_only=True)
 class Finished(Event, kind="finished"):
+    # An `Outcome`.
     outcome: str
 
 
@@ -334,8 +341,25 @@ def from_fields(found: Fields) -> Event:
     """Raises TypeError or KeyError if `found` is no event."""
     if not isinstance(found["event"], str):
         raise TypeError("an event's kind is a string")
-    kind = _KINDS.get(found["event"], Event)
-    return kind(**{name: found[name] for name in _usual_values(kind.kind) if name in found})
+    kind, defaults, required = _layout(found["event"])
+    if not found.keys() >= required:
+        raise TypeError(f"a '{kind.kind}' event has the fields {sorted(required)}")
+    values = {**defaults, **found}
+    del values["event"]
+    if len(values) > len(defaults):
+        values = {name: values[name] for name in defaults}
+    # A frozen dataclass's `__init__` sets each field by a call, which takes longer than the parse.
+    event = object.__new__(kind)
+    object.__setattr__(event, "__dict__", values)
+    return event
+
+
+@functools.cache
+def _layout(name: str) -> tuple[type[Event], dict[str, Any], frozenset[str]]:
+    """The class of a kind of event, each field's default or MISSING, and the required fields."""
+    kind = _KINDS.get(name, Event)
+    defaults = {each.name: each.default for each in fields(kind)}
+    return kind, defaults, frozenset(key for key in defaults if defaults[key] is MISSING)
 
 
 @functools.cache

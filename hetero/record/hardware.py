@@ -1,5 +1,7 @@
 """What the journal says of the hardware: emulated speeds, the cards' load, and batch jobs."""
 
+import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -35,6 +37,13 @@ def stretch_notice(speeds: Iterable[NodeSpeed]) -> list[str]:
         return []
     parts = [f"{speed:g} on {some_of(sorted(machines[speed]))}" for speed in sorted(machines)]
     return [f"Speeds are emulated: steps are stretched to speed {'; '.join(parts)}."]
+
+
+@functools.lru_cache
+def amount_in_share(share: str | None, unit: str) -> float:
+    """The journal has a group's share as text only, such as '0.5 GPU, 4 cores'."""
+    found = re.search(rf"(\d+\.?\d*) {unit}s?(,|$)", share or "")
+    return float(found[1]) if found else 0.0
 
 
 @dataclass

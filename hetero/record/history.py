@@ -1,17 +1,20 @@
-"""The course of a sweep: the attempts and steps that `SweepState` only adds up."""
+"""The course of a sweep: the attempts and steps that `SweepState` only adds up.
+
+It grows with each report, so the driver keeps none.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hetero.errors import UsageError
+from hetero.record.dimensions import RecordedDimension
 from hetero.record.events import (
     AttemptStopped,
     BeganAgain,
-    Budgeted,
     Cloned,
     ClusterDescribed,
     Ended,
@@ -26,22 +29,23 @@ from hetero.record.events import (
     Moving,
     NodeJoined,
     NodeLost,
-    Reopened,
     Reported,
     Started,
 )
-from hetero.record.journal import JOURNAL, Tail, read_events
+from hetero.record.journal import JOURNAL, Observer
 from hetero.record.manifest import read_manifest
 from hetero.record.ranking import Ranking, by_search
+from hetero.record.reader import SweepReader
 from hetero.record.scores import Scores
-from hetero.record.state import SweepState
-from hetero.record.trial import TrialState
+from hetero.record.state import SweepState, handlers_of
+from hetero.record.statuses import StopReason
+from hetero.record.trial import AtStep, up_to_step
 
 # Which of a report's metrics to hold in memory.
 Keep = Callable[[dict[str, Any], SweepState], dict[str, Any]]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class PastAttempt:
     """One attempt of a trial. Its times are on the sweep's clock."""
 
@@ -54,49 +58,85 @@ class PastAttempt:
     last_step: int
     start: float
     end: float
-    # A `stopped.why`, or the status that the trial ended with. None if the journal has neither.
+    # Its GPUs were declared, not real.
+    declared: bool
+    # The trial's at that time, as are the code and the budget.
+    overrides: Sequence[str]
+    code: int
+    # Under `budget_key`, the key's value in this run.
+    budget: int | None
+    launch: Launched
+    # A `StopReason`, or the `Status` that the trial ended with. None if the journal has neither.
     ending: str | None = None
     error: str | None = None
     # Why the sweep chose to move, pause or drop it.
     reason: str | None = None
-    # Under `budget_key`, the key's value in this run.
-    budget: int | None = None
     # Its launch has neither ended it, nor been followed by another.
     is_open: bool = True
 
 
 class Step(NamedTuple):
+    """One report of a trial."""
+
     number: int
     # The trial's running time up to here.
     seconds: float
-    stretch: PastAttempt
+    attempt: PastAttempt
     metrics: dict[str, Any]
     # On the sweep's clock.
     time: float
 
 
 @dataclass
-class Launch:
-    """`began` and `ended` are times since the epoch; `offset` is its start on the sweep's clock."""
+class LaunchSpan:
+    """When one launch ran."""
 
+    # Since the epoch.
     began: float
     ended: float
+    # Its start on the sweep's clock.
     offset: float
+
+
+class Trajectories:
+    """By trial, what has led to where it stands: none of what a restart has superseded.
+
+    A clone's begins with its donor's.
+    """
+
+    def __init__(self) -> None:
+        self.steps: defaultdict[int, list[Step]] = defaultdict(list)
+        self.attempts: defaultdict[int, list[PastAttempt]] = defaultdict(list)
+        # For `hetero continue`: the steps that were made in another sweep.
+        self.inherited: dict[int, list[AtStep]] = {}
+
+    def rewind(self, trial: int, source: int, step: int) -> None:
+        """Follows the state, which says when a trial goes on from a step of `source`."""
+        self.steps[trial] = up_to_step(self.steps[source], step)
+        self.attempts[trial] = [past for past in self.attempts[source] if past.first_step < step]
+        if self.inherited:
+            self.inherited[trial] = up_to_step(self.inherited.get(source, ()), step)
+
+    def forget(self, trial: int) -> None:
+        self.steps.pop(trial, None)
+        self.attempts.pop(trial, None)
+        self.inherited.pop(trial, None)
 
 
 @dataclass(eq=False)
 class History:
-    """The sweep's clock counts seconds from the first launch, and stands between launches."""
+    """All that has happened in a sweep, as far as a `HistoryReader` has read.
+
+    The sweep's clock counts seconds from the first launch, and stands between launches.
+    """
 
     folder: Path
-    manifest: dict[str, Any]
-    state: SweepState = field(default_factory=SweepState)
-    launches: list[Launch] = field(default_factory=list)
-    stretches: list[PastAttempt] = field(default_factory=list)
+    state: SweepState
+    launches: list[LaunchSpan] = field(default_factory=list)
+    attempts: list[PastAttempt] = field(default_factory=list)
     # The attempts that a `--rerun` has made void. They still held their places.
     discarded: list[PastAttempt] = field(default_factory=list)
-    # By trial, without the steps that a restart has superseded.
-    steps: dict[int, list[Step]] = field(default_factory=lambda: defaultdict(list))
+    trajectories: Trajectories = field(default_factory=Trajectories)
     # Each with its time on the sweep's clock.
     clusters: list[tuple[float, ClusterDescribed]] = field(default_factory=list)
     changes: list[tuple[float, NodeJoined | NodeLost]] = field(default_factory=list)
@@ -106,11 +146,26 @@ class History:
     # When each trial ended.
     ends: dict[int, float] = field(default_factory=dict)
     speeds: Sequence[Fields] = ()
+    # The machines that the manifest lacks, since they came later.
+    hardware: list[Fields] = field(default_factory=list)
+
+    @property
+    def stretches(self) -> list[PastAttempt]:  # UNTIL-LEAD
+        return self.attempts
+
+    @property
+    def steps(self) -> dict[int, list[Step]]:
+        """By trial, without the steps that a restart has superseded."""
+        return self.trajectories.steps
 
     @property
     def seconds(self) -> float:
         last = self.launches[-1]
         return last.offset + last.ended - last.began
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(self.folder)
 
     @cached_property
     def keys(self) -> dict[str, str]:
@@ -122,11 +177,14 @@ class History:
         """The keys of `for_each`, by their plain names."""
         return [key.lstrip("+~") for key in self.state.searches[0]["for"]]
 
-    def as_asked(self, name: str) -> str:
-        """The values that a key or a dimension was given, such as `log interval(0.001,1)`."""
+    def as_asked(self, name: str) -> str:  # UNTIL-LEAD
+        return self.dimension(name).spelling
+
+    def dimension(self, name: str) -> RecordedDimension:
+        """The values that a key, or a group of keys, was given to sweep over."""
         extension = self.state.extension
         identity = (extension and extension.identity) or self.manifest["identity"]
-        return str(identity.get(f"override {self.keys.get(name, name)}", ""))
+        return RecordedDimension.in_identity(identity, self.keys.get(name, name))
 
     @cached_property
     def scores(self) -> Scores:
@@ -138,130 +196,143 @@ class History:
         return by_search(self.state)
 
 
-def read_history(folder: Path, keep: Keep = lambda metrics, state: metrics) -> History:
-    """Reads the journal once, so that all parts agree even while the sweep runs."""
-    return HistoryReader(folder, keep).launched()
+def keep_all(metrics: dict[str, Any], state: SweepState) -> dict[str, Any]:
+    return metrics
 
 
-class HistoryReader:
-    """Follows a sweep. Each `catch_up` reads the journal's new lines alone."""
+class HistoryReader(SweepReader):
+    """A reader that also keeps the sweep's `History`."""
 
-    def __init__(self, folder: Path, keep: Keep) -> None:
-        self.history = History(folder, read_manifest(folder))
+    def __init__(self, folder: Path, keep: Keep = keep_all) -> None:
+        super().__init__(folder)
+        self.history = History(folder, self.state)
         self._keep = keep
-        self.tail = Tail(folder)
+        self._trajectories = self.history.trajectories
+        self.state.on_rewind = self._trajectories.rewind
         self._running: dict[int, PastAttempt] = {}
         # Failed attempts that may yet turn out to have been their trial's last.
         self._doubted: dict[int, PastAttempt] = {}
 
-    def launched(self) -> History:
-        self.catch_up()
-        if not self.history.launches:
-            folder = self.history.folder
+    def launched_history(self) -> History:
+        """Reads on, and refuses a folder that is no sweep's or has nothing to show."""
+        self.history.manifest = read_manifest(self.folder)
+        self.read()
+        if not self.state.has_launched:
             raise UsageError(
-                f"{folder} has nothing to show yet: its {JOURNAL} is missing or empty."
+                f"{self.folder} has nothing to show yet: its {JOURNAL} is missing or empty."
             )
         return self.history
 
-    def catch_up(self) -> None:
-        history = self.history
-        lines = self.tail.lines
-        launches = len(self.history.launches)
-        self.tail.feed(self._apply)
-        if lines and len(history.launches) > launches:
-            history.manifest = read_manifest(history.folder)
-        if self.tail.lines > lines:
+    def read(self, then: Observer | None = None) -> None:
+        lines = self.lines
+        launches = self.state.launches
+        super().read(then)
+        cached = vars(self.history)
+        if lines and self.state.launches > launches:
+            cached.pop("manifest", None)
+        if self.lines > lines:
             self._hold_until_now()
-            for cached in ("keys", "scores", "rankings"):
-                vars(history).pop(cached, None)
+            for name in ("keys", "scores", "rankings"):
+                cached.pop(name, None)
 
-    def _apply(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
+        self.state.apply(event)
+        if handler := _HANDLERS.get(event.kind):
+            launch = self.history.launches[-1]
+            if event.time > launch.ended:
+                launch.ended = event.time
+            handler(self, event, launch.offset + launch.ended - launch.began)
+        elif isinstance(event, Launched):
+            self._begin_launch(event)
+
+    def _begin_launch(self, event: Launched) -> None:
         history = self.history
-        history.state.apply(event)
-        if isinstance(event, Launched):
-            self._hold_until_now(is_over=True)
-            self._running.clear()
-            self._forget({*event.rerunning, *event.withdrawn})
-            offset = history.seconds if history.launches else 0.0
-            history.launches.append(Launch(event.time, event.time, offset))
-        elif note := getattr(self, f"_on_{event.kind}", None):
-            launch = history.launches[-1]
-            launch.ended = max(launch.ended, event.time)
-            note(event, history.seconds)
+        self._hold_until_now(is_over=True)
+        self._running.clear()
+        self._forget({*event.rerunning, *event.withdrawn})
+        offset = history.seconds if history.launches else 0.0
+        history.launches.append(LaunchSpan(event.time, event.time, offset))
+        history.hardware += event.hardware or ()
 
     def _on_started(self, event: Started, now: float) -> None:
-        trial = event.trial
-        step = event.step
-        cpu = event.cpu
-        gpu = event.gpu
-        stretch = PastAttempt(trial, event.group, event.workers, cpu, gpu, step, step, now, now)
-        stretch.budget = self.history.state.trials[trial].budget
-        self._running[trial] = stretch
-        self._doubted.pop(trial, None)
-        self.history.stretches.append(stretch)
-        self._rewind(trial, trial, step)
+        trial = self.state.trials[event.trial]
+        attempt = PastAttempt(
+            trial=event.trial,
+            group=event.group,
+            workers=event.workers,
+            cpu=event.cpu,
+            gpu=event.gpu,
+            first_step=event.step,
+            last_step=event.step,
+            start=now,
+            end=now,
+            declared=event.declared,
+            overrides=trial.overrides,
+            code=trial.code,
+            budget=trial.budget,
+            launch=self.state.launch,
+        )
+        self._running[event.trial] = attempt
+        self._doubted.pop(event.trial, None)
+        self.history.attempts.append(attempt)
+        self._trajectories.attempts[event.trial].append(attempt)
 
     def _on_began_again(self, event: BeganAgain, now: float) -> None:
-        if stretch := self._running.get(event.trial):
-            stretch.first_step = stretch.last_step = 0
-        self._rewind(event.trial, event.trial, 0)
+        if attempt := self._running.get(event.trial):
+            attempt.first_step = attempt.last_step = 0
+            self._trajectories.attempts[event.trial].append(attempt)
 
     def _on_reported(self, event: Reported, now: float) -> None:
-        history = self.history
         trial = event.trial
-        if stretch := self._running.get(trial):
-            stretch.end = now
-            stretch.last_step = event.step
-        else:  # recovered from a receipt, after the driver had died
-            stretch = [s for s in history.stretches if s.trial == trial][-1]
-        kept = self._keep(event.metrics, history.state)
-        seconds = history.state.trials[trial].seconds
-        history.steps[trial].append(Step(event.step, seconds, stretch, kept, now))
+        if attempt := self._running.get(trial):
+            attempt.end = now
+            attempt.last_step = event.step
+        else:  # recovered from a result file, after the driver had died
+            attempt = [past for past in self.history.attempts if past.trial == trial][-1]
+        kept = self._keep(event.metrics, self.state)
+        seconds = self.state.trials[trial].seconds
+        self._trajectories.steps[trial].append(Step(event.step, seconds, attempt, kept, now))
+
+    def _on_inherited(self, event: Inherited, now: float) -> None:
+        inherited = self._trajectories.inherited.setdefault(event.trial, [])
+        inherited += map(AtStep._make, event.reports)
 
     def _on_moving(self, event: Moving, now: float) -> None:
-        if stretch := self._running.get(event.trial):
-            stretch.reason = event.reason
+        if attempt := self._running.get(event.trial):
+            attempt.reason = event.reason
 
     def _on_judged(self, event: Judged, now: float) -> None:
         self.history.verdicts.append((now, event))
-        if stretch := self._running.get(event.trial):
-            stretch.reason = event.reason
+        if attempt := self._running.get(event.trial):
+            attempt.reason = event.reason
 
-    def _on_budgeted(self, event: Budgeted, now: float) -> None:
-        self._rewind(event.trial, event.trial, 0)
-
-    def _on_stopped(self, event: AttemptStopped | Ended, now: float) -> None:
-        if stretch := self._running.pop(event.trial, None):
-            stretch.end = now
-            stretch.error = event.error
-            stretch.is_open = False
-            stretch.ending = event.status if isinstance(event, Ended) else event.why
-            if stretch.ending == "in_doubt":
-                self._doubted[event.trial] = stretch
-        elif isinstance(event, Ended) and event.trial in self._doubted:
-            self._doubted.pop(event.trial).ending = event.status
+    def _on_stopped(self, event: AttemptStopped, now: float) -> None:
+        attempt = self._close(event, event.why, now)
+        if attempt and event.why == StopReason.IN_DOUBT:
+            self._doubted[event.trial] = attempt
 
     def _on_ended(self, event: Ended, now: float) -> None:
         self.history.ends[event.trial] = now
-        self._on_stopped(event, now)
+        attempt = self._close(event, event.status, now)
+        if not attempt and event.trial in self._doubted:
+            self._doubted.pop(event.trial).ending = event.status
 
     def _on_load(self, event: Loaded, now: float) -> None:
         self.history.loads.append((now, event))
 
     def _on_cloned(self, event: Cloned, now: float) -> None:
         self.history.clones.append((now, event))
-        self._rewind(event.trial, event.donor, event.step)
-
-    def _on_reopened(self, event: Reopened, now: float) -> None:
-        self._rewind(event.trial, event.trial, 0)
 
     def _on_cluster(self, event: ClusterDescribed, now: float) -> None:
         self.history.clusters.append((now, event))
 
-    def _on_node_lost(self, event: NodeJoined | NodeLost, now: float) -> None:
+    def _on_node_joined(self, event: NodeJoined, now: float) -> None:
         self.history.changes.append((now, event))
+        if event.hardware:
+            self.history.hardware.append(event.hardware)
 
-    _on_node_joined = _on_node_lost
+    def _on_node_lost(self, event: NodeLost, now: float) -> None:
+        self.history.changes.append((now, event))
 
     def _on_measured(self, event: Measured, now: float) -> None:
         self.history.speeds = event.speeds or self.history.speeds
@@ -269,33 +340,53 @@ class HistoryReader:
     def _on_finished(self, event: Finished, now: float) -> None:
         self._hold_until_now(is_over=True)
 
+    def _on_budgeted(self, event: Event, now: float) -> None:
+        """It only moves the clock. The state rewinds the trial."""
+
+    _on_reopened = _on_budgeted
+
+    def _close(self, event: AttemptStopped | Ended, ending: str, now: float) -> PastAttempt | None:
+        """Ends the trial's running attempt, if it has one."""
+        attempt = self._running.pop(event.trial, None)
+        if attempt:
+            attempt.end = now
+            attempt.ending = ending
+            attempt.error = event.error
+            attempt.is_open = False
+        return attempt
+
     def _hold_until_now(self, is_over: bool = False) -> None:
         """An attempt without an end has held its place until the launch's last event."""
-        for stretch in self._running.values():
-            stretch.end = self.history.seconds
-            stretch.is_open &= not is_over
+        for attempt in self._running.values():
+            attempt.end = self.history.seconds
+            if is_over:
+                attempt.is_open = False
 
     def _forget(self, void: set[int]) -> None:
         """After `--rerun`, the old runs no longer count."""
         history = self.history
-        history.discarded += [past for past in history.stretches if past.trial in void]
-        history.stretches = [past for past in history.stretches if past.trial not in void]
+        history.discarded += [past for past in history.attempts if past.trial in void]
+        history.attempts = [past for past in history.attempts if past.trial not in void]
         history.verdicts = [found for found in history.verdicts if found[1].trial not in void]
         history.clones = [found for found in history.clones if found[1].trial not in void]
         for trial in void:
-            history.steps.pop(trial, None)
+            self._trajectories.forget(trial)
 
-    def _rewind(self, trial: int, source: int, step: int) -> None:
-        steps = self.history.steps
-        steps[trial] = [earlier for earlier in steps[source] if earlier.number <= step]
+
+_HANDLERS = handlers_of(HistoryReader)
+
+
+def read_history(folder: Path, keep: Keep = keep_all) -> History:
+    """Reads the journal once, so that all parts agree even while the sweep runs."""
+    return HistoryReader(folder, keep).launched_history()
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """An attempt, from the step that it started at to the start of the next that counts."""
 
     step: int
-    # Before PBT cloned it, a trial's stretches were another's.
+    # Before PBT cloned it, a trial's segments were another's.
     trial: int
     overrides: tuple[str, ...]
     code: int
@@ -307,54 +398,45 @@ class Stretch:
 
 @dataclass
 class Lineage:
-    stretches: list[Stretch] = field(default_factory=list)
+    """How a trial came to its result: the segments that count, and what it reported in them."""
+
+    segments: list[Segment] = field(default_factory=list)
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)
     nodes: set[str] = field(default_factory=set)
     # What the manifest lacks: nodes that came later, and the packages of a later launch.
     hardware: list[Fields] = field(default_factory=list)
     packages: dict[str, str] | None = None
 
+    @property
+    def stretches(self) -> list[Segment]:  # UNTIL-LEAD
+        return self.segments
+
 
 def read_lineage(folder: Path, number: int) -> Lineage:
-    state = SweepState()
-    stretches = dict[int, list[Stretch]]()
-    found = Lineage()
-    reports = defaultdict[int, dict[int, dict[str, Any]]](dict)
-
-    def go_on(trial: int, source: int, step: int) -> None:
-        stretches[trial] = [made for made in stretches.get(source, []) if made.step < step]
-        reports[trial] = {at: metrics for at, metrics in reports[source].items() if at <= step}
-
-    for event in read_events(folder):
-        state.apply(event)
-        if isinstance(event, Launched):
-            found.hardware += event.hardware or ()
-            for trial in event.rerunning:
-                go_on(trial, trial, 0)
-        elif isinstance(event, NodeJoined) and event.hardware:
-            found.hardware.append(event.hardware)
-        elif isinstance(event, Reported):
-            reports[event.trial][event.step] = event.metrics
-        elif isinstance(event, Inherited):
-            reports[event.trial].update(event.reports)
-        elif isinstance(event, Cloned):
-            go_on(event.trial, event.donor, event.step)
-        elif isinstance(event, BeganAgain):
-            running = replace(stretches[event.trial][-1], step=0)
-            go_on(event.trial, event.trial, 0)
-            stretches[event.trial].append(running)
-        elif isinstance(event, Started):
-            go_on(event.trial, event.trial, event.step)
-            stretches[event.trial].append(_stretch(event, state.trials[event.trial]))
-            if event.trial == number:
-                found.nodes.update(worker["node"] for worker in event.workers)
-                found.packages = state.launch.packages
-    found.stretches = stretches.get(number, [])
-    found.reports = reports[number]
-    return found
+    reader = HistoryReader(folder)
+    reader.read()
+    history = reader.history
+    trajectories = history.trajectories
+    reports = dict(trajectories.inherited.get(number, ()))
+    reports.update((step.number, step.metrics) for step in trajectories.steps[number])
+    own = [past for past in (*history.discarded, *history.attempts) if past.trial == number]
+    return Lineage(
+        segments=[_segment(past) for past in trajectories.attempts[number]],
+        reports=reports,
+        nodes={worker["node"] for past in own for worker in past.workers},
+        hardware=history.hardware,
+        packages=own[-1].launch.packages if own else None,
+    )
 
 
-def _stretch(event: Started, trial: TrialState) -> Stretch:
-    size = (event.group, len(event.workers), event.cpu)
-    real = bool(event.gpu) and not event.declared
-    return Stretch(event.step, trial.number, tuple(trial.overrides), trial.code, *size, real)
+def _segment(attempt: PastAttempt) -> Segment:
+    return Segment(
+        step=attempt.first_step,
+        trial=attempt.trial,
+        overrides=tuple(attempt.overrides),
+        code=attempt.code,
+        group=attempt.group,
+        workers=len(attempt.workers),
+        cpu=attempt.cpu,
+        on_real_gpus=bool(attempt.gpu) and not attempt.declared,
+    )

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from hetero.errors import UsageError
 from hetero.record.events import Cloned, Ended, Event, Finished, Launched, from_fields, to_fields
 from hetero.record.files import NO_ROOM, stays_full
@@ -74,7 +76,7 @@ class Tail:
             for line in file:
                 if not line.endswith(b"\n"):
                     return
-                self._offset = self._offset + len(line)
+                self._offset += len(line)
                 self._last = line
                 self.lines += 1
                 try:
@@ -94,6 +96,9 @@ class Tail:
             if then:
                 then(event)
 
+    def last_event(self) -> Event | None:
+        return parse_line(self._last) if self._last else None
+
     def is_stale(self) -> bool:
         """Whether the journal was cut short or replaced since it was read."""
         try:
@@ -109,12 +114,13 @@ def read_events(folder: Path) -> Iterator[Event]:
 
 
 def parse_line(line: bytes) -> Event:
-    decoder = _WITH_MARKS if b'"$' in line else _PLAIN
-    return from_fields(decoder.decode(line.decode().removeprefix("\ufeff")))
-
-
-def replay(folder: Path, apply: Observer) -> None:
-    Tail(folder).feed(apply)
+    if b'"$' not in line:
+        # It is three times as quick as `json`, but refuses a byte order mark or a lone surrogate.
+        try:
+            return from_fields(from_json(line))
+        except ValueError:
+            pass
+    return from_fields(_DECODER.decode(line.decode().removeprefix("\ufeff")))
 
 
 def damaged(folder: Path, line: int, what: str) -> UsageError:
@@ -155,5 +161,4 @@ def _decode(found: dict[str, Any]) -> Any:
 
 
 # `json.loads` would build one for each line, which takes longer than the line does.
-_PLAIN = json.JSONDecoder()
-_WITH_MARKS = json.JSONDecoder(object_hook=_decode)
+_DECODER = json.JSONDecoder(object_hook=_decode)

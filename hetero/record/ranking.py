@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState, Values
@@ -123,6 +123,20 @@ def by_search(state: SweepState) -> list[Ranking]:
     for trial in state.trials.values():
         members[trial.search].append(trial)
     return [Ranking(state, trials) for trials in members]
+
+
+def best_so_far(ranked: Iterable[tuple[_Item, Any]]) -> list[_Item]:
+    """Of items that come in turn, each with its loss: those that beat all before them.
+
+    A loss is anything that `<` orders, or None for an item that can't lead.
+    """
+    leaders = []
+    least = None
+    for item, loss in ranked:
+        if loss is not None and (least is None or loss < least):
+            leaders.append(item)
+            least = loss
+    return leaders
 
 
 def pareto_front(ranked: Iterable[tuple[_Item, Values]]) -> list[_Item]:

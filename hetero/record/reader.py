@@ -1,9 +1,25 @@
-"""Whether a sweep's driver is alive, as far as its folder can tell."""
+"""Follows a sweep's journal, and says whether the sweep is running. Every view reads through it."""
 
 from pathlib import Path
 
-from hetero.record.journal import LOCK
-from hetero.record.requests import is_locked, read_listener
+from hetero.record.events import Event
+from hetero.record.journal import LOCK, Observer, Tail
+from hetero.record.requests import is_locked, read_driver
+from hetero.record.state import SweepState
+from hetero.record.statuses import Outcome, StrEnum
+
+
+class Liveness(StrEnum):
+    """Whether a sweep is running, dead or done."""
+
+    # A driver has the folder, and has yet to launch.
+    STARTING = "starting"
+    RUNNING = "running"
+    FINISHED = "finished"
+    # Its launch has ended in good order, with trials left to run.
+    STOPPED = "stopped"
+    # Its driver is gone, and the journal doesn't say why.
+    DIED = "died"
 
 
 def driver_is_running(folder: Path) -> bool | None:
@@ -12,4 +28,68 @@ def driver_is_running(folder: Path) -> bool | None:
     That includes a lock that looks free while a driver on another machine gives signs of life.
     """
     locked = is_locked(folder / LOCK)
-    return None if locked is False and read_listener(folder) else locked
+    if locked is False and read_driver(folder):
+        return None
+    return locked
+
+
+def liveness_of(state: SweepState, has_driver: bool | None) -> Liveness:
+    """A sweep counts as running unless its driver is known to be gone."""
+    if state.outcome == Outcome.DONE:
+        return Liveness.FINISHED
+    if state.outcome:
+        return Liveness.STOPPED
+    if has_driver is False:
+        return Liveness.DIED
+    return Liveness.RUNNING if state.has_launched else Liveness.STARTING
+
+
+class SweepReader:
+    """Keeps a `SweepState` up to date with a folder, reading each line of the journal once.
+
+    A reader that needs more than the state extends `apply`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.state = SweepState()
+        # As `driver_is_running` had it at the last `catch_up`.
+        self.has_driver: bool | None = None
+        self._tail = Tail(folder)
+
+    @property
+    def liveness(self) -> Liveness:
+        return liveness_of(self.state, self.has_driver)
+
+    @property
+    def expects_more(self) -> bool:
+        """Whether events may still come. A driver may hold an ended sweep, to resume it."""
+        return bool(self.has_driver) or self.liveness in (Liveness.STARTING, Liveness.RUNNING)
+
+    @property
+    def lines(self) -> int:
+        """How many have been read."""
+        return self._tail.lines
+
+    @property
+    def last_event(self) -> Event | None:
+        return self._tail.last_event()
+
+    def is_stale(self) -> bool:
+        """Whether the journal was cut short or replaced, so that it takes a new reader."""
+        return self._tail.is_stale()
+
+    def catch_up(self, then: Observer | None = None) -> Liveness:
+        """Tests the driver's lock, and reads the new lines."""
+        # In this order, a driver that ends in between has left its last event to be read.
+        self.has_driver = driver_is_running(self.folder)
+        self.read(then)
+        self.state.driver_died = self.liveness == Liveness.DIED
+        return self.liveness
+
+    def read(self, then: Observer | None = None) -> None:
+        """Reads the new lines, and leaves the lock alone. `then` gets each event once applied."""
+        self._tail.feed(self.apply, then)
+
+    def apply(self, event: Event) -> None:
+        self.state.apply(event)

@@ -20,14 +20,14 @@ from pathlib import Path
 from hetero.record.files import write_whole
 
 REQUESTS = ".requests"
-_LISTENER = "driver"
+_DRIVER = "driver"
 _BEAT_SECONDS = 5
 # It allows for a file system that caches times, and for clocks that differ a little.
 _SILENT_SECONDS = 90
 
 
 @dataclass(frozen=True)
-class Listener:
+class Driver:
     """The driver that reads the folder's requests."""
 
     token: str
@@ -49,14 +49,14 @@ class Inbox:
     def __init__(self, folder: Path) -> None:
         self._requests = folder / REQUESTS
         self._next_beat = 0.0
-        self._token = json.loads((self._requests / _LISTENER).read_bytes())["token"]
+        self._token = json.loads((self._requests / _DRIVER).read_bytes())["token"]
 
     def take(self) -> list[StopRequest]:
         """Removes each file that it reads, which tells the sender that it has arrived."""
         try:
             if time.monotonic() >= self._next_beat:
                 self._next_beat = time.monotonic() + _BEAT_SECONDS
-                os.utime(self._requests / _LISTENER)
+                os.utime(self._requests / _DRIVER)
             names = sorted(name for name in os.listdir(self._requests) if name.endswith(".json"))
         except OSError:
             return []
@@ -80,14 +80,14 @@ class Inbox:
 def announced(folder: Path) -> Iterator[None]:
     """For the holder of the folder's lock. What an earlier driver left is removed."""
     requests = folder / REQUESTS
-    listener = Listener(uuid.uuid4().hex, socket.gethostname(), os.getpid())
+    driver = Driver(uuid.uuid4().hex, socket.gethostname(), os.getpid())
     shutil.rmtree(requests, ignore_errors=True)
     try:
         requests.mkdir(exist_ok=True)
         with suppress(OSError):  # whoever may write to the folder may stop its sweep
             shutil.copymode(folder, requests)
-        write_whole(requests / _LISTENER, json.dumps(asdict(listener)) + "\n")
-        with (requests / _LISTENER).open("r+b") as file:
+        write_whole(requests / _DRIVER, json.dumps(asdict(driver)) + "\n")
+        with (requests / _DRIVER).open("r+b") as file:
             with suppress(OSError):  # a file system without locks
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
@@ -113,25 +113,25 @@ def is_locked(file: Path) -> bool | None:
     return False
 
 
-def read_listener(folder: Path) -> Listener | None:
+def read_driver(folder: Path) -> Driver | None:
     """None if no driver has announced itself, or if the last one is dead."""
-    file = folder / REQUESTS / _LISTENER
+    file = folder / REQUESTS / _DRIVER
     try:
         fields = json.loads(file.read_bytes())
-        listener = Listener(fields["token"], fields["host"], fields["pid"])
+        driver = Driver(fields["token"], fields["host"], fields["pid"])
         is_recent = time.time() - file.stat().st_mtime < _SILENT_SECONDS
     except (OSError, ValueError, KeyError, TypeError):
         return None
     locked = is_locked(file)
     # Some shared file systems keep each machine's locks to itself.
-    may_be_hidden = locked is None or listener.host != socket.gethostname()
-    return listener if locked or (may_be_hidden and is_recent) else None
+    may_be_hidden = locked is None or driver.host != socket.gethostname()
+    return driver if locked or (may_be_hidden and is_recent) else None
 
 
-def send(folder: Path, listener: Listener, trial: int | None) -> Path:
+def send(folder: Path, driver: Driver, trial: int | None) -> Path:
     """Gives the request's file, which is gone once the driver has read it."""
     file = folder / REQUESTS / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-    write_whole(file, json.dumps({"driver": listener.token, "trial": trial, "by": _sender()}))
+    write_whole(file, json.dumps({"driver": driver.token, "trial": trial, "by": _sender()}))
     return file
 
 

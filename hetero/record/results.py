@@ -63,7 +63,7 @@ def table(
         rows.append(
             [
                 trial.number,
-                state.status_of(trial),
+                str(state.status_of(trial)),
                 values and (list(values) if several else values[0]),
                 trial.steps,
                 trial.group,

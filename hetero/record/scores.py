@@ -8,7 +8,7 @@ from typing import Any
 
 from hetero.record.ranking import mean_of, std_of
 from hetero.record.state import SweepState
-from hetero.record.trial import TrialState
+from hetero.record.trial import NUMBER, TrialState
 
 # Every trial has these, unless its task reports a number under the same name.
 OWN_METRICS = ("seconds", "steps")
@@ -102,12 +102,12 @@ def inherited_notice(trials: Iterable[TrialState], name: str = "The result") -> 
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, int | float)
+    return isinstance(value, NUMBER)
 
 
 def finite(value: object) -> float | None:
     """The value if it is a finite number."""
-    if isinstance(value, int | float) and abs(value) <= sys.float_info.max:
+    if isinstance(value, NUMBER) and abs(value) <= sys.float_info.max:
         return float(value)
     return None
 

@@ -1,7 +1,7 @@
 """What the journal's events add up to. The driver and every reader use this same fold."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,7 +35,8 @@ from hetero.record.events import (
     Warned,
 )
 from hetero.record.hardware import Allocations, CardUse, NodeSpeed, add_load, speeds_of
-from hetero.record.journal import replay
+from hetero.record.journal import Tail
+from hetero.record.statuses import Judgement, Status, StopReason
 from hetero.record.trial import AtBudget, AtStep, Choice, Objective, TrialState
 
 _NO_LAUNCH = Launched()
@@ -47,7 +48,7 @@ class SweepState:
         self.objective = Objective()
         self.trials: dict[int, TrialState] = {}
         self.outcome: str | None = None
-        # No event says so. A reader that has found the folder's lock free sets it.
+        # No event says so. A `SweepReader` that has found the folder's lock free sets it.
         self.driver_died = False
         self.warnings: dict[str, None] = {}
         self.all_launches: list[Launched] = []
@@ -70,6 +71,8 @@ class SweepState:
         # Of the latest launch.
         self.left_out: list[LeftOut] = []
         self.packed: Packed | None = None
+        # For a reader that keeps each step. It gets a trial, its source and the step of a rewind.
+        self.on_rewind: Callable[[int, int, int], None] | None = None
 
     @property
     def launches(self) -> int:
@@ -92,50 +95,65 @@ class SweepState:
             return objective.metrics
         if len(objective.directions) > 1:
             return tuple(f"value_{index}" for index in range(len(objective.directions)))
-        return ("value",) * any(trial.values for trial in self.trials.values())
+        return ("value",) if any(trial.values for trial in self.trials.values()) else ()
 
     def status_of(self, trial: TrialState) -> str:
-        if trial.status or self.outcome or self.driver_died:
-            return trial.status or "interrupted"
+        """A `Status`, also for a trial that hasn't ended."""
+        if trial.status:
+            return trial.status
+        if self.outcome or self.driver_died:
+            return Status.INTERRUPTED
         if trial.running_since is not None:
-            return "running"
-        return "paused" if trial.paused else "waiting"
+            return Status.RUNNING
+        return Status.PAUSED if trial.paused else Status.WAITING
 
     def apply(self, event: Event) -> None:
-        if self.allocations.count or isinstance(event, Allocated):
+        if self.allocations.count or event.kind == Allocated.kind:
             self.allocations.apply(event)
-        if isinstance(event, Reported):  # most events are
-            self._on_reported(self.trials[event.trial], event)
-        elif isinstance(event, Launched):
-            self._launched(event)
-        elif isinstance(event, Finished):
-            self.outcome = event.outcome
-        elif isinstance(event, ClusterDescribed):
-            self.emulated_speeds = dict(speeds_of(event.nodes))
-            self.all_emulated_speeds.update(self.emulated_speeds.items())
-        elif isinstance(event, Warned):
-            self.warnings[event.text] = None
-        elif isinstance(event, Loaded):
-            add_load(self.card_use, event)
-        elif isinstance(event, LeftOut):
-            self.left_out.append(event)
-        elif isinstance(event, Packed):
-            self.packed = event
-        elif isinstance(event, Created):
-            drawn = (event.point, event.params, event.overrides, event.folder, event.seed)
-            self.trials[event.trial] = TrialState(
-                event.trial,
-                *drawn,
-                event.repeat_of,
-                event.search,
-                code=self.launch.code,
-                made_at=event.time,
-            )
-            self.next_number = max(self.next_number, event.trial + 1)
-        elif isinstance(event, TrialEvent) and hasattr(self, f"_on_{event.kind}"):
-            getattr(self, f"_on_{event.kind}")(self.trials[event.trial], event)
+        if handler := _HANDLERS.get(event.kind):
+            handler(self, event)
 
-    def _launched(self, event: Launched) -> None:
+    def _rewind(self, trial: TrialState, source: TrialState, step: int) -> None:
+        """The trial goes on from that step of `source`, which is itself unless it is cloned."""
+        trial.go_on_from(source, step)
+        if self.on_rewind:
+            self.on_rewind(trial.number, source.number, step)
+
+    def _on_finished(self, event: Finished) -> None:
+        self.outcome = event.outcome
+
+    def _on_cluster(self, event: ClusterDescribed) -> None:
+        self.emulated_speeds = dict(speeds_of(event.nodes))
+        self.all_emulated_speeds.update(self.emulated_speeds.items())
+
+    def _on_warned(self, event: Warned) -> None:
+        self.warnings[event.text] = None
+
+    def _on_load(self, event: Loaded) -> None:
+        add_load(self.card_use, event)
+
+    def _on_left_out(self, event: LeftOut) -> None:
+        self.left_out.append(event)
+
+    def _on_packed(self, event: Packed) -> None:
+        self.packed = event
+
+    def _on_created(self, event: Created) -> None:
+        self.trials[event.trial] = TrialState(
+            number=event.trial,
+            point=event.point,
+            params=event.params,
+            overrides=event.overrides,
+            folder=event.folder,
+            seed=event.seed,
+            repeat_of=event.repeat_of,
+            search=event.search,
+            code=self.launch.code,
+            made_at=event.time,
+        )
+        self.next_number = max(self.next_number, event.trial + 1)
+
+    def _on_launched(self, event: Launched) -> None:
         self.launch = event
         self.outcome = None
         self.left_out = []
@@ -159,8 +177,14 @@ class SweepState:
             old = self.trials[number]
             drawn = old.drawn or old
             self.trials[number] = TrialState(
-                *(number, drawn.point, drawn.params, drawn.overrides, old.folder, old.seed),
-                *(old.repeat_of, old.search),
+                number=number,
+                point=drawn.point,
+                params=drawn.params,
+                overrides=drawn.overrides,
+                folder=old.folder,
+                seed=old.seed,
+                repeat_of=old.repeat_of,
+                search=old.search,
                 rerun_in=self.launches,
                 made_at=event.time,
             )
@@ -171,106 +195,135 @@ class SweepState:
             trial.repeat_of = change["repeat_of"]
             self.restated[trial.number] = change
 
-    def _on_started(self, trial: TrialState, event: Started) -> None:
+    def _on_started(self, event: Started) -> None:
+        trial = self.trials[event.trial]
         trial.attempts += 1
-        trial.group, trial.workers = event.group, len(event.workers)
+        trial.group = event.group
+        trial.workers = len(event.workers)
         trial.declared = event.declared
-        speeds = [self.emulated_speeds.get(worker.get("node", ""), 1) for worker in event.workers]
-        trial.emulated_speed = min([trial.emulated_speed, *speeds])
+        for worker in event.workers:
+            speed = self.emulated_speeds.get(worker.get("node", ""), 1)
+            trial.emulated_speed = min(trial.emulated_speed, speed)
         trial.running_since = event.time
-        self._go_on(trial, event.step)
+        self._restart(trial, event.step)
 
-    def _on_began_again(self, trial: TrialState, event: BeganAgain) -> None:
-        self._go_on(trial, 0)
+    def _on_began_again(self, event: BeganAgain) -> None:
+        self._restart(self.trials[event.trial], 0)
 
-    @staticmethod
-    def _go_on(trial: TrialState, step: int) -> None:
+    def _restart(self, trial: TrialState, step: int) -> None:
         trial.first_step = step
         trial.inherited_step = None
-        trial.go_on_from(trial, step)
+        self._rewind(trial, trial, step)
         if not step:
             trial.schedule = []
 
-    def _on_reported(self, trial: TrialState, event: Reported) -> None:
-        self._count_time(trial, event, running=True)
+    def _on_reported(self, event: Reported) -> None:
+        trial = self.trials[event.trial]
+        self._count_time(trial, event)
         trial.total = event.total or trial.total
         trial.add_step(event.step, event.metrics, self.objective)
 
-    def _on_judged(self, trial: TrialState, event: Judged) -> None:
-        trial.paused = event.verdict == "pause"
+    def _on_judged(self, event: Judged) -> None:
+        self.trials[event.trial].paused = event.verdict == Judgement.PAUSE
 
-    def _on_limited(self, trial: TrialState, event: Limited) -> None:
-        trial.limit = event
+    def _on_limited(self, event: Limited) -> None:
+        self.trials[event.trial].limit = event
 
-    def _on_budgeted(self, trial: TrialState, event: Budgeted) -> None:
+    def _on_budgeted(self, event: Budgeted) -> None:
+        trial = self.trials[event.trial]
         others = [line for line in trial.overrides if line.partition("=")[0] != event.key]
         trial.overrides = [*others, f"{event.key}={event.budget}"]
         trial.budget = event.budget
         trial.metrics = {}
         trial.total = None
-        self._go_on(trial, 0)
+        self._restart(trial, 0)
 
-    def _on_scored(self, trial: TrialState, event: Scored) -> None:
-        trial.scored = AtBudget(event.budget, tuple(event.values))
+    def _on_scored(self, event: Scored) -> None:
+        self.trials[event.trial].scored = AtBudget(event.budget, tuple(event.values))
 
-    def _on_closed(self, trial: TrialState, event: Closed) -> None:
+    def _on_closed(self, event: Closed) -> None:
+        trial = self.trials[event.trial]
         trial.closings += (AtStep(trial.steps, event.metrics),)
 
-    def _on_inherited(self, trial: TrialState, event: Inherited) -> None:
+    def _on_inherited(self, event: Inherited) -> None:
+        trial = self.trials[event.trial]
         for step, metrics in event.reports:
             trial.add_step(step, metrics, self.objective)
         self.continued_from = trial.taken_over_at = trial.steps
 
-    def _on_stopped(self, trial: TrialState, event: AttemptStopped) -> None:
-        self._count_time(trial, event, running=False)
-        trial.retries += event.why == "retry"
-        trial.losses += event.why in ("lost", "expired")
-        if event.why == "disk_full" and event.error:
+    def _on_stopped(self, event: AttemptStopped) -> None:
+        trial = self.trials[event.trial]
+        self._count_time(trial, event)
+        trial.running_since = None
+        if event.why == StopReason.RETRY:
+            trial.retries += 1
+        elif event.why in (StopReason.LOST, StopReason.EXPIRED):
+            trial.losses += 1
+        elif event.why == StopReason.DISK_FULL and event.error:
             trial.full_disk_at = event.step
 
-    def _on_forgiven(self, trial: TrialState, event: RetriesRefunded) -> None:
-        trial.retries -= event.retries
+    def _on_forgiven(self, event: RetriesRefunded) -> None:
+        self.trials[event.trial].retries -= event.retries
 
-    def _on_cloned(self, trial: TrialState, event: Cloned) -> None:
+    def _on_cloned(self, event: Cloned) -> None:
+        trial = self.trials[event.trial]
         donor = self.trials[event.donor]
         step = event.step
         earlier = donor.schedule or [{"step": 0, "trial": donor.number, "params": donor.params}]
-        trial.schedule = [stretch for stretch in earlier if stretch["step"] < step]
+        trial.schedule = [segment for segment in earlier if segment["step"] < step]
         trial.schedule.append({"step": step, "trial": trial.number, "params": event.params})
         trial.drawn = trial.drawn or Choice(trial.point, trial.params, trial.overrides)
         trial.point = event.point
         trial.params = event.params
         trial.overrides = event.overrides
-        trial.clones = trial.clones + 1
+        trial.clones += 1
         trial.inherited_step = step
-        trial.go_on_from(donor, step)
+        self._rewind(trial, donor, step)
 
-    def _on_cancelling(self, trial: TrialState, event: Cancelling) -> None:
-        trial.cancelling = True
+    def _on_cancelling(self, event: Cancelling) -> None:
+        self.trials[event.trial].cancelling = True
 
-    def _on_ended(self, trial: TrialState, event: Ended) -> None:
-        self._count_time(trial, event, running=False)
+    def _on_ended(self, event: Ended) -> None:
+        trial = self.trials[event.trial]
+        self._count_time(trial, event)
+        trial.running_since = None
         trial.status = event.status
         trial.error = event.error
         trial.paused = trial.cancelling = False
         trial.values = tuple(event.values) if event.values else None
-        trial.scores, trial.bests = [], trial.bests[-1:]
+        trial.scores = []
+        trial.bests = trial.bests[-1:]
 
-    def _on_reopened(self, trial: TrialState, event: Reopened) -> None:
+    def _on_reopened(self, event: Reopened) -> None:
+        trial = self.trials[event.trial]
         trial.reopen(event.code)
+        self._rewind(trial, trial, 0)
 
     @staticmethod
-    def _count_time(
-        trial: TrialState, event: Reported | AttemptStopped | Ended, running: bool
-    ) -> None:
-        if trial.running_since is not None:
-            trial.seconds += max(0.0, event.time - trial.running_since - event.waited)
-            trial.running_since = max(trial.running_since, event.time) if running else None
+    def _count_time(trial: TrialState, event: Reported | AttemptStopped | Ended) -> None:
+        since = trial.running_since
+        if since is None:
+            return
+        worked = event.time - since - event.waited
+        if worked > 0:
+            trial.seconds += worked
+        if event.time > since:  # the clock may have been set back
+            trial.running_since = event.time
+
+
+def handlers_of(reader: type) -> dict[str, Callable[..., None]]:
+    """A class's `_on_KIND` methods, by the kind of event. This is quicker than `getattr`."""
+    methods = vars(reader).items()
+    return {name.removeprefix("_on_"): one for name, one in methods if name.startswith("_on_")}
+
+
+_HANDLERS = handlers_of(SweepState)
 
 
 def read_state(folder: Path) -> SweepState:
+    """The journal as it stands. To follow it, or to know whether it runs, use a `SweepReader`."""
     state = SweepState()
-    replay(folder, state.apply)
+    Tail(folder).feed(state.apply)
     return state
 
 

@@ -2,13 +2,19 @@
 
 import hashlib
 import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from hetero.record.events import Limited
+from hetero.record.statuses import Status
 
-FAILURES = ("failed", "timed_out")
+FAILURES = (Status.FAILED, Status.TIMED_OUT)
+# For `isinstance`, where `int | float` would be built anew at each call.
+NUMBER = (int, float)
 Values = tuple[float, ...]
+_Entry = TypeVar("_Entry", bound=tuple[Any, ...])
 
 
 @dataclass(frozen=True)
@@ -19,14 +25,20 @@ class Objective:
     directions: tuple[str, ...] = ("minimize",)
     score: str = "last"
 
-    def values_in(self, metrics: dict[str, Any]) -> tuple[float, ...] | None:
+    def values_in(self, metrics: dict[str, Any]) -> Values | None:
         """The objective in a report, if all of its metrics are there as numbers."""
-        found: list[Any] = [metrics.get(name) for name in self.metrics]
-        numbers = found and all(isinstance(value, int | float) for value in found)
-        return tuple(map(float, found)) if numbers else None
+        values = []
+        for name in self.metrics:
+            value = metrics.get(name)
+            if not isinstance(value, NUMBER):
+                return None
+            values.append(float(value))
+        return tuple(values) or None
 
-    def loss(self, values: tuple[float, ...]) -> tuple[float, ...]:
+    def loss(self, values: Values) -> Values:
         """`values` turned so that lower is better in every position."""
+        if len(values) == len(self.directions) == 1:  # the usual case, which a view asks often
+            return (-values[0] if self.directions[0] == "maximize" else values[0],)
         return tuple(
             -value if direction == "maximize" else value
             for value, direction in zip(values, self.directions, strict=True)
@@ -63,7 +75,7 @@ class TrialState:
     # Under `repeats`, the first trial of the point whose mean this run counts towards.
     repeat_of: int | None = None
     search: int = 0
-    # None until it has ended for good.
+    # A `Status`. None until it has ended for good.
     status: str | None = None
     values: Values | None = None
     error: str | None = None
@@ -116,9 +128,14 @@ class TrialState:
     @property
     def run_id(self) -> str:
         """It names the trial in a tracker, whichever launch asks, and wherever the folder is."""
-        return hashlib.sha256(f"{self.made_at!r} {self.number} {self.seed}".encode()).hexdigest()[
-            :32
-        ]
+        origin = f"{self.made_at!r} {self.number} {self.seed}"
+        return hashlib.sha256(origin.encode()).hexdigest()[:32]
+
+    @property
+    def failed_rank(self) -> int:
+        """The journal has it only at the start of the error, and only if there were several."""
+        named = re.match(r"rank (\d+):", self.error or "")
+        return int(named[1]) if named else 0
 
     @property
     def reached(self) -> int:
@@ -170,11 +187,12 @@ class TrialState:
 
     def go_on_from(self, source: "TrialState", step: int) -> None:
         """Takes the course of `source`, which may be itself, as far as that step."""
-        self.steps, self.taken_over_at = step, min(step, source.taken_over_at)
-        self.scores = [score for score in source.scores if score[0] <= step]
-        self.bests = tuple(best for best in source.bests if best.step <= step)
+        self.steps = step
+        self.taken_over_at = min(step, source.taken_over_at)
+        self.scores = up_to_step(source.scores, step)
+        self.bests = tuple(up_to_step(source.bests, step))
         # The task makes again whatever it made after the report that saved the checkpoint.
-        self.closings = tuple(closing for closing in source.closings if closing.step < step)
+        self.closings = tuple(up_to_step(source.closings, step - 1))
 
     def reopen(self, code: int) -> None:
         self.status = self.error = self.values = self.inherited_step = self.full_disk_at = None
@@ -183,4 +201,8 @@ class TrialState:
         self.seconds = 0.0
         self.metrics = {}
         self.code = code
-        self.go_on_from(self, 0)
+
+
+def up_to_step(entries: Iterable[_Entry], step: int) -> list[_Entry]:
+    """What a rewind to that step leaves of a trial's entries. Each begins with its own step."""
+    return [entry for entry in entries if entry[0] <= step]

@@ -7,7 +7,7 @@ from pathlib import Path
 from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.requests import REQUESTS, read_listener
+from hetero.record.requests import REQUESTS, read_driver
 from hetero.record.state import SweepState
 
 _PASSED_OVER = (".git", "node_modules", "__pycache__")
@@ -65,4 +65,4 @@ def _is_sweep(folder: Path, names: Collection[str]) -> bool:
     marks = sum(name in names for name in (MANIFEST, JOURNAL, LOCK, "multirun.yaml"))
     if marks > 1 and (MANIFEST in names or JOURNAL in names):
         return True
-    return REQUESTS in names and read_listener(folder) is not None
+    return REQUESTS in names and read_driver(folder) is not None

@@ -7,8 +7,8 @@ from pathlib import Path
 from hetero.errors import UsageError
 from hetero.record.files import LAUNCHER_CODE
 from hetero.record.manifest import MANIFEST
-from hetero.record.reader import driver_is_running
-from hetero.record.requests import Listener, read_listener, send
+from hetero.record.reader import Liveness, SweepReader, driver_is_running
+from hetero.record.requests import Driver, read_driver, send
 from hetero.record.state import SweepState, read_state
 from hetero.views.finding import check_is_sweep, check_not_withdrawn
 from hetero.views.wording.phrases import how_to_resume
@@ -19,7 +19,7 @@ _ANNOUNCE_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Asked:
-    listener: Listener
+    driver: Driver
     # It is gone once the driver has read it.
     file: Path
     sentence: str
@@ -32,35 +32,34 @@ def ask_to_stop(folder: Path, trial: int | None) -> str:
 
 def ask(folder: Path, trial: int | None) -> Asked:
     try:
-        listener = _listener(folder)
+        driver = _find_driver(folder)
         if trial is not None:
             _check_trial(folder, read_state(folder), trial)
     except OSError as error:
         raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
     try:
-        file = send(folder, listener, trial)
+        file = send(folder, driver, trial)
     except FileNotFoundError:
         raise UsageError(f"The sweep in {folder} is not running: it has just ended.") from None
     except OSError as error:
         raise UsageError(f"The request can't be written into {folder}: {error.strerror}.") from None
     if trial is None:
-        return Asked(listener, file, "Asked the sweep to stop. Its running trials save first.")
-    return Asked(listener, file, f"Asked the sweep to cancel trial {trial}.")
+        return Asked(driver, file, "Asked the sweep to stop. Its running trials save first.")
+    return Asked(driver, file, f"Asked the sweep to cancel trial {trial}.")
 
 
-def _listener(folder: Path) -> Listener:
+def _find_driver(folder: Path) -> Driver:
     deadline = time.monotonic() + _ANNOUNCE_SECONDS
-    while (listener := read_listener(folder)) is None:
+    while (driver := read_driver(folder)) is None:
         if not driver_is_running(folder):
             raise UsageError(_why_not_running(folder))
         if time.monotonic() > deadline:
             raise UsageError(
-                f"The driver in {folder} doesn't read requests: an earlier release of hetero is "
-                "running it. Stop it with Ctrl-C or SIGTERM, and `hetero resume` will carry on "
-                "with this release."
+                f"The driver in {folder} doesn't read requests now. Try again, or stop it with "
+                "Ctrl-C or SIGTERM."
             )
         time.sleep(0.05)
-    return listener
+    return driver
 
 
 def _why_not_running(folder: Path) -> str:
@@ -70,14 +69,14 @@ def _why_not_running(folder: Path) -> str:
             "requests. Stop it with Ctrl-C or SIGTERM."
         )
     check_is_sweep(folder)
-    state = read_state(folder)
+    reader = SweepReader(folder)
+    liveness = reader.catch_up()
     start = f"The sweep in {folder} is not running"
-    if state.outcome == "done":
+    if liveness == Liveness.FINISHED:
         return f"{start}: it is finished."
-    if not state.outcome and driver_is_running(folder) is None:
-        return f"{start}, or an earlier release of hetero runs it, which doesn't read requests."
-    why = "it has stopped already" if state.outcome else "its driver died"
-    return f"{start}: {why}. To carry on: {how_to_resume(folder, state)}"
+    # Where the lock can't be tested, the driver's silence is what says that it has died.
+    why = "it has stopped already" if liveness == Liveness.STOPPED else "its driver died"
+    return f"{start}: {why}. To carry on: {how_to_resume(folder, reader.state)}"
 
 
 def _check_trial(folder: Path, state: SweepState, number: int) -> None:

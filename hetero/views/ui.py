@@ -21,7 +21,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hetero.errors import UsageError
-from hetero.views.live import Shelf
+from hetero.views.live import SweepIndex
 from hetero.views.report import page
 from hetero.views.report.page import as_json
 from hetero.views.steering import ask_to_stop
@@ -45,19 +45,19 @@ _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE
 
 def serve(path: Path, port: int | None = None) -> None:
     """Until Ctrl-C. Without a port it takes the usual one, or else any that is free."""
-    shelf = Shelf(Path(os.path.abspath(path)))
+    index = SweepIndex(Path(os.path.abspath(path)))
     token = secrets.token_urlsafe(24)
     with _listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         gc.set_threshold(100_000)  # or a fifth of reading a large sweep is spent collecting
         say(f"http://{_LOOPBACK}:{port}/?token={token}")
         say(
-            f"That is the page of {shelf.root}. Whoever has the address can stop its sweeps.\n"
+            f"That is the page of {index.root}. Whoever has the address can stop its sweeps.\n"
             f"From another machine, first run: ssh -L {port}:{_LOOPBACK}:{port} "
             f"{socket.gethostname()}\nCtrl-C ends the page, and leaves the sweeps alone."
         )
-        app = make_app(shelf, token)
-        shelf.read_ahead()  # after all else, since it takes the processor from this thread
+        app = make_app(index, token)
+        index.read_ahead()  # after all else, since it takes the processor from this thread
         # An access log would have the token in each line.
         options = uvicorn.Config(
             app,
@@ -86,7 +86,7 @@ def _listen(port: int | None) -> socket.socket:
         ) from None
 
 
-def make_app(shelf: Shelf, token: str) -> Starlette:
+def make_app(index: SweepIndex, token: str) -> Starlette:
     document = page.live().encode()
 
     def home(request: Request) -> Response:
@@ -96,21 +96,19 @@ def make_app(shelf: Shelf, token: str) -> Starlette:
 
     def stop(asked: dict[str, str]) -> str:
         trial = _number(asked["trial"]) if "trial" in asked else None
-        return ask_to_stop(shelf.folder(asked["sweep"]), trial)
+        return ask_to_stop(index.folder(asked["sweep"]), trial)
 
     def curves(asked: dict[str, str]) -> Any:
         trials = list(map(_number, asked["trials"].split(",")[:_MOST_CURVES]))
-        return shelf.followed(asked["sweep"]).curves(_number(asked["metric"]), trials)
+        return index.open(asked["sweep"]).curves(_number(asked["metric"]), trials)
 
     routes = [
         Route("/", home),
-        _route("sweeps", lambda asked: shelf.listing()),
-        _route("names", lambda asked: {"one": shelf.is_one_sweep, "names": shelf.names()}),
-        _route("sweep", lambda asked: shelf.followed(asked["sweep"]).since(asked.get("since"))),
-        _route("paper", lambda asked: shelf.followed(asked["sweep"]).paper()),
-        _route(
-            "trial", lambda asked: shelf.followed(asked["sweep"]).trial(_number(asked["trial"]))
-        ),
+        _route("sweeps", lambda asked: index.listing()),
+        _route("names", lambda asked: {"one": index.is_one_sweep, "names": index.scan()}),
+        _route("sweep", lambda asked: index.open(asked["sweep"]).since(asked.get("since"))),
+        _route("paper", lambda asked: index.open(asked["sweep"]).paper()),
+        _route("trial", lambda asked: index.open(asked["sweep"]).trial(_number(asked["trial"]))),
         _route("curves", curves),
         _route("stop", stop, "POST"),
     ]

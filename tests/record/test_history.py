@@ -27,14 +27,14 @@ def record(folder, *script):
 def test_an_attempt_whose_steps_were_all_made_again_does_not_count(tmp_path):
     record(tmp_path, (0, 0, 3, 1), (0, 2, 5, 4), (0, 2, 4, 2))
     lineage = read_lineage(tmp_path, 0)
-    assert [(stretch.step, stretch.workers) for stretch in lineage.stretches] == [(0, 1), (2, 2)]
+    assert [(segment.step, segment.workers) for segment in lineage.segments] == [(0, 1), (2, 2)]
     assert [metrics["loss"] for metrics in lineage.reports.values()] == [1, 1, 2, 2]
 
 
 def test_a_clone_begins_as_its_donor(tmp_path):
     record(tmp_path, (0, 0, 4, 1), (1, 0, 2, 1), (1, 3, 0, None), (1, 3, 5, 1))
     lineage = read_lineage(tmp_path, 1)
-    assert [(s.step, s.trial, s.overrides) for s in lineage.stretches] == [
+    assert [(s.step, s.trial, s.overrides) for s in lineage.segments] == [
         (0, 0, ("x=0",)),
         (3, 1, ("x=9",)),
     ]

@@ -47,9 +47,7 @@ def test_status_says_so_while_the_sweep_runs_and_after_its_driver_died(
 ):
     sweep_with_a_move(tmp_path)
     for running in (True, False):
-        monkeypatch.setattr(
-            "hetero.views.terminal.status.driver_is_running", lambda _, r=running: r
-        )
+        monkeypatch.setattr("hetero.record.reader.driver_is_running", lambda _, r=running: r)
         show_status(tmp_path)
         assert capsys.readouterr().out.count(NOTICE) == 1
 

@@ -69,7 +69,7 @@ def test_shares_divide_a_card_and_unused_cards_keep_their_lanes(tmp_path):
     journal.start(journal.create(), "slow", card, gpu=0.5)
     journal.now = 10
     found = timeline.arrange(read_history(journal.finish("interrupted")))
-    assert [(p.stretch.trial, p.low, p.high) for p in found[2].pieces] == [
+    assert [(p.attempt.trial, p.low, p.high) for p in found[2].pieces] == [
         (0, 0, 0.25),
         (1, 0.25, 0.75),
         (2, 0.75, 1),
@@ -94,7 +94,7 @@ def test_a_killed_launch_holds_its_slots_only_until_its_last_event(tmp_path):
     journal.now = 1000
     journal.launch().start(0, step=1)
     journal.report(0, {"loss": 0.5}, seconds=2)
-    assert [(s.start, s.end) for s in read_history(tmp_path).stretches] == [(0, 3), (3, 5)]
+    assert [(s.start, s.end) for s in read_history(tmp_path).attempts] == [(0, 3), (3, 5)]
 
 
 def test_no_trial_of_a_dead_driver_is_called_running(tmp_path):

@@ -11,7 +11,7 @@ from filelock import FileLock
 from hetero.cli import main
 from hetero.errors import UsageError
 from hetero.launch.folder import claimed
-from hetero.record.requests import Inbox, read_listener, send
+from hetero.record.requests import Inbox, read_driver, send
 from hetero.views.steering import ask_to_stop
 from tests.harness import wait_until
 from tests.views.journals import Journal
@@ -42,7 +42,7 @@ def test_requests_reach_the_driver_once_and_in_order(journal):
 
 def test_a_request_for_an_earlier_driver_means_nothing_to_the_next(journal):
     with claimed(journal.folder):
-        earlier = read_listener(journal.folder)
+        earlier = read_driver(journal.folder)
     with claimed(journal.folder):
         send(journal.folder, earlier, None)
         assert not Inbox(journal.folder).take()
@@ -72,8 +72,8 @@ def test_the_tuner_engine_cancels_no_trial(journal):
         ask_to_stop(journal.folder, 1)
 
 
-def test_a_driver_of_the_earlier_release_is_named(journal):
-    with FileLock(journal.folder / ".lock"), pytest.raises(UsageError, match="an earlier release"):
+def test_a_driver_that_doesnt_announce_itself_is_refused(journal):
+    with FileLock(journal.folder / ".lock"), pytest.raises(UsageError, match="read requests"):
         ask_to_stop(journal.folder, None)
 
 

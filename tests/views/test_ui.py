@@ -1,10 +1,10 @@
 """`hetero ui` as a server: what it answers, and to whom."""
 
+import gc
 import json
 import os
 import shutil
 import socket
-import threading
 
 import psutil
 import pytest
@@ -13,12 +13,11 @@ from hetero.errors import UsageError
 from hetero.record import journal as journal_module
 from hetero.record.journal import JOURNAL
 from hetero.views import live, ui
-from hetero.views.live import Followed, Shelf
+from hetero.views.live import LiveSweep, SweepIndex
 from hetero.views.report import write_report
 from hetero.views.report.page import as_json
-from tests.harness import wait_until
 from tests.views.journals import Journal, search
-from tests.views.pages import driven, with_names
+from tests.views.pages import driven, inside, with_names
 
 PRIVATE = "not of the sweep"
 
@@ -125,7 +124,7 @@ def test_a_missing_folder_and_a_taken_port_are_refused(tmp_path):
 
 
 def test_an_update_reads_the_new_lines_and_sends_the_changed_rows(tmp_path, monkeypatch):
-    journal, sweep, parsed = two_trials(tmp_path), Followed(tmp_path), []
+    journal, sweep, parsed = two_trials(tmp_path), LiveSweep(tmp_path), []
     parse = journal_module.parse_line
     with driven(tmp_path):
         first = sweep.since(None)
@@ -145,7 +144,7 @@ def test_an_update_reads_the_new_lines_and_sends_the_changed_rows(tmp_path, monk
 
 def test_a_driver_that_dies_is_noticed_without_a_new_line(tmp_path):
     two_trials(tmp_path)
-    sweep = Followed(tmp_path)
+    sweep = LiveSweep(tmp_path)
     with driven(tmp_path):
         first = sweep.since(None)
     update = sweep.since(first["version"])
@@ -155,7 +154,7 @@ def test_a_driver_that_dies_is_noticed_without_a_new_line(tmp_path):
 
 def test_a_folder_that_gets_another_sweep_or_is_mended_is_read_anew(tmp_path):
     two_trials(tmp_path).finish()
-    sweep = Followed(tmp_path)
+    sweep = LiveSweep(tmp_path)
     version = sweep.since(None)["version"]
     (tmp_path / JOURNAL).unlink()
     journal = Journal(tmp_path).launch(["y"])
@@ -171,46 +170,14 @@ def test_a_folder_that_gets_another_sweep_or_is_mended_is_read_anew(tmp_path):
     assert len(sweep.since(None)["rows"]) == 3
 
 
-@pytest.mark.parametrize("most_plain", [0, 10**9])
-def test_a_large_sweep_is_shown_from_its_report_until_its_journal_is_read(
-    tmp_path, monkeypatch, most_plain
-):
-    monkeypatch.setattr("hetero.views.report.page._MOST_PLAIN_BYTES", most_plain)
-    monkeypatch.setattr(live, "LEAST_JOURNAL_BYTES", 0)
-    write_report(search(tmp_path, 20))
-    may_read, catch_up = threading.Event(), live.catch_up
-    monkeypatch.setattr(live, "catch_up", lambda reader: may_read.wait() and catch_up(reader))
-    sweep = Shelf(tmp_path).followed(".")
-    early, early_table = sweep.since(None), sweep.paper()
-    assert len(early["rows"]) == 20 and "head" not in sweep.since(early["version"])
-    may_read.set()
-    late = wait_until(lambda: "head" in (found := sweep.since(early["version"])) and found)
-    for part in ("head", "rows", "order"):
-        assert early[part] == json.loads(as_json(late[part]))
-    assert early_table and early_table == json.loads(as_json(sweep.paper()))
-
-
-@pytest.mark.parametrize("change", ["resumed", "moved", "cut", "linked", "unended", "upgraded"])
-def test_a_report_that_may_be_outdated_or_anothers_is_no_preview(tmp_path, monkeypatch, change):
-    monkeypatch.setattr(live, "LEAST_JOURNAL_BYTES", 0)
-    folder = tmp_path / "sweep"
-    journal = two_trials(folder)
-    journal.finish()
-    report = write_report(folder)
-    assert live.preview_of(folder)
-    if change in ("resumed", "unended"):
-        journal.launch(["x"])
-    if change == "unended":
-        write_report(folder)
-    elif change == "moved":
-        folder = folder.rename(tmp_path / "moved")
-    elif change == "cut":
-        report.write_text(report.read_text().replace('{"head":', '{"he'))
-    elif change == "linked":
-        report.symlink_to(report.rename(tmp_path / "outside.html"))
-    elif change == "upgraded":
-        monkeypatch.setattr("hetero.views.report.page._script", lambda: "another")
-    assert live.preview_of(folder) is None
+def test_the_server_and_the_mailed_page_have_the_same_data(tmp_path):
+    report = write_report(search(tmp_path, 20))
+    sweep = SweepIndex(tmp_path).open(".")
+    served = with_names(json.loads(as_json(sweep.since(None))))
+    assert len(served["rows"]) == 20 and gc.isenabled()
+    for part in ("head", "rows"):
+        assert served[part] == inside(report)[part]
+    assert sweep.paper() and json.loads(as_json(sweep.paper())) == inside(report, "paper")
 
 
 def test_the_list_has_each_sweep_in_its_state(tmp_path):
@@ -219,9 +186,9 @@ def test_the_list_has_each_sweep_in_its_state(tmp_path):
     two_trials(tmp_path / "damaged").end(9)
     (tmp_path / "new").mkdir()
     with driven(tmp_path / "new"):
-        shelf = Shelf(tmp_path)
-        lines = {line["name"]: line for line in shelf.listing()}
-        assert shelf.followed("new").since(None) == {"waiting": "The sweep is starting."}
+        index = SweepIndex(tmp_path)
+        lines = {line["name"]: line for line in index.listing()}
+        assert index.open("new").since(None) == {"waiting": "The sweep is starting."}
     phases = {name: line["phase"] for name, line in lines.items()}
     assert phases == {
         "a/done": "finished",

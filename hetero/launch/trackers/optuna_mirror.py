@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from hetero.config.schema import Settings
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
-from hetero.record.journal import JOURNAL, parse_line
 
 if TYPE_CHECKING:
     from hetero.launch.trackers.optuna_study import MirroredStudy
@@ -41,9 +40,7 @@ class OptunaMirror:
         from hetero.launch.trackers.optuna_study import OptunaTrials
 
         self._settings = study.settings
-        self._journal = folder / JOURNAL
-        self._trials = OptunaTrials(study.space)
-        self._read = 0
+        self._trials = OptunaTrials(folder, study.space)
         self._studies: dict[str, MirroredStudy] = {}
         self._warnings: dict[str, None] = {}
         self._closing = threading.Event()
@@ -82,23 +79,12 @@ class OptunaMirror:
         while not is_last:
             is_last = self._closing.wait(_EVERY_SECONDS)
             try:
-                self._take_new_events()
+                self._trials.read(lambda event: self._advance())
                 self._write(whole=is_last or not self._studies)
             except Exception as error:
                 self._studies.clear()  # so the next round reads what the storage has
                 if is_last:
                     self._note_failure(f"{type(error).__name__}: {error}".partition("\n")[0])
-
-    def _take_new_events(self) -> None:
-        if not self._journal.exists():
-            return
-        with self._journal.open("rb") as file:
-            file.seek(self._read)
-            for line in file:
-                if line.endswith(b"\n"):
-                    self._trials.apply(parse_line(line))
-                    self._read += len(line)
-                    self._advance()
 
     def _write(self, whole: bool) -> None:
         trials = self._trials

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from pathlib import Path
 
 import optuna
 from optuna.distributions import (
@@ -18,7 +19,7 @@ from optuna.trial import TrialState as State
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.space.overrides import bare, value_of
 from hetero.record.events import Ended, Event, Finished, Launched, Started, TrialEvent
-from hetero.record.state import SweepState
+from hetero.record.reader import SweepReader
 from hetero.record.trial import TrialState, Values
 
 RUN_ID = "hetero_run_id"
@@ -26,9 +27,11 @@ SWEEP = "hetero_sweep"
 Choice = bool | int | float | str | None
 
 
-class OptunaTrials:
-    def __init__(self, space: Space) -> None:
-        self.state = SweepState()
+class OptunaTrials(SweepReader):
+    """A reader that can give each of the sweep's trials as one of Optuna's."""
+
+    def __init__(self, folder: Path, space: Space) -> None:
+        super().__init__(folder)
         self._space = space
         # The trials that have changed since the caller last cleared this.
         self.changed: set[int] = set()
@@ -47,7 +50,7 @@ class OptunaTrials:
             self._ended[event.trial] = (event.time, scores)
         elif isinstance(event, Started) and not self.state.trials[event.trial].attempts:
             self._started[event.trial] = event.time
-        self.state.apply(event)
+        super().apply(event)
         if isinstance(event, TrialEvent):
             self.changed.add(event.trial)
         elif isinstance(event, Launched | Finished):

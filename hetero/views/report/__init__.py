@@ -7,7 +7,7 @@ from hetero.errors import UsageError
 from hetero.record.files import write_derived
 from hetero.record.history import HistoryReader
 from hetero.views.report import curves, details, page, paper
-from hetero.views.report.sweep import KeptMetrics, catch_up, describe
+from hetero.views.report.sweep import KeptMetrics, describe
 from hetero.views.terminal.console import say
 
 __all__ = ["REPORT", "mark_outdated", "write_report"]
@@ -21,17 +21,14 @@ def write_report(folder: Path) -> Path:
     folder = Path(folder)
     kept = KeptMetrics()
     reader = HistoryReader(folder, kept)
-    history = reader.launched()
-    # Before the last look, so that it never stands for lines that weren't read.
-    stamp = page.stamp(folder)
-    head, rows = describe(history, catch_up(reader), kept.charted(history))
+    history = reader.launched_history()
+    head, rows = describe(history, reader.catch_up(), kept.charted(history))
     ranked = [row.number for row in rows]
     parts = {
         "sweep": {"head": head, "rows": rows, "now": time.time()},
         "paper": paper.describe(history),
         "curves": curves.for_mail(history, head["charted"], ranked),
         "details": details.for_mail(history, ranked),
-        "stamp": stamp if history.state.outcome else None,
     }
     try:
         _write(folder, page.mailed(head, parts))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from hetero.record.history import History, Step
+from hetero.record.ranking import best_so_far
 from hetero.record.scores import finite, is_number
 
 _MOST_STEPS = 400
@@ -66,26 +67,27 @@ def _thin(points: list[_Point], most: int) -> list[_Point]:
 
 
 def gains(history: History) -> list[Gain]:
-    """Empty unless there is one objective."""
+    """The reports that beat all earlier ones of their search. Empty without a single objective.
+
+    Under a scheduler that pauses trials, few complete before the end, and only these show progress.
+    """
     objective = history.state.objective
-    trials = history.state.trials
     if len(objective.metrics) != 1:
         return []
-    [name], [sign] = objective.metrics, objective.loss((1.0,))
-    own_gains = []
+    [name] = objective.metrics
+    [sign] = objective.loss((1.0,))
+    reports = defaultdict[int, list[Gain]](list)
     for number, steps in history.steps.items():
-        least = math.inf
+        own = reports[history.state.trials[number].search]
         for step in steps:
             value = finite(step.metrics.get(name))
-            if value is not None and sign * value < least:
-                least = sign * value
-                own_gains.append((step.time, number, step.number, value))
-    by_search = defaultdict[int, list[Gain]](list)
-    for time, number, at, value in sorted(own_gains):
-        found = by_search[trials[number].search]
-        if not found or sign * value < sign * found[-1][3]:
+            if value is not None:
+                own.append((step.time, number, step.number, value))
+    found = []
+    for own in sorted(map(sorted, filter(None, reports.values()))):
+        leaders = best_so_far((report, sign * report[3]) for report in own)
+        # Counted from the end, so that the latest stays.
+        stride = math.ceil(len(leaders) / _MOST_GAINS)
+        for time, number, at, value in leaders[::-stride]:
             found.append((round(time, 3), number, at, value))
-    # Counted from the end, so that the latest stays.
-    return [
-        gain for some in by_search.values() for gain in some[:: -math.ceil(len(some) / _MOST_GAINS)]
-    ]
+    return found

@@ -97,8 +97,7 @@ def _logs(
     folder: Path, trial: TrialState, most: int, secrets: list[bytes]
 ) -> Iterator[dict[str, Any]]:
     """That of rank 0, and that of the rank which failed."""
-    failed = re.match(r"rank (\d+):", trial.error or "")
-    for rank in sorted({0, int(failed[1]) if failed else 0}, reverse=True):
+    for rank in sorted({0, trial.failed_rank}, reverse=True):
         name = log_file(Path(trial.folder), rank)
         if found := read_end(folder, name, most):
             content, is_cut = found

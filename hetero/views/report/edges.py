@@ -1,10 +1,7 @@
 """Warns where the best points lie at the edge of a key's range, so that better may lie beyond."""
 
-import ast
 import math
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from hetero.record.history import History
 from hetero.record.ranking import Ranking
@@ -35,16 +32,16 @@ def describe(history: History) -> list[str]:
 
 def _of_key(history: History, ranking: Ranking, name: str, key: str) -> Iterator[str]:
     winner, won = ranking.ranked[0]
-    asked = _variant(history.as_asked(name), winner)
+    dimension = history.dimension(name).variant_for(winner.params)
     best = finite(winner.params.get(key))
-    numbers = _numbers(asked)
+    numbers = dimension.numbers(_MOST_LISTED + 1)
     if best is None or len(numbers) < 2 or winner.schedule:
         return
-    is_listed = "interval(" not in asked and len(numbers) <= _MOST_LISTED
+    is_listed = not dimension.is_interval and len(numbers) <= _MOST_LISTED
     values = [finite(trial.params.get(key)) for trial in _leaders(ranking)]
     # Off a grid, the winner may owe its place to the other keys.
     is_no_chance = history.state.launch.sampler == "grid" or values.count(best) > len(values) / 2
-    scale = math.log if asked.startswith("log ") else float
+    scale = math.log if dimension.is_log else float
     for side, edge, other in (
         ("lower", numbers[0], numbers[-1]),
         ("upper", numbers[-1], numbers[0]),
@@ -76,34 +73,3 @@ def _leaders(ranking: Ranking) -> list[TrialState]:
     if ended < _FEWEST_POINTS or len(ranking.ranked) < 3:
         return []
     return [trial for trial, _ in ranking.ranked[: min(10, max(3, ended // 10))]]
-
-
-def _variant(asked: str, winner: TrialState) -> str:
-    """A key may have other values for each method. These are the ones that the winner had."""
-    given = {key.lstrip("+~"): str(value) for key, value in winner.params.items()}
-    for variant in asked.split("; "):
-        values, *conditions = variant.split(" when ")
-        pairs = [condition.partition(" in ")[::2] for condition in conditions]
-        if all(
-            given.get(key.lstrip("+~"), "") in map(str, _literal(allowed)) for key, allowed in pairs
-        ):
-            return values
-    return ""
-
-
-def _numbers(asked: str) -> list[float]:
-    """Rising: the ends of an interval, or all values. Empty unless all are numbers."""
-    call = re.fullmatch(r"(?:log )?(interval|range)\((.*)\)", asked)
-    values = _literal(f"[{call[2] if call else asked}]")
-    if call and call[1] == "range":
-        steps = range(*values)
-        values = [*steps[: _MOST_LISTED + 1], *steps[-1:]]
-    numbers = [None if isinstance(value, bool) else finite(value) for value in values]
-    return [] if None in numbers else sorted({number or 0.0 for number in numbers})
-
-
-def _literal(text: str) -> list[Any]:
-    try:
-        return list(ast.literal_eval(text))
-    except (SyntaxError, TypeError, ValueError):
-        return []

@@ -4,9 +4,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from hetero.record.dimensions import RecordedDimension
 from hetero.record.events import NodeJoined
 from hetero.record.hardware import stretch_notice
 from hetero.record.history import History
+from hetero.record.reader import Liveness
 from hetero.record.scores import Sample, finite
 from hetero.record.trial import TrialState, Values
 from hetero.views.doubts import doubts
@@ -37,16 +39,16 @@ _OUTCOMES = {
 _MAIN_PACKAGES = ("python", "hetero", "torch", "ray", "hydra-core", "numpy")
 
 
-def describe(history: History, phase: str) -> dict[str, Any]:
+def describe(history: History, liveness: Liveness) -> dict[str, Any]:
     state = history.state
     launch = history.state.launch
     rankings = history.rankings
     repeated = [] if launch.searches else list(rankings[0].repeated.values())
-    winners = [(ranking, winner) for ranking in rankings for winner in ranking.winners]
+    winners = [winner for ranking in rankings for winner in ranking.winners]
     searches = [describe_params(search["for"]) for search in state.searches]
     return {
         "title": launch.study_name or _title(history.folder),
-        "phase": phase,
+        "phase": str(liveness),
         "began": history.launches[0].began,
         "latest": history.launches[-1].ended,
         "seconds": history.seconds,
@@ -58,29 +60,37 @@ def describe(history: History, phase: str) -> dict[str, Any]:
         "objectives": list(
             zip(history.scores.objectives, state.objective.directions, strict=False)
         ),
-        "keys": [(name, _scale(history.as_asked(name))) for name in history.keys],
+        "keys": [(name, _scale(history.dimension(name))) for name in history.keys],
         "seed_keys": list(filter(names_a_seed, history.keys)),
         "search_keys": history.search_keys,
         "searches": searches,
         "notices": _notices(history),
         "edges": edges.describe(history)[:_MOST_POINTS],
         "closing": _closing_names(history),
-        "winners": [_point(history, *winner) for _, winner in winners],
+        "winners": [_point(history, *winner) for winner in winners],
         "no_winner": _no_winner(history),
         "repeated": [_point(history, point.first, point.mean) for point in repeated[:_MOST_POINTS]],
         "points_left_out": max(0, len(repeated) - _MOST_POINTS),
         # For a reader without JavaScript, such as a mail program's preview.
-        "verdict": "\n".join(
-            f"Best{' so far' * (phase != 'finished')}: {describe_winner(ranking, winner, state)}, "
-            f"with {describe_params(winner[0].params)}"
-            for ranking, winner in winners[:_MOST_POINTS]
-        ),
+        "verdict": _verdict(history, liveness),
     }
 
 
-def _scale(asked: str) -> str | None:
+def _verdict(history: History, liveness: Liveness) -> str:
+    best = "Best" if liveness == Liveness.FINISHED else "Best so far"
+    winners = [(ranking, winner) for ranking in history.rankings for winner in ranking.winners]
+    return "\n".join(
+        f"{best}: {describe_winner(ranking, winner, history.state)}, "
+        f"with {describe_params(winner[0].params)}"
+        for ranking, winner in winners[:_MOST_POINTS]
+    )
+
+
+def _scale(dimension: RecordedDimension) -> str | None:
     """The one that an interval is drawn on."""
-    return ("log" if asked.startswith("log ") else "linear") if "interval(" in asked else None
+    if not dimension.is_interval:
+        return None
+    return "log" if dimension.is_log else "linear"
 
 
 def _title(folder: Path) -> str:

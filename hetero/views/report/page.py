@@ -14,7 +14,6 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from hetero.record.journal import JOURNAL
 from hetero.views.wording.notation import spell
 
 _STATIC = Path(__file__).with_name("static")
@@ -40,18 +39,6 @@ def live() -> str:
 
 def mailed(head: dict[str, Any], parts: dict[str, Any]) -> str:
     return _render(f"{head['title']} · hetero", "'none'", head["verdict"], parts)
-
-
-def part_of(report: str, name: str) -> Any:
-    """One of the parts that `mailed` was given, or None."""
-    found = re.search(rf'<script type="application/(json|gzip)" id="data-{name}">([^<]*)<', report)
-    return found and json.loads(unsqueezed(found[2]) if found[1] == "gzip" else found[2])
-
-
-def stamp(folder: Path) -> str:
-    """It changes with the journal, with the sweep's place, and with what the page expects."""
-    journal = (folder / JOURNAL).stat()
-    return _hash(f"{journal.st_size} {journal.st_mtime_ns} {folder.resolve()!a} {_script()}")
 
 
 def moment(time: float) -> str:
@@ -118,7 +105,3 @@ def as_json(data: Any) -> bytes:
 
 def squeezed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, compresslevel=4, mtime=0)).decode()
-
-
-def unsqueezed(text: str) -> bytes:
-    return gzip.decompress(base64.b64decode(text))

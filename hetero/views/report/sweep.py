@@ -5,15 +5,15 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from hetero.record.history import History, HistoryReader
+from hetero.record.history import History
 from hetero.record.ranking import Ranking
-from hetero.record.reader import driver_is_running
+from hetero.record.reader import Liveness
 from hetero.record.scores import is_number, scored_step
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState, Values
 from hetero.views.report import curves, overview, timeline
 from hetero.views.report.page import Cell, cell
-from hetero.views.report.timeline import Attempt, arrange
+from hetero.views.report.timeline import AttemptRow, arrange
 from hetero.views.wording.phrases import describe_verdict
 
 # A task may report thousands.
@@ -43,25 +43,7 @@ class KeptMetrics:
         return sorted(self._names, key=lambda name: name not in history.state.objective.metrics)
 
 
-def catch_up(reader: HistoryReader) -> str:
-    """Gives the sweep's phase."""
-    # In this order, a driver that ends in between has left its last event to be read.
-    running = driver_is_running(reader.history.folder)
-    reader.catch_up()
-    return phase_of(reader.history.state, running)
-
-
-def phase_of(state: SweepState, running: bool | None) -> str:
-    """Also tells the state if its driver has died, so that no trial of it is called running."""
-    state.driver_died = running is False and not state.outcome
-    if state.outcome:
-        return "finished" if state.outcome == "done" else "stopped"
-    if state.driver_died:
-        return "died"
-    return "running" if state.has_launched else "starting"
-
-
-class Row(NamedTuple):
+class TrialRow(NamedTuple):
     number: int
     status: str
     search: int
@@ -78,7 +60,7 @@ class Row(NamedTuple):
     # On the sweep's clock.
     ended: float | None
     error: str | None
-    attempts: list[Attempt]
+    attempts: list[AttemptRow]
     # Each pause, recall, drop or clone: when, what and why.
     verdicts: list[tuple[float, str, str]]
 
@@ -90,7 +72,9 @@ def metric_names(history: History) -> list[str]:
     return names[: max(len(scores.objectives), _FEWEST_METRICS, min(room, MOST_METRICS))]
 
 
-def rows(history: History, metrics: list[str], attempts: dict[int, list[Attempt]]) -> list[Row]:
+def rows(
+    history: History, metrics: list[str], attempts: dict[int, list[AttemptRow]]
+) -> list[TrialRow]:
     state = history.state
     keys = list(history.keys.values())
     verdicts = defaultdict(list)
@@ -101,10 +85,10 @@ def rows(history: History, metrics: list[str], attempts: dict[int, list[Attempt]
         values = " ".join(f"{key}={cell(value)}" for key, value in clone.params.items())
         verdicts[clone.trial].append((round(time, 2), what, f"it was behind, and now has {values}"))
 
-    def row(trial: TrialState) -> Row:
+    def row(trial: TrialState) -> TrialRow:
         number = trial.number
         scores = history.scores.of(trial)
-        return Row(
+        return TrialRow(
             number,
             state.status_of(trial),
             trial.search,
@@ -170,12 +154,14 @@ def _standing(history: History, trial: TrialState) -> tuple[Any, ...]:
     return 3, 0, ()
 
 
-def describe(history: History, phase: str, charted: list[str]) -> tuple[dict[str, Any], list[Row]]:
+def describe(
+    history: History, liveness: Liveness, charted: list[str]
+) -> tuple[dict[str, Any], list[TrialRow]]:
     """The rows come best first."""
     lanes = arrange(history)
     metrics = metric_names(history)
     head = {
-        **overview.describe(history, phase),
+        **overview.describe(history, liveness),
         "metrics": metrics,
         "metrics_left_out": len(set(history.scores.names) - set(metrics)),
         "charted": charted,
@@ -183,7 +169,7 @@ def describe(history: History, phase: str, charted: list[str]) -> tuple[dict[str
         "timeline": timeline.describe(history, lanes),
         "use": timeline.describe_use(history),
         "provenance": overview.provenance(history),
-        "row_fields": Row._fields,
-        "attempt_fields": timeline.Attempt._fields,
+        "row_fields": TrialRow._fields,
+        "attempt_fields": timeline.AttemptRow._fields,
     }
-    return head, rows(history, metrics, timeline.attempts(history, lanes))
+    return head, rows(history, metrics, timeline.attempts_by_trial(history, lanes))

@@ -3,13 +3,13 @@
 import functools
 import itertools
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hetero.record.events import Fields
+from hetero.record.hardware import amount_in_share
 from hetero.record.history import History, PastAttempt
 from hetero.record.scores import finite
 from hetero.text import count
@@ -31,7 +31,7 @@ _MOST_LOADS = 400
 
 
 class Block(NamedTuple):
-    stretch: PastAttempt
+    attempt: PastAttempt
     low: float
     high: float
 
@@ -47,20 +47,20 @@ class Lane:
     pieces: list[Block] = field(default_factory=list)
     _held: list[Block] = field(default_factory=list)
 
-    def add(self, stretch: PastAttempt, size: float) -> None:
+    def add(self, attempt: PastAttempt, size: float) -> None:
         """Attempts must come in the order of their starts."""
-        self._held = [p for p in self._held if p.stretch.is_open or p.stretch.end > stretch.start]
+        self._held = [p for p in self._held if p.attempt.is_open or p.attempt.end > attempt.start]
         gaps = list(self._gaps())
         for low, high in [gap for gap in gaps if gap[1] - gap[0] > size - _SLIVER][:1] or gaps:
-            size -= self._take(stretch, low, min(high, low + size))
+            size -= self._take(attempt, low, min(high, low + size))
             if size < _SLIVER:
                 return
         # Workers smaller than the group's own, or a cluster that has grown since it was described.
         top = max([self.room, *(piece.high for piece in self._held)])
-        self._take(stretch, top, top + size)
+        self._take(attempt, top, top + size)
 
-    def _take(self, stretch: PastAttempt, low: float, high: float) -> float:
-        self.pieces.append(Block(stretch, low, high))
+    def _take(self, attempt: PastAttempt, low: float, high: float) -> float:
+        self.pieces.append(Block(attempt, low, high))
         self._held.append(self.pieces[-1])
         return high - low
 
@@ -86,16 +86,16 @@ def arrange(history: History) -> list[Lane]:
             for card in node.get("cards") or ():
                 lane(node["name"], card)
         for group in cluster.groups:
-            if group.get("slots") and not _amount(group.get("share"), "GPU"):
+            if group.get("slots") and not amount_in_share(group.get("share"), "GPU"):
                 slots = lane(group["name"])
                 slots.room = max(slots.room, group["slots"])
     groups = described_groups(history)
-    for stretch in sorted([*history.discarded, *history.stretches], key=lambda past: past.start):
-        for worker in stretch.workers:
+    for attempt in sorted([*history.discarded, *history.attempts], key=lambda past: past.start):
+        for worker in attempt.workers:
             for card in worker.get("cards") or ():
-                lane(worker.get("node", ""), card).add(stretch, min(stretch.gpu, 1) or 1)
-        if not any(worker.get("cards") for worker in stretch.workers):
-            lane(stretch.group).add(stretch, slots_held(stretch, groups.get(stretch.group, {})))
+                lane(worker.get("node", ""), card).add(attempt, min(attempt.gpu, 1) or 1)
+        if not any(worker.get("cards") for worker in attempt.workers):
+            lane(attempt.group).add(attempt, slots_held(attempt, groups.get(attempt.group, {})))
     return sorted(lanes.values(), key=lambda lane: lane.card is None)
 
 
@@ -103,21 +103,14 @@ def described_groups(history: History) -> dict[str, Fields]:
     return {g["name"]: g for _, cluster in history.clusters for g in cluster.groups}
 
 
-def slots_held(stretch: PastAttempt, group: Fields) -> float:
+def slots_held(attempt: PastAttempt, group: Fields) -> float:
     """A worker that has grown, or whose share was set by its memory, is not exactly one slot."""
-    held, slot = (stretch.gpu, "GPU") if stretch.gpu else (stretch.cpu, "core")
-    size = _amount(group.get("share"), slot)
-    return len(stretch.workers) * (round(held / size, 3) if held and size else 1)
+    held, slot = (attempt.gpu, "GPU") if attempt.gpu else (attempt.cpu, "core")
+    size = amount_in_share(group.get("share"), slot)
+    return len(attempt.workers) * (round(held / size, 3) if held and size else 1)
 
 
-@functools.lru_cache
-def _amount(share: str | None, unit: str) -> float:
-    """The journal has a group's share as text only, such as '0.5 GPU, 4 cores'."""
-    found = re.search(rf"(\d+\.?\d*) {unit}s?(,|$)", share or "")
-    return float(found[1]) if found else 0.0
-
-
-class Attempt(NamedTuple):
+class AttemptRow(NamedTuple):
     start: float
     end: float
     group: str
@@ -153,31 +146,31 @@ def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
             for lane in lanes
         ],
         "discarded": [
-            (piece.stretch.start, piece.stretch.end, index, piece.low, piece.high)
+            (piece.attempt.start, piece.attempt.end, index, piece.low, piece.high)
             for index, lane in enumerate(lanes)
             for piece in lane.pieces
-            if piece.stretch in discarded
+            if piece.attempt in discarded
         ],
         "events": _events(history),
         "mishaps": _MISHAPS,
     }
 
 
-def attempts(history: History, lanes: list[Lane]) -> dict[int, list[Attempt]]:
+def attempts_by_trial(history: History, lanes: list[Lane]) -> dict[int, list[AttemptRow]]:
     """By trial."""
     blocks = defaultdict(list)
     for index, lane in enumerate(lanes):
         for piece in lane.pieces:
-            blocks[piece.stretch].append((index, round(piece.low, 3), round(piece.high, 3)))
-    found = defaultdict[int, list[Attempt]](list)
+            blocks[piece.attempt].append((index, round(piece.low, 3), round(piece.high, 3)))
+    found = defaultdict[int, list[AttemptRow]](list)
     last = dict[int, PastAttempt]()
-    for past in history.stretches:
+    for past in history.attempts:
         own = found[past.trial]
         before = last.get(past.trial)
         if before and before.ending == "moved" and _grew(before, past):
             own[-1] = own[-1]._replace(ending="grew")
         own.append(
-            Attempt(
+            AttemptRow(
                 round(past.start, 3),
                 round(past.end, 3),
                 past.group,
@@ -263,18 +256,18 @@ def by_group(history: History) -> list[Use]:
     described = described_groups(history)
     offered = _slot_seconds(history)
     uses = []
-    for name in dict.fromkeys([*described, *(stretch.group for stretch in history.stretches)]):
+    for name in dict.fromkeys([*described, *(attempt.group for attempt in history.attempts)]):
         group = described.get(name, {})
-        stretches = [s for s in (*history.discarded, *history.stretches) if s.group == name]
-        held = sum((s.end - s.start) * slots_held(s, group) for s in stretches)
+        attempts = [s for s in (*history.discarded, *history.attempts) if s.group == name]
+        held = sum((s.end - s.start) * slots_held(s, group) for s in attempts)
         uses.append(
             Use(
                 name,
                 group.get("share") or "",
                 group.get("slots"),
-                len({stretch.trial for stretch in stretches}),
-                sum(stretch.last_step - stretch.first_step for stretch in stretches),
-                sum(stretch.end - stretch.start for stretch in stretches),
+                len({attempt.trial for attempt in attempts}),
+                sum(attempt.last_step - attempt.first_step for attempt in attempts),
+                sum(attempt.end - attempt.start for attempt in attempts),
                 min(1.0, held / offered[name]) if offered.get(name) else None,
             )
         )

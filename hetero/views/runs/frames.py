@@ -70,7 +70,7 @@ def scores(history: History) -> pandas.DataFrame:
 def steps(history: History) -> pandas.DataFrame:
     found = [(trial, step) for trial in sorted(history.steps) for step in history.steps[trial]]
     places = pandas.DataFrame(
-        [(n, s.number, s.seconds, s.stretch.group, len(s.stretch.workers)) for n, s in found],
+        [(n, s.number, s.seconds, s.attempt.group, len(s.attempt.workers)) for n, s in found],
         columns=_STEP_COLUMNS,
     )
     names = list(dict.fromkeys(name for _, step in found for name in step.metrics))

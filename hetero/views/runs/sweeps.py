@@ -1,6 +1,5 @@
 """The runs of one or more sweeps, side by side, for a table, a figure or a frame."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Any
 import yaml
 
 from hetero.errors import UsageError, suggestion
-from hetero.record.history import History, Keep, read_history
+from hetero.record.history import History, HistoryReader, Keep
 from hetero.record.journal import LOCK
-from hetero.record.reader import driver_is_running
 from hetero.record.scores import OWN_METRICS
 from hetero.record.trial import TrialState
 from hetero.text import some_of
@@ -39,10 +37,11 @@ def read_histories(folders: Sequence[Path], keep: Keep) -> list[History]:
 
 
 def _read(folder: Path, keep: Keep) -> History:
+    reader = HistoryReader(folder, keep)
+    history = reader.launched_history()
     # A killed driver leaves the lock's file. Without one, this may be a copy of a running sweep.
-    is_gone = (folder / LOCK).exists() and driver_is_running(folder) is False
-    history = read_history(folder, keep)
-    history.state.driver_died = is_gone and not history.state.outcome
+    if (folder / LOCK).exists():
+        reader.catch_up()
     return history
 
 
@@ -144,9 +143,9 @@ class Sweeps:
 
 
 def _keys_of_dimension(history: History, name: str) -> list[str]:
-    """The record has a `together` dimension as lists of quoted overrides, under its name."""
-    named = re.findall(r'"[+~]*([^"=]+)=', history.as_asked(name))
-    return [key for key in history.keys if key in named]
+    """The swept keys of the `together` dimension that has that name."""
+    together = history.dimension(name).keys_together
+    return [key for key in history.keys if key in together]
 
 
 def _keeps_order(history: History, key: str) -> bool:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from hetero.errors import UsageError
 from hetero.record.files import log_file
-from hetero.record.journal import Tail
-from hetero.record.reader import driver_is_running
+from hetero.record.reader import SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.text import count, some_of
@@ -32,17 +31,14 @@ def show_log(folder: Path, number: int, rank: int = 0, follow: bool = False) -> 
 
 
 def _show(folder: Path, number: int, rank: int, follow: bool) -> None:
-    state = SweepState()
-    tail = Tail(folder)
-    # In this order, a driver or a trial that ends in between has left its last lines to be read.
-    running = driver_is_running(folder)
-    if not running:
+    if not driver_is_running(folder):
         check_is_sweep(folder)
-    tail.feed(state.apply)
-    while follow and _goes_on(state, running) and _is_to_come(state, number):
+    reader = SweepReader(folder)
+    state = reader.state
+    reader.catch_up()
+    while follow and reader.expects_more and _is_to_come(state, number):
         time.sleep(_POLL_SECONDS)
-        running = driver_is_running(folder)
-        tail.feed(state.apply)
+        reader.catch_up()
     trial = _trial(folder, state, number)
     log = log_file(folder / trial.folder, rank)
     if rank and trial.workers and rank >= trial.workers and not log.exists():
@@ -50,20 +46,16 @@ def _show(folder: Path, number: int, rank: int, follow: bool) -> None:
         raise UsageError(f"--rank is {rank}, but trial {number} has {has}, counted from 0.")
     _tell_of_sharing(state, trial)
     offset = _copy(log, 0)
-    while follow and _goes_on(state, running) and not trial.status:
+    while follow and reader.expects_more and not trial.status:
         time.sleep(_POLL_SECONDS)
-        running = driver_is_running(folder)
-        tail.feed(state.apply)
+        # In this order, a trial that ends in between has left its last lines to be read.
+        reader.catch_up()
         offset = _copy(log, offset)
     if not offset:
         say(f"hetero: {_why_empty(trial, log)}", error=True)
     if follow and not trial.status:
-        why = "the sweep has stopped" if state.outcome else "the sweep's driver died"
+        why = "the sweep's driver died" if state.driver_died else "the sweep has stopped"
         say(f"hetero: {why} before trial {number} ended.", error=True)
-
-
-def _goes_on(state: SweepState, running: bool | None) -> bool:
-    return not state.outcome if running is None else running
 
 
 def _is_to_come(state: SweepState, number: int) -> bool:
@@ -103,7 +95,9 @@ def _copy(log: Path, offset: int) -> int:
 
 def _why_empty(trial: TrialState, log: Path) -> str:
     if log.exists():
-        return f"trial {trial.number} has printed nothing{' yet' * (not trial.status)}."
-    if not trial.attempts:
-        return f"trial {trial.number} {'never started' if trial.status else 'has yet to start'}."
-    return f"trial {trial.number} has no log: {log} doesn't exist."
+        why = "has printed nothing" if trial.status else "has printed nothing yet"
+    elif not trial.attempts:
+        why = "never started" if trial.status else "has yet to start"
+    else:
+        why = f"has no log: {log} doesn't exist"
+    return f"trial {trial.number} {why}."

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import NamedTuple
 
 from hetero.errors import UsageError
 from hetero.record.events import Event
-from hetero.record.journal import Tail
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.ranking import by_search
-from hetero.record.reader import driver_is_running
+from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.state import SweepState
+from hetero.record.statuses import Outcome
 from hetero.record.trial import FAILURES
 from hetero.text import count
 from hetero.views.finding import check_is_sweep, find_sweeps
@@ -41,42 +40,33 @@ def show_status(folder: Path, watch: bool = False) -> None:
     """With `watch`, follows a running sweep until its driver is gone, or until Ctrl-C."""
     folder = Path(os.path.abspath(folder))
     try:
-        # In this order, a driver that ends in between has left its last event to be read.
-        running = driver_is_running(folder)
-        if not running and (sweeps := _sweeps_beneath(folder)):
+        has_driver = driver_is_running(folder)
+        sweeps = [] if has_driver else _sweeps_beneath(folder)
+        if sweeps:
             _show_listing(folder, sweeps, watch)
             return
-        if not running or (folder / MANIFEST).exists():
+        if not has_driver or (folder / MANIFEST).exists():
             check_is_sweep(folder)
-        reader = _Follower(folder)
+        reader = _ActivityReader(folder)
         reader.catch_up()
-        if watch and running is not False:
+        if watch and reader.expects_more:
             with suppress(KeyboardInterrupt):
                 _watch(reader)
-        elif running is False:
-            _show_ended(reader)
         else:
-            _show_running(reader, certain=bool(running))
+            _show(reader)
     except OSError as error:
         raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
 
 
-class _Follower:
+class _ActivityReader(SweepReader):
+    """A reader that also keeps what the live display needs."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.state = SweepState()
+        super().__init__(folder)
         self.activity = Activity(self.state)
-        self._tail = Tail(folder)
 
-    @property
-    def in_launch(self) -> bool:
-        return self.state.has_launched and not self.state.outcome
-
-    def catch_up(self, show: Callable[[Event], None] | None = None) -> None:
-        self._tail.feed(self._apply, show)
-
-    def _apply(self, event: Event) -> None:
-        self.state.apply(event)
+    def apply(self, event: Event) -> None:
+        super().apply(event)
         self.activity.apply(event)
 
 
@@ -90,57 +80,59 @@ def _show_listing(root: Path, sweeps: list[Path], watch: bool) -> None:
             f"--watch follows one sweep, but {root} is a folder of sweeps. Give one, such as "
             f"{sweeps[-1]}, or watch them all with `hetero ui`."
         )
-    say("\n".join(listing(root, sweeps)))
+    say("\n".join(_listing(root, sweeps)))
 
 
-def _watch(reader: _Follower) -> None:
-    running = driver_is_running(reader.folder)
-    if running is None and reader.state.outcome:
-        _show_ended(reader)
-        return
-    if reader.in_launch and in_terminal():
-        say(_headline(reader, certain=bool(running)))
+def _watch(reader: _ActivityReader) -> None:
+    is_running = reader.liveness == Liveness.RUNNING
+    if is_running and in_terminal():
+        say(_headline(reader))
     else:
-        _show_running(reader, certain=bool(running))
-    so_far = reader.activity if reader.in_launch else None
-    with showing(reader.folder, reader.state, so_far) as show:
+        _show(reader)
+    with showing(reader.folder, reader.state, reader.activity if is_running else None) as show:
         reader.catch_up(show)
-        while running or (running is None and not reader.state.outcome):
+        while reader.expects_more:
             time.sleep(_POLL_SECONDS)
-            running = driver_is_running(reader.folder)
             reader.catch_up(show)
-    if not reader.state.outcome:
-        _show_ended(reader)
+    if reader.liveness == Liveness.DIED:
+        _show_died(reader)
 
 
-def _show_running(reader: _Follower, certain: bool) -> None:
-    if reader.state.outcome:
-        _show_ended(reader)
-        if certain:
-            say("A driver holds the folder now: it is closing, or about to resume the sweep.")
-    elif reader.state.has_launched:
-        say(_headline(reader, certain))
-        _draw(lambda canvas: live_frame(reader.activity, time.time(), canvas))
-        waits = [describe_wait(*wait) for wait in reader.activity.waits.items()]
-        _say_all([*waits, *describe_launches(reader.state)])
-    else:
+def _show(reader: _ActivityReader) -> None:
+    if reader.liveness == Liveness.STARTING:
         say(f"The sweep in {reader.folder} is starting.")
+    elif reader.liveness == Liveness.RUNNING:
+        _show_running(reader)
+    elif reader.liveness == Liveness.DIED:
+        _show_died(reader)
+    else:
+        _show_ended(reader)
 
 
-def _headline(reader: _Follower, certain: bool) -> str:
-    how = "is running" if certain else "is unfinished; its lock can't be tested from here"
+def _show_running(reader: _ActivityReader) -> None:
+    say(_headline(reader))
+    _draw(lambda canvas: live_frame(reader.activity, time.time(), canvas))
+    waits = [describe_wait(*wait) for wait in reader.activity.waits.items()]
+    _say_all([*waits, *describe_launches(reader.state)])
+
+
+def _headline(reader: _ActivityReader) -> str:
+    how = "is running" if reader.has_driver else "is unfinished; its lock can't be tested from here"
     return f"The sweep in {reader.folder} {how}. {_last_event(reader)}"
 
 
-def _show_ended(reader: _Follower) -> None:
+def _show_ended(reader: _ActivityReader) -> None:
+    how = "is finished" if reader.liveness == Liveness.FINISHED else "has stopped early"
+    say(f"The sweep in {reader.folder} {how}. {_last_event(reader)}")
+    _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=False))
+    say("\n".join(summary(reader.state, reader.folder)))
+    if reader.has_driver:
+        say("A driver holds the folder now: it is closing, or about to resume the sweep.")
+
+
+def _show_died(reader: _ActivityReader) -> None:
     folder = reader.folder
     state = reader.state
-    if state.outcome:
-        how = "is finished" if state.outcome == "done" else "has stopped early"
-        say(f"The sweep in {folder} {how}. {_last_event(reader)}")
-        _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=False))
-        say("\n".join(summary(state, folder)))
-        return
     if state.has_launched:
         say(f"The sweep in {folder} is not running: its driver died. {_last_event(reader)}")
         _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=True))
@@ -157,7 +149,7 @@ def _say_all(lines: list[str]) -> None:
         say("\n".join(lines))
 
 
-def _last_event(reader: _Follower) -> str:
+def _last_event(reader: _ActivityReader) -> str:
     return f"Its last event was {duration(time.time() - reader.activity.latest)} ago."
 
 
@@ -177,7 +169,7 @@ class _Row(NamedTuple):
     cells: tuple[str, ...]
 
 
-def listing(root: Path, sweeps: Sequence[Path]) -> list[str]:
+def _listing(root: Path, sweeps: Sequence[Path]) -> list[str]:
     """A sweep that can't be read gets a line that says why."""
     digits = Digits()
     found = sorted(_row(folder, str(folder.relative_to(root)), digits) for folder in sweeps)
@@ -188,38 +180,40 @@ def listing(root: Path, sweeps: Sequence[Path]) -> list[str]:
 
 
 def _row(folder: Path, name: str, digits: Digits) -> _Row:
+    reader = SweepReader(folder)
     try:
-        running = driver_is_running(folder)
-        if not running or (folder / MANIFEST).exists():
+        if not driver_is_running(folder) or (folder / MANIFEST).exists():
             read_manifest(folder)
-        state, latest = SweepState(), deque[Event](maxlen=1)
-        Tail(folder).feed(state.apply, latest.append)
-        changed = latest[0].time if latest else folder.stat().st_mtime
+        reader.catch_up()
+        last = reader.last_event
+        changed = last.time if last else folder.stat().st_mtime
     except (UsageError, OSError) as error:
         return _Row(0, (name, "unreadable", "", "", str(error)))
-    ago = f"{duration(time.time() - changed)} ago" * state.has_launched
-    return _Row(
-        changed, (name, _state(state, running), _trials(state), ago, describe_best(state, digits))
-    )
+    state = reader.state
+    ago = f"{duration(time.time() - changed)} ago" if state.has_launched else ""
+    cells = (name, _describe_liveness(reader), _trials(state), ago, describe_best(state, digits))
+    return _Row(changed, cells)
 
 
-def _state(state: SweepState, running: bool | None) -> str:
-    if state.outcome == "done":
-        return "finished"
-    if state.outcome:
-        return "starting or closing" if running else "stopped"
-    if running is False:
+def _describe_liveness(reader: SweepReader) -> str:
+    liveness = reader.liveness
+    if liveness == Liveness.DIED:
         return "driver died"
-    if not state.has_launched:
-        return "starting"
-    return "running" if running else "unfinished"
+    if liveness == Liveness.STOPPED and reader.has_driver:
+        return "starting or closing"
+    if liveness == Liveness.RUNNING and reader.has_driver is None:
+        return "unfinished"
+    return str(liveness)
 
 
 def _trials(state: SweepState) -> str:
     statuses = [trial.status for trial in state.trials.values() if trial.status]
     total = max(state.launch.n_trials or 0, len(state.trials))
     failed = sum(status in FAILURES for status in statuses)
-    return f"{len(statuses)}/{total}" * bool(total) + f", {failed} failed" * bool(failed)
+    if not total:
+        return ""
+    ended = f"{len(statuses)}/{total}"
+    return f"{ended}, {failed} failed" if failed else ended
 
 
 def describe_best(state: SweepState, digits: Digits) -> str:
@@ -230,7 +224,7 @@ def describe_best(state: SweepState, digits: Digits) -> str:
     winners = rankings[0].winners
     if not winners:
         return ""
-    so_far = " so far" * (state.outcome != "done")
+    so_far = "" if state.outcome == Outcome.DONE else " so far"
     if len(state.objective.directions) > 1:
         return f"a Pareto front of {count(len(winners), 'trial')}{so_far}"
     return describe_winner(rankings[0], winners[0], state, digits=digits) + so_far
