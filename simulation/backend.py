@@ -28,7 +28,7 @@ from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
 from hetero.worker.messages import Message, ReportRules, Result
-from simulation.rank import Rank, check_start
+from simulation.rank import SimulatedRank, check_start
 from simulation.slurm import SimulatedSlurm
 from simulation.world import Violation, World
 
@@ -48,7 +48,7 @@ class _Holding:
     trial: int
     placement: Placement
     granted: bool = False
-    rank: Rank | None = None
+    rank: SimulatedRank | None = None
     # The time at which the latest message in each direction arrives. None overtakes another.
     up: float = 0
     down: float = 0
@@ -101,7 +101,7 @@ class SimulatedBackend:
         assert isinstance(job, SimulatedJob)
         own = (job.point, job.budget)
         send = partial(self._send, held)
-        held.rank = Rank(self.world, *own, held.placement, context, rules, send)
+        held.rank = SimulatedRank(self.world, *own, held.placement, context, rules, send)
         if not held.placement.nodes <= self.world.nodes.keys():
             held.rank.end(_LOST)
 

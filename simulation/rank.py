@@ -1,54 +1,52 @@
-"""A simulated attempt. It keeps to the protocol of `hetero.worker.link`, with real checkpoints.
+"""A simulated attempt: the ranks' real report protocol, performed in simulated time.
 
-Its weights are a checksum of the values that each of its steps was made with, and are reported
-as `trace`. So a lost, repeated or foreign step shows in the history.
+Its checkpoints are real. Its weights are a checksum of the values that each of its steps was made
+with, and are reported as `trace`. So a lost, repeated or foreign step shows in the history.
 """
 
 import math
 import zlib
 from collections import deque
 from collections.abc import Callable, Generator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from hetero.placement.capacity.ledger import Placement
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.receipts import ResultFile, write_result_file
+from hetero.record.receipts import write_result_file
 from hetero.worker.context import Context
-from hetero.worker.messages import (
-    Leave,
-    Leaving,
-    Limit,
-    Message,
-    Peak,
-    Recorded,
-    Report,
-    ReportRules,
-    Result,
-    Save,
-    Saved,
-    Stop,
+from hetero.worker.messages import Limit, Message, Peak, ReportRules, Result
+from hetero.worker.protocol import (
+    Actions,
+    KeepCheckpoints,
+    ReceiveOrder,
+    ReportProtocol,
+    ShareBestStep,
+    WriteCheckpoint,
 )
 from simulation.world import Violation, World
 
-# It yields the seconds to work for, or None to wait for an order.
-Course = Generator[float | None, None, None]
-_MAX_AHEAD = 200
+# What a rank does in time. It yields the seconds to work for, or None to wait for an order.
+Timeline = Generator[float | None, None, None]
+_SLOW_SAVE_SECONDS = 20
 
 
 def trained(weights: int, point: dict[str, Any], step: int) -> int:
+    """The weights after one more step with these values."""
     return zlib.crc32(f"{weights} {step} {sorted(point.items())}".encode())
 
 
-class _Raised(Exception):
-    pass
+class _TaskFailed(Exception):
+    """Stands for an error that the simulated task raises."""
 
 
-class _SaveFailed(_Raised):
-    pass
+class _SaveFailed(_TaskFailed):
+    """Stands for one that its `save` raises."""
 
 
-class Rank:
+class SimulatedRank:
+    """Runs the world's task as rank 0 of one attempt, from its creation on, with its faults."""
+
     def __init__(
         self,
         world: World,
@@ -62,26 +60,23 @@ class Rank:
         self._world = world
         self._point = point
         self._budget = budget
-        self.placement = placement
+        self._placement = placement
         self._context = context
         self._rules = rules
         self._send = send
         self._checkpoints = Checkpoints(context.folder, context.trial)
+        chance = getattr(world.faults, "ignored_checkpoint", 0)  # UNTIL-LEAD
+        self._begins_again = context.step > 0 and world.strikes(chance)
+        self._protocol = ReportProtocol(
+            rules, context, clock=lambda: world.time, has_read=lambda _: not self._begins_again
+        )
         self._orders: deque[object] = deque()
-        self._step = self._recorded = context.step
-        self._rungs = [rung for rung in rules.rungs or () if rung > context.step]
-        self._latest = context.step if context.checkpoint else None
-        self._asked = rules.keep
-        self._best = rules.best
-        self._saved_at = world.time
-        self._stop: Stop | None = None
-        self._leave = self.gone = False
-        self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
-        self._waited = 0.0
-        self._since = world.time
-        self._waiting = False
         self._weights = 0
-        self._course = self._run()
+        self._gone = False
+        self._waiting = False
+        # Since when it has been waiting, or working.
+        self._since = world.time
+        self._timeline = self._run()
         self._resume()
 
     def tell(self, order: object) -> None:
@@ -90,12 +85,13 @@ class Rank:
             self._resume()
 
     def end(self, result: Result) -> None:
-        if not self.gone:
-            self._count_time()
-            self.gone = True
-            # A process that dies takes that figure with it.
-            waited = 0.0 if result.how in ("lost", "crashed") else self._waited
-            self._send(replace(result, waited=waited, time=self._world.time))
+        if self._gone:
+            return
+        self._count_time()
+        self._gone = True
+        # A process that dies takes that figure with it.
+        waited = 0.0 if result.how in ("lost", "crashed") else self._protocol.waited
+        self._send(replace(result, waited=waited, time=self._world.time))
 
     def _count_time(self) -> None:
         world = self._world
@@ -103,63 +99,61 @@ class Rank:
         seconds = world.time - self._since
         self._since = world.time
         if self._waiting:
-            self._waited += seconds
+            self._protocol.waited += seconds
         else:
             world.worked[trial] = world.worked.get(trial, 0) + seconds
 
     def _resume(self) -> None:
-        if self.gone:
+        if self._gone:
             return
         self._count_time()
         self._waiting = False
         try:
-            seconds = self._world.thaws_in(self.placement.nodes) or next(self._course, math.inf)
-        except _Raised as error:
+            seconds = self._world.thaws_in(self._placement.nodes) or next(self._timeline, math.inf)
+        except _TaskFailed as error:
             self.end(Result("raised", detail=str(error), in_save=isinstance(error, _SaveFailed)))
+            return
+        if seconds is None:
+            self._waiting = True
         else:
-            self._waiting = seconds is None
-            if seconds is not None:
-                self._world.after(seconds, self._resume)
+            self._world.after(seconds, self._resume)
 
-    def _run(self) -> Course:
+    # The task.
+
+    def _run(self) -> Timeline:
         world = self._world
-        task = self._world.task
+        task = world.task
         trial = self._context.trial
-        if damage := self._load():
+        damage = self._load()
+        if damage:
             return self.end(Result("damaged", detail=damage))
         yield task.start_seconds
         counts = task.worker_counts(trial)
         if counts:
             self._send(Limit(counts, "its batch has to be split evenly"))
+        first = 1 if self._begins_again else self._context.step + 1
         length = self._budget or task.length(trial)
-        for step in range(self._step + 1, length + 1):
-            seconds = task.seconds(trial, step, self.placement)
+        for step in range(first, length + 1):
+            seconds = task.seconds(trial, step, self._placement)
             yield math.inf if world.strikes(world.faults.hung_step) else seconds
             if world.strikes(world.faults.crash):
                 return self.end(Result("crashed", detail="the process ended with SIGSEGV"))
-            if error := task.error(trial, step, self.placement):
-                raise _Raised(error)
-            memory = self._rules.measures_memory and task.memory(trial, self._point)
-            if memory and self.placement.group.gpu and step == self._context.step + 1:
-                self._send(Peak(memory))
+            error = task.error(trial, step, self._placement)
+            if error:
+                raise _TaskFailed(error)
+            if step == first:
+                self._send_peak()
             self._weights = trained(self._weights, self._point, step)
             if task.reports and self._rules.listening:
-                if self._rules.max_t is not None and step > self._rules.max_t:
+                yield from self._report(step)
+                if self._protocol.must_unwind:
                     return self.end(Result("stopped"))
-                yield from self._report(task.saves(trial, step))
-                if self._stop:
-                    return self.end(Result("stopped"))
-        values = task.returns(trial, self._point, length)
-        if self._rules.listening and world.faults.latency:
-            unsure = [asdict(report) for report in self._recent if report.step > self._recorded]
-            self._context.folder.mkdir(exist_ok=True)
-            write_result_file(self._context.folder, trial, ResultFile(values, "None", unsure))
-            if self._budget is None:  # else the run is made again if the driver dies now
-                world.returned.add(trial)
-            yield world.delay()  # its exit handlers
-        self.end(Result("returned", values, "None"))
+        yield from self._return(
+            Result("returned", task.returns(trial, self._point, length), "None")
+        )
 
     def _load(self) -> str | None:
+        """Takes the weights from the checkpoint, or says how that is damaged."""
         world = self._world
         context = self._context
         if not context.checkpoint:
@@ -168,88 +162,89 @@ class Rank:
         if world.strikes(world.faults.damage):
             file.unlink()  # and not written over, since a clone's file is its donor's too
             file.write_text("1")
-        if damage := self._checkpoints.damage(context.step):
-            world.saved[context.trial] = 0
-            world.damaged.add(context.trial)
-            return damage
-        self._weights = int(file.read_text())
-        return None
+        damage = self._checkpoints.damage(context.step)
+        if damage:
+            self._excuse_lost_checkpoints()
+        elif not self._begins_again:
+            self._weights = int(file.read_text())
+        return damage
 
-    def _report(self, can_save: bool) -> Course:
-        rules = self._rules
+    def _excuse_lost_checkpoints(self) -> None:
+        """Tells the checks that the loss isn't the loop's fault."""
+        self._world.saved[self._context.trial] = 0
+        self._world.damaged.add(self._context.trial)
+
+    def _send_peak(self) -> None:
+        if self._rules.measures_memory and self._placement.group.gpu:
+            memory = self._world.task.memory(self._context.trial, self._point)
+            if memory:
+                self._send(Peak(memory))
+
+    def _report(self, step: int) -> Timeline:
         task = self._world.task
         trial = self._context.trial
-        self._step = step = self._step + 1
         metrics = {**task.metrics(trial, self._point, step), "trace": self._weights}
-        total = task.total(trial) and (self._budget or task.total(trial))
-        self._recent.append(Report(step, metrics, self._world.time, can_save, total, self._waited))
-        self._waited = 0.0
-        self._send(self._recent[-1])
-        score = metrics.get(rules.metrics[0]) if rules.metrics else None
-        finite = score is not None and math.isfinite(score)
-        sign = -1 if rules.maximize else 1
-        improved = finite and (self._best is None or sign * score < sign * self._best[1])  # type: ignore[operator]
-        due = self._world.time - self._saved_at >= rules.checkpoint_every
-        last = step in (total, rules.max_t)
-        wanted = can_save and (due or ((last or improved) and rules.keep_best))
-        judged = score is not None and (rules.rungs is None or not finite)
-        if score is not None and self._rungs and step >= self._rungs[0]:
-            judged = True
-            self._rungs = [rung for rung in self._rungs if rung > step]
-        judged |= can_save and rules.rungs is None
-        yield from self._listen(can_save, step if wanted or judged else step - _MAX_AHEAD)
-        leaves = (
-            can_save and not self._stop and ((self._leave and not last) or step == rules.leave_at)
-        )
-        if leaves:
-            self._stop = Stop(save=True)
-        if self._stop and self._stop.save and can_save:
-            yield from self._listen(can_save, step)
-        if can_save and (self._stop.save if self._stop else wanted):
-            if score is not None and improved and rules.keep_best:
-                self._best = (step, score)
-            yield from self._save()
-            if leaves:
-                self._send(Leaving())
+        total = task.total(trial)
+        if total and self._budget:
+            total = self._budget
+        if self._begins_again and step == 1:
+            self._excuse_lost_checkpoints()
+        actions = self._protocol.report(metrics, task.saves(trial, step), total, self._world.time)
+        try:
+            yield from self._perform(actions)
+        except _SaveFailed:
+            yield from self._perform(self._protocol.answer_save())
+            raise
 
-    def _listen(self, can_save: bool, until: int) -> Course:
-        while not (self._stop and not self._stop.save):
-            if not self._orders:
-                if self._recorded >= until:
-                    return
-                yield None
-                continue
-            order = self._orders.popleft()
-            if isinstance(order, Recorded):
-                self._recorded = order.step
-            elif isinstance(order, Stop):
-                self._stop = order
-            elif isinstance(order, Leave):
-                self._leave = True
-            elif isinstance(order, Save):
-                if can_save:
-                    self._asked = self._step
-                    yield from self._save()
-                self._send(Saved(self._step if can_save else None))
-
-    def _save(self) -> Course:
+    def _return(self, result: Result) -> Timeline:
         world = self._world
-        faults = self._world.faults
-        if self._latest != self._step:
-            slow = 20 * world.strikes(faults.slow_save)
-            yield math.inf if world.strikes(faults.hung_save) else world.task.save_seconds + slow
-            if world.strikes(faults.failing_save):
-                raise _SaveFailed("OSError: the save failed")
-            weights = str(self._weights)
-            self._checkpoints.write(self._step, lambda to: (to / "weights").write_text(weights))
-            self._latest = self._step
-            self._saved_at = world.time
-            if self._context.trial in world.saved:
-                world.saved[self._context.trial] = self._step
-        self._checkpoints.keep_only([self._latest, self._asked, self._best and self._best[0]])
+        context = self._context
+        if self._rules.listening and world.faults.latency:
+            context.folder.mkdir(exist_ok=True)
+            write_result_file(context.folder, context.trial, self._protocol.result_file(result))
+            if self._budget is None:  # else the run is made again if the driver dies now
+                world.returned.add(context.trial)
+            yield world.delay()  # its exit handlers
+        self.end(result)
+
+    # The protocol's actions.
+
+    def _perform(self, actions: Actions) -> Timeline:
+        answer = None
+        while True:
+            try:
+                action = actions.send(answer)
+            except StopIteration:
+                return
+            answer = None
+            if isinstance(action, ReceiveOrder):
+                while action.wait and not self._orders:
+                    yield None
+                answer = self._orders.popleft() if self._orders else None
+            elif isinstance(action, WriteCheckpoint):
+                yield from self._write_checkpoint(action.step)
+            elif isinstance(action, KeepCheckpoints):
+                self._checkpoints.keep_only(action.steps)
+            elif not isinstance(action, ShareBestStep):  # no other rank is simulated
+                self._send(action)
+
+    def _write_checkpoint(self, step: int) -> Timeline:
+        world = self._world
+        faults = world.faults
+        seconds = world.task.save_seconds
+        if world.strikes(faults.slow_save):
+            seconds += _SLOW_SAVE_SECONDS
+        yield math.inf if world.strikes(faults.hung_save) else seconds
+        if world.strikes(faults.failing_save):
+            raise _SaveFailed("OSError: the save failed")
+        weights = str(self._weights)
+        self._checkpoints.write(step, lambda folder: (folder / "weights").write_text(weights))
+        if self._context.trial in world.saved:
+            world.saved[self._context.trial] = step
 
 
 def check_start(world: World, context: Context) -> None:
+    """Notes an attempt's start. Its task must not have returned, nor have lost a checkpoint."""
     trial = context.trial
     if trial in world.void:
         world.void.discard(trial)

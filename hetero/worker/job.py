@@ -103,7 +103,7 @@ def run_task(spec: RankSpec, link: Link, guard: CardGuard, task: Any, loader: An
             guard.in_task = True
             returned = task(config)
             own.append(of_return(returned))
-            link.returned(returned, own[0])
+            link.task_returned(returned, own[0])
             return returned
         except Stopped:
             return None

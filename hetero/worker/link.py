@@ -1,7 +1,7 @@
-"""A rank's side of its channel: sends reports, saves checkpoints, and obeys the sweep."""
+"""A rank's link to its sweep: performs the report protocol on a real socket, clock and disk."""
 
 import contextlib
-import math
+import json
 import os
 import select
 import signal
@@ -9,92 +9,95 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.files import DiskFull, stays_full
-from hetero.record.receipts import ResultFile, write_result_file
-from hetero.worker import restarts
-from hetero.worker.best_step import BestStep
+from hetero.record.files import DiskFull, stays_full, write_whole
+from hetero.record.receipts import write_result_file
 from hetero.worker.cards import PeakMemory
 from hetero.worker.collective import Follower, Leader, SaveFunction, meeting_place
 from hetero.worker.context import has_read
 from hetero.worker.messages import (
-    Closing,
     Leave,
-    Leaving,
     Limit,
     Peak,
     RankSpec,
-    Recorded,
     Remark,
     Report,
     Result,
-    Save,
-    Saved,
     Stop,
     frame,
     receive,
 )
+from hetero.worker.protocol import (
+    Action,
+    Actions,
+    KeepCheckpoints,
+    ReceiveOrder,
+    ReportProtocol,
+    ShareBestStep,
+    WriteCheckpoint,
+)
 from hetero.worker.reporting import Stopped, Sweep, closing_metrics
-from hetero.worker.stretch import Stretch
 
-# How far a task may run ahead of the journal before `report` waits.
-_MAX_AHEAD = 200
+# How long the other ranks outlive a SIGTERM, since rank 0 needs them for the step that it saves.
 _LAST_STEP_SECONDS = 20
-# Less than the 20 s after which a halted task is killed, so that it can still unwind.
-_PATIENCE_SECONDS = 15
+# The longest that a stop or a move waits for a slow-down's sleep.
+_NAP_SECONDS = 0.02
+
+_BEST_NOT_KEPT = (
+    "A task asked for best_checkpoint, and got None, since keep_checkpoints is 0. Raise that, or "
+    "the task can't test its best step."
+)
+_BEST_NOT_SAVED = (
+    "A task asked for best_checkpoint, but its best step has no checkpoint, so it got that of a "
+    "worse step, or None. Pass save= with every report of the metric. Under PBT, a clone has only "
+    "the checkpoints from its cloning on."
+)
 
 
 class Link:
-    """`report` waits for the driver only where the scheduler decides, and before it saves."""
+    """Stands behind `hetero.report` in a rank, and has the channel to the node's agent."""
 
     def __init__(self, channel: socket.socket, spec: RankSpec) -> None:
         context = spec.context
-        self.sweep = Sweep(spec.rules.metrics, spec.rules.first_workers)
-        self.stopped = self.stopped_a_child = self.signalled = self.task_runs = False
+        rules = spec.rules
+        self.sweep = Sweep(rules.metrics, rules.first_workers)
+        # Whether `report` has raised `Stopped`: at all, and for a descendant.
+        self.stopped = False
+        self.stopped_a_child = False
+        self.signalled = False
+        self.task_runs = False
         # What the latest call of `save` raised. The task may have caught it.
         self.save_error: Exception | None = None
+
         self._channel = channel
-        self._rules = spec.rules
-        # A descendant's `save` may send, through another thread, while its report holds the first.
-        self._pid = os.getpid()
-        self._lock = threading.RLock()
-        self._sending = threading.RLock()
+        self._spec = spec
         self._context = context
-        self._environment = spec.environment
+        self._protocol = ReportProtocol(rules, context, time.monotonic, has_read)
+        self._checkpoints = Checkpoints(context.folder, context.trial)
+        self._pid = os.getpid()
+        # A descendant's `save` may send, through another thread, while its report holds the first.
+        self._reporting = threading.RLock()
+        self._sending = threading.RLock()
+        self._speaks = rules.listening and context.rank == 0
         # A Ray Train trial has one process here, however many workers it has.
-        self._in_step = spec.rules.listening and not spec.alone
+        self._has_peers = rules.listening and context.world_size > 1 and not spec.alone
         self._leader: Leader | None = None
         self._follower: Follower | None = None
-        self._reports = spec.rules.listening and context.rank == 0
-        self._step = self._recorded = context.step
-        self._rungs = [rung for rung in spec.rules.rungs or () if rung > context.step]
-        self._stop: Stop | None = None
-        self._can_save = self._asked_to_move = self._goes_on = False
-        self._recent: deque[Report] = deque(maxlen=_MAX_AHEAD + 1)
-        self._checkpoints = Checkpoints(context.folder, context.trial)
-        self._saved_at = time.monotonic()
-        self._clock_offset = spec.clock_offset
-        self._patient_until: float | None = None
-        self.best = BestStep(spec, self.remark)
-        self._closing: dict[str, Any] = {}
-        self._latest = context.step if context.checkpoint else None
-        self._asked = spec.rules.keep
-        self._waited = 0.0
-        self._just_restarted = context.step > 0
-        # The other ranks wait for rank 0. If they slept too, each would stretch the other's sleep.
-        self._stretch = Stretch(1 if context.rank else spec.speed)
-        # What came during a stretch. It is obeyed after the report, which has the `save`.
+        # The other ranks wait for rank 0. If they slept too, each would lengthen the other's sleep.
+        self._slowdown = Slowdown(spec.speed if context.rank == 0 else 1)
+        # The orders that came during a slow-down. They are obeyed in the report, which has `save`.
         self._unread: deque[object] = deque()
-        measures = spec.rules.measures_memory and context.accelerator == "gpu"
-        self._peak = PeakMemory() if measures and context.rank == 0 else None
+        measures = rules.measures_memory and context.accelerator == "gpu"
+        self._memory = PeakMemory() if measures and context.rank == 0 else None
+        self._best_file = _BestStepFile(spec)
+        self._best_file.write(self._protocol.best.step)
 
-    def task_begins(self) -> None:
-        self._stretch.begin()
-        self.task_runs = True
+    # What the task and the integrations call.
 
     def report(
         self,
@@ -103,100 +106,68 @@ class Link:
         total: int | None,
         collective: bool,
     ) -> None:
-        with self._lock, self._stretched(save, total):
-            if collective and self._context.world_size > 1 and self._in_step and not self.stopped:
-                self._report_together(metrics, save, total)
-            elif self._reports and not self.stopped:
-                self._report(metrics, save, total)
-            else:
-                self._listen(None, until=0)
-            if self._stop and (self.stopped or not self._goes_on):
-                self.stopped = True
-                raise Stopped
+        with self._reporting:
+            can_move = save is not None and not self._protocol.next_step_is_last(total)
+            try:
+                self._slowdown.sleep(lambda: self._must_wake(can_move))
+                if collective and self._has_peers and not self.stopped:
+                    self._report_together(metrics, save, total)
+                elif self._speaks and not self.stopped:
+                    self._report(metrics, save, total)
+                else:
+                    self._perform(self._protocol.listen())
+                if self._protocol.must_unwind:
+                    self.stopped = True
+                    raise Stopped
+            finally:
+                self._slowdown.begin()  # the time inside `report` belongs to no step
 
     def close(self, metrics: dict[str, Any]) -> None:
-        if self._reports and metrics:
-            self._closing.update(metrics)
-            self._send(Closing(metrics))
+        if self._speaks:
+            self._perform(self._protocol.close(metrics))
 
     def limit_workers(self, counts: tuple[int, ...], reason: str) -> None:
-        if self._reports:
+        if self._speaks:
             self._send(Limit(counts, reason))
-
-    def returned(self, value: object, result: Result) -> None:
-        if os.getpid() != self._pid:
-            return
-        self._stretch.sleep(lambda: self._must_wake(can_move=False))
-        if not self._reports:
-            return
-        try:
-            self.close(closing_metrics(value))
-        except Exception as error:  # a mapping's own methods can raise anything
-            self.remark(f"The mapping that a task returned isn't recorded: {error!r:.300}")
-        if not self.stopped:
-            unsure = [_kept(report) for report in self._recent if report.step > self._recorded]
-            receipt = ResultFile(result.values, result.detail, unsure, self._closing)
-            with contextlib.suppress(OSError):
-                write_result_file(self._checkpoints.job_folder, self._checkpoints.trial, receipt)
-
-    @contextlib.contextmanager
-    def _stretched(self, save: SaveFunction | None, total: int | None) -> Iterator[None]:
-        """Stretches the step that has just ended. The time inside belongs to no step."""
-        can_move = save is not None and self._step + 1 not in (total, self._rules.max_t)
-        try:
-            self._stretch.sleep(lambda: self._must_wake(can_move))
-            yield
-        finally:
-            self._stretch.begin()
-
-    def _must_wake(self, can_move: bool) -> bool:
-        if self._stop or (can_move and self._asked_to_move):
-            return True
-        urgent = (Stop, Leave) if can_move else (Stop,)
-        with self._lock:
-            while not any(isinstance(message, urgent) for message in self._unread):
-                if not _readable(self._channel):
-                    return False
-                self._unread.append(self._receive())
-            return True
-
-    def _receive(self) -> object:
-        try:
-            return receive(self._channel)
-        except EOFError:
-            return Stop()
 
     def remark(self, text: str) -> None:
         if self._context.rank == 0 and os.getpid() == self._pid:
             self._send(Remark(text))
 
-    def finish(self, result: Result) -> None:
-        if result.how in ("returned", "stopped"):
-            self._tell_peak(last=True)
-        self._send(replace(result, waited=self._waited))
+    def best_checkpoint(self) -> Path | None:
+        """What `context.best_checkpoint` gives."""
+        best = self._protocol.best
+        if not self._spec.rules.keep_best:
+            if best.value is not None:
+                self.remark(_BEST_NOT_KEPT)
+            return None
+        if best.value != best.saved_value:
+            self.remark(_BEST_NOT_SAVED)
+        step = best.step if self._context.rank == 0 else self._best_file.read(default=best.step)
+        if step is None:
+            return None
+        damage = self._checkpoints.damage(step) if step < self._context.step else None
+        if damage:
+            raise OSError(f"the checkpoint of the best step, {step}, is damaged: {damage}")
+        return self._checkpoints.path(step)
 
-    def _tell_peak(self, last: bool = False) -> None:
-        if self._peak and (memory := self._peak.news(last)):
-            self._send(Peak(memory))
-
-    def _send(self, message: object) -> None:
-        with self._sending, contextlib.suppress(OSError):
-            self._channel.sendall(frame(message))
+    # What the rank calls around its task.
 
     def handle_sigterm(self) -> None:
-        """SLURM signals every process at once. A task that can save gets to its next report."""
+        """Lets a task that can save get to its next report. SLURM signals every process at once."""
+        protocol = self._protocol
 
         def handle(number: int, _: Any) -> None:
             if self._context.rank:
-                # Rank 0 needs this rank to finish the step that it will save.
                 timer = threading.Timer(_LAST_STEP_SECONDS, os._exit, [128 + number])
                 timer.daemon = True
                 timer.start()
                 return
-            if not self._can_save:
+            if not protocol.has_passed_save:
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
-            self.signalled, self._stop = True, self._stop or Stop(save=True)
+            self.signalled = True
+            protocol.stop = protocol.stop or Stop(save=True)
 
         def restore_in_child() -> None:
             if signal.getsignal(signal.SIGTERM) is handle:
@@ -205,141 +176,100 @@ class Link:
         signal.signal(signal.SIGTERM, handle)
         os.register_at_fork(after_in_child=restore_in_child)
 
-    def _hopes_to_save(self) -> bool:
-        """A task that offers a checkpoint only now and then may go on to its next one."""
-        self._patient_until = self._patient_until or time.monotonic() + _PATIENCE_SECONDS
-        return time.monotonic() < self._patient_until
+    def task_begins(self) -> None:
+        self._slowdown.begin()
+        self.task_runs = True
+
+    def task_returned(self, value: object, result: Result) -> None:
+        """Records the closing metrics in `value`, and leaves the result file."""
+        if os.getpid() != self._pid:
+            return
+        self._slowdown.sleep(lambda: self._must_wake(can_move=False))
+        if not self._speaks:
+            return
+        try:
+            self.close(closing_metrics(value))
+        except Exception as error:  # a mapping's own methods can raise anything
+            self.remark(f"The mapping that a task returned isn't recorded: {error!r:.300}")
+        if not self.stopped:
+            result_file = self._protocol.result_file(result)
+            with contextlib.suppress(OSError):
+                write_result_file(self._context.folder, self._context.trial, result_file)
+
+    def finish(self, result: Result) -> None:
+        """Sends the rank's last message."""
+        if result.how in ("returned", "stopped"):
+            self._send_peak(last=True)
+        self._send(replace(result, waited=self._protocol.waited))
+
+    # The protocol's actions.
 
     def _report_together(
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
+        environment = self._spec.environment
         if self._context.rank:
-            self._follower = self._follower or Follower(*meeting_place(self._environment))
-            with self._saving():
-                self._stop = Stop() if self._follower.follow(save) else None
+            self._follower = self._follower or Follower(*meeting_place(environment))
+            with self._keeping_save_error():
+                stops = self._follower.follow(save)
+            self._protocol.stop = Stop() if stops else None
         else:
             followers = self._context.world_size - 1
-            self._leader = self._leader or Leader(*meeting_place(self._environment), followers)
+            self._leader = self._leader or Leader(*meeting_place(environment), followers)
             self._report(metrics, save and self._leader.together(save), total)
-            self._leader.dismiss(stop=self._stop is not None and not self._goes_on)
+            self._leader.dismiss(stop=self._protocol.must_unwind)
 
     def _report(
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
-        rules = self._rules
-        self._goes_on = False
-        if self._just_restarted:
-            self._check_restart()
-        if rules.max_t is not None and self._step >= rules.max_t:
-            self._stop = Stop()
-            return
-        self._step += 1
-        if self._context.step and total and self._step == total + 1:
-            self.remark(restarts.PAST_TOTAL)
-        self._can_save |= save is not None
-        now = time.time() + self._clock_offset
-        waited = self._waited
-        self._waited = 0.0
-        cut = round(self._stretch.cut, 4)
-        self._recent.append(Report(self._step, metrics, now, save is not None, total, waited, cut))
-        self._tell_peak()
-        self._send(self._recent[-1])
-        score = self._score(metrics)
-        improved = score is not None and self.best.is_beaten_by(score)
-        due = time.monotonic() - self._saved_at >= rules.checkpoint_every
-        last = self._step in (total, rules.max_t)
-        wanted = save is not None and (due or ((last or improved) and rules.keep_best))
-        # A checkpoint is never ahead of the journal, or a crash could lose the steps between.
-        waits = wanted or (score is not None and self._is_judged(score))
-        waits |= save is not None and rules.rungs is None  # a pause needs this report's `save`
-        self._listen(save, until=self._step if waits else self._step - _MAX_AHEAD)
-        if self._stop and self._stop.save and not save and (self._can_save or self._latest):
-            self._goes_on = self._hopes_to_save()
-        asked = (self._asked_to_move and not last) or self._step == rules.leave_at
-        moves = asked and save is not None and not self._stop
-        if moves:
-            self._stop = Stop(save=True)
-        if self._stop and self._stop.save and save:
-            self._listen(save, until=self._step)
-        if save and (self._stop.save if self._stop else wanted):
-            self._save(save, score if improved and rules.keep_best else None)
-            if moves:
-                self._send(Leaving())
+        now = time.time() + self._spec.clock_offset
+        cut = round(self._slowdown.cut, 4)
+        try:
+            self._perform(self._protocol.report(metrics, save is not None, total, now, cut), save)
+        except BaseException:
+            self._perform(self._protocol.answer_save())
+            raise
 
-    def _check_restart(self) -> None:
-        """At the first report, by when a task has loaded its checkpoint if it ever does."""
-        self._just_restarted = False
-        if has_read("checkpoint"):
-            return
-        if has_read("step"):
-            self.remark(restarts.STEP_ONLY)
-            return
-        self.remark(restarts.BEGAN_AGAIN)
-        self._step = self._recorded = 0
-        self._rungs = list(self._rules.rungs or ())
-        self._latest = self._asked = None
-        self.best.forget()
-        self._checkpoints.keep_only([])
-
-    def _score(self, metrics: dict[str, Any]) -> float | None:
-        """The first objective, or any that has diverged."""
-        found: list[Any] = [metrics.get(name) for name in self._rules.metrics]
-        if not found or not all(isinstance(value, int | float) for value in found):
-            return None
-        return float(next((value for value in found if not math.isfinite(value)), found[0]))
-
-    def _is_judged(self, score: float) -> bool:
-        reached = bool(self._rungs) and self._step >= self._rungs[0]
-        self._rungs = [rung for rung in self._rungs if rung > self._step]
-        return reached or self._rules.rungs is None or not math.isfinite(score)
-
-    def _listen(self, save: SaveFunction | None, until: int) -> None:
-        """Take in what has arrived, and wait until the step `until` is recorded."""
-        while not (self._stop and not self._stop.save):
-            if self._recorded >= until and not self._unread and not _readable(self._channel):
+    def _perform(self, actions: Actions, save: SaveFunction | None = None) -> None:
+        answer = None
+        while True:
+            try:
+                action = actions.send(answer)
+            except StopIteration:
                 return
-            began = time.monotonic()
-            message = self._unread.popleft() if self._unread else self._receive()
-            self._waited += time.monotonic() - began
-            if isinstance(message, Recorded):
-                self._recorded = message.step
-            elif isinstance(message, Stop):
-                self._stop = message
-            elif isinstance(message, Leave):
-                self._asked_to_move = True
-            elif isinstance(message, Save):
-                self._save_on_request(save)
+            answer = self._perform_one(action, save)
 
-    def _save_on_request(self, save: SaveFunction | None) -> None:
-        """The sweep waits for the answer, also from a task that catches the error and goes on."""
+    def _perform_one(self, action: Action, save: SaveFunction | None) -> object:
+        if isinstance(action, ReceiveOrder):
+            return self._next_order(action.wait)
+        if isinstance(action, Report):
+            self._send_peak()
+            self._send(action)
+        elif isinstance(action, WriteCheckpoint):
+            assert save is not None
+            with self._keeping_save_error():
+                self._write_checkpoint(action.step, save)
+        elif isinstance(action, ShareBestStep):
+            self._best_file.write(action.step)
+        elif isinstance(action, KeepCheckpoints):
+            self._checkpoints.keep_only(action.steps)
+        elif isinstance(action, Remark):
+            self.remark(action.text)
+        else:
+            self._send(action)
+        return None
+
+    def _write_checkpoint(self, step: int, save: SaveFunction) -> None:
         try:
-            if save:
-                self._asked = self._step
-                self._save(save)
-        finally:
-            self._send(Saved(self._step if save and self._latest == self._step else None))
-
-    def _save(self, save: SaveFunction, new_best: float | None = None) -> None:
-        if self._latest != self._step:
-            with self._saving():
-                self._write(save)
-            self._latest, self._saved_at = self._step, time.monotonic()
-        if new_best is not None:
-            self.best.saved(self._step, new_best)
-        # PBT may still hand the checkpoint that it asked for to another trial.
-        self._checkpoints.keep_only([self._latest, self._asked, self.best.step])
-
-    def _write(self, save: SaveFunction) -> None:
-        try:
-            self._checkpoints.write(self._step, save)
+            self._checkpoints.write(step, save)
         except DiskFull:
             # Another trial may have taken the room for a moment. Other ranks can't be asked twice.
-            if self._leader or stays_full(self._checkpoints.job_folder):
+            if self._leader or stays_full(self._context.folder):
                 raise
-            self._checkpoints.write(self._step, save)
+            self._checkpoints.write(step, save)
 
     @contextlib.contextmanager
-    def _saving(self) -> Iterator[None]:
+    def _keeping_save_error(self) -> Iterator[None]:
         self.save_error = None
         try:
             yield
@@ -347,13 +277,99 @@ class Link:
             self.save_error = error
             raise
 
+    # The channel.
 
-def _kept(report: Report) -> dict[str, Any]:
-    """A report's fields in a receipt, which has no `cut` unless a stretch was cut."""
-    return {name: value for name, value in asdict(report).items() if value or name != "cut"}
+    def _send(self, message: object) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            self._channel.sendall(frame(message))
+
+    def _send_peak(self, last: bool = False) -> None:
+        memory = self._memory.news(last) if self._memory else None
+        if memory:
+            self._send(Peak(memory))
+
+    def _next_order(self, wait: bool) -> object:
+        if self._unread:
+            return self._unread.popleft()
+        if not wait and not _is_readable(self._channel):
+            return None
+        began = time.monotonic()
+        order = self._receive()
+        self._protocol.waited += time.monotonic() - began
+        return order
+
+    def _receive(self) -> object:
+        try:
+            return receive(self._channel)
+        except EOFError:
+            return Stop()
+
+    def _must_wake(self, can_move: bool) -> bool:
+        """Whether a slow-down is to end early. Orders that have come are put by, to look at."""
+        if self._protocol.stop or (can_move and self._protocol.asked_to_move):
+            return True
+        urgent = (Stop, Leave) if can_move else (Stop,)
+        with self._reporting:
+            while not any(isinstance(order, urgent) for order in self._unread):
+                if not _is_readable(self._channel):
+                    return False
+                self._unread.append(self._receive())
+            return True
 
 
-def _readable(channel: socket.socket) -> bool:
+class Slowdown:
+    """Slows a task's steps down to the speed of an emulated machine, by sleeping."""
+
+    def __init__(self, speed: float) -> None:
+        self._speed = speed
+        self._began: float | None = None
+        # The seconds that the latest sleep had left when it was woken.
+        self.cut = 0.0
+
+    def begin(self) -> None:
+        """The time from now on is the task's own."""
+        self._began = time.monotonic()
+
+    def sleep(self, must_wake: Callable[[], bool]) -> None:
+        """Returns when 1/speed times the task's own time has passed since `begin`."""
+        if self._speed == 1 or self._began is None:
+            return
+        end = self._began + (time.monotonic() - self._began) / self._speed
+        while time.monotonic() < end and not must_wake():
+            time.sleep(max(0, min(end - time.monotonic(), _NAP_SECONDS)))
+        self.cut = max(0.0, end - time.monotonic())
+
+
+class _BestStepFile:
+    """Where rank 0, which knows the best step from its reports, leaves it for the other ranks."""
+
+    def __init__(self, spec: RankSpec) -> None:
+        context = spec.context
+        self._context = context
+        self._is_writer = context.world_size > 1 and context.rank == 0 and spec.rules.keep_best
+        self._attempt = spec.name.partition("/")[0]
+        self._path = context.folder / f".trial{context.trial}-best.json"
+
+    def write(self, step: int | None) -> None:
+        if self._is_writer:
+            with contextlib.suppress(OSError):  # a full disk shows at the next checkpoint
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(self._path, json.dumps({self._attempt: step}))
+
+    def read(self, default: int | None) -> int | None:
+        try:
+            step: int | None = json.loads(self._path.read_text())[self._attempt]
+        except (OSError, ValueError, KeyError):
+            if self._context.nodes == 1:  # so rank 0 has yet to start
+                return default
+            raise RuntimeError(
+                f"best_checkpoint is on rank 0's machine, whose disk rank {self._context.rank} "
+                "doesn't see. Load it on rank 0, and broadcast the weights."
+            ) from None
+        return step
+
+
+def _is_readable(channel: socket.socket) -> bool:
     poll = select.poll()
     poll.register(channel, select.POLLIN)
     return bool(poll.poll(0))

@@ -26,7 +26,7 @@ from hetero.worker.messages import (
     frame,
     receive,
 )
-from hetero.worker.restarts import BEGAN_AGAIN, PAST_TOTAL, STEP_ONLY
+from hetero.worker.protocol import BEGAN_AGAIN, PAST_TOTAL, STEP_ONLY
 
 
 def link_after(folder, *messages, **keys):

@@ -99,8 +99,6 @@ class _Server:
             arguments = [Result("raised", detail=arguments[0])]
         if name == "stopped":
             return self._link.stopped
-        if name == "best_checkpoint":
-            return self._link.best.checkpoint()
         return getattr(self._link, name)(*arguments)
 
     def _report(

@@ -39,7 +39,7 @@ def _run(spec: RankSpec, channel: socket.socket, task: Any, loader: Any) -> bool
     has_left = False
     os.environ.update(spec.environment)
     threads.limit(spec.context.cpus)
-    set_context(spec.context, link.best.checkpoint)
+    set_context(spec.context, link.best_checkpoint)
     imports.when_imported("ray.tune", lambda tune: rank.forward_reports(tune, listening=True))
     reporting.set_listener(link)
     server.serve(link, spec.context, spec.program.snapshot, keeper=os.getpid())

@@ -70,7 +70,7 @@ def _become(spec: RankSpec, link: Link) -> None:
     unscored = bool(context.step and spec.rules.metrics) and spec.rules.best_value is None
     number = context.trial if spec.shown_as is None else spec.shown_as
     shown = replace(context, trial=number, scores_anew=unscored)
-    set_context(shown, link.best.checkpoint)
+    set_context(shown, link.best_checkpoint)
     _redirect_output(log_file(context.folder, context.rank))
     os.environ.clear()
     os.environ.update(spec.environment)

@@ -40,7 +40,6 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr("hetero.worker.stretch.time", clock)
     monkeypatch.setattr("hetero.worker.link.time", clock)
     return clock
 
@@ -89,7 +88,7 @@ def test_a_save_that_is_asked_for_in_the_sleep_follows_the_report_unstretched(tm
 
 def test_a_wait_for_the_driver_is_not_stretched(tmp_path, clock, monkeypatch):
     link, agent = slow_link(tmp_path)
-    monkeypatch.setattr(link, "_listen", lambda save, until: clock.sleep(100))
+    monkeypatch.setattr(link, "_next_order", lambda wait: clock.sleep(100))
     step(link, clock, 1)
     step(link, clock, 1)
     assert [receive(agent).time, receive(agent).time] == pytest.approx([4, 108])
@@ -99,7 +98,7 @@ def test_a_wait_for_the_driver_is_not_stretched(tmp_path, clock, monkeypatch):
 def test_a_task_that_never_reports_is_stretched_when_it_returns(tmp_path, clock, listening):
     link, _ = slow_link(tmp_path, listening=listening)
     clock.now += 2
-    link.returned(None, Result("returned"))
+    link.task_returned(None, Result("returned"))
     assert clock.now == pytest.approx(8)
 
 

@@ -1,0 +1,351 @@
+"""The report protocol: what rank 0 sends, waits for, saves and deletes in `hetero.report`.
+
+It does no I/O, and has no clock or thread of its own. Its generators yield actions, which the
+caller performs: `link.py` in a real rank, and `simulation/rank.py` in simulated time. An action is
+one of the classes below, or a message, which is to be sent.
+
+A task waits for the driver only where the scheduler decides, before it saves, and when it is
+`MAX_AHEAD` steps ahead of the journal.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from hetero.record.receipts import ResultFile
+from hetero.worker.context import Context
+from hetero.worker.messages import (
+    Closing,
+    Leave,
+    Leaving,
+    Message,
+    Recorded,
+    Remark,
+    Report,
+    ReportRules,
+    Result,
+    Save,
+    Saved,
+    Stop,
+)
+
+MAX_AHEAD = 200
+# How long a halted task may go on, to reach a report that can save. It is less than the 20 s after
+# which that task is killed, so that it can still unwind.
+PATIENCE_SECONDS = 15
+
+BEGAN_AGAIN = (
+    "A restarted task read neither context.checkpoint nor context.step, so it began again, and its "
+    "steps count from 1. No more trials are moved. To go on from the checkpoint, add:\n"
+    "    context = hetero.get_context()\n"
+    "    if context.checkpoint:\n"
+    "        load(context.checkpoint)  # all that save= has written there\n"
+    "    for epoch in range(context.step, epochs):"
+)
+STEP_ONLY = (
+    "A restarted task read context.step, but not context.checkpoint. Unless it keeps its own "
+    "state, it goes on from that step with an untrained model: load what save= has written."
+)
+PAST_TOTAL = (
+    "A restarted task has made more steps than the total that it reports, so it seems to train for "
+    "too long. Start its loop at context.step."
+)
+
+
+@dataclass(frozen=True)
+class ReceiveOrder:
+    """Send the driver's next order into the generator; None if there is none and `wait` is off."""
+
+    wait: bool
+
+
+@dataclass(frozen=True)
+class WriteCheckpoint:
+    """Call the report's `save`. If that raises, drop the generator and perform `answer_save`."""
+
+    step: int
+
+
+@dataclass(frozen=True)
+class ShareBestStep:
+    """Let the other ranks know which checkpoint is now the best."""
+
+    step: int | None
+
+
+@dataclass(frozen=True)
+class KeepCheckpoints:
+    """Delete all of the trial's checkpoints but these."""
+
+    steps: frozenset[int]
+
+
+Action = Message | ReceiveOrder | WriteCheckpoint | ShareBestStep | KeepCheckpoints
+Actions = Generator[Action, object, None]
+
+_WAIT = ReceiveOrder(wait=True)
+_POLL = ReceiveOrder(wait=False)
+
+
+@dataclass
+class BestStep:
+    """A trial's best so far, by the sweep's first metric."""
+
+    maximize: bool
+    # The best of the steps that have a checkpoint, and its value.
+    step: int | None = None
+    saved_value: float | None = None
+    # The best value of any step.
+    value: float | None = None
+
+    def observe(self, value: float) -> None:
+        if self._beats(value, self.value):
+            self.value = value
+
+    def deserves_checkpoint(self, value: float) -> bool:
+        """Whether no step that has a checkpoint is as good."""
+        return self._beats(value, self.saved_value)
+
+    def _beats(self, value: float, other: float | None) -> bool:
+        if not math.isfinite(value):
+            return False
+        if other is None:
+            return True
+        return value > other if self.maximize else value < other
+
+
+class ReportProtocol:
+    """One attempt's side of its talk with the driver.
+
+    `clock` gives monotonic seconds. `has_read` tells whether the task has looked at that field of
+    its context.
+    """
+
+    def __init__(
+        self,
+        rules: ReportRules,
+        context: Context,
+        clock: Callable[[], float],
+        has_read: Callable[[str], bool],
+    ) -> None:
+        self._rules = rules
+        self._clock = clock
+        self._has_read = has_read
+        self._first_step = context.step
+        self._restart_is_unchecked = context.step > 0
+
+        # Reports. The step of the latest, and the latest that the journal has.
+        self._step = context.step
+        self._recorded = context.step
+        self._rungs = sorted(rung for rung in rules.rungs or () if rung > context.step)
+        self._recent: deque[Report] = deque(maxlen=MAX_AHEAD + 1)
+        self._closing: dict[str, Any] = {}
+        # The caller adds the seconds that it waits for orders. The next report takes them along.
+        self.waited = 0.0
+
+        # Checkpoints. The latest one, and the one that the search may yet give to another trial.
+        self._latest = context.step if context.checkpoint else None
+        self._offered = rules.keep
+        self._saved_at = clock()
+        self._owes_save_answer = False
+        self.has_passed_save = False
+        self.best = BestStep(rules.maximize, value=rules.best_value)
+        if rules.best:
+            self.best.step, self.best.saved_value = rules.best
+
+        # The end. The caller may set `stop` too, as for a signal.
+        self.stop: Stop | None = None
+        self.asked_to_move = False
+        self._stop_is_put_off = False
+        self._patient_until: float | None = None
+
+    @property
+    def must_unwind(self) -> bool:
+        """After a report: whether it is to raise `Stopped` in the task."""
+        return self.stop is not None and not self._stop_is_put_off
+
+    def next_step_is_last(self, total: int | None) -> bool:
+        return self._step + 1 in (total, self._rules.max_t)
+
+    def report(
+        self,
+        metrics: dict[str, Any],
+        can_save: bool,
+        total: int | None,
+        time: float,
+        cut: float = 0.0,
+    ) -> Actions:
+        """One call of `hetero.report`. The arguments are those of its `Report`."""
+        rules = self._rules
+        self._stop_is_put_off = False
+        if self._restart_is_unchecked:
+            yield from self._check_restart()
+        if rules.max_t is not None and self._step >= rules.max_t:
+            self.stop = Stop()
+            return
+
+        is_last = self.next_step_is_last(total)
+        self._step += 1
+        if self._first_step and total and self._step == total + 1:
+            yield Remark(PAST_TOTAL)
+        self.has_passed_save |= can_save
+        report = Report(self._step, metrics, time, can_save, total, self.waited, cut)
+        self.waited = 0.0
+        self._recent.append(report)
+        yield report
+
+        score = self._score(metrics)
+        new_best = self._take_score(score)
+        wants_checkpoint = can_save and (new_best is not None or self._checkpoint_is_due(is_last))
+        # A checkpoint is never ahead of the journal, or a crash could lose the steps between.
+        must_wait = wants_checkpoint or self._scheduler_decides(score, can_save)
+        if score is not None:
+            self._pass_rungs()
+        yield from self._take_orders(can_save, self._step if must_wait else self._step - MAX_AHEAD)
+
+        if not can_save:
+            self._put_off_stop_until_a_save()
+        elif self.stop:
+            yield from self._save_before_stop(new_best)
+        elif (self.asked_to_move and not is_last) or self._step == rules.leave_at:
+            yield from self._leave(new_best)
+        elif wants_checkpoint:
+            yield from self._save(new_best)
+
+    def listen(self) -> Actions:
+        """In place of `report`, on a rank whose reports don't count: it only looks for a stop."""
+        return self._take_orders(can_save=False, until=0)
+
+    def answer_save(self) -> Actions:
+        """Answers a `Save`, if one is open. The sweep waits for that, also if `save` has raised."""
+        if self._owes_save_answer:
+            self._owes_save_answer = False
+            yield Saved(self._step if self._latest == self._step else None)
+
+    def close(self, metrics: dict[str, Any]) -> Actions:
+        """One call of `hetero.report` with `final=True`."""
+        if metrics:
+            self._closing.update(metrics)
+            yield Closing(metrics)
+
+    def result_file(self, result: Result) -> ResultFile:
+        """What a task that has returned leaves on disk, with the reports that may yet be lost."""
+        unsure = [_fields_of(report) for report in self._recent if report.step > self._recorded]
+        return ResultFile(result.values, result.detail, unsure, self._closing)
+
+    def _check_restart(self) -> Actions:
+        """At the first report, by when a task has loaded its checkpoint if it ever does."""
+        self._restart_is_unchecked = False
+        if self._has_read("checkpoint"):
+            return
+        if self._has_read("step"):
+            yield Remark(STEP_ONLY)
+            return
+        yield Remark(BEGAN_AGAIN)
+        self._step = self._recorded = 0
+        self._rungs = sorted(self._rules.rungs or ())
+        self._latest = None
+        self._offered = None
+        self.best = BestStep(self._rules.maximize)
+        yield ShareBestStep(None)
+        yield KeepCheckpoints(frozenset())
+
+    def _score(self, metrics: dict[str, Any]) -> float | None:
+        """The first objective, or any that has diverged. None unless the report has them all."""
+        found: list[Any] = [metrics.get(name) for name in self._rules.metrics]
+        if not found or not all(isinstance(value, int | float) for value in found):
+            return None
+        return float(next((value for value in found if not math.isfinite(value)), found[0]))
+
+    def _take_score(self, score: float | None) -> float | None:
+        """Gives the score back if a checkpoint of this step would be kept as the best."""
+        if score is None:
+            return None
+        self.best.observe(score)
+        return score if self._rules.keep_best and self.best.deserves_checkpoint(score) else None
+
+    def _checkpoint_is_due(self, is_last: bool) -> bool:
+        if is_last and self._rules.keep_best:
+            return True
+        return self._clock() - self._saved_at >= self._rules.checkpoint_every
+
+    def _scheduler_decides(self, score: float | None, can_save: bool) -> bool:
+        """Whether the driver may stop or pause the trial for this report."""
+        if self._rules.rungs is None:
+            return score is not None or can_save  # a pause needs this report's `save`
+        if score is None:
+            return False
+        return self._is_at_a_rung() or not math.isfinite(score)
+
+    def _is_at_a_rung(self) -> bool:
+        return bool(self._rungs) and self._step >= self._rungs[0]
+
+    def _pass_rungs(self) -> None:
+        while self._is_at_a_rung():
+            del self._rungs[0]
+
+    def _take_orders(self, can_save: bool, until: int) -> Actions:
+        """Obeys those that have come, and waits until the step `until` is in the journal.
+
+        A stop ends the wait, unless there is to be a checkpoint first.
+        """
+        while self.stop is None or self.stop.save:
+            order = yield _WAIT if self._recorded < until else _POLL
+            if order is None:
+                return
+            if isinstance(order, Recorded):
+                self._recorded = order.step
+            elif isinstance(order, Stop):
+                self.stop = order
+            elif isinstance(order, Leave):
+                self.asked_to_move = True
+            elif isinstance(order, Save):
+                yield from self._save_on_request(can_save)
+
+    def _save_on_request(self, can_save: bool) -> Actions:
+        if not can_save:
+            yield Saved(None)
+            return
+        self._offered = self._step
+        self._owes_save_answer = True
+        yield from self._save(new_best=None)
+        yield from self.answer_save()
+
+    def _put_off_stop_until_a_save(self) -> None:
+        """A halted task that passes `save` only now and then may go on to its next one."""
+        if self.stop and self.stop.save and (self.has_passed_save or self._latest):
+            if self._patient_until is None:
+                self._patient_until = self._clock() + PATIENCE_SECONDS
+            self._stop_is_put_off = self._clock() < self._patient_until
+
+    def _leave(self, new_best: float | None) -> Actions:
+        self.stop = Stop(save=True)
+        if (yield from self._save_before_stop(new_best)):
+            yield Leaving()
+
+    def _save_before_stop(self, new_best: float | None) -> Generator[Action, object, bool]:
+        """False if the stop wants no checkpoint. Such a one may also come during the wait."""
+        yield from self._take_orders(can_save=True, until=self._step)
+        if not (self.stop and self.stop.save):
+            return False
+        yield from self._save(new_best)
+        return True
+
+    def _save(self, new_best: float | None) -> Actions:
+        if self._latest != self._step:
+            yield WriteCheckpoint(self._step)
+            self._latest = self._step
+            self._saved_at = self._clock()
+        if new_best is not None:
+            self.best.step = self._step
+            self.best.saved_value = new_best
+            yield ShareBestStep(self._step)
+        kept = (self._latest, self._offered, self.best.step)
+        yield KeepCheckpoints(frozenset(step for step in kept if step is not None))
+
+
+def _fields_of(report: Report) -> dict[str, Any]:
+    """As a result file has them: with no `cut`, unless a slow-down was cut short."""
+    return {name: value for name, value in asdict(report).items() if value or name != "cut"}
