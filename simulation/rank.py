@@ -15,7 +15,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import write_result_file
 from hetero.worker.context import Context
-from hetero.worker.messages import Limit, Message, Peak, ReportRules, Result
+from hetero.worker.messages import MemoryPeak, Message, ReportRules, Result, WorkerLimit
 from hetero.worker.protocol import (
     Actions,
     KeepCheckpoints,
@@ -130,7 +130,7 @@ class SimulatedRank:
         yield task.start_seconds
         counts = task.worker_counts(trial)
         if counts:
-            self._send(Limit(counts, "its batch has to be split evenly"))
+            self._send(WorkerLimit(counts, "its batch has to be split evenly"))
         first = 1 if self._begins_again else self._context.step + 1
         length = self._budget or task.length(trial)
         for step in range(first, length + 1):
@@ -178,7 +178,7 @@ class SimulatedRank:
         if self._rules.measures_memory and self._placement.group.gpu:
             memory = self._world.task.memory(self._context.trial, self._point)
             if memory:
-                self._send(Peak(memory))
+                self._send(MemoryPeak(memory))
 
     def _report(self, step: int) -> Timeline:
         task = self._world.task

@@ -48,7 +48,7 @@ class CardGuard:
         return allowed
 
 
-class PeakMemory:
+class MemoryMeter:
     def __init__(self) -> None:
         self._told = 0
         self._ask_at = 0.0

@@ -34,7 +34,7 @@ from hetero.worker.results import (
 )
 from hetero.worker.script import imports, leftovers, sent_task
 from hetero.worker.script.call import CallFinder
-from hetero.worker.script.script_state import Arrival
+from hetero.worker.script.script_state import StateCheck
 
 Finish = Callable[[Result], NoReturn]
 
@@ -60,7 +60,7 @@ def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
         loader = running.config_loader if running else None
         finish(run_task(spec, link, guard, task, loader))
 
-    arrival = Arrival(program.state, program.script, program.snapshot, link.remark)
+    arrival = StateCheck(program.state, program.script, program.snapshot, link.remark)
 
     def arrive(task: Any, loader: Any) -> NoReturn:
         """No error may get back to Hydra or the script, which would handle it as their own."""

@@ -17,18 +17,18 @@ from typing import Any
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import DiskFull, stays_full, write_whole
 from hetero.record.receipts import write_result_file
-from hetero.worker.cards import PeakMemory
+from hetero.worker.cards import MemoryMeter
 from hetero.worker.collective import Follower, Leader, SaveFunction, meeting_place
 from hetero.worker.context import has_read
 from hetero.worker.messages import (
     Leave,
-    Limit,
-    Peak,
+    MemoryPeak,
     RankSpec,
     Remark,
-    Report,
     Result,
+    StepReport,
     Stop,
+    WorkerLimit,
     frame,
     receive,
 )
@@ -41,7 +41,7 @@ from hetero.worker.protocol import (
     ShareBestStep,
     WriteCheckpoint,
 )
-from hetero.worker.reporting import Stopped, Sweep, closing_metrics
+from hetero.worker.reporting import Stopped, SweepInfo, closing_metrics
 
 # How long the other ranks outlive a SIGTERM, since rank 0 needs them for the step that it saves.
 _LAST_STEP_SECONDS = 20
@@ -65,7 +65,7 @@ class Link:
     def __init__(self, channel: socket.socket, spec: RankSpec) -> None:
         context = spec.context
         rules = spec.rules
-        self.sweep = Sweep(rules.metrics, rules.first_workers)
+        self.sweep = SweepInfo(rules.metrics, rules.first_workers)
         # Whether `report` has raised `Stopped`: at all, and for a descendant.
         self.stopped = False
         self.stopped_a_child = False
@@ -93,7 +93,7 @@ class Link:
         # The orders that came during a slow-down. They are obeyed in the report, which has `save`.
         self._unread: deque[object] = deque()
         measures = rules.measures_memory and context.accelerator == "gpu"
-        self._memory = PeakMemory() if measures and context.rank == 0 else None
+        self._memory = MemoryMeter() if measures and context.rank == 0 else None
         self._best_file = _BestStepFile(spec)
         self._best_file.write(self._protocol.best.step)
 
@@ -128,7 +128,7 @@ class Link:
 
     def limit_workers(self, counts: tuple[int, ...], reason: str) -> None:
         if self._speaks:
-            self._send(Limit(counts, reason))
+            self._send(WorkerLimit(counts, reason))
 
     def remark(self, text: str) -> None:
         if self._context.rank == 0 and os.getpid() == self._pid:
@@ -242,7 +242,7 @@ class Link:
     def _perform_one(self, action: Action, save: SaveFunction | None) -> object:
         if isinstance(action, ReceiveOrder):
             return self._next_order(action.wait)
-        if isinstance(action, Report):
+        if isinstance(action, StepReport):
             self._send_peak()
             self._send(action)
         elif isinstance(action, WriteCheckpoint):
@@ -286,7 +286,7 @@ class Link:
     def _send_peak(self, last: bool = False) -> None:
         memory = self._memory.news(last) if self._memory else None
         if memory:
-            self._send(Peak(memory))
+            self._send(MemoryPeak(memory))
 
     def _next_order(self, wait: bool) -> object:
         if self._unread:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import Context
-from hetero.worker.script.call import Wanted
+from hetero.worker.script.call import WantedCall
 from hetero.worker.script.script_state import ScriptState
 
 HEADER = struct.Struct("!Q")
@@ -25,7 +25,7 @@ class Program:
     argv: tuple[str, ...]
     sys_path: tuple[str, ...]
     snapshot: Snapshot
-    wanted: Wanted
+    wanted: WantedCall
     # Hydra 1.4's list of what a config may instantiate.
     whitelist: bytes
     # Either the script (or its module) is run again up to its @hydra.main call...
@@ -99,7 +99,7 @@ class CheckSpec:
 
 
 @dataclass(frozen=True)
-class Report:
+class StepReport:
     step: int
     metrics: dict[str, Any]
     time: float
@@ -112,19 +112,19 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Closing:
+class ClosingMetrics:
     metrics: dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Peak:
+class MemoryPeak:
     """The most GPU memory that rank 0 has held so far, in bytes."""
 
     memory: int
 
 
 @dataclass(frozen=True)
-class Limit:
+class WorkerLimit:
     """The only numbers of workers at which the trial can go on from its checkpoints."""
 
     counts: tuple[int, ...]
@@ -132,7 +132,7 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SaveAnswer:
     """The answer to `Save`. The step is None if the report had no `save`."""
 
     step: int | None
@@ -198,12 +198,12 @@ class Leave:
 
 
 @dataclass(frozen=True)
-class Leaving:
+class LeaveAnswer:
     """The answer to `Leave`: the checkpoint is written, and the task unwinds."""
 
 
 # What rank 0 says while it runs.
-Message = Report | Closing | Peak | Limit | Saved | Leaving | Remark
+Message = StepReport | ClosingMetrics | MemoryPeak | WorkerLimit | SaveAnswer | LeaveAnswer | Remark
 
 
 def frame(message: object) -> bytes:
@@ -228,3 +228,11 @@ def _read(channel: socket.socket, size: int) -> bytearray:
             raise EOFError
         data += chunk
     return data
+
+
+Report = StepReport  # FORWARD
+Closing = ClosingMetrics  # FORWARD
+Peak = MemoryPeak  # FORWARD
+Limit = WorkerLimit  # FORWARD
+Saved = SaveAnswer  # FORWARD
+Leaving = LeaveAnswer  # FORWARD

@@ -17,17 +17,17 @@ from typing import Any
 from hetero.record.receipts import ResultFile
 from hetero.worker.context import Context
 from hetero.worker.messages import (
-    Closing,
+    ClosingMetrics,
     Leave,
-    Leaving,
+    LeaveAnswer,
     Message,
     Recorded,
     Remark,
-    Report,
     ReportRules,
     Result,
     Save,
-    Saved,
+    SaveAnswer,
+    StepReport,
     Stop,
 )
 
@@ -140,7 +140,7 @@ class ReportProtocol:
         self._step = context.step
         self._recorded = context.step
         self._rungs = sorted(rung for rung in rules.rungs or () if rung > context.step)
-        self._recent: deque[Report] = deque(maxlen=MAX_AHEAD + 1)
+        self._recent: deque[StepReport] = deque(maxlen=MAX_AHEAD + 1)
         self._closing: dict[str, Any] = {}
         # The caller adds the seconds that it waits for orders. The next report takes them along.
         self.waited = 0.0
@@ -177,7 +177,7 @@ class ReportProtocol:
         time: float,
         cut: float = 0.0,
     ) -> Actions:
-        """One call of `hetero.report`. The arguments are those of its `Report`."""
+        """One call of `hetero.report`. The arguments are those of its `StepReport`."""
         rules = self._rules
         self._stop_is_put_off = False
         if self._restart_is_unchecked:
@@ -191,7 +191,7 @@ class ReportProtocol:
         if self._first_step and total and self._step == total + 1:
             yield Remark(PAST_TOTAL)
         self.has_passed_save |= can_save
-        report = Report(self._step, metrics, time, can_save, total, self.waited, cut)
+        report = StepReport(self._step, metrics, time, can_save, total, self.waited, cut)
         self.waited = 0.0
         self._recent.append(report)
         yield report
@@ -222,13 +222,13 @@ class ReportProtocol:
         """Answers a `Save`, if one is open. The sweep waits for that, also if `save` has raised."""
         if self._owes_save_answer:
             self._owes_save_answer = False
-            yield Saved(self._step if self._latest == self._step else None)
+            yield SaveAnswer(self._step if self._latest == self._step else None)
 
     def close(self, metrics: dict[str, Any]) -> Actions:
         """One call of `hetero.report` with `final=True`."""
         if metrics:
             self._closing.update(metrics)
-            yield Closing(metrics)
+            yield ClosingMetrics(metrics)
 
     def result_file(self, result: Result) -> ResultFile:
         """What a task that has returned leaves on disk, with the reports that may yet be lost."""
@@ -306,7 +306,7 @@ class ReportProtocol:
 
     def _save_on_request(self, can_save: bool) -> Actions:
         if not can_save:
-            yield Saved(None)
+            yield SaveAnswer(None)
             return
         self._offered = self._step
         self._owes_save_answer = True
@@ -323,7 +323,7 @@ class ReportProtocol:
     def _leave(self, new_best: float | None) -> Actions:
         self.stop = Stop(save=True)
         if (yield from self._save_before_stop(new_best)):
-            yield Leaving()
+            yield LeaveAnswer()
 
     def _save_before_stop(self, new_best: float | None) -> Generator[Action, object, bool]:
         """False if the stop wants no checkpoint. Such a one may also come during the wait."""
@@ -346,6 +346,6 @@ class ReportProtocol:
         yield KeepCheckpoints(frozenset(step for step in kept if step is not None))
 
 
-def _fields_of(report: Report) -> dict[str, Any]:
+def _fields_of(report: StepReport) -> dict[str, Any]:
     """As a result file has them: with no `cut`, unless a slow-down was cut short."""
     return {name: value for name, value in asdict(report).items() if value or name != "cut"}

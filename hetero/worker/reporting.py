@@ -22,7 +22,7 @@ class Stopped(BaseException):
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepInfo:
     """What an integration needs to know of the sweep."""
 
     metrics: tuple[str, ...] = ()
@@ -30,10 +30,10 @@ class Sweep:
     first_workers: int | None = None
 
 
-class Listener(Protocol):
+class TrialLink(Protocol):
     """The trial, as `report` and the integrations see it."""
 
-    sweep: Sweep
+    sweep: SweepInfo
 
     @property
     def stopped(self) -> bool: ...
@@ -56,7 +56,7 @@ class Listener(Protocol):
 
 
 # By process, since a fork inherits its rank's.
-_listeners: dict[int, Listener] = {}
+_listeners: dict[int, TrialLink] = {}
 
 
 def report(
@@ -101,7 +101,7 @@ def report(
         trial.report(plain, save, None if total is None else int(total), collective)
 
 
-def listener() -> Listener | None:
+def listener() -> TrialLink | None:
     """None in a plain run."""
     if os.getpid() in _listeners:
         return _listeners[os.getpid()]
@@ -140,7 +140,7 @@ def _within_limits(plain: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def set_listener(link: Listener) -> None:
+def set_listener(link: TrialLink) -> None:
     _listeners[os.getpid()] = link
 
 
@@ -178,3 +178,6 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if number is not None:
         return number
     return _plain(value.tolist(), depth) if hasattr(value, "tolist") else str(value)
+
+
+Sweep = SweepInfo  # FORWARD

@@ -15,13 +15,13 @@ from hetero.worker.context import set_context
 from hetero.worker.link import Link
 from hetero.worker.messages import (
     Leave,
-    Leaving,
+    LeaveAnswer,
     RankSpec,
     Recorded,
     Remark,
     ReportRules,
     Save,
-    Saved,
+    SaveAnswer,
     Stop,
     frame,
     receive,
@@ -58,7 +58,7 @@ def test_a_move_waits_for_a_report_that_can_save_and_never_takes_the_last(tmp_pa
     link.report({}, save, 2, False)
     with pytest.raises(Stopped):
         link.report({}, save, 9, False)
-    assert [receive(agent) for _ in range(4)][-1] == Leaving()
+    assert [receive(agent) for _ in range(4)][-1] == LeaveAnswer()
     assert Checkpoints(tmp_path, 0).steps() == [3]
 
 
@@ -131,7 +131,7 @@ def test_the_sweep_is_answered_when_the_save_that_it_asked_for_fails(tmp_path):
     link, agent = link_after(tmp_path, Save())
     with pytest.raises(ZeroDivisionError):
         link.report({}, lambda folder: 1 / 0, None, False)
-    assert [receive(agent) for _ in range(2)][-1] == Saved(None)
+    assert [receive(agent) for _ in range(2)][-1] == SaveAnswer(None)
     assert isinstance(link.save_error, ZeroDivisionError)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hetero.worker.script.origins import Origins
+from hetero.worker.script.origins import DataFlow
 
 
 @pytest.mark.parametrize(
@@ -19,9 +19,9 @@ from hetero.worker.script.origins import Origins
     ],
 )
 def test_a_variable_is_placed_if_it_is_computed_from_where_the_process_runs(source, placed):
-    assert Origins([source.encode()]).is_placed(["X"], elsewhere=False) == placed
+    assert DataFlow([source.encode()]).is_placed(["X"], elsewhere=False) == placed
 
 
 def test_a_path_is_placed_only_on_another_machine():
-    origins = Origins([b"HERE = Path(__file__).parent\nX = HERE / 'data'"])
+    origins = DataFlow([b"HERE = Path(__file__).parent\nX = HERE / 'data'"])
     assert [origins.is_placed(["X"], elsewhere) for elsewhere in (False, True)] == [False, True]

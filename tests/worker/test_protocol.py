@@ -8,16 +8,16 @@ import pytest
 
 from hetero import Context
 from hetero.worker.messages import (
-    Closing,
+    ClosingMetrics,
     Leave,
-    Leaving,
+    LeaveAnswer,
     Recorded,
     Remark,
-    Report,
     ReportRules,
     Result,
     Save,
-    Saved,
+    SaveAnswer,
+    StepReport,
     Stop,
 )
 from hetero.worker.protocol import (
@@ -71,7 +71,7 @@ class Rank:
             except StopIteration:
                 return done
             answer = None
-            if isinstance(action, Report):
+            if isinstance(action, StepReport):
                 self.reports.append(action)
                 done.append(action.step)
             elif not isinstance(action, ReceiveOrder):
@@ -145,7 +145,7 @@ def test_a_step_is_saved_if_it_beats_the_best_that_has_a_checkpoint():
 def test_a_checkpoint_that_was_asked_for_is_written_once_answered_and_kept():
     rank = Rank(checkpoint_every=0)
     rank.orders += [Recorded(1), Save()]
-    assert rank.report() == [1, WriteCheckpoint(1), keep(1), Saved(1), keep(1)]
+    assert rank.report() == [1, WriteCheckpoint(1), keep(1), SaveAnswer(1), keep(1)]
     assert rank.report()[-1] == keep(1, 2)
 
 
@@ -156,14 +156,14 @@ def test_an_earlier_attempt_s_offered_checkpoint_is_kept():
 def test_a_report_with_no_save_says_so_when_it_is_asked_to_save():
     rank = Rank()
     rank.orders.append(Save())
-    assert rank.report(can_save=False) == [1, Saved(None)]
+    assert rank.report(can_save=False) == [1, SaveAnswer(None)]
 
 
-@pytest.mark.parametrize(("order", "answers"), [(Save(), [Saved(None)]), (Recorded(1), [])])
+@pytest.mark.parametrize(("order", "answers"), [(Save(), [SaveAnswer(None)]), (Recorded(1), [])])
 def test_a_save_that_raises_is_answered_once_if_it_was_asked_for(order, answers):
     protocol = Rank(checkpoint_every=0).protocol
     actions = protocol.report({}, True, None, 0.0)
-    assert [type(next(actions)), type(next(actions))] == [Report, ReceiveOrder]
+    assert [type(next(actions)), type(next(actions))] == [StepReport, ReceiveOrder]
     action = actions.send(order)
     if isinstance(action, ReceiveOrder):
         action = next(actions)
@@ -209,7 +209,7 @@ def test_a_move_takes_the_first_report_that_can_save_and_is_not_the_last():
     rank.orders.append(Leave())
     assert [rank.report(can_save=False), rank.report(total=2)] == [[1], [2]]
     assert not rank.protocol.must_unwind
-    assert rank.report() == [3, WAIT, WriteCheckpoint(3), keep(3), Leaving()]
+    assert rank.report() == [3, WAIT, WriteCheckpoint(3), keep(3), LeaveAnswer()]
     assert rank.protocol.must_unwind
 
 
@@ -259,8 +259,10 @@ def test_the_result_file_has_the_closing_metrics_and_the_reports_that_may_be_los
     rank.report(1.0)
     rank.orders.append(Recorded(1))
     rank.report(2.0)
-    assert [*rank.protocol.close({}), *rank.protocol.close({"test": 3})] == [Closing({"test": 3})]
+    assert [*rank.protocol.close({}), *rank.protocol.close({"test": 3})] == [
+        ClosingMetrics({"test": 3})
+    ]
     left = rank.protocol.result_file(Result("returned", (2.0,)))
     assert (left.values, left.closing) == ((2.0,), {"test": 3})
-    assert [Report(**fields) for fields in left.reports] == rank.reports[1:]
+    assert [StepReport(**fields) for fields in left.reports] == rank.reports[1:]
     assert "cut" not in left.reports[0]

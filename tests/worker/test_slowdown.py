@@ -10,7 +10,7 @@ from hetero.record.checkpoints import Checkpoints
 from hetero.worker.link import Link
 from hetero.worker.messages import (
     Leave,
-    Leaving,
+    LeaveAnswer,
     RankSpec,
     Recorded,
     ReportRules,
@@ -126,7 +126,7 @@ def test_a_move_ends_the_sleep_and_the_report_says_how_much_was_cut(tmp_path, cl
         step(link, clock, 10, save=lambda folder: None)
     report = receive(agent)
     assert clock.now < 10.1 and report.time + report.cut == pytest.approx(40)
-    assert receive(agent) == Leaving()
+    assert receive(agent) == LeaveAnswer()
 
 
 @pytest.mark.parametrize(("save", "total"), [(None, None), (lambda folder: None, 1)])

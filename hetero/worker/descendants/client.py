@@ -12,7 +12,7 @@ from hetero.worker import context
 from hetero.worker.collective import Follower, Leader, SaveFunction
 from hetero.worker.descendants import address
 from hetero.worker.descendants.ranks import placed
-from hetero.worker.reporting import Stopped, Sweep
+from hetero.worker.reporting import Stopped, SweepInfo
 
 _found: dict[int, "Ancestor | None"] = {}
 
@@ -32,7 +32,7 @@ class Ancestor:
     def __init__(self, name: str) -> None:
         self._name = name
         self._trial: context.Context
-        self.sweep: Sweep
+        self.sweep: SweepInfo
         self._trial, self.sweep, self._key, self._run = self._ask("hello", _unfrozen_files())
         self._leader: Leader | None = None
         self._follower: Follower | None = None

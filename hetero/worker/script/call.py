@@ -9,14 +9,14 @@ _HOW = ("-m", "--multirun", "hydra/sweeper=", "hydra/launcher=", "hydra.mode=")
 
 
 @dataclass(frozen=True)
-class Call:
+class MainCall:
     task: str
     config_name: str | None
     # As the script had left them.
     arguments: tuple[str, ...]
 
     @classmethod
-    def now(cls, task: Any, config_name: str | None) -> "Call":
+    def now(cls, task: Any, config_name: str | None) -> "MainCall":
         name = getattr(task, "__qualname__", type(task).__qualname__)
         return cls(f"{getattr(task, '__module__', '')}.{name}", config_name, tuple(sys.argv[1:]))
 
@@ -28,8 +28,8 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Wanted:
-    call: Call
+class WantedCall:
+    call: MainCall
     # The sweeps of the same kind that the driver's script had launched before.
     earlier: int = 0
     # Whether one of those had the same arguments and the same variables.
@@ -37,14 +37,14 @@ class Wanted:
 
 
 class CallFinder:
-    def __init__(self, wanted: Wanted, same_state: Callable[[Any], bool]) -> None:
+    def __init__(self, wanted: WantedCall, same_state: Callable[[Any], bool]) -> None:
         self._wanted = wanted
         self._same_state = same_state
         self._passed = 0
 
     def is_wanted(self, task: Any, config_name: str | None) -> bool:
         """The count alone would miss it where the script skips the sweeps that are done."""
-        call = Call.now(task, config_name)
+        call = MainCall.now(task, config_name)
         wanted = self._wanted
         if call.kind != wanted.call.kind:
             return False
@@ -52,3 +52,7 @@ class CallFinder:
         if self._passed > wanted.earlier:
             return True
         return call == wanted.call and not wanted.has_twin and self._same_state(task)
+
+
+Call = MainCall  # FORWARD
+Wanted = WantedCall  # FORWARD

@@ -19,7 +19,7 @@ _SEEDING = "<>"
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Origins:
+class DataFlow:
     """It goes by names alone, whatever their module or scope."""
 
     def __init__(self, sources: Iterable[bytes]) -> None:

@@ -23,7 +23,7 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.worker.messages import Program
 from hetero.worker.pickling import dump, dump_by_value
 from hetero.worker.script import imports, sent_task
-from hetero.worker.script.call import Call, Wanted
+from hetero.worker.script.call import MainCall, WantedCall
 from hetero.worker.script.script_state import ScriptState, take_state
 from hetero.worker.script.variables import Place
 
@@ -147,7 +147,7 @@ class Entry:
         self._config = config
         # `@hydra.main` drops what a sweeper returns.
         self.wants_jobs = "hydra.main" not in _calling_modules()
-        self._call = Call.now(task, config.hydra.job.config_name)
+        self._call = MainCall.now(task, config.hydra.job.config_name)
         self._digests: Mapping[Place, str] = {}
         self.earlier = list(self._all)
         if self.command:
@@ -170,7 +170,7 @@ class Entry:
             argv=command.argv if command else tuple(sys.argv),
             sys_path=tuple(os.path.abspath(entry) for entry in sys.path),
             snapshot=snapshot,
-            wanted=Wanted(self._call, len(alike), twin),
+            wanted=WantedCall(self._call, len(alike), twin),
             whitelist=pickle.dumps(getattr(self._context, "execution_whitelist", None)),
             script=command.script if command else None,
             module=command.module if command else None,

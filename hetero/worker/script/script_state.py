@@ -20,7 +20,7 @@ from typing import Any
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import has_read
 from hetero.worker.script import imports, project_modules, variables
-from hetero.worker.script.origins import Origins
+from hetero.worker.script.origins import DataFlow
 from hetero.worker.script.variables import TASK, Place, Variable
 
 # For all values together. They travel with every attempt.
@@ -67,7 +67,7 @@ def take_state(task: Any, script: str, snapshot: Snapshot) -> ScriptState:
     return ScriptState((socket.gethostname(), script), names, digests, _pickles(plain))
 
 
-class Arrival:
+class StateCheck:
     """In a rank, from before its script runs."""
 
     def __init__(
@@ -171,8 +171,8 @@ class Arrival:
                 os.environ[name] = before
 
     @functools.cached_property
-    def _origins(self) -> Origins:
-        return Origins(project_modules.sources(self._wanted.modules, self._snapshot))
+    def _origins(self) -> DataFlow:
+        return DataFlow(project_modules.sources(self._wanted.modules, self._snapshot))
 
 
 def _digest(variable: Variable) -> str:
