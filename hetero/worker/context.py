@@ -1,4 +1,7 @@
-"""What a task can know about its trial and its placement."""
+"""What a task can know about its trial and its placement, and which of that it has looked at.
+
+`get_context` is in `reporting.py`, since a process that a task has started must ask its rank.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
+
+
+class Stopped(BaseException):
+    """Raised by `report` to unwind a task that is pruned, paused or interrupted. Let it pass."""
+
+
+@dataclass(frozen=True)
+class SweepInfo:
+    """What an integration needs to know of the sweep."""
+
+    metrics: tuple[str, ...] = ()
+    # What all trials asked for at the first launch, if that was one number.
+    first_workers: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,25 +90,35 @@ _read: set[str] = set()
 _PROCESS_ID = os.urandom(16)
 
 
-def get_context() -> Context:
-    """The context of the running trial, or of this process in a plain run."""
-    global _current, _find_best
-    if _rank_pid != os.getpid():
-        from hetero.worker.descendants.client import ancestor
+def get_context() -> Context:  # UNTIL-LEAD
+    from hetero.worker import reporting
 
-        rank = ancestor()
-        if rank:
-            _current = replace(rank.context, _is_watched=True)
-            _find_best = rank.best_checkpoint
+    return reporting.get_context()
+
+
+def current_context() -> Context:
+    """The one that was last set or inherited, or else that of a plain run."""
     return _current or _plain_context()
 
 
+def is_rank() -> bool:
+    """Whether the context was set in this very process, and not in one that it is a fork of."""
+    return _rank_pid == os.getpid()
+
+
 def set_context(context: Context, find_best: Callable[[], Path | None] | None = None) -> None:
-    global _current, _find_best, _rank_pid
-    _current = replace(context, _is_watched=True)
-    _find_best = find_best
+    """Makes this process a rank, which has read nothing of its context yet."""
+    global _rank_pid
+    inherit_context(context, find_best)
     _rank_pid = os.getpid()
     _read.clear()
+
+
+def inherit_context(context: Context, find_best: Callable[[], Path | None] | None) -> None:
+    """For a descendant of a rank. `find_best` answers for `best_checkpoint`."""
+    global _current, _find_best
+    _current = replace(context, _is_watched=True)
+    _find_best = find_best
 
 
 def names_read() -> set[str]:

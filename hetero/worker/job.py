@@ -21,9 +21,9 @@ from omegaconf import OmegaConf
 
 from hetero.internals.hydra import callbacks_of, frozen_sources, intercept_main
 from hetero.worker.cards import CardGuard
+from hetero.worker.context import Stopped
 from hetero.worker.link import Link
 from hetero.worker.messages import RankSpec, Result
-from hetero.worker.reporting import Stopped
 from hetero.worker.results import (
     TaskExit,
     describe_error,

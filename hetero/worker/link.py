@@ -19,7 +19,7 @@ from hetero.record.files import DiskFull, stays_full, write_whole
 from hetero.record.receipts import write_result_file
 from hetero.worker.cards import MemoryMeter
 from hetero.worker.collective import Follower, Leader, SaveFunction, meeting_place
-from hetero.worker.context import has_read
+from hetero.worker.context import Stopped, SweepInfo, has_read
 from hetero.worker.messages import (
     Leave,
     MemoryPeak,
@@ -41,7 +41,7 @@ from hetero.worker.protocol import (
     ShareBestStep,
     WriteCheckpoint,
 )
-from hetero.worker.reporting import Stopped, SweepInfo, closing_metrics
+from hetero.worker.reporting import closing_metrics
 
 # How long the other ranks outlive a SIGTERM, since rank 0 needs them for the step that it saves.
 _LAST_STEP_SECONDS = 20

@@ -1,4 +1,7 @@
-"""`hetero.report`, as a task calls it."""
+"""`hetero.report` and `hetero.get_context`, as a task calls them, in a rank or any descendant.
+
+`own_code.py` knows hetero's package by this file, so it must keep its name.
+"""
 
 from __future__ import annotations
 
@@ -7,27 +10,19 @@ import math
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+from hetero.worker.context import Context, SweepInfo, current_context, inherit_context, is_rank
+from hetero.worker.context import Stopped as Stopped  # FORWARD
+
+if TYPE_CHECKING:
+    from hetero.worker.descendants.client import Ancestor
 
 MAX_REPORT_BYTES = 1 << 20
 MAX_METRICS = 10_000
 # Deeper lists could pass here, and still overflow the stack of a process that reads them.
 _MAX_DEPTH = 64
-
-
-class Stopped(BaseException):
-    """Raised by `report` to unwind a task that is pruned, paused or interrupted. Let it pass."""
-
-
-@dataclass(frozen=True)
-class SweepInfo:
-    """What an integration needs to know of the sweep."""
-
-    metrics: tuple[str, ...] = ()
-    # What all trials asked for at the first launch, if that was one number.
-    first_workers: int | None = None
 
 
 class TrialLink(Protocol):
@@ -57,6 +52,14 @@ class TrialLink(Protocol):
 
 # By process, since a fork inherits its rank's.
 _listeners: dict[int, TrialLink] = {}
+
+
+def get_context() -> Context:
+    """The context of the running trial, or of this process in a plain run."""
+    rank = None if is_rank() else _ancestor()
+    if rank:
+        inherit_context(rank.context, rank.best_checkpoint)
+    return current_context()
 
 
 def report(
@@ -105,12 +108,17 @@ def listener() -> TrialLink | None:
     """None in a plain run."""
     if os.getpid() in _listeners:
         return _listeners[os.getpid()]
-    from hetero.worker.descendants.client import ancestor
-
-    rank = ancestor()
+    rank = _ancestor()
     if rank is None and _listeners:
         raise RuntimeError("hetero.report was called in a child process, which needs Linux.")
     return rank
+
+
+def _ancestor() -> Ancestor | None:
+    # Late, so that `import hetero` doesn't load multiprocessing.
+    from hetero.worker.descendants.client import ancestor
+
+    return ancestor()
 
 
 def closing_metrics(returned: object) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hetero.errors import suggestion
-from hetero.worker.context import Context, get_context
+from hetero.worker.context import Context
+from hetero.worker.reporting import get_context
 
 NAMES = tuple(field.name for field in fields(Context) if not field.name.startswith("_"))
 

@@ -14,12 +14,11 @@ from omegaconf import ListConfig
 
 from hetero.internals.hydra import returned_by
 from hetero.record.files import NO_ROOM, DiskFull, is_full, stays_full
-from hetero.worker.context import get_context
 from hetero.worker.hints import hint_for
 from hetero.worker.link import Link
 from hetero.worker.messages import Result
 from hetero.worker.pickling import dump
-from hetero.worker.reporting import as_number
+from hetero.worker.reporting import as_number, get_context
 
 _ABOUT_A_CARD = re.compile(r"\b(cuda|cudnn|cublas|nccl|nvidia|gpu)|kernel image", re.IGNORECASE)
 _SHOWN_BEFORE_A_HINT = 150

@@ -10,9 +10,9 @@ from typing import Any
 
 from hetero.worker import context
 from hetero.worker.collective import Follower, Leader, SaveFunction
+from hetero.worker.context import Stopped, SweepInfo
 from hetero.worker.descendants import address
 from hetero.worker.descendants.ranks import placed
-from hetero.worker.reporting import Stopped, SweepInfo
 
 _found: dict[int, "Ancestor | None"] = {}
 

@@ -18,11 +18,11 @@ import psutil
 from hetero.record.code.snapshot import Snapshot
 from hetero.text import some_of
 from hetero.worker import context
+from hetero.worker.context import Stopped
 from hetero.worker.descendants import address
 from hetero.worker.descendants.ranks import torchrun_id
 from hetero.worker.link import Link
 from hetero.worker.messages import Result
-from hetero.worker.reporting import Stopped
 
 # From the end of a process that was stopped. A pool would wait for its result for ever.
 _UNWIND_SECONDS = 10

@@ -8,7 +8,7 @@ from typing import Any
 
 from hetero.worker import job, reporting
 from hetero.worker.cards import CardGuard
-from hetero.worker.context import set_context
+from hetero.worker.context import Stopped, set_context
 from hetero.worker.descendants import server
 from hetero.worker.link import Link
 from hetero.worker.messages import RankSpec, frame, receive
@@ -52,7 +52,7 @@ def _run(spec: RankSpec, channel: socket.socket, task: Any, loader: Any) -> bool
             return task(config)
         except (KeyboardInterrupt, bdb.BdbQuit):
             has_left = not link.stopped
-            raise reporting.Stopped from None
+            raise Stopped from None
 
     link.finish(job.run_task(spec, link, CardGuard({}, link.remark), until_left, loader))
     return not has_left
