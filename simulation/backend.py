@@ -27,14 +27,14 @@ from hetero.engine.backend import (
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, ReportRules, Result
+from hetero.worker.messages import Ending, Message, ReportRules, Result
 from simulation.rank import SimulatedRank, check_start
 from simulation.slurm import SimulatedSlurm
 from simulation.world import Violation, World
 
 _GRANT_SECONDS = 3
 _ANSWER_SECONDS = 10
-_LOST = Result("lost", detail="its node or the node's agent was lost")
+_LOST = Result(Ending.LOST, detail="its node or the node's agent was lost")
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class SimulatedBackend:
             held.down = max(held.down, world.time + world.delay())
             world.after(held.down - world.time, partial(held.rank.tell, order))
         elif frozen < _ANSWER_SECONDS:
-            killed = Result("crashed", detail="the process ended with SIGKILL")
+            killed = Result(Ending.CRASHED, detail="the process ended with SIGKILL")
             world.after(frozen, partial(held.rank.end, killed))
         else:
             world.after(_ANSWER_SECONDS, partial(self._give_up, held))

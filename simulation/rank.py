@@ -15,7 +15,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import write_result_file
 from hetero.worker.context import Context
-from hetero.worker.messages import MemoryPeak, Message, ReportRules, Result, WorkerLimit
+from hetero.worker.messages import Ending, MemoryPeak, Message, ReportRules, Result, WorkerLimit
 from hetero.worker.protocol import (
     Actions,
     KeepCheckpoints,
@@ -90,7 +90,7 @@ class SimulatedRank:
         self._count_time()
         self._gone = True
         # A process that dies takes that figure with it.
-        waited = 0.0 if result.how in ("lost", "crashed") else self._protocol.waited
+        waited = 0.0 if result.how in (Ending.LOST, Ending.CRASHED) else self._protocol.waited
         self._send(replace(result, waited=waited, time=self._world.time))
 
     def _count_time(self) -> None:
@@ -111,7 +111,9 @@ class SimulatedRank:
         try:
             seconds = self._world.thaws_in(self._placement.nodes) or next(self._timeline, math.inf)
         except _TaskFailed as error:
-            self.end(Result("raised", detail=str(error), in_save=isinstance(error, _SaveFailed)))
+            self.end(
+                Result(Ending.RAISED, detail=str(error), in_save=isinstance(error, _SaveFailed))
+            )
             return
         if seconds is None:
             self._waiting = True
@@ -126,7 +128,7 @@ class SimulatedRank:
         trial = self._context.trial
         damage = self._load()
         if damage:
-            return self.end(Result("damaged", detail=damage))
+            return self.end(Result(Ending.DAMAGED, detail=damage))
         yield task.start_seconds
         counts = task.worker_counts(trial)
         if counts:
@@ -137,7 +139,7 @@ class SimulatedRank:
             seconds = task.seconds(trial, step, self._placement)
             yield math.inf if world.strikes(world.faults.hung_step) else seconds
             if world.strikes(world.faults.crash):
-                return self.end(Result("crashed", detail="the process ended with SIGSEGV"))
+                return self.end(Result(Ending.CRASHED, detail="the process ended with SIGSEGV"))
             error = task.error(trial, step, self._placement)
             if error:
                 raise _TaskFailed(error)
@@ -147,9 +149,9 @@ class SimulatedRank:
             if task.reports and self._rules.listening:
                 yield from self._report(step)
                 if self._protocol.must_unwind:
-                    return self.end(Result("stopped"))
+                    return self.end(Result(Ending.STOPPED))
         yield from self._return(
-            Result("returned", task.returns(trial, self._point, length), "None")
+            Result(Ending.RETURNED, task.returns(trial, self._point, length), "None")
         )
 
     def _load(self) -> str | None:

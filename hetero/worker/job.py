@@ -23,7 +23,7 @@ from hetero.internals.hydra import callbacks_of, frozen_sources, intercept_main
 from hetero.worker.cards import CardGuard
 from hetero.worker.context import Stopped
 from hetero.worker.link import Link
-from hetero.worker.messages import RankSpec, Result
+from hetero.worker.messages import Ending, RankSpec, Result
 from hetero.worker.results import (
     TaskExit,
     describe_error,
@@ -136,7 +136,7 @@ def run_task(spec: RankSpec, link: Link, guard: CardGuard, task: Any, loader: An
         link.remark(
             f"A task had ended, and keeps its result, when this came: {describe_error(error)}"
         )
-        return Result("stopped") if link.stopped else own[0]
+        return Result(Ending.STOPPED) if link.stopped else own[0]
     result = result_of(job, link)
     return replace(result, job_return=pickled_job(job, result)) if spec.wants_job_return else result
 

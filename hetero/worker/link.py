@@ -21,6 +21,7 @@ from hetero.worker.cards import MemoryMeter
 from hetero.worker.collective import Follower, Leader, SaveFunction, meeting_place
 from hetero.worker.context import Stopped, SweepInfo, has_read
 from hetero.worker.messages import (
+    Ending,
     Leave,
     MemoryPeak,
     RankSpec,
@@ -198,7 +199,7 @@ class Link:
 
     def finish(self, result: Result) -> None:
         """Sends the rank's last message."""
-        if result.how in ("returned", "stopped"):
+        if result.how in (Ending.RETURNED, Ending.STOPPED):
             self._send_peak(last=True)
         self._send(replace(result, waited=self._protocol.waited))
 

@@ -4,9 +4,10 @@ import pickle
 import socket
 import struct
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from hetero.record.code.snapshot import Snapshot
+from hetero.record.statuses import StrEnum
 from hetero.worker.context import Context
 from hetero.worker.script.call import WantedCall
 from hetero.worker.script.script_state import ScriptState
@@ -49,7 +50,8 @@ class ReportRules:
     max_t: int | None = None
     # The steps at which the scheduler decides; None: at every step.
     rungs: tuple[int, ...] | None = ()
-    checkpoint_every: float = float("inf")
+    # In seconds.
+    checkpoint_every: float = field(kw_only=True, default=float("inf"))  # UNTIL-LEAD
     keep_best: bool = False
     # The best step that has a checkpoint, with its value; and the best value of any step.
     best: tuple[int, float] | None = None
@@ -145,11 +147,26 @@ class Remark:
     text: str
 
 
+class Ending(StrEnum):
+    """The ways in which a rank can end."""
+
+    RETURNED = "returned"
+    # It has unwound in `report`, as it was told to, or after a SIGTERM.
+    STOPPED = "stopped"
+    RAISED = "raised"
+    # Its process has ended without a word.
+    CRASHED = "crashed"
+    # Through no fault of the task, as with its node.
+    LOST = "lost"
+    # Its checkpoint is damaged, so the task never began.
+    DAMAGED = "damaged"
+
+
 @dataclass(frozen=True)
 class Result:
-    """How a rank's task ended. `damaged` is said of its checkpoint, so the task never began."""
+    """How a rank's task ended. It is the rank's last message."""
 
-    how: Literal["returned", "stopped", "raised", "crashed", "lost", "damaged"]
+    how: Ending | str  # UNTIL-LEAD
     values: tuple[float, ...] | None = None
     # The error, or what was returned in place of a number.
     detail: str | None = None

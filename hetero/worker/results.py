@@ -16,7 +16,7 @@ from hetero.internals.hydra import returned_by
 from hetero.record.files import NO_ROOM, DiskFull, is_full, stays_full
 from hetero.worker.hints import hint_for
 from hetero.worker.link import Link
-from hetero.worker.messages import Result
+from hetero.worker.messages import Ending, Result
 from hetero.worker.pickling import dump
 from hetero.worker.reporting import as_number, get_context
 
@@ -42,10 +42,12 @@ def failure(error: BaseException, in_task: bool = True) -> Result:
     met_no_room = is_full(folder) or (not in_task and getattr(error, "errno", None) in NO_ROOM)
     full = isinstance(error, DiskFull) or stays_full(folder)
     if met_no_room and not full:
-        return Result("lost", detail=f"the disk was full for a moment ({detail})")
+        return Result(Ending.LOST, detail=f"the disk was full for a moment ({detail})")
     missing = _missing_module(error)
     from_cuda = _is_from_cuda(error, detail)
-    return Result("raised", detail=detail, disk_full=full, missing=missing, from_cuda=from_cuda)
+    return Result(
+        Ending.RAISED, detail=detail, disk_full=full, missing=missing, from_cuda=from_cuda
+    )
 
 
 def _is_from_cuda(error: BaseException, detail: str) -> bool:
@@ -65,7 +67,7 @@ def result_of(job: JobReturn, link: Link) -> Result:
     returned = returned_by(job)
     failed = job.status == JobStatus.FAILED
     if failed and _gives_up(returned) and not link.stopped:
-        return Result("raised", detail=describe_error(returned), gave_up=True)
+        return Result(Ending.RAISED, detail=describe_error(returned), gave_up=True)
     if failed and not link.stopped_a_child:
         with contextlib.suppress(OSError):
             print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)
@@ -77,7 +79,7 @@ def result_of(job: JobReturn, link: Link) -> Result:
     if link.stopped:
         if failed and not link.stopped_a_child:
             link.remark(f"A task that was being stopped raised {describe_error(returned)}")
-        return Result("stopped", detail="SIGTERM" if link.signalled else None)
+        return Result(Ending.STOPPED, detail="SIGTERM" if link.signalled else None)
     return _with_hint(failure(returned), returned, link) if failed else of_return(returned)
 
 
@@ -98,10 +100,10 @@ def of_return(returned: Any) -> Result:
         several |= bool(getattr(returned, "ndim", 0) == 1)
         numbers = [as_number(item) for item in (returned if several else [returned])]
         if numbers and None not in numbers:
-            return Result("returned", values=tuple(number or 0.0 for number in numbers))
-        return Result("returned", detail=reprlib.repr(returned))
+            return Result(Ending.RETURNED, values=tuple(number or 0.0 for number in numbers))
+        return Result(Ending.RETURNED, detail=reprlib.repr(returned))
     except Exception:  # an object's own methods can raise anything
-        return Result("returned", detail=f"an object of type {type(returned).__name__}")
+        return Result(Ending.RETURNED, detail=f"an object of type {type(returned).__name__}")
 
 
 def pickled_job(job: JobReturn, result: Result) -> bytes:

@@ -28,13 +28,13 @@ from hetero.worker.messages import (
 )
 from hetero.worker.protocol import BEGAN_AGAIN, PAST_TOTAL, STEP_ONLY
 
+LISTENING = ReportRules(listening=True, checkpoint_every=math.inf)
+
 
 def link_after(folder, *messages, **keys):
     agent, rank = socket.socketpair()
     agent.sendall(b"".join(map(frame, [Recorded(99), *messages])))
-    spec = RankSpec(
-        "run/0", None, Context(folder=folder), {}, b"", 0, ReportRules(listening=True), **keys
-    )
+    spec = RankSpec("run/0", None, Context(folder=folder), {}, b"", 0, LISTENING, **keys)
     return Link(rank, spec), agent
 
 
@@ -95,7 +95,7 @@ def restarted(folder, monkeypatch, *read):
     monkeypatch.setattr("hetero.worker.context._current", None)
     set_context(replace(context))
     agent, rank = socket.socketpair()
-    link = Link(rank, RankSpec("run/0", None, context, {}, b"", 0, ReportRules(listening=True)))
+    link = Link(rank, RankSpec("run/0", None, context, {}, b"", 0, LISTENING))
     for name in read:
         repr(get_context()) if name == "__repr__" else getattr(get_context(), name)
     link.report({}, save, None, False)
@@ -122,7 +122,7 @@ def test_a_restarted_task_counts_from_1_only_if_it_has_read_neither_field(
 def test_a_restarted_task_that_goes_past_its_total_is_named(tmp_path):
     agent, rank = socket.socketpair()
     context = Context(folder=tmp_path, step=6)
-    link = Link(rank, RankSpec("run/0", None, context, {}, b"", 0, ReportRules(listening=True)))
+    link = Link(rank, RankSpec("run/0", None, context, {}, b"", 0, LISTENING))
     link.report({}, None, 6, False)
     assert receive(agent) == Remark(PAST_TOTAL)
 
@@ -149,7 +149,12 @@ def test_a_save_that_met_a_full_disk_for_a_moment_is_made_again(tmp_path):
 
 def test_under_the_launcher_a_report_sends_nothing_and_never_saves(tmp_path):
     agent, rank = socket.socketpair()
-    link = Link(rank, RankSpec("run/0", None, Context(folder=tmp_path), {}, b"", 0, ReportRules()))
+    link = Link(
+        rank,
+        RankSpec(
+            "run/0", None, Context(folder=tmp_path), {}, b"", 0, replace(LISTENING, listening=False)
+        ),
+    )
     link.report({"loss": 1}, lambda folder: 1 / 0, 1, False)
     rank.close()
     assert agent.recv(1) == b""

@@ -9,6 +9,7 @@ import pytest
 from hetero import Context
 from hetero.worker.messages import (
     ClosingMetrics,
+    Ending,
     Leave,
     LeaveAnswer,
     Recorded,
@@ -262,7 +263,7 @@ def test_the_result_file_has_the_closing_metrics_and_the_reports_that_may_be_los
     assert [*rank.protocol.close({}), *rank.protocol.close({"test": 3})] == [
         ClosingMetrics({"test": 3})
     ]
-    left = rank.protocol.result_file(Result("returned", (2.0,)))
+    left = rank.protocol.result_file(Result(Ending.RETURNED, (2.0,)))
     assert (left.values, left.closing) == ((2.0,), {"test": 3})
     assert [StepReport(**fields) for fields in left.reports] == rank.reports[1:]
     assert "cut" not in left.reports[0]

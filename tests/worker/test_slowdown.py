@@ -1,5 +1,6 @@
 """Steps on an emulated machine with a `speed`, by a clock that only sleeping moves."""
 
+import math
 import signal
 import socket
 
@@ -9,6 +10,7 @@ from hetero import Context, Stopped
 from hetero.record.checkpoints import Checkpoints
 from hetero.worker.link import Link
 from hetero.worker.messages import (
+    Ending,
     Leave,
     LeaveAnswer,
     RankSpec,
@@ -47,7 +49,8 @@ def clock(monkeypatch):
 def slow_link(folder, speed=0.25, rank=0, listening=True):
     agent, channel = socket.socketpair()
     agent.sendall(frame(Recorded(99)))
-    context, rules = Context(folder=folder, rank=rank), ReportRules(listening=listening)
+    context = Context(folder=folder, rank=rank)
+    rules = ReportRules(listening=listening, checkpoint_every=math.inf)
     link = Link(channel, RankSpec("run/0", None, context, {}, b"", 0, rules, speed=speed))
     link.task_begins()
     return link, agent
@@ -98,7 +101,7 @@ def test_a_wait_for_the_driver_is_not_stretched(tmp_path, clock, monkeypatch):
 def test_a_task_that_never_reports_is_stretched_when_it_returns(tmp_path, clock, listening):
     link, _ = slow_link(tmp_path, listening=listening)
     clock.now += 2
-    link.task_returned(None, Result("returned"))
+    link.task_returned(None, Result(Ending.RETURNED))
     assert clock.now == pytest.approx(8)
 
 

@@ -22,7 +22,7 @@ from hetero.worker.context import Stopped
 from hetero.worker.descendants import address
 from hetero.worker.descendants.ranks import torchrun_id
 from hetero.worker.link import Link
-from hetero.worker.messages import Result
+from hetero.worker.messages import Ending, Result
 
 # From the end of a process that was stopped. A pool would wait for its result for ever.
 _UNWIND_SECONDS = 10
@@ -96,7 +96,7 @@ class _Server:
             return self._report(child, *arguments)
         if name == "fail":
             name = "finish"
-            arguments = [Result("raised", detail=arguments[0])]
+            arguments = [Result(Ending.RAISED, detail=arguments[0])]
         if name == "stopped":
             return self._link.stopped
         return getattr(self._link, name)(*arguments)

@@ -23,7 +23,7 @@ from hetero.worker import cards, job, reporting
 from hetero.worker.context import set_context
 from hetero.worker.descendants import server
 from hetero.worker.link import Link
-from hetero.worker.messages import CheckSpec, RankSpec, Result, receive
+from hetero.worker.messages import CheckSpec, Ending, RankSpec, Result, receive
 from hetero.worker.processes import card_check, fresh, threads
 from hetero.worker.results import failure
 from hetero.worker.script import imports, leftovers
@@ -55,7 +55,7 @@ def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
     try:
         _become(spec, link)
         if damage := _damage(spec):
-            finish(Result("damaged", detail=damage))
+            finish(Result(Ending.DAMAGED, detail=damage))
         job.run(spec, link, finish)
     except BaseException as error:
         with contextlib.suppress(OSError):
