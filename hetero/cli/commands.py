@@ -34,14 +34,14 @@ def run_resume(arguments: Arguments) -> None:
     # Before the imports, since some libraries start threads, which a fork would lose.
     on_launched = detach(arguments.folder) if arguments.detach else lambda: None
 
-    from hetero.launch.preparation import Changes
+    from hetero.launch.preparation import ResumeFlags
     from hetero.launch.resume import resume
 
     settings = [word for word in arguments.rerun if word.lstrip("+").startswith("hydra.")]
     rerun = [word for word in arguments.rerun if word not in settings]
     if settings and not rerun:
         raise UsageError("--rerun needs a swept key with its values, such as model=mlp.")
-    changes = Changes(arguments.retry_failed, arguments.extend, rerun)
+    changes = ResumeFlags(arguments.retry_failed, arguments.extend, rerun)
     resume(arguments.folder, [*arguments.overrides, *settings], changes, on_launched)
 
 
@@ -129,9 +129,9 @@ def run_node_undrain(arguments: Arguments) -> None:
 
 
 def run_doctor(arguments: Arguments) -> None:
-    from hetero.doctor.checks import run
+    from hetero.doctor.checks import show_checks
 
-    run(arguments.json)
+    show_checks(arguments.json)
 
 
 def run_node_stop(arguments: Arguments) -> None:

@@ -17,7 +17,7 @@ from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_c
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
 from hetero.config.schema import Cluster
-from hetero.doctor.trials import Forks, Trial, TrialFailed, forks_of
+from hetero.doctor.trials import CheckTrial, TrialFailed, TrialRunner, trial_runner
 from hetero.engine.backend import LOST
 from hetero.errors import UsageError
 from hetero.placement.capacity.groups import describe_nodes, describe_size
@@ -65,8 +65,8 @@ def trial_checks(folder: Path, cards: Sequence[Card], declared: bool = False) ->
     node = Node("node", "node", "machine", 2, tuple(c.id for c in cards), declared=declared)
     script = Path(__file__).with_name("app.py")
     preload = ("numpy", "torch")
-    with forks_of(folder, script, folder, node, preload) as forks:
-        yield from _Trials(forks, cards, declared).findings(version)
+    with trial_runner(folder, script, folder, node, preload) as runner:
+        yield from _TrialChecks(runner, cards, declared).findings(version)
 
 
 def _driver(cards: Sequence[Card]) -> Iterator[Finding]:
@@ -91,15 +91,15 @@ def _ray(folder: Path) -> Finding:
     return Finding("ray", "ok", f"it starts {describe_nodes(nodes)}")
 
 
-class _Trials:
-    def __init__(self, forks: Forks, cards: Sequence[Card], declared: bool) -> None:
-        self._forks = forks
+class _TrialChecks:
+    def __init__(self, runner: TrialRunner, cards: Sequence[Card], declared: bool) -> None:
+        self._runner = runner
         self._cards = cards
         self._declared = declared
         self._expected: list[float] | None = None
 
     def findings(self, version: str) -> Iterator[Finding]:
-        checks = self._forks.check_cards()
+        checks = self._runner.check_cards()
         unfit = {card: c for card, c in checks.items() if c.verdict in ("not for torch", "hangs")}
         if unfit and len(unfit) == len(self._cards):
             first = next(iter(unfit.values()))
@@ -138,7 +138,7 @@ class _Trials:
                 yield Finding(name, "skipped", f"it needs {count(needed, 'working card')}")
 
     def _on_cpu(self) -> str:
-        [context] = self._forks.run(Trial([None]))
+        [context] = self._runner.run(CheckTrial([None]))
         facts = self._facts(context)
         if facts["cards"]:
             raise TrialFailed("a trial without a card sees one")
@@ -146,26 +146,26 @@ class _Trials:
         return "a forked trial trains, and sees no card"
 
     def _on_card(self, card: Card) -> str:
-        facts = self._facts(*self._forks.run(Trial([card.id])))
+        facts = self._facts(*self._runner.run(CheckTrial([card.id])))
         if not self._declared and (facts["device"], facts["cards"]) != ("cuda", 1):
             raise TrialFailed(f"it ran on {facts['device']}, and saw {facts['cards']} cards")
         memory = f", in {describe_size(facts['memory'])}" * bool(facts["memory"])
         return f"{card.model}: a trial gets the CPU's result{memory}"
 
     def _share(self, card: str) -> str:
-        half = Trial([card], ["meet=2"], share=0.5)
-        for context in self._forks.run(half, half):
+        half = CheckTrial([card], ["meet=2"], share=0.5)
+        for context in self._runner.run(half, half):
             self._facts(context)
         return "two trials run on one card at once"
 
     def _move(self, first: str | None, second: str | None) -> str:
-        [before] = self._forks.run(Trial([first], [f"steps={_STEPS // 2}"]))
-        self._facts(*self._forks.run(Trial([second], goes_on=(before.trial, _STEPS // 2))))
+        [before] = self._runner.run(CheckTrial([first], [f"steps={_STEPS // 2}"]))
+        self._facts(*self._runner.run(CheckTrial([second], goes_on=(before.trial, _STEPS // 2))))
         where = "another card" if second else "the CPU"
         return f"a trial goes on from it on {where}" if first else "a trial goes on from it"
 
     def _ranks(self, cards: Sequence[str | None], backend: str) -> str:
-        [context] = self._forks.run(Trial(cards))
+        [context] = self._runner.run(CheckTrial(cards))
         used = {self._facts(replace(context, rank=rank))["backend"] for rank in range(len(cards))}
         if used != {backend}:
             raise TrialFailed(f"they used {', '.join(used)}, not {backend}")
@@ -191,7 +191,7 @@ def _attempt(name: str, cure: str, check: Callable[[], str]) -> Finding:
 _PACKAGES = ("hetero", "ray", "torch", "hydra-core", "omegaconf", "numpy", "nvidia-ml-py")
 
 
-def run(as_json: bool) -> None:
+def show_checks(as_json: bool) -> None:
     findings = []
     for finding in run_checks():
         findings.append(finding)

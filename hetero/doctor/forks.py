@@ -1,4 +1,4 @@
 """Moved."""
 
-from hetero.doctor.trials import Trial as Trial  # FORWARD
-from hetero.doctor.trials import forks_of as forks_of  # FORWARD
+from hetero.doctor.trials import CheckTrial as Trial  # noqa: F401  # FORWARD
+from hetero.doctor.trials import trial_runner as forks_of  # noqa: F401  # FORWARD

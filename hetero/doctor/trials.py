@@ -35,7 +35,7 @@ class TrialFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheckTrial:
     """`cards` has one entry for each worker: a card's name, or None on the CPU."""
 
     cards: Sequence[str | None]
@@ -46,9 +46,9 @@ class Trial:
 
 
 @contextmanager
-def forks_of(
+def trial_runner(
     folder: Path, script: Path, conf: Path, node: Node, preload: tuple[str, ...]
-) -> Iterator["Forks"]:
+) -> Iterator["TrialRunner"]:
     """Every trial runs `script`, with the file config.yaml in `conf`."""
     program = Program(
         cwd=str(folder),
@@ -62,10 +62,10 @@ def forks_of(
     spec = BackendSpec(Cluster(), folder, (), program, preload)
     # The order in which hetero numbers the cards that it finds.
     with local_backend(spec, [node], {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) as backend:
-        yield Forks(backend, spec, conf, node)
+        yield TrialRunner(backend, spec, conf, node)
 
 
-class Forks:
+class TrialRunner:
     def __init__(self, backend: LocalBackend, spec: BackendSpec, conf: Path, node: Node) -> None:
         self._backend = backend
         self._spec = spec
@@ -83,7 +83,7 @@ class Forks:
                     checks.update(news.checks)
         return checks
 
-    def run(self, *trials: Trial) -> list[Context]:
+    def run(self, *trials: CheckTrial) -> list[Context]:
         """All at once. Gives each one's context, when all of their ranks have returned."""
         attempts = [self._attempt(trial) for trial in trials]
         try:
@@ -95,7 +95,7 @@ class Forks:
                 raise TrialFailed(result.detail or result.how)
         return [attempt.context for attempt in attempts]
 
-    def _attempt(self, trial: Trial) -> PlacedAttempt:
+    def _attempt(self, trial: CheckTrial) -> PlacedAttempt:
         number, step = trial.goes_on or (next(self._numbers), 0)
         with initialize_config_dir(str(self._conf), version_base="1.3"):
             config = compose("config", list(trial.overrides), return_hydra_config=True)

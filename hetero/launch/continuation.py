@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Origin:
+class ContinuedTrial:
     """As the manifest has it, under `continues`."""
 
     folder: str
@@ -45,7 +45,7 @@ class Origin:
     steps: list[int]
 
     @staticmethod
-    def of(folder: Path, state: SweepState, trial: TrialState) -> "Origin":
+    def of(folder: Path, state: SweepState, trial: TrialState) -> "ContinuedTrial":
         checkpoints = Checkpoints(folder / trial.folder, trial.number)
         steps = [step for step in checkpoints.steps() if step <= trial.steps]
         if not steps:
@@ -57,7 +57,7 @@ class Origin:
             raise UsageError(f"The checkpoint {checkpoints.path(steps[-1])} is damaged: {damage}.")
         arguments = split_arguments(state.launch.arguments or ())[1]
         own = (trial.number, trial.folder, trial.seed, trial.overrides, list(trial.params))
-        return Origin(str(folder), *own, arguments, steps)
+        return ContinuedTrial(str(folder), *own, arguments, steps)
 
     def study(self, config: DictConfig, arguments: Sequence[str], composer: Composer) -> Study:
         """The trial's values, under the overrides that were given since."""

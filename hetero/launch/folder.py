@@ -85,7 +85,7 @@ def new_folder(given: Path | None, stem: str) -> Path:
 
 
 @dataclass(frozen=True)
-class Copy:
+class CodeCopy:
     """A snapshot of the project, as the manifest lists it."""
 
     snapshot: Snapshot
@@ -94,7 +94,7 @@ class Copy:
     def entry(self, folder: Path) -> dict[str, str]:
         return {original: os.path.relpath(copy, folder) for original, copy in self.snapshot.roots}
 
-    def following(self, old_script: str, new_script: str) -> "Copy":
+    def following(self, old_script: str, new_script: str) -> "CodeCopy":
         """The same copy, for a project that has been moved since."""
         old = Path(old_script).resolve()
         new = Path(new_script).resolve()
@@ -105,20 +105,20 @@ class Copy:
             (str(new / Path(root).relative_to(old)) if Path(root).is_relative_to(old) else root, to)
             for root, to in self.snapshot.roots
         ]
-        return Copy(Snapshot(tuple(roots)))
+        return CodeCopy(Snapshot(tuple(roots)))
 
     @staticmethod
-    def from_entry(folder: Path, entry: dict[str, str]) -> "Copy":
+    def from_entry(folder: Path, entry: dict[str, str]) -> "CodeCopy":
         for copy in entry.values():
             if not (folder / copy).parent.is_dir():
                 raise UsageError(
                     f"{(folder / copy).parent} is missing. It held the code that the sweep was "
                     "launched with, which its remaining trials need. Nothing was changed."
                 )
-        return Copy(Snapshot(tuple((path, str(folder / copy)) for path, copy in entry.items())))
+        return CodeCopy(Snapshot(tuple((path, str(folder / copy)) for path, copy in entry.items())))
 
 
-def copy_project(folder: Path, name: str, command: Command | None, config: DictConfig) -> Copy:
+def copy_project(folder: Path, name: str, command: Command | None, config: DictConfig) -> CodeCopy:
     target = folder / name
     if (target / ".hetero-code").exists():
         shutil.rmtree(target)  # from a launch that ended before it had a manifest
@@ -135,17 +135,17 @@ def copy_project(folder: Path, name: str, command: Command | None, config: DictC
             f"These seem to hold a secret, so only you can read their copies in {target}: "
             f"{some_of(taken.secret)}. Take them out before you hand that folder on."
         )
-    return Copy(taken.snapshot, tuple(warnings))
+    return CodeCopy(taken.snapshot, tuple(warnings))
 
 
-class Copies:
+class CodeCopies:
     """A trial's `code` is an index into them."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any] | None, command: Command | None):
         self._folder = folder
         self._command = command
         self._recorded: list[dict[str, str]] = manifest["code"] if manifest else []
-        self.all = [Copy.from_entry(folder, entry) for entry in self._recorded]
+        self.all = [CodeCopy.from_entry(folder, entry) for entry in self._recorded]
         if manifest and manifest["command"] and command:
             scripts = (manifest["command"]["script"], command.script)
             self.all = [copy.following(*scripts) for copy in self.all]
@@ -155,7 +155,7 @@ class Copies:
         return len(self.all) - 1
 
     @property
-    def new(self) -> Copy | None:
+    def new(self) -> CodeCopy | None:
         """The one that this launch has made."""
         return self.all[-1] if len(self.all) > len(self._recorded) else None
 
@@ -180,7 +180,7 @@ class Copies:
         """Another sweep's."""
         for name in {Path(path).parent for path in entry.values()}:
             shutil.copytree(other / name, self._folder / name, dirs_exist_ok=True)
-        self.all.append(Copy.from_entry(self._folder, entry))
+        self.all.append(CodeCopy.from_entry(self._folder, entry))
 
     def discard_new(self) -> None:
         """For a later launch that leaves the record as it is."""

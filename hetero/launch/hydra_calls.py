@@ -58,11 +58,11 @@ def sweep(
     """As the basic sweeper does, it gives one batch of jobs, or raises the first one's error."""
     try:
         with refusing():
-            from hetero.launch.script import Call, answer_call
+            from hetero.launch.script import SweepCall, answer_call
             from hetero.launch.sweep import launch_sweep
             from hetero.worker.script.program import Entry
 
-            call = Call(config, context, Entry(task, config, context), arguments)
+            call = SweepCall(config, context, Entry(task, config, context), arguments)
             status, jobs = answer_call(call, launch_sweep)
         for job in jobs if status == 1 else ():
             _ = job.return_value

@@ -23,7 +23,7 @@ from hetero.worker.processes.fresh import import_variables
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeVersion:
     """One version of the project: the launch's, or that of a later one that brought its own."""
 
     program: Program
@@ -32,7 +32,12 @@ class Code:
 
 class SweepJobs:
     def __init__(
-        self, study: Study, folder: Path, ledger: Ledger, code: Sequence[Code], returned: bool
+        self,
+        study: Study,
+        folder: Path,
+        ledger: Ledger,
+        code: Sequence[CodeVersion],
+        returned: bool,
     ) -> None:
         """`returned` says that the sweep's caller wants each trial's `JobReturn`."""
         self._study = study

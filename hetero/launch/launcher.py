@@ -26,7 +26,7 @@ from hetero.engine.shutdown import Shutdown
 from hetero.launch.checks import mistakes
 from hetero.launch.folder import copy_project, sweep_folder
 from hetero.launch.other_launchers import adopt_ray_keys
-from hetero.launch.run import Plan, Work, run_launch
+from hetero.launch.run import LaunchPlan, Work, run_launch
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.placement.capacity.groups import check_request, describe_groups
 from hetero.placement.capacity.ledger import Ledger
@@ -62,7 +62,7 @@ _open = ExitStack()
 atexit.register(_open.close)
 
 
-class _Closer(Callback):
+class _ClusterCloser(Callback):
     """Hydra tells only its callbacks that a sweep is over."""
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
@@ -87,7 +87,7 @@ class Launcher:
         self._composer = Composer(config, context.config_loader, copy.snapshot)
         self._program = entry.program(copy.snapshot)
         self._backend: AgentBackend | None = None
-        context.callbacks.callbacks.append(_Closer())
+        context.callbacks.callbacks.append(_ClusterCloser())
 
     def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
         if not batch:
@@ -121,7 +121,7 @@ class Launcher:
         return nullcontext(self._backend)
 
 
-class _BatchPlan(Plan):
+class _BatchPlan(LaunchPlan):
     """One batch of another sweeper's jobs, each under its number. Nothing of it is journaled."""
 
     takes_requests = False

@@ -34,21 +34,21 @@ _INSTEAD = {
 
 
 @dataclass(frozen=True)
-class Adopted:
+class ClusterSetup:
     cluster: Cluster
     init: dict[str, Any] = field(default_factory=dict)
 
 
-def adopt_launcher(config: DictConfig, cluster: Cluster) -> Adopted:
+def adopt_launcher(config: DictConfig, cluster: Cluster) -> ClusterSetup:
     """The sweeper runs trials itself. A launcher can at most tell it where."""
     target = (
         str(config.hydra.launcher.get("_target_")) if config.hydra.launcher else "BasicLauncher"
     )
     name = target.rpartition(".")[2]
     if name == "BasicLauncher":
-        return Adopted(cluster)
+        return ClusterSetup(cluster)
     if target == _SUBMITIT:
-        return Adopted(adopt_submitit_keys(config, cluster))
+        return ClusterSetup(adopt_submitit_keys(config, cluster))
     if name == "HeteroLauncher":
         for key in ("resources", "n_jobs", "preload"):
             if read(config, f"hydra.launcher.{key}") != LAUNCHER[key]:
@@ -68,7 +68,7 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> Adopted:
     )
 
 
-def adopt_ray_keys(raw: Any, cluster: Cluster) -> Adopted:
+def adopt_ray_keys(raw: Any, cluster: Cluster) -> ClusterSetup:
     """What `cluster` says itself wins over `ray.init` and `ray.remote`."""
     keys = values.section("hydra.launcher.ray", raw, ("init", "remote"))
     init = _given(
@@ -92,7 +92,7 @@ def adopt_ray_keys(raw: Any, cluster: Cluster) -> Adopted:
         group = {names.get(key, key): value for key, value in remote.items()}
         group["cpu"] = group.get("cpu", 1) or 0.01
         cluster = replace(cluster, groups=read_cluster({"groups": {"ray": group}}).groups)
-    return Adopted(cluster, {key: init[key] for key in _DRIVER_KEYS if key in init})
+    return ClusterSetup(cluster, {key: init[key] for key in _DRIVER_KEYS if key in init})
 
 
 def _given(

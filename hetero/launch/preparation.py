@@ -11,19 +11,19 @@ from hetero.config.space.study import Study, read_study
 from hetero.errors import UsageError
 from hetero.launch import extend, identity, rerun
 from hetero.launch.checks import mistakes
-from hetero.launch.continuation import Origin
+from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.extend import KeptConfigs
-from hetero.launch.folder import Copies
+from hetero.launch.folder import CodeCopies
 from hetero.launch.manifests import changes_since, describe_command, read_by_project
 from hetero.launch.other_launchers import adopt_launcher
-from hetero.launch.script import Call
+from hetero.launch.script import SweepCall
 from hetero.record.events import Fields
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import FAILURES
 
 
 @dataclass(frozen=True)
-class Changes:
+class ResumeFlags:
     """The flags of `hetero resume`. With any of them, the script runs as it is now."""
 
     retry_failed: bool = False
@@ -39,10 +39,10 @@ class Preparation:
         self,
         folder: Path,
         manifest: dict[str, Any] | None,
-        call: Call,
-        copies: Copies,
-        changes: Changes,
-        origin: Origin | None,
+        call: SweepCall,
+        copies: CodeCopies,
+        changes: ResumeFlags,
+        origin: ContinuedTrial | None,
     ) -> None:
         """A first launch has its copy of the code already."""
         self.folder = folder
@@ -52,7 +52,7 @@ class Preparation:
         self.state = state = read_state(folder)
         self.composer_of = cache(self._new_composer)
         recorded = manifest and manifest.get("continues")
-        self.origin = Origin(**recorded) if recorded else origin
+        self.origin = ContinuedTrial(**recorded) if recorded else origin
         if self.origin and (changes.extend or changes.rerun):
             raise UsageError(f"{folder} holds one continued trial. For more, use hetero continue.")
         self.rerun = rerun.select(state, changes.rerun)

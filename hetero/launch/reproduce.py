@@ -18,13 +18,13 @@ from hetero.config.space.overrides import parse
 from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
-from hetero.launch.folder import PATCH, Copies, Copy, claimed, new_folder
+from hetero.launch.folder import PATCH, CodeCopies, CodeCopy, claimed, new_folder
 from hetero.launch.identity import changeable_keys
 from hetero.launch.manifests import software
 from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.resume import chosen_trial
-from hetero.launch.run import Engine, Plan, Work, run_launch
-from hetero.launch.script import Call, Outcome, merged, run_script
+from hetero.launch.run import Engine, LaunchPlan, Work, run_launch
+from hetero.launch.script import SweepCall, SweepResult, merged, run_script
 from hetero.node.backend import BackendSpec
 from hetero.node.fleet import NodePool
 from hetero.placement.capacity.groups import describe_groups
@@ -98,7 +98,7 @@ class _Reproduction:
             )
         self.to = new_folder(options.to, f"{folder.resolve()}-trial{self.trial.number}")
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: SweepCall) -> SweepResult:
         """In place of the sweep, once the script has reached it."""
         say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
         if (first := self.trial.repeat_of) is not None:
@@ -107,18 +107,20 @@ class _Reproduction:
         for stretch in self._lineage.stretches:
             size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
             say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
-        original = Original(self._folder, self._manifest, self._state, self.trial, self._lineage)
+        original = _RecordedTrial(
+            self._folder, self._manifest, self._state, self.trial, self._lineage
+        )
         with claimed(self.to):
-            plan = RerunPlan(original, call, self.overrides, self.to)
+            plan = _ReproducePlan(original, call, self.overrides, self.to)
             run_launch(plan, ray_backend)
         shutdown = plan.shutdown
         if shutdown.signals:
-            return Outcome(128 + shutdown.signals[0])
+            return SweepResult(128 + shutdown.signals[0])
         if shutdown.reason:
             why = "the disk is full" if shutdown.reason == "disk_full" else "no node is left for it"
             say(f"hetero: the rerun in {self.to} can't go on: {why}.", error=True)
-            return Outcome(1)
-        return Outcome(self._verdict(plan.recorder.state.trials[self.trial.number]))
+            return SweepResult(1)
+        return SweepResult(self._verdict(plan.recorder.state.trials[self.trial.number]))
 
     def _verdict(self, again: TrialState) -> int:
         options = self._options
@@ -150,7 +152,7 @@ class _Reproduction:
     def _what_differs(self, now: Lineage) -> list[str]:
         then = self._manifest
         today = read_manifest(self.to)
-        snapshot = Copy.from_entry(self._folder, then["code"][self.trial.code]).snapshot
+        snapshot = CodeCopy.from_entry(self._folder, then["code"][self.trial.code]).snapshot
         lines = differences(_on_nodes(then, self._lineage), _on_nodes(today, now))
         lines += [f"code: {file} has changed since" for file in snapshot.changed_files()[:10]]
         if any(line.startswith("code") for line in lines):
@@ -185,7 +187,7 @@ def _on_nodes(manifest: dict[str, Any], lineage: Lineage) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Original:
+class _RecordedTrial:
     """The trial, and the sweep that it belongs to."""
 
     folder: Path
@@ -195,14 +197,16 @@ class Original:
     lineage: Lineage
 
 
-class RerunPlan(Plan):
-    def __init__(self, original: Original, call: Call, overrides: Sequence[str], to: Path) -> None:
+class _ReproducePlan(LaunchPlan):
+    def __init__(
+        self, original: _RecordedTrial, call: SweepCall, overrides: Sequence[str], to: Path
+    ) -> None:
         self._original = original
         self._stretches = original.lineage.stretches
         self._code = original.manifest["code"][original.trial.code]
         self._command = call.entry.command
         config = call.config
-        copies = Copies(to, None, self._command)
+        copies = CodeCopies(to, None, self._command)
         copies.add_from(original.folder, self._code)
         snapshot = copies.all[0].snapshot
         composer = Composer(config, call.context.config_loader, snapshot, changeable_keys(config))

@@ -16,11 +16,11 @@ from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.overrides import parse
 from hetero.engine.backend import Job
 from hetero.errors import UsageError
-from hetero.launch.folder import Copy, new_folder
+from hetero.launch.folder import CodeCopy, new_folder
 from hetero.launch.identity import changeable_keys
 from hetero.launch.reproduce import ReproduceOptions, check_reproducible, extra_steps, numbers_of
 from hetero.launch.resume import chosen_trial
-from hetero.launch.script import Call, Outcome, merged, run_script
+from hetero.launch.script import SweepCall, SweepResult, merged, run_script
 from hetero.node.backend import BackendSpec
 from hetero.node.local import PlacedAttempt, local_backend
 from hetero.node.templates import Template
@@ -48,13 +48,13 @@ _MOST_METRICS = 6
 
 def reproduce_here(folder: Path, options: ReproduceOptions, code: str | None) -> None:
     """`code` is `recorded` or `today`; by default the first, unless a breakpoint was added."""
-    run = _Foreground(folder.absolute(), options, code)
+    run = _ReproductionHere(folder.absolute(), options, code)
     run.prepare()
     recorded = None if run.is_today else run.trial.code
     run_script(folder.absolute(), run.to, run.overrides, recorded, run.run)
 
 
-class _Foreground:
+class _ReproductionHere:
     def __init__(self, folder: Path, options: ReproduceOptions, code: str | None) -> None:
         manifest = read_manifest(folder)
         self._state = read_state(folder)
@@ -70,7 +70,7 @@ class _Foreground:
         self._lineage = read_lineage(folder, trial.number)
         never_started = Stretch(0, trial.number, (), 0, "local", 1, usable_cores(), True)
         self._stretch = (self._lineage.stretches or [never_started])[-1]
-        self._recorded = Copy.from_entry(folder, manifest["code"][trial.code]).snapshot
+        self._recorded = CodeCopy.from_entry(folder, manifest["code"][trial.code]).snapshot
         self._changed = self._recorded.changed_files()
         self._with_breakpoint = [file for file in self._changed if self._gained_breakpoint(file)]
         self.is_today = code == "today" or (code is None and bool(self._with_breakpoint))
@@ -106,7 +106,7 @@ class _Foreground:
         set_context(self._context)
         seed_generators(rng_seed(trial.seed, trial.number, 0))
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: SweepCall) -> SweepResult:
         """In place of the sweep, once the script has reached it."""
         snapshot = Snapshot() if self.is_today else self._recorded
         loader = call.context.config_loader
@@ -123,8 +123,8 @@ class _Foreground:
         result = self._run_here(job, call.entry.task, loader)
         if result is None:
             say(f"Trial {self.trial.number} was ended after {count(self._again.steps, 'step')}.")
-            return Outcome(130)
-        return Outcome(self._verdict(result))
+            return SweepResult(130)
+        return SweepResult(self._verdict(result))
 
     def _run_here(self, job: Job, task: Any, loader: Any) -> Result | None:
         """The backend runs in a thread, and this one is its template and its one rank.

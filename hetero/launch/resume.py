@@ -10,10 +10,10 @@ from omegaconf import OmegaConf
 from hetero.config.space.overrides import bare, value_of
 from hetero.config.space.points import has, plain
 from hetero.errors import UsageError
-from hetero.launch.continuation import Origin
+from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.folder import new_folder, sweep_folder
-from hetero.launch.preparation import Changes
-from hetero.launch.script import Call, Outcome, run_script
+from hetero.launch.preparation import ResumeFlags
+from hetero.launch.script import SweepCall, SweepResult, run_script
 from hetero.launch.sweep import launch_sweep
 from hetero.record.manifest import read_manifest
 from hetero.record.ranking import Ranking, by_search
@@ -25,7 +25,7 @@ from hetero.views.wording.phrases import describe_params
 
 
 def resume(
-    folder: Path, overrides: Sequence[str], changes: Changes, on_launched: Callable[[], None]
+    folder: Path, overrides: Sequence[str], changes: ResumeFlags, on_launched: Callable[[], None]
 ) -> None:
     folder = folder.absolute()
     read_manifest(folder)
@@ -42,10 +42,10 @@ def continue_trial(
     read_manifest(folder)
     state = read_state(folder)
     trial, overrides = chosen_trial(state, name, overrides)
-    origin = Origin.of(folder, state, trial)
+    origin = ContinuedTrial.of(folder, state, trial)
     into = new_folder(to, f"{folder.resolve()}-trial{trial.number}-continued")
 
-    def launch(call: Call) -> Outcome:
+    def launch(call: SweepCall) -> SweepResult:
         if sweep_folder(call.config).resolve() != into.resolve():
             raise UsageError(
                 "The script sets hydra.sweep.dir itself, so it can't be given a new one."
@@ -54,7 +54,7 @@ def continue_trial(
         say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
         typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()
         call = replace(call, arguments=[str(line) for line in typed])
-        return Outcome(launch_sweep(call, origin=origin, code=trial.code).status)
+        return SweepResult(launch_sweep(call, origin=origin, code=trial.code).status)
 
     run_script(folder, into, overrides, trial.code, launch)
 

@@ -14,7 +14,7 @@ from hetero.record.trial import FAILURES, TrialState
 from hetero.worker.messages import Result
 
 
-class Returns:
+class JobReturns:
     """Each is kept in its job folder, so a resumed sweep returns the earlier trials' too."""
 
     def __init__(self, folder: Path, state: SweepState, study: Study) -> None:

@@ -1,4 +1,4 @@
-"""The one way to run trials: a sweep, the launcher and `reproduce` each bring a `Plan`."""
+"""The one way to run trials: a sweep, the launcher and `reproduce` each bring a `LaunchPlan`."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -41,7 +41,7 @@ class Engine(Protocol):
     def run(self) -> None: ...
 
 
-class Plan(ABC):
+class LaunchPlan(ABC):
     """What differs between launches. `run_launch` calls the methods in their order here."""
 
     # Whether the folder is claimed, so that `hetero stop` can leave requests in it.
@@ -79,14 +79,16 @@ class Plan(ABC):
             warn(self.recorder.close())
 
 
-def run_launch(plan: Plan, backend: OpenBackend) -> None:
+def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
     """Returns also after a signal, which `plan.shutdown` then has."""
     shutdown = plan.shutdown
     trials = error = None
     with shutdown.listening():
         try:
             folder = plan.spec.folder
-            requests = heeding_requests(folder, shutdown) if plan.takes_requests else nullcontext()
+            requests = (
+                _watching_requests(folder, shutdown) if plan.takes_requests else nullcontext()
+            )
             with requests, backend(plan.spec) as opened:
                 try:
                     engine = plan.engine(opened)
@@ -112,17 +114,17 @@ def _outcome(trials: "Trials | None", shutdown: Shutdown) -> str:
     return shutdown.reason or "done"
 
 
-_LOOK_SECONDS = 0.25
+_WATCH_SECONDS = 0.25
 
 
 @contextmanager
-def heeding_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
+def _watching_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
     """In a thread, so that a stop is heard while Ray starts, and a slow disk delays no trial."""
     inbox = Inbox(folder)
     over = threading.Event()
 
     def look() -> None:
-        while not over.wait(_LOOK_SECONDS):
+        while not over.wait(_WATCH_SECONDS):
             for request in inbox.take():
                 if request.trial is None:
                     shutdown.interrupt(request.by)

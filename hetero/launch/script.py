@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from hetero.errors import UsageError
 from hetero.internals.hydra import frozen_sources
-from hetero.launch.folder import Copy, sweep_folder
+from hetero.launch.folder import CodeCopy, sweep_folder
 from hetero.own_code import holds_the_plugin
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.manifest import read_manifest
@@ -72,7 +72,7 @@ def rerun_prefix(command: Command | None, config: DictConfig, seed: int) -> list
 
 
 @dataclass(frozen=True)
-class Call:
+class SweepCall:
     """The script's call of `@hydra.main`, as the sweeper gets it."""
 
     config: DictConfig
@@ -81,7 +81,7 @@ class Call:
     arguments: list[str]
 
 
-class Outcome(NamedTuple):
+class SweepResult(NamedTuple):
     status: int
     # Only for a caller that `Entry.wants_jobs`.
     jobs: Sequence[JobReturn] = ()
@@ -91,7 +91,7 @@ class Outcome(NamedTuple):
 class _Takeover:
     """Picks the sweep that a command means from those that the script launches, and handles it."""
 
-    handle: Callable[[Call], Outcome]
+    handle: Callable[[SweepCall], SweepResult]
     # The sweeps that come before it.
     skip: int
     # With this folder, no later sweep runs. One that the script itself sends there is the one that
@@ -99,12 +99,12 @@ class _Takeover:
     only: Path | None = None
     reached: bool = False
 
-    def answer(self, call: Call) -> Outcome:
+    def answer(self, call: SweepCall) -> SweepResult:
         if self.reached and self.only:
-            return Outcome(0)
+            return SweepResult(0)
         if not self.reached and self.skip and sweep_folder(call.config) != self.only:
             self.skip -= 1
-            return Outcome(0)
+            return SweepResult(0)
         self.reached = True
         return self.handle(call)
 
@@ -113,7 +113,7 @@ class _Takeover:
 _takeover: ContextVar[_Takeover | None] = ContextVar("takeover", default=None)
 
 
-def answer_call(call: Call, launch: Callable[[Call], Outcome]) -> Outcome:
+def answer_call(call: SweepCall, launch: Callable[[SweepCall], SweepResult]) -> SweepResult:
     """Gives the call to `launch`, unless a command runs the script for a purpose of its own."""
     takeover = _takeover.get()
     return takeover.answer(call) if takeover else launch(call)
@@ -124,7 +124,7 @@ def run_script(
     into: Path,
     overrides: Sequence[str],
     code: int | None,
-    handle: Callable[[Call], Outcome],
+    handle: Callable[[SweepCall], SweepResult],
 ) -> None:
     """Runs the sweep's last command in this process, on that copy of the code, or on today's.
 
@@ -147,7 +147,7 @@ def run_script(
         takeover = _Takeover(handle, skip=command.get("all_before", 0), only=folder)
     snapshot = Snapshot()
     if code is not None:
-        snapshot = Copy.from_entry(folder, manifest["code"][code]).snapshot
+        snapshot = CodeCopy.from_entry(folder, manifest["code"][code]).snapshot
     if not os.path.isfile(snapshot.frozen(script)):
         raise UsageError(
             f"{script} is gone. Run the sweep's command from where the project is now, with "

@@ -16,13 +16,13 @@ from hetero.config.space.study import Study
 from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
 from hetero.launch import tuner_limits
-from hetero.launch.continuation import Origin
-from hetero.launch.folder import PATCH, Copies, check_unused, claimed, sweep_folder
+from hetero.launch.continuation import ContinuedTrial
+from hetero.launch.folder import PATCH, CodeCopies, check_unused, claimed, sweep_folder
 from hetero.launch.manifests import describe_launch, software
-from hetero.launch.preparation import Changes, Preparation
-from hetero.launch.returns import Returns
-from hetero.launch.run import Engine, Plan, Work, run_launch, warn
-from hetero.launch.script import Call, Outcome
+from hetero.launch.preparation import Preparation, ResumeFlags
+from hetero.launch.returns import JobReturns
+from hetero.launch.run import Engine, LaunchPlan, Work, run_launch, warn
+from hetero.launch.script import SweepCall, SweepResult
 from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.node.fleet import NodePool
@@ -56,12 +56,12 @@ _NO_SCRIPT = (
 
 
 def launch_sweep(
-    call: Call,
-    changes: Changes | None = None,
-    origin: Origin | None = None,
+    call: SweepCall,
+    changes: ResumeFlags | None = None,
+    origin: ContinuedTrial | None = None,
     code: int = 0,
     on_launched: Callable[[], None] = lambda: None,
-) -> Outcome:
+) -> SweepResult:
     """Starts the sweep that the call asks for, or carries it on if its folder holds it already.
 
     A new folder with an `origin` gets that sweep's copy of the code, the one numbered `code`.
@@ -72,19 +72,19 @@ def launch_sweep(
         with claimed(folder) as manifest:
             if manifest and "reproduces" in manifest:
                 raise UsageError(f"{folder} holds the rerun of one trial, not a sweep to carry on.")
-            copies = Copies(folder, manifest, call.entry.command)
+            copies = CodeCopies(folder, manifest, call.entry.command)
             if origin:
                 other = Path(origin.folder)
                 copies.add_from(other, read_manifest(other)["code"][code])
             elif not manifest:
                 check_unused(folder)
                 copies.add_todays(call.config)
-            changes = changes if changes and manifest else Changes()
+            changes = changes if changes and manifest else ResumeFlags()
             try:
                 prepared = Preparation(folder, manifest, call, copies, changes, origin)
-                returns = Returns(folder, prepared.state, prepared.study)
+                returns = JobReturns(folder, prepared.state, prepared.study)
                 status = _carry_out(prepared, returns, on_launched)
-                return Outcome(status, returns.jobs() if call.entry.wants_jobs else ())
+                return SweepResult(status, returns.jobs() if call.entry.wants_jobs else ())
             finally:
                 copies.discard_new()
     except OSError as error:
@@ -95,10 +95,10 @@ def launch_sweep(
             "space, then run the command again with the same hydra.sweep.dir, or hetero resume.",
             error=True,
         )
-        return Outcome(1)
+        return SweepResult(1)
 
 
-def _carry_out(prepared: Preparation, returns: Returns, on_launched: Callable[[], None]) -> int:
+def _carry_out(prepared: Preparation, returns: JobReturns, on_launched: Callable[[], None]) -> int:
     study = prepared.study
     if study.settings.dry_run:
         from hetero.launch.checks.dry_run import show_plan
@@ -119,7 +119,7 @@ def _carry_out(prepared: Preparation, returns: Returns, on_launched: Callable[[]
     return exit_status(prepared.state, study, shutdown.signals)
 
 
-def _run_unfinished(plan: Plan, prepared: Preparation) -> None:
+def _run_unfinished(plan: LaunchPlan, prepared: Preparation) -> None:
     if prepared.study.settings.engine == "tuner":
         tuner_limits.check_settings(prepared.study, resumed=bool(prepared.state.trials))
     warn(prepared.warnings)
@@ -148,14 +148,14 @@ def _show_finished(prepared: Preparation) -> None:
     say("\n".join(summary(prepared.state, prepared.folder)))
 
 
-class _SweepPlan(Plan):
+class _SweepPlan(LaunchPlan):
     """It imports Tune and the engine late, so that Ray starts beside those imports."""
 
     def __init__(
         self,
         prepared: Preparation,
         shutdown: Shutdown,
-        returns: Returns,
+        returns: JobReturns,
         on_launched: Callable[[], None],
     ) -> None:
         self._prepared = prepared
@@ -224,14 +224,14 @@ class _SweepPlan(Plan):
         return replace(options, on_result=self._returns.keep) if self._entry.wants_jobs else options
 
     def _jobs(self, ledger: Ledger) -> "SweepJobs":
-        from hetero.launch.jobs import Code, SweepJobs
+        from hetero.launch.jobs import CodeVersion, SweepJobs
 
         prepared = self._prepared
         codes = []
         for number, copy in enumerate(prepared.copies.all):
             is_base = number == prepared.base
             program = self.spec.program if is_base else self._entry.program(copy.snapshot)
-            codes.append(Code(program, prepared.composer_of(number)))
+            codes.append(CodeVersion(program, prepared.composer_of(number)))
         return SweepJobs(self._study, prepared.folder, ledger, codes, self._entry.wants_jobs)
 
     def _restore(self, loop: "Loop") -> None:

@@ -65,7 +65,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Taken:
+class TakenSnapshot:
     snapshot: Snapshot
     # The folders that were too large to copy whole.
     too_large: list[str]
@@ -75,7 +75,7 @@ class Taken:
 
 def take_snapshot(
     folder: Path, files: Sequence[str], code: Sequence[str], configs: Sequence[str]
-) -> Taken:
+) -> TakenSnapshot:
     """Copy the Python files under `code` and the YAML files under `configs` into `folder`.
 
     Those of `files` that lie under any of them are copied whatever their place, size or suffix.
@@ -99,7 +99,7 @@ def take_snapshot(
             too_large.append(root)
     values = secret_values()
     secret = [file for file in found if _copy(file, snapshot, folder, values)]
-    return Taken(snapshot, too_large, secret)
+    return TakenSnapshot(snapshot, too_large, secret)
 
 
 def other_files(root: str) -> tuple[list[str], list[str]]:
