@@ -7,12 +7,13 @@ from hetero.errors import exit_on_usage_error
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """The entry point. It parses the arguments, and runs their subcommand."""
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     # argparse leaves over the overrides that follow a flag.
-    if rest and (not hasattr(arguments, "overrides") or any(a.startswith("-") for a in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
+        if not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
         arguments.overrides += rest
     with exit_on_usage_error():
         arguments.run(arguments)

@@ -41,14 +41,15 @@ def run_resume(arguments: Arguments) -> None:
     rerun = [word for word in arguments.rerun if word not in settings]
     if settings and not rerun:
         raise UsageError("--rerun needs a swept key with its values, such as model=mlp.")
-    changes = ResumeFlags(arguments.retry_failed, arguments.extend, rerun)
-    resume(arguments.folder, [*arguments.overrides, *settings], changes, on_launched)
+    flags = ResumeFlags(arguments.retry_failed, arguments.extend, rerun)
+    resume(arguments.folder, [*arguments.overrides, *settings], flags, on_launched)
 
 
 def run_stop(arguments: Arguments) -> None:
     from hetero.cli.stop import stop
 
-    if status := stop(arguments.folder, arguments.trial):
+    status = stop(arguments.folder, arguments.trial)
+    if status:
         raise SystemExit(status)
 
 
@@ -65,8 +66,10 @@ def run_continue(arguments: Arguments) -> None:
 
 
 def _trial_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
-    is_trial = words and "=" not in words[0] and not words[0].startswith("~")
-    return (words[0], words[1:]) if is_trial else (None, words)
+    """The first word names a trial, unless it is an override."""
+    if words and "=" not in words[0] and not words[0].startswith("~"):
+        return words[0], words[1:]
+    return None, words
 
 
 def run_status(arguments: Arguments) -> None:
@@ -143,14 +146,14 @@ def run_node_stop(arguments: Arguments) -> None:
 def run_table(arguments: Arguments) -> None:
     from hetero.views.table import Style, make_table
 
-    # In `--metric loss DIR`, argparse takes the folder for a second metric.
-    folders = arguments.folders or [Path(words.pop()) for words in arguments.metric if words[1:]]
+    folders = arguments.folders
+    if not folders:
+        # In `--metric loss DIR`, argparse takes the folder for a second metric.
+        folders = [Path(words.pop()) for words in arguments.metric if len(words) > 1]
     if not folders:
         raise UsageError("hetero table needs a sweep's folder. Put it before the options.")
-    rows, columns = (
-        [key for keys in given for key in keys.split(",")]
-        for given in (arguments.rows, arguments.columns)
-    )
+    rows = _keys(arguments.rows)
+    columns = _keys(arguments.columns)
     metrics = [name for words in arguments.metric for name in words]
     style = Style(arguments.bold, arguments.percent, arguments.label)
     table = make_table(folders, rows, columns, metrics, arguments.format, arguments.select, style)
@@ -163,15 +166,11 @@ def run_plot(arguments: Arguments) -> None:
 
     if not arguments.folders:
         raise UsageError("hetero plot needs a sweep's folder. Put it before the options.")
-    color, facet = (
-        [key for keys in given for key in keys.split(",")]
-        for given in (arguments.color, arguments.facet)
-    )
     options = PlotOptions(
         y=arguments.y,
         x=arguments.x,
-        color=color,
-        facet=facet,
+        color=_keys(arguments.color),
+        facet=_keys(arguments.facet),
         select=arguments.select,
         labels=arguments.label,
         size=arguments.size,
@@ -180,3 +179,8 @@ def run_plot(arguments: Arguments) -> None:
         y_range=arguments.y_range,
     )
     say(write_plot(arguments.folders, arguments.output, options))
+
+
+def _keys(words: list[str]) -> list[str]:
+    """Keys may be given apart, or with commas between them."""
+    return [key for word in words for key in word.split(",")]

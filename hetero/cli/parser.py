@@ -8,10 +8,12 @@ from typing import Any
 from hetero.cli import commands
 from hetero.cli.commands import Arguments
 
+# For an option that takes several words, and may be repeated.
 _WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Each subcommand sets `run` to its function in `commands`."""
     parser = argparse.ArgumentParser(prog="hetero", description="Hydra sweeps over mixed devices.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -91,7 +93,7 @@ def _table_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("folders", nargs="*", type=Path, metavar="DIR", help="one or more sweeps")
     for axis in ("--rows", "--columns"):
-        option(axis, nargs="+", action="extend", default=[], metavar="KEY", help="swept keys")
+        option(axis, **_WORDS, metavar="KEY", help="swept keys")
     option("--metric", nargs="+", action="append", default=[], help="by default the objective")
     option("--format", choices=("markdown", "csv", "latex"), default="markdown", type=str.lower)
     option(
@@ -107,7 +109,7 @@ def _table_options(parser: argparse.ArgumentParser) -> None:
         help="the best mean of each column; the words say otherwise",
     )
     option("--percent", nargs="*", metavar="METRIC", help="show fractions as percentages")
-    option("--label", nargs="+", action="extend", default=[], metavar="OLD=NEW", help="rename")
+    option("--label", **_WORDS, metavar="OLD=NEW", help="rename")
 
 
 def _plot_options(parser: argparse.ArgumentParser) -> None:
@@ -121,16 +123,15 @@ def _plot_options(parser: argparse.ArgumentParser) -> None:
         help="step (the default) or seconds, for curves; trials or device_time, for the best "
         "value so far; or a swept key",
     )
-    for flags, part in ((("--color", "--colour"), "colour"), (("--facet",), "panel")):
-        text = f"a {part} for each value"
-        option(*flags, nargs="+", action="extend", default=[], metavar="KEY", help=text)
+    option("--color", "--colour", **_WORDS, metavar="KEY", help="a colour for each value")
+    option("--facet", **_WORDS, metavar="KEY", help="a panel for each value")
     option(
         "--select",
         choices=("auto", "best", "mean"),
         default="auto",
         help="a line's best point, or all its runs; auto is best under for_each or repeat_top",
     )
-    option("--label", nargs="+", action="extend", default=[], metavar="OLD=NEW", help="rename")
+    option("--label", **_WORDS, metavar="OLD=NEW", help="rename")
     option("--size", metavar="WxH", help="in inches, such as 5.5x2; or such as 14x5cm")
     for axis in "xy":
         option(f"--log-{axis}", action="store_true", help=f"a logarithmic {axis} axis")

@@ -51,10 +51,11 @@ def main(cfg: Any) -> None:
 
 def _meet(folder: Path, trials: int) -> None:
     """Waits until so many trials hold their tensors at the same time."""
-    if trials > 1:
-        (folder.parent / f"here-{os.getpid()}").touch()
+    if trials <= 1:
+        return
+    (folder.parent / f"here-{os.getpid()}").touch()
     deadline = time.monotonic() + _MEET_SECONDS
-    while trials > 1 and len(list(folder.parent.glob("here-*"))) < trials:
+    while len(list(folder.parent.glob("here-*"))) < trials:
         if time.monotonic() > deadline:
             raise TimeoutError("the other trial never came")
         time.sleep(0.02)

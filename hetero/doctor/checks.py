@@ -1,4 +1,4 @@
-"""The checks, in the order in which one rests on another."""
+"""The doctor's checks, in the order in which one rests on another, and how they are shown."""
 
 import importlib.metadata
 import json
@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_cards
 from hetero.cluster.compat import check_ray
@@ -23,11 +23,13 @@ from hetero.errors import UsageError
 from hetero.placement.capacity.groups import describe_nodes, describe_size
 from hetero.placement.capacity.nodes import Node
 from hetero.record.code.provenance import hardware, packages
+from hetero.record.statuses import StrEnum
 from hetero.text import count
 from hetero.views.terminal.console import say
 from hetero.worker.context import Context
 
 _STEPS = 4
+_PACKAGES = ("hetero", "ray", "torch", "hydra-core", "omegaconf", "numpy", "nvidia-ml-py")
 _CURES = {
     "cpu": "install torch again, and see that `python -c 'import torch'` works",
     "card": "look at nvidia-smi and dmesg, or keep sweeps off it with `hetero node drain --card`",
@@ -38,15 +40,26 @@ _CURES = {
 }
 
 
+class CheckStatus(StrEnum):
+    """How a check has come out."""
+
+    OK = "ok"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, and what to do if it has failed."""
+
     name: str
-    status: Literal["ok", "failed", "skipped"]
+    status: CheckStatus
     detail: str
     cure: str | None = None
 
 
 def run_checks() -> Iterator[Finding]:
+    """Gives each finding as soon as it is made."""
     cards = detect_cards()
     yield from _driver(cards)
     with tempfile.TemporaryDirectory(prefix="hetero-doctor-") as folder:
@@ -55,11 +68,13 @@ def run_checks() -> Iterator[Finding]:
 
 
 def trial_checks(folder: Path, cards: Sequence[Card], declared: bool = False) -> Iterator[Finding]:
-    """On `declared` cards the same trials run, and compute on the CPU."""
+    """The checks that run trials. On `declared` cards the same ones run, and compute on the CPU."""
     try:
         version = importlib.metadata.version("torch")
     except importlib.metadata.PackageNotFoundError:
-        yield Finding("torch", "failed", "it isn't installed, so no trial was tried", "install it")
+        yield Finding(
+            "torch", CheckStatus.FAILED, "it isn't installed, so no trial was tried", "install it"
+        )
         return
     (folder / "config.yaml").write_text(f"steps: {_STEPS}\nmeet: 1\n")
     node = Node("node", "node", "machine", 2, tuple(c.id for c in cards), declared=declared)
@@ -73,11 +88,17 @@ def _driver(cards: Sequence[Card]) -> Iterator[Finding]:
     version = driver_version()
     lost = lost_cards()
     if version or cards or lost:
-        yield Finding("driver", "ok", f"NVIDIA {version or ''}, {count(len(cards), 'card')} to use")
+        yield Finding(
+            "driver", CheckStatus.OK, f"NVIDIA {version or ''}, {count(len(cards), 'card')} to use"
+        )
     else:
-        yield Finding("driver", "skipped", "no NVIDIA driver answers, so only the CPU is checked")
+        yield Finding(
+            "driver", CheckStatus.SKIPPED, "no NVIDIA driver answers, so only the CPU is checked"
+        )
     for index in lost:
-        yield Finding(f"card {index}", "failed", LOST, "see dmesg; a reboot often brings it back")
+        yield Finding(
+            f"card {index}", CheckStatus.FAILED, LOST, "see dmesg; a reboot often brings it back"
+        )
 
 
 def _ray(folder: Path) -> Finding:
@@ -86,12 +107,16 @@ def _ray(folder: Path) -> Finding:
         nodes = planned_nodes(Cluster())
         with closing(EmbeddedRay(nodes, folder / "ray.log")) as ray:
             ray.address()
-    except UsageError as refusal:
-        return Finding("ray", "failed", str(refusal), "install hetero again, with its own Ray")
-    return Finding("ray", "ok", f"it starts {describe_nodes(nodes)}")
+    except UsageError as error:
+        return Finding(
+            "ray", CheckStatus.FAILED, str(error), "install hetero again, with its own Ray"
+        )
+    return Finding("ray", CheckStatus.OK, f"it starts {describe_nodes(nodes)}")
 
 
 class _TrialChecks:
+    """Runs one small training in each setting, and compares its weights with those on the CPU."""
+
     def __init__(self, runner: TrialRunner, cards: Sequence[Card], declared: bool) -> None:
         self._runner = runner
         self._cards = cards
@@ -103,12 +128,17 @@ class _TrialChecks:
         unfit = {card: c for card, c in checks.items() if c.verdict in ("not for torch", "hangs")}
         if unfit and len(unfit) == len(self._cards):
             first = next(iter(unfit.values()))
-            yield Finding("torch", "failed", f"it can use no card: {first.cause}", first.cure)
+            yield Finding(
+                "torch", CheckStatus.FAILED, f"it can use no card: {first.cause}", first.cure
+            )
         else:
-            yield Finding("torch", "ok", version)
-        yield (on_cpu := _attempt("cpu trial", "cpu", self._on_cpu))
-        if on_cpu.status == "failed":
-            yield Finding("other trials", "skipped", "they are compared with the one on the CPU")
+            yield Finding("torch", CheckStatus.OK, version)
+        on_cpu = _attempt("cpu trial", "cpu", self._on_cpu)
+        yield on_cpu
+        if on_cpu.status == CheckStatus.FAILED:
+            yield Finding(
+                "other trials", CheckStatus.SKIPPED, "they are compared with the one on the CPU"
+            )
             return
         yield _attempt("cpu checkpoint", "checkpoint", partial(self._move, None, None))
         yield _attempt("cpu ranks", "gloo", partial(self._ranks, [None, None], "gloo"))
@@ -117,61 +147,74 @@ class _TrialChecks:
             name = f"card {card.id if is_mig(card.id) else card.index}"
             check = unfit.get(card.id)
             if check:
-                yield Finding(name, "failed", f"{card.model}: {check.cause}", check.cure)
+                yield Finding(name, CheckStatus.FAILED, f"{card.model}: {check.cause}", check.cure)
             else:
-                yield (found := _attempt(name, "card", partial(self._on_card, card)))
-                good += [card.id] * (found.status == "ok")
+                found = _attempt(name, "card", partial(self._on_card, card))
+                yield found
+                if found.status == CheckStatus.OK:
+                    good.append(card.id)
         yield from self._on_good_cards(good)
 
     def _on_good_cards(self, good: list[str]) -> Iterator[Finding]:
         whole = [card for card in good if not is_mig(card)]
+        second = good[1] if len(good) > 1 else None
         backend = "gloo" if self._declared else "nccl"
         plans: list[tuple[str, str, Sequence[str], int, Callable[[], str]]] = [
             ("share", "share", good, 1, lambda: self._share(good[0])),
-            ("moved checkpoint", "checkpoint", good, 1, lambda: self._move(*[*good, None][:2])),
+            ("moved checkpoint", "checkpoint", good, 1, lambda: self._move(good[0], second)),
             ("nccl ranks", "nccl", whole, 2, lambda: self._ranks(whole[:2], backend)),
         ]
         for name, cure, cards, needed, check in plans:
             if len(cards) >= needed:
                 yield _attempt(name, cure, check)
             else:
-                yield Finding(name, "skipped", f"it needs {count(needed, 'working card')}")
+                yield Finding(
+                    name, CheckStatus.SKIPPED, f"it needs {count(needed, 'working card')}"
+                )
 
     def _on_cpu(self) -> str:
         [context] = self._runner.run(CheckTrial([None]))
-        facts = self._facts(context)
+        facts = self._checked_facts(context)
         if facts["cards"]:
             raise TrialFailed("a trial without a card sees one")
         self._expected = facts["weight"]
         return "a forked trial trains, and sees no card"
 
     def _on_card(self, card: Card) -> str:
-        facts = self._facts(*self._runner.run(CheckTrial([card.id])))
+        facts = self._checked_facts(*self._runner.run(CheckTrial([card.id])))
         if not self._declared and (facts["device"], facts["cards"]) != ("cuda", 1):
             raise TrialFailed(f"it ran on {facts['device']}, and saw {facts['cards']} cards")
-        memory = f", in {describe_size(facts['memory'])}" * bool(facts["memory"])
+        memory = f", in {describe_size(facts['memory'])}" if facts["memory"] else ""
         return f"{card.model}: a trial gets the CPU's result{memory}"
 
     def _share(self, card: str) -> str:
         half = CheckTrial([card], ["meet=2"], share=0.5)
         for context in self._runner.run(half, half):
-            self._facts(context)
+            self._checked_facts(context)
         return "two trials run on one card at once"
 
     def _move(self, first: str | None, second: str | None) -> str:
         [before] = self._runner.run(CheckTrial([first], [f"steps={_STEPS // 2}"]))
-        self._facts(*self._runner.run(CheckTrial([second], goes_on=(before.trial, _STEPS // 2))))
+        self._checked_facts(
+            *self._runner.run(CheckTrial([second], goes_on=(before.trial, _STEPS // 2)))
+        )
+        if not first:
+            return "a trial goes on from it"
         where = "another card" if second else "the CPU"
-        return f"a trial goes on from it on {where}" if first else "a trial goes on from it"
+        return f"a trial goes on from it on {where}"
 
     def _ranks(self, cards: Sequence[str | None], backend: str) -> str:
         [context] = self._runner.run(CheckTrial(cards))
-        used = {self._facts(replace(context, rank=rank))["backend"] for rank in range(len(cards))}
+        used = {
+            self._checked_facts(replace(context, rank=rank))["backend"]
+            for rank in range(len(cards))
+        }
         if used != {backend}:
             raise TrialFailed(f"they used {', '.join(used)}, not {backend}")
         return f"two ranks over {backend} get the result of one"
 
-    def _facts(self, context: Context) -> dict[str, Any]:
+    def _checked_facts(self, context: Context) -> dict[str, Any]:
+        """What the rank has noted. Fails if its weights aren't those of the trial on the CPU."""
         facts: dict[str, Any] = json.loads(
             (context.folder / f"rank{context.rank}.json").read_text()
         )
@@ -183,15 +226,13 @@ class _TrialChecks:
 
 def _attempt(name: str, cure: str, check: Callable[[], str]) -> Finding:
     try:
-        return Finding(name, "ok", check())
+        return Finding(name, CheckStatus.OK, check())
     except TrialFailed as error:
-        return Finding(name, "failed", str(error).partition("\n")[0], _CURES[cure])
-
-
-_PACKAGES = ("hetero", "ray", "torch", "hydra-core", "omegaconf", "numpy", "nvidia-ml-py")
+        return Finding(name, CheckStatus.FAILED, str(error).partition("\n")[0], _CURES[cure])
 
 
 def show_checks(as_json: bool) -> None:
+    """Prints the findings, and exits with 1 if a check has failed."""
     findings = []
     for finding in run_checks():
         findings.append(finding)
@@ -202,18 +243,18 @@ def show_checks(as_json: bool) -> None:
         say(json.dumps(_report(findings), indent=2))
     else:
         say(", ".join(f"{number} {status}" for status, number in tally.items()) + ".")
-    if tally["failed"]:
+    if tally[CheckStatus.FAILED]:
         raise SystemExit(1)
 
 
 def _line(finding: Finding) -> str:
     cure = f"\n{'':27}Cure: {finding.cure}" if finding.cure else ""
-    return f"{finding.status:<9}{finding.name:<17} {finding.detail}{cure}"
+    return f"{finding.status.value:<9}{finding.name:<17} {finding.detail}{cure}"
 
 
 def _report(findings: list[Finding]) -> dict[str, object]:
     return {
-        "ok": all(finding.status != "failed" for finding in findings),
+        "ok": all(finding.status != CheckStatus.FAILED for finding in findings),
         "checks": list(map(asdict, findings)),
         "python": platform.python_version(),
         "packages": {name: found for name, found in packages().items() if name in _PACKAGES},

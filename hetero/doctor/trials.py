@@ -31,13 +31,14 @@ _TRIAL_SECONDS = 180
 
 
 class TrialFailed(Exception):
-    pass
+    """A check's trial didn't return, or gave a wrong result."""
 
 
 @dataclass(frozen=True)
 class CheckTrial:
-    """`cards` has one entry for each worker: a card's name, or None on the CPU."""
+    """What to run for a check, and on which cards."""
 
+    # One entry for each worker: a card's name, or None on the CPU.
     cards: Sequence[str | None]
     overrides: Sequence[str] = ()
     share: float = 1
@@ -49,7 +50,7 @@ class CheckTrial:
 def trial_runner(
     folder: Path, script: Path, conf: Path, node: Node, preload: tuple[str, ...]
 ) -> Iterator["TrialRunner"]:
-    """Every trial runs `script`, with the file config.yaml in `conf`."""
+    """Opens a node whose trials all run `script`, with the file config.yaml in `conf`."""
     program = Program(
         cwd=str(folder),
         argv=(str(script),),
@@ -66,6 +67,8 @@ def trial_runner(
 
 
 class TrialRunner:
+    """Runs trials on one node, each on the cards that it names, with no queue and no record."""
+
     def __init__(self, backend: LocalBackend, spec: BackendSpec, conf: Path, node: Node) -> None:
         self._backend = backend
         self._spec = spec
@@ -76,20 +79,20 @@ class TrialRunner:
     def check_cards(self) -> Mapping[str, Check]:
         """Waits for the checks that a node's cards get before its first trial."""
         fleet = self._backend.fleet
-        checks = dict[str, Check]()
+        checks: dict[str, Check] = {}
         while fleet.keeps(self._node) and not fleet.has_warmed(self._node):
-            for news in self._backend.poll(1):
-                if isinstance(news, CardsChecked):
-                    checks.update(news.checks)
+            for event in self._backend.poll(1):
+                if isinstance(event, CardsChecked):
+                    checks.update(event.checks)
         return checks
 
     def run(self, *trials: CheckTrial) -> list[Context]:
-        """All at once. Gives each one's context, when all of their ranks have returned."""
+        """Runs them at once, and gives each one's context when all ranks have returned."""
         attempts = [self._attempt(trial) for trial in trials]
         try:
             results = self._backend.run_placed(attempts, seconds=_TRIAL_SECONDS)
-        except UsageError as refusal:
-            raise TrialFailed(str(refusal)) from None
+        except UsageError as error:
+            raise TrialFailed(str(error)) from None
         for result in results:
             if result.how != "returned":
                 raise TrialFailed(result.detail or result.how)

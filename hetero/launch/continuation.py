@@ -1,4 +1,4 @@
-"""A sweep of one trial that goes on from the checkpoint of another sweep's."""
+"""The plan of `hetero continue`: a sweep of one trial, from the checkpoint of another sweep's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ContinuedTrial:
-    """As the manifest has it, under `continues`."""
+    """The trial of another sweep that this one goes on from. The manifest has it as `continues`."""
 
     folder: str
     trial: int
@@ -53,14 +53,23 @@ class ContinuedTrial:
                 f"Trial {trial.number} has no checkpoint to go on from. A task makes them if it "
                 "passes save= to hetero.report, and the best keep_checkpoints points keep theirs."
             )
-        if damage := checkpoints.damage(steps[-1]):
+        damage = checkpoints.damage(steps[-1])
+        if damage:
             raise UsageError(f"The checkpoint {checkpoints.path(steps[-1])} is damaged: {damage}.")
         arguments = split_arguments(state.launch.arguments or ())[1]
-        own = (trial.number, trial.folder, trial.seed, trial.overrides, list(trial.params))
-        return ContinuedTrial(str(folder), *own, arguments, steps)
+        return ContinuedTrial(
+            folder=str(folder),
+            trial=trial.number,
+            job_folder=trial.folder,
+            seed=trial.seed,
+            overrides=trial.overrides,
+            keys=list(trial.params),
+            arguments=arguments,
+            steps=steps,
+        )
 
     def study(self, config: DictConfig, arguments: Sequence[str], composer: Composer) -> Study:
-        """The trial's values, under the overrides that were given since."""
+        """A study of one point: the trial's values, under the overrides that were given since."""
         live = changeable_keys(config)
         new = [
             line
@@ -75,6 +84,10 @@ class ContinuedTrial:
         space = read_space({}, merged(self.overrides, new), swept=list(map(bare, self.keys)))
         own = composer.compose(space.overrides(space.example({})))
         asked = settings_of(own)
+        max_t = asked.max_t
+        if asked.budget_key or (max_t or 0) <= self.steps[-1]:
+            # A cap that the trial has reached was the search's, and not meant for this.
+            max_t = None
         settings = replace(
             asked,
             n_trials=1,
@@ -89,10 +102,7 @@ class ContinuedTrial:
             sampler=Method("grid"),
             scheduler=Method("fifo"),
             budget_key=None,
-            # A cap that the trial has reached was the search's, and not meant for this.
-            max_t=asked.max_t
-            if (asked.max_t or 0) > self.steps[-1] and not asked.budget_key
-            else None,
+            max_t=max_t,
             keep_checkpoints=1,
         )
         searches = (SearchPlan(space, 1),)
@@ -115,8 +125,9 @@ class ContinuedTrial:
         ]
 
     def hand_over(self, trials: "Trials", trial: "Trial") -> None:
-        """Its best step comes too, so that the new trial's best is that of the whole training.
+        """Gives the new trial the checkpoints of the old one, and the reports of their steps.
 
+        The best step comes too, so that the new trial's best is that of the whole training.
         A trial with other swept values is another point. It gets the weights, and no score.
         """
         is_same = not self.changed_keys(trial.state.overrides)
@@ -135,6 +146,6 @@ class ContinuedTrial:
 
 
 def _values(overrides: Sequence[str]) -> dict[str, Any]:
-    """So that 0.01 and 1e-2 are the same."""
+    """The overrides by key, parsed, so that 0.01 and 1e-2 are the same."""
     given = (override for override in map(parse, overrides) if not override.is_delete())
     return {bare(override.get_key_element()): override.value() for override in given}

@@ -1,4 +1,4 @@
-"""`--extend`: finds each trial's place in the new space, or says why the two don't fit."""
+"""`--extend`: finds each trial's place in the new space, and checks that its result counts."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +18,7 @@ from hetero.errors import UsageError
 from hetero.launch.identity import is_under
 from hetero.record.events import Fields
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.text import some_of
 
@@ -25,7 +26,7 @@ from hetero.text import some_of
 Configured = Callable[[TrialState, str], Any]
 
 
-def refusal(reason: str) -> UsageError:
+def _cannot_extend(reason: str) -> UsageError:
     return UsageError(
         f"The sweep can't be extended like this: {reason}\n"
         "Nothing was changed. For another study, choose another hydra.sweep.dir."
@@ -35,17 +36,21 @@ def refusal(reason: str) -> UsageError:
 def restate(
     state: SweepState, space: Space, settings: Settings, configured: Configured
 ) -> list[Fields]:
-    """For each trial whose point reads differently now, how it does."""
+    """The new `point`, `params` and `repeat_of` of each trial that now reads differently."""
     _check_repeats(state, settings)
     joins_repeats = settings.repeats > 1 and not settings.repeat_top
     changes: list[Fields] = []
     for trial in state.trials.values():
         point = _place(trial, space, configured)
         params = params_of(space, point)
-        first = trial.number if joins_repeats and trial.repeat_of is None else trial.repeat_of
+        first = trial.repeat_of
+        if joins_repeats and first is None:
+            first = trial.number
         if (point, params, first) != (trial.point, trial.params, trial.repeat_of):
             if trial.drawn:
-                raise refusal(f"PBT has changed trial {trial.number}, so it can gain no new key.")
+                raise _cannot_extend(
+                    f"PBT has changed trial {trial.number}, so it can gain no new key."
+                )
             changes.append(
                 {"trial": trial.number, "point": point, "params": params, "repeat_of": first}
             )
@@ -55,7 +60,7 @@ def restate(
 def resumed(
     searches: Sequence[SearchPlan], state: SweepState, restated: Sequence[Fields] = ()
 ) -> tuple[SearchPlan, ...]:
-    """Each search at its place in the journal, with room for all that it has to run."""
+    """Orders the searches as the journal does, each with room for all that it has to run."""
     changes = {change["trial"]: change for change in restated}
     names = sorted({name for search in searches for name in search.space.pinned})
     by_values = {repr(list(map(search.space.pinned.get, names))): search for search in searches}
@@ -65,11 +70,11 @@ def resumed(
         now = changes.get(trial.number) or vars(trial.drawn or trial)
         values = repr(list(map(now["point"].get, names)))
         if values not in by_values or places.setdefault(trial.search, values) != values:
-            raise refusal("for_each would part trials that were tuned and pruned together.")
+            raise _cannot_extend("for_each would part trials that were tuned and pruned together.")
         if trial.repeat_of in (None, trial.number):
             drawn.setdefault(trial.search, []).append(now["params"])
     if len(set(places.values())) < len(places) or max(places, default=0) >= len(searches):
-        raise refusal("for_each would join searches that were tuned apart.")
+        raise _cannot_extend("for_each would join searches that were tuned apart.")
     taken = set(places.values())
     others = (search for values, search in by_values.items() if values not in taken)
     return tuple(
@@ -79,7 +84,7 @@ def resumed(
 
 
 def _with_room(search: SearchPlan, drawn: list[dict[str, Any]]) -> SearchPlan:
-    """A point that is enqueued later runs also where the budget is spent."""
+    """Adds points to its budget, so that one enqueued later runs also if that is spent."""
     waiting = sum(not any(has(params, wanted) for params in drawn) for wanted in search.enqueued)
     return replace(search, n_points=max(search.n_points, len(drawn) + waiting))
 
@@ -87,24 +92,25 @@ def _with_room(search: SearchPlan, drawn: list[dict[str, Any]]) -> SearchPlan:
 def _check_repeats(state: SweepState, settings: Settings) -> None:
     then = state.launch
     if settings.repeats < then.repeats or (settings.repeat_top or 0) < (then.repeat_top or 0):
-        raise refusal(
+        raise _cannot_extend(
             f"repeats was {then.repeats} and repeat_top {then.repeat_top or 'null'}. They can only "
             "be raised, since no run is taken back."
         )
     if settings.repeat_top and not then.repeat_top and then.repeats > 1:
-        raise refusal(
+        raise _cannot_extend(
             "every point has been repeated, so the seeds that repeat_top wants to be fresh have "
             "helped to choose the best."
         )
     repeats_all = settings.repeats > then.repeats and not settings.repeat_top
-    if repeats_all and any(trial.status == "pruned" for trial in state.trials.values()):
-        raise refusal(
+    if repeats_all and any(trial.status == Status.PRUNED for trial in state.trials.values()):
+        raise _cannot_extend(
             "some points were pruned, so they can't have a mean over seeds. Set repeat_top too, "
             "to repeat only the best."
         )
 
 
 def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
+    """The trial's point in the new space. Refuses a space that has none for it."""
     own = plain(trial.params)
 
     def choose(dimension: Dimension) -> Any:
@@ -117,27 +123,33 @@ def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
         }
         for key, value in wanted.items():
             if value is ABSENT:
-                raise refusal(
+                raise _cannot_extend(
                     f"trial {trial.number} ran without the key {key}, so it has no place among "
                     "that key's values. Give the key a condition (when) that leaves it out."
                 )
         for option in options_with(dimension, wanted):
             return option
         had = " ".join(f"{key}={value}" for key, value in wanted.items())
-        raise refusal(
+        raise _cannot_extend(
             f"trial {trial.number} has {had}, which the new space leaves out. Give the old values "
             "too, beside the new ones."
         )
 
     point = space.build(choose)
-    for key in sorted(own.keys() - plain(params_of(space, point)).keys()):
-        raise refusal(f"trial {trial.number} has {key}={own[key]}, which is no longer swept there.")
+    dropped = own.keys() - plain(params_of(space, point)).keys()
+    if dropped:
+        key = min(dropped)
+        raise _cannot_extend(
+            f"trial {trial.number} has {key}={own[key]}, which is no longer swept there."
+        )
     if not space.allows(point):
-        raise refusal(f"trial {trial.number} doesn't meet the new where.")
+        raise _cannot_extend(f"trial {trial.number} doesn't meet the new where.")
     return point
 
 
 class KeptConfigs:
+    """Compares the configs that the kept results were made with against today's."""
+
     def __init__(self, composer_of: Callable[[int], Composer], changeable: Sequence[str]) -> None:
         """`composer_of` takes the number of a code. The `changeable` keys may differ."""
         self._composer_of = composer_of
@@ -145,24 +157,25 @@ class KeptConfigs:
         self._compose = lru_cache(maxsize=1)(self._compose_anew)
 
     def value(self, trial: TrialState, key: str) -> Any:
+        """The value that the trial's own config had for the key, or `ABSENT`."""
         return configured(self._config(trial), key)
 
     def check(
         self, state: SweepState, study: Study, restated: Sequence[Fields], void: Collection[int]
     ) -> None:
-        """A key that is new in today's configs is fine. One with another value is not."""
+        """Refuses today's configs if they give a kept trial another value. A new key is fine."""
         points = {change["trial"]: change["point"] for change in restated}
         for trial in _one_of_each_kind(state, void):
             today = study.compose(points.get(trial.number, trial.point))
             for key, then, now in self._differences(trial, today):
-                raise refusal(
+                raise _cannot_extend(
                     f"trial {trial.number} ran with {key}={then!r}, but today's configs give "
                     f"it {now!r}, so old and new results couldn't be compared. Undo that "
                     "edit, or add --rerun for the trials that it concerns."
                 )
 
     def warnings(self, state: SweepState, code: int, again: Collection[int]) -> list[str]:
-        """For a launch that runs some trials `again` on the copy `code`, and keeps the others."""
+        """Names what differs, where only some trials run `again` on the copy `code`."""
         found: dict[str, None] = {}
         for trial in _one_of_each_kind(state, again):
             if trial.code != code:
@@ -197,10 +210,13 @@ class KeptConfigs:
 
 
 def _one_of_each_kind(state: SweepState, void: Collection[int]) -> list[TrialState]:
-    """Numbers are overrides, which no edit of a file reaches. So one trial stands for many."""
-    kinds = {
-        repr((t.code, [v for v in t.point.values() if isinstance(v, str)], list(t.point))): t
-        for t in state.trials.values()
-        if t.number not in void and (t.steps or t.values)
-    }
+    """One trial for each copy of the code, set of keys and choice of config groups.
+
+    Numbers are overrides, which no edit of a file reaches. So one trial stands for many.
+    """
+    kinds = {}
+    for trial in state.trials.values():
+        if trial.number not in void and (trial.steps or trial.values):
+            words = [value for value in trial.point.values() if isinstance(value, str)]
+            kinds[repr((trial.code, words, list(trial.point)))] = trial
     return list(kinds.values())

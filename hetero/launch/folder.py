@@ -1,4 +1,4 @@
-"""A sweep's folder: claiming it, and telling a first launch from a resume."""
+"""A sweep's folder: choosing it, claiming it, and the copies of the project that it holds."""
 
 import itertools
 import os
@@ -65,7 +65,7 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
 
 
 def check_unused(folder: Path) -> None:
-    """Before a first launch, whose files must not take the place of the user's."""
+    """Refuses a first launch whose files would take the place of the user's."""
     names = DERIVED if (folder / "code/.hetero-code").exists() else (*DERIVED, PATCH)
     taken = [name for name in names if os.path.lexists(folder / name)]
     if taken:
@@ -76,6 +76,7 @@ def check_unused(folder: Path) -> None:
 
 
 def new_folder(given: Path | None, stem: str) -> Path:
+    """The folder that was given with --to, or else the first free one of stem, stem-2 and so on."""
     if given is None:
         names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
         return next(name for name in names if not name.exists())
@@ -86,12 +87,13 @@ def new_folder(given: Path | None, stem: str) -> Path:
 
 @dataclass(frozen=True)
 class CodeCopy:
-    """A snapshot of the project, as the manifest lists it."""
+    """A snapshot of the project that trials run on, and what the user should know about it."""
 
     snapshot: Snapshot
     warnings: tuple[str, ...] = ()
 
     def entry(self, folder: Path) -> dict[str, str]:
+        """As the manifest lists it under `code`: each original root, and its copy in `folder`."""
         return {original: os.path.relpath(copy, folder) for original, copy in self.snapshot.roots}
 
     def following(self, old_script: str, new_script: str) -> "CodeCopy":
@@ -101,10 +103,11 @@ class CodeCopy:
         while old.name and old.name == new.name:
             old = old.parent
             new = new.parent
-        roots = [
-            (str(new / Path(root).relative_to(old)) if Path(root).is_relative_to(old) else root, to)
-            for root, to in self.snapshot.roots
-        ]
+        roots = []
+        for root, copy in self.snapshot.roots:
+            if Path(root).is_relative_to(old):
+                root = str(new / Path(root).relative_to(old))
+            roots.append((root, copy))
         return CodeCopy(Snapshot(tuple(roots)))
 
     @staticmethod
@@ -119,6 +122,7 @@ class CodeCopy:
 
 
 def copy_project(folder: Path, name: str, command: Command | None, config: DictConfig) -> CodeCopy:
+    """Copies the project as it is now into `folder / name`, or beside that if it is taken."""
     target = folder / name
     if (target / ".hetero-code").exists():
         shutil.rmtree(target)  # from a launch that ended before it had a manifest
@@ -139,7 +143,7 @@ def copy_project(folder: Path, name: str, command: Command | None, config: DictC
 
 
 class CodeCopies:
-    """A trial's `code` is an index into them."""
+    """All copies of the project in one sweep's folder. A trial's `code` is an index into them."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any] | None, command: Command | None):
         self._folder = folder
@@ -161,10 +165,12 @@ class CodeCopies:
 
     @property
     def entries(self) -> list[dict[str, str]]:
-        return self._recorded + ([self.new.entry(self._folder)] if self.new else [])
+        if self.new:
+            return [*self._recorded, self.new.entry(self._folder)]
+        return list(self._recorded)
 
     def record(self) -> list[dict[str, str]]:
-        """The entries for the manifest. The new copy is there to stay."""
+        """Keeps the new copy for good, and gives the entries for the manifest."""
         self._recorded = self.entries
         return self._recorded
 
@@ -177,19 +183,20 @@ class CodeCopies:
                 self.discard_new()
 
     def add_from(self, other: Path, entry: dict[str, str]) -> None:
-        """Another sweep's."""
+        """Takes over a copy from the sweep in the folder `other`."""
         for name in {Path(path).parent for path in entry.values()}:
             shutil.copytree(other / name, self._folder / name, dirs_exist_ok=True)
         self.all.append(CodeCopy.from_entry(self._folder, entry))
 
     def discard_new(self) -> None:
-        """For a later launch that leaves the record as it is."""
+        """Removes the new copy, for a later launch that leaves the record as it is."""
         if self._recorded and self.new:
-            for home in {Path(copy).parent for _, copy in self.all.pop().snapshot.roots}:
+            roots = self.all.pop().snapshot.roots
+            for home in {Path(copy).parent for _, copy in roots}:
                 shutil.rmtree(home, ignore_errors=True)
 
     def changed_files(self, used: Iterable[int]) -> list[str]:
-        """Since any of the earlier copies that trials have run on, or would."""
+        """The files that differ from the last recorded copy, or from one that was `used`."""
         earlier = sorted({*used, len(self._recorded) - 1} & set(range(len(self._recorded))))
         files = (file for index in earlier for file in self.all[index].snapshot.changed_files())
         return list(dict.fromkeys(files))

@@ -18,6 +18,7 @@ from hetero.worker.descendants.client import ancestor
 
 @contextlib.contextmanager
 def refusing() -> Iterator[None]:
+    """Refuses a process in which no sweep can run, and exits at any `UsageError` inside."""
     with exit_on_usage_error():
         if sys.platform == "win32":
             raise UsageError(
@@ -55,7 +56,7 @@ def _check_not_a_rank() -> None:
 def sweep(
     config: DictConfig, context: HydraContext, task: Any, arguments: list[str]
 ) -> list[list[JobReturn]]:
-    """As the basic sweeper does, it gives one batch of jobs, or raises the first one's error."""
+    """Runs a sweep. Like the basic sweeper, it gives one batch of jobs or raises a job's error."""
     try:
         with refusing():
             from hetero.launch.script import SweepCall, answer_call
@@ -64,8 +65,9 @@ def sweep(
 
             call = SweepCall(config, context, Entry(task, config, context), arguments)
             status, jobs = answer_call(call, launch_sweep)
-        for job in jobs if status == 1 else ():
-            _ = job.return_value
+        if status == 1:
+            for job in jobs:
+                _ = job.return_value  # raises the error of one that failed
         if status == 128 + signal.SIGINT and "ipykernel" in sys.modules:
             raise KeyboardInterrupt
         if status:

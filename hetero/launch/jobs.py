@@ -31,19 +31,21 @@ class CodeVersion:
 
 
 class SweepJobs:
+    """Makes each trial of a sweep into a job: its composed config, its code and its resources."""
+
     def __init__(
         self,
         study: Study,
         folder: Path,
         ledger: Ledger,
         code: Sequence[CodeVersion],
-        returned: bool,
+        wants_jobs: bool,
     ) -> None:
-        """`returned` says that the sweep's caller wants each trial's `JobReturn`."""
+        """`wants_jobs` says that the sweep's caller wants each trial's `JobReturn`."""
         self._study = study
         self._folder = folder
         self._ledger = ledger
-        self._returned = returned
+        self._wants_jobs = wants_jobs
         self.space = ParamSpace(study.space, self._scaling_for)
         self._code = code
         # Composing is most of a trial's cost, so a new trial's config serves its first job too.
@@ -68,15 +70,17 @@ class SweepJobs:
             or code.composer is not self._study.composer
             or folder != self._folder / trial.folder
         ):
-            budget = [f"{self._study.settings.budget_key}={trial.budget}"] * bool(trial.budget)
-            config = code.composer.compose(self._study.space.overrides(trial.point) + budget)
+            overrides = self._study.space.overrides(trial.point)
+            if trial.budget:
+                overrides = [*overrides, f"{self._study.settings.budget_key}={trial.budget}"]
+            config = code.composer.compose(overrides)
             number_job(config, trial.number, self._folder / trial.folder)
         request = request_of(config)
         self._latest = (self.space.point(self.space.config(trial.point)), request)
         scaling = self.space.scaling_of(trial.point)
         variables = import_variables(config)
         return Job(
-            request, scaling, code.program, dump(config), self._returned, variables=variables
+            request, scaling, code.program, dump(config), self._wants_jobs, variables=variables
         )
 
     def _scaling_for(self, point: Point) -> ScalingConfig:

@@ -44,6 +44,7 @@ from hetero.record.events import (
 from hetero.record.files import LAUNCHER_CODE
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
+from hetero.record.statuses import Outcome
 from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial
@@ -58,24 +59,26 @@ log = logging.getLogger("hetero")
 _STRANDED = "no node is left that can run it"
 
 # The cluster lasts from a sweep's first batch to its end. One process has one at a time.
-_open = ExitStack()
-atexit.register(_open.close)
+_open_cluster = ExitStack()
+atexit.register(_open_cluster.close)
 
 
 class _ClusterCloser(Callback):
-    """Hydra tells only its callbacks that a sweep is over."""
+    """Closes the cluster at the sweep's end, of which Hydra tells only its callbacks."""
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        _open.close()
+        _open_cluster.close()
 
 
 class Launcher:
+    """Runs each batch of another sweeper's jobs as one launch, all on one cluster."""
+
     def __init__(self, config: DictConfig, context: HydraContext, task: Any) -> None:
-        _open.close()
+        _open_cluster.close()
         known = ("_target_", "cluster", "resources", "n_jobs", "preload", "ray")
         values.section("hydra.launcher", dict.fromkeys(config.hydra.launcher), known)
         cluster = read_cluster(read(config, "hydra.launcher.cluster"))
-        self._adopted = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
+        self._setup = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
         self._preload = read_preload(read(config, "hydra.launcher.preload"))
         self._n_jobs = read_n_jobs(read(config, "hydra.launcher.n_jobs"))
         self._folder = sweep_folder(config)
@@ -90,6 +93,7 @@ class Launcher:
         context.callbacks.callbacks.append(_ClusterCloser())
 
     def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+        """Runs the jobs, numbered from `first`, and gives them in their order."""
         if not batch:
             return []
         try:
@@ -99,24 +103,24 @@ class Launcher:
                 raise SystemExit(128 + plan.shutdown.signals[0])
             return plan.returns()
         except BaseException:
-            _open.close()
+            _open_cluster.close()
             raise
 
     def _plan(self, batch: dict[int, Sequence[str]]) -> "_BatchPlan":
         configs = {number: self._composer.compose(batch[number]) for number in batch}
         requests = {number: request_of(configs[number], "launcher") for number in batch}
         kinds = tuple(dict.fromkeys(requests.values()))
-        cluster = self._adopted.cluster
-        ray_init = self._adopted.init
+        cluster = self._setup.cluster
+        ray_init = self._setup.ray_init
         spec = BackendSpec(cluster, self._folder, kinds, self._program, self._preload, ray_init)
         return _BatchPlan(spec, batch, configs, requests, self._n_jobs)
 
     def _kept_backend(self, spec: BackendSpec) -> AbstractContextManager[AgentBackend]:
-        """It is opened for the first batch, and stays open for the others."""
+        """Opens the backend for the first batch, and keeps it open for the others."""
         if self._backend:
             self._backend.repeat_news()
         else:
-            self._backend = _open.enter_context(ray_backend(spec))
+            self._backend = _open_cluster.enter_context(ray_backend(spec))
             _log_cluster(self._backend.fleet.ledger, spec.requests)
         return nullcontext(self._backend)
 
@@ -177,7 +181,7 @@ class _BatchPlan(LaunchPlan):
     def _result(self, number: int) -> Result:
         if number in self._results and self.recorder.state.trials[number].status:
             return self._results[number]
-        is_full = self.shutdown.reason == "disk_full"
+        is_full = self.shutdown.reason == Outcome.DISK_FULL
         return Result("lost", detail="the disk is full" if is_full else _STRANDED)
 
 

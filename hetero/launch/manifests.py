@@ -14,7 +14,7 @@ from hetero.config.schema import Settings
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
 from hetero.launch.script import rerun_prefix
-from hetero.record.code.git import git_state
+from hetero.record.code.git import record_git_state
 from hetero.record.code.provenance import packages
 from hetero.record.code.secrets import is_secret_variable
 from hetero.record.code.snapshot import CONFIGS, Snapshot
@@ -22,8 +22,17 @@ from hetero.record.events import Fields
 from hetero.text import some_of
 from hetero.worker.script.program import Command, Entry, project_files
 
+_VARIABLE_READ = re.compile(
+    r"""(?:oc\.env:\s*|(?:environ\[|environ\.get\(|getenv\()\s*["'])(\w+)"""
+)
+# These describe a login or a job, and are expected to change.
+_TRANSIENT = re.compile(
+    r"SLURM|SSH_|RAY_|XDG_|CUDA_|MASTER_|(OLD)?PWD$|HOSTNAME$|TMPDIR$|TERM|PATH$"
+)
+
 
 def describe_command(entry: Entry, snapshot: Snapshot) -> dict[str, Any] | None:
+    """The manifest's `command`, from which `run_script` can run the script again."""
     command = entry.command
     if command is None:
         return None
@@ -38,19 +47,27 @@ def describe_command(entry: Entry, snapshot: Snapshot) -> dict[str, Any] | None:
     }
 
 
-def software(command: Command | None, folder: Path, patch: str | None) -> dict[str, Any]:
-    """Uncommitted changes are written to the file `patch` in `folder`. None leaves git out."""
+def record_software(command: Command | None, folder: Path, patch: str | None) -> dict[str, Any]:
+    """Writes uncommitted changes to `folder / patch`, and gives the commit and the packages.
+
+    With no `patch`, git is left out.
+    """
+    if not patch:
+        return {"packages": packages()}
     project = Path(command.script).parent if command else Path.cwd()
-    git = {"git": git_state(project, folder, patch)} if patch else {}
-    return {**git, "packages": packages()}
+    return {"git": record_git_state(project, folder, patch), "packages": packages()}
 
 
 def describe_searches(searches: Sequence[SearchPlan], settings: Settings) -> tuple[Fields, ...]:
-    listed = searches if settings.for_each else ()
-    return tuple({"for": search.given, "n_trials": search.n_trials(settings)} for search in listed)
+    if not settings.for_each:
+        return ()
+    return tuple(
+        {"for": search.given, "n_trials": search.n_trials(settings)} for search in searches
+    )
 
 
 def describe_launch(study: Study, command: Command | None, config: DictConfig) -> dict[str, Any]:
+    """The fields of the `launched` event that follow from the study and the command."""
     settings = study.settings
     return {
         "engine": settings.engine,
@@ -67,28 +84,27 @@ def describe_launch(study: Study, command: Command | None, config: DictConfig) -
         "keys": study.space.keys,
         "searches": describe_searches(study.searches, settings),
         "study_name": settings.study_name,
-        "arguments": command and command.argv[1:],
+        "arguments": command.argv[1:] if command else None,
         "rerun": rerun_prefix(command, config, settings.seed),
     }
 
 
-_READ = re.compile(r"""(?:oc\.env:\s*|(?:environ\[|environ\.get\(|getenv\()\s*["'])(\w+)""")
-# These describe a login or a job, and are expected to change.
-_PASSING = re.compile(r"SLURM|SSH_|RAY_|XDG_|CUDA_|MASTER_|(OLD)?PWD$|HOSTNAME$|TMPDIR$|TERM|PATH$")
+def describe_environment(config: DictConfig, snapshot: Snapshot) -> dict[str, str]:
+    """A digest of each environment variable that a config or an imported file names.
 
-
-def read_by_project(config: DictConfig, snapshot: Snapshot) -> dict[str, str]:
-    """A digest of each one that a config or an imported file names. Secrets are left out."""
+    A resume from another shell may have other values. Secrets are left out.
+    """
     copies = (file for _, copy in snapshot.roots for file in Path(copy).rglob("*"))
     files = [file for file in copies if file.suffix in CONFIGS]
     files += [Path(snapshot.frozen(file)) for file in project_files() if snapshot.copy_of(file)]
     texts = [file.read_text(errors="replace") for file in files if file.is_file()]
-    names = set(_READ.findall("\n".join([str(OmegaConf.to_container(config)), *texts])))
-    kept = (name for name in names if not _PASSING.match(name) and not is_secret_variable(name))
+    names = set(_VARIABLE_READ.findall("\n".join([str(OmegaConf.to_container(config)), *texts])))
+    kept = (name for name in names if not _TRANSIENT.match(name) and not is_secret_variable(name))
     return {name: _digest(name) for name in sorted(kept)}
 
 
-def changes_since(launch: Mapping[str, str]) -> list[str]:
+def environment_warnings(launch: Mapping[str, str]) -> list[str]:
+    """Names the variables whose digests differ from those of the first launch."""
     changed = [name for name, digest in launch.items() if _digest(name) != digest]
     if not changed:
         return []

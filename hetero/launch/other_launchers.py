@@ -1,4 +1,4 @@
-"""Which launcher a sweep can live with, and the keys of hydra-ray-launcher."""
+"""Reads the keys of Hydra's Ray and submitit launchers as a cluster, and refuses others."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,23 +32,53 @@ _INSTEAD = {
     "max_retries": "use hydra.sweeper.retries; a lost node's trials always go again",
 }
 
+# Of hydra-submitit-launcher.
+_SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"
+_RENAMED = {"cpus_per_task": "cpus", "array_parallelism": "jobs"}
+_SAME = ("partition", "account", "qos", "constraint", "gres", "setup")
+_AS_OPTIONS = (
+    *("comment", "exclude", "gpus_per_node", "gpus_per_task", "cpus_per_gpu"),
+    *("mem_per_gpu", "mem_per_cpu"),
+)
+# What a bare number means to sbatch.
+_SBATCH_UNITS = {"time": "m", "memory": "MiB"}
+_GANGS = "set hydra.sweeper.resources.workers for a trial of several processes"
+_LIMITS = "trials save before a job's limit, and a new job takes its place"
+# Each with its default, which may stay.
+_NO_MEANING = {
+    "submitit_folder": ("${hydra.sweep.dir}/.submitit/%j", "logs are in the sweep's folder"),
+    "name": ("${hydra.job.name}", "jobs are named after hydra.job.name"),
+    "stderr_to_stdout": (False, "a trial's two streams always go to its stdout.log"),
+    "nodes": (1, _GANGS),
+    "tasks_per_node": (1, _GANGS),
+    "signal_delay_s": (120, _LIMITS),
+    "max_num_timeout": (0, _LIMITS),
+    "srun_args": (None, "hetero doesn't use srun"),
+    "python": (None, "jobs run the launch's own Python"),
+}
+
 
 @dataclass(frozen=True)
 class ClusterSetup:
+    """Where trials run, and the arguments that the driver passes to `ray.init`."""
+
     cluster: Cluster
-    init: dict[str, Any] = field(default_factory=dict)
+    ray_init: dict[str, Any] = field(default_factory=dict)
 
 
 def adopt_launcher(config: DictConfig, cluster: Cluster) -> ClusterSetup:
-    """The sweeper runs trials itself. A launcher can at most tell it where."""
-    target = (
-        str(config.hydra.launcher.get("_target_")) if config.hydra.launcher else "BasicLauncher"
-    )
+    """The cluster of a sweep, with what its launcher's keys say about it.
+
+    The sweeper runs trials itself, so a launcher can at most tell it where.
+    """
+    target = "BasicLauncher"
+    if config.hydra.launcher:
+        target = str(config.hydra.launcher.get("_target_"))
     name = target.rpartition(".")[2]
     if name == "BasicLauncher":
         return ClusterSetup(cluster)
     if target == _SUBMITIT:
-        return ClusterSetup(adopt_submitit_keys(config, cluster))
+        return ClusterSetup(_adopt_submitit_keys(config, cluster))
     if name == "HeteroLauncher":
         for key in ("resources", "n_jobs", "preload"):
             if read(config, f"hydra.launcher.{key}") != LAUNCHER[key]:
@@ -56,8 +86,8 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> ClusterSetup:
                     f"hydra.launcher.{key} is set, but the hetero sweeper starts trials itself. "
                     f"Set hydra.sweeper.{key} instead."
                 )
-    if name == "HeteroLauncher" and cluster == Cluster():
-        cluster = read_cluster(read(config, "hydra.launcher.cluster"))
+        if cluster == Cluster():
+            cluster = read_cluster(read(config, "hydra.launcher.cluster"))
     if name in ("RayLauncher", "HeteroLauncher"):
         return adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
     chosen = config.hydra.runtime.choices.get("hydra/launcher") or name
@@ -69,7 +99,7 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> ClusterSetup:
 
 
 def adopt_ray_keys(raw: Any, cluster: Cluster) -> ClusterSetup:
-    """What `cluster` says itself wins over `ray.init` and `ray.remote`."""
+    """Adds `ray.init` and `ray.remote` to the cluster. What `cluster` says itself wins."""
     keys = values.section("hydra.launcher.ray", raw, ("init", "remote"))
     init = _given(
         "hydra.launcher.ray.init",
@@ -98,6 +128,7 @@ def adopt_ray_keys(raw: Any, cluster: Cluster) -> ClusterSetup:
 def _given(
     key: str, raw: Any, known: tuple[str, ...], ignored: tuple[str, ...] = ()
 ) -> dict[str, Any]:
+    """The keys that are set. A 0 counts as set, and any other empty value doesn't."""
     given = {k: v for k, v in values.mapping(key, raw).items() if v or type(v) is int}
     found = values.section(key, given, known + ignored, _INSTEAD)
     return {name: value for name, value in found.items() if name not in ignored}
@@ -115,30 +146,8 @@ def _limits(init: dict[str, Any]) -> Limits:
     )
 
 
-_SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"
-_RENAMED = {"cpus_per_task": "cpus", "array_parallelism": "jobs"}
-_SAME = ("partition", "account", "qos", "constraint", "gres", "setup")
-_AS_OPTIONS = (
-    *("comment", "exclude", "gpus_per_node", "gpus_per_task", "cpus_per_gpu"),
-    *("mem_per_gpu", "mem_per_cpu"),
-)
-_GANGS = "set hydra.sweeper.resources.workers for a trial of several processes"
-_LIMITS = "trials save before a job's limit, and a new job takes its place"
-# Each with its default, which may stay.
-_NO_MEANING = {
-    "submitit_folder": ("${hydra.sweep.dir}/.submitit/%j", "logs are in the sweep's folder"),
-    "name": ("${hydra.job.name}", "jobs are named after hydra.job.name"),
-    "stderr_to_stdout": (False, "a trial's two streams always go to its stdout.log"),
-    "nodes": (1, _GANGS),
-    "tasks_per_node": (1, _GANGS),
-    "signal_delay_s": (120, _LIMITS),
-    "max_num_timeout": (0, _LIMITS),
-    "srun_args": (None, "hetero doesn't use srun"),
-    "python": (None, "jobs run the launch's own Python"),
-}
-
-
-def adopt_submitit_keys(config: DictConfig, cluster: Cluster) -> Cluster:
+def _adopt_submitit_keys(config: DictConfig, cluster: Cluster) -> Cluster:
+    """Reads the keys of hydra-submitit-launcher as one group, whose jobs hold one worker each."""
     if cluster.groups or cluster.address or cluster.emulate:
         raise UsageError(
             "Both hydra/launcher=submitit_slurm and hydra.sweeper.cluster say where trials run. "
@@ -157,21 +166,26 @@ def adopt_submitit_keys(config: DictConfig, cluster: Cluster) -> Cluster:
     slurm = _slurm(given)
     try:
         [group] = read_cluster({"groups": {"slurm": {"slurm": slurm}}}).groups
-    except UsageError as refusal:
-        raise UsageError(f"hydra.launcher, which is read as the group slurm: {refusal}") from None
+    except UsageError as error:
+        raise UsageError(f"hydra.launcher, which is read as the group slurm: {error}") from None
     assert group.slurm and group.slurm.cpus
     return replace(cluster, groups=(replace(group, gpu=group.slurm.cards, cpu=group.slurm.cpus),))
 
 
 def _slurm(given: dict[str, Any]) -> dict[str, Any]:
     slurm = {_RENAMED.get(name, name): given[name] for name in (*_SAME, *_RENAMED) if name in given}
-    slurm |= {"time": f"{given['timeout_min']}m"} if "timeout_min" in given else {}
-    slurm |= {"memory": f"{given['mem_gb']}GiB"} if given.get("mem_gb") else {}
+    if "timeout_min" in given:
+        slurm["time"] = f"{given['timeout_min']}m"
+    if given.get("mem_gb"):
+        slurm["memory"] = f"{given['mem_gb']}GiB"
     options = {name: given[name] for name in _AS_OPTIONS if given.get(name)}
     keys = {option: key for key, option in OPTIONS.items()}
     for name, value in (given.get("additional_parameters") or {}).items():
         own = keys.get(name.replace("_", "-"))
-        # For sbatch, bare numbers are minutes and megabytes.
-        unit = {"time": "m", "memory": "MiB"}.get(own or "", "") * str(value).isdigit()
-        (slurm if own else options)[own or name] = f"{value}{unit}" if unit else value
+        if not own:
+            options[name] = value
+        elif own in _SBATCH_UNITS and str(value).isdigit():
+            slurm[own] = f"{value}{_SBATCH_UNITS[own]}"
+        else:
+            slurm[own] = value
     return {**slurm, "options": options}

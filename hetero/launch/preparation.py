@@ -14,11 +14,12 @@ from hetero.launch.checks import mistakes
 from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.extend import KeptConfigs
 from hetero.launch.folder import CodeCopies
-from hetero.launch.manifests import changes_since, describe_command, read_by_project
+from hetero.launch.manifests import describe_command, describe_environment, environment_warnings
 from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.script import SweepCall
 from hetero.record.events import Fields
 from hetero.record.state import SweepState, read_state
+from hetero.record.statuses import Outcome
 from hetero.record.trial import FAILURES
 
 
@@ -35,13 +36,18 @@ class ResumeFlags:
 
 
 class Preparation:
+    """The study of one launch, checked against what the folder holds, with its warnings.
+
+    Its constructor raises each refusal that needs no cluster.
+    """
+
     def __init__(
         self,
         folder: Path,
         manifest: dict[str, Any] | None,
         call: SweepCall,
         copies: CodeCopies,
-        changes: ResumeFlags,
+        flags: ResumeFlags,
         origin: ContinuedTrial | None,
     ) -> None:
         """A first launch has its copy of the code already."""
@@ -49,46 +55,42 @@ class Preparation:
         self.manifest = manifest
         self.call = call
         self.copies = copies
-        self.state = state = read_state(folder)
+        state = read_state(folder)
+        self.state = state
         self.composer_of = cache(self._new_composer)
         recorded = manifest and manifest.get("continues")
         self.origin = ContinuedTrial(**recorded) if recorded else origin
-        if self.origin and (changes.extend or changes.rerun):
+        if self.origin and (flags.extend or flags.rerun):
             raise UsageError(f"{folder} holds one continued trial. For more, use hetero continue.")
-        self.rerun = rerun.select(state, changes.rerun)
+        self.rerun = rerun.select(state, flags.rerun)
         void = self.rerun.void
-        failed = [t for t in state.trials.values() if t.status in FAILURES and t.number not in void]
-        self.retrying = [trial.number for trial in failed] * changes.retry_failed
-        if self.retrying or changes.extend or changes.rerun:
+        self.retrying = _failed(state, void) if flags.retry_failed else []
+        if self.retrying or flags.extend or flags.rerun:
             copies.add_todays(call.config, only_if_changed=not self.retrying)
-        # The space is read against the configs that it was written for.
-        self.base = state.extension.code if state.extension else 0
-        self.base = copies.latest if changes.extend else self.base
+        self.base = copies.latest if flags.extend else base_code(state)
         study = self._read_study()
         self.identity = identity.identity(study, call.config)
         self._kept = KeptConfigs(self.composer_of, identity.changeable_keys(call.config))
         self.restated: Sequence[Fields] = ()
-        self.extends = self._compare(study, changes.extend)
-        adopted = adopt_launcher(call.config, study.settings.cluster)
-        self.ray_init = adopted.init
+        self.extends = False
+        if manifest:
+            self._check_against_record(manifest, study, flags.extend)
+        setup = adopt_launcher(call.config, study.settings.cluster)
+        self.ray_init = setup.ray_init
         self.study = replace(
             study,
-            settings=replace(study.settings, cluster=adopted.cluster),
+            settings=replace(study.settings, cluster=setup.cluster),
             searches=extend.resumed(study.searches, state, self.restated),
         )
         if self.has_work:
             _check_workers(self.study, state, void)
-        self.warnings = [*(copies.new.warnings if copies.new else ()), *self.rerun.warnings]
-        if again := void.union(self.retrying):
-            self.warnings += self._kept.warnings(state, copies.latest, again)
-        self.warnings += origin.warnings(self.study) if origin else []
-        self.warnings += mistakes.find(self.study, call.config, call.context)
-        self.warnings += changes_since((manifest or {}).get("environment", {}))
+        self.warnings = self._find_warnings(origin)
 
     @property
     def has_work(self) -> bool:
         state = self.state
-        complete = state.outcome == "done" and self.study.n_trials <= (state.launch.n_trials or 0)
+        has_more_trials = self.study.n_trials > (state.launch.n_trials or 0)
+        complete = state.outcome == Outcome.DONE and not has_more_trials
         unfinished = any(trial.status is None for trial in state.trials.values())
         return not complete or unfinished or bool(self.retrying or self.rerun.again)
 
@@ -96,19 +98,23 @@ class Preparation:
         return self.copies.changed_files(trial.code for trial in self.state.trials.values())
 
     def first_manifest(self) -> dict[str, Any]:
+        """What a first launch writes into the manifest about the sweep itself."""
         config = self.call.config
         snapshot = self.copies.all[0].snapshot
-        return {
+        manifest: dict[str, Any] = {
             "command": describe_command(self.call.entry, snapshot),
             "identity": self.identity,
             "changeable": identity.changeable_keys(config),
-            "environment": read_by_project(config, snapshot),
-            **({"warm_start": self.study.warm} if self.study.warm else {}),
-            **({"continues": asdict(self.origin)} if self.origin else {}),
+            "environment": describe_environment(config, snapshot),
         }
+        if self.study.warm:
+            manifest["warm_start"] = self.study.warm
+        if self.origin:
+            manifest["continues"] = asdict(self.origin)
+        return manifest
 
     def amendments(self) -> dict[str, Any]:
-        """For the `launched` event."""
+        """The fields of the `launched` event that say what this launch changes about the sweep."""
         return {
             "identity": self.identity if self.extends else None,
             "first_workers": self._first_workers(),
@@ -116,6 +122,21 @@ class Preparation:
             "rerunning": tuple(trial.number for trial in self.rerun.again),
             "withdrawn": tuple(trial.number for trial in self.rerun.withdrawn),
         }
+
+    def _find_warnings(self, new_origin: ContinuedTrial | None) -> list[str]:
+        warnings: list[str] = []
+        if self.copies.new:
+            warnings += self.copies.new.warnings
+        warnings += self.rerun.warnings
+        again = self.rerun.void.union(self.retrying)
+        if again:
+            warnings += self._kept.warnings(self.state, self.copies.latest, again)
+        if new_origin:
+            warnings += new_origin.warnings(self.study)
+        warnings += mistakes.find(self.study, self.call.config, self.call.context)
+        if self.manifest:
+            warnings += environment_warnings(self.manifest.get("environment", {}))
+        return warnings
 
     def _first_workers(self) -> int | None:
         if self.state.has_launched:
@@ -137,20 +158,22 @@ class Preparation:
         _check_first_points(study)
         return study
 
-    def _compare(self, study: Study, may_extend: bool) -> bool:
-        """Whether the study goes beyond the recorded one. Refuses one that is another sweep."""
-        if not self.manifest:
-            return False
+    def _check_against_record(
+        self, manifest: dict[str, Any], study: Study, may_extend: bool
+    ) -> None:
+        """Refuses a study that is another sweep. Of an extension, sets `restated` and `extends`."""
         state = self.state
-        then = (state.extension and state.extension.identity) or self.manifest["identity"]
+        then = manifest["identity"]
+        if state.extension and state.extension.identity:
+            then = state.extension.identity
         if not may_extend:
             identity.check_same(self.folder, then, self.identity)
-            return False
+            return
         identity.check_extension(then, self.identity, study.space)
         kept = self._kept
         self.restated = extend.restate(state, study.space, study.settings, kept.value)
         kept.check(state, study, self.restated, self.rerun.void)
-        return then != self.identity or self.copies.new is not None
+        self.extends = then != self.identity or self.copies.new is not None
 
     def _new_composer(self, code: int) -> Composer:
         # On a resume, the cluster and the resources are today's, not those of the launch.
@@ -164,8 +187,21 @@ class Preparation:
         return composer
 
 
+def base_code(state: SweepState) -> int:
+    """The copy of the project whose configs the sweep's space was written for."""
+    return state.extension.code if state.extension else 0
+
+
+def _failed(state: SweepState, void: Collection[int]) -> list[int]:
+    trials = (trial for trial in state.trials.values() if trial.number not in void)
+    return [trial.number for trial in trials if trial.status in FAILURES]
+
+
 def _check_workers(study: Study, state: SweepState, void: Collection[int]) -> None:
-    """A trial that couldn't go on would fail, and lose its steps."""
+    """Refuses a number of workers that a trial can't go on with.
+
+    That trial would fail, and lose its steps.
+    """
     asked = sorted({request.workers for request in study.requests})
     for trial in state.trials.values():
         if trial.limit and trial.number not in void and not set(asked) & set(trial.limit.counts):
@@ -179,7 +215,7 @@ def _check_workers(study: Study, state: SweepState, void: Collection[int]) -> No
 def _check_first_points(study: Study) -> None:
     settings = study.settings
     most = max(len(search.enqueued) for search in study.searches)
-    if most > (settings.n_trials or most):
+    if settings.n_trials and most > settings.n_trials:
         raise UsageError(
             f"enqueue has {most} points for one search, but they count toward n_trials, which is "
             f"{settings.n_trials}. Raise that."

@@ -20,7 +20,7 @@ from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
 from hetero.launch.folder import PATCH, CodeCopies, CodeCopy, claimed, new_folder
 from hetero.launch.identity import changeable_keys
-from hetero.launch.manifests import software
+from hetero.launch.manifests import record_software
 from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.resume import chosen_trial
 from hetero.launch.run import Engine, LaunchPlan, Work, run_launch
@@ -29,7 +29,7 @@ from hetero.node.backend import BackendSpec
 from hetero.node.fleet import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.code.provenance import differences
+from hetero.record.code.provenance import code_differs, differences
 from hetero.record.events import (
     Allocated,
     ClusterDescribed,
@@ -43,6 +43,7 @@ from hetero.record.lineage import Lineage, Stretch, read_lineage
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, read_state
+from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import Choice, TrialState
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial, TrialSchedule
@@ -53,7 +54,7 @@ from hetero.views.terminal.console import Console, say
 
 @dataclass(frozen=True)
 class ReproduceOptions:
-    """The command's options."""
+    """The options of `hetero reproduce`. With no `trial`, it takes the winner."""
 
     trial: str | None
     to: Path | None
@@ -63,6 +64,7 @@ class ReproduceOptions:
 
 
 def reproduce(folder: Path, options: ReproduceOptions) -> None:
+    """Runs the trial again on the cluster, through its sweep's script and copy of the code."""
     reproduction = _Reproduction(folder.absolute(), options)
     to = reproduction.to
     overrides = reproduction.overrides
@@ -71,7 +73,8 @@ def reproduce(folder: Path, options: ReproduceOptions) -> None:
 
 
 def check_reproducible(folder: Path, manifest: dict[str, Any], options: ReproduceOptions) -> None:
-    if origin := manifest.get("continues"):
+    origin = manifest.get("continues")
+    if origin:
         raise UsageError(
             f"{folder} goes on from trial {origin['trial']} of {origin['folder']}. Reproduce "
             "that trial there, and continue it again."
@@ -83,6 +86,8 @@ def check_reproducible(folder: Path, manifest: dict[str, Any], options: Reproduc
 
 
 class _Reproduction:
+    """One `hetero reproduce`: chooses the trial, launches it, and gives the verdict."""
+
     def __init__(self, folder: Path, options: ReproduceOptions) -> None:
         self._folder = folder
         self._options = options
@@ -99,9 +104,10 @@ class _Reproduction:
         self.to = new_folder(options.to, f"{folder.resolve()}-trial{self.trial.number}")
 
     def run(self, call: SweepCall) -> SweepResult:
-        """In place of the sweep, once the script has reached it."""
+        """Takes the place of the sweep, once the script has reached it."""
         say(f"hetero: running trial {self.trial.number} again, in {self.to}.")
-        if (first := self.trial.repeat_of) is not None:
+        first = self.trial.repeat_of
+        if first is not None:
             runs = [str(t.number) for t in self._state.trials.values() if t.repeat_of == first]
             say(f"  It is one of the trials {', '.join(runs)}, whose mean ranks their point.")
         for stretch in self._lineage.stretches:
@@ -117,64 +123,83 @@ class _Reproduction:
         if shutdown.signals:
             return SweepResult(128 + shutdown.signals[0])
         if shutdown.reason:
-            why = "the disk is full" if shutdown.reason == "disk_full" else "no node is left for it"
+            is_full = shutdown.reason == Outcome.DISK_FULL
+            why = "the disk is full" if is_full else "no node is left for it"
             say(f"hetero: the rerun in {self.to} can't go on: {why}.", error=True)
             return SweepResult(1)
         return SweepResult(self._verdict(plan.recorder.state.trials[self.trial.number]))
 
     def _verdict(self, again: TrialState) -> int:
+        """Says how the rerun compares, and gives the exit status."""
         options = self._options
         now = read_lineage(self.to, again.number)
-        objective = not self._state.objective.metrics and self.trial.values is not None
+        returned = not self._state.objective.metrics and self.trial.values is not None
         compared, lines = compare(
-            numbers_of(self._lineage, self.trial, objective),
-            numbers_of(now, again, objective),
+            numbers_of(self._lineage, self.trial, returned),
+            numbers_of(now, again, returned),
             options.tolerance,
             options.ignored,
         )
-        if again.status == "failed" != self.trial.status:
+        if again.status == Status.FAILED and self.trial.status != Status.FAILED:
             lines.insert(0, f"the rerun failed: {again.error} (see {self.to / again.folder})")
         else:
             lines += extra_steps(again, self.trial)
         if not compared:
             lines.append("--ignore has left nothing to compare")
         others = self._what_differs(now) + [f"override: {line}" for line in self.overrides]
-        say("Code, packages and hardware are the same." if not others else "Not as in the sweep:")
+        say("Not as in the sweep:" if others else "Code, packages and hardware are the same.")
         for line in others:
             say(f"  {line}")
         if lines:
             say("\n  ".join([f"Trial {again.number} was NOT reproduced:", *lines]))
             return 1
-        how = f"within {options.tolerance:g}" if options.tolerance else "bit for bit"
-        say(f"Trial {again.number} was reproduced {how}: {count(compared, 'value')} compared.")
+        say(reproduced(again, options, compared))
         return 0
 
     def _what_differs(self, now: Lineage) -> list[str]:
         then = self._manifest
         today = read_manifest(self.to)
         snapshot = CodeCopy.from_entry(self._folder, then["code"][self.trial.code]).snapshot
-        lines = differences(_on_nodes(then, self._lineage), _on_nodes(today, now))
-        lines += [f"code: {file} has changed since" for file in snapshot.changed_files()[:10]]
-        if any(line.startswith("code") for line in lines):
+        old = _on_nodes(then, self._lineage)
+        new = _on_nodes(today, now)
+        changed = snapshot.changed_files()
+        lines = differences(old, new)
+        lines += [f"code: {file} has changed since" for file in changed[:10]]
+        if changed or code_differs(old, new):
             lines.append("The rerun used the sweep's own copy of the code and the configs.")
         return lines
 
 
+def reproduced(trial: TrialState, options: ReproduceOptions, compared: int) -> str:
+    """The verdict on a rerun whose numbers all agree."""
+    how = f"within {options.tolerance:g}" if options.tolerance else "bit for bit"
+    return f"Trial {trial.number} was reproduced {how}: {count(compared, 'value')} compared."
+
+
 def extra_steps(again: TrialState, trial: TrialState) -> list[str]:
-    """They have nothing to be compared with, but the rerun ends on another result."""
+    """A line if the rerun made more steps than the trial.
+
+    They have nothing to be compared with, but the rerun ends on another result.
+    """
     if again.steps <= trial.steps:
         return []
     return [f"the rerun made {again.steps} steps, and the trial {trial.steps}"]
 
 
 def numbers_of(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int, dict[str, Any]]:
-    values = trial.values and (list(trial.values) if trial.values[1:] else trial.values[0])
-    at_the_end = {**trial.closing, **({"the return value": values} if returned else {})}
+    """The metrics to compare, by step. Step 0 has the closing ones, and the value if `returned`."""
+    at_the_end = dict(trial.closing)
+    if returned:
+        values = trial.values
+        if values:
+            at_the_end["the return value"] = list(values) if len(values) > 1 else values[0]
+        else:
+            at_the_end["the return value"] = values
     return {**lineage.reports, 0: at_the_end} if at_the_end else lineage.reports
 
 
 def _on_nodes(manifest: dict[str, Any], lineage: Lineage) -> dict[str, Any]:
-    """With the packages and the different kinds of hardware that the trial ran on."""
+    """The manifest, with the packages and the different kinds of hardware that the trial ran on."""
     kinds = {
         repr({**found, "node": None}): found
         for found in (*manifest.get("hardware", ()), *lineage.hardware)
@@ -198,6 +223,8 @@ class _RecordedTrial:
 
 
 class _ReproducePlan(LaunchPlan):
+    """The launch that runs a recorded trial again: each stretch with the size and values it had."""
+
     def __init__(
         self, original: _RecordedTrial, call: SweepCall, overrides: Sequence[str], to: Path
     ) -> None:
@@ -239,7 +266,7 @@ class _ReproducePlan(LaunchPlan):
             job = replace(job, shown_as=stretch.trial, leave_at=end)
             jobs.add(trial.number, folder, job, first_step=stretch.step)
         choice = Choice(trial.point, trial.params, trial.overrides)
-        search = FixedSearch([NewTrial(trial.number, choice, trial.seed)], self._watch())
+        search = FixedSearch([NewTrial(trial.number, choice, trial.seed)], self._schedule())
         objective = self._original.state.objective
         options = LoopOptions(
             tuple(requests), objective, keep_checkpoints=1, busy_cards=self._busy_cards
@@ -253,7 +280,7 @@ class _ReproducePlan(LaunchPlan):
         cluster = describe_groups(fleet.ledger, self.spec.requests)
         manifest = {
             **original.manifest,
-            **software(self._command, folder, PATCH),
+            **record_software(self._command, folder, PATCH),
             "code": [self._code],
             "hardware": fleet.hardware(),
             "cluster": cluster,
@@ -266,13 +293,13 @@ class _ReproducePlan(LaunchPlan):
         self.recorder.append(ClusterDescribed(**cluster))
         yield
 
-    def _watch(self) -> TrialSchedule:
+    def _schedule(self) -> TrialSchedule:
         """A trial that was cut short is cut short at the same step."""
         trial = self._original.trial
         max_t = self._original.state.launch.max_t
-        if trial.status == "completed":
+        if trial.status == Status.COMPLETED:
             return TrialSchedule(max_t=max_t)
-        return TrialSchedule(max_t=trial.steps or max_t, status_at_max_t="pruned")
+        return TrialSchedule(max_t=trial.steps or max_t, status_at_max_t=Status.PRUNED)
 
 
 def _show_notice(event: Event) -> None:
@@ -281,7 +308,10 @@ def _show_notice(event: Event) -> None:
 
 
 def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
-    """What ran on the CPU runs on this machine, with its threads, unless that is a login node."""
+    """The cluster of the rerun. `own` is that of the sweep.
+
+    What ran on the CPU runs on this machine, with its threads, unless that is a login node.
+    """
     if own.slurm_groups or any(stretch.on_real_gpus for stretch in stretches):
         return own
     cores = max(stretch.workers * math.ceil(stretch.cpu) for stretch in stretches)
@@ -292,7 +322,7 @@ def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
 def _requests(
     stretches: Sequence[Stretch], configs: Sequence[DictConfig], groups: Sequence[Group]
 ) -> list[Request]:
-    """Each in the group that it had, if the cluster still has that."""
+    """A request for each stretch, in the group that it had if the cluster still has that."""
     names = [group.name for group in groups]
     return [
         Request(

@@ -18,7 +18,13 @@ from hetero.engine.backend import Job
 from hetero.errors import UsageError
 from hetero.launch.folder import CodeCopy, new_folder
 from hetero.launch.identity import changeable_keys
-from hetero.launch.reproduce import ReproduceOptions, check_reproducible, extra_steps, numbers_of
+from hetero.launch.reproduce import (
+    ReproduceOptions,
+    check_reproducible,
+    extra_steps,
+    numbers_of,
+    reproduced,
+)
 from hetero.launch.resume import chosen_trial
 from hetero.launch.script import SweepCall, SweepResult, merged, run_script
 from hetero.node.backend import BackendSpec
@@ -30,6 +36,7 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.record.lineage import Lineage, Stretch, read_lineage
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
+from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, AtStep, TrialState
 from hetero.text import count, some_of
 from hetero.views.comparison import compare
@@ -47,7 +54,10 @@ _MOST_METRICS = 6
 
 
 def reproduce_here(folder: Path, options: ReproduceOptions, code: str | None) -> None:
-    """`code` is `recorded` or `today`; by default the first, unless a breakpoint was added."""
+    """Runs the trial again on this process's main thread, and says how it compares.
+
+    `code` is `recorded` or `today`. By default it is the first, unless a breakpoint was added.
+    """
     run = _ReproductionHere(folder.absolute(), options, code)
     run.prepare()
     recorded = None if run.is_today else run.trial.code
@@ -55,6 +65,8 @@ def reproduce_here(folder: Path, options: ReproduceOptions, code: str | None) ->
 
 
 class _ReproductionHere:
+    """One `hetero reproduce --here`, in which this process is the trial's only rank."""
+
     def __init__(self, folder: Path, options: ReproduceOptions, code: str | None) -> None:
         manifest = read_manifest(folder)
         self._state = read_state(folder)
@@ -68,8 +80,10 @@ class _ReproductionHere:
                 "task gives it. Leave out --here."
             )
         self._lineage = read_lineage(folder, trial.number)
-        never_started = Stretch(0, trial.number, (), 0, "local", 1, usable_cores(), True)
-        self._stretch = (self._lineage.stretches or [never_started])[-1]
+        if self._lineage.stretches:
+            self._stretch = self._lineage.stretches[-1]
+        else:  # it never started
+            self._stretch = Stretch(0, trial.number, (), 0, "local", 1, usable_cores(), True)
         self._recorded = CodeCopy.from_entry(folder, manifest["code"][trial.code]).snapshot
         self._changed = self._recorded.changed_files()
         self._with_breakpoint = [file for file in self._changed if self._gained_breakpoint(file)]
@@ -80,7 +94,7 @@ class _ReproductionHere:
         self._digits = Digits()
 
     def prepare(self) -> None:
-        """What a rank has before its script starts."""
+        """Gives this process a rank's variables, context and seeds, before the script starts."""
         trial = self.trial
         stretch = self._stretch
         say(f"hetero: running trial {trial.number} in this process, in {self.to}.")
@@ -107,7 +121,7 @@ class _ReproductionHere:
         seed_generators(rng_seed(trial.seed, trial.number, 0))
 
     def run(self, call: SweepCall) -> SweepResult:
-        """In place of the sweep, once the script has reached it."""
+        """Takes the place of the sweep, once the script has reached it."""
         snapshot = Snapshot() if self.is_today else self._recorded
         loader = call.context.config_loader
         composer = Composer(call.config, loader, snapshot, changeable_keys(call.config))
@@ -127,9 +141,9 @@ class _ReproductionHere:
         return SweepResult(self._verdict(result))
 
     def _run_here(self, job: Job, task: Any, loader: Any) -> Result | None:
-        """The backend runs in a thread, and this one is its template and its one rank.
+        """Runs the job, and gives its result, or None if the user has ended the task.
 
-        None if the user has ended the task.
+        The backend runs in another thread, and this one is its template and its one rank.
         """
         assert job.program
         group = Group(self._stretch.group, self._stretch.cpu)
@@ -145,7 +159,7 @@ class _ReproductionHere:
             ThreadPoolExecutor(1) as thread,
             own_end,
         ):
-            results = thread.submit(backend.run_placed, [attempt], self._hear)
+            results = thread.submit(backend.run_placed, [attempt], self._on_message)
             results.add_done_callback(lambda _: backend.fleet.close())
             try:
                 has_ended = foreground.serve(own_end, task, loader)
@@ -165,10 +179,12 @@ class _ReproductionHere:
             return ""
         if self.is_today and self._with_breakpoint:
             return f"{some_of(self._with_breakpoint)} gained a breakpoint, so today's code runs."
-        which = "today's code runs"
-        if not self.is_today:
-            which = "the sweep's copy runs. For today's code, add --code today"
-        return f"{some_of(self._changed)} changed since; {which}."
+        changed = some_of(self._changed)
+        if self.is_today:
+            return f"{changed} changed since; today's code runs."
+        return (
+            f"{changed} changed since; the sweep's copy runs. For today's code, add --code today."
+        )
 
     def _request(self, runner: str) -> Request:
         workers = self._stretch.workers
@@ -185,7 +201,7 @@ class _ReproductionHere:
         trial = self.trial
         objective = self._state.objective
         max_t = self._state.launch.max_t
-        if trial.status not in ("completed", "failed"):
+        if trial.status not in (Status.COMPLETED, Status.FAILED):
             max_t = trial.steps or max_t
         return ReportRules(
             listening=True,
@@ -196,38 +212,37 @@ class _ReproductionHere:
             keep_best=True,
         )
 
-    def _hear(self, message: Message) -> None:
+    def _on_message(self, message: Message) -> None:
         if isinstance(message, Report):
             self._again.add_step(message.step, message.metrics, self._state.objective)
             self._reported.reports[message.step] = message.metrics
-            say(f"step {message.step}  {self._some(message.metrics)}")
+            say(f"step {message.step}  {self._describe(message.metrics)}")
         elif isinstance(message, Closing):
             self._again.closings += (AtStep(self._again.steps, message.metrics),)
-            say(f"closing  {self._some(message.metrics)}")
+            say(f"closing  {self._describe(message.metrics)}")
         elif isinstance(message, Remark):
             say(message.text)
 
-    def _some(self, metrics: dict[str, Any]) -> str:
+    def _describe(self, metrics: dict[str, Any]) -> str:
         names = sorted(metrics, key=lambda name: name not in self._state.objective.metrics)
         shown = {name: metrics[name] for name in names[:_MOST_METRICS]}
         return describe_params(shown, self._digits)[:300]
 
     def _verdict(self, result: Result) -> int:
+        """Says how the run compares, and gives the exit status."""
         trial = self.trial
         again = self._again
         options = self._options
         if result.how == "raised" and not result.gave_up:
-            same = ", as it did in the sweep" * (result.detail == trial.error)
+            same = ", as it did in the sweep" if result.detail == trial.error else ""
             say(f"Trial {trial.number} failed{same}: {first_line(result.detail or '')}")
             return 1
         again.values = result.values
         returned = not self._state.objective.metrics and trial.values is not None
-        then = (self._lineage, trial, returned)
-        now = (self._reported, again, returned)
-        compared, lines = compare(
-            numbers_of(*then), numbers_of(*now), options.tolerance, options.ignored
-        )
-        if trial.status != "failed":
+        then = numbers_of(self._lineage, trial, returned)
+        now = numbers_of(self._reported, again, returned)
+        compared, lines = compare(then, now, options.tolerance, options.ignored)
+        if trial.status != Status.FAILED:
             lines += extra_steps(again, trial)
         if lines:
             say("\n  ".join([f"Trial {trial.number} was NOT reproduced:", *lines]))
@@ -235,8 +250,7 @@ class _ReproductionHere:
         if trial.status in FAILURES:
             say(f"Trial {trial.number} didn't fail this time.")
         elif compared:
-            how = f"within {options.tolerance:g}" if options.tolerance else "bit for bit"
-            say(f"Trial {trial.number} was reproduced {how}: {count(compared, 'value')} compared.")
+            say(reproduced(trial, options, compared))
         else:
             say(f"Trial {trial.number} has run. There is no number to compare.")
         return 0

@@ -14,12 +14,15 @@ from hetero.errors import UsageError, suggestion
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.receipts import remove_receipt
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.text import count, some_of
 
 
 @dataclass(frozen=True)
 class Rerun:
+    """The trials whose results a launch throws away, and what the user should know about that."""
+
     again: tuple[TrialState, ...] = ()
     # Under `repeat_top`, their repeats. The new results decide which points get any.
     withdrawn: tuple[TrialState, ...] = ()
@@ -27,15 +30,24 @@ class Rerun:
 
     @property
     def void(self) -> set[int]:
+        """The numbers of the trials whose old results no longer count."""
         return {trial.number for trial in (*self.again, *self.withdrawn)}
 
-    def drop_receipts(self, folder: Path) -> None:
-        """Before the journal has the rerun, or a crash could leave an old return to be taken in."""
+    def remove_result_files(self, folder: Path) -> None:
+        """Removes the old returns, before the journal has the rerun.
+
+        After a crash in between, one might otherwise be taken in.
+        """
         for trial in self.again:
             remove_receipt(folder / trial.folder, trial.number)
 
+    drop_receipts = remove_result_files  # UNTIL-LEAD
+
     def set_aside(self, folder: Path, state: SweepState) -> None:
-        """After it. A task that finds its old files might take them for its own work."""
+        """Deletes the old checkpoints and renames the job folders, once the journal has the rerun.
+
+        A task that found its old files might take them for its own work.
+        """
         void = self.void
         kept = {Path(t.folder) for t in state.trials.values() if t.number not in void}
         holding = kept.union(*(path.parents for path in kept))
@@ -65,7 +77,7 @@ def select(state: SweepState, conditions: Sequence[str]) -> Rerun:
             "--rerun names a part of a population, but PBT has passed weights between its trials, "
             "so the others' results rest on the old ones. Name whole searches."
         )
-    pruned = sum(trial.status == "pruned" for trial in kept)
+    pruned = sum(trial.status == Status.PRUNED for trial in kept)
     warning = (
         f"{count(pruned, 'pruned trial')} that --rerun doesn't name had been compared with the old "
         "results, and will stay pruned. For a clean comparison, rerun the whole search."
@@ -73,29 +85,32 @@ def select(state: SweepState, conditions: Sequence[str]) -> Rerun:
     return Rerun(
         tuple(trial for trial in runs if trial.number not in fresh),
         tuple(trial for trial in runs if trial.number in fresh),
-        (warning,) * bool(pruned),
+        (warning,) if pruned else (),
     )
 
 
 def _matching(state: SweepState, trials: list[TrialState], condition: str) -> list[TrialState]:
-    key, wanted = read_condition(condition)
+    key, wanted = _read_condition(condition)
     keys = [*map(bare, state.launch.keys), "trial"]
     if key not in keys:
         raise UsageError(
             f"--rerun names '{key}', which was not swept. It takes: {some_of(keys, 30)}."
             f"{suggestion(key, keys)} Any overrides go before --rerun."
         )
-    has = {t.number: {"trial": t.number, **plain(t.params)}.get(key, ...) for t in trials}
+    # An ellipsis stands for a key that a trial lacks, since None may be its value.
+    values = {t.number: {"trial": t.number, **plain(t.params)}.get(key, ...) for t in trials}
+    may_have_gaps = key == "trial" and len(wanted) > 1
     for value in wanted:
-        if not among(value, list(has.values())) and not (key == "trial" and len(wanted) > 1):
-            there = list(dict.fromkeys(str(own) for own in has.values() if own is not ...))
+        if not among(value, list(values.values())) and not may_have_gaps:
+            there = list(dict.fromkeys(str(own) for own in values.values() if own is not ...))
             raise UsageError(
                 f"--rerun finds no trial with {key}={value}. The values are: {some_of(there)}."
             )
-    return [trial for trial in trials if among(has[trial.number], wanted)]
+    return [trial for trial in trials if among(values[trial.number], wanted)]
 
 
-def read_condition(text: str) -> tuple[str, list[Any]]:
+def _read_condition(text: str) -> tuple[str, list[Any]]:
+    """The key and the values of a condition such as model=mlp,cnn."""
     try:
         override = parse(text)
         listed = override.is_discrete_sweep()

@@ -1,4 +1,4 @@
-"""Runs a sweep's own command again, for `resume`, `continue` and `reproduce`."""
+"""`hetero resume` and `hetero continue`, which launch a sweep through a recorded sweep's script."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,12 +12,13 @@ from hetero.config.space.points import has, plain
 from hetero.errors import UsageError
 from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.folder import new_folder, sweep_folder
-from hetero.launch.preparation import ResumeFlags
+from hetero.launch.preparation import ResumeFlags, base_code
 from hetero.launch.script import SweepCall, SweepResult, run_script
 from hetero.launch.sweep import launch_sweep
 from hetero.record.manifest import read_manifest
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.state import SweepState, read_state
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.text import some_of
 from hetero.views.terminal.console import say
@@ -25,19 +26,20 @@ from hetero.views.wording.phrases import describe_params
 
 
 def resume(
-    folder: Path, overrides: Sequence[str], changes: ResumeFlags, on_launched: Callable[[], None]
+    folder: Path, overrides: Sequence[str], flags: ResumeFlags, on_launched: Callable[[], None]
 ) -> None:
+    """Carries the sweep on in its own folder. With any of the `flags`, on today's code."""
     folder = folder.absolute()
     read_manifest(folder)
-    extension = read_state(folder).extension
-    code = extension.code if extension else 0
-    handle = partial(launch_sweep, changes=changes, on_launched=on_launched)
-    run_script(folder, folder, overrides, None if changes else code, handle)
+    code = base_code(read_state(folder))
+    handle = partial(launch_sweep, flags=flags, on_launched=on_launched)
+    run_script(folder, folder, overrides, None if flags else code, handle)
 
 
 def continue_trial(
     folder: Path, name: str | None, overrides: Sequence[str], to: Path | None
 ) -> None:
+    """Trains the named trial or the winner on, as a sweep of one trial in a new folder."""
     folder = folder.absolute()
     read_manifest(folder)
     state = read_state(folder)
@@ -50,11 +52,11 @@ def continue_trial(
             raise UsageError(
                 "The script sets hydra.sweep.dir itself, so it can't be given a new one."
             )
-        of = f" of its {trial.steps}" * (origin.steps[-1] < trial.steps)
+        of = f" of its {trial.steps}" if origin.steps[-1] < trial.steps else ""
         say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
         typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()
         call = replace(call, arguments=[str(line) for line in typed])
-        return SweepResult(launch_sweep(call, origin=origin, code=trial.code).status)
+        return SweepResult(launch_sweep(call, origin=origin, code=trial.code).exit_status)
 
     run_script(folder, into, overrides, trial.code, launch)
 
@@ -62,7 +64,10 @@ def continue_trial(
 def chosen_trial(
     state: SweepState, name: str | None, overrides: Sequence[str]
 ) -> tuple[TrialState, list[str]]:
-    """With no `name`, the winner. Overrides of `for_each` keys say whose, and are then used up."""
+    """The trial that `continue` or `reproduce` means, and the overrides that are left for it.
+
+    With no `name`, it is the winner. Overrides of `for_each` keys say whose, and are then used up.
+    """
     if name is not None:
         if not name.isdecimal() or int(name) not in state.trials:
             there = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
@@ -90,4 +95,4 @@ def chosen_trial(
 
 def _first_run(ranking: Ranking) -> TrialState:
     runs = ranking.runs_of(ranking.winners[0][0])
-    return next(run for run in runs if run.status != "cancelled")
+    return next(run for run in runs if run.status != Status.CANCELLED)

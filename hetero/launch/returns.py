@@ -10,12 +10,16 @@ from omegaconf import OmegaConf
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, TrialState
 from hetero.worker.messages import Result
 
 
 class JobReturns:
-    """Each is kept in its job folder, so a resumed sweep returns the earlier trials' too."""
+    """Keeps each trial's `JobReturn` in its job folder.
+
+    So a resumed sweep returns those of its earlier launches too.
+    """
 
     def __init__(self, folder: Path, state: SweepState, study: Study) -> None:
         self._folder = folder
@@ -30,7 +34,7 @@ class JobReturns:
                 file.write_bytes(result.job_return)
 
     def jobs(self) -> list[JobReturn]:
-        """Of the trials that have ended, in the order of their numbers."""
+        """The jobs of the trials that have ended, in the order of their numbers."""
         trials = (trial for _, trial in sorted(self._state.trials.items()) if trial.status)
         return list(map(self._job, trials))
 
@@ -40,10 +44,12 @@ class JobReturns:
         except Exception:  # its process was killed, or its classes are gone
             job = self._from_the_record(trial)
         if trial.status in FAILURES and job.status != JobStatus.FAILED:
-            job.status, job.return_value = JobStatus.FAILED, RuntimeError(trial.error)
-        if trial.status == "pruned":  # under `budget_key` it has returned, but from a shorter run
+            job.status = JobStatus.FAILED
+            job.return_value = RuntimeError(trial.error)
+        if trial.status == Status.PRUNED:
+            # Under `budget_key` it has returned, but from a shorter run.
             job.return_value = None
-        if trial.status == "cancelled":
+        if trial.status == Status.CANCELLED:
             job.status = JobStatus.COMPLETED
             job.return_value = None
         job.working_dir = job.working_dir or str(self._folder / trial.folder)
@@ -52,7 +58,7 @@ class JobReturns:
     def _from_the_record(self, trial: TrialState) -> JobReturn:
         job = JobReturn(overrides=list(trial.overrides), status=JobStatus.COMPLETED)
         if trial.values and not self._state.objective.metrics:
-            job.return_value = trial.values if trial.values[1:] else trial.values[0]
+            job.return_value = trial.values if len(trial.values) > 1 else trial.values[0]
         with contextlib.suppress(UsageError):
             config = self._study.composer.compose(trial.overrides)
             job.cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])

@@ -15,6 +15,7 @@ from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import Finished
 from hetero.record.recorder import Recorder
 from hetero.record.requests import Inbox
+from hetero.record.statuses import Outcome
 from hetero.search.interface import Search
 from hetero.views.terminal.console import say
 
@@ -22,6 +23,8 @@ from hetero.views.terminal.console import say
 if TYPE_CHECKING:
     from hetero.engine.options import Jobs, LoopOptions
     from hetero.engine.trials import Trials
+
+_WATCH_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Work:
 
 
 class Engine(Protocol):
-    """The `Loop`, or Tune's own controller under `engine=tuner`."""
+    """What runs the trials: the `Loop`, or Tune's own controller under `engine=tuner`."""
 
     trials: "Trials"
 
@@ -53,6 +56,7 @@ class LaunchPlan(ABC):
         self.shutdown = shutdown
 
     def engine(self, backend: AgentBackend) -> Engine:
+        """Builds the loop for this plan's work."""
         from hetero.engine.loop import Loop
 
         ledger = backend.fleet.ledger
@@ -63,26 +67,30 @@ class LaunchPlan(ABC):
 
     @abstractmethod
     def work(self, ledger: Ledger) -> Work:
-        """It may refuse the launch, since nothing is recorded yet."""
+        """Says what to run on this cluster. It may still refuse, since nothing is recorded yet."""
 
     @contextmanager
     def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
         """Makes the first writes to the record. The engine runs inside."""
         yield
 
-    def close(self, outcome: str, error: BaseException | None) -> None:
+    def close(self, outcome: Outcome, error: BaseException | None) -> None:
         """Ends the record, however the launch has ended. The cluster is gone by now."""
         try:
             if self.recorder.wrote:
-                self.recorder.append(Finished(outcome=outcome))
+                self.recorder.append(Finished(outcome=outcome.value))
         finally:
             warn(self.recorder.close())
 
 
 def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
-    """Returns also after a signal, which `plan.shutdown` then has."""
+    """Opens the backend, runs the plan's trials on it, and ends the record.
+
+    It returns also after a signal, which `plan.shutdown` then has.
+    """
     shutdown = plan.shutdown
-    trials = error = None
+    trials = None
+    error = None
     with shutdown.listening():
         try:
             folder = plan.spec.folder
@@ -104,26 +112,26 @@ def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
             raise
         finally:
             shutdown.patient = True
-            plan.close("error" if error else _outcome(trials, shutdown), error)
+            plan.close(Outcome.ERROR if error else _outcome(trials, shutdown), error)
 
 
-def _outcome(trials: "Trials | None", shutdown: Shutdown) -> str:
-    """A signal or the time budget that came when all had ended has stopped nothing."""
-    if trials and trials.all_ended:
-        return "done"
-    return shutdown.reason or "done"
-
-
-_WATCH_SECONDS = 0.25
+def _outcome(trials: "Trials | None", shutdown: Shutdown) -> Outcome:
+    # A signal or the time budget that came when all had ended has stopped nothing.
+    if (trials and trials.all_ended) or not shutdown.reason:
+        return Outcome.DONE
+    return Outcome(shutdown.reason)
 
 
 @contextmanager
 def _watching_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
-    """In a thread, so that a stop is heard while Ray starts, and a slow disk delays no trial."""
+    """Passes the requests in the folder, such as those of `hetero stop`, on to `shutdown`.
+
+    A thread does that, so that a stop is heard while Ray starts, and a slow disk delays no trial.
+    """
     inbox = Inbox(folder)
     over = threading.Event()
 
-    def look() -> None:
+    def watch() -> None:
         while not over.wait(_WATCH_SECONDS):
             for request in inbox.take():
                 if request.trial is None:
@@ -131,7 +139,7 @@ def _watching_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
                 else:
                     shutdown.cancels.append(request)
 
-    thread = threading.Thread(target=look, name="hetero-requests", daemon=True)
+    thread = threading.Thread(target=watch, name="hetero-requests", daemon=True)
     thread.start()
     try:
         yield

@@ -30,20 +30,23 @@ _CONFIG_FLAGS = ("--config-path", "-cp", "--config-name", "-cn", "--config-dir",
 _NOT_FOR_RERUN = ("hydra.sweep.", "hydra.mode", "hydra.sweeper.", "hydra.launcher.")
 
 
-def python_command(command: Command) -> list[str]:
+def _python_command(command: Command) -> list[str]:
     if command.module:
         return ["python", "-m", command.module.removesuffix(".__main__")]
     return ["python", command.argv[0] if os.path.exists(command.argv[0]) else command.script]
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The flags with their values, and the overrides."""
+    """Splits a command line into the flags with their values, and the overrides."""
     flags: list[str] = []
     overrides: list[str] = []
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         is_override = "=" in argument or argument.startswith("~")
         is_flag = argument.startswith("-") or previous in _CONFIG_FLAGS
-        (overrides if is_override and not is_flag else flags).append(argument)
+        if is_override and not is_flag:
+            overrides.append(argument)
+        else:
+            flags.append(argument)
     return flags, overrides
 
 
@@ -55,7 +58,10 @@ def merged(arguments: Sequence[str], overrides: Sequence[str]) -> list[str]:
 
 
 def rerun_prefix(command: Command | None, config: DictConfig, seed: int) -> list[str]:
-    """With a trial's overrides appended, it runs that without a sweep. Empty with no script."""
+    """The command that, with a trial's overrides appended, runs that trial without a sweep.
+
+    It is empty if no script started the sweep.
+    """
     if command is None:
         return []
     given, overrides = split_arguments(command.argv[1:])
@@ -68,7 +74,7 @@ def rerun_prefix(command: Command | None, config: DictConfig, seed: int) -> list
         hydra = [line for line in hydra if not line.startswith(("hydra/sweeper", "hydra/launcher"))]
     if "hydra.mode=MULTIRUN" not in (OmegaConf.to_container(config.hydra.overrides.hydra) or []):
         hydra.append("hydra.mode=RUN")  # the config itself asks for a sweep
-    return [*python_command(command), *flags, *hydra]
+    return [*_python_command(command), *flags, *hydra]
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,9 @@ class SweepCall:
 
 
 class SweepResult(NamedTuple):
-    status: int
+    """How a sweep has ended, for the script that launched it."""
+
+    exit_status: int
     # Only for a caller that `Entry.wants_jobs`.
     jobs: Sequence[JobReturn] = ()
 
@@ -100,6 +108,7 @@ class _Takeover:
     reached: bool = False
 
     def answer(self, call: SweepCall) -> SweepResult:
+        """Any other sweep ends at once, and the script goes on."""
         if self.reached and self.only:
             return SweepResult(0)
         if not self.reached and self.skip and sweep_folder(call.config) != self.only:
@@ -126,9 +135,10 @@ def run_script(
     code: int | None,
     handle: Callable[[SweepCall], SweepResult],
 ) -> None:
-    """Runs the sweep's last command in this process, on that copy of the code, or on today's.
+    """Runs the sweep's last command in this process, on the copy `code`, or else on today's code.
 
-    Where the script launches the sweep, `handle` is called instead.
+    Where the script launches the sweep, `handle` is called instead. The command gets `overrides`,
+    and `into` as its hydra.sweep.dir.
     """
     manifest = read_manifest(folder)
     command = manifest["command"]
@@ -176,5 +186,5 @@ def run_script(
 
 
 def _has_only_the_plugin(folder: str) -> bool:
-    """As a clone's plugins/ has. The plugin of the running hetero is on the path already."""
+    """True of a clone's plugins/. The plugin of the running hetero is on the path already."""
     return holds_the_plugin(folder) and os.listdir(folder) == ["hydra_plugins"]

@@ -18,7 +18,7 @@ from hetero.errors import UsageError
 from hetero.launch import tuner_limits
 from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.folder import PATCH, CodeCopies, check_unused, claimed, sweep_folder
-from hetero.launch.manifests import describe_launch, software
+from hetero.launch.manifests import describe_launch, record_software
 from hetero.launch.preparation import Preparation, ResumeFlags
 from hetero.launch.returns import JobReturns
 from hetero.launch.run import Engine, LaunchPlan, Work, run_launch, warn
@@ -37,6 +37,7 @@ from hetero.record.manifest import FORMAT, read_manifest, write_manifest
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
+from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import FAILURES
 from hetero.text import some_of
 from hetero.views.doubts import cut_short
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from hetero.engine.options import LoopOptions
     from hetero.launch.jobs import SweepJobs
 
+_EARLY_TRIAL = 19
 _NO_SCRIPT = (
     "This folder holds a sweep already. No script started it, so hetero can't tell whether its "
     "task has changed since. If it has, choose another hydra.sweep.dir."
@@ -57,7 +59,7 @@ _NO_SCRIPT = (
 
 def launch_sweep(
     call: SweepCall,
-    changes: ResumeFlags | None = None,
+    flags: ResumeFlags | None = None,
     origin: ContinuedTrial | None = None,
     code: int = 0,
     on_launched: Callable[[], None] = lambda: None,
@@ -79,9 +81,10 @@ def launch_sweep(
             elif not manifest:
                 check_unused(folder)
                 copies.add_todays(call.config)
-            changes = changes if changes and manifest else ResumeFlags()
+            if not flags or not manifest:
+                flags = ResumeFlags()
             try:
-                prepared = Preparation(folder, manifest, call, copies, changes, origin)
+                prepared = Preparation(folder, manifest, call, copies, flags, origin)
                 returns = JobReturns(folder, prepared.state, prepared.study)
                 status = _carry_out(prepared, returns, on_launched)
                 return SweepResult(status, returns.jobs() if call.entry.wants_jobs else ())
@@ -99,6 +102,7 @@ def launch_sweep(
 
 
 def _carry_out(prepared: Preparation, returns: JobReturns, on_launched: Callable[[], None]) -> int:
+    """Shows a dry run's plan, runs what is left, or says that nothing is. Gives the exit status."""
     study = prepared.study
     if study.settings.dry_run:
         from hetero.launch.checks.dry_run import show_plan
@@ -116,7 +120,7 @@ def _carry_out(prepared: Preparation, returns: JobReturns, on_launched: Callable
             _run_unfinished(_SweepPlan(prepared, shutdown, returns, on_launched), prepared)
         else:
             _show_finished(prepared)
-    return exit_status(prepared.state, study, shutdown.signals)
+    return _exit_status(prepared.state, study, shutdown.signals)
 
 
 def _run_unfinished(plan: LaunchPlan, prepared: Preparation) -> None:
@@ -126,8 +130,8 @@ def _run_unfinished(plan: LaunchPlan, prepared: Preparation) -> None:
     with showing(prepared.folder, prepared.state) as show:
         plan.recorder.observers += [
             show,
-            partial(warn_early, plan.recorder),
-            partial(outdate_report, prepared.folder),
+            partial(_warn_early, plan.recorder),
+            partial(_outdate_report, prepared.folder),
         ]
         run_launch(plan, ray_backend)
 
@@ -149,7 +153,10 @@ def _show_finished(prepared: Preparation) -> None:
 
 
 class _SweepPlan(LaunchPlan):
-    """It imports Tune and the engine late, so that Ray starts beside those imports."""
+    """The plan of a sweep: its searches' trials, recorded in its folder.
+
+    It imports Tune and the engine late, so that Ray starts beside those imports.
+    """
 
     def __init__(
         self,
@@ -207,13 +214,13 @@ class _SweepPlan(LaunchPlan):
             with threadpool_limits(1, "blas") if has_model else nullcontext():
                 yield
 
-    def close(self, outcome: str, error: BaseException | None) -> None:
+    def close(self, outcome: Outcome, error: BaseException | None) -> None:
         if error and is_full(self.spec.folder):
             raise OSError(errno.ENOSPC, "No space left on device") from error
         super().close(outcome, error)
         asked_by = self.shutdown.asked_by
         if self.recorder.wrote:
-            write_report_if_possible(self.spec.folder)
+            _write_report_if_possible(self.spec.folder)
         elif asked_by is not None:
             say(f"hetero: {asked_by} stopped the sweep while it started. Nothing was run.")
 
@@ -221,7 +228,9 @@ class _SweepPlan(LaunchPlan):
         from hetero.engine.options import LoopOptions
 
         options = LoopOptions.of_sweep(self._study.settings, self._study.requests)
-        return replace(options, on_result=self._returns.keep) if self._entry.wants_jobs else options
+        if self._entry.wants_jobs:
+            return replace(options, on_result=self._returns.keep)
+        return options
 
     def _jobs(self, ledger: Ledger) -> "SweepJobs":
         from hetero.launch.jobs import CodeVersion, SweepJobs
@@ -244,7 +253,7 @@ class _SweepPlan(LaunchPlan):
             prepared.origin.hand_over(loop.trials, loop.first_trial())
 
     def _open(self, fleet: NodePool) -> None:
-        """The first writes to the record: all that could refuse the sweep lies behind."""
+        """Makes the first writes to the record. All that could refuse the sweep lies behind."""
         prepared = self._prepared
         study = self._study
         folder = self.spec.folder
@@ -252,11 +261,14 @@ class _SweepPlan(LaunchPlan):
         copies = prepared.copies
         command = self._entry.command
         cluster = describe_groups(fleet.ledger, study.requests)
-        # A launch that brings no new code runs that of an earlier one.
-        patch = f"uncommitted-{copies.latest}.patch" if manifest else PATCH
-        brings_code = copies.new and not prepared.origin
-        provenance = software(command, folder, patch if brings_code else None)
+        patch = None  # a launch that brings no new code runs that of an earlier one
+        if copies.new and not prepared.origin:
+            patch = f"uncommitted-{copies.latest}.patch" if manifest else PATCH
+        provenance = record_software(command, folder, patch)
         provenance["hardware"] = fleet.hardware()
+        differing = {}
+        if manifest:
+            differing = {key: now for key, now in provenance.items() if now != manifest.get(key)}
         launched = Launched(
             **describe_launch(study, command, prepared.call.config),
             **prepared.amendments(),
@@ -265,9 +277,7 @@ class _SweepPlan(LaunchPlan):
             changed_files=prepared.changed_files(),
             retrying=prepared.retrying,
             warnings=prepared.warnings,
-            **{
-                key: now for key, now in provenance.items() if manifest and now != manifest.get(key)
-            },
+            **differing,
         )
         if not manifest:
             claim_derived(folder)
@@ -276,7 +286,7 @@ class _SweepPlan(LaunchPlan):
         whole = {**whole, "format": FORMAT, "code": copies.record()}
         if whole != manifest:
             write_manifest(folder, whole)
-        prepared.rerun.drop_receipts(folder)
+        prepared.rerun.remove_result_files(folder)
         self.recorder.append(launched)
         prepared.rerun.set_aside(folder, prepared.state)
         emulated = bool(study.settings.cluster.emulate)
@@ -284,11 +294,8 @@ class _SweepPlan(LaunchPlan):
         self._on_launched()
 
 
-_EARLY_TRIAL = 19
-
-
-def outdate_report(folder: Path, event: Event) -> None:
-    """If this launch is killed, the page of an earlier one must not pass for the sweep's result."""
+def _outdate_report(folder: Path, event: Event) -> None:
+    """Marks an earlier launch's page, which must not pass for the result if this one is killed."""
     if isinstance(event, Launched) and (folder / "report.html").is_file():
         from hetero.views.report import mark_outdated
 
@@ -296,14 +303,15 @@ def outdate_report(folder: Path, event: Event) -> None:
             mark_outdated(folder)
 
 
-def warn_early(recorder: Recorder, event: Event) -> None:
-    """A long sweep shouldn't have to end before it says that its trials are all cut short."""
-    early = isinstance(event, Ended) and event.trial == _EARLY_TRIAL
-    if early and (text := cut_short(recorder.state)):
-        recorder.warn_once(text)
+def _warn_early(recorder: Recorder, event: Event) -> None:
+    """Warns if the trials are all cut short. A long sweep shouldn't have to end before it does."""
+    if isinstance(event, Ended) and event.trial == _EARLY_TRIAL:
+        text = cut_short(recorder.state)
+        if text:
+            recorder.warn_once(text)
 
 
-def write_report_if_possible(folder: Path) -> None:
+def _write_report_if_possible(folder: Path) -> None:
     """The record is whole without it, so a fault here must not change the exit status."""
     try:
         from hetero.views.report import write_report
@@ -313,20 +321,24 @@ def write_report_if_possible(folder: Path) -> None:
         say(f"hetero: report.html wasn't written ({error!r}). Try `hetero report`.", error=True)
 
 
-def exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
+def _exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
     if signals:
         return 128 + signals[0]
     ended = [trial for trial in state.trials.values() if trial.status]
     failures = sum(trial.status in FAILURES for trial in ended)
     if failures > study.settings.max_failure_rate * len(ended) + 1e-9:
         return 1
-    if state.outcome != "done":
-        return 0 if state.outcome == "out_of_time" else 1
+    if state.outcome == Outcome.OUT_OF_TIME:
+        return 0
+    if state.outcome != Outcome.DONE:
+        return 1
     has_objective = state.objective.metrics or any(trial.values for trial in ended)
-    lacking = [search for search in by_search(state) if not search.winners]
-    return 1 if has_objective and not all(map(_is_cancelled, lacking)) else 0
+    without_winner = [search for search in by_search(state) if not search.winners]
+    if has_objective and not all(map(_is_cancelled, without_winner)):
+        return 1
+    return 0
 
 
 def _is_cancelled(search: Ranking) -> bool:
-    """Then it lacks a winner because the user wanted none."""
-    return {trial.status for trial in search.trials} == {"cancelled"}
+    """Whether all its trials were cancelled. Then the user wanted no winner of it."""
+    return {trial.status for trial in search.trials} == {Status.CANCELLED}

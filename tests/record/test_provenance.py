@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from hetero.cards.nvml import Card
-from hetero.record.code.git import git_state
+from hetero.record.code.git import record_git_state
 from hetero.record.code.provenance import differences, hardware, packages
 
 
@@ -39,7 +39,7 @@ def repo(tmp_path, monkeypatch):
 
 
 def state_of(repo):
-    return git_state(repo / "app", repo / "outputs/sweep", "code.patch")
+    return record_git_state(repo / "app", repo / "outputs/sweep", "code.patch")
 
 
 def patch_of(repo):
@@ -151,7 +151,7 @@ def test_a_git_that_hangs_is_given_up(repo, monkeypatch, tmp_path):
 
 def test_outside_a_repository_or_without_git_there_is_no_state(repo, monkeypatch, tmp_path):
     (tmp_path / "plain").mkdir()
-    assert git_state(tmp_path / "plain", tmp_path, "code.patch") is None
+    assert record_git_state(tmp_path / "plain", tmp_path, "code.patch") is None
     monkeypatch.setenv("PATH", str(tmp_path / "plain"))
     assert state_of(repo) is None
 

@@ -19,13 +19,14 @@ _CHOOSES_HETERO = re.compile(r"hydra/(sweeper|launcher)\s*:\s*['\"]?hetero\b")
 
 
 def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error: Exception) -> None:
+    """Exits with hetero's message if the config or the command chooses hetero. Else it returns."""
     chosen = [line for line in overrides if line.lstrip("+").startswith(_PLUGINS)]
     config = _nearest_config(loader, name, overrides, chosen)
     broken = file_being_read(error)
     named = any(line.endswith("=hetero") for line in chosen)
     if config and any(_is_chosen(config, kind) for kind in _KINDS):
         ours = True
-    elif chosen or not (broken or config is None):
+    elif chosen or (config is not None and not broken):
         ours = named
     else:
         ours = any(_CHOOSES_HETERO.search(_text(file)) for file in _suspects(loader, name, broken))
@@ -38,7 +39,7 @@ def refuse_if_chosen(loader: Any, name: str | None, overrides: list[str], error:
 def _nearest_config(
     loader: Any, name: str | None, overrides: list[str], chosen: list[str]
 ) -> DictConfig | None:
-    """With as many of the chosen config groups as will compose."""
+    """The config with as many of the chosen config groups as will compose."""
     groups = [line for line in overrides if "." not in line.partition("=")[0]]
     but_one = ([line for line in groups if line != left] for left in groups if left not in chosen)
     for fewer in (groups, *but_one, chosen):
@@ -58,6 +59,7 @@ def _target(config: DictConfig, kind: str) -> str:
 
 
 def _pinned_target(loader: Any, config: DictConfig) -> str | None:
+    """The message for a config that chooses hetero, but sets another plugin's `_target_`."""
     for kind in _KINDS:
         target = _target(config, kind)
         if _is_chosen(config, kind) and "hetero_plugin" not in target:
@@ -78,10 +80,11 @@ def _pinned_target(loader: Any, config: DictConfig) -> str | None:
 
 
 def _suspects(loader: Any, name: str | None, broken: str | None) -> Iterator[Path]:
-    """Where nothing that composes says which sweeper is meant, these files' text may."""
+    """The files whose text may say which sweeper is meant, where nothing that composes does."""
     primary = f"{(name or '').removesuffix('.yaml')}.yaml"
     yield from (Path(folder, primary) for folder in _folders(loader))
-    yield from [Path(broken)] if broken else ()
+    if broken:
+        yield Path(broken)
 
 
 def _folders(loader: Any) -> list[str]:
@@ -92,7 +95,7 @@ def _folders(loader: Any) -> list[str]:
 
 
 def _text(file: Path) -> str:
-    """Its ASCII, also if it is saved as UTF-16."""
+    """The file's ASCII characters, also if it is saved as UTF-16."""
     with contextlib.suppress(OSError):
         return file.read_bytes().replace(b"\0", b"").decode("latin-1")
     return ""

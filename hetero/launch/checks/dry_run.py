@@ -40,6 +40,7 @@ from hetero.record.events import Fields, Launched, Measured
 from hetero.record.journal import read_events
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
+from hetero.record.statuses import Status
 from hetero.search.building import build_search
 from hetero.search.schedulers import build_scheduling
 from hetero.text import count
@@ -49,8 +50,15 @@ from hetero.views.wording.phrases import DECLARED, describe_methods
 from hetero.worker.context import Context
 from hetero.worker.messages import Program
 
+_AUTO_MEMORY = (
+    "gpu_memory is auto: the first trials get whole cards, and later ones share a card where the "
+    "measured memory allows it and the measured speed gains by it."
+)
+_LIGHTNING_IMPORT = re.compile(rb"^\s*(from|import)\s.*\b(pytorch_)?lightning\b", re.MULTILINE)
+
 
 def show_plan(study: Study, folder: Path, program: Program, warnings: list[str]) -> None:
+    """Builds all that a launch would, so that it refuses the same, and prints the plan."""
     settings = study.settings
     cluster = study.settings.cluster
     param_space = ParamSpace(study.space)
@@ -93,23 +101,22 @@ def show_plan(study: Study, folder: Path, program: Program, warnings: list[str])
         for search in study.searches
     ]
     lines = plan_lines(heading, space, searches, offers)
-    lines += card_fits(
-        ledger, study.requests, [] if cluster.emulate or cluster.slurm_groups else detect_cards()
-    )
+    runs_elsewhere = cluster.emulate or cluster.slurm_groups
+    lines += _card_fits(ledger, study.requests, [] if runs_elsewhere else detect_cards())
     for group in cluster.slurm_groups:
         name = job_name(Path(program.script or "sweep").stem, "LAUNCHID")
         script = batch_script(group, name, folder, program.cwd, "HEAD:PORT")
-        lines += [
-            f"The batch script of group {group.name}:",
-            *(f"  {x}" for x in script.text.splitlines()),
-        ]
+        lines.append(f"The batch script of group {group.name}:")
+        lines += [f"  {line}" for line in script.text.splitlines()]
     warnings = warnings + lightning_warnings(study, ledger, program.script)
     lines += [f"Warning: {text}" for text in warnings]
     if speeds:
-        lines += estimate_lines(_estimates(ledger, study, *speeds), speeds[1], study.n_trials)
+        rows, steps = speeds
+        lines += estimate_lines(_estimates(ledger, study, rows, steps), steps, study.n_trials)
     if settings.speeds_from and read_state(Path(settings.speeds_from)).all_emulated_speeds:
         lines.append("The estimate comes from a sweep whose speeds were emulated.")
-    lines += [DECLARED] * any(node.declared for node in ledger.nodes.values())
+    if any(node.declared for node in ledger.nodes.values()):
+        lines.append(DECLARED)
     lines += stretch_notice(speeds_of(map(node_fields, ledger.nodes.values())))
     say("\n".join(lines))
 
@@ -119,7 +126,8 @@ def _earlier_speeds(folder: Path) -> tuple[Sequence[Fields], float]:
     read_manifest(folder)
     measured = [event.speeds for event in read_events(folder) if isinstance(event, Measured)]
     trials = read_state(folder).trials.values()
-    steps = [max(1, trial.steps) for trial in trials if trial.status in ("completed", "pruned")]
+    finished = (trial for trial in trials if trial.status in (Status.COMPLETED, Status.PRUNED))
+    steps = [max(1, trial.steps) for trial in finished]
     if not measured or not steps:
         raise UsageError(f"speeds_from is {folder}, but that sweep has no finished trial to go by.")
     return measured[-1], statistics.fmean(steps)
@@ -128,7 +136,10 @@ def _earlier_speeds(folder: Path) -> tuple[Sequence[Fields], float]:
 def _estimates(
     ledger: Ledger, study: Study, speeds: Sequence[Fields], steps: float
 ) -> list[Estimate]:
-    """Where a number of workers wasn't measured in a group, its best case stands in."""
+    """How long the sweep would take with 1, 2 and 4 workers a trial, and with those asked for.
+
+    Where a number of workers wasn't measured in a group, its best case stands in.
+    """
     estimates = []
     for workers in sorted({1, 2, 4, study.requests[0].workers}):
         request = replace(study.requests[0], workers=workers, max_workers=None)
@@ -149,6 +160,7 @@ def _estimates(
 
 
 def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
+    """How many trials of the request the group runs at once, and how many cards stay idle."""
     filled = ledger.emptied()
     backend = None
     while placement := filled.plan(group, request):
@@ -169,7 +181,7 @@ def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
 
 
 def _spell_scaling(scaling: Any) -> str:
-    """Ray's own repr leaves out some of these."""
+    """As Python would build it. Ray's own repr leaves out some of these fields."""
     names = ("num_workers", "use_gpu", "resources_per_worker", "label_selector")
     given = [f"{name}={getattr(scaling, name)!r}" for name in names if getattr(scaling, name)]
     return f"ScalingConfig({', '.join(given)})"
@@ -181,30 +193,38 @@ def _spell_all(space: ParamSpace) -> dict[str, str]:
 
 def _spell(found: Domain) -> str:
     if isinstance(found, Categorical):
-        more = ", ..." * (len(found.categories) > 10)
+        more = ", ..." if len(found.categories) > 10 else ""
         return f"choice({', '.join(map(str, found.categories[:10]))}{more})"
     kind = "randint" if isinstance(found, Integer) else "uniform"
-    return f"{'log' * is_log(found)}{kind}{found.domain_str}"
+    scale = "log" if is_log(found) else ""
+    return f"{scale}{kind}{found.domain_str}"
 
 
-_AUTO = (
-    "gpu_memory is auto: the first trials get whole cards, and later ones share a card where the "
-    "measured memory allows it and the measured speed gains by it."
-)
+def _card_fits(ledger: Ledger, requests: Sequence[Request], here: Sequence[Card]) -> list[str]:
+    """Says how many workers of a stated `gpu_memory` each real size of card gets.
 
-
-def card_fits(ledger: Ledger, requests: Sequence[Request], here: Sequence[Card]) -> list[str]:
-    """`here` has this machine's cards, whose sizes are known to the MiB."""
-    lines = [_AUTO] * any(request.auto_memory for request in requests)
-    for request in (request for request in requests if request.gpu_memory):
-        need = request.gpu_memory or 0
-        for group in (group for group in ledger.groups_for(request) if 0 < group.gpu <= 1):
-            models = {n.model for n in ledger.nodes.values() if ledger.serves(n, group)}
-            found = (c for c in here if c.model in models and c.memory == group.card_memory)
-            sizes = {card.real_memory or 0 for card in found} or {group.card_memory or 0}
-            for size in sorted(sizes):
-                lines += _fit(group.name, need, math.floor(1 / group.gpu + 1e-9), size)
+    `here` has this machine's cards, whose sizes are known to the MiB.
+    """
+    lines = []
+    if any(request.auto_memory for request in requests):
+        lines.append(_AUTO_MEMORY)
+    for request in requests:
+        if not request.gpu_memory:
+            continue
+        for group in ledger.groups_for(request):
+            if 0 < group.gpu <= 1:
+                packed = math.floor(1 / group.gpu + 1e-9)
+                for size in _card_sizes(ledger, group, here):
+                    lines += _fit(group.name, request.gpu_memory, packed, size)
     return lines
+
+
+def _card_sizes(ledger: Ledger, group: Group, here: Sequence[Card]) -> list[int]:
+    models = {node.model for node in ledger.nodes.values() if ledger.serves(node, group)}
+    cards = [card for card in here if card.model in models and card.memory == group.card_memory]
+    if not cards:
+        return [group.card_memory or 0]
+    return sorted({card.real_memory or 0 for card in cards})
 
 
 def _fit(group: str, need: int, packed: int, size: int) -> list[str]:
@@ -224,29 +244,29 @@ def _fit(group: str, need: int, packed: int, size: int) -> list[str]:
     return lines
 
 
-_IMPORT = re.compile(rb"^\s*(from|import)\s.*\b(pytorch_)?lightning\b", re.MULTILINE)
-
-
 def lightning_warnings(study: Study, ledger: Ledger, script: str | None) -> list[str]:
-    gangs = [r for r in study.requests if r.workers > 1 and r.runner == "ranks"]
+    """Warns of the placements that Lightning will refuse, if the app uses it."""
+    gangs = [each for each in study.requests if each.workers > 1 and each.runner == "ranks"]
     if not gangs or not _uses_lightning(study, script):
         return []
     found = (
-        _fault(ledger, placement) for request in gangs for placement in _placements(ledger, request)
+        _lightning_fault(ledger, placement)
+        for request in gangs
+        for placement in _placements(ledger, request)
     )
     return list(dict.fromkeys(filter(None, found)))
 
 
 def _uses_lightning(study: Study, script: str | None) -> bool:
     with contextlib.suppress(OSError):
-        if script and _IMPORT.search(Path(script).read_bytes()):
+        if script and _LIGHTNING_IMPORT.search(Path(script).read_bytes()):
             return True
     is_imported = not sys.modules.keys().isdisjoint(("lightning", "pytorch_lightning"))
     return is_imported or bool(lightning.trainers(study.compose(study.space.example({}))))
 
 
 def _placements(ledger: Ledger, request: Request) -> list[Placement]:
-    """As each group fills up."""
+    """Those that the request's trials get as each group fills up."""
     found = []
     for group in ledger.groups_for(request):
         filled = ledger.emptied()
@@ -256,7 +276,7 @@ def _placements(ledger: Ledger, request: Request) -> list[Placement]:
     return found
 
 
-def _fault(ledger: Ledger, placement: Placement) -> str | None:
+def _lightning_fault(ledger: Ledger, placement: Placement) -> str | None:
     machines = Counter(ledger.nodes[slot.node].machine for slot in placement.slots)
     cards = [(slot.node, card) for slot in placement.slots for card in slot.cards]
     where = f"In the group {placement.group.name}, a trial's {len(placement.slots)} workers can"

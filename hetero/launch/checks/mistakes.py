@@ -41,6 +41,7 @@ _TURNING = {
 
 
 def find(study: Study, config: DictConfig, context: HydraContext) -> list[str]:
+    """All such warnings for a sweep."""
     return [
         *_missing_values(study),
         *study.warnings,
@@ -53,7 +54,10 @@ def find(study: Study, config: DictConfig, context: HydraContext) -> list[str]:
 
 
 def about_callbacks(context: HydraContext, where: str) -> list[str]:
-    """`where` ends the sentence that says how to get at the results."""
+    """Warns of each Hydra callback that seems to collect results from the jobs.
+
+    `where` ends the sentence that says how to get at the results.
+    """
     return [
         f"The Hydra callback {type(callback).__name__} has a job hook and on_multirun_end. Job "
         "hooks fire in each trial's own process, on a copy, so on_multirun_end sees nothing that "
@@ -70,14 +74,21 @@ def _has_hook(callback: object, name: str) -> bool:
 
 def _open_files() -> list[str]:
     script = vars(sys.modules["__main__"])
-    files = {name: found for name, found in script.items() if type(found) in _FILES}
+    if "__file__" not in script:
+        return []
     return [
         f"The script's top opens {name} for writing, and every trial runs the top again, which "
         f"empties {file.name} each time. Open it with mode 'a', or in the task."
-        for name, file in files.items()
-        if "__file__" in script and not str(getattr(file, "name", "<")).startswith(("<", "/dev/"))
-        if "w" in getattr(file, "mode", "") and not file.closed
+        for name, file in script.items()
+        if _is_open_for_writing(file)
     ]
+
+
+def _is_open_for_writing(value: Any) -> bool:
+    """True of a file on a disk that was emptied when it was opened."""
+    if type(value) not in _FILES or str(getattr(value, "name", "<")).startswith(("<", "/dev/")):
+        return False
+    return "w" in getattr(value, "mode", "") and not value.closed
 
 
 def _missing_values(study: Study) -> list[str]:
@@ -90,6 +101,7 @@ def _missing_values(study: Study) -> list[str]:
 
 
 def _directions(settings: Settings, config: DictConfig) -> list[str]:
+    """Warns of a metric whose name contradicts its direction, unless that was typed."""
     overrides: Any = OmegaConf.to_container(config.hydra.overrides)
     keys = [line.partition("=")[0] for line in (*overrides["hydra"], *overrides["task"])]
     if any(re.search(r"(^|[.+])direction$", key) for key in keys):

@@ -32,16 +32,18 @@ _NOT_PROJECT = ("pyvenv.cfg", "conda-meta", ".hydra", "multirun.yaml", ".hetero-
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True))
 
 
-def git_state(project: Path, folder: Path, name: str) -> dict[str, Any] | None:
-    """`commit`, `branch`, `dirty` and `patch`; None outside a repository, or without git.
+def record_git_state(project: Path, folder: Path, name: str) -> dict[str, Any] | None:
+    """Writes uncommitted changes to `folder / name`, and gives the manifest's `git`.
 
-    `patch` is `name` if uncommitted changes were written to `folder / name`. `dirty` is None if git
-    was too slow to tell. A dirty state also has `changes`, a fingerprint for each changed file,
-    and `left_out`, those of them that the patch lacks.
+    That has `commit`, `branch`, `dirty` and `patch`, and is None outside a repository or without
+    git. `patch` is `name` if one was written. `dirty` is None if git was too slow to tell. A dirty
+    state also has `changes`, a fingerprint for each changed file, and `left_out`, those of them
+    that the patch lacks.
     """
     project = Path(project).resolve()
     git = _Git(project if project.is_dir() else project.parent)
-    if not (top := git.line("rev-parse", "--show-toplevel")):
+    top = git.line("rev-parse", "--show-toplevel")
+    if not top:
         return None
     project = git.folder
     git.folder = Path(top)
@@ -55,9 +57,12 @@ def git_state(project: Path, folder: Path, name: str) -> dict[str, Any] | None:
     diffs = _tracked_diffs(git, commit, tracked[:MAX_FILES])
     untracked, all_found = _untracked(git, project, Path(folder).resolve())
     for path in untracked[: max(0, MAX_FILES - len(diffs))]:
-        # After `git rm --cached`, a file is both deleted and new.
         added = _new_file_diff(git.folder, path)
-        diffs[path] = added and (diffs.get(path) or b"") + added
+        if added:
+            # After `git rm --cached`, a file is both deleted and new.
+            diffs[path] = (diffs.get(path) or b"") + added
+        else:
+            diffs[path] = None
     if not diffs:
         return {**state, "dirty": False if whole and all_found else None}
     patch, left_out = _assemble(diffs)
@@ -101,7 +106,7 @@ class _Git:
             return b"", False
 
         def kill() -> None:
-            """With its filters and hooks, which would keep the pipe open."""
+            """Kills git with its filters and hooks, which would keep the pipe open."""
             with suppress(OSError):
                 if process.returncode is None:
                     os.killpg(process.pid, signal.SIGKILL)
@@ -127,7 +132,7 @@ class _Git:
 
 
 def _tracked_diffs(git: _Git, commit: str | None, paths: list[str]) -> dict[str, bytes | None]:
-    """None for a file that has changed, but can't go into the patch."""
+    """The diff of each changed file, or None for one that can't go into the patch."""
     wanted = [
         path
         for path in paths
@@ -144,8 +149,10 @@ def _tracked_diffs(git: _Git, commit: str | None, paths: list[str]) -> dict[str,
         "--literal-pathspecs", "diff-index", "-p", "--binary", base, "--", *wanted
     )
     parts = re.split(rb"(?m)^(?=diff --git )", output)
+    if not whole:
+        parts.pop()  # it may be cut off
     by_header: dict[bytes, bytes] = {}
-    for part in parts if whole else parts[:-1]:
+    for part in parts:
         header = part.partition(b"\n")[0]
         by_header[header] = by_header.get(header, b"") + part
     for path in wanted:
@@ -186,11 +193,13 @@ def _untracked(git: _Git, project: Path, sweep: Path) -> tuple[list[str], bool]:
 
 
 def _new_file_diff(top: Path, path: str) -> bytes | None:
-    """Written here, since git would need the file in its index, or a process for each."""
+    """The diff that adds a file. git would need the file in its index, or a process for each."""
     file = top / path
-    if (text := _read(file, MAX_UNTRACKED_BYTES)) is None or b"\0" in text:
+    text = _read(file, MAX_UNTRACKED_BYTES)
+    if text is None or b"\0" in text:
         return None
-    head = f"{_header(path)}\nnew file mode {100755 if os.access(file, os.X_OK) else 100644}\n"
+    mode = "100755" if os.access(file, os.X_OK) else "100644"
+    head = f"{_header(path)}\nnew file mode {mode}\n"
     if not text:
         return head.encode()
     lines = text.removesuffix(b"\n").split(b"\n")
@@ -226,7 +235,7 @@ def _fingerprint(top: Path, path: str) -> str:
 
 
 def _read(file: Path, limit: int) -> bytes | None:
-    """Never through a link, which may lead out of the project."""
+    """The bytes of a file within the limit. Never through a link, which may leave the project."""
     with suppress(OSError):
         if not file.is_symlink() and file.is_file() and _size(file) <= limit:
             return file.read_bytes()
@@ -246,12 +255,11 @@ def _header(path: str) -> str:
 
 def _quoted(path: str) -> str:
     """As git writes a path."""
-    escaped = "".join(
-        f"\\{_ESCAPES[byte]}"
-        if byte in _ESCAPES
-        else chr(byte)
-        if 32 <= byte < 127
-        else f"\\{byte:03o}"
-        for byte in os.fsencode(path)
-    )
+    escaped = "".join(map(_escaped, os.fsencode(path)))
     return path if escaped == path else f'"{escaped}"'
+
+
+def _escaped(byte: int) -> str:
+    if byte in _ESCAPES:
+        return f"\\{_ESCAPES[byte]}"
+    return chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}"

@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from hetero.cards.nvml import detect_cards
+from hetero.text import some_of
 
 Fields = Mapping[str, Any]
 _FILES_NAMED = 10
@@ -27,7 +28,8 @@ def packages(path: list[str] | None = None) -> dict[str, str]:
         # `distribution.metadata` would parse each package's whole README as an email.
         with suppress(OSError, ValueError):
             text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
-            name, version = (re.search(rf"(?m)^{key}: *(\S+)", text) for key in ("Name", "Version"))
+            name = re.search(r"(?m)^Name: *(\S+)", text)
+            version = re.search(r"(?m)^Version: *(\S+)", text)
             if name and version:
                 # The first on the path is the one that gets imported.
                 found.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), version[1])
@@ -49,21 +51,30 @@ def hardware() -> dict[str, Any]:
 
 def differences(then: Fields, now: Fields) -> list[str]:
     """A line for each thing that differs between two manifests, or that can't be compared."""
-    topics: list[tuple[str, str, Callable[[Any, Any], list[str]]]] = [
-        ("code", "git", _code_differences),
-        ("packages", "packages", _package_differences),
-        ("hardware", "hardware", _hardware_differences),
+    return [
+        *_compare("code", "git", _code_differences, then, now),
+        *_compare("packages", "packages", _package_differences, then, now),
+        *_compare("hardware", "hardware", _hardware_differences, then, now),
     ]
-    lines = []
-    for topic, key, compare in topics:
-        old = then.get(key)
-        new = now.get(key)
-        if old and new:
-            lines += [f"{topic}: {line}" for line in compare(old, new)]
-        elif old or new:
-            lacking = "no git commit is known" if key == "git" else "none recorded"
-            lines.append(f"{topic}: can't be compared, {lacking} {'now' if old else 'for then'}")
-    return lines
+
+
+def code_differs(then: Fields, now: Fields) -> bool:
+    """Whether `differences` has anything to say about the code."""
+    return bool(_compare("code", "git", _code_differences, then, now))
+
+
+def _compare(
+    topic: str, key: str, describe: Callable[[Any, Any], list[str]], then: Fields, now: Fields
+) -> list[str]:
+    old = then.get(key)
+    new = now.get(key)
+    if old and new:
+        return [f"{topic}: {line}" for line in describe(old, new)]
+    if not old and not new:
+        return []
+    lacking = "no git commit is known" if key == "git" else "none recorded"
+    when = "now" if old else "for then"
+    return [f"{topic}: can't be compared, {lacking} {when}"]
 
 
 def _cpu_model() -> str:
@@ -91,8 +102,7 @@ def _code_differences(then: Fields, now: Fields) -> list[str]:
         ({p for p in old.keys() & new.keys() if old[p] != new[p]}, "other uncommitted changes now"),
     ):
         if paths:
-            more = f" and {len(paths) - _FILES_NAMED} more" * (len(paths) > _FILES_NAMED)
-            lines.append(f"{what}: {', '.join(sorted(paths)[:_FILES_NAMED])}{more}")
+            lines.append(f"{what}: {some_of(sorted(paths), _FILES_NAMED)}")
     for when, state in (("then", then), ("now", now)):
         unlisted = state.get("dirty") is not False and not state.get("changes")
         if unlisted or "..." in state.get("left_out", ()):
@@ -114,7 +124,7 @@ def _package_differences(then: Fields, now: Fields) -> list[str]:
 
 
 def _hardware_differences(then: Sequence[Fields], now: Sequence[Fields]) -> list[str]:
-    """A node's name only pairs it up: the same hardware under another name is no difference."""
+    """Compares the nodes in pairs. The same hardware under another name is no difference."""
     old = list(then)
     new = list(now)
     for same in (
@@ -127,8 +137,9 @@ def _hardware_differences(then: Sequence[Fields], now: Sequence[Fields]) -> list
         pairs.append((old.pop(), new.pop()))
     lines = []
     for before, after in pairs:
-        name = " then, ".join(dict.fromkeys([_name(before), _name(after)]))
-        name += " now" * (_name(before) != _name(after))
+        name = _name(before)
+        if _name(after) != name:
+            name = f"{name} then, {_name(after)} now"
         facts = zip(_facts(before), _facts(after), strict=True)
         lines += [f"{name}: had {a}, has {b}" for a, b in facts if a != b]
     for nodes, when in ((old, "then"), (new, "now")):
@@ -139,10 +150,11 @@ def _hardware_differences(then: Sequence[Fields], now: Sequence[Fields]) -> list
 def _take_pairs(
     old: list[Fields], new: list[Fields], match: Callable[[Fields, Fields], bool]
 ) -> list[tuple[Fields, Fields]]:
-    """Removes them from both lists."""
+    """Pairs up the nodes that match, and removes them from both lists."""
     pairs = []
     for before in list(old):
-        if (after := next((node for node in new if match(before, node)), None)) is not None:
+        after = next((node for node in new if match(before, node)), None)
+        if after is not None:
             old.remove(before)
             new.remove(after)
             pairs.append((before, after))
@@ -154,10 +166,11 @@ def _name(node: Fields) -> str:
 
 
 def _facts(node: Fields) -> list[str]:
+    cores = node.get("cores") or "?"
     cards = sorted(Counter(node.get("cards") or ()).items())
     return [
         node.get("cpu_model") or "an unknown CPU",
-        f"{node.get('cores') or '?'} core{'s' * (node.get('cores') != 1)}",
+        "1 core" if cores == 1 else f"{cores} cores",
         # What the kernel keeps for itself varies a little from one boot to the next.
         f"{node['memory'] / 2**30:.0f} GiB of memory" if node.get("memory") else "unknown memory",
         " and ".join(f"{number} x {model}" for model, number in cards) or "no GPU",

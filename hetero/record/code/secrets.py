@@ -21,7 +21,7 @@ _SECRET_VARIABLE = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)($|_)", r
 
 
 def has_secret_name(path: str) -> bool:
-    """`path` is relative to the project."""
+    """Whether the path, relative to the project, is one at which secrets are often kept."""
     return bool(_SECRET_NAME.search(path))
 
 
@@ -30,7 +30,7 @@ def is_secret_variable(name: str) -> bool:
 
 
 def secret_values() -> list[bytes]:
-    """Of this process's environment."""
+    """The values of this process's environment variables that are named like secrets."""
     return [
         os.fsencode(value)
         for name, value in os.environ.items()
@@ -39,4 +39,5 @@ def secret_values() -> list[bytes]:
 
 
 def holds_secret(text: bytes, values: list[bytes]) -> bool:
+    """Whether the text has one of the `values`, or what looks like a key or a password."""
     return bool(_SECRET_TEXT.search(text)) or any(value in text for value in values)

@@ -1,4 +1,4 @@
-"""A copy of the project's code and configs as they were at launch."""
+"""A copy of the project's code and configs as they were at launch, and how such copies differ."""
 
 import contextlib
 import filecmp
@@ -15,7 +15,8 @@ from hetero.record.code.secrets import has_secret_name, holds_secret, secret_val
 
 # A script may live in a home folder or beside a data set, so the search for code is bounded.
 MAX_ENTRIES = 100_000
-MAX_FILES = _MAX_LISTED = 10_000
+MAX_FILES = 10_000
+_MAX_LISTED = 10_000
 MAX_FILE_BYTES = 8 << 20
 MAX_OTHER_BYTES = 256 << 20
 # In the folder of a running sweep. A node that finds it there shares the driver's disk.
@@ -25,11 +26,15 @@ CONFIGS: tuple[str, ...] = (".yaml", ".yml")
 # A folder that holds one of these is an environment, or the output of a job or a sweep.
 _NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", ".hetero-code", PROBE}
 
+# For each file: its name inside its root, and the digest of its content.
+Fingerprints = frozenset[tuple[str, str]]
+
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Pairs of an original folder and its copy."""
+    """Finds the copy of each of the project's files."""
 
+    # Pairs of an original folder and its copy.
     roots: tuple[tuple[str, str], ...] = ()
 
     def copy_of(self, path: str) -> str | None:
@@ -66,6 +71,8 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class TakenSnapshot:
+    """A new snapshot, and what the user should be warned of."""
+
     snapshot: Snapshot
     # The folders that were too large to copy whole.
     too_large: list[str]
@@ -98,7 +105,10 @@ def take_snapshot(
         except OverflowError:
             too_large.append(root)
     values = secret_values()
-    secret = [file for file in found if _copy(file, snapshot, folder, values)]
+    secret = []
+    for file in found:
+        if _copy(file, snapshot, folder, values):
+            secret.append(file)
     return TakenSnapshot(snapshot, too_large, secret)
 
 
@@ -111,7 +121,7 @@ def other_files(root: str) -> tuple[list[str], list[str]]:
     wanted = [entry for entry in top if entry.is_file() or _may_hold(entry, CONFIGS)]
     parts = {entry.name: _sizes(entry) for entry in wanted}
     files: list[str] = []
-    left = ["."] * (len(top) >= _MAX_LISTED)
+    left = ["."] if len(top) >= _MAX_LISTED else []
     room = MAX_OTHER_BYTES
     for name in sorted(parts, key=lambda name: sum((parts[name] or {}).values())):
         part = parts[name]
@@ -124,7 +134,7 @@ def other_files(root: str) -> tuple[list[str], list[str]]:
 
 
 def _sizes(top: os.DirEntry[str]) -> dict[str, int] | None:
-    """None if it can't be copied whole, or has too many files to count."""
+    """The size of each file under `top`. None if one can't be read, or there are too many."""
     sizes = {}
     entries = [top]
     for entry in entries:
@@ -142,12 +152,15 @@ def _sizes(top: os.DirEntry[str]) -> dict[str, int] | None:
 
 
 def _same(one: Path, two: Path) -> bool:
-    """A copy that only its owner may read can't be said to differ."""
+    """Whether they have the same content. A copy that we may not read can't be said to differ."""
     return one.is_file() and (not os.access(two, os.R_OK) or filecmp.cmp(one, two, shallow=False))
 
 
 def _copy(file: str, snapshot: Snapshot, folder: Path, secret_values: list[bytes]) -> bool:
-    """True for a new copy of a secret. No copy is open to more readers than its original."""
+    """Copies the file, and gives True for a new copy of a secret.
+
+    No copy is open to more readers than its original.
+    """
     copy = snapshot.copy_of(file)
     if not copy or os.path.exists(copy) or not os.path.isfile(file) or not os.access(file, os.R_OK):
         return False
@@ -162,7 +175,10 @@ def _copy(file: str, snapshot: Snapshot, folder: Path, secret_values: list[bytes
 
 
 def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
-    """Folders beside wanted files are searched whole, and others as far as their branch's bound."""
+    """The files under `root` with those suffixes. Raises `OverflowError` if there are too many.
+
+    Folders beside wanted files are searched whole, and others as far as their branch's bound.
+    """
     # Each folder comes with those above it: a link may repeat a folder, but not form a loop.
     folders: deque[tuple[str, tuple[str, ...], str | None]] = deque([(root, (), None)])
     # By the first folder of a branch without wanted files: the entries that were seen in it.
@@ -188,7 +204,10 @@ def _files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
         if files > MAX_FILES:
             raise OverflowError(root)
         yield from found
-        branch = None if found or folder == root else branch or folder
+        if found or folder == root:
+            branch = None
+        elif branch is None:
+            branch = folder
         inner = (entry.path for entry in listing if _may_hold(entry, suffixes))
         folders.extend((path, (*above, real), branch) for path in inner)
 
@@ -211,12 +230,8 @@ def _listing(folder: str, most: int | None = _MAX_LISTED) -> list[os.DirEntry[st
         return []
 
 
-# For each file: its name inside its root, and the digest of its content.
-Fingerprints = frozenset[tuple[str, str]]
-
-
 def fingerprints(folder: Path, entry: Mapping[str, str]) -> Fingerprints:
-    """Of one of the entries under `code` in the folder's manifest."""
+    """Tells a copy by its content, also between sweeps. `entry` is from the manifest's `code`."""
     found = set()
     for root in (folder / copy for copy in entry.values()):
         for file in root.rglob("*"):
@@ -228,5 +243,6 @@ def fingerprints(folder: Path, entry: Mapping[str, str]) -> Fingerprints:
 
 
 def differing_files(versions: Sequence[Fingerprints]) -> list[str]:
+    """The names of the files that aren't the same in all of them."""
     differing = frozenset.union(*versions) - frozenset.intersection(*versions)
     return sorted({name for name, _ in differing})
