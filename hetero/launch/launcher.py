@@ -48,7 +48,7 @@ from hetero.record.statuses import Outcome
 from hetero.record.trial import Choice
 from hetero.search.fixed import FixedSearch
 from hetero.search.interface import NewTrial
-from hetero.text import count
+from hetero.text import count, some_of
 from hetero.views.cards import describe_left_out, describe_packing
 from hetero.views.terminal.slurm_jobs import describe_job
 from hetero.views.wording.phrases import DECLARED
@@ -100,6 +100,7 @@ class Launcher:
             plan = self._plan(dict(enumerate(batch, first)))
             run_launch(plan, self._kept_backend)
             if plan.shutdown.signals:
+                log.warning(plan.describe_interruption())
                 raise SystemExit(128 + plan.shutdown.signals[0])
             return plan.returns()
         except BaseException:
@@ -177,6 +178,16 @@ class _BatchPlan(LaunchPlan):
                 log.error(f"Job #{number} failed: {result.detail} (see {self._folders[number]})")
             returns.append(_job_return(result, overrides))
         return returns
+
+    def describe_interruption(self) -> str:
+        trials = self.recorder.state.trials
+        ended = {number for number, trial in trials.items() if trial.status}
+        unfinished = [f"#{number}" for number in self._overrides if number not in ended]
+        if not unfinished:
+            return "Interrupted."
+        return (
+            f"Interrupted, with {count(len(unfinished), 'job')} unfinished: {some_of(unfinished)}"
+        )
 
     def _result(self, number: int) -> Result:
         if number in self._results and self.recorder.state.trials[number].status:

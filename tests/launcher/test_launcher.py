@@ -1,5 +1,6 @@
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,14 @@ def test_each_batch_runs_on_one_cluster_and_the_first_failure_is_raised_at_the_e
     assert "ZeroDivisionError" in done.expect(1).stderr and "Job #2 failed" in done.stdout
     assert [note["x"] for note in project.by_trial("ran")] == [1, 2, 0]
     assert done.stdout.count("Launching ") == 2 and done.stdout.count("Group A: 2 slots") == 1
+
+
+def test_ctrl_c_names_the_jobs_that_did_not_finish(project):
+    options = plain(project, "def task(cfg):\n    note('ran')\n    wait_until(lambda: cfg.x == 0)")
+    sweep = project.start("hydra/launcher=hetero", *options, "hydra.launcher.n_jobs=1", "x=0,1,2")
+    sweep.until(lambda: len(project.notes("ran")) == 2)
+    sweep.process.send_signal(signal.SIGINT)
+    assert "Interrupted, with 2 jobs unfinished: #1, #2" in sweep.wait().expect(130).stdout
 
 
 @pytest.mark.ray
