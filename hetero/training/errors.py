@@ -1,6 +1,10 @@
 """How the experiment turns down a config, a data set or a model."""
 
+import os
+from pathlib import Path
 from typing import Any
+
+from hydra.utils import to_absolute_path
 
 
 class ExperimentError(ValueError):
@@ -31,3 +35,13 @@ def describe(value: Any) -> str:
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return f"a {value.dtype} {name} of shape {tuple(value.shape)}"
     return "None" if value is None else f"a value of type {name}"
+
+
+def existing_file(path: str | Path, pattern: str) -> Path:
+    """`path`, from where the command was typed. An error lists the neighbours like `pattern`."""
+    file = Path(to_absolute_path(os.path.expanduser(str(path))))
+    if not file.is_file():
+        nearby = ", ".join(sorted(each.name for each in file.parent.glob(pattern))[:10])
+        hint = f" Its folder has: {nearby}." if nearby else ""
+        raise ExperimentError(f"data.path: there is no file {file}.{hint}")
+    return file

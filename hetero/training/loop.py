@@ -1,22 +1,30 @@
-"""The task: train, validate and report, one epoch to a step; then test the epoch that scores."""
+"""The task: train, validate and report, one epoch to a step; then test the epoch that scores.
+
+Randomness is a function of seed, epoch and rank. No generator's state outlives an epoch, so a
+checkpoint holds none and fits any device and any number of workers.
+"""
 
 import logging
+import random
 from functools import partial
 
+import numpy as np
 import torch
 from omegaconf import DictConfig
 from torch import nn
 
 import hetero
-from hetero.training import checkpoint, clipping, parallel, seeding
-from hetero.training.best import BestEpoch, read_rule
+from hetero.training import checkpoint, parallel
 from hetero.training.build import build_criterion, build_data, build_model, build_optimizer
+from hetero.training.checkpoint import BestEpoch, read_rule
 from hetero.training.criteria import Criterion
-from hetero.training.epoch import evaluate, fit
+from hetero.training.epoch import evaluate, fit, read_limit
 from hetero.training.errors import whole_number
 from hetero.training.samples import Samples
 
 log = logging.getLogger("hetero.training")
+
+_SETUP, _ORDER, _EPOCH, _TEST = range(4)
 
 
 def train(cfg: DictConfig) -> float:
@@ -35,13 +43,13 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     seed = whole_number("seed", cfg.seed, 0)
     epochs = whole_number("trainer.epochs", cfg.trainer.epochs, 1)
     batch_size = whole_number("trainer.batch_size", cfg.trainer.batch_size, 1)
-    clip = clipping.read_limit(cfg.trainer.get("clip_per_sample"))
+    clip = read_limit(cfg.trainer.get("clip_per_sample"))
 
     # A data target that splits at random must give every trial the same validation and test sets.
-    seeding.seed_setup(0)
+    seed_setup(0)
     data = build_data(cfg)
     criterion = build_criterion(data.training)
-    seeding.seed_setup(seed)
+    seed_setup(seed)
     model = build_model(cfg, data, context.device)
     optimizer = build_optimizer(cfg, model)
     metrics: dict[str, float] = {}
@@ -53,8 +61,8 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     replica = parallel.replicate(model, data.training.batch(torch.tensor([0, 0]))[0], context)
 
     for epoch in range(context.step, epochs):
-        seeding.seed_epoch(seed, epoch, context.rank)
-        batches = seeding.sample_order(seed, epoch, len(data.training)).split(batch_size)
+        seed_epoch(seed, epoch, context.rank)
+        batches = sample_order(seed, epoch, len(data.training)).split(batch_size)
         train_loss = fit(replica, optimizer, criterion, data.training, batches, clip, context)
         measured = evaluate(model, criterion, data.validation, batch_size, context)
         metrics = {"train_loss": train_loss, **_prefixed("val", measured)}
@@ -89,7 +97,7 @@ def _test(
     if best is not None:
         model.load_state_dict(best.model)
         heading = f"test of the best epoch, {best.epoch}"
-    seeding.seed_test(context.rank)
+    seed_test(context.rank)
     metrics = _prefixed("test", evaluate(model, criterion, samples, batch_size, context))
     _log(heading, metrics, context)
     hetero.report(metrics, final=True)
@@ -103,3 +111,33 @@ def _log(heading: str, metrics: dict[str, float], context: hetero.Context) -> No
     if context.rank == 0:
         values = "  ".join(f"{name} {value:.4f}" for name, value in metrics.items())
         log.info("%s  %s", heading, values)
+
+
+def seed_setup(seed: int) -> None:
+    """Seed the global generators alike on all ranks."""
+    _seed_globals(_derive(seed, _SETUP))
+
+
+def seed_epoch(seed: int, epoch: int, rank: int) -> None:
+    """Seed dropout and augmentation, differently on each rank."""
+    _seed_globals(_derive(seed, _EPOCH, epoch, rank))
+
+
+def seed_test(rank: int) -> None:
+    """Seed a test set's random transforms alike in all trials."""
+    _seed_globals(_derive(0, _TEST, rank))
+
+
+def sample_order(seed: int, epoch: int, size: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(_derive(seed, _ORDER, epoch))
+    return torch.randperm(size, generator=generator)
+
+
+def _derive(seed: int, *purpose: int) -> int:
+    return int(np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1)[0])
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

@@ -4,13 +4,13 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import clip_grad_norm_
 
 import hetero
-from hetero.training import ExperimentError, clipping
+from hetero.training import ExperimentError, epoch
 from hetero.training.models import MLP
 
 
-@pytest.mark.parametrize("max_numbers", [clipping.MAX_NUMBERS, 300], ids=["whole", "chunked"])
+@pytest.mark.parametrize("max_numbers", [epoch.MAX_NUMBERS, 300], ids=["whole", "chunked"])
 def test_gradient_is_the_mean_of_the_clipped_ones(monkeypatch, max_numbers):
-    monkeypatch.setattr(clipping, "MAX_NUMBERS", max_numbers)
+    monkeypatch.setattr(epoch, "MAX_NUMBERS", max_numbers)
     torch.manual_seed(0)
     model, x, y = MLP((5,), 3, hidden=8), 4 * torch.randn(7, 5), torch.arange(7) % 3
     model.layers.append(torch.nn.PReLU())
@@ -22,7 +22,7 @@ def test_gradient_is_the_mean_of_the_clipped_ones(monkeypatch, max_numbers):
         norms.append(clip_grad_norm_(model.parameters(), 1.5))
         expected = [sum_ + p.grad / 7 for sum_, p in zip(expected, model.parameters(), strict=True)]
     assert min(norms) < 1.5 < max(norms)
-    clipping.set_gradients(model, x, y, 1.5, 7, hetero.Context())
+    epoch.set_gradients(model, x, y, 1.5, 7, hetero.Context())
     torch.testing.assert_close([p.grad for p in model.parameters()], expected)
 
 

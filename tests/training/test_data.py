@@ -7,7 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from hetero.training import ExperimentError
-from hetero.training.data import digits, load_bundled, load_digits, load_npz
+from hetero.training.data import bundled, load_bundled, load_digits, load_npz
 
 X, Y = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20) % 2
 
@@ -22,9 +22,9 @@ def npz(tmp_path):
 
 
 def test_digits_file_holds_what_scikit_learn_loads(monkeypatch):
-    direct = digits.read_digits()
-    monkeypatch.setattr(digits, "find_spec", lambda name: None)
-    imported = digits.read_digits()
+    direct = bundled.read_digits()
+    monkeypatch.setattr(bundled, "find_spec", lambda name: None)
+    imported = bundled.read_digits()
     assert np.array_equal(direct.x, imported.x)
     assert np.array_equal(direct.y, imported.y)
 

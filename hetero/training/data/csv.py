@@ -8,8 +8,7 @@ import numpy as np
 from torch.utils.data import TensorDataset
 
 from hetero.training.data.arrays import Labelled, as_datasets, split
-from hetero.training.data.paths import existing_file
-from hetero.training.errors import true_or_false
+from hetero.training.errors import existing_file, true_or_false
 
 log = logging.getLogger("hetero.training")
 
@@ -37,20 +36,19 @@ def load_csv(
 ) -> tuple[TensorDataset, ...]:
     """conf/data/csv.yaml explains the arguments."""
     # Imported here, so that trials on other data don't wait for pandas.
-    from hetero.training.data import columns
-    from hetero.training.data.table import read_table
+    from hetero.training.data.table import encode, read_features, read_table, read_target
 
     standardize = true_or_false("data.standardize", standardize)
     fill_missing = true_or_false("data.fill_missing", fill_missing)
     file = existing_file(path, "*.csv")
     table = read_table(file, separator, decimal, encoding, skip_rows, missing)
     target = table.column_name("data.target", target)
-    y = columns.read_target(table, target, regression)
-    inputs = columns.read_features(table, target, features, drop, categorical, fill_missing)
+    y = read_target(table, target, regression)
+    inputs = read_features(table, target, features, drop, categorical, fill_missing)
 
     rows = Labelled(np.arange(len(y)), y)
     parts = split(rows, validation_fraction, split_seed, test_fraction, bool(regression))
-    x = columns.encode(table, inputs, parts[0].x, standardize)
+    x = encode(table, inputs, parts[0].x, standardize)
     kind = "a quantity" if regression else f"{len(np.unique(y))} classes"
     log.info("%s: %d rows; %s (%s) from %s", file.name, len(y), target, kind, ", ".join(inputs))
     encoded = (Labelled(x[part.x], part.y) for part in parts)

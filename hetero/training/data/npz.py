@@ -15,8 +15,7 @@ from hetero.training.data.arrays import (
     read_validation_fraction,
     standardized,
 )
-from hetero.training.data.paths import existing_file
-from hetero.training.errors import ExperimentError
+from hetero.training.errors import ExperimentError, existing_file
 
 MOST_COLOUR_CHANNELS = 4
 UNREADABLE = (OSError, ValueError, EOFError, BadZipFile, zlib.error)
