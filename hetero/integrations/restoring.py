@@ -1,13 +1,20 @@
 """What the Lightning and the Transformers callback both do when a trial goes on."""
 
+import random
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
+
+import numpy
+import torch
 
 import hetero
 from hetero.worker.reporting import listener
 
 # By parameter group: its numbers, as the task's config has set them.
 Settings = list[dict[str, Any]]
+
+# Checkpoints hold these, so they have no class of hetero's.
+RandomStates = dict[str, Any]
 
 
 def remark(text: str) -> None:
@@ -68,3 +75,25 @@ def _is_numeric(value: object) -> bool:
         if isinstance(value, tuple | list) and value
         else type(value) in (int, float)
     )
+
+
+def random_states(own: Sequence[torch.Generator] = ()) -> RandomStates:
+    """`own` are generators beside the global ones."""
+    return {
+        "python": random.getstate(),
+        "numpy": numpy.random.get_state(),
+        "cpu": torch.get_rng_state(),
+        # Of the process's own card. To ask for another's would take memory there.
+        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        "own": [generator.get_state() for generator in own],
+    }
+
+
+def restore_random_states(saved: RandomStates, own: Sequence[torch.Generator] = ()) -> None:
+    random.setstate(saved["python"])
+    numpy.random.set_state(saved["numpy"])
+    torch.set_rng_state(saved["cpu"])
+    if saved["cuda"] is not None and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(saved["cuda"])
+    for generator, state in zip(own, saved["own"], strict=False):
+        generator.set_state(state)

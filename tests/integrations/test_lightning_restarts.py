@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from torchmetrics import MaxMetric, MeanMetric
 
 import hetero
-from hetero.integrations.lightning import Report, metrics
+from hetero.integrations.lightning import Report, state
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -187,8 +187,8 @@ def test_metrics_of_two_ranks_are_merged_for_one(attempt):
         for metric in (trainer.model.best, trainer.model.mean):
             metric.reset()
             metric.update(value)
-        ranks.append(metrics.states(trainer))
-    metrics.restore(trainer, ranks[::-1])
+        ranks.append(state.metric_states(trainer))
+    state.restore_metric_states(trainer, ranks[::-1])
     assert (trainer.model.best.compute(), trainer.model.mean.compute()) == (5, 3)
 
 

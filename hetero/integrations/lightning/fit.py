@@ -5,16 +5,17 @@ the plateau schedulers have stepped, and none can choose the checkpoint that `fi
 """
 
 import inspect
+import math
 import pickle
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 import hetero
-from hetero.integrations import generators, restoring
-from hetero.integrations.lightning import metrics, own_best
-from hetero.integrations.lightning.batches import Batches, Position, loader_generators
-from hetero.integrations.lightning.length import validations_left
+from hetero.integrations import restoring
+from hetero.integrations.lightning import state
 
 _FILE = "lightning.ckpt"
 _KEY = "hetero"
@@ -66,7 +67,9 @@ class Fit:
             self._trainer.should_stop = checkpoint[_KEY]["should_stop"]
             if self._checkpoint:
                 is_void = restoring.best_is_void(checkpoint[_KEY]["metrics"])
-                own_best.restore(self._trainer, self._checkpoint, checkpoint["callbacks"], is_void)
+                state.restore_best_models(
+                    self._trainer, self._checkpoint, checkpoint["callbacks"], is_void
+                )
 
     def restore_metrics(self) -> None:
         self._trainer.callback_metrics.update(self._shared["metrics"] if self._shared else {})
@@ -120,14 +123,16 @@ class Fit:
         trainer = self._trainer
         self._ranks = []
         if ranks and self._shared and not restoring.best_is_void(self._shared["metrics"]):
-            metrics.restore(trainer, [rank["metrics"] for rank in ranks])
+            state.restore_metric_states(trainer, [rank["metrics"] for rank in ranks])
         if trainer.global_rank < len(ranks):
-            generators.restore(ranks[trainer.global_rank]["generators"], loader_generators(trainer))
+            restoring.restore_random_states(
+                ranks[trainer.global_rank]["generators"], loader_generators(trainer)
+            )
 
     def _end_batch(self, fetcher: Any) -> None:
         loop = self._trainer.fit_loop.epoch_loop
         if self._logged:
-            metrics.add_logged(loop, self._logged)
+            state.add_logged_sums(loop, self._logged)
         type(loop).on_advance_end(loop, fetcher)
         # After an epoch's last batch, the step waits for the epoch's hooks and schedulers.
         if self._callback.every == "validation" and self.has_validated and not loop.done:
@@ -159,14 +164,14 @@ class Fit:
     def _save(self, mid_epoch: bool, folder: Path) -> None:
         trainer = self._trainer
         own: dict[str, Any] = {
-            "generators": generators.states(loader_generators(trainer)),
-            "metrics": metrics.states(trainer),
+            "generators": restoring.random_states(loader_generators(trainer)),
+            "metrics": state.metric_states(trainer),
         }
         if mid_epoch:
             own["batches"] = self._batches.position()._asdict()
-            own["logged"] = {**self._logged, **metrics.logged(trainer.fit_loop.epoch_loop)}
+            own["logged"] = {**self._logged, **state.logged_sums(trainer.fit_loop.epoch_loop)}
         (folder / f"rank{trainer.global_rank}.pickle").write_bytes(pickle.dumps(own))
-        own_best.save(trainer, folder)
+        state.save_best_models(trainer, folder)
         self._saving = True
         try:
             trainer.save_checkpoint(folder / _FILE, weights_only=False)
@@ -199,3 +204,135 @@ def _forget_restart(loop: Any) -> None:
         # This also makes it draw the batches anew, after the sampler has been told the epoch.
         part._restarting = part._loaded_from_state_dict = part._resuming_from_checkpoint = False
         part.reset_restart_stage()
+
+
+class Position(NamedTuple):
+    done: int
+    of: float
+    # As they were when the epoch's iterator was made, and before its first batch. A loader
+    # shuffles at one of the two, depending on whether it has workers.
+    at_iterator: restoring.RandomStates
+    at_first_batch: restoring.RandomStates
+    # From a loader with no length, Lightning has fetched the next batch already.
+    ahead: list[object]
+
+
+def loader_generators(trainer: Any) -> list[torch.Generator]:
+    combined = trainer.fit_loop._combined_loader
+    loaders = () if combined is None else combined.flattened
+    owners = [owner for each in loaders for owner in (each, getattr(each, "sampler", None))]
+    found = (getattr(owner, "generator", None) for owner in owners)
+    return [generator for generator in found if isinstance(generator, torch.Generator)]
+
+
+class Batches:
+    def __init__(self, trainer: Any, reached: Position | None) -> None:
+        self._trainer = trainer
+        self._reached = reached
+        self._at_iterator = self._at_first_batch = restoring.random_states()
+        # Lightning calls it just before it makes the first epoch's iterator.
+        trainer.fit_loop._load_combined_loader_states = self._load_loader_states
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the next epoch to begin is one that a checkpoint has interrupted."""
+        return self._reached is not None
+
+    def position(self) -> Position:
+        done = self._trainer.fit_loop.epoch_loop.batch_progress.current.completed
+        of = self._trainer.num_training_batches
+        ahead = getattr(self._trainer.fit_loop._data_fetcher, "batches", [])
+        return Position(done, of, self._at_iterator, self._at_first_batch, ahead)
+
+    def begin(self, fetcher: Any) -> None:
+        """In place of the epoch loop's `on_run_start`."""
+        trainer = self._trainer
+        reached = self._reached
+        loop = trainer.fit_loop.epoch_loop
+        if reached and self._loaders_keep_their_place():
+            loop._restarting = True  # or it would make a new iterator
+            type(loop).on_run_start(loop, fetcher)
+            loop._restarting = False
+            self._reached = None
+            if reached.ahead:
+                fetcher.batches[:0] = reached.ahead
+            return
+        if trainer.current_epoch:
+            self._at_iterator = self._note(reached.at_iterator if reached else None)
+        if reached:
+            loop.batch_progress.current.reset()
+        type(loop).on_run_start(loop, fetcher)
+        self._at_first_batch = self._note(reached.at_first_batch if reached else None)
+        if reached:
+            self._skip(fetcher, reached)
+        self._reached = None
+
+    def _skip(self, fetcher: Any, reached: Position) -> None:
+        """With another number of batches, as on more workers, the same part of the epoch."""
+        trainer = self._trainer
+        count = reached.done
+        now = trainer.num_training_batches
+        if now != reached.of:
+            count = int(min(count * now / reached.of, now - 1))
+            count -= count % trainer.accumulate_grad_batches
+        for _ in range(count):
+            next(fetcher)
+        if reached.ahead:
+            fetcher.batches[:] = reached.ahead
+        progress = trainer.fit_loop.epoch_loop.batch_progress.current
+        progress.ready = progress.started = progress.processed = progress.completed = count
+
+    def _load_loader_states(self) -> None:
+        loop = self._trainer.fit_loop
+        type(loop)._load_combined_loader_states(loop)
+        self._at_iterator = self._note(self._reached.at_iterator if self._reached else None)
+
+    def _note(self, earlier: restoring.RandomStates | None) -> restoring.RandomStates:
+        own = loader_generators(self._trainer)
+        if earlier:
+            restoring.restore_random_states(earlier, own)
+        return earlier or restoring.random_states(own)
+
+    def _loaders_keep_their_place(self) -> bool:
+        loaders = self._trainer.fit_loop._combined_loader.flattened
+        return all(hasattr(loader, "load_state_dict") for loader in loaders)
+
+
+def validations_left(trainer: Any, at_epoch_end: bool) -> int | None:
+    """None where that isn't known, as for an interval of time."""
+    if trainer.should_stop and trainer.fit_loop._can_stop_early:
+        return 0
+    loop = trainer.fit_loop.epoch_loop
+    interval = trainer.val_check_batch
+    per_epoch = trainer.num_training_batches
+    every = trainer.check_val_every_n_epoch
+    done = 0 if at_epoch_end else loop.batch_progress.current.completed
+    left = _batches_left(trainer, done)
+    if interval is None or not math.isfinite(interval + left):
+        return None
+    if every is None or math.isinf(per_epoch):
+        start = done if every else loop.batch_progress.total.completed
+        return int((start + left) // interval - start // interval)
+    first = trainer.current_epoch
+    whole, rest = divmod(done + int(left), per_epoch)
+    validating = (first + whole) // every - first // every
+    in_the_last = rest // interval * ((first + whole + 1) % every == 0)
+    return int(validating * (per_epoch // interval) + in_the_last - done // interval)
+
+
+def _batches_left(trainer: Any, done: int) -> float:
+    per_epoch = trainer.num_training_batches
+    accumulated = trainer.accumulate_grad_batches
+    limits = [math.inf]
+    if (trainer.max_epochs or 0) > 0:
+        epochs = trainer.max_epochs - trainer.current_epoch
+        limits.append(epochs * per_epoch - done if epochs else 0)
+    if trainer.max_steps > 0:
+        if not trainer.lightning_module.automatic_optimization:
+            return math.inf  # a batch may make any number of steps
+        updates = trainer.max_steps - trainer.global_step + done // accumulated
+        epochs = 0
+        if math.isfinite(per_epoch):
+            epochs, updates = divmod(updates, math.ceil(per_epoch / accumulated))
+        limits.append((epochs and epochs * per_epoch) + updates * accumulated - done)
+    return min(limits)

@@ -6,7 +6,7 @@ from transformers import TrainerCallback
 
 import hetero
 from hetero.integrations.transformers import trainer
-from hetero.integrations.transformers.steps import without_timings
+from hetero.integrations.transformers.trainer import without_timings
 from hetero.worker.reporting import listener
 
 __all__ = ["Report"]

@@ -6,20 +6,27 @@ A callback isn't handed its trainer, and `train` has settled its checkpoint befo
 
 import contextlib
 import functools
+import math
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate import DistributedType
 from transformers import Trainer
 
 import hetero
-from hetero.integrations import generators, restoring
-from hetero.integrations.transformers import batch, kept, steps
-from hetero.integrations.transformers.loss import SteadyLoss
-from hetero.integrations.transformers.patching import attributes_set
+from hetero.integrations import restoring
+from hetero.integrations.transformers import batch
+from hetero.integrations.transformers.checkpoint import (
+    forget_best,
+    own_folder,
+    read_state,
+    restore_state,
+    save_state,
+)
 from hetero.worker.reporting import listener
 
 _FILE = "hetero.pickle"
@@ -33,6 +40,8 @@ _NO_SKIP = (
     "its result depends on when the sweep has paused or moved it."
 )
 
+_TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
+
 
 @dataclass(frozen=True)
 class Saved:
@@ -43,7 +52,7 @@ class Saved:
     metrics: tuple[str, ...]
     stopped_early: bool
     # As they were when the epoch began, which is when some samplers shuffle.
-    at_epoch_start: generators.States
+    at_epoch_start: restoring.RandomStates
     # The epoch's number, and the updates before it.
     epoch: tuple[int, int]
     # By rank, the training loss since it was last logged; the step of that; the sum up to it.
@@ -84,7 +93,7 @@ class Training:
         self._batch = batch.fit(trainer, batch.Batch(*saved.global_batch) if saved else None)
         self._steps = hetero.get_context().step if saved else 0
         self._settings: restoring.Settings = []
-        self._generators = generators.states()
+        self._generators = restoring.random_states()
         self._mid_epoch = False
         self._epochs = 0
         self._next_epoch = 0
@@ -104,7 +113,7 @@ class Training:
             "set_initial_training_values": self._plan,
             "_init_training_state": self._find_place,
             "create_scheduler": self._create_scheduler,
-            "_get_output_dir": lambda own, *a, **k: kept.own_folder(own(*a, **k)),
+            "_get_output_dir": lambda own, *a, **k: own_folder(own(*a, **k)),
         }
         methods: dict[str, object] = {
             name: functools.partial(hook, getattr(trainer, name)) for name, hook in hooks.items()
@@ -137,9 +146,9 @@ class Training:
             trainer.optimizer, [trainer.lr_scheduler], saved.settings, self._settings
         )
         if restoring.best_is_void(saved.metrics):
-            kept.forget_best(trainer.state)
+            forget_best(trainer.state)
         else:
-            kept.restore(trainer, self._checkpoint, trainer._get_output_dir(trial=None))
+            restore_state(trainer, self._checkpoint, trainer._get_output_dir(trial=None))
         same_ranks = len(saved.losses) == trainer.args.world_size
         mean = sum(saved.losses) / len(saved.losses)
         trainer._tr_loss += saved.losses[trainer.args.process_index] if same_ranks else mean
@@ -152,8 +161,8 @@ class Training:
         self._next_epoch += 1
         if self._mid_epoch and self._saved:
             self._epoch = self._saved.epoch
-            generators.restore(self._saved.at_epoch_start)
-        self._generators = generators.states()
+            restoring.restore_random_states(self._saved.at_epoch_start)
+        self._generators = restoring.random_states()
         self._mid_epoch = False
 
     def _plan(
@@ -163,7 +172,7 @@ class Training:
         self._epochs, per_epoch, *rest = own(*given, **named)
         if not self._saved or not self._checkpoint:
             return (self._epochs, per_epoch, *rest)
-        updates = kept.read_state(self._checkpoint).global_step
+        updates = read_state(self._checkpoint).global_step
         self._mid_epoch = updates % per_epoch > 0
         has_ended = updates >= rest[-1] or self._saved.stopped_early
         return (0 if has_ended else self._epochs, per_epoch, *rest)
@@ -197,10 +206,8 @@ class Training:
         own(*given, **named)
         if is_due and self.evaluated:
             self._steps += 1
-            metrics = steps.metrics_of(trainer.state, self.evaluated)
-            total = self._steps + steps.evaluations_left(
-                trainer.args, trainer.state, trainer.control
-            )
+            metrics = metrics_of(trainer.state, self.evaluated)
+            total = self._steps + evaluations_left(trainer.args, trainer.state, trainer.control)
             save = functools.partial(self._save, tuple(metrics))
             hetero.report(metrics, save=save, total=total, collective=True)
 
@@ -215,7 +222,7 @@ class Training:
         trainer._save_rng_state(str(folder))
         losses = trainer.accelerator.gather(trainer._tr_loss.reshape(1)).tolist()
         if trainer.is_world_process_zero():
-            kept.save(trainer, folder)
+            save_state(trainer, folder)
             stopped = trainer.control.should_training_stop and state.global_step < state.max_steps
             logged = (trainer._globalstep_last_logged, trainer._total_loss_scalar)
             saved = Saved(
@@ -249,3 +256,102 @@ def _read(checkpoint: Path) -> Saved:
             "write it. With that callback, don't pass save= to hetero.report yourself."
         )
     return Saved(**pickle.loads((checkpoint / _FILE).read_bytes()))
+
+
+def without_timings(metrics: dict[str, Any]) -> dict[str, Any]:
+    """They differ in every rerun. One that the sweep optimises stays."""
+    trial = listener()
+    wanted = trial.sweep.metrics if trial else ()
+    return {k: v for k, v in metrics.items() if k in wanted or not k.endswith(_TIMINGS)}
+
+
+def metrics_of(state: Any, evaluated: dict[str, Any]) -> dict[str, Any]:
+    """With the latest that training has logged."""
+    trained: dict[str, Any] = next(
+        (logged for logged in reversed(state.log_history) if "loss" in logged), {}
+    )
+    found = {**trained, **evaluated, "epoch": state.epoch, "global_step": state.global_step}
+    found.pop("step", None)
+    return without_timings(found)
+
+
+def evaluations_left(args: Any, state: Any, control: Any) -> int:
+    if control.should_training_stop:
+        return 0
+    if args.eval_strategy == "epoch":
+        return max(0, int(state.num_train_epochs - math.ceil(state.epoch)))
+    if args.eval_strategy == "steps":
+        # The last update is evaluated too, wherever it falls.
+        return int(
+            math.ceil(state.max_steps / state.eval_steps) - state.global_step // state.eval_steps
+        )
+    return 0
+
+
+class SteadyLoss:
+    """Stands in for `compute_loss`, so that the loss doesn't grow with the number of workers.
+
+    The Trainer takes a model whose `forward` has `**kwargs` to divide its summed loss by the
+    `num_items_in_batch` of all workers, and so multiplies that by their number. Many such models,
+    as BERT's classifiers, return a mean instead. On two workers their `eval_loss` would be twice as
+    high. Updates keep the scale that the trial began with.
+    """
+
+    def __init__(self, trainer: Any, fitted: batch.Batch) -> None:
+        self._trainer = trainer
+        self._batch = fitted
+        own = trainer.compute_loss
+        self._own: Callable[..., Any] = own._own if isinstance(own, SteadyLoss) else own
+        # For training, and for evaluation.
+        self._factors: tuple[float, float] | None = None
+
+    def __call__(self, model: Any, inputs: Any, *given: Any, **named: Any) -> Any:
+        items = named.get("num_items_in_batch")
+        if items is None:
+            return self._own(model, inputs, *given, **named)
+        self._factors = self._factors or self._measure(inputs, items)
+        factor = self._factors[0 if model.training else 1]
+        found = self._own(model, inputs, *given, **named)
+        return (found[0] * factor, *found[1:]) if isinstance(found, tuple) else found * factor
+
+    def _measure(self, inputs: Any, items: Any) -> tuple[float, float]:
+        """By trying, since a subclass of the Trainer or of the model may compute it in any way."""
+        usual = self._try(inputs, items, cards=2)
+        if not usual or not math.isclose(
+            usual, self._try(inputs, 2 * items, cards=2), rel_tol=1e-3
+        ):
+            return 1, 1
+        devices, (first_devices, first_accumulated) = self._batch.devices, self._batch.first
+        if not math.isclose(2 * usual, self._try(inputs, items, cards=4), rel_tol=1e-3):
+            devices = first_devices = 1
+        # Nor does it divide such a loss by the passes of an update.
+        is_divided = self._trainer.loss_is_scaled_for_ga is False
+        passes = 1 if is_divided else first_accumulated / self._batch.accumulated
+        return passes * first_devices / devices, 1 / devices
+
+    def _try(self, inputs: Any, items: Any, cards: int) -> float:
+        """The loss as the Trainer would scale it on so many cards. The run is left as it was."""
+        model = self._trainer.model
+        drawn = restoring.random_states()
+        modes = [(module, module.training) for module in model.modules()]
+        try:
+            with torch.no_grad(), attributes_set(self._trainer.args, _n_gpu=cards):
+                loss = self._own(model.eval(), dict(inputs), num_items_in_batch=items.flatten()[0])
+            return float(loss.mean())
+        finally:
+            restoring.restore_random_states(drawn)
+            for module, training in modes:
+                module.training = training
+
+
+@contextlib.contextmanager
+def attributes_set(owner: object, **values: object) -> Iterator[None]:
+    own = vars(owner)
+    before = {name: own[name] for name in values if name in own}
+    own.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            own.pop(name, None)
+        own.update(before)

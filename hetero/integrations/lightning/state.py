@@ -1,24 +1,33 @@
-"""What a module's metrics have gathered, which Lightning's checkpoint leaves out."""
+"""What Lightning's own checkpoint loses in a restart: the metrics' sums, and the best model.
 
+Lightning forgets the best model of the script's own `ModelCheckpoint` once that callback's folder
+is another, as with each new version of a logger. The sums are private parts of Lightning and of
+torchmetrics.
+"""
+
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torchmetrics import Metric
 
+from hetero.record.checkpoints import link_or_copy
+
 # By a metric's name: its states, and its number of updates.
-States = dict[str, tuple[dict[str, Any], int]]
+MetricStates = dict[str, tuple[dict[str, Any], int]]
 
 
-def states(trainer: Any) -> States:
+def metric_states(trainer: Any) -> MetricStates:
     return {
         name: (_to("cpu", metric.metric_state), metric.update_count)
         for name, metric in _metrics(trainer).items()
     }
 
 
-def restore(trainer: Any, ranks: Sequence[States]) -> None:
+def restore_metric_states(trainer: Any, ranks: Sequence[MetricStates]) -> None:
     """`ranks` has the states of each rank that the checkpoint was written by."""
     for name, metric in _metrics(trainer).items():
         saved = [rank[name] for rank in ranks if name in rank]
@@ -49,7 +58,7 @@ def _merged(metric: Metric, ranks: Sequence[dict[str, Any]], leads: bool) -> dic
     return merged
 
 
-def logged(epoch_loop: Any) -> dict[str, dict[str, torch.Tensor]]:
+def logged_sums(epoch_loop: Any) -> dict[str, dict[str, torch.Tensor]]:
     """The sums so far behind each number that the training step logs with `on_epoch`."""
     return {
         key: _to("cpu", result.metric_state)
@@ -58,7 +67,7 @@ def logged(epoch_loop: Any) -> dict[str, dict[str, torch.Tensor]]:
     }
 
 
-def add_logged(epoch_loop: Any, saved: dict[str, dict[str, torch.Tensor]]) -> None:
+def add_logged_sums(epoch_loop: Any, saved: dict[str, dict[str, torch.Tensor]]) -> None:
     """Takes those from `saved` that were logged again, so that Lightning has a place for them."""
     for key in saved.keys() & epoch_loop._results.keys():
         result = epoch_loop._results[key]
@@ -79,3 +88,34 @@ def _to(device: Any, values: dict[str, Any]) -> dict[str, Any]:
         values, torch.Tensor, lambda t: t.detach().to(device)
     )
     return moved
+
+
+def save_best_models(trainer: Any, folder: Path) -> None:
+    for index, callback in enumerate(trainer.checkpoint_callbacks):
+        best = getattr(callback, "best_model_path", "")
+        if trainer.is_global_zero and os.path.isfile(best):
+            link_or_copy(best, str(folder / f"best{index}.ckpt"))
+
+
+def restore_best_models(
+    trainer: Any, checkpoint: Path, states: dict[str, Any], is_void: bool
+) -> None:
+    """Changes the callbacks' `states` before they are loaded."""
+    for index, callback in enumerate(trainer.checkpoint_callbacks):
+        state = states.get(callback.state_key)
+        kept = checkpoint / f"best{index}.ckpt"
+        if not state or not kept.is_file():
+            continue
+        is_in_place = state["dirpath"] == callback.dirpath
+        if is_void:
+            del states[callback.state_key]
+        elif not (is_in_place and os.path.isfile(state["best_model_path"])):
+            path = os.path.join(callback.dirpath, os.path.basename(state["best_model_path"]))
+            if trainer.is_global_zero:
+                os.makedirs(callback.dirpath, exist_ok=True)
+                Path(path).unlink(missing_ok=True)
+                link_or_copy(str(kept), path)
+            score = state["best_model_score"]
+            state.update(dirpath=callback.dirpath, best_model_path=path, last_model_path="")
+            if score is not None:
+                state.update(best_k_models={path: score}, kth_best_model_path=path, kth_value=score)

@@ -32,7 +32,7 @@ def read_state(checkpoint: Path) -> TrainerState:
     return state
 
 
-def save(trainer: Any, folder: Path) -> None:
+def save_state(trainer: Any, folder: Path) -> None:
     """The best model goes along, since its own folder may be gone or on another machine."""
     state = trainer.state
     best = trainer.state.best_model_checkpoint
@@ -43,7 +43,7 @@ def save(trainer: Any, folder: Path) -> None:
     replace(state, stateful_callbacks=callbacks).save_to_json(str(folder / TRAINER_STATE_NAME))
 
 
-def restore(trainer: Any, checkpoint: Path, output_dir: str) -> None:
+def restore_state(trainer: Any, checkpoint: Path, output_dir: str) -> None:
     saved = read_state(checkpoint)
     seen = Counter[str]()
     stored: Any = saved.stateful_callbacks
