@@ -14,8 +14,7 @@ from hetero.cli import main
 from hetero.errors import UsageError
 from hetero.views.plot import PlotOptions, make_chart, write_plot
 from hetero.views.plot.figure import draw, lettering_for
-from hetero.views.plot.palette import looks
-from hetero.views.plot.style import paper_style
+from hetero.views.plot.style import looks, paper_style
 from hetero.views.table import make_table
 from tests.views import journals
 from tests.views.journals import Journal, on

@@ -7,14 +7,12 @@ from typing import Any
 from hetero.record.state import SweepState
 from hetero.text import some_of
 from hetero.views.plot.best_so_far import best_so_far
-from hetero.views.plot.chart import Chart
+from hetero.views.plot.chart import Chart, Groups
 from hetero.views.plot.curves import curves
-from hetero.views.plot.figure import draw, lettering_for
-from hetero.views.plot.groups import Groups
+from hetero.views.plot.figure import draw, format_of, lettering_for, save
 from hetero.views.plot.marks import marks
 from hetero.views.plot.options import SECONDS, STEP, PlotOptions, across
-from hetero.views.plot.saving import format_of, save
-from hetero.views.plot.scales import check_scales
+from hetero.views.plot.panel import check_scales
 from hetero.views.plot.style import paper_style
 from hetero.views.runs.sweeps import Sweeps, read_histories
 from hetero.views.terminal.console import say

@@ -8,11 +8,28 @@ import numpy as np
 
 from hetero.errors import UsageError
 from hetero.record.scores import Sample
-from hetero.views.plot.captions import left_out, require_values, split_by, spread, tally, where
-from hetero.views.plot.chart import Chart, Series, XAxis, mean_and_std
-from hetero.views.plot.device_time import DeviceTime
-from hetero.views.plot.groups import Groups, Place
-from hetero.views.plot.incumbents import Course, contests_of, follow, is_searched, lacks_runs
+from hetero.views.plot.chart import (
+    Chart,
+    Groups,
+    Place,
+    Series,
+    XAxis,
+    left_out,
+    mean_and_std,
+    require_values,
+    split_by,
+    spread,
+    tally,
+    where,
+)
+from hetero.views.plot.incumbents import (
+    Course,
+    DeviceTime,
+    contests_of,
+    follow,
+    is_searched,
+    lacks_runs,
+)
 from hetero.views.plot.options import TRIALS
 from hetero.views.runs.continued import check_independent
 from hetero.views.runs.protocol import caveats, protocol, scoring_step

@@ -10,9 +10,19 @@ import numpy as np
 from hetero.errors import UsageError
 from hetero.record.scores import Sample, finite, is_number
 from hetero.text import some_of
-from hetero.views.plot.captions import left_out, require_values, split_by, spread, where
-from hetero.views.plot.chart import Chart, Numbers, Series, XAxis, mean_and_std
-from hetero.views.plot.groups import Groups
+from hetero.views.plot.chart import (
+    Chart,
+    Groups,
+    Numbers,
+    Series,
+    XAxis,
+    left_out,
+    mean_and_std,
+    require_values,
+    split_by,
+    spread,
+    where,
+)
 from hetero.views.plot.options import STEP
 from hetero.views.runs.protocol import caveats, protocol
 from hetero.views.runs.selection import Selection

@@ -1,30 +1,42 @@
-"""Lays a chart out as a Matplotlib figure: its panels, their titles and the legend."""
+"""Lays a chart out as a Matplotlib figure, with its panels, titles and legend, and writes it."""
 
+import io
 import math
+import os
 import warnings
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
 from hetero.errors import UsageError
 from hetero.views.plot.chart import Chart, Series
-from hetero.views.plot.legend import add_legend
-from hetero.views.plot.lettering import LETTERS_PER_INCH, Lettering
 from hetero.views.plot.options import PlotOptions, inches
-from hetero.views.plot.palette import looks
-from hetero.views.plot.panel import draw_series
-from hetero.views.plot.scales import set_x, set_y
+from hetero.views.plot.panel import draw_series, legend_entry, set_x, set_y
+from hetero.views.plot.style import LETTERS_PER_INCH, Lettering, looks
 from hetero.views.runs.sweeps import Labels
 from hetero.views.wording.naming import names_a_data_set
 
 # In inches: a column of a two-column paper, and the text of a one-column paper.
 _COLUMN = 3.25
 _TEXT = 5.5
+
+_Entry = tuple[Line2D, str]
+
+_NO_DATE: dict[str, dict[str, None]] = {
+    "pdf": {"CreationDate": None},
+    "svg": {"Date": None},
+    "png": {},
+}
 
 
 def lettering_for(chart: Chart) -> Lettering:
@@ -129,3 +141,78 @@ def _settle(figure: Figure) -> None:
             "Give a greater --size, or shorter names with --label."
         )
     figure.set_layout_engine("none")
+
+
+def add_legend(figure: Figure, chart: Chart, letter: Lettering) -> float:
+    """In one line with its title, or else in as few rows as fit. Gives its height in inches."""
+    groups = chart.groups
+    drawn = {place.color for place in chart.series}
+    if not groups.color_keys:
+        return 0
+    room = int((figure.get_figwidth() - 0.5) * LETTERS_PER_INCH)
+    title = letter(groups.legend_title(), room)
+    entries = [
+        (legend_entry(chart.style, look), letter(groups.color_name(color), room))
+        for color, look in looks(groups.colors).items()
+        if color in drawn
+    ]
+    handle = 0.8 if chart.style in ("marks", "scatter") else 2.2
+    heading = [(Line2D([], [], visible=False), f"{title}:")] * bool(title)
+    layouts = [([*heading, *entries], "", len(heading) + len(entries))]
+    layouts += [
+        (entries, title, math.ceil(len(entries) / rows)) for rows in range(1, len(entries) + 1)
+    ]
+    for layout in layouts:
+        legend = _legend(figure, *layout, handle)
+        box = legend.get_window_extent()
+        if box.width <= 0.98 * figure.bbox.width or layout is layouts[-1]:
+            break
+        legend.remove()
+    return box.height / figure.dpi + 0.08
+
+
+def _legend(
+    figure: Figure, entries: Sequence[_Entry], title: str, columns: int, handle: float
+) -> Legend:
+    # Matplotlib fills it by columns, and people read it by rows.
+    ordered = [entry for column in range(columns) for entry in entries[column::columns]]
+    legend = figure.legend(
+        [line for line, _ in ordered],
+        ["-"] * len(ordered),
+        loc="outside upper center",
+        ncols=columns,
+        title=title,
+        handlelength=handle,
+    )
+    # Only now, since some releases of Matplotlib drop a label that starts with an underscore.
+    for text, (_, label) in zip(legend.get_texts(), ordered, strict=True):
+        text.set_text(label)
+    return legend
+
+
+def format_of(path: Path) -> str:
+    suffix = path.suffix[1:].lower()
+    if suffix not in _NO_DATE:
+        raise UsageError(f"-o is '{path}', but its suffix must be .pdf, .svg or .png.")
+    return suffix
+
+
+def save(figure: Figure, path: Path) -> None:
+    content = io.BytesIO()
+    kind = format_of(path)
+    figure.savefig(content, format=kind, metadata=_NO_DATE[kind])
+    # A link, such as one into the paper's folder, stays a link.
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".figure-{os.getpid()}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.getvalue())
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise UsageError(f"{path} can't be written: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()

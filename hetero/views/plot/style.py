@@ -1,12 +1,22 @@
-"""Matplotlib's settings for a figure that is printed at its own size."""
+"""How a figure looks: its fonts, Matplotlib's settings, and each value's colour, dashes and marker."""
 
-from collections.abc import Iterator
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import matplotlib
+from matplotlib import colormaps, font_manager
+from matplotlib.colors import to_hex
 
-from hetero.views.plot.lettering import Lettering
+from hetero.views.runs.sweeps import Labels
+from hetero.views.wording.phrases import printable
+
+# It comes with Matplotlib, so a figure looks the same on every machine.
+_FONT = "DejaVu Sans"
+LETTERS_PER_INCH = 16
 
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -45,6 +55,56 @@ _STYLE: dict[Any, Any] = {
     "savefig.dpi": 300,
 }
 
+# From Paul Tol's schemes for colour-blind readers. The first five also differ in lightness.
+_COLORS = ("#004488", "#ddaa33", "#bb5566", "#44aa99", "#000000", "#88ccee", "#882255", "#999933")
+# Their numbers have no factor in common with that of the colours, so no two looks are the same.
+_DASHES = ((), (4, 1.4), (1, 1.1), (5, 1.2, 1, 1.2), (2.2, 2.2))
+_MARKERS = ("o", "s", "^", "D", "v", "P", "<")
+
+
+class Lettering:
+    """Finds fonts for the characters of `texts`."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.fonts = [_FONT]
+        own = font_manager.findfont(font_manager.FontProperties(family=[_FONT]))
+        self.missing = _lacking(own, set(_plain("".join(texts))))
+        for name, file in _installed() if self.missing else ():
+            lacking = _lacking(file, self.missing)
+            if lacking != self.missing:
+                self.fonts.append(name)
+                self.missing = lacking
+
+    def __call__(self, text: str, width: int = 60) -> str:
+        """In lines of at most `width` characters. A dollar sign starts no formula."""
+        spelled = "".join(f"[U+{ord(c):04X}]" if c in self.missing else c for c in _plain(text))
+        return "\n".join(textwrap.wrap(spelled, max(width, 8))).replace("$", r"\$")
+
+
+def _plain(text: str) -> str:
+    encodable = text.encode(errors="backslashreplace").decode()
+    return unicodedata.normalize("NFC", printable(encodable))
+
+
+def _installed() -> list[tuple[str, str]]:
+    """Only TrueType can be embedded as such. Matplotlib's other fonts are for formulas."""
+    bundled = Path(matplotlib.get_data_path())
+    return sorted(
+        (font.name, font.fname)
+        for font in font_manager.fontManager.ttflist
+        if font.fname.lower().endswith(".ttf")
+        and (font.style, font.weight) == ("normal", 400)
+        and not Path(font.fname).is_relative_to(bundled)
+    )
+
+
+def _lacking(file: str, characters: set[str]) -> set[str]:
+    try:
+        font = font_manager.get_font(file)
+    except (OSError, RuntimeError):  # it has gone since Matplotlib listed it
+        return characters
+    return {character for character in characters if not font.get_char_index(ord(character))}
+
 
 @contextmanager
 def paper_style(letter: Lettering) -> Iterator[None]:
@@ -53,3 +113,29 @@ def paper_style(letter: Lettering) -> Iterator[None]:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update({**_STYLE, "font.family": letter.fonts})
         yield
+
+
+class Look(NamedTuple):
+    color: str
+    dashes: tuple[float, ...]
+    marker: str
+
+
+def looks(values: Sequence[Labels]) -> dict[Labels, Look]:
+    """Numbers, which come in rising order, go from dark to light."""
+    colors: Sequence[str] = _COLORS
+    if len(values) > 3 and all(len(value) == 1 and _is_number(value[0]) for value in values):
+        shades = (0.85 * index / (len(values) - 1) for index in range(len(values)))
+        colors = [to_hex(colormaps["viridis"](shade)) for shade in shades]
+    return {
+        value: Look(colors[n % len(colors)], _DASHES[n % len(_DASHES)], _MARKERS[n % len(_MARKERS)])
+        for n, value in enumerate(values)
+    }
+
+
+def _is_number(label: str) -> bool:
+    try:
+        float(label)
+    except ValueError:
+        return False
+    return True

@@ -1,14 +1,34 @@
-"""A table as Markdown, LaTeX or CSV."""
+"""A table as Markdown, LaTeX or CSV, in which users' text stays text."""
 
 import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable
 
-from hetero.views.table.captions import caption, for_all_cells, note
-from hetero.views.table.escaping import escape_csv, escape_latex, escape_markdown
-from hetero.views.table.layout import Layout, Text
+from hetero.views.table.layout import Layout, Text, caption, for_all_cells, note
+from hetero.views.wording.phrases import printable
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    # After a row's end, LaTeX would take these for an option of \\.
+    **{character: f"{{{character}}}" for character in "[*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "†": r"\dag{}",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    "\N{EN DASH}": "--",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
 def markdown(layout: Layout) -> str:
@@ -106,3 +126,39 @@ def _latex_head(layout: Layout) -> list[str]:
 def _latex_cell(text: Text) -> str:
     number = re.sub("^-(?!-)", "$-$", escape_latex(text.number))
     return (rf"\textbf{{{number}}}" if text.bold else number) + escape_latex(text.marks)
+
+
+def escape_markdown(text: str) -> str:
+    # An underscore inside a word, as in val_loss, is no emphasis.
+    special = r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])|^#"
+    return re.sub(special, r"\\\g<0>", printable(text))
+
+
+def escape_csv(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    text = printable(text)
+    number = re.fullmatch(r"-[\d.]+(e-?\d+)?", text)
+    return "'" + text if text.lstrip().startswith(tuple("=+-@")) and not number else text
+
+
+def escape_latex(text: str) -> str:
+    """In ASCII, so that every engine compiles it with no package but booktabs."""
+    composed = unicodedata.normalize("NFC", printable(text))
+    return "".join(
+        "-{}" if character == following == "-" else _latex_character(character)
+        for character, following in zip(composed, composed[1:] + " ", strict=False)
+    )
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or character.isascii():
+        return _LATEX.get(character, character)
+    parts = unicodedata.normalize("NFKD", character)
+    base = parts[0]
+    accent = parts[1:]
+    if base.isascii() and base.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{base}}}"
+    greek = re.fullmatch(r"GREEK SMALL LETTER (?!OMICRON)(\w+)", unicodedata.name(base, ""))
+    if greek and "\u03b1" <= base <= "\u03c9":
+        return f"$\\{greek[1].lower().replace('lamda', 'lambda')}$"
+    return f"{{[U+{ord(character):04X}]}}"

@@ -1,21 +1,71 @@
-"""A table as text that no format has escaped yet: its labels, and its rounded numbers."""
+"""What a table says, before any format escapes it: its cells' runs, its numbers and its caption."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hetero.errors import UsageError
 from hetero.record.scores import Sample
-from hetero.views.runs.sweeps import Labels
-from hetero.views.table.cells import Place, Table
+from hetero.text import count
+from hetero.views.runs.protocol import caveats, protocol, scoring_step
+from hetero.views.runs.selection import Selection, select
+from hetero.views.runs.sweeps import Labels, Sweeps
 from hetero.views.wording.labels import Names
 from hetero.views.wording.naming import direction_of, may_be_a_fraction, names_a_data_set
 from hetero.views.wording.notation import decimals, mean_and_spread
 
+Place = tuple[Labels, Labels]
+
 EMPTY = "\N{EN DASH}"
 _DIRECTIONS = {"max": "maximize", "min": "minimize"}
+
+_UNREPEATED = "One run of the search, not repeated on fresh seeds."
+_SOME_UNREPEATED = "At least one of the runs is a search's own, not repeated on fresh seeds."
+
+
+@dataclass(frozen=True)
+class Table:
+    sweeps: Sweeps
+    metrics: list[str]
+    row_keys: list[str]
+    column_keys: list[str]
+    rows: list[Labels]
+    columns: list[Labels]
+    # By row and column. A place that no trial has is left out.
+    cells: dict[Place, Selection]
+    samples: dict[str, dict[Place, Sample]]
+
+
+def tabulate(
+    sweeps: Sweeps, rows: Sequence[str], columns: Sequence[str], metrics: Sequence[str], how: str
+) -> Table:
+    row_keys = [sweeps.key("--rows", key) for key in rows]
+    column_keys = [sweeps.key("--columns", key) for key in columns]
+    keys = [*row_keys, *column_keys]
+    if not keys:
+        raise UsageError(f"A table needs a key in --rows or --columns. {sweeps.describe_keys()}")
+    for index, key in enumerate(keys):
+        if key in keys[:index]:
+            raise UsageError(f"'{key}' is named twice. Give it once, in --rows or in --columns.")
+    names = _metric_names(sweeps, metrics)
+    row_of, row_labels = sweeps.arrange(row_keys)
+    column_of, column_labels = sweeps.arrange(column_keys)
+    members = defaultdict(list)
+    for run in sweeps.runs:
+        members[row_of[run], column_of[run]].append(run)
+    cells = {place: select(sweeps, runs, how) for place, runs in members.items()}
+    samples = {name: {at: cell.sample(name) for at, cell in cells.items()} for name in names}
+    return Table(sweeps, names, row_keys, column_keys, row_labels, column_labels, cells, samples)
+
+
+def _metric_names(sweeps: Sweeps, given: Sequence[str]) -> list[str]:
+    """Commas part names, unless a metric has them in its own."""
+    known = sweeps.metrics()
+    names = [name for text in given for name in ([text] if text in known else text.split(","))]
+    checked = [sweeps.metric("--metric", name) for name in names]
+    return list(dict.fromkeys(checked)) or [sweeps.metric("--metric", None)]
 
 
 @dataclass(frozen=True)
@@ -165,3 +215,62 @@ def _compared_in(table: Table, words: Sequence[str]) -> str:
     rows, columns = (any(map(names_a_data_set, k)) for k in (table.row_keys, table.column_keys))
     across = len(table.columns) > 1 and (len(table.rows) == 1 or rows) and not columns
     return "row" if across else "column"
+
+
+def caption(layout: Layout) -> str:
+    table = layout.table
+    sizes = layout.sizes
+    names = ", ".join(map(layout.metric, table.metrics))
+    samples = [found for some in layout.samples.values() for found in some.items()]
+    marked = [one.expected for at, one in samples if table.cells[at].unrepeated and one.values]
+    several = max(marked, default=0) > 1
+    if sizes <= {1} and not several:
+        sentences = [f"{names}, of one run in each cell."]
+    else:
+        runs = count(min(sizes), "run") if len(sizes) == 1 and sizes != {1} else "n runs"
+        sentences = [f"{names}: mean ± standard deviation of {runs}."]
+    sentences += protocol(table.cells.values(), "cell")
+    if marked:
+        sentences.append(f"† {_SOME_UNREPEATED if several else _UNREPEATED}")
+    missing = Counter[str]()
+    for some in layout.samples.values():
+        missing |= sum((sample.missing for sample in some.values()), Counter[str]())
+    if missing:
+        sentences.append(f"(k/n): only k of n runs count; left out are {_tally(missing)}.")
+    if len(table.cells) < len(table.rows) * len(table.columns):
+        sentences.append(f"{EMPTY} alone: no trial.")
+    spreads = [sample.std for _, sample in samples if sample.std is not None]
+    if spreads and not any(spreads):
+        sentences.append("All runs of each cell gave the same number.")
+    return " ".join(sentences + _bold(layout) + for_all_cells(layout))
+
+
+def note(layout: Layout, metric: str, place: Place) -> list[str]:
+    sample = layout.samples[metric][place]
+    cell = layout.table.cells[place]
+    sentences = []
+    if sample.missing:
+        missing = f"{sample.missing.total()} of {sample.expected}"
+        sentences.append(f"Missing {missing}: {_tally(sample.missing)}.")
+    if cell.unrepeated and sample.values:
+        sentences.append(_SOME_UNREPEATED if sample.expected > 1 else _UNREPEATED)
+    return sentences + protocol([cell], "cell")
+
+
+def for_all_cells(layout: Layout) -> list[str]:
+    table = layout.table
+    considered = (run for cell in table.cells.values() for run in cell.considered)
+    return scoring_step(table.sweeps, table.metrics) + caveats(table.sweeps, considered)
+
+
+def _bold(layout: Layout) -> list[str]:
+    ends = {n: "highest" if d == "maximize" else "lowest" for n, d in layout.directions.items()}
+    if not ends:
+        return []
+    each = " and the ".join(f"{end} {layout.names.of(name)}" for name, end in ends.items())
+    best = f"{next(iter(ends.values()))} mean" if len(set(ends.values())) == 1 else each
+    return [f"Bold: the {best} in each {layout.compares_in}."]
+
+
+def _tally(missing: Counter[str]) -> str:
+    return ", ".join(f"{number} {reason}" for reason, number in missing.most_common())
