@@ -11,7 +11,7 @@ import hetero
 from hetero.worker.reporting import listener
 
 # By parameter group: its numbers, as the task's config has set them.
-Settings = list[dict[str, Any]]
+OptimizerSettings = list[dict[str, Any]]
 
 # Checkpoints hold these, so they have no class of hetero's.
 RandomStates = dict[str, Any]
@@ -33,7 +33,7 @@ def best_is_void(reported: Collection[str]) -> bool:
     return scored and hetero.get_context().scores_anew
 
 
-def settings_of(optimizer: Any) -> Settings:
+def optimizer_settings(optimizer: Any) -> OptimizerSettings:
     """Before any checkpoint is loaded. A schedule may have set `lr` to its warm-up's first."""
     found = []
     for group in optimizer.param_groups:
@@ -43,7 +43,9 @@ def settings_of(optimizer: Any) -> Settings:
     return found
 
 
-def follow_config(optimizer: Any, schedulers: Iterable[Any], then: Settings, now: Settings) -> None:
+def follow_config(
+    optimizer: Any, schedulers: Iterable[Any], then: OptimizerSettings, now: OptimizerSettings
+) -> None:
     """After the checkpoint has put its own numbers back, of which PBT may have changed some.
 
     A new learning rate scales the schedule, which goes on from where it was.

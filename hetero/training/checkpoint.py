@@ -50,7 +50,7 @@ class BestRule:
         return BestEpoch(epoch, metrics, _copy_of_weights(model))
 
 
-def read_rule() -> BestRule | None:
+def read_best_rule() -> BestRule | None:
     """From `hydra.sweeper`, which a plain run has too. None if the last epoch scores a trial."""
     if not HydraConfig.initialized():
         return None

@@ -14,7 +14,7 @@ from hetero.training.criteria import Criterion
 from hetero.training.errors import ExperimentError
 from hetero.training.samples import Samples
 
-KEY = "trainer.clip_per_sample"
+CLIP_KEY = "trainer.clip_per_sample"
 # How many numbers of per-sample gradients are held at once: 64 MiB of float32.
 MAX_NUMBERS = 1 << 24
 
@@ -95,7 +95,7 @@ def _clipped_backward(
     x = x.to(context.device)
     own = slice(len(mine))
     scores, y = _predict(model, criterion, x, y, context.device)
-    set_gradients(model, x[own], y[own], clip, len(batch), context, criterion.loss)
+    set_clipped_gradients(model, x[own], y[own], clip, len(batch), context, criterion.loss)
     return criterion.loss(scores[own], y[own], "sum")
 
 
@@ -107,15 +107,15 @@ def _predict(
     return scores, y.to(device)
 
 
-def read_limit(value: Any) -> float | None:
+def read_clip_limit(value: Any) -> float | None:
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
-        raise ExperimentError(f"{KEY} is {value!r}; it must be a number above 0, or null.")
+        raise ExperimentError(f"{CLIP_KEY} is {value!r}; it must be a number above 0, or null.")
     return float(value)
 
 
-def set_gradients(
+def set_clipped_gradients(
     model: nn.Module,
     x: torch.Tensor,
     y: torch.Tensor,
@@ -135,7 +135,7 @@ def set_gradients(
         try:
             gradients = per_sample_gradients(model, loss, inputs, labels)
         except ValueError as error:
-            raise ExperimentError(f"{KEY} can't be used with this model. {error}") from None
+            raise ExperimentError(f"{CLIP_KEY} can't be used with this model. {error}") from None
         # The added axis is for a parameter that is a single number.
         parts = [each.unsqueeze(-1).flatten(1).norm(dim=1) for each in gradients.values()]
         scales = (limit / torch.stack(parts).norm(dim=0)).clamp(max=1)

@@ -16,9 +16,9 @@ from torch import nn
 import hetero
 from hetero.training import checkpoint, parallel
 from hetero.training.build import build_criterion, build_data, build_model, build_optimizer
-from hetero.training.checkpoint import BestEpoch, read_rule
+from hetero.training.checkpoint import BestEpoch, read_best_rule
 from hetero.training.criteria import Criterion
-from hetero.training.epoch import evaluate, fit, read_limit
+from hetero.training.epoch import evaluate, fit, read_clip_limit
 from hetero.training.errors import whole_number
 from hetero.training.samples import Samples
 
@@ -43,7 +43,7 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     seed = whole_number("seed", cfg.seed, 0)
     epochs = whole_number("trainer.epochs", cfg.trainer.epochs, 1)
     batch_size = whole_number("trainer.batch_size", cfg.trainer.batch_size, 1)
-    clip = read_limit(cfg.trainer.get("clip_per_sample"))
+    clip = read_clip_limit(cfg.trainer.get("clip_per_sample"))
 
     # A data target that splits at random must give every trial the same validation and test sets.
     seed_setup(0)
@@ -53,7 +53,7 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     model = build_model(cfg, data, context.device)
     optimizer = build_optimizer(cfg, model)
     metrics: dict[str, float] = {}
-    rule = None if data.test is None else read_rule()
+    rule = None if data.test is None else read_best_rule()
     best = None
     if context.checkpoint:
         metrics, best = checkpoint.load(context.checkpoint, model, optimizer)

@@ -239,8 +239,8 @@ def test_other_workers_get_the_same_global_batch_and_no_larger_a_pass(
     attempt(workers=workers)
     trainer = build()
     trainer.args = SimpleNamespace(**vars(trainer.args), world_size=workers, n_gpu=0)
-    assert batch.fit(trainer, batch.Batch(*then, then[:2], (1, 1)))[:2] == now
+    assert batch.fit_to_devices(trainer, batch.GlobalBatch(*then, then[:2], (1, 1)))[:2] == now
     with pytest.raises(ValueError, match=r"global batch of 7 has to be .*workers to one of 1, 7"):
         trainer.args.world_size = 2
         attempt(workers=2)
-        batch.fit(trainer, batch.Batch(7, 1, 1, (7, 1), (1, 1)))
+        batch.fit_to_devices(trainer, batch.GlobalBatch(7, 1, 1, (7, 1), (1, 1)))

@@ -22,7 +22,7 @@ def test_gradient_is_the_mean_of_the_clipped_ones(monkeypatch, max_numbers):
         norms.append(clip_grad_norm_(model.parameters(), 1.5))
         expected = [sum_ + p.grad / 7 for sum_, p in zip(expected, model.parameters(), strict=True)]
     assert min(norms) < 1.5 < max(norms)
-    epoch.set_gradients(model, x, y, 1.5, 7, hetero.Context())
+    epoch.set_clipped_gradients(model, x, y, 1.5, 7, hetero.Context())
     torch.testing.assert_close([p.grad for p in model.parameters()], expected)
 
 

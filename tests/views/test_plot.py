@@ -13,8 +13,8 @@ from matplotlib.colors import to_rgb
 from hetero.cli import main
 from hetero.errors import UsageError
 from hetero.views.plot import PlotOptions, make_chart, write_plot
-from hetero.views.plot.figure import draw, lettering_for
-from hetero.views.plot.style import looks, paper_style
+from hetero.views.plot.figure import draw, fonts_for
+from hetero.views.plot.style import paper_style, series_styles
 from hetero.views.table import make_table
 from tests.views import journals
 from tests.views.journals import Journal, on
@@ -45,9 +45,9 @@ def plotted(*folders, **options):
 
 def drawn(*folders, **options):
     chart = make_chart(folders, PlotOptions(**options))
-    letter = lettering_for(chart)
-    with paper_style(letter):
-        return draw(chart, PlotOptions(**options), letter)
+    fonts = fonts_for(chart)
+    with paper_style(fonts):
+        return draw(chart, PlotOptions(**options), fonts)
 
 
 def near(*values):
@@ -267,7 +267,7 @@ def test_a_value_has_one_colour_in_all_panels_even_where_another_is_absent(tmp_p
 
 
 def test_the_colours_differ_in_grey_and_no_two_looks_are_alike():
-    chosen = list(looks([(name,) for name in "abcdefghjklmnopq"]).values())
+    chosen = list(series_styles([(name,) for name in "abcdefghjklmnopq"]).values())
     greys = sorted(np.dot(to_rgb(look.color), [0.299, 0.587, 0.114]) for look in chosen[:5])
     assert np.diff(greys).min() > 0.05
     assert len({(look.color, look.dashes) for look in chosen}) == len(chosen)

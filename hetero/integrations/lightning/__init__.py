@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hetero
-from hetero.integrations.lightning.fit import Fit, scalars
+from hetero.integrations.lightning.fit import FitHooks, scalars
 from hetero.integrations.restoring import remark
 from hetero.worker.reporting import listener
 
@@ -51,7 +51,7 @@ class Report(_Callback):
             raise ValueError(f"Report(every=...) takes 'epoch' or 'validation', not {every!r}.")
         self.every = every
         self._fitted = False
-        self._fit: Fit | None = None
+        self._fit: FitHooks | None = None
         self._sigterm: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,7 +65,7 @@ class Report(_Callback):
         if trainer.world_size < context.world_size:
             remark(_COPIES.format(context.world_size, trainer.world_size))
         steps = self._fit.steps if self._fit and self._fitted else context.step
-        self._fit = Fit(self, trainer, steps, None if self._fitted else context.checkpoint)
+        self._fit = FitHooks(self, trainer, steps, None if self._fitted else context.checkpoint)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if self._fit:

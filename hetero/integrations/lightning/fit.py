@@ -29,7 +29,7 @@ def scalars(trainer: Any) -> dict[str, Any]:
     }
 
 
-class Fit:
+class FitHooks:
     def __init__(self, callback: Any, trainer: Any, steps: int, checkpoint: Path | None) -> None:
         self.steps = steps
         self.has_validated = False
@@ -41,9 +41,11 @@ class Fit:
         self._shared: dict[str, Any] | None = None
         self._ranks = _read_ranks(checkpoint) if checkpoint else []
         own = self._ranks[trainer.global_rank % len(self._ranks)] if self._ranks else {}
-        self._batches = Batches(trainer, Position(**own["batches"]) if "batches" in own else None)
+        self._batches = EpochResumer(
+            trainer, BatchPosition(**own["batches"]) if "batches" in own else None
+        )
         self._logged = own.get("logged", {})
-        self._settings: list[restoring.Settings] = []
+        self._settings: list[restoring.OptimizerSettings] = []
         loop = trainer.fit_loop
         connector = trainer._checkpoint_connector
         loop.on_advance_start = self._begin_epoch
@@ -66,9 +68,9 @@ class Fit:
             self._shared = checkpoint[_KEY]
             self._trainer.should_stop = checkpoint[_KEY]["should_stop"]
             if self._checkpoint:
-                is_void = restoring.best_is_void(checkpoint[_KEY]["metrics"])
+                best_is_void = restoring.best_is_void(checkpoint[_KEY]["metrics"])
                 state.restore_best_models(
-                    self._trainer, self._checkpoint, checkpoint["callbacks"], is_void
+                    self._trainer, self._checkpoint, checkpoint["callbacks"], best_is_void
                 )
 
     def restore_metrics(self) -> None:
@@ -85,7 +87,7 @@ class Fit:
         connector = self._trainer._checkpoint_connector
         if trainer.state.fn != "fit":
             return type(connector).restore_training_state(connector)
-        self._settings = list(map(restoring.settings_of, trainer.optimizers))
+        self._settings = list(map(restoring.optimizer_settings, trainer.optimizers))
         type(connector).restore_training_state(connector)
         saved = self._shared.get("settings", ()) if self._shared else ()
         for optimizer, then, now in zip(trainer.optimizers, saved, self._settings, strict=False):
@@ -97,18 +99,18 @@ class Fit:
         loop = self._trainer.fit_loop
         if self._shared is not None:
             _forget_restart(loop)
-            if self._batches.goes_on:
+            if self._batches.is_resuming:
                 # Its hooks run again, since this process hasn't had them. They count it again too.
                 for progress in (loop.epoch_progress.total, loop.epoch_progress.current):
                     progress.ready, progress.started = progress.processed, progress.processed
             else:
                 self._restore_own_state()
-            self._shared = self._shared if self._batches.goes_on else None
+            self._shared = self._shared if self._batches.is_resuming else None
         type(loop).on_advance_start(loop)
 
     def _reset_epoch(self) -> None:
         loop = self._trainer.fit_loop.epoch_loop
-        if not self._batches.goes_on:
+        if not self._batches.is_resuming:
             type(loop).reset(loop)
 
     def _begin_batches(self, fetcher: Any) -> None:
@@ -206,7 +208,7 @@ def _forget_restart(loop: Any) -> None:
         part.reset_restart_stage()
 
 
-class Position(NamedTuple):
+class BatchPosition(NamedTuple):
     done: int
     of: float
     # As they were when the epoch's iterator was made, and before its first batch. A loader
@@ -225,8 +227,8 @@ def loader_generators(trainer: Any) -> list[torch.Generator]:
     return [generator for generator in found if isinstance(generator, torch.Generator)]
 
 
-class Batches:
-    def __init__(self, trainer: Any, reached: Position | None) -> None:
+class EpochResumer:
+    def __init__(self, trainer: Any, reached: BatchPosition | None) -> None:
         self._trainer = trainer
         self._reached = reached
         self._at_iterator = self._at_first_batch = restoring.random_states()
@@ -234,15 +236,15 @@ class Batches:
         trainer.fit_loop._load_combined_loader_states = self._load_loader_states
 
     @property
-    def goes_on(self) -> bool:
+    def is_resuming(self) -> bool:
         """Whether the next epoch to begin is one that a checkpoint has interrupted."""
         return self._reached is not None
 
-    def position(self) -> Position:
+    def position(self) -> BatchPosition:
         done = self._trainer.fit_loop.epoch_loop.batch_progress.current.completed
         of = self._trainer.num_training_batches
         ahead = getattr(self._trainer.fit_loop._data_fetcher, "batches", [])
-        return Position(done, of, self._at_iterator, self._at_first_batch, ahead)
+        return BatchPosition(done, of, self._at_iterator, self._at_first_batch, ahead)
 
     def begin(self, fetcher: Any) -> None:
         """In place of the epoch loop's `on_run_start`."""
@@ -258,16 +260,16 @@ class Batches:
                 fetcher.batches[:0] = reached.ahead
             return
         if trainer.current_epoch:
-            self._at_iterator = self._note(reached.at_iterator if reached else None)
+            self._at_iterator = self._mark_random_states(reached.at_iterator if reached else None)
         if reached:
             loop.batch_progress.current.reset()
         type(loop).on_run_start(loop, fetcher)
-        self._at_first_batch = self._note(reached.at_first_batch if reached else None)
+        self._at_first_batch = self._mark_random_states(reached.at_first_batch if reached else None)
         if reached:
             self._skip(fetcher, reached)
         self._reached = None
 
-    def _skip(self, fetcher: Any, reached: Position) -> None:
+    def _skip(self, fetcher: Any, reached: BatchPosition) -> None:
         """With another number of batches, as on more workers, the same part of the epoch."""
         trainer = self._trainer
         count = reached.done
@@ -285,9 +287,11 @@ class Batches:
     def _load_loader_states(self) -> None:
         loop = self._trainer.fit_loop
         type(loop)._load_combined_loader_states(loop)
-        self._at_iterator = self._note(self._reached.at_iterator if self._reached else None)
+        self._at_iterator = self._mark_random_states(
+            self._reached.at_iterator if self._reached else None
+        )
 
-    def _note(self, earlier: restoring.RandomStates | None) -> restoring.RandomStates:
+    def _mark_random_states(self, earlier: restoring.RandomStates | None) -> restoring.RandomStates:
         own = loader_generators(self._trainer)
         if earlier:
             restoring.restore_random_states(earlier, own)

@@ -98,7 +98,7 @@ def save_best_models(trainer: Any, folder: Path) -> None:
 
 
 def restore_best_models(
-    trainer: Any, checkpoint: Path, states: dict[str, Any], is_void: bool
+    trainer: Any, checkpoint: Path, states: dict[str, Any], best_is_void: bool
 ) -> None:
     """Changes the callbacks' `states` before they are loaded."""
     for index, callback in enumerate(trainer.checkpoint_callbacks):
@@ -107,7 +107,7 @@ def restore_best_models(
         if not state or not kept.is_file():
             continue
         is_in_place = state["dirpath"] == callback.dirpath
-        if is_void:
+        if best_is_void:
             del states[callback.state_key]
         elif not (is_in_place and os.path.isfile(state["best_model_path"])):
             path = os.path.join(callback.dirpath, os.path.basename(state["best_model_path"]))

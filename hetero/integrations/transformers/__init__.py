@@ -18,7 +18,7 @@ class Report(TrainerCallback):
     An `evaluate` or `predict` after that gives closing metrics.
     """
 
-    _training: trainer.Training | None = None
+    _training: trainer.TrainHooks | None = None
     _has_trained = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

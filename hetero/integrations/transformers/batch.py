@@ -12,7 +12,7 @@ from hetero.worker.reporting import listener
 _MOST_WORKERS = 1024
 
 
-class Batch(NamedTuple):
+class GlobalBatch(NamedTuple):
     per_device: int
     accumulated: int
     devices: int
@@ -30,13 +30,13 @@ def asked_of(args: Any) -> tuple[int, int]:
     return args.per_device_train_batch_size, args.gradient_accumulation_steps
 
 
-def fit(trainer: Any, saved: Batch | None) -> Batch:
+def fit_to_devices(trainer: Any, saved: GlobalBatch | None) -> GlobalBatch:
     """The batch for this attempt's devices. Tells the sweep which other sizes it can have."""
     args = trainer.args
     trial = listener()
     workers = hetero.get_context().workers
     devices = args.world_size * max(1, args.n_gpu)
-    own = Batch(
+    own = GlobalBatch(
         *asked_of(args), devices, asked_of(args), (devices, args.gradient_accumulation_steps)
     )
     wanted = saved or own
@@ -71,7 +71,7 @@ def fit(trainer: Any, saved: Batch | None) -> Batch:
     return fitted._replace(asked=own.asked)
 
 
-def _split(batch: Batch, devices: int, args: Any, bound: str | None) -> Batch | None:
+def _split(batch: GlobalBatch, devices: int, args: Any, bound: str | None) -> GlobalBatch | None:
     """No device gets more samples at once than before, unless `drop_last` leaves no choice."""
     if devices == batch.devices:
         return batch
@@ -84,12 +84,12 @@ def _split(batch: Batch, devices: int, args: Any, bound: str | None) -> Batch | 
     return batch._replace(per_device=per_device, accumulated=share // per_device, devices=devices)
 
 
-def _indivisible(batch: Batch, args: Any) -> int:
+def _indivisible(batch: GlobalBatch, args: Any) -> int:
     """With `drop_last`, the number of updates in an epoch depends on the samples of one pass."""
     return batch.per_device * batch.devices if args.dataloader_drop_last else batch.size
 
 
-def _rule(batch: Batch, args: Any) -> str:
+def _rule(batch: GlobalBatch, args: Any) -> str:
     if _indivisible(batch, args) == batch.size:
         return f"its global batch of {batch.size} has to be split evenly"
     samples = _indivisible(batch, args)

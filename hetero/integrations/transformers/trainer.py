@@ -44,11 +44,11 @@ _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
 
 
 @dataclass(frozen=True)
-class Saved:
+class ResumeState:
     """What a checkpoint holds besides the `Trainer`'s own files."""
 
     global_batch: tuple[Any, ...]
-    settings: restoring.Settings
+    settings: restoring.OptimizerSettings
     metrics: tuple[str, ...]
     stopped_early: bool
     # As they were when the epoch began, which is when some samplers shuffle.
@@ -72,7 +72,7 @@ def wrap_train(callback_class: type) -> None:
         if report is None:
             return train(self, resume_from_checkpoint, *more, **named)
         checkpoint = None if report._has_trained else hetero.get_context().checkpoint
-        training = Training(self, checkpoint)
+        training = TrainHooks(self, checkpoint)
         with training.standing_in(), attributes_set(report, _training=training):
             output = train(
                 self, str(checkpoint) if checkpoint else resume_from_checkpoint, *more, **named
@@ -83,16 +83,18 @@ def wrap_train(callback_class: type) -> None:
     Trainer.train = wrapped
 
 
-class Training:
+class TrainHooks:
     """One call of `train`."""
 
     def __init__(self, trainer: Any, checkpoint: Path | None) -> None:
         self._trainer = trainer
         self._checkpoint = checkpoint
         self._saved = saved = _read(checkpoint) if checkpoint else None
-        self._batch = batch.fit(trainer, batch.Batch(*saved.global_batch) if saved else None)
+        self._batch = batch.fit_to_devices(
+            trainer, batch.GlobalBatch(*saved.global_batch) if saved else None
+        )
         self._steps = hetero.get_context().step if saved else 0
-        self._settings: restoring.Settings = []
+        self._settings: restoring.OptimizerSettings = []
         self._generators = restoring.random_states()
         self._mid_epoch = False
         self._epochs = 0
@@ -195,7 +197,7 @@ class Training:
     def _create_scheduler(self, own: Callable[..., object], *given: Any, **named: Any) -> object:
         """The last moment at which the optimiser has the config's numbers."""
         scheduler = own(*given, **named)
-        self._settings = restoring.settings_of(self._trainer.optimizer)
+        self._settings = restoring.optimizer_settings(self._trainer.optimizer)
         return scheduler
 
     def _after_update(self, own: Callable[..., None], *given: Any, **named: Any) -> None:
@@ -225,7 +227,7 @@ class Training:
             save_state(trainer, folder)
             stopped = trainer.control.should_training_stop and state.global_step < state.max_steps
             logged = (trainer._globalstep_last_logged, trainer._total_loss_scalar)
-            saved = Saved(
+            saved = ResumeState(
                 tuple(self._batch),
                 self._settings,
                 metrics,
@@ -249,13 +251,13 @@ def _undistributed(trainer: Any) -> Iterator[None]:
         yield
 
 
-def _read(checkpoint: Path) -> Saved:
+def _read(checkpoint: Path) -> ResumeState:
     if not (checkpoint / _FILE).exists():
         raise FileNotFoundError(
             f"The trial's checkpoint {checkpoint} has no {_FILE}, so the Report callback didn't "
             "write it. With that callback, don't pass save= to hetero.report yourself."
         )
-    return Saved(**pickle.loads((checkpoint / _FILE).read_bytes()))
+    return ResumeState(**pickle.loads((checkpoint / _FILE).read_bytes()))
 
 
 def without_timings(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -297,7 +299,7 @@ class SteadyLoss:
     high. Updates keep the scale that the trial began with.
     """
 
-    def __init__(self, trainer: Any, fitted: batch.Batch) -> None:
+    def __init__(self, trainer: Any, fitted: batch.GlobalBatch) -> None:
         self._trainer = trainer
         self._batch = fitted
         own = trainer.compute_loss

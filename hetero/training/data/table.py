@@ -41,7 +41,7 @@ PLAIN_NUMBERS = (
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     """`cells` has "" where a value is missing. Its index counts the rows below the header."""
 
     path: Path
@@ -100,7 +100,7 @@ def read_table(
     encoding: str,
     skip_rows: int,
     missing: Any,
-) -> Table:
+) -> CsvTable:
     if decimal not in (".", ",", None):
         raise ExperimentError(f"data.decimal is {decimal!r}; it must be '.', ',' or null.")
     read = partial(_read_cells, path, encoding, whole_number("data.skip_rows", skip_rows, 0))
@@ -122,7 +122,7 @@ def read_table(
     body = cells.iloc[1:].set_axis(names, axis=1).set_axis(cells.index[1:] - cells.index[0])
     if decimal is None and (separator == "," or _has_decimal_points(body)):
         decimal = "."
-    return Table(path, body.mask(body.isin(list(map(str, _as_list(missing)))), ""), decimal)
+    return CsvTable(path, body.mask(body.isin(list(map(str, _as_list(missing)))), ""), decimal)
 
 
 def _has_decimal_points(cells: pd.DataFrame) -> bool:
@@ -171,7 +171,7 @@ def _as_list(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
-def read_target(table: Table, name: str, regression: bool | None) -> np.ndarray:
+def read_target(table: CsvTable, name: str, regression: bool | None) -> np.ndarray:
     """Quantities or class labels. If `regression` is None, the column must clearly hold classes."""
     text = table.cells[name]
     numbers = table.numbers(name)
@@ -204,7 +204,7 @@ def read_target(table: Table, name: str, regression: bool | None) -> np.ndarray:
 
 
 def read_features(
-    table: Table,
+    table: CsvTable,
     target: str,
     features: Sequence[str] | None,
     drop: Sequence[str],
@@ -247,7 +247,7 @@ def read_features(
 
 
 def encode(
-    table: Table, columns: dict[str, pd.Series], training_rows: np.ndarray, standardize: bool
+    table: CsvTable, columns: dict[str, pd.Series], training_rows: np.ndarray, standardize: bool
 ) -> np.ndarray:
     """A row of numbers for each row. Means, scales and categories are the training rows' alone."""
     blocks = []
@@ -272,7 +272,7 @@ def _scaled(block: np.ndarray, training_rows: np.ndarray) -> np.ndarray:
     return standardized(Labelled(block[training_rows], no_labels), Labelled(block, no_labels))[1].x
 
 
-def _read_numbers(table: Table, name: str) -> pd.Series:
+def _read_numbers(table: CsvTable, name: str) -> pd.Series:
     numbers = table.numbers(name)
     wrong = numbers.isna() & (table.cells[name] != "")
     if wrong.any():
@@ -290,7 +290,7 @@ def _is_constant(text: pd.Series) -> bool:
     return text.nunique() == 1 and text.iloc[0] != ""
 
 
-def _warn_of_lone_categories(table: Table, name: str) -> None:
+def _warn_of_lone_categories(table: CsvTable, name: str) -> None:
     text = table.cells[name]
     alone = ~text.duplicated(keep=False) & (text != "")
     if alone.any():
@@ -308,7 +308,7 @@ def _identifies_rows(name: str, column: pd.Series) -> bool:
     return column.is_monotonic_increasing or column.max() - column.min() == len(column) - 1
 
 
-def _check_spelling(table: Table, name: str) -> None:
+def _check_spelling(table: CsvTable, name: str) -> None:
     """Two spellings of one word would be two classes or categories."""
     seen: dict[str, str] = {}
     for value in table.cells[name].unique():
@@ -323,7 +323,7 @@ def _check_spelling(table: Table, name: str) -> None:
             )
 
 
-def _check_no_total(table: Table, name: str, numbers: pd.Series) -> None:
+def _check_no_total(table: CsvTable, name: str, numbers: pd.Series) -> None:
     """A spreadsheet's row of totals would be one sample that outweighs all others."""
     last = numbers.iloc[-1]
     others = numbers.iloc[:-1]
@@ -333,7 +333,7 @@ def _check_no_total(table: Table, name: str, numbers: pd.Series) -> None:
         )
 
 
-def _check_classes(table: Table, name: str, labels: pd.Series) -> None:
+def _check_classes(table: CsvTable, name: str, labels: pd.Series) -> None:
     alone = ~labels.duplicated(keep=False)
     if alone.any():
         raise table.cell_error(

@@ -9,9 +9,9 @@ from hetero.text import some_of
 from hetero.views.plot.best_so_far import best_so_far
 from hetero.views.plot.chart import Chart, Groups
 from hetero.views.plot.curves import curves
-from hetero.views.plot.figure import draw, format_of, lettering_for, save
+from hetero.views.plot.figure import draw, fonts_for, format_of, save
 from hetero.views.plot.marks import marks
-from hetero.views.plot.options import SECONDS, STEP, PlotOptions, across
+from hetero.views.plot.options import SECONDS, STEP, PlotOptions, read_x
 from hetero.views.plot.panel import check_scales
 from hetero.views.plot.style import paper_style
 from hetero.views.runs.sweeps import Sweeps, read_histories
@@ -26,12 +26,12 @@ def write_plot(folders: Sequence[Path], output: Path, options: PlotOptions) -> s
     format_of(output)
     chart = make_chart(folders, options)
     cut_off = check_scales(chart, options)
-    letter = lettering_for(chart)
-    with paper_style(letter):
-        save(draw(chart, options, letter), output)
-    if letter.missing:
+    fonts = fonts_for(chart)
+    with paper_style(fonts):
+        save(draw(chart, options, fonts), output)
+    if fonts.missing:
         say(
-            f"hetero: no TrueType font here has {some_of(sorted(letter.missing))}, so the figure "
+            f"hetero: no TrueType font here has {some_of(sorted(fonts.missing))}, so the figure "
             "shows code points. Install one, or give other names with --label.",
             error=True,
         )
@@ -44,7 +44,7 @@ def make_chart(folders: Sequence[Path], options: PlotOptions) -> Chart:
         return {name: metrics[name] for name in wanted if name in metrics}
 
     sweeps = Sweeps(read_histories(folders, keep))
-    x = across(sweeps, options.x)
+    x = read_x(sweeps, options.x)
     y = sweeps.metric("--y", options.y)
     groups = Groups(sweeps, options, x, y)
     if x.is_key:

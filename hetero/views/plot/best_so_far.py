@@ -11,8 +11,8 @@ from hetero.record.scores import Sample
 from hetero.views.plot.chart import (
     Chart,
     Groups,
-    Place,
     Series,
+    SeriesKey,
     XAxis,
     left_out,
     mean_and_std,
@@ -23,12 +23,12 @@ from hetero.views.plot.chart import (
     where,
 )
 from hetero.views.plot.incumbents import (
-    Course,
     DeviceTime,
-    contests_of,
-    follow,
+    IncumbentTrace,
+    comparison_groups,
     is_searched,
     lacks_runs,
+    trace_incumbents,
 )
 from hetero.views.plot.options import TRIALS
 from hetero.views.runs.continued import check_independent
@@ -42,29 +42,29 @@ def best_so_far(groups: Groups, x: str, y: str, how: str) -> Chart:
     names = groups.names
     for runs in groups.members.values():
         check_independent(runs)
-    contests = {place: contests_of(sweeps, runs) for place, runs in groups.members.items()}
+    contests = {place: comparison_groups(sweeps, runs) for place, runs in groups.members.items()}
     _check(sweeps, x, how, max(map(len, contests.values())))
     objective = y if y in sweeps.objectives else sweeps.objectives[0]
     clock = None if x == TRIALS else DeviceTime(list(filter(is_searched, sweeps.runs)))
-    courses = {
-        place: [follow(runs, objective, y, clock) for runs in some]
+    traces = {
+        place: [trace_incumbents(runs, objective, y, clock) for runs in some]
         for place, some in contests.items()
     }
-    everyone = [course for some in courses.values() for course in some]
-    if not any(course.has_values for course in everyone):
+    everyone = [trace for some in traces.values() for trace in some]
+    if not any(trace.has_values for trace in everyone):
         _refuse_empty(everyone, y)
 
     noun = "point" if any(_repeats(run) > 1 for run in sweeps.runs) else "trial"
     title, unit = clock.unit(max(one.total for one in everyone)) if clock else (f"{noun}s", 1)
     title = title if names.of(x) == x else names.of(x)
     series = {
-        place: _series([course for course in some if course.has_values], unit)
-        for place, some in courses.items()
-        if any(course.has_values for course in some)
+        place: _series([trace for trace in some if trace.has_values], unit)
+        for place, some in traces.items()
+        if any(trace.has_values for trace in some)
     }
-    sentences = _caption(groups, courses, objective, y, noun, "device time" if clock else title)
+    sentences = _caption(groups, traces, objective, y, noun, "device time" if clock else title)
     sentences += clock.sentences() if clock else []
-    considered = (run for course in everyone for run in course.runs)
+    considered = (run for trace in everyone for run in trace.runs)
     sentences += scoring_step(sweeps, [y]) + caveats(sweeps, considered)
     y_title = f"best {names.of(y)} so far" if y == objective else f"{names.of(y)} of best {noun}"
     return Chart("stairs", groups, XAxis(title, counts=not clock), y_title, series, sentences)
@@ -85,62 +85,67 @@ def _check(sweeps: Sweeps, x: str, how: str, most_searches: int) -> None:
         )
 
 
-def _refuse_empty(courses: Sequence[Course], y: str) -> None:
-    runs = [run for course in courses for run in course.runs]
+def _refuse_empty(traces: Sequence[IncumbentTrace], y: str) -> None:
+    runs = [run for trace in traces for run in trace.runs]
     require_values(y, [Selection(runs, [], [], []).sample(y)])
     raise UsageError(
         f"There is nothing to draw: no trial that was the best so far has a finite {y}."
     )
 
 
-def _series(courses: Sequence[Course], unit: int) -> Series:
+def _series(traces: Sequence[IncumbentTrace], unit: int) -> Series:
     """It starts where all searches have an incumbent. One that has ended keeps its last."""
-    start = max(one.costs[0] for one in courses)
-    end = max(one.total for one in courses)
-    x = np.unique(np.concatenate([[end], *(course.costs for course in courses)]))
+    start = max(one.costs[0] for one in traces)
+    end = max(one.total for one in traces)
+    x = np.unique(np.concatenate([[end], *(trace.costs for trace in traces)]))
     x = x[x >= start]
-    rows = [one.values[np.searchsorted(one.costs, x, side="right") - 1] for one in courses]
+    rows = [one.values[np.searchsorted(one.costs, x, side="right") - 1] for one in traces]
     return Series(x / unit, *mean_and_std(np.array(rows)))
 
 
 def _caption(
-    groups: Groups, courses: dict[Place, list[Course]], objective: str, y: str, noun: str, x: str
+    groups: Groups,
+    traces: dict[SeriesKey, list[IncumbentTrace]],
+    objective: str,
+    y: str,
+    noun: str,
+    x: str,
 ) -> list[str]:
     sweeps = groups.sweeps
     names = groups.names
     name = groups.place_name
-    samples = {place: _sample(some) for place, some in courses.items()}
+    samples = {place: _sample(some) for place, some in traces.items()}
     sizes = [len(sample.values) for sample in samples.values()]
     direction = sweeps.directions[sweeps.objectives.index(objective)]
     best = f"{'highest' if direction == 'maximize' else 'lowest'} {names.of(objective)} so far"
     what = f"The {best}" if y == objective else f"{names.of(y)} of the {noun} with the {best},"
     sentences = [f"{what} against {x}: {spread(sizes, 'line', 'search', 'searches')}."]
     sentences += split_by(groups)
-    selections = [_selection(sweeps, some) for some in courses.values()]
+    selections = [_selection(sweeps, some) for some in traces.values()]
     if objective != sweeps.objectives[0]:  # the protocol would name the first
         selections = [replace(selection, chosen_over=[]) for selection in selections]
     sentences += protocol(selections, "line")
-    sentences += _rules(sweeps, list(courses.values()))
+    sentences += _rules(sweeps, list(traces.values()))
     sentences += left_out([(name(place), one) for place, one in samples.items()], "searches")
     broken = [
         name(place)
-        for place, some in courses.items()
-        if any(course.has_values and np.isnan(course.values).any() for course in some)
+        for place, some in traces.items()
+        if any(trace.has_values and np.isnan(trace.values).any() for trace in some)
     ]
     if broken:
         sentences.append(f"A line is missing while a best {noun} has no value{where(broken)}.")
     partial = [
         name(place)
-        for place, some in courses.items()
-        if any(lacks_runs(point, y) for course in some for point in course.incumbents)
+        for place, some in traces.items()
+        if any(lacks_runs(point, y) for trace in some for point in trace.incumbents)
     ]
     if partial and noun == "point":
         sentences.append(f"At times the best point lacks some of its runs{where(partial)}.")
     return sentences
 
 
-def _rules(sweeps: Sweeps, lines: Sequence[Sequence[Course]]) -> list[str]:
-    courses = [course for line in lines for course in line]
+def _rules(sweeps: Sweeps, lines: Sequence[Sequence[IncumbentTrace]]) -> list[str]:
+    traces = [trace for line in lines for trace in line]
     sentences = []
     repeats = sorted({_repeats(run) for run in sweeps.runs})
     if repeats != [1]:
@@ -150,16 +155,16 @@ def _rules(sweeps: Sweeps, lines: Sequence[Sequence[Course]]) -> list[str]:
             "Repeats on fresh seeds are left out, so a line ends at the search's own best run, "
             "which was picked for being good."
         )
-    statuses = Counter(run.trial.status for course in courses for run in course.runs)
+    statuses = Counter(run.trial.status for trace in traces for run in trace.runs)
     lost = {s.replace("_", " "): n for s, n in statuses.items() if s and s != "completed"}
     if lost:
         sentences.append(f"Trials that did not complete count as cost only: {tally(lost)}.")
-    if len(courses) > len({(one.runs[0].sweep, one.runs[0].trial.search) for one in courses}):
+    if len(traces) > len({(one.runs[0].sweep, one.runs[0].trial.search) for one in traces}):
         sentences.append("Lines share a search, and each counts only its own trials.")
-    counted = [[course for course in line if course.has_values] for line in lines]
-    if any(len({course.costs[0] for course in line}) > 1 for line in counted):
+    counted = [[trace for trace in line if trace.has_values] for line in lines]
+    if any(len({trace.costs[0] for trace in line}) > 1 for line in counted):
         sentences.append("A line starts once each of its searches has a completed trial.")
-    if any(len({course.total for course in line}) > 1 for line in counted):
+    if any(len({trace.total for trace in line}) > 1 for line in counted):
         sentences.append("A search that ends before the others of its line keeps its last value.")
     return sentences
 
@@ -170,19 +175,19 @@ def _repeats(run: Run) -> int:
     return 1 if launch.repeat_top else launch.repeats
 
 
-def _sample(courses: Sequence[Course]) -> Sample:
-    values = [course.values[-1] for course in courses if course.has_values]
+def _sample(traces: Sequence[IncumbentTrace]) -> Sample:
+    values = [trace.values[-1] for trace in traces if trace.has_values]
     reasons = (
-        "without a finite value" if course.incumbents else "without a completed trial"
-        for course in courses
-        if not course.has_values
+        "without a finite value" if trace.incumbents else "without a completed trial"
+        for trace in traces
+        if not trace.has_values
     )
     return Sample(values, Counter(reasons))
 
 
-def _selection(sweeps: Sweeps, courses: Sequence[Course]) -> Selection:
-    contests = [course.runs for course in courses]
+def _selection(sweeps: Sweeps, traces: Sequence[IncumbentTrace]) -> Selection:
+    contests = [trace.runs for trace in traces]
     chosen_over = list(dict.fromkeys(key for runs in contests for key in sweeps.varying(runs)))
-    differing = sweeps.varying([course.runs[0] for course in courses if course.has_values])
-    last = [run for course in courses if course.has_values for run in course.incumbents[-1]]
+    differing = sweeps.varying([trace.runs[0] for trace in traces if trace.has_values])
+    last = [run for trace in traces if trace.has_values for run in trace.incumbents[-1]]
     return Selection(last, contests, chosen_over, [k for k in differing if k not in chosen_over])

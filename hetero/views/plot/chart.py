@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hetero.errors import UsageError
 from hetero.record.scores import Sample
 from hetero.text import count
-from hetero.views.plot.options import Across, PlotOptions
+from hetero.views.plot.options import PlotOptions, XChoice
 from hetero.views.runs.selection import Selection, select
 from hetero.views.runs.sweeps import INACTIVE, Labels, Run, Sweeps
 from hetero.views.wording.labels import Names
@@ -26,13 +26,13 @@ Numbers = NDArray[np.float64]
 _MOST_NAMED = 6
 
 
-class Place(NamedTuple):
+class SeriesKey(NamedTuple):
     panel: Labels
     color: Labels
 
 
 class Groups:
-    def __init__(self, sweeps: Sweeps, options: PlotOptions, x: Across, y: str) -> None:
+    def __init__(self, sweeps: Sweeps, options: PlotOptions, x: XChoice, y: str) -> None:
         self.sweeps = sweeps
         self._how = options.select
         x_keys = [x.name] * x.is_key
@@ -41,10 +41,10 @@ class Groups:
         panel_of, self.panels = sweeps.arrange(self.facet_keys)
         _check_count("--color", self.color_keys, len(self.colors), _MOST_COLORS)
         _check_count("--facet", self.facet_keys, len(self.panels), _MOST_PANELS)
-        members = defaultdict[Place, list[Run]](list)
+        members = defaultdict[SeriesKey, list[Run]](list)
         for run in sweeps.runs:
-            members[Place(panel_of[run], color_of[run])].append(run)
-        places = (Place(panel, color) for panel in self.panels for color in self.colors)
+            members[SeriesKey(panel_of[run], color_of[run])].append(run)
+        places = (SeriesKey(panel, color) for panel in self.panels for color in self.colors)
         self.members = {place: members[place] for place in places if place in members}
         values = {
             key: [label for (label,) in sweeps.arrange([key])[1]]
@@ -72,7 +72,7 @@ class Groups:
     def panel_name(self, panel: Labels) -> str:
         return ", ".join(map(self.value_name, self.facet_keys, panel))
 
-    def place_name(self, place: Place) -> str:
+    def place_name(self, place: SeriesKey) -> str:
         """Empty if the figure has one panel and one colour."""
         keys = [*self.color_keys, *self.facet_keys]
         labels = [*place.color, *place.panel]
@@ -146,7 +146,7 @@ class Chart:
     groups: Groups
     x: XAxis
     y_title: str
-    series: dict[Place, Series]
+    series: dict[SeriesKey, Series]
     sentences: list[str]
 
 

@@ -22,7 +22,7 @@ from hetero.errors import UsageError
 from hetero.views.plot.chart import Chart, Series
 from hetero.views.plot.options import PlotOptions, inches
 from hetero.views.plot.panel import draw_series, legend_entry, set_x, set_y
-from hetero.views.plot.style import LETTERS_PER_INCH, Lettering, looks
+from hetero.views.plot.style import LETTERS_PER_INCH, Fonts, series_styles
 from hetero.views.runs.sweeps import Labels
 from hetero.views.wording.naming import names_a_data_set
 
@@ -39,9 +39,9 @@ _NO_DATE: dict[str, dict[str, None]] = {
 }
 
 
-def lettering_for(chart: Chart) -> Lettering:
+def fonts_for(chart: Chart) -> Fonts:
     groups = chart.groups
-    return Lettering(
+    return Fonts(
         [
             *(chart.x.title, chart.y_title, groups.legend_title(), *chart.x.ticks.values()),
             *map(groups.color_name, groups.colors),
@@ -50,25 +50,25 @@ def lettering_for(chart: Chart) -> Lettering:
     )
 
 
-def draw(chart: Chart, options: PlotOptions, letter: Lettering) -> Figure:
+def draw(chart: Chart, options: PlotOptions, fonts: Fonts) -> Figure:
     n_panels = len(chart.groups.panels)
     width = inches(options.size)[0] if options.size else _COLUMN if n_panels == 1 else _TEXT
     rows = math.ceil(n_panels / max(1, int(width / (1.6 if n_panels <= 9 else 1.3))))
     columns = math.ceil(n_panels / rows)
     figure = Figure((width, 2), layout=ConstrainedLayoutEngine(h_pad=0.025, w_pad=0.03))
     FigureCanvasAgg(figure)
-    legend_height = add_legend(figure, chart, letter)
+    legend_height = add_legend(figure, chart, fonts)
     height = 0.35 + rows * min(1.9, 0.4 + 0.6 * width / columns) + legend_height
     height = inches(options.size)[1] if options.size else height
     figure.set_size_inches(width, height)
 
     for index, panel in enumerate(chart.groups.panels):
         axes = figure.add_subplot(rows, columns, index + 1)
-        _draw_panel(axes, chart, panel, options, letter, width / columns - 0.55)
+        _draw_panel(axes, chart, panel, options, fonts, width / columns - 0.55)
         if _shares_y(chart, options) and index % columns:
             axes.tick_params(labelleft=False)
-    x_title = letter(chart.x.title, int((width - 0.6) * LETTERS_PER_INCH))
-    y_title = letter(chart.y_title, int((height - 0.25) * LETTERS_PER_INCH))
+    x_title = fonts.wrap(chart.x.title, int((width - 0.6) * LETTERS_PER_INCH))
+    y_title = fonts.wrap(chart.y_title, int((height - 0.25) * LETTERS_PER_INCH))
     below = figure.supxlabel(x_title)
     beside = figure.supylabel(y_title, multialignment="center")
     _settle(figure)
@@ -91,16 +91,16 @@ def _by_data_set(chart: Chart) -> bool:
 
 
 def _draw_panel(
-    axes: Axes, chart: Chart, panel: Labels, options: PlotOptions, letter: Lettering, width: float
+    axes: Axes, chart: Chart, panel: Labels, options: PlotOptions, fonts: Fonts, width: float
 ) -> None:
     colors = chart.groups.colors
     every = list(chart.series.values())
     own = {place.color: one for place, one in chart.series.items() if place.panel == panel}
     x = replace(chart.x, log=chart.x.log or options.log_x)
     has_own_x = own and _by_data_set(chart) and chart.style in ("curves", "stairs")
-    set_x(axes, x, list(own.values()) if has_own_x else every, letter, width)
+    set_x(axes, x, list(own.values()) if has_own_x else every, fonts, width)
     set_y(axes, every if _shares_y(chart, options) else list(own.values()), options)
-    look_of = looks(colors)
+    look_of = series_styles(colors)
     crossed = 0
     for color, series in own.items():
         slot = colors.index(color) - (len(colors) - 1) / 2
@@ -112,7 +112,7 @@ def _draw_panel(
         axes.text(0.5, 0.5, "no value", ha="center", color="grey", transform=axes.transAxes)
         if not _shares_y(chart, options):
             axes.set_yticks([])
-    title = letter(chart.groups.panel_name(panel), int((width + 0.3) * LETTERS_PER_INCH))
+    title = fonts.wrap(chart.groups.panel_name(panel), int((width + 0.3) * LETTERS_PER_INCH))
     axes.set_title(title, y=1, pad=4 + 4 * _cross_rows(chart))
 
 
@@ -143,17 +143,17 @@ def _settle(figure: Figure) -> None:
     figure.set_layout_engine("none")
 
 
-def add_legend(figure: Figure, chart: Chart, letter: Lettering) -> float:
+def add_legend(figure: Figure, chart: Chart, fonts: Fonts) -> float:
     """In one line with its title, or else in as few rows as fit. Gives its height in inches."""
     groups = chart.groups
     drawn = {place.color for place in chart.series}
     if not groups.color_keys:
         return 0
     room = int((figure.get_figwidth() - 0.5) * LETTERS_PER_INCH)
-    title = letter(groups.legend_title(), room)
+    title = fonts.wrap(groups.legend_title(), room)
     entries = [
-        (legend_entry(chart.style, look), letter(groups.color_name(color), room))
-        for color, look in looks(groups.colors).items()
+        (legend_entry(chart.style, look), fonts.wrap(groups.color_name(color), room))
+        for color, look in series_styles(groups.colors).items()
         if color in drawn
     ]
     handle = 0.8 if chart.style in ("marks", "scatter") else 2.2

@@ -69,7 +69,7 @@ class DeviceTime:
 
 
 @dataclass(frozen=True)
-class Course:
+class IncumbentTrace:
     """A search's incumbents, each with the cost from which it led and its value of the metric."""
 
     runs: list[Run]
@@ -88,7 +88,7 @@ def is_searched(run: Run) -> bool:
     return run.trial.repeat_of is None or not run.sweep.state.launch.repeat_top
 
 
-def contests_of(sweeps: Sweeps, members: Sequence[Run]) -> list[list[Run]]:
+def comparison_groups(sweeps: Sweeps, members: Sequence[Run]) -> list[list[Run]]:
     """The runs that may be compared: those of one search, on one data set."""
     data_keys = list(filter(names_a_data_set, sweeps.keys))
     contests = defaultdict(list)
@@ -98,7 +98,9 @@ def contests_of(sweeps: Sweeps, members: Sequence[Run]) -> list[list[Run]]:
     return list(contests.values())
 
 
-def follow(runs: list[Run], objective: str, y: str, clock: DeviceTime | None) -> Course:
+def trace_incumbents(
+    runs: list[Run], objective: str, y: str, clock: DeviceTime | None
+) -> IncumbentTrace:
     """Without a clock, the cost is the number of points, in the order in which they were drawn."""
     points = _ended_points(runs)
     if clock:
@@ -115,7 +117,7 @@ def follow(runs: list[Run], objective: str, y: str, clock: DeviceTime | None) ->
             leaders.append(index)
             best = rank
     means = (_sample(points[index], y).mean for index in leaders)
-    return Course(
+    return IncumbentTrace(
         runs,
         [points[index] for index in leaders],
         np.array([costs[index] for index in leaders], dtype=float),

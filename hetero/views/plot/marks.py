@@ -14,8 +14,8 @@ from hetero.text import count
 from hetero.views.plot.chart import (
     Chart,
     Groups,
-    Place,
     Series,
+    SeriesKey,
     XAxis,
     left_out,
     require_values,
@@ -183,7 +183,7 @@ def _other_keys(groups: Groups, key: str) -> list[str]:
     return [f"Each mark is a point that the sampler drew{differ}."]
 
 
-def _missing(groups: Groups, key: str, found: dict[Place, list[_Mark]]) -> list[str]:
+def _missing(groups: Groups, key: str, found: dict[SeriesKey, list[_Mark]]) -> list[str]:
     partial = []
     empty = Sample()
     for place, some in found.items():

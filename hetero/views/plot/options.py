@@ -51,23 +51,23 @@ class PlotOptions:
 
 
 @dataclass(frozen=True)
-class Across:
+class XChoice:
     """What `--x` names: one of `AXES`, or a key."""
 
     name: str
     is_key: bool = False
 
 
-def across(sweeps: Sweeps, given: str) -> Across:
+def read_x(sweeps: Sweeps, given: str) -> XChoice:
     """A key goes before another spelling of an axis. `+step` is a key that is named as an axis."""
     if given in AXES:
-        return Across(given)
+        return XChoice(given)
     try:
-        return Across(sweeps.key("--x", given), is_key=True)
+        return XChoice(sweeps.key("--x", given), is_key=True)
     except UsageError:
         word = given.lower().replace("-", "_").replace(" ", "_")
     if word in AXES or word in _SPELLINGS:
-        return Across(_SPELLINGS.get(word, word))
+        return XChoice(_SPELLINGS.get(word, word))
     hint = suggestion(given, [*AXES, *sweeps.keys])
     if word in ("epoch", "epochs", "iteration", "iterations"):
         hint = f" If each report is one of those, say --label step={given}."

@@ -15,7 +15,7 @@ from hetero.errors import UsageError
 from hetero.text import count
 from hetero.views.plot.chart import Chart, Numbers, Series, XAxis
 from hetero.views.plot.options import PlotOptions
-from hetero.views.plot.style import LETTERS_PER_INCH, Lettering, Look
+from hetero.views.plot.style import LETTERS_PER_INCH, Fonts, SeriesStyle
 from hetero.views.wording.notation import spell
 
 _MARKER_SIZE = 3.8
@@ -31,7 +31,9 @@ _LARGEST = 1e100
 _DEEPEST = 3
 
 
-def draw_series(axes: Axes, style: str, series: Series, look: Look, shift: float, row: int) -> None:
+def draw_series(
+    axes: Axes, style: str, series: Series, look: SeriesStyle, shift: float, row: int
+) -> None:
     """`shift` moves marks off those of other colours, and `row` does so for crosses."""
     if style in ("curves", "stairs"):
         _draw_line(axes, series, look, stairs=style == "stairs")
@@ -39,7 +41,7 @@ def draw_series(axes: Axes, style: str, series: Series, look: Look, shift: float
         _draw_marks(axes, style, series, look, shift, row)
 
 
-def legend_entry(style: str, look: Look) -> Line2D:
+def legend_entry(style: str, look: SeriesStyle) -> Line2D:
     entry = Line2D([], [], color=look.color, dashes=look.dashes, markersize=_MARKER_SIZE)
     if style != "curves":
         entry.set_marker(look.marker)
@@ -48,7 +50,7 @@ def legend_entry(style: str, look: Look) -> Line2D:
     return entry
 
 
-def _draw_line(axes: Axes, series: Series, look: Look, stairs: bool) -> None:
+def _draw_line(axes: Axes, series: Series, look: SeriesStyle, stairs: bool) -> None:
     x = series.x
     mean = series.mean.clip(-_FAR, _FAR)
     std = series.std.clip(max=_FAR)
@@ -72,7 +74,9 @@ def _draw_line(axes: Axes, series: Series, look: Look, stairs: bool) -> None:
     axes.plot(x[alone], mean[alone], look.marker, color=look.color, markersize=_MARKER_SIZE)
 
 
-def _draw_marks(axes: Axes, style: str, series: Series, look: Look, shift: float, row: int) -> None:
+def _draw_marks(
+    axes: Axes, style: str, series: Series, look: SeriesStyle, shift: float, row: int
+) -> None:
     x = series.x + shift
     mean = series.mean.clip(-_FAR, _FAR)
     std = series.std.clip(max=_FAR)
@@ -91,7 +95,7 @@ def _draw_marks(axes: Axes, style: str, series: Series, look: Look, shift: float
         crosses.set(transform=axes.get_xaxis_transform() + up, markersize=2.6, markeredgewidth=0.6)
 
 
-def _error_bars(axes: Axes, x: Numbers, mean: Numbers, std: Numbers, look: Look) -> None:
+def _error_bars(axes: Axes, x: Numbers, mean: Numbers, std: Numbers, look: SeriesStyle) -> None:
     has = np.isfinite(std)
     if has.any():
         axes.errorbar(
@@ -163,10 +167,10 @@ def set_y(axes: Axes, series: Sequence[Series], options: PlotOptions) -> None:
     _number_ticks(axes.yaxis, low, high, log, most=6)
 
 
-def set_x(axes: Axes, x: XAxis, series: Sequence[Series], letter: Lettering, inches: float) -> None:
+def set_x(axes: Axes, x: XAxis, series: Sequence[Series], fonts: Fonts, inches: float) -> None:
     if x.categories:
         axes.set_xlim(-0.5, len(x.ticks) - 0.5)
-        labels = [letter(label, 24) for label in x.ticks.values()]
+        labels = [fonts.wrap(label, 24) for label in x.ticks.values()]
         room = inches * LETTERS_PER_INCH / len(labels)
         if max(map(len, labels)) < room:
             axes.set_xticks(list(x.ticks), labels)
@@ -181,7 +185,7 @@ def set_x(axes: Axes, x: XAxis, series: Sequence[Series], letter: Lettering, inc
     axes.set_xscale("log" if x.log else "linear")
     axes.set_xlim(low, high)
     if x.ticks and _have_room(x, low, high, inches):
-        axes.set_xticks(list(x.ticks), [letter(label) for label in x.ticks.values()])
+        axes.set_xticks(list(x.ticks), [fonts.wrap(label) for label in x.ticks.values()])
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     else:
         digits = len(f"{high:.0f}") if high >= 5 else 4

@@ -1,4 +1,4 @@
-"""How a figure looks: its fonts, Matplotlib's settings, and each value's colour, dashes and marker."""
+"""How a figure looks: fonts, Matplotlib's settings, and each series' colour, dashes and marker."""
 
 import textwrap
 import unicodedata
@@ -62,20 +62,20 @@ _DASHES = ((), (4, 1.4), (1, 1.1), (5, 1.2, 1, 1.2), (2.2, 2.2))
 _MARKERS = ("o", "s", "^", "D", "v", "P", "<")
 
 
-class Lettering:
+class Fonts:
     """Finds fonts for the characters of `texts`."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self.fonts = [_FONT]
+        self.families = [_FONT]
         own = font_manager.findfont(font_manager.FontProperties(family=[_FONT]))
         self.missing = _lacking(own, set(_plain("".join(texts))))
         for name, file in _installed() if self.missing else ():
             lacking = _lacking(file, self.missing)
             if lacking != self.missing:
-                self.fonts.append(name)
+                self.families.append(name)
                 self.missing = lacking
 
-    def __call__(self, text: str, width: int = 60) -> str:
+    def wrap(self, text: str, width: int = 60) -> str:
         """In lines of at most `width` characters. A dollar sign starts no formula."""
         spelled = "".join(f"[U+{ord(c):04X}]" if c in self.missing else c for c in _plain(text))
         return "\n".join(textwrap.wrap(spelled, max(width, 8))).replace("$", r"\$")
@@ -107,28 +107,30 @@ def _lacking(file: str, characters: set[str]) -> set[str]:
 
 
 @contextmanager
-def paper_style(letter: Lettering) -> Iterator[None]:
+def paper_style(fonts: Fonts) -> Iterator[None]:
     """Matplotlib reads its settings until the figure is saved. The user's own don't count."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update({**_STYLE, "font.family": letter.fonts})
+        matplotlib.rcParams.update({**_STYLE, "font.family": fonts.families})
         yield
 
 
-class Look(NamedTuple):
+class SeriesStyle(NamedTuple):
     color: str
     dashes: tuple[float, ...]
     marker: str
 
 
-def looks(values: Sequence[Labels]) -> dict[Labels, Look]:
+def series_styles(values: Sequence[Labels]) -> dict[Labels, SeriesStyle]:
     """Numbers, which come in rising order, go from dark to light."""
     colors: Sequence[str] = _COLORS
     if len(values) > 3 and all(len(value) == 1 and _is_number(value[0]) for value in values):
         shades = (0.85 * index / (len(values) - 1) for index in range(len(values)))
         colors = [to_hex(colormaps["viridis"](shade)) for shade in shades]
     return {
-        value: Look(colors[n % len(colors)], _DASHES[n % len(_DASHES)], _MARKERS[n % len(_MARKERS)])
+        value: SeriesStyle(
+            colors[n % len(colors)], _DASHES[n % len(_DASHES)], _MARKERS[n % len(_MARKERS)]
+        )
         for n, value in enumerate(values)
     }
 

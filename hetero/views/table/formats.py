@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from hetero.views.table.layout import Layout, Text, caption, for_all_cells, note
+from hetero.views.table.layout import CellText, Layout, caption, for_all_cells, note
 from hetero.views.wording.phrases import printable
 
 _LATEX = {
@@ -123,7 +123,7 @@ def _latex_head(layout: Layout) -> list[str]:
     return [" & " * left + " & ".join(spans) + r" \\", rules, last]
 
 
-def _latex_cell(text: Text) -> str:
+def _latex_cell(text: CellText) -> str:
     number = re.sub("^-(?!-)", "$-$", escape_latex(text.number))
     return (rf"\textbf{{{number}}}" if text.bold else number) + escape_latex(text.marks)
 

@@ -16,7 +16,7 @@ from hetero.views.wording.labels import Names
 from hetero.views.wording.naming import direction_of, may_be_a_fraction, names_a_data_set
 from hetero.views.wording.notation import decimals, mean_and_spread
 
-Place = tuple[Labels, Labels]
+CellKey = tuple[Labels, Labels]
 
 EMPTY = "\N{EN DASH}"
 _DIRECTIONS = {"max": "maximize", "min": "minimize"}
@@ -34,8 +34,8 @@ class Table:
     rows: list[Labels]
     columns: list[Labels]
     # By row and column. A place that no trial has is left out.
-    cells: dict[Place, Selection]
-    samples: dict[str, dict[Place, Sample]]
+    cells: dict[CellKey, Selection]
+    samples: dict[str, dict[CellKey, Sample]]
 
 
 def tabulate(
@@ -76,7 +76,7 @@ class Style:
     labels: Sequence[str] = ()
 
 
-class Text(NamedTuple):
+class CellText(NamedTuple):
     number: str
     # Such as ' (2/3)'.
     marks: str = ""
@@ -128,11 +128,11 @@ class Layout:
                 headings.append(", ".join(parts + [self.metric(name)] * named))
         return headings
 
-    def texts(self, row: Labels) -> list[Text]:
+    def texts(self, row: Labels) -> list[CellText]:
         places = ((name, (row, c)) for c in self.table.columns for name in self.table.metrics)
-        return [self._texts[name].get(place, Text(EMPTY)) for name, place in places]
+        return [self._texts[name].get(place, CellText(EMPTY)) for name, place in places]
 
-    def _write(self, name: str) -> dict[Place, Text]:
+    def _write(self, name: str) -> dict[CellKey, CellText]:
         """All cells of a metric have the same decimal places, unless one needs more."""
         samples = self.samples[name]
         texts = {}
@@ -153,14 +153,14 @@ class Layout:
                 marks += f" ({len(sample.values)}/{sample.expected})"
             elif (sample.expected if unrepeated else len(self.sizes)) > 1:
                 marks += f" (n={sample.expected})"
-            texts[at] = Text(number, marks)
+            texts[at] = CellText(number, marks)
         for at in self._best(name, texts) if name in self.directions else ():
             texts[at] = texts[at]._replace(bold=True)
         return texts
 
-    def _best(self, name: str, texts: dict[Place, Text]) -> list[Place]:
+    def _best(self, name: str, texts: dict[CellKey, CellText]) -> list[CellKey]:
         """With those whose mean reads the same, since a reader couldn't tell them apart."""
-        lines = defaultdict[Labels, dict[Place, float]](dict)
+        lines = defaultdict[Labels, dict[CellKey, float]](dict)
         best = []
         for (row, column), sample in self.samples[name].items():
             if sample.mean is not None:
@@ -245,7 +245,7 @@ def caption(layout: Layout) -> str:
     return " ".join(sentences + _bold(layout) + for_all_cells(layout))
 
 
-def note(layout: Layout, metric: str, place: Place) -> list[str]:
+def note(layout: Layout, metric: str, place: CellKey) -> list[str]:
     sample = layout.samples[metric][place]
     cell = layout.table.cells[place]
     sentences = []
