@@ -1,4 +1,7 @@
-"""The data, the model and the optimiser that a config names, checked before training starts."""
+"""Builds the data, the model and the optimiser that a config names, on Hydra 1.3 and 1.4.
+
+Each is checked before training starts.
+"""
 
 import inspect
 import logging
@@ -21,13 +24,15 @@ log = logging.getLogger("hetero.training")
 
 @dataclass(frozen=True)
 class Data:
+    """The sets that the config's data target has returned."""
+
     training: Samples
     validation: Samples
     test: Samples | None = None
 
 
 def build_data(cfg: DictConfig) -> Data:
-    load = factory(cfg, "data")
+    load = _factory(cfg, "data")
     regression = true_or_false("data.regression", cfg.data.get("regression"))
     sets = load()
     target = cfg.data._target_
@@ -36,10 +41,11 @@ def build_data(cfg: DictConfig) -> Data:
             f"data: {target} returned {describe(sets)}; it must return a (train, validation) "
             "pair of data sets, or (train, validation, test)."
         )
-    named = zip(("training", "validation", "test"), sets, strict=False)
-    return Data(
-        *(Samples(each, f"data: the {name} set from {target}", regression) for name, each in named)
-    )
+    samples = [
+        Samples(dataset, f"data: the {name} set from {target}", regression)
+        for name, dataset in zip(("training", "validation", "test"), sets, strict=False)
+    ]
+    return Data(*samples)
 
 
 def build_criterion(training: Samples) -> Criterion:
@@ -47,13 +53,14 @@ def build_criterion(training: Samples) -> Criterion:
 
 
 def build_model(cfg: DictConfig, data: Data, device: str) -> nn.Module:
-    wanted = open_parameters(cfg, "model")
+    """The config's model on `device`, given the facts of the data that its target asks for."""
+    wanted = _open_parameters(cfg, "model")
     facts: dict[str, Any] = {}
     if "input_shape" in wanted:
         facts["input_shape"] = data.training.input_shape
     if "classes" in wanted:
         facts["classes"] = _count_outputs(data)
-    model = factory(cfg, "model")(**facts)
+    model = _factory(cfg, "model")(**facts)
     target = cfg.model._target_
     if not isinstance(model, nn.Module):
         raise ExperimentError(
@@ -75,7 +82,7 @@ def build_model(cfg: DictConfig, data: Data, device: str) -> nn.Module:
 
 
 def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
-    optimizer = factory(cfg, "optimizer")(model.parameters())
+    optimizer = _factory(cfg, "optimizer")(model.parameters())
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise ExperimentError(
             f"optimizer: {cfg.optimizer._target_} returned {describe(optimizer)}; "
@@ -108,7 +115,7 @@ def _count_outputs(data: Data) -> int:
     return highest + 1
 
 
-def factory(cfg: DictConfig, key: str) -> Callable[..., Any]:
+def _factory(cfg: DictConfig, key: str) -> Callable[..., Any]:
     """The target of `cfg[key]` with its configured arguments bound.
 
     Calling it ourselves keeps a tuple a tuple and the target's errors unwrapped. On Hydra 1.4 the
@@ -121,7 +128,7 @@ def factory(cfg: DictConfig, key: str) -> Callable[..., Any]:
     return hydra.utils.instantiate(node, **options)
 
 
-def open_parameters(cfg: DictConfig, key: str) -> set[str]:
+def _open_parameters(cfg: DictConfig, key: str) -> set[str]:
     """The parameters that the target of `cfg[key]` names and that the config leaves unset."""
     node = _node(cfg, key)
     try:
@@ -130,10 +137,13 @@ def open_parameters(cfg: DictConfig, key: str) -> set[str]:
         return set()
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    return named - set(positional[: len(node.get("_args_", ()))]) - set(map(str, node))
+    given_by_position = positional[: len(node.get("_args_", ()))]
+    given_by_name = map(str, node)
+    return named - {*given_by_position, *given_by_name}
 
 
 def _node(cfg: DictConfig, key: str) -> DictConfig:
+    """The config of `key`, refused unless it has a `_target_` and all its values."""
     node = cfg.get(key)
     if not isinstance(node, DictConfig) or "_target_" not in node:
         raise ExperimentError(
@@ -162,6 +172,7 @@ def _whitelist(node: DictConfig) -> list[str]:
 
 
 def _targets(value: Any) -> Iterator[str]:
+    """Every `_target_` in `value`, at any depth."""
     if isinstance(value, dict):
         if isinstance(value.get("_target_"), str):
             yield value["_target_"]

@@ -25,6 +25,8 @@ FILE = "state.pt"
 
 @dataclass(frozen=True)
 class BestEpoch:
+    """The epoch with the best score so far, with a copy of its weights."""
+
     epoch: int
     metrics: dict[str, float]
     model: dict[str, Any]
@@ -51,23 +53,26 @@ class BestRule:
 
 
 def read_best_rule() -> BestRule | None:
-    """From `hydra.sweeper`, which a plain run has too. None if the last epoch scores a trial."""
+    """The rule of `hydra.sweeper`, which a plain run has too. None if the last epoch scores."""
     if not HydraConfig.initialized():
         return None
     hydra: Any = HydraConfig.get()
     if OmegaConf.select(hydra, "sweeper.score") != "best":
         return None
-    return BestRule(_first(hydra, "metric"), _first(hydra, "direction").lower().startswith("max"))
+    maximize = _first(hydra, "direction").lower().startswith("max")
+    return BestRule(_first(hydra, "metric"), maximize)
 
 
 def _first(hydra: DictConfig, key: str) -> str:
-    """`score: best` has one objective, which may still be written as a list."""
+    """The sweeper's value of `key`. `score: best` has one objective, which may be in a list."""
     value = OmegaConf.select(hydra, f"sweeper.{key}")
-    return str(value[0] if isinstance(value, ListConfig) and value else value)
+    if isinstance(value, ListConfig) and value:
+        value = value[0]
+    return str(value)
 
 
 def _copy_of_weights(model: nn.Module) -> dict[str, Any]:
-    """On the CPU, so that it takes none of the trial's share of a card."""
+    """The model's state, copied to the CPU so that it takes none of the trial's share of a card."""
     state = model.state_dict()
     for name, value in state.items():
         state[name] = value.to("cpu", copy=True) if torch.is_tensor(value) else copy.deepcopy(value)
@@ -82,6 +87,7 @@ def save(
     metrics: dict[str, float],
     best: BestEpoch | None,
 ) -> None:
+    """Write the weights, the optimiser's state, the last metrics and the best epoch."""
     state: dict[str, Any] = {
         "model": model.state_dict(),
         "optimizer": type(optimizer).__name__,
@@ -112,4 +118,5 @@ def load(
         ) from None
     if state["optimizer"] == type(optimizer).__name__:
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state["optimizer_state"]})
-    return state["metrics"], BestEpoch(**state["best"]) if "best" in state else None
+    best = BestEpoch(**state["best"]) if "best" in state else None
+    return state["metrics"], best

@@ -1,4 +1,4 @@
-"""One pass over the training set, and one over the validation or test set."""
+"""One pass over the training set, with or without per-sample clipping, or over a held-out set."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -71,8 +71,12 @@ def _backward(
     """Set the gradients of the global batch, and return the summed loss of this rank's part."""
     mine = parallel.shard(batch, context)
     # A rank with no samples must still join the backward pass, so it runs some at no weight.
-    weight = 1 if len(mine) else 0
-    x, y = samples.batch(mine if weight else batch[:2])
+    if len(mine):
+        weight = 1
+        x, y = samples.batch(mine)
+    else:
+        weight = 0
+        x, y = samples.batch(batch[:2])
     scores, y = _predict(model, criterion, x, y, context.device)
     loss = criterion.loss(scores, y, "sum") * weight
     # DDP averages over ranks; this turns that into the mean over samples for uneven shards.
@@ -108,6 +112,7 @@ def _predict(
 
 
 def read_clip_limit(value: Any) -> float | None:
+    """The longest that one sample's gradient may be. None for no clipping."""
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:

@@ -1,4 +1,4 @@
-"""How the experiment turns down a config, a data set or a model."""
+"""How the experiment turns down its input, and the checks of single config values."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,7 @@ def whole_number(key: str, value: Any, minimum: int) -> int:
 
 
 def true_or_false(key: str, value: Any) -> bool:
-    """Null is false. Text is refused, because `no` on a command line would count as true."""
+    """`value` as a bool; null is false. Text is refused, because `no` would count as true."""
     if value is not None and not isinstance(value, bool):
         raise ExperimentError(f"{key} is {value!r}; it must be true or false.")
     return bool(value)
@@ -31,14 +31,19 @@ def describe(value: Any) -> str:
     name = type(value).__name__
     if isinstance(value, tuple | list):
         shown = ", ".join(type(item).__name__ for item in value[:4])
-        return f"a {name} of ({shown}{', ...' if len(value) > 4 else ''})"
+        if len(value) > 4:
+            shown += ", ..."
+        return f"a {name} of ({shown})"
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return f"a {value.dtype} {name} of shape {tuple(value.shape)}"
     return "None" if value is None else f"a value of type {name}"
 
 
 def existing_file(path: str | Path, pattern: str) -> Path:
-    """`path`, from where the command was typed. An error lists the neighbours like `pattern`."""
+    """The file that `data.path` names, relative to where the command was typed.
+
+    If there is none, the error lists the files beside it that match `pattern`.
+    """
     file = Path(to_absolute_path(os.path.expanduser(str(path))))
     if not file.is_file():
         nearby = ", ".join(sorted(each.name for each in file.parent.glob(pattern))[:10])

@@ -24,6 +24,7 @@ from hetero.training.samples import Samples
 
 log = logging.getLogger("hetero.training")
 
+# What a derived seed is for. The numbers go into the seeds, so they must not change.
 _SETUP, _ORDER, _EPOCH, _TEST = range(4)
 
 
@@ -46,10 +47,10 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     clip = read_clip_limit(cfg.trainer.get("clip_per_sample"))
 
     # A data target that splits at random must give every trial the same validation and test sets.
-    seed_setup(0)
+    _seed_setup(0)
     data = build_data(cfg)
     criterion = build_criterion(data.training)
-    seed_setup(seed)
+    _seed_setup(seed)
     model = build_model(cfg, data, context.device)
     optimizer = build_optimizer(cfg, model)
     metrics: dict[str, float] = {}
@@ -57,12 +58,14 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     best = None
     if context.checkpoint:
         metrics, best = checkpoint.load(context.checkpoint, model, optimizer)
-        best = None if context.scores_anew else best
-    replica = parallel.replicate(model, data.training.batch(torch.tensor([0, 0]))[0], context)
+        if context.scores_anew:
+            best = None
+    example, _ = data.training.batch(torch.tensor([0, 0]))
+    replica = parallel.replicate(model, example, context)
 
     for epoch in range(context.step, epochs):
-        seed_epoch(seed, epoch, context.rank)
-        batches = sample_order(seed, epoch, len(data.training)).split(batch_size)
+        _seed_epoch(seed, epoch, context.rank)
+        batches = _sample_order(seed, epoch, len(data.training)).split(batch_size)
         train_loss = fit(replica, optimizer, criterion, data.training, batches, clip, context)
         measured = evaluate(model, criterion, data.validation, batch_size, context)
         metrics = {"train_loss": train_loss, **_prefixed("val", measured)}
@@ -97,7 +100,7 @@ def _test(
     if best is not None:
         model.load_state_dict(best.model)
         heading = f"test of the best epoch, {best.epoch}"
-    seed_test(context.rank)
+    _seed_test(context.rank)
     metrics = _prefixed("test", evaluate(model, criterion, samples, batch_size, context))
     _log(heading, metrics, context)
     hetero.report(metrics, final=True)
@@ -113,27 +116,27 @@ def _log(heading: str, metrics: dict[str, float], context: hetero.Context) -> No
         log.info("%s  %s", heading, values)
 
 
-def seed_setup(seed: int) -> None:
+def _seed_setup(seed: int) -> None:
     """Seed the global generators alike on all ranks."""
-    _seed_globals(_derive(seed, _SETUP))
+    _seed_globals(_derive_seed(seed, _SETUP))
 
 
-def seed_epoch(seed: int, epoch: int, rank: int) -> None:
+def _seed_epoch(seed: int, epoch: int, rank: int) -> None:
     """Seed dropout and augmentation, differently on each rank."""
-    _seed_globals(_derive(seed, _EPOCH, epoch, rank))
+    _seed_globals(_derive_seed(seed, _EPOCH, epoch, rank))
 
 
-def seed_test(rank: int) -> None:
+def _seed_test(rank: int) -> None:
     """Seed a test set's random transforms alike in all trials."""
-    _seed_globals(_derive(0, _TEST, rank))
+    _seed_globals(_derive_seed(0, _TEST, rank))
 
 
-def sample_order(seed: int, epoch: int, size: int) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(_derive(seed, _ORDER, epoch))
+def _sample_order(seed: int, epoch: int, size: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(_derive_seed(seed, _ORDER, epoch))
     return torch.randperm(size, generator=generator)
 
 
-def _derive(seed: int, *purpose: int) -> int:
+def _derive_seed(seed: int, *purpose: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1)[0])
 
 

@@ -13,6 +13,7 @@ import hetero
 
 @contextmanager
 def process_group(context: hetero.Context) -> Iterator[None]:
+    """Join the other workers for the length of the block, unless the script has done so."""
     if context.world_size == 1 or dist.is_initialized():
         yield
         return
@@ -55,6 +56,7 @@ def shard(indices: torch.Tensor, context: hetero.Context) -> torch.Tensor:
 
 
 def total(values: torch.Tensor, context: hetero.Context) -> list[float]:
+    """The sum of `values` over the ranks."""
     if context.world_size > 1:
         dist.all_reduce(values)
     return values.tolist()

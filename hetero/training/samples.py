@@ -41,7 +41,9 @@ class Samples:
             inputs, labels = zip(*(self._dataset[i] for i in indices.tolist()), strict=True)
             x = self._stack(inputs, "x")
             y = self._stack(labels, "y")
-        return x.float() if x.is_floating_point() else x, self._checked(y)
+        if x.is_floating_point():
+            x = x.float()
+        return x, self._checked(y)
 
     def all_y(self) -> torch.Tensor:
         if self._sliceable:

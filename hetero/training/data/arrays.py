@@ -10,6 +10,8 @@ from hetero.training.errors import ExperimentError, whole_number
 
 
 class Labelled(NamedTuple):
+    """Samples and their labels or targets, with a row for each."""
+
     x: np.ndarray
     y: np.ndarray
 
@@ -48,14 +50,15 @@ def hold_out(
     # RandomState, because NumPy promises that its stream will never change.
     generator = np.random.RandomState(whole_number("data.split_seed", seed, 0))
     strata = np.zeros(len(data.y)) if regression else data.y
-    validation, test = np.zeros((2, len(strata)), dtype=bool)
+    validation = np.zeros(len(strata), dtype=bool)
+    test = np.zeros(len(strata), dtype=bool)
     for label in np.unique(strata):
         members = generator.permutation(np.flatnonzero(strata == label))
         size = len(members)
-        first = _count(validation_fraction, size, most=size - 1)
-        last = _count(test_fraction, size, most=size - 1 - first)
-        validation[members[:first]] = True
-        test[members[size - last :]] = True
+        n_validation = _count(validation_fraction, size, most=size - 1)
+        n_test = _count(test_fraction, size, most=size - 1 - n_validation)
+        validation[members[:n_validation]] = True
+        test[members[size - n_test :]] = True
     return _rows(data, ~(validation | test)), _rows(data, validation), _rows(data, test)
 
 
@@ -64,12 +67,13 @@ def standardized(training: Labelled, *held_out: Labelled) -> tuple[Labelled, ...
     axes = (0, *range(2, training.x.ndim))
     mean = training.x.mean(axes, dtype=np.float64, keepdims=True)
     spread = training.x.std(axes, dtype=np.float64, keepdims=True)
-    spread[training.x.min(axes, keepdims=True) == training.x.max(axes, keepdims=True)] = 1
+    is_constant = training.x.min(axes, keepdims=True) == training.x.max(axes, keepdims=True)
+    spread[is_constant] = 1
     return tuple(Labelled((part.x - mean) / spread, part.y) for part in (training, *held_out))
 
 
 def as_datasets(*parts: Labelled, regression: bool = False) -> tuple[TensorDataset, ...]:
-    """The training set comes first. Class labels are numbered from 0, in sorted order."""
+    """The parts as tensors, the training set first. Classes are numbered from 0, in sorted order."""
     targets = [part.y.astype(np.float64) for part in parts] if regression else _numbered(*parts)
     inputs = [np.ascontiguousarray(part.x, dtype=np.float32) for part in parts]
     return tuple(
@@ -92,7 +96,10 @@ def _numbered(training: Labelled, validation: Labelled, *test: Labelled) -> list
 
 
 def _count(fraction: float, size: int, most: int) -> int:
-    return min(max(1, round(fraction * size)), most) if fraction else 0
+    """How many of `size` samples to hold out: at least one for a fraction above 0, up to `most`."""
+    if not fraction:
+        return 0
+    return min(max(1, round(fraction * size)), most)
 
 
 def _rows(data: Labelled, chosen: np.ndarray) -> Labelled:

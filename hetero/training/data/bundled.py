@@ -19,6 +19,7 @@ def load_bundled(
     test_fraction: float = 0,
     regression: bool = False,
 ) -> tuple[TensorDataset, ...]:
+    """The standardised sets of one of scikit-learn's small tables."""
     if name not in IS_REGRESSION:
         raise ExperimentError(
             f"data.name is {name!r}; it must be one of {', '.join(IS_REGRESSION)}."
@@ -42,6 +43,7 @@ def load_bundled(
 def load_digits(
     validation_fraction: float = 0.2, split_seed: int = 0, test_fraction: float = 0
 ) -> tuple[TensorDataset, ...]:
+    """The standardised sets of the 8x8 handwritten digits (E. Alpaydin, UCI repository, 1998)."""
     pixels, labels = read_digits()
     images = Labelled(pixels.reshape(-1, 1, 8, 8), labels)
     parts = split(images, validation_fraction, split_seed, test_fraction)

@@ -34,7 +34,7 @@ def load_csv(
     encoding: str = "utf-8",
     skip_rows: int = 0,
 ) -> tuple[TensorDataset, ...]:
-    """conf/data/csv.yaml explains the arguments."""
+    """The sets that predict `target` from the other columns. conf/data/csv.yaml has the rest."""
     # Imported here, so that trials on other data don't wait for pandas.
     from hetero.training.data.table import encode, read_features, read_table, read_target
 
@@ -48,7 +48,8 @@ def load_csv(
 
     rows = Labelled(np.arange(len(y)), y)
     parts = split(rows, validation_fraction, split_seed, test_fraction, bool(regression))
-    x = encode(table, inputs, parts[0].x, standardize)
+    training_rows = parts[0].x
+    x = encode(table, inputs, training_rows, standardize)
     kind = "a quantity" if regression else f"{len(np.unique(y))} classes"
     log.info("%s: %d rows; %s (%s) from %s", file.name, len(y), target, kind, ", ".join(inputs))
     encoded = (Labelled(x[part.x], part.y) for part in parts)

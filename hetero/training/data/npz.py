@@ -72,7 +72,9 @@ class _Archive:
             raise self.error(f"{x_name} has {len(x)} samples but {y_name} has {len(y)} labels")
         if x.dtype.kind not in "biuf":
             raise self.error(f"{x_name} has dtype {x.dtype}; it must hold real numbers")
-        return Labelled(x[:, None] if x.ndim == 1 else x, self._labels(y, y_name))
+        if x.ndim == 1:
+            x = x[:, None]
+        return Labelled(x, self._labels(y, y_name))
 
     def _read(self, name: str) -> np.ndarray:
         if not self.has(name):
@@ -136,8 +138,10 @@ def _read_parts(
     data = archive.labelled("x", "y")
     validation = _own_part(archive, "val", data)
     test = _own_part(archive, "test", data) if test_fraction else None
-    if validation and (test or not test_fraction):
-        return (data, validation, test) if test else (data, validation)
+    if validation and test:
+        return data, validation, test
+    if validation and not test_fraction:
+        return data, validation
     training, held_for_validation, held_for_test = hold_out(
         data,
         0 if validation else read_validation_fraction(validation_fraction),
@@ -149,12 +153,15 @@ def _read_parts(
     test = test or held_for_test
     if not len(validation.y):
         raise archive.error("no label occurs twice, so none can be held out for validation")
-    if test_fraction and not len(test.y):
+    if not test_fraction:
+        return training, validation
+    if not len(test.y):
         raise archive.error("no label occurs often enough to be held out for the test")
-    return (training, validation, test) if test_fraction else (training, validation)
+    return training, validation, test
 
 
 def _own_part(archive: _Archive, suffix: str, training: Labelled) -> Labelled | None:
+    """The held-out set that the file has under `x_SUFFIX` and `y_SUFFIX`, if it has one."""
     x_name = f"x_{suffix}"
     y_name = f"y_{suffix}"
     if not archive.has(x_name) and not archive.has(y_name):
@@ -171,6 +178,7 @@ def _own_part(archive: _Archive, suffix: str, training: Labelled) -> Labelled | 
 
 
 def _channels_first(data: Labelled, channels: str) -> Labelled:
+    """Images as (channels, height, width). Other samples stay as they are."""
     x = data.x
     if x.ndim == 3:
         return Labelled(x[:, None], data.y)

@@ -42,7 +42,10 @@ PLAIN_NUMBERS = (
 
 @dataclass(frozen=True)
 class CsvTable:
-    """`cells` has "" where a value is missing. Its index counts the rows below the header."""
+    """A file's cells as text, under named columns.
+
+    `cells` has "" where a value is missing. Its index counts the rows below the header.
+    """
 
     path: Path
     cells: pd.DataFrame
@@ -53,13 +56,14 @@ class CsvTable:
         return ExperimentError(f"{self.path}: {problem}.")
 
     def cell_error(self, name: str, wrong: pd.Series, problem: str) -> ExperimentError:
-        """Names the first cell of the column that is `wrong`."""
+        """An error that names the first cell of the column that is `wrong`."""
         row = wrong.idxmax()
         value = repr(self.cells.at[row, name]) if self.cells.at[row, name] else "no value"
         others = f" (and {wrong.sum() - 1} more like it)" if wrong.sum() > 1 else ""
         return self.error(f"the column {name!r} has {value} in data row {row}{others}. {problem}")
 
     def column_name(self, key: str, value: Any) -> str:
+        """The column that the config's `key` means by `value`. Case counts only between two."""
         name = unicodedata.normalize("NFC", str(value)).strip()
         alike = [each for each in self.cells if each.casefold() == name.casefold()]
         if len(alike) == 1:
@@ -79,13 +83,15 @@ class CsvTable:
     def numbers(self, name: str) -> pd.Series:
         """The column's values, with NaN for each cell that is not a finite number."""
         text = self.cells[name].str.replace("\N{MINUS SIGN}", "-")
-        if self.decimal is None and (unclear := text.str.fullmatch(GROUPED_BY_POINTS)).any():
-            raise self.cell_error(
-                name,
-                unclear,
-                "If the point marks decimals, add data.decimal=. to the command. If it divides "
-                "thousands, save the numbers without it",
-            )
+        if self.decimal is None:
+            unclear = text.str.fullmatch(GROUPED_BY_POINTS)
+            if unclear.any():
+                raise self.cell_error(
+                    name,
+                    unclear,
+                    "If the point marks decimals, add data.decimal=. to the command. If it divides "
+                    "thousands, save the numbers without it",
+                )
         if self.decimal == ",":
             # The swap leaves a point, which may divide thousands, unreadable.
             text = text.str.translate(str.maketrans(",.", ".,"))
@@ -101,6 +107,7 @@ def read_table(
     skip_rows: int,
     missing: Any,
 ) -> CsvTable:
+    """Read the file. A `separator` or `decimal` of None is worked out from its content."""
     if decimal not in (".", ",", None):
         raise ExperimentError(f"data.decimal is {decimal!r}; it must be '.', ',' or null.")
     read = partial(_read_cells, path, encoding, whole_number("data.skip_rows", skip_rows, 0))
@@ -119,10 +126,12 @@ def read_table(
             f"{path}: two columns are named {names[names.duplicated()][0]!r}. "
             "The first row must give each column a name of its own."
         )
-    body = cells.iloc[1:].set_axis(names, axis=1).set_axis(cells.index[1:] - cells.index[0])
+    row_numbers = cells.index[1:] - cells.index[0]
+    body = cells.iloc[1:].set_axis(names, axis=1).set_axis(row_numbers)
     if decimal is None and (separator == "," or _has_decimal_points(body)):
         decimal = "."
-    return CsvTable(path, body.mask(body.isin(list(map(str, _as_list(missing)))), ""), decimal)
+    missing_words = [str(word) for word in _as_list(missing)]
+    return CsvTable(path, body.mask(body.isin(missing_words), ""), decimal)
 
 
 def _has_decimal_points(cells: pd.DataFrame) -> bool:
@@ -136,7 +145,8 @@ def _has_decimal_points(cells: pd.DataFrame) -> bool:
 def _read_cells(
     path: Path, encoding: str, skip_rows: int, separator: str, rows: int | None = None
 ) -> pd.DataFrame:
-    separator = "\t" if separator == "tab" else separator
+    if separator == "tab":
+        separator = "\t"
     if not isinstance(separator, str) or len(separator) != 1:
         raise ExperimentError(f"data.separator is {separator!r}; it must be one character, or tab.")
     try:
@@ -165,7 +175,7 @@ def _read_cells(
 
 
 def _as_list(values: Any) -> list[Any]:
-    """One value stands for a list of it, as in `data.drop=id`."""
+    """`values` as a list. One value stands for a list of it, as in `data.drop=id`."""
     if values is None:
         return []
     return list(values) if isinstance(values, list | tuple) else [values]
@@ -269,7 +279,9 @@ def encode(
 
 def _scaled(block: np.ndarray, training_rows: np.ndarray) -> np.ndarray:
     no_labels = np.empty(0)
-    return standardized(Labelled(block[training_rows], no_labels), Labelled(block, no_labels))[1].x
+    training = Labelled(block[training_rows], no_labels)
+    _, whole = standardized(training, Labelled(block, no_labels))
+    return whole.x
 
 
 def _read_numbers(table: CsvTable, name: str) -> pd.Series:
@@ -286,7 +298,7 @@ def _read_numbers(table: CsvTable, name: str) -> pd.Series:
 
 
 def _is_constant(text: pd.Series) -> bool:
-    """An empty column is more likely a fault of the export, so it doesn't count."""
+    """Whether all rows have one value. An empty column is more likely a fault of the export."""
     return text.nunique() == 1 and text.iloc[0] != ""
 
 
@@ -299,6 +311,7 @@ def _warn_of_lone_categories(table: CsvTable, name: str) -> None:
 
 
 def _identifies_rows(name: str, column: pd.Series) -> bool:
+    """Whether the column looks like an id, by its name or by its values."""
     if ID_NAME.search(name):
         return True
     if column.dtype != np.float64:
@@ -309,7 +322,7 @@ def _identifies_rows(name: str, column: pd.Series) -> bool:
 
 
 def _check_spelling(table: CsvTable, name: str) -> None:
-    """Two spellings of one word would be two classes or categories."""
+    """Refuse two spellings of one word, which would be two classes or categories."""
     seen: dict[str, str] = {}
     for value in table.cells[name].unique():
         words = unicodedata.normalize("NFKC", value).casefold().split()
@@ -324,7 +337,7 @@ def _check_spelling(table: CsvTable, name: str) -> None:
 
 
 def _check_no_total(table: CsvTable, name: str, numbers: pd.Series) -> None:
-    """A spreadsheet's row of totals would be one sample that outweighs all others."""
+    """Refuse a spreadsheet's row of totals, which would be one sample that outweighs all others."""
     last = numbers.iloc[-1]
     others = numbers.iloc[:-1]
     if last > others.max() and np.isclose(last, others.sum(), rtol=1e-3):

@@ -34,6 +34,7 @@ class CNN(nn.Module):
             )
         channels = whole_number("model.channels", channels, 1)
         hidden = whole_number("model.hidden", hidden, 1)
+        # Axes that a sample lacks get the length 1.
         self.image_shape = (1, 1, 1, *input_shape)[-3:]
         depth, height, width = self.image_shape
         self.layers = nn.Sequential()

@@ -71,7 +71,8 @@ def _convolutional(shape: Sequence[int], blocks: int, channels: int) -> tuple[nn
     depth, height, width = shape
     layers = nn.Sequential(nn.Conv2d(depth, channels, 3, padding=1))
     for _ in range(blocks):
-        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        first = nn.Conv2d(channels, channels, 3, padding=1)
+        second = nn.Conv2d(channels, channels, 3, padding=1)
         layers.append(_Block(nn.GroupNorm(1, channels), first, second))
     # Not adaptive pooling, whose gradient on a GPU differs from run to run.
     rows = math.ceil(height / POOLED_SIDE)
