@@ -1,1 +1,4 @@
-"""Lightning, Ray Train and per-sample gradients. Each module imports its own library."""
+"""Callbacks for Lightning, Transformers and Ray Train, and per-sample gradients.
+
+Each module imports its own library.
+"""

@@ -68,12 +68,13 @@ def per_sample_gradients(
     # keeps it away from the hooks through which DDP waits for a backward pass.
     with torch.no_grad():
         try:
-            if 0 < count <= (chunk_size or count):
+            if count and (chunk_size is None or count <= chunk_size):
                 result = _separate(gradients_of(slice(None)))
             else:
+                # An input has the samples' axis already.
+                leading = (count,) if wrt == "parameters" else ()
                 result = {
-                    key: like.new_empty((count, *like.shape) if wrt == "parameters" else like.shape)
-                    for key, like in varied.items()
+                    key: like.new_empty((*leading, *like.shape)) for key, like in varied.items()
                 }
                 for rows in _chunks(count, chunk_size or 1):
                     for key, part in gradients_of(rows).items():
@@ -89,7 +90,9 @@ def per_sample_gradients(
         return result
     if isinstance(inputs, Mapping):
         return {key: result.get(key) for key in arguments}
-    return result[0] if isinstance(inputs, Tensor) else tuple(map(result.get, arguments))
+    if isinstance(inputs, Tensor):
+        return result[0]
+    return tuple(result.get(key) for key in arguments)
 
 
 _NOTHING_VARIES = {
@@ -113,7 +116,8 @@ class _SampleLoss:
 
     def of_parameters(self, varied: _Tensors, sample: _Tensors, targets: list[Tensor]) -> Tensor:
         batch = {key: tensor.unsqueeze(0) for key, tensor in sample.items()}
-        args, kwargs = ((), batch) if self.by_keyword else (tuple(batch.values()), {})
+        args = () if self.by_keyword else tuple(batch.values())
+        kwargs = batch if self.by_keyword else {}
         module = _unwrapped(self.model)
         state = self._state(varied)
         output = functional_call(module, state, args, kwargs, tie_weights=False)
@@ -146,8 +150,9 @@ class _SampleLoss:
 def _unwrapped(model: nn.Module) -> nn.Module:
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return _unwrapped(model.module)
-    # What torch.compile returns.
-    return _unwrapped(model.get_submodule("_orig_mod")) if "_orig_mod" in model._modules else model
+    if "_orig_mod" in model._modules:  # what torch.compile returns
+        return _unwrapped(model.get_submodule("_orig_mod"))
+    return model
 
 
 def _arguments(inputs: Any) -> _Tensors:
@@ -177,22 +182,25 @@ def _chunks(count: int, size: int) -> Iterator[slice]:
 
 
 def _separate(gradients: _Tensors) -> _Tensors:
-    """Gradients that are equal by construction share memory, and callers clip them in place."""
+    """Give each gradient its own memory: equal ones share it, and callers clip them in place."""
     seen = set()
     for key, tensor in gradients.items():
         memory = tensor.untyped_storage().data_ptr()
-        gradients[key] = tensor.clone() if memory in seen or 0 in tensor.stride() else tensor
+        if memory in seen or 0 in tensor.stride():
+            gradients[key] = tensor.clone()
         seen.add(memory)
     return gradients
 
 
 def _check_layers(module: nn.Module) -> None:
     for name, layer in module.named_modules():
-        if reason := _obstacle(layer):
+        reason = _obstacle(layer)
+        if reason:
             raise ValueError(f"No per-sample gradients through {_label(name, layer)}: {reason}")
 
 
 def _obstacle(layer: nn.Module) -> str | None:
+    """Why the layer has no per-sample gradients, if it has none."""
     if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None):
         frozen = ", or call .eval() on it" if layer.running_mean is not None else ""
         return (

@@ -44,6 +44,7 @@ class Report(UserCallback):
 
 
 def _serve(listener: Listener, total: int | None) -> None:
+    """Report what the controller sends, and tell it whether the trial is to stop."""
     while True:
         with contextlib.suppress(OSError, EOFError), listener.accept() as controller:
             metrics, checkpoint = controller.recv()
@@ -55,6 +56,8 @@ def _serve(listener: Listener, total: int | None) -> None:
 
 
 def _report(metrics: dict[str, Any], checkpoint: Checkpoint | None, total: int | None) -> bool:
+    """Pass one report on, and return whether the sweep has stopped the trial."""
+
     def save(folder: Path) -> None:
         assert checkpoint
         checkpoint.to_directory(str(folder))

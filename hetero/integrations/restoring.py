@@ -1,4 +1,7 @@
-"""What the Lightning and the Transformers callback both do when a trial goes on."""
+"""What the Lightning and the Transformers callback both do when a trial goes on from a checkpoint.
+
+They restore the random generators, and give the optimiser the numbers that the config has now.
+"""
 
 import random
 from collections.abc import Collection, Iterable, Sequence
@@ -18,6 +21,7 @@ RandomStates = dict[str, Any]
 
 
 def remark(text: str) -> None:
+    """Have the sweep show `text` to the user. Outside a trial it does nothing."""
     trial = listener()
     if trial:
         trial.remark(text)
@@ -34,7 +38,10 @@ def best_is_void(reported: Collection[str]) -> bool:
 
 
 def optimizer_settings(optimizer: Any) -> OptimizerSettings:
-    """Before any checkpoint is loaded. A schedule may have set `lr` to its warm-up's first."""
+    """The numbers of each parameter group. Call it before any checkpoint is loaded.
+
+    A schedule may have set `lr` to its warm-up's first, so `initial_lr` goes before it.
+    """
     found = []
     for group in optimizer.param_groups:
         numbers = {name: value for name, value in group.items() if _is_numeric(value)}
@@ -46,24 +53,28 @@ def optimizer_settings(optimizer: Any) -> OptimizerSettings:
 def follow_config(
     optimizer: Any, schedulers: Iterable[Any], then: OptimizerSettings, now: OptimizerSettings
 ) -> None:
-    """After the checkpoint has put its own numbers back, of which PBT may have changed some.
+    """Apply the settings that have changed since the checkpoint, as PBT changes them.
 
-    A new learning rate scales the schedule, which goes on from where it was.
+    Call it after the checkpoint has put its own numbers back. A new learning rate scales the
+    schedule, which goes on from where it was.
     """
     ratios = [1.0] * len(optimizer.param_groups)
     for index, (group, old, new) in enumerate(zip(optimizer.param_groups, then, now, strict=False)):
-        for name in (name for name in new if new[name] != old.get(name)):
+        changed = [name for name in new if new[name] != old.get(name)]
+        for name in changed:
             if name == "lr" and old["lr"]:
                 ratios[index] = new["lr"] / old["lr"]
                 scaled = ("lr", "initial_lr", "max_lr", "min_lr")
                 group.update({key: group[key] * ratios[index] for key in scaled if key in group})
             else:
                 group[name] = new[name]
-    for scheduler in schedulers if set(ratios) != {1.0} else ():
-        _scale(scheduler, ratios)
+    if any(ratio != 1.0 for ratio in ratios):
+        for scheduler in schedulers:
+            _scale(scheduler, ratios)
 
 
 def _scale(scheduler: Any, ratios: Sequence[float]) -> None:
+    """Multiply a schedule's rates, and those of the schedules inside it, by each group's ratio."""
     for name in vars(scheduler).keys() & {"base_lrs", "max_lrs", "_last_lr"}:
         rates = getattr(scheduler, name)
         setattr(scheduler, name, [rate * ratio for rate, ratio in zip(rates, ratios, strict=False)])
@@ -72,15 +83,13 @@ def _scale(scheduler: Any, ratios: Sequence[float]) -> None:
 
 
 def _is_numeric(value: object) -> bool:
-    return (
-        all(map(_is_numeric, value))
-        if isinstance(value, tuple | list) and value
-        else type(value) in (int, float)
-    )
+    if isinstance(value, tuple | list) and value:
+        return all(map(_is_numeric, value))
+    return type(value) in (int, float)
 
 
 def random_states(own: Sequence[torch.Generator] = ()) -> RandomStates:
-    """`own` are generators beside the global ones."""
+    """The states of the global random generators, and of those in `own`."""
     return {
         "python": random.getstate(),
         "numpy": numpy.random.get_state(),

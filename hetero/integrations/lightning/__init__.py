@@ -15,17 +15,20 @@ from hetero.worker.reporting import listener
 __all__ = ["Report"]
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-_COPIES = (
+_TRAIN_APART = (
     "A trial has {} workers, but its Lightning trainer has a world size of {}, so they train "
     "apart. Use strategy=ddp and devices: ${{hetero:local_world_size}}, or lower resources.workers."
 )
 
 
 def _callback_classes() -> tuple[type, ...]:
-    """Lightning ships as two packages with separate classes, and each is slow to import."""
-    names = [name for name in _PACKAGES if name in sys.modules] or [
-        name for name in _PACKAGES if importlib.util.find_spec(name.partition(".")[0])
-    ]
+    """The `Callback` of each Lightning package that is imported, or else of each that is installed.
+
+    Lightning ships as two packages with separate classes, and each is slow to import.
+    """
+    names = [name for name in _PACKAGES if name in sys.modules]
+    if not names:
+        names = [name for name in _PACKAGES if importlib.util.find_spec(name.partition(".")[0])]
     if not names:
         raise ModuleNotFoundError(
             "hetero.integrations.lightning needs Lightning: pip install 'hetero[lightning]'"
@@ -63,9 +66,11 @@ class Report(_Callback):
         context = hetero.get_context()
         self._sigterm = signal.getsignal(signal.SIGTERM)
         if trainer.world_size < context.world_size:
-            remark(_COPIES.format(context.world_size, trainer.world_size))
+            remark(_TRAIN_APART.format(context.world_size, trainer.world_size))
         steps = self._fit.steps if self._fit and self._fitted else context.step
-        self._fit = FitHooks(self, trainer, steps, None if self._fitted else context.checkpoint)
+        # Only the script's first `fit` resumes.
+        checkpoint = None if self._fitted else context.checkpoint
+        self._fit = FitHooks(self, trainer, steps, checkpoint)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if self._fit:

@@ -22,6 +22,7 @@ _KEY = "hetero"
 
 
 def scalars(trainer: Any) -> dict[str, Any]:
+    """The single numbers among what the module has logged."""
     return {
         name: value
         for name, value in trainer.callback_metrics.items()
@@ -30,6 +31,8 @@ def scalars(trainer: Any) -> dict[str, Any]:
 
 
 class FitHooks:
+    """Follows one call of `fit`: reports its steps, saves its checkpoints and resumes it."""
+
     def __init__(self, callback: Any, trainer: Any, steps: int, checkpoint: Path | None) -> None:
         self.steps = steps
         self.has_validated = False
@@ -41,9 +44,8 @@ class FitHooks:
         self._shared: dict[str, Any] | None = None
         self._ranks = _read_ranks(checkpoint) if checkpoint else []
         own = self._ranks[trainer.global_rank % len(self._ranks)] if self._ranks else {}
-        self._batches = EpochResumer(
-            trainer, BatchPosition(**own["batches"]) if "batches" in own else None
-        )
+        reached = BatchPosition(**own["batches"]) if "batches" in own else None
+        self._batches = EpochResumer(trainer, reached)
         self._logged = own.get("logged", {})
         self._settings: list[restoring.OptimizerSettings] = []
         loop = trainer.fit_loop
@@ -58,12 +60,19 @@ class FitHooks:
             connector.resume_start = partial(_load_instead, connector, checkpoint / _FILE)
 
     def add_to(self, checkpoint: dict[str, Any]) -> None:
-        """Not to the script's own checkpoints, from which it may train on after an early stop."""
+        """Add the callback's own state to a checkpoint that the sweep has asked for.
+
+        Not to the script's own checkpoints, from which it may train on after an early stop.
+        """
         if self._saving:
-            own = {"metrics": scalars(self._trainer), "should_stop": self._trainer.should_stop}
-            checkpoint[_KEY] = {**own, "settings": self._settings}
+            checkpoint[_KEY] = {
+                "metrics": scalars(self._trainer),
+                "should_stop": self._trainer.should_stop,
+                "settings": self._settings,
+            }
 
     def take_from(self, checkpoint: dict[str, Any]) -> None:
+        """Read what `add_to` has added, before Lightning loads the rest."""
         if _KEY in checkpoint:
             self._shared = checkpoint[_KEY]
             self._trainer.should_stop = checkpoint[_KEY]["should_stop"]
@@ -74,10 +83,14 @@ class FitHooks:
                 )
 
     def restore_metrics(self) -> None:
-        self._trainer.callback_metrics.update(self._shared["metrics"] if self._shared else {})
+        if self._shared:
+            self._trainer.callback_metrics.update(self._shared["metrics"])
 
     def end(self) -> None:
-        """From the last step's checkpoint nothing trains, yet the script may read its metrics."""
+        """Restore what is still pending.
+
+        From the last step's checkpoint nothing trains, yet the script may read its metrics.
+        """
         self.restore_metrics()
         self._restore_own_state()
         self._shared = None
@@ -102,10 +115,11 @@ class FitHooks:
             if self._batches.is_resuming:
                 # Its hooks run again, since this process hasn't had them. They count it again too.
                 for progress in (loop.epoch_progress.total, loop.epoch_progress.current):
-                    progress.ready, progress.started = progress.processed, progress.processed
+                    progress.ready = progress.processed
+                    progress.started = progress.processed
             else:
                 self._restore_own_state()
-            self._shared = self._shared if self._batches.is_resuming else None
+                self._shared = None
         type(loop).on_advance_start(loop)
 
     def _reset_epoch(self) -> None:
@@ -120,7 +134,10 @@ class FitHooks:
             self._shared = None
 
     def _restore_own_state(self) -> None:
-        """After the script's own hooks, which often reset its metrics."""
+        """Restore the metrics' states and this rank's generators, once.
+
+        It comes after the script's own hooks, which often reset its metrics.
+        """
         ranks = self._ranks
         trainer = self._trainer
         self._ranks = []
@@ -139,14 +156,15 @@ class FitHooks:
         # After an epoch's last batch, the step waits for the epoch's hooks and schedulers.
         if self._callback.every == "validation" and self.has_validated and not loop.done:
             # Gradients that wait for their update are in no checkpoint.
-            self._report(None if loop._should_accumulate() else partial(self._save, True))
+            save = None if loop._should_accumulate() else partial(self._save, mid_epoch=True)
+            self._report(save)
 
     def _end_epoch(self) -> None:
         loop = self._trainer.fit_loop
         self._logged = {}
         type(loop).on_advance_end(loop)
         if self._callback.every == "epoch" or self.has_validated:
-            self._report(partial(self._save, False), at_epoch_end=True)
+            self._report(partial(self._save, mid_epoch=False), at_epoch_end=True)
 
     def _report(self, save: Any, at_epoch_end: bool = False) -> None:
         trainer = self._trainer
@@ -163,7 +181,7 @@ class FitHooks:
         values = {name: value.item() for name, value in scalars(trainer).items()}
         hetero.report(values, save=save, total=total, collective=True)
 
-    def _save(self, mid_epoch: bool, folder: Path) -> None:
+    def _save(self, folder: Path, mid_epoch: bool) -> None:
         trainer = self._trainer
         own: dict[str, Any] = {
             "generators": restoring.random_states(loader_generators(trainer)),
@@ -182,7 +200,7 @@ class FitHooks:
 
 
 def _read_ranks(checkpoint: Path) -> list[dict[str, Any]]:
-    """Empty for a checkpoint of the first release."""
+    """What each rank has saved. Empty for a checkpoint of format 1, which has no such files."""
     count = len(list(checkpoint.glob("rank*.pickle")))
     return [pickle.loads((checkpoint / f"rank{n}.pickle").read_bytes()) for n in range(count)]
 
@@ -196,12 +214,17 @@ def _load_instead(connector: Any, path: Path, *_: Any, **__: Any) -> None:
             "write it. With that callback, don't pass save= to hetero.report yourself."
         )
     # The trial wrote this file itself, and its hyperparameters may be objects of any class.
-    takes_option = "weights_only" in inspect.signature(connector.resume_start).parameters
-    connector.resume_start(path, **({"weights_only": False} if takes_option else {}))
+    if "weights_only" in inspect.signature(connector.resume_start).parameters:
+        connector.resume_start(path, weights_only=False)
+    else:
+        connector.resume_start(path)
 
 
 def _forget_restart(loop: Any) -> None:
-    """Its own way begins the loader anew, and with `max_steps` is taken for any checkpoint."""
+    """Keep Lightning from restarting the epoch in its own way.
+
+    That way begins the loader anew, and with `max_steps` is taken for any checkpoint.
+    """
     for part in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
         # This also makes it draw the batches anew, after the sampler has been told the epoch.
         part._restarting = part._loaded_from_state_dict = part._resuming_from_checkpoint = False
@@ -209,6 +232,8 @@ def _forget_restart(loop: Any) -> None:
 
 
 class BatchPosition(NamedTuple):
+    """How far an epoch has got: `done` batches `of` so many. Checkpoints hold the fields' names."""
+
     done: int
     of: float
     # As they were when the epoch's iterator was made, and before its first batch. A loader
@@ -220,6 +245,7 @@ class BatchPosition(NamedTuple):
 
 
 def loader_generators(trainer: Any) -> list[torch.Generator]:
+    """The random generators of the training loaders and of their samplers."""
     combined = trainer.fit_loop._combined_loader
     loaders = () if combined is None else combined.flattened
     owners = [owner for each in loaders for owner in (each, getattr(each, "sampler", None))]
@@ -228,6 +254,8 @@ def loader_generators(trainer: Any) -> list[torch.Generator]:
 
 
 class EpochResumer:
+    """Notes where an epoch is, and takes a restarted one back to the batch that it had reached."""
+
     def __init__(self, trainer: Any, reached: BatchPosition | None) -> None:
         self._trainer = trainer
         self._reached = reached
@@ -247,7 +275,7 @@ class EpochResumer:
         return BatchPosition(done, of, self._at_iterator, self._at_first_batch, ahead)
 
     def begin(self, fetcher: Any) -> None:
-        """In place of the epoch loop's `on_run_start`."""
+        """Start the epoch's batches, in place of the epoch loop's `on_run_start`."""
         trainer = self._trainer
         reached = self._reached
         loop = trainer.fit_loop.epoch_loop
@@ -270,7 +298,10 @@ class EpochResumer:
         self._reached = None
 
     def _skip(self, fetcher: Any, reached: BatchPosition) -> None:
-        """With another number of batches, as on more workers, the same part of the epoch."""
+        """Pass over the batches that were done.
+
+        With another number of batches, as on more workers, that is the same part of the epoch.
+        """
         trainer = self._trainer
         count = reached.done
         now = trainer.num_training_batches
@@ -292,10 +323,12 @@ class EpochResumer:
         )
 
     def _mark_random_states(self, earlier: restoring.RandomStates | None) -> restoring.RandomStates:
+        """The generators' states at this point, after any `earlier` ones have been restored."""
         own = loader_generators(self._trainer)
         if earlier:
             restoring.restore_random_states(earlier, own)
-        return earlier or restoring.random_states(own)
+            return earlier
+        return restoring.random_states(own)
 
     def _loaders_keep_their_place(self) -> bool:
         loaders = self._trainer.fit_loop._combined_loader.flattened
@@ -303,7 +336,7 @@ class EpochResumer:
 
 
 def validations_left(trainer: Any, at_epoch_end: bool) -> int | None:
-    """None where that isn't known, as for an interval of time."""
+    """How many validations `fit` has yet to make. None if unknown, as for an interval of time."""
     if trainer.should_stop and trainer.fit_loop._can_stop_early:
         return 0
     loop = trainer.fit_loop.epoch_loop
@@ -320,11 +353,13 @@ def validations_left(trainer: Any, at_epoch_end: bool) -> int | None:
     first = trainer.current_epoch
     whole, rest = divmod(done + int(left), per_epoch)
     validating = (first + whole) // every - first // every
-    in_the_last = rest // interval * ((first + whole + 1) % every == 0)
+    last_epoch_validates = (first + whole + 1) % every == 0
+    in_the_last = rest // interval if last_epoch_validates else 0
     return int(validating * (per_epoch // interval) + in_the_last - done // interval)
 
 
 def _batches_left(trainer: Any, done: int) -> float:
+    """How many batches remain under `max_epochs` and `max_steps`, with `done` in this epoch."""
     per_epoch = trainer.num_training_batches
     accumulated = trainer.accumulate_grad_batches
     limits = [math.inf]
@@ -338,5 +373,7 @@ def _batches_left(trainer: Any, done: int) -> float:
         epochs = 0
         if math.isfinite(per_epoch):
             epochs, updates = divmod(updates, math.ceil(per_epoch / accumulated))
-        limits.append((epochs and epochs * per_epoch) + updates * accumulated - done)
+        # An epoch of a stream is infinite, and 0 times that is NaN.
+        in_whole_epochs = epochs * per_epoch if epochs else 0
+        limits.append(in_whole_epochs + updates * accumulated - done)
     return min(limits)

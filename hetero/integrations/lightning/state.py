@@ -21,6 +21,7 @@ MetricStates = dict[str, tuple[dict[str, Any], int]]
 
 
 def metric_states(trainer: Any) -> MetricStates:
+    """What each of the module's torchmetrics has gathered on this rank."""
     return {
         name: (_to("cpu", metric.metric_state), metric.update_count)
         for name, metric in _metrics(trainer).items()
@@ -28,32 +29,33 @@ def metric_states(trainer: Any) -> MetricStates:
 
 
 def restore_metric_states(trainer: Any, ranks: Sequence[MetricStates]) -> None:
-    """`ranks` has the states of each rank that the checkpoint was written by."""
+    """Give the module's metrics their states back. `ranks` has those of each rank that saved."""
     for name, metric in _metrics(trainer).items():
         saved = [rank[name] for rank in ranks if name in rank]
+        if not saved:
+            continue
         if len(saved) == trainer.world_size:
             values, count = saved[trainer.global_rank]
         else:
             values = _merged(metric, [values for values, _ in saved], trainer.is_global_zero)
-            count = max((count for _, count in saved), default=0)
-        if saved:
-            metric.reset()
-            for key, value in _to(metric.device, values).items():
-                setattr(metric, key, value)
-            metric._update_count = count
+            count = max(count for _, count in saved)
+        metric.reset()
+        for key, value in _to(metric.device, values).items():
+            setattr(metric, key, value)
+        metric._update_count = count
 
 
-def _merged(metric: Metric, ranks: Sequence[dict[str, Any]], leads: bool) -> dict[str, Any]:
-    """For another number of ranks. What adds up over them goes to rank 0 alone."""
+def _merged(metric: Metric, ranks: Sequence[dict[str, Any]], is_rank_zero: bool) -> dict[str, Any]:
+    """This rank's states for another number of ranks. What adds up goes to rank 0 alone."""
     merged = {}
-    for key, reduce in metric._reductions.items() if ranks else ():
+    for key, reduce in metric._reductions.items():
         values = [rank[key] for rank in ranks]
         adds_up = getattr(reduce, "__name__", "") in ("dim_zero_sum", "dim_zero_cat")
         if isinstance(values[0], list):
-            merged[key] = [item for items in values for item in items] * leads
-        elif reduce is None or not callable(reduce):
+            merged[key] = [item for items in values for item in items] if is_rank_zero else []
+        elif not callable(reduce):
             merged[key] = values[0]
-        elif leads or not adds_up:
+        elif is_rank_zero or not adds_up:
             merged[key] = reduce(torch.stack(values))
     return merged
 
@@ -68,7 +70,10 @@ def logged_sums(epoch_loop: Any) -> dict[str, dict[str, torch.Tensor]]:
 
 
 def add_logged_sums(epoch_loop: Any, saved: dict[str, dict[str, torch.Tensor]]) -> None:
-    """Takes those from `saved` that were logged again, so that Lightning has a place for them."""
+    """Add the saved sums of the numbers that were logged again, and take them out of `saved`.
+
+    Lightning has no place for the others yet.
+    """
     for key in saved.keys() & epoch_loop._results.keys():
         result = epoch_loop._results[key]
         is_extreme = result.meta.is_max_reduction or result.meta.is_min_reduction
@@ -91,6 +96,7 @@ def _to(device: Any, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def save_best_models(trainer: Any, folder: Path) -> None:
+    """Put each `ModelCheckpoint`'s best model into the trial's checkpoint."""
     for index, callback in enumerate(trainer.checkpoint_callbacks):
         best = getattr(callback, "best_model_path", "")
         if trainer.is_global_zero and os.path.isfile(best):
@@ -100,7 +106,7 @@ def save_best_models(trainer: Any, folder: Path) -> None:
 def restore_best_models(
     trainer: Any, checkpoint: Path, states: dict[str, Any], best_is_void: bool
 ) -> None:
-    """Changes the callbacks' `states` before they are loaded."""
+    """Put the best models back, and point the callbacks' `states` at them before those load."""
     for index, callback in enumerate(trainer.checkpoint_callbacks):
         state = states.get(callback.state_key)
         kept = checkpoint / f"best{index}.ckpt"

@@ -38,15 +38,17 @@ class Report(TrainerCallback):
         if self._training:
             self._training.evaluated.update(given["metrics"])
         elif self._has_trained:
-            _close(given["metrics"])
+            _report_closing(given["metrics"])
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
         if self._has_trained and not self._training:
-            _close(metrics)
+            _report_closing(metrics)
 
 
-def _close(metrics: dict[str, Any]) -> None:
-    hetero.report({k: v for k, v in without_timings(metrics).items() if k != "epoch"}, final=True)
+def _report_closing(metrics: dict[str, Any]) -> None:
+    closing = without_timings(metrics)
+    closing.pop("epoch", None)
+    hetero.report(closing, final=True)
 
 
 trainer.wrap_train(Report)

@@ -13,6 +13,11 @@ _MOST_WORKERS = 1024
 
 
 class GlobalBatch(NamedTuple):
+    """The samples of one update, and how they are spread over devices and passes.
+
+    Checkpoints hold it as a plain tuple, so the order of the fields must stay.
+    """
+
     per_device: int
     accumulated: int
     devices: int
@@ -27,6 +32,7 @@ class GlobalBatch(NamedTuple):
 
 
 def asked_of(args: Any) -> tuple[int, int]:
+    """The batch per device and the accumulation that the script has set."""
     return args.per_device_train_batch_size, args.gradient_accumulation_steps
 
 
@@ -36,11 +42,11 @@ def fit_to_devices(trainer: Any, saved: GlobalBatch | None) -> GlobalBatch:
     trial = listener()
     workers = hetero.get_context().workers
     devices = args.world_size * max(1, args.n_gpu)
-    own = GlobalBatch(
-        *asked_of(args), devices, asked_of(args), (devices, args.gradient_accumulation_steps)
-    )
+    asked = asked_of(args)
+    per_device, accumulated = asked
+    own = GlobalBatch(per_device, accumulated, devices, asked, first=(devices, accumulated))
     wanted = saved or own
-    bound = _bound_to_its_size(trainer)
+    bound = _why_size_is_fixed(trainer)
     if saved and saved.devices == devices and saved.asked != own.asked:
         remark(
             f"A trial goes on with the global batch of {saved.size} that it began with, although "
@@ -49,17 +55,19 @@ def fit_to_devices(trainer: Any, saved: GlobalBatch | None) -> GlobalBatch:
     first = trial and trial.sweep.first_workers
     # A script that has asked for the world's size is taken to divide its batch by that.
     is_free = not (saved or bound or has_read("world_size"))
-    if is_free and first and first != workers == devices:
+    if is_free and first and first != workers and workers == devices:
         wanted = own._replace(devices=first, first=(first, own.accumulated))
         remark(
             f"New trials keep the global batch of {wanted.size}, which they would have had on the "
             f"{count(first, 'worker')} of the sweep's first launch."
         )
-    reason = bound or _rule(wanted, args)
-    each = devices // workers if devices % workers == 0 else None
-    counts = tuple(
-        n for n in range(1, _MOST_WORKERS + 1) if each and _split(wanted, n * each, args, bound)
-    )
+    reason = bound or _why_few_sizes_fit(wanted, args)
+    counts: tuple[int, ...] = ()
+    if devices % workers == 0:
+        each = devices // workers
+        counts = tuple(
+            n for n in range(1, _MOST_WORKERS + 1) if _split(wanted, n * each, args, bound)
+        )
     fitted = _split(wanted, devices, args, bound)
     if fitted is None:
         raise ValueError(
@@ -72,10 +80,13 @@ def fit_to_devices(trainer: Any, saved: GlobalBatch | None) -> GlobalBatch:
 
 
 def _split(batch: GlobalBatch, devices: int, args: Any, bound: str | None) -> GlobalBatch | None:
-    """No device gets more samples at once than before, unless `drop_last` leaves no choice."""
+    """The same global batch on so many devices, or None if it can't be spread over them.
+
+    No device gets more samples at once than before, unless `drop_last` leaves no choice.
+    """
     if devices == batch.devices:
         return batch
-    if bound or _indivisible(batch, args) % devices:
+    if bound or _samples_to_share(batch, args) % devices:
         return None
     share = batch.size // devices
     per_device = math.gcd(share, batch.per_device)
@@ -84,15 +95,19 @@ def _split(batch: GlobalBatch, devices: int, args: Any, bound: str | None) -> Gl
     return batch._replace(per_device=per_device, accumulated=share // per_device, devices=devices)
 
 
-def _indivisible(batch: GlobalBatch, args: Any) -> int:
-    """With `drop_last`, the number of updates in an epoch depends on the samples of one pass."""
+def _samples_to_share(batch: GlobalBatch, args: Any) -> int:
+    """The number of samples that the devices have to share evenly.
+
+    With `drop_last`, the number of updates in an epoch depends on the samples of one pass.
+    """
     return batch.per_device * batch.devices if args.dataloader_drop_last else batch.size
 
 
-def _rule(batch: GlobalBatch, args: Any) -> str:
-    if _indivisible(batch, args) == batch.size:
+def _why_few_sizes_fit(batch: GlobalBatch, args: Any) -> str:
+    """Why only some numbers of devices will do, in words."""
+    samples = _samples_to_share(batch, args)
+    if samples == batch.size:
         return f"its global batch of {batch.size} has to be split evenly"
-    samples = _indivisible(batch, args)
     return f"under dataloader_drop_last, its {samples} samples a pass have to be split evenly"
 
 
@@ -102,7 +117,7 @@ def is_sharded(trainer: Any) -> bool:
     )
 
 
-def _bound_to_its_size(trainer: Any) -> str | None:
+def _why_size_is_fixed(trainer: Any) -> str | None:
     """Why it can't go on with other workers, if so."""
     args = trainer.args
     if is_sharded(trainer):

@@ -20,7 +20,10 @@ _NOT_WEIGHTS = shutil.ignore_patterns("kept", "hetero.*", "optimizer*", "schedul
 
 
 def own_folder(output_dir: str) -> str:
-    """For the script's checkpoints. Trials that shared one would load each other's best model."""
+    """A folder of this trial's own for the script's checkpoints.
+
+    Trials that shared one would load each other's best model.
+    """
     context = hetero.get_context()
     if not listener() or Path(output_dir).resolve().is_relative_to(context.folder.resolve()):
         return output_dir
@@ -33,10 +36,13 @@ def read_state(checkpoint: Path) -> TrainerState:
 
 
 def save_state(trainer: Any, folder: Path) -> None:
-    """The best model goes along, since its own folder may be gone or on another machine."""
+    """Write the trainer's state, with its callbacks', into the trial's checkpoint.
+
+    The best model goes along, since its own folder may be gone or on another machine.
+    """
     state = trainer.state
     best = trainer.state.best_model_checkpoint
-    if trainer.args.load_best_model_at_end and best and not _is_latest(state):
+    if trainer.args.load_best_model_at_end and best and not _best_is_latest(state):
         shutil.copytree(best, folder / _BEST, ignore=_NOT_WEIGHTS)
     # Those in the trainer's state are as old as the script's own last checkpoint.
     callbacks = TrainerState(stateful_callbacks=_stateful(trainer)).stateful_callbacks
@@ -44,16 +50,20 @@ def save_state(trainer: Any, folder: Path) -> None:
 
 
 def restore_state(trainer: Any, checkpoint: Path, output_dir: str) -> None:
+    """Give the callbacks their states back, and copy the best model into `output_dir`."""
     saved = read_state(checkpoint)
     seen = Counter[str]()
     stored: Any = saved.stateful_callbacks
     for callback in _stateful(trainer):
         name = type(callback).__name__
         states = stored.get(name, [])
-        for state in (states if isinstance(states, list) else [states])[seen[name] :][:1]:
-            vars(callback).update(state.get("attributes", {}))
+        # The Trainer stores a list only where several callbacks have one class.
+        if not isinstance(states, list):
+            states = [states]
+        if seen[name] < len(states):
+            vars(callback).update(states[seen[name]].get("attributes", {}))
         seen[name] += 1
-    source = checkpoint if _is_latest(saved) else checkpoint / _BEST
+    source = checkpoint if _best_is_latest(saved) else checkpoint / _BEST
     if trainer.args.load_best_model_at_end and saved.best_model_checkpoint and source.is_dir():
         best = os.path.join(output_dir, os.path.basename(saved.best_model_checkpoint))
         trainer.state.best_model_checkpoint = best
@@ -68,7 +78,7 @@ def forget_best(state: TrainerState) -> None:
     state.best_metric = state.best_global_step = state.best_model_checkpoint = None
 
 
-def _is_latest(state: TrainerState) -> bool:
+def _best_is_latest(state: TrainerState) -> bool:
     return str(state.best_model_checkpoint).endswith(f"checkpoint-{state.global_step}")
 
 

@@ -1,7 +1,8 @@
-"""Finds a callback's `Trainer`, and wraps its `train`.
+"""Wraps `Trainer.train`, so that it reports, saves and resumes as a trial.
 
 A callback isn't handed its trainer, and `train` has settled its checkpoint before any is called. So
 `Trainer.train` itself is wrapped, and looks for the callback. A trainer without one is left alone.
+Every private part of Transformers that hetero uses is in this file.
 """
 
 import contextlib
@@ -45,7 +46,7 @@ _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
 
 @dataclass(frozen=True)
 class ResumeState:
-    """What a checkpoint holds besides the `Trainer`'s own files."""
+    """What a checkpoint holds besides the `Trainer`'s own files. It stores the fields' names."""
 
     global_batch: tuple[Any, ...]
     settings: restoring.OptimizerSettings
@@ -62,6 +63,7 @@ class ResumeState:
 
 
 def wrap_train(callback_class: type) -> None:
+    """Make every `Trainer` that has a callback of this class train under `TrainHooks`."""
     train = Trainer.train
 
     @functools.wraps(train)
@@ -72,11 +74,11 @@ def wrap_train(callback_class: type) -> None:
         if report is None:
             return train(self, resume_from_checkpoint, *more, **named)
         checkpoint = None if report._has_trained else hetero.get_context().checkpoint
+        if checkpoint:
+            resume_from_checkpoint = str(checkpoint)
         training = TrainHooks(self, checkpoint)
         with training.standing_in(), attributes_set(report, _training=training):
-            output = train(
-                self, str(checkpoint) if checkpoint else resume_from_checkpoint, *more, **named
-            )
+            output = train(self, resume_from_checkpoint, *more, **named)
         report._has_trained = True
         return output
 
@@ -84,23 +86,26 @@ def wrap_train(callback_class: type) -> None:
 
 
 class TrainHooks:
-    """One call of `train`."""
+    """Follows one call of `train`: reports its steps, saves its checkpoints and resumes it."""
 
     def __init__(self, trainer: Any, checkpoint: Path | None) -> None:
         self._trainer = trainer
         self._checkpoint = checkpoint
-        self._saved = saved = _read(checkpoint) if checkpoint else None
-        self._batch = batch.fit_to_devices(
-            trainer, batch.GlobalBatch(*saved.global_batch) if saved else None
-        )
+        saved = _read(checkpoint) if checkpoint else None
+        saved_batch = batch.GlobalBatch(*saved.global_batch) if saved else None
+        self._saved = saved
+        self._batch = batch.fit_to_devices(trainer, saved_batch)
         self._steps = hetero.get_context().step if saved else 0
         self._settings: restoring.OptimizerSettings = []
-        self._generators = restoring.random_states()
+        self._at_epoch_start = restoring.random_states()
         self._mid_epoch = False
         self._epochs = 0
         self._next_epoch = 0
         self._epoch = (0, 0)
-        is_as_on_one = (self._batch.devices, self._batch.first) == (1, (1, self._batch.accumulated))
+        is_as_on_one = self._batch.devices == 1 and self._batch.first == (
+            1,
+            self._batch.accumulated,
+        )
         if listener() and not (is_as_on_one or batch.is_sharded(trainer)):
             trainer.compute_loss = SteadyLoss(trainer, self._batch)  # also for a later `evaluate`
         # The metrics of the evaluation that is under way.
@@ -108,6 +113,7 @@ class TrainHooks:
 
     @contextlib.contextmanager
     def standing_in(self) -> Iterator[None]:
+        """Put the hooks and this attempt's batch in place of the trainer's own, for the block."""
         trainer = self._trainer
         args = self._trainer.args
         hooks: dict[str, Callable[..., object]] = {
@@ -137,6 +143,7 @@ class TrainHooks:
             yield
 
     def begin(self) -> None:
+        """Restore what the Trainer's own resume leaves out."""
         trainer = self._trainer
         saved = self._saved
         trainer.state.num_train_epochs = self._epochs
@@ -164,19 +171,23 @@ class TrainHooks:
         if self._mid_epoch and self._saved:
             self._epoch = self._saved.epoch
             restoring.restore_random_states(self._saved.at_epoch_start)
-        self._generators = restoring.random_states()
+        self._at_epoch_start = restoring.random_states()
         self._mid_epoch = False
 
     def _plan(
         self, own: Callable[..., tuple[int, ...]], *given: Any, **named: Any
     ) -> tuple[int, ...]:
-        """A run that had ended gets no epochs, or it would make one more update before it looks."""
+        """The Trainer's plan of epochs and updates.
+
+        A run that had ended gets no epochs, or it would make one more update before it looks.
+        """
         self._epochs, per_epoch, *rest = own(*given, **named)
         if not self._saved or not self._checkpoint:
             return (self._epochs, per_epoch, *rest)
         updates = read_state(self._checkpoint).global_step
         self._mid_epoch = updates % per_epoch > 0
-        has_ended = updates >= rest[-1] or self._saved.stopped_early
+        max_updates = rest[-1]
+        has_ended = updates >= max_updates or self._saved.stopped_early
         return (0 if has_ended else self._epochs, per_epoch, *rest)
 
     def _find_place(
@@ -195,13 +206,13 @@ class TrainHooks:
         return epoch, batches
 
     def _create_scheduler(self, own: Callable[..., object], *given: Any, **named: Any) -> object:
-        """The last moment at which the optimiser has the config's numbers."""
+        """Note the optimiser's settings, at the last moment at which it has the config's."""
         scheduler = own(*given, **named)
         self._settings = restoring.optimizer_settings(self._trainer.optimizer)
         return scheduler
 
     def _after_update(self, own: Callable[..., None], *given: Any, **named: Any) -> None:
-        """A step ends once the best model, the early stop and a plateau scheduler have seen it."""
+        """Report a step once the best model, the early stop and a plateau scheduler have seen it."""
         trainer = self._trainer
         is_due = self._trainer.control.should_evaluate
         self.evaluated.clear()
@@ -214,7 +225,10 @@ class TrainHooks:
             hetero.report(metrics, save=save, total=total, collective=True)
 
     def _save(self, metrics: tuple[str, ...], folder: Path) -> None:
-        """`_save_checkpoint` would also push it, and rotate the script's own checkpoints away."""
+        """Write the trial's checkpoint.
+
+        `_save_checkpoint` would also push it, and rotate the script's own checkpoints away.
+        """
         trainer = self._trainer
         state = self._trainer.state
         trainer.store_flos()
@@ -226,28 +240,31 @@ class TrainHooks:
         if trainer.is_world_process_zero():
             save_state(trainer, folder)
             stopped = trainer.control.should_training_stop and state.global_step < state.max_steps
-            logged = (trainer._globalstep_last_logged, trainer._total_loss_scalar)
             saved = ResumeState(
-                tuple(self._batch),
-                self._settings,
-                metrics,
-                stopped,
-                self._generators,
-                self._epoch,
-                losses,
-                *logged,
+                global_batch=tuple(self._batch),
+                settings=self._settings,
+                metrics=metrics,
+                stopped_early=stopped,
+                at_epoch_start=self._at_epoch_start,
+                epoch=self._epoch,
+                losses=losses,
+                logged_at=trainer._globalstep_last_logged,
+                logged_loss=trainer._total_loss_scalar,
             )
             (folder / _FILE).write_bytes(pickle.dumps(vars(saved)))
 
 
 @contextlib.contextmanager
 def _undistributed(trainer: Any) -> Iterator[None]:
-    """A trial of one worker has torchrun's variables too, so the Trainer would pay for DDP."""
+    """Spare a trial of one worker the cost of DDP, which torchrun's variables would turn on."""
     is_alone = listener() and trainer.args.world_size == 1 and not batch.is_sharded(trainer)
-    states = (trainer.accelerator.state, trainer.args.distributed_state) if is_alone else ()
-    with contextlib.ExitStack() as stack:
-        for state in states:
-            stack.enter_context(attributes_set(state, distributed_type=DistributedType.NO))
+    if not is_alone:
+        yield
+        return
+    with (
+        attributes_set(trainer.accelerator.state, distributed_type=DistributedType.NO),
+        attributes_set(trainer.args.distributed_state, distributed_type=DistributedType.NO),
+    ):
         yield
 
 
@@ -261,14 +278,18 @@ def _read(checkpoint: Path) -> ResumeState:
 
 
 def without_timings(metrics: dict[str, Any]) -> dict[str, Any]:
-    """They differ in every rerun. One that the sweep optimises stays."""
+    """Drop the timings, which differ in every rerun. One that the sweep optimises stays."""
     trial = listener()
     wanted = trial.sweep.metrics if trial else ()
-    return {k: v for k, v in metrics.items() if k in wanted or not k.endswith(_TIMINGS)}
+    return {
+        name: value
+        for name, value in metrics.items()
+        if name in wanted or not name.endswith(_TIMINGS)
+    }
 
 
 def metrics_of(state: Any, evaluated: dict[str, Any]) -> dict[str, Any]:
-    """With the latest that training has logged."""
+    """A step's metrics: those of the evaluation, and the latest that training has logged."""
     trained: dict[str, Any] = next(
         (logged for logged in reversed(state.log_history) if "loss" in logged), {}
     )
@@ -312,19 +333,27 @@ class SteadyLoss:
         if items is None:
             return self._own(model, inputs, *given, **named)
         self._factors = self._factors or self._measure(inputs, items)
-        factor = self._factors[0 if model.training else 1]
+        for_training, for_evaluation = self._factors
+        factor = for_training if model.training else for_evaluation
         found = self._own(model, inputs, *given, **named)
         return (found[0] * factor, *found[1:]) if isinstance(found, tuple) else found * factor
 
     def _measure(self, inputs: Any, items: Any) -> tuple[float, float]:
-        """By trying, since a subclass of the Trainer or of the model may compute it in any way."""
+        """The factors for training and for evaluation.
+
+        They are found by trying, since a subclass of the Trainer or of the model may compute the
+        loss in any way.
+        """
         usual = self._try(inputs, items, cards=2)
-        if not usual or not math.isclose(
-            usual, self._try(inputs, 2 * items, cards=2), rel_tol=1e-3
-        ):
+        if not usual:
             return 1, 1
-        devices, (first_devices, first_accumulated) = self._batch.devices, self._batch.first
-        if not math.isclose(2 * usual, self._try(inputs, items, cards=4), rel_tol=1e-3):
+        with_twice_the_items = self._try(inputs, 2 * items, cards=2)
+        if not math.isclose(usual, with_twice_the_items, rel_tol=1e-3):
+            return 1, 1  # it divides by the items, as the Trainer expects
+        devices = self._batch.devices
+        first_devices, first_accumulated = self._batch.first
+        on_twice_the_cards = self._try(inputs, items, cards=4)
+        if not math.isclose(2 * usual, on_twice_the_cards, rel_tol=1e-3):
             devices = first_devices = 1
         # Nor does it divide such a loss by the passes of an update.
         is_divided = self._trainer.loss_is_scaled_for_ga is False
@@ -348,6 +377,7 @@ class SteadyLoss:
 
 @contextlib.contextmanager
 def attributes_set(owner: object, **values: object) -> Iterator[None]:
+    """Set an object's attributes for the length of the block."""
     own = vars(owner)
     before = {name: own[name] for name in values if name in own}
     own.update(values)

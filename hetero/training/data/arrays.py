@@ -73,7 +73,7 @@ def standardized(training: Labelled, *held_out: Labelled) -> tuple[Labelled, ...
 
 
 def as_datasets(*parts: Labelled, regression: bool = False) -> tuple[TensorDataset, ...]:
-    """The parts as tensors, the training set first. Classes are numbered from 0, in sorted order."""
+    """The parts as tensors. The training set comes first. Classes count from 0, in sorted order."""
     targets = [part.y.astype(np.float64) for part in parts] if regression else _numbered(*parts)
     inputs = [np.ascontiguousarray(part.x, dtype=np.float32) for part in parts]
     return tuple(
