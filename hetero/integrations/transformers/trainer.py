@@ -212,7 +212,7 @@ class TrainHooks:
         return scheduler
 
     def _after_update(self, own: Callable[..., None], *given: Any, **named: Any) -> None:
-        """Report a step once the best model, the early stop and a plateau scheduler have seen it."""
+        """Report a step once the best model, early stop and plateau scheduler have seen it."""
         trainer = self._trainer
         is_due = self._trainer.control.should_evaluate
         self.evaluated.clear()

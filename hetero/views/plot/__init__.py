@@ -39,6 +39,8 @@ def write_plot(folders: Sequence[Path], output: Path, options: PlotOptions) -> s
 
 
 def make_chart(folders: Sequence[Path], options: PlotOptions) -> Chart:
+    """Read the sweeps, and work out the figure's numbers and caption."""
+
     def keep(metrics: dict[str, Any], state: SweepState) -> dict[str, Any]:
         wanted = state.objective.metrics if options.y is None else (options.y,)
         return {name: metrics[name] for name in wanted if name in metrics}

@@ -8,6 +8,7 @@ import numpy as np
 
 from hetero.errors import UsageError
 from hetero.record.scores import Sample
+from hetero.record.statuses import Status
 from hetero.views.plot.chart import (
     Chart,
     Groups,
@@ -38,33 +39,40 @@ from hetero.views.runs.sweeps import Run, Sweeps
 
 
 def best_so_far(groups: Groups, x: str, y: str, how: str) -> Chart:
+    """The chart of `y` at each search's best point so far. `how` is the word after `--select`."""
     sweeps = groups.sweeps
     names = groups.names
     for runs in groups.members.values():
         check_independent(runs)
-    contests = {place: comparison_groups(sweeps, runs) for place, runs in groups.members.items()}
-    _check(sweeps, x, how, max(map(len, contests.values())))
+    compared = {place: comparison_groups(sweeps, runs) for place, runs in groups.members.items()}
+    _check(sweeps, x, how, max(map(len, compared.values())))
     objective = y if y in sweeps.objectives else sweeps.objectives[0]
     clock = None if x == TRIALS else DeviceTime(list(filter(is_searched, sweeps.runs)))
     traces = {
         place: [trace_incumbents(runs, objective, y, clock) for runs in some]
-        for place, some in contests.items()
+        for place, some in compared.items()
     }
-    everyone = [trace for some in traces.values() for trace in some]
-    if not any(trace.has_values for trace in everyone):
-        _refuse_empty(everyone, y)
+    all_traces = [trace for some in traces.values() for trace in some]
+    if not any(trace.has_values for trace in all_traces):
+        _refuse_empty(all_traces, y)
 
     noun = "point" if any(_repeats(run) > 1 for run in sweeps.runs) else "trial"
-    title, unit = clock.unit(max(one.total for one in everyone)) if clock else (f"{noun}s", 1)
-    title = title if names.of(x) == x else names.of(x)
+    if clock:
+        title, unit = clock.unit(max(trace.total for trace in all_traces))
+    else:
+        title = f"{noun}s"
+        unit = 1
+    if names.of(x) != x:
+        title = names.of(x)
     series = {
         place: _series([trace for trace in some if trace.has_values], unit)
         for place, some in traces.items()
         if any(trace.has_values for trace in some)
     }
     sentences = _caption(groups, traces, objective, y, noun, "device time" if clock else title)
-    sentences += clock.sentences() if clock else []
-    considered = (run for trace in everyone for run in trace.runs)
+    if clock:
+        sentences += clock.sentences()
+    considered = (run for trace in all_traces for run in trace.runs)
     sentences += scoring_step(sweeps, [y]) + caveats(sweeps, considered)
     y_title = f"best {names.of(y)} so far" if y == objective else f"{names.of(y)} of best {noun}"
     return Chart("stairs", groups, XAxis(title, counts=not clock), y_title, series, sentences)
@@ -94,7 +102,10 @@ def _refuse_empty(traces: Sequence[IncumbentTrace], y: str) -> None:
 
 
 def _series(traces: Sequence[IncumbentTrace], unit: int) -> Series:
-    """It starts where all searches have an incumbent. One that has ended keeps its last."""
+    """The mean of the traces, as stairs.
+
+    It starts where all searches have an incumbent. One that has ended keeps its last.
+    """
     start = max(one.costs[0] for one in traces)
     end = max(one.total for one in traces)
     x = np.unique(np.concatenate([[end], *(trace.costs for trace in traces)]))
@@ -117,7 +128,8 @@ def _caption(
     samples = {place: _sample(some) for place, some in traces.items()}
     sizes = [len(sample.values) for sample in samples.values()]
     direction = sweeps.directions[sweeps.objectives.index(objective)]
-    best = f"{'highest' if direction == 'maximize' else 'lowest'} {names.of(objective)} so far"
+    end = "highest" if direction == "maximize" else "lowest"
+    best = f"{end} {names.of(objective)} so far"
     what = f"The {best}" if y == objective else f"{names.of(y)} of the {noun} with the {best},"
     sentences = [f"{what} against {x}: {spread(sizes, 'line', 'search', 'searches')}."]
     sentences += split_by(groups)
@@ -125,7 +137,7 @@ def _caption(
     if objective != sweeps.objectives[0]:  # the protocol would name the first
         selections = [replace(selection, chosen_over=[]) for selection in selections]
     sentences += protocol(selections, "line")
-    sentences += _rules(sweeps, list(traces.values()))
+    sentences += _explain_rules(sweeps, list(traces.values()))
     sentences += left_out([(name(place), one) for place, one in samples.items()], "searches")
     broken = [
         name(place)
@@ -144,7 +156,8 @@ def _caption(
     return sentences
 
 
-def _rules(sweeps: Sweeps, lines: Sequence[Sequence[IncumbentTrace]]) -> list[str]:
+def _explain_rules(sweeps: Sweeps, lines: Sequence[Sequence[IncumbentTrace]]) -> list[str]:
+    """A sentence for each rule of counting that has made a difference to these lines."""
     traces = [trace for line in lines for trace in line]
     sentences = []
     repeats = sorted({_repeats(run) for run in sweeps.runs})
@@ -156,10 +169,15 @@ def _rules(sweeps: Sweeps, lines: Sequence[Sequence[IncumbentTrace]]) -> list[st
             "which was picked for being good."
         )
     statuses = Counter(run.trial.status for trace in traces for run in trace.runs)
-    lost = {s.replace("_", " "): n for s, n in statuses.items() if s and s != "completed"}
+    lost = {
+        status.replace("_", " "): number
+        for status, number in statuses.items()
+        if status and status != Status.COMPLETED
+    }
     if lost:
         sentences.append(f"Trials that did not complete count as cost only: {tally(lost)}.")
-    if len(traces) > len({(one.runs[0].sweep, one.runs[0].trial.search) for one in traces}):
+    searches = {(trace.runs[0].sweep, trace.runs[0].trial.search) for trace in traces}
+    if len(traces) > len(searches):
         sentences.append("Lines share a search, and each counts only its own trials.")
     counted = [[trace for trace in line if trace.has_values] for line in lines]
     if any(len({trace.costs[0] for trace in line}) > 1 for line in counted):
@@ -176,6 +194,7 @@ def _repeats(run: Run) -> int:
 
 
 def _sample(traces: Sequence[IncumbentTrace]) -> Sample:
+    """The last value of each search, and why the others have none."""
     values = [trace.values[-1] for trace in traces if trace.has_values]
     reasons = (
         "without a finite value" if trace.incumbents else "without a completed trial"
@@ -186,8 +205,11 @@ def _sample(traces: Sequence[IncumbentTrace]) -> Sample:
 
 
 def _selection(sweeps: Sweeps, traces: Sequence[IncumbentTrace]) -> Selection:
-    contests = [trace.runs for trace in traces]
-    chosen_over = list(dict.fromkeys(key for runs in contests for key in sweeps.varying(runs)))
+    """The last incumbents' runs, as the caption's protocol needs them."""
+    compared = [trace.runs for trace in traces]
+    chosen_over = list(dict.fromkeys(key for runs in compared for key in sweeps.varying(runs)))
     differing = sweeps.varying([trace.runs[0] for trace in traces if trace.has_values])
     last = [run for trace in traces if trace.has_values for run in trace.incumbents[-1]]
-    return Selection(last, contests, chosen_over, [k for k in differing if k not in chosen_over])
+    return Selection(
+        last, compared, chosen_over, [key for key in differing if key not in chosen_over]
+    )

@@ -22,20 +22,25 @@ _MOST_PANELS = 36
 _NO_NAMES = ("true", "false", "null", "none", "None", INACTIVE)
 
 Numbers = NDArray[np.float64]
+ChartStyle = Literal["curves", "stairs", "joined marks", "marks", "scatter"]
 
 _MOST_NAMED = 6
 
 
 class SeriesKey(NamedTuple):
+    """The panel and the colour of a series, each as the labels of its keys' values."""
+
     panel: Labels
     color: Labels
 
 
 class Groups:
+    """Sorts the runs into panels and colours, and names those."""
+
     def __init__(self, sweeps: Sweeps, options: PlotOptions, x: XChoice, y: str) -> None:
         self.sweeps = sweeps
         self._how = options.select
-        x_keys = [x.name] * x.is_key
+        x_keys = [x.name] if x.is_key else []
         self.color_keys, self.facet_keys = _keys(sweeps, options, x_keys)
         color_of, self.colors = sweeps.arrange(self.color_keys)
         panel_of, self.panels = sweeps.arrange(self.facet_keys)
@@ -55,8 +60,10 @@ class Groups:
         self.names = Names(options.labels, values, [y, x.name, *sweeps.objectives])
 
     def select(self, members: Sequence[Run]) -> Selection:
+        """The runs among `members` that a line or a mark shows, as `--select` says."""
         selection = select(self.sweeps, members, self._how)
-        for key in filter(names_a_data_set, selection.chosen_over):
+        key = next(filter(names_a_data_set, selection.chosen_over), None)
+        if key is not None:
             raise UsageError(
                 f"The best point would be chosen among the values of {key}, but results on "
                 f"different data sets can't be compared. Add --facet {key}, or --select mean."
@@ -73,20 +80,23 @@ class Groups:
         return ", ".join(map(self.value_name, self.facet_keys, panel))
 
     def place_name(self, place: SeriesKey) -> str:
-        """Empty if the figure has one panel and one colour."""
+        """A series' name in a caption. Empty if the figure has one panel and one colour."""
         keys = [*self.color_keys, *self.facet_keys]
         labels = [*place.color, *place.panel]
         return ", ".join(map(self.value_name, keys, labels))
 
     def value_name(self, key: str, label: str) -> str:
-        """A name stands alone. A number or a truth value needs its key."""
+        """A value as it is shown. A name stands alone; a number or a truth value needs its key."""
         new = self.names.of_value(key, label)
         is_name = label.lstrip("./_")[:1].isalpha() and label not in _NO_NAMES
         return new if new != label or is_name else f"{self.names.of(key)} = {new}"
 
 
 def _keys(sweeps: Sweeps, options: PlotOptions, x_keys: list[str]) -> tuple[list[str], list[str]]:
-    """With neither option, the searches of `for_each` are kept apart, and data sets get panels."""
+    """The keys of the colours and of the panels.
+
+    With neither option, the searches of `for_each` are kept apart, and data sets get panels.
+    """
     colors = [sweeps.key("--color", key) for key in options.color]
     facets = [sweeps.key("--facet", key) for key in options.facet]
     keys = [*x_keys, *colors, *facets]
@@ -97,7 +107,10 @@ def _keys(sweeps: Sweeps, options: PlotOptions, x_keys: list[str]) -> tuple[list
         return colors, facets
     for key in dict.fromkeys(key for history in sweeps.histories for key in history.search_keys):
         if key not in x_keys and not names_a_seed(key):
-            (facets if names_a_data_set(key) else colors).append(key)
+            if names_a_data_set(key):
+                facets.append(key)
+            else:
+                colors.append(key)
     return colors, facets
 
 
@@ -111,7 +124,7 @@ def _check_count(option: str, keys: Sequence[str], found: int, most: int) -> Non
 
 @dataclass(frozen=True)
 class Series:
-    """One colour in one panel. NaN stands for no value."""
+    """The numbers of one colour in one panel. NaN stands for no value."""
 
     x: Numbers
     mean: Numbers
@@ -130,6 +143,8 @@ class Series:
 
 @dataclass(frozen=True)
 class XAxis:
+    """The title, scale and ticks of the horizontal axis."""
+
     title: str
     log: bool = False
     # Whether it counts, so that only whole numbers get a tick.
@@ -142,7 +157,9 @@ class XAxis:
 
 @dataclass(frozen=True)
 class Chart:
-    style: Literal["curves", "stairs", "joined marks", "marks", "scatter"]
+    """All that a figure and its caption show."""
+
+    style: ChartStyle
     groups: Groups
     x: XAxis
     y_title: str
@@ -151,24 +168,33 @@ class Chart:
 
 
 def mean_and_std(rows: Numbers) -> tuple[Numbers, Numbers]:
-    """Of each column. Both are NaN where any row is, so that no run drops out unseen."""
+    """The mean and the deviation of each column.
+
+    Both are NaN where any row is, so that no run drops out unseen.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         mean = (rows / len(rows)).sum(axis=0)
         std = rows.std(axis=0, ddof=1) if len(rows) > 1 else np.full_like(mean, np.nan)
     return mean, std
 
 
-def spread(sizes: Collection[int], part: str, noun: str = "run", plural: str = "runs") -> str:
-    """`sizes` are the numbers of runs in each `part`: a line or a mark."""
+def spread(
+    sizes: Collection[int], part: Literal["line", "mark"], noun: str = "run", plural: str = "runs"
+) -> str:
+    """Say what a line or a mark stands for. `sizes` are the numbers of runs in each."""
     least = min(filter(None, sizes))
     most = max(sizes)
     if most == 1:
         return f"each {part} is one {noun}"
-    amount = f"{least} to " * (least < most) + count(most, noun, plural)
-    return f"mean ± standard deviation ({'band' if part == 'line' else 'bars'}) of {amount}"
+    amount = count(most, noun, plural)
+    if least < most:
+        amount = f"{least} to {amount}"
+    drawn_as = "band" if part == "line" else "bars"
+    return f"mean ± standard deviation ({drawn_as}) of {amount}"
 
 
 def split_by(groups: Groups) -> list[str]:
+    """The sentences that name the keys of the colours and the panels."""
     named = {"Colours": groups.color_keys, "Panels": groups.facet_keys}
     return [
         f"{part}: {', '.join(map(groups.names.of, keys))}." for part, keys in named.items() if keys
@@ -176,7 +202,7 @@ def split_by(groups: Groups) -> list[str]:
 
 
 def left_out(samples: Sequence[tuple[str, Sample]], plural: str = "runs") -> list[str]:
-    """Each sample comes after the name of its line or mark."""
+    """The sentence on runs that don't count, if any. Each sample has its line's or mark's name."""
     short = [(name, sample) for name, sample in samples if sample.missing]
     if not short:
         return []
@@ -186,7 +212,7 @@ def left_out(samples: Sequence[tuple[str, Sample]], plural: str = "runs") -> lis
 
 
 def where(names: Iterable[str]) -> str:
-    """With a leading space, or nothing in a figure whose one line has no name."""
+    """The names in brackets after a space, or nothing in a figure whose one line has no name."""
     named = list(filter(None, names))
     return f" ({_some(named)})" if named else ""
 
@@ -196,6 +222,7 @@ def tally(missing: Mapping[str, int]) -> str:
 
 
 def require_values(y: str, samples: Iterable[Sample]) -> None:
+    """Refuse a figure in which no run has a value."""
     whole = sum(samples, Sample())
     if not whole.values:
         raise UsageError(
@@ -205,6 +232,8 @@ def require_values(y: str, samples: Iterable[Sample]) -> None:
 
 
 def _some(parts: Sequence[str]) -> str:
-    """Names have commas of their own."""
-    more = len(parts) - _MOST_NAMED
-    return "; ".join(parts[:_MOST_NAMED]) + f"; and {more} more" * (more > 0)
+    """The first few parts, between semicolons, since names have commas of their own."""
+    text = "; ".join(parts[:_MOST_NAMED])
+    if len(parts) > _MOST_NAMED:
+        text += f"; and {len(parts) - _MOST_NAMED} more"
+    return text

@@ -9,6 +9,7 @@ import numpy as np
 
 from hetero.errors import UsageError
 from hetero.record.scores import Sample, finite, is_number
+from hetero.record.statuses import Status
 from hetero.text import some_of
 from hetero.views.plot.chart import (
     Chart,
@@ -48,7 +49,9 @@ def curves(groups: Groups, x: str, y: str) -> Chart:
 
     names = groups.names
     name = groups.place_name
-    title = names.of(x) if x == STEP or names.of(x) != x else "running time (s)"
+    title = names.of(x)
+    if x != STEP and title == x:
+        title = "running time (s)"
     sizes = [len(sample.values) for sample in samples.values()]
     sentences = [f"{names.of(y)} against {title}: {spread(sizes, 'line')}.", *split_by(groups)]
     sentences += protocol(selections.values(), "line")
@@ -80,7 +83,7 @@ def _require_steps(sweeps: Sweeps, y: str) -> None:
         return
     closing = any(y in history.scores.closing for history in sweeps.histories)
     what = "is a closing metric, with one value for each run" if closing else "is in no step"
-    others = f" The metrics with a curve are: {some_of(list(stepped), 30)}." * bool(stepped)
+    others = f" The metrics with a curve are: {some_of(list(stepped), 30)}." if stepped else ""
     raise UsageError(
         f"'{y}' {what}, so it has no curve. Draw it with --x KEY, --x trials or "
         f"--x device_time, or use hetero table. {sweeps.describe_keys()}{others}"
@@ -89,12 +92,15 @@ def _require_steps(sweeps: Sweeps, y: str) -> None:
 
 def _counted(selection: Selection, x: str, y: str) -> tuple[list[_Curve], Sample]:
     """The curves of the completed runs, as in a table, and a sample that counts all runs."""
-    completed = [_curve(run, x, y) for run in selection.runs if run.trial.status == "completed"]
+    completed = [
+        _curve(run, x, y) for run in selection.runs if run.trial.status == Status.COMPLETED
+    ]
     found = [curve for curve in completed if np.isfinite(curve.y).any()]
     missing = selection.sample(y).missing
     # A table asks for a finite value at one step, and a curve at any.
     missing["without a finite value"] = len(completed) - len(found)
-    return found, Sample([curve.y[-1] for curve in found], +missing)
+    missing = +missing  # without the reasons whose count is 0
+    return found, Sample([curve.y[-1] for curve in found], missing)
 
 
 def _curve(run: Run, x: str, y: str) -> _Curve:
@@ -109,6 +115,7 @@ def _curve(run: Run, x: str, y: str) -> _Curve:
 
 
 def _series(found: Sequence[_Curve]) -> Series:
+    """The mean over the steps that all curves have, and the curves' parts outside it."""
     shared = functools.reduce(np.intersect1d, (curve.steps for curve in found))
     indices = [(curve, np.searchsorted(curve.steps, shared)) for curve in found]
     x = np.mean([curve.x[index] for curve, index in indices], axis=0)

@@ -40,6 +40,7 @@ _NO_DATE: dict[str, dict[str, None]] = {
 
 
 def fonts_for(chart: Chart) -> Fonts:
+    """The fonts that the chart's titles and labels need."""
     groups = chart.groups
     return Fonts(
         [
@@ -51,15 +52,20 @@ def fonts_for(chart: Chart) -> Fonts:
 
 
 def draw(chart: Chart, options: PlotOptions, fonts: Fonts) -> Figure:
+    """Lay the chart out. Call it under `paper_style`."""
     n_panels = len(chart.groups.panels)
-    width = inches(options.size)[0] if options.size else _COLUMN if n_panels == 1 else _TEXT
-    rows = math.ceil(n_panels / max(1, int(width / (1.6 if n_panels <= 9 else 1.3))))
+    size = inches(options.size) if options.size else None
+    usual_width = _COLUMN if n_panels == 1 else _TEXT
+    width = size[0] if size else usual_width
+    least_panel_width = 1.6 if n_panels <= 9 else 1.3
+    most_columns = max(1, int(width / least_panel_width))
+    rows = math.ceil(n_panels / most_columns)
     columns = math.ceil(n_panels / rows)
     figure = Figure((width, 2), layout=ConstrainedLayoutEngine(h_pad=0.025, w_pad=0.03))
     FigureCanvasAgg(figure)
-    legend_height = add_legend(figure, chart, fonts)
-    height = 0.35 + rows * min(1.9, 0.4 + 0.6 * width / columns) + legend_height
-    height = inches(options.size)[1] if options.size else height
+    legend_height = _add_legend(figure, chart, fonts)
+    panel_height = min(1.9, 0.4 + 0.6 * width / columns)
+    height = size[1] if size else 0.35 + rows * panel_height + legend_height
     figure.set_size_inches(width, height)
 
     for index, panel in enumerate(chart.groups.panels):
@@ -86,7 +92,7 @@ def _shares_y(chart: Chart, options: PlotOptions) -> bool:
 
 
 def _by_data_set(chart: Chart) -> bool:
-    """Each data set has a scale of its own, for results and for the time that they took."""
+    """Whether panels are data sets. Each then has its own scales, for results and for time."""
     return any(map(names_a_data_set, chart.groups.facet_keys))
 
 
@@ -101,13 +107,14 @@ def _draw_panel(
     set_x(axes, x, list(own.values()) if has_own_x else every, fonts, width)
     set_y(axes, every if _shares_y(chart, options) else list(own.values()), options)
     look_of = series_styles(colors)
-    crossed = 0
+    cross_row = 0
     for color, series in own.items():
         slot = colors.index(color) - (len(colors) - 1) / 2
         apart = min(0.18, 0.7 / len(colors)) if chart.style == "marks" else 0.25 / len(colors)
-        shift = slot * apart * x.categories
-        draw_series(axes, chart.style, series, look_of[color], shift, crossed)
-        crossed += chart.style != "marks" and _has_crosses(chart, series)
+        shift = slot * apart if x.categories else 0.0
+        draw_series(axes, chart.style, series, look_of[color], shift, cross_row)
+        if chart.style != "marks" and _has_crosses(chart, series):
+            cross_row += 1
     if not any(len(series.values) for series in own.values()):
         axes.text(0.5, 0.5, "no value", ha="center", color="grey", transform=axes.transAxes)
         if not _shares_y(chart, options):
@@ -117,11 +124,12 @@ def _draw_panel(
 
 
 def _has_crosses(chart: Chart, series: Series) -> bool:
+    """Whether some marks have no value, and so are crosses above the panel."""
     return chart.style not in ("curves", "stairs") and len(series.values) < len(series.x)
 
 
 def _cross_rows(chart: Chart) -> int:
-    """The most in any panel, so that all titles are level."""
+    """The most rows of crosses above any panel. All leave that room, so that titles are level."""
     rows = Counter(place.panel for place, one in chart.series.items() if _has_crosses(chart, one))
     most = max(rows.values(), default=0)
     return min(most, 1) if chart.style == "marks" else most
@@ -143,8 +151,11 @@ def _settle(figure: Figure) -> None:
     figure.set_layout_engine("none")
 
 
-def add_legend(figure: Figure, chart: Chart, fonts: Fonts) -> float:
-    """In one line with its title, or else in as few rows as fit. Gives its height in inches."""
+def _add_legend(figure: Figure, chart: Chart, fonts: Fonts) -> float:
+    """Put the legend above the panels, and give its height in inches.
+
+    It is in one line with its title, or else in as few rows as fit.
+    """
     groups = chart.groups
     drawn = {place.color for place in chart.series}
     if not groups.color_keys:
@@ -157,7 +168,7 @@ def add_legend(figure: Figure, chart: Chart, fonts: Fonts) -> float:
         if color in drawn
     ]
     handle = 0.8 if chart.style in ("marks", "scatter") else 2.2
-    heading = [(Line2D([], [], visible=False), f"{title}:")] * bool(title)
+    heading = [(Line2D([], [], visible=False), f"{title}:")] if title else []
     layouts = [([*heading, *entries], "", len(heading) + len(entries))]
     layouts += [
         (entries, title, math.ceil(len(entries) / rows)) for rows in range(1, len(entries) + 1)
@@ -198,6 +209,7 @@ def format_of(path: Path) -> str:
 
 
 def save(figure: Figure, path: Path) -> None:
+    """Write the figure whole or not at all, with no date in it."""
     content = io.BytesIO()
     kind = format_of(path)
     figure.savefig(content, format=kind, metadata=_NO_DATE[kind])

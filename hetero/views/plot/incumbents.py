@@ -22,7 +22,10 @@ Point = list[Run]
 
 
 class DeviceTime:
-    """It counts cards, or cores if none of the runs had a card."""
+    """The device time that trials have used, up to any moment of their sweep.
+
+    It counts cards, or cores if none of the runs had a card.
+    """
 
     def __init__(self, runs: Sequence[Run]) -> None:
         by_trial = defaultdict(list)
@@ -36,28 +39,36 @@ class DeviceTime:
         self._groups = sorted({attempt.group for attempt in attempts})
 
     def end_of(self, runs: Sequence[Run]) -> float:
-        """On their sweep's clock."""
+        """When the last of the runs ended, on their sweep's clock."""
         return max((attempt.end for run in runs for attempt in self._attempts[run]), default=0.0)
 
     def used(self, runs: Sequence[Run], moments: Sequence[float]) -> Numbers:
         """The device seconds of runs of one sweep, also of those that were still running."""
         changes = defaultdict(float, {0.0: 0.0})
-        for attempt in (attempt for run in runs for attempt in self._attempts[run]):
-            changes[attempt.start] += self._devices(attempt)
-            changes[attempt.end] -= self._devices(attempt)
+        for run in runs:
+            for attempt in self._attempts[run]:
+                changes[attempt.start] += self._devices(attempt)
+                changes[attempt.end] -= self._devices(attempt)
         times = sorted(changes)
         held = np.cumsum([changes[time] for time in times]).clip(min=0)
         return np.interp(moments, times, [0.0, *np.cumsum(held[:-1] * np.diff(times))])
 
     def unit(self, most_seconds: float) -> tuple[str, int]:
         """The axis's title, and the seconds in its unit."""
-        name, seconds = next((unit for unit in _UNITS if most_seconds >= 3 * unit[1]), _UNITS[-1])
-        device = "GPU + CPU " if self._mixed else "GPU-" if self._on_cards else "core-"
+        fitting = ((name, seconds) for name, seconds in _UNITS if most_seconds >= 3 * seconds)
+        name, seconds = next(fitting, _UNITS[-1])
+        if self._mixed:
+            device = "GPU + CPU "
+        elif self._on_cards:
+            device = "GPU-"
+        else:
+            device = "core-"
         return f"total device time ({device}{name})", seconds
 
     def sentences(self) -> list[str]:
         held = "cards, a shared one by its share" if self._on_cards else "CPU cores"
-        held += ", and a CPU worker as one card" * self._mixed
+        if self._mixed:
+            held += ", and a CPU worker as one card"
         sentences = [f"Device time adds up how long trials held {held}."]
         if len(self._groups) > 1:
             sentences.append(f"The groups {', '.join(self._groups)} count alike, fast or slow.")
@@ -91,17 +102,20 @@ def is_searched(run: Run) -> bool:
 def comparison_groups(sweeps: Sweeps, members: Sequence[Run]) -> list[list[Run]]:
     """The runs that may be compared: those of one search, on one data set."""
     data_keys = list(filter(names_a_data_set, sweeps.keys))
-    contests = defaultdict(list)
+    groups = defaultdict(list)
     for run in filter(is_searched, members):
         data = identity([sweeps.value(run, key) for key in data_keys])
-        contests[run.sweep, run.trial.search, data].append(run)
-    return list(contests.values())
+        groups[run.sweep, run.trial.search, data].append(run)
+    return list(groups.values())
 
 
 def trace_incumbents(
     runs: list[Run], objective: str, y: str, clock: DeviceTime | None
 ) -> IncumbentTrace:
-    """Without a clock, the cost is the number of points, in the order in which they were drawn."""
+    """Follow the best point through the runs of one search.
+
+    Without a clock, the cost is the number of points, in the order in which they were drawn.
+    """
     points = _ended_points(runs)
     if clock:
         points.sort(key=clock.end_of)
@@ -139,7 +153,10 @@ def _ended_points(runs: Sequence[Run]) -> list[Point]:
 
 
 def _rank(point: Point, objective: str) -> tuple[bool, float, Values, int] | None:
-    """As for a table's winner: whole points first, and the earlier of two that tie."""
+    """A point's sort key, lowest first, or None if it lacks an objective.
+
+    As for a table's winner: whole points first, and the earlier of two that tie.
+    """
     sweep = point[0].sweep
     names = sweep.scores.objectives
     means = [_sample(point, name).mean for name in names]

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from hetero.record.scores import Sample, finite
 from hetero.text import count
 from hetero.views.plot.chart import (
     Chart,
+    ChartStyle,
     Groups,
     Series,
     SeriesKey,
@@ -35,6 +36,8 @@ _MOST_CATEGORIES = 36
 
 @dataclass(frozen=True)
 class KeyAxis:
+    """The axis of a key, and where each run lies on it."""
+
     axis: XAxis
     # Without the runs that have no place, since the key was inactive in them.
     places: dict[Run, float]
@@ -45,6 +48,7 @@ class KeyAxis:
 
 
 def key_axis(sweeps: Sweeps, key: str, names: Names, log: bool) -> KeyAxis:
+    """Choose a linear axis, a logarithmic one or one of names, and place the runs on it."""
     label_of, ordered = sweeps.arrange([key])
     labels = {run: label for run, (label,) in label_of.items()}
     values = {run: value for run in sweeps.runs for value in sweeps.value(run, key)}
@@ -56,7 +60,8 @@ def key_axis(sweeps: Sweeps, key: str, names: Names, log: bool) -> KeyAxis:
 
     def categories(runs: Sequence[Run], is_number: bool) -> KeyAxis:
         used = {labels[run] for run in runs}
-        order = {label: n for n, label in enumerate(one for (one,) in ordered if one in used)}
+        shown = [label for (label,) in ordered if label in used]
+        order = {label: n for n, label in enumerate(shown)}
         if len(order) > _MOST_CATEGORIES:
             raise UsageError(
                 f"--x {key} has {len(order)} values that are not all numbers, but an axis can "
@@ -89,6 +94,7 @@ def key_axis(sweeps: Sweeps, key: str, names: Names, log: bool) -> KeyAxis:
 
 
 def _is_drawn(runs: Sequence[Run], key: str, n_values: int) -> bool:
+    """Whether a sampler has drawn the key's values, so that few points share one."""
     points = [run for run in runs if run.trial.repeat_of in (None, run.trial.number)]
     sampled = any(
         sweep.state.launch.sampler not in (None, "grid")
@@ -100,7 +106,10 @@ def _is_drawn(runs: Sequence[Run], key: str, n_values: int) -> bool:
 
 
 def _spans_decades(ordered: Sequence[float]) -> bool:
-    """Or doubles, as 32 to 256 does: a linear axis would have half of them in its first quarter."""
+    """Whether the values grow by factors, as over decades or from 32 to 256.
+
+    A linear axis would have half of them in its first quarter.
+    """
     if len(ordered) < 2 or ordered[0] <= 0:
         return False
     low = ordered[0]
@@ -145,7 +154,7 @@ def marks(groups: Groups, key: str, y: str, options: PlotOptions) -> Chart:
     sentences += scoring_step(sweeps, [y]) + caveats(sweeps, considered)
 
     series = {place: _series(some) for place, some in found.items() if some}
-    style: Literal["scatter", "joined marks", "marks"] = "marks"
+    style: ChartStyle = "marks"
     if along.is_number:
         style = "scatter" if along.is_drawn else "joined marks"
     return Chart(style, groups, along.axis, names.of(y), series, sentences)
@@ -154,7 +163,10 @@ def marks(groups: Groups, key: str, y: str, options: PlotOptions) -> Chart:
 def _marks(
     groups: Groups, runs: Sequence[Run], along: KeyAxis, y: str, each_point: bool
 ) -> list[_Mark]:
-    """With `each_point`, points that drew the same value by chance are not averaged."""
+    """The marks of one series, from left to right.
+
+    With `each_point`, points that drew the same value by chance are not averaged.
+    """
     members = defaultdict(list)
     for run in runs:
         if run in along.places:
@@ -179,7 +191,7 @@ def _series(some: Sequence[_Mark]) -> Series:
 def _other_keys(groups: Groups, key: str) -> list[str]:
     varying = (other for runs in groups.members.values() for other in groups.sweeps.varying(runs))
     others = [other for other in dict.fromkeys(varying) if other != key]
-    differ = f", and they also differ in {', '.join(others)}" * bool(others)
+    differ = f", and they also differ in {', '.join(others)}" if others else ""
     return [f"Each mark is a point that the sampler drew{differ}."]
 
 

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from hetero.errors import UsageError, suggestion
 from hetero.views.runs.sweeps import Sweeps
 
-STEP, SECONDS, TRIALS, DEVICE_TIME = AXES = ("step", "seconds", "trials", "device_time")
+STEP = "step"
+SECONDS = "seconds"
+TRIALS = "trials"
+DEVICE_TIME = "device_time"
+AXES = (STEP, SECONDS, TRIALS, DEVICE_TIME)
 _SPELLINGS = {
     "steps": STEP,
     "second": SECONDS,
@@ -25,6 +29,8 @@ _MOST_INCHES = 30
 
 @dataclass(frozen=True)
 class PlotOptions:
+    """The options of `hetero plot`, checked as far as they can be without a sweep."""
+
     # By default the objective.
     y: str | None = None
     x: str = STEP
@@ -59,7 +65,10 @@ class XChoice:
 
 
 def read_x(sweeps: Sweeps, given: str) -> XChoice:
-    """A key goes before another spelling of an axis. `+step` is a key that is named as an axis."""
+    """Work out what `--x` names.
+
+    A key goes before another spelling of an axis. `+step` is a key that is named as an axis.
+    """
     if given in AXES:
         return XChoice(given)
     try:
@@ -78,6 +87,7 @@ def read_x(sweeps: Sweeps, given: str) -> XChoice:
 
 
 def inches(size: str) -> tuple[float, float]:
+    """The width and the height that `--size` gives, in inches."""
     number = r"(\d+\.?\d*|\.\d+)"
     found = re.fullmatch(rf"{number}[x,]{number}(in|cm|mm|pt)?", size.lower().replace(" ", ""))
     if not found:
@@ -85,7 +95,9 @@ def inches(size: str) -> tuple[float, float]:
             f"--size is '{size}', but takes WIDTHxHEIGHT in inches, such as 5.5x2, "
             "or with cm, mm or pt at the end, such as 14x5cm."
         )
-    width, height = (float(side) / _PER_INCH[found[3] or "in"] for side in found.group(1, 2))
+    per_inch = _PER_INCH[found[3] or "in"]
+    width = float(found[1]) / per_inch
+    height = float(found[2]) / per_inch
     if min(width, height) < _LEAST_INCHES or max(width, height) > _MOST_INCHES:
         raise UsageError(
             f"--size is {width:.3g} by {height:.3g} inches, but each side must be from "

@@ -13,7 +13,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from hetero.errors import UsageError
 from hetero.text import count
-from hetero.views.plot.chart import Chart, Numbers, Series, XAxis
+from hetero.views.plot.chart import Chart, ChartStyle, Numbers, Series, XAxis
 from hetero.views.plot.options import PlotOptions
 from hetero.views.plot.style import LETTERS_PER_INCH, Fonts, SeriesStyle
 from hetero.views.wording.notation import spell
@@ -32,16 +32,19 @@ _DEEPEST = 3
 
 
 def draw_series(
-    axes: Axes, style: str, series: Series, look: SeriesStyle, shift: float, row: int
+    axes: Axes, style: ChartStyle, series: Series, look: SeriesStyle, shift: float, row: int
 ) -> None:
-    """`shift` moves marks off those of other colours, and `row` does so for crosses."""
+    """Draw a series as a line or as marks.
+
+    `shift` moves marks off those of other colours, and `row` does so for crosses.
+    """
     if style in ("curves", "stairs"):
         _draw_line(axes, series, look, stairs=style == "stairs")
     else:
         _draw_marks(axes, style, series, look, shift, row)
 
 
-def legend_entry(style: str, look: SeriesStyle) -> Line2D:
+def legend_entry(style: ChartStyle, look: SeriesStyle) -> Line2D:
     entry = Line2D([], [], color=look.color, dashes=look.dashes, markersize=_MARKER_SIZE)
     if style != "curves":
         entry.set_marker(look.marker)
@@ -75,7 +78,7 @@ def _draw_line(axes: Axes, series: Series, look: SeriesStyle, stairs: bool) -> N
 
 
 def _draw_marks(
-    axes: Axes, style: str, series: Series, look: SeriesStyle, shift: float, row: int
+    axes: Axes, style: ChartStyle, series: Series, look: SeriesStyle, shift: float, row: int
 ) -> None:
     x = series.x + shift
     mean = series.mean.clip(-_FAR, _FAR)
@@ -142,7 +145,8 @@ def check_scales(chart: Chart, options: PlotOptions) -> list[str]:
                 f"--y-range is {low:g} to {high:g}, but the values are all outside it, "
                 f"from {spell(values.min())} to {spell(values.max())}."
             )
-        sentences += [f"The axis cuts off {count(outside, 'value')}."] * bool(outside)
+        if outside:
+            sentences.append(f"The axis cuts off {count(outside, 'value')}.")
     elif options.log_y and (values <= 0).any():
         sentences.append(
             f"The log axis cuts off {count((values <= 0).sum(), 'value')} of 0 or less."
@@ -153,12 +157,13 @@ def check_scales(chart: Chart, options: PlotOptions) -> list[str]:
 
 
 def set_y(axes: Axes, series: Sequence[Series], options: PlotOptions) -> None:
-    """`series` are those of all panels that share the axis."""
+    """Set the vertical scale, limits and ticks. `series` are those of all panels that share it."""
     log = options.log_y
     ends = [one.mean + side * one.std for one in series for side in (-1, 1)]
     heights = np.concatenate([[], *(one.values for one in series), *ends])
-    heights = heights[np.isfinite(heights) & ((heights > 0) | (not log))]
+    heights = heights[np.isfinite(heights)]
     if log:
+        heights = heights[heights > 0]
         axes.set_yscale("log")
         lowest = min((y for one in series for y in one.values if y > 0), default=1.0)
         heights = heights.clip(min=lowest / _DEEPEST)
@@ -168,6 +173,7 @@ def set_y(axes: Axes, series: Sequence[Series], options: PlotOptions) -> None:
 
 
 def set_x(axes: Axes, x: XAxis, series: Sequence[Series], fonts: Fonts, inches: float) -> None:
+    """Set the horizontal scale, limits and ticks, for a panel that is so many `inches` wide."""
     if x.categories:
         axes.set_xlim(-0.5, len(x.ticks) - 0.5)
         labels = [fonts.wrap(label, 24) for label in x.ticks.values()]
@@ -194,11 +200,18 @@ def set_x(axes: Axes, x: XAxis, series: Sequence[Series], fonts: Fonts, inches: 
 
 
 def _around(values: Sequence[float], log: bool, margin: float) -> tuple[float, float]:
-    low, high = (math.log10(end) if log else end for end in (min(values), max(values)))
+    """An axis's limits, with a margin around the values."""
+    low = min(values)
+    high = max(values)
+    if log:
+        low = math.log10(low)
+        high = math.log10(high)
     room = (high - low) * margin
     if room <= 1e-12 * abs(high):
-        room = 0.3 if log else abs(high) / 10 or 1
-    return (10 ** max(low - room, -300), 10 ** (high + room)) if log else (low - room, high + room)
+        room = 0.3 if log else (abs(high) / 10 or 1)
+    if log:
+        return 10 ** max(low - room, -300), 10 ** (high + room)
+    return low - room, high + room
 
 
 def _have_room(x: XAxis, low: float, high: float, inches: float) -> bool:

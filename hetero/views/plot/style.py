@@ -63,20 +63,25 @@ _MARKERS = ("o", "s", "^", "D", "v", "P", "<")
 
 
 class Fonts:
-    """Finds fonts for the characters of `texts`."""
+    """The fonts that have the characters of `texts`. `missing` has those that no font here has."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self.families = [_FONT]
         own = font_manager.findfont(font_manager.FontProperties(family=[_FONT]))
         self.missing = _lacking(own, set(_plain("".join(texts))))
-        for name, file in _installed() if self.missing else ():
+        if not self.missing:
+            return
+        for name, file in _installed():
             lacking = _lacking(file, self.missing)
             if lacking != self.missing:
                 self.families.append(name)
                 self.missing = lacking
 
     def wrap(self, text: str, width: int = 60) -> str:
-        """In lines of at most `width` characters. A dollar sign starts no formula."""
+        """A user's text as Matplotlib must get it, in lines of at most `width` characters.
+
+        A dollar sign starts no formula.
+        """
         spelled = "".join(f"[U+{ord(c):04X}]" if c in self.missing else c for c in _plain(text))
         return "\n".join(textwrap.wrap(spelled, max(width, 8))).replace("$", r"\$")
 
@@ -87,7 +92,10 @@ def _plain(text: str) -> str:
 
 
 def _installed() -> list[tuple[str, str]]:
-    """Only TrueType can be embedded as such. Matplotlib's other fonts are for formulas."""
+    """The names and files of the fonts to fall back on.
+
+    Only TrueType can be embedded as such. Matplotlib's other fonts are for formulas.
+    """
     bundled = Path(matplotlib.get_data_path())
     return sorted(
         (font.name, font.fname)
@@ -108,7 +116,10 @@ def _lacking(file: str, characters: set[str]) -> set[str]:
 
 @contextmanager
 def paper_style(fonts: Fonts) -> Iterator[None]:
-    """Matplotlib reads its settings until the figure is saved. The user's own don't count."""
+    """Use the settings for a figure that is printed at its own size, and none of the user's.
+
+    Matplotlib reads them until the figure is saved.
+    """
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update({**_STYLE, "font.family": fonts.families})
@@ -116,13 +127,15 @@ def paper_style(fonts: Fonts) -> Iterator[None]:
 
 
 class SeriesStyle(NamedTuple):
+    """How one value of the colour's keys is drawn, the same in every panel."""
+
     color: str
     dashes: tuple[float, ...]
     marker: str
 
 
 def series_styles(values: Sequence[Labels]) -> dict[Labels, SeriesStyle]:
-    """Numbers, which come in rising order, go from dark to light."""
+    """A style for each value. Numbers, which come in rising order, go from dark to light."""
     colors: Sequence[str] = _COLORS
     if len(values) > 3 and all(len(value) == 1 and _is_number(value[0]) for value in values):
         shades = (0.85 * index / (len(values) - 1) for index in range(len(values)))

@@ -29,5 +29,7 @@ def make_table(
         )
     paths = [Path(folders)] if isinstance(folders, str | Path) else folders
     sweeps = Sweeps(read_histories(paths, keep=lambda metrics, state: {}))
-    names = [metrics] if isinstance(metrics, str) else metrics or ()
-    return FORMATS[format](Layout(tabulate(sweeps, rows, columns, names, select), style))
+    if isinstance(metrics, str):
+        metrics = [metrics]
+    table = tabulate(sweeps, rows, columns, metrics or (), select)
+    return FORMATS[format](Layout(table, style))

@@ -36,9 +36,7 @@ def markdown(layout: Layout) -> str:
     head = [*map(layout.names.of, table.row_keys), *layout.headings()]
     lines = [list(map(escape_markdown, head))]
     for row in table.rows:
-        cells = [
-            f"**{t.number}**{t.marks}" if t.bold else t.number + t.marks for t in layout.texts(row)
-        ]
+        cells = map(_markdown_cell, layout.texts(row))
         lines.append([*map(escape_markdown, layout.labels(table.row_keys, row)), *cells])
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -75,7 +73,7 @@ def latex(layout: Layout) -> str:
 
 
 def comma_separated(layout: Layout) -> str:
-    """For programs and spreadsheets: each cell is four columns, and its numbers are not rounded."""
+    """The table for programs and spreadsheets: each cell is four columns, and isn't rounded."""
     table = layout.table
     text = io.StringIO()
     shared = for_all_cells(layout)
@@ -103,8 +101,16 @@ FORMATS: dict[str, Callable[[Layout], str]] = {
 }
 
 
+def _markdown_cell(text: CellText) -> str:
+    number = f"**{text.number}**" if text.bold else text.number
+    return number + text.marks
+
+
 def _latex_head(layout: Layout) -> list[str]:
-    """One line names the columns. Another spans them, with their keys or over their metrics."""
+    """The lines of the table's head.
+
+    One names the columns. Another spans them, with their keys or over their metrics.
+    """
     table = layout.table
     left = len(layout.table.row_keys)
     names = [", ".join(layout.labels(table.column_keys, column)) for column in table.columns]
@@ -125,7 +131,9 @@ def _latex_head(layout: Layout) -> list[str]:
 
 def _latex_cell(text: CellText) -> str:
     number = re.sub("^-(?!-)", "$-$", escape_latex(text.number))
-    return (rf"\textbf{{{number}}}" if text.bold else number) + escape_latex(text.marks)
+    if text.bold:
+        number = rf"\textbf{{{number}}}"
+    return number + escape_latex(text.marks)
 
 
 def escape_markdown(text: str) -> str:
@@ -135,15 +143,18 @@ def escape_markdown(text: str) -> str:
 
 
 def escape_csv(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Keep a spreadsheet from running text that starts like a formula."""
     text = printable(text)
-    number = re.fullmatch(r"-[\d.]+(e-?\d+)?", text)
-    return "'" + text if text.lstrip().startswith(tuple("=+-@")) and not number else text
+    is_number = re.fullmatch(r"-[\d.]+(e-?\d+)?", text)
+    if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number:
+        return "'" + text
+    return text
 
 
 def escape_latex(text: str) -> str:
-    """In ASCII, so that every engine compiles it with no package but booktabs."""
+    """`text` in ASCII, so that every engine compiles it with no package but booktabs."""
     composed = unicodedata.normalize("NFC", printable(text))
+    # Two hyphens in a row would become a dash.
     return "".join(
         "-{}" if character == following == "-" else _latex_character(character)
         for character, following in zip(composed, composed[1:] + " ", strict=False)

@@ -16,6 +16,7 @@ from hetero.views.wording.labels import Names
 from hetero.views.wording.naming import direction_of, may_be_a_fraction, names_a_data_set
 from hetero.views.wording.notation import decimals, mean_and_spread
 
+# A row and a column.
 CellKey = tuple[Labels, Labels]
 
 EMPTY = "\N{EN DASH}"
@@ -27,6 +28,8 @@ _SOME_UNREPEATED = "At least one of the runs is a search's own, not repeated on 
 
 @dataclass(frozen=True)
 class Table:
+    """The runs and the numbers of each cell."""
+
     sweeps: Sweeps
     metrics: list[str]
     row_keys: list[str]
@@ -41,6 +44,7 @@ class Table:
 def tabulate(
     sweeps: Sweeps, rows: Sequence[str], columns: Sequence[str], metrics: Sequence[str], how: str
 ) -> Table:
+    """Sort the runs into cells. `how` is the word after `--select`."""
     row_keys = [sweeps.key("--rows", key) for key in rows]
     column_keys = [sweeps.key("--columns", key) for key in columns]
     keys = [*row_keys, *column_keys]
@@ -61,15 +65,19 @@ def tabulate(
 
 
 def _metric_names(sweeps: Sweeps, given: Sequence[str]) -> list[str]:
-    """Commas part names, unless a metric has them in its own."""
+    """The metrics that `--metric` names. Commas part names, unless a metric has them in its own."""
     known = sweeps.metrics()
-    names = [name for text in given for name in ([text] if text in known else text.split(","))]
+    names = []
+    for text in given:
+        names += [text] if text in known else text.split(",")
     checked = [sweeps.metric("--metric", name) for name in names]
     return list(dict.fromkeys(checked)) or [sweeps.metric("--metric", None)]
 
 
 @dataclass(frozen=True)
 class Style:
+    """The options `--bold`, `--percent` and `--label`."""
+
     # The words after each option; None if it wasn't given.
     bold: Sequence[str] | None = None
     percent: Sequence[str] | None = None
@@ -77,6 +85,8 @@ class Style:
 
 
 class CellText(NamedTuple):
+    """What a cell shows."""
+
     number: str
     # Such as ' (2/3)'.
     marks: str = ""
@@ -84,6 +94,8 @@ class CellText(NamedTuple):
 
 
 class Layout:
+    """A table as text that no format has escaped yet: its labels, and its rounded numbers."""
+
     def __init__(self, table: Table, style: Style) -> None:
         self.table = table
         values = {
@@ -94,26 +106,25 @@ class Layout:
         self.names = Names(style.labels, values, table.metrics)
         self._percent = _in_percent(table.metrics, style.percent)
         self.samples = {
-            name: {
-                at: _scaled(one, 100 if name in self._percent else 1) for at, one in some.items()
-            }
-            for name, some in table.samples.items()
+            name: _scaled(samples, 100 if name in self._percent else 1)
+            for name, samples in table.samples.items()
         }
-        cells = [(at, cell) for at, cell in table.cells.items() if not cell.unrepeated]
+        repeated = [at for at, cell in table.cells.items() if not cell.unrepeated]
         # The numbers of runs that the cells should have.
-        self.sizes = {self.samples[table.metrics[0]][at].expected for at, _ in cells}
+        self.sizes = {self.samples[table.metrics[0]][at].expected for at in repeated}
         self.directions = {} if style.bold is None else _directions(table, style.bold)
         self.compares_in = _compared_in(table, style.bold or ())
         self._texts = {name: self._write(name) for name in table.metrics}
 
     def metric(self, name: str) -> str:
-        return self.names.of(name) + " (%)" * (name in self._percent)
+        unit = " (%)" if name in self._percent else ""
+        return self.names.of(name) + unit
 
     def labels(self, keys: Sequence[str], labels: Labels) -> list[str]:
         return [self.names.of_value(key, label) for key, label in zip(keys, labels, strict=True)]
 
     def headings(self) -> list[str]:
-        """For each column and metric, in one line."""
+        """A heading of one line for each column and metric."""
         table = self.table
         headings = []
         for column in table.columns:
@@ -124,16 +135,19 @@ class Layout:
                 new if new != old else f"{self.names.of(key)}={new}" for key, old, new in pairs
             ]
             for name in table.metrics:
-                named = len(table.metrics) > 1 or not parts
-                headings.append(", ".join(parts + [self.metric(name)] * named))
+                if len(table.metrics) > 1 or not parts:
+                    headings.append(", ".join([*parts, self.metric(name)]))
+                else:
+                    headings.append(", ".join(parts))
         return headings
 
     def texts(self, row: Labels) -> list[CellText]:
+        """A row's cells, in the order of the headings."""
         places = ((name, (row, c)) for c in self.table.columns for name in self.table.metrics)
         return [self._texts[name].get(place, CellText(EMPTY)) for name, place in places]
 
     def _write(self, name: str) -> dict[CellKey, CellText]:
-        """All cells of a metric have the same decimal places, unless one needs more."""
+        """The cells of one metric. All have the same decimal places, unless one needs more."""
         samples = self.samples[name]
         texts = {}
         filled = [(one.mean, one.std) for one in samples.values() if one.mean is not None]
@@ -148,37 +162,44 @@ class Layout:
             if mean is not None:
                 places = 0 if whole else max(common, decimals(mean, sample.std, digits=1))
                 number = mean_and_spread(mean, sample.std, places)
-                marks = "†" * unrepeated
+                marks = "†" if unrepeated else ""
+            # Otherwise the caption gives the number of runs.
+            needs_size = sample.expected > 1 if unrepeated else len(self.sizes) > 1
             if sample.missing:
                 marks += f" ({len(sample.values)}/{sample.expected})"
-            elif (sample.expected if unrepeated else len(self.sizes)) > 1:
+            elif needs_size:
                 marks += f" (n={sample.expected})"
             texts[at] = CellText(number, marks)
-        for at in self._best(name, texts) if name in self.directions else ():
-            texts[at] = texts[at]._replace(bold=True)
+        if name in self.directions:
+            for at in self._best(name, texts):
+                texts[at] = texts[at]._replace(bold=True)
         return texts
 
     def _best(self, name: str, texts: dict[CellKey, CellText]) -> list[CellKey]:
-        """With those whose mean reads the same, since a reader couldn't tell them apart."""
+        """The cells with the best mean, and those that read the same and so can't be told apart."""
         lines = defaultdict[Labels, dict[CellKey, float]](dict)
         best = []
         for (row, column), sample in self.samples[name].items():
             if sample.mean is not None:
-                lines[row if self.compares_in == "row" else column][row, column] = sample.mean
+                line = row if self.compares_in == "row" else column
+                lines[line][row, column] = sample.mean
+        best_of = max if self.directions[name] == "maximize" else min
         for means in lines.values():
-            first = (max if self.directions[name] == "maximize" else min)(
-                means, key=means.__getitem__
-            )
+            first = best_of(means, key=means.__getitem__)
             shown = {at: texts[at].number.partition(" ")[0] for at in means}
             best += [at for at in means if shown[at] == shown[first]]
         return best
 
 
-def _scaled(sample: Sample, factor: int) -> Sample:
-    return Sample([value * factor for value in sample.values], sample.missing)
+def _scaled(samples: dict[CellKey, Sample], factor: int) -> dict[CellKey, Sample]:
+    return {
+        at: Sample([value * factor for value in sample.values], sample.missing)
+        for at, sample in samples.items()
+    }
 
 
 def _in_percent(metrics: Sequence[str], given: Sequence[str] | None) -> Sequence[str]:
+    """The metrics to show as percentages."""
     if given is None:
         return ()
     for name in given:
@@ -190,10 +211,13 @@ def _in_percent(metrics: Sequence[str], given: Sequence[str] | None) -> Sequence
 
 
 def _directions(table: Table, words: Sequence[str]) -> dict[str, str]:
+    """Whether a high or a low value of each metric is best, given the words after `--bold`."""
     given = [_DIRECTIONS[word] for word in words if word in _DIRECTIONS]
     metrics = table.metrics
-    if len(given) in (1, len(metrics)):
-        return dict(zip(metrics, given * len(metrics), strict=False))
+    if len(given) == 1:
+        return dict.fromkeys(metrics, given[0])
+    if len(given) == len(metrics):
+        return dict(zip(metrics, given, strict=True))
     if given:
         raise UsageError("--bold takes one max or min for all metrics, or one for each.")
     objectives = dict(zip(table.sweeps.objectives, table.sweeps.directions, strict=False))
@@ -208,20 +232,26 @@ def _directions(table: Table, words: Sequence[str]) -> dict[str, str]:
 
 
 def _compared_in(table: Table, words: Sequence[str]) -> str:
-    """Methods are compared on one data set, wherever the table has those."""
+    """Whether bold marks the best of a row or of a column.
+
+    Methods are compared on one data set, wherever the table has those.
+    """
     for word in words:
         if word in ("row", "column"):
             return word
-    rows, columns = (any(map(names_a_data_set, k)) for k in (table.row_keys, table.column_keys))
-    across = len(table.columns) > 1 and (len(table.rows) == 1 or rows) and not columns
-    return "row" if across else "column"
+    if len(table.columns) <= 1 or any(map(names_a_data_set, table.column_keys)):
+        return "column"
+    if len(table.rows) == 1 or any(map(names_a_data_set, table.row_keys)):
+        return "row"
+    return "column"
 
 
 def caption(layout: Layout) -> str:
+    """What a reader must be told about the table."""
     table = layout.table
     sizes = layout.sizes
     names = ", ".join(map(layout.metric, table.metrics))
-    samples = [found for some in layout.samples.values() for found in some.items()]
+    samples = [(at, one) for some in layout.samples.values() for at, one in some.items()]
     marked = [one.expected for at, one in samples if table.cells[at].unrepeated and one.values]
     several = max(marked, default=0) > 1
     if sizes <= {1} and not several:
@@ -242,10 +272,11 @@ def caption(layout: Layout) -> str:
     spreads = [sample.std for _, sample in samples if sample.std is not None]
     if spreads and not any(spreads):
         sentences.append("All runs of each cell gave the same number.")
-    return " ".join(sentences + _bold(layout) + for_all_cells(layout))
+    return " ".join(sentences + _explain_bold(layout) + for_all_cells(layout))
 
 
 def note(layout: Layout, metric: str, place: CellKey) -> list[str]:
+    """What a reader must be told about one cell, where the format has no caption."""
     sample = layout.samples[metric][place]
     cell = layout.table.cells[place]
     sentences = []
@@ -258,17 +289,23 @@ def note(layout: Layout, metric: str, place: CellKey) -> list[str]:
 
 
 def for_all_cells(layout: Layout) -> list[str]:
+    """The sentences that hold for every cell."""
     table = layout.table
     considered = (run for cell in table.cells.values() for run in cell.considered)
     return scoring_step(table.sweeps, table.metrics) + caveats(table.sweeps, considered)
 
 
-def _bold(layout: Layout) -> list[str]:
-    ends = {n: "highest" if d == "maximize" else "lowest" for n, d in layout.directions.items()}
+def _explain_bold(layout: Layout) -> list[str]:
+    ends = {
+        name: "highest" if direction == "maximize" else "lowest"
+        for name, direction in layout.directions.items()
+    }
     if not ends:
         return []
-    each = " and the ".join(f"{end} {layout.names.of(name)}" for name, end in ends.items())
-    best = f"{next(iter(ends.values()))} mean" if len(set(ends.values())) == 1 else each
+    if len(set(ends.values())) == 1:
+        best = f"{next(iter(ends.values()))} mean"
+    else:
+        best = " and the ".join(f"{end} {layout.names.of(name)}" for name, end in ends.items())
     return [f"Bold: the {best} in each {layout.compares_in}."]
 
 
