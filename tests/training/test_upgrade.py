@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from tests.release import RELEASE, check_out
+from tests.release import FIRST_RELEASE, RELEASE, check_out
 
 pytestmark = pytest.mark.slow
 
@@ -35,11 +35,11 @@ for name, cfg in json.loads(sys.argv[1]).items():
 """
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    if not check_out(folder):
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+@pytest.fixture(scope="module", params=[FIRST_RELEASE, RELEASE])
+def release(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("releases") / request.param
+    if not check_out(folder, request.param):
+        pytest.skip(f"this checkout lacks the commit {request.param}")
     return folder
 
 
@@ -70,7 +70,7 @@ def test_project_of_the_release_sweeps_with_its_own_files(release, project):
     environment = {**os.environ, "PYTHONPATH": str(release)}
     command = [sys.executable, "-c", init, project.path]
     subprocess.run(command, cwd=release, env=environment, check=True)
-    assert not (project.path / "conf/experiment/compare.yaml").exists()
+    assert (project.path / "conf/experiment/compare.yaml").exists() == (release.name == RELEASE)
     done = (
         project.warm()
         .run(
