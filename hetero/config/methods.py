@@ -1,5 +1,6 @@
 """Reads `sampler`, `scheduler` and `trackers`."""
 
+import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -154,3 +155,34 @@ def _method(key: str, raw: Any, known: dict[str, tuple[str, ...] | None]) -> Met
     name = values.choice(key, keys.pop("name"), known)
     allowed = known[name]
     return Method(name, keys if allowed is None else values.section(f"{key} {name}", keys, allowed))
+
+
+def build(key: str, target: str, options: dict[str, Any], **defaults: Any) -> Any:
+    """`defaults` are passed where the target takes them and `options` doesn't have them."""
+    from hydra.utils import get_object  # the settings are also read where Hydra isn't needed
+
+    try:
+        factory = get_object(target)
+        accepted = inspect.signature(factory).parameters
+        arguments = {name: value for name, value in defaults.items() if name in accepted}
+        for name, value in options.items():
+            if not name.startswith("_"):
+                arguments[name] = _nested(f"{key}.{name}", value)
+        return factory(*_nested(key, options.get("_args_", [])), **arguments)
+    except UsageError:
+        raise
+    except Exception as error:
+        missing = isinstance(error, ImportError) and "optuna" in target
+        hint = "\nOptuna comes with hetero's extra 'optuna'." if missing else ""
+        reason = str(error).partition("\n")[0]
+        raise UsageError(f"{key} {target} can't be built: {reason}{hint}") from None
+
+
+def _nested(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_nested(key, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "_target_" in value:
+        return build(key, value["_target_"], value)
+    return {name: _nested(f"{key}.{name}", item) for name, item in value.items()}

@@ -21,7 +21,6 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 from yaml.reader import ReaderError
 
-from hetero.config.space.headers import ignored_header
 from hetero.config.space.overrides import parse
 from hetero.errors import UsageError, suggestion
 from hetero.internals.hydra import (
@@ -39,6 +38,10 @@ CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeError
 _MAX_BASES = 256
 # The value of a key that a config doesn't have.
 ABSENT = object()
+_MEANT = re.compile(
+    r"\s*#[#\s]*(@\s*package\b:?\s*\S*|package:?\s+_(global|group|here)_\S*)\s*(#.*)?",
+    re.IGNORECASE,
+)
 
 
 class Composer:
@@ -262,3 +265,22 @@ def _as_job(config: DictConfig) -> Iterator[None]:
     finally:
         HydraConfig.instance().cfg = outer
         OmegaConf.set_readonly(config.hydra, False)
+
+
+def ignored_header(file: str, shown_as: str) -> str | None:
+    """A warning, for a file in which Hydra has found no package."""
+    if not Path(file).is_file():
+        return None
+    text = Path(file).read_text(encoding="utf-8", errors="replace")
+    if re.match(r"\ufeff\s*#\s*@package\s", text):
+        raise UsageError(
+            f"{shown_as} starts with a byte-order mark, which hides its '# @package' line from "
+            "Hydra. Save the file as UTF-8 without a byte-order mark (BOM)."
+        )
+    for number, line in enumerate(text.split("\n"), 1):
+        if _MEANT.fullmatch(line):
+            return (
+                f"Hydra ignores '{line.strip()}' in {shown_as}, line {number}. It counts only as "
+                "the file's first line, above any comment or ---, and spelled '# @package NAME'."
+            )
+    return None

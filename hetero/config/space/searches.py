@@ -3,17 +3,30 @@
 import itertools
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hetero.config.settings import MAX_TRIALS, Settings
-from hetero.config.space.dimensions import Dimension, Interval, Point, Space
+from hetero.config.space.dimensions import (
+    Dimension,
+    Interval,
+    Point,
+    Space,
+    Wanted,
+    options_with,
+    params_of,
+    plain,
+    tries,
+)
+from hetero.config.space.grammar import flat
 from hetero.config.space.overrides import among, bare
-from hetero.config.space.params import flat
-from hetero.config.space.points import Wanted, options_with, params_of, plain, tries
-from hetero.config.space.warm_start import POINTS_PER_FOLDER
 from hetero.errors import UsageError, suggestion
+from hetero.record.manifest import read_manifest
+from hetero.record.ranking import Ranking
+from hetero.record.state import read_state
 from hetero.text import some_of
 
 DEFAULT_TRIALS = 20
@@ -21,6 +34,7 @@ MAX_SEARCHES = 10_000
 # A point that so many random draws don't find counts as one that isn't there.
 _MOST_TRIES = 20_000
 _MOST_SECONDS = 3
+POINTS_PER_FOLDER = 3
 
 
 @dataclass(frozen=True)
@@ -201,3 +215,32 @@ def _count(settings: Settings, space: Space) -> int:
             "Set hydra.sweeper.n_trials to sample some of them."
         )
     return min(size, wanted or size) if settings.sampler.name == "grid" else wanted or size
+
+
+def best_points(settings: Settings) -> list[Wanted]:
+    """The best of each earlier search first, then the second best of each, and so on.
+
+    An earlier search is split by this sweep's `for_each`, so that each new search finds its own.
+    """
+    found: list[tuple[int, Wanted]] = []
+    for name in settings.warm_start:
+        folder = Path(name).expanduser()
+        try:
+            read_manifest(folder)
+        except UsageError as refusal:
+            raise UsageError(f"hydra.sweeper.warm_start: {refusal}") from None
+        state = read_state(folder)
+        members = defaultdict(list)
+        for trial in state.trials.values():
+            members[
+                trial.search, repr(list(map(plain(trial.params).get, settings.for_each)))
+            ].append(trial)
+        best = [
+            (rank, plain(trial.params))
+            for trials in members.values()
+            for rank, (trial, _) in enumerate(Ranking(state, trials).ranked[:POINTS_PER_FOLDER])
+        ]
+        if not best:
+            raise UsageError(f"hydra.sweeper.warm_start: no trial in {folder} has a value yet.")
+        found += best
+    return [point for _, point in sorted(found, key=lambda ranked: ranked[0])]

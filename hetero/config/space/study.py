@@ -1,23 +1,34 @@
 """A sweep as it was asked for, checked before anything starts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from hetero.config.cluster import Request
+from hetero.config.cluster import Request, read_request
 from hetero.config.methods import Method
-from hetero.config.settings import MAX_TRIALS, Settings, read_setting
-from hetero.config.space.checks import Checks
-from hetero.config.space.composing import ABSENT, Composer, configured, read
-from hetero.config.space.dimensions import Interval, Point, Space
-from hetero.config.space.grammar import read_space
-from hetero.config.space.points import Wanted
-from hetero.config.space.searches import SearchPlan, first_point, plan_searches
-from hetero.config.space.warm_start import best_points
+from hetero.config.settings import MAX_TRIALS, Settings, read_setting, read_settings
+from hetero.config.space import lightning
+from hetero.config.space.composing import (
+    ABSENT,
+    Composer,
+    configured,
+    missing_keys,
+    number_job,
+    read,
+)
+from hetero.config.space.dimensions import Dimension, Interval, Point, Space, Wanted
+from hetero.config.space.grammar import flat, read_space
+from hetero.config.space.overrides import bare, parse
+from hetero.config.space.searches import SearchPlan, best_points, first_point, plan_searches
 from hetero.config.space.where import Where
-from hetero.errors import UsageError
+from hetero.errors import UsageError, suggestion
+
+# Checking a point takes some milliseconds, and a new combination of config groups far more.
+_MAX_EXAMPLES = 32
+_MAX_COMBINATIONS = 256
 
 
 @dataclass(frozen=True)
@@ -101,3 +112,133 @@ def _with_sampler(settings: Settings, space: Space, earlier: str | None) -> Sett
     whole_grid = is_finite and settings.n_trials is None and not proposes
     name = earlier if earlier in ("grid", "random") else "grid" if whole_grid else "random"
     return replace(settings, sampler=Method(name))
+
+
+def request_of(config: DictConfig, plugin: str = "sweeper") -> Request:
+    return read_request(read(config, f"hydra.{plugin}.resources"))
+
+
+class Checks:
+    """Composes every value of every dimension, and all combinations of those that matter.
+
+    `first` is a point that meets `where`.
+    """
+
+    def __init__(self, space: Space, composer: Composer, first: Point) -> None:
+        self._space = space
+        self._composer = composer
+        self._first = first
+        self._missing: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+        config = composer.compose(space.overrides(self._first))
+        self.settings = settings_of(config)
+        self._raw = _sweep_keys(config)
+        self._params = _params(config)
+        number_job(config, 0)
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """A conditional key is meant to be unset where its condition doesn't hold."""
+        swept = set(map(bare, self._space.keys))
+        return tuple(key for key in self._missing if key not in swept)
+
+    def requests(self) -> tuple[Request, ...]:
+        found = self._request(self._first)
+        interacting: list[Dimension] = []
+        for dimension in self._space.dimensions:
+            seen = [
+                r for point in self._variations(dimension) for r in self._request(point, dimension)
+            ]
+            if len(set(seen)) > 1 or self._sets_a_group(dimension):
+                interacting.append(dimension)
+            found += seen
+        if len(interacting) > 1:
+            names = [dimension.name for dimension in interacting]
+            product = itertools.product(*(d.examples(_MAX_EXAMPLES) for d in interacting))
+            for combination in itertools.islice(product, _MAX_COMBINATIONS):
+                point = self._space.example(dict(zip(names, combination, strict=True)))
+                found += self._request(point)
+        return tuple(dict.fromkeys(found))
+
+    def _variations(self, dimension: Dimension) -> Iterator[Point]:
+        for parents in itertools.islice(self._activating(dimension), _MAX_EXAMPLES):
+            for value in dimension.examples(_MAX_EXAMPLES):
+                yield self._space.example({**parents, dimension.name: value})
+
+    def _activating(self, dimension: Dimension) -> Iterator[Point]:
+        """The values of other dimensions under which this one is active."""
+        inherited: Point = {}
+        for parent in self._space.dimensions:
+            if parent.name in dict(dimension.when):
+                inherited.update(next(self._activating(parent)))
+        for combination in itertools.product(*(allowed for _, allowed in dimension.when)):
+            yield {**inherited, **dict(zip(dict(dimension.when), combination, strict=True))}
+
+    def _sets_a_group(self, dimension: Dimension) -> bool:
+        return any(
+            self._composer.is_group(parse(f"{key}=0").key_or_group) for key in dimension.keys
+        )
+
+    def _request(self, point: Point, varied: Dimension | None = None) -> list[Request]:
+        """Empty for a point that `where` keeps from running, which needn't compose."""
+        if not self._space.allows(point):
+            return []
+        config = self._composer.compose(self._space.overrides(point))
+        if not varied or self._sets_a_group(varied):
+            self._missing.update(dict.fromkeys(missing_keys(config)))
+        if name := self._changed_setting(config):
+            raise UsageError(
+                f"Sweeping {varied.key if varied else 'these keys'} would change the sweep's own "
+                f"{name} (hydra.sweeper), but all trials of a sweep share one. Run a sweep for "
+                "each value. Of the sweeper's keys, only resources may differ between trials."
+            )
+        self._check_budget_key(config)
+        request = request_of(config)
+        self.warnings.update(dict.fromkeys(lightning.mismatches(config, request)))
+        return [request]
+
+    def _check_budget_key(self, config: DictConfig) -> None:
+        key = self.settings.budget_key
+        if key is None:
+            return
+        if key in map(bare, self._space.keys):
+            raise UsageError(
+                f"scheduler.budget_key is {key}, which is swept too. The scheduler sets that key, "
+                "so take it out of the space, and give its largest value as max_t."
+            )
+        value = configured(config, key)
+        if value is ABSENT and key not in missing_keys(config):
+            known = [name for name, _ in flat(OmegaConf.to_container(config))]  # type: ignore[arg-type]
+            raise UsageError(
+                f"scheduler.budget_key is '{key}', but the config has no such key."
+                f"{suggestion(key, known)}"
+            )
+        if value is not ABSENT and value is not None and type(value) not in (int, float):
+            raise UsageError(
+                f"scheduler.budget_key is {key}, whose value {value!r} is no number. Name the key "
+                "that sets how long a run is, such as the number of epochs."
+            )
+
+    def _changed_setting(self, config: DictConfig) -> str | None:
+        if _params(config) != self._params:
+            return "params"
+        if _sweep_keys(config) == self._raw:
+            return None
+        other = settings_of(config)
+        names = (field.name for field in fields(Settings))
+        return next((n for n in names if getattr(other, n) != getattr(self.settings, n)), None)
+
+
+def _params(config: DictConfig) -> Any:
+    """Unresolved, since an entry may be derived from a swept key."""
+    sweeper: Any = OmegaConf.to_container(config.hydra.sweeper)
+    return sweeper.get("params") or None
+
+
+def _sweep_keys(config: DictConfig) -> dict[str, Any]:
+    keys = [key for key in config.hydra.sweeper if key not in ("params", "resources")]
+    return {key: read(config, f"hydra.sweeper.{key}") for key in keys}
+
+
+def settings_of(config: DictConfig) -> Settings:
+    return read_settings(_sweep_keys(config))

@@ -11,9 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 from simpleeval import EvalWithCompoundTypes
 
 from hetero.config.space.composing import ABSENT, Composer, configured, keys_of
-from hetero.config.space.dimensions import Point, Space
+from hetero.config.space.dimensions import Point, Space, params_of
 from hetero.config.space.overrides import bare
-from hetero.config.space.points import params_of
 from hetero.errors import UsageError, suggestion
 
 _FUNCTIONS = {

@@ -5,9 +5,8 @@ import pytest
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from hetero.config.space.dimensions import Interval
+from hetero.config.space.dimensions import Interval, params_of
 from hetero.config.space.grammar import read_space
-from hetero.config.space.points import params_of
 from hetero.errors import UsageError
 
 SPELLINGS = [

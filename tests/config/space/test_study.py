@@ -9,7 +9,7 @@ GLOBAL = "# @package _global_\nhydra:\n  sweeper:\n    "
 
 @pytest.fixture(autouse=True)
 def few_examples(monkeypatch):
-    monkeypatch.setattr("hetero.config.space.checks._MAX_EXAMPLES", 2)
+    monkeypatch.setattr("hetero.config.space.study._MAX_EXAMPLES", 2)
 
 
 def test_a_finite_space_is_a_whole_grid_with_each_trials_resources(app):
