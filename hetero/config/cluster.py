@@ -93,7 +93,7 @@ class Group(Section):
 
     @property
     def gets_nodes(self) -> bool:
-        """Whether it may have none yet."""
+        """Whether nodes may be added for it, so that it may have none yet."""
         return self.autoscale or self.slurm is not None
 
     @property
@@ -132,7 +132,7 @@ class Group(Section):
 
 
 def _groups(key: str, raw: Any) -> tuple[Group, ...]:
-    """Null removes a group."""
+    """The groups in their order. Null removes one."""
     named = values.mapping(key, raw).items()
     return tuple(_group(f"{key}.{name}", name, keys) for name, keys in named if keys is not None)
 

@@ -1,4 +1,4 @@
-"""Reads `sampler`, `scheduler` and `trackers`."""
+"""`sampler`, `scheduler` and `trackers`: reading them, and building one from its `_target_`."""
 
 import inspect
 from dataclasses import dataclass, field
@@ -60,7 +60,7 @@ def read_sampler(key: str, raw: Any) -> Method:
 
 
 def read_scheduler(key: str, raw: Any) -> Method:
-    """Its `budget_key` is checked but left out: that is hetero's own, and none of its options."""
+    """The scheduler with its defaults. `budget_key` is hetero's own: checked, but left out."""
     raw = raw or "fifo"
     budget_key = read_budget_key(raw)
     if budget_key is not None:
@@ -111,7 +111,7 @@ def _with_defaults(method: Method) -> Method:
 
 
 def read_trackers(raw: Any) -> tuple[Method, ...]:
-    """A list, or a mapping whose names let an override reach or remove one."""
+    """Reads a list of trackers, or a mapping, whose names let an override reach or remove one."""
     if isinstance(raw, str) or (isinstance(raw, dict) and "_target_" in raw):
         raw = [raw]
     named = dict(enumerate(raw)) if isinstance(raw, list) else values.mapping("trackers", raw)
@@ -132,9 +132,10 @@ def _scheduler_option(name: str, value: Any) -> Any:
         return values.number(key, value, least=1, above=True)
     if name in ("quantile_fraction", "resample_probability"):
         most = 0.5 if name == "quantile_fraction" else 1
-        if values.number(key, value) > most:
+        share = values.number(key, value)
+        if share > most:
             values.refuse(key, value, f"between 0 and {most}")
-        return values.number(key, value)
+        return share
     return values.whole(key, value, least=0 if name == "burn_in_period" else 1)
 
 
@@ -154,11 +155,16 @@ def _method(key: str, raw: Any, known: dict[str, tuple[str, ...] | None]) -> Met
         )
     name = values.choice(key, keys.pop("name"), known)
     allowed = known[name]
-    return Method(name, keys if allowed is None else values.section(f"{key} {name}", keys, allowed))
+    if allowed is not None:
+        keys = values.section(f"{key} {name}", keys, allowed)
+    return Method(name, keys)
 
 
 def build(key: str, target: str, options: dict[str, Any], **defaults: Any) -> Any:
-    """`defaults` are passed where the target takes them and `options` doesn't have them."""
+    """Builds the sampler, scheduler or tracker that a config names by `_target_`.
+
+    `defaults` are passed where the target takes them and `options` doesn't have them.
+    """
     from hydra.utils import get_object  # the settings are also read where Hydra isn't needed
 
     try:

@@ -26,7 +26,7 @@ _CARD_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
 
 
 def _line(key: str, raw: Any) -> str:
-    """A second line would be a command in the batch script."""
+    """One line of text. A second would be a command in the batch script."""
     text = values.text(key, raw)
     if not text.isprintable():
         values.refuse(key, raw, "one line of plain text")
@@ -41,20 +41,23 @@ def _time(key: str, raw: Any) -> float:
     days = re.fullmatch(r"(\d+)-(\d+)(?::(\d\d))?(?::(\d\d))?", str(raw).strip())
     spelled = "{}d{}h{}m{}s".format(*days.groups("0")) if days else raw
     with contextlib.suppress(UsageError):
-        if (seconds := values.duration(key, spelled)) >= 60:
+        seconds = values.duration(key, spelled)
+        if seconds >= 60:
             return seconds
     values.refuse(key, raw, 'at least a minute, written as in 30m, 4h, "12:00:00" or 2-00:00:00')
 
 
 def _setup(key: str, raw: Any) -> tuple[str, ...]:
-    parts = [] if raw is None else raw if isinstance(raw, list) else [raw]
+    if raw is None:
+        return ()
+    parts = raw if isinstance(raw, list) else [raw]
     if not all(isinstance(part, str) for part in parts):
         values.refuse(key, raw, "shell lines. Quote a line that YAML would read as something else")
     return tuple(line for part in parts for line in part.splitlines())
 
 
 def _options(key: str, raw: Any) -> tuple[tuple[str, str | None], ...]:
-    """From a mapping, or from a list as in [--exclusive, --nice=5]."""
+    """Further options of sbatch, from a mapping or a list as in [--exclusive, --nice=5]."""
     if raw is None:
         return ()
     if isinstance(raw, list | str):
@@ -69,7 +72,8 @@ def _options(key: str, raw: Any) -> tuple[tuple[str, str | None], ...]:
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
             values.refuse(key, given, "the long name of an option of sbatch, such as exclude")
         # sbatch takes the start of a name for the whole.
-        if meant := min((option for option in taken if option.startswith(name)), default=None):
+        meant = min((option for option in taken if option.startswith(name)), default=None)
+        if meant:
             raise UsageError(f"{key}.{given} is not supported: {taken[meant]}.")
         if value is not None and value is not False:
             found.append((name, None if value is True else _list(f"{key}.{given}", value)))
@@ -122,11 +126,13 @@ def read_slurm(key: str, raw: Any) -> Slurm | None:
 
 
 def _cards(key: str, gres: str | None, options: dict[str, str | None]) -> int:
-    """From spellings such as gpu, gpu:2, gpu:a100:2 and gpu:a100."""
+    """The cards of one job, from spellings such as gpu, gpu:2, gpu:a100:2 and gpu:a100."""
     asked = [part for part in (gres or "").split(",") if part.partition(":")[0].strip() == "gpu"]
     if (gres or "").isdigit():
         values.refuse(f"{key}.gres", gres, f"spelled as for sbatch, such as gpu:{gres}")
-    asked = asked or [str(options[name]) for name in _CARD_OPTIONS if name in options][:1]
+    option = next((name for name in _CARD_OPTIONS if name in options), None)
+    if option and not asked:
+        asked = [str(options[option])]
     counts = (part.rpartition(":")[2] for part in asked)
     return sum(int(count) if count.isdigit() else 1 for count in counts)
 
@@ -143,7 +149,9 @@ def shares(
         )
     workers = workers_on(slurm.cards, gpu) if gpu else 1
     per_card = dict(slurm.options).get("cpus-per-gpu")
-    cpus = slurm.cpus or (per_card and values.whole(f"{key}.slurm", per_card) * slurm.cards)
+    cpus = slurm.cpus
+    if per_card and not cpus:
+        cpus = values.whole(f"{key}.slurm", per_card) * slurm.cards
     if cpu is None:
         part = cpus / workers if cpus and gpu else 1
         cpu = math.floor(part) if part >= 1 else part
@@ -152,7 +160,7 @@ def shares(
         raise UsageError(
             f"{key}.cpu is {cpu:g}, but a job has {cpus} cores. Raise {key}.slurm.cpus."
         )
-    return gpu, cpu, int(cpus)
+    return gpu, cpu, cpus
 
 
 def workers_on(cards: int, gpu: float) -> int:

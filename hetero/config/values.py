@@ -22,14 +22,16 @@ _SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
+_BYTES = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def refuse(key: str, value: Any, rule: str) -> NoReturn:
+    """Raises the usual error for a bad value. `rule` completes "but must be ..."."""
     raise UsageError(f"{key} is {value!r}, but must be {rule}.")
 
 
 def optional(read: Callable[..., T], key: str, value: Any, **limits: Any) -> T | None:
-    """None for null, and for the ways in which Python users spell it."""
+    """Reads a value that may be null, also as Python users spell that. Null gives None."""
     if value is None or (isinstance(value, str) and value.strip() in ("", "None", "none", "null")):
         return None
     return read(key, value, **limits)
@@ -41,6 +43,7 @@ def or_null(read: Callable[..., T], **limits: Any) -> Callable[[str, Any], T | N
 
 
 def number(key: str, value: Any, *, least: float = 0, above: bool = False) -> float:
+    """A finite number or a fraction, as an int if it is whole. `above` excludes `least`."""
     rule = f"a number {'above' if above else 'of at least'} {least:g}"
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         refuse(key, value, rule)
@@ -105,13 +108,15 @@ def choice(key: str, value: Any, choices: Collection[str]) -> str:
 
 
 def duration(key: str, value: Any, *, above: bool = True) -> float:
+    """A time in seconds. `above` excludes 0."""
     rule = "a time, such as 90 (seconds), 90s, 20m, 12h or 1h30m"
     spelled = str(value).strip().lower()
     parts = re.findall(rf"{_NUMBER}\s*([a-z]+)\s*", spelled)
     if re.fullmatch(_NUMBER, spelled):
         seconds = float(spelled)
     elif re.fullmatch(r"\d+:\d\d:\d\d", spelled):
-        seconds = sum(int(part) * 60**i for i, part in enumerate(reversed(spelled.split(":"))))
+        hours, minutes, rest = map(int, spelled.split(":"))
+        seconds = hours * 3600 + minutes * 60 + rest
     elif re.fullmatch(rf"({_NUMBER}\s*[a-z]+\s*)+", spelled) and all(
         unit in _SECONDS for _, unit in parts
     ):
@@ -124,9 +129,14 @@ def duration(key: str, value: Any, *, above: bool = True) -> float:
 
 
 def size(key: str, value: Any, other: str = "") -> int:
-    """Bytes. GB means GiB, as it does on a card's box."""
+    """A size in bytes. GB means GiB, as it does on a card's box.
+
+    `other` adds the key's further spellings to the message.
+    """
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
-    amount = float(match[1]) * 1024 ** " kmgt".index(match[2] or " ") if match else 0
+    amount = 0.0
+    if match:
+        amount = float(match[1]) * _BYTES[match[2]]
     # A bare 12 was meant as GiB or MiB, and nobody can tell which.
     if amount < 1 << 20:
         refuse(key, value, f"a size of at least 1MiB with its unit, such as 12GiB or 512MiB{other}")

@@ -75,6 +75,7 @@ def identity(study: Study, config: DictConfig) -> dict[str, Any]:
 
 
 def check_same(folder: object, then: Fields, now: Fields) -> None:
+    """Refuses to resume a folder whose identity is another."""
     differences = _differences(then, now, ())
     if differences:
         raise UsageError(
@@ -86,7 +87,10 @@ def check_same(folder: object, then: Fields, now: Fields) -> None:
 
 
 def check_extension(then: Fields, now: Fields, space: Space) -> None:
-    """All but the swept keys, whose values are checked against the trials themselves."""
+    """Refuses an extension that changes more than may grow.
+
+    The swept keys are left aside: their values are checked against the trials themselves.
+    """
     swept = [*then[_KEY_ORDER], *now[_KEY_ORDER], *space.keys]
     free = [*_keys_that(AtResume.MAY_GROW), _KEY_ORDER, *(f"override {key}" for key in swept)]
     differences = _differences(then, now, free)
@@ -114,9 +118,13 @@ def is_under(key: str, parents: tuple[str, ...]) -> bool:
 def _describe(dimension: Dimension) -> str:
     values = dimension.values
     if isinstance(values, Interval):
-        text = f"{'log ' * values.log}interval({values.low},{values.high})"
+        text = f"interval({values.low},{values.high})"
+        if values.log:
+            text = f"log {text}"
+    elif isinstance(values, range):
+        text = repr(values)
     else:
-        text = repr(values) if isinstance(values, range) else ",".join(map(str, values))
+        text = ",".join(map(str, values))
     text += "".join(f" when {name} in {list(allowed)}" for name, allowed in dimension.when)
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
     return text if len(text) <= 500 else f"{text[:200]}... ({digest})"

@@ -11,7 +11,7 @@ from hetero.placement.capacity.nodes import MODEL_LABEL
 
 
 def scaling_config(request: Request, groups: Sequence[Group]) -> ScalingConfig:
-    """What a trial gets whichever of its `groups` it is bound to. Binding narrows it to one."""
+    """What a trial gets in any of its `groups`. Binding it to one of them narrows that."""
     return _scaling_config(request.workers, tuple(groups) or (Group("none"),))
 
 

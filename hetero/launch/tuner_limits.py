@@ -15,6 +15,7 @@ from hetero.placement.capacity.ledger import Ledger
 
 
 def check_settings(study: Study, resumed: bool) -> None:
+    """Makes the checks that need no cluster."""
     settings = study.settings
     if resumed:
         raise UsageError(
@@ -61,15 +62,17 @@ def _sections_in(path: str, value: Any) -> Iterator[tuple[str, Section]]:
 
 
 def check_on_cluster(
-    study: Study, scheduling: Any, ledger: Ledger, sites: Mapping[str, Any]
+    study: Study, scheduling: Any, ledger: Ledger, nodes: Mapping[str, Any]
 ) -> dict[Request, Group]:
-    """Gives the one group of each request."""
+    """Makes all checks, and gives the one group in which each request runs."""
     check_settings(study, resumed=False)
     if scheduling.pauses:
         _refuse("pause or clone trials", f"scheduler {study.settings.scheduler.target}")
-    for site in sites.values():
-        if site.hub:
-            _refuse("copy files to a node without the driver's disk", f"the node {site.node.name}")
+    for handle in nodes.values():
+        if handle.hub:
+            _refuse(
+                "copy files to a node without the driver's disk", f"the node {handle.node.name}"
+            )
     groups = {}
     for request in study.requests:
         group, *others = [plan.group for plan in ledger.plans_when_empty(request)]

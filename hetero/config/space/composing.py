@@ -38,13 +38,15 @@ CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeError
 _MAX_BASES = 256
 # The value of a key that a config doesn't have.
 ABSENT = object()
-_MEANT = re.compile(
+_MEANT_AS_HEADER = re.compile(
     r"\s*#[#\s]*(@\s*package\b:?\s*\S*|package:?\s+_(global|group|here)_\S*)\s*(#.*)?",
     re.IGNORECASE,
 )
 
 
 class Composer:
+    """Gives the config for a trial's overrides, from the config files as they were at launch."""
+
     def __init__(
         self,
         master: DictConfig,
@@ -69,7 +71,7 @@ class Composer:
         return [text for text in self._headers.values() if text]
 
     def follow_edits_of_the_sweeper(self) -> None:
-        """On a resume, trials have the configs of the launch, but the sweeper has today's."""
+        """Gives trials today's `hydra.sweeper` on a resume. All else stays as at the launch."""
         hydra = self._master.hydra
         overrides = _unresolved(hydra.overrides.hydra) + _unresolved(hydra.overrides.task)
         with suppress(*CONFIG_ERRORS), self._frozen():
@@ -165,7 +167,8 @@ def number_job(config: DictConfig, number: int, folder: Path | None = None) -> P
     spelled: Any = OmegaConf.to_container(sweep)
     # Resolving an interpolation costs milliseconds, and setting a HydraConfig more.
     usual = spelled["subdir"] == "${hydra.job.num}"
-    with nullcontext() if usual and "${hydra:" not in str(spelled["dir"]) else _as_job(config):
+    needs_hydra_config = not usual or "${hydra:" in str(spelled["dir"])
+    with _as_job(config) if needs_hydra_config else nullcontext():
         base = os.path.abspath(str(read(config, "hydra.sweep.dir")))
         if folder is None:
             subdir = number if usual else read(config, "hydra.sweep.subdir")
@@ -218,9 +221,8 @@ def explain(error: BaseException, config: DictConfig | None = None) -> str:
     text = "\n".join(dict.fromkeys(lines)) or type(error).__name__
     file = file_being_read(error)
     if file and isinstance(error, UnicodeDecodeError):
-        line = (
-            Path(file).read_bytes().decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        )
+        readable = Path(file).read_bytes().decode(errors="replace").partition("\ufffd")[0]
+        line = readable.count("\n") + 1
         return f"{file}, line {line}: this is not UTF-8. Save the file in that encoding."
     if file and isinstance(error, ReaderError):
         line = Path(file).read_text("utf-8", "replace")[: error.position].count("\n") + 1
@@ -246,7 +248,9 @@ def missing_keys(config: DictConfig) -> list[str]:
 def _walk(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if isinstance(node, list):
         node = dict(enumerate(node))
-    for name, child in node.items() if isinstance(node, dict) else ():
+    if not isinstance(node, dict):
+        return
+    for name, child in node.items():
         yield f"{prefix}{name}", child
         yield from _walk(child, f"{prefix}{name}.")
 
@@ -257,7 +261,7 @@ def _unresolved(overrides: Any) -> list[str]:
 
 @contextmanager
 def _as_job(config: DictConfig) -> Iterator[None]:
-    """`${hydra:...}` needs a HydraConfig."""
+    """Makes this the running job's config for a while, which `${hydra:...}` needs."""
     outer = HydraConfig.instance().cfg
     HydraConfig.instance().set_config(config)
     try:
@@ -268,7 +272,10 @@ def _as_job(config: DictConfig) -> Iterator[None]:
 
 
 def ignored_header(file: str, shown_as: str) -> str | None:
-    """A warning, for a file in which Hydra has found no package."""
+    """A warning of a `# @package` line that Hydra has passed over in this file, if it has one.
+
+    Such a line puts the file's keys in the wrong place.
+    """
     if not Path(file).is_file():
         return None
     text = Path(file).read_text(encoding="utf-8", errors="replace")
@@ -278,7 +285,7 @@ def ignored_header(file: str, shown_as: str) -> str | None:
             "Hydra. Save the file as UTF-8 without a byte-order mark (BOM)."
         )
     for number, line in enumerate(text.split("\n"), 1):
-        if _MEANT.fullmatch(line):
+        if _MEANT_AS_HEADER.fullmatch(line):
             return (
                 f"Hydra ignores '{line.strip()}' in {shown_as}, line {number}. It counts only as "
                 "the file's first line, above any comment or ---, and spelled '# @package NAME'."

@@ -22,7 +22,7 @@ Wanted = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Interval:
-    """Both ends are included."""
+    """All numbers between two ends, which are included."""
 
     low: float
     high: float
@@ -32,6 +32,8 @@ class Interval:
 
 @dataclass(frozen=True)
 class Dimension:
+    """One swept key with its values, and the condition under which a point has it."""
+
     # The left side of the override, such as `+optimizer.lr` or `db@backup`.
     key: str
     values: Sequence[Any] | Interval
@@ -78,7 +80,8 @@ class Dimension:
             return round(inside) if values.integer else float(inside)
         if isinstance(values, range):
             rising = values if values.step > 0 else values[::-1]
-            return rising[min(max(int((value - rising[0]) // rising.step), 0), len(rising) - 1)]
+            index = int((value - rising[0]) // rising.step)
+            return rising[min(max(index, 0), len(rising) - 1)]
         return value
 
     def examples(self, most: int) -> Sequence[Any]:
@@ -90,6 +93,8 @@ class Dimension:
 
 
 class Constraint(Protocol):
+    """Rules out some of a space's points, as `where` does."""
+
     # The dimensions whose values it may depend on.
     names: set[str]
 
@@ -98,6 +103,8 @@ class Constraint(Protocol):
 
 @dataclass(frozen=True)
 class Space:
+    """The overrides of all of a sweep's trials: those that are fixed, and those to choose."""
+
     # Fixed overrides and dimensions, in the order in which a trial gets them.
     entries: tuple[str | Dimension, ...]
     # The dimensions that are left to choose, each after those that it depends on.
@@ -144,7 +151,7 @@ class Space:
         return self.build(lambda entry: chosen.get(entry.name, entry.examples(2)[0]))
 
     def grid(self, values_of: Listing | None = None) -> Iterator[Point]:
-        """Lazily, in the order of Hydra's basic sweeper."""
+        """Every point, lazily, in the order of Hydra's basic sweeper."""
         return filter(self.allows, _grid(self.dimensions, self.pinned, values_of or _listed))
 
     def size(self) -> int | None:
@@ -170,7 +177,8 @@ class Space:
         """Whether `size` has tested the points against `where`."""
         if any(isinstance(dimension.values, Interval) for dimension in self.dimensions):
             return False
-        tested = [d for d in self.dimensions if d.name in self._deciding(with_where=True)]
+        names = self._deciding(with_where=True)
+        tested = [dimension for dimension in self.dimensions if dimension.name in names]
         return math.prod(len(_listed(dimension)) for dimension in tested) <= _MOST_TESTED
 
     def deciding_points(self) -> Iterator[Point]:
@@ -182,7 +190,9 @@ class Space:
 
     def _deciding(self, with_where: bool) -> set[str]:
         names = {name for dimension in self.dimensions for name in dimension.parents}
-        return names | self.where.names if self.where and with_where else names
+        if self.where and with_where:
+            names |= self.where.names
+        return names
 
     @cached_property
     def _size(self) -> int | None:
@@ -234,6 +244,7 @@ def params_of(space: Space, point: Point) -> dict[str, Any]:
 
 
 def params_in(dimension: Dimension, option: Any) -> dict[str, Any]:
+    """The keys that one value of a dimension sets, with their values as the config gets them."""
     if not dimension.together:
         return {dimension.key: value_of(option)}
     overrides = map(parse, dimension.overrides(option))
@@ -241,10 +252,12 @@ def params_in(dimension: Dimension, option: Any) -> dict[str, Any]:
 
 
 def plain(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The same values, by their keys without `+`."""
     return {bare(key): value for key, value in params.items()}
 
 
 def has(params: Mapping[str, Any], wanted: Wanted) -> bool:
+    """Whether `params` has all of the `wanted` values."""
     own = plain(params)
     return all(key in own and among(own[key], [value]) for key, value in wanted.items())
 
@@ -274,12 +287,14 @@ def options_with(dimension: Dimension, wanted: Wanted) -> list[Any]:
     if not isinstance(values, Interval | range):
         return [option for option in values if has(params_in(dimension, option), wanted)]
     [number] = wanted.values()
-    is_number = type(number) in (int, float) and math.isfinite(number)
-    return [dimension.nearest(number)] if is_number and dimension.nearest(number) == number else []
+    if type(number) not in (int, float) or not math.isfinite(number):
+        return []
+    nearest = dimension.nearest(number)
+    return [nearest] if nearest == number else []
 
 
 def tries(space: Space, wanted: Wanted, seed: object) -> Iterator[Point | None]:
-    """Without end: `locate`, with the other keys drawn at random."""
+    """Tries `locate` without end, each time with the other keys drawn at random."""
     generator = random.Random(str(seed))
     while True:
         yield locate(space, wanted, lambda dimension: any_value(dimension, generator))

@@ -1,4 +1,8 @@
-"""Reads `params` and the command line, in Hydra's override grammar, into a search space."""
+"""Reads `params` and the command line, in Hydra's override grammar, into a search space.
+
+Each entry of `params` becomes `Param`s, the command line replaces some, their overrides become
+dimensions, and last each `when` becomes a condition on a point.
+"""
 
 import itertools
 import json
@@ -44,25 +48,28 @@ def read_space(
     configured: Callable[[str], Any] = lambda key: None,
     swept: Collection[str] = (),
 ) -> Space:
-    """The command line wins over `params`. `configured` gives a key's value if it isn't swept.
+    """The space that `params` and the command line's `arguments` describe. The latter win.
 
-    The keys in `swept` are dimensions even with a single value.
+    `configured` gives a key's value if it isn't swept. The keys in `swept` are dimensions even with
+    a single value.
     """
     parser = OverridesParser.create(config_loader=loader)
     listed: dict[str, list[Param]] = {}
-    for ranges in read_params(params):
+    for ranges in _read_params(params):
         line = ranges[0].line
         key = _parse(parser, line, _IN_PARAMS).get_key_element() if line else ranges[0].key
         listed[key] = ranges
-        for param in ranges if loader else ():
-            check_group_conditions(bare(key), param.when, loader)
+        if loader:
+            for param in ranges:
+                _check_group_conditions(bare(key), param.when, loader)
     conditions = {bare(key): [param.when for param in ranges] for key, ranges in listed.items()}
     from_params = set(listed)
     typed = set[str]()
     for line in arguments:
         key = _parse(parser, line, "The command line has").get_key_element()
-        for other in [other for other in from_params if other != key and bare(other) == bare(key)]:
-            listed.pop(other, None)
+        for other in from_params:
+            if other != key and bare(other) == bare(key):
+                listed.pop(other, None)
         listed[key] = [Param(key, line, when) for when in conditions.get(bare(key), [{}])]
         typed.add(bare(key))
     _check_set_once(listed, typed)
@@ -78,7 +85,7 @@ def read_space(
         found = [(entry(key, param), param.when) for param in ranges]
         dimensions = [(one, when) for one, when in found if isinstance(one, Dimension)]
         entries[key] = dimensions or str(found[0][0])
-    return with_conditions(entries, configured)
+    return _with_conditions(entries, configured)
 
 
 def _parse(parser: OverridesParser, line: str, where: str) -> Override:
@@ -101,7 +108,7 @@ def _check_set_once(listed: dict[str, list[Param]], typed: set[str]) -> None:
 
 
 def _together(param: Param, typed: set[str], parser: OverridesParser) -> Dimension:
-    """A key that the command line sets is taken out."""
+    """The dimension of keys that change together, without those that the command line sets."""
     rows = [
         [f"{key}={spell_plainly(value)}" for key, value in row.items() if bare(key) not in typed]
         for row in param.together
@@ -166,7 +173,8 @@ def _options(override: Override, seed: int) -> Sequence[Any]:
         length = (sweep.stop - sweep.start) / sweep.step
         # Hydra 1.4 applies a cast such as float() to each value, and not to the range's ends.
         plain = not sweep.shuffle and not getattr(sweep, "transformers", ())
-        if plain and isinstance(whole := sweep.range(), range) and length < 1 << 62:
+        whole = sweep.range() if plain else None
+        if isinstance(whole, range) and length < 1 << 62:
             return whole
         if not length <= MAX_TRIALS:
             raise UsageError(
@@ -186,14 +194,15 @@ def _option(text: str) -> Any:
     """Numbers as numbers, for samplers; all else as the override spells it."""
     for kind in (int, float):
         try:
-            if str(number := kind(text)) == text and math.isfinite(number):
+            number = kind(text)
+            if str(number) == text and math.isfinite(number):
                 return number
         except (ValueError, OverflowError):
             pass
     return text
 
 
-def read_params(params: Any, prefix: str = "") -> Iterator[list[Param]]:
+def _read_params(params: Any, prefix: str = "") -> Iterator[list[Param]]:
     """For each key, its ranges in the order in which they are tried."""
     for name, spec in values.mapping(prefix[:-1] or "hydra.sweeper.params", params).items():
         key = prefix + name
@@ -204,12 +213,13 @@ def read_params(params: Any, prefix: str = "") -> Iterator[list[Param]]:
             yield [_range(key, f"{where}[{index}]", one) for index, one in enumerate(spec)]
         elif isinstance(spec, dict):
             # `+hydra.sweeper.params.optimizer.lr=...` on the command line nests at each dot.
-            yield from read_params(spec, f"{key}.")
+            yield from _read_params(spec, f"{key}.")
         else:
             yield [Param(key, _line(key, spec))]
 
 
 def flat(nested: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The leaves of nested mappings, by their dotted keys."""
     for name, value in nested.items():
         if isinstance(value, dict):
             yield from ((f"{name}.{inner}", item) for inner, item in flat(value))
@@ -247,18 +257,21 @@ def _line(key: str, spec: Any) -> str:
     return f"{key}={spec if isinstance(spec, str) else spell(spec)}"
 
 
-def with_conditions(entries: dict[str, str | Ranges], configured: Callable[[str], Any]) -> Space:
-    """`entries` is by key. `configured` gives the value of a key that isn't among them."""
-    settling = _Settling(entries, configured)
+def _with_conditions(entries: dict[str, str | Ranges], configured: Callable[[str], Any]) -> Space:
+    """The space of `entries`, which are by key. `configured` gives any other key's value."""
+    resolver = _ConditionResolver(entries, configured)
     final: list[str | Dimension] = []
     for key, entry in entries.items():
-        final += [entry] if isinstance(entry, str) else settling.settle(key, ())
-    ordered = (dimension for ranges in settling.settled.values() for dimension in ranges)
+        if isinstance(entry, str):
+            final.append(entry)
+        else:
+            final += resolver.settle(key, ())
+    ordered = (dimension for ranges in resolver.settled.values() for dimension in ranges)
     return Space(tuple(final), tuple(ordered))
 
 
-def check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
-    """A mistyped option would look like a condition that this sweep happens never to meet."""
+def _check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
+    """Refuses a mistyped option, which would look like a condition that is never met."""
     for name, wanted in when.items():
         options = loader.get_group_options(bare(name).partition("@")[0])
         for option in wanted if isinstance(wanted, list) else [wanted]:
@@ -269,15 +282,19 @@ def check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
                 )
 
 
-class _Settling:
+class _ConditionResolver:
+    """Turns each `when` into a condition on a point, or settles it where its key isn't swept."""
+
     def __init__(self, entries: dict[str, str | Ranges], configured: Callable[[str], Any]) -> None:
         self._entries = entries
         self._configured = configured
         # By each key that is set, also as one of several: the entry that sets it.
         self._owners: dict[str, str] = {}
         for key, entry in entries.items():
-            members = () if isinstance(entry, str) else (m for d, _ in entry for m in d.together)
-            self._owners.update(dict.fromkeys(map(bare, (key, *members)), key))
+            self._owners[bare(key)] = key
+            if not isinstance(entry, str):
+                for dimension, _ in entry:
+                    self._owners.update(dict.fromkeys(map(bare, dimension.together), key))
         # By key, after those that it depends on: its ranges that can be active.
         self.settled: dict[str, list[Dimension]] = {}
 
@@ -299,7 +316,7 @@ class _Settling:
         return self.settled[key]
 
     def _condition(self, key: str, when: dict[str, Any], path: tuple[str, ...]) -> Condition | None:
-        """None if it can never hold."""
+        """`when` as a condition on the swept keys. None if it can never hold."""
         parts = []
         possible = True
         for name, wanted in when.items():
@@ -308,7 +325,9 @@ class _Settling:
             if owner is None:
                 self._check_not_inside(key, name)
                 possible &= among(self._configured(name), wanted)
-            elif isinstance(entry := self._entries[owner], str):
+                continue
+            entry = self._entries[owner]
+            if isinstance(entry, str):
                 possible &= among(parse(entry).value(), wanted)
             else:
                 ranges = self.settle(owner, path)
@@ -318,7 +337,7 @@ class _Settling:
         return tuple(parts) if possible else None
 
     def _check_not_inside(self, key: str, name: str) -> None:
-        """A key under a swept one has no single value that a condition could be checked against."""
+        """Refuses a condition on a key under a swept one, which has no single value to check."""
         for outer, owner in self._owners.items():
             package = outer.rpartition("@")[2].replace("/", ".")
             if not isinstance(self._entries[owner], str) and name.startswith(f"{package}."):

@@ -14,19 +14,24 @@ _TRAINER = re.compile(r"(lightning|pytorch_lightning)(\.\w+)*\.(Trainer|Fabric)"
 
 
 def trainers(config: DictConfig) -> list[str]:
-    """Their keys."""
+    """The keys of the config's Lightning trainers."""
     return list(_trainers(OmegaConf.to_container(config), ""))
 
 
 def mismatches(config: DictConfig, request: Request) -> Iterator[str]:
-    """Only where the config has fixed numbers. Those from `${hetero:...}` follow the trial."""
-    for key in trainers(config) if request.runner == "ranks" else ():
+    """A warning for each trainer whose devices don't match the trial's workers.
+
+    Only fixed numbers are looked at. Those from `${hetero:...}` follow the trial.
+    """
+    if request.runner != "ranks":
+        return
+    for key in trainers(config):
         devices = _number(config, f"{key}.devices", absent=None)
         if devices is None:
             continue
         nodes = _number(config, f"{key}.num_nodes", absent=1) or max(1, request.workers // devices)
         if {devices * nodes} != {request.workers, request.max_workers or request.workers}:
-            grows = f", and may grow to {request.max_workers}" * bool(request.max_workers)
+            grows = f", and may grow to {request.max_workers}" if request.max_workers else ""
             yield (
                 f"{key} has devices={devices} and num_nodes={nodes}, but a trial has "
                 f"{count(request.workers, 'worker')}{grows}. Lightning needs their product to "
@@ -40,7 +45,10 @@ def _number(config: DictConfig, key: str, absent: int | None) -> int | None:
         value = read(config, key)
     except UsageError:
         return None
-    value = absent if value is None else len(value) if isinstance(value, list) else value
+    if value is None:
+        return absent
+    if isinstance(value, list):
+        value = len(value)
     return value if type(value) is int and value > 0 else None
 
 
@@ -49,4 +57,5 @@ def _trainers(node: object, key: str) -> Iterator[str]:
         yield key[1:]
     elif isinstance(node, dict):
         for name, inner in node.items():
-            yield from _trainers(inner, f"{key}.{name}") if name != "hydra" else ()
+            if name != "hydra":
+                yield from _trainers(inner, f"{key}.{name}")

@@ -20,6 +20,7 @@ def _parser() -> OverridesParser:
 
 
 def bare(key: str) -> str:
+    """The key without the `+` or `~` that adds or deletes it."""
     return key.lstrip("+~")
 
 
@@ -40,11 +41,14 @@ def spell(value: Any) -> str:
 
 
 def spell_plainly(value: Any) -> str:
-    """Without quotes around a name that reads the same so."""
+    """As `spell`, but without quotes around a name that doesn't need them."""
     is_name = isinstance(value, str) and re.fullmatch(r"[A-Za-z_]\w*", value, re.ASCII)
     return value if is_name and value_of(value) == value else spell(value)
 
 
 def among(value: Any, wanted: list[Any]) -> bool:
-    """YAML reads `3090` as a number, where a config group has it as a name."""
+    """Whether the value is one of `wanted`, or is spelled like one.
+
+    YAML reads `3090` as a number, where a config group has it as a name.
+    """
     return any(value == one or str(value) == str(one) for one in wanted)

@@ -55,7 +55,7 @@ class ParamSpace:
         return self.grammar.build(lambda entry: config[entry.label])
 
     def config(self, point: Point, complete: bool = False) -> dict[str, Any]:
-        """The reverse. With `complete`, the inactive entries get their first value."""
+        """A point as a config of Tune's. `complete` gives inactive entries their first value."""
         return {
             entry.label: point[entry.name] if entry.active(point) else entry.examples(2)[0]
             for entry in self.grammar.dimensions
@@ -72,11 +72,13 @@ def domain(dimension: Dimension) -> Domain:
     if isinstance(values, range):
         return Steps(values).uniform()
     if not isinstance(values, Interval):
-        return (Ordered if dimension.ordered else Categorical)(list(values)).uniform()
+        kind = Ordered if dimension.ordered else Categorical
+        return kind(list(values)).uniform()
     if values.integer:
         whole = tune.lograndint if values.log else tune.randint
         return whole(int(values.low), int(values.high) + 1)
-    return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
+    real = tune.loguniform if values.log else tune.uniform
+    return real(values.low, values.high)
 
 
 def is_log(found: Domain) -> bool:

@@ -1,4 +1,7 @@
-"""A sweep's searches: one for each combination of `for_each`, with its space and its budget."""
+"""A sweep's searches: one for each combination of `for_each`.
+
+Each has its space, its budget, and the points from `enqueue` and `warm_start` that run first.
+"""
 
 import itertools
 import math
@@ -39,6 +42,8 @@ POINTS_PER_FOLDER = 3
 
 @dataclass(frozen=True)
 class SearchPlan:
+    """What one search is to run: how many points, from which space, and which of them first."""
+
     space: Space
     n_points: int
     # The values of the points that run first.
@@ -51,17 +56,19 @@ class SearchPlan:
         return params_of(self.space, self.space.pinned)
 
     def n_trials(self, settings: Settings) -> int:
-        """With the repeats."""
+        """The number of its trials, with the repeats."""
         repeats = settings.repeats
         top = settings.repeat_top
         points = self.n_points
-        return points + repeats * min(top, points) if top else points * repeats
+        if top:
+            return points + repeats * min(top, points)
+        return points * repeats
 
 
 def plan_searches(
     space: Space, settings: Settings, warm: Sequence[Wanted] = ()
 ) -> tuple[SearchPlan, ...]:
-    """A combination in which no point meets `where` has no search."""
+    """A search for each combination of `for_each` in which a point meets `where`."""
     spaces = [part for part in space.split(_outer_names(space, settings)) if _has_points(part)]
     if not spaces:
         raise _none_meets(settings.where)
@@ -78,7 +85,7 @@ def plan_searches(
 
 
 def first_point(space: Space, where: Sequence[str]) -> Point:
-    """One that meets `where`: if it can be, that with the first value of each dimension."""
+    """A point that meets `where`: if it can be, that with the first value of each dimension."""
     if space.allows(space.example({})):
         return space.example({})
     point = next(space.deciding_points(), None) if space.is_counted() else _find(space, {})
@@ -107,9 +114,10 @@ def _outer_names(space: Space, settings: Settings) -> list[str]:
         outer += found
     names = list(dict.fromkeys(dimension.name for dimension in outer))
     for dimension in outer:
-        for parent in sorted(dimension.parents - set(names)):
+        unnamed = dimension.parents - set(names)
+        if unnamed:
             raise UsageError(
-                f"for_each names {dimension.key}, which depends on {parent}. Name that too."
+                f"for_each names {dimension.key}, which depends on {min(unnamed)}. Name that too."
             )
     sizes = {dimension.name: len(dimension.examples(MAX_SEARCHES + 1)) for dimension in outer}
     if math.prod(sizes.values()) > MAX_SEARCHES:
@@ -144,7 +152,8 @@ def _has_point(space: Space, wanted: Wanted) -> bool:
 
 def _find(space: Space, wanted: Wanted) -> Point | None:
     deadline = time.monotonic() + _MOST_SECONDS
-    for point in itertools.islice(tries(space, wanted, 0), _MOST_TRIES if space.dimensions else 1):
+    most = _MOST_TRIES if space.dimensions else 1
+    for point in itertools.islice(tries(space, wanted, 0), most):
         if point is not None or time.monotonic() > deadline:
             return point
     return None
@@ -191,7 +200,9 @@ def _nearest(space: Space, warm: Sequence[Wanted], most: int) -> tuple[Wanted, .
 
     least = min(map(distance, warm), default=0)
     found = list[Wanted]()
-    for point in (point for point in warm if distance(point) == least):
+    for point in warm:
+        if distance(point) != least:
+            continue
         inside = {k: v for k, v in point.items() if k not in pinned and _takes(space, k, v)}
         if len(found) < most and inside and inside not in found and _has_point(space, inside):
             found.append(inside)
@@ -214,27 +225,30 @@ def _count(settings: Settings, space: Space) -> int:
             f"The grid has {size:,} points, but a sweep can have at most {MAX_TRIALS:,} trials. "
             "Set hydra.sweeper.n_trials to sample some of them."
         )
-    return min(size, wanted or size) if settings.sampler.name == "grid" else wanted or size
+    if wanted is None:
+        return size
+    return min(size, wanted) if settings.sampler.name == "grid" else wanted
 
 
 def best_points(settings: Settings) -> list[Wanted]:
-    """The best of each earlier search first, then the second best of each, and so on.
+    """The best points of the sweeps in `warm_start`.
 
-    An earlier search is split by this sweep's `for_each`, so that each new search finds its own.
+    The best of each earlier search comes first, then the second best of each, and so on. An earlier
+    search is split by this sweep's `for_each`, so that each new search finds its own.
     """
     found: list[tuple[int, Wanted]] = []
     for name in settings.warm_start:
         folder = Path(name).expanduser()
         try:
             read_manifest(folder)
-        except UsageError as refusal:
-            raise UsageError(f"hydra.sweeper.warm_start: {refusal}") from None
+        except UsageError as error:
+            raise UsageError(f"hydra.sweeper.warm_start: {error}") from None
         state = read_state(folder)
         members = defaultdict(list)
         for trial in state.trials.values():
-            members[
-                trial.search, repr(list(map(plain(trial.params).get, settings.for_each)))
-            ].append(trial)
+            params = plain(trial.params)
+            combination = repr([params.get(key) for key in settings.for_each])
+            members[trial.search, combination].append(trial)
         best = [
             (rank, plain(trial.params))
             for trials in members.values()

@@ -33,6 +33,8 @@ _MAX_COMBINATIONS = 256
 
 @dataclass(frozen=True)
 class Study:
+    """A sweep's checked settings, its space and searches, and what composes its trials' configs."""
+
     settings: Settings
     space: Space
     composer: Composer
@@ -48,7 +50,7 @@ class Study:
 
     @property
     def n_trials(self) -> int:
-        """With the repeats."""
+        """The number of trials of all searches, with the repeats."""
         return sum(search.n_trials(self.settings) for search in self.searches)
 
     def compose(self, point: Point) -> DictConfig:
@@ -62,10 +64,13 @@ def read_study(
     sampler: str | None = None,
     warm: Sequence[Wanted] | None = None,
 ) -> Study:
-    """At a later launch, `sampler` and `warm` are what `auto` and `warm_start` came to."""
+    """Reads a sweep from its config and command line, and refuses what can't be run.
+
+    At a later launch, `sampler` and `warm` are what `auto` and `warm_start` came to at the first.
+    """
 
     def early(name: str) -> Any:
-        """The settings are those of a point's config, but these keys decide what the points are."""
+        """A key that shapes the space. The rest are read from the config of its first point."""
         return read_setting(name, read(master, f"hydra.sweeper.{name}"))
 
     space = read_space(
@@ -79,9 +84,9 @@ def read_study(
     texts = early("where")
     where = Where(texts, space, composer) if texts else None
     space = replace(space, where=where)
-    checks = Checks(space, composer, first_point(space, texts))
+    checks = _Checks(space, composer, first_point(space, texts))
     settings = _with_sampler(checks.settings, space, sampler)
-    requests = checks.requests()
+    requests = checks.check_points()
     warm = best_points(settings) if warm is None else warm
     searches = plan_searches(space, settings, warm)
     if where:
@@ -107,20 +112,22 @@ def _configured(master: DictConfig, key: str) -> Any:
 def _with_sampler(settings: Settings, space: Space, earlier: str | None) -> Settings:
     if settings.sampler.name != "auto":
         return settings
+    if earlier in ("grid", "random"):
+        return replace(settings, sampler=Method(earlier))
     is_finite = not any(isinstance(entry.values, Interval) for entry in space.dimensions)
     proposes = settings.scheduler.name == "freeze_thaw"
     whole_grid = is_finite and settings.n_trials is None and not proposes
-    name = earlier if earlier in ("grid", "random") else "grid" if whole_grid else "random"
-    return replace(settings, sampler=Method(name))
+    return replace(settings, sampler=Method("grid" if whole_grid else "random"))
 
 
 def request_of(config: DictConfig, plugin: str = "sweeper") -> Request:
     return read_request(read(config, f"hydra.{plugin}.resources"))
 
 
-class Checks:
-    """Composes every value of every dimension, and all combinations of those that matter.
+class _Checks:
+    """Composes enough of a space's points to find what is wrong with it, before anything starts.
 
+    Those are every value of every dimension, and all combinations of the dimensions that matter.
     `first` is a point that meets `where`.
     """
 
@@ -138,16 +145,19 @@ class Checks:
 
     @property
     def missing(self) -> tuple[str, ...]:
-        """A conditional key is meant to be unset where its condition doesn't hold."""
+        """The keys that were ???, but for swept ones: a condition may leave those unset."""
         swept = set(map(bare, self._space.keys))
         return tuple(key for key in self._missing if key not in swept)
 
-    def requests(self) -> tuple[Request, ...]:
-        found = self._request(self._first)
+    def check_points(self) -> tuple[Request, ...]:
+        """Checks the points, and gives each kind of `resources` that they have."""
+        found = self._check_point(self._first)
         interacting: list[Dimension] = []
         for dimension in self._space.dimensions:
             seen = [
-                r for point in self._variations(dimension) for r in self._request(point, dimension)
+                r
+                for point in self._variations(dimension)
+                for r in self._check_point(point, dimension)
             ]
             if len(set(seen)) > 1 or self._sets_a_group(dimension):
                 interacting.append(dimension)
@@ -157,7 +167,7 @@ class Checks:
             product = itertools.product(*(d.examples(_MAX_EXAMPLES) for d in interacting))
             for combination in itertools.islice(product, _MAX_COMBINATIONS):
                 point = self._space.example(dict(zip(names, combination, strict=True)))
-                found += self._request(point)
+                found += self._check_point(point)
         return tuple(dict.fromkeys(found))
 
     def _variations(self, dimension: Dimension) -> Iterator[Point]:
@@ -179,14 +189,15 @@ class Checks:
             self._composer.is_group(parse(f"{key}=0").key_or_group) for key in dimension.keys
         )
 
-    def _request(self, point: Point, varied: Dimension | None = None) -> list[Request]:
-        """Empty for a point that `where` keeps from running, which needn't compose."""
+    def _check_point(self, point: Point, varied: Dimension | None = None) -> list[Request]:
+        """Gives its request, or none if `where` keeps it from running: then it needn't compose."""
         if not self._space.allows(point):
             return []
         config = self._composer.compose(self._space.overrides(point))
         if not varied or self._sets_a_group(varied):
             self._missing.update(dict.fromkeys(missing_keys(config)))
-        if name := self._changed_setting(config):
+        name = self._changed_setting(config)
+        if name:
             raise UsageError(
                 f"Sweeping {varied.key if varied else 'these keys'} would change the sweep's own "
                 f"{name} (hydra.sweeper), but all trials of a sweep share one. Run a sweep for "
@@ -230,7 +241,7 @@ class Checks:
 
 
 def _params(config: DictConfig) -> Any:
-    """Unresolved, since an entry may be derived from a swept key."""
+    """`params`, unresolved, since an entry may be derived from a swept key."""
     sweeper: Any = OmegaConf.to_container(config.hydra.sweeper)
     return sweeper.get("params") or None
 

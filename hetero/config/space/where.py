@@ -19,10 +19,13 @@ _FUNCTIONS = {
     function.__name__: function
     for function in (abs, min, max, len, sum, round, int, float, math.sqrt, math.log, math.log2)
 }
-_WORDS = {word: word for word in ("and", "or", "not", "in", "is", "if", "else")} | {
-    spelling: constant
-    for constant, own in (("True", "true"), ("False", "false"), ("None", "null"))
-    for spelling in (constant, own)
+# The words that are no keys, as Python spells them.
+_WORDS = {
+    **{word: word for word in ("and", "or", "not", "in", "is", "if", "else")},
+    **{word: word for word in ("True", "False", "None")},
+    "true": "True",
+    "false": "False",
+    "null": "None",
 }
 # Quoted text, or a key. A key such as `loss.lambda` or `layers.0` is no name in Python.
 _TOKEN = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])([^\W\d]\w*(?:\.\w+)*)(\s*\()?""")
@@ -39,27 +42,31 @@ class _Absent(Exception):
 
 
 class _Condition:
+    """One entry of `where`, parsed. In its tree, `keyN` stands for the Nth of `keys`."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.keys = list[str]()
         try:
             tree = ast.parse(_TOKEN.sub(self._in_python, text).strip(), mode="eval")
-        except (SyntaxError, ValueError) as error:
-            hint = " To compare, write ==." * bool(re.search(r"[^=!<>]=[^=]", text))
-            raise self.refusal(f"which is not an expression ({error.args[0]}).{hint}") from None
+        except (SyntaxError, ValueError) as cause:
+            hint = " To compare, write ==." if re.search(r"[^=!<>]=[^=]", text) else ""
+            raise self.error(f"which is not an expression ({cause.args[0]}).{hint}") from None
         if not all(isinstance(node, _PLAIN) for node in ast.walk(tree)):
-            raise self.refusal("but a condition can only compute with keys' values and compare.")
+            raise self.error("but a condition can only compute with keys' values and compare.")
         self.tree = tree.body
 
-    def refusal(self, why: str) -> UsageError:
+    def error(self, why: str) -> UsageError:
         return UsageError(f"hydra.sweeper.where has '{self.text}', {why}")
 
     def _in_python(self, token: re.Match[str]) -> str:
         quoted, name, call = token.groups("")
-        if quoted or name in _WORDS:
-            return quoted or _WORDS[name] + call
+        if quoted:
+            return quoted
+        if name in _WORDS:
+            return _WORDS[name] + call
         if call and name not in _FUNCTIONS:
-            raise self.refusal(f"which calls {name}. The functions are: {', '.join(_FUNCTIONS)}.")
+            raise self.error(f"which calls {name}. The functions are: {', '.join(_FUNCTIONS)}.")
         if call:
             return token[0]
         self.keys.append(name)
@@ -67,7 +74,10 @@ class _Condition:
 
 
 class Where:
-    """A key that isn't swept has the value that the point's config gives it."""
+    """Tests points against the conditions in `where`.
+
+    A key that isn't swept has the value that the point's config gives it.
+    """
 
     def __init__(self, texts: Sequence[str], space: Space, composer: Composer) -> None:
         self._conditions = [_Condition(text) for text in texts]
@@ -88,7 +98,7 @@ class Where:
         # The keys that are interpolations, and so may follow any swept one.
         self._derived: set[str] = set()
         self.names = {d.name for d in space.swept if keys & set(map(_dotted, d.keys))}
-        self._check_keys()
+        self._trace_keys()
         # While the launch's checks run, an error is the user's to see. Later it costs one point.
         self.strict = True
 
@@ -111,10 +121,10 @@ class Where:
             return True
         except ZeroDivisionError:
             return False
-        except Exception as error:
+        except Exception as cause:
             if self.strict:
                 at = " ".join(self._space.overrides(point))
-                raise condition.refusal(f"which can't be computed at {at}: {error}") from None
+                raise condition.error(f"which can't be computed at {at}: {cause}") from None
             return False
 
     def _unswept(self, key: str, point: Point) -> Any:
@@ -132,8 +142,11 @@ class Where:
             self._configs[repr(shape)] = self._composer.compose(self._space.overrides(kept))
         return self._configs[repr(shape)]
 
-    def _check_keys(self) -> None:
-        """A mistyped key would look like one that no point happens to have."""
+    def _trace_keys(self) -> None:
+        """Finds the dimensions that each key follows, and refuses a key that no config has.
+
+        A mistyped key would look like one that no point happens to have.
+        """
         swept = {_dotted(key) for key in self._space.keys}
         always = {_dotted(d.key) for d in self._space.swept if not d.when and not d.together}
         shaping = [entry for entry in self._space.swept if entry.name in self._shaping]
@@ -148,7 +161,7 @@ class Where:
                     self.names |= {dimension.name for dimension in self._space.swept}
                 elif key not in swept and all(configured(c, key) is ABSENT for c in configs):
                     hint = suggestion(key, [*swept, *keys_of(configs[0])])
-                    raise condition.refusal(
+                    raise condition.error(
                         f"but the config has no key '{key}'.{hint or ' Put text in quotes.'}"
                     )
 
