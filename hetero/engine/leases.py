@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 
 from hetero.engine.backend import Backend, JobSeen, Return
-from hetero.engine.cards.access import ENDING, Access
+from hetero.engine.cards import ENDING, Access
 from hetero.engine.outcomes import MAX_LOSSES, End, Requeue
 from hetero.engine.queue import Queue
 from hetero.engine.trial import Attempt, Trial

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hetero.engine.attempts import Attempts
+from hetero.engine.attempts import Attempts, Evictions
 from hetero.engine.backend import (
     Backend,
     BackendEvent,
@@ -22,16 +22,14 @@ from hetero.engine.backend import (
     Notice,
     Occupied,
 )
-from hetero.engine.cards.access import Access
-from hetero.engine.cards.inquiry import FaultAttribution
-from hetero.engine.cards.load import Load
+from hetero.engine.cards import Access, Load
+from hetero.engine.exits import Settling
+from hetero.engine.fault_attribution import FaultAttribution
 from hetero.engine.leases import Leases
-from hetero.engine.leaving import Leaving
 from hetero.engine.options import Jobs, LoopOptions
 from hetero.engine.outcomes import End, Requeue, ended_by, pruned
 from hetero.engine.placing import Placing
 from hetero.engine.queue import Queue
-from hetero.engine.settling import Settling
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS, HALT_SECONDS, Shutdown
 from hetero.engine.trial import Phase, Trial
 from hetero.engine.trials import Trials, notable
@@ -77,7 +75,7 @@ class Loop:
         self._inquiry = FaultAttribution(
             ledger, self._access, self.trials, self._queue, backend.now, self._end, again
         )
-        self._leaving = Leaving(backend, ledger, self.placing.policy, self._access, self.trials)
+        self._leaving = Evictions(backend, ledger, self.placing.policy, self._access, self.trials)
         self._leases = Leases(
             backend, ledger, self.placing.policy, self._access, self._queue, self.trials, recorder
         )

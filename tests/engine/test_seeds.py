@@ -7,7 +7,7 @@ import pytest
 from hetero.engine import loop, trials
 from hetero.engine.attempts import Attempts
 from hetero.engine.queue import Queue
-from hetero.record.checkpoints.trial_files import TrialFiles
+from hetero.record.checkpoints.store import TrialFiles
 from hetero.record.journal import JOURNAL
 from hetero.search.tune_adapter import TuneAdapter
 from simulation.backend import SimulatedBackend

@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from hetero.record.checkpoints import Checkpoints, TooLarge
-from hetero.record.checkpoints.trial_files import TrialFiles
+from hetero.record.checkpoints.store import TrialFiles
 from hetero.record.files import DiskFull
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState

@@ -1,1 +1,0 @@
-"""Which cards the sweep keeps off, the evidence against them, and their load."""
