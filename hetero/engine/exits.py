@@ -43,7 +43,7 @@ class Settling:
     def _fills_the_disk(self, trial: Trial) -> bool:
         """It has stopped the sweep before, from the same checkpoint, and others would have room."""
         free, total = free_bytes(self._recorder.folder)
-        step = max(self._trials.usable_steps(trial), default=0)
+        step = self._trials.resume_step(trial)
         return trial.state.full_disk_at == step and free > min(0.01 * total, 1 << 30)
 
     def waited(self, trial: Trial, attempt: Attempt, result: Result) -> float:

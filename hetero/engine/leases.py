@@ -90,7 +90,7 @@ class Leases:
             self._access.close(slots[min(result.rank, len(slots) - 1)].node, ENDING)
         if attempt.verdict or result.how != "lost" or not any(map(self._access.why_closed, nodes)):
             return None
-        has_saved = max(self._trials.usable_steps(trial), default=0) > trial.state.first_step
+        has_saved = self._trials.resume_step(trial) > trial.state.first_step
         is_at_limit = any(now >= self._leases[n].ends - margin(self._leases[n]) for n in nodes)
         if has_saved or not is_at_limit:
             return Requeue("preempted", "its job has ended")

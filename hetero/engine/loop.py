@@ -336,11 +336,7 @@ class Loop:
         on_hold = trial.number in self.trials.on_hold
         if on_hold and outcome.why == "moved":
             outcome = Requeue("paused")
-        if outcome.why == "damaged":
-            self.trials.files.discard(trial.state, trial.state.first_step)
-        step = max(self.trials.usable_steps(trial), default=0)
-        stopped = AttemptStopped(trial=trial.number, step=step, **vars(outcome))
-        self.trials.note(replace(stopped, waited=notable(waited)))
+        self.trials.record_stop(trial, outcome, waited)
         if outcome.why == "disk_full":
             self._shutdown.because("disk_full")
         if outcome.why == "in_doubt":

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import End, ended_by, finished, pruned
+from hetero.engine.outcomes import End, Requeue, ended_by, finished, pruned
 from hetero.engine.trial import Phase, Trial
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import TooLarge
-from hetero.record.checkpoints.store import TrialFiles
+from hetero.record.checkpoints.store import CheckpointStore
 from hetero.record.events import (
     AttemptStopped,
     BeganAgain,
@@ -118,7 +118,10 @@ class Trials:
         # Also the ended ones.
         self.recorded = recorder.state.trials
         self.live: dict[int, Trial] = {}
-        self.files = TrialFiles(recorder.folder, recorder.state, options.keep_checkpoints)
+        self.checkpoints = CheckpointStore(
+            recorder.folder, recorder.state, options.keep_checkpoints
+        )
+        self.files = self.checkpoints  # UNTIL-LEAD
         self._folders = JobFolders(recorder.folder)
         # What the searches have decided, for the caller to carry out in order.
         self.decisions: deque[Order] = deque()
@@ -230,7 +233,7 @@ class Trials:
 
     def reopen(self, trial: TrialState, code: int) -> None:
         """Has a failed trial run again, from its start."""
-        self.files.checkpoints(trial).keep_only([])
+        self.checkpoints.of(trial).remove_all()
         self.note(Reopened(trial=trial.number, code=code))
 
     def set_budget(self, trial: Trial) -> None:
@@ -245,27 +248,43 @@ class Trials:
         is_partial = budget and not (budget.is_last and budget.amount == trial.state.budget)
         return bool(is_partial and end.status == "completed" and end.values)
 
-    def usable_steps(self, trial: Trial) -> list[int]:
-        return self.files.usable_steps(trial.state) if self._options.listening else []
+    def resume_step(self, trial: Trial) -> int:
+        """The step that a trial with no ranks would go on from."""
+        if not self._options.listening:
+            return 0
+        return max(self.checkpoints.usable_steps(trial.state), default=0)
+
+    def record_stop(self, trial: Trial, requeue: Requeue, waited: float = 0) -> None:
+        """Takes back the checkpoints of an attempt whose trial goes on, and journals the stop."""
+        state = trial.state
+        if requeue.why == "damaged":
+            self.checkpoints.of(state).discard(state.first_step)
+        if self._options.listening:
+            self.checkpoints.reclaim(state)
+        step = self.resume_step(trial)
+        self.note(
+            AttemptStopped(trial=state.number, step=step, waited=notable(waited), **vars(requeue))
+        )
 
     def prepare(self, trial: Trial) -> tuple[Context, ReportRules]:
         """For its next attempt, which goes on from its last checkpoint."""
         state = trial.state
         options = self._options
-        folder = self.files.folder(trial.state)
+        folder = self._job_folder(state)
         context = Context(
             state.number, state.seed, folder, attempt=state.attempts, run_id=state.run_id
         )
         if not options.listening:
             return context, ReportRules(measures_memory=trial.request.auto_memory)
         remove_receipt(folder, state.number)
-        saved = self.usable_steps(trial)
+        self.checkpoints.reclaim(state)
+        saved = self.checkpoints.usable_steps(state)
         watch = trial.search.schedule(state)
         step = max(saved, default=0)
         scores = [score for score in state.scores if score[0] <= step]
         scores.sort(key=lambda score: options.objective.loss(score[1]))
         best = next((score for score in scores if score[0] in saved), None)
-        checkpoint = self.files.checkpoints(state).path(step) if step else None
+        checkpoint = self.checkpoints.of(state).path(step) if step else None
         return replace(context, checkpoint=checkpoint, step=step), ReportRules(
             listening=True,
             metrics=options.objective.metrics,
@@ -316,12 +335,12 @@ class Trials:
     def clone(self, clone: Clone) -> bool:
         """False if the donor's checkpoint is gone, or can't be handed over."""
         trials = self._recorder.state.trials
-        if clone.step not in self.files.checkpoints(trials[clone.donor]).steps():
+        if clone.step not in self.checkpoints.of(trials[clone.donor]).steps():
             text = f"Trial {clone.trial} isn't cloned: trial {clone.donor} has lost its checkpoint."
             self._recorder.append(Warned(text=text))
             return False
         try:
-            self.files.stage_clone(trials[clone.trial], trials[clone.donor], clone.step)
+            self.checkpoints.stage_clone(trials[clone.trial], trials[clone.donor], clone.step)
         except (OSError, TooLarge) as error:
             self._recorder.append(Warned(text=f"Trial {clone.trial} isn't cloned: {error}"))
             return False
@@ -342,7 +361,7 @@ class Trials:
             remark = end.error
         best = state.best_score(objective) if objective.score == "best" else None
         if state.inherited_step is not None:
-            self.files.usable_steps(state)
+            self.checkpoints.reclaim(state)
         self.note(
             Ended(
                 trial=state.number,
@@ -355,8 +374,8 @@ class Trials:
             )
         )
         if self._options.listening:
-            remove_receipt(self.files.folder(state), state.number)
-            self.files.trim(state.search)
+            remove_receipt(self._job_folder(state), state.number)
+            self.checkpoints.trim(state.search)
         self._fail_those_without_value()
 
     def end_by(self, trial: Trial, verdict: End) -> None:
@@ -366,7 +385,7 @@ class Trials:
     def recover_return(self, trial: Trial) -> Result | None:
         """If the task returned although the sweep never heard of it, takes in what it left."""
         state = trial.state
-        receipt = read_result_file(self.files.folder(state), state.number)
+        receipt = read_result_file(self._job_folder(state), state.number)
         if receipt is None or state.inherited_step is not None or not self._options.listening:
             return None
         for report in receipt.reports:
@@ -375,6 +394,9 @@ class Trials:
         if receipt.closing:
             self.close(trial, receipt.closing)
         return Result("returned", tuple(receipt.values or ()) or None, receipt.detail)
+
+    def _job_folder(self, trial: TrialState) -> Path:
+        return self._recorder.folder / trial.folder
 
     def _follow(self, event: Event, state: SweepState) -> list[Decision]:
         """`state` has had the event, and none after it."""
@@ -390,7 +412,7 @@ class Trials:
         search = self.searches[trial.search]
         if isinstance(event, Created | Reopened):
             self.live[event.trial] = Trial(trial, search)
-            self.files.add_live(trial)
+            self.checkpoints.add_live(trial)
             self._folders.add(trial)
         elif isinstance(event, Judged) and event.verdict != "drop":
             (self.on_hold.add if event.verdict == "pause" else self.on_hold.discard)(event.trial)
@@ -402,7 +424,7 @@ class Trials:
                 self._without_value[event.trial] = event.remark
             if event.trial in self.live:
                 self.live.pop(event.trial).phase = Phase.ENDED
-                self.files.add_ended(trial)
+                self.checkpoints.add_ended(trial)
         self.turns.heard(trial.search, drew=isinstance(event, Created))
         return search.on_event(event, state)
 

@@ -13,7 +13,7 @@ from hetero.config.schema import Method
 from hetero.config.space.param_space import SCALING
 from hetero.config.space.study import Study
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import End, conclude, ended_by, pruned
+from hetero.engine.outcomes import End, Requeue, conclude, ended_by, pruned
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Trial
 from hetero.engine.trials import Trials
@@ -24,7 +24,7 @@ from hetero.node.fleet import NodePool
 from hetero.placement.capacity.groups import check_request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
-from hetero.record.events import AttemptStopped, Halting, Warned
+from hetero.record.events import Halting, Warned
 from hetero.record.recorder import Recorder
 from hetero.search.interface import NewTrial, QueueState
 from hetero.search.schedulers import build_scheduling
@@ -149,9 +149,7 @@ class TunerRun:
             return
         if self._shutdown.reason:
             if trial.state.running_since is not None:
-                step = max(self.trials.usable_steps(trial), default=0)
-                why = self._shutdown.reason
-                self.trials.note(AttemptStopped(trial=trial.number, step=step, why=why))
+                self.trials.record_stop(trial, Requeue(self._shutdown.reason))
         else:
             self._end(trial, ended_by(pruned(error), trial.state, self._options.objective))
 

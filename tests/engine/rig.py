@@ -60,8 +60,8 @@ class Sweep:
         return [event for event in self.events if event.kind == kind]
 
     def with_checkpoints(self):
-        files = self.launch.loop.trials.files
-        return [trial.number for trial in self.trials if files.checkpoints(trial).steps()]
+        store = self.launch.loop.trials.checkpoints
+        return [trial.number for trial in self.trials if store.of(trial).steps()]
 
     def interrupt(self):
         self.launch.shutdown.signals.append(signal.SIGINT)

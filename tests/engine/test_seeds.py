@@ -7,7 +7,7 @@ import pytest
 from hetero.engine import loop, trials
 from hetero.engine.attempts import Attempts
 from hetero.engine.queue import Queue
-from hetero.record.checkpoints.store import TrialFiles
+from hetero.record.checkpoints.store import CheckpointStore
 from hetero.record.journal import JOURNAL
 from hetero.search.tune_adapter import TuneAdapter
 from simulation.backend import SimulatedBackend
@@ -53,8 +53,8 @@ def unprotected(adapter, trial):
     """PBT's fault: a donor that restarts isn't told which checkpoint it has offered."""
 
 
-def straight_into_place(files, trial, donor, step):
-    files.checkpoints(trial).adopt(files.checkpoints(donor), step)
+def straight_into_place(store, trial, donor, step):
+    store.of(trial).adopt(store.of(donor), step)
 
 
 def all_at_once(queue):
@@ -78,7 +78,13 @@ def by_the_wall_clock(backend):
     ("owner", "method", "fault", "seeds", "words"),
     [
         (TuneAdapter, "offered_step", unprotected, PBT, "has lost its checkpoint"),
-        (TrialFiles, "stage_clone", straight_into_place, PBT, "other weights|checkpoint|after"),
+        (
+            CheckpointStore,
+            "stage_clone",
+            straight_into_place,
+            PBT,
+            "other weights|checkpoint|after",
+        ),
         (Queue, "_reserve", all_at_once, SCENARIOS, "more of '.' than it has"),
         (trials, "notable", lambda waited: 0, SUSPENDED, "timed out after"),
         (SimulatedBackend, "now", by_the_wall_clock, SUSPENDED, "timed out after"),

@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from hetero.record.checkpoints import Checkpoints, TooLarge
-from hetero.record.checkpoints.store import TrialFiles
+from hetero.record.checkpoints.store import CheckpointStore
 from hetero.record.files import DiskFull
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
@@ -43,7 +43,7 @@ def test_trimming_spares_other_trials_and_the_tasks_own_files(tmp_path):
     for checkpoints, step in [(one, 1), (one, 2), (ten, 1)]:
         checkpoints.write(step, saving("x"))
     (own := tmp_path / "checkpoints" / "last.ckpt").touch()
-    one.keep_only([2, None])
+    one.drop_superseded(latest=2, offered=None, best=None)
     assert (one.steps(), ten.steps(), own.exists()) == ([2], [1], True)
 
 
@@ -51,14 +51,14 @@ def test_an_adopted_checkpoint_outlives_the_donors(tmp_path):
     donor, clone = Checkpoints(tmp_path / "0", 0), Checkpoints(tmp_path / "1", 1)
     donor.write(4, saving("weights"))
     clone.adopt(donor, 4)
-    donor.keep_only([])
+    donor.remove_all()
     assert (clone.path(4) / "state").read_text() == "weights"
 
 
 @pytest.mark.parametrize(("keep", "kept"), [(0, []), (1, [3]), (3, [1, 2, 3])])
 def test_only_the_best_finished_trials_keep_checkpoints(sweep, keep, kept):
     sweep.launch(directions=["maximize"])
-    retention, stores = TrialFiles(sweep.folder, sweep.state, keep), []
+    retention, stores = CheckpointStore(sweep.folder, sweep.state, keep), []
     for ending in [("failed",), ("pruned", 9), ("completed", 1), ("completed", 2)]:
         trial = sweep.whole_trial(*ending)
         stores.append(Checkpoints(sweep.folder / trial.folder, trial.number))
@@ -83,7 +83,7 @@ def test_damage_is_found_also_in_a_checkpoint_that_was_handed_on(tmp_path, harm,
     donor, clone = Checkpoints(tmp_path / "0", 0), Checkpoints(tmp_path / "1", 1)
     donor.write(4, saving("weights"))
     clone.adopt(donor, 4)
-    donor.keep_only([])
+    donor.remove_all()
     harm(clone.path(4) / "state")
     assert clone.damage(4) == found
     assert not list((tmp_path / "0").rglob("*.json"))
@@ -98,9 +98,50 @@ def test_a_checkpoint_that_does_not_fit_is_to_blame_unless_the_disk_is_nearly_fu
         Checkpoints(tmp_path, 0).write(1, saving("x" * free, OSError(errno.ENOSPC, "full")))
 
 
+@pytest.mark.parametrize(
+    ("operation", "left"),
+    [
+        (lambda own: own.drop_superseded(latest=4, offered=3, best=1), [1, 3, 4]),
+        (lambda own: own.mirror([2, 4]), [2, 4]),
+        (lambda own: own.roll_back(2), [1, 2]),
+        (lambda own: own.discard(3), [1, 2, 4]),
+        (lambda own: own.remove_all(), []),
+    ],
+)
+def test_each_removal_leaves_what_is_still_needed(tmp_path, operation, left):
+    checkpoints = Checkpoints(tmp_path, 0)
+    for step in (1, 2, 3, 4):
+        checkpoints.write(step, saving("x"))
+    operation(checkpoints)
+    assert checkpoints.steps() == left
+
+
+def saved_trial(store, number, steps, saved):
+    trial = TrialState(number, {}, {}, [], str(number), 0, steps=steps)
+    for step in saved:
+        store.of(trial).write(step, saving(f"weights of {number}"))
+    return trial
+
+
 def test_a_trial_never_goes_on_from_a_checkpoint_that_is_ahead_of_the_journal(tmp_path):
-    trial, files = TrialState(0, {}, {}, [], "0", 0), TrialFiles(tmp_path, SweepState(), keep=1)
-    trial.steps = 2
-    for step in (2, 3):
-        files.checkpoints(trial).write(step, saving("weights"))
-    assert files.usable_steps(trial) == files.checkpoints(trial).steps() == [2]
+    store = CheckpointStore(tmp_path, SweepState(), keep=1)
+    trial = saved_trial(store, 0, steps=2, saved=(2, 3))
+    assert (store.usable_steps(trial), store.of(trial).steps()) == ([2], [2, 3])
+    store.reclaim(trial)
+    assert store.usable_steps(trial) == store.of(trial).steps() == [2]
+
+
+def test_a_staged_clone_is_usable_at_once_but_only_reclaiming_installs_it(tmp_path):
+    store = CheckpointStore(tmp_path, SweepState(), keep=1)
+    donor = saved_trial(store, 0, steps=4, saved=(4,))
+    trial = saved_trial(store, 1, steps=4, saved=(2, 4))
+    store.stage_clone(trial, donor, 4)
+    assert store.usable_steps(trial) == [2, 4]  # until the journal has the clone
+    trial.clones = 1
+    trial.inherited_step = 4
+    before = sorted(tmp_path.rglob("*"))
+    assert store.usable_steps(trial) == [4]
+    assert sorted(tmp_path.rglob("*")) == before
+    store.reclaim(trial)
+    assert store.usable_steps(trial) == [4]
+    assert [file.read_text() for file in (tmp_path / "1").rglob("state")] == ["weights of 0"]

@@ -1,4 +1,16 @@
-"""A trial's checkpoints: one folder each, whole or absent."""
+"""A trial's checkpoints: one folder each, whole or absent, with checksums to notice damage.
+
+Only this package decides which checkpoints stay, and only it deletes any. Others say what has
+happened, through the operation that is named for it. A trial's checkpoints have one holder at a
+time, and nobody else changes them:
+
+- During an attempt, rank 0 holds them. It calls `write`, `drop_superseded`, and `remove_all` if the
+  task begins again. Where no disk is shared, its agent keeps the driver's copy equal with `mirror`.
+- Between attempts and after the trial's end, the driver holds them, through `store.py`. While ranks
+  run, the driver only reads them, and stages a clone beside them.
+
+Every rank imports this module, so it stays light: `store.py` has all that needs the sweep's state.
+"""
 
 import contextlib
 import errno
@@ -23,6 +35,8 @@ class TooLarge(Exception):
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The checkpoints of one trial in one job folder."""
+
     job_folder: Path
     trial: int
 
@@ -32,16 +46,18 @@ class Checkpoints:
         return self.job_folder / "checkpoints" / f"trial{self.trial}-step{step:06d}"
 
     def steps(self) -> list[int]:
+        """The steps that have a whole checkpoint, rising."""
         found = (path.name.rpartition("step")[2] for path in self._all())
         return sorted(int(step) for step in found if step.isdigit())
 
     def write(self, step: int, save: Callable[[Path], object]) -> None:
+        """Has `save` fill an empty folder, which becomes the checkpoint once it is whole."""
         with self._writing(step) as partial:
             save(partial)
-            write_checksums(partial, self._checksums(self.path(step)))
+            _write_checksums(partial, self._checksums(self.path(step)))
 
     def adopt(self, other: "Checkpoints", step: int) -> None:
-        """Take over another trial's checkpoint."""
+        """Links or copies another trial's checkpoint, which that trial keeps too."""
         with self._writing(step) as partial:
             shutil.copytree(
                 other.path(step), partial, copy_function=link_or_copy, dirs_exist_ok=True
@@ -49,16 +65,42 @@ class Checkpoints:
             self._take_checksums(other, step)
 
     def move_in(self, other: "Checkpoints", step: int) -> None:
-        """In place of all others. A crash leaves the checkpoint in one of the two places."""
-        self.keep_only([])
+        """Moves a checkpoint here in place of all others. A crash leaves it here or there."""
+        self.remove_all()
         self._take_checksums(other, step)
         other.path(step).rename(self.path(step))
 
     def damage(self, step: int) -> str | None:
         """What is wrong with the checkpoint, if anything."""
-        return find_damage(self.path(step), self._checksums(self.path(step)))
+        return _find_damage(self.path(step), self._checksums(self.path(step)))
 
-    def keep_only(self, steps: Collection[int | None]) -> None:
+    def drop_superseded(self, *, latest: int | None, offered: int | None, best: int | None) -> None:
+        """After a save, removes all but the checkpoints that a running trial still needs.
+
+        `offered` is the one that the scheduler asked for, which PBT may yet hand to another trial.
+        """
+        self._keep_only([latest, offered, best])
+
+    def mirror(self, steps: Collection[int]) -> None:
+        """Removes from the driver's copy what the trial's node, which has `steps`, has dropped."""
+        self._keep_only(steps)
+
+    def roll_back(self, step: int) -> None:
+        """Removes the checkpoints after `step`, and whatever a save that broke off has left."""
+        self._keep_only([saved for saved in self.steps() if saved <= step])
+
+    def discard(self, step: int) -> None:
+        """Removes a damaged checkpoint, so that the trial goes on from an earlier one."""
+        self._keep_only([saved for saved in self.steps() if saved != step])
+
+    def remove_all(self) -> None:
+        """For a trial that starts anew, or has ended and isn't among the best."""
+        self._keep_only([])
+
+    def keep_only(self, steps: Collection[int | None]) -> None:  # UNTIL-LEAD
+        self._keep_only(steps)
+
+    def _keep_only(self, steps: Collection[int | None]) -> None:
         kept = {self.path(step) for step in steps if step is not None}
         for path in self._all():
             if path not in kept:
@@ -81,7 +123,7 @@ class Checkpoints:
             shutil.rmtree(partial, ignore_errors=True)
 
     def _no_room(self, partial: Path) -> Exception:
-        """It may also be another trial's checkpoint that has taken the room for a moment."""
+        """The error for a save that found no room. Another trial's may have had it for a moment."""
         written = sum(file.lstat().st_size for file in partial.rglob("*"))
         shutil.rmtree(partial, ignore_errors=True)
         free, total = free_bytes(self.job_folder)
@@ -116,7 +158,7 @@ class Checkpoints:
 
 
 def _set_aside(path: Path) -> Path:
-    """Before it is removed, so that a crash can't leave half of it under a checkpoint's name."""
+    """Renames what is to be removed, so that a crash can't leave half of a checkpoint."""
     try:
         return path if path.suffix else path.rename(path.with_suffix(".removed"))
     except OSError:
@@ -130,8 +172,11 @@ def link_or_copy(file: str, to: str) -> None:
         shutil.copy2(file, to)
 
 
-def write_checksums(folder: Path, to: Path) -> None:
-    """Also waits for the disk: after a power cut, a renamed folder may hold empty files."""
+def _write_checksums(folder: Path, to: Path) -> None:
+    """Writes each file's size and checksum.
+
+    It also waits for the disk: after a power cut, a renamed folder may hold empty files.
+    """
     sums = {}
     for file in folder.rglob("*"):
         if file.is_file() and not file.is_symlink():
@@ -141,7 +186,7 @@ def write_checksums(folder: Path, to: Path) -> None:
     write_whole(to, json.dumps(sums))
 
 
-def find_damage(folder: Path, checksums: Path) -> str | None:
+def _find_damage(folder: Path, checksums: Path) -> str | None:
     """Files that were added or have grown are no damage: a task may save in the background."""
     if not folder.is_dir():
         return "it is gone"

@@ -1,73 +1,97 @@
-"""The driver's work on trials' checkpoints: where a trial goes on from, clones, and retention."""
+"""The driver's side of the checkpoints: where a trial goes on from, clones, and which are kept."""
 
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.ranking import Repeated, pareto_front
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 
-_ORDER = ("completed", "pruned", "cancelled", "timed_out", "failed", "diverged")
+# Of the points that have no mean over repeats, those with an earlier status rank higher.
+_ORDER = (
+    Status.COMPLETED,
+    Status.PRUNED,
+    Status.CANCELLED,
+    Status.TIMED_OUT,
+    Status.FAILED,
+    Status.DIVERGED,
+)
 
 
-class TrialFiles:
+class CheckpointStore:
+    """The checkpoints of all of a sweep's trials. `keep` is `keep_checkpoints`."""
+
     def __init__(self, folder: Path, state: SweepState, keep: int) -> None:
         self._folder = folder
-        self._retention = defaultdict[int, Retention](lambda: Retention(state, keep))
+        self._retention = defaultdict[int, _Retention](lambda: _Retention(state, keep))
 
-    def folder(self, trial: TrialState) -> Path:
-        return self._folder / trial.folder
+    def of(self, trial: TrialState) -> Checkpoints:
+        return Checkpoints(self._folder / trial.folder, trial.number)
 
-    def checkpoints(self, trial: TrialState) -> Checkpoints:
-        return Checkpoints(self.folder(trial), trial.number)
-
-    def stage_clone(self, trial: TrialState, donor: TrialState, step: int) -> None:
-        """Links the donor's checkpoint aside, since the trial's ranks may still write its own."""
-        self._staged(trial, trial.clones + 1).adopt(self.checkpoints(donor), step)
+    checkpoints = of  # UNTIL-LEAD
 
     def usable_steps(self, trial: TrialState) -> list[int]:
-        """Of a trial with no ranks: the checkpoints that the journal has every step of.
+        """The checkpoints that a trial with no ranks can go on from, before or after `reclaim`.
 
-        Any others are removed, and a staged clone takes the place of all.
+        The journal has every step up to each. A staged clone counts in place of the trial's own.
         """
-        own = self.checkpoints(trial)
+        steps = (self._staged_clone(trial) or self.of(trial)).steps()
+        return [saved for saved in steps if saved <= trial.steps]
+
+    def reclaim(self, trial: TrialState) -> None:
+        """Takes a trial's checkpoints over once its ranks are gone, and leaves only the usable."""
+        own = self.of(trial)
         step = trial.inherited_step
         if step is not None:
-            staged = self._staged(trial, trial.clones)
-            if staged.path(step).is_dir():
+            staged = self._staged_clone(trial)
+            if staged:
                 own.move_in(staged, step)
             for folder in own.path(step).parent.glob(f".clone-{trial.number}-*"):
                 shutil.rmtree(folder, ignore_errors=True)
-        usable = [saved for saved in own.steps() if saved <= trial.steps]
-        own.keep_only(usable)
-        return usable
+        own.roll_back(trial.steps)
 
-    def discard(self, trial: TrialState, step: int) -> None:
-        own = self.checkpoints(trial)
-        own.keep_only([other for other in own.steps() if other != step])
+    def stage_clone(self, trial: TrialState, donor: TrialState, step: int) -> None:
+        """Links the donor's checkpoint aside, since the trial's ranks may still write its own."""
+        self._staging(trial, trial.clones + 1).adopt(self.of(donor), step)
 
     def add_live(self, trial: TrialState) -> None:
         self._retention[trial.search].add_live(trial)
 
     def add_ended(self, trial: TrialState) -> None:
-        if trial.steps and self.checkpoints(trial).steps():
+        if trial.steps and self.of(trial).steps():
             self._retention[trial.search].add_holder(trial)
 
     def trim(self, search: int) -> None:
         """Removes the checkpoints of all the search's ended trials but the best."""
         for trial in self._retention[search].take_surplus():
-            self.checkpoints(trial).keep_only([])
+            self.of(trial).remove_all()
 
-    def _staged(self, trial: TrialState, clone: int) -> Checkpoints:
-        """Numbered, so that a clone which a crash kept out of the journal is never used."""
-        folder = self.folder(trial) / "checkpoints" / f".clone-{trial.number}-{clone}"
+    def _staging(self, trial: TrialState, clone: int) -> Checkpoints:
+        """Where a clone waits. Numbered, so that one which the journal lacks is never used."""
+        folder = self._folder / trial.folder / "checkpoints" / f".clone-{trial.number}-{clone}"
         return Checkpoints(folder, trial.number)
 
+    def _staged_clone(self, trial: TrialState) -> Checkpoints | None:
+        """The donor's checkpoint, if it has yet to take the place of the trial's own."""
+        if trial.inherited_step is None:
+            return None
+        staged = self._staging(trial, trial.clones)
+        return staged if staged.path(trial.inherited_step).is_dir() else None
 
-class Retention:
+
+class _Rank(NamedTuple):
+    tier: tuple[int, bool]
+    loss: Values
+
+
+class _Retention:
+    """Picks the ended trials of a search that lose their checkpoints: all but the best points."""
+
     def __init__(self, state: SweepState, keep: int) -> None:
         """`keep` counts points. A repeated one goes by its first trial, and has all its seeds."""
         self._state = state
@@ -85,16 +109,21 @@ class Retention:
         self._holders[_point_of(trial)][trial.number] = trial
 
     def take_surplus(self) -> list[TrialState]:
-        """A point with seeds still to run may yet win, and every winner keeps its own."""
+        """Gives the trials whose checkpoints are to go, and forgets them.
+
+        A point with seeds still to run may yet win, and every winner keeps its own.
+        """
         if not self._keep:
             return self._take(list(self._holders))
         ranks = {point: self._rank(point) for point in self._holders if self._is_settled(point)}
         ranked = sorted(ranks, key=ranks.__getitem__)
-        best = [
-            (point, ranks[point][1]) for point in ranked if ranks[point][0] == ranks[ranked[0]][0]
-        ]
-        several = len(self._state.objective.directions) > 1
-        front = pareto_front([found for found in best if found[1]]) if several else []
+        front = []
+        if ranked and len(self._state.objective.directions) > 1:
+            top_tier = ranks[ranked[0]].tier
+            best = [point for point in ranked if ranks[point].tier == top_tier]
+            front = pareto_front(
+                [(point, ranks[point].loss) for point in best if ranks[point].loss]
+            )
         others = [point for point in ranked if point not in front]
         return self._take(others[max(0, self._keep - len(front)) :])
 
@@ -105,15 +134,15 @@ class Retention:
         runs = self._runs.get(point, {}).values()
         return not runs or sum(bool(run.status) for run in runs) >= self._state.launch.repeats
 
-    def _rank(self, point: int) -> tuple[tuple[int, bool], Values]:
-        """Its tier, and its loss. The order is that of `Ranking.ranked`."""
+    def _rank(self, point: int) -> _Rank:
+        """Lower is better. The order is that of `Ranking.ranked`."""
         state = self._state
         first = self._state.trials[point]
         repeated = Repeated(first, list(self._runs.get(point, {}).values()), state.launch.repeats)
         if repeated.values:
-            return (-1, repeated.lacks_runs), state.objective.loss(repeated.mean)
+            return _Rank((-1, repeated.lacks_runs), state.objective.loss(repeated.mean))
         loss = state.objective.loss(first.values) if first.values else ()
-        return (_ORDER.index(first.status or "failed"), not loss), loss
+        return _Rank((_ORDER.index(first.status or Status.FAILED), not loss), loss)
 
 
 def _point_of(trial: TrialState) -> int:
