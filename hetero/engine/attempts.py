@@ -53,7 +53,7 @@ class Attempts:
         now = self._backend.now()
         attempt = Attempt(placement, now, can_save=context.step > 0, began=now)
         self._running[trial] = trial.attempt = attempt
-        trial.phase = Phase.RUNNING
+        trial.enter(Phase.RUNNING)
         trial.job = None
         self._watch(trial)
 
@@ -97,7 +97,8 @@ class Attempts:
         if trial.phase is Phase.RUNNING:
             self._backend.tell(trial.number, Save())
             if then_pause:
-                trial.phase, self._running[trial].verdict = Phase.SAVING, Requeue("paused")
+                trial.enter(Phase.SAVING)
+                self._running[trial].verdict = Requeue("paused")
 
     def stop(
         self,
@@ -109,7 +110,7 @@ class Attempts:
         """Unwinds the task at its current or next report, and kills it after `seconds`."""
         attempt = self._running[trial]
         if not isinstance(attempt.verdict, End):
-            trial.phase = Phase.STOPPING
+            trial.enter(Phase.STOPPING)
             attempt.verdict = verdict
             self._backend.tell(trial.number, Stop(save))
         self._kill_after(trial, seconds)

@@ -324,7 +324,7 @@ class FaultAttribution:
         if self._now() >= case.reopen_at and self._queue.waiting + self._trials.turns.left > 1:
             for trial in (t for t in live if t in self._doubts and t.phase is Phase.WAITING):
                 self._queue.remove(trial)  # or it would be the one to get the place
-                trial.phase = Phase.IN_DOUBT
+                trial.enter(Phase.IN_DOUBT)
             case.stage = Stage.REOPENED
             case.reopen_at = math.inf
             self._access.suspect(case.place, False)

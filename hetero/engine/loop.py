@@ -195,7 +195,7 @@ class Loop:
             elif isinstance(decision, Clone):
                 self._clone(trial, decision)
             elif isinstance(decision, Pause) and trial.state.has_spent_budget:
-                trial.phase = Phase.PAUSED
+                trial.enter(Phase.PAUSED)
             else:
                 self._attempts.save(trial, then_pause=isinstance(decision, Pause))
 
@@ -284,7 +284,7 @@ class Loop:
         return self.trials.create(search, new, self._jobs.folder(new.number, new.choice.overrides))
 
     def _enqueue(self, trial: Trial, first: bool = False) -> None:
-        trial.phase = Phase.WAITING
+        trial.enter(Phase.WAITING)
         if self._shutdown.reason:
             return
         self.trials.set_budget(trial)
@@ -340,9 +340,9 @@ class Loop:
         if outcome.why == "disk_full":
             self._shutdown.because("disk_full")
         if outcome.why == "in_doubt":
-            trial.phase = Phase.IN_DOUBT
+            trial.enter(Phase.IN_DOUBT)
         elif on_hold or attempt.verdict == Requeue("paused"):
-            trial.phase = Phase.PAUSED
+            trial.enter(Phase.PAUSED)
         else:
             self._enqueue(trial, first=outcome.why != "cloned")
 
@@ -350,7 +350,7 @@ class Loop:
         """It gets the next budget, unless its search decides otherwise."""
         number = trial.number
         budget = trial.state.reached
-        trial.phase = Phase.WAITING
+        trial.enter(Phase.WAITING)
         self.trials.note(Scored(trial=number, budget=budget, values=end.values or ()))
         self.trials.note(AttemptStopped(trial=number, step=0, why="scored", waited=notable(waited)))
         self._obey_searches()

@@ -127,7 +127,8 @@ class Queue:
         return len(self._waiting) < MOST_TO_CHOOSE_FROM and self._order_matters(self.placed)
 
     def add(self, trial: Trial, first: bool = False) -> None:
-        trial.phase, self._waiting[trial.number] = Phase.WAITING, trial
+        trial.enter(Phase.WAITING)
+        self._waiting[trial.number] = trial
         if first:
             self._returning[trial.number] = trial
         else:
@@ -220,7 +221,8 @@ class Queue:
                 decision = replace(decision, reason=f"{decision.reason}; {why}")
             self.remove(trial)
             self._policy.take(trial.number, trial.request, decision.placement)
-            trial.phase, self._bookings[trial.number] = Phase.RESERVING, _Booking(trial, decision)
+            trial.enter(Phase.RESERVING)
+            self._bookings[trial.number] = _Booking(trial, decision)
         self._reserve()
         holds = decision + self._ask_for_nodes()
         is_stuck = self._ledger.withheld and not (holds or self.placed or self._has_asked)

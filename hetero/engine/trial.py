@@ -13,12 +13,9 @@ from hetero.search.interface import Search
 
 
 class Phase(enum.Enum):
-    """A trial goes down this list, and from a phase with an attempt back to one of the first 3.
+    """Where a trial stands in the loop. `TRANSITIONS` says what may follow what."""
 
-    It can end in any phase.
-    """
-
-    PAUSED = enum.auto()  # until its search recalls it
+    PAUSED = enum.auto()  # until its search resumes it
     IN_DOUBT = enum.auto()  # it has failed, and waits to learn whether its card was at fault
     WAITING = enum.auto()  # in the queue, with no place yet
     RESERVING = enum.auto()  # it has a place, which the backend has yet to grant
@@ -28,9 +25,24 @@ class Phase(enum.Enum):
     ENDED = enum.auto()
 
 
+# Once its ranks are gone, a trial that goes on joins the queue again, or is paused.
+_AFTER_AN_ATTEMPT = {Phase.WAITING, Phase.PAUSED, Phase.ENDED}
+# The phases that may follow each. A replay may tell a trial twice that it waits or is paused.
+TRANSITIONS: dict[Phase, set[Phase]] = {
+    Phase.PAUSED: {Phase.PAUSED, Phase.WAITING, Phase.ENDED},
+    Phase.IN_DOUBT: {Phase.WAITING, Phase.ENDED},
+    Phase.WAITING: {Phase.WAITING, Phase.RESERVING, Phase.PAUSED, Phase.IN_DOUBT, Phase.ENDED},
+    Phase.RESERVING: {Phase.RUNNING, Phase.WAITING, Phase.ENDED},
+    Phase.RUNNING: {Phase.SAVING, Phase.STOPPING, Phase.IN_DOUBT, *_AFTER_AN_ATTEMPT},
+    Phase.SAVING: {Phase.STOPPING, *_AFTER_AN_ATTEMPT},
+    Phase.STOPPING: {Phase.STOPPING, *_AFTER_AN_ATTEMPT},
+    Phase.ENDED: set(),
+}
+
+
 @dataclass
 class Attempt:
-    """Times are on the backend's clock."""
+    """One run of a trial's ranks in one place. Its times are on the backend's clock."""
 
     placement: Placement
     # Its start, or when its latest report was taken in.
@@ -48,9 +60,10 @@ class Attempt:
 
 @dataclass(eq=False)
 class Trial:
+    """What the loop knows of a live trial, beyond the `state` that the journal gives."""
+
     state: TrialState
     search: Search
-    phase: Phase = Phase.WAITING
     # From joining the queue until its attempt starts.
     job: Job | None = None
     request: Request = field(default_factory=Request)
@@ -58,7 +71,20 @@ class Trial:
     # Where it ran before its last move, and the place that it keeps to after one failed.
     came_from: Placement | None = None
     confined_to: Placement | None = None
+    _phase: Phase = field(default=Phase.WAITING, init=False)
 
     @property
     def number(self) -> int:
         return self.state.number
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    def enter(self, phase: Phase) -> None:
+        """The only way to change a trial's phase. A transition that isn't listed is a bug."""
+        if phase not in TRANSITIONS[self._phase]:
+            raise RuntimeError(
+                f"trial {self.number} can't go from {self._phase.name} to {phase.name}"
+            )
+        self._phase = phase

@@ -184,16 +184,16 @@ class Trials:
                 if isinstance(decision, Prune):
                     stops[decision.trial] = decision
                 elif isinstance(decision, Pause):
-                    self.live[decision.trial].phase = Phase.PAUSED
+                    self.live[decision.trial].enter(Phase.PAUSED)
             cloned = isinstance(event, AttemptStopped) and event.why == "cloned"
             if isinstance(event, TrialEvent) and (cloned or isinstance(event, Started | Reopened)):
-                self.live[event.trial].phase = Phase.WAITING
+                self.live[event.trial].enter(Phase.WAITING)
                 if not cloned:
                     stops.pop(event.trial, None)
             if isinstance(event, Judged) and event.verdict == "drop":
                 stops[event.trial] = Prune(event.trial)
         for number in self.on_hold:
-            self.live[number].phase = Phase.PAUSED
+            self.live[number].enter(Phase.PAUSED)
         self.decisions += stops.values()
 
     def close_decided(self) -> None:
@@ -423,7 +423,7 @@ class Trials:
             if event.status == "completed" and not event.values:
                 self._without_value[event.trial] = event.remark
             if event.trial in self.live:
-                self.live.pop(event.trial).phase = Phase.ENDED
+                self.live.pop(event.trial).enter(Phase.ENDED)
                 self.checkpoints.add_ended(trial)
         self.turns.heard(trial.search, drew=isinstance(event, Created))
         return search.on_event(event, state)
