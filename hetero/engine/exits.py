@@ -1,22 +1,39 @@
-"""Weighs how an attempt has ended against what the sweep had decided for it."""
+"""The rules that decide, once an attempt's ranks are gone, whether its trial ends or goes on."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from hetero.engine.backend import Backend
+from hetero.engine.fault_attribution import FaultAttribution
+from hetero.engine.leases import Leases
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue, conclude
+from hetero.engine.placing import Placing
 from hetero.engine.shutdown import Shutdown
-from hetero.engine.trial import Attempt, Phase, Trial
+from hetero.engine.trial import Attempt, AttemptExit, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.record.files import free_bytes
 from hetero.record.recorder import Recorder
 from hetero.worker.messages import Result
 
 
-class Settling:
+class _Rule(NamedTuple):
+    # Gives an outcome in place of the one so far, or None if the rule doesn't apply.
+    apply: Callable[[AttemptExit], End | Requeue | None]
+    # If it applies, no later rule is asked.
+    is_final: bool = False
+
+
+class ExitRules:
+    """Applies the rules for an attempt's end, in the order in which `__init__` lists them."""
+
     def __init__(
         self,
         trials: Trials,
+        leases: Leases,
+        faults: FaultAttribution,
+        placing: Placing,
         backend: Backend,
         recorder: Recorder,
         shutdown: Shutdown,
@@ -27,27 +44,37 @@ class Settling:
         self._recorder = recorder
         self._shutdown = shutdown
         self._options = options
+        self._rules = (
+            # It was lost because its node's lease has ended. That uses no retry.
+            _Rule(leases.settle_lost_lease, is_final=True),
+            # It failed on a card that is known to be bad. Nor does that.
+            _Rule(faults.settle_bad_card, is_final=True),
+            # What the result and the sweep's verdict say by themselves. This always applies.
+            _Rule(self._conclude),
+            # It ran out of memory or failed after a move, and gets another place.
+            _Rule(placing.give_second_chance),
+            # A failure counts against its card, and ends the trial only once the card is cleared.
+            _Rule(faults.weigh),
+            # A run with a partial budget returned just past its timeout, which then stands.
+            _Rule(self._uphold_timeout),
+            # It left for another place, but its search has paused it since.
+            _Rule(self._pause_in_place_of_move),
+        )
 
-    def outcome(self, trial: Trial, attempt: Attempt, result: Result) -> End | Requeue:
-        verdict = attempt.verdict
-        if trial.phase is Phase.SAVING and result.how == "crashed" and not attempt.killed:
-            result = replace(result, in_save=True)
-        if verdict is None and self._shutdown.reason:
-            verdict = Requeue(self._shutdown.reason)
-        if result.disk_full and self._fills_the_disk(trial):
-            error = "its files don't fit on the disk, also after a resume"
-            result = replace(result, how="raised", detail=error, disk_full=False, in_save=True)
-        watch = trial.search.schedule(trial.state)
-        return conclude(trial.state, result, verdict, self._options, watch)
-
-    def _fills_the_disk(self, trial: Trial) -> bool:
-        """It has stopped the sweep before, from the same checkpoint, and others would have room."""
-        free, total = free_bytes(self._recorder.folder)
-        step = self._trials.resume_step(trial)
-        return trial.state.full_disk_at == step and free > min(0.01 * total, 1 << 30)
+    def decide(self, trial: Trial, attempt: Attempt, result: Result) -> End | Requeue:
+        """Once for each attempt, since the rules also keep what they learn from it."""
+        ended = AttemptExit(trial, attempt, result)
+        for rule in self._rules:
+            outcome = rule.apply(ended)
+            if outcome is not None:
+                ended.outcome = outcome
+                if rule.is_final:
+                    break
+        assert ended.outcome
+        return ended.outcome
 
     def waited(self, trial: Trial, attempt: Attempt, result: Result) -> float:
-        """Since the attempt's last report.
+        """The seconds that the attempt has waited for the driver since its last report.
 
         A rank that is stopped or lost may never tell of its wait, so that stretch counts for no
         more than it took on the backend's clock.
@@ -57,3 +84,47 @@ class Settling:
             return result.waited
         suspended = (self._recorder.clock() - since) - (self._backend.now() - attempt.heard_at)
         return max(result.waited, suspended)
+
+    def _conclude(self, ended: AttemptExit) -> End | Requeue:
+        trial = ended.trial
+        result = ended.result
+        verdict = ended.attempt.verdict
+        if trial.phase is Phase.SAVING and result.how == "crashed" and not ended.attempt.killed:
+            result = replace(result, in_save=True)
+        if verdict is None and self._shutdown.reason:
+            verdict = Requeue(self._shutdown.reason)
+        if result.disk_full and self._fills_the_disk(trial):
+            error = "its files don't fit on the disk, also after a resume"
+            result = replace(result, how="raised", detail=error, disk_full=False, in_save=True)
+        schedule = trial.search.schedule(trial.state)
+        return conclude(trial.state, result, verdict, self._options, schedule)
+
+    def _fills_the_disk(self, trial: Trial) -> bool:
+        """It has stopped the sweep before, from the same checkpoint, and others would have room."""
+        free, total = free_bytes(self._recorder.folder)
+        step = self._trials.resume_step(trial)
+        return trial.state.full_disk_at == step and free > min(0.01 * total, 1 << 30)
+
+    def _uphold_timeout(self, ended: AttemptExit) -> End | None:
+        outcome = ended.outcome
+        verdict = ended.attempt.verdict
+        if not (isinstance(outcome, End) and isinstance(verdict, End)):
+            return None
+        if not self._trials.is_a_rung(ended.trial, outcome):
+            return None
+        return replace(verdict, values=outcome.values)
+
+    def _pause_in_place_of_move(self, ended: AttemptExit) -> Requeue | None:
+        if ended.requeues_as("moved") and ended.trial.number in self._trials.on_hold:
+            return Requeue("paused")
+        return None
+
+
+def may_have_returned(attempt: Attempt, result: Result) -> bool:
+    """Whether the task may have returned, although the loop hasn't taken in all that it said."""
+    died = result.how in ("lost", "crashed")
+    if not isinstance(attempt.verdict, End):
+        return died and result.rank == 0  # another rank's own crash must stand
+    # Its reports have been void since the timeout.
+    cut_off = died and (result.rank == 0 or attempt.killed)
+    return attempt.verdict.status == "timed_out" and (cut_off or result.how == "returned")

@@ -12,15 +12,14 @@ from dataclasses import dataclass, field, replace
 
 from hetero.config.schema import Request
 from hetero.engine.cards import Access
-from hetero.engine.outcomes import End, Requeue, is_own_failure, ran_out_of_gpu_memory
+from hetero.engine.outcomes import End, Requeue, ran_out_of_gpu_memory
 from hetero.engine.queue import Queue
-from hetero.engine.trial import Attempt, Phase, Trial
+from hetero.engine.trial import AttemptExit, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.withheld import Place
 from hetero.record.events import RetriesRefunded
 from hetero.text import some_of
-from hetero.worker.messages import Result
 
 _LEAST_FAILURES = 3
 # A run of failures counts if the other places' rate gives it less than this chance.
@@ -192,53 +191,46 @@ class FaultAttribution:
         times += [case.reopen_at for case in self._cases.values()]
         return min((time for time in times if time > self._now()), default=math.inf)
 
-    def known_cause(self, attempt: Attempt, result: Result) -> Requeue | None:
-        """For a failure on a card that is left out, by now or by this failure."""
-        if not is_own_failure(attempt.verdict, result):
+    def settle_bad_card(self, ended: AttemptExit) -> Requeue | None:
+        """The exit rule for a failure on a card that is left out, by now or by this failure."""
+        if not ended.is_own_failure:
             return None
+        result = ended.result
+        places = ended.attempt.placement.places
         if result.from_cuda and not ran_out_of_gpu_memory(result):
-            self._access.torch_has_failed(attempt.placement.places)
-        is_bad = self._access.is_left_out(attempt.placement.places)
-        return Requeue("bad_card", result.detail) if is_bad else None
+            self._access.torch_has_failed(places)
+        if self._access.is_left_out(places):
+            return Requeue("bad_card", result.detail)
+        return None
 
     def heard(self, trial: Trial) -> None:
         if self._cases and trial.attempt:
             self._got_on(trial, trial.attempt.placement, trial.state.steps)
 
-    def weigh(
-        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Requeue
-    ) -> End | Requeue:
+    def weigh(self, ended: AttemptExit) -> Requeue | None:
+        """The exit rule that gathers evidence, and holds back an end that a card may have caused."""
+        trial = ended.trial
+        attempt = ended.attempt
+        result = ended.result
         self._doubts.pop(trial, None)
         if result.how == "returned":
             self._evidence.returned(attempt.placement.places)
             self._got_on(trial, attempt.placement, math.inf)
-        if not is_own_failure(attempt.verdict, result) or ran_out_of_gpu_memory(result):
-            return outcome
-        slot = attempt.placement.slots[min(result.rank, len(attempt.placement.slots) - 1)]
-        places = self._evidence.places_of(slot.node, slot.cards)
+        if not ended.is_own_failure or ran_out_of_gpu_memory(result):
+            return None
+        places = self._evidence.places_of(ended.slot.node, ended.slot.cards)
         # Which cards a Ray Train trainer has taken isn't known.
-        if trial.request.runner == "ray_train" or not places or self._is_at_fault(trial, places):
-            return outcome
-        state = trial.state
-        retried = isinstance(outcome, Requeue) and outcome.why == "retry"
-        made = state.steps - state.first_step
-        failure = Failure(trial.number, state.steps, made, slot.cards, retried)
-        self._requests.update(dict.fromkeys(places, trial.request))
-        cases = self._evidence.add(slot.node, failure)
-        for case in cases:
-            if case.stage is Stage.LAST_CHANCE or case.last_errors:
-                case.last_errors[trial.number] = result.detail or ""
-                case.passed.discard(trial.number)
-            if case.stage is Stage.LAST_CHANCE:
-                case.stage = Stage.GATHERING
-        for case in cases:
-            is_suspicious = case.last_errors or self._evidence.is_suspicious(case)
-            if is_suspicious and case.stage is not Stage.CLOSED:
-                self._close(case)
-        if not isinstance(outcome, End) or not self._has_elsewhere(places[0]):
-            return outcome
+        if trial.request.runner == "ray_train" or not places:
+            return None
+        if self._has_failed_elsewhere(trial, places):
+            self._blame_trial(trial, places)
+        if trial.number in self._fail_everywhere:
+            return None
+        self._add_failure(ended, places)
+        if not isinstance(ended.outcome, End) or not self._has_elsewhere(places[0]):
+            return None
         until = self._now() + 2 * (self._now() - attempt.began) + _DOUBT_SECONDS
-        self._doubts[trial] = _Doubt(outcome, places[0], until)
+        self._doubts[trial] = _Doubt(ended.outcome, places[0], until)
         return Requeue("in_doubt", result.detail, f"on {self._access.name(places[0])}")
 
     def review(self, halting: bool = False) -> bool:
@@ -261,25 +253,50 @@ class FaultAttribution:
                 changed = True
         return changed or bool(acquitted)
 
-    def _is_at_fault(self, trial: Trial, places: list[Place]) -> bool:
-        """Whether it has now failed in a second place, of which nothing bad is known."""
-        others = [
-            case
-            for case in self._cases.values()
-            if trial.number in case.trials and case.place not in places
-        ]
-        if others and all(self._evidence.is_trusted(place, trial.number) for place in places):
-            self._fail_everywhere.add(trial.number)
-            for case in others:
-                case.failures = [each for each in case.failures if each.trial != trial.number]
-                case.last_errors.pop(trial.number, None)
-                stands = case.passed and self._evidence.is_suspicious(case)
-                if not case.failures or (case.stage is not Stage.GATHERING and not stands):
-                    self._evidence.false_alarms += case.is_pending
-                    self._dismiss(case)
-                elif case.is_pending and not case.last_errors:
-                    self._give_last_chance(case)
-        return trial.number in self._fail_everywhere
+    def _add_failure(self, ended: AttemptExit, places: list[Place]) -> None:
+        """Counts the failure against its places, and closes those that now look suspicious."""
+        trial = ended.trial
+        state = trial.state
+        made = state.steps - state.first_step
+        retried = ended.requeues_as("retry")
+        failure = Failure(trial.number, state.steps, made, ended.slot.cards, retried)
+        self._requests.update(dict.fromkeys(places, trial.request))
+        cases = self._evidence.add(ended.slot.node, failure)
+        for case in cases:
+            if case.stage is Stage.LAST_CHANCE or case.last_errors:
+                case.last_errors[trial.number] = ended.result.detail or ""
+                case.passed.discard(trial.number)
+            if case.stage is Stage.LAST_CHANCE:
+                case.stage = Stage.GATHERING
+        for case in cases:
+            is_suspicious = case.last_errors or self._evidence.is_suspicious(case)
+            if is_suspicious and case.stage is not Stage.CLOSED:
+                self._close(case)
+
+    def _other_cases(self, trial: Trial, places: list[Place]) -> list[Case]:
+        """The cases of the other places where the trial has failed."""
+        cases = self._cases.values()
+        return [case for case in cases if trial.number in case.trials and case.place not in places]
+
+    def _has_failed_elsewhere(self, trial: Trial, places: list[Place]) -> bool:
+        """Whether `places` are the second where it fails, and nothing bad is known of them."""
+        if not self._other_cases(trial, places):
+            return False
+        return all(self._evidence.is_trusted(place, trial.number) for place in places)
+
+    def _blame_trial(self, trial: Trial, places: list[Place]) -> None:
+        """The fault is the trial's own, so its failures no longer count against any place."""
+        self._fail_everywhere.add(trial.number)
+        for case in self._other_cases(trial, places):
+            case.failures = [each for each in case.failures if each.trial != trial.number]
+            case.last_errors.pop(trial.number, None)
+            stands = case.passed and self._evidence.is_suspicious(case)
+            if not case.failures or (case.stage is not Stage.GATHERING and not stands):
+                if case.is_pending:
+                    self._evidence.false_alarms += 1
+                self._dismiss(case)
+            elif case.is_pending and not case.last_errors:
+                self._give_last_chance(case)
 
     def _got_on(self, trial: Trial, placement: Placement, step: float) -> None:
         places = placement.places

@@ -7,7 +7,7 @@ from hetero.engine.backend import Backend, JobSeen, Return
 from hetero.engine.cards import ENDING, Access
 from hetero.engine.outcomes import MAX_LOSSES, End, Requeue
 from hetero.engine.queue import Queue
-from hetero.engine.trial import Attempt, Trial
+from hetero.engine.trial import AttemptExit, Trial
 from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Lease, Node
@@ -17,7 +17,6 @@ from hetero.placement.rules.time_limits import margin
 from hetero.record.events import Allocated
 from hetero.record.recorder import Recorder
 from hetero.record.trial import Objective
-from hetero.worker.messages import Result
 
 _IDLE_SECONDS = 10
 # While a search holds its next trials back, as at the end of a round.
@@ -36,6 +35,7 @@ class Leases:
         queue: Queue,
         trials: Trials,
         recorder: Recorder,
+        objective: Objective,
     ) -> None:
         self._backend = backend
         self._ledger = ledger
@@ -44,6 +44,7 @@ class Leases:
         self._queue = queue
         self._trials = trials
         self._recorder = recorder
+        self._objective = objective
         self._has_jobs = any(group.slurm for group in ledger.groups)
         # Also of the nodes that have gone from the ledger.
         self._leases: dict[str, Lease] = {}
@@ -79,15 +80,15 @@ class Leases:
                 if why or now >= self._policy.leave_at(trial.number, self._leases[own]):
                     yield trial, f"{self._access.name(Place(own))} {why or _NEAR_THE_LIMIT}"
 
-    def cause(
-        self, trial: Trial, attempt: Attempt, result: Result, objective: Objective
-    ) -> End | Requeue | None:
-        """For an attempt that has ended with its job. That costs it no retry."""
+    def settle_lost_lease(self, ended: AttemptExit) -> End | Requeue | None:
+        """The exit rule for an attempt that has ended with its node's lease."""
+        trial = ended.trial
+        attempt = ended.attempt
+        result = ended.result
         nodes = sorted(attempt.placement.nodes & self._leases.keys())
         now = self._recorder.clock()
-        slots = attempt.placement.slots
         if result.job_ends:
-            self._access.close(slots[min(result.rank, len(slots) - 1)].node, ENDING)
+            self._access.close(ended.slot.node, ENDING)
         if attempt.verdict or result.how != "lost" or not any(map(self._access.why_closed, nodes)):
             return None
         has_saved = self._trials.resume_step(trial) > trial.state.first_step
@@ -102,7 +103,7 @@ class Leases:
             "it runs for longer than a job without saving a checkpoint. Raise cluster.groups."
             f"{attempt.placement.group.name}.slurm.time, or pass save= to hetero.report more often"
         )
-        return End("failed", trial.state.score(objective), error)
+        return End("failed", trial.state.score(self._objective), error)
 
     def _give_back_idle(self, leased: list[Node], busy: set[str]) -> None:
         """A job whose cards are of two models is two nodes, which go together."""

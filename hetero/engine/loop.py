@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from hetero.engine.attempts import Attempts, Evictions
@@ -23,7 +22,7 @@ from hetero.engine.backend import (
     Occupied,
 )
 from hetero.engine.cards import Access, Load
-from hetero.engine.exits import Settling
+from hetero.engine.exits import ExitRules, may_have_returned
 from hetero.engine.fault_attribution import FaultAttribution
 from hetero.engine.leases import Leases
 from hetero.engine.options import Jobs, LoopOptions
@@ -69,7 +68,6 @@ class Loop:
             options,
         )
         self._attempts = Attempts(backend, ledger, self.trials, options)
-        self._settling = Settling(self.trials, backend, recorder, shutdown, options)
         self._access = Access(ledger, recorder, self.placing.requests, options.busy_cards)
         self._load, again = Load(ledger, recorder), partial(self._enqueue, first=True)
         self._inquiry = FaultAttribution(
@@ -77,7 +75,24 @@ class Loop:
         )
         self._leaving = Evictions(backend, ledger, self.placing.policy, self._access, self.trials)
         self._leases = Leases(
-            backend, ledger, self.placing.policy, self._access, self._queue, self.trials, recorder
+            backend,
+            ledger,
+            self.placing.policy,
+            self._access,
+            self._queue,
+            self.trials,
+            recorder,
+            options.objective,
+        )
+        self._exits = ExitRules(
+            self.trials,
+            self._leases,
+            self._inquiry,
+            self.placing,
+            backend,
+            recorder,
+            shutdown,
+            options,
         )
         self._ledger = ledger
         # Once the sweep halts: when to stop waiting for the attempts that are left.
@@ -319,23 +334,13 @@ class Loop:
         result = self._with_receipt(trial, result)
         self._options.on_result(trial.number, result)
         attempt = self._attempts.finish(trial)
-        waited = self._settling.waited(trial, attempt, result)
-        outcome = self._leases.cause(trial, attempt, result, self._options.objective)
-        outcome = outcome or self._inquiry.known_cause(attempt, result)
-        if outcome is None:
-            outcome = self._settling.outcome(trial, attempt, result)
-            outcome = self.placing.second_chance(trial, attempt, result, outcome)
-            outcome = self._inquiry.weigh(trial, attempt, result, outcome)
+        waited = self._exits.waited(trial, attempt, result)
+        outcome = self._exits.decide(trial, attempt, result)
         self._queue.remove(trial)
         if isinstance(outcome, End):
             is_a_rung = self.trials.is_a_rung(trial, outcome)
-            if is_a_rung and isinstance(attempt.verdict, End):  # it returned just past its timeout
-                is_a_rung = False
-                outcome = replace(attempt.verdict, values=outcome.values)
             return (self._score if is_a_rung else self._end)(trial, outcome, waited)
         on_hold = trial.number in self.trials.on_hold
-        if on_hold and outcome.why == "moved":
-            outcome = Requeue("paused")
         self.trials.record_stop(trial, outcome, waited)
         if outcome.why == "disk_full":
             self._shutdown.because("disk_full")
@@ -360,15 +365,7 @@ class Loop:
     def _with_receipt(self, trial: Trial, result: Result) -> Result:
         """The task may have returned, although the loop hasn't taken in all that it said."""
         assert trial.attempt
-        verdict = trial.attempt.verdict
-        died = result.how in ("lost", "crashed")
-        if not isinstance(verdict, End):
-            unheard = died and result.rank == 0  # another rank's own crash must stand
-        else:
-            # Its reports have been void since the timeout.
-            cut_off = died and (result.rank == 0 or trial.attempt.killed)
-            unheard = verdict.status == "timed_out" and (cut_off or result.how == "returned")
-        if unheard:
+        if may_have_returned(trial.attempt, result):
             result = self.trials.recover_return(trial) or result
             if self.trials.diverged(trial):
                 self._attempts.stop(trial, End("diverged"))

@@ -89,13 +89,6 @@ def conclude(
     return finished(trial, result, options.objective)
 
 
-def is_own_failure(verdict: End | Requeue | None, result: Result) -> bool:
-    """The task has failed, and neither the sweep nor the disk has had a part in that."""
-    return result.how in ("raised", "crashed") and not (
-        verdict or result.gave_up or result.disk_full
-    )
-
-
 def ran_out_of_gpu_memory(result: Result) -> bool:
     return result.how == "raised" and bool(_OUT_OF_MEMORY.search(result.detail or ""))
 

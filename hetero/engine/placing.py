@@ -6,14 +6,13 @@ from dataclasses import replace
 from hetero.config.schema import Request
 from hetero.engine.backend import NodeDown, NodeUp
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import End, Requeue, is_own_failure, ran_out_of_gpu_memory
-from hetero.engine.trial import Attempt, Trial
+from hetero.engine.outcomes import Requeue, ran_out_of_gpu_memory
+from hetero.engine.trial import AttemptExit, Trial
 from hetero.placement.capacity.groups import admit, check_request, describe_groups, describe_size
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import ClusterDescribed, Event, Measured, NodeJoined, NodeLost, Packed
 from hetero.record.recorder import Recorder
 from hetero.search.interface import Search
-from hetero.worker.messages import Result
 
 _FIRST_SECONDS = 2.0
 _MOST_SECONDS = 600.0
@@ -97,16 +96,16 @@ class Placing:
         if self.policy.packing:
             self._recorder.append(Packed(**self.policy.packing.findings()))
 
-    def second_chance(
-        self, trial: Trial, attempt: Attempt, result: Result, outcome: End | Requeue
-    ) -> End | Requeue:
-        """An error that comes from where the trial was put uses none of its `retries`."""
-        placement = attempt.placement
+    def give_second_chance(self, ended: AttemptExit) -> Requeue | None:
+        """The exit rule for an error that comes from where the trial was put. It uses no retry."""
+        trial = ended.trial
+        result = ended.result
+        placement = ended.attempt.placement
         came_from = trial.came_from
-        moved = isinstance(outcome, Requeue) and outcome.why == "moved"
+        moved = ended.requeues_as("moved")
         trial.came_from = placement if moved and self.policy.may_move else None
-        if not is_own_failure(attempt.verdict, result):
-            return outcome
+        if not ended.is_own_failure:
+            return None
         too_small = placement.group.gpu and ran_out_of_gpu_memory(result)
         crowded = bool(self._ledger.busy_cards(placement, _CROWDED))
         larger = too_small and self.policy.out_of_memory(trial.number, trial.request, crowded)
@@ -122,7 +121,7 @@ class Placing:
             name = came_from.group.name
             reason = f"it failed after a move, so it goes back to {name} and stays there"
             return Requeue("move_undone", result.detail, reason)
-        return outcome
+        return None
 
     def _predicted_loss(self, number: int) -> float | None:
         """A trial that is yet to be drawn has no number."""

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from hetero.config.schema import Request
 from hetero.engine.backend import Job
 from hetero.engine.outcomes import End, Requeue
-from hetero.placement.capacity.ledger import Placement
+from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.record.trial import TrialState
 from hetero.search.interface import Search
+from hetero.worker.messages import Result
 
 
 class Phase(enum.Enum):
@@ -78,6 +79,11 @@ class Trial:
         return self.state.number
 
     @property
+    def is_ending(self) -> bool:
+        """Whether its end is decided, and only its ranks have yet to go."""
+        return self.attempt is not None and isinstance(self.attempt.verdict, End)
+
+    @property
     def phase(self) -> Phase:
         return self._phase
 
@@ -88,3 +94,30 @@ class Trial:
                 f"trial {self.number} can't go from {self._phase.name} to {phase.name}"
             )
         self._phase = phase
+
+
+@dataclass
+class AttemptExit:
+    """An attempt whose ranks are gone, as the rules in `exits.py` see it."""
+
+    trial: Trial
+    attempt: Attempt
+    result: Result
+    # What the rules so far have made of it.
+    outcome: End | Requeue | None = None
+
+    @property
+    def is_own_failure(self) -> bool:
+        """The task has failed, and neither the sweep nor the disk has had a part in that."""
+        result = self.result
+        has_excuse = self.attempt.verdict or result.gave_up or result.disk_full
+        return result.how in ("raised", "crashed") and not has_excuse
+
+    @property
+    def slot(self) -> Slot:
+        """Where the rank ran whose result this is."""
+        slots = self.attempt.placement.slots
+        return slots[min(self.result.rank, len(slots) - 1)]
+
+    def requeues_as(self, why: str) -> bool:
+        return isinstance(self.outcome, Requeue) and self.outcome.why == why
