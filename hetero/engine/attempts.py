@@ -57,7 +57,7 @@ class Attempts:
         trial.job = None
         self._watch(trial)
 
-    def take(self, trial: Trial, message: Message) -> None:
+    def on_message(self, trial: Trial, message: Message) -> None:
         attempt = self._running[trial]
         if isinstance(message, Remark):
             return self._trials.remark(message)

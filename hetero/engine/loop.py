@@ -1,7 +1,13 @@
-"""The one loop. It waits for no node and no trial, only for the next news or deadline."""
+"""The one loop. It waits for no node and no trial, only for the next event or deadline.
+
+A search may answer any line of the journal with a decision, such as a `Prune`, which `Trials` holds
+until the loop obeys it. So the loop works in small actions, and `Loop._work` obeys all decisions
+between any two. Code that needs the searches' answer before it goes on leaves the rest to `_then`.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from hetero.engine.attempts import Attempts, Evictions
@@ -30,18 +36,22 @@ from hetero.engine.outcomes import End, Requeue, ended_by, pruned
 from hetero.engine.placing import Placing
 from hetero.engine.queue import Queue
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS, HALT_SECONDS, Shutdown
-from hetero.engine.trial import Phase, Trial
-from hetero.engine.trials import Trials, notable
+from hetero.engine.trial import Attempt, Phase, Trial
+from hetero.engine.trials import Trials
 from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.amendments import events_that_count
-from hetero.record.events import AttemptStopped, Event, Halting, Scored, Warned
+from hetero.record.events import Event, Halting, Warned
 from hetero.record.recorder import Recorder
-from hetero.search.interface import Clone, NewTrial, Pause, Prune, QueueState, Resume, Search
+from hetero.search.interface import Clone, NewTrial, Order, Pause, Prune, QueueState, Resume, Search
 from hetero.worker.messages import EXIT_SECONDS, Result
+
+_Action = Callable[[], None]
 
 
 class Loop:
+    """Runs the searches' trials on a backend, until all have ended or the launch halts."""
+
     def __init__(
         self,
         searches: Sequence[Search],
@@ -69,9 +79,10 @@ class Loop:
         )
         self._attempts = Attempts(backend, ledger, self.trials, options)
         self._access = Access(ledger, recorder, self.placing.requests, options.busy_cards)
-        self._load, again = Load(ledger, recorder), partial(self._enqueue, first=True)
+        self._load = Load(ledger, recorder)
+        requeue = partial(self._enqueue, first=True)
         self._inquiry = FaultAttribution(
-            ledger, self._access, self.trials, self._queue, backend.now, self._end, again
+            ledger, self._access, self.trials, self._queue, backend.now, self._end, requeue
         )
         self._leaving = Evictions(backend, ledger, self.placing.policy, self._access, self.trials)
         self._leases = Leases(
@@ -95,6 +106,7 @@ class Loop:
             options,
         )
         self._ledger = ledger
+        self._agenda: deque[_Action] = deque()
         # Once the sweep halts: when to stop waiting for the attempts that are left.
         self._give_up_at = math.inf
         self._most_placed = 1
@@ -128,129 +140,102 @@ class Loop:
         return self.trials.live[0]
 
     def tick(self) -> bool:
-        """False once nothing is left to do."""
-        self._obey_searches()
-        self._obey_cancels()
-        if not self._shutdown.reason:
-            for trial, why in self._leases.review(self._attempts.trials):
-                self._leaving.before_the_end(trial, why)
-            self._fill_queue()
-            while self._inquiry.review():
-                self._obey_searches()
-                self._fill_queue()
-            self._leaving.order(self._queue.moves(), self._attempts.trials)
-        if self._shutdown.reason:
-            self._inquiry.review(halting=True)
-            self._wind_down()
+        """One round: starts and moves what it can, waits for the backend, and takes its events in.
+
+        False once nothing is left to do.
+        """
+        self._work(self._take_cancels, self._schedule, self._halt)
         if not len(self._attempts) and (self._shutdown.reason or self.trials.all_ended):
             return False
-        for news in self._backend.poll(self._seconds_to_spare()):
-            self._take(news)
-            self._obey_searches()
+        for event in self._backend.poll(self._seconds_to_spare()):
+            self._work(partial(self._on_event, event), self._follow_cards)
         self._attempts.enforce_deadlines()
         self.placing.note_speeds(self._backend.now())
         self._recorder.refresh_results()
         return True
 
-    # The steps of a tick.
+    # Where the searches are obeyed.
 
-    def _take(self, news: BackendEvent) -> None:
-        if isinstance(news, Notice):
-            self._recorder.append(Warned(text=news.text))
-        elif isinstance(news, JobSeen):
-            self._leases.note(news)
-        elif isinstance(news, NoMoreNodes):
-            self._ledger.closed_groups.add(news.group)
-            self._queue.cluster_changed()
-        elif isinstance(news, Occupied):
-            self._queue.cluster_changed(news.pairs)
-        elif isinstance(news, NodeUp | NodeDown):
-            self.placing.take_node(news)
-            self._queue.cluster_changed()
-        elif isinstance(news, CardsChecked | NodeSeen):
-            self._access.take(news)
-            if isinstance(news, NodeSeen):
-                self._load.take(news, self._backend.now())
-        elif news.trial in self.trials.live:
-            self._take_for(self.trials.live[news.trial], news)
-        self._follow_cards()
-
-    def _follow_cards(self) -> None:
-        if self._access.changed:
-            self._queue.cards_changed(self._access.changed)
-            self._access.changed.clear()
-
-    def _take_for(self, trial: Trial, news: Granted | Denied | Messages | Exited) -> None:
-        """Earlier news of the same poll may have taken the trial's reservation from it."""
-        if isinstance(news, Granted) and trial.phase is Phase.RESERVING:
-            if not self._shutdown.reason:
-                start = self._queue.confirm(trial, news.placement)
-                self._attempts.start(trial, start.placement, start.reason)
-        elif isinstance(news, Denied) and trial.phase is Phase.RESERVING:
-            self._queue.put_back(trial)
-        elif isinstance(news, Messages):
-            for message in news.messages:
-                self._attempts.take(trial, message)
-                self._obey_searches()
-            self._attempts.acknowledge(trial)
-            self._inquiry.heard(trial)
-            self._queue.heard_report()
-        elif isinstance(news, Exited):
-            self._settle(trial, news.result)
-
-    def _obey_searches(self) -> None:
-        while self.trials.decisions:
-            decision = self.trials.decisions.popleft()
-            trial = self.trials.live.get(decision.trial)
-            if trial is None or (trial.attempt and isinstance(trial.attempt.verdict, End)):
-                continue
-            self.trials.explain(decision)
-            if isinstance(decision, Prune):
-                self._cut_short(trial, pruned(decision.error), EXIT_SECONDS)
-            elif isinstance(decision, Clone):
-                self._clone(trial, decision)
-            elif isinstance(decision, Pause) and trial.state.has_spent_budget:
-                trial.enter(Phase.PAUSED)
+    def _work(self, *actions: _Action) -> None:
+        """Runs the actions in order. None begins while a search's decision is still to be obeyed."""
+        decisions = self.trials.decisions
+        self._agenda.extend(actions)
+        while decisions or self._agenda:
+            if decisions:
+                self._obey(decisions.popleft())
             else:
-                self._attempts.save(trial, then_pause=isinstance(decision, Pause))
+                self._agenda.popleft()()
 
-    def _obey_cancels(self) -> None:
-        """A trial whose end is decided already keeps that end."""
-        while self._shutdown.cancels:
-            request = self._shutdown.cancels.popleft()
-            trial = None if request.trial is None else self.trials.live.get(request.trial)
-            if trial and not (trial.attempt and isinstance(trial.attempt.verdict, End)):
-                self.trials.note_cancel(trial, request.by)
-                self._cut_short(trial, End("cancelled"), GRACE_SECONDS)
-                self._obey_searches()
+    def _then(self, *actions: _Action) -> None:
+        """Has these run next, once the decisions that the current action has caused are obeyed."""
+        self._agenda.extendleft(reversed(actions))
+
+    def _obey(self, decision: Order) -> None:
+        trial = self.trials.live.get(decision.trial)
+        if trial is None or trial.is_ending:
+            return
+        self.trials.explain(decision)
+        if isinstance(decision, Prune):
+            self._cut_short(trial, pruned(decision.error), EXIT_SECONDS)
+        elif isinstance(decision, Clone):
+            self._clone(trial, decision)
+        elif isinstance(decision, Pause) and trial.state.has_spent_budget:
+            trial.enter(Phase.PAUSED)
+        else:
+            self._attempts.save(trial, then_pause=isinstance(decision, Pause))
+
+    # Before the poll: what is to start, move or stop.
+
+    def _take_cancels(self) -> None:
+        """Takes one request at a time. A trial whose end is decided already keeps that end."""
+        if not self._shutdown.cancels:
+            return
+        request = self._shutdown.cancels.popleft()
+        trial = None if request.trial is None else self.trials.live.get(request.trial)
+        if trial and not trial.is_ending:
+            self.trials.note_cancel(trial, request.by)
+            self._cut_short(trial, End("cancelled"), GRACE_SECONDS)
+        self._then(self._take_cancels)
+
+    def _schedule(self) -> None:
+        if self._shutdown.reason:
+            return
+        for trial, why in self._leases.review(self._attempts.trials):
+            self._leaving.before_the_end(trial, why)
+        self._then(self._fill_queue, self._review_faults, self._move)
 
     def _fill_queue(self) -> None:
-        """Asks the searches for what is next, until none has anything."""
         self._follow_cards()
-        turns = self.trials.turns
-        room = self._room()
-        while not self._shutdown.reason and (index := turns.next(room)) is not None:
-            suggestion = self.trials.searches[index].suggest(self.trials.next_number, room)
-            if suggestion is None:
-                turns.declined(index, room)
-                continue
-            if isinstance(suggestion, Resume):
-                self.trials.explain(suggestion)
-                self._enqueue(self.trials.live[suggestion.trial])
-            elif isinstance(suggestion, Prune):
-                self.trials.decisions.append(suggestion)
-            else:
-                self._enqueue(self._create(index, suggestion))
-            self._obey_searches()
-            if not (isinstance(suggestion, NewTrial) and suggestion.has_sequel):
-                room = self._room()
-        if self._queue.waiting and not self._queue.placed and not self._queue.can_ever_start():
-            self._shutdown.because("nodes_lost")
-        if not (self.trials.live or self.trials.all_ended or math.isinf(self._share_of_time())):
-            self._shutdown.because("out_of_time")  # no search has the time for another trial
+        self._ask_searches()
 
-    def _room(self) -> QueueState:
-        """Trials that fit are placed before a search looks."""
+    def _ask_searches(self, queue_state: QueueState | None = None) -> None:
+        """Takes one suggestion, and comes back for the next until no search has any."""
+        turns = self.trials.turns
+        queue_state = queue_state or self._bind()
+        while not self._shutdown.reason and (index := turns.next(queue_state)) is not None:
+            suggestion = self.trials.searches[index].suggest(self.trials.next_number, queue_state)
+            if suggestion is None:
+                turns.declined(index, queue_state)
+                continue
+            self._take_suggestion(index, suggestion)
+            if isinstance(suggestion, NewTrial) and suggestion.has_sequel:
+                self._then(partial(self._ask_searches, queue_state))
+            else:
+                self._then(self._ask_searches)
+            return
+        self._halt_if_stuck()
+
+    def _take_suggestion(self, search: int, suggestion: NewTrial | Resume | Prune) -> None:
+        if isinstance(suggestion, Resume):
+            self.trials.explain(suggestion)
+            self._enqueue(self.trials.live[suggestion.trial])
+        elif isinstance(suggestion, Prune):
+            self.trials.decisions.append(suggestion)
+        else:
+            self._enqueue(self._create(search, suggestion))
+
+    def _bind(self) -> QueueState:
+        """Places the trials that fit, and describes what is then left of the queue."""
         queue = self._queue
         queue.bind()
         self._most_placed = max(self._most_placed, queue.placed)
@@ -264,34 +249,118 @@ class Loop:
             is_paused=lambda trial: self.trials.live[trial].phase is Phase.PAUSED,
         )
 
+    def _halt_if_stuck(self) -> None:
+        if self._queue.waiting and not self._queue.placed and not self._queue.can_ever_start():
+            self._shutdown.because("nodes_lost")
+        if not (self.trials.live or self.trials.all_ended or math.isinf(self._share_of_time())):
+            self._shutdown.because("out_of_time")  # no search has the time for another trial
+
     def _share_of_time(self) -> float:
-        """Of the time budget's rest. Searches that outnumber the places have to take turns."""
+        """A search's share of the time left. Searches that outnumber the places take turns."""
         return self._shutdown.seconds_left * min(1, self._most_placed / len(self.trials.searches))
 
-    def _wind_down(self) -> None:
+    def _review_faults(self) -> None:
+        if self._inquiry.review():
+            self._then(self._fill_queue, self._review_faults)
+
+    def _move(self) -> None:
+        self._leaving.order(self._queue.moves(), self._attempts.trials)
+
+    def _halt(self) -> None:
+        """If the launch is to halt: says so once, stops the attempts, and later gives them up."""
+        reason = self._shutdown.reason
+        if not reason:
+            return
+        self._inquiry.review(halting=True)
         now = self._backend.now()
-        reason = str(self._shutdown.reason)
-        if self._give_up_at == math.inf and not self.trials.all_ended:
-            self._give_up_at = now + HALT_SECONDS + GIVE_UP_SECONDS
-            saving = sum(bool(t.attempt and t.attempt.can_save) for t in self._attempts.trials())
-            by = self._shutdown.asked_by
-            self.trials.note(Halting(why=reason, saving=saving, seconds=HALT_SECONDS, by=by))
-            self._obey_searches()
-            self._queue.clear()
-            self._attempts.halt(reason)
+        give_up = partial(self._give_up_if_due, now)
+        if self._give_up_at < math.inf or self.trials.all_ended:
+            give_up()
+            return
+        self._give_up_at = now + HALT_SECONDS + GIVE_UP_SECONDS
+        saving = sum(bool(t.attempt and t.attempt.can_save) for t in self._attempts.trials())
+        by = self._shutdown.asked_by
+        self.trials.note(Halting(why=reason, saving=saving, seconds=HALT_SECONDS, by=by))
+        self._then(self._queue.clear, partial(self._attempts.halt, reason), give_up)
+
+    def _give_up_if_due(self, now: float) -> None:
         if self._shutdown.urgent and self._give_up_at > now + GRACE_SECONDS:
             self._give_up_at = now + GRACE_SECONDS
             self._attempts.kill_all()
-        for trial in self._attempts.trials() if now >= self._give_up_at else ():
-            self._settle(trial, Result("lost", detail="its node didn't answer in time"))
-            self._obey_searches()
+        if now >= self._give_up_at:
+            lost = Result("lost", detail="its node didn't answer in time")
+            self._then(*(partial(self._on_exit, trial, lost) for trial in self._attempts.trials()))
 
     def _seconds_to_spare(self) -> float:
-        halting = self._shutdown.reason is not None
-        looks = (self._queue.next_look, self._inquiry.next_deadline, self._leases.next_look)
-        deadline = self._give_up_at if halting else min(looks)
-        seconds = min(deadline, self._attempts.next_deadline) - self._backend.now()
-        return max(0, seconds if halting else min(seconds, self._shutdown.seconds_left))
+        """How long the poll may wait."""
+        now = self._backend.now()
+        if self._shutdown.reason:
+            return max(0, min(self._give_up_at, self._attempts.next_deadline) - now)
+        deadline = min(
+            self._queue.next_look,
+            self._inquiry.next_deadline,
+            self._leases.next_look,
+            self._attempts.next_deadline,
+        )
+        return max(0, min(deadline - now, self._shutdown.seconds_left))
+
+    # After the poll: the backend's events.
+
+    def _on_event(self, event: BackendEvent) -> None:
+        if isinstance(event, Notice):
+            self._recorder.append(Warned(text=event.text))
+        elif isinstance(event, JobSeen):
+            self._leases.note(event)
+        elif isinstance(event, NoMoreNodes):
+            self._ledger.closed_groups.add(event.group)
+            self._queue.cluster_changed()
+        elif isinstance(event, Occupied):
+            self._queue.cluster_changed(event.pairs)
+        elif isinstance(event, NodeUp | NodeDown):
+            self.placing.take_node(event)
+            self._queue.cluster_changed()
+        elif isinstance(event, CardsChecked | NodeSeen):
+            self._access.take(event)
+            if isinstance(event, NodeSeen):
+                self._load.take(event, self._backend.now())
+        elif event.trial in self.trials.live:
+            self._on_trial_event(self.trials.live[event.trial], event)
+
+    def _follow_cards(self) -> None:
+        """Withdraws the bookings on nodes where cards have been closed or opened."""
+        if self._access.changed:
+            self._queue.cards_changed(self._access.changed)
+            self._access.changed.clear()
+
+    def _on_trial_event(self, trial: Trial, event: Granted | Denied | Messages | Exited) -> None:
+        # An earlier event of the same poll may have taken the trial's reservation from it.
+        if isinstance(event, Granted) and trial.phase is Phase.RESERVING:
+            if not self._shutdown.reason:
+                start = self._queue.confirm(trial, event.placement)
+                self._attempts.start(trial, start.placement, start.reason)
+        elif isinstance(event, Denied) and trial.phase is Phase.RESERVING:
+            self._queue.put_back(trial)
+        elif isinstance(event, Messages):
+            each = [
+                partial(self._attempts.on_message, trial, message) for message in event.messages
+            ]
+            self._then(*each, partial(self._after_messages, trial))
+        elif isinstance(event, Exited):
+            self._on_exit(trial, event.result)
+
+    def _after_messages(self, trial: Trial) -> None:
+        self._attempts.acknowledge(trial)
+        self._inquiry.heard(trial)
+        self._queue.heard_report()
+
+    def _on_exit(self, trial: Trial, result: Result) -> None:
+        """The attempt's ranks are gone. What its task has left unsaid is taken in first."""
+        assert trial.attempt
+        if may_have_returned(trial.attempt, result):
+            result = self.trials.recover_return(trial) or result
+            if self.trials.diverged(trial):
+                self._attempts.stop(trial, End("diverged"))
+        self._then(partial(self._settle, trial, result))
 
     # What becomes of a trial.
 
@@ -306,14 +375,14 @@ class Loop:
         try:
             trial.job = self._jobs.job(trial.state)
             trial.request = self.placing.request_of(trial, trial.job.request)
-        except UsageError as refusal:
+        except UsageError as error:
             # The checks at launch can't try every point. One that they missed fails alone.
-            self._end(trial, End("failed", error=str(refusal)))
+            self._end(trial, End("failed", error=str(error)))
         else:
             self._queue.add(trial, first)
 
     def _cut_short(self, trial: Trial, verdict: End, seconds: float) -> None:
-        """A running task gets `seconds` to unwind."""
+        """Ends the trial early. A running task gets `seconds` to unwind."""
         if trial.attempt:
             self._attempts.stop(trial, verdict, seconds)
         else:
@@ -330,47 +399,35 @@ class Loop:
             self._enqueue(trial)
 
     def _settle(self, trial: Trial, result: Result) -> None:
-        """The attempt's ranks are gone: the trial ends, or goes on later."""
-        result = self._with_receipt(trial, result)
+        """Ends the trial of an attempt that is over, or has it go on later, as the rules decide."""
         self._options.on_result(trial.number, result)
         attempt = self._attempts.finish(trial)
         waited = self._exits.waited(trial, attempt, result)
         outcome = self._exits.decide(trial, attempt, result)
         self._queue.remove(trial)
-        if isinstance(outcome, End):
-            is_a_rung = self.trials.is_a_rung(trial, outcome)
-            return (self._score if is_a_rung else self._end)(trial, outcome, waited)
-        on_hold = trial.number in self.trials.on_hold
-        self.trials.record_stop(trial, outcome, waited)
-        if outcome.why == "disk_full":
+        if isinstance(outcome, Requeue):
+            self._requeue(trial, attempt, outcome, waited)
+        elif self.trials.is_a_rung(trial, outcome):
+            trial.enter(Phase.WAITING)
+            self.trials.record_score(trial, outcome, waited)
+            self._then(partial(self._give_next_budget, trial))
+        else:
+            self._end(trial, outcome, waited)
+
+    def _requeue(self, trial: Trial, attempt: Attempt, requeue: Requeue, waited: float) -> None:
+        self.trials.record_stop(trial, requeue, waited)
+        if requeue.why == "disk_full":
             self._shutdown.because("disk_full")
-        if outcome.why == "in_doubt":
+        if requeue.why == "in_doubt":
             trial.enter(Phase.IN_DOUBT)
-        elif on_hold or attempt.verdict == Requeue("paused"):
+        elif trial.number in self.trials.on_hold or attempt.verdict == Requeue("paused"):
             trial.enter(Phase.PAUSED)
         else:
-            self._enqueue(trial, first=outcome.why != "cloned")
+            self._enqueue(trial, first=requeue.why != "cloned")
 
-    def _score(self, trial: Trial, end: End, waited: float = 0) -> None:
-        """It gets the next budget, unless its search decides otherwise."""
-        number = trial.number
-        budget = trial.state.reached
-        trial.enter(Phase.WAITING)
-        self.trials.note(Scored(trial=number, budget=budget, values=end.values or ()))
-        self.trials.note(AttemptStopped(trial=number, step=0, why="scored", waited=notable(waited)))
-        self._obey_searches()
-        if trial.phase is Phase.WAITING:
+    def _give_next_budget(self, trial: Trial) -> None:
+        if trial.phase is Phase.WAITING:  # or its search has paused or pruned it for its score
             self._enqueue(trial, first=True)
-
-    def _with_receipt(self, trial: Trial, result: Result) -> Result:
-        """The task may have returned, although the loop hasn't taken in all that it said."""
-        assert trial.attempt
-        if may_have_returned(trial.attempt, result):
-            result = self.trials.recover_return(trial) or result
-            if self.trials.diverged(trial):
-                self._attempts.stop(trial, End("diverged"))
-            self._obey_searches()
-        return result
 
     def _end(self, trial: Trial, end: End, waited: float = 0) -> None:
         self.trials.end(trial, end, waited)

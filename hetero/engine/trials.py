@@ -30,6 +30,7 @@ from hetero.record.events import (
     Refitted,
     Reopened,
     Reported,
+    Scored,
     Started,
     TrialEvent,
     Warned,
@@ -265,6 +266,12 @@ class Trials:
         self.note(
             AttemptStopped(trial=state.number, step=step, waited=notable(waited), **vars(requeue))
         )
+
+    def record_score(self, trial: Trial, end: End, waited: float) -> None:
+        """Journals the result of a run that had less than the last budget."""
+        number = trial.number
+        self.note(Scored(trial=number, budget=trial.state.reached, values=end.values or ()))
+        self.note(AttemptStopped(trial=number, step=0, why="scored", waited=notable(waited)))
 
     def prepare(self, trial: Trial) -> tuple[Context, ReportRules]:
         """For its next attempt, which goes on from its last checkpoint."""
