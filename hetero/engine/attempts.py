@@ -12,19 +12,17 @@ from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.policy import Move, Policy
-from hetero.record.events import Checkpointed, Limited, Moving, Peaked
+from hetero.record.events import Checkpointed, Moving
 from hetero.worker.messages import (
     EXIT_SECONDS,
-    Closing,
     Leave,
     Leaving,
-    Limit,
     Message,
-    Peak,
     Recorded,
     Remark,
     Report,
     Save,
+    Saved,
     Stop,
 )
 
@@ -59,33 +57,31 @@ class Attempts:
 
     def on_message(self, trial: Trial, message: Message) -> None:
         attempt = self._running[trial]
-        if isinstance(message, Remark):
-            return self._trials.remark(message)
-        if self._is_void(attempt):
+        if self._is_void(attempt) and not isinstance(message, Remark):
             return
-        if isinstance(message, Report):
-            attempt.heard_at = self._backend.now()
-            if message.can_save and not attempt.can_save:
-                attempt.can_save = True
-                attempt.kill_at = max(attempt.kill_at, attempt.may_save_until)
-            self._trials.report(trial, message)
-            self._watch(trial)
-            if self._trials.diverged(trial):
-                self.stop(trial, End("diverged"))
-        elif isinstance(message, Closing):
-            self._trials.close(trial, message.metrics)
-        elif isinstance(message, Peak):
-            self._trials.note(Peaked(trial=trial.number, memory=message.memory))
-        elif isinstance(message, Limit):
-            self._trials.note(Limited(trial=trial.number, **vars(message)))
-        elif isinstance(message, Leaving):
+        if isinstance(message, Leaving):
             if trial.phase is Phase.RUNNING:
                 self.stop(trial, Requeue("moved"))
-        else:
+        elif isinstance(message, Saved):
             if trial.phase is Phase.SAVING:
                 self.stop(trial, Requeue("paused"))
             if message.step is not None:
                 self._trials.note(Checkpointed(trial=trial.number, step=message.step))
+        else:
+            verdict = self._trials.record_message(trial, message)
+            if isinstance(message, Report):
+                self._on_report(trial, message)
+            if verdict:
+                self.stop(trial, verdict)
+
+    def _on_report(self, trial: Trial, report: Report) -> None:
+        """Moves the attempt's deadlines on."""
+        attempt = self._running[trial]
+        attempt.heard_at = self._backend.now()
+        if report.can_save and not attempt.can_save:
+            attempt.can_save = True
+            attempt.kill_at = max(attempt.kill_at, attempt.may_save_until)
+        self._watch(trial)
 
     def acknowledge(self, trial: Trial) -> None:
         """Lets the task go on, unless it is to stay in the report that it waits in."""

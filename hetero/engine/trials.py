@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue, ended_by, finished, pruned
@@ -27,6 +26,8 @@ from hetero.record.events import (
     Halting,
     Judged,
     Launched,
+    Limited,
+    Peaked,
     Refitted,
     Reopened,
     Reported,
@@ -54,13 +55,16 @@ from hetero.search.interface import (
     Search,
 )
 from hetero.worker.context import Context
-from hetero.worker.messages import Remark, Report, ReportRules, Result
+from hetero.worker.messages import Closing, Limit, Peak, Remark, Report, ReportRules, Result
 
 # If this many first points all fail, and one of each search, the fault is not in their values.
 FIRST_FAILURES = 5
 # Shorter waits for the driver are the ordinary cost of a step.
 _LEAST_WAIT_SECONDS = 0.05
 _VERDICTS = {Pause: "pause", Resume: "recall", Prune: "drop"}
+
+# The messages of a task that only have to be journaled, whoever runs it.
+Fact = Report | Closing | Remark | Peak | Limit
 
 
 class Turns:
@@ -168,9 +172,6 @@ class Trials:
     def note_cancel(self, trial: Trial, by: str) -> None:
         allow_cancelled(self._recorder.folder)
         self.note(Cancelling(trial=trial.number, by=by))
-
-    def remark(self, remark: Remark) -> None:
-        self._recorder.warn_once(remark.text)
 
     def replay(self, events: Iterable[Event]) -> None:
         """Tells the searches all that earlier launches knew, in the same order.
@@ -326,14 +327,27 @@ class Trials:
             )
         )
 
+    def record_message(self, trial: Trial, message: Fact) -> End | None:
+        """Journals what a task has said. Gives the verdict if a report shows that it has diverged."""
+        if isinstance(message, Report):
+            self.report(trial, message)
+            if self.diverged(trial):
+                return End("diverged")
+        elif isinstance(message, Remark):
+            self._recorder.warn_once(message.text)
+        elif isinstance(message, Closing):
+            self.note(Closed(trial=trial.number, metrics=message.metrics))
+        elif isinstance(message, Peak):
+            self.note(Peaked(trial=trial.number, memory=message.memory))
+        else:
+            self.note(Limited(trial=trial.number, **vars(message)))
+        return None
+
     def report(self, trial: Trial, report: Report) -> None:
         if report.step <= trial.state.steps:
             self.note(BeganAgain(trial=trial.number, ignored=trial.state.steps))
         rounded = {"time": round(report.time, 4), "waited": notable(report.waited)}
         self.note(Reported(trial=trial.number, **{**vars(report), **rounded}))
-
-    def close(self, trial: Trial, metrics: dict[str, Any]) -> None:
-        self.note(Closed(trial=trial.number, metrics=metrics))
 
     def diverged(self, trial: Trial) -> bool:
         scores = trial.state.scores
@@ -399,7 +413,7 @@ class Trials:
             if report["step"] > state.steps and not self.diverged(trial):
                 self.report(trial, Report(**report))
         if receipt.closing:
-            self.close(trial, receipt.closing)
+            self.note(Closed(trial=trial.number, metrics=receipt.closing))
         return Result("returned", tuple(receipt.values or ()) or None, receipt.detail)
 
     def _job_folder(self, trial: TrialState) -> Path:

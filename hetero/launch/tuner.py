@@ -16,7 +16,7 @@ from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue, conclude, ended_by, pruned
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Trial
-from hetero.engine.trials import Trials
+from hetero.engine.trials import Fact, Trials
 from hetero.errors import UsageError
 from hetero.launch.jobs import SweepJobs
 from hetero.launch.tuner_limits import check_on_cluster
@@ -29,7 +29,7 @@ from hetero.record.recorder import Recorder
 from hetero.search.interface import NewTrial, QueueState
 from hetero.search.schedulers import build_scheduling
 from hetero.search.tune_search import TuneSearch
-from hetero.worker.messages import Closing, Remark, Report, Result
+from hetero.worker.messages import Result
 
 _ENVIRONMENT = {
     # The default loggers import torch in the driver, and the journal has all that they write.
@@ -127,14 +127,10 @@ class TunerRun:
             return
         if isinstance(message, Placement):
             self.trials.start(trial, 0, message, self._fleet.nodes, "Tune placed it")
-        elif isinstance(message, Remark):
-            self.trials.remark(message)
-        elif isinstance(message, Closing):
-            self.trials.close(trial, message.metrics)
-        elif isinstance(message, Report):
-            self.trials.report(trial, message)
-            if self.trials.diverged(trial):
-                self._end(trial, ended_by(End("diverged"), trial.state, self._options.objective))
+        elif isinstance(message, Fact):
+            verdict = self.trials.record_message(trial, message)
+            if verdict:
+                self._end(trial, ended_by(verdict, trial.state, self._options.objective))
         elif isinstance(message, Result):
             self._options.on_result(trial.number, message)
             watch = self._search.schedule(trial.state)
