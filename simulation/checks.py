@@ -24,6 +24,7 @@ from hetero.record.events import (
 from hetero.record.journal import read_events
 from hetero.record.ranking import by_search
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status, StopReason
 from hetero.search.freeze_thaw.search import FreezeThaw
 from hetero.search.tune_search import TuneSearch
 from simulation.launch import SimulatedLaunch
@@ -54,11 +55,11 @@ def check_history(events: Sequence[Event], max_t: int | None = None) -> None:
             if event.metrics["trace"] != own[-1]:
                 raise Violation(f"trial {event.trial} made step {event.step} from other weights")
     for trial in state.trials.values():
-        if trial.status == "completed" and trial.budget not in (None, max_t):
+        if trial.status == Status.COMPLETED and trial.budget not in (None, max_t):
             raise Violation(f"trial {trial.number} has completed with the budget {trial.budget}")
         if trial.status is None:
             raise Violation(f"trial {trial.number} has not ended")
-        if trial.status == "pruned" and (trial.repeat_of is not None or not trial.values):
+        if trial.status == Status.PRUNED and (trial.repeat_of is not None or not trial.values):
             raise Violation(f"trial {trial.number} is pruned, but is a repeat or has no value")
 
 
@@ -72,7 +73,9 @@ def check_cancels(events: Sequence[Event]) -> None:
             asked -= {*event.rerunning, *event.withdrawn}
         elif isinstance(event, Cancelling):
             asked.add(event.trial)
-    cancelled = {number for number, trial in state.trials.items() if trial.status == "cancelled"}
+    cancelled = {
+        number for number, trial in state.trials.items() if trial.status == Status.CANCELLED
+    }
     if cancelled != asked:
         raise Violation(f"trials {asked} were to be cancelled, but {cancelled} are")
     for ranking in by_search(state):
@@ -97,7 +100,7 @@ def check_budgets(state: SweepState, plan: Plan) -> None:
             seeds = sorted(run.seed for run in point.runs)
             if seeds != list(range(first, first + settings.repeats)):
                 raise Violation(f"the point of trial {number} has the seeds {seeds}")
-        done = [trial for trial in drawn if trial.status == "completed"]
+        done = [trial for trial in drawn if trial.status == Status.COMPLETED]
         best = min(done, key=lambda trial: state.objective.loss(trial.values or ()), default=None)
         if best and settings.repeats > 1 and best.number not in ranking.points:
             raise Violation(f"trial {best.number} is the best of its search, but has no repeats")
@@ -106,7 +109,7 @@ def check_budgets(state: SweepState, plan: Plan) -> None:
 def check_timeout(event: Ended, world: World, settings: Settings) -> None:
     """Waits for the driver don't count. The journal leaves out only those of an instant."""
     worked = world.worked.get(event.trial, 0)
-    if event.status == "timed_out" and worked < 0.9 * (settings.trial_timeout or 0):
+    if event.status == Status.TIMED_OUT and worked < 0.9 * (settings.trial_timeout or 0):
         raise Violation(f"trial {event.trial} timed out after {worked:.0f} s of work")
 
 
@@ -166,5 +169,5 @@ def _describe(launch: SimulatedLaunch) -> dict[str, Any]:
 
 
 def _is_held(trial: Trial) -> bool:
-    pausing = trial.attempt is not None and trial.attempt.verdict == Requeue("paused")
+    pausing = trial.attempt is not None and trial.attempt.verdict == Requeue(StopReason.PAUSED)
     return pausing or trial.phase is Phase.PAUSED

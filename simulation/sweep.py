@@ -23,6 +23,7 @@ from hetero.record.events import (
 from hetero.record.journal import read_events
 from hetero.record.requests import StopRequest
 from hetero.record.state import SweepState, read_state
+from hetero.record.statuses import Outcome
 from hetero.search.building import build_search
 from simulation import checks
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
@@ -100,7 +101,7 @@ class SeededSweep:
         if launch.loop.trials.all_ended:
             return True
         self._tally[f"resumed after {launch.shutdown.reason}"] += 1
-        if launch.shutdown.reason == "nodes_lost":
+        if launch.shutdown.reason == Outcome.NODES_LOST:
             self.world.nodes.update((node.id, node) for node in self._scenario.nodes)
         self._plan = replace(self._plan, study=self._plan.study.with_keys(time_budget=None))
         return False
@@ -132,7 +133,7 @@ class SeededSweep:
         if launch.ledger.earmarks and not launch.shutdown.reason:
             raise Violation("the loop has ended, but room is still kept for a move")
         checks.check_replay(launch, self._new_launch())
-        launch.recorder.append(Finished(outcome=launch.shutdown.reason or "done"))
+        launch.recorder.append(Finished(outcome=(launch.shutdown.reason or Outcome.DONE).value))
 
     def _new_launch(self) -> SimulatedLaunch:
         scenario = self._scenario

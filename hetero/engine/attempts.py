@@ -13,6 +13,7 @@ from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.policy import Move, Policy
 from hetero.record.events import Checkpointed, Moving
+from hetero.record.statuses import Outcome, Status, StopReason
 from hetero.worker.messages import (
     EXIT_SECONDS,
     Leave,
@@ -61,10 +62,10 @@ class Attempts:
             return
         if isinstance(message, Leaving):
             if trial.phase is Phase.RUNNING:
-                self.stop(trial, Requeue("moved"))
+                self.stop(trial, Requeue(StopReason.MOVED))
         elif isinstance(message, Saved):
             if trial.phase is Phase.SAVING:
-                self.stop(trial, Requeue("paused"))
+                self.stop(trial, Requeue(StopReason.PAUSED))
             if message.step is not None:
                 self._trials.note(Checkpointed(trial=trial.number, step=message.step))
         else:
@@ -94,7 +95,7 @@ class Attempts:
             self._backend.tell(trial.number, Save())
             if then_pause:
                 trial.enter(Phase.SAVING)
-                self._running[trial].verdict = Requeue("paused")
+                self._running[trial].verdict = Requeue(StopReason.PAUSED)
 
     def stop(
         self,
@@ -111,15 +112,15 @@ class Attempts:
             self._backend.tell(trial.number, Stop(save))
         self._kill_after(trial, seconds)
 
-    def halt(self, reason: str) -> None:
+    def halt(self, reason: Outcome) -> None:
         for trial, attempt in self._running.items():
             if attempt.verdict:
                 self._kill_after(trial, HALT_SECONDS)
             else:
                 # Only a task that saves has something to gain from reaching its next report.
-                save = reason != "disk_full"
+                save = reason != Outcome.DISK_FULL
                 seconds = HALT_SECONDS if save and attempt.can_save else GRACE_SECONDS
-                self.stop(trial, Requeue(reason), seconds, save)
+                self.stop(trial, Requeue(StopReason(reason)), seconds, save)
                 attempt.may_save_until = self._backend.now() + HALT_SECONDS * save
 
     def kill_all(self) -> None:
@@ -139,7 +140,7 @@ class Attempts:
         for trial, attempt in self._running.items():
             if now >= self._times_out_at(trial):
                 error = f"it ran for longer than trial_timeout ({self._timeout:g} s)"
-                self.stop(trial, End("timed_out", error=error), GRACE_SECONDS)
+                self.stop(trial, End(Status.TIMED_OUT, error=error), GRACE_SECONDS)
             if now >= attempt.kill_at:
                 attempt.kill_at = math.inf
                 attempt.killed = True
@@ -165,7 +166,7 @@ class Attempts:
     @staticmethod
     def _is_void(attempt: Attempt) -> bool:
         """Whether nothing that it says can count any more."""
-        return isinstance(attempt.verdict, End) or attempt.verdict == Requeue("cloned")
+        return isinstance(attempt.verdict, End) or attempt.verdict == Requeue(StopReason.CLONED)
 
 
 class Evictions:

@@ -1,5 +1,6 @@
 """Keeps the ledger told of the cards that are bad, drained or in others' use, and the user too."""
 
+import enum
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -16,11 +17,17 @@ from hetero.text import capital
 
 # Others' memory is rounded to this part of a card, or each look would call for new plans.
 _GRAIN = WHOLE // 50
-ENDING = "is being ended by Slurm"
 _FIRST_SECONDS = 10.0
 _MOST_SECONDS = 300.0
 # After a longer gap nothing is known of the time between.
 _LONGEST_GAP = 60.0
+
+
+class Closure(enum.Enum):
+    """Why a leased node gets no more trials."""
+
+    EXPIRING = enum.auto()  # it is near its time limit
+    ENDING = enum.auto()  # its provider is ending it
 
 
 class Access:
@@ -36,8 +43,7 @@ class Access:
         self._seen: dict[str, NodeSeen] = {}
         self._not_for_torch: dict[Place, Check] = {}
         self._suspected: set[Place] = set()
-        # The jobs' nodes that get no more trials, with the reason.
-        self._closed: dict[str, str] = {}
+        self._closed: dict[str, Closure] = {}
         self._told: set[Place] = set()
         # The nodes whose room has changed, for the loop to take.
         self.changed: set[str] = set()
@@ -52,7 +58,7 @@ class Access:
         self._seen[news.node] = news
         self._tell_changes(before or NodeSeen(news.node, {}), news)
         if news.ending:
-            self._closed.setdefault(news.node, ENDING)
+            self._closed.setdefault(news.node, Closure.ENDING)
         self._update(news.node)
         for card in (name for name, card in news.cards.items() if card.lost):
             self.leave_out([Place(news.node, card)], LOST)
@@ -68,13 +74,13 @@ class Access:
             self._nodes.update(self._ledger.nodes)
             self._update(place.node)
 
-    def close(self, node: str, why: str) -> None:
+    def close(self, node: str, why: Closure) -> None:
         self._nodes.update(self._ledger.nodes)
         if node not in self._closed and node in self._nodes:
             self._closed[node] = why
             self._update(node)
 
-    def why_closed(self, node: str) -> str | None:
+    def why_closed(self, node: str) -> Closure | None:
         return self._closed.get(node)
 
     def leave_out(self, places: Iterable[Place], why: str) -> None:

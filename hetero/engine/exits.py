@@ -15,6 +15,7 @@ from hetero.engine.trial import Attempt, AttemptExit, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.record.files import free_bytes
 from hetero.record.recorder import Recorder
+from hetero.record.statuses import Status, StopReason
 from hetero.worker.messages import Result
 
 
@@ -92,7 +93,7 @@ class ExitRules:
         if trial.phase is Phase.SAVING and result.how == "crashed" and not ended.attempt.killed:
             result = replace(result, in_save=True)
         if verdict is None and self._shutdown.reason:
-            verdict = Requeue(self._shutdown.reason)
+            verdict = Requeue(StopReason(self._shutdown.reason))
         if result.disk_full and self._fills_the_disk(trial):
             error = "its files don't fit on the disk, also after a resume"
             result = replace(result, how="raised", detail=error, disk_full=False, in_save=True)
@@ -115,8 +116,8 @@ class ExitRules:
         return replace(verdict, values=outcome.values)
 
     def _pause_in_place_of_move(self, ended: AttemptExit) -> Requeue | None:
-        if ended.requeues_as("moved") and ended.trial.number in self._trials.on_hold:
-            return Requeue("paused")
+        if ended.requeues_as(StopReason.MOVED) and ended.trial.number in self._trials.on_hold:
+            return Requeue(StopReason.PAUSED)
         return None
 
 
@@ -127,4 +128,4 @@ def may_have_returned(attempt: Attempt, result: Result) -> bool:
         return died and result.rank == 0  # another rank's own crash must stand
     # Its reports have been void since the timeout.
     cut_off = died and (result.rank == 0 or attempt.killed)
-    return attempt.verdict.status == "timed_out" and (cut_off or result.how == "returned")
+    return attempt.verdict.status == Status.TIMED_OUT and (cut_off or result.how == "returned")

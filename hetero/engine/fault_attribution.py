@@ -19,6 +19,7 @@ from hetero.engine.trials import Trials
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.withheld import Place
 from hetero.record.events import RetriesRefunded
+from hetero.record.statuses import Status, StopReason
 from hetero.text import some_of
 
 _LEAST_FAILURES = 3
@@ -200,7 +201,7 @@ class FaultAttribution:
         if result.from_cuda and not ran_out_of_gpu_memory(result):
             self._access.torch_has_failed(places)
         if self._access.is_left_out(places):
-            return Requeue("bad_card", result.detail)
+            return Requeue(StopReason.BAD_CARD, result.detail)
         return None
 
     def heard(self, trial: Trial) -> None:
@@ -231,7 +232,7 @@ class FaultAttribution:
             return None
         until = self._now() + 2 * (self._now() - attempt.began) + _DOUBT_SECONDS
         self._doubts[trial] = _Doubt(ended.outcome, places[0], until)
-        return Requeue("in_doubt", result.detail, f"on {self._access.name(places[0])}")
+        return Requeue(StopReason.IN_DOUBT, result.detail, f"on {self._access.name(places[0])}")
 
     def review(self, halting: bool = False) -> bool:
         """After the queue has been filled. True if it has changed what waits or has ended."""
@@ -258,7 +259,7 @@ class FaultAttribution:
         trial = ended.trial
         state = trial.state
         made = state.steps - state.first_step
-        retried = ended.requeues_as("retry")
+        retried = ended.requeues_as(StopReason.RETRY)
         failure = Failure(trial.number, state.steps, made, ended.slot.cards, retried)
         self._requests.update(dict.fromkeys(places, trial.request))
         cases = self._evidence.add(ended.slot.node, failure)
@@ -384,7 +385,7 @@ class FaultAttribution:
         why = f"{len(case.failures)} attempts in a row failed there, and {len(case.passed)} of "
         why += f"those trials then worked elsewhere. The last error was: {error}"
         states = self._trials.recorded
-        if ended := [str(n) for n in case.trials if states[n].status == "failed"]:
+        if ended := [str(n) for n in case.trials if states[n].status == Status.FAILED]:
             why += f". `hetero resume --retry-failed` also reruns trial {some_of(ended)}"
         case.failures = []
         self._dismiss(case)

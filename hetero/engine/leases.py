@@ -1,31 +1,34 @@
-"""The nodes that are jobs: closes each before its end, and gives back those that stand idle."""
+"""Nodes that a provider lends for a time: empties each before its end, and gives idle ones back."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 
+from hetero.config.schema import NodeOffer
 from hetero.engine.backend import Backend, JobSeen, Return
-from hetero.engine.cards import ENDING, Access
+from hetero.engine.cards import Access, Closure
 from hetero.engine.outcomes import MAX_LOSSES, End, Requeue
 from hetero.engine.queue import Queue
 from hetero.engine.trial import AttemptExit, Trial
 from hetero.engine.trials import Trials
-from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.nodes import Lease, Node
 from hetero.placement.capacity.withheld import Place
 from hetero.placement.policy import Policy
 from hetero.placement.rules.time_limits import margin
 from hetero.record.events import Allocated
 from hetero.record.recorder import Recorder
+from hetero.record.statuses import Status, StopReason
 from hetero.record.trial import Objective
 
 _IDLE_SECONDS = 10
 # While a search holds its next trials back, as at the end of a round.
 _BETWEEN_ROUNDS_SECONDS = 60
 _LOOK_SECONDS = 1.0
-_NEAR_THE_LIMIT = "is near its time limit"
 
 
 class Leases:
+    """Watches the leased nodes. It does nothing in a sweep where no group has nodes of its own."""
+
     def __init__(
         self,
         backend: Backend,
@@ -45,21 +48,22 @@ class Leases:
         self._trials = trials
         self._recorder = recorder
         self._objective = objective
-        self._has_jobs = any(group.slurm for group in ledger.groups)
+        self._has_leases = any(group.has_own_nodes for group in ledger.groups)
         # Also of the nodes that have gone from the ledger.
         self._leases: dict[str, Lease] = {}
         self._used: set[str] = set()
         self._idle_since: dict[str, float] = {}
-        self.next_look = 0.0 if self._has_jobs else math.inf
+        self.next_look = 0.0 if self._has_leases else math.inf
 
-    def note(self, seen: JobSeen) -> None:
-        node, began = (seen.lease.host, seen.lease.began) if seen.lease else (None, None)
+    def record_job(self, seen: JobSeen) -> None:
         fields = {name: value for name, value in vars(seen).items() if name != "lease"}
-        self._recorder.append(Allocated(**fields, node=node, began=began))
+        if seen.lease:
+            fields.update(node=seen.lease.host, began=seen.lease.began)
+        self._recorder.append(Allocated(**fields))
 
     def review(self, running: Callable[[], Iterable[Trial]]) -> Iterator[tuple[Trial, str]]:
-        """Gives the trials that have to leave, each with the reason."""
-        if not self._has_jobs:
+        """Closes and gives back the nodes that are due. Yields who has to leave, and why."""
+        if not self._has_leases:
             return
         leased = [node for node in self._ledger.nodes.values() if node.lease]
         self._leases.update((node.id, node.lease) for node in leased if node.lease)
@@ -67,46 +71,61 @@ class Leases:
         self._used |= busy
         if self._backend.now() < self.next_look:
             return
-        self.next_look, now = self._backend.now() + _LOOK_SECONDS, self._recorder.clock()
+        self.next_look = self._backend.now() + _LOOK_SECONDS
+        now = self._recorder.clock()
         for node in leased:
-            if now >= self._leases[node.id].ends - margin(self._leases[node.id]):
-                self._access.close(node.id, _NEAR_THE_LIMIT)
-        busy.update(*(earmark.target.nodes for earmark in self._ledger.earmarks.values()))
+            if self._is_near_its_limit(node.id, now):
+                self._access.close(node.id, Closure.EXPIRING)
+        for reserved in self._ledger.earmarks.values():
+            busy |= reserved.target.nodes
         self._give_back_idle(leased, busy)
         for trial in running():
             assert trial.attempt
-            for own in sorted(trial.attempt.placement.nodes & self._leases.keys()):
-                why = self._access.why_closed(own)
-                if why or now >= self._policy.leave_at(trial.number, self._leases[own]):
-                    yield trial, f"{self._access.name(Place(own))} {why or _NEAR_THE_LIMIT}"
+            placement = trial.attempt.placement
+            for own in self._leased_nodes(placement):
+                closure = self._access.why_closed(own)
+                name = self._access.name(Place(own))
+                if closure is Closure.ENDING:
+                    yield trial, f"{name} is being ended by {_offer(placement).provider.title()}"
+                elif closure or now >= self._policy.leave_at(trial.number, self._leases[own]):
+                    yield trial, f"{name} is near its time limit"
 
     def settle_lost_lease(self, ended: AttemptExit) -> End | Requeue | None:
         """The exit rule for an attempt that has ended with its node's lease."""
         trial = ended.trial
-        attempt = ended.attempt
-        result = ended.result
-        nodes = sorted(attempt.placement.nodes & self._leases.keys())
+        placement = ended.attempt.placement
+        nodes = self._leased_nodes(placement)
         now = self._recorder.clock()
-        if result.job_ends:
-            self._access.close(ended.slot.node, ENDING)
-        if attempt.verdict or result.how != "lost" or not any(map(self._access.why_closed, nodes)):
+        if ended.result.job_ends:
+            self._access.close(ended.slot.node, Closure.ENDING)
+        if ended.attempt.verdict or ended.result.how != "lost":
+            return None
+        if not any(self._access.why_closed(node) for node in nodes):
             return None
         has_saved = self._trials.resume_step(trial) > trial.state.first_step
-        is_at_limit = any(now >= self._leases[n].ends - margin(self._leases[n]) for n in nodes)
-        if has_saved or not is_at_limit:
-            return Requeue("preempted", "its job has ended")
+        if has_saved or not any(self._is_near_its_limit(node, now) for node in nodes):
+            return Requeue(StopReason.PREEMPTED, "its job has ended")
         self._policy.limits.note_cut_off(trial.number, now)
         hopeless = self._policy.limits.is_hopeless(trial.number, trial.request)
         if not hopeless and trial.state.losses < MAX_LOSSES:
-            return Requeue("expired", "its job reached its time limit before the trial had saved")
+            error = "its job reached its time limit before the trial had saved"
+            return Requeue(StopReason.EXPIRED, error)
+        key = f"cluster.groups.{placement.group.name}.{_offer(placement).key}.time"
         error = (
-            "it runs for longer than a job without saving a checkpoint. Raise cluster.groups."
-            f"{attempt.placement.group.name}.slurm.time, or pass save= to hetero.report more often"
+            "it runs for longer than a job without saving a checkpoint. "
+            f"Raise {key}, or pass save= to hetero.report more often"
         )
-        return End("failed", trial.state.score(self._objective), error)
+        return End(Status.FAILED, trial.state.score(self._objective), error)
+
+    def _leased_nodes(self, placement: Placement) -> list[str]:
+        return sorted(placement.nodes & self._leases.keys())
+
+    def _is_near_its_limit(self, node: str, now: float) -> bool:
+        lease = self._leases[node]
+        return now >= lease.ends - margin(lease)
 
     def _give_back_idle(self, leased: list[Node], busy: set[str]) -> None:
-        """A job whose cards are of two models is two nodes, which go together."""
+        # A job whose cards are of two models is two nodes, which go together.
         jobs: dict[str, list[Node]] = {}
         for node in leased:
             jobs.setdefault(self._leases[node.id].job, []).append(node)
@@ -121,7 +140,8 @@ class Leases:
                 self._idle_since.pop(job, None)
                 continue
             patience = _BETWEEN_ROUNDS_SECONDS if is_between_rounds else _IDLE_SECONDS
-            if is_closed or is_bad or now >= self._idle_since.setdefault(job, now) + patience:
+            idle_since = self._idle_since.setdefault(job, now)
+            if is_closed or is_bad or now >= idle_since + patience:
                 why = Return.BAD if is_bad else self._why_returned(nodes)
                 for node in nodes:
                     self._ledger.drop(node.id)
@@ -130,12 +150,19 @@ class Leases:
 
     def _why_returned(self, nodes: list[Node]) -> Return:
         closed = {self._access.why_closed(node.id) for node in nodes}
-        if ENDING in closed:
+        if Closure.ENDING in closed:
             return Return.ENDING
         if self._used.isdisjoint(node.id for node in nodes):
             return Return.UNUSED
-        return Return.EXPIRING if _NEAR_THE_LIMIT in closed else Return.DONE
+        return Return.EXPIRING if Closure.EXPIRING in closed else Return.DONE
 
     def _is_left_out(self, node: Node) -> bool:
         cards = [self._access.is_left_out([Place(node.id, card)]) for card in node.cards]
         return self._access.is_left_out([Place(node.id)]) or (bool(cards) and all(cards))
+
+
+def _offer(placement: Placement) -> NodeOffer:
+    """Of a placement on leased nodes, which serve only the group that has asked for them."""
+    offer = placement.group.offer
+    assert offer
+    return offer

@@ -43,6 +43,7 @@ from hetero.placement.capacity.ledger import Ledger
 from hetero.record.amendments import events_that_count
 from hetero.record.events import Event, Halting, Warned
 from hetero.record.recorder import Recorder
+from hetero.record.statuses import Outcome, Status, StopReason
 from hetero.search.interface import Clone, NewTrial, Order, Pause, Prune, QueueState, Resume, Search
 from hetero.worker.messages import EXIT_SECONDS, Result
 
@@ -194,7 +195,7 @@ class Loop:
         trial = None if request.trial is None else self.trials.live.get(request.trial)
         if trial and not trial.is_ending:
             self.trials.note_cancel(trial, request.by)
-            self._cut_short(trial, End("cancelled"), GRACE_SECONDS)
+            self._cut_short(trial, End(Status.CANCELLED), GRACE_SECONDS)
         self._then(self._take_cancels)
 
     def _schedule(self) -> None:
@@ -251,9 +252,9 @@ class Loop:
 
     def _halt_if_stuck(self) -> None:
         if self._queue.waiting and not self._queue.placed and not self._queue.can_ever_start():
-            self._shutdown.because("nodes_lost")
+            self._shutdown.because(Outcome.NODES_LOST)
         if not (self.trials.live or self.trials.all_ended or math.isinf(self._share_of_time())):
-            self._shutdown.because("out_of_time")  # no search has the time for another trial
+            self._shutdown.because(Outcome.OUT_OF_TIME)  # no search has the time for another trial
 
     def _share_of_time(self) -> float:
         """A search's share of the time left. Searches that outnumber the places take turns."""
@@ -280,7 +281,7 @@ class Loop:
         self._give_up_at = now + HALT_SECONDS + GIVE_UP_SECONDS
         saving = sum(bool(t.attempt and t.attempt.can_save) for t in self._attempts.trials())
         by = self._shutdown.asked_by
-        self.trials.note(Halting(why=reason, saving=saving, seconds=HALT_SECONDS, by=by))
+        self.trials.note(Halting(why=reason.value, saving=saving, seconds=HALT_SECONDS, by=by))
         self._then(self._queue.clear, partial(self._attempts.halt, reason), give_up)
 
     def _give_up_if_due(self, now: float) -> None:
@@ -310,7 +311,7 @@ class Loop:
         if isinstance(event, Notice):
             self._recorder.append(Warned(text=event.text))
         elif isinstance(event, JobSeen):
-            self._leases.note(event)
+            self._leases.record_job(event)
         elif isinstance(event, NoMoreNodes):
             self._ledger.closed_groups.add(event.group)
             self._queue.cluster_changed()
@@ -359,7 +360,7 @@ class Loop:
         if may_have_returned(trial.attempt, result):
             result = self.trials.recover_return(trial) or result
             if self.trials.diverged(trial):
-                self._attempts.stop(trial, End("diverged"))
+                self._attempts.stop(trial, End(Status.DIVERGED))
         self._then(partial(self._settle, trial, result))
 
     # What becomes of a trial.
@@ -377,7 +378,7 @@ class Loop:
             trial.request = self.placing.request_of(trial, trial.job.request)
         except UsageError as error:
             # The checks at launch can't try every point. One that they missed fails alone.
-            self._end(trial, End("failed", error=str(error)))
+            self._end(trial, End(Status.FAILED, error=str(error)))
         else:
             self._queue.add(trial, first)
 
@@ -393,7 +394,7 @@ class Loop:
         if not self.trials.clone(clone):
             return
         if trial.attempt:
-            self._attempts.stop(trial, Requeue("cloned"))
+            self._attempts.stop(trial, Requeue(StopReason.CLONED))
         elif trial.phase is not Phase.PAUSED:
             self._queue.remove(trial)
             self._enqueue(trial)
@@ -416,14 +417,14 @@ class Loop:
 
     def _requeue(self, trial: Trial, attempt: Attempt, requeue: Requeue, waited: float) -> None:
         self.trials.record_stop(trial, requeue, waited)
-        if requeue.why == "disk_full":
-            self._shutdown.because("disk_full")
-        if requeue.why == "in_doubt":
+        if requeue.why == StopReason.DISK_FULL:
+            self._shutdown.because(Outcome.DISK_FULL)
+        if requeue.why == StopReason.IN_DOUBT:
             trial.enter(Phase.IN_DOUBT)
-        elif trial.number in self.trials.on_hold or attempt.verdict == Requeue("paused"):
+        elif trial.number in self.trials.on_hold or attempt.verdict == Requeue(StopReason.PAUSED):
             trial.enter(Phase.PAUSED)
         else:
-            self._enqueue(trial, first=requeue.why != "cloned")
+            self._enqueue(trial, first=requeue.why != StopReason.CLONED)
 
     def _give_next_budget(self, trial: Trial) -> None:
         if trial.phase is Phase.WAITING:  # or its search has paused or pruned it for its score
@@ -432,4 +433,4 @@ class Loop:
     def _end(self, trial: Trial, end: End, waited: float = 0) -> None:
         self.trials.end(trial, end, waited)
         if self.trials.are_hopeless:
-            self._shutdown.because("failing")
+            self._shutdown.because(Outcome.FAILING)

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from hetero.engine.options import LoopOptions
+from hetero.record.statuses import Status, StopReason
 from hetero.record.trial import Objective, TrialState, Values
 from hetero.search.interface import TrialSchedule
 from hetero.worker.messages import Result
@@ -22,7 +23,9 @@ _OUT_OF_MEMORY = re.compile(
 
 @dataclass(frozen=True)
 class End:
-    status: str
+    """The trial ends for good."""
+
+    status: Status
     values: Values | None = None
     error: str | None = None
 
@@ -31,7 +34,7 @@ class End:
 class Requeue:
     """The trial goes on later, from its last checkpoint."""
 
-    why: str
+    why: StopReason
     error: str | None = None
     # What will be different next time.
     reason: str | None = None
@@ -40,13 +43,15 @@ class Requeue:
 
 def pruned(error: str | None) -> End:
     """The verdict for a trial that its scheduler has stopped, with or without an error."""
-    return End("failed" if error else "pruned", error=error)
+    return End(Status.FAILED if error else Status.PRUNED, error=error)
 
 
 def ended_by(verdict: End, trial: TrialState, objective: Objective) -> End:
     """The verdict, with the value that the trial has at this point."""
     last = trial.scores[-1][1] if trial.scores else None
-    return replace(verdict, values=last if verdict.status == "diverged" else trial.score(objective))
+    return replace(
+        verdict, values=last if verdict.status == Status.DIVERGED else trial.score(objective)
+    )
 
 
 def conclude(
@@ -57,35 +62,35 @@ def conclude(
     watch: TrialSchedule,
 ) -> End | Requeue:
     """`verdict` is what the sweep had decided for the attempt, if anything, before it ended."""
-    if isinstance(verdict, End) and (verdict.status, result.how) != ("timed_out", "returned"):
+    if isinstance(verdict, End) and (verdict.status, result.how) != (Status.TIMED_OUT, "returned"):
         return ended_by(verdict, trial, options.objective)
     score = trial.score(options.objective)
     if result.disk_full:
-        return Requeue("disk_full", result.detail)
-    if result.gave_up and verdict != Requeue("cloned"):
-        return End("pruned", score)
-    if result.how == "damaged" and verdict != Requeue("cloned"):
-        return Requeue("damaged", result.detail)
+        return Requeue(StopReason.DISK_FULL, result.detail)
+    if result.gave_up and verdict != Requeue(StopReason.CLONED):
+        return End(Status.PRUNED, score)
+    if result.how == "damaged" and verdict != Requeue(StopReason.CLONED):
+        return Requeue(StopReason.DAMAGED, result.detail)
     # A task that reached its end while it was being stopped has nothing left to resume, and an
     # error in its `save` would come again.
     stands = result.how == "returned" or result.in_save
-    if isinstance(verdict, Requeue) and (not stands or verdict.why == "cloned"):
+    if isinstance(verdict, Requeue) and (not stands or verdict.why == StopReason.CLONED):
         failed = result.how in ("lost", "raised")
         return replace(verdict, error=result.detail) if failed else verdict
     if result.how == "stopped" and not result.detail:
         if trial.steps != watch.max_t:
             result = Result("lost", detail="it was stopped, and the sweep didn't hear why")
-        elif watch.status_at_max_t != "completed":
-            return End(watch.status_at_max_t, score)
+        elif watch.status_at_max_t != Status.COMPLETED:
+            return End(Status(watch.status_at_max_t), score)
     if result.how == "lost":
         if trial.losses < MAX_LOSSES:
-            return Requeue("lost", result.detail)
-        return End("failed", score, f"{result.detail}, {trial.losses + 1} times")
+            return Requeue(StopReason.LOST, result.detail)
+        return End(Status.FAILED, score, f"{result.detail}, {trial.losses + 1} times")
     if result.how in ("raised", "crashed") or (result.how == "stopped" and result.detail):
         error = "the process was sent SIGTERM" if result.how == "stopped" else result.detail
         if trial.retries < options.retries:
-            return Requeue("retry", error)
-        return End("failed", score, error)
+            return Requeue(StopReason.RETRY, error)
+        return End(Status.FAILED, score, error)
     return finished(trial, result, options.objective)
 
 
@@ -97,18 +102,20 @@ def finished(trial: TrialState, result: Result, objective: Objective) -> End:
     """The end of a task that ran to its end."""
     values = trial.score(objective) if objective.metrics else result.values
     if values is None and objective.metrics:
-        return End("failed", error=_never_reported(trial, objective.metrics))
+        return End(Status.FAILED, error=_never_reported(trial, objective.metrics))
     if values is None and result.how == "stopped":
-        return End("completed", error="it was ended at max_t, before it returned a value")
+        return End(Status.COMPLETED, error="it was ended at max_t, before it returned a value")
     if values is None:
-        return End("completed", error=f"the task returned {result.detail}, which is not a number")
+        return End(
+            Status.COMPLETED, error=f"the task returned {result.detail}, which is not a number"
+        )
     if len(values) != len(objective.directions):
         return End(
-            "failed",
+            Status.FAILED,
             error=f"the task returned {len(values)} numbers, but direction has "
             f"{len(objective.directions)}; give one direction for each objective",
         )
-    return End("completed" if all(map(math.isfinite, values)) else "diverged", values)
+    return End(Status.COMPLETED if all(map(math.isfinite, values)) else Status.DIVERGED, values)
 
 
 def _never_reported(trial: TrialState, metrics: tuple[str, ...]) -> str:

@@ -12,6 +12,7 @@ from hetero.placement.capacity.groups import admit, check_request, describe_grou
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import ClusterDescribed, Event, Measured, NodeJoined, NodeLost, Packed
 from hetero.record.recorder import Recorder
+from hetero.record.statuses import StopReason
 from hetero.search.interface import Search
 
 _FIRST_SECONDS = 2.0
@@ -102,7 +103,7 @@ class Placing:
         result = ended.result
         placement = ended.attempt.placement
         came_from = trial.came_from
-        moved = ended.requeues_as("moved")
+        moved = ended.requeues_as(StopReason.MOVED)
         trial.came_from = placement if moved and self.policy.may_move else None
         if not ended.is_own_failure:
             return None
@@ -115,12 +116,12 @@ class Placing:
                 need = f"{describe_size(larger.gpu_memory)} of GPU memory"
             trial.came_from = came_from
             reason = f"it ran out of memory, and now gets {need}"
-            return Requeue("out_of_memory", result.detail, reason, crowded)
+            return Requeue(StopReason.OUT_OF_MEMORY, result.detail, reason, crowded)
         if came_from and (too_small or trial.state.steps == trial.state.first_step):
             trial.confined_to = came_from
             name = came_from.group.name
             reason = f"it failed after a move, so it goes back to {name} and stays there"
-            return Requeue("move_undone", result.detail, reason)
+            return Requeue(StopReason.MOVE_UNDONE, result.detail, reason)
         return None
 
     def _predicted_loss(self, number: int) -> float | None:

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from hetero.record.requests import StopRequest
+from hetero.record.statuses import Outcome
 
-# For trials to reach their next report and save. SLURM kills 30 s after its SIGTERM.
+# For trials to reach their next report and save. A batch system may kill 30 s after its SIGTERM.
 HALT_SECONDS = 20
 # For a task that has nothing to save to unwind.
 GRACE_SECONDS = 2
@@ -34,7 +35,7 @@ class Shutdown:
         # The requests to cancel a trial, which another thread adds and the loop takes.
         self.cancels: deque[StopRequest] = deque()
         self._listener: int | None = None
-        self._reason: str | None = None
+        self._reason: Outcome | None = None
         self._clock = clock
         self._deadline = clock() + time_budget if time_budget else float("inf")
 
@@ -43,14 +44,14 @@ class Shutdown:
         return self._deadline - self._clock()
 
     @property
-    def reason(self) -> str | None:
+    def reason(self) -> Outcome | None:
         if self.signals:
-            return "interrupted"
+            return Outcome.INTERRUPTED
         if self._reason is None and self.seconds_left <= 0:
-            self._reason = "out_of_time"
+            self._reason = Outcome.OUT_OF_TIME
         return self._reason
 
-    def because(self, reason: str) -> None:
+    def because(self, reason: Outcome) -> None:
         self._reason = self._reason or reason
 
     def interrupt(self, by: str) -> None:

@@ -8,6 +8,7 @@ from hetero.config.schema import Request
 from hetero.engine.backend import Job
 from hetero.engine.outcomes import End, Requeue
 from hetero.placement.capacity.ledger import Placement, Slot
+from hetero.record.statuses import StopReason
 from hetero.record.trial import TrialState
 from hetero.search.interface import Search
 from hetero.worker.messages import Result
@@ -119,5 +120,5 @@ class AttemptExit:
         slots = self.attempt.placement.slots
         return slots[min(self.result.rank, len(slots) - 1)]
 
-    def requeues_as(self, why: str) -> bool:
+    def requeues_as(self, why: StopReason) -> bool:
         return isinstance(self.outcome, Requeue) and self.outcome.why == why

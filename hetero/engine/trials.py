@@ -41,6 +41,7 @@ from hetero.record.manifest import allow_cancelled
 from hetero.record.receipts import read_result_file, remove_receipt
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
+from hetero.record.statuses import Judgement, Status, StopReason
 from hetero.record.trial import FAILURES, TrialState
 from hetero.search.interface import (
     Clone,
@@ -61,7 +62,7 @@ from hetero.worker.messages import Closing, Limit, Peak, Remark, Report, ReportR
 FIRST_FAILURES = 5
 # Shorter waits for the driver are the ordinary cost of a step.
 _LEAST_WAIT_SECONDS = 0.05
-_VERDICTS = {Pause: "pause", Resume: "recall", Prune: "drop"}
+_JUDGEMENTS = {Pause: Judgement.PAUSE, Resume: Judgement.RESUME, Prune: Judgement.DROP}
 
 # The messages of a task that only have to be journaled, whoever runs it.
 Fact = Report | Closing | Remark | Peak | Limit
@@ -165,7 +166,7 @@ class Trials:
         """Journals a decision that is about to be carried out, if it has a reason."""
         if isinstance(decision, Pause | Resume | Prune) and decision.reason:
             number = decision.trial
-            verdict = _VERDICTS[type(decision)]
+            verdict = _JUDGEMENTS[type(decision)].value
             step = self.live[number].state.reached
             self.note(Judged(trial=number, verdict=verdict, step=step, reason=decision.reason))
 
@@ -187,12 +188,12 @@ class Trials:
                     stops[decision.trial] = decision
                 elif isinstance(decision, Pause):
                     self.live[decision.trial].enter(Phase.PAUSED)
-            cloned = isinstance(event, AttemptStopped) and event.why == "cloned"
+            cloned = isinstance(event, AttemptStopped) and event.why == StopReason.CLONED
             if isinstance(event, TrialEvent) and (cloned or isinstance(event, Started | Reopened)):
                 self.live[event.trial].enter(Phase.WAITING)
                 if not cloned:
                     stops.pop(event.trial, None)
-            if isinstance(event, Judged) and event.verdict == "drop":
+            if isinstance(event, Judged) and event.verdict == Judgement.DROP:
                 stops[event.trial] = Prune(event.trial)
         for number in self.on_hold:
             self.live[number].enter(Phase.PAUSED)
@@ -201,14 +202,14 @@ class Trials:
     def close_decided(self) -> None:
         """Ends the trials that were cancelled, pruned, diverged or had returned at a crash."""
         for trial in [trial for trial in self.live.values() if trial.state.cancelling]:
-            self.end_by(trial, End("cancelled"))
+            self.end_by(trial, End(Status.CANCELLED))
         for trial in list(self.live.values()):
             self._end_pruned()
             # Its receipt may be that of an earlier budget, so such a run is made again.
             is_known = trial.phase is not Phase.ENDED and trial.state.budget is None
             result = self.recover_return(trial) if is_known else None
             if trial.phase is not Phase.ENDED and self.diverged(trial):
-                self.end_by(trial, End("diverged"))
+                self.end_by(trial, End(Status.DIVERGED))
             self._end_pruned()
             if trial.phase is not Phase.ENDED and result:
                 self.end(trial, finished(trial.state, result, self._options.objective))
@@ -248,7 +249,7 @@ class Trials:
         """Whether the run that has come to this end had less than the last budget."""
         budget = trial.search.schedule(trial.state).budget
         is_partial = budget and not (budget.is_last and budget.amount == trial.state.budget)
-        return bool(is_partial and end.status == "completed" and end.values)
+        return bool(is_partial and end.status == Status.COMPLETED and end.values)
 
     def resume_step(self, trial: Trial) -> int:
         """The step that a trial with no ranks would go on from."""
@@ -259,20 +260,31 @@ class Trials:
     def record_stop(self, trial: Trial, requeue: Requeue, waited: float = 0) -> None:
         """Takes back the checkpoints of an attempt whose trial goes on, and journals the stop."""
         state = trial.state
-        if requeue.why == "damaged":
+        if requeue.why == StopReason.DAMAGED:
             self.checkpoints.of(state).discard(state.first_step)
         if self._options.listening:
             self.checkpoints.reclaim(state)
-        step = self.resume_step(trial)
         self.note(
-            AttemptStopped(trial=state.number, step=step, waited=notable(waited), **vars(requeue))
+            AttemptStopped(
+                trial=state.number,
+                step=self.resume_step(trial),
+                why=requeue.why.value,
+                error=requeue.error,
+                reason=requeue.reason,
+                crowded=requeue.crowded,
+                waited=notable(waited),
+            )
         )
 
     def record_score(self, trial: Trial, end: End, waited: float) -> None:
         """Journals the result of a run that had less than the last budget."""
         number = trial.number
         self.note(Scored(trial=number, budget=trial.state.reached, values=end.values or ()))
-        self.note(AttemptStopped(trial=number, step=0, why="scored", waited=notable(waited)))
+        self.note(
+            AttemptStopped(
+                trial=number, step=0, why=StopReason.SCORED.value, waited=notable(waited)
+            )
+        )
 
     def prepare(self, trial: Trial) -> tuple[Context, ReportRules]:
         """For its next attempt, which goes on from its last checkpoint."""
@@ -332,7 +344,7 @@ class Trials:
         if isinstance(message, Report):
             self.report(trial, message)
             if self.diverged(trial):
-                return End("diverged")
+                return End(Status.DIVERGED)
         elif isinstance(message, Remark):
             self._recorder.warn_once(message.text)
         elif isinstance(message, Closing):
@@ -376,9 +388,12 @@ class Trials:
         status = end.status
         error = end.error
         remark = None
-        if status == "completed" and end.values is None:
+        if status == Status.COMPLETED and end.values is None:
             # It is no fault to return nothing in a sweep where no trial returns anything.
-            status, error = ("failed", error) if self._has_objective else (status, None)
+            if self._has_objective:
+                status = Status.FAILED
+            else:
+                error = None
             remark = end.error
         best = state.best_score(objective) if objective.score == "best" else None
         if state.inherited_step is not None:
@@ -386,7 +401,7 @@ class Trials:
         self.note(
             Ended(
                 trial=state.number,
-                status=status,
+                status=status.value,
                 values=end.values,
                 error=error,
                 best_step=best and best[0],
@@ -435,13 +450,15 @@ class Trials:
             self.live[event.trial] = Trial(trial, search)
             self.checkpoints.add_live(trial)
             self._folders.add(trial)
-        elif isinstance(event, Judged) and event.verdict != "drop":
-            (self.on_hold.add if event.verdict == "pause" else self.on_hold.discard)(event.trial)
+        elif isinstance(event, Judged) and event.verdict != Judgement.DROP:
+            (self.on_hold.add if event.verdict == Judgement.PAUSE else self.on_hold.discard)(
+                event.trial
+            )
         elif isinstance(event, Ended):
             self.on_hold.discard(event.trial)
             self._has_objective |= bool(event.values)
             self._without_value.pop(event.trial, None)
-            if event.status == "completed" and not event.values:
+            if event.status == Status.COMPLETED and not event.values:
                 self._without_value[event.trial] = event.remark
             if event.trial in self.live:
                 self.live.pop(event.trial).enter(Phase.ENDED)
@@ -460,7 +477,7 @@ class Trials:
     def _first_all_failed(self) -> bool:
         points = set()
         for trial in self._recorder.state.trials.values():
-            if trial.status == "cancelled":
+            if trial.status == Status.CANCELLED:
                 continue
             if trial.status not in FAILURES:
                 return False
@@ -472,4 +489,4 @@ class Trials:
     def _fail_those_without_value(self) -> None:
         while self._has_objective and self._without_value:
             number, remark = self._without_value.popitem()
-            self.note(Ended(trial=number, status="failed", error=remark))
+            self.note(Ended(trial=number, status=Status.FAILED.value, error=remark))

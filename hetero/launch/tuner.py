@@ -26,6 +26,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
 from hetero.record.events import Halting, Warned
 from hetero.record.recorder import Recorder
+from hetero.record.statuses import Outcome, Status, StopReason
 from hetero.search.interface import NewTrial, QueueState
 from hetero.search.schedulers import build_scheduling
 from hetero.search.tune_search import TuneSearch
@@ -118,7 +119,7 @@ class TunerRun:
             try:
                 return {**self._jobs.space.config(new.choice.point), TICKET: self._ticket(trial)}
             except UsageError as refusal:
-                self._end(trial, End("failed", error=str(refusal)))
+                self._end(trial, End(Status.FAILED, error=str(refusal)))
         return None
 
     def take(self, trial_id: str, message: object) -> None:
@@ -135,7 +136,7 @@ class TunerRun:
             self._options.on_result(trial.number, message)
             watch = self._search.schedule(trial.state)
             end = conclude(trial.state, message, None, self._options, watch)
-            self._end(trial, end if isinstance(end, End) else End("failed", error=end.error))
+            self._end(trial, end if isinstance(end, End) else End(Status.FAILED, error=end.error))
         self._recorder.refresh_results()
 
     def closed(self, trial_id: str, error: str | None = None) -> None:
@@ -145,7 +146,7 @@ class TunerRun:
             return
         if self._shutdown.reason:
             if trial.state.running_since is not None:
-                self.trials.record_stop(trial, Requeue(self._shutdown.reason))
+                self.trials.record_stop(trial, Requeue(StopReason(self._shutdown.reason)))
         else:
             self._end(trial, ended_by(pruned(error), trial.state, self._options.objective))
 
@@ -153,7 +154,7 @@ class TunerRun:
         reason = self._shutdown.reason
         if reason and not self._halting:
             self._halting = True
-            self._recorder.append(Halting(why=reason, by=self._shutdown.asked_by))
+            self._recorder.append(Halting(why=reason.value, by=self._shutdown.asked_by))
         return reason is not None
 
     def _ticket(self, trial: Trial) -> TrialSpec:
@@ -182,7 +183,7 @@ class TunerRun:
     def _end(self, trial: Trial, end: End) -> None:
         self.trials.end(trial, end)
         if self.trials.are_hopeless:
-            self._shutdown.because("failing")
+            self._shutdown.because(Outcome.FAILING)
 
 
 class _Link:

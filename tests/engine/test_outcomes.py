@@ -10,6 +10,7 @@ from hetero.engine.outcomes import (
     conclude,
     ran_out_of_gpu_memory,
 )
+from hetero.record.statuses import Status, StopReason
 from hetero.record.trial import TrialState
 from hetero.search.interface import TrialSchedule
 from hetero.worker.messages import Result
@@ -20,25 +21,40 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
 @pytest.mark.parametrize(
     ("result", "verdict", "history", "expected"),
     [
-        (RAISED, None, {}, Requeue("retry", "ValueError: no")),
-        (RAISED, None, {"retries": 1}, End("failed", error="ValueError: no")),
-        (LOST, None, {"retries": 1}, Requeue("lost", "gone")),
-        (LOST, None, {"losses": MAX_LOSSES}, End("failed", error="gone, 6 times")),
-        (LOST, Requeue("moved"), {}, Requeue("moved", "gone")),
+        (RAISED, None, {}, Requeue(StopReason.RETRY, "ValueError: no")),
+        (RAISED, None, {"retries": 1}, End(Status.FAILED, error="ValueError: no")),
+        (LOST, None, {"retries": 1}, Requeue(StopReason.LOST, "gone")),
+        (LOST, None, {"losses": MAX_LOSSES}, End(Status.FAILED, error="gone, 6 times")),
+        (LOST, Requeue(StopReason.MOVED), {}, Requeue(StopReason.MOVED, "gone")),
         (
             Result("stopped"),
             None,
             {},
-            Requeue("lost", "it was stopped, and the sweep didn't hear why"),
+            Requeue(StopReason.LOST, "it was stopped, and the sweep didn't hear why"),
         ),
-        (RAISED, End("pruned"), {}, End("pruned")),
-        (RAISED, Requeue("moved"), {}, Requeue("moved", "ValueError: no")),
-        (replace(RAISED, in_save=True), Requeue("moved"), {}, Requeue("retry", "ValueError: no")),
-        (Result("damaged", detail="cut"), None, {"retries": 1}, Requeue("damaged", "cut")),
-        (Result("returned", (0.0,)), End("timed_out"), {}, End("completed", (0.0,))),
-        (Result("returned", (0.0,)), Requeue("interrupted"), {}, End("completed", (0.0,))),
-        (Result("returned", (1e999,)), None, {}, End("diverged", (1e999,))),
-        (Result("raised", detail="full", disk_full=True), None, {}, Requeue("disk_full", "full")),
+        (RAISED, End(Status.PRUNED), {}, End(Status.PRUNED)),
+        (RAISED, Requeue(StopReason.MOVED), {}, Requeue(StopReason.MOVED, "ValueError: no")),
+        (
+            replace(RAISED, in_save=True),
+            Requeue(StopReason.MOVED),
+            {},
+            Requeue(StopReason.RETRY, "ValueError: no"),
+        ),
+        (Result("damaged", detail="cut"), None, {"retries": 1}, Requeue(StopReason.DAMAGED, "cut")),
+        (Result("returned", (0.0,)), End(Status.TIMED_OUT), {}, End(Status.COMPLETED, (0.0,))),
+        (
+            Result("returned", (0.0,)),
+            Requeue(StopReason.INTERRUPTED),
+            {},
+            End(Status.COMPLETED, (0.0,)),
+        ),
+        (Result("returned", (1e999,)), None, {}, End(Status.DIVERGED, (1e999,))),
+        (
+            Result("raised", detail="full", disk_full=True),
+            None,
+            {},
+            Requeue(StopReason.DISK_FULL, "full"),
+        ),
     ],
 )
 def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expected):
