@@ -29,7 +29,7 @@ from hetero.search.freeze_thaw.search import FreezeThaw
 from hetero.search.tune_search import TuneSearch
 from simulation.launch import SimulatedLaunch
 from simulation.rank import trained
-from simulation.study import Plan
+from simulation.study import SimulatedPlan
 from simulation.world import Violation, World
 
 
@@ -83,7 +83,7 @@ def check_cancels(events: Sequence[Event]) -> None:
             raise Violation(f"trials {winners} are cancelled, but can win")
 
 
-def check_budgets(state: SweepState, plan: Plan) -> None:
+def check_budgets(state: SweepState, plan: SimulatedPlan) -> None:
     """Each search has run its own points, as many as it should, and each seed of a point once."""
     settings = plan.study.settings
     for index, (search, ranking) in enumerate(zip(plan.searches, by_search(state), strict=True)):

@@ -26,12 +26,12 @@ from simulation.world import World
 
 
 def scratch() -> "tempfile.TemporaryDirectory[str]":
-    """In memory where that can be, since checkpoints and the journal wait for the disk."""
+    """A temporary folder, in memory if it can be: checkpoints and the journal wait for a disk."""
     return tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
 class AtOnce(Executor):
-    """In place of a thread, whose time the virtual clock doesn't have."""
+    """Runs a function at once, since the virtual clock can't wait for a thread."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -41,6 +41,8 @@ class AtOnce(Executor):
 
 @dataclass(frozen=True)
 class SimulatedJobs:
+    """Gives each trial a folder and a job, with no config to compose."""
+
     home: Path
     request_of: Callable[[TrialState], Request]
 
@@ -52,6 +54,8 @@ class SimulatedJobs:
 
 
 class SimulatedLaunch:
+    """The real loop, ledger and recorder of one launch, on a simulated backend."""
+
     def __init__(
         self,
         world: World,

@@ -20,6 +20,8 @@ _SAMPLERS = ["random"] * 4 + ["grid"] * 2 + [{"name": "tpe", "n_startup_trials":
 
 @dataclass
 class SeededTask(Task):
+    """A task whose speed, curve and errors all follow from the seed."""
+
     seed: int
     steps: int
     slowness: dict[str, float]
@@ -73,6 +75,8 @@ class SeededTask(Task):
 
 @dataclass
 class Scenario:
+    """All that a seeded sweep runs on and meets."""
+
     nodes: list[Node]
     groups: list[Group]
     # A trial's request goes by its number.
@@ -88,6 +92,7 @@ class Scenario:
 
 
 def scenario_of(seed: int) -> Scenario:
+    """Draws a seed's scenario. Any change to the order of the draws gives every seed another."""
     rng = random.Random(seed)
     steps = rng.choice((4, 9, 9, 12))
     scheduler = _scheduler(rng, steps)
@@ -108,12 +113,9 @@ def scenario_of(seed: int) -> Scenario:
         "time_budget": rng.choice((None,) * 6 + (150,)),
         "checkpoint_every": rng.choice((0, 10, 300)),
         "keep_checkpoints": rng.choice((0, 0, 2)),
-        **(
-            {}
-            if clones
-            else rng.choice([{}] * 4 + [{"repeats": 2}, {"repeats": 2, "repeat_top": 2}])
-        ),
     }
+    if not clones:
+        keys |= rng.choice([{}] * 4 + [{"repeats": 2}, {"repeats": 2, "repeat_top": 2}])
     nodes, groups = _cluster(rng)
     every = 1 if clones or needs_save else rng.choice((0, 1, 1, 1, 3))
     task = SeededTask(
@@ -141,23 +143,24 @@ def scenario_of(seed: int) -> Scenario:
     x = "range(0.05,1,0.05)" if keys["sampler"] == "grid" else "interval(0.01,1)"
     requests = rng.sample(_REQUESTS, rng.choice((1, 1, 2)))
     sizes = [rng.randint(2, 14)] if rng.random() < 0.85 else [rng.randint(2, 6) for _ in range(2)]
-    for_each = len(sizes) > 1 or seed % 4 == 1
-    keys |= (
-        {"for_each": ["model"], "n_trials": min(6, max(sizes))}
-        if for_each
-        else {"n_trials": sizes[0]}
-    )
+    if len(sizes) > 1 or seed % 4 == 1:
+        keys |= {"for_each": ["model"], "n_trials": min(6, max(sizes))}
+    else:
+        keys["n_trials"] = sizes[0]
     blows = [rng.choice(kinds) for _ in range(rng.choice((0, 1, 2, 4)))]
     changes = rng.sample(_CHANGES, rng.choice((1, 2, 3))) if seed % 3 == 1 else []
     if seed % 6 == 2:
-        task.broken = Place(nodes[-1].id, rng.choice((None, *nodes[-1].cards[:2])))
-        task.broken = task.broken if len(nodes) > 1 else None
+        broken = Place(nodes[-1].id, rng.choice((None, *nodes[-1].cards[:2])))
+        if len(nodes) > 1:
+            task.broken = broken
     if seed % 8 == 3:
         requests[0] = replace(requests[0], gpu_memory=None, auto_memory=True)
-    blows += rng.choices(("drain", "colleague"), k=2) if seed % 5 == 2 else []
+    if seed % 5 == 2:
+        blows += rng.choices(("drain", "colleague"), k=2)
     if seed % 9 == 4:
         groups = [_as_jobs(group, rng) if group.gpu else group for group in groups]
-        task.broken, faults = None, replace(faults, preemption=rng.choice((0, 0.3)))
+        task.broken = None
+        faults = replace(faults, preemption=rng.choice((0, 0.3)))
     if seed % 4 > 1:
         blows += ["cancel"] * rng.choice((1, 1, 2, 4))
     return Scenario(nodes, groups, requests, SimulatedStudy(keys, x), task, faults, blows, changes)
@@ -201,9 +204,13 @@ def _scheduler(rng: random.Random, steps: int) -> dict[str, Any]:
 def _cluster(rng: random.Random) -> tuple[list[Node], list[Group]]:
     """The first node can hold every request."""
     models = rng.sample("ABC", rng.randint(1, 3))
-    nodes = [machine(f"m{i}", model, rng.randint(2 - bool(i), 3)) for i, model in enumerate(models)]
+    nodes = [
+        machine(f"m{i}", model, rng.randint(1 if i else 2, 3)) for i, model in enumerate(models)
+    ]
     groups = [Group(m, gpu=rng.choice((1, 1, 0.5, 1 / 3)), accelerator_type=m) for m in models]
-    groups += [Group("cpu", slots=rng.choice((2, 3)))] * (rng.random() < 0.3)
+    cpu = Group("cpu", slots=rng.choice((2, 3)))
+    if rng.random() < 0.3:
+        groups.append(cpu)
     rng.shuffle(groups)
     return nodes, groups
 

@@ -23,6 +23,8 @@ def _space(x: str, models: str) -> Space:
 
 @dataclass(frozen=True)
 class SimulatedStudy:
+    """A sweep's settings and its space, which has the keys `x` and `model`."""
+
     # The keys of `hydra.sweeper`.
     keys: dict[str, Any]
     x: str
@@ -41,7 +43,7 @@ class SimulatedStudy:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SimulatedPlan:
     """What the driver's preparation works out for one launch."""
 
     study: SimulatedStudy
@@ -62,16 +64,16 @@ class Plan:
         }
 
 
-def plan(study: SimulatedStudy, state: SweepState, change: str = "") -> Plan:
-    """Raises the refusal that `hetero resume` would give for that change."""
+def plan(study: SimulatedStudy, state: SweepState, change: str = "") -> SimulatedPlan:
+    """Plans a launch. Raises the `UsageError` that `hetero resume` would give for that change."""
     flag, _, what = change.partition(" ")
-    again = select(state, [what] * (flag == "rerun"))
+    again = select(state, [what] if flag == "rerun" else [])
     restated = []
     if flag == "extend":
         study = _extended(study, what)
         restated = extension.restate(state, study.space, study.settings, lambda trial, key: ABSENT)
     searches = extension.resumed(plan_searches(study.space, study.settings), state, restated)
-    return Plan(study, searches, again, tuple(restated))
+    return SimulatedPlan(study, searches, again, tuple(restated))
 
 
 def _extended(study: SimulatedStudy, what: str) -> SimulatedStudy:

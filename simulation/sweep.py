@@ -41,7 +41,7 @@ class _Killed(BaseException):
 
 
 def run_seed(seed: int, folder: Path | None = None) -> Counter[str]:
-    """Gives a count of what happened. Any failure names the seed."""
+    """Runs the seed's sweep, and gives a count of what happened. Any failure names the seed."""
     logging.disable(logging.INFO)  # PBT tells of every clone
     try:
         with scratch() as temporary:
@@ -56,6 +56,8 @@ def run_seed(seed: int, folder: Path | None = None) -> Counter[str]:
 
 
 class SeededSweep:
+    """Launches a scenario's sweep until it is done, and strikes it with the scenario's blows."""
+
     def __init__(self, scenario: Scenario, seed: int, folder: Path) -> None:
         self._scenario = scenario
         self._folder = folder
@@ -86,7 +88,7 @@ class SeededSweep:
         raise Violation(f"the sweep hasn't ended in {_MOST_LAUNCHES} launches")
 
     def _launch_once(self) -> bool:
-        """Whether all trials have ended."""
+        """Runs one launch, and says whether all trials have ended."""
         self._launch = launch = self._new_launch()
         launch.recorder.observers.append(self._observe)
         launch.backend.before_poll = self._between_ticks

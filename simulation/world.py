@@ -60,7 +60,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Faults:
-    """Each is a chance: for a step, a save or a reservation."""
+    """What goes wrong in a simulation. Each is a chance: for a step, a save or a reservation."""
 
     crash: float = 0
     hung_step: float = 0
@@ -79,6 +79,8 @@ class Faults:
 
 
 class World:
+    """The clock and the cluster, with what the checks need to know of each trial."""
+
     def __init__(
         self, nodes: Iterable[Node], task: Task, faults: Faults | None = None, seed: int = 0
     ) -> None:

@@ -1,10 +1,10 @@
-"""The running attempts: starts them, answers their messages, and stops them on time."""
+"""The running attempts: starts them, answers their messages, and has them stop or leave."""
 
 import math
 from collections.abc import Callable, Iterable
 
 from hetero.engine.backend import Backend, Kill
-from hetero.engine.cards import Access
+from hetero.engine.cards import Cordons
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue
 from hetero.engine.shutdown import GRACE_SECONDS, HALT_SECONDS
@@ -29,6 +29,8 @@ from hetero.worker.messages import (
 
 
 class Attempts:
+    """The driver's side of the report protocol, with each attempt's deadlines."""
+
     def __init__(self, backend: Backend, ledger: Ledger, trials: Trials, options: LoopOptions):
         self._backend = backend
         self._ledger = ledger
@@ -47,14 +49,14 @@ class Attempts:
     def start(self, trial: Trial, placement: Placement, reason: str) -> None:
         assert trial.job
         context, rules = self._trials.prepare(trial)
-        self._trials.start(trial, context.step, placement, self._ledger.nodes, reason)
+        self._trials.record_start(trial, context.step, placement, self._ledger.nodes, reason)
         self._backend.start(trial.number, trial.job, context, rules)
         now = self._backend.now()
         attempt = Attempt(placement, now, can_save=context.step > 0, began=now)
         self._running[trial] = trial.attempt = attempt
         trial.enter(Phase.RUNNING)
         trial.job = None
-        self._watch(trial)
+        self._track_deadlines(trial)
 
     def on_message(self, trial: Trial, message: Message) -> None:
         attempt = self._running[trial]
@@ -67,7 +69,7 @@ class Attempts:
             if trial.phase is Phase.SAVING:
                 self.stop(trial, Requeue(StopReason.PAUSED))
             if message.step is not None:
-                self._trials.note(Checkpointed(trial=trial.number, step=message.step))
+                self._trials.record(Checkpointed(trial=trial.number, step=message.step))
         else:
             verdict = self._trials.record_message(trial, message)
             if isinstance(message, Report):
@@ -82,7 +84,7 @@ class Attempts:
         if report.can_save and not attempt.can_save:
             attempt.can_save = True
             attempt.kill_at = max(attempt.kill_at, attempt.may_save_until)
-        self._watch(trial)
+        self._track_deadlines(trial)
 
     def acknowledge(self, trial: Trial) -> None:
         """Lets the task go on, unless it is to stay in the report that it waits in."""
@@ -113,6 +115,7 @@ class Attempts:
         self._kill_after(trial, seconds)
 
     def halt(self, reason: Outcome) -> None:
+        """Stops every attempt, and gives those that can save the time for that."""
         for trial, attempt in self._running.items():
             if attempt.verdict:
                 self._kill_after(trial, HALT_SECONDS)
@@ -121,7 +124,7 @@ class Attempts:
                 save = reason != Outcome.DISK_FULL
                 seconds = HALT_SECONDS if save and attempt.can_save else GRACE_SECONDS
                 self.stop(trial, Requeue(StopReason(reason)), seconds, save)
-                attempt.may_save_until = self._backend.now() + HALT_SECONDS * save
+                attempt.may_save_until = self._backend.now() + (HALT_SECONDS if save else 0)
 
     def kill_all(self) -> None:
         for trial, attempt in self._running.items():
@@ -145,21 +148,21 @@ class Attempts:
                 attempt.kill_at = math.inf
                 attempt.killed = True
                 self._backend.tell(trial.number, Kill())
-            self._watch(trial)
+            self._track_deadlines(trial)
 
     def _times_out_at(self, trial: Trial) -> float:
-        """The journal has its running time up to its last report, less its waits for the driver."""
         attempt = self._running[trial]
         if trial.phase is Phase.STOPPING:
             return math.inf
+        # The journal has its running time up to its last report, less its waits for the driver.
         return attempt.heard_at + self._timeout - trial.state.seconds
 
     def _kill_after(self, trial: Trial, seconds: float) -> None:
         attempt = self._running[trial]
         attempt.kill_at = min(attempt.kill_at, self._backend.now() + seconds)
-        self._watch(trial)
+        self._track_deadlines(trial)
 
-    def _watch(self, trial: Trial) -> None:
+    def _track_deadlines(self, trial: Trial) -> None:
         deadlines = (self._running[trial].kill_at, self._times_out_at(trial))
         self.next_deadline = min(self.next_deadline, *deadlines)
 
@@ -170,29 +173,32 @@ class Attempts:
 
 
 class Evictions:
+    """Asks running trials to save and leave: for a better place, or because theirs is needed."""
+
     def __init__(
-        self, backend: Backend, ledger: Ledger, policy: Policy, access: Access, trials: Trials
+        self, backend: Backend, ledger: Ledger, policy: Policy, cordons: Cordons, trials: Trials
     ) -> None:
         self._backend = backend
         self._ledger = ledger
         self._policy = policy
-        self._access = access
+        self._cordons = cordons
         self._trials = trials
 
-    def order(self, moves: Iterable[Move], running: Callable[[], Iterable[Trial]]) -> None:
+    def send(self, moves: Iterable[Move], running: Callable[[], Iterable[Trial]]) -> None:
+        """Orders the policy's moves, and clears the cards that are barred or too full."""
         for move in moves:
             self._ask(Moving(**vars(move)))
-        if any(withheld.barred for withheld in self._ledger.withheld.values()):
+        if any(cordon.barred for cordon in self._ledger.withheld.values()):
             for trial in running():
                 if trial.attempt and self._ledger.bars(trial.attempt.placement):
-                    self._evict(trial, self._access.why_to_leave(trial.attempt.placement))
+                    self._evict(trial, self._cordons.why_to_leave(trial.attempt.placement))
         if self._policy.packing and self._policy.may_move:
             for number, why in self._policy.packing.sharing.one_too_many():
                 if self._trials.live[number].request.auto_memory:
                     self._evict(self._trials.live[number], why)
 
-    def before_the_end(self, trial: Trial, why: str) -> None:
-        """One that hasn't offered a checkpoint yet is told too, since its first may be its last."""
+    def before_lease_ends(self, trial: Trial, why: str) -> None:
+        """Asks also a trial that hasn't offered a checkpoint, since its first may be its last."""
         attempt = trial.attempt
         if not attempt or attempt.asked_to_leave or trial.phase is not Phase.RUNNING:
             return
@@ -203,7 +209,7 @@ class Evictions:
             self._backend.tell(trial.number, Leave())
 
     def _evict(self, trial: Trial, why: str | None) -> None:
-        """One that has never offered a checkpoint runs on, since a stop would lose its work."""
+        """Asks a trial to leave, unless it has never offered a checkpoint and would lose work."""
         attempt = trial.attempt
         can_leave = attempt and attempt.can_save and not attempt.asked_to_leave
         if why and can_leave and self._policy.evict(trial.number):
@@ -213,5 +219,5 @@ class Evictions:
         trial = self._trials.live[moving.trial]
         if trial.phase is Phase.RUNNING and trial.attempt:
             trial.attempt.asked_to_leave = True
-            self._trials.note(moving)
+            self._trials.record(moving)
             self._backend.tell(trial.number, Leave())

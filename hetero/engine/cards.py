@@ -1,4 +1,4 @@
-"""Keeps the ledger told of the cards that are bad, drained or in others' use, and the user too."""
+"""What the backend sees of the cards: which the sweep keeps off, and how busy they are."""
 
 import enum
 from collections import defaultdict
@@ -17,6 +17,7 @@ from hetero.text import capital
 
 # Others' memory is rounded to this part of a card, or each look would call for new plans.
 _GRAIN = WHOLE // 50
+# How often the load is journaled: at first, and at the rarest.
 _FIRST_SECONDS = 10.0
 _MOST_SECONDS = 300.0
 # After a longer gap nothing is known of the time between.
@@ -30,7 +31,9 @@ class Closure(enum.Enum):
     ENDING = enum.auto()  # its provider is ending it
 
 
-class Access:
+class Cordons:
+    """Tells the ledger and the user of the cards that are bad, drained or in others' use."""
+
     def __init__(
         self, ledger: Ledger, recorder: Recorder, requests: Collection[Request], busy_cards: str
     ) -> None:
@@ -38,37 +41,42 @@ class Access:
         self._recorder = recorder
         self._requests = requests
         self._busy_cards = busy_cards
-        # Also those that have gone from the ledger.
+        # All nodes, also those that have gone from the ledger.
         self._nodes = dict(ledger.nodes)
         self._seen: dict[str, NodeSeen] = {}
         self._not_for_torch: dict[Place, Check] = {}
         self._suspected: set[Place] = set()
         self._closed: dict[str, Closure] = {}
+        # The cards whose use by others has been warned of.
         self._told: set[Place] = set()
         # The nodes whose room has changed, for the loop to take.
         self.changed: set[str] = set()
 
-    def take(self, news: CardsChecked | NodeSeen) -> None:
+    def on_event(self, event: CardsChecked | NodeSeen) -> None:
         self._nodes.update(self._ledger.nodes)
-        if news.node not in self._nodes:
+        if event.node not in self._nodes:
             return
-        if isinstance(news, CardsChecked):
-            return self._take_checks(news)
-        before = self._seen.get(news.node)
-        self._seen[news.node] = news
-        self._tell_changes(before or NodeSeen(news.node, {}), news)
-        if news.ending:
-            self._closed.setdefault(news.node, Closure.ENDING)
-        self._update(news.node)
-        for card in (name for name, card in news.cards.items() if card.lost):
-            self.leave_out([Place(news.node, card)], LOST)
+        if isinstance(event, CardsChecked):
+            self._take_checks(event)
+            return
+        before = self._seen.get(event.node)
+        self._seen[event.node] = event
+        self._tell_changes(before or NodeSeen(event.node, {}), event)
+        if event.ending:
+            self._closed.setdefault(event.node, Closure.ENDING)
+        self._update(event.node)
+        for name, card in event.cards.items():
+            if card.lost:
+                self.leave_out([Place(event.node, name)], LOST)
 
     def name(self, place: Place) -> str:
+        """The place as messages call it."""
         self._nodes.update(self._ledger.nodes)
         node = self._nodes[place.node].name if place.node in self._nodes else "a lost node"
         return f"the node {node}" if place.card is None else f"card {place.card} of {node}"
 
     def suspect(self, place: Place, suspected: bool) -> None:
+        """Closes the place to new trials while it is suspected, or opens it again."""
         if suspected != (place in self._suspected):
             self._suspected ^= {place}
             self._nodes.update(self._ledger.nodes)
@@ -84,6 +92,7 @@ class Access:
         return self._closed.get(node)
 
     def leave_out(self, places: Iterable[Place], why: str) -> None:
+        """Gives the places up for the rest of the launch."""
         new = [place for place in places if not self.is_left_out([place])]
         for place in new:
             old = self._ledger.withheld.get(place.node, Cordon())
@@ -98,14 +107,14 @@ class Access:
         return any(node in withheld and card in withheld[node].left_out for node, card in places)
 
     def torch_has_failed(self, places: Iterable[Place]) -> None:
-        """If that was foreseen there, the task needs torch, so all such cards are of no use."""
+        """If a check foresaw it there, the task needs torch: leaves out all cards that lack it."""
         if not self._not_for_torch.keys().isdisjoint(places):
             for check in dict.fromkeys(self._not_for_torch.values()):
                 alike = [place for place, found in self._not_for_torch.items() if found == check]
                 self.leave_out(alike, f"a trial needs torch, and {check.cause}. Cure: {check.cure}")
 
     def why_to_leave(self, placement: Placement) -> str | None:
-        """A card that is only suspected keeps its running trials."""
+        """Why a trial can't stay there. A card that is only suspected keeps its running trials."""
         for place in sorted(placement.places, key=str):
             seen = self._seen.get(place.node)
             card = seen.cards.get(place.card or "") if seen else None
@@ -117,18 +126,19 @@ class Access:
                 return f"{self.name(place)} has a process outside hetero"
         return None
 
-    def _take_checks(self, news: CardsChecked) -> None:
-        for card, check in news.checks.items():
+    def _take_checks(self, event: CardsChecked) -> None:
+        for card, check in event.checks.items():
             if check.verdict == "hangs":
-                self.leave_out([Place(news.node, card)], f"{check.cause}. Cure: {check.cure}")
+                self.leave_out([Place(event.node, card)], f"{check.cause}. Cure: {check.cure}")
             elif check.verdict == "not for torch":
-                self._not_for_torch[Place(news.node, card)] = check
-        for check in dict.fromkeys(news.checks.values()):
-            cards = [card for card, found in news.checks.items() if found == check]
+                self._not_for_torch[Place(event.node, card)] = check
+        for check in dict.fromkeys(event.checks.values()):
+            cards = [card for card, found in event.checks.items() if found == check]
             if check.verdict == "not for torch":
-                which = f"card{'s' * (len(cards) > 1)} {', '.join(cards)}"
+                noun = "cards" if len(cards) > 1 else "card"
+                which = f"{noun} {', '.join(cards)}"
                 self._warn(
-                    f"Warning: torch can't use {which} of {self._nodes[news.node].name}: "
+                    f"Warning: torch can't use {which} of {self._nodes[event.node].name}: "
                     f"{check.cause}. Cure: {check.cure}. A task that needs no torch can run there."
                 )
 
@@ -141,7 +151,9 @@ class Access:
             if was != drained:
                 what = "is drained, and gets no trial" if drained else "is no longer drained"
                 self._warn(f"{capital(self.name(Place(now.node, card)))} {what}.")
-        for name, seen in now.cards.items() if self._busy_cards != "ignore" else ():
+        if self._busy_cards == "ignore":
+            return
+        for name, seen in now.cards.items():
             place = Place(now.node, name)
             if seen.outside is not None and place not in self._told:
                 self._told.add(place)
@@ -152,17 +164,20 @@ class Access:
                 )
 
     def _update(self, node: str) -> None:
+        """Works the node's cordon out anew."""
         seen = self._seen.get(node) or NodeSeen(node, {})
         size = self._nodes[node].card_memory
         busy = {name: c.outside for name, c in seen.cards.items() if c.outside is not None}
         closed: set[str | None] = {name for name, card in seen.cards.items() if card.drained}
         closed |= {place.card for place in self._suspected if place.node == node}
-        is_closed = seen.drained or node in self._closed
-        closed.update([None] * is_closed, busy if self._busy_cards == "avoid" else ())
-        outside = {
-            name: round(WHOLE * memory / size / _GRAIN) * _GRAIN if size else 0
-            for name, memory in (busy.items() if self._busy_cards == "last" else ())
-        }
+        if seen.drained or node in self._closed:
+            closed.add(None)  # the node itself
+        outside = {}
+        if self._busy_cards == "avoid":
+            closed.update(busy)
+        elif self._busy_cards == "last":
+            for name, memory in busy.items():
+                outside[name] = round(WHOLE * memory / size / _GRAIN) * _GRAIN if size else 0
         old = self._ledger.withheld.get(node, Cordon())
         new = Cordon(old.left_out, frozenset(closed), outside)
         if new != old:
@@ -195,6 +210,8 @@ class _Sums:
 
 @dataclass
 class _Span:
+    """The looks at a node since its load was last journaled. `first` is its very first look."""
+
     name: str
     first: float
     began: float
@@ -202,13 +219,15 @@ class _Span:
     cards: defaultdict[str, _Sums] = field(default_factory=lambda: defaultdict(_Sums))
 
 
-class Load:
+class LoadRecorder:
+    """Sums up the looks at each node's cards, and journals the sums ever more rarely."""
+
     def __init__(self, ledger: Ledger, recorder: Recorder) -> None:
         self._ledger = ledger
         self._recorder = recorder
         self._spans: dict[str, _Span] = {}
 
-    def take(self, seen: NodeSeen, now: float) -> None:
+    def add(self, seen: NodeSeen, now: float) -> None:
         if seen.node not in self._ledger.nodes:
             return
         name = self._ledger.nodes[seen.node].name
@@ -223,16 +242,17 @@ class Load:
             if found.use is not None:
                 sums.seen += seconds
                 sums.used += seconds * found.use
-                sums.held += seconds * (card in held)
-                sums.busy += seconds * (card in held) * found.use
+                if card in held:
+                    sums.held += seconds
+                    sums.busy += seconds * found.use
         if now - span.began >= min(_MOST_SECONDS, max(_FIRST_SECONDS, (now - span.first) / 50)):
-            self._note(span)
+            self._record(span)
 
     def close(self) -> None:
         for span in self._spans.values():
-            self._note(span)
+            self._record(span)
 
-    def _note(self, span: _Span) -> None:
+    def _record(self, span: _Span) -> None:
         cards = [
             {
                 "card": card,

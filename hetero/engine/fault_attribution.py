@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from hetero.config.schema import Request
-from hetero.engine.cards import Access
+from hetero.engine.cards import Cordons
 from hetero.engine.outcomes import End, Requeue, ran_out_of_gpu_memory
 from hetero.engine.queue import Queue
 from hetero.engine.trial import AttemptExit, Phase, Trial
@@ -33,6 +33,8 @@ _CLOSED_SECONDS = 60
 
 @dataclass(frozen=True)
 class Failure:
+    """A failed attempt, as evidence against its cards."""
+
     trial: int
     # The trial's last step, and how many steps the attempt had made.
     step: int
@@ -41,7 +43,9 @@ class Failure:
     used_a_retry: bool
 
 
-class Stage(enum.Enum):
+class CaseStage(enum.Enum):
+    """How far the suspicion of a place has got."""
+
     GATHERING = enum.auto()
     # It gets no trial, while one that failed there is tried elsewhere.
     CLOSED = enum.auto()
@@ -53,9 +57,11 @@ class Stage(enum.Enum):
 
 @dataclass
 class Case:
+    """The failures that a card or a node has had since its last success."""
+
     place: Place
     failures: list[Failure] = field(default_factory=list)
-    stage: Stage = Stage.GATHERING
+    stage: CaseStage = CaseStage.GATHERING
     # The trials that have failed here, and then got further elsewhere.
     passed: set[int] = field(default_factory=set)
     # By trial: the errors from its last chance on.
@@ -72,15 +78,20 @@ class Case:
 
     @property
     def is_proven(self) -> bool:
-        """One trial may have failed by chance, and the last chance may have gone to a bad point."""
+        """Whether two trials have passed elsewhere, one of them after the place's last chance.
+
+        One alone may have failed by chance, and the last chance may have gone to a bad point.
+        """
         return len(self.passed) > 1 and not self.passed.isdisjoint(self.last_errors)
 
     @property
     def is_pending(self) -> bool:
-        return self.stage in (Stage.CLOSED, Stage.REOPENED)
+        return self.stage in (CaseStage.CLOSED, CaseStage.REOPENED)
 
 
 class Evidence:
+    """Keeps the cases, and says which have more failures than chance explains."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.cases: dict[Place, Case] = {}
@@ -93,9 +104,13 @@ class Evidence:
 
     def places_of(self, node: str, cards: tuple[str, ...]) -> list[Place]:
         """What a failure there may be blamed on, the narrowest first."""
-        has = self._cards_in_use(node)
-        whole = len(has) > 1 if cards else not has
-        return [Place(node, card) for card in cards] + [Place(node)] * whole
+        in_use = self._cards_in_use(node)
+        if not cards:
+            return [] if in_use else [Place(node)]
+        places = [Place(node, card) for card in cards]
+        if len(in_use) > 1:
+            places.append(Place(node))
+        return places
 
     def add(self, node: str, failure: Failure) -> list[Case]:
         places = self.places_of(node, failure.cards)
@@ -108,7 +123,8 @@ class Evidence:
 
     def clear(self, case: Case) -> None:
         is_narrowest = case.place.card is not None or not any(f.cards for f in case.failures)
-        self._cleared[case.place] += len(case.failures) * is_narrowest
+        if is_narrowest:
+            self._cleared[case.place] += len(case.failures)
 
     def returned(self, places: Iterable[Place]) -> None:
         self._proven.update(places)
@@ -134,10 +150,10 @@ class Evidence:
 
     def _is_unwell(self, case: Case) -> bool:
         untried = case.place not in self._proven and self._covers(case)
-        return untried or case.stage is not Stage.GATHERING
+        return untried or case.stage is not CaseStage.GATHERING
 
     def _covers(self, case: Case) -> bool:
-        """A node is blamed only for failures on all of its cards."""
+        """Whether the failures cover the place. For a node, that takes all of its cards."""
         failed_on = {card for failure in case.failures for card in failure.cards}
         return case.place.card is not None or failed_on >= self._cards_in_use(case.place.node)
 
@@ -151,16 +167,20 @@ class Evidence:
 
 @dataclass
 class _Doubt:
+    """The end that a trial gets unless `place` turns out to be at fault."""
+
     end: End
     place: Place
     until: float
 
 
 class FaultAttribution:
+    """Closes a suspicious place, tries its failed trials elsewhere, and so finds the cause."""
+
     def __init__(
         self,
         ledger: Ledger,
-        access: Access,
+        cordons: Cordons,
         trials: Trials,
         queue: Queue,
         now: Callable[[], float],
@@ -168,7 +188,7 @@ class FaultAttribution:
         enqueue: Callable[[Trial], None],
     ) -> None:
         self._ledger = ledger
-        self._access = access
+        self._cordons = cordons
         self._trials = trials
         self._queue = queue
         self._now = now
@@ -176,7 +196,7 @@ class FaultAttribution:
         self._enqueue = enqueue
         self._evidence = Evidence(ledger)
         self._cases = self._evidence.cases
-        # Also of the trials that wait to be tried elsewhere.
+        # The ends that are held back, also of the trials that wait to be tried elsewhere.
         self._doubts: dict[Trial, _Doubt] = {}
         self._fail_everywhere: set[int] = set()
         self._requests: dict[Place, Request] = {}
@@ -199,24 +219,25 @@ class FaultAttribution:
         result = ended.result
         places = ended.attempt.placement.places
         if result.from_cuda and not ran_out_of_gpu_memory(result):
-            self._access.torch_has_failed(places)
-        if self._access.is_left_out(places):
+            self._cordons.torch_has_failed(places)
+        if self._cordons.is_left_out(places):
             return Requeue(StopReason.BAD_CARD, result.detail)
         return None
 
-    def heard(self, trial: Trial) -> None:
+    def on_progress(self, trial: Trial) -> None:
+        """A running trial has reported, which may clear its place or tell against another."""
         if self._cases and trial.attempt:
-            self._got_on(trial, trial.attempt.placement, trial.state.steps)
+            self._credit_progress(trial, trial.attempt.placement, trial.state.steps)
 
     def weigh(self, ended: AttemptExit) -> Requeue | None:
-        """The exit rule that gathers evidence, and holds back an end that a card may have caused."""
+        """The exit rule that gathers evidence, and holds back an end that may be a card's fault."""
         trial = ended.trial
         attempt = ended.attempt
         result = ended.result
         self._doubts.pop(trial, None)
         if result.how == "returned":
             self._evidence.returned(attempt.placement.places)
-            self._got_on(trial, attempt.placement, math.inf)
+            self._credit_progress(trial, attempt.placement, math.inf)
         if not ended.is_own_failure or ran_out_of_gpu_memory(result):
             return None
         places = self._evidence.places_of(ended.slot.node, ended.slot.cards)
@@ -232,17 +253,22 @@ class FaultAttribution:
             return None
         until = self._now() + 2 * (self._now() - attempt.began) + _DOUBT_SECONDS
         self._doubts[trial] = _Doubt(ended.outcome, places[0], until)
-        return Requeue(StopReason.IN_DOUBT, result.detail, f"on {self._access.name(places[0])}")
+        return Requeue(StopReason.IN_DOUBT, result.detail, f"on {self._cordons.name(places[0])}")
 
     def review(self, halting: bool = False) -> bool:
-        """After the queue has been filled. True if it has changed what waits or has ended."""
+        """Moves the cases on, after the queue has been filled, and ends the doubts that are over.
+
+        True if it has changed what waits or has ended.
+        """
         changed = False
-        for case in [case for case in self._cases.values() if case.is_pending and not halting]:
-            changed |= self._pursue(case)
+        if not halting:
+            for case in [case for case in self._cases.values() if case.is_pending]:
+                changed |= self._pursue(case)
         acquitted = self._acquitted
         self._acquitted = []
-        for trial in (trial for trial in acquitted if trial.phase is Phase.IN_DOUBT):
-            self._enqueue(trial)
+        for trial in acquitted:
+            if trial.phase is Phase.IN_DOUBT:
+                self._enqueue(trial)
         pending = {n for case in self._cases.values() if case.is_pending for n in case.trials}
         for trial, doubt in list(self._doubts.items()):
             if trial.phase is Phase.ENDED or trial.state.inherited_step is not None:
@@ -264,14 +290,14 @@ class FaultAttribution:
         self._requests.update(dict.fromkeys(places, trial.request))
         cases = self._evidence.add(ended.slot.node, failure)
         for case in cases:
-            if case.stage is Stage.LAST_CHANCE or case.last_errors:
+            if case.stage is CaseStage.LAST_CHANCE or case.last_errors:
                 case.last_errors[trial.number] = ended.result.detail or ""
                 case.passed.discard(trial.number)
-            if case.stage is Stage.LAST_CHANCE:
-                case.stage = Stage.GATHERING
+            if case.stage is CaseStage.LAST_CHANCE:
+                case.stage = CaseStage.GATHERING
         for case in cases:
             is_suspicious = case.last_errors or self._evidence.is_suspicious(case)
-            if is_suspicious and case.stage is not Stage.CLOSED:
+            if is_suspicious and case.stage is not CaseStage.CLOSED:
                 self._close(case)
 
     def _other_cases(self, trial: Trial, places: list[Place]) -> list[Case]:
@@ -292,14 +318,14 @@ class FaultAttribution:
             case.failures = [each for each in case.failures if each.trial != trial.number]
             case.last_errors.pop(trial.number, None)
             stands = case.passed and self._evidence.is_suspicious(case)
-            if not case.failures or (case.stage is not Stage.GATHERING and not stands):
+            if not case.failures or (case.stage is not CaseStage.GATHERING and not stands):
                 if case.is_pending:
                     self._evidence.false_alarms += 1
                 self._dismiss(case)
             elif case.is_pending and not case.last_errors:
                 self._give_last_chance(case)
 
-    def _got_on(self, trial: Trial, placement: Placement, step: float) -> None:
+    def _credit_progress(self, trial: Trial, placement: Placement, step: float) -> None:
         places = placement.places
         for case in list(self._cases.values()):
             if case.place not in self._cases:
@@ -307,7 +333,7 @@ class FaultAttribution:
             own = [failure.step for failure in case.failures if failure.trial == trial.number]
             if case.place in places:
                 is_further = step > max(case.last_step, trial.state.first_step + case.most_made)
-                if is_further and case.stage is not Stage.CLOSED:
+                if is_further and case.stage is not CaseStage.CLOSED:
                     self._dismiss(case)
             elif own and step > max(own):
                 case.passed.add(trial.number)
@@ -320,10 +346,10 @@ class FaultAttribution:
         if case.passed and not case.last_errors:
             self._give_last_chance(case)
         elif self._has_elsewhere(case.place):
-            case.stage = Stage.CLOSED
+            case.stage = CaseStage.CLOSED
             case.reopen_at = self._now() + _CLOSED_SECONDS * 2 ** min(case.closings, 20)
             case.closings += 1
-            self._access.suspect(case.place, True)
+            self._cordons.suspect(case.place, True)
 
     def _pursue(self, case: Case) -> bool:
         """Sees to it that one of its trials is being tried elsewhere."""
@@ -332,7 +358,7 @@ class FaultAttribution:
         if not self._has_elsewhere(case.place):
             self._dismiss(case)
             return True
-        if case.stage is Stage.REOPENED:
+        if case.stage is CaseStage.REOPENED:
             idle = not self._is_in_use(case.place)
             if idle:
                 self._close(case)
@@ -340,12 +366,13 @@ class FaultAttribution:
         if case.last_errors and len(case.passed) > 1:
             case.reopen_at = math.inf  # it only remains to rule out bad points
         if self._now() >= case.reopen_at and self._queue.waiting + self._trials.turns.left > 1:
-            for trial in (t for t in live if t in self._doubts and t.phase is Phase.WAITING):
-                self._queue.remove(trial)  # or it would be the one to get the place
-                trial.enter(Phase.IN_DOUBT)
-            case.stage = Stage.REOPENED
+            for trial in live:
+                if trial in self._doubts and trial.phase is Phase.WAITING:
+                    self._queue.remove(trial)  # or it would be the one to get the place
+                    trial.enter(Phase.IN_DOUBT)
+            case.stage = CaseStage.REOPENED
             case.reopen_at = math.inf
-            self._access.suspect(case.place, False)
+            self._cordons.suspect(case.place, False)
             return True
         if any(trial.phase not in (Phase.IN_DOUBT, Phase.PAUSED) for trial in live):
             return False
@@ -357,44 +384,48 @@ class FaultAttribution:
         return True
 
     def _give_last_chance(self, case: Case) -> None:
-        """Its trials go again, and get their retries back."""
-        self._access.suspect(case.place, False)
-        case.stage = Stage.LAST_CHANCE
+        """Opens the place once more. Its trials go again, and get their retries back."""
+        self._cordons.suspect(case.place, False)
+        case.stage = CaseStage.LAST_CHANCE
         case.reopen_at = math.inf
-        self._forgive(case)
+        self._refund(case)
 
-    def _forgive(self, case: Case) -> None:
+    def _refund(self, case: Case) -> None:
+        """Gives the case's trials their retries back, and lets those in doubt run again."""
         for trial in (self._trials.live[n] for n in case.trials if n in self._trials.live):
             used = sum(f.used_a_retry for f in case.failures if f.trial == trial.number)
-            if used := min(used, trial.state.retries):
-                self._trials.note(RetriesRefunded(trial=trial.number, retries=used))
+            used = min(used, trial.state.retries)
+            if used:
+                self._trials.record(RetriesRefunded(trial=trial.number, retries=used))
             if trial.phase is Phase.IN_DOUBT or trial in self._doubts:
                 self._doubts.pop(trial, None)
                 self._acquitted.append(trial)
-        forgiven = {id(failure) for failure in case.failures}
+        refunded = {id(failure) for failure in case.failures}
         for other in [other for other in self._cases.values() if other is not case]:
-            other.failures = [each for each in other.failures if id(each) not in forgiven]
-            if not other.failures and other.stage is not Stage.LAST_CHANCE:
+            other.failures = [each for each in other.failures if id(each) not in refunded]
+            if not other.failures and other.stage is not CaseStage.LAST_CHANCE:
                 self._dismiss(other)
         case.failures = [replace(each, used_a_retry=False) for each in case.failures]
 
     def _convict(self, case: Case) -> None:
-        self._forgive(case)
+        """The place is at fault, and is left out."""
+        self._refund(case)
         error = case.last_errors[max(case.passed & case.last_errors.keys())]
         error = error.partition("\n")[0][:200]
         why = f"{len(case.failures)} attempts in a row failed there, and {len(case.passed)} of "
         why += f"those trials then worked elsewhere. The last error was: {error}"
         states = self._trials.recorded
-        if ended := [str(n) for n in case.trials if states[n].status == Status.FAILED]:
+        ended = [str(n) for n in case.trials if states[n].status == Status.FAILED]
+        if ended:
             why += f". `hetero resume --retry-failed` also reruns trial {some_of(ended)}"
         case.failures = []
         self._dismiss(case)
-        self._access.leave_out([case.place], why)
+        self._cordons.leave_out([case.place], why)
 
     def _dismiss(self, case: Case) -> None:
         if self._cases.pop(case.place, None):
             self._evidence.clear(case)
-            self._access.suspect(case.place, False)
+            self._cordons.suspect(case.place, False)
 
     def _may_be_joined(self, trial: Trial, doubt: _Doubt) -> bool:
         """Whether another trial runs there now, whose failure would add to this one."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hetero.config.schema import NodeOffer
 from hetero.engine.backend import Backend, JobSeen, Return
-from hetero.engine.cards import Access, Closure
+from hetero.engine.cards import Closure, Cordons
 from hetero.engine.outcomes import MAX_LOSSES, End, Requeue
 from hetero.engine.queue import Queue
 from hetero.engine.trial import AttemptExit, Trial
@@ -34,7 +34,7 @@ class Leases:
         backend: Backend,
         ledger: Ledger,
         policy: Policy,
-        access: Access,
+        cordons: Cordons,
         queue: Queue,
         trials: Trials,
         recorder: Recorder,
@@ -43,7 +43,7 @@ class Leases:
         self._backend = backend
         self._ledger = ledger
         self._policy = policy
-        self._access = access
+        self._cordons = cordons
         self._queue = queue
         self._trials = trials
         self._recorder = recorder
@@ -75,7 +75,7 @@ class Leases:
         now = self._recorder.clock()
         for node in leased:
             if self._is_near_its_limit(node.id, now):
-                self._access.close(node.id, Closure.EXPIRING)
+                self._cordons.close(node.id, Closure.EXPIRING)
         for reserved in self._ledger.earmarks.values():
             busy |= reserved.target.nodes
         self._give_back_idle(leased, busy)
@@ -83,12 +83,14 @@ class Leases:
             assert trial.attempt
             placement = trial.attempt.placement
             for own in self._leased_nodes(placement):
-                closure = self._access.why_closed(own)
-                name = self._access.name(Place(own))
+                closure = self._cordons.why_closed(own)
                 if closure is Closure.ENDING:
-                    yield trial, f"{name} is being ended by {_offer(placement).provider.title()}"
+                    why = f"is being ended by {_offer(placement).provider.title()}"
                 elif closure or now >= self._policy.leave_at(trial.number, self._leases[own]):
-                    yield trial, f"{name} is near its time limit"
+                    why = "is near its time limit"
+                else:
+                    continue
+                yield trial, f"{self._cordons.name(Place(own))} {why}"
 
     def settle_lost_lease(self, ended: AttemptExit) -> End | Requeue | None:
         """The exit rule for an attempt that has ended with its node's lease."""
@@ -97,10 +99,10 @@ class Leases:
         nodes = self._leased_nodes(placement)
         now = self._recorder.clock()
         if ended.result.job_ends:
-            self._access.close(ended.slot.node, Closure.ENDING)
+            self._cordons.close(ended.slot.node, Closure.ENDING)
         if ended.attempt.verdict or ended.result.how != "lost":
             return None
-        if not any(self._access.why_closed(node) for node in nodes):
+        if not any(self._cordons.why_closed(node) for node in nodes):
             return None
         has_saved = self._trials.resume_step(trial) > trial.state.first_step
         if has_saved or not any(self._is_near_its_limit(node, now) for node in nodes):
@@ -133,7 +135,7 @@ class Leases:
         trials = self._trials
         is_between_rounds = not self._queue.waiting and (trials.turns.left or trials.on_hold)
         for job, nodes in jobs.items():
-            is_closed = any(self._access.why_closed(node.id) for node in nodes)
+            is_closed = any(self._cordons.why_closed(node.id) for node in nodes)
             is_bad = all(map(self._is_left_out, nodes))
             is_awaited = not (is_closed or is_bad) and self._queue.gathers_on(nodes[0])
             if is_awaited or not busy.isdisjoint(node.id for node in nodes):
@@ -149,7 +151,7 @@ class Leases:
                 self._queue.cluster_changed()
 
     def _why_returned(self, nodes: list[Node]) -> Return:
-        closed = {self._access.why_closed(node.id) for node in nodes}
+        closed = {self._cordons.why_closed(node.id) for node in nodes}
         if Closure.ENDING in closed:
             return Return.ENDING
         if self._used.isdisjoint(node.id for node in nodes):
@@ -157,8 +159,8 @@ class Leases:
         return Return.EXPIRING if Closure.EXPIRING in closed else Return.DONE
 
     def _is_left_out(self, node: Node) -> bool:
-        cards = [self._access.is_left_out([Place(node.id, card)]) for card in node.cards]
-        return self._access.is_left_out([Place(node.id)]) or (bool(cards) and all(cards))
+        cards = [self._cordons.is_left_out([Place(node.id, card)]) for card in node.cards]
+        return self._cordons.is_left_out([Place(node.id)]) or (bool(cards) and all(cards))
 
 
 def _offer(placement: Placement) -> NodeOffer:

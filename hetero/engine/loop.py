@@ -27,7 +27,7 @@ from hetero.engine.backend import (
     Notice,
     Occupied,
 )
-from hetero.engine.cards import Access, Load
+from hetero.engine.cards import Cordons, LoadRecorder
 from hetero.engine.exits import ExitRules, may_have_returned
 from hetero.engine.fault_attribution import FaultAttribution
 from hetero.engine.leases import Leases
@@ -79,18 +79,20 @@ class Loop:
             options,
         )
         self._attempts = Attempts(backend, ledger, self.trials, options)
-        self._access = Access(ledger, recorder, self.placing.requests, options.busy_cards)
-        self._load = Load(ledger, recorder)
+        self._cordons = Cordons(ledger, recorder, self.placing.requests, options.busy_cards)
+        self._load = LoadRecorder(ledger, recorder)
         requeue = partial(self._enqueue, first=True)
-        self._inquiry = FaultAttribution(
-            ledger, self._access, self.trials, self._queue, backend.now, self._end, requeue
+        self._faults = FaultAttribution(
+            ledger, self._cordons, self.trials, self._queue, backend.now, self._end, requeue
         )
-        self._leaving = Evictions(backend, ledger, self.placing.policy, self._access, self.trials)
+        self._evictions = Evictions(
+            backend, ledger, self.placing.policy, self._cordons, self.trials
+        )
         self._leases = Leases(
             backend,
             ledger,
             self.placing.policy,
-            self._access,
+            self._cordons,
             self._queue,
             self.trials,
             recorder,
@@ -99,7 +101,7 @@ class Loop:
         self._exits = ExitRules(
             self.trials,
             self._leases,
-            self._inquiry,
+            self._faults,
             self.placing,
             backend,
             recorder,
@@ -110,6 +112,7 @@ class Loop:
         self._agenda: deque[_Action] = deque()
         # Once the sweep halts: when to stop waiting for the attempts that are left.
         self._give_up_at = math.inf
+        # The most trials that have had a place at once.
         self._most_placed = 1
 
     def replay(self, events: Iterable[Event]) -> None:
@@ -118,6 +121,7 @@ class Loop:
         self.trials.close_decided()
 
     def run(self) -> None:
+        """Ticks until nothing is left to do, and leaves nothing running."""
         self._shutdown.patient = True
         self.trials.begin_launch()
         for search in self.trials.searches:
@@ -135,9 +139,10 @@ class Loop:
 
     def first_trial(self) -> Trial:
         """Before `run`: the one trial of a sweep that has only that, drawn if need be."""
-        new = None if self.trials.live else self.trials.searches[0].suggest(0, QueueState())
-        if isinstance(new, NewTrial):
-            self._create(0, new)
+        if not self.trials.live:
+            new = self.trials.searches[0].suggest(0, QueueState())
+            if isinstance(new, NewTrial):
+                self._create(0, new)
         return self.trials.live[0]
 
     def tick(self) -> bool:
@@ -151,14 +156,14 @@ class Loop:
         for event in self._backend.poll(self._seconds_to_spare()):
             self._work(partial(self._on_event, event), self._follow_cards)
         self._attempts.enforce_deadlines()
-        self.placing.note_speeds(self._backend.now())
+        self.placing.record_speeds(self._backend.now())
         self._recorder.refresh_results()
         return True
 
     # Where the searches are obeyed.
 
     def _work(self, *actions: _Action) -> None:
-        """Runs the actions in order. None begins while a search's decision is still to be obeyed."""
+        """Runs the actions in order. None begins while a decision is still to be obeyed."""
         decisions = self.trials.decisions
         self._agenda.extend(actions)
         while decisions or self._agenda:
@@ -194,7 +199,7 @@ class Loop:
         request = self._shutdown.cancels.popleft()
         trial = None if request.trial is None else self.trials.live.get(request.trial)
         if trial and not trial.is_ending:
-            self.trials.note_cancel(trial, request.by)
+            self.trials.record_cancel(trial, request.by)
             self._cut_short(trial, End(Status.CANCELLED), GRACE_SECONDS)
         self._then(self._take_cancels)
 
@@ -202,7 +207,7 @@ class Loop:
         if self._shutdown.reason:
             return
         for trial, why in self._leases.review(self._attempts.trials):
-            self._leaving.before_the_end(trial, why)
+            self._evictions.before_lease_ends(trial, why)
         self._then(self._fill_queue, self._review_faults, self._move)
 
     def _fill_queue(self) -> None:
@@ -213,10 +218,13 @@ class Loop:
         """Takes one suggestion, and comes back for the next until no search has any."""
         turns = self.trials.turns
         queue_state = queue_state or self._bind()
-        while not self._shutdown.reason and (index := turns.next(queue_state)) is not None:
+        while not self._shutdown.reason:
+            index = turns.next(queue_state)
+            if index is None:
+                break
             suggestion = self.trials.searches[index].suggest(self.trials.next_number, queue_state)
             if suggestion is None:
-                turns.declined(index, queue_state)
+                turns.sleep(index, queue_state)
                 continue
             self._take_suggestion(index, suggestion)
             if isinstance(suggestion, NewTrial) and suggestion.has_sequel:
@@ -242,7 +250,7 @@ class Loop:
         self._most_placed = max(self._most_placed, queue.placed)
         has_more = bool(self.trials.turns.left or self.trials.on_hold)
         return QueueState(
-            is_empty=not (queue.waiting or queue.placed or self._inquiry.has_doubts),
+            is_empty=not (queue.waiting or queue.placed or self._faults.has_doubts),
             has_waiting=queue.waiting > 0,
             has_backlog=queue.waiting > queue.placed,
             has_free_slot=has_more and queue.would_start(self.placing.requests),
@@ -261,18 +269,18 @@ class Loop:
         return self._shutdown.seconds_left * min(1, self._most_placed / len(self.trials.searches))
 
     def _review_faults(self) -> None:
-        if self._inquiry.review():
+        if self._faults.review():
             self._then(self._fill_queue, self._review_faults)
 
     def _move(self) -> None:
-        self._leaving.order(self._queue.moves(), self._attempts.trials)
+        self._evictions.send(self._queue.take_moves(), self._attempts.trials)
 
     def _halt(self) -> None:
         """If the launch is to halt: says so once, stops the attempts, and later gives them up."""
         reason = self._shutdown.reason
         if not reason:
             return
-        self._inquiry.review(halting=True)
+        self._faults.review(halting=True)
         now = self._backend.now()
         give_up = partial(self._give_up_if_due, now)
         if self._give_up_at < math.inf or self.trials.all_ended:
@@ -281,7 +289,7 @@ class Loop:
         self._give_up_at = now + HALT_SECONDS + GIVE_UP_SECONDS
         saving = sum(bool(t.attempt and t.attempt.can_save) for t in self._attempts.trials())
         by = self._shutdown.asked_by
-        self.trials.note(Halting(why=reason.value, saving=saving, seconds=HALT_SECONDS, by=by))
+        self.trials.record(Halting(why=reason.value, saving=saving, seconds=HALT_SECONDS, by=by))
         self._then(self._queue.clear, partial(self._attempts.halt, reason), give_up)
 
     def _give_up_if_due(self, now: float) -> None:
@@ -299,7 +307,7 @@ class Loop:
             return max(0, min(self._give_up_at, self._attempts.next_deadline) - now)
         deadline = min(
             self._queue.next_look,
-            self._inquiry.next_deadline,
+            self._faults.next_deadline,
             self._leases.next_look,
             self._attempts.next_deadline,
         )
@@ -318,20 +326,20 @@ class Loop:
         elif isinstance(event, Occupied):
             self._queue.cluster_changed(event.pairs)
         elif isinstance(event, NodeUp | NodeDown):
-            self.placing.take_node(event)
+            self.placing.on_node(event)
             self._queue.cluster_changed()
         elif isinstance(event, CardsChecked | NodeSeen):
-            self._access.take(event)
+            self._cordons.on_event(event)
             if isinstance(event, NodeSeen):
-                self._load.take(event, self._backend.now())
+                self._load.add(event, self._backend.now())
         elif event.trial in self.trials.live:
             self._on_trial_event(self.trials.live[event.trial], event)
 
     def _follow_cards(self) -> None:
         """Withdraws the bookings on nodes where cards have been closed or opened."""
-        if self._access.changed:
-            self._queue.cards_changed(self._access.changed)
-            self._access.changed.clear()
+        if self._cordons.changed:
+            self._queue.cards_changed(self._cordons.changed)
+            self._cordons.changed.clear()
 
     def _on_trial_event(self, trial: Trial, event: Granted | Denied | Messages | Exited) -> None:
         # An earlier event of the same poll may have taken the trial's reservation from it.
@@ -351,8 +359,8 @@ class Loop:
 
     def _after_messages(self, trial: Trial) -> None:
         self._attempts.acknowledge(trial)
-        self._inquiry.heard(trial)
-        self._queue.heard_report()
+        self._faults.on_progress(trial)
+        self._queue.on_report()
 
     def _on_exit(self, trial: Trial, result: Result) -> None:
         """The attempt's ranks are gone. What its task has left unsaid is taken in first."""

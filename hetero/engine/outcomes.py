@@ -38,6 +38,7 @@ class Requeue:
     error: str | None = None
     # What will be different next time.
     reason: str | None = None
+    # It ran out of memory beside processes outside hetero.
     crowded: bool = False
 
 
@@ -48,10 +49,9 @@ def pruned(error: str | None) -> End:
 
 def ended_by(verdict: End, trial: TrialState, objective: Objective) -> End:
     """The verdict, with the value that the trial has at this point."""
-    last = trial.scores[-1][1] if trial.scores else None
-    return replace(
-        verdict, values=last if verdict.status == Status.DIVERGED else trial.score(objective)
-    )
+    if verdict.status == Status.DIVERGED:
+        return replace(verdict, values=trial.scores[-1][1] if trial.scores else None)
+    return replace(verdict, values=trial.score(objective))
 
 
 def conclude(
@@ -59,29 +59,35 @@ def conclude(
     result: Result,
     verdict: End | Requeue | None,
     options: LoopOptions,
-    watch: TrialSchedule,
+    schedule: TrialSchedule,
 ) -> End | Requeue:
-    """`verdict` is what the sweep had decided for the attempt, if anything, before it ended."""
-    if isinstance(verdict, End) and (verdict.status, result.how) != (Status.TIMED_OUT, "returned"):
-        return ended_by(verdict, trial, options.objective)
+    """What an attempt's result means for its trial, wherever it ran.
+
+    `verdict` is what the sweep had decided for the attempt, if anything, before it ended.
+    """
+    if isinstance(verdict, End):
+        beat_the_timeout = verdict.status == Status.TIMED_OUT and result.how == "returned"
+        if not beat_the_timeout:
+            return ended_by(verdict, trial, options.objective)
+    is_cloned = verdict == Requeue(StopReason.CLONED)
     score = trial.score(options.objective)
     if result.disk_full:
         return Requeue(StopReason.DISK_FULL, result.detail)
-    if result.gave_up and verdict != Requeue(StopReason.CLONED):
+    if result.gave_up and not is_cloned:
         return End(Status.PRUNED, score)
-    if result.how == "damaged" and verdict != Requeue(StopReason.CLONED):
+    if result.how == "damaged" and not is_cloned:
         return Requeue(StopReason.DAMAGED, result.detail)
     # A task that reached its end while it was being stopped has nothing left to resume, and an
     # error in its `save` would come again.
     stands = result.how == "returned" or result.in_save
-    if isinstance(verdict, Requeue) and (not stands or verdict.why == StopReason.CLONED):
+    if isinstance(verdict, Requeue) and (is_cloned or not stands):
         failed = result.how in ("lost", "raised")
         return replace(verdict, error=result.detail) if failed else verdict
     if result.how == "stopped" and not result.detail:
-        if trial.steps != watch.max_t:
+        if trial.steps != schedule.max_t:
             result = Result("lost", detail="it was stopped, and the sweep didn't hear why")
-        elif watch.status_at_max_t != Status.COMPLETED:
-            return End(Status(watch.status_at_max_t), score)
+        elif schedule.status_at_max_t != Status.COMPLETED:
+            return End(Status(schedule.status_at_max_t), score)
     if result.how == "lost":
         if trial.losses < MAX_LOSSES:
             return Requeue(StopReason.LOST, result.detail)

@@ -22,19 +22,21 @@ _CROWDED = 0.1
 
 
 class Placing:
+    """Builds the placement policy, and keeps it and the ledger up to date."""
+
     def __init__(
         self, ledger: Ledger, searches: Sequence[Search], recorder: Recorder, options: LoopOptions
     ) -> None:
         self._ledger = ledger
         self._searches = searches
         self._recorder = recorder
-        watch = searches[0].schedule(None)
+        schedule = searches[0].schedule(None)
         self.policy = options.policy(
             ledger,
             move=options.move,
             n_jobs=options.n_jobs,
-            max_t=watch.max_t,
-            rungs=watch.rungs,
+            max_t=schedule.max_t,
+            rungs=schedule.rungs,
             predicted_loss=self._predicted_loss,
             packs=any(request.auto_memory for request in options.requests),
         )
@@ -46,22 +48,23 @@ class Placing:
         self._next = 0.0
 
     def observing(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Passes a replay's events on, once the policy has seen each."""
         for event in events:
             self.policy.observe(event)
             yield event
         self._measured = self.policy.measurements()
 
-    def take_node(self, news: NodeUp | NodeDown) -> None:
-        if isinstance(news, NodeDown):
-            self._ledger.drop(news.node.id)
-            if news.lost:
-                self._recorder.append(NodeLost(node=news.node.name))
-            if news.node.lease:
+    def on_node(self, event: NodeUp | NodeDown) -> None:
+        if isinstance(event, NodeDown):
+            self._ledger.drop(event.node.id)
+            if event.lost:
+                self._recorder.append(NodeLost(node=event.node.name))
+            if event.node.lease:
                 self._describe_cluster()
             return
-        admit(self._ledger, news.node)
-        if news.hardware is not None:
-            self._recorder.append(NodeJoined(node=news.node.name, hardware=news.hardware))
+        admit(self._ledger, event.node)
+        if event.hardware is not None:
+            self._recorder.append(NodeJoined(node=event.node.name, hardware=event.hardware))
             self._describe_cluster()
 
     def _describe_cluster(self) -> None:
@@ -81,19 +84,23 @@ class Placing:
         # What `auto` comes to changes while the trial waits, so the policy sizes it anew each time.
         return asked if asked.auto_memory else self.policy.request_of(trial.number, asked)
 
-    def note_speeds(self, now: float | None = None) -> None:
-        """Ever more rarely, since they settle. Without `now`, at once."""
-        if now is not None and not self._next:
+    def record_speeds(self, now: float) -> None:
+        """Journals the measured speeds, ever more rarely since they settle."""
+        if not self._next:
             self._next = now + self._pause
-        if now is None or now >= self._next:
-            speeds = self.policy.measurements()
-            if speeds != self._measured:
-                self._measured, self._pause = speeds, min(2 * self._pause, _MOST_SECONDS)
-                self._recorder.append(Measured(speeds=speeds))
-            self._next = (now or 0) + self._pause
+        if now >= self._next:
+            self._record_changed_speeds()
+            self._next = now + self._pause
+
+    def _record_changed_speeds(self) -> None:
+        speeds = self.policy.measurements()
+        if speeds != self._measured:
+            self._measured = speeds
+            self._pause = min(2 * self._pause, _MOST_SECONDS)
+            self._recorder.append(Measured(speeds=speeds))
 
     def close(self) -> None:
-        self.note_speeds()
+        self._record_changed_speeds()
         if self.policy.packing:
             self._recorder.append(Packed(**self.policy.packing.findings()))
 
@@ -125,6 +132,6 @@ class Placing:
         return None
 
     def _predicted_loss(self, number: int) -> float | None:
-        """A trial that is yet to be drawn has no number."""
+        # A trial that is yet to be drawn isn't in the record.
         trial = self._recorder.state.trials.get(number)
         return self._searches[trial.search if trial else 0].predicted_loss(number)

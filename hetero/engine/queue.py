@@ -18,11 +18,13 @@ from hetero.placement.rules.order import MOST_TO_CHOOSE_FROM
 from hetero.record.events import Held
 from hetero.record.recorder import Recorder
 
-# With no news, the policy is asked ever more rarely, but once in so many of its shortest pauses.
+# With no events, the policy is asked ever more rarely, but once in so many of its shortest pauses.
 _MOST_PAUSES = 25
 
 
-class Line:
+class _SubQueue:
+    """The waiting trials that have the same request. Only the first of them needs a decision."""
+
     def __init__(self) -> None:
         self._trials: deque[Trial] = deque()
         # Each place's time of arrival, which stays with the place when trials change theirs.
@@ -52,14 +54,14 @@ class Line:
         return [self._trials[place].number for place in self._open_places()]
 
     def put_first(self, number: int) -> None:
-        """The other candidates keep their order, and every search keeps its turns."""
+        """Moves a candidate to the head. The others keep their order, and searches their turns."""
         places = self._open_places()
         trials = sorted((self._trials[place] for place in places), key=lambda t: t.number != number)
         for place, trial in zip(places, trials, strict=True):
             self._trials[place] = trial
 
     def _open_places(self) -> list[int]:
-        """Those of the head's search, up to its first trial that has to keep its place."""
+        """The places of the head's search, up to its first trial that has to keep its place."""
         places = []
         for place, trial in enumerate(itertools.islice(self._trials, MOST_TO_CHOOSE_FROM)):
             if trial.search is self.head.search:
@@ -71,6 +73,8 @@ class Line:
 
 @dataclass
 class _Booking:
+    """A place that the ledger has given to a trial, and the backend has yet to grant."""
+
     trial: Trial
     start: Start
     # Whether the backend has been asked for it.
@@ -78,6 +82,8 @@ class _Booking:
 
 
 class Queue:
+    """Holds the waiting trials, asks the policy for their places, and reserves those."""
+
     def __init__(
         self,
         backend: Backend,
@@ -95,12 +101,12 @@ class Queue:
         self._undrawn = undrawn
         self._options = options
         self._rethink = options.rethink_seconds
-        self._lines: dict[Request, Line] = {}
+        self._subqueues: dict[Request, _SubQueue] = {}
         # These go before the others, and each gets a decision of its own.
         self._returning: dict[int, Trial] = {}
         self._waiting: dict[int, Trial] = {}
         self._arrivals = itertools.count()
-        # Why a trial was put before older ones, until it leaves its line.
+        # Why a trial was put before older ones, until it leaves its sub-queue.
         self._preferred: dict[int, str] = {}
         self._bookings: dict[int, _Booking] = {}
         self._occupied: frozenset[tuple[str, str]] = frozenset()
@@ -108,13 +114,15 @@ class Queue:
         self._has_asked = False
         # The moves that were decided in place of a start, until the loop orders them.
         self._swaps: list[Move] = []
-        self._changed = self._moves_due = self._may_have_room = True
+        self._changed = True
+        self._moves_due = True
+        self._may_have_room = True
         self._heard_at = self._asked_at = self.next_look = backend.now()
         self._pause = self._rethink
 
     @property
     def waiting(self) -> int:
-        """Not counting those that wait for their partner in a swap, which have a place."""
+        """How many trials have no place. One that waits for its partner in a swap has one."""
         return len(self._waiting) - sum(trial in self._waiting for trial in self._policy.swapping)
 
     @property
@@ -132,17 +140,19 @@ class Queue:
         if first:
             self._returning[trial.number] = trial
         else:
-            self._lines.setdefault(trial.request, Line()).append(trial, next(self._arrivals))
+            self._subqueues.setdefault(trial.request, _SubQueue()).append(
+                trial, next(self._arrivals)
+            )
         self._changed = True
 
     def remove(self, trial: Trial) -> None:
-        """Takes the trial out of its line, or gives back what it holds."""
+        """Takes the trial out of its sub-queue, or gives back what it holds."""
         if self._waiting.pop(trial.number, None):
             self._preferred.pop(trial.number, None)
             if not self._returning.pop(trial.number, None):
-                self._lines[trial.request].remove(trial)
-                if not self._lines[trial.request]:
-                    del self._lines[trial.request]
+                self._subqueues[trial.request].remove(trial)
+                if not self._subqueues[trial.request]:
+                    del self._subqueues[trial.request]
         elif trial.phase not in (Phase.WAITING, Phase.PAUSED, Phase.IN_DOUBT):
             booking = self._bookings.pop(trial.number, None)
             self._policy.release(trial.number)
@@ -151,7 +161,7 @@ class Queue:
         self._changed = True
 
     def put_back(self, trial: Trial) -> None:
-        """For a trial whose reservation has come to nothing."""
+        """Returns a trial whose reservation has come to nothing to the front."""
         self.remove(trial)
         self.add(trial, first=True)
 
@@ -163,12 +173,13 @@ class Queue:
             self.remove(trial)
         self._backend.ask_for_nodes({})
 
-    def heard_report(self) -> None:
+    def on_report(self) -> None:
         self._heard_at = self._backend.now()
         self.next_look = min(self.next_look, self._asked_at + self._pause)
 
     def cluster_changed(self, occupied: frozenset[tuple[str, str]] | None = None) -> None:
-        self._occupied = self._occupied if occupied is None else occupied
+        if occupied is not None:
+            self._occupied = occupied
         self._changed = True
         for booking in list(self._bookings.values()):
             if not booking.start.placement.nodes <= self._ledger.nodes.keys():
@@ -183,7 +194,7 @@ class Queue:
     def would_start(self, requests: Iterable[Request]) -> bool:
         """After `bind`: whether a new trial with one of these requests would find room."""
         if self._may_have_room:
-            new = [Waiting(-1, request) for request in requests if request not in self._lines]
+            new = [Waiting(-1, request) for request in requests if request not in self._subqueues]
             decision = self._policy.decide(**self._asking(new)) if new else None
             self._may_have_room = isinstance(decision, Start)
         return self._may_have_room
@@ -209,29 +220,11 @@ class Queue:
         began = self._backend.now()
         if not self._changed and began < self.next_look:
             return
-        self._heard_at = began if self._changed else self._heard_at
-        while isinstance(decision := self._policy.decide(**self._asking([])), Start):
-            if self._prefer_longer(decision):
-                continue
-            if move := self._policy.swap(decision, **self._asking([])):
-                self._swaps.append(move)
-                continue
-            trial = self._waiting[decision.trial]
-            if why := self._preferred.get(trial.number):
-                decision = replace(decision, reason=f"{decision.reason}; {why}")
-            self.remove(trial)
-            self._policy.take(trial.number, trial.request, decision.placement)
-            trial.enter(Phase.RESERVING)
-            self._bookings[trial.number] = _Booking(trial, decision)
+        if self._changed:
+            self._heard_at = began
+        holds = self._book_what_fits()
         self._reserve()
-        holds = decision + self._ask_for_nodes()
-        is_stuck = self._ledger.withheld and not (holds or self.placed or self._has_asked)
-        if is_stuck and self.can_ever_start():
-            holds = [Hold.for_cards(trial.number) for trial in self._heads()][:1]
-        for hold in holds:
-            if hold not in self._holds:
-                self._recorder.append(Held(**vars(hold), outside=hold.outside))
-        self._holds = holds
+        self._record_holds(holds + self._ask_for_nodes())
         self._changed = False
         self._moves_due = self._may_have_room = True
         self._asked_at = now = self._backend.now()
@@ -254,35 +247,75 @@ class Queue:
             # The ledger may have guessed that card for a trainer, which will get another instead.
             free = self._ledger.has_cards_for(granted)
             self._policy.take(trial.number, trial.request, granted if free else start.placement)
-        self._changed |= any(not booking.asked for booking in self._bookings.values())
+        if any(not booking.asked for booking in self._bookings.values()):
+            self._changed = True
         return replace(start, placement=granted)
 
-    def moves(self) -> list[Move]:
-        """After `bind`: the running trials that would end sooner in another place or size."""
-        due = self._moves_due
-        self._moves_due = False
-        swaps = self._swaps
+    def take_moves(self) -> list[Move]:
+        """After `bind`, once: the running trials that would end sooner in another place or size."""
+        moves = self._swaps
         self._swaps = []
-        return swaps + (self._policy.moves(**self._asking([])) if due else [])
+        if self._moves_due:
+            self._moves_due = False
+            moves += self._policy.moves(**self._asking([]))
+        return moves
+
+    def _book_what_fits(self) -> list[Hold]:
+        """Gives the policy's reasons for holding the other trials back."""
+        while True:
+            decision = self._policy.decide(**self._asking([]))
+            if not isinstance(decision, Start):
+                return decision
+            if self._prefer_longer(decision):
+                continue
+            swap = self._policy.swap(decision, **self._asking([]))
+            if swap:
+                self._swaps.append(swap)
+            else:
+                self._book(decision)
+
+    def _book(self, start: Start) -> None:
+        trial = self._waiting[start.trial]
+        why_first = self._preferred.get(trial.number)
+        if why_first:
+            start = replace(start, reason=f"{start.reason}; {why_first}")
+        self.remove(trial)
+        self._policy.take(trial.number, trial.request, start.placement)
+        trial.enter(Phase.RESERVING)
+        self._bookings[trial.number] = _Booking(trial, start)
+
+    def _record_holds(self, holds: list[Hold]) -> None:
+        """Journals why trials wait, each reason once for as long as it lasts."""
+        is_stuck = self._ledger.withheld and not (holds or self.placed or self._has_asked)
+        if is_stuck and self.can_ever_start():
+            first = next(self._heads(), None)
+            holds = [Hold.for_cards(first.number)] if first else []
+        for hold in holds:
+            if hold not in self._holds:
+                self._recorder.append(Held(**vars(hold), outside=hold.outside))
+        self._holds = holds
 
     def _order_matters(self, places: int) -> bool:
         return self._policy.order_matters(len(self._waiting) + self._undrawn(), places)
 
     def _prefer_longer(self, start: Start) -> bool:
-        """Gives the turn of the trial that is about to start to a longer one of its line."""
+        """Gives the turn of the trial that is about to start to a longer one like it."""
         if start.trial in self._returning or start.trial in self._preferred:
             return False
-        line = self._lines[self._waiting[start.trial].request]
-        if len(line) < 2 or not self._order_matters(self.placed + 1):
+        subqueue = self._subqueues[self._waiting[start.trial].request]
+        if len(subqueue) < 2 or not self._order_matters(self.placed + 1):
             return False
-        longer = self._policy.longer(start, line.candidates())
+        longer = self._policy.longer(start, subqueue.candidates())
         if longer:
-            line.put_first(longer.trial)
+            subqueue.put_first(longer.trial)
             self._preferred[longer.trial] = longer.reason
         return longer is not None
 
     def _reserve(self) -> None:
-        """The backend picks the cards, so a node's cards are asked for by one trial at a time."""
+        """Asks the backend for the booked places.
+
+        It picks the cards, so a node's cards are asked for by one trial at a time.
+        """
         busy: set[str] = set()
         for booking in self._bookings.values():
             trial = booking.trial
@@ -291,14 +324,17 @@ class Queue:
                 assert trial.job
                 booking.asked = True
                 self._backend.reserve(trial.number, trial.job, placement)
-            busy |= placement.nodes if placement.group.gpu else set()
+            if placement.group.gpu:
+                busy |= placement.nodes
 
     def _heads(self) -> Iterator[Trial]:
+        """The trials that the policy decides on, in their order."""
         yield from self._returning.values()
-        for line in sorted(self._lines.values(), key=lambda line: line.waits_since):
-            yield line.head
+        for subqueue in sorted(self._subqueues.values(), key=lambda subqueue: subqueue.waits_since):
+            yield subqueue.head
 
     def _asking(self, newcomers: list[Waiting]) -> dict[str, Any]:
+        """The arguments that describe the queue to the policy."""
         waiting = [Waiting(trial.number, trial.request) for trial in self._heads()] + newcomers
         more = max(0, len(self._waiting) + self._undrawn() - len(waiting))
         now = self._recorder.clock()
@@ -309,20 +345,20 @@ class Queue:
         return [group for group in ledger.groups_for(request) if may_grow(ledger, group, request)]
 
     def _ask_for_nodes(self) -> list[Hold]:
-        """For the trials that have found no room, and those that are yet to be drawn."""
+        """Asks for nodes for the trials that have found no room, or are yet to be drawn."""
         if not any(group.gets_nodes for group in self._ledger.groups):
             return []
-        lines = [
-            (
-                Waiting(t.number, t.request),
-                1 if t.number in self._returning else len(self._lines[t.request]),
-            )
-            for t in self._heads()
-            if t.number not in self._ledger.earmarks
-        ]
-        lines += [(Waiting(-1, request), self._undrawn()) for request in self._options.requests[:1]]
+        wanted = []
+        for trial in self._heads():
+            if trial.number not in self._ledger.earmarks:
+                alike = (
+                    1 if trial.number in self._returning else len(self._subqueues[trial.request])
+                )
+                wanted.append((Waiting(trial.number, trial.request), alike))
+        if self._options.requests:
+            wanted.append((Waiting(-1, self._options.requests[0]), self._undrawn()))
         reports = bool(self._options.objective.metrics)
-        workers, holds = self._policy.demand(lines, now=self._recorder.clock(), may_report=reports)
+        workers, holds = self._policy.demand(wanted, now=self._recorder.clock(), may_report=reports)
         self._backend.ask_for_nodes(workers)
         self._has_asked = bool(workers)
         return holds

@@ -24,6 +24,8 @@ class Interrupted(BaseException):
 
 
 class Shutdown:
+    """Collects the reasons to halt a launch, and the requests to cancel a trial."""
+
     def __init__(
         self, time_budget: float | None = None, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -45,6 +47,7 @@ class Shutdown:
 
     @property
     def reason(self) -> Outcome | None:
+        """Why the launch is to halt, if it is. A signal goes before any other reason."""
         if self.signals:
             return Outcome.INTERRUPTED
         if self._reason is None and self.seconds_left <= 0:
@@ -52,10 +55,11 @@ class Shutdown:
         return self._reason
 
     def because(self, reason: Outcome) -> None:
+        """Halts the launch. The first reason stands."""
         self._reason = self._reason or reason
 
     def interrupt(self, by: str) -> None:
-        """A first Ctrl-C, from any thread. Asking twice doesn't cost the trials their saves."""
+        """Acts as a first Ctrl-C, from any thread. Asking twice doesn't cost any saves."""
         if self.signals or self.asked_by is not None:
             return
         self.asked_by = by
@@ -66,11 +70,12 @@ class Shutdown:
 
     @property
     def urgent(self) -> bool:
-        """A second Ctrl-C. SIGTERM often comes twice without anybody meaning that."""
+        """Whether Ctrl-C came twice. SIGTERM often does without anybody meaning that."""
         return self.signals.count(signal.SIGINT) > 1
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Takes the signals that end a process, which only the main thread can."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return

@@ -68,17 +68,21 @@ _JUDGEMENTS = {Pause: Judgement.PAUSE, Resume: Judgement.RESUME, Prune: Judgemen
 Fact = Report | Closing | Remark | Peak | Limit
 
 
-class Turns:
-    """A tick costs no more with many searches, since one that has declined sleeps until news."""
+class RoundRobin:
+    """Picks the search to ask for the next trial: of those that may have one, the least advanced.
+
+    One that has declined sleeps until it gets an event, so a tick costs no more with many searches.
+    """
 
     def __init__(self, searches: Sequence[Search]) -> None:
         self._searches = searches
         self._drawn = [0] * len(searches)
         self._left = [0] * len(searches)
+        # The part of its trials that each search has drawn.
         self._advance = [0.0] * len(searches)
         self._stale = set(range(len(searches)))
         self._all_left = 0
-        # For each state of the queue: the searches that haven't declined in it since their news.
+        # For each state of the queue: the searches that aren't asleep in it.
         self._awake: dict[QueueState, set[int]] = {}
 
     @property
@@ -87,20 +91,25 @@ class Turns:
         self._refresh()
         return self._all_left
 
-    def heard(self, search: int, drew: bool = False) -> None:
-        self._drawn[search] += drew
+    def wake(self, search: int, drew: bool = False) -> None:
+        """The search has had an event. `drew`: that was the creation of a trial."""
+        if drew:
+            self._drawn[search] += 1
         self._stale.add(search)
         for awake in self._awake.values():
             awake.add(search)
 
-    def next(self, room: QueueState) -> int | None:
-        self._refresh()
-        if room not in self._awake:
-            self._awake[room] = set(range(len(self._searches)))
-        return min(sorted(self._awake[room]), key=self._advance.__getitem__, default=None)
+    heard = wake  # UNTIL-LEAD
 
-    def declined(self, search: int, room: QueueState) -> None:
-        self._awake[room].discard(search)
+    def next(self, queue_state: QueueState) -> int | None:
+        self._refresh()
+        if queue_state not in self._awake:
+            self._awake[queue_state] = set(range(len(self._searches)))
+        return min(sorted(self._awake[queue_state]), key=self._advance.__getitem__, default=None)
+
+    def sleep(self, search: int, queue_state: QueueState) -> None:
+        """The search has nothing to offer while the queue is in this state."""
+        self._awake[queue_state].discard(search)
 
     def _refresh(self) -> None:
         while self._stale:
@@ -108,20 +117,29 @@ class Turns:
             left = self._searches[index].left
             drawn = self._drawn[index]
             self._all_left += left - self._left[index]
-            self._left[index], self._advance[index] = left, drawn / max(1, drawn + left)
+            self._left[index] = left
+            self._advance[index] = drawn / max(1, drawn + left)
 
 
 def notable(waited: float) -> float:
+    """A wait for the driver as the journal has it: rounded, and 0 if it is short."""
     return round(waited, 4) if waited >= _LEAST_WAIT_SECONDS else 0
 
 
 class Trials:
+    """Stands between an engine, the journal and the searches.
+
+    `record` is where a fact becomes a decision: it journals the event, hands it to the trial's
+    search, and leaves the answer in `decisions`. Events get plain strings, and no enum's members,
+    so that their readers see the same in a live sweep as in a replay.
+    """
+
     def __init__(self, searches: Sequence[Search], recorder: Recorder, options: LoopOptions):
         self.searches = searches
         self._recorder = recorder
         self._options = options
-        self.turns = Turns(searches)
-        # Also the ended ones.
+        self.turns = RoundRobin(searches)
+        # All trials, also the ended ones.
         self.recorded = recorder.state.trials
         self.live: dict[int, Trial] = {}
         self.checkpoints = CheckpointStore(
@@ -129,12 +147,13 @@ class Trials:
         )
         self.files = self.checkpoints  # UNTIL-LEAD
         self._folders = JobFolders(recorder.folder)
-        # What the searches have decided, for the caller to carry out in order.
+        # What the searches have decided, for the loop to obey in order.
         self.decisions: deque[Order] = deque()
         # The trials whose last `judged` event is a pause, however their attempt has ended since.
         self.on_hold: set[int] = set()
         self.next_number = recorder.state.next_number
         self._has_objective = any(search.needs_values for search in searches)
+        # The trials that have completed with no value, each with the remark on that.
         self._without_value: dict[int, str | None] = {}
         self._may_give_up = options.listening
 
@@ -148,10 +167,12 @@ class Trials:
         return self._may_give_up and self._first_all_failed() and not self.all_ended
 
     def begin_launch(self) -> None:
-        """Whoever resumes a sweep whose first points have failed wants the others run."""
-        self._may_give_up &= not self._first_all_failed()
+        # Whoever resumes a sweep whose first points have failed wants the others run.
+        if self._first_all_failed():
+            self._may_give_up = False
 
-    def note(self, event: TrialEvent | Halting) -> None:
+    def record(self, event: TrialEvent | Halting) -> None:
+        """Journals the event, tells the searches that it concerns, and keeps their decisions."""
         state = self._recorder.state
         for decision in self._follow(self._recorder.append(event), state):
             if not isinstance(decision, Note):
@@ -162,17 +183,19 @@ class Trials:
                 search = state.trials[event.trial].search
                 self._recorder.append(replace(decision.event, search=search))
 
+    note = record  # UNTIL-LEAD
+
     def explain(self, decision: Order | Resume) -> None:
         """Journals a decision that is about to be carried out, if it has a reason."""
         if isinstance(decision, Pause | Resume | Prune) and decision.reason:
             number = decision.trial
             verdict = _JUDGEMENTS[type(decision)].value
             step = self.live[number].state.reached
-            self.note(Judged(trial=number, verdict=verdict, step=step, reason=decision.reason))
+            self.record(Judged(trial=number, verdict=verdict, step=step, reason=decision.reason))
 
-    def note_cancel(self, trial: Trial, by: str) -> None:
+    def record_cancel(self, trial: Trial, by: str) -> None:
         allow_cancelled(self._recorder.folder)
-        self.note(Cancelling(trial=trial.number, by=by))
+        self.record(Cancelling(trial=trial.number, by=by))
 
     def replay(self, events: Iterable[Event]) -> None:
         """Tells the searches all that earlier launches knew, in the same order.
@@ -188,24 +211,27 @@ class Trials:
                     stops[decision.trial] = decision
                 elif isinstance(decision, Pause):
                     self.live[decision.trial].enter(Phase.PAUSED)
-            cloned = isinstance(event, AttemptStopped) and event.why == StopReason.CLONED
-            if isinstance(event, TrialEvent) and (cloned or isinstance(event, Started | Reopened)):
+            if isinstance(event, Started | Reopened):
                 self.live[event.trial].enter(Phase.WAITING)
-                if not cloned:
-                    stops.pop(event.trial, None)
-            if isinstance(event, Judged) and event.verdict == Judgement.DROP:
+                stops.pop(event.trial, None)
+            elif isinstance(event, AttemptStopped) and event.why == StopReason.CLONED:
+                self.live[event.trial].enter(Phase.WAITING)
+            elif isinstance(event, Judged) and event.verdict == Judgement.DROP:
                 stops[event.trial] = Prune(event.trial)
         for number in self.on_hold:
             self.live[number].enter(Phase.PAUSED)
         self.decisions += stops.values()
 
     def close_decided(self) -> None:
-        """Ends the trials that were cancelled, pruned, diverged or had returned at a crash."""
+        """After `replay`: ends the trials whose end a crash has kept out of the journal.
+
+        They were cancelled or pruned, had diverged, or had returned.
+        """
         for trial in [trial for trial in self.live.values() if trial.state.cancelling]:
             self.end_by(trial, End(Status.CANCELLED))
         for trial in list(self.live.values()):
             self._end_pruned()
-            # Its receipt may be that of an earlier budget, so such a run is made again.
+            # Its result file may be that of an earlier budget, so such a run is made again.
             is_known = trial.phase is not Phase.ENDED and trial.state.budget is None
             result = self.recover_return(trial) if is_known else None
             if trial.phase is not Phase.ENDED and self.diverged(trial):
@@ -217,12 +243,13 @@ class Trials:
         self._fail_those_without_value()
 
     def create(self, search: int, new: NewTrial, folder: Path) -> Trial:
+        """Journals a trial that a search has drawn. `folder` is the job folder that it asks for."""
         name = str(folder)
         if self._options.listening:
             repeat = new.repeat_of is not None
             name = self._folders.choose(folder, new.number, new.choice.overrides, repeat)
         self.next_number = max(self.next_number, new.number + 1)
-        self.note(
+        self.record(
             Created(
                 trial=new.number,
                 **vars(new.choice),
@@ -237,19 +264,20 @@ class Trials:
     def reopen(self, trial: TrialState, code: int) -> None:
         """Has a failed trial run again, from its start."""
         self.checkpoints.of(trial).remove_all()
-        self.note(Reopened(trial=trial.number, code=code))
+        self.record(Reopened(trial=trial.number, code=code))
 
     def set_budget(self, trial: Trial) -> None:
-        """Before an attempt. A run with another budget takes nothing over from the last."""
+        """Journals the next attempt's budget, if that is new. Such a run starts from nothing."""
         budget = trial.search.schedule(trial.state).budget
         if budget and (trial.state.budget is None or trial.state.has_spent_budget):
-            self.note(Budgeted(trial=trial.number, key=budget.key, budget=budget.amount))
+            self.record(Budgeted(trial=trial.number, key=budget.key, budget=budget.amount))
 
     def is_a_rung(self, trial: Trial, end: End) -> bool:
         """Whether the run that has come to this end had less than the last budget."""
         budget = trial.search.schedule(trial.state).budget
-        is_partial = budget and not (budget.is_last and budget.amount == trial.state.budget)
-        return bool(is_partial and end.status == Status.COMPLETED and end.values)
+        if not budget or end.status != Status.COMPLETED or not end.values:
+            return False
+        return not (budget.is_last and budget.amount == trial.state.budget)
 
     def resume_step(self, trial: Trial) -> int:
         """The step that a trial with no ranks would go on from."""
@@ -264,7 +292,7 @@ class Trials:
             self.checkpoints.of(state).discard(state.first_step)
         if self._options.listening:
             self.checkpoints.reclaim(state)
-        self.note(
+        self.record(
             AttemptStopped(
                 trial=state.number,
                 step=self.resume_step(trial),
@@ -279,15 +307,18 @@ class Trials:
     def record_score(self, trial: Trial, end: End, waited: float) -> None:
         """Journals the result of a run that had less than the last budget."""
         number = trial.number
-        self.note(Scored(trial=number, budget=trial.state.reached, values=end.values or ()))
-        self.note(
+        self.record(Scored(trial=number, budget=trial.state.reached, values=end.values or ()))
+        self.record(
             AttemptStopped(
                 trial=number, step=0, why=StopReason.SCORED.value, waited=notable(waited)
             )
         )
 
     def prepare(self, trial: Trial) -> tuple[Context, ReportRules]:
-        """For its next attempt, which goes on from its last checkpoint."""
+        """Readies the job folder for the trial's next attempt, and gives what its ranks need.
+
+        The attempt goes on from the last checkpoint.
+        """
         state = trial.state
         options = self._options
         folder = self._job_folder(state)
@@ -299,34 +330,34 @@ class Trials:
         remove_receipt(folder, state.number)
         self.checkpoints.reclaim(state)
         saved = self.checkpoints.usable_steps(state)
-        watch = trial.search.schedule(state)
+        schedule = trial.search.schedule(state)
         step = max(saved, default=0)
         scores = [score for score in state.scores if score[0] <= step]
         scores.sort(key=lambda score: options.objective.loss(score[1]))
-        best = next((score for score in scores if score[0] in saved), None)
+        best = next(((at, values[0]) for at, values in scores if at in saved), None)
         checkpoint = self.checkpoints.of(state).path(step) if step else None
         return replace(context, checkpoint=checkpoint, step=step), ReportRules(
             listening=True,
             metrics=options.objective.metrics,
             maximize=options.objective.directions[0] == "maximize",
-            max_t=watch.max_t,
-            rungs=watch.rungs,
+            max_t=schedule.max_t,
+            rungs=schedule.rungs,
             checkpoint_every=options.checkpoint_every,
             keep_best=options.keep_checkpoints > 0,
-            best=best and (best[0], best[1][0]),
+            best=best,
             best_value=scores[0][1][0] if scores else None,
-            keep=watch.keep,
+            keep=schedule.keep,
             measures_memory=trial.request.auto_memory,
             leave_at=trial.job.leave_at if trial.job else None,
             first_workers=self._recorder.state.launch.first_workers,
         )
 
-    def start(
+    def record_start(
         self, trial: Trial, step: int, placement: Placement, nodes: dict[str, Node], reason: str
     ) -> None:
         group = placement.group
         slots = placement.slots
-        self.note(
+        self.record(
             Started(
                 trial=trial.number,
                 step=step,
@@ -340,7 +371,7 @@ class Trials:
         )
 
     def record_message(self, trial: Trial, message: Fact) -> End | None:
-        """Journals what a task has said. Gives the verdict if a report shows that it has diverged."""
+        """Journals what a task has said. Gives a verdict if its report has diverged."""
         if isinstance(message, Report):
             self.report(trial, message)
             if self.diverged(trial):
@@ -348,25 +379,25 @@ class Trials:
         elif isinstance(message, Remark):
             self._recorder.warn_once(message.text)
         elif isinstance(message, Closing):
-            self.note(Closed(trial=trial.number, metrics=message.metrics))
+            self.record(Closed(trial=trial.number, metrics=message.metrics))
         elif isinstance(message, Peak):
-            self.note(Peaked(trial=trial.number, memory=message.memory))
+            self.record(Peaked(trial=trial.number, memory=message.memory))
         else:
-            self.note(Limited(trial=trial.number, **vars(message)))
+            self.record(Limited(trial=trial.number, **vars(message)))
         return None
 
     def report(self, trial: Trial, report: Report) -> None:
         if report.step <= trial.state.steps:
-            self.note(BeganAgain(trial=trial.number, ignored=trial.state.steps))
+            self.record(BeganAgain(trial=trial.number, ignored=trial.state.steps))
         rounded = {"time": round(report.time, 4), "waited": notable(report.waited)}
-        self.note(Reported(trial=trial.number, **{**vars(report), **rounded}))
+        self.record(Reported(trial=trial.number, **{**vars(report), **rounded}))
 
     def diverged(self, trial: Trial) -> bool:
         scores = trial.state.scores
         return bool(scores) and not all(map(math.isfinite, scores[-1][1]))
 
     def clone(self, clone: Clone) -> bool:
-        """False if the donor's checkpoint is gone, or can't be handed over."""
+        """Stages and journals a clone. False if the donor's checkpoint can't be handed over."""
         trials = self._recorder.state.trials
         if clone.step not in self.checkpoints.of(trials[clone.donor]).steps():
             text = f"Trial {clone.trial} isn't cloned: trial {clone.donor} has lost its checkpoint."
@@ -377,12 +408,13 @@ class Trials:
         except (OSError, TooLarge) as error:
             self._recorder.append(Warned(text=f"Trial {clone.trial} isn't cloned: {error}"))
             return False
-        self.note(
+        self.record(
             Cloned(trial=clone.trial, donor=clone.donor, step=clone.step, **vars(clone.choice))
         )
         return True
 
     def end(self, trial: Trial, end: End, waited: float = 0) -> None:
+        """Journals the trial's end, and drops the checkpoints that are no longer among the best."""
         state = trial.state
         objective = self._options.objective
         status = end.status
@@ -398,13 +430,13 @@ class Trials:
         best = state.best_score(objective) if objective.score == "best" else None
         if state.inherited_step is not None:
             self.checkpoints.reclaim(state)
-        self.note(
+        self.record(
             Ended(
                 trial=state.number,
                 status=status.value,
                 values=end.values,
                 error=error,
-                best_step=best and best[0],
+                best_step=best[0] if best else None,
                 remark=remark,
                 waited=notable(waited),
             )
@@ -415,27 +447,30 @@ class Trials:
         self._fail_those_without_value()
 
     def end_by(self, trial: Trial, verdict: End) -> None:
-        """For a trial with no attempt."""
+        """Ends a trial that has no attempt, with the value that it has so far."""
         self.end(trial, ended_by(verdict, trial.state, self._options.objective))
 
     def recover_return(self, trial: Trial) -> Result | None:
         """If the task returned although the sweep never heard of it, takes in what it left."""
         state = trial.state
-        receipt = read_result_file(self._job_folder(state), state.number)
-        if receipt is None or state.inherited_step is not None or not self._options.listening:
+        result_file = read_result_file(self._job_folder(state), state.number)
+        if result_file is None or state.inherited_step is not None or not self._options.listening:
             return None
-        for report in receipt.reports:
+        for report in result_file.reports:
             if report["step"] > state.steps and not self.diverged(trial):
                 self.report(trial, Report(**report))
-        if receipt.closing:
-            self.note(Closed(trial=trial.number, metrics=receipt.closing))
-        return Result("returned", tuple(receipt.values or ()) or None, receipt.detail)
+        if result_file.closing:
+            self.record(Closed(trial=trial.number, metrics=result_file.closing))
+        return Result("returned", tuple(result_file.values or ()) or None, result_file.detail)
 
     def _job_folder(self, trial: TrialState) -> Path:
         return self._recorder.folder / trial.folder
 
     def _follow(self, event: Event, state: SweepState) -> list[Decision]:
-        """`state` has had the event, and none after it."""
+        """Keeps up with an event, live or replayed, and gives the searches' answers to it.
+
+        `state` has had the event, and none after it.
+        """
         if isinstance(event, Refitted):
             return self.searches[event.search].on_event(event, state)
         if isinstance(event, Launched | Halting):
@@ -450,24 +485,31 @@ class Trials:
             self.live[event.trial] = Trial(trial, search)
             self.checkpoints.add_live(trial)
             self._folders.add(trial)
-        elif isinstance(event, Judged) and event.verdict != Judgement.DROP:
-            (self.on_hold.add if event.verdict == Judgement.PAUSE else self.on_hold.discard)(
-                event.trial
-            )
-        elif isinstance(event, Ended):
+        elif isinstance(event, Judged) and event.verdict == Judgement.PAUSE:
+            self.on_hold.add(event.trial)
+        elif isinstance(event, Judged) and event.verdict == Judgement.RESUME:
             self.on_hold.discard(event.trial)
-            self._has_objective |= bool(event.values)
-            self._without_value.pop(event.trial, None)
-            if event.status == Status.COMPLETED and not event.values:
-                self._without_value[event.trial] = event.remark
-            if event.trial in self.live:
-                self.live.pop(event.trial).enter(Phase.ENDED)
-                self.checkpoints.add_ended(trial)
-        self.turns.heard(trial.search, drew=isinstance(event, Created))
+        elif isinstance(event, Ended):
+            self._follow_end(trial, event)
+        self.turns.wake(trial.search, drew=isinstance(event, Created))
         return search.on_event(event, state)
 
+    def _follow_end(self, trial: TrialState, event: Ended) -> None:
+        self.on_hold.discard(trial.number)
+        self._without_value.pop(trial.number, None)
+        if event.values:
+            self._has_objective = True
+        elif event.status == Status.COMPLETED:
+            self._without_value[trial.number] = event.remark
+        if trial.number in self.live:
+            self.live.pop(trial.number).enter(Phase.ENDED)
+            self.checkpoints.add_ended(trial)
+
     def _end_pruned(self) -> None:
-        """While no trial runs. One trial's end can complete a round, and so prune others."""
+        """Before the loop runs, only a `Prune` has any effect, so other decisions are dropped.
+
+        One trial's end can complete a round, and so prune others.
+        """
         while self.decisions:
             decision = self.decisions.popleft()
             trial = self.live.get(decision.trial)
@@ -487,6 +529,7 @@ class Trials:
         return False
 
     def _fail_those_without_value(self) -> None:
+        """Once any trial has given a value, those that have completed with none have failed."""
         while self._has_objective and self._without_value:
             number, remark = self._without_value.popitem()
-            self.note(Ended(trial=number, status=Status.FAILED.value, error=remark))
+            self.record(Ended(trial=number, status=Status.FAILED.value, error=remark))

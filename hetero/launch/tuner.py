@@ -43,11 +43,13 @@ _ENVIRONMENT = {
 
 
 class TunerRun:
+    """An engine in which Tune's controller places and stops the trials, in place of the loop."""
+
     def __init__(
         self,
         study: Study,
         jobs: SweepJobs,
-        fleet: NodePool,
+        pool: NodePool,
         recorder: Recorder,
         shutdown: Shutdown,
         options: LoopOptions,
@@ -55,13 +57,13 @@ class TunerRun:
         """Refuses what Tune can't do on this cluster."""
         self._study = study
         self._jobs = jobs
-        self._fleet = fleet
+        self._pool = pool
         self._recorder = recorder
         self._shutdown = shutdown
         settings = study.settings
         self._scheduling = build_scheduling(settings, jobs.space, STEP, OBJECTIVE)
-        self._sites = {node: fleet.site(node) for node in fleet.nodes}
-        self._groups = check_on_cluster(study, self._scheduling, fleet.ledger, self._sites)
+        self._handles = {node: pool.site(node) for node in pool.nodes}
+        self._groups = check_on_cluster(study, self._scheduling, pool.ledger, self._handles)
         unjudged = replace(settings, scheduler=Method("fifo"))
         self._search = TuneSearch.of(unjudged, study.searches[0])
         self._options = options
@@ -70,10 +72,10 @@ class TunerRun:
         self._halting = False
 
     def run(self) -> None:
-        for text in self._fleet.warnings:
+        for text in self._pool.warnings:
             self._recorder.append(Warned(text=text))
         at_once = self._most_at_once()
-        nodes = f"in({','.join(self._sites)})"
+        nodes = f"in({','.join(self._handles)})"
 
         def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
             """The trainable itself takes nothing, and nodes without an agent are left out."""
@@ -117,25 +119,28 @@ class TunerRun:
             folder = self._jobs.folder(new.number, new.choice.overrides)
             self._by_id[trial_id] = trial = self.trials.create(0, new, folder)
             try:
-                return {**self._jobs.space.config(new.choice.point), TICKET: self._ticket(trial)}
-            except UsageError as refusal:
-                self._end(trial, End(Status.FAILED, error=str(refusal)))
+                return {
+                    **self._jobs.space.config(new.choice.point),
+                    TICKET: self._trial_spec(trial),
+                }
+            except UsageError as error:
+                self._end(trial, End(Status.FAILED, error=str(error)))
         return None
 
-    def take(self, trial_id: str, message: object) -> None:
+    def on_message(self, trial_id: str, message: object) -> None:
         trial = self._by_id[trial_id]
         if trial.number not in self.trials.live:
             return
         if isinstance(message, Placement):
-            self.trials.start(trial, 0, message, self._fleet.nodes, "Tune placed it")
+            self.trials.record_start(trial, 0, message, self._pool.nodes, "Tune placed it")
         elif isinstance(message, Fact):
             verdict = self.trials.record_message(trial, message)
             if verdict:
                 self._end(trial, ended_by(verdict, trial.state, self._options.objective))
         elif isinstance(message, Result):
             self._options.on_result(trial.number, message)
-            watch = self._search.schedule(trial.state)
-            end = conclude(trial.state, message, None, self._options, watch)
+            schedule = self._search.schedule(trial.state)
+            end = conclude(trial.state, message, None, self._options, schedule)
             self._end(trial, end if isinstance(end, End) else End(Status.FAILED, error=end.error))
         self._recorder.refresh_results()
 
@@ -150,29 +155,30 @@ class TunerRun:
         else:
             self._end(trial, ended_by(pruned(error), trial.state, self._options.objective))
 
-    def halts(self) -> bool:
+    def check_halt(self) -> bool:
+        """Journals a halt when it is first seen, and says whether Tune is to stop."""
         reason = self._shutdown.reason
         if reason and not self._halting:
             self._halting = True
             self._recorder.append(Halting(why=reason.value, by=self._shutdown.asked_by))
         return reason is not None
 
-    def _ticket(self, trial: Trial) -> TrialSpec:
-        ledger = self._fleet.ledger
+    def _trial_spec(self, trial: Trial) -> TrialSpec:
+        ledger = self._pool.ledger
         job = self._jobs.job(trial.state)
         if job.request not in self._groups:
             check_request(ledger, job.request)
             other = replace(self._study, requests=(job.request,))
-            self._groups |= check_on_cluster(other, self._scheduling, ledger, self._sites)
+            self._groups |= check_on_cluster(other, self._scheduling, ledger, self._handles)
         context, rules = self.trials.prepare(trial)
         judged = trial.state.repeat_of is None
         rules = replace(rules, rungs=self._scheduling.rungs if judged else ())
         group = self._groups[job.request]
         objective = self._options.objective
-        return TrialSpec(job, context, rules, group, self._sites, objective, judged)
+        return TrialSpec(job, context, rules, group, self._handles, objective, judged)
 
     def _most_at_once(self) -> int:
-        ledger = self._fleet.ledger
+        ledger = self._pool.ledger
         fit = [
             ledger.capacity(group, asked) // asked.workers for asked, group in self._groups.items()
         ]
@@ -187,7 +193,10 @@ class TunerRun:
 
 
 class _Link:
-    """Tune pickles its searcher, callbacks and stopper for a resume, which the journal serves."""
+    """A part of Tune that calls back into the `TunerRun`.
+
+    Tune pickles such parts for a resume. The journal serves that, so they are pickled empty.
+    """
 
     def __init__(self, run: TunerRun) -> None:
         super().__init__()
@@ -215,7 +224,7 @@ class _Journal(_Link, tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
     ) -> None:
-        self.run.take(trial.trial_id, result.get(MESSAGE))
+        self.run.on_message(trial.trial_id, result.get(MESSAGE))
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self.run.closed(trial.trial_id)
@@ -229,4 +238,4 @@ class _Halt(_Link, tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
-        return self.run.halts()
+        return self.run.check_halt()
