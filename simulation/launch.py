@@ -72,7 +72,7 @@ class SimulatedLaunch:
         self.ledger = Ledger(world.nodes.values(), groups)
         self.recorder = Recorder(jobs.home, read_state(jobs.home), lambda: world.time, on_disk)
         self.shutdown = Shutdown(time_budget, lambda: world.time)
-        self._objective = options.objective
+        self._objective = options.settings.objective
         self.loop = Loop(
             searches, jobs, self.backend, self.ledger, self.recorder, self.shutdown, options
         )

@@ -143,7 +143,7 @@ class SeededSweep:
         searches = [build_search(settings, search, AtOnce()) for search in self._plan.searches]
         requests = scenario.requests
         jobs = SimulatedJobs(self._folder, lambda trial: requests[trial.number % len(requests)])
-        options = replace(LoopOptions.of_sweep(settings, tuple(requests)), rethink_seconds=1)
+        options = LoopOptions(tuple(requests), settings, rethink_seconds=1)
         budget = settings.time_budget
         return SimulatedLaunch(
             self.world, scenario.groups, searches, jobs, options, time_budget=budget

@@ -69,6 +69,8 @@ class Faults:
     failing_save: float = 0
     # A checkpoint is damaged by the time that an attempt is to go on from it.
     damage: float = 0
+    # A restarted task ignores its checkpoint, and begins again.
+    ignored_checkpoint: float = 0
     denial: float = 0
     # The backend picks another card than the ledger expects.
     other_card: float = 0

@@ -35,7 +35,7 @@ class Attempts:
         self._backend = backend
         self._ledger = ledger
         self._trials = trials
-        self._timeout = options.trial_timeout or math.inf
+        self._timeout = options.settings.trial_timeout or math.inf
         self._running: dict[Trial, Attempt] = {}
         # No deadline comes before this time.
         self.next_deadline = math.inf

@@ -16,7 +16,7 @@ from hetero.engine.trials import Trials
 from hetero.record.files import free_bytes
 from hetero.record.recorder import Recorder
 from hetero.record.statuses import Status, StopReason
-from hetero.worker.messages import Result
+from hetero.worker.messages import Ending, Result
 
 
 class _Rule(NamedTuple):
@@ -81,7 +81,7 @@ class ExitRules:
         more than it took on the backend's clock.
         """
         since = trial.state.running_since
-        if since is None or not (attempt.verdict or result.how in ("lost", "crashed")):
+        if since is None or not (attempt.verdict or result.how in (Ending.LOST, Ending.CRASHED)):
             return result.waited
         suspended = (self._recorder.clock() - since) - (self._backend.now() - attempt.heard_at)
         return max(result.waited, suspended)
@@ -90,13 +90,17 @@ class ExitRules:
         trial = ended.trial
         result = ended.result
         verdict = ended.attempt.verdict
-        if trial.phase is Phase.SAVING and result.how == "crashed" and not ended.attempt.killed:
+        if (
+            trial.phase is Phase.SAVING
+            and result.how == Ending.CRASHED
+            and not ended.attempt.killed
+        ):
             result = replace(result, in_save=True)
         if verdict is None and self._shutdown.reason:
             verdict = Requeue(StopReason(self._shutdown.reason))
         if result.disk_full and self._fills_the_disk(trial):
             error = "its files don't fit on the disk, also after a resume"
-            result = replace(result, how="raised", detail=error, disk_full=False, in_save=True)
+            result = replace(result, how=Ending.RAISED, detail=error, disk_full=False, in_save=True)
         schedule = trial.search.schedule(trial.state)
         return conclude(trial.state, result, verdict, self._options, schedule)
 
@@ -123,9 +127,9 @@ class ExitRules:
 
 def may_have_returned(attempt: Attempt, result: Result) -> bool:
     """Whether the task may have returned, although the loop hasn't taken in all that it said."""
-    died = result.how in ("lost", "crashed")
+    died = result.how in (Ending.LOST, Ending.CRASHED)
     if not isinstance(attempt.verdict, End):
         return died and result.rank == 0  # another rank's own crash must stand
     # Its reports have been void since the timeout.
     cut_off = died and (result.rank == 0 or attempt.killed)
-    return attempt.verdict.status == Status.TIMED_OUT and (cut_off or result.how == "returned")
+    return attempt.verdict.status == Status.TIMED_OUT and (cut_off or result.how == Ending.RETURNED)

@@ -21,6 +21,7 @@ from hetero.placement.capacity.withheld import Place
 from hetero.record.events import RetriesRefunded
 from hetero.record.statuses import Status, StopReason
 from hetero.text import some_of
+from hetero.worker.messages import Ending
 
 _LEAST_FAILURES = 3
 # A run of failures counts if the other places' rate gives it less than this chance.
@@ -235,7 +236,7 @@ class FaultAttribution:
         attempt = ended.attempt
         result = ended.result
         self._doubts.pop(trial, None)
-        if result.how == "returned":
+        if result.how == Ending.RETURNED:
             self._evidence.returned(attempt.placement.places)
             self._credit_progress(trial, attempt.placement, math.inf)
         if not ended.is_own_failure or ran_out_of_gpu_memory(result):

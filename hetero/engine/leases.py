@@ -19,6 +19,7 @@ from hetero.record.events import Allocated
 from hetero.record.recorder import Recorder
 from hetero.record.statuses import Status, StopReason
 from hetero.record.trial import Objective
+from hetero.worker.messages import Ending
 
 _IDLE_SECONDS = 10
 # While a search holds its next trials back, as at the end of a round.
@@ -100,7 +101,7 @@ class Leases:
         now = self._recorder.clock()
         if ended.result.job_ends:
             self._cordons.close(ended.slot.node, Closure.ENDING)
-        if ended.attempt.verdict or ended.result.how != "lost":
+        if ended.attempt.verdict or ended.result.how != Ending.LOST:
             return None
         if not any(self._cordons.why_closed(node) for node in nodes):
             return None

@@ -45,7 +45,7 @@ from hetero.record.events import Event, Halting, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.statuses import Outcome, Status, StopReason
 from hetero.search.interface import Clone, NewTrial, Order, Pause, Prune, QueueState, Resume, Search
-from hetero.worker.messages import EXIT_SECONDS, Result
+from hetero.worker.messages import EXIT_SECONDS, Ending, Result
 
 _Action = Callable[[], None]
 
@@ -79,7 +79,9 @@ class Loop:
             options,
         )
         self._attempts = Attempts(backend, ledger, self.trials, options)
-        self._cordons = Cordons(ledger, recorder, self.placing.requests, options.busy_cards)
+        self._cordons = Cordons(
+            ledger, recorder, self.placing.requests, options.settings.cluster.busy_cards
+        )
         self._load = LoadRecorder(ledger, recorder)
         requeue = partial(self._enqueue, first=True)
         self._faults = FaultAttribution(
@@ -96,7 +98,7 @@ class Loop:
             self._queue,
             self.trials,
             recorder,
-            options.objective,
+            options.settings.objective,
         )
         self._exits = ExitRules(
             self.trials,
@@ -297,7 +299,7 @@ class Loop:
             self._give_up_at = now + GRACE_SECONDS
             self._attempts.kill_all()
         if now >= self._give_up_at:
-            lost = Result("lost", detail="its node didn't answer in time")
+            lost = Result(Ending.LOST, detail="its node didn't answer in time")
             self._then(*(partial(self._on_exit, trial, lost) for trial in self._attempts.trials()))
 
     def _seconds_to_spare(self) -> float:
@@ -396,7 +398,7 @@ class Loop:
             self._attempts.stop(trial, verdict, seconds)
         else:
             self._queue.remove(trial)
-            self._end(trial, ended_by(verdict, trial.state, self._options.objective))
+            self._end(trial, ended_by(verdict, trial.state, self._options.settings.objective))
 
     def _clone(self, trial: Trial, clone: Clone) -> None:
         if not self.trials.clone(clone):

@@ -8,7 +8,7 @@ from hetero.engine.options import LoopOptions
 from hetero.record.statuses import Status, StopReason
 from hetero.record.trial import Objective, TrialState, Values
 from hetero.search.interface import TrialSchedule
-from hetero.worker.messages import Result
+from hetero.worker.messages import Ending, Result
 
 # A trial that takes its node down would otherwise take down every node in turn.
 MAX_LOSSES = 5
@@ -66,42 +66,44 @@ def conclude(
     `verdict` is what the sweep had decided for the attempt, if anything, before it ended.
     """
     if isinstance(verdict, End):
-        beat_the_timeout = verdict.status == Status.TIMED_OUT and result.how == "returned"
+        beat_the_timeout = verdict.status == Status.TIMED_OUT and result.how == Ending.RETURNED
         if not beat_the_timeout:
-            return ended_by(verdict, trial, options.objective)
+            return ended_by(verdict, trial, options.settings.objective)
     is_cloned = verdict == Requeue(StopReason.CLONED)
-    score = trial.score(options.objective)
+    score = trial.score(options.settings.objective)
     if result.disk_full:
         return Requeue(StopReason.DISK_FULL, result.detail)
     if result.gave_up and not is_cloned:
         return End(Status.PRUNED, score)
-    if result.how == "damaged" and not is_cloned:
+    if result.how == Ending.DAMAGED and not is_cloned:
         return Requeue(StopReason.DAMAGED, result.detail)
     # A task that reached its end while it was being stopped has nothing left to resume, and an
     # error in its `save` would come again.
-    stands = result.how == "returned" or result.in_save
+    stands = result.how == Ending.RETURNED or result.in_save
     if isinstance(verdict, Requeue) and (is_cloned or not stands):
-        failed = result.how in ("lost", "raised")
+        failed = result.how in (Ending.LOST, Ending.RAISED)
         return replace(verdict, error=result.detail) if failed else verdict
-    if result.how == "stopped" and not result.detail:
+    if result.how == Ending.STOPPED and not result.detail:
         if trial.steps != schedule.max_t:
-            result = Result("lost", detail="it was stopped, and the sweep didn't hear why")
+            result = Result(Ending.LOST, detail="it was stopped, and the sweep didn't hear why")
         elif schedule.status_at_max_t != Status.COMPLETED:
             return End(Status(schedule.status_at_max_t), score)
-    if result.how == "lost":
+    if result.how == Ending.LOST:
         if trial.losses < MAX_LOSSES:
             return Requeue(StopReason.LOST, result.detail)
         return End(Status.FAILED, score, f"{result.detail}, {trial.losses + 1} times")
-    if result.how in ("raised", "crashed") or (result.how == "stopped" and result.detail):
-        error = "the process was sent SIGTERM" if result.how == "stopped" else result.detail
-        if trial.retries < options.retries:
+    if result.how in (Ending.RAISED, Ending.CRASHED) or (
+        result.how == Ending.STOPPED and result.detail
+    ):
+        error = "the process was sent SIGTERM" if result.how == Ending.STOPPED else result.detail
+        if trial.retries < options.settings.retries:
             return Requeue(StopReason.RETRY, error)
         return End(Status.FAILED, score, error)
-    return finished(trial, result, options.objective)
+    return finished(trial, result, options.settings.objective)
 
 
 def ran_out_of_gpu_memory(result: Result) -> bool:
-    return result.how == "raised" and bool(_OUT_OF_MEMORY.search(result.detail or ""))
+    return result.how == Ending.RAISED and bool(_OUT_OF_MEMORY.search(result.detail or ""))
 
 
 def finished(trial: TrialState, result: Result, objective: Objective) -> End:
@@ -109,7 +111,7 @@ def finished(trial: TrialState, result: Result, objective: Objective) -> End:
     values = trial.score(objective) if objective.metrics else result.values
     if values is None and objective.metrics:
         return End(Status.FAILED, error=_never_reported(trial, objective.metrics))
-    if values is None and result.how == "stopped":
+    if values is None and result.how == Ending.STOPPED:
         return End(Status.COMPLETED, error="it was ended at max_t, before it returned a value")
     if values is None:
         return End(

@@ -33,8 +33,8 @@ class Placing:
         schedule = searches[0].schedule(None)
         self.policy = options.policy(
             ledger,
-            move=options.move,
-            n_jobs=options.n_jobs,
+            move=options.settings.move,
+            n_jobs=options.settings.n_jobs,
             max_t=schedule.max_t,
             rungs=schedule.rungs,
             predicted_loss=self._predicted_loss,

@@ -357,7 +357,7 @@ class Queue:
                 wanted.append((Waiting(trial.number, trial.request), alike))
         if self._options.requests:
             wanted.append((Waiting(-1, self._options.requests[0]), self._undrawn()))
-        reports = bool(self._options.objective.metrics)
+        reports = bool(self._options.settings.objective.metrics)
         workers, holds = self._policy.demand(wanted, now=self._recorder.clock(), may_report=reports)
         self._backend.ask_for_nodes(workers)
         self._has_asked = bool(workers)

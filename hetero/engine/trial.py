@@ -11,7 +11,7 @@ from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.record.statuses import StopReason
 from hetero.record.trial import TrialState
 from hetero.search.interface import Search
-from hetero.worker.messages import Result
+from hetero.worker.messages import Ending, Result
 
 
 class Phase(enum.Enum):
@@ -112,7 +112,7 @@ class AttemptExit:
         """The task has failed, and neither the sweep nor the disk has had a part in that."""
         result = self.result
         has_excuse = self.attempt.verdict or result.gave_up or result.disk_full
-        return result.how in ("raised", "crashed") and not has_excuse
+        return result.how in (Ending.RAISED, Ending.CRASHED) and not has_excuse
 
     @property
     def slot(self) -> Slot:

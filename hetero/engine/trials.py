@@ -37,7 +37,6 @@ from hetero.record.events import (
     Warned,
 )
 from hetero.record.job_folders import JobFolders
-from hetero.record.manifest import allow_cancelled
 from hetero.record.receipts import read_result_file, remove_receipt
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
@@ -56,7 +55,7 @@ from hetero.search.interface import (
     Search,
 )
 from hetero.worker.context import Context
-from hetero.worker.messages import Closing, Limit, Peak, Remark, Report, ReportRules, Result
+from hetero.worker.messages import Closing, Ending, Limit, Peak, Remark, Report, ReportRules, Result
 
 # If this many first points all fail, and one of each search, the fault is not in their values.
 FIRST_FAILURES = 5
@@ -138,12 +137,13 @@ class Trials:
         self.searches = searches
         self._recorder = recorder
         self._options = options
+        self._objective = options.settings.objective
         self.turns = RoundRobin(searches)
         # All trials, also the ended ones.
         self.recorded = recorder.state.trials
         self.live: dict[int, Trial] = {}
         self.checkpoints = CheckpointStore(
-            recorder.folder, recorder.state, options.keep_checkpoints
+            recorder.folder, recorder.state, options.settings.keep_checkpoints
         )
         self.files = self.checkpoints  # UNTIL-LEAD
         self._folders = JobFolders(recorder.folder)
@@ -194,7 +194,6 @@ class Trials:
             self.record(Judged(trial=number, verdict=verdict, step=step, reason=decision.reason))
 
     def record_cancel(self, trial: Trial, by: str) -> None:
-        allow_cancelled(self._recorder.folder)
         self.record(Cancelling(trial=trial.number, by=by))
 
     def replay(self, events: Iterable[Event]) -> None:
@@ -238,7 +237,7 @@ class Trials:
                 self.end_by(trial, End(Status.DIVERGED))
             self._end_pruned()
             if trial.phase is not Phase.ENDED and result:
-                self.end(trial, finished(trial.state, result, self._options.objective))
+                self.end(trial, finished(trial.state, result, self._objective))
         self._end_pruned()
         self._fail_those_without_value()
 
@@ -320,12 +319,12 @@ class Trials:
         The attempt goes on from the last checkpoint.
         """
         state = trial.state
-        options = self._options
+        settings = self._options.settings
         folder = self._job_folder(state)
         context = Context(
             state.number, state.seed, folder, attempt=state.attempts, run_id=state.run_id
         )
-        if not options.listening:
+        if not self._options.listening:
             return context, ReportRules(measures_memory=trial.request.auto_memory)
         remove_receipt(folder, state.number)
         self.checkpoints.reclaim(state)
@@ -333,17 +332,17 @@ class Trials:
         schedule = trial.search.schedule(state)
         step = max(saved, default=0)
         scores = [score for score in state.scores if score[0] <= step]
-        scores.sort(key=lambda score: options.objective.loss(score[1]))
+        scores.sort(key=lambda score: self._objective.loss(score[1]))
         best = next(((at, values[0]) for at, values in scores if at in saved), None)
         checkpoint = self.checkpoints.of(state).path(step) if step else None
         return replace(context, checkpoint=checkpoint, step=step), ReportRules(
             listening=True,
-            metrics=options.objective.metrics,
-            maximize=options.objective.directions[0] == "maximize",
+            metrics=self._objective.metrics,
+            maximize=self._objective.directions[0] == "maximize",
             max_t=schedule.max_t,
             rungs=schedule.rungs,
-            checkpoint_every=options.checkpoint_every,
-            keep_best=options.keep_checkpoints > 0,
+            checkpoint_every=settings.checkpoint_every,
+            keep_best=settings.keep_checkpoints > 0,
             best=best,
             best_value=scores[0][1][0] if scores else None,
             keep=schedule.keep,
@@ -416,7 +415,7 @@ class Trials:
     def end(self, trial: Trial, end: End, waited: float = 0) -> None:
         """Journals the trial's end, and drops the checkpoints that are no longer among the best."""
         state = trial.state
-        objective = self._options.objective
+        objective = self._objective
         status = end.status
         error = end.error
         remark = None
@@ -448,7 +447,7 @@ class Trials:
 
     def end_by(self, trial: Trial, verdict: End) -> None:
         """Ends a trial that has no attempt, with the value that it has so far."""
-        self.end(trial, ended_by(verdict, trial.state, self._options.objective))
+        self.end(trial, ended_by(verdict, trial.state, self._objective))
 
     def recover_return(self, trial: Trial) -> Result | None:
         """If the task returned although the sweep never heard of it, takes in what it left."""
@@ -461,7 +460,7 @@ class Trials:
                 self.report(trial, Report(**report))
         if result_file.closing:
             self.record(Closed(trial=trial.number, metrics=result_file.closing))
-        return Result("returned", tuple(result_file.values or ()) or None, result_file.detail)
+        return Result(Ending.RETURNED, tuple(result_file.values or ()) or None, result_file.detail)
 
     def _job_folder(self, trial: TrialState) -> Path:
         return self._recorder.folder / trial.folder

@@ -136,7 +136,7 @@ class TunerRun:
         elif isinstance(message, Fact):
             verdict = self.trials.record_message(trial, message)
             if verdict:
-                self._end(trial, ended_by(verdict, trial.state, self._options.objective))
+                self._end(trial, ended_by(verdict, trial.state, self._options.settings.objective))
         elif isinstance(message, Result):
             self._options.on_result(trial.number, message)
             schedule = self._search.schedule(trial.state)
@@ -153,7 +153,7 @@ class TunerRun:
             if trial.state.running_since is not None:
                 self.trials.record_stop(trial, Requeue(StopReason(self._shutdown.reason)))
         else:
-            self._end(trial, ended_by(pruned(error), trial.state, self._options.objective))
+            self._end(trial, ended_by(pruned(error), trial.state, self._options.settings.objective))
 
     def check_halt(self) -> bool:
         """Journals a halt when it is first seen, and says whether Tune is to stop."""
@@ -174,7 +174,7 @@ class TunerRun:
         judged = trial.state.repeat_of is None
         rules = replace(rules, rungs=self._scheduling.rungs if judged else ())
         group = self._groups[job.request]
-        objective = self._options.objective
+        objective = self._options.settings.objective
         return TrialSpec(job, context, rules, group, self._handles, objective, judged)
 
     def _most_at_once(self) -> int:

@@ -54,7 +54,7 @@ class Lab:
         ]
         nodes = [machine(f"m{index}", "A", count) for index, count in enumerate(cards)]
         self.world = World(nodes, task, Faults(other_card=1))
-        options = replace(LoopOptions.of_sweep(settings, (request,)), rethink_seconds=2)
+        options = replace(LoopOptions((request,), settings), rethink_seconds=2)
         jobs = SimulatedJobs(folder, lambda trial: request)
         self.launch = SimulatedLaunch(
             self.world, groups or default_groups(nodes), searches, jobs, options

@@ -42,7 +42,7 @@ class Sweep:
         ]
         folder.mkdir(exist_ok=True)
         self.world = World([machine(f"m{i}", "A", n) for i, n in enumerate(cards)], task, faults)
-        options = LoopOptions.of_sweep(settings, (Request(),))
+        options = LoopOptions((Request(),), settings)
         jobs = SimulatedJobs(folder, lambda trial: Request())
         self.launch = SimulatedLaunch(self.world, [Group("A", gpu=1)], searches, jobs, options)
         self.backend, self.events = self.launch.backend, []

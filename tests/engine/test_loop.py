@@ -1,11 +1,13 @@
 """What the loop decides, in simulated time."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
-from hetero.engine.backend import NodeDown
+from hetero.engine.backend import Messages, NodeDown
+from hetero.worker.messages import Report
 from simulation.world import EPOCH, Faults
 from tests.engine.rig import Descent, Sweep
 
@@ -174,3 +176,30 @@ def test_a_trial_that_is_interrupted_before_its_first_report_saves_there(tmp_pat
     assert [(event.why, event.step) for event in sweep.run().found("stopped")] == [
         ("interrupted", 1)
     ]
+
+
+def test_the_loop_never_waits_with_a_decision_left_to_obey(tmp_path):
+    keys = {"sampler": "grid", "x": "range(9)", "scheduler": {"name": "hyperband", "max_t": 9}}
+    sweep = Sweep(tmp_path, Descent(9), 9, **keys)
+    pending = []
+    sweep.backend.before_poll = lambda: pending.extend(sweep.launch.loop.trials.decisions)
+    assert "pruned" in sweep.run().statuses and not pending
+
+
+def test_a_prune_is_obeyed_before_the_next_report_of_the_same_batch(tmp_path):
+    keys = {"sampler": "grid", "x": "range(3)", "scheduler": {"name": "asha", "max_t": 9}}
+    sweep = Sweep(tmp_path, Descent(9), 3, cards=(1,), **keys)
+    poll = sweep.backend.poll
+
+    def with_one_more_report(seconds):
+        events = poll(seconds)
+        for at, event in enumerate(events):
+            if isinstance(event, Messages) and event.trial == 2:
+                reports = [each for each in event.messages if isinstance(each, Report)]
+                more = [replace(report, step=report.step + 1) for report in reports]
+                events[at] = Messages(2, [*event.messages, *more])
+        return events
+
+    sweep.backend.poll = with_one_more_report
+    last = sweep.run().trials[2]
+    assert (last.status, last.steps) == ("pruned", 1)

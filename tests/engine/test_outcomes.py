@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from hetero.config.settings import Settings
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import (
     MAX_LOSSES,
@@ -13,9 +14,9 @@ from hetero.engine.outcomes import (
 from hetero.record.statuses import Status, StopReason
 from hetero.record.trial import TrialState
 from hetero.search.interface import TrialSchedule
-from hetero.worker.messages import Result
+from hetero.worker.messages import Ending, Result
 
-RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail="gone")
+RAISED, LOST = Result(Ending.RAISED, detail="ValueError: no"), Result(Ending.LOST, detail="gone")
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,7 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
         (LOST, None, {"losses": MAX_LOSSES}, End(Status.FAILED, error="gone, 6 times")),
         (LOST, Requeue(StopReason.MOVED), {}, Requeue(StopReason.MOVED, "gone")),
         (
-            Result("stopped"),
+            Result(Ending.STOPPED),
             None,
             {},
             Requeue(StopReason.LOST, "it was stopped, and the sweep didn't hear why"),
@@ -40,17 +41,22 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
             {},
             Requeue(StopReason.RETRY, "ValueError: no"),
         ),
-        (Result("damaged", detail="cut"), None, {"retries": 1}, Requeue(StopReason.DAMAGED, "cut")),
-        (Result("returned", (0.0,)), End(Status.TIMED_OUT), {}, End(Status.COMPLETED, (0.0,))),
         (
-            Result("returned", (0.0,)),
+            Result(Ending.DAMAGED, detail="cut"),
+            None,
+            {"retries": 1},
+            Requeue(StopReason.DAMAGED, "cut"),
+        ),
+        (Result(Ending.RETURNED, (0.0,)), End(Status.TIMED_OUT), {}, End(Status.COMPLETED, (0.0,))),
+        (
+            Result(Ending.RETURNED, (0.0,)),
             Requeue(StopReason.INTERRUPTED),
             {},
             End(Status.COMPLETED, (0.0,)),
         ),
-        (Result("returned", (1e999,)), None, {}, End(Status.DIVERGED, (1e999,))),
+        (Result(Ending.RETURNED, (1e999,)), None, {}, End(Status.DIVERGED, (1e999,))),
         (
-            Result("raised", detail="full", disk_full=True),
+            Result(Ending.RAISED, detail="full", disk_full=True),
             None,
             {},
             Requeue(StopReason.DISK_FULL, "full"),
@@ -59,7 +65,10 @@ RAISED, LOST = Result("raised", detail="ValueError: no"), Result("lost", detail=
 )
 def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expected):
     trial = TrialState(0, {}, {}, [], "0", 0, **history)
-    assert conclude(trial, result, verdict, LoopOptions((), retries=1), TrialSchedule()) == expected
+    assert (
+        conclude(trial, result, verdict, LoopOptions((), Settings(retries=1)), TrialSchedule())
+        == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +80,7 @@ def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expe
     ],
 )
 def test_only_the_cards_memory_is_a_reason_for_a_larger_share(detail, expected):
-    assert ran_out_of_gpu_memory(Result("raised", detail=detail)) == expected
+    assert ran_out_of_gpu_memory(Result(Ending.RAISED, detail=detail)) == expected
 
 
 @pytest.mark.parametrize(
@@ -87,4 +96,4 @@ def test_only_the_cards_memory_is_a_reason_for_a_larger_share(detail, expected):
     ],
 )
 def test_the_libraries_words_for_a_full_card_are_known(error, is_memory):
-    assert ran_out_of_gpu_memory(Result("raised", detail=error)) == is_memory
+    assert ran_out_of_gpu_memory(Result(Ending.RAISED, detail=error)) == is_memory

@@ -32,7 +32,7 @@ def run(folder, models="a,b", cards=3, change="", budget=None, **keys):
         [Group("A", gpu=1)],
         [TuneSearch.of(settings, search) for search in planned.searches],
         SimulatedJobs(folder, lambda trial: Request()),
-        LoopOptions.of_sweep(settings, (Request(),)),
+        LoopOptions((Request(),), settings),
         time_budget=budget,
     )
     events = []
