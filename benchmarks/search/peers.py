@@ -9,8 +9,15 @@ from benchmarks.search.tables import Table
 from hetero.record.events import Ended, Event, Reported
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice
-from hetero.search.fixed import FixedSearch
-from hetero.search.interface import Decision, NewTrial, Prune, QueueState, Search, TrialSchedule
+from hetero.search.interface import (
+    Decision,
+    FixedSearch,
+    NewTrial,
+    Prune,
+    QueueState,
+    Search,
+    TrialSchedule,
+)
 
 
 class _Peer(FixedSearch):

@@ -10,17 +10,15 @@ from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare, enlarged
 from hetero.placement.capacity.nodes import Lease
 from hetero.placement.decisions import Hold, Longer, Move, Start, Waiting
-from hetero.placement.estimates.forecasts import Forecasts
-from hetero.placement.estimates.makespan import estimate_makespan
+from hetero.placement.estimates.forecasts import Forecasts, estimate_makespan
 from hetero.placement.estimates.progress import Running, Tracker
-from hetero.placement.estimates.shapes import shape_of
+from hetero.placement.estimates.speeds import shape_of
 from hetero.placement.packing import Packing
 from hetero.placement.rules.demand import demand
 from hetero.placement.rules.fairness import Blocked
 from hetero.placement.rules.moves import next_moves
-from hetero.placement.rules.order import longest, order_matters
-from hetero.placement.rules.outlook import SchedulingSnapshot
-from hetero.placement.rules.starts import next_start
+from hetero.placement.rules.snapshot import SchedulingSnapshot
+from hetero.placement.rules.starts import longest, next_start, order_matters
 from hetero.placement.rules.swaps import Swaps
 from hetero.placement.rules.time_limits import TimeLimits
 from hetero.record.events import (

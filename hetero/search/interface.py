@@ -1,7 +1,8 @@
 """What the loop asks of a search, and what a search may answer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from hetero.record.events import Event, Refitted, Warned
@@ -151,3 +152,36 @@ class Search(Protocol):
 
     def predicted_loss(self, trial: int) -> float | None:
         """How good it expects the trial to end: lower is better. None if it has no opinion."""
+
+
+class FixedSearch:
+    needs_values = False
+
+    def __init__(self, trials: Iterable[NewTrial], watch: TrialSchedule | None = None) -> None:
+        self.trials = deque(trials)
+        self._watch = watch or TrialSchedule()
+
+    @property
+    def left(self) -> int:
+        return len(self.trials)
+
+    @property
+    def all_drawn(self) -> bool:
+        return not self.trials
+
+    def begin(self, seconds_left: Callable[[], float]) -> None:
+        pass
+
+    def predicted_loss(self, trial: int) -> None:
+        return None
+
+    def on_event(self, event: Event, state: SweepState) -> list[Decision]:
+        return []
+
+    def suggest(self, number: int, room: QueueState) -> NewTrial | None:
+        if not self.trials:
+            return None
+        return replace(self.trials.popleft(), has_sequel=bool(self.trials))
+
+    def schedule(self, trial: TrialState | None) -> TrialSchedule:
+        return self._watch

@@ -11,8 +11,7 @@ from hetero.record.events import Created, Ended, Event, Reopened, Reported, Star
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.search.interface import Decision, NewTrial, QueueState, Resume, TrialSchedule
-from hetero.search.repeats import Draws
-from hetero.search.samplers import Sampler
+from hetero.search.samplers import Draws, Sampler
 from hetero.search.schedulers import Scheduling, build_scheduling
 from hetero.search.tune_adapter import TuneAdapter, choice_of
 

@@ -12,8 +12,7 @@ from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy, Waiting
 from hetero.record.events import Held, to_fields
 from hetero.record.trial import Choice
-from hetero.search.fixed import FixedSearch
-from hetero.search.interface import NewTrial, Prune
+from hetero.search.interface import FixedSearch, NewTrial, Prune
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import EPOCH, Task, World
 

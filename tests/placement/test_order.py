@@ -1,8 +1,7 @@
 """Which of the last trials starts first."""
 
-from hetero.placement.rules.order import MOST_TO_CHOOSE_FROM
-from hetero.search.fixed import FixedSearch
-from hetero.search.interface import TrialSchedule
+from hetero.placement.rules.starts import MOST_TO_CHOOSE_FROM
+from hetero.search.interface import FixedSearch, TrialSchedule
 from tests.placement.rig import FAST, Job, Rig, node
 
 

@@ -8,8 +8,7 @@ from hetero.config.sweeper import read_settings
 from hetero.errors import UsageError
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.search.repeats import Draws
-from hetero.search.samplers import Sampler
+from hetero.search.samplers import Draws, Sampler
 
 
 class Sweep:

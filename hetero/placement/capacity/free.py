@@ -1,14 +1,39 @@
 """What is free on one node, in the units in which Ray counts."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import NamedTuple
 
-from hetero.config.schema import Group
+from hetero.config.schema import Group, Request
 from hetero.placement.capacity.nodes import Node
-from hetero.placement.capacity.withheld import Cordon
 
 WHOLE = 10_000  # Ray counts resources in ten-thousandths, and so does the ledger
+
+_LEAST_SHARE = 0.001
+
+
+class Place(NamedTuple):
+    node: str
+    # None for the whole node.
+    card: str | None = None
+
+
+@dataclass(frozen=True)
+class Cordon:
+    """Of one node. None among the cards stands for all of the node."""
+
+    # For the rest of the launch.
+    left_out: frozenset[str | None] = frozenset()
+    # For now.
+    closed: frozenset[str | None] = frozenset()
+    # By card: the part of its memory that processes outside hetero hold, in the ledger's units.
+    outside: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def barred(self) -> frozenset[str | None]:
+        return self.left_out | self.closed
 
 
 def units(amount: float) -> int:
@@ -115,3 +140,35 @@ def resources_per_worker(group: Group) -> dict[str, float]:
         for name, amount in amounts.items()
         if amount
     }
+
+
+def sized_for(
+    request: Request, group: Group, sizes: Sequence[int], splits_cores: bool, most_sharing: int
+) -> list[Group]:
+    """The group once for each of its card `sizes` that is large enough."""
+    if not group.gpu:
+        return [group]
+    if not sizes and request.auto_memory:
+        return [replace(group, gpu=max(group.gpu, 1))]
+    if not (request.gpu_memory or request.auto_memory):
+        return [replace(group, gpu=max(group.gpu, request.least_share))]
+    sized = []
+    for size in (size for size in sizes if size >= (request.gpu_memory or 0)):
+        need = min(1, max(request.gpu_memory or 0, request.likely_memory or 0) / size)
+        need = need and max(need, _LEAST_SHARE)
+        share = max(need, request.least_share)
+        if request.auto_memory:
+            share = 1 / min(most_sharing, _times(share)) if need else 1
+        cpu = group.cpu
+        if splits_cores:
+            part = cpu / _times(share)
+            cpu = math.floor(part) if part >= 1 else part
+        gpu = group.gpu if group.gpu > 1 else share
+        # A guess must not keep a trial from a card for ever.
+        known = need if request.gpu_memory or need <= 1 / 2 else 0
+        sized.append(replace(group, gpu=gpu, cpu=cpu, card_memory=size, memory_share=known))
+    return sized
+
+
+def _times(share: float) -> int:
+    return math.floor(1 / share + 1e-9)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.progress import Progress, Running, Tracker
-from hetero.placement.estimates.shapes import Shape
+from hetero.placement.estimates.speeds import Shape
 
 
 class Horizon(NamedTuple):

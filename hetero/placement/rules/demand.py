@@ -7,9 +7,9 @@ from hetero.config.schema import Group, Request
 from hetero.placement.capacity.groups import may_grow
 from hetero.placement.decisions import Hold, Waiting
 from hetero.placement.estimates.forecasts import Forecast
-from hetero.placement.estimates.shapes import Shape
-from hetero.placement.rules.move_cost import pays, worth_a_try
-from hetero.placement.rules.outlook import SchedulingSnapshot
+from hetero.placement.estimates.speeds import Shape
+from hetero.placement.rules.snapshot import SchedulingSnapshot
+from hetero.placement.rules.targets import pays, worth_a_try
 
 # From a job's submission to its node's first trial, at the least.
 _JOB_START_SECONDS = 10

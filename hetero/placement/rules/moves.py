@@ -10,13 +10,21 @@ from hetero.config.schema import Group, Request
 from hetero.placement.decisions import Move
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.progress import Progress, Running
-from hetero.placement.estimates.shapes import Shape, shape_of
-from hetero.placement.estimates.speeds import Ratio, Timings
-from hetero.placement.rules.move_cost import pays, pays_to_return, worth_a_try
-from hetero.placement.rules.outlook import SchedulingSnapshot
+from hetero.placement.estimates.speeds import Ratio, Shape, Timings, shape_of
 from hetero.placement.rules.shrinking import hand_over, make_way, undo_growth
-from hetero.placement.rules.sizes import Size, cores_grown, has_grown, sizes_of
-from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape
+from hetero.placement.rules.snapshot import SchedulingSnapshot
+from hetero.placement.rules.targets import (
+    Size,
+    Targets,
+    cores_grown,
+    describe_seconds,
+    describe_shape,
+    has_grown,
+    pays,
+    pays_to_return,
+    sizes_of,
+    worth_a_try,
+)
 from hetero.text import count
 
 # A trial's turn to grow comes as if it had already done so, and ended this much sooner. So a

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.estimates.forecasts import Forecast
 from hetero.placement.estimates.progress import Progress
-from hetero.placement.estimates.shapes import Shape
-from hetero.placement.rules.outlook import SchedulingSnapshot
-from hetero.placement.rules.sizes import smaller_sizes
-from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape
+from hetero.placement.estimates.speeds import Shape
+from hetero.placement.rules.snapshot import SchedulingSnapshot
+from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape, smaller_sizes
 
 # Growth that leaves this much of a step's time is no help. It is undone if the restart is cheap:
 # at most that part of the time left.

@@ -1,17 +1,16 @@
 """Which waiting trial starts next, and where."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hetero.config.schema import Group, Request
-from hetero.placement.capacity.ledger import Placement
-from hetero.placement.decisions import Hold, Start, Waiting
-from hetero.placement.estimates.progress import Progress
-from hetero.placement.estimates.shapes import Shape
+from hetero.placement.capacity.ledger import Placement, units
+from hetero.placement.decisions import Hold, Longer, Start, Waiting
+from hetero.placement.estimates.progress import Progress, Tracker
+from hetero.placement.estimates.speeds import Shape
 from hetero.placement.rules.fairness import find_room
-from hetero.placement.rules.outlook import SchedulingSnapshot
-from hetero.placement.rules.spreading import spread
+from hetero.placement.rules.snapshot import SchedulingSnapshot
 from hetero.text import count
 
 # Waiting must beat starting by this much, since the times behind it are estimates.
@@ -19,6 +18,15 @@ _WAIT_MARGIN = 0.9
 _LEAST_GAIN_SECONDS = 1.0
 # With so many trials to come for each that runs, one can be spent on a group not yet measured.
 _ROUNDS_TO_TRY = 8
+
+# The choice matters once so many trials are left to start for each place that is in use.
+_LAST_ROUNDS = 5
+# Each draw takes the loop's time, and so does each trial that a start chooses from.
+MOST_TO_CHOOSE_FROM = 32
+# A trial goes before an older one only if it is expected to take so many times as long, and the
+# difference is more than the noise of starting.
+_LEAST_RATIO = 1.25
+_LEAST_REORDER_SECONDS = 1.0
 
 
 def next_start(outlook: SchedulingSnapshot, reasons: dict[int, str]) -> Start | list[Hold]:
@@ -209,3 +217,67 @@ def _reason(
             f"; its gpu_memory fits {count(int(1 / group.gpu + 1e-9), 'time')} on a card there"
         )
     return reason
+
+
+def spread(
+    outlook: SchedulingSnapshot, request: Request, placement: Placement, avoid: Collection[str]
+) -> Placement:
+    """The largest share that leaves one like it for every worker to come.
+
+    Ray puts a share on the fullest card that it fits, so asking for more is the only way to steer.
+    """
+    ledger = outlook.ledger
+    group = placement.group
+    if not 0 < group.gpu < 1:
+        return placement
+    trials = min(outlook.to_start + len(outlook.tracker.paused), max(1, outlook.jobs_left))
+    workers = trials * max(request.workers, *(other.request.workers for other in outlook.waiting))
+    rooms = {node: room for node, room in ledger.rooms(group, request).items() if node not in avoid}
+    if workers >= sum(rooms.values()):
+        return placement
+    cards = {node: ledger.free(node).open_cards() for node in rooms}
+    if sum(left >= units(group.gpu) for free in cards.values() for left in free) < 2:
+        return placement
+    # Trials that need more than this one must find room in what it leaves.
+    requests = {other.request for other in outlook.waiting}
+    if outlook.more:
+        requests |= {running.request for running in outlook.running.values()}
+    shares = [g.gpu for r in requests for g in ledger.groups_for(r) if g.name == group.name]
+    largest = max(shares, default=group.gpu)
+    for parts in range(1, math.floor(1 / largest + 1e-9) + 1):
+        share = units(1 / parts)
+        if share <= units(group.gpu):
+            break
+        fit = sum(min(rooms[n], sum(left // share for left in free)) for n, free in cards.items())
+        if fit >= workers:
+            wider = ledger.plan(replace(group, gpu=1 / parts), request, avoid=avoid)
+            if wider and len(wider.nodes) <= len(placement.nodes):
+                return wider
+    return placement
+
+
+def order_matters(tracker: Tracker, to_start: int, places: int) -> bool:
+    """Near the end of a sweep whose swept values are measured to tell a trial's time."""
+    if places < 2 or to_start > _LAST_ROUNDS * places:
+        return False
+    return tracker.speeds.cost_range >= _LEAST_RATIO
+
+
+def longest(tracker: Tracker, trials: Sequence[int], shape: Shape) -> Longer | None:
+    """The trial that should go before the first of these. None of them has run yet."""
+    speeds = tracker.speeds
+    first = tracker.of(trials[0])
+    steps = tracker.steps_left(first)
+    step = speeds.seconds(first, shape)
+    if not steps or not step:
+        return None
+    ratios = {n: speeds.cost_ratio(tracker.of(n).kind, first.kind) for n in trials[1:]}
+    sure = [n for n, ratio in ratios.items() if ratio.mean > ratio.deviation]
+    if not sure:
+        return None
+    trial = max(sure, key=lambda n: ratios[n].mean)
+    times = math.exp(min(ratios[trial].mean, 50))
+    if times < _LEAST_RATIO or (times - 1) * steps * step < _LEAST_REORDER_SECONDS:
+        return None
+    why = f"it goes before trial {trials[0]}, since it should take {times:.1f} times as long"
+    return Longer(trial, why)

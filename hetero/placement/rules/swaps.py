@@ -13,18 +13,18 @@ from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger, Placement, ReservedRoom
 from hetero.placement.decisions import Move, Start
 from hetero.placement.estimates.progress import Running
-from hetero.placement.estimates.shapes import shape_of
-from hetero.placement.rules.climbers import (
+from hetero.placement.estimates.speeds import shape_of
+from hetero.placement.rules.snapshot import SchedulingSnapshot
+from hetero.placement.rules.swap_planning import (
+    Partners,
     PromotedTrial,
+    Swap,
     faster_sizes,
     has_claim,
     running_climbers,
     steps_at_stake,
 )
-from hetero.placement.rules.move_cost import repays
-from hetero.placement.rules.outlook import SchedulingSnapshot
-from hetero.placement.rules.partners import Partners, Swap
-from hetero.placement.rules.targets import Targets, describe_seconds
+from hetero.placement.rules.targets import Targets, describe_seconds, repays
 from hetero.text import count
 
 # A trial stops waiting for its partner after this many times what it expected, and some seconds.

@@ -8,7 +8,7 @@ from hetero.placement.capacity.groups import may_grow
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Lease
 from hetero.placement.estimates.progress import Progress, Running, Tracker
-from hetero.placement.estimates.shapes import Shape
+from hetero.placement.estimates.speeds import Shape
 from hetero.record.events import AttemptStopped, Ended, Event, Started
 
 # The end of a job is kept free for saving: so many seconds, or at most this part of it.

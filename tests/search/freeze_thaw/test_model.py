@@ -7,9 +7,8 @@ import pytest
 
 from hetero.config.space.grammar import read_space
 from hetero.search.freeze_thaw import process
-from hetero.search.freeze_thaw.curves import Curves
 from hetero.search.freeze_thaw.encoding import Encoding
-from hetero.search.freeze_thaw.model import MOST_SCORES, Model
+from hetero.search.freeze_thaw.model import MOST_SCORES, Curves, Model
 from simulation.launch import AtOnce
 
 

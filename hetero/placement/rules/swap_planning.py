@@ -1,4 +1,4 @@
-"""The fast side of a swap: finds the trial whose place a climber should get."""
+"""The slow side of a swap: the trials that have a faster group, and a claim to it."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -9,19 +9,25 @@ from typing import NamedTuple
 from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.estimates.forecasts import Forecast
-from hetero.placement.estimates.shapes import shape_of
-from hetero.placement.rules.climbers import (
-    PromotedTrial,
-    faster_sizes,
-    is_free_to_move,
-    ratio_if_faster,
-    seconds_to_checkpoint,
-    steps_at_stake,
-)
+from hetero.placement.estimates.progress import Progress, Running, Tracker
+from hetero.placement.estimates.speeds import Shape, Speeds, shape_of
 from hetero.placement.rules.fairness import find_room
-from hetero.placement.rules.outlook import SchedulingSnapshot
-from hetero.placement.rules.sizes import Size, swap_sizes
-from hetero.placement.rules.swap_cost import Side, end_if_sooner, pays_for_promise
+from hetero.placement.rules.snapshot import SchedulingSnapshot
+from hetero.placement.rules.targets import Size, repays, swap_sizes
+
+# A round looks at so many of the trials with the best claims.
+_MOST_LOOKED_AT = 64
+# Of the steps that a trial will probably be stopped before, this part still counts: it is the
+# trial that goes on against the odds that the sweep ends up waiting for.
+_CAUTION = 0.3
+# With many cards and few rounds of trials to come, cards are about to free all over. Moving
+# and growing into those ends the sweep sooner than swaps, after which no trial tries growth on the
+# slower cards.
+_MANY_CARDS = 16
+_FEW_ROUNDS = 2
+
+# A swap must bring the later of the two ends forward by this part, since both are estimates.
+_LEAST_PART = 0.08
 
 # A decision weighs so many trials of each faster group, and plans so many swaps.
 _MOST_PARTNERS = 4
@@ -30,6 +36,124 @@ _MOST_PLANS = 4
 # of the partner's checkpoints, and the seconds that it takes to decide and tell it.
 _NOTICE_CHECKPOINTS = 1.5
 _NOTICE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class PromotedTrial:
+    """It runs in `place`, or is about to start there."""
+
+    trial: int
+    place: Running
+    # Those after the checkpoint at which it would leave.
+    steps: float
+    seconds_per_step: float
+    # Seconds until that checkpoint. None if it holds no room, and so loses no restart.
+    leaves_in: float | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.steps * self.seconds_per_step
+
+
+def running_climbers(outlook: SchedulingSnapshot) -> Iterator[PromotedTrial]:
+    """The most promising first, or else those that would end last."""
+    tracker = outlook.tracker
+    for end, forecast in outlook.by_claim[:_MOST_LOOKED_AT]:
+        number = forecast.trial
+        trial = tracker.of(forecast.trial)
+        if has_claim(outlook, number, end) and is_free_to_move(outlook, number):
+            steps = steps_at_stake(tracker, trial) - tracker.steps_to_checkpoint(trial)
+            leaves_in = seconds_to_checkpoint(outlook, forecast)
+            place = outlook.running[number]
+            yield PromotedTrial(number, place, steps, forecast.seconds_per_step, leaves_in)
+
+
+def steps_at_stake(tracker: Tracker, trial: Progress) -> float:
+    """Its steps left, between the expected number and all of them. 0 if nothing tells."""
+    full = tracker.lengths.full(trial.step, trial.total)
+    if full is None:
+        return 0
+    expected = tracker.lengths.left(trial.step, full)
+    return expected + _CAUTION * max(0, full - trial.step - expected)
+
+
+def has_claim(outlook: SchedulingSnapshot, trial: int, seconds_left: float) -> bool:
+    """The search has evidence of it; or, with no opinion, it would end after the rest."""
+    predicted_loss = outlook.predicted_loss(trial)
+    if predicted_loss is not None:
+        return predicted_loss < math.inf
+    if outlook.cards >= _MANY_CARDS and outlook.to_start <= _FEW_ROUNDS * outlook.cards:
+        return False
+    return seconds_left > outlook.horizon.sweep
+
+
+def is_free_to_move(outlook: SchedulingSnapshot, number: int) -> bool:
+    trial = outlook.tracker.of(number)
+    return bool(trial.attempt) and outlook.can_move(trial) and number not in outlook.ledger.earmarks
+
+
+def faster_sizes(
+    outlook: SchedulingSnapshot, climber: PromotedTrial
+) -> Iterator[tuple[Size, float]]:
+    """Each with its step time over the present one."""
+    speeds = outlook.tracker.speeds
+    trial = outlook.tracker.of(climber.trial)
+    for size in swap_sizes(outlook.ledger, climber.place):
+        if ratio := ratio_if_faster(speeds, trial, size.shape, climber.place.shape):
+            yield size, ratio
+
+
+def ratio_if_faster(speeds: Speeds, trial: Progress, shape: Shape, now: Shape) -> float | None:
+    """Only for other hardware that is measured to be faster."""
+    if shape.group == now.group or not speeds.knows(shape):
+        return None
+    ratio = speeds.ratio(trial, shape, now)
+    if not ratio.surely_faster or speeds.shapes.alike(shape, shape._replace(group=now.group)):
+        return None
+    return math.exp(ratio.mean)
+
+
+def seconds_to_checkpoint(outlook: SchedulingSnapshot, forecast: Forecast) -> float:
+    """A report that is overdue is taken to be as far off as it is late."""
+    steps = outlook.tracker.steps_to_checkpoint(outlook.tracker.of(forecast.trial))
+    return abs(forecast.due - outlook.now) + (steps - 1) * forecast.seconds_per_step
+
+
+class Side(NamedTuple):
+    """One trial of a swap. Times count from the checkpoint at which the slow side leaves."""
+
+    # Until it ends, if it stays.
+    end: float
+    # Its step time in its new place, over that in its present one.
+    ratio: float
+    restart: float
+    # It has stopped for this swap already, so a smaller gain is enough to go through with it.
+    has_left: bool = False
+
+
+def pays_for_promise(slow: Side, fast: Side, wait: float) -> bool:
+    """The slow side gains clearly more than both restarts and its wait for the fast side."""
+    return repays(slow.end * (1 - slow.ratio), slow.restart + fast.restart + wait)
+
+
+def end_if_sooner(slow: Side, fast: Side, wait: float, queue_seconds: float) -> float | None:
+    """When the later of the two would end after a swap, if that is clearly sooner than without."""
+    before = _later_end(fast.end, slow.end, slow.ratio, queue_seconds)
+    promoted = wait + slow.restart + slow.end * slow.ratio
+    demoted = wait + fast.restart + max(0, fast.end - wait) * fast.ratio
+    after = _later_end(promoted, demoted, 1 / fast.ratio, queue_seconds)
+    saved = before - after
+    least = 0 if slow.has_left else _LEAST_PART * before
+    worth = saved > least and repays(saved, slow.restart + fast.restart)
+    return after if worth else None
+
+
+def _later_end(on_fast: float, on_slow: float, ratio: float, queue_seconds: float) -> float:
+    """The trial in the slow place inherits the fast one, once no trial is left to start there."""
+    frees = max(on_fast, queue_seconds)
+    if on_slow > frees:
+        return frees + (on_slow - frees) * ratio
+    return max(on_fast, on_slow)
 
 
 @dataclass(frozen=True)
