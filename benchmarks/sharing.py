@@ -24,7 +24,7 @@ _CARD_BYTES = 16 << 30
 _LR = (Dimension("lr", Interval(1e-4, 1e-1, log=True)),)
 
 
-class Job(Task):
+class Colocated(Task):
     """The table has pairs only, so two fit a card. Of a pair that didn't run, one fits."""
 
     start_seconds, gives_total = 30.0, True
@@ -51,7 +51,7 @@ class Job(Task):
 def makespan(speed_in_pair: float | None, auto: bool, seed: int = 0) -> float:
     cards, request = tuple(map(str, range(CARDS))), Request(auto_memory=auto)
     node = Node("n", "n", "n", 4 * CARDS, cards, "G", True, card_memory=_CARD_BYTES)
-    world = World([node], job := Job(speed_in_pair, seed))
+    world = World([node], job := Colocated(speed_in_pair, seed))
     search = search_of(Space(_LR, _LR), TRIALS, seed, sampler="random")
     options = LoopOptions((request,), Objective(("loss",)), move=True, rethink_seconds=20)
     with scratch() as folder:

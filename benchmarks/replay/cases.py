@@ -8,13 +8,13 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from benchmarks.replay.simulation import Outcome, pull_queue, random_choice, simulate
+from benchmarks.replay.simulation import ReplayResult, pull_queue, random_choice, simulate
 from benchmarks.replay.tables import BATCHES, GPUS, Tables, data_folder, load_tables
 from benchmarks.replay.workload import SIX_CARDS, Machines, Workload, draw
 from benchmarks.stage import verdict
 from hetero.record.events import AttemptStopped
 
-POLICIES: dict[str, Callable[[Workload], Outcome]] = {
+POLICIES: dict[str, Callable[[Workload], ReplayResult]] = {
     "random.choice": random_choice,
     "pull queue": pull_queue,
     "hetero, move=false": lambda workload: simulate(workload, move=False),
@@ -61,35 +61,35 @@ def main() -> None:
     large_clusters(tables)
 
 
-def run_all(policy: str, workloads: Sequence[Workload]) -> list[Outcome]:
+def run_all(policy: str, workloads: Sequence[Workload]) -> list[ReplayResult]:
     with ProcessPoolExecutor() as pool:
         return list(pool.map(_run, itertools.repeat(policy), workloads))
 
 
-def _run(policy: str, workload: Workload) -> Outcome:
-    outcome = POLICIES[policy](workload)
-    kept = [event for event in outcome.events if isinstance(event, AttemptStopped)]
-    return replace(outcome, events=kept, decision_seconds=[])
+def _run(policy: str, workload: Workload) -> ReplayResult:
+    result = POLICIES[policy](workload)
+    kept = [event for event in result.events if isinstance(event, AttemptStopped)]
+    return replace(result, events=kept, decision_seconds=[])
 
 
-def over_bound(outcomes: Sequence[Outcome]) -> float:
-    return sum(o.makespan for o in outcomes) / sum(o.bound for o in outcomes)
+def over_bound(results: Sequence[ReplayResult]) -> float:
+    return sum(o.makespan for o in results) / sum(o.bound for o in results)
 
 
 def compare(title: str, workloads: Sequence[Workload], target: float) -> None:
     print(f"\n  {title}\n    {'':20}makespan    bound   ratio  best value  restarts")
     for name in POLICIES:
-        outcomes = run_all(name, workloads)
+        results = run_all(name, workloads)
         makespan, bound, best, restarts = (
-            statistics.fmean(getattr(outcome, field) for outcome in outcomes)
+            statistics.fmean(getattr(result, field) for result in results)
             for field in ("makespan", "bound", "best", "restarts")
         )
         print(
             f"    {name:20}{makespan / 3600:6.1f} h {bound / 3600:6.1f} h"
-            f"{over_bound(outcomes):8.3f}{best:12.3f}{restarts:10.1f}",
+            f"{over_bound(results):8.3f}{best:12.3f}{restarts:10.1f}",
             flush=True,
         )
-    verdict("hetero's makespan over the bound", over_bound(outcomes), target)
+    verdict("hetero's makespan over the bound", over_bound(results), target)
 
 
 def other_clusters(tables: Tables, draws: int) -> None:
@@ -107,7 +107,7 @@ def other_clusters(tables: Tables, draws: int) -> None:
             count = int(cards * load + 0.5)
             workloads = [draw(tables, s, count, pruning=pruning, **options) for s in range(draws)]
             ours, theirs = (
-                sum(outcome.makespan for outcome in run_all(policy, workloads))
+                sum(result.makespan for result in run_all(policy, workloads))
                 for policy in ("hetero", "pull queue")
             )
             ratios.setdefault(model, []).append(ours / theirs)

@@ -27,13 +27,13 @@ RESTART_SECONDS = 30.0
 
 
 @dataclass
-class Outcome:
+class ReplayResult:
     makespan: float
     bound: float
     # The lowest last loss of a trial that ran to its end.
     best: float
     events: list[Event]
-    # The processor time of each call to `decide`, `longer`, `swap` or `moves`.
+    # The processor time of each call to `decide`, `longer`, `plan_swap` or `plan_moves`.
     decision_seconds: list[float] = field(default_factory=list)
 
     @property
@@ -66,8 +66,8 @@ class CurveSearch(TuneSearch):
         super().__init__(read_settings(keys), space, len(workload.trials))
         self._workload = workload
 
-    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | None:
-        new = super().suggest(number, room)
+    def suggest(self, number: int, queue: QueueState) -> NewTrial | Resume | None:
+        new = super().suggest(number, queue)
         if not isinstance(new, NewTrial):
             return new
         return replace(new, choice=replace(new.choice, params=self._workload.trials[number].params))
@@ -94,13 +94,13 @@ class FirstFree(Policy):
         return []
 
 
-def pull_queue(workload: Workload) -> Outcome:
+def pull_queue(workload: Workload) -> ReplayResult:
     """Any free card takes the next trial at once, and at the start the fast ones go first."""
     order = sorted(workload.cards, key=lambda gpu: workload.trials[0].seconds(1, gpu))
     return run(workload, lambda trial: Request(), FirstFree, order=order)
 
 
-def random_choice(workload: Workload) -> Outcome:
+def random_choice(workload: Workload) -> ReplayResult:
     """Each trial draws its group when it is made, and waits for that group."""
     rng = random.Random(f"groups {workload.seed}")
     requests = [Request(groups=(rng.choice(list(workload.cards)),)) for _ in workload.trials]
@@ -109,7 +109,7 @@ def random_choice(workload: Workload) -> Outcome:
 
 def simulate(
     workload: Workload, *, move: bool = True, max_workers: int | None = 4, **more: Any
-) -> Outcome:
+) -> ReplayResult:
     timings: list[float] = []
 
     def timed(question: Any) -> Any:
@@ -122,11 +122,15 @@ def simulate(
         return ask
 
     class Timed(Policy):
-        decide, swap, moves = timed(Policy.decide), timed(Policy.swap), timed(Policy.moves)
+        decide, plan_swap, plan_moves = (
+            timed(Policy.decide),
+            timed(Policy.plan_swap),
+            timed(Policy.plan_moves),
+        )
         longer = timed(Policy.longer)
 
-    outcome = run(workload, lambda trial: Request(max_workers=max_workers), Timed, move, **more)
-    return replace(outcome, decision_seconds=timings)
+    result = run(workload, lambda trial: Request(max_workers=max_workers), Timed, move, **more)
+    return replace(result, decision_seconds=timings)
 
 
 def run(
@@ -139,7 +143,7 @@ def run(
     restart: float = RESTART_SECONDS,
     rethink: float | None = None,
     search: Search | None = None,
-) -> Outcome:
+) -> ReplayResult:
     """Every start costs `restart`. `order` is that of the groups: by default, the machines'.
 
     By default the policy is asked again after reports at most four times in the shortest step.
@@ -163,4 +167,4 @@ def run(
     steps = {number: trial.steps for number, trial in launch.recorder.state.trials.items()}
     assert len(steps) == len(workload.trials) and launch.loop.trials.all_ended
     whole = [workload.trials[n].losses[-1] for n, done in steps.items() if done == workload.steps]
-    return Outcome(round(world.time - EPOCH, 3), workload.bound(steps), min(whole), events)
+    return ReplayResult(round(world.time - EPOCH, 3), workload.bound(steps), min(whole), events)

@@ -40,8 +40,8 @@ class _Peer(FixedSearch):
     def all_drawn(self) -> bool:
         return not self._left
 
-    def suggest(self, number: int, room: QueueState) -> NewTrial | None:
-        if self.all_drawn or not room.has_free_slot:
+    def suggest(self, number: int, queue: QueueState) -> NewTrial | None:
+        if self.all_drawn or not queue.has_free_slot:
             return None
         self._left -= 1
         point = self.ask(number)

@@ -26,7 +26,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Longer:
+class Reorder:
     """A waiting trial should start before an older one."""
 
     trial: int

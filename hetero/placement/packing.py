@@ -7,9 +7,16 @@ from typing import Any, NamedTuple
 
 from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger
-from hetero.placement.estimates.progress import Tracker
-from hetero.placement.estimates.regression import Features, Fit, Row
-from hetero.placement.estimates.speeds import Kind, Ratio, Shape, Shapes, Speeds, Timings
+from hetero.placement.estimates.progress import ProgressModel
+from hetero.placement.estimates.regression import DataPoint, Features, LinearFit
+from hetero.placement.estimates.speeds import (
+    FeatureEncoder,
+    Ratio,
+    Shape,
+    Speeds,
+    Timings,
+    TrialKind,
+)
 from hetero.record.events import (
     AttemptStopped,
     Ended,
@@ -34,7 +41,7 @@ _LEAST_GAIN = math.log(1.02)
 _STEADY = 0.15
 
 
-class Need(NamedTuple):
+class MemoryNeed(NamedTuple):
     """In bytes."""
 
     least: int
@@ -42,12 +49,12 @@ class Need(NamedTuple):
     likely: int
 
 
-class Peaks:
-    def __init__(self, shapes: Shapes) -> None:
-        self._shapes = shapes
-        self._peaks: dict[int, tuple[Kind, int]] = {}
-        self._fit: Fit | None = None
-        self._news = 0
+class MemoryPeaks:
+    def __init__(self, encoder: FeatureEncoder) -> None:
+        self._encoder = encoder
+        self._peaks: dict[int, tuple[TrialKind, int]] = {}
+        self._fit: LinearFit | None = None
+        self._updates = 0
         self.largest = 0
 
     @property
@@ -55,16 +62,16 @@ class Peaks:
         memory = min((memory for _, memory in self._peaks.values()), default=0)
         return _bytes(math.log(MARGIN * memory / _UNIT)) if memory else None
 
-    def add(self, trial: int, kind: Kind, memory: int) -> None:
+    def add(self, trial: int, kind: TrialKind, memory: int) -> None:
         memory = max(memory, self._peaks.pop(trial, (kind, 0))[1])
         self._peaks[trial], self.largest = (kind, memory), max(self.largest, memory)
         if len(self._peaks) > _LATEST_TRIALS:
             del self._peaks[next(iter(self._peaks))]
-        self._news += 1
-        if self._news > len(self._peaks) / 8:
+        self._updates += 1
+        if self._updates > len(self._peaks) / 8:
             self._fit = None
 
-    def need(self, trial: int, kind: Kind) -> Need | None:
+    def need(self, trial: int, kind: TrialKind) -> MemoryNeed | None:
         if not self._peaks:
             return None
         if trial in self._peaks:
@@ -72,21 +79,23 @@ class Peaks:
             doubt = 0.0
         else:
             fit = self._fitted()
-            features = self._shapes.of_kind(kind)
+            features = self._encoder.of_kind(kind)
             mean = fit.mean(features)
             doubt = 1.5 * math.sqrt(fit.deviation(features) ** 2 + fit.scatter)
         # Allocators take more where there is more, so even a measured peak isn't all needed.
         least = mean - doubt - math.log(1.5)
-        return Need(_bytes(least), _bytes(mean + doubt + math.log(MARGIN)))
+        return MemoryNeed(_bytes(least), _bytes(mean + doubt + math.log(MARGIN)))
 
-    def _fitted(self) -> Fit:
+    def _fitted(self) -> LinearFit:
         if self._fit is None:
             rows = [
-                Row(self._shapes.of_kind(kind), math.log(memory / _UNIT), 1e-4, scattered=True)
+                DataPoint(
+                    self._encoder.of_kind(kind), math.log(memory / _UNIT), 1e-4, scattered=True
+                )
                 for kind, memory in self._peaks.values()
             ]
-            self._fit = Fit(rows, self._shapes.prior)
-            self._news = 0
+            self._fit = LinearFit(rows, self._encoder.prior)
+            self._updates = 0
         return self._fit
 
 
@@ -94,10 +103,10 @@ def _bytes(logarithm: float) -> int:
     return math.ceil(_UNIT * math.exp(min(20, math.ceil(logarithm / _STEP) * _STEP)))
 
 
-class _Companies(Shapes):
+class _SharingEncoder(FeatureEncoder):
     """A shape's `workers` stands for the trials on the card."""
 
-    def of_shape(self, shape: Shape, kind: Kind) -> Features:
+    def of_shape(self, shape: Shape, kind: TrialKind) -> Features:
         return {("group", shape.group): 1, ("company", shape.group, shape.workers): 1}
 
     def prior(self, feature: Any) -> tuple[float, float]:
@@ -107,7 +116,7 @@ class _Companies(Shapes):
 
 
 @dataclass(eq=False)
-class _Stay:
+class _Occupant:
     """An attempt with one worker on one card."""
 
     group: str
@@ -123,23 +132,27 @@ class _Stay:
 
 class Sharing:
     def __init__(self, ledger: Ledger) -> None:
-        self._speeds = Speeds(_Companies(ledger))
+        self._speeds = Speeds(_SharingEncoder(ledger))
         self._timings: dict[int, Timings] = {}
-        self._stays: dict[int, _Stay] = {}
+        self._occupants: dict[int, _Occupant] = {}
         self._cards: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
 
-    def observe(self, event: Event, kind: Kind) -> None:
+    def observe(self, event: Event, kind: TrialKind) -> None:
         if isinstance(event, Launched):
-            self._stays.clear()
+            self._occupants.clear()
             self._cards.clear()
         elif isinstance(event, Started) and len(event.workers) == 1 and 0 < event.gpu <= 1:
             card = (event.workers[0]["node"], "".join(event.workers[0]["cards"]))
             self._count(card, event.time)
-            self._stays[event.trial] = _Stay(event.group, card, event.step, event.time, event.time)
+            self._occupants[event.trial] = _Occupant(
+                event.group, card, event.step, event.time, event.time
+            )
             self._cards[card].append(event.trial)
             self._timings.setdefault(event.trial, Timings(kind))
-        elif isinstance(event, Reported | AttemptStopped | Ended) and event.trial in self._stays:
-            self._time(self._stays[event.trial], event)
+        elif (
+            isinstance(event, Reported | AttemptStopped | Ended) and event.trial in self._occupants
+        ):
+            self._time(self._occupants[event.trial], event)
         if isinstance(event, Ended):
             self._timings.pop(event.trial, None)
 
@@ -177,7 +190,7 @@ class Sharing:
         """The newest trial of each card on which its company is measured to do harm."""
         found = []
         for trials in (trials for trials in self._cards.values() if len(trials) > 1):
-            group = self._stays[trials[-1]].group
+            group = self._occupants[trials[-1]].group
             level = len(trials)
             if self._speeds.knows(_shape(group, level)) and level > (most := self.most(group)):
                 gain = math.exp(self.gain(group, level, most).mean)
@@ -185,29 +198,31 @@ class Sharing:
                 found += [(trials[-1], why)] * (gain < 0.97)
         return found
 
-    def _time(self, stay: _Stay, event: Reported | AttemptStopped | Ended) -> None:
-        self._count(stay.card, event.time)
-        span = event.time - stay.since
-        company = stay.company / span if span > 0 else 0
+    def _time(self, occupant: _Occupant, event: Reported | AttemptStopped | Ended) -> None:
+        self._count(occupant.card, event.time)
+        span = event.time - occupant.since
+        company = occupant.company / span if span > 0 else 0
         level = round(company) if abs(company - round(company)) <= _STEADY else 0
         if isinstance(event, Reported):
             # The first step in any company includes a start: its own, or a neighbour's.
-            steps = (event.step - stay.step) * (level == stay.level)
-            stay.step = event.step
-            stay.level = level
+            steps = (event.step - occupant.step) * (level == occupant.level)
+            occupant.step = event.step
+            occupant.level = level
         else:
-            steps = int(isinstance(event, Ended) and event.status == "completed" and not stay.step)
-            self._cards[self._stays.pop(event.trial).card].remove(event.trial)
+            steps = int(
+                isinstance(event, Ended) and event.status == "completed" and not occupant.step
+            )
+            self._cards[self._occupants.pop(event.trial).card].remove(event.trial)
         if steps > 0 and level:
             seconds = (span - event.waited) / steps
-            self._speeds.add(self._timings[event.trial], _shape(stay.group, level), seconds)
-        stay.since = max(event.time, stay.counted)
-        stay.company = 0
+            self._speeds.add(self._timings[event.trial], _shape(occupant.group, level), seconds)
+        occupant.since = max(event.time, occupant.counted)
+        occupant.company = 0
 
     def _count(self, card: tuple[str, str], now: float) -> None:
-        for stay in (self._stays[trial] for trial in self._cards[card]):
-            stay.company += max(0, now - stay.counted) * len(self._cards[card])
-            stay.counted = max(now, stay.counted)
+        for occupant in (self._occupants[trial] for trial in self._cards[card]):
+            occupant.company += max(0, now - occupant.counted) * len(self._cards[card])
+            occupant.counted = max(now, occupant.counted)
 
 
 def _shape(group: str, level: int) -> Shape:
@@ -215,14 +230,14 @@ def _shape(group: str, level: int) -> Shape:
 
 
 class Packing:
-    def __init__(self, ledger: Ledger, tracker: Tracker) -> None:
+    def __init__(self, ledger: Ledger, progress: ProgressModel) -> None:
         self._ledger = ledger
-        self._tracker = tracker
-        self._peaks = Peaks(tracker.speeds.shapes)
+        self._progress = progress
+        self._peaks = MemoryPeaks(progress.speeds.encoder)
         self.sharing = Sharing(ledger)
 
     def observe(self, event: Event) -> None:
-        kind = self._tracker.of(event.trial if isinstance(event, TrialEvent) else -1).kind
+        kind = self._progress.of(event.trial if isinstance(event, TrialEvent) else -1).kind
         if isinstance(event, Peaked):
             self._peaks.add(event.trial, kind, event.memory)
         self.sharing.observe(event, kind)
@@ -236,7 +251,7 @@ class Packing:
     def sized(self, trial: int, request: Request) -> Request:
         if trial < 0:  # it is yet to be drawn, and is worth drawing if the smallest would fit
             return replace(request, likely_memory=self._peaks.smallest)
-        need = self._peaks.need(trial, self._tracker.of(trial).kind)
+        need = self._peaks.need(trial, self._progress.of(trial).kind)
         if need is None:
             return request
         groups = self._ledger.groups_for(replace(request, gpu_memory=None, likely_memory=None))

@@ -9,9 +9,10 @@ from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare, enlarged
 from hetero.placement.capacity.nodes import Lease
-from hetero.placement.decisions import Hold, Longer, Move, Start, Waiting
-from hetero.placement.estimates.forecasts import Forecasts, estimate_makespan
-from hetero.placement.estimates.progress import Running, Tracker
+from hetero.placement.decisions import Hold, Move, Reorder, Start, Waiting
+from hetero.placement.estimates.forecasts import EndForecasts
+from hetero.placement.estimates.forecasts import estimate_makespan as estimate_makespan  # FORWARD
+from hetero.placement.estimates.progress import PlacedTrial, ProgressModel
 from hetero.placement.estimates.speeds import shape_of
 from hetero.placement.packing import Packing
 from hetero.placement.rules.demand import demand
@@ -32,7 +33,7 @@ from hetero.record.events import (
     Started,
 )
 
-__all__ = ["Hold", "Move", "Policy", "Start", "Waiting", "estimate_makespan"]
+__all__ = ["Hold", "Move", "Policy", "Start", "Waiting"]
 
 
 class Policy:
@@ -59,15 +60,15 @@ class Policy:
         self._n_jobs = n_jobs
         self._wants_moves = move
         self._ignores_checkpoints = False
-        self._tracker = Tracker(ledger, max_t, rungs or ())
-        self._forecasts = Forecasts(self._tracker)
-        self.limits = TimeLimits(ledger, self._tracker)
-        self.packing = Packing(ledger, self._tracker) if packs else None
+        self._progress = ProgressModel(ledger, max_t, rungs or ())
+        self._forecasts = EndForecasts(self._progress)
+        self.limits = TimeLimits(ledger, self._progress)
+        self.packing = Packing(ledger, self._progress) if packs else None
         self._running = self._forecasts.running
         self._reasons: dict[int, str] = {}
         self._swaps = Swaps(ledger, self._reasons)
         # Only news of a trial makes a swap worth more than it was.
-        self._has_news = False
+        self._has_progress = False
 
     @property
     def may_move(self) -> bool:
@@ -80,7 +81,7 @@ class Policy:
 
     def observe(self, event: Event) -> None:
         """Take in a journal event, live or replayed."""
-        self._tracker.observe(event)
+        self._progress.observe(event)
         self.limits.observe(event)
         if self.packing:
             self.packing.observe(event)
@@ -92,13 +93,15 @@ class Policy:
             self._limit(event.trial, tuple(event.counts))
         elif isinstance(event, Started | Reported):
             self._forecasts.refresh(event.trial)
-            self._has_news = True
-            if not self._tracker.saves(self._tracker.of(event.trial)):
-                self._drop_earmark(event.trial)  # it was taken for one that saves, like others
+            self._has_progress = True
+            if not self._progress.saves(self._progress.of(event.trial)):
+                self._drop_reserved_room(
+                    event.trial
+                )  # it was taken for one that saves, like others
         elif isinstance(event, Ended) or (
             isinstance(event, AttemptStopped) and event.why != "moved"
         ):
-            self._drop_earmark(event.trial)
+            self._drop_reserved_room(event.trial)
         if isinstance(event, Ended):
             self._swaps.forget(event.trial)
 
@@ -111,20 +114,20 @@ class Policy:
         (group, node) pairs that other Ray jobs have filled. Nothing is booked until `take`.
         """
         self._swaps.expire(now)
-        decision = next_start(self._outlook(waiting, now, more, blocked), self._reasons)
+        decision = next_start(self._snapshot(waiting, now, more, blocked), self._reasons)
         return self._swaps.explain(decision) if isinstance(decision, Start) else decision
 
     def order_matters(self, to_start: int, places: int) -> bool:
         """Whether `to_start` trials, left for so many `places`, should start the longest first."""
-        return order_matters(self._tracker, to_start, places)
+        return order_matters(self._progress, to_start, places)
 
-    def longer(self, start: Start, candidates: Sequence[int]) -> Longer | None:
+    def longer(self, start: Start, candidates: Sequence[int]) -> Reorder | None:
         """The candidate that should have the turn of `start`, whose trial is the first of them."""
-        if len(candidates) < 2 or start.trial in self._ledger.earmarks:
+        if len(candidates) < 2 or start.trial in self._ledger.reserved_rooms:
             return None
-        return longest(self._tracker, candidates, shape_of(self._ledger, start.placement))
+        return longest(self._progress, candidates, shape_of(self._ledger, start.placement))
 
-    def swap(
+    def plan_swap(
         self,
         start: Start,
         waiting: Sequence[Waiting],
@@ -136,26 +139,26 @@ class Policy:
         """A running trial that should get the room of `start`, which is then not to be taken."""
         if not self.may_move:
             return None
-        outlook = self._outlook(waiting, now, more, blocked)
-        request = next(w.request for w in outlook.waiting if w.trial == start.trial)
-        if move := self._swaps.instead_of(outlook, start, request):
+        snapshot = self._snapshot(waiting, now, more, blocked)
+        request = next(w.request for w in snapshot.waiting if w.trial == start.trial)
+        if move := self._swaps.instead_of(snapshot, start, request):
             self._reasons[move.trial] = move.reason
-            self._tracker.of(move.trial).swapping = True
+            self._progress.of(move.trial).is_displaced = True
         return move
 
     def take(self, trial: int, request: Request, placement: Placement) -> None:
-        self._drop_earmark(trial)
+        self._drop_reserved_room(trial)
         self._ledger.take(placement)
         shape = shape_of(self._ledger, placement)
-        self._forecasts.add(trial, Running(self.request_of(trial, request), placement, shape))
+        self._forecasts.add(trial, PlacedTrial(self.request_of(trial, request), placement, shape))
 
     def release(self, trial: int) -> None:
         self._ledger.release(self._forecasts.remove(trial).placement)
-        if earmark := self._ledger.earmarks.get(trial):
-            self._ledger.earmark(trial, replace(earmark, leaving=None))
+        if reserved := self._ledger.reserved_rooms.get(trial):
+            self._ledger.reserve_room(trial, replace(reserved, leaving=None))
         self._swaps.released(trial)
 
-    def moves(
+    def plan_moves(
         self, waiting: Sequence[Waiting], *, now: float, more: int = 0, blocked: Blocked = ()
     ) -> list[Move]:
         """The running trials that should restart elsewhere. Their targets are earmarked.
@@ -164,22 +167,28 @@ class Policy:
         """
         if not self.may_move:
             return []
-        outlook = self._outlook(waiting, now, more, blocked)
-        moves = next_moves(outlook)
+        snapshot = self._snapshot(waiting, now, more, blocked)
+        moves = next_moves(snapshot)
         self._reasons.update((move.trial, move.reason) for move in moves)
-        swaps = self._swaps.begin(outlook) if self._has_news else []
-        self._has_news = False
+        swaps = self._swaps.begin(snapshot) if self._has_progress else []
+        self._has_progress = False
         for move in swaps:
-            self._tracker.of(move.trial).swapping = True
+            self._progress.of(move.trial).is_displaced = True
         return moves + swaps
+
+    def moves(self, *args: Any, **keys: Any) -> list[Move]:  # UNTIL-LEAD
+        return self.plan_moves(*args, **keys)  # UNTIL-LEAD
+
+    def swap(self, *args: Any, **keys: Any) -> Move | None:  # UNTIL-LEAD
+        return self.plan_swap(*args, **keys)  # UNTIL-LEAD
 
     def demand(
         self, lines: Sequence[tuple[Waiting, int]], *, now: float, may_report: bool
     ) -> tuple[Counter[Group], list[Hold]]:
         """The workers to get nodes for. `lines` has each kind of waiting trial, and how many."""
-        outlook = self._outlook([waiting for waiting, _ in lines], now, 0, ())
-        sized = [(waiting, line[1]) for waiting, line in zip(outlook.waiting, lines, strict=True)]
-        return demand(outlook, sized, may_report)
+        snapshot = self._snapshot([waiting for waiting, _ in lines], now, 0, ())
+        sized = [(waiting, line[1]) for waiting, line in zip(snapshot.waiting, lines, strict=True)]
+        return demand(snapshot, sized, may_report)
 
     def leave_at(self, trial: int, lease: Lease) -> float:
         return self.limits.leave_at(trial, self._running[trial], lease)
@@ -188,22 +197,22 @@ class Policy:
         """Whether the trial can be asked to leave. That says nothing against its shape."""
         if self._ignores_checkpoints:
             return False
-        self._tracker.of(trial).swapping = True
+        self._progress.of(trial).is_displaced = True
         return True
 
     def measurements(self) -> list[dict[str, Any]]:
-        rows = self._tracker.speeds.rows()
-        start = self._tracker.start_seconds
+        rows = self._progress.speeds.rows()
+        start = self._progress.start_seconds
         if start is not None:
-            rows.append({"restart_seconds": round(start + self._tracker.stop_seconds, 3)})
+            rows.append({"restart_seconds": round(start + self._progress.stop_seconds, 3)})
         return rows
 
     def out_of_memory(self, trial: int, request: Request, crowded: bool = False) -> Request | None:
         """What to retry with, asked before or after its `stopped` event. None: give up."""
-        progress = self._tracker.of(trial)
-        too_small = list(progress.too_small)
-        if progress.attempt:
-            too_small.append(replace(progress.attempt.held, crowded=crowded))
+        state = self._progress.of(trial)
+        too_small = list(state.too_small)
+        if state.attempt:
+            too_small.append(replace(state.attempt.held, crowded=crowded))
         elif not too_small and (running := self._running.get(trial)):
             group = running.placement.group
             node = running.placement.slots[0].node
@@ -215,12 +224,12 @@ class Policy:
         """The trial's need, raised if it has run out of GPU memory, in this launch or before."""
         if request.auto_memory and self.packing:
             request = self.packing.sized(trial, request)
-        progress = self._tracker.trials.get(trial)
-        if progress is None or not progress.too_small:
+        state = self._progress.trials.get(trial)
+        if state is None or not state.too_small:
             return request
-        return enlarged(self._ledger, request, progress.too_small) or request
+        return enlarged(self._ledger, request, state.too_small) or request
 
-    def _outlook(
+    def _snapshot(
         self, waiting: Sequence[Waiting], now: float, more: int, blocked: Blocked
     ) -> SchedulingSnapshot:
         if self.packing:
@@ -228,7 +237,7 @@ class Policy:
         waiting = [Waiting(w.trial, self.request_of(w.trial, w.request)) for w in waiting]
         return SchedulingSnapshot(
             self._ledger,
-            self._tracker,
+            self._progress,
             self._forecasts,
             waiting,
             more,
@@ -237,21 +246,21 @@ class Policy:
             self._n_jobs,
             self.may_move,
             self._predicted_loss,
-            {trial: wait.partner for trial, wait in self._swaps.waiting.items()},
+            {trial: wait.demoted for trial, wait in self._swaps.waiting.items()},
             self.limits,
         )
 
     def _limit(self, trial: int, counts: tuple[int, ...]) -> None:
         """A task says it in each attempt, before its first report."""
         running = self._running.get(trial)
-        earmark = self._ledger.earmarks.get(trial)
+        reserved = self._ledger.reserved_rooms.get(trial)
         if running:
             request = replace(running.request, worker_counts=counts)
             self._running[trial] = replace(running, request=request)
-        if earmark and len(earmark.target.slots) not in counts:
-            self._drop_earmark(trial)
+        if reserved and len(reserved.target.slots) not in counts:
+            self._drop_reserved_room(trial)
 
-    def _drop_earmark(self, trial: int) -> None:
+    def _drop_reserved_room(self, trial: int) -> None:
         self._swaps.withdraw(trial)
-        self._ledger.earmark(trial, None)
+        self._ledger.reserve_room(trial, None)
         self._reasons.pop(trial, None)

@@ -89,8 +89,8 @@ class BudgetSearch:
             return last + self.inner.on_event(event, state)
         return self.inner.on_event(event, state)
 
-    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | Prune | None:
-        return self.inner.suggest(number, room)
+    def suggest(self, number: int, queue: QueueState) -> NewTrial | Resume | Prune | None:
+        return self.inner.suggest(number, queue)
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:
         """No step is judged, and none is cut off: the key decides how long a run is."""

@@ -9,6 +9,10 @@ from hetero.record.events import Event, Refitted, Warned
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice, TrialState
 
+# In the results that Tune's searchers and schedulers are shown: the step, and how a trial ended.
+STEP_KEY = "training_iteration"
+STATUS_KEY = "hetero_status"
+
 
 @dataclass(frozen=True)
 class NewTrial:
@@ -64,14 +68,14 @@ class Clone:
 
 
 @dataclass(frozen=True)
-class Note:
+class JournalEntry:
     """For the journal. A warning is written once in the sweep's life."""
 
     event: Refitted | Warned
 
 
-Order = Prune | Pause | Keep | Clone
-Decision = Order | Note
+TrialDecision = Prune | Pause | Keep | Clone
+Decision = TrialDecision | JournalEntry
 
 
 @dataclass(frozen=True)
@@ -140,11 +144,11 @@ class Search(Protocol):
         A trial that no decision names goes on.
         """
 
-    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | Prune | None:
+    def suggest(self, number: int, queue: QueueState) -> NewTrial | Resume | Prune | None:
         """What should join the queue now, or which paused trial is to end.
 
         `number` is the next that no trial has. After None, it isn't asked again with an equal
-        `room` until it has heard another event.
+        `queue` until it has heard another event.
         """
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:
@@ -157,9 +161,9 @@ class Search(Protocol):
 class FixedSearch:
     needs_values = False
 
-    def __init__(self, trials: Iterable[NewTrial], watch: TrialSchedule | None = None) -> None:
+    def __init__(self, trials: Iterable[NewTrial], schedule: TrialSchedule | None = None) -> None:
         self.trials = deque(trials)
-        self._watch = watch or TrialSchedule()
+        self._schedule = schedule or TrialSchedule()
 
     @property
     def left(self) -> int:
@@ -178,10 +182,14 @@ class FixedSearch:
     def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         return []
 
-    def suggest(self, number: int, room: QueueState) -> NewTrial | None:
+    def suggest(self, number: int, queue: QueueState) -> NewTrial | None:
         if not self.trials:
             return None
         return replace(self.trials.popleft(), has_sequel=bool(self.trials))
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:
-        return self._watch
+        return self._schedule
+
+
+Note = JournalEntry  # FORWARD
+Order = TrialDecision  # FORWARD

@@ -13,7 +13,7 @@ from ray.tune.search.sample import Categorical, Integer
 
 from hetero.config.space.dimensions import Point
 from hetero.config.space.param_space import Ordered, ParamSpace, Steps, is_log
-from hetero.search.samplers import STATUS, STEP
+from hetero.search.interface import STATUS_KEY, STEP_KEY
 
 
 class OptunaSearcher(Searcher):
@@ -38,9 +38,9 @@ class OptunaSearcher(Searcher):
         trial = self._trials.pop(trial_id)
         if error:
             self._study.tell(trial, state=TrialState.FAIL)
-        elif result[STATUS] == "pruned":
+        elif result[STATUS_KEY] == "pruned":
             if len(self._names) == 1:  # Optuna keeps no curves of several objectives
-                trial.report(result[self._names[0]], result[STEP])
+                trial.report(result[self._names[0]], result[STEP_KEY])
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
             self._study.tell(trial, [result[name] for name in self._names])

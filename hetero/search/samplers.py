@@ -18,9 +18,8 @@ from hetero.config.targets import build
 from hetero.errors import UsageError
 from hetero.record.ranking import mean_of
 from hetero.record.trial import TrialState, Values
+from hetero.search.interface import STATUS_KEY, STEP_KEY
 
-STEP = "training_iteration"
-STATUS = "hetero_status"
 # How often a searcher is asked for a point that meets `where`, before one is drawn at random.
 _MOST_ASKS = 20
 
@@ -39,14 +38,14 @@ class ListedSearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         for point in self._points:
-            if not self._taken[_key(point)]:
+            if not self._taken[point_key(point)]:
                 return self._space.config(point)
-            self._taken[_key(point)] -= 1
+            self._taken[point_key(point)] -= 1
         return Searcher.FINISHED
 
     def pass_over(self, point: Point) -> None:
         """It has a trial already, wherever it stands in the list."""
-        self._taken[_key(point)] += 1
+        self._taken[point_key(point)] += 1
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -59,7 +58,7 @@ class ProposingSearcher(ListedSearcher):
         pass
 
 
-def _key(point: Point) -> str:
+def point_key(point: Point) -> str:
     return repr(sorted(point.items()))
 
 
@@ -120,14 +119,14 @@ class Sampler:
         """None if the searcher wants more results first, or is `exhausted`."""
         if self._list and self._first:
             point = self._at_random(self._first[0])
-            self.recall(trial, point)
+            self.replay(trial, point)
             return point
         drawn = self._draw(trial, self._first[0] if self._first else {})
         if drawn is not None:
             self._count(trial, drawn)
         return drawn
 
-    def recall(self, trial: int, point: Point) -> None:
+    def replay(self, trial: int, point: Point) -> None:
         """Replay a draw. A seeded searcher repeats it, and so regains its exact state."""
         if self._list:
             self._list.pass_over(point)
@@ -201,11 +200,11 @@ class Sampler:
                     value: Any = values[0] if len(values) == 1 else list(values)
                     self.searcher.add_evaluated_point(self._space.config(point), value)
             return
-        result = {**self._result(step, values or ()), STATUS: status} if scored else None
+        result = {**self._result(step, values or ()), STATUS_KEY: status} if scored else None
         self.searcher.on_trial_complete(str(trial), result, error=not scored)
 
     def _result(self, step: int, values: Values) -> dict[str, Any]:
-        return {STEP: max(step, 1), **dict(zip(self._names, values, strict=True))}
+        return {STEP_KEY: max(step, 1), **dict(zip(self._names, values, strict=True))}
 
 
 def _searcher(settings: Settings, space: ParamSpace, names: tuple[str, ...]) -> Searcher:
@@ -307,7 +306,7 @@ class Draws:
             if self._settings.repeats > 1:
                 self._firsts[trial.number] = trial
             if trial.number != self._asked:
-                self.sampler.recall(trial.number, trial.point)
+                self.sampler.replay(trial.number, trial.point)
         if trial.repeat_of == trial.number:
             self._lacking = [*self._owed(), trial.number]
         self._begin(trial)
@@ -359,3 +358,6 @@ class Draws:
         for trial in scored:
             best.setdefault(repr(sorted(trial.point.items())), trial.number)
         return list(best.values())[: self._settings.repeat_top]
+
+
+STEP = STEP_KEY  # FORWARD

@@ -15,7 +15,7 @@ from hetero.config.space.param_space import ParamSpace
 from hetero.config.targets import build
 from hetero.errors import UsageError, suggestion
 from hetero.search import tune_internals
-from hetero.search.samplers import STEP
+from hetero.search.interface import STEP_KEY
 
 _ENDLESS = 10**9
 # Or the median rule would pause a trial whenever another waits, which takes checkpoints.
@@ -45,7 +45,7 @@ class Scheduling:
 
 
 def build_scheduling(
-    settings: Settings, space: ParamSpace, step: str = STEP, metric: str | None = None
+    settings: Settings, space: ParamSpace, step: str = STEP_KEY, metric: str | None = None
 ) -> Scheduling:
     """`step` and `metric` are the keys of the results that the scheduler will be shown."""
     method = settings.scheduler
@@ -64,12 +64,14 @@ def build_scheduling(
     elif method.name == "median":
         scheduler = schedulers.MedianStoppingRule(step, **_NO_YIELDING, **options)
     elif method.name == "hyperband":
-        scheduler = schedulers.HyperBandScheduler(STEP, stop_last_trials=False, **method.options)
+        scheduler = schedulers.HyperBandScheduler(
+            STEP_KEY, stop_last_trials=False, **method.options
+        )
     elif method.name == "pbt":
         scheduler = _population_based(options, space)
     else:
         defaults = {"time_attr": step, "log_config": False, **_NO_YIELDING}
-        given = {k: v for k, v in method.options.items() if (k, v) != ("time_attr", STEP)}
+        given = {k: v for k, v in method.options.items() if (k, v) != ("time_attr", STEP_KEY)}
         scheduler = build("scheduler", str(method.target), given, **defaults)
         if not isinstance(scheduler, TrialScheduler):
             raise UsageError(f"scheduler {method.target} is not a Tune TrialScheduler.")
@@ -123,5 +125,5 @@ def _population_based(options: dict[str, Any], space: ParamSpace) -> TrialSchedu
     if not mutations:  # in this one search
         return schedulers.FIFOScheduler()
     return schedulers.PopulationBasedTraining(
-        STEP, hyperparam_mutations=mutations, log_config=False, require_attrs=False, **options
+        STEP_KEY, hyperparam_mutations=mutations, log_config=False, require_attrs=False, **options
     )

@@ -35,8 +35,7 @@ from hetero.record.events import (
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice, TrialState
 from hetero.search import tune_internals
-from hetero.search.interface import Clone, Decision, Keep, Pause, Prune
-from hetero.search.samplers import STEP
+from hetero.search.interface import STEP_KEY, Clone, Decision, Keep, Pause, Prune
 from hetero.search.schedulers import Scheduling
 from hetero.search.tune_internals import Controller, TuneTrial
 
@@ -96,16 +95,18 @@ class TuneAdapter:
         self._donors = Donors()
         self._decisions: list[Decision] = []
         # The paused trials that the scheduler wants back, until they start.
-        self.recalled: dict[int, None] = {}
+        self.to_resume: dict[int, None] = {}
         # What BOHB has added to the latest result, for its searcher.
         self.for_searcher: dict[str, Any] = {}
+
+    recalled = property(lambda self: self.to_resume)  # UNTIL-LEAD
 
     def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if self._settings.scheduler.name == "fifo":
             return []
         draws = self._scheduling.may_clone and isinstance(event, Created | Reported | Ended)
         with self._seeded(event) if draws else nullcontext():
-            self._take(event, state)
+            self._apply(event, state)
         decisions = self._decisions
         self._decisions = []
         return decisions
@@ -120,10 +121,10 @@ class TuneAdapter:
     def is_filling_a_bracket(self) -> bool:
         return tune_internals.is_filling_a_bracket(self._scheduler)
 
-    def recall_all(self) -> None:
-        self.recalled.update(dict.fromkeys(self.live))
+    def resume_all(self) -> None:
+        self.to_resume.update(dict.fromkeys(self.live))
 
-    def _take(self, event: Event, state: SweepState) -> None:
+    def _apply(self, event: Event, state: SweepState) -> None:
         if isinstance(event, Launched):
             for running in self._with_status(Trial.RUNNING):
                 running.status = Trial.PENDING
@@ -138,7 +139,7 @@ class TuneAdapter:
     def _update(self, trial: TuneTrial, event: TrialEvent, state: TrialState) -> None:
         if isinstance(event, Started):
             trial.status = Trial.RUNNING
-            self.recalled.pop(trial.number, None)
+            self.to_resume.pop(trial.number, None)
         elif isinstance(event, Reported):
             self._judge(trial, event, state.seconds)
         elif isinstance(event, Checkpointed):
@@ -177,7 +178,7 @@ class TuneAdapter:
             return
         if event.step <= trial.judged_step or trial.status == Trial.PAUSED:
             return
-        result = {"time_total_s": seconds, **event.metrics, STEP: event.step}
+        result = {"time_total_s": seconds, **event.metrics, STEP_KEY: event.step}
         result[self._scheduler.metric] = values[0]
         trial.judged_step = event.step
         trial.result = trial.run_metadata.last_result = result
@@ -230,7 +231,7 @@ class TuneAdapter:
             self._decisions.append(Clone(number, donor, step, choice_of(self._space, point)))
         self._stop_those_asked(caller)
         if self._with_status(Trial.PAUSED):
-            self._recall()
+            self._ask_whom_to_resume()
             self._stop_those_asked(None)
 
     def _stop_those_asked(self, caller: TuneTrial | None) -> None:
@@ -243,7 +244,7 @@ class TuneAdapter:
         for trial in touched if self._scheduling.in_brackets else ():
             tune_internals.close_round(self._scheduler, trial)
 
-    def _recall(self) -> None:
+    def _ask_whom_to_resume(self) -> None:
         """The scheduler names one trial at a time, and would name those that wait already."""
         chosen = []
         with _shown_as(Trial.RUNNING, self._with_status(Trial.PENDING)):
@@ -254,11 +255,11 @@ class TuneAdapter:
                 chosen.append(trial)
         for trial in chosen:
             trial.status = Trial.PENDING
-            self.recalled[trial.number] = None
+            self.to_resume[trial.number] = None
 
     def _remove(self, trial: TuneTrial, status: str) -> None:
         del self.live[trial.number]
-        self.recalled.pop(trial.number, None)
+        self.to_resume.pop(trial.number, None)
         self._donors.forget(trial.number)
         with self._others_paused(trial):
             if trial.result and status in ("completed", "pruned"):

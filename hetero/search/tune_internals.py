@@ -17,7 +17,7 @@ from hetero.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Offer:
+class CheckpointOffer:
     """What a scheduler gets for a checkpoint: the latest that it asked of that trial."""
 
     trial: int
@@ -42,7 +42,7 @@ class TuneTrial(Trial):
 
     @property
     def checkpoint(self) -> Any:
-        return Offer(self.number)
+        return CheckpointOffer(self.number)
 
     def set_config(self, config: dict[str, Any]) -> None:
         """The config changes only once the clone is in the journal."""
@@ -81,9 +81,9 @@ class Controller:
     def pause_trial(self, trial: TuneTrial, should_checkpoint: bool = True) -> None:
         self.to_pause.append(trial)
 
-    def _schedule_trial_save(self, trial: TuneTrial, result: Any = None) -> Offer:
+    def _schedule_trial_save(self, trial: TuneTrial, result: Any = None) -> CheckpointOffer:
         self.to_save.append(trial)
-        return Offer(trial.number)
+        return CheckpointOffer(trial.number)
 
 
 def _by_number(searcher: object, hook: str) -> Any:

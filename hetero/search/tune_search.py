@@ -74,18 +74,18 @@ class TuneSearch:
                 self._sampler.observe(event.trial, event.step, values, self.adapter.for_searcher)
         return decisions
 
-    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | None:
-        for trial in self.adapter.recalled:
-            if room.is_paused(trial):
+    def suggest(self, number: int, queue: QueueState) -> NewTrial | Resume | None:
+        for trial in self.adapter.to_resume:
+            if queue.is_paused(trial):
                 return Resume(trial)
         if not self.all_drawn:
-            if not self._draw_is_due(room):
+            if not self._draw_is_due(queue):
                 return None
             if draw := self._draws.next(number, idle=not self._live):
                 return NewTrial(number, choice_of(self._space, draw.point), *draw[1:])
         # A scheduler may wait for a round that can't be completed. Nothing stays paused for good.
-        if self._live and all(map(room.is_paused, self._live)):
-            self.adapter.recall_all()
+        if self._live and all(map(queue.is_paused, self._live)):
+            self.adapter.resume_all()
             return Resume(next(iter(self._live)))
         return None
 
@@ -105,18 +105,18 @@ class TuneSearch:
         is_given = not self._sampler.given.isdisjoint((trial.number, trial.repeat_of))
         return self._order_is_free and not trial.attempts and not is_given
 
-    def _draw_is_due(self, room: QueueState) -> bool:
-        if self._scheduling.whole_population or room.is_empty:
+    def _draw_is_due(self, queue: QueueState) -> bool:
+        if self._scheduling.whole_population or queue.is_empty:
             return True
         if self._scheduling.in_brackets:
             return self._newest is None or self.adapter.is_filling_a_bracket()
         if self._sampler.adaptive:
             # It learns from results, so a point is best drawn at the last moment.
-            return room.has_free_slot and not room.has_backlog
-        if self._order_is_free and room.wants_choice:
+            return queue.has_free_slot and not queue.has_backlog
+        if self._order_is_free and queue.wants_choice:
             return True
         # With one trial always waiting, a freed slot needn't wait for a draw.
-        return room.has_free_slot or not room.has_waiting
+        return queue.has_free_slot or not queue.has_waiting
 
 
 def _order_is_free(settings: Settings, sampler: Sampler, scheduling: Scheduling) -> bool:

@@ -140,7 +140,9 @@ class Rig:
         self.backend.limit = EPOCH + until
         while self.world.time < self.backend.limit:
             if not self.loop.tick():
-                assert not (self.loop.trials.live or self.ledger.earmarks or self.ledger.placements)
+                assert not (
+                    self.loop.trials.live or self.ledger.reserved_rooms or self.ledger.placements
+                )
                 break
         return self
 

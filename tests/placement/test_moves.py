@@ -67,7 +67,7 @@ def test_a_trial_that_waits_for_another_group_stops_no_move():
     assert rig.found("started", 2)[0]["time"] == rig.found("stopped", 1)[0]["time"]
 
 
-def earmarked():
+def with_room_reserved():
     rig = fast_and_slow().add(Job(11, STAYS), Job(40)).run(until=112)
     assert [move["trial"] for move in rig.found("moving")] == [1] and not rig.found("stopped")
     return rig
@@ -79,20 +79,20 @@ def newcomer_starts(rig):
     )
 
 
-def test_an_earmark_holds_until_its_trial_ends():
-    rig = earmarked()
+def test_reserved_room_holds_until_its_trial_ends():
+    rig = with_room_reserved()
     assert not newcomer_starts(rig)
     rig.prune(1)
     assert newcomer_starts(rig)
 
 
 def test_a_trial_whose_target_is_lost_goes_on_elsewhere():
-    rig = earmarked()
+    rig = with_room_reserved()
     rig.backend.vanish("fast")
     assert rig.run().path(1) == ["slow", "slow"]
 
 
-def test_an_earmark_is_dropped_if_its_trial_turns_out_not_to_save():
+def test_reserved_room_is_dropped_if_its_trial_turns_out_not_to_save():
     rig = fast_and_slow().add(Job(30), Job(30)).run()
     rig.add(Job(2), Job(30, saves_every=0)).run(until=rig.now + 60)
     assert rig.found("moving", 3) and newcomer_starts(rig)

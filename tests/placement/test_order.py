@@ -7,8 +7,8 @@ from tests.placement.rig import FAST, Job, Rig, node
 
 def starts(monkeypatch, models, seconds, cards=2, in_any_order=True):
     """Each letter of `models` is a trial, and `seconds` has each letter's step time."""
-    watch = TrialSchedule(in_any_order=in_any_order)
-    monkeypatch.setattr(FixedSearch, "schedule", lambda search, trial: watch)
+    schedule = TrialSchedule(in_any_order=in_any_order)
+    monkeypatch.setattr(FixedSearch, "schedule", lambda search, trial: schedule)
     rig = Rig(
         [node("fast", cards, cpu=cards)], [FAST], lambda job, *_: seconds[job.params["model"]]
     )

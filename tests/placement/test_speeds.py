@@ -5,8 +5,9 @@ import pytest
 
 from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.estimates.forecasts import estimate_makespan
 from hetero.placement.estimates.progress import Lengths
-from hetero.placement.policy import Policy, Waiting, estimate_makespan
+from hetero.placement.policy import Policy, Waiting
 from hetero.record.events import Launched
 from tests.placement.rig import FAST, SLOW, Job, fast_and_slow, node
 

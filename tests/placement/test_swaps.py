@@ -9,9 +9,9 @@ from hetero.search.interface import Pause
 from tests.placement.rig import FAST, GIB, SLOW, Job, Rig, fast_and_slow, node
 
 
-def opinions(*promises):
+def opinions(*losses):
     """Trials beyond these are new."""
-    return lambda trial: promises[trial] if trial < len(promises) else math.inf
+    return lambda trial: losses[trial] if trial < len(losses) else math.inf
 
 
 def asked(rig):
@@ -217,7 +217,7 @@ def test_a_swap_that_is_cut_short_leaves_nothing_behind(stage, trial, mishap):
     mishap(rig, trial)
     ended = {event["trial"]: event["status"] for event in rig.run(20_000).found("ended")}
     assert ended[1 - trial] == ended[2] == "completed" and trial in ended
-    assert not rig.policy.swapping and not rig.ledger.earmarks
+    assert not rig.policy.swapping and not rig.ledger.reserved_rooms
 
 
 def test_a_trial_whose_partner_never_leaves_goes_on_where_it_was():
@@ -243,7 +243,7 @@ def test_any_sweep_with_opinions_ends_with_nothing_overbooked(seed):
         Group("cpu", slots=2),
     ]
     slowness = dict(zip(("a", "b", "cpu"), rng.sample((1, 3, 9), 3), strict=True))
-    n_jobs, promises = rng.choice((None, None, 5)), {}
+    n_jobs, losses = rng.choice((None, None, 5)), {}
 
     def seconds(job, group, workers):
         for name in rig.ledger.nodes:
@@ -252,11 +252,11 @@ def test_any_sweep_with_opinions_ends_with_nothing_overbooked(seed):
         used = Counter(p.group.name for p in rig.ledger.placements for _ in p.slots)
         assert used[group.name] <= (group.slots or 99)
         assert len(rig.ledger.placements) <= (n_jobs or 99)
-        promises[rng.randrange(len(rig.jobs))] = rng.random()
+        losses[rng.randrange(len(rig.jobs))] = rng.random()
         return slowness[group.name] * rng.lognormvariate(0, 0.2) / workers**0.5
 
     def predicted_loss(trial):
-        return promises.get(trial, math.inf)
+        return losses.get(trial, math.inf)
 
     rig = Rig(nodes, groups, seconds, restart=0.2, n_jobs=n_jobs, predicted_loss=predicted_loss)
     requests = [Request(), Request(), Request(max_workers=4), Request(2), Request(max_cpu=2)]

@@ -64,7 +64,7 @@ def test_an_adaptive_sampler_closes_in_on_the_optimum(name, direction, near):
 def test_a_replayed_sampler_goes_on_without_repeats_even_if_it_cannot_repeat_itself(name, seed):
     whole, again = search(sampler(name), 16), sampler(name, seed=seed)
     for number, point in enumerate(whole[:15]):
-        again.recall(number, point)
+        again.replay(number, point)
         again.tell(number, "completed", 1, ((point["x"] - 2) ** 2,))
     following = again.ask(15)
     assert following not in whole[:15]

@@ -14,7 +14,7 @@ WHOLE = 10_000  # Ray counts resources in ten-thousandths, and so does the ledge
 _LEAST_SHARE = 0.001
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     node: str
     # None for the whole node.
     card: str | None = None
@@ -42,31 +42,31 @@ def units(amount: float) -> int:
 
 
 @dataclass
-class Free:
+class FreeResources:
     free: dict[str, int]
     cards: dict[str, int]
-    withheld: Cordon | None = None
+    cordon: Cordon | None = None
 
     @classmethod
-    def of(cls, node: Node) -> "Free":
+    def of(cls, node: Node) -> "FreeResources":
         amounts = {**node.resources, "CPU": node.cpu, "memory": node.memory}
         free = {name: units(amount) for name, amount in amounts.items()}
         return cls(free, dict.fromkeys(node.cards, WHOLE))
 
-    def copy(self) -> "Free":
-        return Free(dict(self.free), dict(self.cards), self.withheld)
+    def copy(self) -> "FreeResources":
+        return FreeResources(dict(self.free), dict(self.cards), self.cordon)
 
-    def least(self, other: "Free") -> "Free":
+    def least(self, other: "FreeResources") -> "FreeResources":
         """What is free in both."""
-        return Free(
+        return FreeResources(
             {name: min(left, other.free[name]) for name, left in self.free.items()},
             {card: min(left, other.cards[card]) for card, left in self.cards.items()},
-            self.withheld,
+            self.cordon,
         )
 
     def open_cards(self) -> list[int]:
         """What is left of each card that the sweep has to itself."""
-        shunned = {*self.withheld.barred, *self.withheld.outside} if self.withheld else ()
+        shunned = {*self.cordon.barred, *self.cordon.outside} if self.cordon else ()
         return [left for card, left in self.cards.items() if card not in shunned]
 
     def book(self, group: Group, cards: Iterable[str], sign: int) -> None:
@@ -78,7 +78,7 @@ class Free:
 
     def room(self, group: Group, cores_kept: int = 0) -> int:
         """How many more of the group's workers fit."""
-        if self.withheld and None in self.withheld.barred:
+        if self.cordon and None in self.cordon.barred:
             return 0
         fits = [
             (self.free.get(name, 0) - (cores_kept if name == "CPU" else 0)) // amount
@@ -89,7 +89,7 @@ class Free:
         return max(0, min(fits))
 
     def card_room(self, group: Group) -> int:
-        if self.withheld:
+        if self.cordon:
             return sum(self.shares(card, group) for card in self.cards) // max(1, int(group.gpu))
         if group.gpu < 1:
             share = units(group.gpu)
@@ -100,10 +100,10 @@ class Free:
         """How many more of the group's workers the card can serve."""
         left = self.cards[card]
         share = units(min(group.gpu, 1))
-        withheld = self.withheld
-        if withheld and not withheld.barred.isdisjoint((card, None)):
+        cordon = self.cordon
+        if cordon and not cordon.barred.isdisjoint((card, None)):
             return 0
-        outside = withheld.outside.get(card, 0) if withheld else 0
+        outside = cordon.outside.get(card, 0) if cordon else 0
         if outside and group.memory_share:
             fit = (left - outside) // units(group.memory_share)
         else:
@@ -118,8 +118,8 @@ class Free:
         share = units(min(group.gpu, 1))
         fitting = [card for card, left in self.cards.items() if left >= share]
         fitting.sort(key=lambda card: (card not in first, self.cards[card]))
-        if self.withheld:
-            outside = self.withheld.outside
+        if self.cordon:
+            outside = self.cordon.outside
             fitting = [card for card in fitting if self.shares(card, group)]
             fitting.sort(key=lambda card: (card not in first, outside.get(card, -1)))
         return tuple(fitting[: max(1, int(group.gpu))])

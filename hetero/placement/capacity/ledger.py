@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from hetero.config.schema import Group, Request
-from hetero.placement.capacity.free import WHOLE, Cordon, Free, Place, sized_for, units
+from hetero.placement.capacity.free import WHOLE, Cordon, FreeResources, Location, sized_for, units
 from hetero.placement.capacity.nodes import Node
 
 __all__ = ["WHOLE", "Ledger", "Placement", "ReservedRoom", "Slot", "units"]
@@ -36,8 +36,8 @@ class Placement:
         return {slot.node for slot in self.slots}
 
     @property
-    def places(self) -> set[Place]:
-        return {Place(slot.node, card) for slot in self.slots for card in (None, *slot.cards)}
+    def places(self) -> set[Location]:
+        return {Location(slot.node, card) for slot in self.slots for card in (None, *slot.cards)}
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class ReservedRoom:
     leaving: Placement | None = None
 
 
-def less_earmark(free: Free, node: str, earmark: ReservedRoom) -> Free:
+def _less_reserved(free: FreeResources, node: str, reserved: ReservedRoom) -> FreeResources:
     """What is free both before the trial has left and once it has arrived."""
     after = free.copy()
-    target = earmark.target
-    leaving = earmark.leaving
+    target = reserved.target
+    leaving = reserved.leaving
     held = [slot.cards for slot in leaving.slots if slot.node == node] if leaving else []
     for cards in held:
         assert leaving
@@ -81,64 +81,69 @@ class Ledger:
         self.derived = derived
         self.nodes: dict[str, Node] = {}
         self.placements: list[Placement] = []
-        self.earmarks: dict[int, ReservedRoom] = {}
+        self.reserved_rooms: dict[int, ReservedRoom] = {}
         # A node stays in here once anything of it has been withheld.
-        self.withheld: dict[str, Cordon] = {}
+        self.cordons: dict[str, Cordon] = {}
         self.busy_nodes: set[str] = set()
         # The groups that will get no more nodes.
         self.closed_groups: set[str] = set()
         # By group: the most trials of `gpu_memory: auto` that one card gets.
         self._most_sharing: dict[str, int] = {}
-        self._free: dict[str, Free] = {}
+        self._free: dict[str, FreeResources] = {}
         self._order: dict[str, int] = {}
         self._workers: Counter[str] = Counter()
-        self._earmarked_on: dict[str, set[int]] = {}
+        self._reserved_on: dict[str, set[int]] = {}
         self._rooms: dict[tuple[Group, tuple[Group, ...]], _Rooms] = {}
         self._sized: dict[Request, list[Group]] = {}
         self._card_sizes: dict[str, list[int]] = {}
         self._when_empty: dict[Request, list[Placement]] = {}
-        self._fits: dict[tuple[Request, frozenset[Place] | None], bool] = {}
+        self._fits: dict[tuple[Request, frozenset[Location] | None], bool] = {}
         self._empty: Ledger | None = None
         for node in nodes:
             self.add(node)
+
+    earmarks = property(lambda self: self.reserved_rooms)  # UNTIL-LEAD
+    withheld = property(lambda self: self.cordons)  # UNTIL-LEAD
 
     def add(self, node: Node) -> None:
         """A node that was dropped comes back with what was free on it."""
         self.nodes[node.id] = node
         if node.id not in self._free:
-            self._free[node.id], self._order[node.id] = Free.of(node), len(self._order)
+            self._free[node.id], self._order[node.id] = FreeResources.of(node), len(self._order)
         self._forget()
 
     def drop(self, node: str) -> None:
         """Place nothing more on the node. What runs there is still released as usual."""
-        for trial in list(self._earmarked_on.get(node, ())):
-            self.earmark(trial, None)
+        for trial in list(self._reserved_on.get(node, ())):
+            self.reserve_room(trial, None)
         self.nodes.pop(node, None)
         self._forget()
 
-    def withhold(self, node: str, withheld: Cordon) -> None:
+    def set_cordon(self, node: str, cordon: Cordon) -> None:
         """What runs there is still released as usual."""
-        before = self.withheld.get(node, Cordon())
-        if withheld == before:
+        before = self.cordons.get(node, Cordon())
+        if cordon == before:
             return
-        self.withheld[node] = self._free[node].withheld = withheld
-        (self.busy_nodes.add if withheld.outside else self.busy_nodes.discard)(node)
-        if withheld.barred - before.barred:
-            for trial in list(self._earmarked_on.get(node, ())):
-                self.earmark(trial, None)
+        self.cordons[node] = self._free[node].cordon = cordon
+        (self.busy_nodes.add if cordon.outside else self.busy_nodes.discard)(node)
+        if cordon.barred - before.barred:
+            for trial in list(self._reserved_on.get(node, ())):
+                self.reserve_room(trial, None)
         self._forget()
 
-    def bars(self, placement: Placement) -> bool:
-        places = (place for place in placement.places if place.node in self.withheld)
-        return any(card in self.withheld[node].barred for node, card in places)
+    withhold = set_cordon  # UNTIL-LEAD
 
-    def busy_cards(self, placement: Placement, least: float = 0) -> set[Place]:
+    def bars(self, placement: Placement) -> bool:
+        places = (place for place in placement.places if place.node in self.cordons)
+        return any(card in self.cordons[node].barred for node, card in places)
+
+    def busy_cards(self, placement: Placement, least: float = 0) -> set[Location]:
         """Those of its cards that have processes outside hetero, with at least that part."""
         places = (place for place in placement.places if place.node in self.busy_nodes)
-        parts = {p: self.withheld[p.node].outside.get(p.card or "", -1) for p in places}
+        parts = {p: self.cordons[p.node].outside.get(p.card or "", -1) for p in places}
         return {place for place, part in parts.items() if part >= least * WHOLE}
 
-    def fits_without(self, request: Request, places: Collection[Place]) -> bool:
+    def fits_without(self, request: Request, places: Collection[Location]) -> bool:
         key = (request, frozenset(places))
         if key not in self._fits:
             if len(self._fits) > _MOST_REMEMBERED:
@@ -150,8 +155,8 @@ class Ledger:
         """With all that is withheld now."""
         if (request, None) not in self._fits:
             idle = self.emptied()
-            for node in self.withheld.keys() & self.nodes.keys():
-                idle.withhold(node, self.withheld[node])
+            for node in self.cordons.keys() & self.nodes.keys():
+                idle.set_cordon(node, self.cordons[node])
             groups = idle.groups_for(request)
             self._fits[request, None] = any(idle.plan(group, request) for group in groups)
         return self._fits[request, None]
@@ -168,15 +173,15 @@ class Ledger:
         self.groups = tuple(groups)
         self._forget()
 
-    def emptied(self, without: Iterable[Place] = ()) -> "Ledger":
+    def emptied(self, without: Iterable[Location] = ()) -> "Ledger":
         """The same cluster with nothing running, and only what is left out for good withheld."""
         empty = Ledger(self.nodes.values(), self.groups, derived=self.derived)
         empty.share_by(self._most_sharing)
-        out = {node: set(withheld.left_out) for node, withheld in self.withheld.items()}
+        out = {node: set(cordon.left_out) for node, cordon in self.cordons.items()}
         for node, card in without:
             out.setdefault(node, set()).add(card)
         for node in out.keys() & self.nodes.keys():
-            empty.withhold(node, Cordon(frozenset(out[node])))
+            empty.set_cordon(node, Cordon(frozenset(out[node])))
         return empty
 
     def group(self, name: str) -> Group:
@@ -232,26 +237,26 @@ class Ledger:
         self.placements.remove(placement)
         self._book(placement, +1)
 
-    def earmark(self, trial: int, earmark: ReservedRoom | None) -> None:
+    def reserve_room(self, trial: int, reserved: ReservedRoom | None) -> None:
         """Keep room that no plan will use, in place of any kept for the trial before.
 
         It counts against a node, not against a card, since Ray picks the card at the start.
         """
-        if old := self.earmarks.pop(trial, None):
+        if old := self.reserved_rooms.pop(trial, None):
             for node in old.target.nodes:
-                self._earmarked_on[node].discard(trial)
+                self._reserved_on[node].discard(trial)
             self._changed(old.target)
-        if earmark:
-            self.earmarks[trial] = earmark
-            for node in earmark.target.nodes:
-                self._earmarked_on.setdefault(node, set()).add(trial)
-            self._changed(earmark.target)
+        if reserved:
+            self.reserved_rooms[trial] = reserved
+            for node in reserved.target.nodes:
+                self._reserved_on.setdefault(node, set()).add(trial)
+            self._changed(reserved.target)
 
     @contextmanager
     def without(self, trial: int, placement: Placement | None = None) -> Iterator[None]:
         """For a while, as if the trial had neither its earmark nor `placement`."""
-        earmark = self.earmarks.get(trial)
-        self.earmark(trial, None)
+        reserved = self.reserved_rooms.get(trial)
+        self.reserve_room(trial, None)
         if placement:
             self._book(placement, +1)
         try:
@@ -259,7 +264,7 @@ class Ledger:
         finally:
             if placement:
                 self._book(placement, -1)
-            self.earmark(trial, earmark)
+            self.reserve_room(trial, reserved)
 
     def has_cards_for(self, placement: Placement) -> bool:
         share = units(min(placement.group.gpu, 1))
@@ -268,16 +273,16 @@ class Ledger:
 
     def prefers(self, planned: Placement, picked: Placement) -> bool:
         """Whether Ray's pick won't do. Ray knows neither what is withheld nor what stood in."""
-        if self.withheld.keys().isdisjoint(planned.nodes):
+        if self.cordons.keys().isdisjoint(planned.nodes):
             return False
         is_shunned = self.bars(picked) or self.busy_cards(picked) - self.busy_cards(planned)
         return bool(is_shunned) or not self.has_cards_for(picked)
 
-    def free(self, node: str) -> Free:
+    def free(self, node: str) -> FreeResources:
         """What is free on the node and not earmarked. Not to be changed."""
         free = self._free[node]
-        for trial in sorted(self._earmarked_on.get(node, ())):
-            free = less_earmark(free, node, self.earmarks[trial])
+        for trial in sorted(self._reserved_on.get(node, ())):
+            free = _less_reserved(free, node, self.reserved_rooms[trial])
         return free
 
     def plan(
@@ -289,9 +294,9 @@ class Ledger:
         spare_gpu_cores: bool = True,
     ) -> Placement | None:
         """Slots for all of a trial's workers, on one machine if they fit one; or None."""
-        if self.withheld and request.runner == "ray_train" and group.gpu:
+        if self.cordons and request.runner == "ray_train" and group.gpu:
             # Its trainer takes whichever card Ray gives it.
-            avoid = {*avoid, *(node for node, held in self.withheld.items() if held.barred)}
+            avoid = {*avoid, *(node for node, held in self.cordons.items() if held.barred)}
         if self.busy_nodes and group.gpu:
             share = units(min(group.gpu, 1))
             crowded = (
@@ -381,11 +386,11 @@ class Ledger:
         if group.slots is None:
             return math.inf
         left = group.slots - self._workers[group.name]
-        for earmark in self.earmarks.values():
-            if earmark.target.group.name == group.name:
-                leaving = earmark.leaving
+        for reserved in self.reserved_rooms.values():
+            if reserved.target.group.name == group.name:
+                leaving = reserved.leaving
                 held = len(leaving.slots) if leaving and leaving.group.name == group.name else 0
-                left -= max(0, len(earmark.target.slots) - held)
+                left -= max(0, len(reserved.target.slots) - held)
         return max(0, left)
 
     def _slots(self, node: str, group: Group, count: int) -> list[Slot]:

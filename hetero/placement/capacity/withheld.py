@@ -1,4 +1,4 @@
 """Moved."""
 
 from hetero.placement.capacity.free import Cordon as Cordon  # FORWARD
-from hetero.placement.capacity.free import Place as Place  # FORWARD
+from hetero.placement.capacity.free import Location as Place  # noqa: F401  # FORWARD

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger
-from hetero.placement.estimates.progress import Running, Tracker
+from hetero.placement.estimates.progress import PlacedTrial, ProgressModel
 
 # A trial's own events keep its forecast fresh. What other trials teach reaches so many of the
 # oldest forecasts in each decision, which bounds the work on a large cluster.
 _REFRESHED = 32
 
 
-class Forecast(NamedTuple):
+class EndForecast(NamedTuple):
     trial: int
     steps: float
     seconds_per_step: float
@@ -25,19 +25,19 @@ class Forecast(NamedTuple):
     rest: float
 
 
-class Forecasts:
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
-        self.running: dict[int, Running] = {}
+class EndForecasts:
+    def __init__(self, progress: ProgressModel) -> None:
+        self._progress = progress
+        self.running: dict[int, PlacedTrial] = {}
         # The oldest first. None where nothing tells yet.
-        self._made: dict[int, Forecast | None] = {}
+        self._made: dict[int, EndForecast | None] = {}
 
-    def add(self, trial: int, running: Running) -> None:
+    def add(self, trial: int, running: PlacedTrial) -> None:
         self.running[trial] = running
         self._made[trial] = None
         self.refresh(trial)
 
-    def remove(self, trial: int) -> Running:
+    def remove(self, trial: int) -> PlacedTrial:
         del self._made[trial]
         return self.running.pop(trial)
 
@@ -46,32 +46,36 @@ class Forecasts:
             return
         del self._made[number]
         self._made[number] = None
-        tracker = self._tracker
-        trial = self._tracker.of(number)
-        tracker.speeds.fit()  # as the reports come, so that no decision has to wait for it
-        steps = tracker.steps_left(trial)
-        pace = tracker.speeds.seconds(trial, self.running[number].shape)
-        if steps is not None and pace is not None:
+        progress = self._progress
+        trial = self._progress.of(number)
+        progress.speeds.fit()  # as the reports come, so that no decision has to wait for it
+        steps = progress.steps_left(trial)
+        step_time = progress.speeds.seconds(trial, self.running[number].shape)
+        if steps is not None and step_time is not None:
             attempt = trial.attempt
-            start = 0 if attempt and attempt.reports else tracker.start_seconds or 0
-            due = (attempt.latest if attempt else 0) + start + min(steps, 1) * pace
-            self._made[number] = Forecast(number, steps, pace, due, max(steps - 1, 0) * pace)
+            start = 0 if attempt and attempt.reports else progress.start_seconds or 0
+            due = (attempt.latest if attempt else 0) + start + min(steps, 1) * step_time
+            self._made[number] = EndForecast(
+                number, steps, step_time, due, max(steps - 1, 0) * step_time
+            )
 
-    def ends(self, now: float) -> list[tuple[float, Forecast]]:
+    def ends(self, now: float) -> list[tuple[float, EndForecast]]:
         """Seconds to the end of each trial for which that can be told, the last first."""
         for number in list(itertools.islice(self._made, _REFRESHED)):
             self.refresh(number)
         found = []
         for forecast in filter(None, self._made.values()):
-            if self._tracker.of(forecast.trial).attempt is None:
+            if self._progress.of(forecast.trial).attempt is None:
                 # Its place is booked, and it starts in a moment.
                 forecast = forecast._replace(due=now + forecast.due)
             late = now - forecast.due
-            if late > 0 and not self._tracker.of(forecast.trial).paces:
+            if late > 0 and not self._progress.of(forecast.trial).step_times:
                 # It is slower than its kind suggests, or it would have reported.
-                pace = forecast.seconds_per_step + late
-                rest = max(forecast.steps - 1, 0) * pace
-                forecast = Forecast(forecast.trial, forecast.steps, pace, forecast.due, rest)
+                step_time = forecast.seconds_per_step + late
+                rest = max(forecast.steps - 1, 0) * step_time
+                forecast = EndForecast(
+                    forecast.trial, forecast.steps, step_time, forecast.due, rest
+                )
             # A report that is overdue is taken to be as far off as it is late.
             found.append((forecast.rest + abs(late), forecast))
         found.sort(key=operator.itemgetter(0), reverse=True)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hetero.placement.estimates.forecasts import Forecast
-from hetero.placement.estimates.progress import Progress, Running, Tracker
+from hetero.placement.estimates.forecasts import EndForecast
+from hetero.placement.estimates.progress import PlacedTrial, ProgressModel, TrialProgress
 from hetero.placement.estimates.speeds import Shape
 
 
@@ -16,22 +16,22 @@ class Horizon(NamedTuple):
 
 
 def horizon_of(
-    tracker: Tracker,
-    running: Mapping[int, Running],
-    ends: Sequence[tuple[float, Forecast]],
+    progress: ProgressModel,
+    running: Mapping[int, PlacedTrial],
+    ends: Sequence[tuple[float, EndForecast]],
     to_start: int,
 ) -> Horizon:
     """Work is counted in the steps of a typical trial."""
-    typical = Progress()
+    typical = TrialProgress()
     rates = dict[Shape, float]()
     rate = work = 0.0
     for end, forecast in ends:
         shape = running[forecast.trial].shape
         if shape not in rates:
-            rates[shape] = 1 / (tracker.speeds.seconds(typical, shape) or 1)
+            rates[shape] = 1 / (progress.speeds.seconds(typical, shape) or 1)
         rate += rates[shape]
         work += rates[shape] * end
     if not rate:
         return Horizon(0, 0)
-    queued = to_start * (tracker.steps_left(typical) or 0)
+    queued = to_start * (progress.steps_left(typical) or 0)
     return Horizon((work + queued) / rate, queued / rate)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare
-from hetero.placement.estimates.speeds import Shape, Shapes, Speeds, Timings
+from hetero.placement.estimates.speeds import FeatureEncoder, Shape, Speeds, Timings
 from hetero.record.events import (
     AttemptStopped,
     BeganAgain,
@@ -122,7 +122,7 @@ class AttemptTimes:
 
 
 @dataclass(eq=False)
-class Progress(Timings):
+class TrialProgress(Timings):
     """A trial that has not ended."""
 
     step: int = 0
@@ -132,18 +132,18 @@ class Progress(Timings):
     saved_at: int = 0
     saves_every: int | None = None
     # The shapes that it was moved out of, in order, since its last swap, pause or resume.
-    left: list[Shape] = field(default_factory=list)
+    former_shapes: list[Shape] = field(default_factory=list)
     # What it had each time that it ran out of GPU memory.
     too_small: list[HeldShare] = field(default_factory=list)
     # Whether room is kept for its move. One that only has to leave may wait for any time.
     has_target: bool = False
     moved_at: float | None = None
     # It was asked to leave for a swap, which says nothing against the shape that it leaves.
-    swapping: bool = False
+    is_displaced: bool = False
 
 
 @dataclass(frozen=True)
-class Running:
+class PlacedTrial:
     """A trial that holds room in the ledger."""
 
     request: Request
@@ -151,12 +151,12 @@ class Running:
     shape: Shape
 
 
-class Tracker:
+class ProgressModel:
     def __init__(self, ledger: Ledger, max_t: int | None, rungs: Iterable[int]) -> None:
         self._ledger = ledger
-        self.speeds = Speeds(Shapes(ledger))
+        self.speeds = Speeds(FeatureEncoder(ledger))
         self.lengths = Lengths(max_t, rungs)
-        self.trials: dict[int, Progress] = {}
+        self.trials: dict[int, TrialProgress] = {}
         # The scheduler has paused them, so they don't wait now but may come back.
         self.paused: set[int] = set()
         # Trials, by whether they offered a checkpoint, and the latest gap between two.
@@ -174,7 +174,7 @@ class Tracker:
         """From a moved trial's last report to its next start: saving, and the sweep's own work."""
         return self._stops / self._stop_count if self._stop_count else 0
 
-    def restart_seconds(self, trial: Progress) -> float:
+    def restart_seconds(self, trial: TrialProgress) -> float:
         start = self.start_seconds
         start = _RESTART_UNTIL_MEASURED if start is None else start
         if trial.attempt and trial.attempt.start[1]:
@@ -183,23 +183,23 @@ class Tracker:
             start = max(start, own - 2 * math.sqrt(self.speeds.noise / weight))
         return start + self.stop_seconds
 
-    def of(self, trial: int) -> Progress:
+    def of(self, trial: int) -> TrialProgress:
         """A blank one stands for a trial that nothing is known of."""
-        return self.trials.get(trial) or Progress()
+        return self.trials.get(trial) or TrialProgress()
 
-    def steps_left(self, trial: Progress) -> float | None:
+    def steps_left(self, trial: TrialProgress) -> float | None:
         full = self.lengths.full(trial.step, trial.total)
         return None if full is None else self.lengths.left(trial.step, full)
 
-    def saves(self, trial: Progress) -> bool:
+    def saves(self, trial: TrialProgress) -> bool:
         """Whether it has offered a checkpoint, or is too young to and most others have."""
         most = self._offers[True] >= max(1, self._offers[False])
         return trial.saved_at > 0 or (most and trial.step < self._saves_every)
 
-    def steps_between_checkpoints(self, trial: Progress) -> int:
+    def steps_between_checkpoints(self, trial: TrialProgress) -> int:
         return trial.saves_every or self._saves_every
 
-    def steps_to_checkpoint(self, trial: Progress) -> int:
+    def steps_to_checkpoint(self, trial: TrialProgress) -> int:
         """A checkpoint that is overdue is taken to be as far off as the last one."""
         since = trial.step - trial.saved_at
         every = self.steps_between_checkpoints(trial)
@@ -209,7 +209,7 @@ class Tracker:
         if isinstance(event, Launched):
             for trial in self.trials.values():
                 trial.attempt = trial.moved_at = None
-                trial.left = []  # the journal doesn't tell which of its moves were swaps
+                trial.former_shapes = []  # the journal doesn't tell which of its moves were swaps
         elif isinstance(event, Held):
             self.of(event.trial).moved_at = None  # waiting for room is no part of a restart
         elif isinstance(event, NodeJoined):
@@ -222,16 +222,16 @@ class Tracker:
         elif isinstance(event, Created | Cloned | Started | Reported | AttemptStopped | Ended):
             number = event.trial
             if number not in self.trials:
-                self.trials[number] = Progress()
+                self.trials[number] = TrialProgress()
             getattr(self, f"_on_{event.kind}")(self.trials[number], event)
 
-    def _on_created(self, trial: Progress, event: Created) -> None:
-        trial.kind = self.speeds.shapes.kind(event.params)
+    def _on_created(self, trial: TrialProgress, event: Created) -> None:
+        trial.kind = self.speeds.encoder.register(event.params)
 
-    def _on_cloned(self, trial: Progress, event: Cloned) -> None:
+    def _on_cloned(self, trial: TrialProgress, event: Cloned) -> None:
         trial.step = trial.saved_at = event.step
 
-    def _on_started(self, trial: Progress, event: Started) -> None:
+    def _on_started(self, trial: TrialProgress, event: Started) -> None:
         nodes = [worker["node"] for worker in event.workers]
         if len(nodes) > 1 and not self._machines.keys() >= set(nodes):
             self._machines.update((n.name, n.machine) for n in self._ledger.nodes.values())
@@ -248,7 +248,7 @@ class Tracker:
         trial.has_target = False
         self.paused.discard(event.trial)
 
-    def _on_reported(self, trial: Progress, event: Reported) -> None:
+    def _on_reported(self, trial: TrialProgress, event: Reported) -> None:
         attempt = trial.attempt
         steps = event.step - trial.step
         if attempt is None or steps < 1:
@@ -272,27 +272,27 @@ class Tracker:
             self.lengths.announced(total)
         trial.step = event.step
 
-    def _on_stopped(self, trial: Progress, event: AttemptStopped) -> None:
+    def _on_stopped(self, trial: TrialProgress, event: AttemptStopped) -> None:
         attempt = trial.attempt
         trial.attempt = None
         why = event.why
-        swapped = trial.swapping
-        trial.swapping = False
+        swapped = trial.is_displaced
+        trial.is_displaced = False
         if why in ("paused", "cloned"):
             self.paused.add(event.trial)
         if attempt is None:
             return
         if why == "moved":
-            trial.left = [] if swapped else [*trial.left, attempt.shape]
+            trial.former_shapes = [] if swapped else [*trial.former_shapes, attempt.shape]
             trial.moved_at = attempt.latest if attempt.reports and trial.has_target else None
             self.lengths.passed(trial.step)
         elif why == "out_of_memory":
             trial.too_small.append(replace(attempt.held, crowded=event.crowded))
         elif why == "paused":
-            trial.left = []
+            trial.former_shapes = []
             self.lengths.stopped(trial.step)
 
-    def _on_ended(self, trial: Progress, event: Ended) -> None:
+    def _on_ended(self, trial: TrialProgress, event: Ended) -> None:
         del self.trials[event.trial]
         self.paused.discard(event.trial)
         attempt = trial.attempt
@@ -308,14 +308,14 @@ class Tracker:
             # A task that never reports is one step long.
             self.speeds.add(trial, attempt.shape, event.time - attempt.began - event.waited)
 
-    def _measure_start(self, trial: Progress, attempt: AttemptTimes) -> None:
+    def _measure_start(self, trial: TrialProgress, attempt: AttemptTimes) -> None:
         """What the first report took beyond its steps. Long steps blur it, so they weigh less."""
-        pace = trial.paces[attempt.shape]
-        if not pace.samples:
+        step_time = trial.step_times[attempt.shape]
+        if not step_time.samples:
             return
         (seconds, steps), (old, old_weight) = attempt.opening, attempt.start
-        cost = seconds - steps * pace.seconds
-        weight = 1 / ((steps * pace.seconds) ** 2 * (1 + 1 / pace.samples) + 1e-2)
+        cost = seconds - steps * step_time.seconds
+        weight = 1 / ((steps * step_time.seconds) ** 2 * (1 + 1 / step_time.samples) + 1e-2)
         self._starts += cost * weight - old * old_weight
         self._start_weights += weight - old_weight
         attempt.start = (cost, weight)

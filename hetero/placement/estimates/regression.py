@@ -16,7 +16,7 @@ _LEAST_SCATTER = 0.03**2
 
 
 @dataclass(frozen=True)
-class Row:
+class DataPoint:
     features: Features
     value: float
     variance: float
@@ -24,8 +24,8 @@ class Row:
     scattered: bool
 
 
-class Fit:
-    def __init__(self, rows: Sequence[Row], prior: Prior) -> None:
+class LinearFit:
+    def __init__(self, rows: Sequence[DataPoint], prior: Prior) -> None:
         self._prior = prior
         self._index: dict[Hashable, int] = {}
         self.scatter = _FIRST_SCATTER

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from hetero.config.schema import Group
 from hetero.placement.capacity.ledger import Ledger, Placement
-from hetero.placement.estimates.regression import Features, Fit, Row, difference
+from hetero.placement.estimates.regression import DataPoint, Features, LinearFit, difference
 
 # Each costs the fit a column or more, and a sweep over file names would bring one for each trial.
 _MOST_NAMES = 24
@@ -57,7 +57,7 @@ class Shape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kind:
+class TrialKind:
     """A trial's swept values, as far as they may tell its cost."""
 
     names: tuple[tuple[str, str], ...] = ()
@@ -77,13 +77,13 @@ def _model(group: Group) -> Hashable:
     return slurm.partition, slurm.gres, slurm.constraint
 
 
-class Shapes:
+class FeatureEncoder:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._names: set[tuple[str, str]] = set()
         self._origins: dict[str, float] = {}
 
-    def kind(self, params: Mapping[str, Any]) -> Kind:
+    def register(self, params: Mapping[str, Any]) -> TrialKind:
         names = []
         numbers = []
         for key, value in params.items():
@@ -98,15 +98,15 @@ class Shapes:
                 # Cost tends to go with a power of a size. Zero has no logarithm, so it gets a half.
                 size = math.log(abs(value) or 0.5)
                 numbers.append((key, size - self._origins.setdefault(key, size)))
-        return Kind(tuple(names), tuple(numbers))
+        return TrialKind(tuple(names), tuple(numbers))
 
-    def of_kind(self, kind: Kind) -> Features:
+    def of_kind(self, kind: TrialKind) -> Features:
         features: dict[Hashable, float] = {("any",): 1}
         features.update((("name", name), 1) for name in kind.names)
         features.update((("number", key), size) for key, size in kind.numbers)
         return features
 
-    def of_shape(self, shape: Shape, kind: Kind) -> Features:
+    def of_shape(self, shape: Shape, kind: TrialKind) -> Features:
         name = shape.group
         group = self._group(shape.group)
         features: dict[Hashable, float] = {("group", name): 1}
@@ -161,7 +161,7 @@ class Ratio(NamedTuple):
 
 
 @dataclass
-class Pace:
+class StepTime:
     """One trial's steps in one shape."""
 
     seconds: float = 0.0
@@ -173,21 +173,21 @@ class Pace:
 class Timings:
     """All that is measured of one trial."""
 
-    kind: Kind = field(default_factory=Kind)
-    paces: dict[Shape, Pace] = field(default_factory=dict)
+    kind: TrialKind = field(default_factory=TrialKind)
+    step_times: dict[Shape, StepTime] = field(default_factory=dict)
 
 
 class Speeds:
-    def __init__(self, shapes: Shapes) -> None:
-        self.shapes = shapes
+    def __init__(self, encoder: FeatureEncoder) -> None:
+        self.encoder = encoder
         self._latest: dict[Shape, dict[Timings, None]] = {}
         self._samples: Counter[Shape] = Counter()
         self._squares = _FIRST_NOISE
         self._compared = 1
-        self._fit = Fit([], shapes.prior)
-        self._news = self._fitted = 0
+        self._fit = LinearFit([], encoder.prior)
+        self._updates = self._fitted = 0
         self._ratios: dict[tuple[Any, Shape, Shape], Ratio] = {}
-        self._expected: dict[tuple[Kind, Shape], float] = {}
+        self._expected: dict[tuple[TrialKind, Shape], float] = {}
         # As of the latest fit: the step of the costliest kind measured, over that of the cheapest.
         self.cost_range = 1.0
 
@@ -201,37 +201,37 @@ class Speeds:
 
     def guess(self, trial: Timings, shape: Shape, seconds: float) -> None:
         """From a time that includes the trial's start. The first clean step replaces it."""
-        if shape not in trial.paces:
-            trial.paces[shape] = Pace(max(seconds, _LEAST_SECONDS))
-            self._note(trial, shape)
+        if shape not in trial.step_times:
+            trial.step_times[shape] = StepTime(max(seconds, _LEAST_SECONDS))
+            self._remember(trial, shape)
 
     def add(self, trial: Timings, shape: Shape, seconds: float) -> None:
         seconds = max(seconds, _LEAST_SECONDS)
-        pace = trial.paces.setdefault(shape, Pace())
-        if pace.samples:
-            stray = min(math.log(seconds / pace.seconds) ** 2, 1.0)
-            self._squares += stray * pace.samples / (pace.samples + 1)
+        step_time = trial.step_times.setdefault(shape, StepTime())
+        if step_time.samples:
+            stray = min(math.log(seconds / step_time.seconds) ** 2, 1.0)
+            self._squares += stray * step_time.samples / (step_time.samples + 1)
             self._compared += 1
-        pace.samples += 1
-        pace.seconds += (seconds - pace.seconds) / min(pace.samples, _MEMORY)
+        step_time.samples += 1
+        step_time.seconds += (seconds - step_time.seconds) / min(step_time.samples, _MEMORY)
         self._samples[shape] += 1
-        if pace.samples.bit_count() == 1:
-            self._note(trial, shape)
+        if step_time.samples.bit_count() == 1:
+            self._remember(trial, shape)
 
     def seconds(self, trial: Timings, shape: Shape) -> float | None:
         """A step of the trial in any shape. None while nothing at all is measured."""
-        if pace := trial.paces.get(shape):
-            return pace.seconds
-        if trial.paces:
-            known = max(trial.paces, key=lambda other: trial.paces[other].samples)
-            return trial.paces[known].seconds * math.exp(self.ratio(trial, shape, known).mean)
+        if step_time := trial.step_times.get(shape):
+            return step_time.seconds
+        if trial.step_times:
+            known = max(trial.step_times, key=lambda other: trial.step_times[other].samples)
+            return trial.step_times[known].seconds * math.exp(self.ratio(trial, shape, known).mean)
         if not self._latest:
             return None
         fit = self.fit()
         key = (trial.kind, shape)
         if key not in self._expected:
-            logarithm = fit.mean(self.shapes.of_kind(trial.kind))
-            logarithm += fit.mean(self.shapes.of_shape(shape, trial.kind))
+            logarithm = fit.mean(self.encoder.of_kind(trial.kind))
+            logarithm += fit.mean(self.encoder.of_shape(shape, trial.kind))
             self._expected[key] = math.exp(min(logarithm + fit.scatter / 2, 50))
         return self._expected[key]
 
@@ -243,10 +243,12 @@ class Speeds:
         kind = trial.kind
         found = self._ratios.get(key := (kind.names, shape, other))
         if found is None:
-            apart = difference(self.shapes.of_shape(shape, kind), self.shapes.of_shape(other, kind))
+            apart = difference(
+                self.encoder.of_shape(shape, kind), self.encoder.of_shape(other, kind)
+            )
             found = self._ratios[key] = Ratio(fit.mean(apart), fit.deviation(apart))
-        here = trial.paces.get(shape)
-        there = trial.paces.get(other)
+        here = trial.step_times.get(shape)
+        there = trial.step_times.get(other)
         if not (here and there and here.samples and there.samples):
             return found
         own = 1 / (self._variance(here) + self._variance(there))
@@ -254,10 +256,10 @@ class Speeds:
         mean = own * math.log(here.seconds / there.seconds) + others * found.mean
         return Ratio(mean / (own + others), (own + others) ** -0.5)
 
-    def cost_ratio(self, kind: Kind, other: Kind) -> Ratio:
+    def cost_ratio(self, kind: TrialKind, other: TrialKind) -> Ratio:
         """The step of one kind of trial over that of another, whatever the shape."""
         fit = self.fit()
-        apart = difference(self.shapes.of_kind(kind), self.shapes.of_kind(other))
+        apart = difference(self.encoder.of_kind(kind), self.encoder.of_kind(other))
         return Ratio(fit.mean(apart), fit.deviation(apart))
 
     def rows(self) -> list[dict[str, Any]]:
@@ -269,12 +271,12 @@ class Speeds:
             if shape.apart and shape._replace(apart=False) in self._latest:
                 continue
             effects = {
-                names: fit.mean(self.shapes.of_shape(shape, Kind(names)))
+                names: fit.mean(self.encoder.of_shape(shape, TrialKind(names)))
                 for names in {trial.kind.names for trial in trials}
             }
             seconds = [
-                trial.paces[shape].seconds
-                if shape in trial.paces
+                trial.step_times[shape].seconds
+                if shape in trial.step_times
                 else math.exp(self._cost(trial) + effects[trial.kind.names])
                 for trial in trials
             ]
@@ -289,46 +291,50 @@ class Speeds:
             )
         return rows
 
-    def fit(self) -> Fit:
+    def fit(self) -> LinearFit:
         """Made anew when the news amounts to a quarter of what the last one had."""
-        if self._news > self._fitted / 4:
+        if self._updates > self._fitted / 4:
             trials = {trial: None for latest in self._latest.values() for trial in latest}
             rows = [row for trial in trials for row in self._rows(trial)]
-            self._fit = Fit(rows, self.shapes.prior)
-            self._news, self._fitted = 0, len(rows)
+            self._fit = LinearFit(rows, self.encoder.prior)
+            self._updates, self._fitted = 0, len(rows)
             self._ratios.clear()
             self._expected.clear()
-            costs = [self._fit.mean(self.shapes.of_kind(trial.kind)) for trial in trials]
+            costs = [self._fit.mean(self.encoder.of_kind(trial.kind)) for trial in trials]
             self.cost_range = math.exp(min(max(costs) - min(costs), 50))
         return self._fit
 
     def _cost(self, trial: Timings) -> float:
-        shape, pace = max(trial.paces.items(), key=lambda found: found[1].samples)
-        return math.log(pace.seconds) - self._fit.mean(self.shapes.of_shape(shape, trial.kind))
+        shape, step_time = max(trial.step_times.items(), key=lambda found: found[1].samples)
+        return math.log(step_time.seconds) - self._fit.mean(
+            self.encoder.of_shape(shape, trial.kind)
+        )
 
-    def _note(self, trial: Timings, shape: Shape) -> None:
+    def _remember(self, trial: Timings, shape: Shape) -> None:
         latest = self._latest.setdefault(shape, {})
         latest.pop(trial, None)
         latest[trial] = None
         if len(latest) > _TRIALS_A_SHAPE:
             del latest[next(iter(latest))]
         # News of a shape that few trials have tried is never put off.
-        self._news += 1 if len(latest) > 2 else self._fitted + 1
+        self._updates += 1 if len(latest) > 2 else self._fitted + 1
 
-    def _variance(self, pace: Pace) -> float:
-        if not pace.samples:
+    def _variance(self, step_time: StepTime) -> float:
+        if not step_time.samples:
             return self.noise + 0.3**2
-        return self.noise / min(pace.samples, _MEMORY) + 1e-6
+        return self.noise / min(step_time.samples, _MEMORY) + 1e-6
 
-    def _rows(self, trial: Timings) -> list[Row]:
-        (shape, pace), *others = sorted(trial.paces.items(), key=lambda found: -found[1].samples)
-        base = self.shapes.of_shape(shape, trial.kind)
-        variance = self._variance(pace)
-        features = {**self.shapes.of_kind(trial.kind), **base}
-        return [Row(features, math.log(pace.seconds), variance, scattered=True)] + [
-            Row(
-                difference(self.shapes.of_shape(other, trial.kind), base),
-                math.log(there.seconds / pace.seconds),
+    def _rows(self, trial: Timings) -> list[DataPoint]:
+        (shape, step_time), *others = sorted(
+            trial.step_times.items(), key=lambda found: -found[1].samples
+        )
+        base = self.encoder.of_shape(shape, trial.kind)
+        variance = self._variance(step_time)
+        features = {**self.encoder.of_kind(trial.kind), **base}
+        return [DataPoint(features, math.log(step_time.seconds), variance, scattered=True)] + [
+            DataPoint(
+                difference(self.encoder.of_shape(other, trial.kind), base),
+                math.log(there.seconds / step_time.seconds),
                 variance + self._variance(there) + 2 * _OWN_WAY,
                 scattered=False,
             )

@@ -43,7 +43,7 @@ def find_room(
 
 def _gathering_on(ledger: Ledger, older: Request, group: Group, younger: Request) -> set[str]:
     """The nodes that an older trial needs to drain, where smaller ones would starve it."""
-    if ledger.withheld and not ledger.has_room_once_idle(older):
+    if ledger.cordons and not ledger.has_room_once_idle(older):
         return set()  # it waits for others than this sweep
     for placement in ledger.plans_when_empty(older)[:1]:
         wanted = placement.group

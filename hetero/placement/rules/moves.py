@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from hetero.config.schema import Group, Request
 from hetero.placement.decisions import Move
-from hetero.placement.estimates.forecasts import Forecast
-from hetero.placement.estimates.progress import Progress, Running
+from hetero.placement.estimates.forecasts import EndForecast
+from hetero.placement.estimates.progress import PlacedTrial, TrialProgress
 from hetero.placement.estimates.speeds import Ratio, Shape, Timings, shape_of
 from hetero.placement.rules.shrinking import hand_over, make_way, undo_growth
 from hetero.placement.rules.snapshot import SchedulingSnapshot
@@ -37,46 +37,46 @@ _MOST_WEIGHED = 16
 # So that no trial bounces, it never makes one move twice, and only so many back to a former shape.
 _MOST_RETURNS = 2
 # A trial tries a new shape once it knows its pace to this variance, or it couldn't compare.
-_KNOWN_PACE = 0.12**2
+_KNOWN_STEP_TIME = 0.12**2
 
 
-def next_moves(outlook: SchedulingSnapshot) -> list[Move]:
-    targets = Targets(outlook)
-    grown = [n for n, running in outlook.running.items() if has_grown(outlook.ledger, running)]
-    if grown and outlook.queued:
-        make_way(outlook, targets, grown)
-    undo_growth(outlook, targets, grown)
+def next_moves(snapshot: SchedulingSnapshot) -> list[Move]:
+    targets = Targets(snapshot)
+    grown = [n for n, running in snapshot.running.items() if has_grown(snapshot.ledger, running)]
+    if grown and snapshot.queued:
+        make_way(snapshot, targets, grown)
+    undo_growth(snapshot, targets, grown)
     # Free room belongs to the trials that the sampler is about to draw.
-    if outlook.more and not outlook.waiting and outlook.jobs_left > 0:
+    if snapshot.more and not snapshot.waiting and snapshot.jobs_left > 0:
         return list(targets.moves.values())
-    _Round(outlook, targets).run()
-    if grown and not targets.moves and not outlook.queued:
-        hand_over(outlook, targets, grown)
+    _Round(snapshot, targets).run()
+    if grown and not targets.moves and not snapshot.queued:
+        hand_over(snapshot, targets, grown)
     return list(targets.moves.values())
 
 
 class _Round:
-    def __init__(self, outlook: SchedulingSnapshot, targets: Targets) -> None:
-        self._outlook = outlook
-        self._ledger = outlook.ledger
-        self._tracker = outlook.tracker
-        self._speeds = outlook.tracker.speeds
+    def __init__(self, snapshot: SchedulingSnapshot, targets: Targets) -> None:
+        self._snapshot = snapshot
+        self._ledger = snapshot.ledger
+        self._progress = snapshot.progress
+        self._speeds = snapshot.progress.speeds
         self._targets = targets
         self._weighed = 0
         self._capacity: dict[tuple[Group, Request], int] = {}
         self._promising: dict[Hashable, list[Size]] = {}
         self._going = {
-            n: shape_of(self._ledger, e.target) for n, e in self._ledger.earmarks.items()
+            n: shape_of(self._ledger, e.target) for n, e in self._ledger.reserved_rooms.items()
         }
         self._tried: set[Shape] | None = None
 
     def run(self) -> None:
-        running = self._outlook.running
+        running = self._snapshot.running
         requests = {found.request for found in running.values()}
         if not self._going and not any(map(self._has_room, requests)):
             return
         # Where the search has an opinion, the most promising gets the turn of the last to end.
-        claims = zip(self._outlook.ends[:_LAST_TO_END], self._outlook.by_claim, strict=False)
+        claims = zip(self._snapshot.ends[:_LAST_TO_END], self._snapshot.by_claim, strict=False)
         ends = [(end, forecast) for (end, _), (_, forecast) in claims]
         turns = [((end, False, forecast) for end, forecast in ends)]
         if any(request.max_workers or request.max_cpu for request in requests):
@@ -98,10 +98,14 @@ class _Round:
 
     def _sizes_for(self, number: int, growing: bool) -> list[Size]:
         """What may fit and may be faster. Trials that are alike share the answer."""
-        running = self._outlook.running[number]
-        trial = self._tracker.of(number)
+        running = self._snapshot.running[number]
+        trial = self._progress.of(number)
         going = self._going.get(number)
-        back = trial.left[-1] if trial.left and self._was_faster(trial, running.shape) else None
+        back = (
+            trial.former_shapes[-1]
+            if trial.former_shapes and self._was_faster(trial, running.shape)
+            else None
+        )
         key = (running.request, running.shape, trial.kind.names, going, back, growing)
         if (sizes := self._promising.get(key)) is None:
             now = running.shape
@@ -120,12 +124,12 @@ class _Round:
         return sizes
 
     @staticmethod
-    def _was_faster(trial: Progress, now: Shape) -> bool:
-        before = trial.paces.get(trial.left[-1])
-        pace = trial.paces.get(now)
-        return before is not None and pace is not None and before.seconds < pace.seconds
+    def _was_faster(trial: TrialProgress, now: Shape) -> bool:
+        before = trial.step_times.get(trial.former_shapes[-1])
+        step_time = trial.step_times.get(now)
+        return before is not None and step_time is not None and before.seconds < step_time.seconds
 
-    def _may_fit(self, running: Running, size: Size, going: Shape | None) -> bool:
+    def _may_fit(self, running: PlacedTrial, size: Size, going: Shape | None) -> bool:
         """By a count that is cheap, and errs towards yes."""
         request = running.request
         now = running.shape
@@ -149,7 +153,7 @@ class _Round:
 
     def _is_wanted(self, size: Size, growing: bool) -> bool:
         """Whether a waiting trial has a claim: on room that it fits, or on any against growth."""
-        for trial in self._outlook.queued:
+        for trial in self._snapshot.queued:
             for plan in self._ledger.plans_when_empty(trial.request):
                 named = plan.group.name == size.group.name
                 if named and (growing or self._free(plan.group, trial.request) >= len(plan.slots)):
@@ -160,16 +164,18 @@ class _Round:
         """One trial at a time tries a shape for the others."""
         if self._tried is None:
             self._tried = set(self._going.values())
-            for number, running in self._outlook.running.items():
-                trial = self._tracker.trials.get(number)
-                if not (trial and trial.attempt) or (trial.left and trial.attempt.reports < 2):
+            for number, running in self._snapshot.running.items():
+                trial = self._progress.trials.get(number)
+                if not (trial and trial.attempt) or (
+                    trial.former_shapes and trial.attempt.reports < 2
+                ):
                     self._tried.add(running.shape)
         return shape in self._tried
 
-    def _improve(self, forecast: Forecast, sizes: list[Size]) -> None:
+    def _improve(self, forecast: EndForecast, sizes: list[Size]) -> None:
         number = forecast.trial
-        running = self._outlook.running[forecast.trial]
-        if number in self._outlook.swapping.values():
+        running = self._snapshot.running[forecast.trial]
+        if number in self._snapshot.swapping.values():
             return
         if not (trial := self._targets.movable(number)):
             return
@@ -185,16 +191,16 @@ class _Round:
             shape = shape_of(self._ledger, placement)
             if ratio := self._gain(trial, forecast, shape):
                 reason = self._reason(trial, forecast, shape, ratio)
-                self._targets.earmark(number, placement, reason)
+                self._targets.reserve_room(number, placement, reason)
                 self._going[number] = shape
                 self._capacity.clear()
                 if self._tried is not None:
                     self._tried.add(shape)
                 return
 
-    def _gain(self, trial: Progress, forecast: Forecast, shape: Shape) -> Ratio | None:
+    def _gain(self, trial: TrialProgress, forecast: EndForecast, shape: Shape) -> Ratio | None:
         """How much faster the shape is, if that is worth a restart."""
-        running = self._outlook.running[forecast.trial]
+        running = self._snapshot.running[forecast.trial]
         speeds = self._speeds
         now = running.shape
         # A trial that is already moving changes its target only for one that is surely better.
@@ -203,28 +209,37 @@ class _Round:
             return None
         ratio = speeds.ratio(trial, shape, now)
         step = forecast.seconds_per_step
-        left = max(0, forecast.steps - self._tracker.steps_to_checkpoint(trial)) * step
-        restart = self._tracker.restart_seconds(trial)
-        pace = trial.paces.get(now)
-        if shape in trial.left:
-            been = [*trial.left, now]
-            if not pace or not pace.samples or len(been) - len(set(been)) >= _MOST_RETURNS:
+        left = max(0, forecast.steps - self._progress.steps_to_checkpoint(trial)) * step
+        restart = self._progress.restart_seconds(trial)
+        step_time = trial.step_times.get(now)
+        if shape in trial.former_shapes:
+            been = [*trial.former_shapes, now]
+            if (
+                not step_time
+                or not step_time.samples
+                or len(been) - len(set(been)) >= _MOST_RETURNS
+            ):
                 return None
             if (now, shape) in itertools.pairwise(been):
                 return None
             if been[-2] == shape and pays_to_return(ratio, left, restart):
                 return ratio
-        alike = speeds.shapes.alike(shape, now)
+        alike = speeds.encoder.alike(shape, now)
         if speeds.knows(shape) and pays(ratio, left, restart):
             return None if alike and ratio.mean + 3 * ratio.deviation > 0 else ratio
-        if alike or shape in trial.paces or not pace or self._tried_in_vain(trial, running, shape):
+        if (
+            alike
+            or shape in trial.step_times
+            or not step_time
+            or self._tried_in_vain(trial, running, shape)
+        ):
             return None
-        if speeds.noise > pace.samples * _KNOWN_PACE and not ratio.surely_faster:
+        if speeds.noise > step_time.samples * _KNOWN_STEP_TIME and not ratio.surely_faster:
             return None
         worth = worth_a_try(ratio, left, step, restart)
         return ratio if worth and not self._is_being_tried(shape) else None
 
-    def _tried_in_vain(self, trial: Progress, running: Running, shape: Shape) -> bool:
+    def _tried_in_vain(self, trial: TrialProgress, running: PlacedTrial, shape: Shape) -> bool:
         """After growth that has shown no gain it tries no more growth, and likewise for groups."""
         now = running.shape
         cores = {group.name: group.cpu for group in self._ledger.groups_for(running.request)}
@@ -233,16 +248,18 @@ class _Round:
             return of.workers * of.cpu / cores.get(of.group, of.cpu)
 
         growing = amount(shape) > amount(now)
-        for before, after in itertools.pairwise([*trial.left, now]):
+        for before, after in itertools.pairwise([*trial.former_shapes, now]):
             if amount(after) > amount(before) if growing else amount(after) == amount(before):
-                pace = trial.paces.get(after)
-                unproven = after == now and not (pace and pace.samples)
+                step_time = trial.step_times.get(after)
+                unproven = after == now and not (step_time and step_time.samples)
                 if unproven or not self._speeds.ratio(trial, after, before).surely_faster:
                     return True
         return False
 
-    def _reason(self, trial: Progress, forecast: Forecast, shape: Shape, ratio: Ratio) -> str:
-        now = self._outlook.running[forecast.trial].shape
+    def _reason(
+        self, trial: TrialProgress, forecast: EndForecast, shape: Shape, ratio: Ratio
+    ) -> str:
+        now = self._snapshot.running[forecast.trial].shape
         step = forecast.seconds_per_step
         if shape.group == now.group:
             there = f"with {describe_shape(shape)}"
@@ -254,10 +271,12 @@ class _Round:
             there, here = (f"with {count(s.workers, 'worker')} on {s.group}" for s in (shape, now))
         costs = (
             f"it has about {count(round(forecast.steps), 'step')} left, and a restart costs "
-            f"{describe_seconds(self._tracker.restart_seconds(trial))}"
+            f"{describe_seconds(self._progress.restart_seconds(trial))}"
         )
         takes = f"{describe_seconds(step)} {here}"
-        if shape not in trial.paces and not (self._speeds.knows(shape) and ratio.surely_faster):
+        if shape not in trial.step_times and not (
+            self._speeds.knows(shape) and ratio.surely_faster
+        ):
             return f"a step takes {takes}, and may take less {there}; {costs}"
         faster = describe_seconds(step * math.exp(ratio.mean))
         return f"a step takes about {faster} {there}, against {takes}; {costs}"

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from hetero.placement.capacity.ledger import Placement
-from hetero.placement.estimates.forecasts import Forecast
-from hetero.placement.estimates.progress import Progress
+from hetero.placement.estimates.forecasts import EndForecast
+from hetero.placement.estimates.progress import TrialProgress
 from hetero.placement.estimates.speeds import Shape
 from hetero.placement.rules.snapshot import SchedulingSnapshot
 from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape, smaller_sizes
@@ -21,108 +21,112 @@ _MARGIN = 0.9
 _MOST_DONORS = 16
 
 
-def undo_growth(outlook: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
+def undo_growth(snapshot: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
     """Where a trial's own steps show that it has not become faster."""
     for number in grown:
-        running = outlook.running[number]
-        trial = outlook.tracker.of(number)
-        if targets.spent or not trial.left or trial.left[-1] not in trial.paces:
+        running = snapshot.running[number]
+        trial = snapshot.progress.of(number)
+        if (
+            targets.spent
+            or not trial.former_shapes
+            or trial.former_shapes[-1] not in trial.step_times
+        ):
             continue
-        before = trial.left[-1]
-        takes = _no_faster(outlook, trial, running.shape)
-        if not takes or not _may_shrink(outlook, number):
+        before = trial.former_shapes[-1]
+        takes = _no_faster(snapshot, trial, running.shape)
+        if not takes or not _may_shrink(snapshot, number):
             continue
-        for size in smaller_sizes(outlook.ledger, running):
+        for size in smaller_sizes(snapshot.ledger, running):
             if size.shape[:3] == before[:3] and (target := targets.plan(number, size, True)):
                 reason = (
                     f"growth didn't pay: a step takes {takes} with "
                     f"{describe_shape(running.shape)}, and took "
-                    f"{describe_seconds(trial.paces[before].seconds)} with {describe_shape(before)}"
+                    f"{describe_seconds(trial.step_times[before].seconds)} with {describe_shape(before)}"
                 )
-                targets.earmark(number, target, reason)
+                targets.reserve_room(number, target, reason)
 
 
-def _no_faster(outlook: SchedulingSnapshot, trial: Progress, now: Shape) -> str | None:
+def _no_faster(snapshot: SchedulingSnapshot, trial: TrialProgress, now: Shape) -> str | None:
     """Its step time in words, if going back to its last shape is worth a restart."""
-    tracker = outlook.tracker
+    progress = snapshot.progress
     attempt = trial.attempt
-    before = trial.left[-1]
-    pace = trial.paces.get(now)
-    earlier = trial.paces[before].seconds
-    if attempt is None or (pace and pace.samples and pace.seconds < 0.9 * earlier):
+    before = trial.former_shapes[-1]
+    step_time = trial.step_times.get(now)
+    earlier = trial.step_times[before].seconds
+    if attempt is None or (step_time and step_time.samples and step_time.seconds < 0.9 * earlier):
         return None
-    restart = tracker.restart_seconds(trial)
+    restart = progress.restart_seconds(trial)
     useless = False
-    if pace and pace.samples:
-        ratio = tracker.speeds.ratio(trial, now, before)
-        takes = describe_seconds(pace.seconds)
-        slower = math.exp(ratio.mean - ratio.deviation / (2 if pace.samples > 1 else 1))
-        useless = pace.samples > 1 and slower > _USELESS
+    if step_time and step_time.samples:
+        ratio = progress.speeds.ratio(trial, now, before)
+        takes = describe_seconds(step_time.seconds)
+        slower = math.exp(ratio.mean - ratio.deviation / (2 if step_time.samples > 1 else 1))
+        useless = step_time.samples > 1 and slower > _USELESS
     else:
-        seconds, steps = attempt.opening if attempt.reports else (outlook.now - attempt.began, 1)
+        seconds, steps = attempt.opening if attempt.reports else (snapshot.now - attempt.began, 1)
         seconds = (seconds - 2 * restart - _COLD_START_SECONDS) / steps
-        if (slower := seconds / (earlier * math.exp(0.1 + tracker.speeds.noise**0.5))) <= 1:
+        if (slower := seconds / (earlier * math.exp(0.1 + progress.speeds.noise**0.5))) <= 1:
             return None
         takes = f"over {describe_seconds(seconds)}"
-    left = ((tracker.steps_left(trial) or 0) - tracker.steps_to_checkpoint(trial)) * earlier
+    left = ((progress.steps_left(trial) or 0) - progress.steps_to_checkpoint(trial)) * earlier
     harmful = slower > 1 and left * (slower - 1) > 2 * restart
     return takes if harmful or (useless and restart < _CHEAP * left) else None
 
 
-def make_way(outlook: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
+def make_way(snapshot: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
     """A trial that can't start needs a card more than one that runs anyway."""
-    ledger = outlook.ledger
-    tracker = outlook.tracker
+    ledger = snapshot.ledger
+    progress = snapshot.progress
     wanted = {
         plan.group.name: trial
-        for trial in reversed(outlook.queued)
+        for trial in reversed(snapshot.queued)
         for plan in ledger.plans_when_empty(trial.request)
         if not ledger.plan(plan.group, trial.request)
     }
-    workers = sum(trial.request.workers for trial in outlook.queued) + outlook.more
-    needed = workers - _being_freed(outlook)
+    workers = sum(trial.request.workers for trial in snapshot.queued) + snapshot.more
+    needed = workers - _being_freed(snapshot)
     for number in grown if wanted else ():
-        running = outlook.running[number]
+        running = snapshot.running[number]
         if needed <= 0 or targets.spent:
             return
-        if running.shape.group not in wanted or not _may_shrink(outlook, number):
+        if running.shape.group not in wanted or not _may_shrink(snapshot, number):
             continue
-        trial = tracker.of(number)
+        trial = progress.of(number)
         smaller = smaller_sizes(ledger, running)
-        steps = (tracker.steps_left(trial) or 0) - tracker.steps_to_checkpoint(trial)
-        seconds = steps * (tracker.speeds.seconds(trial, running.shape) or 0)
-        if not smaller or seconds < 2 * tracker.restart_seconds(trial):
+        steps = (progress.steps_left(trial) or 0) - progress.steps_to_checkpoint(trial)
+        seconds = steps * (progress.speeds.seconds(trial, running.shape) or 0)
+        if not smaller or seconds < 2 * progress.restart_seconds(trial):
             continue
         held = running.shape.workers
         size = next((s for s in smaller if held - s.shape.workers >= needed), smaller[-1])
         if target := targets.plan(number, size, True):
             reason = f"it shrinks, since a trial waits for room in {running.shape.group}"
-            targets.earmark(number, target, reason)
+            targets.reserve_room(number, target, reason)
             needed -= max(1, held - size.shape.workers)
 
 
-def hand_over(outlook: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
+def hand_over(snapshot: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
     """A grown trial shrinks if the trial that ends last has more use for one of its cards."""
-    if not outlook.ends or _being_freed(outlook):
+    if not snapshot.ends or _being_freed(snapshot):
         return
-    end, last = outlook.ends[0]
-    if last.trial in outlook.ledger.earmarks or not targets.movable(last.trial):
+    end, last = snapshot.ends[0]
+    if last.trial in snapshot.ledger.reserved_rooms or not targets.movable(last.trial):
         return
     among = set(grown) - {last.trial}
-    donors = [found for found in reversed(outlook.ends) if found[1].trial in among]
+    donors = [found for found in reversed(snapshot.ends) if found[1].trial in among]
     for its_end, donor in donors[:_MOST_DONORS]:
-        running = outlook.running[donor.trial]
-        if not _may_shrink(outlook, donor.trial):
+        running = snapshot.running[donor.trial]
+        if not _may_shrink(snapshot, donor.trial):
             continue
-        for size in smaller_sizes(outlook.ledger, running)[:1]:
+        for size in smaller_sizes(snapshot.ledger, running)[:1]:
             freed = running.shape.workers - size.shape.workers
-            gain = _gain_in(outlook, last, running.shape.group, freed)
+            gain = _gain_in(snapshot, last, running.shape.group, freed)
             if gain is None:
                 continue
-            tracker = outlook.tracker
-            trial = outlook.tracker.of(donor.trial)
-            slower = math.exp(tracker.speeds.ratio(trial, size.shape, running.shape).mean)
-            restart = tracker.restart_seconds(trial)
+            progress = snapshot.progress
+            trial = snapshot.progress.of(donor.trial)
+            slower = math.exp(progress.speeds.ratio(trial, size.shape, running.shape).mean)
+            restart = progress.restart_seconds(trial)
             # Each of the two first has to reach a checkpoint.
             delay = donor.seconds_per_step + last.seconds_per_step + restart
             after = max(its_end * slower, delay + max(0, end - delay) * gain) + restart
@@ -130,40 +134,44 @@ def hand_over(outlook: SchedulingSnapshot, targets: Targets, grown: Sequence[int
             otherwise = its_end + (end - its_end) * gain
             if after < _MARGIN * otherwise and (target := targets.plan(donor.trial, size, True)):
                 reason = f"it shrinks, since trial {last.trial} ends last and needs the room more"
-                targets.earmark(donor.trial, target, reason)
+                targets.reserve_room(donor.trial, target, reason)
                 return
 
 
 def _gain_in(
-    outlook: SchedulingSnapshot, forecast: Forecast, group: str, workers: int
+    snapshot: SchedulingSnapshot, forecast: EndForecast, group: str, workers: int
 ) -> float | None:
     """The part of its step time that the trial would take in a faster group, if it fits there."""
-    running = outlook.running[forecast.trial]
-    trial = outlook.tracker.of(forecast.trial)
+    running = snapshot.running[forecast.trial]
+    trial = snapshot.progress.of(forecast.trial)
     request = running.request
-    speeds = outlook.tracker.speeds
-    for sized in outlook.ledger.groups_for(request):
+    speeds = snapshot.progress.speeds
+    for sized in snapshot.ledger.groups_for(request):
         shape = Shape(group, request.workers, sized.cpu)
         fits = sized.name == group != running.shape.group and request.workers <= workers
-        if fits and speeds.knows(shape) and shape not in trial.left:
+        if fits and speeds.knows(shape) and shape not in trial.former_shapes:
             ratio = speeds.ratio(trial, shape, running.shape)
             return math.exp(ratio.mean) if ratio.surely_faster else None
     return None
 
 
-def _may_shrink(outlook: SchedulingSnapshot, number: int) -> bool:
-    trial = outlook.tracker.of(number)
-    return bool(trial.attempt) and outlook.can_move(trial) and number not in outlook.ledger.earmarks
+def _may_shrink(snapshot: SchedulingSnapshot, number: int) -> bool:
+    trial = snapshot.progress.of(number)
+    return (
+        bool(trial.attempt)
+        and snapshot.can_move(trial)
+        and number not in snapshot.ledger.reserved_rooms
+    )
 
 
-def _being_freed(outlook: SchedulingSnapshot) -> int:
+def _being_freed(snapshot: SchedulingSnapshot) -> int:
     """Workers' room that trials are about to give back. Cores alone count as one."""
     return sum(
-        max(1, len(earmark.leaving.slots) - len(earmark.target.slots))
-        for earmark in outlook.ledger.earmarks.values()
-        if earmark.leaving
-        and earmark.leaving.group.name == earmark.target.group.name
-        and _cores(earmark.target) < _cores(earmark.leaving)
+        max(1, len(reserved.leaving.slots) - len(reserved.target.slots))
+        for reserved in snapshot.ledger.reserved_rooms.values()
+        if reserved.leaving
+        and reserved.leaving.group.name == reserved.target.group.name
+        and _cores(reserved.target) < _cores(reserved.leaving)
     )
 
 

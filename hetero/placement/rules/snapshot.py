@@ -7,9 +7,9 @@ from functools import cached_property
 
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.decisions import Waiting
-from hetero.placement.estimates.forecasts import Forecast, Forecasts
+from hetero.placement.estimates.forecasts import EndForecast, EndForecasts
 from hetero.placement.estimates.horizon import Horizon, horizon_of
-from hetero.placement.estimates.progress import Progress, Running, Tracker
+from hetero.placement.estimates.progress import PlacedTrial, ProgressModel, TrialProgress
 from hetero.placement.rules.fairness import Blocked
 from hetero.placement.rules.time_limits import TimeLimits
 
@@ -17,8 +17,8 @@ from hetero.placement.rules.time_limits import TimeLimits
 @dataclass
 class SchedulingSnapshot:
     ledger: Ledger
-    tracker: Tracker
-    forecasts: Forecasts
+    progress: ProgressModel
+    forecasts: EndForecasts
     waiting: Sequence[Waiting]
     more: int
     now: float
@@ -31,7 +31,7 @@ class SchedulingSnapshot:
     limits: TimeLimits
 
     @property
-    def running(self) -> Mapping[int, Running]:
+    def running(self) -> Mapping[int, PlacedTrial]:
         return self.forecasts.running
 
     @property
@@ -43,21 +43,21 @@ class SchedulingSnapshot:
         """How many more trials `n_jobs` lets run. One that is between two places still counts."""
         if self.n_jobs is None:
             return float("inf")
-        between = sum(trial not in self.running for trial in self.ledger.earmarks)
+        between = sum(trial not in self.running for trial in self.ledger.reserved_rooms)
         return self.n_jobs - len(self.ledger.placements) - between
 
-    def can_move(self, trial: Progress) -> bool:
-        return self.move and self.tracker.saves(trial)
+    def can_move(self, trial: TrialProgress) -> bool:
+        return self.move and self.progress.saves(trial)
 
     @cached_property
     def queued(self) -> list[Waiting]:
         """The waiting trials that have a claim on free room, and none earmarked for them."""
         if self.jobs_left <= 0:
             return []
-        return [trial for trial in self.waiting if trial.trial not in self.ledger.earmarks]
+        return [trial for trial in self.waiting if trial.trial not in self.ledger.reserved_rooms]
 
     @cached_property
-    def ends(self) -> list[tuple[float, Forecast]]:
+    def ends(self) -> list[tuple[float, EndForecast]]:
         return self.forecasts.ends(self.now)
 
     @cached_property
@@ -66,17 +66,15 @@ class SchedulingSnapshot:
 
     @cached_property
     def horizon(self) -> Horizon:
-        return horizon_of(self.tracker, self.running, self.ends, self.to_start)
+        return horizon_of(self.progress, self.running, self.ends, self.to_start)
 
     @cached_property
-    def by_claim(self) -> list[tuple[float, Forecast]]:
+    def by_claim(self) -> list[tuple[float, EndForecast]]:
         """As `ends`, but the most promising first where the search has an opinion."""
-        promises = {
-            forecast.trial: self.predicted_loss(forecast.trial) for _, forecast in self.ends
-        }
+        losses = {forecast.trial: self.predicted_loss(forecast.trial) for _, forecast in self.ends}
         judged = {
             trial: predicted_loss
-            for trial, predicted_loss in promises.items()
+            for trial, predicted_loss in losses.items()
             if predicted_loss is not None
         }
         if not judged:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Placement, units
-from hetero.placement.decisions import Hold, Longer, Start, Waiting
-from hetero.placement.estimates.progress import Progress, Tracker
+from hetero.placement.decisions import Hold, Reorder, Start, Waiting
+from hetero.placement.estimates.progress import ProgressModel, TrialProgress
 from hetero.placement.estimates.speeds import Shape
 from hetero.placement.rules.fairness import find_room
 from hetero.placement.rules.snapshot import SchedulingSnapshot
@@ -29,67 +29,69 @@ _LEAST_RATIO = 1.25
 _LEAST_REORDER_SECONDS = 1.0
 
 
-def next_start(outlook: SchedulingSnapshot, reasons: dict[int, str]) -> Start | list[Hold]:
+def next_start(snapshot: SchedulingSnapshot, reasons: dict[int, str]) -> Start | list[Hold]:
     """One start is decided at a time, because Ray picks its card. `reasons` are the moves'."""
-    for trial in outlook.waiting:
-        if trial.trial in outlook.ledger.earmarks and (placement := _earmarked(outlook, trial)):
+    for trial in snapshot.waiting:
+        if trial.trial in snapshot.ledger.reserved_rooms and (
+            placement := _in_reserved_room(snapshot, trial)
+        ):
             return Start(trial.trial, placement, reasons[trial.trial])
     holds: list[Hold] = []
     passed: list[Waiting] = []
-    for trial in outlook.waiting:
-        if trial.trial in outlook.swapping:
-            group = outlook.ledger.earmarks[trial.trial].target.group.name
-            reason = f"it swaps with trial {outlook.swapping[trial.trial]}, which has yet to leave"
+    for trial in snapshot.waiting:
+        if trial.trial in snapshot.swapping:
+            group = snapshot.ledger.reserved_rooms[trial.trial].target.group.name
+            reason = f"it swaps with trial {snapshot.swapping[trial.trial]}, which has yet to leave"
             holds.append(Hold(trial.trial, f"{reason} {group}"))
             continue
-        with outlook.ledger.without(trial.trial):
-            outcome = _place(outlook, trial, passed)
+        with snapshot.ledger.without(trial.trial):
+            outcome = _place(snapshot, trial, passed)
             if isinstance(outcome, Start):
-                if outlook.jobs_left <= 0:
-                    return [Hold(trial.trial, f"n_jobs lets {outlook.n_jobs} run at once")]
+                if snapshot.jobs_left <= 0:
+                    return [Hold(trial.trial, f"n_jobs lets {snapshot.n_jobs} run at once")]
                 return outcome
         holds += outcome
         passed.append(trial)
     return holds
 
 
-def _earmarked(outlook: SchedulingSnapshot, trial: Waiting) -> Placement | None:
-    ledger = outlook.ledger
-    target = outlook.ledger.earmarks[trial.trial].target
+def _in_reserved_room(snapshot: SchedulingSnapshot, trial: Waiting) -> Placement | None:
+    ledger = snapshot.ledger
+    target = snapshot.ledger.reserved_rooms[trial.trial].target
     request = replace(trial.request, workers=len(target.slots))
-    blocked = {node for name, node in outlook.blocked if name == target.group.name}
-    blocked |= outlook.limits.too_short(trial.trial, request, target.group, outlook.now)
+    blocked = {node for name, node in snapshot.blocked if name == target.group.name}
+    blocked |= snapshot.limits.too_short(trial.trial, request, target.group, snapshot.now)
     with ledger.without(trial.trial):
         for avoid in (blocked | (ledger.nodes.keys() - target.nodes), blocked):
             if placement := ledger.plan(target.group, request, avoid=avoid, spare_gpu_cores=False):
-                return spread(outlook, request, placement, avoid)
+                return spread(snapshot, request, placement, avoid)
     return None
 
 
 def _place(
-    outlook: SchedulingSnapshot, waiting: Waiting, passed: Sequence[Waiting]
+    snapshot: SchedulingSnapshot, waiting: Waiting, passed: Sequence[Waiting]
 ) -> Start | list[Hold]:
-    ledger = outlook.ledger
+    ledger = snapshot.ledger
     request = waiting.request
     holds = []
-    trial = outlook.tracker.of(waiting.trial)
+    trial = snapshot.progress.of(waiting.trial)
     groups = ledger.groups_for(request)
     # Sorting by speed takes a fit, which a full cluster can do without.
     if any(ledger.rooms(group, request, spare_gpu_cores=False) for group in groups):
-        groups = _needed_last(outlook, waiting, _by_speed(outlook, trial, request, groups))
-        groups = _busy_last(outlook, request, groups)
+        groups = _needed_last(snapshot, waiting, _by_speed(snapshot, trial, request, groups))
+        groups = _busy_last(snapshot, request, groups)
     for group in groups:
-        short = outlook.limits.too_short(waiting.trial, request, group, outlook.now)
-        outcome = find_room(ledger, request, group, passed, outlook.blocked, short)
+        short = snapshot.limits.too_short(waiting.trial, request, group, snapshot.now)
+        outcome = find_room(ledger, request, group, passed, snapshot.blocked, short)
         if isinstance(outcome, Placement):
-            if faster := _worth_waiting_for(outlook, trial, request, group):
+            if faster := _worth_waiting_for(snapshot, trial, request, group):
                 outcome = (
                     f"waiting for {faster} ends the sweep sooner than starting on {group.name}"
                 )
             else:
-                avoid = {node for name, node in outlook.blocked if name == group.name} | short
-                placement = outcome if passed else spread(outlook, request, outcome, avoid)
-                reason = _reason(outlook, request, group, groups)
+                avoid = {node for name, node in snapshot.blocked if name == group.name} | short
+                placement = outcome if passed else spread(snapshot, request, outcome, avoid)
+                reason = _reason(snapshot, request, group, groups)
                 if placement.group.gpu > group.gpu:
                     reason += "; its share is larger, to spread the last trials over the cards"
                 if ledger.busy_cards(placement):
@@ -105,12 +107,12 @@ def _shape(group: Group, request: Request) -> Shape:
 
 
 def _by_speed(
-    outlook: SchedulingSnapshot, trial: Progress, request: Request, groups: Sequence[Group]
+    snapshot: SchedulingSnapshot, trial: TrialProgress, request: Request, groups: Sequence[Group]
 ) -> list[Group]:
     """The config's order, except that a group goes before each that it is measured to beat."""
-    speeds = outlook.tracker.speeds
-    plenty = outlook.to_start >= _ROUNDS_TO_TRY * (len(outlook.running) + 1)
-    tried = {running.shape.group for running in outlook.running.values()} if plenty else set()
+    speeds = snapshot.progress.speeds
+    plenty = snapshot.to_start >= _ROUNDS_TO_TRY * (len(snapshot.running) + 1)
+    tried = {running.shape.group for running in snapshot.running.values()} if plenty else set()
 
     def beats(group: Group, other: Group) -> bool:
         shape = _shape(group, request)
@@ -122,12 +124,12 @@ def _by_speed(
             return ratio.surely_faster and _matters(speeds.seconds(trial, rival))
         if bool(group.gpu) != bool(other.gpu):
             return bool(group.gpu) and _matters(speeds.seconds(trial, rival))
-        untried = plenty and group.name not in tried and not speeds.shapes.alike(shape, rival)
+        untried = plenty and group.name not in tried and not speeds.encoder.alike(shape, rival)
         return untried and _matters(speeds.seconds(trial, rival))
 
     def _matters(seconds: float | None) -> bool:
         """In trials that are over in a moment, differences are the noise of starting."""
-        return (seconds or 0) * (outlook.tracker.steps_left(trial) or math.inf) > 0.1
+        return (seconds or 0) * (snapshot.progress.steps_left(trial) or math.inf) > 0.1
 
     ordered: list[Group] = []
     for group in groups:
@@ -136,18 +138,20 @@ def _by_speed(
     return ordered
 
 
-def _needed_last(outlook: SchedulingSnapshot, waiting: Waiting, groups: list[Group]) -> list[Group]:
+def _needed_last(
+    snapshot: SchedulingSnapshot, waiting: Waiting, groups: list[Group]
+) -> list[Group]:
     """Large cards go last, while a trial waits that has no use for the small ones."""
-    needs = [other.request.gpu_memory or 0 for other in outlook.waiting if other is not waiting]
+    needs = [other.request.gpu_memory or 0 for other in snapshot.waiting if other is not waiting]
     need = max(needs, default=0)
     if not waiting.request.gpu_memory or need <= waiting.request.gpu_memory:
         return groups
     return sorted(groups, key=lambda group: (not group.gpu, (group.card_memory or 0) >= need))
 
 
-def _busy_last(outlook: SchedulingSnapshot, request: Request, groups: list[Group]) -> list[Group]:
+def _busy_last(snapshot: SchedulingSnapshot, request: Request, groups: list[Group]) -> list[Group]:
     """A group whose only room is beside other processes goes after the others with cards."""
-    ledger = outlook.ledger
+    ledger = snapshot.ledger
     if not ledger.busy_nodes:
         return groups
     plans = {group: ledger.plan(group, request) for group in groups if group.gpu}
@@ -158,20 +162,20 @@ def _busy_last(outlook: SchedulingSnapshot, request: Request, groups: list[Group
 
 
 def _worth_waiting_for(
-    outlook: SchedulingSnapshot, trial: Progress, request: Request, group: Group
+    snapshot: SchedulingSnapshot, trial: TrialProgress, request: Request, group: Group
 ) -> str | None:
     """A faster group whose slots get through all trials to come before this one would end here."""
-    tracker = outlook.tracker
-    speeds = outlook.tracker.speeds
+    progress = snapshot.progress
+    speeds = snapshot.progress.speeds
     here = _shape(group, request)
-    steps = tracker.steps_left(trial)
+    steps = progress.steps_left(trial)
     if steps is None or not speeds.knows(here):
         return None
     slow = speeds.seconds(trial, here) or 0
-    start = tracker.start_seconds or 0
+    start = progress.start_seconds or 0
     faster = {
         other.name: (other, speeds.seconds(trial, shape) or 0)
-        for other in outlook.ledger.groups_for(request)
+        for other in snapshot.ledger.groups_for(request)
         if speeds.knows(shape := _shape(other, request))
         and speeds.ratio(trial, shape, here).surely_faster
     }
@@ -179,30 +183,30 @@ def _worth_waiting_for(
         return None
     best = min(faster, key=lambda name: faster[name][1])
     end = start + steps * slow
-    if outlook.can_move(trial):
+    if snapshot.can_move(trial):
         # It is tied to the slow group only until its first checkpoint, and that work isn't lost.
-        tied = min(steps, tracker.steps_to_checkpoint(trial))
-        rest = (steps - tied) * faster[best][1] + tracker.restart_seconds(trial)
+        tied = min(steps, progress.steps_to_checkpoint(trial))
+        rest = (steps - tied) * faster[best][1] + progress.restart_seconds(trial)
         end = min(end, start + tied * slow + rest)
     deadline = min(end * _WAIT_MARGIN, end - _LEAST_GAIN_SECONDS)
     shortest = start + steps * faster[best][1]
-    if outlook.to_start * shortest > len(outlook.running) * deadline:
+    if snapshot.to_start * shortest > len(snapshot.running) * deadline:
         return None
     served = 0.0
-    for free_in, forecast in outlook.ends:
-        held = outlook.running[forecast.trial].placement
+    for free_in, forecast in snapshot.ends:
+        held = snapshot.running[forecast.trial].placement
         if held.group.name in faster and free_in < deadline:
-            wanted, pace = faster[held.group.name]
+            wanted, step_time = faster[held.group.name]
             frees = held.group.gpu / wanted.gpu if wanted.gpu else held.group.cpu / wanted.cpu
-            turns = (deadline - free_in) // max(start + steps * pace, 1e-9)
+            turns = (deadline - free_in) // max(start + steps * step_time, 1e-9)
             served += turns * min(frees, 1) * len(held.slots) / request.workers
-    return best if served >= outlook.to_start else None
+    return best if served >= snapshot.to_start else None
 
 
 def _reason(
-    outlook: SchedulingSnapshot, request: Request, group: Group, groups: Sequence[Group]
+    snapshot: SchedulingSnapshot, request: Request, group: Group, groups: Sequence[Group]
 ) -> str:
-    speeds = outlook.tracker.speeds
+    speeds = snapshot.progress.speeds
     measured = [other for other in groups if speeds.knows(_shape(other, request))]
     if len(measured) > 1 and group in measured:
         reason = f"{group.name} is its fastest group with room"
@@ -220,18 +224,18 @@ def _reason(
 
 
 def spread(
-    outlook: SchedulingSnapshot, request: Request, placement: Placement, avoid: Collection[str]
+    snapshot: SchedulingSnapshot, request: Request, placement: Placement, avoid: Collection[str]
 ) -> Placement:
     """The largest share that leaves one like it for every worker to come.
 
     Ray puts a share on the fullest card that it fits, so asking for more is the only way to steer.
     """
-    ledger = outlook.ledger
+    ledger = snapshot.ledger
     group = placement.group
     if not 0 < group.gpu < 1:
         return placement
-    trials = min(outlook.to_start + len(outlook.tracker.paused), max(1, outlook.jobs_left))
-    workers = trials * max(request.workers, *(other.request.workers for other in outlook.waiting))
+    trials = min(snapshot.to_start + len(snapshot.progress.paused), max(1, snapshot.jobs_left))
+    workers = trials * max(request.workers, *(other.request.workers for other in snapshot.waiting))
     rooms = {node: room for node, room in ledger.rooms(group, request).items() if node not in avoid}
     if workers >= sum(rooms.values()):
         return placement
@@ -239,9 +243,9 @@ def spread(
     if sum(left >= units(group.gpu) for free in cards.values() for left in free) < 2:
         return placement
     # Trials that need more than this one must find room in what it leaves.
-    requests = {other.request for other in outlook.waiting}
-    if outlook.more:
-        requests |= {running.request for running in outlook.running.values()}
+    requests = {other.request for other in snapshot.waiting}
+    if snapshot.more:
+        requests |= {running.request for running in snapshot.running.values()}
     shares = [g.gpu for r in requests for g in ledger.groups_for(r) if g.name == group.name]
     largest = max(shares, default=group.gpu)
     for parts in range(1, math.floor(1 / largest + 1e-9) + 1):
@@ -256,22 +260,22 @@ def spread(
     return placement
 
 
-def order_matters(tracker: Tracker, to_start: int, places: int) -> bool:
+def order_matters(progress: ProgressModel, to_start: int, places: int) -> bool:
     """Near the end of a sweep whose swept values are measured to tell a trial's time."""
     if places < 2 or to_start > _LAST_ROUNDS * places:
         return False
-    return tracker.speeds.cost_range >= _LEAST_RATIO
+    return progress.speeds.cost_range >= _LEAST_RATIO
 
 
-def longest(tracker: Tracker, trials: Sequence[int], shape: Shape) -> Longer | None:
+def longest(progress: ProgressModel, trials: Sequence[int], shape: Shape) -> Reorder | None:
     """The trial that should go before the first of these. None of them has run yet."""
-    speeds = tracker.speeds
-    first = tracker.of(trials[0])
-    steps = tracker.steps_left(first)
+    speeds = progress.speeds
+    first = progress.of(trials[0])
+    steps = progress.steps_left(first)
     step = speeds.seconds(first, shape)
     if not steps or not step:
         return None
-    ratios = {n: speeds.cost_ratio(tracker.of(n).kind, first.kind) for n in trials[1:]}
+    ratios = {n: speeds.cost_ratio(progress.of(n).kind, first.kind) for n in trials[1:]}
     sure = [n for n, ratio in ratios.items() if ratio.mean > ratio.deviation]
     if not sure:
         return None
@@ -280,4 +284,4 @@ def longest(tracker: Tracker, trials: Sequence[int], shape: Shape) -> Longer | N
     if times < _LEAST_RATIO or (times - 1) * steps * step < _LEAST_REORDER_SECONDS:
         return None
     why = f"it goes before trial {trials[0]}, since it should take {times:.1f} times as long"
-    return Longer(trial, why)
+    return Reorder(trial, why)

@@ -12,16 +12,16 @@ from typing import NamedTuple
 from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Ledger, Placement, ReservedRoom
 from hetero.placement.decisions import Move, Start
-from hetero.placement.estimates.progress import Running
+from hetero.placement.estimates.progress import PlacedTrial
 from hetero.placement.estimates.speeds import shape_of
 from hetero.placement.rules.snapshot import SchedulingSnapshot
 from hetero.placement.rules.swap_planning import (
-    Partners,
     PromotedTrial,
     Swap,
+    SwapPlanner,
     faster_sizes,
     has_claim,
-    running_climbers,
+    promotable,
     steps_at_stake,
 )
 from hetero.placement.rules.targets import Targets, describe_seconds, repays
@@ -33,11 +33,11 @@ _LEAST_PATIENCE_SECONDS = 2.0
 # A trial that lost its place by the search's opinion, or stopped for a swap in vain, displaces only
 # new trials for two steps, or for twice so many restarts. That doubles each time, so opinions and
 # estimates that flicker cause few swaps.
-_RESTARTS_TO_REST = 5
+_COOLDOWN_RESTARTS = 5
 
 
 class _Wait(NamedTuple):
-    partner: int
+    demoted: int
     until: float
 
 
@@ -47,160 +47,166 @@ class Swaps:
         self._ledger = ledger
         self._reasons = reasons
         # The slow sides that were asked to leave, with the partners that they are likely to get.
-        self._climbing: dict[int, int] = {}
+        self._promoting: dict[int, int] = {}
         # The slow sides that have left, and the fast sides that have been asked to.
         self.waiting: dict[int, _Wait] = {}
-        self._yielding: set[int] = set()
+        self._demoting: set[int] = set()
         # Those that have stopped for nothing, until they start again.
         self._called_off: set[int] = set()
         self._losses: Counter[int] = Counter()
-        self._rests_until: dict[int, float] = {}
+        self._cooldown_ends: dict[int, float] = {}
 
-    def begin(self, outlook: SchedulingSnapshot) -> list[Move]:
+    def begin(self, snapshot: SchedulingSnapshot) -> list[Move]:
         """Asks the running trials to leave that have a swap to gain from."""
-        if len({running.shape.group for running in outlook.running.values()}) < 2:
+        if len({running.shape.group for running in snapshot.running.values()}) < 2:
             return []
         busy = self._busy()
-        partners = Partners(outlook, busy)
+        planner = SwapPlanner(snapshot, busy)
         moves = []
-        for climber in running_climbers(outlook):
-            number = climber.trial
+        for promoted in promotable(snapshot):
+            number = promoted.trial
             if number in busy:
                 continue
-            if swap := partners.swap_for(climber, rests=self._rests(number, outlook.now)):
-                self._climbing[number] = swap.partner
-                busy.update((number, swap.partner))
-                moves.append(_move(number, swap.up, _why_up(outlook, swap)))
+            if swap := planner.swap_for(
+                promoted, cooling_down=self._is_cooling_down(number, snapshot.now)
+            ):
+                self._promoting[number] = swap.demoted
+                busy.update((number, swap.demoted))
+                moves.append(_move(number, swap.up, _why_up(snapshot, swap)))
         return moves
 
     def instead_of(
-        self, outlook: SchedulingSnapshot, start: Start, request: Request
+        self, snapshot: SchedulingSnapshot, start: Start, request: Request
     ) -> Move | None:
         """A running trial that should have the room which the waiting one is about to take."""
-        place = Running(request, start.placement, shape_of(self._ledger, start.placement))
-        return self._send_down(outlook, start.trial, place) or self._let_up(outlook, start, place)
+        place = PlacedTrial(request, start.placement, shape_of(self._ledger, start.placement))
+        return self._send_down(snapshot, start.trial, place) or self._let_up(snapshot, start, place)
 
     def expire(self, now: float) -> None:
         """Ends each wait whose partner is overdue or can't save, or that has lost a node."""
-        earmarks = self._ledger.earmarks
-        for trial, (partner, until) in list(self.waiting.items()):
-            if now > until or trial not in earmarks or partner not in earmarks:
+        reserved_rooms = self._ledger.reserved_rooms
+        for trial, (demoted, until) in list(self.waiting.items()):
+            if now > until or trial not in reserved_rooms or demoted not in reserved_rooms:
                 self.withdraw(trial)
-                self._ledger.earmark(trial, None)
+                self._ledger.reserve_room(trial, None)
                 self._called_off.add(trial)
 
-    def released(self, partner: int) -> None:
+    def released(self, demoted: int) -> None:
         """The trial has given its room back, whether it has moved, ended or failed."""
-        if partner not in self._yielding:
+        if demoted not in self._demoting:
             return
-        self._yielding.remove(partner)
-        waiter = next((n for n, wait in self.waiting.items() if wait.partner == partner), -1)
+        self._demoting.remove(demoted)
+        waiter = next((n for n, wait in self.waiting.items() if wait.demoted == demoted), -1)
         self.waiting.pop(waiter, None)
-        if earmark := self._ledger.earmarks.get(waiter):
-            self._ledger.earmark(waiter, ReservedRoom(earmark.target))
+        if reserved := self._ledger.reserved_rooms.get(waiter):
+            self._ledger.reserve_room(waiter, ReservedRoom(reserved.target))
         else:
-            self._ledger.earmark(partner, None)  # no trial needs its place any more
-            self._called_off.add(partner)
+            self._ledger.reserve_room(demoted, None)  # no trial needs its place any more
+            self._called_off.add(demoted)
 
     def withdraw(self, trial: int) -> None:
         """The trial has a new place, or wants none."""
-        self._climbing.pop(trial, None)
+        self._promoting.pop(trial, None)
         self._called_off.discard(trial)
         if wait := self.waiting.pop(trial, None):
-            self._ledger.earmark(wait.partner, None)
+            self._ledger.reserve_room(wait.demoted, None)
 
     def explain(self, start: Start) -> Start:
         """Says so if the trial has stopped for a swap, and starts without one."""
-        if start.trial in self._ledger.earmarks or not self._involves(start.trial):
+        if start.trial in self._ledger.reserved_rooms or not self._involves(start.trial):
             return start
         return replace(start, reason=f"the swap that it stopped for is off; {start.reason}")
 
     def forget(self, trial: int) -> None:
         self._losses.pop(trial, None)
-        self._rests_until.pop(trial, None)
+        self._cooldown_ends.pop(trial, None)
 
     def _involves(self, trial: int) -> bool:
-        return trial in self._climbing or trial in self._called_off
+        return trial in self._promoting or trial in self._called_off
 
     def _busy(self, but: int | None = None) -> set[int]:
-        promised = (partner for trial, partner in self._climbing.items() if trial != but)
-        return {*self._climbing, *promised, *self._yielding}
+        promised = (demoted for trial, demoted in self._promoting.items() if trial != but)
+        return {*self._promoting, *promised, *self._demoting}
 
-    def _rests(self, trial: int, now: float) -> bool:
-        return now < self._rests_until.get(trial, -math.inf)
+    def _is_cooling_down(self, trial: int, now: float) -> bool:
+        return now < self._cooldown_ends.get(trial, -math.inf)
 
-    def _send_down(self, outlook: SchedulingSnapshot, number: int, place: Running) -> Move | None:
+    def _send_down(
+        self, snapshot: SchedulingSnapshot, number: int, place: PlacedTrial
+    ) -> Move | None:
         """A trial in a faster place takes this one, and the waiting trial gets that."""
-        tracker = outlook.tracker
-        trial = outlook.tracker.of(number)
-        steps = steps_at_stake(tracker, trial)
-        step = tracker.speeds.seconds(trial, place.shape)
+        progress = snapshot.progress
+        trial = snapshot.progress.of(number)
+        steps = steps_at_stake(progress, trial)
+        step = progress.speeds.seconds(trial, place.shape)
         if not steps or not step:
             return None
-        climber = PromotedTrial(number, place, steps, step)
-        has_left = number in self._climbing
-        if not any(faster_sizes(outlook, climber)):
+        promoted = PromotedTrial(number, place, steps, step)
+        has_left = number in self._promoting
+        if not any(faster_sizes(snapshot, promoted)):
             return None
-        if not has_left and not has_claim(outlook, number, climber.seconds_left):
+        if not has_left and not has_claim(snapshot, number, promoted.seconds_left):
             return None
-        partners = Partners(outlook, self._busy(number))
-        rests = self._rests(number, outlook.now)
-        swap = partners.swap_for(climber, rests=rests, has_left=has_left)
+        planner = SwapPlanner(snapshot, self._busy(number))
+        cooling_down = self._is_cooling_down(number, snapshot.now)
+        swap = planner.swap_for(promoted, cooling_down=cooling_down, has_left=has_left)
         if swap is None:
             if has_left:
-                self._rest(outlook, number, step)
+                self._cool_down(snapshot, number, step)
             return None
-        self._book(outlook, swap)
-        return _move(swap.partner, swap.down, _why_down(outlook, swap))
+        self._book(snapshot, swap)
+        return _move(swap.demoted, swap.down, _why_down(snapshot, swap))
 
-    def _book(self, outlook: SchedulingSnapshot, swap: Swap) -> None:
-        number = swap.climber.trial
-        partner = swap.partner
-        step = swap.climber.seconds_per_step
-        held = outlook.running[partner].placement
+    def _book(self, snapshot: SchedulingSnapshot, swap: Swap) -> None:
+        number = swap.promoted.trial
+        demoted = swap.demoted
+        step = swap.promoted.seconds_per_step
+        held = snapshot.running[demoted].placement
         self.withdraw(number)
-        self._ledger.earmark(number, ReservedRoom(swap.up, held))
-        self._ledger.earmark(partner, ReservedRoom(swap.down, held))
-        self._reasons[number] = _why_up(outlook, swap)
-        self._yielding.add(partner)
-        restart = outlook.tracker.restart_seconds(outlook.tracker.of(partner))
+        self._ledger.reserve_room(number, ReservedRoom(swap.up, held))
+        self._ledger.reserve_room(demoted, ReservedRoom(swap.down, held))
+        self._reasons[number] = _why_up(snapshot, swap)
+        self._demoting.add(demoted)
+        restart = snapshot.progress.restart_seconds(snapshot.progress.of(demoted))
         patience = _PATIENCE * (swap.wait + restart + step * swap.ratio) + _LEAST_PATIENCE_SECONDS
-        self.waiting[number] = _Wait(partner, outlook.now + patience)
-        if outlook.predicted_loss(partner) not in (None, math.inf):
-            self._rest(outlook, partner, step)
+        self.waiting[number] = _Wait(demoted, snapshot.now + patience)
+        if snapshot.predicted_loss(demoted) not in (None, math.inf):
+            self._cool_down(snapshot, demoted, step)
 
-    def _rest(self, outlook: SchedulingSnapshot, trial: int, step: float) -> None:
-        restart = outlook.tracker.restart_seconds(outlook.tracker.of(trial))
+    def _cool_down(self, snapshot: SchedulingSnapshot, trial: int, step: float) -> None:
+        restart = snapshot.progress.restart_seconds(snapshot.progress.of(trial))
         self._losses[trial] += 1
-        seconds = max(step, _RESTARTS_TO_REST * restart) * 2 ** self._losses[trial]
-        self._rests_until[trial] = outlook.now + seconds
+        seconds = max(step, _COOLDOWN_RESTARTS * restart) * 2 ** self._losses[trial]
+        self._cooldown_ends[trial] = snapshot.now + seconds
 
-    def _let_up(self, outlook: SchedulingSnapshot, start: Start, place: Running) -> Move | None:
+    def _let_up(
+        self, snapshot: SchedulingSnapshot, start: Start, place: PlacedTrial
+    ) -> Move | None:
         """A more promising trial that is about to reach a checkpoint takes this place."""
-        tracker = outlook.tracker
-        rival = outlook.predicted_loss(start.trial)
-        if rival is None or start.trial in self._ledger.earmarks:
+        progress = snapshot.progress
+        rival = snapshot.predicted_loss(start.trial)
+        if rival is None or start.trial in self._ledger.reserved_rooms:
             return None
         # The room may idle for as long as it would take to get it back from the newcomer.
-        newcomer = tracker.of(start.trial)
-        targets = Targets(outlook)
-        idle = tracker.restart_seconds(newcomer)
-        idle += tracker.speeds.seconds(newcomer, place.shape) or 0
-        for climber in running_climbers(outlook):
-            number = climber.trial
-            leaves_in = climber.leaves_in or 0
-            predicted_loss = outlook.predicted_loss(number)
+        newcomer = progress.of(start.trial)
+        targets = Targets(snapshot)
+        idle = progress.restart_seconds(newcomer)
+        idle += progress.speeds.seconds(newcomer, place.shape) or 0
+        for promoted in promotable(snapshot):
+            number = promoted.trial
+            leaves_in = promoted.leaves_in or 0
+            predicted_loss = snapshot.predicted_loss(number)
             if predicted_loss is None or predicted_loss >= rival or targets.spent:
                 break
-            if leaves_in > idle or number in self._yielding:
+            if leaves_in > idle or number in self._demoting:
                 continue
-            cost = tracker.restart_seconds(tracker.of(number)) + leaves_in
-            for size, ratio in faster_sizes(outlook, climber):
+            cost = progress.restart_seconds(progress.of(number)) + leaves_in
+            for size, ratio in faster_sizes(snapshot, promoted):
                 here = size.shape.group == place.shape.group
-                pays = repays(climber.seconds_left * (1 - ratio), cost)
+                pays = repays(promoted.seconds_left * (1 - ratio), cost)
                 if here and pays and (target := targets.plan(number, size)):
                     why = f"it is more promising than trial {start.trial}, which waits"
-                    targets.earmark(number, target, f"{why}: {_gain(climber, target, ratio)}")
+                    targets.reserve_room(number, target, f"{why}: {_gain(promoted, target, ratio)}")
                     return targets.moves[number]
         return None
 
@@ -209,25 +215,27 @@ def _move(trial: int, target: Placement, reason: str) -> Move:
     return Move(trial, target.group.name, len(target.slots), target.group.cpu, reason)
 
 
-def _why_up(outlook: SchedulingSnapshot, swap: Swap) -> str:
-    rival = outlook.predicted_loss(swap.partner)
+def _why_up(snapshot: SchedulingSnapshot, swap: Swap) -> str:
+    rival = snapshot.predicted_loss(swap.demoted)
     why = "is new" if rival == math.inf else "is less promising"
     if rival is None:
         why = "has more time to spare"
-    gain = _gain(swap.climber, swap.up, swap.ratio)
-    return f"it swaps with trial {swap.partner}, which {why}: {gain}"
+    gain = _gain(swap.promoted, swap.up, swap.ratio)
+    return f"it swaps with trial {swap.demoted}, which {why}: {gain}"
 
 
-def _why_down(outlook: SchedulingSnapshot, swap: Swap) -> str:
-    by_opinion = outlook.predicted_loss(swap.partner) is not None
+def _why_down(snapshot: SchedulingSnapshot, swap: Swap) -> str:
+    by_opinion = snapshot.predicted_loss(swap.demoted) is not None
     why = "is more promising" if by_opinion else "would otherwise delay the sweep's end"
-    return f"it leaves its place on {swap.up.group.name} to trial {swap.climber.trial}, which {why}"
+    return (
+        f"it leaves its place on {swap.up.group.name} to trial {swap.promoted.trial}, which {why}"
+    )
 
 
-def _gain(climber: PromotedTrial, target: Placement, ratio: float) -> str:
-    step = climber.seconds_per_step
+def _gain(promoted: PromotedTrial, target: Placement, ratio: float) -> str:
+    step = promoted.seconds_per_step
     return (
         f"a step takes about {describe_seconds(step * ratio)} on {target.group.name}, against "
-        f"{describe_seconds(step)} on {climber.place.shape.group}, and it has about "
-        f"{count(round(climber.steps), 'step')} left"
+        f"{describe_seconds(step)} on {promoted.place.shape.group}, and it has about "
+        f"{count(round(promoted.steps), 'step')} left"
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement, ReservedRoom
 from hetero.placement.decisions import Move
-from hetero.placement.estimates.progress import Progress, Running
+from hetero.placement.estimates.progress import PlacedTrial, TrialProgress
 from hetero.placement.estimates.speeds import Ratio, Shape
 from hetero.placement.rules.fairness import find_room
 from hetero.placement.rules.snapshot import SchedulingSnapshot
@@ -40,13 +40,13 @@ def sizes_of(ledger: Ledger, request: Request) -> tuple[Size, ...]:
     return _sizes(tuple(ledger.groups_for(request)), request)
 
 
-def swap_sizes(ledger: Ledger, running: Running) -> tuple[Size, ...]:
+def swap_sizes(ledger: Ledger, running: PlacedTrial) -> tuple[Size, ...]:
     """A swap grows no trial: each group, with the workers that it has or that it started with."""
     request = running.request
     return _swap_sizes(tuple(ledger.groups_for(request)), request, running.shape.workers)
 
 
-def cores_grown(ledger: Ledger, running: Running) -> float:
+def cores_grown(ledger: Ledger, running: PlacedTrial) -> float:
     """Its cores a worker over those that it would start with in its group."""
     group = running.placement.group
     for base in ledger.groups_for(running.request) if running.request.max_cpu else ():
@@ -55,14 +55,14 @@ def cores_grown(ledger: Ledger, running: Running) -> float:
     return 1
 
 
-def has_grown(ledger: Ledger, running: Running) -> bool:
+def has_grown(ledger: Ledger, running: PlacedTrial) -> bool:
     request = running.request
     if running.shape.workers > request.workers:
         return True
     return request.max_cpu is not None and cores_grown(ledger, running) > 1
 
 
-def smaller_sizes(ledger: Ledger, running: Running) -> list[Size]:
+def smaller_sizes(ledger: Ledger, running: PlacedTrial) -> list[Size]:
     """Those below its own in its group, the largest first."""
     now = running.shape
     group = running.placement.group
@@ -147,9 +147,9 @@ def worth_a_try(ratio: Ratio, seconds_left: float, step: float, restart: float) 
 class Targets:
     """One round of moves. Each earmarks its target, which the next then can't have."""
 
-    def __init__(self, outlook: SchedulingSnapshot) -> None:
-        self._outlook = outlook
-        self._ledger = outlook.ledger
+    def __init__(self, snapshot: SchedulingSnapshot) -> None:
+        self._snapshot = snapshot
+        self._ledger = snapshot.ledger
         self._plans = 0
         self.moves: dict[int, Move] = {}
 
@@ -157,28 +157,30 @@ class Targets:
     def spent(self) -> bool:
         return self._plans >= _MOST_PLANS
 
-    def movable(self, number: int) -> Progress | None:
-        trial = self._outlook.tracker.of(number)
-        return trial if trial.attempt and self._outlook.can_move(trial) else None
+    def movable(self, number: int) -> TrialProgress | None:
+        trial = self._snapshot.progress.of(number)
+        return trial if trial.attempt and self._snapshot.can_move(trial) else None
 
     def plan(self, number: int, size: Size, shrinking: bool = False) -> Placement | None:
         """Counting what the trial holds now as free."""
-        outlook = self._outlook
-        running = self._outlook.running[number]
+        snapshot = self._snapshot
+        running = self._snapshot.running[number]
         request = replace(running.request, workers=size.shape.workers)
         self._plans += 1
         with self._ledger.without(number, running.placement):
-            passed = [] if shrinking else outlook.queued
-            short = outlook.limits.too_short(number, request, size.group, outlook.now)
-            found = find_room(self._ledger, request, size.group, passed, outlook.blocked, short)
+            passed = [] if shrinking else snapshot.queued
+            short = snapshot.limits.too_short(number, request, size.group, snapshot.now)
+            found = find_room(self._ledger, request, size.group, passed, snapshot.blocked, short)
         if not isinstance(found, Placement):
             return None
         # Only a trial that has no card is moved beside another process.
         taken = self._ledger.busy_cards(found) - self._ledger.busy_cards(running.placement)
         return None if taken and running.placement.group.gpu else found
 
-    def earmark(self, number: int, target: Placement, reason: str) -> None:
-        self._ledger.earmark(number, ReservedRoom(target, self._outlook.running[number].placement))
+    def reserve_room(self, number: int, target: Placement, reason: str) -> None:
+        self._ledger.reserve_room(
+            number, ReservedRoom(target, self._snapshot.running[number].placement)
+        )
         group = target.group
         self.moves[number] = Move(number, group.name, len(target.slots), group.cpu, reason)
 

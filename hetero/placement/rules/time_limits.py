@@ -7,7 +7,7 @@ from hetero.config.schema import Group, Request
 from hetero.placement.capacity.groups import may_grow
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Lease
-from hetero.placement.estimates.progress import Progress, Running, Tracker
+from hetero.placement.estimates.progress import PlacedTrial, ProgressModel, TrialProgress
 from hetero.placement.estimates.speeds import Shape
 from hetero.record.events import AttemptStopped, Ended, Event, Started
 
@@ -29,9 +29,9 @@ def margin(lease: Lease) -> float:
 
 
 class TimeLimits:
-    def __init__(self, ledger: Ledger, tracker: Tracker) -> None:
+    def __init__(self, ledger: Ledger, progress: ProgressModel) -> None:
         self._ledger = ledger
-        self._tracker = tracker
+        self._progress = progress
         self._began: dict[int, tuple[str, float]] = {}
         # By trial and group: the longest that it has run there without reaching a checkpoint.
         self._outlasted: dict[int, dict[str, float]] = {}
@@ -82,32 +82,35 @@ class TimeLimits:
             if lease.ends - now < min(need + margin(lease), _FRESH * lease.life)
         }
 
-    def leave_at(self, trial: int, running: Running, lease: Lease) -> float:
+    def leave_at(self, trial: int, running: PlacedTrial, lease: Lease) -> float:
         """Early enough for its next checkpoint. One that will have ended by then stays."""
-        progress = self._tracker.of(trial)
+        state = self._progress.of(trial)
         last = lease.ends - margin(lease)
-        pace = self._tracker.speeds.seconds(progress, running.shape) or 0
-        left = self._tracker.steps_left(progress)
-        if progress.attempt and left and progress.attempt.latest + _CAUTION * left * pace < last:
+        step_time = self._progress.speeds.seconds(state, running.shape) or 0
+        left = self._progress.steps_left(state)
+        if state.attempt and left and state.attempt.latest + _CAUTION * left * step_time < last:
             return last
         return (
-            last - _CHECKPOINTS_TO_LEAVE * self._tracker.steps_between_checkpoints(progress) * pace
+            last
+            - _CHECKPOINTS_TO_LEAVE * self._progress.steps_between_checkpoints(state) * step_time
         )
 
     def _need(self, trial: int, request: Request, group: Group) -> float:
         """The seconds to its first checkpoints, or to its end. 0 where nothing tells."""
-        tracker = self._tracker
-        progress = self._tracker.of(trial)
-        pace = tracker.speeds.seconds(progress, Shape(group.name, request.workers, group.cpu)) or 0
-        likely = (tracker.start_seconds or 0) + _CAUTION * pace * self._steps_at_stake(progress)
+        progress = self._progress
+        state = self._progress.of(trial)
+        step_time = (
+            progress.speeds.seconds(state, Shape(group.name, request.workers, group.cpu)) or 0
+        )
+        likely = (progress.start_seconds or 0) + _CAUTION * step_time * self._steps_at_stake(state)
         return max(likely, _BEYOND * self._outlasted.get(trial, {}).get(group.name, 0))
 
-    def _steps_at_stake(self, progress: Progress) -> float:
-        tracker = self._tracker
-        if not tracker.saves(progress):
-            return tracker.steps_left(replace(progress, step=0)) or 0
-        between = _CHECKPOINTS_TO_START * tracker.steps_between_checkpoints(progress)
-        return min(between, tracker.steps_left(progress) or between)
+    def _steps_at_stake(self, state: TrialProgress) -> float:
+        progress = self._progress
+        if not progress.saves(state):
+            return progress.steps_left(replace(state, step=0)) or 0
+        between = _CHECKPOINTS_TO_START * progress.steps_between_checkpoints(state)
+        return min(between, progress.steps_left(state) or between)
 
     def _groups(self, request: Request) -> list[Group]:
         held = {plan.group.name for plan in self._ledger.plans_when_empty(request)}

@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from hetero.config.space.dimensions import Point, Space
 from hetero.config.space.points import any_value, tries
 from hetero.search.freeze_thaw.encoding import Array, Encoding
-from hetero.search.freeze_thaw.model import Curves, Forecast, Model
+from hetero.search.freeze_thaw.model import CurveModel, Curves, ScoreForecast
 
 # A space of up to so many points is listed whole. From any other, a pool is drawn once.
 MOST_LISTED = 2000
@@ -45,7 +45,7 @@ _MAY_WIN = (None, "completed")
 
 class Candidates:
     def __init__(
-        self, space: Space, encoding: Encoding, curves: Curves, model: Model, seed: int
+        self, space: Space, encoding: Encoding, curves: Curves, model: CurveModel, seed: int
     ) -> None:
         self._space = space
         self._encoding = encoding
@@ -55,11 +55,11 @@ class Candidates:
         self._points: dict[int, Point] = {}
         self._tried: set[str] = set()
         self._is_listed = (space.size() or MOST_LISTED + 1) <= MOST_LISTED
-        self._predicted: tuple[Forecast, list[int], Array, Array] | None = None
+        self._predicted: tuple[ScoreForecast, list[int], Array, Array] | None = None
 
     def add(self, trial: int, point: Point) -> None:
         self._points[trial] = point
-        self._tried.add(_key(point))
+        self._tried.add(point_key(point))
 
     def forecast(self) -> tuple[Array, Array]:
         """The means and the deviations of untried points."""
@@ -97,7 +97,7 @@ class Candidates:
         return next(new, None) or next(allowed)
 
     def _is_new(self, point: Point) -> bool:
-        return _key(point) not in self._tried
+        return point_key(point) not in self._tried
 
     def _untried(self) -> list[int]:
         """Places in the pool. Once all of it has been tried, all may come again."""
@@ -122,10 +122,10 @@ class Candidates:
             drawn = (space.build(lambda d: any_value(d, generator)) for _ in range(8 * POOL))
             points = list(itertools.islice(filter(space.allows, drawn), POOL))
             points = points or [self._at_random(generator)]
-        return points, list(map(_key, points)), self._encoding.rows(points)
+        return points, list(map(point_key, points)), self._encoding.rows(points)
 
 
-def _key(point: Point) -> str:
+def point_key(point: Point) -> str:
     return repr(sorted(point.items()))
 
 
@@ -138,7 +138,12 @@ class Verdicts:
     """For unfinished trials that have passed a rung."""
 
     def __init__(
-        self, curves: Curves, model: Model, candidates: Candidates, proposes: bool, finalists: int
+        self,
+        curves: Curves,
+        model: CurveModel,
+        candidates: Candidates,
+        proposes: bool,
+        finalists: int,
     ) -> None:
         """The search is to end with so many `finalists` completed."""
         self._curves = curves
@@ -146,7 +151,7 @@ class Verdicts:
         self._candidates = candidates
         self._quantile = 1 if proposes else OTHER_SAMPLER
         self._finalists = finalists
-        self._bars: tuple[Forecast, float, float] | None = None
+        self._bars: tuple[ScoreForecast, float, float] | None = None
 
     @property
     def have_evidence(self) -> bool:

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from hetero.record.events import Refitted
 from hetero.search.freeze_thaw.encoding import Array, Encoding
-from hetero.search.freeze_thaw.process import Constants, Posterior, Sample, fit
+from hetero.search.freeze_thaw.process import KernelParameters, Observations, Posterior, fit
 
 # A trial that has not improved in this share of its length, and in so many steps, has stalled.
 STALL_SHARE = 0.15
@@ -144,7 +144,7 @@ def _shares(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class ScoreForecast:
     """Of scores at the last rung. It has each unfinished trial that has passed a rung."""
 
     mean: dict[int, float]
@@ -165,19 +165,19 @@ class Forecast:
         return sorted(self.mean.values())
 
 
-class Model:
+class CurveModel:
     def __init__(self, curves: Curves, encoding: Encoding, executor: Executor) -> None:
         self._curves = curves
         self._encoding = encoding
         self._executor = executor
-        self._constants = Constants.prior(len(encoding.keys))
-        self._forecast: tuple[int, Forecast] | None = None
+        self._parameters = KernelParameters.prior(len(encoding.keys))
+        self._forecast: tuple[int, ScoreForecast] | None = None
         self._refit_at: float = FIRST_REFIT
         # The sample of the refit that is due, with the number of observations when it was taken.
-        self._due: tuple[Sample, int] | None = None
-        self._fitting: Future[Constants] | None = None
+        self._due: tuple[Observations, int] | None = None
+        self._fitting: Future[KernelParameters] | None = None
 
-    def forecast(self) -> Forecast:
+    def forecast(self) -> ScoreForecast:
         """There must be an observation."""
         if self._forecast is None or self._forecast[0] != self._curves.version:
             self._forecast = (self._curves.version, self._predict())
@@ -186,7 +186,7 @@ class Model:
     def check_for_refit(self) -> None:
         """After each change of the curves, also in a replay."""
         if self._due is None and self._curves.observations >= self._refit_at:
-            scores = self._curves.scores(self._constants.memory)
+            scores = self._curves.scores(self._parameters.memory)
             sample = self._sample(_chosen(scores, scores, REFIT_SCORES), scores)
             self._due = (sample, self._curves.observations)
 
@@ -212,30 +212,30 @@ class Model:
         return event
 
     def refitted(self, event: Refitted) -> None:
-        prior = Constants.prior(len(self._encoding.keys)).lengths
+        prior = KernelParameters.prior(len(self._encoding.keys)).lengths
         lengths = tuple(map(event.lengths.get, self._encoding.keys, prior))
-        self._constants = Constants(lengths, event.memory, event.shared)
+        self._parameters = KernelParameters(lengths, event.memory, event.shared)
         self._refit_at = REFIT_GROWTH * event.observations
         self._forecast = self._due = self._fitting = None
 
-    def _predict(self) -> Forecast:
-        scores = self._curves.scores(self._constants.memory)
+    def _predict(self) -> ScoreForecast:
+        scores = self._curves.scores(self._parameters.memory)
         unfinished = self._curves.unfinished
         ended = [number for number in scores if number not in unfinished]
         trials = [n for n in unfinished if n in scores] + _chosen(ended, scores, MOST_SCORES)
         pending = [number for number in unfinished if number not in scores]
-        posterior = Posterior(self._sample(trials, scores, pending), self._constants)
+        posterior = Posterior(self._sample(trials, scores, pending), self._parameters)
         mean, deviation = (
             dict(zip(trials, values.tolist(), strict=False)) for values in posterior.of_trials()
         )
-        return Forecast(mean, deviation, posterior, len(scores))
+        return ScoreForecast(mean, deviation, posterior, len(scores))
 
     def _sample(
         self, trials: list[int], scores: Mapping[int, list[float]], pending: Sequence[int] = ()
-    ) -> Sample:
+    ) -> Observations:
         counts = [len(scores[number]) for number in trials] + [1] * len(pending)
         rungs = [rung for count in counts for rung in range(count)]
-        return Sample(
+        return Observations(
             rows=numpy.array([self._curves.of[number].row for number in (*trials, *pending)]),
             owners=self._encoding.owners,
             trials=numpy.repeat(numpy.arange(len(counts)), counts),

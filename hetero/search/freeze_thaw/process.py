@@ -26,19 +26,19 @@ SHARED_VARIANCE = 1.0
 
 
 @dataclass(frozen=True)
-class Constants:
+class KernelParameters:
     # For each key: how far apart two values must be for their scores to have little in common.
     lengths: tuple[float, ...]
     memory: float = MEMORY
     shared: float = float(expit(SHARED_LOGIT))
 
     @classmethod
-    def prior(cls, keys: int) -> "Constants":
+    def prior(cls, keys: int) -> "KernelParameters":
         return cls((LENGTH * math.sqrt(keys),) * keys, MEMORY)
 
 
 @dataclass(frozen=True)
-class Sample:
+class Observations:
     """Scores of some trials."""
 
     # A row for each trial, and for each column the key that it belongs to.
@@ -58,20 +58,20 @@ class Posterior:
     that trials which start together don't all go to one place.
     """
 
-    def __init__(self, sample: Sample, constants: Constants) -> None:
-        self._shared = constants.shared
+    def __init__(self, sample: Observations, parameters: KernelParameters) -> None:
+        self._shared = parameters.shared
         known = len(sample.scores)
-        self._lengths = numpy.array(constants.lengths)[sample.owners]
+        self._lengths = numpy.array(parameters.lengths)[sample.owners]
         self._rows = sample.rows / self._lengths
-        self._among = constants.shared * _matern(cdist(self._rows, self._rows))
+        self._among = parameters.shared * _matern(cdist(self._rows, self._rows))
         self._among[numpy.diag_indices_from(self._among)] = 1
         times, rungs = numpy.unique(sample.times, return_inverse=True)
         kernel = _spread(self._among, sample.trials)
-        kernel *= _spread(numpy.exp(-_gaps(times) / constants.memory), rungs)
+        kernel *= _spread(numpy.exp(-_gaps(times) / parameters.memory), rungs)
         factor = _factor(kernel)
         # A prediction meets all of a trial's observations alike, so they are summed by trial.
         links = numpy.zeros((len(sample.trials), len(sample.rows)))
-        links[numpy.arange(len(links)), sample.trials] = numpy.exp(sample.times / constants.memory)
+        links[numpy.arange(len(links)), sample.trials] = numpy.exp(sample.times / parameters.memory)
         whitened = solve_triangular(factor, links, lower=True, check_finite=False)
         scores = solve_triangular(factor[:known, :known], sample.scores, lower=True)
         self._weights = whitened[:known].T @ scores
@@ -98,9 +98,9 @@ class Posterior:
         return alike @ weights, numpy.sqrt(numpy.maximum(variance, 1e-6))
 
 
-def fit(sample: Sample, keys: int) -> Constants:
+def fit(sample: Observations, keys: int) -> KernelParameters:
     """The most probable constants, rounded as the journal keeps them."""
-    prior = Constants.prior(keys)
+    prior = KernelParameters.prior(keys)
     centre = numpy.array([*numpy.log(prior.lengths), math.log(MEMORY), SHARED_LOGIT])
     variances = numpy.array([LENGTH_VARIANCE] * keys + [MEMORY_VARIANCE, SHARED_VARIANCE])
     rows = sample.rows[sample.trials]
@@ -139,7 +139,7 @@ def fit(sample: Sample, keys: int) -> Constants:
     options = {"maxiter": 30, "ftol": 1e-4}
     logs = minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     *lengths, memory, shared = (float(f"{v:.4g}") for v in (*numpy.exp(logs[:-1]), expit(logs[-1])))
-    return Constants(tuple(lengths), memory, shared)
+    return KernelParameters(tuple(lengths), memory, shared)
 
 
 def _matern(distances: Array) -> Array:

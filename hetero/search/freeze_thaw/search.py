@@ -34,11 +34,11 @@ from hetero.record.trial import TrialState
 from hetero.search.budgets import rungs_of
 from hetero.search.freeze_thaw.acquisition import Candidates, Verdict, Verdicts
 from hetero.search.freeze_thaw.encoding import Encoding
-from hetero.search.freeze_thaw.model import Curves, Model
+from hetero.search.freeze_thaw.model import CurveModel, Curves
 from hetero.search.interface import (
     Decision,
+    JournalEntry,
     NewTrial,
-    Note,
     Pause,
     Prune,
     QueueState,
@@ -66,7 +66,7 @@ _NO_SAVE = (
 
 
 @dataclass
-class _Attempt:
+class _AttemptClock:
     time: float
     step: int
     has_reported: bool = False
@@ -75,9 +75,9 @@ class _Attempt:
     steps: int = 0
 
 
-class Pace:
+class Durations:
     def __init__(self) -> None:
-        self._attempts: dict[int, _Attempt] = {}
+        self._attempts: dict[int, _AttemptClock] = {}
         # Of recent attempts: the seconds to the first report, and those of a later step.
         self._starts: deque[float] = deque(maxlen=_RECENT)
         self._steps: dict[int, float] = {}
@@ -85,7 +85,7 @@ class Pace:
         self._runs = defaultdict[int, deque[float]](partial(deque, maxlen=_RECENT))
 
     def started(self, event: Started) -> None:
-        self._attempts[event.trial] = _Attempt(event.time, event.step)
+        self._attempts[event.trial] = _AttemptClock(event.time, event.step)
 
     def reported(self, event: Reported) -> None:
         attempt = self._attempts.get(event.trial)
@@ -132,9 +132,9 @@ class FreezeThaw:
         self._settings = settings
         self._space = ParamSpace(plan.space)
         self._encoding = Encoding(plan.space)
-        self._pace = Pace()
+        self._durations = Durations()
         self._curves = Curves(rungs_of(settings), settings.objective.score == "best")
-        self._model = Model(self._curves, self._encoding, refits or _REFITS)
+        self._model = CurveModel(self._curves, self._encoding, refits or _REFITS)
         seed = settings.sampler.options.get("seed", settings.seed)
         self._candidates = Candidates(plan.space, self._encoding, self._curves, self._model, seed)
         proposes = settings.sampler.name == "random"
@@ -167,7 +167,7 @@ class FreezeThaw:
         self._model.start_refit()
 
     def on_event(self, event: Event, state: SweepState) -> list[Decision]:
-        self._take(event, state)
+        self._apply(event, state)
         if isinstance(event, Reported | Ended):
             self._model.check_for_refit()
         if self._seconds_left is None:
@@ -175,20 +175,20 @@ class FreezeThaw:
         self._model.start_refit()
         if isinstance(event, Reported) and event.trial in self._curves.unfinished:
             refit = self._model.adopt_refit()
-            return ([Note(refit)] if refit else []) + self._judge(event)
+            return ([JournalEntry(refit)] if refit else []) + self._judge(event)
         if isinstance(event, Halting) and event.why == "out_of_time" and self._has_a_winner():
             return [Prune(n, reason="the time budget has run out") for n in sorted(self.paused)]
         return []
 
-    def suggest(self, number: int, room: QueueState) -> NewTrial | Resume | Prune | None:
-        paused = sorted(filter(room.is_paused, self.paused))
+    def suggest(self, number: int, queue: QueueState) -> NewTrial | Resume | Prune | None:
+        paused = sorted(filter(queue.is_paused, self.paused))
         if paused and not self._judges:  # `--extend` has brought the repeats since its pause
             return Resume(paused[0], "every seed of every point runs to its end")
         most = self._settings.scheduler.options["max_paused"]
         if len(paused) > most:
             trial, expected = self._verdicts.least_promising(paused)
             return Prune(trial, reason=f"{expected}, and at most {most} trials stay paused")
-        has_room = room.is_empty or (room.has_free_slot and not room.has_backlog)
+        has_room = queue.is_empty or (queue.has_free_slot and not queue.has_backlog)
         is_over = not self._may_draw() and len(paused) == len(self._curves.unfinished)
         if not has_room and not is_over:
             return None
@@ -214,13 +214,13 @@ class FreezeThaw:
 
     # What it hears.
 
-    def _take(self, event: Event, state: SweepState) -> None:
+    def _apply(self, event: Event, state: SweepState) -> None:
         if isinstance(event, Created | Reopened):
             self._add(state.trials[event.trial], isinstance(event, Created))
         elif isinstance(event, Started):
-            self._pace.started(event)
+            self._durations.started(event)
         elif isinstance(event, Reported):
-            self._pace.reported(event)
+            self._durations.reported(event)
             self._reported(event)
         elif isinstance(event, Judged):
             self._judged(event, state.trials[event.trial])
@@ -305,7 +305,7 @@ class FreezeThaw:
             return []
         cause = "ignores its checkpoints" if self._ignores_checkpoints else "passes no save"
         warning = Warned(text=_NO_SAVE.format(cause))
-        return [Note(warning), Prune(trial, reason=f"{verdict.reason}; it can't be paused")]
+        return [JournalEntry(warning), Prune(trial, reason=f"{verdict.reason}; it can't be paused")]
 
     def _verdict(self, trial: int, slack: float = 0) -> Verdict:
         curve = self._curves.of[trial]
@@ -336,8 +336,10 @@ class FreezeThaw:
     def _seconds_to_end(self, length: int, step: int = 0, trial: int | None = None) -> float:
         """Under `budget_key` the run to each rung begins anew."""
         if self._settings.budget_key:
-            return self._pace.seconds_of_runs([rung for rung in self._curves.rungs if rung > step])
-        return self._pace.seconds(length - step, trial)
+            return self._durations.seconds_of_runs(
+                [rung for rung in self._curves.rungs if rung > step]
+            )
+        return self._durations.seconds(length - step, trial)
 
     def _draw(self, number: int, paused: list[int]) -> NewTrial | Resume | None:
         draw = self._draws.next(number, idle=not self._live)

@@ -8,7 +8,7 @@ import pytest
 from hetero.config.space.grammar import read_space
 from hetero.search.freeze_thaw import process
 from hetero.search.freeze_thaw.encoding import Encoding
-from hetero.search.freeze_thaw.model import MOST_SCORES, Curves, Model
+from hetero.search.freeze_thaw.model import MOST_SCORES, CurveModel, Curves
 from simulation.launch import AtOnce
 
 
@@ -83,15 +83,15 @@ def sample_of(count, generator):
     points = generator.uniform(size=(count, 2))
     trials, times = numpy.arange(count).repeat(2), numpy.tile([-2.0, 0], count)
     scores = numpy.sin(6 * points[trials, 0]) + generator.normal(0, 0.1, 2 * count)
-    return process.Sample(points, numpy.arange(2), trials, times, scores)
+    return process.Observations(points, numpy.arange(2), trials, times, scores)
 
 
 def test_the_posterior_is_that_of_the_whole_kernel():
     sample = sample_of(12, numpy.random.default_rng(0))
-    constants, new = process.Constants((0.3, 0.9), 4, 0.7), numpy.array([[0.2, 0.6]])
+    parameters, new = process.KernelParameters((0.3, 0.9), 4, 0.7), numpy.array([[0.2, 0.6]])
 
     def kernel(a, b):
-        far = math.sqrt(5) * math.dist(a[0] / constants.lengths, b[0] / constants.lengths)
+        far = math.sqrt(5) * math.dist(a[0] / parameters.lengths, b[0] / parameters.lengths)
         near = (1 + far + far**2 / 3) * math.exp(-far)
         return (0.7 * near + 0.3 * (a[1] == b[1])) * math.exp(-abs(a[2] - b[2]) / 4)
 
@@ -99,7 +99,7 @@ def test_the_posterior_is_that_of_the_whole_kernel():
     whole = numpy.array([[kernel(a, b) for b in seen] for a in seen]) + process.NOISE * numpy.eye(
         24
     )
-    posterior = process.Posterior(sample, constants)
+    posterior = process.Posterior(sample, parameters)
     for asked, found in (
         ((new[0], -1, 0), posterior.of_new(new)),
         (seen[1], posterior.of_trials()),
@@ -123,7 +123,7 @@ class Slow:
 
 def test_a_refit_that_is_not_done_holds_nothing_up_and_is_adopted_at_a_later_observation():
     curves, slow = curves_of(*([n, n] for n in range(10))), Slow()
-    model = Model(curves, Encoding(read_space({"x": "interval(0,1)"}, [])), slow)
+    model = CurveModel(curves, Encoding(read_space({"x": "interval(0,1)"}, [])), slow)
     model.check_for_refit()
     model.start_refit()
     curves.report(0, 4, 0, None)
@@ -138,5 +138,7 @@ def test_a_forecast_of_many_trials_rests_on_a_bounded_number_with_the_best_and_t
     curves = curves_of(*([n, n] for n in range(2000)))
     for trial in range(1999):
         curves.end(trial, "pruned", trial)
-    forecast = Model(curves, Encoding(read_space({"x": "interval(0,1)"}, [])), AtOnce()).forecast()
+    forecast = CurveModel(
+        curves, Encoding(read_space({"x": "interval(0,1)"}, [])), AtOnce()
+    ).forecast()
     assert len(forecast.mean) <= MOST_SCORES + 1 and {0, 1, 2, 1999} <= set(forecast.mean)
