@@ -1,18 +1,19 @@
 """What the policy is asked, and what it answers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 from hetero.config.schema import Request
 from hetero.placement.capacity.ledger import Placement
 
-OTHER_JOBS = "other Ray jobs"
-_AUTOSCALER = "the autoscaler"
-_WITHHELD = "all that could run it is drained, or in use outside hetero"
+# The (group, node) pairs that other Ray jobs have filled.
+Blocked = Collection[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Waiting:
-    """Trial -1 stands for one that the sampler has not drawn yet."""
+    """A trial that wants a place. Trial -1 stands for one that the sampler has not drawn yet."""
 
     trial: int
     request: Request
@@ -20,6 +21,8 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Start:
+    """A waiting trial should start in this place."""
+
     trial: int
     placement: Placement
     reason: str
@@ -27,7 +30,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Reorder:
-    """A waiting trial should start before an older one."""
+    """A waiting trial should start before an older one, since it will take longer."""
 
     trial: int
     reason: str
@@ -35,23 +38,25 @@ class Reorder:
 
 @dataclass(frozen=True)
 class Hold:
-    """Capacity that a trial fits is left free on purpose."""
+    """Why a trial goes on waiting, where that is more than a full cluster."""
 
     trial: int
     reason: str
+    outside: ClassVar[bool] = False
 
-    @classmethod
-    def for_nodes(cls, trial: int, group: str) -> "Hold":
-        return cls(trial, f"{_AUTOSCALER} has been asked for nodes of group {group}")
+    @staticmethod
+    def for_nodes(trial: int, group: str) -> "Hold":
+        return OutsideHold(trial, f"the autoscaler has been asked for nodes of group {group}")
 
-    @classmethod
-    def for_cards(cls, trial: int) -> "Hold":
-        return cls(trial, _WITHHELD)
+    @staticmethod
+    def for_cards(trial: int) -> "Hold":
+        return OutsideHold(trial, "all that could run it is drained, or in use outside hetero")
 
-    @property
-    def outside(self) -> bool:
-        """The sweep can't end this wait itself, so its user should hear of it."""
-        return self.reason.startswith((OTHER_JOBS, _AUTOSCALER, _WITHHELD))
+
+class OutsideHold(Hold):
+    """A wait that the sweep can't end itself, so its user should hear of it."""
+
+    outside = True
 
 
 @dataclass(frozen=True)
@@ -63,3 +68,7 @@ class Move:
     workers: int
     cpu: float
     reason: str
+
+    @classmethod
+    def to(cls, target: Placement, trial: int, reason: str) -> "Move":
+        return cls(trial, target.group.name, len(target.slots), target.group.cpu, reason)

@@ -27,7 +27,9 @@ from hetero.record.events import (
     Started,
     TrialEvent,
 )
+from hetero.record.statuses import Status
 
+# A trial gets so many times its peak.
 MARGIN = 1.1
 _LATEST_TRIALS = 200
 _UNIT = 2**30
@@ -42,7 +44,7 @@ _STEADY = 0.15
 
 
 class MemoryNeed(NamedTuple):
-    """In bytes."""
+    """The GPU memory that a trial is expected to take, in bytes."""
 
     least: int
     # With the estimate's doubt, and a margin.
@@ -50,6 +52,8 @@ class MemoryNeed(NamedTuple):
 
 
 class MemoryPeaks:
+    """Estimates the GPU memory of a trial from the peaks of those that have run."""
+
     def __init__(self, encoder: FeatureEncoder) -> None:
         self._encoder = encoder
         self._peaks: dict[int, tuple[TrialKind, int]] = {}
@@ -63,8 +67,10 @@ class MemoryPeaks:
         return _bytes(math.log(MARGIN * memory / _UNIT)) if memory else None
 
     def add(self, trial: int, kind: TrialKind, memory: int) -> None:
-        memory = max(memory, self._peaks.pop(trial, (kind, 0))[1])
-        self._peaks[trial], self.largest = (kind, memory), max(self.largest, memory)
+        _, before = self._peaks.pop(trial, (kind, 0))
+        memory = max(memory, before)
+        self._peaks[trial] = (kind, memory)
+        self.largest = max(self.largest, memory)
         if len(self._peaks) > _LATEST_TRIALS:
             del self._peaks[next(iter(self._peaks))]
         self._updates += 1
@@ -104,7 +110,7 @@ def _bytes(logarithm: float) -> int:
 
 
 class _SharingEncoder(FeatureEncoder):
-    """A shape's `workers` stands for the trials on the card."""
+    """The features of sharing a card. A shape's `workers` stands for the trials on the card."""
 
     def of_shape(self, shape: Shape, kind: TrialKind) -> Features:
         return {("group", shape.group): 1, ("company", shape.group, shape.workers): 1}
@@ -112,7 +118,9 @@ class _SharingEncoder(FeatureEncoder):
     def prior(self, feature: Any) -> tuple[float, float]:
         if feature[0] != "company":
             return super().prior(feature)
-        return math.log(feature[2]), 0.7 if feature[2] > 1 else 1e-3
+        trials = feature[2]
+        deviation = 0.7 if trials > 1 else 1e-3
+        return math.log(trials), deviation
 
 
 @dataclass(eq=False)
@@ -131,6 +139,8 @@ class _Occupant:
 
 
 class Sharing:
+    """Measures what it gains to put several trials on a card, from steps alone and in company."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._speeds = Speeds(_SharingEncoder(ledger))
         self._timings: dict[int, Timings] = {}
@@ -176,10 +186,13 @@ class Sharing:
         """The measured number up to `limit` that gets most done, and its throughput over one's."""
         known = [n for n in _LEVELS[1:] if n <= limit and self._speeds.knows(_shape(group, n))]
         gains = {level: self.gain(group, level, 1).mean for level in known}
-        level = max(gains, key=gains.__getitem__, default=1)
         if not gains:
             return 1, None
-        return level if gains[level] >= _LEAST_GAIN else 1, math.exp(gains[level])
+        level = max(gains, key=gains.__getitem__)
+        gain = gains[level]
+        if gain < _LEAST_GAIN:
+            level = 1
+        return level, math.exp(gain)
 
     def gain(self, group: str, level: int, over: int) -> Ratio:
         """The logarithm of a card's throughput with `level` trials over that with `over`."""
@@ -187,15 +200,22 @@ class Sharing:
         return Ratio(math.log(level / over) - slower.mean, slower.deviation)
 
     def one_too_many(self) -> list[tuple[int, str]]:
-        """The newest trial of each card on which its company is measured to do harm."""
+        """The newest trial of each card on which its company is measured to do harm, and why."""
         found = []
-        for trials in (trials for trials in self._cards.values() if len(trials) > 1):
-            group = self._occupants[trials[-1]].group
+        for trials in self._cards.values():
             level = len(trials)
-            if self._speeds.knows(_shape(group, level)) and level > (most := self.most(group)):
-                gain = math.exp(self.gain(group, level, most).mean)
+            if level < 2:
+                continue
+            group = self._occupants[trials[-1]].group
+            if not self._speeds.knows(_shape(group, level)):
+                continue
+            most = self.most(group)
+            if level <= most:
+                continue
+            gain = math.exp(self.gain(group, level, most).mean)
+            if gain < 0.97:
                 why = f"{level} trials on a card get {gain:.2f} times as much done as {most}"
-                found += [(trials[-1], why)] * (gain < 0.97)
+                found.append((trials[-1], why))
         return found
 
     def _time(self, occupant: _Occupant, event: Reported | AttemptStopped | Ended) -> None:
@@ -205,13 +225,13 @@ class Sharing:
         level = round(company) if abs(company - round(company)) <= _STEADY else 0
         if isinstance(event, Reported):
             # The first step in any company includes a start: its own, or a neighbour's.
-            steps = (event.step - occupant.step) * (level == occupant.level)
+            steps = event.step - occupant.step if level == occupant.level else 0
             occupant.step = event.step
             occupant.level = level
         else:
-            steps = int(
-                isinstance(event, Ended) and event.status == "completed" and not occupant.step
-            )
+            # A task that never reports is one step long.
+            is_complete = isinstance(event, Ended) and event.status == Status.COMPLETED
+            steps = 1 if is_complete and not occupant.step else 0
             self._cards[self._occupants.pop(event.trial).card].remove(event.trial)
         if steps > 0 and level:
             seconds = (span - event.waited) / steps
@@ -220,7 +240,8 @@ class Sharing:
         occupant.company = 0
 
     def _count(self, card: tuple[str, str], now: float) -> None:
-        for occupant in (self._occupants[trial] for trial in self._cards[card]):
+        for trial in self._cards[card]:
+            occupant = self._occupants[trial]
             occupant.company += max(0, now - occupant.counted) * len(self._cards[card])
             occupant.counted = max(now, occupant.counted)
 
@@ -230,6 +251,8 @@ def _shape(group: str, level: int) -> Shape:
 
 
 class Packing:
+    """Sizes the trials of `gpu_memory: auto`, and says what settings would do the same."""
+
     def __init__(self, ledger: Ledger, progress: ProgressModel) -> None:
         self._ledger = ledger
         self._progress = progress
@@ -243,12 +266,13 @@ class Packing:
         self.sharing.observe(event, kind)
 
     def refresh(self) -> None:
-        """Before a decision."""
+        """Tells the ledger how many trials each card gets. It is called before a decision."""
         if self._peaks.largest:
             groups = [group.name for group in self._ledger.groups if group.gpu]
             self._ledger.share_by({name: self.sharing.most(name) for name in groups})
 
     def sized(self, trial: int, request: Request) -> Request:
+        """The request with the memory that the trial is expected to need."""
         if trial < 0:  # it is yet to be drawn, and is worth drawing if the smallest would fit
             return replace(request, likely_memory=self._peaks.smallest)
         need = self._peaks.need(trial, self._progress.of(trial).kind)
@@ -273,10 +297,13 @@ class Packing:
         size = min(self._ledger.card_sizes(group), default=0)
         fit = max(1, math.floor(size / (MARGIN * self._peaks.largest or math.inf)))
         level, gain = self.sharing.best(group.name, fit)
-        why = "the largest trial fills it" if fit == 1 else "sharing wasn't measured"
         if gain:
             way = "sharing" if level == 1 else f"{level} on a card"
             why = f"{way} gets {gain:.2f} times as much done"
+        elif fit == 1:
+            why = "the largest trial fills it"
+        else:
+            why = "sharing wasn't measured"
         cpu = group.cpu / level if self._ledger.derived else group.cpu
         keys = {
             "accelerator_type": group.accelerator_type,

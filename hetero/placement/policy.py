@@ -9,14 +9,13 @@ from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare, enlarged
 from hetero.placement.capacity.nodes import Lease
-from hetero.placement.decisions import Hold, Move, Reorder, Start, Waiting
+from hetero.placement.decisions import Blocked, Hold, Move, Reorder, Start, Waiting
 from hetero.placement.estimates.forecasts import EndForecasts
 from hetero.placement.estimates.forecasts import estimate_makespan as estimate_makespan  # FORWARD
 from hetero.placement.estimates.progress import PlacedTrial, ProgressModel
 from hetero.placement.estimates.speeds import shape_of
 from hetero.placement.packing import Packing
 from hetero.placement.rules.demand import demand
-from hetero.placement.rules.fairness import Blocked
 from hetero.placement.rules.moves import next_moves
 from hetero.placement.rules.snapshot import SchedulingSnapshot
 from hetero.placement.rules.starts import longest, next_start, order_matters
@@ -32,12 +31,16 @@ from hetero.record.events import (
     Reported,
     Started,
 )
+from hetero.record.statuses import StopReason
 
 __all__ = ["Hold", "Move", "Policy", "Start", "Waiting"]
 
 
 class Policy:
-    """It has no clock and no source of chance: the same events and calls give the same answers."""
+    """Decides where each trial starts, and when it moves, grows, shrinks or swaps.
+
+    It has no clock and no source of chance: the same events and calls give the same answers.
+    """
 
     def __init__(
         self,
@@ -65,9 +68,10 @@ class Policy:
         self.limits = TimeLimits(ledger, self._progress)
         self.packing = Packing(ledger, self._progress) if packs else None
         self._running = self._forecasts.running
+        # By trial: why room is reserved for it. Its next start gives that as its reason.
         self._reasons: dict[int, str] = {}
         self._swaps = Swaps(ledger, self._reasons)
-        # Only news of a trial makes a swap worth more than it was.
+        # Only a trial's start or report makes a swap worth more than it was.
         self._has_progress = False
 
     @property
@@ -76,11 +80,11 @@ class Policy:
 
     @property
     def swapping(self) -> Collection[int]:
-        """The trials that wait for nothing but their partner in a swap."""
+        """The trials that wait for nothing but the other trial of their swap."""
         return self._swaps.waiting.keys()
 
     def observe(self, event: Event) -> None:
-        """Take in a journal event, live or replayed."""
+        """Takes in a journal event, live or replayed."""
         self._progress.observe(event)
         self.limits.observe(event)
         if self.packing:
@@ -98,11 +102,10 @@ class Policy:
                 self._drop_reserved_room(
                     event.trial
                 )  # it was taken for one that saves, like others
-        elif isinstance(event, Ended) or (
-            isinstance(event, AttemptStopped) and event.why != "moved"
-        ):
+        elif isinstance(event, AttemptStopped) and event.why != StopReason.MOVED:
             self._drop_reserved_room(event.trial)
-        if isinstance(event, Ended):
+        elif isinstance(event, Ended):
+            self._drop_reserved_room(event.trial)
             self._swaps.forget(event.trial)
 
     def decide(
@@ -136,23 +139,29 @@ class Policy:
         more: int = 0,
         blocked: Blocked = (),
     ) -> Move | None:
-        """A running trial that should get the room of `start`, which is then not to be taken."""
+        """Reserves the room of `start` for a running trial, if one should have it.
+
+        `start` is then not to be taken.
+        """
         if not self.may_move:
             return None
         snapshot = self._snapshot(waiting, now, more, blocked)
         request = next(w.request for w in snapshot.waiting if w.trial == start.trial)
-        if move := self._swaps.instead_of(snapshot, start, request):
+        move = self._swaps.instead_of(snapshot, start, request)
+        if move:
             self._reasons[move.trial] = move.reason
             self._progress.of(move.trial).is_displaced = True
         return move
 
     def take(self, trial: int, request: Request, placement: Placement) -> None:
+        """Books the place in which the trial is about to start."""
         self._drop_reserved_room(trial)
         self._ledger.take(placement)
         shape = shape_of(self._ledger, placement)
         self._forecasts.add(trial, PlacedTrial(self.request_of(trial, request), placement, shape))
 
     def release(self, trial: int) -> None:
+        """Frees the trial's place. Room that is reserved for its move stays reserved."""
         self._ledger.release(self._forecasts.remove(trial).placement)
         if reserved := self._ledger.reserved_rooms.get(trial):
             self._ledger.reserve_room(trial, replace(reserved, leaving=None))
@@ -161,7 +170,7 @@ class Policy:
     def plan_moves(
         self, waiting: Sequence[Waiting], *, now: float, more: int = 0, blocked: Blocked = ()
     ) -> list[Move]:
-        """The running trials that should restart elsewhere. Their targets are earmarked.
+        """Picks the running trials that should restart elsewhere, and reserves their targets.
 
         A trial that has yet to stop for its move comes again if a better target has freed.
         """
@@ -187,20 +196,25 @@ class Policy:
     ) -> tuple[Counter[Group], list[Hold]]:
         """The workers to get nodes for. `lines` has each kind of waiting trial, and how many."""
         snapshot = self._snapshot([waiting for waiting, _ in lines], now, 0, ())
-        sized = [(waiting, line[1]) for waiting, line in zip(snapshot.waiting, lines, strict=True)]
+        sized = list(zip(snapshot.waiting, (alike for _, alike in lines), strict=True))
         return demand(snapshot, sized, may_report)
 
     def leave_at(self, trial: int, lease: Lease) -> float:
+        """The time at which the trial should be asked to leave a node whose lease will end."""
         return self.limits.leave_at(trial, self._running[trial], lease)
 
     def evict(self, trial: int) -> bool:
-        """Whether the trial can be asked to leave. That says nothing against its shape."""
+        """Notes that the trial is to leave, which says nothing against its shape.
+
+        False if it is to stay, since its task ignores checkpoints.
+        """
         if self._ignores_checkpoints:
             return False
         self._progress.of(trial).is_displaced = True
         return True
 
     def measurements(self) -> list[dict[str, Any]]:
+        """The step time of each measured shape, and the cost of a restart, for the record."""
         rows = self._progress.speeds.rows()
         start = self._progress.start_seconds
         if start is not None:
@@ -251,7 +265,10 @@ class Policy:
         )
 
     def _limit(self, trial: int, counts: tuple[int, ...]) -> None:
-        """A task says it in each attempt, before its first report."""
+        """Keeps a trial to the numbers of workers that it can run on.
+
+        A task gives them in each attempt, before its first report.
+        """
         running = self._running.get(trial)
         reserved = self._ledger.reserved_rooms.get(trial)
         if running:

@@ -1,4 +1,7 @@
-"""`budget_key`: a scheduler judges whole runs at growing values of a key, in place of steps."""
+"""The rungs at which trials are compared, and `budget_key`, which makes each rung a whole run.
+
+Under `budget_key` a scheduler judges whole runs at growing values of a key, in place of steps.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,6 +10,7 @@ from dataclasses import replace
 from hetero.config.schema import Settings
 from hetero.record.events import BeganAgain, Budgeted, Ended, Event, Reported, Scored
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.search.interface import (
     Budget,
@@ -28,7 +32,7 @@ RETURNED = "value"
 
 
 def rungs_of(settings: Settings) -> tuple[int, ...]:
-    """The last is `max_t`."""
+    """The steps at which freeze_thaw compares trials, or the budgets. The last is `max_t`."""
     options = settings.scheduler.options
     max_t = settings.max_t
     assert max_t
@@ -52,13 +56,16 @@ def _growing(first: float, factor: float, below: float) -> list[int]:
 
 
 def as_reported(settings: Settings) -> Settings:
-    """For the search inside."""
+    """The settings for the search inside a `BudgetSearch`, which needs a metric's name."""
     objective = replace(settings.objective, metrics=settings.objective.metrics or (RETURNED,))
     return replace(settings, objective=objective)
 
 
 class BudgetSearch:
-    """To the search inside, a run with the budget b is one report, of step b, that can be saved."""
+    """Lets a search that judges steps judge whole runs.
+
+    To the search inside, a run with the budget b is one report, of step b, that can be saved.
+    """
 
     needs_values = True
 
@@ -84,7 +91,7 @@ class BudgetSearch:
             return []
         if isinstance(event, Scored):
             return self._report(event, event.budget, event.values, state)
-        if isinstance(event, Ended) and event.status == "completed" and event.values:
+        if isinstance(event, Ended) and event.status == Status.COMPLETED and event.values:
             last = self._report(event, self._rungs[-1], event.values, state)
             return last + self.inner.on_event(event, state)
         return self.inner.on_event(event, state)
@@ -93,7 +100,7 @@ class BudgetSearch:
         return self.inner.suggest(number, queue)
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:
-        """No step is judged, and none is cut off: the key decides how long a run is."""
+        """The budget of its next run. No step is judged or cut off: the key decides the length."""
         if trial is None:
             return TrialSchedule()
         most = self._rungs[-1]

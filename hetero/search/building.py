@@ -10,7 +10,10 @@ from hetero.search.tune_search import TuneSearch
 
 
 def build_search(settings: Settings, plan: SearchPlan, refits: Executor | None = None) -> Search:
-    """`refits` runs the slow part of freeze_thaw's model. By default, a thread does."""
+    """The search for one plan.
+
+    `refits` runs the slow part of freeze_thaw's model. By default, a thread does.
+    """
     if settings.budget_key:
         return BudgetSearch(settings, _by_steps(as_reported(settings), plan, refits))
     return _by_steps(settings, plan, refits)

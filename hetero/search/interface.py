@@ -1,4 +1,4 @@
-"""What the loop asks of a search, and what a search may answer."""
+"""What the loop asks of a search, what a search may answer, and the simplest search."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -16,11 +16,13 @@ STATUS_KEY = "hetero_status"
 
 @dataclass(frozen=True)
 class NewTrial:
+    """A trial is to be created with these values."""
+
     number: int
     choice: Choice
     seed: int = 0
     repeat_of: int | None = None
-    # Another comes next, whatever the room, and the policy should see both before it places one.
+    # Another comes next, whatever is free, and the policy should see both before it places one.
     has_sequel: bool = False
 
 
@@ -69,7 +71,7 @@ class Clone:
 
 @dataclass(frozen=True)
 class JournalEntry:
-    """For the journal. A warning is written once in the sweep's life."""
+    """An event that the search wants recorded. A warning is written once in the sweep's life."""
 
     event: Refitted | Warned
 
@@ -122,7 +124,10 @@ class QueueState:
 
 
 class Search(Protocol):
-    """It learns only through `on_event`, so a resume restores it by replaying the journal."""
+    """Chooses the trials to run, and which of them go on.
+
+    It learns only through `on_event`, so a resume restores it by replaying the journal.
+    """
 
     @property
     def left(self) -> int:
@@ -148,17 +153,19 @@ class Search(Protocol):
         """What should join the queue now, or which paused trial is to end.
 
         `number` is the next that no trial has. After None, it isn't asked again with an equal
-        `queue` until it has heard another event.
+        `queue` until it has had another event.
         """
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:
-        """None stands for a trial yet to be drawn."""
+        """What it needs from the trial's next attempt. None stands for one yet to be drawn."""
 
     def predicted_loss(self, trial: int) -> float | None:
         """How good it expects the trial to end: lower is better. None if it has no opinion."""
 
 
 class FixedSearch:
+    """A list of trials, none of them judged: the search of the launcher and of `reproduce`."""
+
     needs_values = False
 
     def __init__(self, trials: Iterable[NewTrial], schedule: TrialSchedule | None = None) -> None:

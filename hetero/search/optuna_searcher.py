@@ -13,10 +13,13 @@ from ray.tune.search.sample import Categorical, Integer
 
 from hetero.config.space.dimensions import Point
 from hetero.config.space.param_space import Ordered, ParamSpace, Steps, is_log
+from hetero.record.statuses import Status
 from hetero.search.interface import STATUS_KEY, STEP_KEY
 
 
 class OptunaSearcher(Searcher):
+    """Answers Tune's `Searcher` calls from an Optuna study in memory."""
+
     def __init__(
         self, sampler: Any, space: ParamSpace, names: tuple[str, ...], directions: tuple[Any, ...]
     ) -> None:
@@ -38,7 +41,7 @@ class OptunaSearcher(Searcher):
         trial = self._trials.pop(trial_id)
         if error:
             self._study.tell(trial, state=TrialState.FAIL)
-        elif result[STATUS_KEY] == "pruned":
+        elif result[STATUS_KEY] == Status.PRUNED:
             if len(self._names) == 1:  # Optuna keeps no curves of several objectives
                 trial.report(result[self._names[0]], result[STEP_KEY])
             self._study.tell(trial, state=TrialState.PRUNED)

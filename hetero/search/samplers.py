@@ -1,7 +1,6 @@
-"""Where points come from: a Tune searcher behind trial numbers."""
+"""Where new trials come from: the points of a Tune searcher, and more seeds for earlier points."""
 
 import contextlib
-import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,8 @@ from hetero.config.space.points import Wanted, any_value, has, locate, params_of
 from hetero.config.targets import build
 from hetero.errors import UsageError
 from hetero.record.ranking import mean_of
-from hetero.record.trial import TrialState, Values
+from hetero.record.statuses import Status
+from hetero.record.trial import Choice, TrialState, Values
 from hetero.search.interface import STATUS_KEY, STEP_KEY
 
 # How often a searcher is asked for a point that meets `where`, before one is drawn at random.
@@ -44,7 +44,7 @@ class ListedSearcher(Searcher):
         return Searcher.FINISHED
 
     def pass_over(self, point: Point) -> None:
-        """It has a trial already, wherever it stands in the list."""
+        """Skips a point that has a trial already, wherever it stands in the list."""
         self._taken[point_key(point)] += 1
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -52,18 +52,23 @@ class ListedSearcher(Searcher):
 
 
 class ProposingSearcher(ListedSearcher):
-    """Its points are made when they are asked for."""
+    """Suggests points that are made when they are asked for, so none has to be passed over."""
 
     def pass_over(self, point: Point) -> None:
         pass
 
 
 def point_key(point: Point) -> str:
+    """Equal for equal points, and hashable."""
     return repr(sorted(point.items()))
 
 
+def choice_of(space: ParamSpace, point: Point) -> Choice:
+    return Choice(point, params_of(space.grammar, point), space.grammar.overrides(point))
+
+
 def random_points(space: ParamSpace, seed: int) -> Iterator[Point]:
-    """In a finite space, no point comes twice until all have come."""
+    """Endless random points. In a finite space, no point comes twice until all have come."""
     generator = numpy.random.default_rng(seed)
     size = space.grammar.size()
     seen = set[str]()
@@ -84,6 +89,8 @@ def random_points(space: ParamSpace, seed: int) -> Iterator[Point]:
 
 
 class Sampler:
+    """Asks a Tune searcher for points, and tells it their results, by trial number."""
+
     def __init__(
         self,
         settings: Settings,
@@ -102,12 +109,19 @@ class Sampler:
         self._names = objective.metrics or tuple(
             f"value_{index}" for index in range(len(objective.directions))
         )
-        own = ProposingSearcher(space, proposals) if proposals else None
-        self.searcher = searcher = own or _searcher(settings, space, self._names)
+        searcher: Searcher
+        if proposals:
+            searcher = ProposingSearcher(space, proposals)
+        else:
+            searcher = _searcher(settings, space, self._names)
+        self.searcher = searcher
         # It learns from results.
         self.adaptive = not isinstance(searcher, ListedSearcher)
         is_finite = space.grammar.size() is not None
-        self._list = searcher if isinstance(searcher, ListedSearcher) and is_finite else own
+        # The searcher, if a replay can pass over points and needn't draw them again.
+        self._list: ListedSearcher | None = None
+        if isinstance(searcher, ListedSearcher) and (is_finite or proposals):
+            self._list = searcher
         self.exhausted = False
         # The trials whose points the searcher didn't choose. It hears only of their results.
         self._foreign: dict[int, Point] = {}
@@ -116,7 +130,7 @@ class Sampler:
         self.given: set[int] = set()
 
     def ask(self, trial: int) -> Point | None:
-        """None if the searcher wants more results first, or is `exhausted`."""
+        """The trial's point. None if the searcher wants more results first, or is `exhausted`."""
         if self._list and self._first:
             point = self._at_random(self._first[0])
             self.replay(trial, point)
@@ -127,16 +141,20 @@ class Sampler:
         return drawn
 
     def replay(self, trial: int, point: Point) -> None:
-        """Replay a draw. A seeded searcher repeats it, and so regains its exact state."""
+        """Takes in an earlier draw. A seeded searcher repeats it, and so regains its state."""
         if self._list:
             self._list.pass_over(point)
-        elif self._draw(trial, next(iter(self._met_by(point)), {})) != point:
-            if trial not in self._foreign:
-                self._withdraw(trial)
-            self._foreign[trial] = point
+        else:
+            met = self._met_by(point)
+            drawn = self._draw(trial, met[0] if met else {})
+            if drawn != point:
+                if trial not in self._foreign:
+                    self._withdraw(trial)
+                self._foreign[trial] = point
         self._count(trial, point)
 
     def _draw(self, trial: int, wanted: Wanted) -> Point | None:
+        """A point that meets `where`, and has the `wanted` values."""
         grammar = self._space.grammar
         for _ in range(_MOST_ASKS):
             config: Any = self.searcher.suggest(str(trial))
@@ -157,7 +175,7 @@ class Sampler:
         return self._foreign[trial]
 
     def _filled(self, wanted: Wanted, own: Point) -> Point | None:
-        """With the searcher's own values for the other keys, where it has chosen any."""
+        """The wanted values, with the searcher's own for the other keys, where it chose any."""
         generator = random.Random(f"{self._seed} {self._drawn}")
         return locate(
             self._space.grammar,
@@ -166,7 +184,7 @@ class Sampler:
         )
 
     def _at_random(self, wanted: Wanted) -> Point:
-        """The launch has checked that there is such a point."""
+        """A random point with the wanted values. The launch has checked that there is one."""
         found = tries(self._space.grammar, wanted, (self._seed, self._drawn))
         return next(point for point in found if point is not None)
 
@@ -189,19 +207,23 @@ class Sampler:
         self._foreign[trial] = point
 
     def observe(self, trial: int, step: int, values: Values, more: dict[str, Any]) -> None:
+        """Shows the searcher a report of a running trial."""
         if trial not in self._foreign:
             self.searcher.on_trial_result(str(trial), {**self._result(step, values), **more})
 
     def tell(self, trial: int, status: str, step: int, values: Values | None) -> None:
-        scored = values is not None and status in ("completed", "pruned")
-        if (point := self._foreign.pop(trial, None)) is not None:
-            if scored and status == "completed" and values:
+        """Shows the searcher how a trial has ended."""
+        point = self._foreign.pop(trial, None)
+        if point is not None:
+            if status == Status.COMPLETED and values:
                 with contextlib.suppress(NotImplementedError, TypeError):
                     value: Any = values[0] if len(values) == 1 else list(values)
                     self.searcher.add_evaluated_point(self._space.config(point), value)
-            return
-        result = {**self._result(step, values or ()), STATUS_KEY: status} if scored else None
-        self.searcher.on_trial_complete(str(trial), result, error=not scored)
+        elif values is not None and status in (Status.COMPLETED, Status.PRUNED):
+            result = {**self._result(step, values), STATUS_KEY: str(status)}
+            self.searcher.on_trial_complete(str(trial), result, error=False)
+        else:
+            self.searcher.on_trial_complete(str(trial), None, error=True)
 
     def _result(self, step: int, values: Values) -> dict[str, Any]:
         return {STEP_KEY: max(step, 1), **dict(zip(self._names, values, strict=True))}
@@ -244,13 +266,18 @@ def _give_space(
 
 
 class Draw(NamedTuple):
+    """The point and the seed of a new trial."""
+
     point: Point
     seed: int
     repeat_of: int | None = None
 
 
 class Draws:
-    """The sampler sees each point once, under the number of its first trial, and never a seed."""
+    """Decides whether the next trial is a new point, or another seed for an earlier one.
+
+    The sampler sees each point once, under the number of its first trial, and never a seed.
+    """
 
     def __init__(self, settings: Settings, sampler: Sampler, n_points: int) -> None:
         self._settings = settings
@@ -284,19 +311,28 @@ class Draws:
         return owed + points * (1 if self._settings.repeat_top else repeats)
 
     def next(self, number: int, idle: bool) -> Draw | None:
-        """None if more results are needed first. `idle`: no trial is left that could give one."""
-        seed = self._settings.seed
-        fresh_seeds = bool(self._settings.repeat_top)
-        for first in self._owed():
-            point = self._firsts[first].point
-            return Draw(point, seed + self._runs[first] + fresh_seeds, first)
+        """Draws the next trial, or None if that needs more results.
+
+        `idle` says that no trial is left that could give one.
+        """
+        settings = self._settings
+        owed = self._owed()
+        if owed:
+            first = owed[0]
+            seed = settings.seed + self._runs[first]
+            if settings.repeat_top:
+                seed += 1  # the search's own seed isn't used again
+            return Draw(self._firsts[first].point, seed, first)
         if self.all_points_drawn:
             return None
-        if (asked := self.sampler.ask(number)) is None:
-            self.sampler.exhausted |= idle
+        point = self.sampler.ask(number)
+        if point is None:
+            if idle:
+                self.sampler.exhausted = True
             return None
         self._asked = number
-        return Draw(asked, seed, number if self._settings.repeats > 1 and not fresh_seeds else None)
+        is_a_repeat = settings.repeats > 1 and not settings.repeat_top
+        return Draw(point, settings.seed, number if is_a_repeat else None)
 
     def created(self, trial: TrialState) -> None:
         if trial.repeat_of is not None:
@@ -319,11 +355,11 @@ class Draws:
             self.sampler.tell(trial.number, str(trial.status), trial.reached, trial.values)
         elif not self._settings.repeat_top:
             ends = self._ends[trial.repeat_of]
-            ends[trial.number] = trial.values if trial.status == "completed" else None
+            ends[trial.number] = trial.values if trial.status == Status.COMPLETED else None
             if len(ends) == self._settings.repeats:
                 found = list(filter(None, ends.values()))
                 mean = tuple(map(mean_of, zip(*found, strict=True)))
-                status = "completed" if len(found) == len(ends) else "failed"
+                status = Status.COMPLETED if len(found) == len(ends) else Status.FAILED
                 self.sampler.tell(trial.repeat_of, status, trial.reached, mean or None)
 
     def reopened(self, trial: TrialState) -> None:
@@ -339,24 +375,27 @@ class Draws:
             self._lacking = None
 
     def _owed(self) -> list[int]:
+        """The first trial of each point that lacks repeats."""
         if self._lacking is None and self.all_points_drawn and not self._searching:
             # A point that was among the best before the sweep grew gets all its runs too.
             self._lacking = list(dict.fromkeys([*self._best(), *self._runs]))
         return [n for n in self._lacking or () if self._runs[n] < self._settings.repeats]
 
     def _best(self) -> list[int]:
-        """Completed points first. If they are too few, the pruned ones that got furthest."""
+        """The points to repeat: completed ones, and then the pruned ones that got furthest."""
         loss = self._settings.objective.loss
         scored = [
             trial
             for trial in self._firsts.values()
-            if trial.status in ("completed", "pruned") and trial.values
+            if trial.status in (Status.COMPLETED, Status.PRUNED) and trial.values
         ]
         scored.sort(key=lambda trial: loss(trial.values or ()))
-        scored.sort(key=lambda trial: -trial.reached if trial.status == "pruned" else -math.inf)
+        completed = [trial for trial in scored if trial.status == Status.COMPLETED]
+        pruned = [trial for trial in scored if trial.status == Status.PRUNED]
+        pruned.sort(key=lambda trial: -trial.reached)
         best: dict[str, int] = {}
-        for trial in scored:
-            best.setdefault(repr(sorted(trial.point.items())), trial.number)
+        for trial in completed + pruned:
+            best.setdefault(point_key(trial.point), trial.number)
         return list(best.values())[: self._settings.repeat_top]
 
 

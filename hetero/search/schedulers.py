@@ -24,6 +24,8 @@ _NO_YIELDING: dict[str, Any] = {"min_time_slice": math.inf}
 
 @dataclass(frozen=True)
 class Scheduling:
+    """A Tune scheduler, with what it needs from trials."""
+
     scheduler: TrialScheduler
     # The steps at which it decides, so that a trial waits only there. None: at any step.
     rungs: tuple[int, ...] | None
@@ -32,7 +34,7 @@ class Scheduling:
 
     @property
     def pauses(self) -> bool:
-        """It can't work without checkpoints."""
+        """Whether it pauses trials, and so can't work without checkpoints."""
         return self.whole_population or self.in_brackets
 
     @property
@@ -47,7 +49,10 @@ class Scheduling:
 def build_scheduling(
     settings: Settings, space: ParamSpace, step: str = STEP_KEY, metric: str | None = None
 ) -> Scheduling:
-    """`step` and `metric` are the keys of the results that the scheduler will be shown."""
+    """Builds the scheduler, and refuses one that hetero can't drive.
+
+    `step` and `metric` are the keys of the results that the scheduler will be shown.
+    """
     method = settings.scheduler
     max_t = settings.max_t
     if method.name == "fifo":
@@ -78,9 +83,8 @@ def build_scheduling(
         if isinstance(scheduler, schedulers.ResourceChangingScheduler):
             scheduler = tune_internals.base_of(scheduler)  # the queue sizes the trials
     objective = settings.objective
-    if not scheduler.set_search_properties(
-        metric or objective.metrics[0], objective.directions[0][:3]
-    ):
+    mode = objective.directions[0][:3]  # Tune says min and max
+    if not scheduler.set_search_properties(metric or objective.metrics[0], mode):
         raise UsageError(
             f"scheduler {method.target} has a metric or a mode of its own. Remove them from its "
             "options: they come from hydra.sweeper.metric and direction."
@@ -91,11 +95,16 @@ def build_scheduling(
 
 def _rungs(first: int, factor: float, max_t: int) -> tuple[int, ...] | None:
     count = int(math.log(max_t / first, factor)) + 2
-    return tuple(math.ceil(first * factor**k) for k in range(count)) if count < 1000 else None
+    if count >= 1000:
+        return None
+    return tuple(math.ceil(first * factor**k) for k in range(count))
 
 
 def _population_based(options: dict[str, Any], space: ParamSpace) -> TrialScheduler:
-    """By default only float intervals change: a checkpoint rarely survives another layer size."""
+    """Builds PBT.
+
+    By default only float intervals change: a checkpoint rarely survives another layer size.
+    """
     swept = space.grammar.swept
     known = list(dict.fromkeys(bare(dimension.key) for dimension in swept))
     changing = [d for d in swept if isinstance(d.values, Interval) and not d.values.integer]

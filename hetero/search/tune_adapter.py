@@ -16,9 +16,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
 from hetero.config.schema import Settings
-from hetero.config.space.dimensions import Point
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.space.points import params_of
 from hetero.record.events import (
     AttemptStopped,
     Checkpointed,
@@ -33,14 +31,18 @@ from hetero.record.events import (
     TrialEvent,
 )
 from hetero.record.state import SweepState
-from hetero.record.trial import Choice, TrialState
+from hetero.record.statuses import Status, StopReason
+from hetero.record.trial import TrialState
 from hetero.search import tune_internals
 from hetero.search.interface import STEP_KEY, Clone, Decision, Keep, Pause, Prune
+from hetero.search.samplers import choice_of
 from hetero.search.schedulers import Scheduling
 from hetero.search.tune_internals import Controller, TuneTrial
 
 
 class Donors:
+    """The checkpoints that PBT may hand on, and the clones that wait for one to be whole."""
+
     def __init__(self) -> None:
         # By trial: the step of the checkpoint that it was last asked for, once that is whole.
         self.offers: dict[int, int] = {}
@@ -78,11 +80,9 @@ class Donors:
                 yield trial, donor, step, config
 
 
-def choice_of(space: ParamSpace, point: Point) -> Choice:
-    return Choice(point, params_of(space.grammar, point), space.grammar.overrides(point))
-
-
 class TuneAdapter:
+    """Calls a Tune scheduler as Tune's controller would, and collects its decisions."""
+
     def __init__(
         self, scheduling: Scheduling, settings: Settings, space: ParamSpace, searcher: object
     ) -> None:
@@ -112,11 +112,14 @@ class TuneAdapter:
         return decisions
 
     def offered_step(self, trial: int) -> int | None:
+        """The step of the trial's checkpoint that a clone may be made from."""
         return self._donors.offers.get(trial) if self._scheduling.may_clone else None
 
     def milestone(self, trial: int) -> int | None:
-        has_bracket = self._scheduling.in_brackets and trial in self.live
-        return tune_internals.milestone(self._scheduler, self.live[trial]) if has_bracket else None
+        """The step at which HyperBand's round ends for the trial."""
+        if not self._scheduling.in_brackets or trial not in self.live:
+            return None
+        return tune_internals.milestone(self._scheduler, self.live[trial])
 
     def is_filling_a_bracket(self) -> bool:
         return tune_internals.is_filling_a_bracket(self._scheduler)
@@ -146,7 +149,7 @@ class TuneAdapter:
             self._donors.saved(trial.number, event.step)
             self._follow_up()
         elif isinstance(event, AttemptStopped):
-            if trial.status == Trial.RUNNING and event.why != "moved":
+            if trial.status == Trial.RUNNING and event.why != StopReason.MOVED:
                 trial.status = Trial.PENDING
             self._donors.cancel_save(trial.number)
             self._follow_up()
@@ -185,8 +188,8 @@ class TuneAdapter:
         # Nothing is saved by stopping a trial in its last report, and the code after it must run.
         if event.step in (self._settings.max_t, event.total):
             return
-        # In a replay after `--rerun`, HyperBand may have recalled a trial that was never paused.
-        itself = [trial] * self._scheduling.in_brackets
+        # In a replay after `--rerun`, HyperBand may have resumed a trial that was never paused.
+        itself = [trial] if self._scheduling.in_brackets else []
         with self._others_paused(trial), _shown_as(Trial.RUNNING, itself):
             action = self._scheduler.on_trial_result(self._controller, trial, result)
         if "hyperband_info" in result:
@@ -203,22 +206,30 @@ class TuneAdapter:
             self._follow_up(trial)
 
     def _take_proposals(self) -> list[TuneTrial]:
+        """Collects the trials that the scheduler has just made clones."""
+        if not self._scheduling.may_clone:
+            return []
         cloned = []
-        for trial in self.live.values() if self._scheduling.may_clone else ():
+        for trial in self.live.values():
             if proposal := trial.take_proposal():
                 self._donors.wanted[trial.number] = proposal
                 cloned.append(trial)
         return cloned
 
     def _save_and_pause(self, cloned: list[TuneTrial]) -> None:
-        """A clone isn't paused: it trains on until its donor's checkpoint is whole."""
+        """Carries out the saves and pauses that the scheduler has asked for."""
         controller = self._controller
+        # A clone isn't paused: it trains on until its donor's checkpoint is whole.
         pausing = [trial for trial in controller.to_pause if trial not in cloned]
         for trial in dict.fromkeys(pausing + controller.to_save):
-            if trial.status == Trial.RUNNING:
-                self._donors.asked(trial.number, trial.judged_step)
-                self._decisions.append((Pause if trial in pausing else Keep)(trial.number))
-                trial.status = Trial.PAUSED if trial in pausing else Trial.RUNNING
+            if trial.status != Trial.RUNNING:
+                continue
+            self._donors.asked(trial.number, trial.judged_step)
+            if trial in pausing:
+                self._decisions.append(Pause(trial.number))
+                trial.status = Trial.PAUSED
+            else:
+                self._decisions.append(Keep(trial.number))
         controller.to_pause = []
         controller.to_save = []
 
@@ -237,12 +248,14 @@ class TuneAdapter:
     def _stop_those_asked(self, caller: TuneTrial | None) -> None:
         touched = [caller] if caller else []
         while self._controller.to_stop:
-            touched.append(trial := self._controller.to_stop.pop(0))
+            trial = self._controller.to_stop.pop(0)
+            touched.append(trial)
             if trial.status != Trial.TERMINATED:
                 self._decisions.append(Prune(trial.number))
-                self._remove(trial, "pruned")
-        for trial in touched if self._scheduling.in_brackets else ():
-            tune_internals.close_round(self._scheduler, trial)
+                self._remove(trial, Status.PRUNED)
+        if self._scheduling.in_brackets:
+            for trial in touched:
+                tune_internals.close_round(self._scheduler, trial)
 
     def _ask_whom_to_resume(self) -> None:
         """The scheduler names one trial at a time, and would name those that wait already."""
@@ -262,7 +275,7 @@ class TuneAdapter:
         self.to_resume.pop(trial.number, None)
         self._donors.forget(trial.number)
         with self._others_paused(trial):
-            if trial.result and status in ("completed", "pruned"):
+            if trial.result and status in (Status.COMPLETED, Status.PRUNED):
                 self._scheduler.on_trial_complete(self._controller, trial, trial.result)
             else:
                 self._scheduler.on_trial_remove(self._controller, trial)
@@ -271,8 +284,9 @@ class TuneAdapter:
         trial.run_metadata.last_result = {}
 
     def _with_status(self, status: str) -> list[TuneTrial]:
-        trials = self.live.values() if self._scheduling.rungs is None else ()
-        return [trial for trial in trials if trial.status == status]
+        if self._scheduling.rungs is not None:
+            return []  # a scheduler with fixed rungs pauses no trial, so none is looked for
+        return [trial for trial in self.live.values() if trial.status == status]
 
     def _others_paused(self, trial: TuneTrial) -> Any:
         """HyperBand takes a running trial for the one that reports, and fails on a waiting one."""
@@ -286,14 +300,15 @@ class TuneAdapter:
         if isinstance(event, Reported):
             about = (event.trial, event.step, event.metrics.get(self._scheduler.metric))
         seed = zlib.crc32(repr((self._settings.seed, about)).encode())
-        before = random.getstate(), numpy.random.get_state()
+        python_state = random.getstate()
+        numpy_state = numpy.random.get_state()
         random.seed(seed)
         numpy.random.seed(seed)
         try:
             yield
         finally:
-            random.setstate(before[0])
-            numpy.random.set_state(before[1])
+            random.setstate(python_state)
+            numpy.random.set_state(numpy_state)
 
     def _needs_save(self, step: int) -> str:
         scheduler = self._settings.scheduler
@@ -305,6 +320,7 @@ class TuneAdapter:
 
 @contextmanager
 def _shown_as(status: str, trials: Iterable[TuneTrial]) -> Iterator[None]:
+    """For a while, the trials have this status."""
     before = {trial: trial.status for trial in trials}
     for trial in before:
         trial.status = status

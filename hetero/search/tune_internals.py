@@ -27,6 +27,8 @@ class CheckpointOffer:
 
 
 class TuneTrial(Trial):
+    """A trial as a scheduler sees it. It runs nothing, and notes what is done to it."""
+
     # PBT's `log_config` writes there. The journal has all that it would say.
     local_experiment_path = local_dir = tempfile.gettempdir()
 
@@ -45,7 +47,7 @@ class TuneTrial(Trial):
         return CheckpointOffer(self.number)
 
     def set_config(self, config: dict[str, Any]) -> None:
-        """The config changes only once the clone is in the journal."""
+        """Notes a proposal. The config changes only once the clone is in the journal."""
         self._proposed = config
 
     def take_proposal(self) -> tuple[int, dict[str, Any]] | None:
@@ -53,7 +55,9 @@ class TuneTrial(Trial):
         config = self._proposed
         self._proposed = None
         given: Any = self.run_metadata.checkpoint_manager._latest_checkpoint_result  # type: ignore[union-attr]
-        return (given.checkpoint.trial, config) if config is not None and given else None
+        if config is None or not given:
+            return None
+        return given.checkpoint.trial, config
 
 
 class Controller:
@@ -130,5 +134,5 @@ def milestone(scheduler: Any, trial: TuneTrial) -> int:
 
 
 def close_round(scheduler: Any, trial: TuneTrial) -> None:
-    """HyperBand never clears this mark, and then misses a round that ends with a failure."""
+    """Clears a mark that HyperBand leaves, or it would miss a round that ends with a failure."""
     scheduler._trial_info[trial][0].is_being_processed = False

@@ -11,12 +11,14 @@ from hetero.record.events import Created, Ended, Event, Reopened, Reported, Star
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.search.interface import Decision, NewTrial, QueueState, Resume, TrialSchedule
-from hetero.search.samplers import Draws, Sampler
+from hetero.search.samplers import Draws, Sampler, choice_of
 from hetero.search.schedulers import Scheduling, build_scheduling
-from hetero.search.tune_adapter import TuneAdapter, choice_of
+from hetero.search.tune_adapter import TuneAdapter
 
 
 class TuneSearch:
+    """The `Search` for every scheduler but freeze_thaw."""
+
     def __init__(
         self, settings: Settings, space: ParamSpace, n_points: int, first: Sequence[Wanted] = ()
     ) -> None:
@@ -81,8 +83,10 @@ class TuneSearch:
         if not self.all_drawn:
             if not self._draw_is_due(queue):
                 return None
-            if draw := self._draws.next(number, idle=not self._live):
-                return NewTrial(number, choice_of(self._space, draw.point), *draw[1:])
+            draw = self._draws.next(number, idle=not self._live)
+            if draw:
+                choice = choice_of(self._space, draw.point)
+                return NewTrial(number, choice, draw.seed, draw.repeat_of)
         # A scheduler may wait for a round that can't be completed. Nothing stays paused for good.
         if self._live and all(map(queue.is_paused, self._live)):
             self.adapter.resume_all()
@@ -91,15 +95,17 @@ class TuneSearch:
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:
         settings = self._settings
-        scheduling = self._scheduling
-        adapter = self.adapter
+        rungs = self._scheduling.rungs
         if trial is None:
             judged = settings.repeats == 1 or bool(settings.repeat_top)
-            return TrialSchedule(scheduling.rungs if judged else (), settings.max_t)
-        rungs = scheduling.rungs if trial.repeat_of is None else ()
-        keep, milestone = (ask(trial.number) for ask in (adapter.offered_step, adapter.milestone))
-        free = self._may_change_turns(trial)
-        return TrialSchedule(rungs, settings.max_t, keep, milestone=milestone, in_any_order=free)
+            return TrialSchedule(rungs if judged else (), settings.max_t)
+        return TrialSchedule(
+            rungs=rungs if trial.repeat_of is None else (),
+            max_t=settings.max_t,
+            keep=self.adapter.offered_step(trial.number),
+            milestone=self.adapter.milestone(trial.number),
+            in_any_order=self._may_change_turns(trial),
+        )
 
     def _may_change_turns(self, trial: TrialState) -> bool:
         is_given = not self._sampler.given.isdisjoint((trial.number, trial.repeat_of))

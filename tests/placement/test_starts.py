@@ -4,7 +4,7 @@ import pytest
 
 from hetero.config.schema import Group, Request
 from hetero.placement.capacity.groups import admit, checked_ledger
-from hetero.placement.policy import Policy, Start, Waiting
+from hetero.placement.policy import Hold, Policy, Start, Waiting
 from tests.placement.rig import FAST, SLOW, Job, Rig, fast_and_slow, node
 
 
@@ -18,6 +18,16 @@ def test_the_fastest_group_goes_first_once_it_is_measured():
 def test_trials_that_never_report_are_timed_whole():
     rig = fast_and_slow(groups=(SLOW, FAST)).add(*(Job(1, reports=False) for _ in range(2))).run()
     assert rig.add(Job(1, reports=False)).run().path(2) == ["fast"]
+
+
+def test_only_a_wait_that_the_sweep_cannot_end_is_marked_as_outside():
+    ledger = checked_ledger([node("fast", 1)], [FAST], [Request()])
+    waiting = [Waiting(0, Request())]
+    [blocked] = Policy(ledger).decide(waiting, now=0, blocked=[("fast", "fast")])
+    [capped] = Policy(ledger, n_jobs=0).decide(waiting, now=0)
+    assert blocked.reason == "other Ray jobs hold the capacity of group fast"
+    assert blocked.outside and Hold.for_cards(0).outside and Hold.for_nodes(0, "fast").outside
+    assert not capped.outside and not Hold(0, blocked.reason).outside
 
 
 def test_a_long_sweep_of_one_trial_at_a_time_tries_the_other_group():

@@ -1,4 +1,4 @@
-"""What is free on one node, in the units in which Ray counts."""
+"""What a worker takes of a node, and what is left free there, in the units in which Ray counts."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,6 +15,8 @@ _LEAST_SHARE = 0.001
 
 
 class Location(NamedTuple):
+    """One card of a node, or the whole node."""
+
     node: str
     # None for the whole node.
     card: str | None = None
@@ -22,7 +24,10 @@ class Location(NamedTuple):
 
 @dataclass(frozen=True)
 class Cordon:
-    """Of one node. None among the cards stands for all of the node."""
+    """The cards of one node that the sweep must keep off, or share with other processes.
+
+    None among the cards stands for the whole node.
+    """
 
     # For the rest of the launch.
     left_out: frozenset[str | None] = frozenset()
@@ -37,12 +42,17 @@ class Cordon:
 
 
 def units(amount: float) -> int:
-    """Rounded down, so that six sixths fit a card, but not thrown by 0.29 * 10000 = 2899.99..."""
+    """An amount in Ray's units.
+
+    It is rounded down, so that six sixths fit a card, but isn't thrown by 0.29 * 10000 = 2899.99...
+    """
     return int(amount * WHOLE + 1e-6)
 
 
 @dataclass
 class FreeResources:
+    """What is left on one node: of each resource by its name, and of each card."""
+
     free: dict[str, int]
     cards: dict[str, int]
     cordon: Cordon | None = None
@@ -66,11 +76,13 @@ class FreeResources:
 
     def open_cards(self) -> list[int]:
         """What is left of each card that the sweep has to itself."""
-        shunned = {*self.cordon.barred, *self.cordon.outside} if self.cordon else ()
+        if not self.cordon:
+            return list(self.cards.values())
+        shunned = {*self.cordon.barred, *self.cordon.outside}
         return [left for card, left in self.cards.items() if card not in shunned]
 
     def book(self, group: Group, cards: Iterable[str], sign: int) -> None:
-        """One worker: -1 takes what it needs, +1 gives it back."""
+        """Takes what one worker needs if `sign` is -1, and gives it back if it is +1."""
         for name, amount in _needs(group):
             self.free[name] += sign * amount
         for card in cards:
@@ -80,15 +92,18 @@ class FreeResources:
         """How many more of the group's workers fit."""
         if self.cordon and None in self.cordon.barred:
             return 0
-        fits = [
-            (self.free.get(name, 0) - (cores_kept if name == "CPU" else 0)) // amount
-            for name, amount in _needs(group)
-        ]
+        fits = []
+        for name, amount in _needs(group):
+            left = self.free.get(name, 0)
+            if name == "CPU":
+                left -= cores_kept
+            fits.append(left // amount)
         if group.gpu:
             fits.append(self.card_room(group))
         return max(0, min(fits))
 
     def card_room(self, group: Group) -> int:
+        """How many more of the group's workers the cards can serve, whatever the cores."""
         if self.cordon:
             return sum(self.shares(card, group) for card in self.cards) // max(1, int(group.gpu))
         if group.gpu < 1:
@@ -145,30 +160,41 @@ def resources_per_worker(group: Group) -> dict[str, float]:
 def sized_for(
     request: Request, group: Group, sizes: Sequence[int], splits_cores: bool, most_sharing: int
 ) -> list[Group]:
-    """The group once for each of its card `sizes` that is large enough."""
+    """The group with the share of a card that the trial's memory takes.
+
+    It comes once for each of its card `sizes` that is large enough.
+    """
     if not group.gpu:
         return [group]
     if not sizes and request.auto_memory:
         return [replace(group, gpu=max(group.gpu, 1))]
     if not (request.gpu_memory or request.auto_memory):
         return [replace(group, gpu=max(group.gpu, request.least_share))]
-    sized = []
-    for size in (size for size in sizes if size >= (request.gpu_memory or 0)):
-        need = min(1, max(request.gpu_memory or 0, request.likely_memory or 0) / size)
-        need = need and max(need, _LEAST_SHARE)
-        share = max(need, request.least_share)
-        if request.auto_memory:
-            share = 1 / min(most_sharing, _times(share)) if need else 1
-        cpu = group.cpu
-        if splits_cores:
-            part = cpu / _times(share)
-            cpu = math.floor(part) if part >= 1 else part
-        gpu = group.gpu if group.gpu > 1 else share
-        # A guess must not keep a trial from a card for ever.
-        known = need if request.gpu_memory or need <= 1 / 2 else 0
-        sized.append(replace(group, gpu=gpu, cpu=cpu, card_memory=size, memory_share=known))
-    return sized
+    return [
+        _on_card(request, group, size, splits_cores, most_sharing)
+        for size in sizes
+        if size >= (request.gpu_memory or 0)
+    ]
 
 
-def _times(share: float) -> int:
+def _on_card(
+    request: Request, group: Group, size: int, splits_cores: bool, most_sharing: int
+) -> Group:
+    need = min(1, max(request.gpu_memory or 0, request.likely_memory or 0) / size)
+    if need:
+        need = max(need, _LEAST_SHARE)
+    share = max(need, request.least_share)
+    if request.auto_memory:
+        share = 1 / min(most_sharing, shares_per_card(share)) if need else 1
+    cpu = group.cpu
+    if splits_cores:
+        part = cpu / shares_per_card(share)
+        cpu = math.floor(part) if part >= 1 else part
+    gpu = group.gpu if group.gpu > 1 else share
+    # A guess must not keep a trial from a card for ever.
+    known = need if request.gpu_memory or need <= 1 / 2 else 0
+    return replace(group, gpu=gpu, cpu=cpu, card_memory=size, memory_share=known)
+
+
+def shares_per_card(share: float) -> int:
     return math.floor(1 / share + 1e-9)

@@ -1,4 +1,4 @@
-"""The groups of a cluster: the default ones, and whether its nodes can meet what is asked."""
+"""The groups of a cluster: the default ones, whether the nodes can meet them, and their words."""
 
 import math
 from collections import Counter
@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from hetero.config.schema import Group, Request
-from hetero.config.slurm import workers_a_job
 from hetero.errors import UsageError, suggestion
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Node
@@ -15,7 +14,10 @@ from hetero.text import count
 
 
 def default_groups(nodes: Sequence[Node]) -> tuple[Group, ...]:
-    """A card and its part of the cores for each GPU model; with no GPU, a core."""
+    """The groups where the config names none.
+
+    Each GPU model gets one, of a card and its part of the cores. With no GPU, a worker gets a core.
+    """
     cores: dict[str | None, float] = {}
     for node in nodes:
         if node.cards and node.cpu:
@@ -35,7 +37,9 @@ def checked_ledger(
     """An empty ledger, once every group and every request is known to fit the nodes."""
     ledger = Ledger(nodes, groups or default_groups(nodes), derived=not groups)
     requests = list(requests)
-    for group in (group for group in ledger.groups if not group.gets_nodes):
+    for group in ledger.groups:
+        if group.gets_nodes:
+            continue
         # Trials that all bring their own `cpu` don't need the group's to fit.
         sizes = [g for r in requests for g in ledger.groups_for(r) if g.name == group.name]
         if not any(ledger.plan(g, Request(), spare_gpu_cores=False) for g in [group, *sizes]):
@@ -46,7 +50,7 @@ def checked_ledger(
 
 
 def admit(ledger: Ledger, node: Node) -> None:
-    """Add a node that joins mid-sweep. With no `groups` in the config, a new model gets one."""
+    """Adds a node that joins mid-sweep. With no `groups` in the config, a new model gets one."""
     ledger.add(node)
     if ledger.derived:
         known = {group.name for group in ledger.groups}
@@ -65,6 +69,7 @@ def check_group_names(groups: Sequence[Group], request: Request) -> None:
 
 
 def check_request(ledger: Ledger, request: Request) -> None:
+    """Refuses a request that no group could ever hold."""
     check_group_names(ledger.groups, request)
     _check_gpu_memory(ledger, request)
     empty = ledger.emptied()
@@ -73,14 +78,13 @@ def check_request(ledger: Ledger, request: Request) -> None:
         return
     lines = [f"A trial asks for {count(request.workers, 'worker')}, but no group can hold it."]
     for group in groups:
-        kept = not group.gpu and empty.plan(group, request, spare_gpu_cores=False)
+        holds = f"{count(empty.capacity(group, request), 'worker')} of {describe_share(group)}"
+        if not group.gpu and empty.plan(group, request, spare_gpu_cores=False):
+            holds += ", since GPU slots need the other cores"
+        lines.append(f"  {group.name} holds {holds}.")
+    for key in dict.fromkeys(group.offer.key for group in groups if group.offer):
         lines.append(
-            f"  {group.name} holds {count(empty.capacity(group, request), 'worker')} of "
-            f"{describe_share(group)}{', since GPU slots need the other cores' if kept else ''}."
-        )
-    if any(group.slurm for group in groups):
-        lines.append(
-            "  A group with slurm holds its slurm.jobs times what slurm.cpus and gres fit."
+            f"  A group with {key} holds its {key}.jobs times what {key}.cpus and gres fit."
         )
     if request.runner == "process":
         lines.append("  Under resources.runner=process, all of them must be on one machine.")
@@ -90,11 +94,14 @@ def check_request(ledger: Ledger, request: Request) -> None:
 
 
 def may_grow(ledger: Ledger, group: Group, request: Request) -> bool:
-    """Whether an autoscaler or Slurm may yet bring the nodes that the trial needs."""
+    """Whether a provider may yet bring the nodes that the trial needs."""
     most = group.slots or request.workers
-    if group.slurm:
-        jobs = 1 if request.runner == "process" else group.slurm.jobs
-        most = min(most, jobs * workers_a_job(group)) * (group.name not in ledger.closed_groups)
+    offer = group.offer
+    if offer:
+        if group.name in ledger.closed_groups:
+            return False
+        nodes = 1 if request.runner == "process" else offer.max_nodes
+        most = min(most, nodes * group.workers_per_node)
     return group.gets_nodes and most >= request.workers
 
 
@@ -140,18 +147,18 @@ def describe_nodes(nodes: Iterable[Node]) -> str:
     kinds = Counter(
         (count(node.cpu, "core"), len(node.cards), node.model, node.declared) for node in nodes
     )
-    return (
-        "; ".join(
-            f"{count(times, 'node')} with {cores} and "
-            + (
-                count(cards, f"{'declared ' * declared}{model or 'GPU'} card")
-                if cards
-                else "no GPU"
-            )
-            for (cores, cards, model, declared), times in kinds.items()
-        )
-        or "no node that can be used"
-    )
+    parts = [
+        f"{count(times, 'node')} with {cores} and {_describe_cards(cards, model, declared)}"
+        for (cores, cards, model, declared), times in kinds.items()
+    ]
+    return "; ".join(parts) or "no node that can be used"
+
+
+def _describe_cards(cards: int, model: str | None, declared: bool) -> str:
+    if not cards:
+        return "no GPU"
+    noun = f"{model or 'GPU'} card"
+    return count(cards, f"declared {noun}" if declared else noun)
 
 
 def describe_groups(ledger: Ledger, requests: Sequence[Request]) -> dict[str, Any]:
@@ -179,9 +186,10 @@ def describe_groups(ledger: Ledger, requests: Sequence[Request]) -> dict[str, An
 
 
 def _source_of(group: Group) -> str | None:
-    if group.slurm:
-        each = count(workers_a_job(group), "slot")
-        return f"SLURM: up to {count(group.slurm.jobs, 'job')} of {each}"
+    offer = group.offer
+    if offer:
+        each = count(group.workers_per_node, "slot")
+        return f"{offer.provider}: up to {count(offer.max_nodes, 'job')} of {each}"
     return "autoscaled" if group.autoscale else None
 
 
@@ -194,6 +202,7 @@ def node_fields(node: Node) -> dict[str, Any]:
 
 
 def _unmet_group(group: Group, nodes: Sequence[Node]) -> str:
+    """The message for a group that no node can serve, with what the cluster has instead."""
     key = f"cluster.groups.{group.name}"
     models: Counter[str] = Counter()
     for node in nodes:

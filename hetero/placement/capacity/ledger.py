@@ -1,4 +1,4 @@
-"""What is free on every node and every card, and what is earmarked for trials that move."""
+"""The account of the cluster: what trials hold, what is kept for their moves, and what fits."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ from hetero.config.schema import Group, Request
 from hetero.placement.capacity.free import WHOLE, Cordon, FreeResources, Location, sized_for, units
 from hetero.placement.capacity.nodes import Node
 
-__all__ = ["WHOLE", "Ledger", "Placement", "ReservedRoom", "Slot", "units"]
+__all__ = ["WHOLE", "Ledger", "Placement", "ReservedRoom", "Slot"]  # UNTIL-LEAD
 
 # A sweep over `gpu_memory` or `cpu` can bring a new size with every trial.
 _MOST_REMEMBERED = 128
@@ -37,6 +37,7 @@ class Placement:
 
     @property
     def places(self) -> set[Location]:
+        """Each of its nodes, and each of its cards."""
         return {Location(slot.node, card) for slot in self.slots for card in (None, *slot.cards)}
 
 
@@ -49,15 +50,15 @@ class ReservedRoom:
 
 
 def _less_reserved(free: FreeResources, node: str, reserved: ReservedRoom) -> FreeResources:
-    """What is free both before the trial has left and once it has arrived."""
+    """What is free on the node both before the trial has left and once it has arrived."""
     after = free.copy()
+    own = set[str]()
+    if reserved.leaving:
+        for slot in reserved.leaving.slots:
+            if slot.node == node:
+                after.book(reserved.leaving.group, slot.cards, +1)
+                own.update(slot.cards)
     target = reserved.target
-    leaving = reserved.leaving
-    held = [slot.cards for slot in leaving.slots if slot.node == node] if leaving else []
-    for cards in held:
-        assert leaving
-        after.book(leaving.group, cards, +1)
-    own = {card for cards in held for card in cards}
     for slot in target.slots:
         if slot.node == node:
             after.book(target.group, after.pick(target.group, first=own), -1)
@@ -73,6 +74,8 @@ class _Rooms:
 
 
 class Ledger:
+    """Keeps count of what is free on every node and card, and finds the slots for a trial."""
+
     def __init__(
         self, nodes: Iterable[Node], groups: Sequence[Group], *, derived: bool = False
     ) -> None:
@@ -82,8 +85,9 @@ class Ledger:
         self.nodes: dict[str, Node] = {}
         self.placements: list[Placement] = []
         self.reserved_rooms: dict[int, ReservedRoom] = {}
-        # A node stays in here once anything of it has been withheld.
+        # By node. A node stays in here once anything of it has been cordoned off.
         self.cordons: dict[str, Cordon] = {}
+        # The nodes on whose cards there are processes outside hetero.
         self.busy_nodes: set[str] = set()
         # The groups that will get no more nodes.
         self.closed_groups: set[str] = set()
@@ -106,34 +110,37 @@ class Ledger:
     withheld = property(lambda self: self.cordons)  # UNTIL-LEAD
 
     def add(self, node: Node) -> None:
-        """A node that was dropped comes back with what was free on it."""
+        """Makes a node available. One that was dropped comes back with what was free on it."""
         self.nodes[node.id] = node
         if node.id not in self._free:
-            self._free[node.id], self._order[node.id] = FreeResources.of(node), len(self._order)
+            self._free[node.id] = FreeResources.of(node)
+            self._order[node.id] = len(self._order)
         self._forget()
 
     def drop(self, node: str) -> None:
-        """Place nothing more on the node. What runs there is still released as usual."""
-        for trial in list(self._reserved_on.get(node, ())):
-            self.reserve_room(trial, None)
+        """Places nothing more on the node. What runs there is still released as usual."""
+        self._drop_reserved_on(node)
         self.nodes.pop(node, None)
         self._forget()
 
     def set_cordon(self, node: str, cordon: Cordon) -> None:
-        """What runs there is still released as usual."""
+        """Keeps new trials off a part of the node. What runs there is still released as usual."""
         before = self.cordons.get(node, Cordon())
         if cordon == before:
             return
         self.cordons[node] = self._free[node].cordon = cordon
-        (self.busy_nodes.add if cordon.outside else self.busy_nodes.discard)(node)
+        if cordon.outside:
+            self.busy_nodes.add(node)
+        else:
+            self.busy_nodes.discard(node)
         if cordon.barred - before.barred:
-            for trial in list(self._reserved_on.get(node, ())):
-                self.reserve_room(trial, None)
+            self._drop_reserved_on(node)
         self._forget()
 
     withhold = set_cordon  # UNTIL-LEAD
 
     def bars(self, placement: Placement) -> bool:
+        """Whether any of its nodes or cards is cordoned off."""
         places = (place for place in placement.places if place.node in self.cordons)
         return any(card in self.cordons[node].barred for node, card in places)
 
@@ -144,6 +151,7 @@ class Ledger:
         return {place for place, part in parts.items() if part >= least * WHOLE}
 
     def fits_without(self, request: Request, places: Collection[Location]) -> bool:
+        """Whether the trial would fit the idle cluster if these nodes and cards were left out."""
         key = (request, frozenset(places))
         if key not in self._fits:
             if len(self._fits) > _MOST_REMEMBERED:
@@ -152,7 +160,7 @@ class Ledger:
         return self._fits[key]
 
     def has_room_once_idle(self, request: Request) -> bool:
-        """With all that is withheld now."""
+        """Whether the trial would fit with nothing running, and with the cordons as they are."""
         if (request, None) not in self._fits:
             idle = self.emptied()
             for node in self.cordons.keys() & self.nodes.keys():
@@ -165,6 +173,7 @@ class Ledger:
         return {card for card, left in self._free[node].cards.items() if left < WHOLE}
 
     def share_by(self, most: Mapping[str, int]) -> None:
+        """Sets, by group, the most trials of `gpu_memory: auto` that one card gets."""
         if most != self._most_sharing:
             self._most_sharing = dict(most)
             self._forget()
@@ -174,7 +183,7 @@ class Ledger:
         self._forget()
 
     def emptied(self, without: Iterable[Location] = ()) -> "Ledger":
-        """The same cluster with nothing running, and only what is left out for good withheld."""
+        """The same cluster with nothing running. Only what is left out for good stays closed."""
         empty = Ledger(self.nodes.values(), self.groups, derived=self.derived)
         empty.share_by(self._most_sharing)
         out = {node: set(cordon.left_out) for node, cordon in self.cordons.items()}
@@ -185,7 +194,7 @@ class Ledger:
         return empty
 
     def group(self, name: str) -> Group:
-        """As the config has it."""
+        """The group as the config has it, not sized for any trial."""
         return next(group for group in self.groups if group.name == name)
 
     def card_sizes(self, group: Group) -> list[int]:
@@ -193,7 +202,8 @@ class Ledger:
         if group.name not in self._card_sizes:
             served = (node for node in self.nodes.values() if node.serves(group))
             sizes = {group.card_memory or node.card_memory for node in served}
-            sizes.add(group.card_memory if group.gets_nodes else None)
+            if group.gets_nodes:
+                sizes.add(group.card_memory)
             self._card_sizes[group.name] = sorted(size for size in sizes if size)
         return self._card_sizes[group.name]
 
@@ -205,18 +215,7 @@ class Ledger:
         if request not in self._sized:
             if len(self._sized) > 8 * _MOST_REMEMBERED:
                 self._sized.clear()
-            self._sized[request] = [
-                replace(sized, cpu=request.cpu) if request.cpu else sized
-                for group in self.groups
-                if request.groups is None or group.name in request.groups
-                for sized in sized_for(
-                    request,
-                    group,
-                    self.card_sizes(group) if request.gpu_memory or request.auto_memory else (),
-                    self.derived,
-                    self._most_sharing.get(group.name, 1),
-                )
-            ]
+            self._sized[request] = list(self._size_groups(request))
         return list(self._sized[request])
 
     def plans_when_empty(self, request: Request) -> list[Placement]:
@@ -224,8 +223,9 @@ class Ledger:
         if request not in self._when_empty:
             if len(self._when_empty) > _MOST_REMEMBERED:
                 self._when_empty.clear()
-            empty = self._empty = self._empty or self.emptied()
-            plans = (empty.plan(group, request) for group in self.groups_for(request))
+            if self._empty is None:
+                self._empty = self.emptied()
+            plans = [self._empty.plan(group, request) for group in self.groups_for(request)]
             self._when_empty[request] = [plan for plan in plans if plan]
         return self._when_empty[request]
 
@@ -238,7 +238,7 @@ class Ledger:
         self._book(placement, +1)
 
     def reserve_room(self, trial: int, reserved: ReservedRoom | None) -> None:
-        """Keep room that no plan will use, in place of any kept for the trial before.
+        """Keeps room that no plan will use, in place of any kept for the trial before.
 
         It counts against a node, not against a card, since Ray picks the card at the start.
         """
@@ -254,7 +254,7 @@ class Ledger:
 
     @contextmanager
     def without(self, trial: int, placement: Placement | None = None) -> Iterator[None]:
-        """For a while, as if the trial had neither its earmark nor `placement`."""
+        """For a while, as if the trial had neither its reserved room nor `placement`."""
         reserved = self.reserved_rooms.get(trial)
         self.reserve_room(trial, None)
         if placement:
@@ -267,19 +267,23 @@ class Ledger:
             self.reserve_room(trial, reserved)
 
     def has_cards_for(self, placement: Placement) -> bool:
+        """Whether the very cards of the placement have its shares free."""
         share = units(min(placement.group.gpu, 1))
         wanted = Counter((slot.node, card) for slot in placement.slots for card in slot.cards)
         return all(self._free[n].cards.get(c, 0) >= share * k for (n, c), k in wanted.items())
 
     def prefers(self, planned: Placement, picked: Placement) -> bool:
-        """Whether Ray's pick won't do. Ray knows neither what is withheld nor what stood in."""
+        """Whether to insist on the planned cards in place of those that Ray has picked.
+
+        Ray knows neither the cordons, nor which cards have stood in for its earlier picks.
+        """
         if self.cordons.keys().isdisjoint(planned.nodes):
             return False
         is_shunned = self.bars(picked) or self.busy_cards(picked) - self.busy_cards(planned)
         return bool(is_shunned) or not self.has_cards_for(picked)
 
     def free(self, node: str) -> FreeResources:
-        """What is free on the node and not earmarked. Not to be changed."""
+        """What is free on the node and not reserved. Not to be changed."""
         free = self._free[node]
         for trial in sorted(self._reserved_on.get(node, ())):
             free = _less_reserved(free, node, self.reserved_rooms[trial])
@@ -309,29 +313,33 @@ class Ledger:
     def _plan(
         self, group: Group, request: Request, avoid: Collection[str], spare_gpu_cores: bool
     ) -> Placement | None:
-        if self._slots_left(group) < request.workers:
+        workers = request.workers
+        if self._slots_left(group) < workers:
             return None
         counted = self.rooms(group, request, spare_gpu_cores)
-        machines: dict[str, dict[str, int]] = {}
+        by_machine: dict[str, dict[str, int]] = {}
         for node in sorted(counted, key=self._order.__getitem__):
             if node not in avoid:
-                machines.setdefault(self.nodes[node].machine, {})[node] = counted[node]
+                by_machine.setdefault(self.nodes[node].machine, {})[node] = counted[node]
+        # For each machine: the room on each of its nodes.
+        machines = list(by_machine.values())
+        totals = list(map(sum, map(dict.values, machines)))
         # The tightest machine that fits leaves the roomy ones for larger trials.
-        totals = list(map(sum, map(dict.values, machines.values())))
-        if tightest := min((total for total in totals if total >= request.workers), default=0):
-            rooms = [list(machines.values())[totals.index(tightest)]]
+        tightest = min((total for total in totals if total >= workers), default=0)
+        if tightest:
+            machines = [machines[totals.index(tightest)]]
         elif request.runner == "process":
             return None
         else:
-            rooms = sorted(machines.values(), key=lambda nodes: -sum(nodes.values()))
-        each = _even_part([sum(nodes.values()) for nodes in rooms], request.workers)
+            machines.sort(key=lambda rooms: -sum(rooms.values()))
+        each = _even_part([sum(rooms.values()) for rooms in machines], workers)
         slots: list[Slot] = []
-        for nodes in rooms[: request.workers]:
-            filled = min(request.workers, len(slots) + each)
-            for node_id in sorted(nodes, key=lambda n: nodes[n] < each):
-                count = min(nodes[node_id], filled - len(slots))
-                slots += self._slots(node_id, group, count)
-        return Placement(group, tuple(slots)) if len(slots) == request.workers else None
+        for rooms in machines[:workers]:
+            filled = min(workers, len(slots) + each)
+            # A node that holds all of the machine's part comes first.
+            for node in sorted(rooms, key=lambda node: rooms[node] < each):
+                slots += self._slots(node, group, min(rooms[node], filled - len(slots)))
+        return Placement(group, tuple(slots)) if len(slots) == workers else None
 
     def rooms(self, group: Group, request: Request, spare_gpu_cores: bool = True) -> dict[str, int]:
         """How many more of the group's workers fit each node that has room. Not to be changed."""
@@ -342,8 +350,10 @@ class Ledger:
                 self._rooms.clear()
             rooms = self._rooms[group, spared] = _Rooms(set(self.nodes))
         while rooms.stale:
-            node = self.nodes.get(name := rooms.stale.pop())
-            if node and (room := self._room(node, group, spared)):
+            name = rooms.stale.pop()
+            node = self.nodes.get(name)
+            room = self._room(node, group, spared) if node else 0
+            if room:
                 rooms.counted[name] = room
             else:
                 rooms.counted.pop(name, None)
@@ -359,6 +369,16 @@ class Ledger:
             return False
         return group.card_memory in (None, node.card_memory, self.group(group.name).card_memory)
 
+    def _size_groups(self, request: Request) -> Iterator[Group]:
+        by_memory = request.gpu_memory or request.auto_memory
+        for group in self.groups:
+            if request.groups is not None and group.name not in request.groups:
+                continue
+            sizes = self.card_sizes(group) if by_memory else ()
+            most_sharing = self._most_sharing.get(group.name, 1)
+            for sized in sized_for(request, group, sizes, self.derived, most_sharing):
+                yield replace(sized, cpu=request.cpu) if request.cpu else sized
+
     def _gpu_groups(self, request: Request) -> tuple[Group, ...]:
         """Each GPU group at the size that trials like this one take."""
         sized = [group for group in self.groups_for(request) if group.gpu]
@@ -371,9 +391,10 @@ class Ledger:
         free = self.free(node.id)
         real = self._free[node.id]
         # Ray would put a share on the fullest card, even if a trial is about to need all of it.
-        for card in real.pick(group) if free is not real else ():
-            if real.cards[card] < WHOLE and free.cards[card] < units(group.gpu):
-                return 0
+        if free is not real:
+            for card in real.pick(group):
+                if real.cards[card] < WHOLE and free.cards[card] < units(group.gpu):
+                    return 0
         # CPU trials must leave the cores that the node's free GPU slots will need.
         kept = (
             int(min(free.card_room(other), self._slots_left(other))) * units(other.cpu)
@@ -383,6 +404,7 @@ class Ledger:
         return free.room(group, max(kept, default=0))
 
     def _slots_left(self, group: Group) -> float:
+        """How many more workers the group's cap on `slots` allows."""
         if group.slots is None:
             return math.inf
         left = group.slots - self._workers[group.name]
@@ -406,6 +428,10 @@ class Ledger:
         for slot in placement.slots:
             self._free[slot.node].book(placement.group, slot.cards, sign)
         self._changed(placement)
+
+    def _drop_reserved_on(self, node: str) -> None:
+        for trial in list(self._reserved_on.get(node, ())):
+            self.reserve_room(trial, None)
 
     def _changed(self, placement: Placement) -> None:
         # The cap on a GPU group's slots bears on the cores kept for it on every node.

@@ -11,7 +11,7 @@ MAX_MEMORY_RETRIES = 3
 
 @dataclass(frozen=True)
 class HeldShare:
-    """An attempt's share of a card, and the name of its first node."""
+    """The share of a card that an attempt had, and the name of its first node."""
 
     group: str
     gpu: float
@@ -21,9 +21,13 @@ class HeldShare:
 
 
 def enlarged(ledger: Ledger, request: Request, too_small: Sequence[HeldShare]) -> Request | None:
-    """Twice the share, or the next size of card after a whole one. The last retry gets the most."""
+    """The request for a retry, after the shares in `too_small`. None if there is nothing larger.
+
+    That is twice the share, or the next size of card after a whole one. The last retry gets the
+    most.
+    """
     held = too_small[-1]
-    last = len(too_small) == MAX_MEMORY_RETRIES
+    is_last = len(too_small) == MAX_MEMORY_RETRIES
     if not held.gpu or len(too_small) > MAX_MEMORY_RETRIES:
         return None
     share = min(held.gpu, 1)
@@ -31,17 +35,19 @@ def enlarged(ledger: Ledger, request: Request, too_small: Sequence[HeldShare]) -
     if size is None:
         if share == 1:
             return None
-        least = 1 if last or share > 1 / 3 else 2 * share
+        least = 1 if is_last or share > 1 / 3 else 2 * share
         return replace(request, least_share=max(least, request.least_share))
     had = round(share * size)
     allowed = [g for g in ledger.groups if g.gpu and g.name in (request.groups or [g.name])]
-    sizes = sorted({found for group in allowed for found in ledger.card_sizes(group)})
-    needs = [2 * had] * (share <= 1 / 2) + [found for found in sizes if found > had * 1.001]
+    sizes = {found for group in allowed for found in ledger.card_sizes(group)}
+    needs = [found for found in sizes if found > had * 1.001]
+    if share <= 1 / 2:
+        needs.append(2 * had)
     if held.crowded and share == 1 and (request.gpu_memory or 0) < size:
-        needs.insert(0, size)
+        needs.append(size)
     if share < 1:
         needs = [need for need in needs if need >= min(2 * had, size)]
-    for need in sorted(needs, reverse=last):
+    for need in sorted(needs, reverse=is_last):
         larger = replace(request, gpu_memory=max(need, request.gpu_memory or 0))
         if any(plan.group.gpu for plan in ledger.plans_when_empty(larger)):
             return larger

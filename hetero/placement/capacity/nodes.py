@@ -10,16 +10,16 @@ from hetero.config.schema import Group, Machine
 
 NODE_LABEL = "ray.io/node-id"
 MODEL_LABEL = "ray.io/accelerator-type"
-# On a job's nodes: the group that has submitted it.
+# On the nodes that a provider starts for one group alone: that group.
 POOL_LABEL = "hetero/pool"
 
 
 @dataclass(frozen=True)
 class Lease:
-    """A node's SLURM job. Times are in seconds since the epoch."""
+    """The job by which a provider lends a node for a time. Times are seconds since the epoch."""
 
     job: str
-    # As Slurm calls it.
+    # As the provider calls it.
     host: str
     began: float
     ends: float = math.inf
@@ -55,16 +55,18 @@ class Node:
 
     def serves(self, group: Group) -> bool:
         """Whether this is the kind of node that the group names, whatever its size."""
-        return (
-            group.accelerator_type in (None, self.model)
-            and (not group.gpu or bool(self.cards))
-            and self.labels.get(POOL_LABEL) == (pool_of(group) if group.slurm else None)
-            and all(self.labels.get(name) == value for name, value in group.labels)
-        )
+        if group.accelerator_type not in (None, self.model):
+            return False
+        if group.gpu and not self.cards:
+            return False
+        pool = pool_of(group) if group.has_own_nodes else None
+        if self.labels.get(POOL_LABEL) != pool:
+            return False
+        return all(self.labels.get(name) == value for name, value in group.labels)
 
 
 def pool_of(group: Group) -> str:
-    """In place of its name, which may be any text."""
+    """The value of `POOL_LABEL` for the group. Its name won't do, since that may be any text."""
     return _digest(group.name)
 
 
@@ -75,15 +77,15 @@ def _digest(name: str) -> str:
 
 def job_nodes(group: Group) -> list[Node]:
     """What the group would have with all of its jobs running, for the checks and the plan."""
-    slurm = group.slurm
-    assert slurm and slurm.cpus
-    cards = tuple(map(str, range(slurm.cards)))
+    offer = group.offer
+    assert offer
+    cards = tuple(map(str, range(offer.cards)))
     model = (group.accelerator_type or "GPU") if cards else None
-    memory = slurm.memory or 1 << 50
+    memory = offer.memory or 1 << 50
     labels = {POOL_LABEL: pool_of(group)}
-    names = (f"{group.name}.{number}" for number in range(slurm.jobs))
+    names = (f"{group.name}.{number}" for number in range(offer.max_nodes))
     return [
-        Node(name, name, name, slurm.cpus, cards, model, memory=memory, labels=labels)
+        Node(name, name, name, offer.cpus, cards, model, memory=memory, labels=labels)
         for name in names
     ]
 
@@ -111,7 +113,8 @@ def divide(
     for model, card in zip(machine.gpus, card_ids, strict=True):
         cards.setdefault(model, []).append(card)
     cards = cards or {None: []}
-    sizes = {m: machine.card_memory or (card_memory or {}).get(m) for m in cards if m is not None}
+    detected = card_memory or {}
+    sizes = {model: machine.card_memory or detected.get(model) for model in machine.gpus}
     if gpu_memory:
         models = [Group(model, gpu=1, accelerator_type=model) for model in sizes]
         groups = _packed(groups or models, sizes, gpu_memory)
@@ -155,12 +158,12 @@ def _share_cores(
     workers = []
     for model, ids in cards.items():
         served = [g for g in groups if g.gpu and g.accelerator_type in (None, model)]
-        per_card = [g.cpu * (math.floor(1 / g.gpu) if g.gpu < 1 else 1 / g.gpu) for g in served]
+        per_card = [group.cpu * _workers_per_card(group) for group in served]
         needs.append(math.ceil(len(ids) * max(per_card, default=0 if groups else 1)))
         workers.append(math.ceil(max((g.cpu for g in served), default=1)))
     if sum(workers) <= cores < sum(needs):
         needs = _deal(cores, needs, workers)
-    elif sum(needs) > cores or not any(not group.gpu for group in groups):
+    elif sum(needs) > cores or all(group.gpu for group in groups):
         scale = cores / sum(needs) if sum(needs) else 0
         needs = [math.floor(need * scale) for need in needs]
     for _ in range(len(needs)):
@@ -170,8 +173,12 @@ def _share_cores(
     return needs
 
 
+def _workers_per_card(group: Group) -> float:
+    return math.floor(1 / group.gpu) if group.gpu < 1 else 1 / group.gpu
+
+
 def _deal(cores: float, needs: Sequence[int], workers: Sequence[int]) -> list[int]:
-    """A worker's cores to each node in turn: in proportion, one could get too few for any."""
+    """Gives each node a worker's cores in turn. In proportion, one could get too few for any."""
     given = [0] * len(needs)
     for _ in range(int(cores)):
         for index, worker in enumerate(workers):

@@ -1,4 +1,4 @@
-"""When each running trial will end, if it stays where it is."""
+"""When each running trial will end if it stays where it is, and how long a sweep would take."""
 
 import heapq
 import itertools
@@ -16,6 +16,8 @@ _REFRESHED = 32
 
 
 class EndForecast(NamedTuple):
+    """The steps and the time that a trial has left in its present shape."""
+
     trial: int
     steps: float
     seconds_per_step: float
@@ -26,6 +28,8 @@ class EndForecast(NamedTuple):
 
 
 class EndForecasts:
+    """The trials that hold room, each with a forecast that is kept fresh."""
+
     def __init__(self, progress: ProgressModel) -> None:
         self._progress = progress
         self.running: dict[int, PlacedTrial] = {}
@@ -44,20 +48,8 @@ class EndForecasts:
     def refresh(self, number: int) -> None:
         if number not in self.running:
             return
-        del self._made[number]
-        self._made[number] = None
-        progress = self._progress
-        trial = self._progress.of(number)
-        progress.speeds.fit()  # as the reports come, so that no decision has to wait for it
-        steps = progress.steps_left(trial)
-        step_time = progress.speeds.seconds(trial, self.running[number].shape)
-        if steps is not None and step_time is not None:
-            attempt = trial.attempt
-            start = 0 if attempt and attempt.reports else progress.start_seconds or 0
-            due = (attempt.latest if attempt else 0) + start + min(steps, 1) * step_time
-            self._made[number] = EndForecast(
-                number, steps, step_time, due, max(steps - 1, 0) * step_time
-            )
+        del self._made[number]  # so that it comes last
+        self._made[number] = self._forecast(number)
 
     def ends(self, now: float) -> list[tuple[float, EndForecast]]:
         """Seconds to the end of each trial for which that can be told, the last first."""
@@ -81,6 +73,21 @@ class EndForecasts:
         found.sort(key=operator.itemgetter(0), reverse=True)
         return found
 
+    def _forecast(self, number: int) -> EndForecast | None:
+        progress = self._progress
+        trial = progress.of(number)
+        progress.speeds.fit()  # as the reports come, so that no decision has to wait for it
+        steps = progress.steps_left(trial)
+        step_time = progress.speeds.seconds(trial, self.running[number].shape)
+        if steps is None or step_time is None:
+            return None
+        attempt = trial.attempt
+        due = attempt.latest if attempt else 0
+        if not (attempt and attempt.reports):
+            due += progress.start_seconds or 0
+        due += min(steps, 1) * step_time
+        return EndForecast(number, steps, step_time, due, max(steps - 1, 0) * step_time)
+
 
 def estimate_makespan(
     ledger: Ledger,
@@ -89,9 +96,10 @@ def estimate_makespan(
     steps: float,
     measurements: Iterable[Mapping[str, Any]],
 ) -> float | None:
-    """Seconds for trials that all run to their end and stay where they start.
+    """The seconds that a sweep would take, from the speeds that an earlier one measured.
 
-    Only groups measured with `request.workers` take part. None if no such group holds a trial.
+    All trials are taken to run to their end, and to stay where they start. Only groups measured
+    with `request.workers` take part. None if no such group holds a trial.
     """
     rows = list(measurements)
     start = next((row["restart_seconds"] or 0 for row in rows if "restart_seconds" in row), 0)

@@ -1,4 +1,4 @@
-"""What the journal's events tell of each trial's pace, length and restarts."""
+"""What the journal's events tell of each trial's step time, length and restarts."""
 
 import bisect
 import math
@@ -25,13 +25,17 @@ from hetero.record.events import (
     Reported,
     Started,
 )
+from hetero.record.statuses import Status, StopReason
 
+# A usual length is the median of so many trials.
 _LATEST = 101
 
 _RESTART_UNTIL_MEASURED = 1.0
 
 
 class Lengths:
+    """Estimates a trial's steps left, from its full length and its chance of being stopped."""
+
     def __init__(self, max_t: int | None, rungs: Iterable[int]) -> None:
         self._max_t = max_t
         self._rungs = set(rungs)
@@ -93,7 +97,7 @@ class Lengths:
             for stop in self._stops[bisect.bisect_right(self._stops, step) :]:
                 if stop >= full:
                     break
-                steps = steps + chance * (stop - at)
+                steps += chance * (stop - at)
                 at = stop
                 chance *= self.chance_to_pass(stop)
             self._left[step, full] = steps + chance * max(0, full - at)
@@ -109,6 +113,8 @@ class Lengths:
 
 @dataclass
 class AttemptTimes:
+    """The timing of the attempt that a trial is in."""
+
     shape: Shape
     held: HeldShare
     began: float
@@ -123,7 +129,7 @@ class AttemptTimes:
 
 @dataclass(eq=False)
 class TrialProgress(Timings):
-    """A trial that has not ended."""
+    """How far a trial that has not ended has come, and where it has been."""
 
     step: int = 0
     total: int | None = None
@@ -138,7 +144,7 @@ class TrialProgress(Timings):
     # Whether room is kept for its move. One that only has to leave may wait for any time.
     has_target: bool = False
     moved_at: float | None = None
-    # It was asked to leave for a swap, which says nothing against the shape that it leaves.
+    # It was evicted or asked to swap, which says nothing against the shape that it leaves.
     is_displaced: bool = False
 
 
@@ -152,6 +158,8 @@ class PlacedTrial:
 
 
 class ProgressModel:
+    """Follows the journal, to estimate each trial's step time, steps left and cost of a restart."""
+
     def __init__(self, ledger: Ledger, max_t: int | None, rungs: Iterable[int]) -> None:
         self._ledger = ledger
         self.speeds = Speeds(FeatureEncoder(ledger))
@@ -162,12 +170,19 @@ class ProgressModel:
         # Trials, by whether they offered a checkpoint, and the latest gap between two.
         self._offers: Counter[bool] = Counter()
         self._saves_every = 1
-        self._starts = self._start_weights = self._stops = self._stop_count = 0.0
+        # The sums behind `start_seconds` and `stop_seconds`.
+        self._starts = 0.0
+        self._start_weights = 0.0
+        self._stops = 0.0
+        self._stop_count = 0
         self._machines: dict[str, str] = {}
 
     @property
     def start_seconds(self) -> float | None:
-        return max(0, self._starts / self._start_weights) if self._start_weights > 0 else None
+        """What an attempt's first report takes beyond its steps. None until that is measured."""
+        if self._start_weights > 0:
+            return max(0, self._starts / self._start_weights)
+        return None
 
     @property
     def stop_seconds(self) -> float:
@@ -176,7 +191,8 @@ class ProgressModel:
 
     def restart_seconds(self, trial: TrialProgress) -> float:
         start = self.start_seconds
-        start = _RESTART_UNTIL_MEASURED if start is None else start
+        if start is None:
+            start = _RESTART_UNTIL_MEASURED
         if trial.attempt and trial.attempt.start[1]:
             # Its own start counts where it stands out from the noise of its steps.
             own, weight = trial.attempt.start
@@ -184,7 +200,7 @@ class ProgressModel:
         return start + self.stop_seconds
 
     def of(self, trial: int) -> TrialProgress:
-        """A blank one stands for a trial that nothing is known of."""
+        """The trial's progress, which is blank for one that nothing is known of."""
         return self.trials.get(trial) or TrialProgress()
 
     def steps_left(self, trial: TrialProgress) -> float | None:
@@ -200,7 +216,7 @@ class ProgressModel:
         return trial.saves_every or self._saves_every
 
     def steps_to_checkpoint(self, trial: TrialProgress) -> int:
-        """A checkpoint that is overdue is taken to be as far off as the last one."""
+        """The steps until its next checkpoint. An overdue one is as far off as the last one."""
         since = trial.step - trial.saved_at
         every = self.steps_between_checkpoints(trial)
         return every - since if since < every else since
@@ -262,33 +278,34 @@ class ProgressModel:
             working = max(seconds - (self.start_seconds or 0), seconds / 4)
             self.speeds.guess(trial, attempt.shape, working / steps)
         self._measure_start(trial, attempt)
-        attempt.latest, attempt.reports = max(attempt.latest, event.time), attempt.reports + 1
+        attempt.latest = max(attempt.latest, event.time)
+        attempt.reports += 1
         if event.can_save:
-            self._offers[True] += not trial.saved_at
+            if not trial.saved_at:
+                self._offers[True] += 1
             self._saves_every = trial.saves_every = max(1, event.step - trial.saved_at)
             trial.saved_at = event.step
-        if (total := event.total) and total != trial.total:
-            trial.total = total
-            self.lengths.announced(total)
+        if event.total and event.total != trial.total:
+            trial.total = event.total
+            self.lengths.announced(event.total)
         trial.step = event.step
 
     def _on_stopped(self, trial: TrialProgress, event: AttemptStopped) -> None:
         attempt = trial.attempt
         trial.attempt = None
-        why = event.why
-        swapped = trial.is_displaced
+        was_displaced = trial.is_displaced
         trial.is_displaced = False
-        if why in ("paused", "cloned"):
+        if event.why in (StopReason.PAUSED, StopReason.CLONED):
             self.paused.add(event.trial)
         if attempt is None:
             return
-        if why == "moved":
-            trial.former_shapes = [] if swapped else [*trial.former_shapes, attempt.shape]
+        if event.why == StopReason.MOVED:
+            trial.former_shapes = [] if was_displaced else [*trial.former_shapes, attempt.shape]
             trial.moved_at = attempt.latest if attempt.reports and trial.has_target else None
             self.lengths.passed(trial.step)
-        elif why == "out_of_memory":
+        elif event.why == StopReason.OUT_OF_MEMORY:
             trial.too_small.append(replace(attempt.held, crowded=event.crowded))
-        elif why == "paused":
+        elif event.why == StopReason.PAUSED:
             trial.former_shapes = []
             self.lengths.stopped(trial.step)
 
@@ -296,11 +313,11 @@ class ProgressModel:
         del self.trials[event.trial]
         self.paused.discard(event.trial)
         attempt = trial.attempt
-        status = event.status
-        if attempt is None or status not in ("completed", "pruned"):
+        if attempt is None or event.status not in (Status.COMPLETED, Status.PRUNED):
             return
-        self._offers[False] += not trial.saved_at
-        if status == "pruned":
+        if not trial.saved_at:
+            self._offers[False] += 1
+        if event.status == Status.PRUNED:
             self.lengths.stopped(trial.step)
             return
         self.lengths.completed(max(trial.step, 1))
@@ -313,7 +330,8 @@ class ProgressModel:
         step_time = trial.step_times[attempt.shape]
         if not step_time.samples:
             return
-        (seconds, steps), (old, old_weight) = attempt.opening, attempt.start
+        seconds, steps = attempt.opening
+        old, old_weight = attempt.start
         cost = seconds - steps * step_time.seconds
         weight = 1 / ((steps * step_time.seconds) ** 2 * (1 + 1 / step_time.samples) + 1e-2)
         self._starts += cost * weight - old * old_weight

@@ -17,6 +17,8 @@ _LEAST_SCATTER = 0.03**2
 
 @dataclass(frozen=True)
 class DataPoint:
+    """One measurement, with its features and the variance of its error."""
+
     features: Features
     value: float
     variance: float
@@ -25,6 +27,8 @@ class DataPoint:
 
 
 class LinearFit:
+    """A Bayesian linear fit, which predicts a value for any features and says how sure that is."""
+
     def __init__(self, rows: Sequence[DataPoint], prior: Prior) -> None:
         self._prior = prior
         self._index: dict[Hashable, int] = {}
@@ -58,10 +62,7 @@ class LinearFit:
         self._mean = (mean + shift).tolist()
 
     def mean(self, features: Features) -> float:
-        return sum(
-            value * (self._mean[self._index[name]] if name in self._index else self._prior(name)[0])
-            for name, value in features.items()
-        )
+        return sum(value * self._coefficient(name) for name, value in features.items())
 
     def deviation(self, features: Features) -> float:
         seen = [(self._index[name], x) for name, x in features.items() if name in self._index]
@@ -72,6 +73,11 @@ class LinearFit:
         )
         variance += sum(x * y * self._covariance.item(i, j) for i, x in seen for j, y in seen)
         return math.sqrt(max(variance, 0))
+
+    def _coefficient(self, name: Hashable) -> float:
+        if name in self._index:
+            return self._mean[self._index[name]]
+        return self._prior(name)[0]
 
 
 def difference(first: Features, second: Features) -> Features:

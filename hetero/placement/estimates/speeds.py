@@ -37,7 +37,7 @@ _HINT = 0.1
 _GROUP_DEVIATION = 0.5
 
 _LEAST_SECONDS = 1e-3
-# Older steps fade, since a trial's pace changes with its neighbours.
+# Older steps fade, since a trial's step time changes with its neighbours.
 _MEMORY = 32
 # The fit takes the latest trials of each shape, so that its cost doesn't grow with the sweep.
 _TRIALS_A_SHAPE = 32
@@ -55,6 +55,10 @@ class Shape(NamedTuple):
     # Its workers are on several machines.
     apart: bool = False
 
+    def same_size(self, other: "Shape") -> bool:
+        """Whether it has the same group, workers and cores, on however many machines."""
+        return self[:3] == other[:3]
+
 
 @dataclass(frozen=True)
 class TrialKind:
@@ -70,31 +74,41 @@ def shape_of(ledger: Ledger, placement: Placement) -> Shape:
 
 
 def _model(group: Group) -> Hashable:
-    """Jobs that are asked for in another way may have other cards."""
-    slurm = group.slurm
-    if group.accelerator_type or not slurm:
+    """What tells its model of card. Nodes that are asked for in another way may have another."""
+    if group.accelerator_type:
         return group.accelerator_type
-    return slurm.partition, slurm.gres, slurm.constraint
+    offer = group.offer
+    return offer.kind if offer else None
+
+
+def _hardware(group: Group) -> Hashable:
+    """A share of a card counts as the card."""
+    cards = max(group.gpu, 1) if group.gpu else 0
+    return _model(group), cards, group.labels
 
 
 class FeatureEncoder:
+    """Turns a trial's kind and shape into the features of a fit, and gives their priors."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._names: set[tuple[str, str]] = set()
         self._origins: dict[str, float] = {}
 
     def register(self, params: Mapping[str, Any]) -> TrialKind:
+        """Gives a new trial's kind. Its swept values become features, while there is room."""
         names = []
         numbers = []
         for key, value in params.items():
             if isinstance(value, bool) or not isinstance(value, int | float):
+                name = (key, str(value))
                 if len(self._names) < _MOST_NAMES:
-                    self._names.add((key, str(value)))
-                if (key, str(value)) in self._names:
-                    names.append((key, str(value)))
-            elif abs(value) < 1e300 and (
-                key in self._origins or len(self._origins) < _MOST_NUMBERS
-            ):
+                    self._names.add(name)
+                if name in self._names:
+                    names.append(name)
+                continue
+            has_room = key in self._origins or len(self._origins) < _MOST_NUMBERS
+            if has_room and abs(value) < 1e300:
                 # Cost tends to go with a power of a size. Zero has no logarithm, so it gets a half.
                 size = math.log(abs(value) or 0.5)
                 numbers.append((key, size - self._origins.setdefault(key, size)))
@@ -110,14 +124,19 @@ class FeatureEncoder:
         name = shape.group
         group = self._group(shape.group)
         features: dict[Hashable, float] = {("group", name): 1}
-        features[("model", _model(group)) if group.gpu else ("no gpu",)] = 1
+        if group.gpu:
+            features["model", _model(group)] = 1
+        else:
+            features["no gpu",] = 1
         features.update((("name on group", trait, name), 1) for trait in kind.names)
-        if doublings := math.log2(shape.workers):
+        doublings = math.log2(shape.workers)
+        if doublings:
             features["workers",] = doublings
             features.update((("workers of name", trait), doublings) for trait in kind.names)
             for level in range(math.ceil(doublings)):
                 features["workers on group", name, level] = min(1, doublings - level)
-        if doublings := math.log2(shape.cpu / group.cpu):
+        doublings = math.log2(shape.cpu / group.cpu)
+        if doublings:
             # Cores do the arithmetic on a CPU, and only feed it on a GPU.
             features["cores", bool(group.gpu)] = doublings * (0.5 if group.gpu else 1)
             features["cores on group", name, round(doublings)] = 1
@@ -129,14 +148,14 @@ class FeatureEncoder:
         if feature[0] != "group":
             return _PRIORS[feature[0]]
         names = [group.name for group in self._ledger.groups]
-        return _HINT * (names.index(feature[1]) if feature[1] in names else 0), _GROUP_DEVIATION
+        position = names.index(feature[1]) if feature[1] in names else 0
+        return _HINT * position, _GROUP_DEVIATION
 
     def alike(self, first: Shape, second: Shape) -> bool:
-        """Nothing but a measurement could suggest that one is faster than the other."""
-        a = self._group(first.group)
-        b = self._group(second.group)
-        hardware = [(_model(g), max(g.gpu, 1) * bool(g.gpu), g.labels) for g in (a, b)]
-        return hardware[0] == hardware[1] and first[1:] == second[1:]
+        """Whether nothing but a measurement could suggest that one is faster than the other."""
+        if first._replace(group=second.group) != second:
+            return False
+        return _hardware(self._group(first.group)) == _hardware(self._group(second.group))
 
     def _group(self, name: str) -> Group:
         """A resumed sweep's journal can name a group that the cluster no longer has."""
@@ -156,13 +175,13 @@ class Ratio(NamedTuple):
 
     @property
     def maybe_faster(self) -> bool:
-        """It is, or too little is measured to rule out that it is by much."""
+        """Whether it is faster, or too little is measured to rule out that it is by much."""
         return self.surely_faster or (self.deviation > 0.2 and self.mean < self.deviation / 2)
 
 
 @dataclass
 class StepTime:
-    """One trial's steps in one shape."""
+    """The mean time of one trial's steps in one shape."""
 
     seconds: float = 0.0
     # With none, `seconds` is a guess from the first report, whose time includes the start.
@@ -178,6 +197,8 @@ class Timings:
 
 
 class Speeds:
+    """Learns step times from all trials, and estimates those of a trial in any shape."""
+
     def __init__(self, encoder: FeatureEncoder) -> None:
         self.encoder = encoder
         self._latest: dict[Shape, dict[Timings, None]] = {}
@@ -185,7 +206,9 @@ class Speeds:
         self._squares = _FIRST_NOISE
         self._compared = 1
         self._fit = LinearFit([], encoder.prior)
-        self._updates = self._fitted = 0
+        # The changes since the latest fit, and the data points that it had.
+        self._updates = 0
+        self._fitted = 0
         self._ratios: dict[tuple[Any, Shape, Shape], Ratio] = {}
         self._expected: dict[tuple[TrialKind, Shape], float] = {}
         # As of the latest fit: the step of the costliest kind measured, over that of the cheapest.
@@ -200,12 +223,13 @@ class Speeds:
         return shape in self._latest
 
     def guess(self, trial: Timings, shape: Shape, seconds: float) -> None:
-        """From a time that includes the trial's start. The first clean step replaces it."""
+        """Takes in a time that includes the trial's start. The first clean step replaces it."""
         if shape not in trial.step_times:
             trial.step_times[shape] = StepTime(max(seconds, _LEAST_SECONDS))
             self._remember(trial, shape)
 
     def add(self, trial: Timings, shape: Shape, seconds: float) -> None:
+        """Takes in the time of a step."""
         seconds = max(seconds, _LEAST_SECONDS)
         step_time = trial.step_times.setdefault(shape, StepTime())
         if step_time.samples:
@@ -215,7 +239,7 @@ class Speeds:
         step_time.samples += 1
         step_time.seconds += (seconds - step_time.seconds) / min(step_time.samples, _MEMORY)
         self._samples[shape] += 1
-        if step_time.samples.bit_count() == 1:
+        if step_time.samples.bit_count() == 1:  # the fit hears of it each time that they double
             self._remember(trial, shape)
 
     def seconds(self, trial: Timings, shape: Shape) -> float | None:
@@ -241,7 +265,8 @@ class Speeds:
             return Ratio(0, 0)
         fit = self.fit()
         kind = trial.kind
-        found = self._ratios.get(key := (kind.names, shape, other))
+        key = (kind.names, shape, other)
+        found = self._ratios.get(key)
         if found is None:
             apart = difference(
                 self.encoder.of_shape(shape, kind), self.encoder.of_shape(other, kind)
@@ -292,12 +317,13 @@ class Speeds:
         return rows
 
     def fit(self) -> LinearFit:
-        """Made anew when the news amounts to a quarter of what the last one had."""
+        """The current fit. It is made anew once the updates amount to a quarter of its data."""
         if self._updates > self._fitted / 4:
             trials = {trial: None for latest in self._latest.values() for trial in latest}
             rows = [row for trial in trials for row in self._rows(trial)]
             self._fit = LinearFit(rows, self.encoder.prior)
-            self._updates, self._fitted = 0, len(rows)
+            self._updates = 0
+            self._fitted = len(rows)
             self._ratios.clear()
             self._expected.clear()
             costs = [self._fit.mean(self.encoder.of_kind(trial.kind)) for trial in trials]
@@ -316,7 +342,7 @@ class Speeds:
         latest[trial] = None
         if len(latest) > _TRIALS_A_SHAPE:
             del latest[next(iter(latest))]
-        # News of a shape that few trials have tried is never put off.
+        # An update of a shape that few trials have tried is never put off.
         self._updates += 1 if len(latest) > 2 else self._fitted + 1
 
     def _variance(self, step_time: StepTime) -> float:
@@ -325,18 +351,16 @@ class Speeds:
         return self.noise / min(step_time.samples, _MEMORY) + 1e-6
 
     def _rows(self, trial: Timings) -> list[DataPoint]:
-        (shape, step_time), *others = sorted(
-            trial.step_times.items(), key=lambda found: -found[1].samples
-        )
+        """Its best-measured shape, and each of its other shapes against that one."""
+        by_samples = sorted(trial.step_times.items(), key=lambda found: -found[1].samples)
+        shape, here = by_samples[0]
         base = self.encoder.of_shape(shape, trial.kind)
-        variance = self._variance(step_time)
+        variance = self._variance(here)
         features = {**self.encoder.of_kind(trial.kind), **base}
-        return [DataPoint(features, math.log(step_time.seconds), variance, scattered=True)] + [
-            DataPoint(
-                difference(self.encoder.of_shape(other, trial.kind), base),
-                math.log(there.seconds / step_time.seconds),
-                variance + self._variance(there) + 2 * _OWN_WAY,
-                scattered=False,
-            )
-            for other, there in others
-        ]
+        rows = [DataPoint(features, math.log(here.seconds), variance, scattered=True)]
+        for other, there in by_samples[1:]:
+            apart = difference(self.encoder.of_shape(other, trial.kind), base)
+            ratio = math.log(there.seconds / here.seconds)
+            doubt = variance + self._variance(there) + 2 * _OWN_WAY
+            rows.append(DataPoint(apart, ratio, doubt, scattered=False))
+        return rows

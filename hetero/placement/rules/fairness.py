@@ -4,21 +4,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hetero.config.schema import Group, Request
-from hetero.placement.capacity.ledger import Ledger, Placement, units
-from hetero.placement.decisions import OTHER_JOBS, Waiting
-
-# The (group, node) pairs that other Ray jobs have filled.
-Blocked = Collection[tuple[str, str]]
+from hetero.placement.capacity.free import units
+from hetero.placement.capacity.ledger import Ledger, Placement
+from hetero.placement.decisions import Blocked, Hold, OutsideHold, Waiting
 
 
 def find_room(
     ledger: Ledger,
+    trial: int,
     request: Request,
     group: Group,
     passed: Sequence[Waiting],
     blocked: Blocked,
     too_short: Collection[str] = (),
-) -> Placement | str | None:
+) -> Placement | Hold | None:
     """A placement in the group, the reason for holding one back, or None if nothing is free.
 
     `passed` has the older trials that found no room. The nodes `too_short` end too soon for it.
@@ -26,37 +25,53 @@ def find_room(
     placement = ledger.plan(group, request)
     if placement is None:
         if not group.gpu and ledger.plan(group, request, spare_gpu_cores=False):
-            return "the free cores are kept for GPU slots"
+            return Hold(trial, "the free cores are kept for GPU slots")
         return None
-    avoid = {node for name, node in blocked if name == group.name}
-    if avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
-        return f"{OTHER_JOBS} hold the capacity of group {group.name}"
+    avoid = blocked_nodes(blocked, group)
+    if avoid:
+        placement = ledger.plan(group, request, avoid=avoid)
+    if placement is None:
+        return OutsideHold(trial, f"other Ray jobs hold the capacity of group {group.name}")
     avoid.update(too_short)
-    if placement.nodes & avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
-        return f"the jobs with room in {group.name} end too soon for it"
+    if placement.nodes & avoid:
+        placement = ledger.plan(group, request, avoid=avoid)
+    if placement is None:
+        return Hold(trial, f"the jobs with room in {group.name} end too soon for it")
     for older in passed:
         avoid |= _gathering_on(ledger, older.request, group, request)
-        if placement.nodes & avoid and not (placement := ledger.plan(group, request, avoid=avoid)):
-            return f"free slots in {group.name} are kept for trial {older.trial}, a larger one"
+        if placement.nodes & avoid:
+            placement = ledger.plan(group, request, avoid=avoid)
+        if placement is None:
+            why = f"free slots in {group.name} are kept for trial {older.trial}, a larger one"
+            return Hold(trial, why)
     return placement
+
+
+def blocked_nodes(blocked: Blocked, group: Group) -> set[str]:
+    return {node for name, node in blocked if name == group.name}
 
 
 def _gathering_on(ledger: Ledger, older: Request, group: Group, younger: Request) -> set[str]:
     """The nodes that an older trial needs to drain, where smaller ones would starve it."""
     if ledger.cordons and not ledger.has_room_once_idle(older):
         return set()  # it waits for others than this sweep
-    for placement in ledger.plans_when_empty(older)[:1]:
-        wanted = placement.group
-        if wanted.name == group.name and group.slots and older.workers > younger.workers:
-            return set(ledger.nodes)  # the cap on slots counts workers on every node
-        if wanted.gpu and not group.gpu:
-            return _short_of_cores(ledger, wanted, older)
-        larger = bool(wanted.gpu) == bool(group.gpu) and (
-            wanted.gpu * older.workers > group.gpu * younger.workers
-            or wanted.cpu * older.workers > group.cpu * younger.workers
-        )
-        if larger and not _fits_beside(ledger, placement, group, younger):
-            return placement.nodes
+    plans = ledger.plans_when_empty(older)
+    if not plans:
+        return set()
+    placement = plans[0]
+    wanted = placement.group
+    if wanted.name == group.name and group.slots and older.workers > younger.workers:
+        return set(ledger.nodes)  # the cap on slots counts workers on every node
+    if wanted.gpu and not group.gpu:
+        return _short_of_cores(ledger, wanted, older)
+    if group.gpu and not wanted.gpu:
+        return set()
+    is_larger = (
+        wanted.gpu * older.workers > group.gpu * younger.workers
+        or wanted.cpu * older.workers > group.cpu * younger.workers
+    )
+    if is_larger and not _fits_beside(ledger, placement, group, younger):
+        return placement.nodes
     return set()
 
 

@@ -36,11 +36,12 @@ _LAST_TO_END = 64
 _MOST_WEIGHED = 16
 # So that no trial bounces, it never makes one move twice, and only so many back to a former shape.
 _MOST_RETURNS = 2
-# A trial tries a new shape once it knows its pace to this variance, or it couldn't compare.
+# A trial tries a new shape once it knows its step time to this variance, or it couldn't compare.
 _KNOWN_STEP_TIME = 0.12**2
 
 
 def next_moves(snapshot: SchedulingSnapshot) -> list[Move]:
+    """Picks the trials that should shrink, grow or move, and reserves their targets."""
     targets = Targets(snapshot)
     grown = [n for n, running in snapshot.running.items() if has_grown(snapshot.ledger, running)]
     if grown and snapshot.queued:
@@ -56,6 +57,8 @@ def next_moves(snapshot: SchedulingSnapshot) -> list[Move]:
 
 
 class _Round:
+    """Offers the free room to the running trials in turn, to move into or to grow into."""
+
     def __init__(self, snapshot: SchedulingSnapshot, targets: Targets) -> None:
         self._snapshot = snapshot
         self._ledger = snapshot.ledger
@@ -64,7 +67,8 @@ class _Round:
         self._targets = targets
         self._weighed = 0
         self._capacity: dict[tuple[Group, Request], int] = {}
-        self._promising: dict[Hashable, list[Size]] = {}
+        self._candidates: dict[Hashable, list[Size]] = {}
+        # By trial: the shape that it is already on its way to.
         self._going = {
             n: shape_of(self._ledger, e.target) for n, e in self._ledger.reserved_rooms.items()
         }
@@ -78,9 +82,10 @@ class _Round:
         # Where the search has an opinion, the most promising gets the turn of the last to end.
         claims = zip(self._snapshot.ends[:_LAST_TO_END], self._snapshot.by_claim, strict=False)
         ends = [(end, forecast) for (end, _), (_, forecast) in claims]
-        turns = [((end, False, forecast) for end, forecast in ends)]
+        # A trial has one turn to move, and another to grow.
+        turns = [[(end, False, forecast) for end, forecast in ends]]
         if any(request.max_workers or request.max_cpu for request in requests):
-            turns.append((end * _GROWN_END, True, forecast) for end, forecast in ends)
+            turns.append([(end * _GROWN_END, True, forecast) for end, forecast in ends])
         for _, growing, forecast in heapq.merge(*turns, reverse=True):
             if sizes := self._sizes_for(forecast.trial, growing):
                 self._improve(forecast, sizes)
@@ -101,36 +106,32 @@ class _Round:
         running = self._snapshot.running[number]
         trial = self._progress.of(number)
         going = self._going.get(number)
-        back = (
-            trial.former_shapes[-1]
-            if trial.former_shapes and self._was_faster(trial, running.shape)
-            else None
-        )
-        key = (running.request, running.shape, trial.kind.names, going, back, growing)
-        if (sizes := self._promising.get(key)) is None:
-            now = running.shape
-            like = Timings(trial.kind)
-            amount = now.workers * cores_grown(self._ledger, running)
-            sizes = self._promising[key] = [
-                size
-                for size in sizes_of(self._ledger, running.request)
-                if ((times := size.shape.workers * size.cores / amount) > 1) == growing
-                and size.shape[:3] != now[:3]
-                and (times <= 2 or self._speeds.knows(size.shape))
-                and self._may_fit(running, size, going)
-                and (size.shape == back or self._may_be_faster(like, size.shape, now, going))
-                and not self._is_wanted(size, growing)
-            ]
+        now = running.shape
+        back = _faster_before(trial, now)
+        key = (running.request, now, trial.kind.names, going, back, growing)
+        sizes = self._candidates.get(key)
+        if sizes is not None:
+            return sizes
+        sizes = self._candidates[key] = []
+        like = Timings(trial.kind)
+        amount = now.workers * cores_grown(self._ledger, running)
+        for size in sizes_of(self._ledger, running.request):
+            shape = size.shape
+            times = shape.workers * size.cores / amount
+            if (times > 1) != growing or shape.same_size(now):
+                continue
+            if times > 2 and not self._speeds.knows(shape):
+                continue
+            if not self._may_fit(running, size, going):
+                continue
+            if shape != back and not self._may_be_faster(like, shape, now, going):
+                continue
+            if not self._is_wanted(size, growing):
+                sizes.append(size)
         return sizes
 
-    @staticmethod
-    def _was_faster(trial: TrialProgress, now: Shape) -> bool:
-        before = trial.step_times.get(trial.former_shapes[-1])
-        step_time = trial.step_times.get(now)
-        return before is not None and step_time is not None and before.seconds < step_time.seconds
-
     def _may_fit(self, running: PlacedTrial, size: Size, going: Shape | None) -> bool:
-        """By a count that is cheap, and errs towards yes."""
+        """Whether there may be room, by a count that is cheap and errs towards yes."""
         request = running.request
         now = running.shape
         shape = size.shape
@@ -155,13 +156,14 @@ class _Round:
         """Whether a waiting trial has a claim: on room that it fits, or on any against growth."""
         for trial in self._snapshot.queued:
             for plan in self._ledger.plans_when_empty(trial.request):
-                named = plan.group.name == size.group.name
-                if named and (growing or self._free(plan.group, trial.request) >= len(plan.slots)):
+                if plan.group.name != size.group.name:
+                    continue
+                if growing or self._free(plan.group, trial.request) >= len(plan.slots):
                     return True
         return False
 
     def _is_being_tried(self, shape: Shape) -> bool:
-        """One trial at a time tries a shape for the others."""
+        """Whether a trial is about to measure the shape. One at a time tries it for the others."""
         if self._tried is None:
             self._tried = set(self._going.values())
             for number, running in self._snapshot.running.items():
@@ -173,30 +175,34 @@ class _Round:
         return shape in self._tried
 
     def _improve(self, forecast: EndForecast, sizes: list[Size]) -> None:
+        """Reserves the best of the sizes that pays and has room."""
         number = forecast.trial
-        running = self._snapshot.running[forecast.trial]
-        if number in self._snapshot.swapping.values():
+        if number in self._snapshot.swapping.values() or not self._snapshot.can_leave(number):
             return
-        if not (trial := self._targets.movable(number)):
-            return
-        fitting = [size for size in sizes if self._may_fit(running, size, self._going.get(number))]
-        if len(fitting) < len(sizes):
-            sizes[:] = fitting  # taken in this round, so trials like this one needn't look again
+        running = self._snapshot.running[number]
+        trial = self._progress.of(number)
+        going = self._going.get(number)
+        # Trials like this one share the list, and needn't look again at what this round has taken.
+        sizes[:] = [size for size in sizes if self._may_fit(running, size, going)]
         self._weighed += 1
-        gains = ((size, self._gain(trial, forecast, size.shape)) for size in fitting)
+        gains = ((size, self._gain(trial, forecast, size.shape)) for size in sizes)
         ranked = [(ratio.mean + ratio.deviation / 2, size) for size, ratio in gains if ratio]
         for _, size in sorted(ranked, key=lambda found: found[0]):
-            if not (placement := self._targets.plan(number, size)):
+            placement = self._targets.plan(number, size)
+            if placement is None:
                 continue
+            # Its workers may have come to lie on several machines.
             shape = shape_of(self._ledger, placement)
-            if ratio := self._gain(trial, forecast, shape):
-                reason = self._reason(trial, forecast, shape, ratio)
-                self._targets.reserve_room(number, placement, reason)
-                self._going[number] = shape
-                self._capacity.clear()
-                if self._tried is not None:
-                    self._tried.add(shape)
-                return
+            ratio = self._gain(trial, forecast, shape)
+            if ratio is None:
+                continue
+            reason = self._reason(trial, forecast, shape, ratio)
+            self._targets.reserve_room(number, placement, reason)
+            self._going[number] = shape
+            self._capacity.clear()
+            if self._tried is not None:
+                self._tried.add(shape)
+            return
 
     def _gain(self, trial: TrialProgress, forecast: EndForecast, shape: Shape) -> Ratio | None:
         """How much faster the shape is, if that is worth a restart."""
@@ -211,36 +217,29 @@ class _Round:
         step = forecast.seconds_per_step
         left = max(0, forecast.steps - self._progress.steps_to_checkpoint(trial)) * step
         restart = self._progress.restart_seconds(trial)
-        step_time = trial.step_times.get(now)
         if shape in trial.former_shapes:
-            been = [*trial.former_shapes, now]
-            if (
-                not step_time
-                or not step_time.samples
-                or len(been) - len(set(been)) >= _MOST_RETURNS
-            ):
+            if _would_bounce(trial, now, shape):
                 return None
-            if (now, shape) in itertools.pairwise(been):
-                return None
-            if been[-2] == shape and pays_to_return(ratio, left, restart):
+            if shape == trial.former_shapes[-1] and pays_to_return(ratio, left, restart):
                 return ratio
         alike = speeds.encoder.alike(shape, now)
         if speeds.knows(shape) and pays(ratio, left, restart):
-            return None if alike and ratio.mean + 3 * ratio.deviation > 0 else ratio
-        if (
-            alike
-            or shape in trial.step_times
-            or not step_time
-            or self._tried_in_vain(trial, running, shape)
-        ):
+            may_be_noise = alike and ratio.mean + 3 * ratio.deviation > 0
+            return None if may_be_noise else ratio
+        # It is not known to pay, but may be worth a try.
+        here = trial.step_times.get(now)
+        if alike or shape in trial.step_times or here is None:
             return None
-        if speeds.noise > step_time.samples * _KNOWN_STEP_TIME and not ratio.surely_faster:
+        if self._tried_in_vain(trial, running, shape):
             return None
-        worth = worth_a_try(ratio, left, step, restart)
-        return ratio if worth and not self._is_being_tried(shape) else None
+        if speeds.noise > here.samples * _KNOWN_STEP_TIME and not ratio.surely_faster:
+            return None
+        if worth_a_try(ratio, left, step, restart) and not self._is_being_tried(shape):
+            return ratio
+        return None
 
     def _tried_in_vain(self, trial: TrialProgress, running: PlacedTrial, shape: Shape) -> bool:
-        """After growth that has shown no gain it tries no more growth, and likewise for groups."""
+        """Whether an earlier change of this sort, growth or another group, has shown no gain."""
         now = running.shape
         cores = {group.name: group.cpu for group in self._ledger.groups_for(running.request)}
 
@@ -249,11 +248,14 @@ class _Round:
 
         growing = amount(shape) > amount(now)
         for before, after in itertools.pairwise([*trial.former_shapes, now]):
-            if amount(after) > amount(before) if growing else amount(after) == amount(before):
-                step_time = trial.step_times.get(after)
-                unproven = after == now and not (step_time and step_time.samples)
-                if unproven or not self._speeds.ratio(trial, after, before).surely_faster:
-                    return True
+            change = amount(after) - amount(before)
+            is_same_sort = change > 0 if growing else change == 0
+            if not is_same_sort:
+                continue
+            there = trial.step_times.get(after)
+            is_unproven = after == now and not (there and there.samples)
+            if is_unproven or not self._speeds.ratio(trial, after, before).surely_faster:
+                return True
         return False
 
     def _reason(
@@ -268,15 +270,35 @@ class _Round:
             there = f"on {shape.group}"
             here = f"on {now.group}"
         else:
-            there, here = (f"with {count(s.workers, 'worker')} on {s.group}" for s in (shape, now))
+            there = f"with {count(shape.workers, 'worker')} on {shape.group}"
+            here = f"with {count(now.workers, 'worker')} on {now.group}"
         costs = (
             f"it has about {count(round(forecast.steps), 'step')} left, and a restart costs "
             f"{describe_seconds(self._progress.restart_seconds(trial))}"
         )
         takes = f"{describe_seconds(step)} {here}"
-        if shape not in trial.step_times and not (
-            self._speeds.knows(shape) and ratio.surely_faster
-        ):
+        is_known = shape in trial.step_times or (self._speeds.knows(shape) and ratio.surely_faster)
+        if not is_known:
             return f"a step takes {takes}, and may take less {there}; {costs}"
         faster = describe_seconds(step * math.exp(ratio.mean))
         return f"a step takes about {faster} {there}, against {takes}; {costs}"
+
+
+def _faster_before(trial: TrialProgress, now: Shape) -> Shape | None:
+    """The shape that the trial was last moved out of, if its steps were faster there."""
+    if not trial.former_shapes:
+        return None
+    last = trial.former_shapes[-1]
+    there = trial.step_times.get(last)
+    here = trial.step_times.get(now)
+    return last if there and here and there.seconds < here.seconds else None
+
+
+def _would_bounce(trial: TrialProgress, now: Shape, shape: Shape) -> bool:
+    """Whether it may not go back to this former shape: not yet, not again, or not so often."""
+    here = trial.step_times.get(now)
+    if not here or not here.samples:
+        return True
+    been = [*trial.former_shapes, now]
+    returns = len(been) - len(set(been))
+    return returns >= _MOST_RETURNS or (now, shape) in itertools.pairwise(been)

@@ -1,15 +1,16 @@
-"""Which waiting trial starts next, and where."""
+"""Which waiting trial starts next, in which group, and with what share of a card."""
 
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hetero.config.schema import Group, Request
-from hetero.placement.capacity.ledger import Placement, units
+from hetero.placement.capacity.free import shares_per_card, units
+from hetero.placement.capacity.ledger import Placement
 from hetero.placement.decisions import Hold, Reorder, Start, Waiting
 from hetero.placement.estimates.progress import ProgressModel, TrialProgress
 from hetero.placement.estimates.speeds import Shape
-from hetero.placement.rules.fairness import find_room
+from hetero.placement.rules.fairness import blocked_nodes, find_room
 from hetero.placement.rules.snapshot import SchedulingSnapshot
 from hetero.text import count
 
@@ -19,7 +20,8 @@ _LEAST_GAIN_SECONDS = 1.0
 # With so many trials to come for each that runs, one can be spent on a group not yet measured.
 _ROUNDS_TO_TRY = 8
 
-# The choice matters once so many trials are left to start for each place that is in use.
+# Of the last trials the longest starts first, so that short ones fill the sweep's end. That
+# matters once so many trials are left to start for each place that is in use.
 _LAST_ROUNDS = 5
 # Each draw takes the loop's time, and so does each trial that a start chooses from.
 MOST_TO_CHOOSE_FROM = 32
@@ -30,21 +32,26 @@ _LEAST_REORDER_SECONDS = 1.0
 
 
 def next_start(snapshot: SchedulingSnapshot, reasons: dict[int, str]) -> Start | list[Hold]:
-    """One start is decided at a time, because Ray picks its card. `reasons` are the moves'."""
+    """The next trial to start, or why none does. `reasons` are those of the reserved rooms.
+
+    One start is decided at a time, because Ray picks its card.
+    """
+    ledger = snapshot.ledger
     for trial in snapshot.waiting:
-        if trial.trial in snapshot.ledger.reserved_rooms and (
-            placement := _in_reserved_room(snapshot, trial)
-        ):
-            return Start(trial.trial, placement, reasons[trial.trial])
+        if trial.trial in ledger.reserved_rooms:
+            placement = _in_reserved_room(snapshot, trial)
+            if placement:
+                return Start(trial.trial, placement, reasons[trial.trial])
     holds: list[Hold] = []
     passed: list[Waiting] = []
     for trial in snapshot.waiting:
         if trial.trial in snapshot.swapping:
-            group = snapshot.ledger.reserved_rooms[trial.trial].target.group.name
-            reason = f"it swaps with trial {snapshot.swapping[trial.trial]}, which has yet to leave"
-            holds.append(Hold(trial.trial, f"{reason} {group}"))
+            other = snapshot.swapping[trial.trial]
+            group = ledger.reserved_rooms[trial.trial].target.group.name
+            reason = f"it swaps with trial {other}, which has yet to leave {group}"
+            holds.append(Hold(trial.trial, reason))
             continue
-        with snapshot.ledger.without(trial.trial):
+        with ledger.without(trial.trial):
             outcome = _place(snapshot, trial, passed)
             if isinstance(outcome, Start):
                 if snapshot.jobs_left <= 0:
@@ -56,49 +63,50 @@ def next_start(snapshot: SchedulingSnapshot, reasons: dict[int, str]) -> Start |
 
 
 def _in_reserved_room(snapshot: SchedulingSnapshot, trial: Waiting) -> Placement | None:
+    """A place in the group of its target: on the target's own nodes, or else on any."""
     ledger = snapshot.ledger
-    target = snapshot.ledger.reserved_rooms[trial.trial].target
+    target = ledger.reserved_rooms[trial.trial].target
     request = replace(trial.request, workers=len(target.slots))
-    blocked = {node for name, node in snapshot.blocked if name == target.group.name}
+    blocked = blocked_nodes(snapshot.blocked, target.group)
     blocked |= snapshot.limits.too_short(trial.trial, request, target.group, snapshot.now)
+    elsewhere = ledger.nodes.keys() - target.nodes
     with ledger.without(trial.trial):
-        for avoid in (blocked | (ledger.nodes.keys() - target.nodes), blocked):
-            if placement := ledger.plan(target.group, request, avoid=avoid, spare_gpu_cores=False):
-                return spread(snapshot, request, placement, avoid)
+        for avoid in (blocked | elsewhere, blocked):
+            placement = ledger.plan(target.group, request, avoid=avoid, spare_gpu_cores=False)
+            if placement:
+                return _spread(snapshot, request, placement, avoid)
     return None
 
 
 def _place(
     snapshot: SchedulingSnapshot, waiting: Waiting, passed: Sequence[Waiting]
 ) -> Start | list[Hold]:
+    """A start in the best of its groups that has room, or what holds it back in each."""
     ledger = snapshot.ledger
+    number = waiting.trial
     request = waiting.request
-    holds = []
-    trial = snapshot.progress.of(waiting.trial)
+    trial = snapshot.progress.of(number)
     groups = ledger.groups_for(request)
     # Sorting by speed takes a fit, which a full cluster can do without.
     if any(ledger.rooms(group, request, spare_gpu_cores=False) for group in groups):
-        groups = _needed_last(snapshot, waiting, _by_speed(snapshot, trial, request, groups))
+        groups = _by_speed(snapshot, trial, request, groups)
+        groups = _needed_last(snapshot, waiting, groups)
         groups = _busy_last(snapshot, request, groups)
+    holds = []
     for group in groups:
-        short = snapshot.limits.too_short(waiting.trial, request, group, snapshot.now)
-        outcome = find_room(ledger, request, group, passed, snapshot.blocked, short)
-        if isinstance(outcome, Placement):
-            if faster := _worth_waiting_for(snapshot, trial, request, group):
-                outcome = (
-                    f"waiting for {faster} ends the sweep sooner than starting on {group.name}"
-                )
-            else:
-                avoid = {node for name, node in snapshot.blocked if name == group.name} | short
-                placement = outcome if passed else spread(snapshot, request, outcome, avoid)
-                reason = _reason(snapshot, request, group, groups)
-                if placement.group.gpu > group.gpu:
-                    reason += "; its share is larger, to spread the last trials over the cards"
-                if ledger.busy_cards(placement):
-                    reason += "; only cards with other processes have room"
-                return Start(waiting.trial, placement, reason)
-        if outcome and (hold := Hold(waiting.trial, outcome)) not in holds:
-            holds.append(hold)
+        short = snapshot.limits.too_short(number, request, group, snapshot.now)
+        found = find_room(ledger, number, request, group, passed, snapshot.blocked, short)
+        if isinstance(found, Placement):
+            faster = _worth_waiting_for(snapshot, trial, request, group)
+            if not faster:
+                if not passed:
+                    avoid = blocked_nodes(snapshot.blocked, group) | short
+                    found = _spread(snapshot, request, found, avoid)
+                return Start(number, found, _reason(snapshot, request, group, groups, found))
+            why = f"waiting for {faster} ends the sweep sooner than starting on {group.name}"
+            found = Hold(number, why)
+        if found and found not in holds:
+            holds.append(found)
     return holds
 
 
@@ -121,15 +129,16 @@ def _by_speed(
             return False
         ratio = speeds.ratio(trial, shape, rival)
         if speeds.knows(shape):
-            return ratio.surely_faster and _matters(speeds.seconds(trial, rival))
-        if bool(group.gpu) != bool(other.gpu):
-            return bool(group.gpu) and _matters(speeds.seconds(trial, rival))
-        untried = plenty and group.name not in tried and not speeds.encoder.alike(shape, rival)
-        return untried and _matters(speeds.seconds(trial, rival))
-
-    def _matters(seconds: float | None) -> bool:
-        """In trials that are over in a moment, differences are the noise of starting."""
-        return (seconds or 0) * (snapshot.progress.steps_left(trial) or math.inf) > 0.1
+            is_ahead = ratio.surely_faster
+        elif bool(group.gpu) != bool(other.gpu):
+            is_ahead = bool(group.gpu)
+        else:
+            is_ahead = plenty and group.name not in tried and not speeds.encoder.alike(shape, rival)
+        if not is_ahead:
+            return False
+        # In trials that are over in a moment, differences are the noise of starting.
+        steps = snapshot.progress.steps_left(trial) or math.inf
+        return (speeds.seconds(trial, rival) or 0) * steps > 0.1
 
     ordered: list[Group] = []
     for group in groups:
@@ -173,30 +182,33 @@ def _worth_waiting_for(
         return None
     slow = speeds.seconds(trial, here) or 0
     start = progress.start_seconds or 0
-    faster = {
-        other.name: (other, speeds.seconds(trial, shape) or 0)
-        for other in snapshot.ledger.groups_for(request)
-        if speeds.knows(shape := _shape(other, request))
-        and speeds.ratio(trial, shape, here).surely_faster
-    }
+    faster: dict[str, Group] = {}
+    step_times: dict[str, float] = {}
+    for other in snapshot.ledger.groups_for(request):
+        shape = _shape(other, request)
+        if speeds.knows(shape) and speeds.ratio(trial, shape, here).surely_faster:
+            faster[other.name] = other
+            step_times[other.name] = speeds.seconds(trial, shape) or 0
     if not faster:
         return None
-    best = min(faster, key=lambda name: faster[name][1])
+    best = min(step_times, key=step_times.__getitem__)
     end = start + steps * slow
     if snapshot.can_move(trial):
         # It is tied to the slow group only until its first checkpoint, and that work isn't lost.
         tied = min(steps, progress.steps_to_checkpoint(trial))
-        rest = (steps - tied) * faster[best][1] + progress.restart_seconds(trial)
+        rest = (steps - tied) * step_times[best] + progress.restart_seconds(trial)
         end = min(end, start + tied * slow + rest)
     deadline = min(end * _WAIT_MARGIN, end - _LEAST_GAIN_SECONDS)
-    shortest = start + steps * faster[best][1]
+    shortest = start + steps * step_times[best]
     if snapshot.to_start * shortest > len(snapshot.running) * deadline:
         return None
+    # The trials that the faster slots get through by the deadline.
     served = 0.0
     for free_in, forecast in snapshot.ends:
         held = snapshot.running[forecast.trial].placement
         if held.group.name in faster and free_in < deadline:
-            wanted, step_time = faster[held.group.name]
+            wanted = faster[held.group.name]
+            step_time = step_times[held.group.name]
             frees = held.group.gpu / wanted.gpu if wanted.gpu else held.group.cpu / wanted.cpu
             turns = (deadline - free_in) // max(start + steps * step_time, 1e-9)
             served += turns * min(frees, 1) * len(held.slots) / request.workers
@@ -204,7 +216,11 @@ def _worth_waiting_for(
 
 
 def _reason(
-    snapshot: SchedulingSnapshot, request: Request, group: Group, groups: Sequence[Group]
+    snapshot: SchedulingSnapshot,
+    request: Request,
+    group: Group,
+    groups: Sequence[Group],
+    placement: Placement,
 ) -> str:
     speeds = snapshot.progress.speeds
     measured = [other for other in groups if speeds.knows(_shape(other, request))]
@@ -217,18 +233,22 @@ def _reason(
     if request.auto_memory and 0 < group.gpu < 1:
         reason += f"; by the measured memory and speed, {round(1 / group.gpu)} share a card there"
     elif request.gpu_memory and 0 < group.gpu < 1:
-        reason += (
-            f"; its gpu_memory fits {count(int(1 / group.gpu + 1e-9), 'time')} on a card there"
-        )
+        times = count(shares_per_card(group.gpu), "time")
+        reason += f"; its gpu_memory fits {times} on a card there"
+    if placement.group.gpu > group.gpu:
+        reason += "; its share is larger, to spread the last trials over the cards"
+    if snapshot.ledger.busy_cards(placement):
+        reason += "; only cards with other processes have room"
     return reason
 
 
-def spread(
+def _spread(
     snapshot: SchedulingSnapshot, request: Request, placement: Placement, avoid: Collection[str]
 ) -> Placement:
-    """The largest share that leaves one like it for every worker to come.
+    """Keeps the last trials of a sweep from sharing a card while another idles.
 
-    Ray puts a share on the fullest card that it fits, so asking for more is the only way to steer.
+    The trial gets the largest share that leaves one like it for every worker to come. Ray puts a
+    share on the fullest card that it fits, so asking for more is the only way to steer.
     """
     ledger = snapshot.ledger
     group = placement.group
@@ -248,7 +268,7 @@ def spread(
         requests |= {running.request for running in snapshot.running.values()}
     shares = [g.gpu for r in requests for g in ledger.groups_for(r) if g.name == group.name]
     largest = max(shares, default=group.gpu)
-    for parts in range(1, math.floor(1 / largest + 1e-9) + 1):
+    for parts in range(1, shares_per_card(largest) + 1):
         share = units(1 / parts)
         if share <= units(group.gpu):
             break
@@ -261,7 +281,7 @@ def spread(
 
 
 def order_matters(progress: ProgressModel, to_start: int, places: int) -> bool:
-    """Near the end of a sweep whose swept values are measured to tell a trial's time."""
+    """Whether the sweep nears its end, and its swept values are measured to tell a trial's time."""
     if places < 2 or to_start > _LAST_ROUNDS * places:
         return False
     return progress.speeds.cost_range >= _LEAST_RATIO

@@ -1,19 +1,23 @@
-"""The slow side of a swap: the trials that have a faster group, and a claim to it."""
+"""Which two trials should swap places, and whether that pays.
+
+The trial in the slow place is promoted, and the one in the fast place is demoted. The search's
+ranking decides between them. If it has none, a swap has to end the sweep sooner.
+"""
 
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from hetero.config.schema import Request
-from hetero.placement.capacity.ledger import Placement
+from hetero.config.schema import Group, Request
+from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.estimates.forecasts import EndForecast
 from hetero.placement.estimates.progress import PlacedTrial, ProgressModel, TrialProgress
 from hetero.placement.estimates.speeds import Shape, Speeds, shape_of
 from hetero.placement.rules.fairness import find_room
 from hetero.placement.rules.snapshot import SchedulingSnapshot
-from hetero.placement.rules.targets import Size, repays, swap_sizes
+from hetero.placement.rules.targets import Size, repays, sizes_in
 
 # A round looks at so many of the trials with the best claims.
 _MOST_LOOKED_AT = 64
@@ -33,14 +37,14 @@ _LEAST_PART = 0.08
 _MOST_DEMOTABLE = 4
 _MOST_PLANS = 4
 # A trial is asked to leave only shortly before it can, since the reason may pass: within so many
-# of the partner's checkpoints, and the seconds that it takes to decide and tell it.
+# of the other's checkpoints, and the seconds that it takes to decide and tell it.
 _NOTICE_CHECKPOINTS = 1.5
 _NOTICE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class PromotedTrial:
-    """It runs in `place`, or is about to start there."""
+    """The slow side of a swap. It runs in `place`, or is about to start there."""
 
     trial: int
     place: PlacedTrial
@@ -55,19 +59,6 @@ class PromotedTrial:
         return self.steps * self.seconds_per_step
 
 
-def promotable(snapshot: SchedulingSnapshot) -> Iterator[PromotedTrial]:
-    """The most promising first, or else those that would end last."""
-    progress = snapshot.progress
-    for end, forecast in snapshot.by_claim[:_MOST_LOOKED_AT]:
-        number = forecast.trial
-        trial = progress.of(forecast.trial)
-        if has_claim(snapshot, number, end) and is_free_to_move(snapshot, number):
-            steps = steps_at_stake(progress, trial) - progress.steps_to_checkpoint(trial)
-            leaves_in = seconds_to_checkpoint(snapshot, forecast)
-            place = snapshot.running[number]
-            yield PromotedTrial(number, place, steps, forecast.seconds_per_step, leaves_in)
-
-
 def steps_at_stake(progress: ProgressModel, trial: TrialProgress) -> float:
     """Its steps left, between the expected number and all of them. 0 if nothing tells."""
     full = progress.lengths.full(trial.step, trial.total)
@@ -77,38 +68,31 @@ def steps_at_stake(progress: ProgressModel, trial: TrialProgress) -> float:
     return expected + _CAUTION * max(0, full - trial.step - expected)
 
 
-def has_claim(snapshot: SchedulingSnapshot, trial: int, seconds_left: float) -> bool:
-    """The search has evidence of it; or, with no opinion, it would end after the rest."""
-    predicted_loss = snapshot.predicted_loss(trial)
-    if predicted_loss is not None:
-        return predicted_loss < math.inf
-    if snapshot.cards >= _MANY_CARDS and snapshot.to_start <= _FEW_ROUNDS * snapshot.cards:
-        return False
-    return seconds_left > snapshot.horizon.sweep
-
-
-def is_free_to_move(snapshot: SchedulingSnapshot, number: int) -> bool:
-    trial = snapshot.progress.of(number)
-    return (
-        bool(trial.attempt)
-        and snapshot.can_move(trial)
-        and number not in snapshot.ledger.reserved_rooms
-    )
-
-
 def faster_sizes(
     snapshot: SchedulingSnapshot, promoted: PromotedTrial
 ) -> Iterator[tuple[Size, float]]:
-    """Each with its step time over the present one."""
+    """The sizes on faster hardware, each with its step time over the present one."""
     speeds = snapshot.progress.speeds
     trial = snapshot.progress.of(promoted.trial)
-    for size in swap_sizes(snapshot.ledger, promoted.place):
+    for size in _swap_sizes(snapshot.ledger, promoted.place):
         if ratio := ratio_if_faster(speeds, trial, size.shape, promoted.place.shape):
             yield size, ratio
 
 
+def _swap_sizes(ledger: Ledger, running: PlacedTrial) -> tuple[Size, ...]:
+    """A swap grows no trial: each group, with the workers that it has or that it started with."""
+    request = running.request
+    return _ungrown(tuple(ledger.groups_for(request)), request, running.shape.workers)
+
+
+@lru_cache(maxsize=256)
+def _ungrown(groups: tuple[Group, ...], request: Request, workers: int) -> tuple[Size, ...]:
+    sizes = sizes_in(groups, request)
+    return tuple(s for s in sizes if s.cores == 1 and s.shape.workers in (workers, request.workers))
+
+
 def ratio_if_faster(speeds: Speeds, trial: TrialProgress, shape: Shape, now: Shape) -> float | None:
-    """Only for other hardware that is measured to be faster."""
+    """The step time in `shape` over that `now`, if it is other hardware and measured faster."""
     if shape.group == now.group or not speeds.knows(shape):
         return None
     ratio = speeds.ratio(trial, shape, now)
@@ -118,7 +102,7 @@ def ratio_if_faster(speeds: Speeds, trial: TrialProgress, shape: Shape, now: Sha
 
 
 def seconds_to_checkpoint(snapshot: SchedulingSnapshot, forecast: EndForecast) -> float:
-    """A report that is overdue is taken to be as far off as it is late."""
+    """Until the trial's next checkpoint. An overdue report is as far off as it is late."""
     steps = snapshot.progress.steps_to_checkpoint(snapshot.progress.of(forecast.trial))
     return abs(forecast.due - snapshot.now) + (steps - 1) * forecast.seconds_per_step
 
@@ -136,7 +120,7 @@ class SwapSide(NamedTuple):
 
 
 def pays_for_ranking(slow: SwapSide, fast: SwapSide, wait: float) -> bool:
-    """The slow side gains clearly more than both restarts and its wait for the fast side."""
+    """Whether the slow side gains clearly more than both restarts and its wait for the other."""
     return repays(slow.end * (1 - slow.ratio), slow.restart + fast.restart + wait)
 
 
@@ -155,7 +139,10 @@ def end_if_sooner(
 
 
 def _later_end(on_fast: float, on_slow: float, ratio: float, queue_seconds: float) -> float:
-    """The trial in the slow place inherits the fast one, once no trial is left to start there."""
+    """The later end of two trials.
+
+    The one in the slow place inherits the fast one, once no trial is left to start there.
+    """
     frees = max(on_fast, queue_seconds)
     if on_slow > frees:
         return frees + (on_slow - frees) * ratio
@@ -164,14 +151,23 @@ def _later_end(on_fast: float, on_slow: float, ratio: float, queue_seconds: floa
 
 @dataclass(frozen=True)
 class Swap:
+    """A swap that pays, with the room for both of its trials."""
+
     promoted: PromotedTrial
     demoted: int
-    # The climber's new place, and the partner's.
+    # The promoted trial's new place, and the demoted one's.
     up: Placement
     down: Placement
-    # The climber's step time there over that here, and its wait for the partner's checkpoint.
+    # The promoted trial's step time there over that here, and its wait for the other's checkpoint.
     ratio: float
     wait: float
+
+
+class _Horizon(NamedTuple):
+    """Seconds for all the work that is left, and for that of the trials yet to start."""
+
+    sweep: float
+    queue: float
 
 
 class _Option(NamedTuple):
@@ -185,7 +181,7 @@ class _Option(NamedTuple):
 
 
 class SwapPlanner:
-    """For one decision. The `busy` trials take part in a swap already."""
+    """Finds the swaps of one decision. The `busy` trials take part in one already."""
 
     def __init__(self, snapshot: SchedulingSnapshot, busy: Collection[int]) -> None:
         self._snapshot = snapshot
@@ -194,10 +190,37 @@ class SwapPlanner:
         self._busy = busy
         self._plans = 0
 
+    def promotable(self) -> Iterator[PromotedTrial]:
+        """The running trials with a claim: the most promising first, or the last to end."""
+        snapshot = self._snapshot
+        progress = self._progress
+        for end, forecast in snapshot.by_claim[:_MOST_LOOKED_AT]:
+            number = forecast.trial
+            if self.has_claim(number, end) and snapshot.is_free_to_move(number):
+                trial = progress.of(number)
+                steps = steps_at_stake(progress, trial) - progress.steps_to_checkpoint(trial)
+                leaves_in = seconds_to_checkpoint(snapshot, forecast)
+                place = snapshot.running[number]
+                yield PromotedTrial(number, place, steps, forecast.seconds_per_step, leaves_in)
+
+    def has_claim(self, trial: int, seconds_left: float) -> bool:
+        """Whether the search has evidence of it; or, with no opinion, it would end last."""
+        snapshot = self._snapshot
+        predicted_loss = snapshot.predicted_loss(trial)
+        if predicted_loss is not None:
+            return predicted_loss < math.inf
+        if self._cards >= _MANY_CARDS and snapshot.to_start <= _FEW_ROUNDS * self._cards:
+            return False
+        return seconds_left > self._horizon.sweep
+
     def swap_for(
         self, promoted: PromotedTrial, *, cooling_down: bool, has_left: bool = False
     ) -> Swap | None:
-        """One that `cooling_down` displaces only new trials. One that `has_left` waits for any partner."""
+        """The best swap for the trial that there is room for.
+
+        One that is `cooling_down` displaces only new trials. One that `has_left` already waits for
+        the other's checkpoint, however far off that is.
+        """
         options = self._options(promoted, has_left)
         for option in sorted(options, key=lambda option: (option.rank, option.demoted)):
             if cooling_down and self._snapshot.predicted_loss(option.demoted) != math.inf:
@@ -210,6 +233,28 @@ class SwapPlanner:
         return None
 
     @cached_property
+    def _cards(self) -> int:
+        return sum(len(node.cards) for node in self._ledger.nodes.values())
+
+    @cached_property
+    def _horizon(self) -> _Horizon:
+        """How long the sweep has left, if its work were spread evenly over the room in use."""
+        snapshot = self._snapshot
+        typical = TrialProgress()  # work is counted in its steps
+        rates = dict[Shape, float]()
+        rate = work = 0.0
+        for end, forecast in snapshot.ends:
+            shape = snapshot.running[forecast.trial].shape
+            if shape not in rates:
+                rates[shape] = 1 / (self._progress.speeds.seconds(typical, shape) or 1)
+            rate += rates[shape]
+            work += rates[shape] * end
+        if not rate:
+            return _Horizon(0, 0)
+        queued = snapshot.to_start * (self._progress.steps_left(typical) or 0)
+        return _Horizon((work + queued) / rate, queued / rate)
+
+    @cached_property
     def _weakest(self) -> dict[str, list[EndForecast]]:
         """The trials of each group that have the least claim to it."""
         snapshot = self._snapshot
@@ -218,7 +263,7 @@ class SwapPlanner:
             number = forecast.trial
             listed = found.setdefault(snapshot.running[number].shape.group, [])
             wanted = len(listed) < _MOST_DEMOTABLE and number not in self._busy
-            if wanted and is_free_to_move(snapshot, number):
+            if wanted and snapshot.is_free_to_move(number):
                 listed.append(forecast)
         return found
 
@@ -242,7 +287,7 @@ class SwapPlanner:
                         yield _Option(rank, demoted.trial, up, down, ratio, wait)
 
     def _wait(self, demoted: EndForecast, leaves_in: float) -> float | None:
-        """From the climber's checkpoint to the partner's next. None if it is too early to ask."""
+        """From the promoted trial's checkpoint to the other's. None if it is too early to ask."""
         due = seconds_to_checkpoint(self._snapshot, demoted)
         if due >= leaves_in:
             return due - leaves_in
@@ -253,12 +298,12 @@ class SwapPlanner:
     def _ways_down(
         self, promoted: PromotedTrial, demoted: EndForecast
     ) -> Iterator[tuple[Size, SwapSide]]:
-        """The partner takes the climber's group, or, if it has grown, a part of what it has."""
+        """It takes the promoted trial's group, or, if it has grown, a part of what it has."""
         running = self._snapshot.running[demoted.trial]
         trial = self._progress.of(demoted.trial)
         end = demoted.rest + abs(demoted.due - self._snapshot.now) - (promoted.leaves_in or 0)
         end += (steps_at_stake(self._progress, trial) - demoted.steps) * demoted.seconds_per_step
-        for size in swap_sizes(self._ledger, running):
+        for size in _swap_sizes(self._ledger, running):
             shape = size.shape
             shrinks = shape.group == running.shape.group and shape.workers < running.shape.workers
             if shrinks or shape.group == promoted.place.shape.group:
@@ -268,10 +313,11 @@ class SwapPlanner:
     def _rank(
         self, promoted: int, demoted: int, slow: SwapSide, fast: SwapSide, wait: float
     ) -> tuple[float, ...] | None:
+        """The swap's key among the options, the lowest being best. None if it doesn't pay."""
         predicted_loss = self._snapshot.predicted_loss(promoted)
         rival = self._snapshot.predicted_loss(demoted)
         if predicted_loss is None and rival is None:
-            end = end_if_sooner(slow, fast, wait, self._snapshot.horizon.queue)
+            end = end_if_sooner(slow, fast, wait, self._horizon.queue)
             return None if end is None else (end, fast.end, fast.ratio)
         if predicted_loss is None or rival is None or rival <= predicted_loss:
             return None
@@ -282,22 +328,24 @@ class SwapPlanner:
         other = self._snapshot.running[option.demoted]
         held = None if promoted.leaves_in is None else promoted.place.placement
         with ledger.without(promoted.trial, held), ledger.without(option.demoted, other.placement):
-            if not (up := self._room(promoted.trial, promoted.place.request, option.up)):
+            up = self._room(promoted.trial, promoted.place.request, option.up)
+            if up is None:
                 return None
             ledger.take(up)
             down = self._room(promoted.trial, other.request, option.down)
             ledger.release(up)
+        if down is None:
+            return None
         # Its workers may have come to lie on several machines.
         trial = self._progress.of(promoted.trial)
         shape = shape_of(ledger, up)
-        if not down or not ratio_if_faster(
-            self._progress.speeds, trial, shape, promoted.place.shape
-        ):
+        if not ratio_if_faster(self._progress.speeds, trial, shape, promoted.place.shape):
             return None
         return Swap(promoted, option.demoted, up, down, option.ratio, option.wait)
 
     def _room(self, promoted: int, request: Request, size: Size) -> Placement | None:
         request = replace(request, workers=size.shape.workers)
         others = [waiting for waiting in self._snapshot.queued if waiting.trial != promoted]
-        found = find_room(self._ledger, request, size.group, others, self._snapshot.blocked)
+        blocked = self._snapshot.blocked
+        found = find_room(self._ledger, promoted, request, size.group, others, blocked)
         return found if isinstance(found, Placement) else None

@@ -1,6 +1,6 @@
 """Carries swaps out. The slow side leaves first, so that the fast card never waits for it.
 
-A swap books nothing until the slow side is about to start again. Only then is its partner chosen
+A swap books nothing until the slow side is about to start again. Only then is the fast side chosen
 for good, and asked to leave for the slow place. So nothing is to undo if either ends before that.
 """
 
@@ -20,14 +20,12 @@ from hetero.placement.rules.swap_planning import (
     Swap,
     SwapPlanner,
     faster_sizes,
-    has_claim,
-    promotable,
     steps_at_stake,
 )
 from hetero.placement.rules.targets import Targets, describe_seconds, repays
 from hetero.text import count
 
-# A trial stops waiting for its partner after this many times what it expected, and some seconds.
+# A trial stops waiting for the other after this many times what it expected, and some seconds.
 _PATIENCE = 3
 _LEAST_PATIENCE_SECONDS = 2.0
 # A trial that lost its place by the search's opinion, or stopped for a swap in vain, displaces only
@@ -42,11 +40,13 @@ class _Wait(NamedTuple):
 
 
 class Swaps:
+    """The swaps that are under way, from the first request to the second restart."""
+
     def __init__(self, ledger: Ledger, reasons: dict[int, str]) -> None:
-        """`reasons` are those of the earmarks, and are shared with the other moves."""
+        """`reasons` are those of the reserved rooms, and are shared with the other moves."""
         self._ledger = ledger
         self._reasons = reasons
-        # The slow sides that were asked to leave, with the partners that they are likely to get.
+        # The slow sides that were asked to leave, with the fast sides that they are likely to get.
         self._promoting: dict[int, int] = {}
         # The slow sides that have left, and the fast sides that have been asked to.
         self.waiting: dict[int, _Wait] = {}
@@ -63,27 +63,29 @@ class Swaps:
         busy = self._busy()
         planner = SwapPlanner(snapshot, busy)
         moves = []
-        for promoted in promotable(snapshot):
+        for promoted in planner.promotable():
             number = promoted.trial
             if number in busy:
                 continue
-            if swap := planner.swap_for(
-                promoted, cooling_down=self._is_cooling_down(number, snapshot.now)
-            ):
+            cooling_down = self._is_cooling_down(number, snapshot.now)
+            swap = planner.swap_for(promoted, cooling_down=cooling_down)
+            if swap:
                 self._promoting[number] = swap.demoted
                 busy.update((number, swap.demoted))
-                moves.append(_move(number, swap.up, _why_up(snapshot, swap)))
+                moves.append(Move.to(swap.up, number, _why_up(snapshot, swap)))
         return moves
 
     def instead_of(
         self, snapshot: SchedulingSnapshot, start: Start, request: Request
     ) -> Move | None:
-        """A running trial that should have the room which the waiting one is about to take."""
+        """Reserves the room of `start` for a running trial, if one should have it."""
         place = PlacedTrial(request, start.placement, shape_of(self._ledger, start.placement))
-        return self._send_down(snapshot, start.trial, place) or self._let_up(snapshot, start, place)
+        planner = SwapPlanner(snapshot, self._busy(but=start.trial))
+        move = self._demote_into(snapshot, planner, start.trial, place)
+        return move or self._promote_into(snapshot, planner, start, place)
 
     def expire(self, now: float) -> None:
-        """Ends each wait whose partner is overdue or can't save, or that has lost a node."""
+        """Ends each wait whose fast side is overdue or can't save, or that has lost a node."""
         reserved_rooms = self._ledger.reserved_rooms
         for trial, (demoted, until) in list(self.waiting.items()):
             if now > until or trial not in reserved_rooms or demoted not in reserved_rooms:
@@ -131,8 +133,8 @@ class Swaps:
     def _is_cooling_down(self, trial: int, now: float) -> bool:
         return now < self._cooldown_ends.get(trial, -math.inf)
 
-    def _send_down(
-        self, snapshot: SchedulingSnapshot, number: int, place: PlacedTrial
+    def _demote_into(
+        self, snapshot: SchedulingSnapshot, planner: SwapPlanner, number: int, place: PlacedTrial
     ) -> Move | None:
         """A trial in a faster place takes this one, and the waiting trial gets that."""
         progress = snapshot.progress
@@ -145,9 +147,8 @@ class Swaps:
         has_left = number in self._promoting
         if not any(faster_sizes(snapshot, promoted)):
             return None
-        if not has_left and not has_claim(snapshot, number, promoted.seconds_left):
+        if not has_left and not planner.has_claim(number, promoted.seconds_left):
             return None
-        planner = SwapPlanner(snapshot, self._busy(number))
         cooling_down = self._is_cooling_down(number, snapshot.now)
         swap = planner.swap_for(promoted, cooling_down=cooling_down, has_left=has_left)
         if swap is None:
@@ -155,7 +156,7 @@ class Swaps:
                 self._cool_down(snapshot, number, step)
             return None
         self._book(snapshot, swap)
-        return _move(swap.demoted, swap.down, _why_down(snapshot, swap))
+        return Move.to(swap.down, swap.demoted, _why_down(snapshot, swap))
 
     def _book(self, snapshot: SchedulingSnapshot, swap: Swap) -> None:
         number = swap.promoted.trial
@@ -179,8 +180,8 @@ class Swaps:
         seconds = max(step, _COOLDOWN_RESTARTS * restart) * 2 ** self._losses[trial]
         self._cooldown_ends[trial] = snapshot.now + seconds
 
-    def _let_up(
-        self, snapshot: SchedulingSnapshot, start: Start, place: PlacedTrial
+    def _promote_into(
+        self, snapshot: SchedulingSnapshot, planner: SwapPlanner, start: Start, place: PlacedTrial
     ) -> Move | None:
         """A more promising trial that is about to reach a checkpoint takes this place."""
         progress = snapshot.progress
@@ -192,7 +193,7 @@ class Swaps:
         targets = Targets(snapshot)
         idle = progress.restart_seconds(newcomer)
         idle += progress.speeds.seconds(newcomer, place.shape) or 0
-        for promoted in promotable(snapshot):
+        for promoted in planner.promotable():
             number = promoted.trial
             leaves_in = promoted.leaves_in or 0
             predicted_loss = snapshot.predicted_loss(number)
@@ -202,24 +203,25 @@ class Swaps:
                 continue
             cost = progress.restart_seconds(progress.of(number)) + leaves_in
             for size, ratio in faster_sizes(snapshot, promoted):
-                here = size.shape.group == place.shape.group
-                pays = repays(promoted.seconds_left * (1 - ratio), cost)
-                if here and pays and (target := targets.plan(number, size)):
+                if size.shape.group != place.shape.group:
+                    continue
+                if not repays(promoted.seconds_left * (1 - ratio), cost):
+                    continue
+                if target := targets.plan(number, size):
                     why = f"it is more promising than trial {start.trial}, which waits"
                     targets.reserve_room(number, target, f"{why}: {_gain(promoted, target, ratio)}")
                     return targets.moves[number]
         return None
 
 
-def _move(trial: int, target: Placement, reason: str) -> Move:
-    return Move(trial, target.group.name, len(target.slots), target.group.cpu, reason)
-
-
 def _why_up(snapshot: SchedulingSnapshot, swap: Swap) -> str:
     rival = snapshot.predicted_loss(swap.demoted)
-    why = "is new" if rival == math.inf else "is less promising"
     if rival is None:
         why = "has more time to spare"
+    elif rival == math.inf:
+        why = "is new"
+    else:
+        why = "is less promising"
     gain = _gain(swap.promoted, swap.up, swap.ratio)
     return f"it swaps with trial {swap.demoted}, which {why}: {gain}"
 

@@ -1,4 +1,7 @@
-"""Finds and earmarks the room that a running trial is to restart in."""
+"""Where a running trial could restart: the sizes that it may have, what pays, and the room.
+
+Its sizes are its groups, at doubling workers and cores.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -10,7 +13,7 @@ from typing import NamedTuple
 from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement, ReservedRoom
 from hetero.placement.decisions import Move
-from hetero.placement.estimates.progress import PlacedTrial, TrialProgress
+from hetero.placement.estimates.progress import PlacedTrial
 from hetero.placement.estimates.speeds import Ratio, Shape
 from hetero.placement.rules.fairness import find_room
 from hetero.placement.rules.snapshot import SchedulingSnapshot
@@ -30,6 +33,8 @@ _MOST_PLANS = 4
 
 
 class Size(NamedTuple):
+    """A shape that a trial may have, with the group sized for it."""
+
     group: Group
     shape: Shape
     # Its cores a worker over those at the start.
@@ -37,19 +42,15 @@ class Size(NamedTuple):
 
 
 def sizes_of(ledger: Ledger, request: Request) -> tuple[Size, ...]:
-    return _sizes(tuple(ledger.groups_for(request)), request)
-
-
-def swap_sizes(ledger: Ledger, running: PlacedTrial) -> tuple[Size, ...]:
-    """A swap grows no trial: each group, with the workers that it has or that it started with."""
-    request = running.request
-    return _swap_sizes(tuple(ledger.groups_for(request)), request, running.shape.workers)
+    return sizes_in(tuple(ledger.groups_for(request)), request)
 
 
 def cores_grown(ledger: Ledger, running: PlacedTrial) -> float:
     """Its cores a worker over those that it would start with in its group."""
     group = running.placement.group
-    for base in ledger.groups_for(running.request) if running.request.max_cpu else ():
+    if not running.request.max_cpu:
+        return 1
+    for base in ledger.groups_for(running.request):
         if (base.name, base.card_memory) == (group.name, group.card_memory):
             return group.cpu / base.cpu
     return 1
@@ -63,7 +64,7 @@ def has_grown(ledger: Ledger, running: PlacedTrial) -> bool:
 
 
 def smaller_sizes(ledger: Ledger, running: PlacedTrial) -> list[Size]:
-    """Those below its own in its group, the largest first."""
+    """The sizes below its own in its group, the largest first."""
     now = running.shape
     group = running.placement.group
     found = [
@@ -72,13 +73,13 @@ def smaller_sizes(ledger: Ledger, running: PlacedTrial) -> list[Size]:
         if (size.group.name, size.group.card_memory) == (group.name, group.card_memory)
         and size.shape.workers <= now.workers
         and size.shape.cpu <= now.cpu
-        and size.shape[:3] != now[:3]
+        and not size.shape.same_size(now)
     ]
     return sorted(found, key=lambda size: -size.shape.workers * size.shape.cpu)
 
 
 @lru_cache(maxsize=256)
-def _sizes(groups: tuple[Group, ...], request: Request) -> tuple[Size, ...]:
+def sizes_in(groups: tuple[Group, ...], request: Request) -> tuple[Size, ...]:
     found = []
     for base in groups:
         for workers in _worker_counts(request):
@@ -90,14 +91,8 @@ def _sizes(groups: tuple[Group, ...], request: Request) -> tuple[Size, ...]:
     return tuple(found)
 
 
-@lru_cache(maxsize=256)
-def _swap_sizes(groups: tuple[Group, ...], request: Request, workers: int) -> tuple[Size, ...]:
-    sizes = _sizes(groups, request)
-    return tuple(s for s in sizes if s.cores == 1 and s.shape.workers in (workers, request.workers))
-
-
 def _worker_counts(request: Request) -> Iterable[int]:
-    """In place of one that the trial can't run on comes the largest below it that it can."""
+    """Doubling numbers. One that the trial can't run on gives way to the next lower that it can."""
     doubled = map(int, _doublings(request.workers, request.max_workers))
     if request.worker_counts is None:
         return doubled
@@ -113,7 +108,10 @@ def _doublings(start: float, most: float | None) -> Iterator[float]:
 
 
 def pays(ratio: Ratio, seconds_left: float, restart: float) -> bool:
-    """`seconds_left` is what the steps after the checkpoint would take without the move."""
+    """Whether a measured shape saves clearly more than the restart costs.
+
+    `seconds_left` is what the steps after the checkpoint would take without the move.
+    """
     saved = seconds_left * (1 - math.exp(ratio.mean))
     return ratio.surely_faster and repays(saved, restart)
 
@@ -123,7 +121,7 @@ def repays(saved: float, cost: float) -> bool:
 
 
 def pays_to_return(ratio: Ratio, seconds_left: float, restart: float) -> bool:
-    """Taking a move back needs less proof: the place that was left gets no more measurements."""
+    """As `pays`, with less proof: the place that was left gets no more measurements."""
     cautious = Ratio(ratio.mean, ratio.deviation / 2)
     return pays(cautious, seconds_left, restart)
 
@@ -145,7 +143,7 @@ def worth_a_try(ratio: Ratio, seconds_left: float, step: float, restart: float) 
 
 
 class Targets:
-    """One round of moves. Each earmarks its target, which the next then can't have."""
+    """Finds the room for one round of moves. Each reserves its target against the next."""
 
     def __init__(self, snapshot: SchedulingSnapshot) -> None:
         self._snapshot = snapshot
@@ -155,14 +153,11 @@ class Targets:
 
     @property
     def spent(self) -> bool:
+        """Whether the round has planned as many placements as it may."""
         return self._plans >= _MOST_PLANS
 
-    def movable(self, number: int) -> TrialProgress | None:
-        trial = self._snapshot.progress.of(number)
-        return trial if trial.attempt and self._snapshot.can_move(trial) else None
-
-    def plan(self, number: int, size: Size, shrinking: bool = False) -> Placement | None:
-        """Counting what the trial holds now as free."""
+    def plan(self, number: int, size: Size, *, shrinking: bool = False) -> Placement | None:
+        """Room for the trial in that size, counting what it holds now as free."""
         snapshot = self._snapshot
         running = self._snapshot.running[number]
         request = replace(running.request, workers=size.shape.workers)
@@ -170,7 +165,9 @@ class Targets:
         with self._ledger.without(number, running.placement):
             passed = [] if shrinking else snapshot.queued
             short = snapshot.limits.too_short(number, request, size.group, snapshot.now)
-            found = find_room(self._ledger, request, size.group, passed, snapshot.blocked, short)
+            found = find_room(
+                self._ledger, number, request, size.group, passed, snapshot.blocked, short
+            )
         if not isinstance(found, Placement):
             return None
         # Only a trial that has no card is moved beside another process.
@@ -178,11 +175,9 @@ class Targets:
         return None if taken and running.placement.group.gpu else found
 
     def reserve_room(self, number: int, target: Placement, reason: str) -> None:
-        self._ledger.reserve_room(
-            number, ReservedRoom(target, self._snapshot.running[number].placement)
-        )
-        group = target.group
-        self.moves[number] = Move(number, group.name, len(target.slots), group.cpu, reason)
+        leaving = self._snapshot.running[number].placement
+        self._ledger.reserve_room(number, ReservedRoom(target, leaving))
+        self.moves[number] = Move.to(target, number, reason)
 
 
 def describe_shape(shape: Shape) -> str:

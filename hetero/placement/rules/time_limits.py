@@ -10,6 +10,7 @@ from hetero.placement.capacity.nodes import Lease
 from hetero.placement.estimates.progress import PlacedTrial, ProgressModel, TrialProgress
 from hetero.placement.estimates.speeds import Shape
 from hetero.record.events import AttemptStopped, Ended, Event, Started
+from hetero.record.statuses import StopReason
 
 # The end of a job is kept free for saving: so many seconds, or at most this part of it.
 _MARGIN_SECONDS = 120
@@ -25,10 +26,13 @@ _BEYOND = 1.25
 
 
 def margin(lease: Lease) -> float:
+    """The seconds at a lease's end that are kept free for saving."""
     return min(_MARGIN_SECONDS, _MARGIN_PART * lease.life)
 
 
 class TimeLimits:
+    """Keeps trials off the leased nodes that would end before their work is saved."""
+
     def __init__(self, ledger: Ledger, progress: ProgressModel) -> None:
         self._ledger = ledger
         self._progress = progress
@@ -41,7 +45,7 @@ class TimeLimits:
     def observe(self, event: Event) -> None:
         if isinstance(event, Started):
             self._began[event.trial] = (event.group, event.time)
-        elif isinstance(event, AttemptStopped) and event.why == "expired":
+        elif isinstance(event, AttemptStopped) and event.why == StopReason.EXPIRED:
             self.note_cut_off(event.trial, event.time)
         elif isinstance(event, Ended):
             self._began.pop(event.trial, None)
@@ -59,7 +63,10 @@ class TimeLimits:
         return all(_BEYOND * known.get(group.name, 0) > self._life(group) for group in groups)
 
     def suits(self, trial: int, request: Request, group: Group) -> bool:
-        """False where a whole job is too short for it, as long as another group's may not be."""
+        """Whether the trial should use the group.
+
+        It shouldn't if a whole job is too short for it there, and another group's may not be.
+        """
 
         def shortfall(of: Group) -> tuple[bool, bool]:
             outlasted = _BEYOND * self._outlasted.get(trial, {}).get(of.name, 0)
@@ -70,7 +77,7 @@ class TimeLimits:
 
     def too_short(self, trial: int, request: Request, group: Group, now: float) -> set[str]:
         """The group's nodes that end before the trial's work there would be safe."""
-        if not group.slurm:
+        if not group.has_own_nodes:
             return set()
         leases = {n.id: n.lease for n in self._ledger.nodes.values() if n.lease and n.serves(group)}
         if not self.suits(trial, request, group):
@@ -83,26 +90,23 @@ class TimeLimits:
         }
 
     def leave_at(self, trial: int, running: PlacedTrial, lease: Lease) -> float:
-        """Early enough for its next checkpoint. One that will have ended by then stays."""
+        """When it must be asked to leave, to reach a checkpoint. One that ends in time stays."""
         state = self._progress.of(trial)
         last = lease.ends - margin(lease)
         step_time = self._progress.speeds.seconds(state, running.shape) or 0
         left = self._progress.steps_left(state)
         if state.attempt and left and state.attempt.latest + _CAUTION * left * step_time < last:
             return last
-        return (
-            last
-            - _CHECKPOINTS_TO_LEAVE * self._progress.steps_between_checkpoints(state) * step_time
-        )
+        between = self._progress.steps_between_checkpoints(state)
+        return last - _CHECKPOINTS_TO_LEAVE * between * step_time
 
     def _need(self, trial: int, request: Request, group: Group) -> float:
         """The seconds to its first checkpoints, or to its end. 0 where nothing tells."""
-        progress = self._progress
         state = self._progress.of(trial)
-        step_time = (
-            progress.speeds.seconds(state, Shape(group.name, request.workers, group.cpu)) or 0
-        )
-        likely = (progress.start_seconds or 0) + _CAUTION * step_time * self._steps_at_stake(state)
+        shape = Shape(group.name, request.workers, group.cpu)
+        step_time = self._progress.speeds.seconds(state, shape) or 0
+        start = self._progress.start_seconds or 0
+        likely = start + _CAUTION * step_time * self._steps_at_stake(state)
         return max(likely, _BEYOND * self._outlasted.get(trial, {}).get(group.name, 0))
 
     def _steps_at_stake(self, state: TrialProgress) -> float:
@@ -118,9 +122,11 @@ class TimeLimits:
         return [g for g in sized if g.name in held or may_grow(self._ledger, g, request)]
 
     def _life(self, group: Group) -> float:
-        if not group.slurm:
+        """How long a job of the group lasts: as the last one seen did, or else as asked for."""
+        offer = group.offer
+        if offer is None:
             return math.inf
         for node in self._ledger.nodes.values():
             if node.lease and node.serves(group):
                 self._lives[group.name] = node.lease.life
-        return self._lives.get(group.name, group.slurm.time or math.inf)
+        return self._lives.get(group.name, offer.seconds or math.inf)

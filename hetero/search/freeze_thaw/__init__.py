@@ -1,1 +1,1 @@
-"""A search that proposes points, and pauses and recalls trials, by one model of their curves."""
+"""A search that proposes points, and pauses and resumes trials, by one model of their curves."""

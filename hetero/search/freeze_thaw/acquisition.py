@@ -1,4 +1,4 @@
-"""The untried points: how good they might be, and which is tried next."""
+"""What is worth running by the model: which untried point, and which trials that have begun."""
 
 import itertools
 import math
@@ -11,8 +11,10 @@ from scipy.special import ndtr
 
 from hetero.config.space.dimensions import Point, Space
 from hetero.config.space.points import any_value, tries
+from hetero.record.statuses import Status
 from hetero.search.freeze_thaw.encoding import Array, Encoding
 from hetero.search.freeze_thaw.model import CurveModel, Curves, ScoreForecast
+from hetero.search.samplers import point_key
 
 # A space of up to so many points is listed whole. From any other, a pool is drawn once.
 MOST_LISTED = 2000
@@ -40,10 +42,29 @@ SHARE_OF_BEST = 0.35
 OTHER_SAMPLER = 0.95
 # How many deviations of good luck a trial is granted against the one that leads.
 LUCK = 1.5
-_MAY_WIN = (None, "completed")
+_MAY_WIN = (None, Status.COMPLETED)
+
+
+class _Pool(NamedTuple):
+    """The points that are weighed for a proposal, each with its key and its row."""
+
+    points: list[Point]
+    keys: list[str]
+    rows: Array
+
+
+class _Prediction(NamedTuple):
+    """Of the untried points, by their places in the pool."""
+
+    forecast: ScoreForecast
+    untried: list[int]
+    mean: Array
+    deviation: Array
 
 
 class Candidates:
+    """The untried points: how good they might be, and which is tried next."""
+
     def __init__(
         self, space: Space, encoding: Encoding, curves: Curves, model: CurveModel, seed: int
     ) -> None:
@@ -55,7 +76,7 @@ class Candidates:
         self._points: dict[int, Point] = {}
         self._tried: set[str] = set()
         self._is_listed = (space.size() or MOST_LISTED + 1) <= MOST_LISTED
-        self._predicted: tuple[ScoreForecast, list[int], Array, Array] | None = None
+        self._predicted: _Prediction | None = None
 
     def add(self, trial: int, point: Point) -> None:
         self._points[trial] = point
@@ -63,20 +84,23 @@ class Candidates:
 
     def forecast(self) -> tuple[Array, Array]:
         """The means and the deviations of untried points."""
-        return self._predict()[1:]
+        predicted = self._predict()
+        return predicted.mean, predicted.deviation
 
     def propose(self) -> Point:
-        """It depends on the seed and on what has been heard, and on no earlier call."""
+        """The next point. It depends on the seed and the events, and on no earlier call."""
         generator = random.Random(f"{self._seed} {len(self._points)}")
         scored = sum(bool(curve.values) for curve in self._curves.of.values())
         if scored < FIRST_RANDOM or generator.random() < RANDOM_SHARE:
             return self._at_random(generator)
         daring = generator.uniform(0, MOST_DARING)
-        untried, mean, deviation = self._predict()
-        best = self._pool[0][untried[int(numpy.argmin(mean - daring * deviation))]]
+        predicted = self._predict()
+        lowest = int(numpy.argmin(predicted.mean - daring * predicted.deviation))
+        best = self._pool.points[predicted.untried[lowest]]
         return best if self._is_listed else self._refined(best, daring, generator)
 
     def _refined(self, best: Point, daring: float, generator: random.Random) -> Point:
+        """The best of that point, its neighbours, and the neighbours of the leading trials."""
         forecast = self._model.forecast()
         leaders = sorted(forecast.mean, key=forecast.mean.__getitem__)[:3]
         centres = [best, *(self._points[number] for number in leaders)]
@@ -91,7 +115,7 @@ class Candidates:
 
     def _at_random(self, generator: random.Random) -> Point:
         if self._is_listed:
-            return self._pool[0][generator.choice(self._untried())]
+            return self._pool.points[generator.choice(self._untried())]
         allowed = (p for p in tries(self._space, {}, generator.random()) if p is not None)
         new = filter(self._is_new, itertools.islice(allowed, 100))
         return next(new, None) or next(allowed)
@@ -101,19 +125,19 @@ class Candidates:
 
     def _untried(self) -> list[int]:
         """Places in the pool. Once all of it has been tried, all may come again."""
-        keys = self._pool[1]
+        keys = self._pool.keys
         return [i for i, key in enumerate(keys) if key not in self._tried] or list(range(len(keys)))
 
-    def _predict(self) -> tuple[list[int], Array, Array]:
+    def _predict(self) -> _Prediction:
         forecast = self._model.forecast()
-        if self._predicted is None or self._predicted[0] is not forecast:
+        if self._predicted is None or self._predicted.forecast is not forecast:
             untried = self._untried()
-            mean, deviation = forecast.posterior.of_new(self._pool[2][untried])
-            self._predicted = (forecast, untried, mean, deviation)
-        return self._predicted[1:]
+            mean, deviation = forecast.posterior.of_new(self._pool.rows[untried])
+            self._predicted = _Prediction(forecast, untried, mean, deviation)
+        return self._predicted
 
     @cached_property
-    def _pool(self) -> tuple[list[Point], list[str], Array]:
+    def _pool(self) -> _Pool:
         space = self._space
         generator = random.Random(self._seed)
         if self._is_listed:
@@ -122,20 +146,18 @@ class Candidates:
             drawn = (space.build(lambda d: any_value(d, generator)) for _ in range(8 * POOL))
             points = list(itertools.islice(filter(space.allows, drawn), POOL))
             points = points or [self._at_random(generator)]
-        return points, list(map(point_key, points)), self._encoding.rows(points)
-
-
-def point_key(point: Point) -> str:
-    return repr(sorted(point.items()))
+        return _Pool(points, list(map(point_key, points)), self._encoding.rows(points))
 
 
 class Verdict(NamedTuple):
+    """Whether a trial is worth its place, and why."""
+
     goes_on: bool
     reason: str
 
 
 class Verdicts:
-    """For unfinished trials that have passed a rung."""
+    """Judges the unfinished trials that have passed a rung."""
 
     def __init__(
         self,
@@ -158,6 +180,7 @@ class Verdicts:
         return self._model.forecast().count >= FIRST_RANDOM
 
     def against_new_points(self, trial: int, slack: float = 0) -> Verdict:
+        """Whether the trial is a better use of its place than a new point."""
         curve = self._curves.of[trial]
         forecast = self._model.forecast()
         if not self.have_evidence:
@@ -173,11 +196,11 @@ class Verdicts:
         return Verdict(False, f"{self._expected(trial)}, and a new point promises more")
 
     def at_the_end(self, trial: int, slack: float = 0) -> Verdict:
-        """With no new point to compare it with: could it still be among the finalists?"""
+        """Whether it could still be among the finalists, with no new point to compare it with."""
         curves = self._curves.of
         forecast = self._model.forecast()
         finalists = self._finalists
-        done = sorted(curve.score for curve in curves.values() if curve.status == "completed")
+        done = sorted(curve.score for curve in curves.values() if curve.status == Status.COMPLETED)
         if len(done) >= finalists and curves[trial].score < done[finalists - 1]:
             return Verdict(True, "its value so far beats that of a completed trial that leads")
         rivals = [mean for n, mean in forecast.mean.items() if curves[n].status in _MAY_WIN]
@@ -191,7 +214,7 @@ class Verdicts:
         return Verdict(False, f"{self._expected(trial)}, and is unlikely to win")
 
     def least_promising(self, trials: list[int]) -> tuple[int, str]:
-        """Never the one with the best value so far, unless it is the only one."""
+        """The trial to drop, and why. The one with the best value so far is the last to go."""
         mean = self._model.forecast().mean
         best = min(trials, key=lambda trial: self._curves.of[trial].score)
         worst = max(trials, key=lambda trial: (trial != best, mean[trial]))
@@ -222,7 +245,7 @@ class Verdicts:
         return worth
 
     def _leads(self, trial: int) -> bool:
-        """Of the trials that still improve. It must also have a chance against the others."""
+        """Whether it leads the trials that still improve, and has a chance against the others."""
         forecast = self._model.forecast()
         curves = self._curves.of
         for other, mean in forecast.mean.items():

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,10 @@ class _Feature:
 
 
 class Encoding:
-    """Intervals keep their scale, listed numbers go by rank, and names lie equally far apart."""
+    """Turns points into rows for the model.
+
+    Intervals keep their scale, listed numbers go by rank, and names lie equally far apart.
+    """
 
     def __init__(self, space: Space) -> None:
         self._space = space
@@ -43,7 +46,10 @@ class Encoding:
         return found.reshape(len(points), len(self.owners))
 
     def near(self, point: Point, reach: float, generator: random.Random) -> Point:
-        """Intervals and ranges move by about `reach` of their width, and now and then a list."""
+        """A random neighbour.
+
+        Intervals and ranges move by about `reach` of their width, and now and then a list changes.
+        """
 
         def choose(dimension: Dimension) -> Any:
             values = dimension.values
@@ -81,11 +87,12 @@ class _Scale:
         return cls(low, high, values.log)
 
     def place(self, value: Any) -> float:
-        """Halves, so that the width of no interval overflows."""
+        """The value's place in [0, 1]."""
         number = _number(value)
         if number is None or self.low == self.high or (self.log and number <= 0):
             return 0.5
         number = math.log(number) if self.log else number
+        # Halves, so that the width of no interval overflows.
         return (number / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
 
     def value(self, place: float) -> float:
@@ -101,15 +108,17 @@ def _features(dimension: Dimension) -> list[_Feature]:
         return [_Feature(dimension.label, dimension, lambda value: (scale.place(value),))]
     if not dimension.together:
         return _listed(dimension.label, dimension, {value: value for value in values})
-    members = {
-        value: dict(line.partition("=")[::2] for line in dimension.overrides(value))
-        for value in values
-    }
+    members = {value: _by_key(dimension.overrides(value)) for value in values}
     features = []
     for key in dict.fromkeys(key for own in members.values() for key in own):
         settings = {value: own.get(key) for value, own in members.items()}
         features += _listed(f"{dimension.label}: {key}", dimension, settings)
     return features
+
+
+def _by_key(overrides: Iterable[str]) -> dict[str, str]:
+    parts = (line.partition("=") for line in overrides)
+    return {key: setting for key, _, setting in parts}
 
 
 def _listed(key: str, dimension: Dimension, settings: dict[Any, Any]) -> list[_Feature]:

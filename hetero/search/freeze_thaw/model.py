@@ -1,6 +1,7 @@
-"""The process on the curves as they stand: which scores it is given, and when it is refitted.
+"""The trials' learning curves, and the model that forecasts where each will end.
 
-A forecast follows from the curves and the constants alone, so a resume arrives at the same one.
+A curve's value at each rung becomes a score by its rank, and the Gaussian process is given those.
+A forecast follows from the curves and the kernel alone, so a resume arrives at the same one.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy
 from scipy.special import ndtri
 
 from hetero.record.events import Refitted
+from hetero.record.statuses import Status
 from hetero.search.freeze_thaw.encoding import Array, Encoding
 from hetero.search.freeze_thaw.process import KernelParameters, Observations, Posterior, fit
 
@@ -31,13 +33,13 @@ REFIT_GROWTH = 1.5
 
 @dataclass
 class Curve:
-    """Its values are turned so that lower is better."""
+    """What one trial has reported. Its values are turned so that lower is better."""
 
     row: Array
     length: int
     # At each rung that it has passed. Infinite where it diverged or failed.
     values: list[float] = field(default_factory=list)
-    # The furthest step that had the metric. A step that a restart repeats is heard once.
+    # The furthest step that had the metric. A step that a restart repeats counts once.
     step: int = 0
     # What it would be ranked by if it ended now.
     score: float = math.inf
@@ -53,6 +55,8 @@ class Curve:
 
 
 class Curves:
+    """The curves of all trials, and their scores among each other."""
+
     def __init__(self, rungs: tuple[int, ...], by_best: bool) -> None:
         """The last rung is `max_t`. `by_best`: a trial's best value counts, and not its last."""
         self.rungs = rungs
@@ -67,8 +71,9 @@ class Curves:
         self.version = 0
 
     def add(self, trial: int, row: Array) -> None:
-        """Also for a trial that is to run again."""
-        self.observations -= len(self.of[trial].values) if trial in self.of else 0
+        """Begins a trial's curve, also that of one which is to run again."""
+        if trial in self.of:
+            self.observations -= len(self.of[trial].values)
         self.of[trial] = self.unfinished[trial] = Curve(row, self.rungs[-1])
         self.version += 1
 
@@ -77,7 +82,8 @@ class Curves:
         max_t = self.rungs[-1]
         if step <= curve.step:
             return
-        curve.step, curve.length = step, min(total or curve.length, max_t)
+        curve.step = step
+        curve.length = min(total or curve.length, max_t)
         if value < curve.best:
             curve.best = value
             curve.improved_at = step
@@ -95,11 +101,11 @@ class Curves:
         curve = self.unfinished.pop(trial)
         curve.status = status
         self.version += 1
-        if status == "completed" and value is not None:
+        if status == Status.COMPLETED and value is not None:
             curve.score = value
             self._fill(curve, len(self.rungs), value)
             curve.values[-1] = value
-        elif status not in ("pruned", "cancelled"):
+        elif status not in (Status.PRUNED, Status.CANCELLED):
             self._fill(curve, min(len(curve.values) + 1, len(self.rungs)), math.inf)
             curve.values[-1] = curve.score = math.inf
 
@@ -114,7 +120,8 @@ class Curves:
         mean = 0.0
         variance = 1.0
         for rung in range(len(self.rungs)):
-            present = [pair for pair in present if len(pair[0]) > rung] if rung else present
+            if rung:
+                present = [pair for pair in present if len(pair[0]) > rung]
             if not present:
                 break
             if rung:
@@ -145,7 +152,7 @@ def _shares(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class ScoreForecast:
-    """Of scores at the last rung. It has each unfinished trial that has passed a rung."""
+    """The expected scores at the last rung. It has each unfinished trial that has passed a rung."""
 
     mean: dict[int, float]
     deviation: dict[int, float]
@@ -154,10 +161,11 @@ class ScoreForecast:
     count: int
 
     def hope(self, trial: int, deviations: float) -> float:
+        """The trial's score with so many standard deviations of good luck."""
         return self.mean[trial] - deviations * self.deviation[trial]
 
     def place(self, trial: int) -> int:
-        """From 1."""
+        """The trial's expected place among all, counted from 1."""
         return 1 + bisect_left(self._ordered, self.mean[trial])
 
     @cached_property
@@ -166,6 +174,8 @@ class ScoreForecast:
 
 
 class CurveModel:
+    """Forecasts the curves as they stand, and refits the kernel in the background as they grow."""
+
     def __init__(self, curves: Curves, encoding: Encoding, executor: Executor) -> None:
         self._curves = curves
         self._encoding = encoding
@@ -178,13 +188,13 @@ class CurveModel:
         self._fitting: Future[KernelParameters] | None = None
 
     def forecast(self) -> ScoreForecast:
-        """There must be an observation."""
+        """The forecast for the curves as they stand. There must be an observation."""
         if self._forecast is None or self._forecast[0] != self._curves.version:
             self._forecast = (self._curves.version, self._predict())
         return self._forecast[1]
 
     def check_for_refit(self) -> None:
-        """After each change of the curves, also in a replay."""
+        """Takes the sample for a refit, if one is due. A replay calls it at the same moments."""
         if self._due is None and self._curves.observations >= self._refit_at:
             scores = self._curves.scores(self._parameters.memory)
             sample = self._sample(_chosen(scores, scores, REFIT_SCORES), scores)
@@ -195,15 +205,18 @@ class CurveModel:
             self._fitting = self._executor.submit(fit, self._due[0], len(self._encoding.keys))
 
     def adopt_refit(self) -> Refitted | None:
-        """It waits for the next observation, so that the time that it took rarely matters."""
-        is_ready = self._fitting and self._fitting.done()
-        if not (self._due and self._fitting and is_ready):
+        """Takes a finished refit into use, and gives the event for the journal.
+
+        It waits for the next observation, so that the time that the refit took rarely matters.
+        """
+        if self._due is None or self._fitting is None or not self._fitting.done():
             return None
-        if self._curves.observations <= self._due[1]:
+        _, observations = self._due
+        if self._curves.observations <= observations:
             return None
         found = self._fitting.result()
         event = Refitted(
-            observations=self._due[1],
+            observations=observations,
             lengths=dict(zip(self._encoding.keys, found.lengths, strict=True)),
             memory=found.memory,
             shared=found.shared,
@@ -245,7 +258,10 @@ class CurveModel:
 
 
 def _chosen(trials: Iterable[int], scores: Mapping[int, list[float]], most: int) -> list[int]:
-    """Half of the scores are those of the furthest and best trials, and half are spread evenly."""
+    """Trials with about `most` scores in all.
+
+    Half of the scores are those of the furthest and best trials, and half are spread evenly.
+    """
     ranked = sorted(trials, key=lambda number: (-len(scores[number]), scores[number][-1]))
     totals = numpy.cumsum([len(scores[number]) for number in ranked])
     if not ranked or totals[-1] <= most:

@@ -27,6 +27,8 @@ SHARED_VARIANCE = 1.0
 
 @dataclass(frozen=True)
 class KernelParameters:
+    """The hyperparameters of the process, which a refit chooses."""
+
     # For each key: how far apart two values must be for their scores to have little in common.
     lengths: tuple[float, ...]
     memory: float = MEMORY
@@ -39,7 +41,7 @@ class KernelParameters:
 
 @dataclass(frozen=True)
 class Observations:
-    """Scores of some trials."""
+    """The scores of some trials, as the process is given them."""
 
     # A row for each trial, and for each column the key that it belongs to.
     rows: Array
@@ -99,7 +101,7 @@ class Posterior:
 
 
 def fit(sample: Observations, keys: int) -> KernelParameters:
-    """The most probable constants, rounded as the journal keeps them."""
+    """The most probable parameters, rounded as the journal keeps them."""
     prior = KernelParameters.prior(keys)
     centre = numpy.array([*numpy.log(prior.lengths), math.log(MEMORY), SHARED_LOGIT])
     variances = numpy.array([LENGTH_VARIANCE] * keys + [MEMORY_VARIANCE, SHARED_VARIANCE])
@@ -138,12 +140,13 @@ def fit(sample: Observations, keys: int) -> KernelParameters:
     bounds = [(value - 4, value + 4) for value in centre]
     options = {"maxiter": 30, "ftol": 1e-4}
     logs = minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    *lengths, memory, shared = (float(f"{v:.4g}") for v in (*numpy.exp(logs[:-1]), expit(logs[-1])))
+    exact = (*numpy.exp(logs[:-1]), expit(logs[-1]))
+    *lengths, memory, shared = (float(f"{value:.4g}") for value in exact)
     return KernelParameters(tuple(lengths), memory, shared)
 
 
 def _matern(distances: Array) -> Array:
-    """The cap keeps products clear of subnormal numbers, which are slow."""
+    """The Matern-5/2 kernel. The cap keeps products clear of subnormal numbers, which are slow."""
     far = numpy.minimum(math.sqrt(5) * distances, 20)
     alike: Array = numpy.exp(-far)
     alike *= 1 + far * (1 + far / 3)

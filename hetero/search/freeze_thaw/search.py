@@ -30,6 +30,7 @@ from hetero.record.events import (
     Warned,
 )
 from hetero.record.state import SweepState
+from hetero.record.statuses import Judgement, Outcome, Status
 from hetero.record.trial import TrialState
 from hetero.search.budgets import rungs_of
 from hetero.search.freeze_thaw.acquisition import Candidates, Verdict, Verdicts
@@ -45,8 +46,7 @@ from hetero.search.interface import (
     Resume,
     TrialSchedule,
 )
-from hetero.search.samplers import Draws, Sampler
-from hetero.search.tune_adapter import choice_of
+from hetero.search.samplers import Draws, Sampler, choice_of
 
 _RECENT = 51
 
@@ -76,6 +76,8 @@ class _AttemptClock:
 
 
 class Durations:
+    """Measures how long trials take, for a search that must end within a time budget."""
+
     def __init__(self) -> None:
         self._attempts: dict[int, _AttemptClock] = {}
         # Of recent attempts: the seconds to the first report, and those of a later step.
@@ -94,7 +96,8 @@ class Durations:
         seconds = max(0, event.time - attempt.time)
         steps = max(1, event.step - attempt.step)
         if attempt.has_reported:
-            attempt.seconds, attempt.steps = attempt.seconds + seconds, attempt.steps + steps
+            attempt.seconds += seconds
+            attempt.steps += steps
             self._steps[event.trial] = attempt.seconds / attempt.steps
         else:
             self._starts.append(seconds / steps)
@@ -124,6 +127,8 @@ class Durations:
 
 
 class FreezeThaw:
+    """The `Search` that pauses a trial while another, or a new point, promises more."""
+
     needs_values = True
 
     def __init__(
@@ -175,8 +180,10 @@ class FreezeThaw:
         self._model.start_refit()
         if isinstance(event, Reported) and event.trial in self._curves.unfinished:
             refit = self._model.adopt_refit()
-            return ([JournalEntry(refit)] if refit else []) + self._judge(event)
-        if isinstance(event, Halting) and event.why == "out_of_time" and self._has_a_winner():
+            decisions = self._judge(event)
+            return [JournalEntry(refit), *decisions] if refit else decisions
+        is_out_of_time = isinstance(event, Halting) and event.why == Outcome.OUT_OF_TIME
+        if is_out_of_time and self._has_a_winner():
             return [Prune(n, reason="the time budget has run out") for n in sorted(self.paused)]
         return []
 
@@ -210,9 +217,11 @@ class FreezeThaw:
         curve = self._curves.unfinished.get(trial)
         if not self._judges or (curve is None and trial in self._live):
             return None  # a repeat
-        return self._model.forecast().mean[trial] if curve and curve.values else math.inf
+        if curve is None or not curve.values:
+            return math.inf
+        return self._model.forecast().mean[trial]
 
-    # What it hears.
+    # What it learns from events.
 
     def _apply(self, event: Event, state: SweepState) -> None:
         if isinstance(event, Created | Reopened):
@@ -239,7 +248,10 @@ class FreezeThaw:
         if trial.repeat_of in (None, trial.number):
             self._curves.add(trial.number, self._encoding.rows([trial.point])[0])
             self._candidates.add(trial.number, trial.point)
-        (self._draws.created if is_new else self._draws.reopened)(trial)
+        if is_new:
+            self._draws.created(trial)
+        else:
+            self._draws.reopened(trial)
 
     def _reported(self, event: Reported) -> None:
         objective = self._settings.objective
@@ -254,19 +266,21 @@ class FreezeThaw:
                 self._sampler.observe(event.trial, event.step, values, {})
         if event.can_save:
             self._savers.add(event.trial)
-        self._lacks_save |= event.step >= max(2, _SHARE_WITHOUT_SAVE * curve.length)
-        self._lacks_save &= not self._savers
+        if self._savers:
+            self._lacks_save = False
+        elif event.step >= max(2, _SHARE_WITHOUT_SAVE * curve.length):
+            self._lacks_save = True
 
     def _judged(self, event: Judged, trial: TrialState) -> None:
-        if event.verdict == "recall":
+        if event.verdict == Judgement.RESUME:
             self.paused.discard(event.trial)
-        elif event.verdict == "pause":
+        elif event.verdict == Judgement.PAUSE:
             self.paused.add(event.trial)
             self._paused_at[event.trial] = event.step
             if self._sampler.adaptive:
                 # It may stay paused for long, and the sampler learns only from closed trials.
                 score = trial.score(self._settings.objective)
-                self._sampler.tell(event.trial, "pruned", trial.reached, score)
+                self._sampler.tell(event.trial, Status.PRUNED, trial.reached, score)
                 self._sampler.reopen(event.trial, trial.point)
 
     def _ended(self, trial: TrialState) -> None:
@@ -282,9 +296,10 @@ class FreezeThaw:
     def _judge(self, event: Reported) -> list[Decision]:
         trial = event.trial
         curve = self._curves.of[event.trial]
-        is_due = curve.values and event.step >= curve.step and trial not in self.paused
-        if not (self._judges and is_due and self._paused_at.get(trial, 0) < event.step):
+        if not self._judges or not curve.values or trial in self.paused:
             return []
+        if event.step < curve.step or event.step <= self._paused_at.get(trial, 0):
+            return []  # a restart repeats it
         # Nothing is saved by stopping a trial in its last report, and the code after it must run.
         if event.step >= curve.length:
             return []
@@ -300,7 +315,8 @@ class FreezeThaw:
 
     def _stop_for_good(self, trial: int, slack: float) -> list[Decision]:
         verdict = self._verdict(trial, slack)
-        verdict = verdict if verdict.goes_on else self._verdicts.at_the_end(trial)
+        if not verdict.goes_on:
+            verdict = self._verdicts.at_the_end(trial)
         if verdict.goes_on or not self._verdicts.have_evidence:
             return []
         cause = "ignores its checkpoints" if self._ignores_checkpoints else "passes no save"
@@ -311,11 +327,13 @@ class FreezeThaw:
         curve = self._curves.of[trial]
         may_draw = self._may_draw()
         is_closing = not may_draw
-        if math.isfinite(left := self._left()):
+        left = self._time_left()
+        if math.isfinite(left):
             need = self._seconds_to_end(curve.length, curve.step, trial)
             if need > left and self._has_a_winner():
                 return Verdict(False, "it would not end within the time budget")
-            is_closing |= left < _CLOSING * max(need, self._seconds_to_end(curve.length))
+            if left < _CLOSING * max(need, self._seconds_to_end(curve.length)):
+                is_closing = True
         if is_closing:
             last = self._verdicts.at_the_end(trial, slack)
             if last.goes_on or not may_draw:
@@ -323,18 +341,18 @@ class FreezeThaw:
         return self._verdicts.against_new_points(trial, slack)
 
     def _may_draw(self) -> bool:
-        """A point is left, and there is time to run it to its end."""
+        """Whether a point is left, and there is time to run it to its end."""
         if self._draws.all_points_drawn:
             return False
         curves = self._curves.of
-        if not (self._judges and curves and math.isfinite(self._left())):
+        if not (self._judges and curves and math.isfinite(self._time_left())):
             return True
         length = sorted(curve.length for curve in curves.values())[len(curves) // 2]
-        has_time = self._left() > _LAST_DRAW * self._seconds_to_end(length)
+        has_time = self._time_left() > _LAST_DRAW * self._seconds_to_end(length)
         return has_time or not (self._curves.unfinished or self._has_a_winner())
 
     def _seconds_to_end(self, length: int, step: int = 0, trial: int | None = None) -> float:
-        """Under `budget_key` the run to each rung begins anew."""
+        """The time from `step` to `length`. Under `budget_key` the run to each rung begins anew."""
         if self._settings.budget_key:
             return self._durations.seconds_of_runs(
                 [rung for rung in self._curves.rungs if rung > step]
@@ -344,7 +362,7 @@ class FreezeThaw:
     def _draw(self, number: int, paused: list[int]) -> NewTrial | Resume | None:
         draw = self._draws.next(number, idle=not self._live)
         if draw:
-            return NewTrial(number, choice_of(self._space, draw.point), *draw[1:])
+            return NewTrial(number, choice_of(self._space, draw.point), draw.seed, draw.repeat_of)
         if not paused or len(paused) < len(self._live):
             return None
         best = min(paused, key=self._model.forecast().mean.__getitem__)
@@ -355,7 +373,7 @@ class FreezeThaw:
             yield self._candidates.propose()
 
     def _has_a_winner(self) -> bool:
-        return any(curve.status == "completed" for curve in self._curves.of.values())
+        return any(curve.status == Status.COMPLETED for curve in self._curves.of.values())
 
-    def _left(self) -> float:
+    def _time_left(self) -> float:
         return self._seconds_left() if self._seconds_left else math.inf
