@@ -68,18 +68,22 @@ class AsItWent(CurveSearch):
     def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if not isinstance(event, Reported):
             return super().on_event(event, state)
-        return [Prune(event.trial)] * (event.step == self._last[event.trial] < self._steps)
+        was_pruned = event.step == self._last[event.trial] and event.step < self._steps
+        return [Prune(event.trial)] if was_pruned else []
 
 
 def attempt_cost(workload: Workload, journal: Sequence[Event], scale: float) -> float:
     """The median of what a live attempt took beyond its steps: its start and its exit."""
     began: dict[int, Started] = {}
-    worked, costs = Counter[int](), []
+    worked = Counter[int]()
+    costs = []
     for event in journal:
         if isinstance(event, Started):
-            began[event.trial], worked[event.trial] = event, 0
+            began[event.trial] = event
+            worked[event.trial] = 0
         elif isinstance(event, Reported):
-            start, trial = began[event.trial], workload.trials[event.trial]
+            start = began[event.trial]
+            trial = workload.trials[event.trial]
             worked[event.trial] += scale * trial.seconds(
                 event.step, start.group, len(start.workers)
             )
@@ -100,11 +104,14 @@ def first_difference(journal: Sequence[Event], simulated: Sequence[Event]) -> in
 def compare(title: str, workload: Workload, journal: Sequence[Event], move: bool) -> float:
     """Prints a run beside its simulation, and gives their relative difference."""
     scale = scale_of(workload)
-    cost, search = attempt_cost(workload, journal, scale), AsItWent(workload, journal)
+    cost = attempt_cost(workload, journal, scale)
+    search = AsItWent(workload, journal)
     simulated = simulate(workload, move=move, search=search, restart=cost / scale)
     times = [event.time for event in journal if isinstance(event, Started | Ended)]
-    makespan, expected = times[-1] - times[0], simulated.makespan * scale
-    bound, parted = simulated.bound * scale, first_difference(journal, simulated.events)
+    makespan = times[-1] - times[0]
+    expected = simulated.makespan * scale
+    bound = simulated.bound * scale
+    parted = first_difference(journal, simulated.events)
     print(
         f"  {title:34}{makespan:6.1f} s{expected:7.1f} s{bound:7.1f} s{makespan / bound:12.2f}"
         f"{simulated.best:12.3f}{cost:10.2f} s{'none' if parted is None else parted:>12}",

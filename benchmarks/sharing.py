@@ -19,18 +19,27 @@ from hetero.record.trial import Objective
 from simulation.launch import SimulatedJobs, SimulatedLaunch, scratch
 from simulation.world import EPOCH, Task, World
 
-CARDS, TRIALS, STEPS, STEP_SECONDS, NOISE = 4, 96, 20, 60, 0.03
+CARDS = 4
+TRIALS = 96
+STEPS = 20
+STEP_SECONDS = 60
+NOISE = 0.03
 _CARD_BYTES = 16 << 30
 _LR = (Dimension("lr", Interval(1e-4, 1e-1, log=True)),)
 
 
 class Colocated(Task):
-    """The table has pairs only, so two fit a card. Of a pair that didn't run, one fits."""
+    """A job that runs beside itself.
 
-    start_seconds, gives_total = 30.0, True
+    The table has pairs only, so two fit a card. Of a pair that didn't run, one fits.
+    """
+
+    start_seconds = 30.0
+    gives_total = True
 
     def __init__(self, speed_in_pair: float | None, seed: int) -> None:
-        self._speed, self._chance = speed_in_pair, random.Random(seed)
+        self._speed = speed_in_pair
+        self._chance = random.Random(seed)
         self.placements: list[Placement] = []
 
     def length(self, trial: int) -> int:
@@ -49,15 +58,18 @@ class Colocated(Task):
 
 
 def makespan(speed_in_pair: float | None, auto: bool, seed: int = 0) -> float:
-    cards, request = tuple(map(str, range(CARDS))), Request(auto_memory=auto)
+    cards = tuple(map(str, range(CARDS)))
+    request = Request(auto_memory=auto)
     node = Node("n", "n", "n", 4 * CARDS, cards, "G", True, card_memory=_CARD_BYTES)
-    world = World([node], job := Colocated(speed_in_pair, seed))
+    task = Colocated(speed_in_pair, seed)
+    world = World([node], task)
     search = search_of(Space(_LR, _LR), TRIALS, seed, sampler="random")
     options = LoopOptions((request,), Objective(("loss",)), move=True, rethink_seconds=20)
     with scratch() as folder:
-        jobs, groups = SimulatedJobs(Path(folder), lambda trial: request), [Group("G", gpu=1)]
+        jobs = SimulatedJobs(Path(folder), lambda trial: request)
+        groups = [Group("G", gpu=1)]
         launch = SimulatedLaunch(world, groups, [search], jobs, options, on_disk=False)
-        job.placements = launch.ledger.placements
+        task.placements = launch.ledger.placements
         launch.open().run()
     return world.time - EPOCH
 
@@ -85,7 +97,9 @@ def main() -> None:
             found = list(pool.map(throughput, jobs, range(len(jobs))))
             ours = statistics.geometric_mean(found)
             perfect = statistics.geometric_mean(max(1, 2 * (speed or 0)) for speed in jobs)
-            target = f" (target: 1.15) {'met' if ours >= 1.15 else 'MISSED'}" * (gpu == "v100")
+            target = ""
+            if gpu == "v100":
+                target = f" (target: 1.15) {'met' if ours >= 1.15 else 'MISSED'}"
             print(f"  {gpu}, {len(jobs)} jobs: {ours:.3f}{target}; perfect knowledge {perfect:.3f}")
             met = "met" if min(found) >= 0.97 else "MISSED"
             print(f"    the worst job: {min(found):.3f} (target: 0.97) {met}", flush=True)

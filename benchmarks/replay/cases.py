@@ -8,7 +8,13 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from benchmarks.replay.simulation import ReplayResult, pull_queue, random_choice, simulate
+from benchmarks.replay.simulation import (
+    ReplayResult,
+    WithoutSwaps,
+    pull_queue,
+    random_choice,
+    simulate,
+)
 from benchmarks.replay.tables import BATCHES, GPUS, Tables, data_folder, load_tables
 from benchmarks.replay.workload import SIX_CARDS, Machines, Workload, draw
 from benchmarks.stage import verdict
@@ -19,6 +25,7 @@ POLICIES: dict[str, Callable[[Workload], ReplayResult]] = {
     "pull queue": pull_queue,
     "hetero, move=false": lambda workload: simulate(workload, move=False),
     "hetero, no growth": lambda workload: simulate(workload, max_workers=None),
+    "hetero, no swaps": lambda workload: simulate(workload, policy=WithoutSwaps),
     "hetero": simulate,
 }
 MIXED: dict[str, Any] = {"models": tuple(BATCHES), "noise": 0.2}
@@ -43,7 +50,8 @@ def main() -> None:
     folder = data_folder()
     tables = load_tables(folder)
     print(f"  A replay of {tables.source} in simulated time. No GPU is measured.")
-    draws, stride = (200, 1) if folder else (20, 4)
+    draws = 200 if folder else 20
+    stride = 1 if folder else 4
     # With the targets under ASHA, and with no pruning.
     kinds: list[tuple[str, dict[str, Any], float, float]] = [
         ("one model", {}, 1.10, 1.07),
@@ -78,8 +86,9 @@ def over_bound(results: Sequence[ReplayResult]) -> float:
 
 def compare(title: str, workloads: Sequence[Workload], target: float) -> None:
     print(f"\n  {title}\n    {'':20}makespan    bound   ratio  best value  restarts")
+    by_policy = {}
     for name in POLICIES:
-        results = run_all(name, workloads)
+        results = by_policy[name] = run_all(name, workloads)
         makespan, bound, best, restarts = (
             statistics.fmean(getattr(result, field) for result in results)
             for field in ("makespan", "bound", "best", "restarts")
@@ -89,13 +98,36 @@ def compare(title: str, workloads: Sequence[Workload], target: float) -> None:
             f"{over_bound(results):8.3f}{best:12.3f}{restarts:10.1f}",
             flush=True,
         )
-    verdict("hetero's makespan over the bound", over_bound(results), target)
+    print(f"    {gain_of_swaps(by_policy['hetero, no swaps'], by_policy['hetero'])}")
+    verdict("hetero's makespan over the bound", over_bound(by_policy["hetero"]), target)
+
+
+def gain_of_swaps(without: Sequence[ReplayResult], full: Sequence[ReplayResult]) -> str:
+    """What swaps take off each figure, on the same draws. Less is better in all of them."""
+    pairs = list(zip(without, full, strict=True))
+    ratio = 1 - over_bound(full) / over_bound(without)
+    hours = _saved([(a.makespan / 3600, b.makespan / 3600) for a, b in pairs], " h")
+    best = _saved([(a.best, b.best) for a, b in pairs], "")
+    return f"swaps take {ratio:.1%} off the ratio, {hours} off the time, {best} off the best value"
+
+
+def _saved(pairs: Sequence[tuple[float, float]], unit: str) -> str:
+    """The mean difference, and its part of the first mean, with a 95% interval over the draws."""
+    differences = [before - after for before, after in pairs]
+    saved = statistics.fmean(differences)
+    before = statistics.fmean(before for before, _ in pairs)
+    part = f"{saved / before:.1%}"
+    if len(pairs) > 1:
+        error = statistics.stdev(differences) / len(pairs) ** 0.5
+        part += f" +- {1.96 * error / before:.1%}"
+    return f"{saved:.3f}{unit} ({part})"
 
 
 def other_clusters(tables: Tables, draws: int) -> None:
     print("\n  makespan over the pull queue's, for each model, three sizes, with and without ASHA")
     print(f"    {'':28}   mean  worst model  worst case")
-    means, cases = [], []
+    means = []
+    cases = []
     for name, machines in CLUSTERS.items():
         cards = sum(count for _, count in machines)
         ratios: dict[str, list[float]] = {}
@@ -125,7 +157,8 @@ def other_clusters(tables: Tables, draws: int) -> None:
 def large_clusters(tables: Tables) -> None:
     print("\n  mixed models, two trials a card")
     print(f"    {'':24}over pull queue  best value (queue's)  decision: median    99%  longest")
-    ratios, longest = [], 0.0
+    ratios = []
+    longest = 0.0
     for (name, machines), pruning in itertools.product(LARGE.items(), (False, True)):
         count = 2 * sum(cards for _, cards in machines)
         options = {**MIXED, "machines": machines, "steps": 81 if pruning else 27}
@@ -133,14 +166,16 @@ def large_clusters(tables: Tables) -> None:
         # A collection would walk the simulation's own heap of events, and be billed to the policy.
         gc.disable()
         try:
-            ours, theirs = simulate(workload, rethink=30), pull_queue(workload)
+            ours = simulate(workload, rethink=30)
+            theirs = pull_queue(workload)
         finally:
             gc.enable()
         times = sorted(1000 * seconds for seconds in ours.decision_seconds)
         ratios.append(ours.makespan / theirs.makespan)
         longest = max(longest, times[-1])
+        label = f"{name}, ASHA" if pruning else name
         print(
-            f"    {name + ', ASHA' * pruning:24}{ratios[-1]:15.3f}{ours.best:12.3f} "
+            f"    {label:24}{ratios[-1]:15.3f}{ours.best:12.3f} "
             f"({theirs.best:7.3f}){times[len(times) // 2]:15.2f} ms"
             f"{times[len(times) * 99 // 100]:7.2f}{times[-1]:9.2f}",
             flush=True,

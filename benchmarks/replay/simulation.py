@@ -15,7 +15,8 @@ from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
-from hetero.placement.policy import Hold, Policy, Start, Waiting
+from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
+from hetero.placement.rules.swaps import Swaps
 from hetero.record.events import AttemptStopped, Event
 from hetero.record.trial import Objective
 from hetero.search.interface import NewTrial, QueueState, Resume, Search
@@ -28,6 +29,8 @@ RESTART_SECONDS = 30.0
 
 @dataclass
 class ReplayResult:
+    """What one run of a workload has come to. Times are in seconds."""
+
     makespan: float
     bound: float
     # The lowest last loss of a trial that ran to its end.
@@ -43,7 +46,8 @@ class ReplayResult:
 
 class Curves(Task):
     def __init__(self, workload: Workload, restart: float) -> None:
-        self._workload, self.start_seconds = workload, restart
+        self._workload = workload
+        self.start_seconds = restart
 
     def length(self, trial: int) -> int:
         return self._workload.steps
@@ -94,6 +98,22 @@ class FirstFree(Policy):
         return []
 
 
+class _NoSwaps(Swaps):
+    def begin(self, *_: Any) -> list[Move]:
+        return []
+
+    def instead_of(self, *_: Any) -> None:
+        return None
+
+
+class WithoutSwaps(Policy):
+    """hetero's policy as it would be if `rules/swaps.py` were removed."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._swaps = _NoSwaps(self._ledger, self._reasons)
+
+
 def pull_queue(workload: Workload) -> ReplayResult:
     """Any free card takes the next trial at once, and at the start the fast ones go first."""
     order = sorted(workload.cards, key=lambda gpu: workload.trials[0].seconds(1, gpu))
@@ -108,8 +128,14 @@ def random_choice(workload: Workload) -> ReplayResult:
 
 
 def simulate(
-    workload: Workload, *, move: bool = True, max_workers: int | None = 4, **more: Any
+    workload: Workload,
+    *,
+    move: bool = True,
+    max_workers: int | None = 4,
+    policy: type[Policy] = Policy,
+    **more: Any,
 ) -> ReplayResult:
+    """Runs it under hetero's own policy, and times the decisions."""
     timings: list[float] = []
 
     def timed(question: Any) -> Any:
@@ -121,15 +147,12 @@ def simulate(
 
         return ask
 
-    class Timed(Policy):
-        decide, plan_swap, plan_moves = (
-            timed(Policy.decide),
-            timed(Policy.plan_swap),
-            timed(Policy.plan_moves),
-        )
-        longer = timed(Policy.longer)
+    questions = ("decide", "longer", "plan_swap", "plan_moves")
+    timed_policy = type("Timed", (policy,), {q: timed(getattr(policy, q)) for q in questions})
 
-    result = run(workload, lambda trial: Request(max_workers=max_workers), Timed, move, **more)
+    result = run(
+        workload, lambda trial: Request(max_workers=max_workers), timed_policy, move, **more
+    )
     return replace(result, decision_seconds=timings)
 
 
@@ -153,7 +176,8 @@ def run(
         for i, (gpu, cards) in enumerate(workload.machines)
     ]
     groups = [Group(gpu, gpu=1, accelerator_type=gpu) for gpu in order or workload.cards]
-    world, events = World(nodes, Curves(workload, restart)), list[Event]()
+    world = World(nodes, Curves(workload, restart))
+    events = list[Event]()
     shortest = min(trial.seconds(1, workload.machines[0][0]) for trial in workload.trials)
     requests = tuple(dict.fromkeys(map(request_of, range(len(workload.trials)))))
     options = LoopOptions(requests, Objective(("loss",)), move=move, policy=policy)

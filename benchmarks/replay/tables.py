@@ -69,7 +69,8 @@ def _read_speeds(folder: Path) -> dict[str, Speeds]:
     for (model, batch, gpu, workers, apart), rate in summed.items():
         if batch * workers == BATCHES.get(model) and rate:
             # Some rows scale better than linearly, which would let growth beat the bound.
-            alone, whole = (summed[model, size, gpu, 1, False] for size in (batch, batch * workers))
+            alone = summed[model, batch, gpu, 1, False]
+            whole = summed[model, batch * workers, gpu, 1, False]
             updates = min(rate / workers, alone, whole * workers)
             speeds[model][gpu, workers, apart] = UPDATES_A_STEP / updates
     return speeds
@@ -103,9 +104,11 @@ def _generated() -> Tables:
             ("LM", 50, (1, 1.5, 3), 0.1),
         )
     }
-    rng, curves = random.Random(0), []
+    rng = random.Random(0)
+    curves = []
     for _ in range(120):
-        rate, layers = 10 ** rng.uniform(-4, -2), rng.choice((2, 4, 6))
+        rate = 10 ** rng.uniform(-4, -2)
+        layers = rng.choice((2, 4, 6))
         floor = 10 + 3 * (math.log10(rate) + 3) ** 2 + 6 / layers + rng.gauss(0, 0.5)
         height = rng.uniform(40, 70)
         losses = (floor + height / step + rng.gauss(0, 0.1) for step in range(1, STEPS + 1))

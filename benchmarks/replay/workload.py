@@ -18,6 +18,8 @@ SIX_CARDS: Machines = tuple((gpu, 2) for gpu in GPUS)
 
 @dataclass(frozen=True)
 class Trial:
+    """One curve, run by one model at that model's speeds."""
+
     params: dict[str, Any]
     model: str
     speeds: Speeds
@@ -32,6 +34,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Workload:
+    """The trials of one sweep, and the cluster that it runs on."""
+
     trials: tuple[Trial, ...]
     machines: Machines
     # Empty for no pruning.
@@ -72,13 +76,16 @@ def draw(
     curves: list[Curve] = []
     while len(curves) < n_trials:
         curves += rng.sample(tables.curves, min(n_trials - len(curves), len(tables.curves)))
-    sigma, trials = math.sqrt(math.log(1 + noise**2)), []
+    sigma = math.sqrt(math.log(1 + noise**2))
+    trials = []
     for curve in curves:
         model = rng.choice(models)
         factors = [
             rng.lognormvariate(-(sigma**2) / 2, sigma) if noise else 1.0 for _ in range(steps)
         ]
-        params = {**curve.params, **({"model": model} if len(models) > 1 else {})}
+        params: dict[str, Any] = dict(curve.params)
+        if len(models) > 1:
+            params["model"] = model
         trials.append(
             Trial(params, model, tables.speeds[model], curve.losses[:steps], tuple(factors))
         )

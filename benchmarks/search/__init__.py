@@ -1,7 +1,7 @@
 """How soon each method reaches one of a table's best rows, on simulated cards.
 
 python -m benchmarks search --data DIR [--seeds N] [--json FILE] [--plot FILE]
-    [--peers [--syne-seeds N]]
+    [--peers [--syne-seeds N]] [--swaps]
 """
 
 import argparse
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, help="for search: the file for its figure")
     parser.add_argument("--peers", action="store_true", help="for search: Optuna and Syne Tune too")
     parser.add_argument("--syne-seeds", type=int, help="fewer for Syne Tune, whose runs are slow")
+    parser.add_argument("--swaps", action="store_true", help="for search: also without swaps")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -26,14 +27,20 @@ def main(arguments: argparse.Namespace) -> None:
     if not arguments.data:
         print("  It needs tables of learning curves: give their folder as --data.")
         return
-    tables, seeds = read_tables(Path(arguments.data).expanduser()), range(arguments.seeds or 20)
-    methods = [*replay.METHODS, *(replay.PEERS if arguments.peers else ())]
+    tables = read_tables(Path(arguments.data).expanduser())
+    seeds = range(arguments.seeds or 20)
+    methods = list(replay.METHODS)
+    if arguments.peers:
+        methods += replay.PEERS
+    if arguments.swaps:
+        methods.append(replay.NO_SWAPS)
     times: results.Times = {table.name: {} for table in tables}
     with ProcessPoolExecutor() as pool:
         for method in methods:
             own = seeds[: arguments.syne_seeds] if method == "syne_tune_cqr" else seeds
             begun = {t.name: pool.map(partial(replay.run, t, method), own) for t in tables}
-            for name, runs in ((name, list(runs)) for name, runs in begun.items()):
+            for name, pending in begun.items():
+                runs = list(pending)
                 times[name][method] = {mark: [run[mark] for run in runs] for mark in replay.SHARES}
             print(f"  {method} is done, with {len(own)} seeds", flush=True)
             if arguments.json:

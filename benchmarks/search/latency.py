@@ -12,6 +12,7 @@ from benchmarks.search.smooth import POINTS, STEPS, Problem
 from benchmarks.stage import verdict
 from hetero.config.space.searches import SearchPlan
 from hetero.config.sweeper import read_settings
+from hetero.placement.policy import Policy
 from hetero.record.events import Created, Event, Refitted
 from hetero.search.building import build_search
 
@@ -20,10 +21,13 @@ FROM_TRIAL = 900
 
 
 def main(arguments: argparse.Namespace) -> None:
-    problem, scheduler = Problem(0, 8), {"name": "freeze_thaw", "max_t": STEPS}
+    problem = Problem(0, 8)
+    scheduler = {"name": "freeze_thaw", "max_t": STEPS}
     settings = read_settings({"metric": "loss", "sampler": "random", "scheduler": scheduler})
     search: Any = build_search(settings, SearchPlan(problem.space, POINTS))
-    seconds, marks, refits = list[float](), list[int](), list[Event]()
+    seconds = list[float]()
+    marks = list[int]()
+    refits = list[Event]()
 
     def timed(call: Callable[..., object]) -> Callable[..., object]:
         def ask(*given: object) -> object:
@@ -40,9 +44,10 @@ def main(arguments: argparse.Namespace) -> None:
         elif isinstance(event, Refitted):
             refits.append(event)
 
-    search.on_event, search.suggest = timed(search.on_event), timed(search.suggest)
+    search.on_event = timed(search.on_event)
+    search.suggest = timed(search.suggest)
     search.predicted_loss = timed(search.predicted_loss)
-    race(search, problem, observe, pull_queue=False, rethink_seconds=1)
+    race(search, problem, observe, policy=Policy, rethink_seconds=1)
     late = 1000 * numpy.array(seconds[marks[FROM_TRIAL] :])
     # Most calls find the forecast made. They would hide the others.
     working = late[late > 1]

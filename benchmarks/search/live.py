@@ -9,7 +9,8 @@ from benchmarks.stage import Stage, stage
 from tests.harness import ROOT, read_lines, wait_until
 
 # A few of 200 random points reach it.
-LOSS, POINTS = 0.08, 200
+LOSS = 0.08
+POINTS = 200
 SPACE = (
     "optimizer=adam,sgd",
     "optimizer.lr=tag(log,interval(1e-5,1))",
@@ -53,6 +54,6 @@ def main(arguments: argparse.Namespace) -> None:
             for scheduler, own in epochs.items():
                 count, reached = epochs_to_the_loss(on, scheduler, seed)
                 own.append(count)
-                missed = f", and no loss of {LOSS}" * (not reached)
+                missed = "" if reached else f", and no loss of {LOSS}"
                 print(f"  seed {seed}, {scheduler}: {count} epochs{missed}", flush=True)
     print(f"  ASHA's epochs over ours: {ratio([(epochs['asha'], epochs['freeze_thaw'])])[1]}")

@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks.search.tables import Table
 from hetero.record.events import Ended, Event, Reported
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import Choice
 from hetero.search.interface import (
     Decision,
@@ -26,7 +27,8 @@ class _Peer(FixedSearch):
     def __init__(self, table: Table) -> None:
         super().__init__((), TrialSchedule(None, table.max_t))
         self._keys = [dimension.name for dimension in table.rank_space.dimensions]
-        self._left, self._max_t = len(table.rows), table.max_t
+        self._left = len(table.rows)
+        self._max_t = table.max_t
 
     ask: Callable[[int], dict[str, float]]
     stops: Callable[[int, int, float], bool]
@@ -62,7 +64,8 @@ class _Optuna(_Peer):
 
         super().__init__(table)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._states, self._trials = optuna.trial.TrialState, dict[int, Any]()
+        self._states = optuna.trial.TrialState
+        self._trials = dict[int, Any]()
         self._study = optuna.create_study(
             study_name=f"seed {seed}",  # which decides the brackets
             sampler=optuna.samplers.TPESampler(seed=seed),
@@ -79,10 +82,10 @@ class _Optuna(_Peer):
 
     def tell(self, event: Ended, steps: int) -> None:
         trial = self._trials.pop(event.trial)
-        if event.status == "completed" and event.values:
+        if event.status == Status.COMPLETED and event.values:
             self._study.tell(trial, event.values[0])
         else:
-            state = self._states.PRUNED if event.status == "pruned" else self._states.FAIL
+            state = self._states.PRUNED if event.status == Status.PRUNED else self._states.FAIL
             self._study.tell(trial, state=state)
 
 
@@ -93,7 +96,9 @@ class _SyneTune(_Peer):
         from syne_tune.optimizer.baselines import ASHACQR
 
         super().__init__(table)
-        self._new, self._trials, self._last = Trial, dict[int, Any](), dict[int, Any]()
+        self._new = Trial
+        self._trials = dict[int, Any]()
+        self._last = dict[int, Any]()
         self._scheduler = ASHACQR(
             {key: uniform(0, 1) for key in self._keys},
             metric="loss",
@@ -117,10 +122,11 @@ class _SyneTune(_Peer):
         )
 
     def tell(self, event: Ended, steps: int) -> None:
-        trial, last = self._trials.pop(event.trial), self._last.pop(event.trial, None)
-        if event.status == "completed":
+        trial = self._trials.pop(event.trial)
+        last = self._last.pop(event.trial, None)
+        if event.status == Status.COMPLETED:
             self._scheduler.on_trial_complete(trial, last)
-        elif event.status == "pruned":
+        elif event.status == Status.PRUNED:
             self._scheduler.on_trial_remove(trial)
         else:
             self._scheduler.on_trial_error(trial)

@@ -42,11 +42,12 @@ def race(
     task: Task,
     observe: Callable[[Event], None],
     *,
-    pull_queue: bool,
+    policy: type[Policy],
     rethink_seconds: float,
     models: Sequence[str] = tuple(SPEEDS),
 ) -> None:
-    """On a `pull_queue`, any free card takes the next trial, and at the start the fast ones do."""
+    """`FirstFree` is a pull queue: any free card takes the next trial, the fast ones first."""
+    pull_queue = policy is FirstFree
     cards = tuple(map(str, range(CARDS_OF_EACH)))
     nodes = [Node(m, m, m, len(cards), cards, m, declared=True) for m in models]
     # hetero gets the slowest first, so that their order tells it nothing that it could use.
@@ -56,7 +57,7 @@ def race(
         Objective(("loss",), score="best"),
         move=not pull_queue,
         rethink_seconds=rethink_seconds,
-        policy=FirstFree if pull_queue else Policy,
+        policy=policy,
     )
     with scratch() as folder, threadpool_limits(1), contextlib.suppress(Over):
         jobs = SimulatedJobs(Path(folder), lambda trial: Request())

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy
 
+from benchmarks.replay.simulation import FirstFree, WithoutSwaps
 from benchmarks.search.peers import optuna_hyperband, syne_tune_cqr
 from benchmarks.search.race import ASHA, SPEEDS, Over, race, search_of
 from benchmarks.search.tables import Table
 from hetero.placement.capacity.ledger import Placement
+from hetero.placement.policy import Policy
 from hetero.record.events import Created, Event, Reported
 from hetero.search.interface import Search
 from simulation.world import EPOCH, Task
@@ -37,13 +39,19 @@ METHODS: dict[str, Callable[[Table, int], Search]] = {
     "freeze_thaw": _freeze_thaw,
 }
 PEERS = {"optuna_hyperband": optuna_hyperband, "syne_tune_cqr": syne_tune_cqr}
+NO_SWAPS = "no_swaps"
+# All other methods run on a pull queue.
+_POLICIES = {"freeze_thaw": Policy, NO_SWAPS: WithoutSwaps}
 
 
 class Replay(Task):
+    """Plays a table's rows back as trials, and notes when a good loss is first reported."""
+
     start_seconds = 30.0
 
     def __init__(self, table: Table) -> None:
-        self._table, self._rows = table, dict[int, int]()
+        self._table = table
+        self._rows = dict[int, int]()
         self._thresholds = {name: table.threshold(share) for name, share in SHARES.items()}
         self.times = dict.fromkeys(SHARES, CAP)
 
@@ -81,7 +89,9 @@ class Replay(Task):
 
 
 def run(table: Table, method: str, seed: int) -> dict[str, float]:
-    search, task = {**METHODS, **PEERS}[method](table, seed), Replay(table)
-    step = table.unit / table.max_t
-    race(search, task, task.observe, pull_queue=method != "freeze_thaw", rethink_seconds=step)
+    searches = {**METHODS, **PEERS, NO_SWAPS: _freeze_thaw}
+    search = searches[method](table, seed)
+    task = Replay(table)
+    policy = _POLICIES.get(method, FirstFree)
+    race(search, task, task.observe, policy=policy, rethink_seconds=table.unit / table.max_t)
     return task.times

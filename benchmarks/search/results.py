@@ -5,14 +5,16 @@ from pathlib import Path
 
 import numpy
 
-from benchmarks.search.replay import CAP
+from benchmarks.search.replay import CAP, NO_SWAPS
 from benchmarks.search.tables import TUNED_ON
 
 # By table, method and mark: a time for each seed.
 Times = dict[str, dict[str, dict[str, list[float]]]]
-OURS, TUNE = "freeze_thaw", "tune_asha"
+OURS = "freeze_thaw"
+TUNE = "tune_asha"
 LABELS = {
     OURS: "hetero, freeze_thaw",
+    NO_SWAPS: "hetero, freeze_thaw without swaps",
     TUNE: "Tune, random with ASHA",
     "tpe_asha": "Optuna's TPE with ASHA",
     "optuna_hyperband": "Optuna, TPE with Hyperband",
@@ -58,9 +60,15 @@ def show(times: Times) -> None:
     at_least("to the best 1%, over TPE with ASHA", speed("tpe_asha", names), 1.8)
     at_least("to the best 5%, over Tune's", speed(TUNE, names, "top5"), 1.35)
     at_least("the worst table, over Tune's", min(speed(TUNE, [name]) for name in names), 1)
+    if NO_SWAPS in others:
+        for mark, best in (("top1", "1%"), ("top5", "5%")):
+            _, found = speed(NO_SWAPS, names, mark)
+            print(f"  to the best {best}, over its own without swaps: {found}")
     for method in [*others, OURS]:
         missed = (_all(times, method) >= CAP).mean()
-        target = f" (target: 2%) {'met' if missed <= 0.02 else 'MISSED'}" * (method == OURS)
+        target = ""
+        if method == OURS:
+            target = f" (target: 2%) {'met' if missed <= 0.02 else 'MISSED'}"
         print(f"  runs of {method} that miss the best 1%: {missed:.1%}{target}")
 
 
@@ -68,7 +76,8 @@ def plot(times: Times, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 3.4), layout="constrained")
-    axes, methods = figure.add_subplot(), next(iter(times.values()))
+    axes = figure.add_subplot()
+    methods = next(iter(times.values()))
     for method in (method for method in LABELS if method in methods):
         found = _all(times, method)
         steps = [0, *numpy.sort(found[found < CAP]), CAP]

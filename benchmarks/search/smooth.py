@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from benchmarks.replay.simulation import FirstFree
 from benchmarks.search.race import ASHA, Over, race, search_of
 from benchmarks.search.results import at_least, ratio
 from hetero.config.space.dimensions import Dimension, Interval, Space
@@ -16,7 +17,8 @@ from hetero.config.space.points import any_value
 from hetero.record.events import Event, Reported
 from simulation.world import Task
 
-STEPS, POINTS = 50, 1000
+STEPS = 50
+POINTS = 1000
 SCHEDULERS = {"asha": ASHA, "freeze_thaw": {"name": "freeze_thaw"}}
 _NAMES = ("sgd", "adam", "lion")
 _DIMENSIONS = (
@@ -39,7 +41,8 @@ class Problem(Task):
 
     def __init__(self, seed: int, keys: int) -> None:
         self.space = Space(_DIMENSIONS[:keys], _DIMENSIONS[:keys])
-        generator, size = numpy.random.default_rng(seed), keys - 1
+        generator = numpy.random.default_rng(seed)
+        size = keys - 1
         centre = generator.uniform(0.2, 0.8, size)
         self._centres = {name: centre + generator.normal(0, 0.1, size) for name in _NAMES}
         self._floors = dict(zip(_NAMES, generator.uniform(0, 0.1, len(_NAMES)), strict=True))
@@ -80,8 +83,10 @@ def _place(dimension: Dimension, point: dict[str, Any]) -> float:
 
 def steps_to_a_good_loss(keys: int, method: str, seed: int) -> int:
     """Of all trials together, on two like cards."""
-    problem, steps = Problem(seed, keys), 0
-    threshold, scheduler = problem.threshold(), {**SCHEDULERS[method], "max_t": STEPS}
+    problem = Problem(seed, keys)
+    steps = 0
+    threshold = problem.threshold()
+    scheduler = {**SCHEDULERS[method], "max_t": STEPS}
 
     def observe(event: Event) -> None:
         nonlocal steps
@@ -90,12 +95,13 @@ def steps_to_a_good_loss(keys: int, method: str, seed: int) -> int:
             raise Over
 
     search = search_of(problem.space, POINTS, seed, sampler="random", scheduler=scheduler)
-    race(search, problem, observe, pull_queue=True, rethink_seconds=10, models=("V100",))
+    race(search, problem, observe, policy=FirstFree, rethink_seconds=10, models=("V100",))
     return steps
 
 
 def main(arguments: argparse.Namespace) -> None:
-    pairs, seeds = [], range(arguments.seeds or 20)
+    pairs = []
+    seeds = range(arguments.seeds or 20)
     with ProcessPoolExecutor() as pool:
         for keys in (3, 5, 8):
             runs = (partial(steps_to_a_good_loss, keys, method) for method in SCHEDULERS)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.replay.simulation import pull_queue, random_choice, simulate
+from benchmarks.replay.simulation import WithoutSwaps, pull_queue, random_choice, simulate
 from benchmarks.replay.tables import BATCHES, load_tables
 from benchmarks.replay.workload import draw
+from tests.placement.rig import SWAP_REASONS
 
 TABLES = load_tables(None)
 
@@ -27,6 +28,17 @@ def test_on_a_uniform_cluster_the_policy_is_a_pull_queue():
     workload = draw(TABLES, 0, 20, pruning=True, noise=0.2, machines=[("V100", 4)])
     outcome = simulate(workload, max_workers=None)
     assert (outcome.makespan, outcome.restarts) == (pull_queue(workload).makespan, 0)
+
+
+def test_the_policy_without_swaps_still_moves_trials():
+    workload = draw(TABLES, 0, 10, models=tuple(BATCHES), steps=12)
+
+    def are_swaps(result):
+        moves = (event for event in result.events if event.kind == "moving")
+        return {move.reason.startswith(SWAP_REASONS) for move in moves}
+
+    assert True in are_swaps(simulate(workload))
+    assert are_swaps(simulate(workload, policy=WithoutSwaps)) == {False}
 
 
 def test_the_bound_of_mixed_models_gives_each_the_cards_that_suit_it():
