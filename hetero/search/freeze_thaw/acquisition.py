@@ -45,7 +45,7 @@ LUCK = 1.5
 _MAY_WIN = (None, Status.COMPLETED)
 
 
-class _Pool(NamedTuple):
+class _PointPool(NamedTuple):
     """The points that are weighed for a proposal, each with its key and its row."""
 
     points: list[Point]
@@ -137,7 +137,7 @@ class Candidates:
         return self._predicted
 
     @cached_property
-    def _pool(self) -> _Pool:
+    def _pool(self) -> _PointPool:
         space = self._space
         generator = random.Random(self._seed)
         if self._is_listed:
@@ -146,7 +146,7 @@ class Candidates:
             drawn = (space.build(lambda d: any_value(d, generator)) for _ in range(8 * POOL))
             points = list(itertools.islice(filter(space.allows, drawn), POOL))
             points = points or [self._at_random(generator)]
-        return _Pool(points, list(map(point_key, points)), self._encoding.rows(points))
+        return _PointPool(points, list(map(point_key, points)), self._encoding.rows(points))
 
 
 class Verdict(NamedTuple):
