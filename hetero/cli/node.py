@@ -1,28 +1,36 @@
-"""`hetero node start` and `stop`."""
+"""`hetero node`: `start`, `stop`, `status`, `drain` and `undrain`."""
 
+import math
 import os
 import secrets
 import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import yaml
 from filelock import FileLock, Timeout
 
+from hetero.cards.nvml import all_cards
 from hetero.cluster.compat import check_parts
-from hetero.cluster.local.addresses import addresses, main_address
 from hetero.cluster.local.embedded import PRIVATE, Host, planned_nodes
-from hetero.cluster.local.host import STOP
-from hetero.cluster.local.pidfile import Pidfile, birth, read_pidfile
-from hetero.cluster.preflight import TOKEN_FILE, check_address
+from hetero.cluster.local.host import STOP, Pidfile, birth, read_pidfile
+from hetero.cluster.network import TOKEN_FILE, addresses, check_address, main_address
+from hetero.config import values
 from hetero.config.schema import Cluster, Limits
 from hetero.errors import UsageError
-from hetero.node.machine import machine_name, state_file
-from hetero.placement.capacity.groups import describe_nodes
+from hetero.node.machine import MACHINE, machine_name, read_drains, state_file, write_drains
+from hetero.placement.capacity.groups import default_groups, describe_nodes
+from hetero.placement.capacity.nodes import Node
+from hetero.text import count
+from hetero.views.wording.notation import duration
 
 _STOP_SECONDS = 40
+_LONGEST_SECONDS = 366 * 24 * 3600
 
 
 def start(address: str | None, ip: str | None, port: int, cpu: int | None, block: bool) -> None:
@@ -115,3 +123,104 @@ def _check_port(port: int) -> None:
         raise UsageError(
             f"Port {port} can't be used ({error}). Choose another with --port."
         ) from None
+
+
+def show_nodes(address: str | None, as_yaml: bool) -> None:
+    own = read_pidfile()
+    address = address or (own.address if own else None)
+    if not address:
+        raise UsageError(
+            "No node that `hetero node start` began is running on this machine. For a cluster "
+            "that was started another way, add --address auto."
+        )
+    from hetero.cluster.connection import connected, read_nodes
+
+    with connected(address, None, Path(os.devnull), {}):
+        nodes = read_nodes()
+    print(cluster_file(nodes) if as_yaml else _table(address, nodes), end="")
+
+
+def cluster_file(nodes: Sequence[Node]) -> str:
+    groups: dict[str, dict[str, object]] = {}
+    for group in default_groups(nodes):
+        sizes = [n.card_memory for n in nodes if n.card_memory and n.serves(group)]
+        keys = {
+            "accelerator_type": group.accelerator_type,
+            "gpu": group.gpu,
+            "cpu": group.cpu,
+            "card_memory": f"{sizes[0] / 2**30:g}GiB" if len(set(sizes)) == 1 else None,
+        }
+        groups[group.name] = {key: value for key, value in keys.items() if value}
+    text = yaml.safe_dump({"groups": groups}, default_flow_style=None, sort_keys=False, width=200)
+    if any(node.cards for node in nodes):
+        text += "  # cpu: {cpu: 2}  # also run trials on the cores that GPU slots leave\n"
+    machines = count(len({node.machine for node in nodes}), "machine")
+    return (
+        f"# What one worker takes in each group. The cluster had {machines}.\naddress: auto\n{text}"
+    )
+
+
+def _table(address: str, nodes: Sequence[Node]) -> str:
+    rows = [("node", "address", "cores", "cards")]
+    for node in nodes:
+        size = f", {node.card_memory / 2**30:g} GiB each" if node.card_memory else ""
+        declared = " (declared)" * node.declared
+        cards = (
+            f"{len(node.cards)} x {node.model or 'GPU'}{size}{declared}" if node.cards else "none"
+        )
+        rows.append((node.name, node.address, f"{node.cpu:g}", cards))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([f"The cluster at {address}:", *lines, ""])
+
+
+def drain(cards: Sequence[str], how_long: str | None) -> None:
+    seconds = math.inf if how_long is None else values.duration("--for", how_long, above=False)
+    if how_long is not None and not 0 < seconds <= _LONGEST_SECONDS:
+        values.refuse("--for", how_long, "above 0 and at most a year. Leave it out for no limit")
+    with _changing() as drains:
+        drains.update(
+            dict.fromkeys(map(_checked, cards) if cards else [MACHINE], time.time() + seconds)
+        )
+    print("Your sweeps' trials there save at their next report, and go on elsewhere.")
+
+
+def undrain(cards: Sequence[str]) -> None:
+    with _changing() as drains:
+        for name in list(cards or drains):
+            if name not in drains:
+                whole = " The whole machine is: leave out --card." * (MACHINE in drains)
+                raise UsageError(f"Card {name} isn't drained on its own.{whole}")
+            del drains[name]
+
+
+@contextmanager
+def _changing() -> Iterator[dict[str, float]]:
+    try:
+        state_file("lock").parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(state_file("drains.lock")):
+            drains = read_drains()
+            yield drains
+            write_drains(drains)
+    except OSError as error:
+        raise UsageError(f"The change can't be noted: {error}.") from None
+    for name, end in drains.items():
+        what = machine_name() if name == MACHINE else f"Card {name} of {machine_name()}"
+        left = (
+            "until `hetero node undrain`"
+            if math.isinf(end)
+            else f"for {duration(end - time.time())}"
+        )
+        print(f"{what} is drained {left}.")
+    if not drains:
+        print(f"Nothing is drained on {machine_name()}.")
+
+
+def _checked(card: str) -> str:
+    """A machine without cards may run an emulated cluster, whose cards have numbers too."""
+    found = all_cards()
+    numbers = list(dict.fromkeys(str(each.index) for each in found))
+    if card in (*numbers, *(each.uuid for each in found)) or (not found and card.isdecimal()):
+        return str(int(card)) if card.isdecimal() else card
+    has = f"This machine has: {', '.join(numbers)}." if found else "Give a number, such as 0."
+    raise UsageError(f"--card is '{card}', but nvidia-smi has no such card. {has}")

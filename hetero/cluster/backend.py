@@ -7,7 +7,7 @@ from hetero.cluster.reservations import PlacementGroups
 from hetero.config.schema import Group
 from hetero.engine.backend import BackendEvent, Return
 from hetero.node.backend import AgentBackend
-from hetero.node.fleet import NodePool
+from hetero.node.pool import NodePool
 
 
 class RayBackend(AgentBackend):

@@ -27,8 +27,8 @@ from hetero.cluster.local.embedded import (
     SPEED_LABEL,
     EmbeddedRay,
 )
-from hetero.cluster.local.pidfile import read_pidfile
-from hetero.cluster.preflight import check_address
+from hetero.cluster.local.host import read_pidfile
+from hetero.cluster.network import check_address
 from hetero.errors import UsageError
 from hetero.placement.capacity.nodes import MODEL_LABEL, Lease, Node, node_name
 

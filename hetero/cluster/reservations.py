@@ -4,16 +4,19 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import ray
+from ray.train.v2.api.config import ScalingConfig
 from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from hetero.cluster import bundles, compat
+from hetero.cluster import compat
 from hetero.config.schema import Request
 from hetero.engine.backend import BackendEvent, Denied, Granted, Job, Occupied
 from hetero.node.attempt import Reservation
 from hetero.node.backend import narrow
-from hetero.node.fleet import NodePool
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement, Slot
 
@@ -72,15 +75,13 @@ class PlacementGroups:
         spare = next((spare for spare in self._spares if spare.placement == planned), None)
         if job.request.runner == "ray_train":
             self.give_back_spares()
-            held = GroupReservation(
-                bundles.for_ray_train(scaling), planned, None, now, created=True
-            )
+            held = GroupReservation(for_ray_train(scaling), planned, None, now, created=True)
         elif spare:
             self._spares.remove(spare)
             held = replace(spare, scaling=scaling)
         else:
             self.give_back_spares()
-            group = ray.util.placement_group(**bundles.bundles_of(scaling))
+            group = ray.util.placement_group(**bundles_of(scaling))
             held = GroupReservation(scaling, planned, group, now)
         self._held[trial] = self._pending[trial] = held
 
@@ -135,7 +136,7 @@ class PlacementGroups:
         if held.created and held.scaling.use_gpu:
             held.unknown = set(range(len(held.placement.slots)))
             for bundle in held.unknown:
-                cards = bundles.ask_for_cards(held.group, bundle, held.scaling)
+                cards = ask_for_cards(held.group, bundle, held.scaling)
                 self._fleet.calls.on(cards, partial(held.learn_cards, bundle), held.fail)
 
     def _mark_occupied(self, denied: Placement, now: float) -> None:
@@ -153,3 +154,50 @@ class PlacementGroups:
 
 def _covers(free: dict[str, float], needed: dict[str, float]) -> bool:
     return all(free.get(name, 0) >= amount for name, amount in needed.items())
+
+
+def for_ray_train(scaling: Any) -> ScalingConfig:
+    """For a task whose own trainer makes the placement group.
+
+    Each worker leaves one of its cores unclaimed. Ray Data's tasks need free cores, and the sweep
+    gives all the others away.
+    """
+    share = dict(scaling.resources_per_worker)
+    share["CPU"] = max(0, share["CPU"] - 1)
+    # Ray takes no empty bundle, so a worker with nothing else asks for a byte.
+    share = share if any(share.values()) else {**share, "memory": 1}
+    smaller: ScalingConfig = replace(scaling, resources_per_worker=share)
+    return smaller
+
+
+def bundles_of(scaling: Any) -> dict[str, Any]:
+    """The arguments of a placement group.
+
+    `as_placement_group_factory()` would drop the label selector, and add an empty bundle.
+    """
+    workers = scaling.num_workers
+    selectors = scaling.label_selector
+    return {
+        "bundles": [scaling.resources_per_worker] * workers,
+        "strategy": scaling.placement_strategy,
+        "bundle_label_selector": [selectors] * workers if type(selectors) is dict else selectors,
+    }
+
+
+def ask_for_cards(group: PlacementGroup, bundle: int, scaling: Any) -> Any:
+    """A future of the bundle's cards. Ray picks them, and tells only a task that runs there."""
+    strategy = PlacementGroupSchedulingStrategy(group, bundle)
+    share = scaling.resources_per_worker["GPU"]
+    return _cards_of_bundle.options(num_gpus=share, scheduling_strategy=strategy).remote()
+
+
+def _define_probe() -> Any:
+    # Nested, so that it is pickled by value and its worker needn't import Ray Train.
+    def cards() -> tuple[str, ...]:
+        return tuple(sorted(map(str, ray.get_gpu_ids())))
+
+    # Without max_calls=0, Ray ends a worker after each task that had a GPU.
+    return ray.remote(num_cpus=0, max_calls=0, max_retries=0)(cards)
+
+
+_cards_of_bundle = _define_probe()

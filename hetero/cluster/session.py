@@ -15,8 +15,8 @@ from hetero.cluster.providers.interface import Provider, choose_providers
 from hetero.config.schema import Cluster, Request
 from hetero.errors import UsageError
 from hetero.node.backend import AgentBackend, BackendSpec
-from hetero.node.fleet import NodePool
 from hetero.node.info import AgentSpec, probe_in
+from hetero.node.pool import NodePool
 from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.placement.capacity.nodes import Node, job_nodes

@@ -9,15 +9,14 @@ from typing import Any
 import ray
 from ray import tune
 
-from hetero.cluster import bundles
-from hetero.cluster.reservations import GroupReservation
+from hetero.cluster.reservations import GroupReservation, ask_for_cards
 from hetero.cluster.transport import RayCalls
 from hetero.config.schema import Group
 from hetero.config.space.param_space import SCALING
 from hetero.engine.backend import Job, Kill
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
 from hetero.node.attempt import Ranks
-from hetero.node.fleet import NodeHandle
+from hetero.node.pool import NodeHandle
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.record.trial import Objective
 from hetero.worker.context import Context
@@ -116,7 +115,7 @@ class HydraTask(tune.Trainable):
         slots = tuple(Slot(nodes[bundle]) for bundle in sorted(nodes))
         held = GroupReservation(self._scaling, Placement(ticket.group, slots), group)
         for bundle in nodes if self._scaling.use_gpu else ():
-            held.learn_cards(bundle, ray.get(bundles.ask_for_cards(group, bundle, self._scaling)))
+            held.learn_cards(bundle, ray.get(ask_for_cards(group, bundle, self._scaling)))
         sites = {node: ticket.sites[node] for node in nodes.values()}
         for site in sites.values():
             ray.get(site.agent.warm.remote())

@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from hetero.cluster.connection import access, read_nodes
 from hetero.node.agent import Agent
 from hetero.node.info import AgentSpec
-from hetero.node.sync.transfer import Disk, DiskCall, HubError
+from hetero.node.transfer import Disk, DiskCall, HubError
 from hetero.node.transport import AgentHandle
 from hetero.placement.capacity.nodes import Node
 

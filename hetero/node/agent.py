@@ -14,13 +14,13 @@ from typing import Any
 
 from hetero.cards.cuda import Check
 from hetero.engine.backend import CardsChecked, NodeSeen
-from hetero.node import job_end
+from hetero.node.card_monitor import NodeWatch
 from hetero.node.environments import node_environment, socket_interfaces, with_port
 from hetero.node.info import AgentSpec, NodeInfo, describe_node, sees_sweep
-from hetero.node.sync.job_sync import NodeSync
-from hetero.node.sync.transfer import DiskCall, HubError, RemoteDisk
+from hetero.node.machine import is_in_a_job, job_is_ending
+from hetero.node.sync import NodeSync
 from hetero.node.templates import Template, describe_exit
-from hetero.node.watch import NodeWatch
+from hetero.node.transfer import DiskCall, HubError, RemoteDisk
 from hetero.placement.capacity.nodes import Node
 from hetero.record.files import NO_ROOM
 from hetero.worker.cards import MASK, ORDER
@@ -289,9 +289,9 @@ class Agent:
 async def _has_ended_with_the_job(result: Result) -> bool:
     """Slurm may signal every process at once, so a rank can fail before the job has its mark."""
     has_failed = result.how not in ("returned", "stopped") or result.detail == "SIGTERM"
-    if has_failed and job_end.is_in_a_job() and not job_end.has_come():
+    if has_failed and is_in_a_job() and not job_is_ending():
         await asyncio.sleep(_MARK_SECONDS)
-    return has_failed and job_end.has_come()
+    return has_failed and job_is_ending()
 
 
 async def _next(stream: asyncio.StreamReader) -> Any:

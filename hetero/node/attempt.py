@@ -13,7 +13,7 @@ from typing import Any
 from hetero.engine.backend import Job, Kill, Order
 from hetero.node.agent import Batch
 from hetero.node.environments import as_one_process, for_trainer, ranks
-from hetero.node.fleet import NodeHandle
+from hetero.node.pool import NodeHandle
 from hetero.node.transport import Calls
 from hetero.placement.capacity.ledger import Placement
 from hetero.worker.context import Context

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from hetero.config.schema import Cluster, Group, Request
 from hetero.engine.backend import BackendEvent, Exited, Job, Messages, Order, Return
 from hetero.node.attempt import Ranks, Reservation
-from hetero.node.fleet import NodePool
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL

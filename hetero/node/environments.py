@@ -11,7 +11,7 @@ from dataclasses import replace
 import psutil
 
 from hetero.cards.nvml import is_mig
-from hetero.node import job_end
+from hetero.node.machine import JOB_END_VARIABLE
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
@@ -42,7 +42,7 @@ def node_environment(
             if name not in _LOCAL_NAMES and not _LOCAL_PREFIXES.match(name)
         }
         # A job has the launch's variables already, as its `setup` has left them.
-        merged = dict(node) if job_end.VARIABLE in node else {**node, **portable}
+        merged = dict(node) if JOB_END_VARIABLE in node else {**node, **portable}
     # The node's cards were numbered in this order.
     if order := node.get("CUDA_DEVICE_ORDER"):
         merged["CUDA_DEVICE_ORDER"] = order

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.cards.nvml import detect_cards, lost_cards
-from hetero.node.sync.job_sync import has_project
+from hetero.node.sync import has_project
 from hetero.node.templates import trial_path
 from hetero.record.code.provenance import hardware, packages
 from hetero.record.code.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files

@@ -22,10 +22,10 @@ from hetero.errors import UsageError
 from hetero.node.agent import Agent
 from hetero.node.attempt import Reservation
 from hetero.node.backend import AgentBackend, BackendSpec, narrow
-from hetero.node.fleet import NodePool
 from hetero.node.info import AgentSpec, NodeInfo, probe_in
-from hetero.node.sync.transfer import DiskCall, HubError, call_here
+from hetero.node.pool import NodePool
 from hetero.node.templates import Template
+from hetero.node.transfer import DiskCall, HubError, call_here
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context

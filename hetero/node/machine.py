@@ -1,4 +1,4 @@
-"""This machine: its name, and what `hetero node drain` has given back, which each agent reads."""
+"""This machine: its name, what `hetero node drain` has given back, and whether its job ends."""
 
 import json
 import math
@@ -10,6 +10,8 @@ from pathlib import Path
 from hetero.record.files import write_whole
 
 MACHINE = "machine"
+# It names the mark's file.
+JOB_END_VARIABLE = "HETERO_JOB_ENDING"
 
 
 def machine_name() -> str:
@@ -37,3 +39,11 @@ def read_drains() -> dict[str, float]:
 def write_drains(drains: dict[str, float]) -> None:
     ends = {name: None if math.isinf(end) else end for name, end in drains.items()}
     write_whole(state_file("drains.json"), json.dumps(ends))
+
+
+def is_in_a_job() -> bool:
+    return JOB_END_VARIABLE in os.environ
+
+
+def job_is_ending() -> bool:
+    return is_in_a_job() and os.path.exists(os.environ[JOB_END_VARIABLE])

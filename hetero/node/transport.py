@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from hetero.node.info import AgentSpec
-from hetero.node.sync.transfer import DiskCall
+from hetero.node.transfer import DiskCall
 from hetero.placement.capacity.nodes import Node
 
 # An `Agent`, called as a Ray actor is: `handle.warm.remote()` gives a future. A future may be an

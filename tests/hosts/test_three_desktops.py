@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from hetero.cluster.local.embedded import PRIVATE
-from hetero.cluster.local.pidfile import Pidfile
+from hetero.cluster.local.host import Pidfile
 from tests.harness import alive, require, wait_until
 from tests.hosts.lab import Host, why_impossible
 

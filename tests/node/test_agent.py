@@ -10,7 +10,7 @@ import pytest
 from hetero.engine.backend import Kill
 from hetero.node.agent import Agent
 from hetero.node.attempt import combine
-from hetero.node.sync.transfer import BATCH_BYTES, Disk
+from hetero.node.transfer import BATCH_BYTES, Disk
 from hetero.worker.messages import Result, Stop
 from tests.harness import Project, alive, wait_until
 from tests.node.rig import FREE, JUDGED, Driver, locally
@@ -118,7 +118,7 @@ class TestCopies:
             write(disk, root, pieces, chunks)
 
         monkeypatch.setattr(Disk, "write", write)
-        monkeypatch.setattr("hetero.node.sync.job_sync.SEND_SECONDS", 0.01)
+        monkeypatch.setattr("hetero.node.sync.SEND_SECONDS", 0.01)
         driver.start(FREE, run_id="writes")
         result = driver.to_the_end()[1]
         assert (result.how, result.disk_full, result.node_full) == ("lost", True, False)

@@ -3,7 +3,7 @@
 tests/hosts has machines that really don't.
 """
 
-from hetero.node.sync.transfer import BATCH_BYTES
+from hetero.node.transfer import BATCH_BYTES
 
 ON_COPIES = """
 if "RANK" not in os.environ:

@@ -2,7 +2,7 @@ import asyncio
 import os
 import tracemalloc
 
-from hetero.node.sync.transfer import BATCH_BYTES, Disk, RemoteDisk, copy
+from hetero.node.transfer import BATCH_BYTES, Disk, RemoteDisk, copy
 from hetero.record.code import snapshot
 
 

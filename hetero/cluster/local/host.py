@@ -13,16 +13,56 @@ import signal
 import sys
 import threading
 import traceback
+from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
+import psutil
+
 from hetero.cluster import compat
+from hetero.node.machine import state_file
+from hetero.record.files import write_whole
 from hetero.worker.processes import children
 
+HOST_MODULE = "hetero.cluster.local.host"
 STOP = signal.SIGUSR2
 _OBJECT_STORE_BYTES = 256 << 20
 _ENDINGS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, STOP}
 # After a SIGTERM, which may have gone to a sweep too. Its trials have 20 s to save.
 _LINGER_SECONDS = 25
+
+
+@dataclass(frozen=True)
+class Pidfile:
+    pid: int
+    # Tells the process from a later one with the same id.
+    born: float
+    address: str
+    head: bool
+
+    def write(self) -> None:
+        write_whole(state_file("json"), json.dumps(asdict(self)))
+
+    @property
+    def process(self) -> psutil.Process | None:
+        try:
+            process = psutil.Process(self.pid)
+            same = abs(birth(process) - self.born) < 0.5 and HOST_MODULE in process.cmdline()
+        except psutil.Error:
+            return None
+        return process if same else None
+
+
+def birth(process: psutil.Process) -> float:
+    """Counted from the boot, since the clock may be set meanwhile."""
+    return float(process.create_time() - psutil.boot_time())
+
+
+def read_pidfile() -> Pidfile | None:
+    try:
+        found = Pidfile(**json.loads(state_file("json").read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+    return found if found.process else None
 
 
 def main() -> None:

@@ -12,8 +12,8 @@ from hetero.cluster.local.embedded import EmbeddedRay
 from hetero.config.schema import Group
 from hetero.engine.backend import BackendEvent, Return
 from hetero.errors import UsageError
-from hetero.node.fleet import NodePool
 from hetero.node.info import AgentSpec
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.nodes import MODEL_LABEL, NODE_LABEL, Node
 from hetero.worker.messages import Program

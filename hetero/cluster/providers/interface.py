@@ -13,8 +13,8 @@ from hetero.cluster.providers.autoscaler import AutoscalerProvider
 from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.config.schema import Cluster, Group
 from hetero.engine.backend import BackendEvent, Return
-from hetero.node.fleet import NodePool
 from hetero.node.info import AgentSpec
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.messages import Program
 

@@ -17,12 +17,11 @@ import psutil
 from hetero.cards.nvml import Card, detect_cards
 from hetero.cluster.local.embedded import PRIVATE, Host
 from hetero.cluster.local.host import STOP
-from hetero.cluster.preflight import check_address
+from hetero.cluster.network import check_address
 from hetero.cluster.providers.slurm import commands
 from hetero.config.schema import Machine
 from hetero.errors import UsageError
-from hetero.node import job_end
-from hetero.node.machine import machine_name
+from hetero.node.machine import JOB_END_VARIABLE, machine_name
 from hetero.own_code import TEMPLATE_MODULE
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, divide
@@ -52,7 +51,7 @@ def main() -> None:
         mark = folder / "ending"
         signal.signal(signal.SIGTERM, lambda *_: mark.touch())
         network = {"ip": own, "join": head}
-        host = Host(nodes, folder / "ray.log", {job_end.VARIABLE: str(mark)}, network=network)
+        host = Host(nodes, folder / "ray.log", {JOB_END_VARIABLE: str(mark)}, network=network)
         host.address()
         host.stay()
         print(f"Joined {head}: {describe_nodes(nodes)}.", flush=True)

@@ -13,12 +13,12 @@ from typing import Any
 
 from hetero.cluster.local.embedded import EmbeddedRay, python_path
 from hetero.cluster.providers.slurm import commands, janitor
-from hetero.cluster.providers.slurm.script import FOLDER, batch_script, job_name
+from hetero.cluster.providers.slurm.commands import FOLDER, batch_script, job_name
 from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
 from hetero.config.schema import Group
 from hetero.engine.backend import BackendEvent, Return
-from hetero.node.fleet import NodePool
 from hetero.node.info import AgentSpec
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.messages import Program

@@ -1,5 +1,10 @@
-"""Finds out in seconds why a Ray cluster can't be joined. Ray would retry for minutes."""
+"""This machine's addresses, and why a Ray cluster can't be joined from here.
 
+The check takes seconds, where Ray would retry for minutes. Ray is imported only for it.
+"""
+
+import contextlib
+import ipaddress
 import json
 import os
 import platform
@@ -8,7 +13,10 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+import psutil
 
 from hetero.cluster import compat
 from hetero.errors import UsageError
@@ -17,6 +25,29 @@ TOKEN_FILE = "~/.ray/auth_token"
 _SECONDS = 5
 # A gRPC server answers this opening of HTTP/2 with a frame of type 4, its settings.
 _OPENING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+
+
+def addresses() -> dict[str, str]:
+    """The IPv4 address of each interface that is up."""
+    states = psutil.net_if_stats()
+    return {
+        name: found.address
+        for name, listed in psutil.net_if_addrs().items()
+        for found in reversed(listed)
+        if found.family == socket.AF_INET and name in states and states[name].isup
+    }
+
+
+def main_address() -> str:
+    """That of the default route's interface, read from the routing table and never tried out."""
+    own = addresses()
+    routed = []
+    with contextlib.suppress(OSError):
+        routes = map(str.split, Path("/proc/net/route").read_text().splitlines()[1:])
+        defaults = sorted((int(r[6]), r[0]) for r in routes if r[1] == r[7] == "00000000")
+        routed = [own[name] for _, name in defaults if name in own]
+    outward = [a for a in own.values() if not ipaddress.ip_address(a).is_loopback]
+    return [*routed, *outward, "127.0.0.1"][0]
 
 
 def check_address(address: str) -> str:

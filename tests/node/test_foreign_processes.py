@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from hetero.cards.outsiders import ForeignProcesses
+from hetero.node.card_monitor import ForeignProcesses
 
 # No process has an id above 2**22, so these stand for the host's ids in a container.
 HOSTS, OTHER = 2**23, 2**23 + 1

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hetero.node.environments import for_trainer
-from hetero.node.sync.transfer import BATCH_BYTES, Listing, RemoteDisk, Stamp, copy
+from hetero.node.transfer import BATCH_BYTES, Listing, RemoteDisk, Stamp, copy
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file

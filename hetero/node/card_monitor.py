@@ -1,0 +1,150 @@
+"""Watches the nodes' cards: their load, others' processes on them, and what is drained or lost.
+
+The driver's `CardMonitor` asks each agent every few seconds, and its `NodeWatch` answers.
+"""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import psutil
+
+from hetero.cards.nvml import detect_cards, keep_open, lost_cards, read_cards
+from hetero.engine.backend import BackendEvent, CardsChecked, CardSeen, NodeSeen
+from hetero.node.machine import MACHINE, job_is_ending, read_drains
+from hetero.node.transport import AgentHandle, Calls
+from hetero.own_code import TEMPLATE_MODULE
+from hetero.placement.capacity.nodes import Node
+
+_LOOK_SECONDS = 2.0
+_MOST_LOOKS_A_SECOND = 25
+# A rank descends from a template, and any other Ray job's process from a raylet.
+_COUNTED = (TEMPLATE_MODULE, "raylet")
+
+
+class CardMonitor:
+    def __init__(self, calls: Calls, agent_of: Callable[[str], AgentHandle]) -> None:
+        self._calls = calls
+        self._agent_of = agent_of
+        self._checks: dict[str, CardsChecked] = {}
+        self._latest: dict[str, NodeSeen] = {}
+        # Infinite while an answer is awaited.
+        self._due: dict[str, float] = {}
+        self._news: list[BackendEvent] = []
+
+    def begin(self, node: Node, check: bool, then: Callable[[], object]) -> None:
+        """Calls `then` once the node may get trials."""
+
+        def checked(found: CardsChecked) -> None:
+            self._checks[node.id] = found
+            self._news += [found] * bool(found.checks)
+            self._look(node, then)
+
+        if node.id in self._checks or node.declared or not (check and node.cards):
+            self._look(node, then)
+        else:
+            self._calls.on(
+                self._agent_of(node.id).check_cards.remote(node), checked, lambda _: then()
+            )
+
+    def look(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if time.monotonic() >= self._due.get(node.id, 0):
+                self._look(node, bool)
+
+    def repeat(self) -> None:
+        """For a new loop, which has heard nothing yet."""
+        self._news = [found for found in self._checks.values() if found.checks]
+        self._news += [seen for seen in self._latest.values() if seen.withholds]
+
+    def take_news(self) -> list[BackendEvent]:
+        news = self._news
+        self._news = []
+        return news
+
+    def _look(self, node: Node, then: Callable[[], object]) -> None:
+        self._due[node.id] = math.inf
+        answered = partial(self._seen, node.id, then)
+        self._calls.on(self._agent_of(node.id).look.remote(node), answered, answered)
+
+    def _seen(self, node: str, then: Callable[[], object], seen: object) -> None:
+        pause = max(_LOOK_SECONDS, len(self._due) / _MOST_LOOKS_A_SECOND)
+        self._due[node] = time.monotonic() + pause
+        if isinstance(seen, NodeSeen):
+            before = self._latest.get(node)
+            self._latest[node] = seen
+            has_load = any(
+                card.memory is not None or card.use is not None for card in seen.cards.values()
+            )
+            if has_load or (seen != before if before else seen.withholds):
+                self._news.append(seen)
+        then()
+
+
+class NodeWatch:
+    def __init__(self, node: Node) -> None:
+        """`node` has its cards as they are named here."""
+        self._node = node
+        if node.cards and not node.declared:
+            keep_open()
+        self._real = {} if node.declared else {card.id: card for card in detect_cards()}
+        if not self._real.keys() & set(node.cards):
+            self._real = {str(card.index): card for card in self._real.values()}
+        self._lost = [] if node.declared else list(map(str, lost_cards()))
+        self._outsiders: defaultdict[str, ForeignProcesses] = defaultdict(ForeignProcesses)
+
+    def look(self, ranks: Mapping[str, int]) -> NodeSeen:
+        """`ranks` counts the sweep's processes on each card."""
+        drains = read_drains().keys()
+        cards = {}
+        readings = read_cards(list(self._real.values())) if self._real else {}
+        readings = {name: readings[c.id] for name, c in self._real.items() if c.id in readings}
+        for name in self._node.cards:
+            real = self._real.get(name)
+            reading = readings.get(name)
+            drained = bool(drains & ({str(real.index), real.uuid} if real else {name}))
+            if reading:
+                outside = self._outsiders[name].memory(reading.processes, ranks.get(name, 0))
+                cards[name] = CardSeen(reading.use, reading.memory, outside, drained)
+            else:
+                # A Ray that hetero didn't start may list a card that was lost before.
+                is_lost = name in readings or name in self._lost
+                cards[name] = CardSeen(drained=drained, lost=is_lost)
+        return NodeSeen(self._node.id, cards, drained=MACHINE in drains, ending=job_is_ending())
+
+
+class ForeignProcesses:
+    """For one card. In a container, NVML's process ids are the host's, and mean nothing here."""
+
+    def __init__(self) -> None:
+        self._before: set[int] | None = None
+        self._known: set[int] = set()
+        self._ranks_before = 0
+
+    def memory(self, processes: Mapping[int, int], ranks: int) -> int | None:
+        """The bytes that they hold, or None if there are none. `ranks` are the sweep's own."""
+        counted = {pid: _is_counted(pid) for pid in processes}
+        unseen = {pid for pid, found in counted.items() if found is None} - self._known
+        # A process that has just ended is listed once more, so one that isn't here has to stay.
+        stayed = unseen if self._before is None else unseen & self._before
+        if any(counted.values()) or not (ranks or self._ranks_before):
+            self._known |= stayed
+        self._known &= processes.keys()
+        self._before = set(processes)
+        self._ranks_before = ranks
+        found = [pid for pid in processes if counted[pid] is False or pid in self._known]
+        return sum(processes[pid] for pid in found) if found else None
+
+
+def _is_counted(pid: int) -> bool | None:
+    """None if there is no such process here."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        words = (word for each in (process, *process.parents()) for word in each.cmdline()[:3])
+        return any(word.endswith(_COUNTED) for word in words)
+    except psutil.Error:
+        return None

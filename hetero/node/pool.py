@@ -1,0 +1,301 @@
+"""The nodes that a sweep uses, each with its agent, as they join and leave."""
+
+import importlib.util
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from hetero.config.schema import Group, Request
+from hetero.engine.backend import LOST, BackendEvent, NodeDown, NodeUp, Notice
+from hetero.errors import UsageError
+from hetero.node.card_monitor import CardMonitor
+from hetero.node.info import AgentSpec, Comparison, NodeInfo
+from hetero.node.transfer import DiskCall
+from hetero.node.transport import AgentHandle, Transport
+from hetero.placement.capacity.groups import checked_ledger
+from hetero.placement.capacity.nodes import Node
+
+_ANSWER_SECONDS = 180
+_LOOK_SECONDS = 1.0
+_CLOCK_SECONDS = 60.0
+_RESTARTS = 3
+
+
+@dataclass(frozen=True)
+class NodeHandle:
+    """All that it takes to start a rank on a node."""
+
+    node: Node
+    agent: AgentHandle
+    # The driver's disk, if the node needs files from it.
+    hub: DiskCall | None
+    # How far the driver's clock is ahead of the node's.
+    clock_offset: float
+    # The variables with which a process joins the cluster.
+    access: dict[str, str]
+
+
+class NodePool:
+    def __init__(
+        self,
+        transport: Transport,
+        groups: Sequence[Group],
+        requests: Sequence[Request],
+        spec: AgentSpec,
+    ) -> None:
+        """Starts the agents. `gather` waits for them."""
+        self._transport = transport
+        found = checked_ledger(self._transport.nodes(), groups, requests)
+        self._spec = spec
+        self._comparison = Comparison(spec)
+        self._requests = requests
+        self._groups = found.groups
+        self._derived = found.derived
+        self._home = found.nodes[transport.home]
+        self.calls = transport.calls
+        # Every live node, used or not, in the order in which they were found.
+        self.known = dict(found.nodes)
+        # These keep lost nodes too, for the attempts that are still being settled there.
+        self.nodes: dict[str, Node] = {}
+        self._agents: dict[str, AgentHandle] = {}
+        self.lookout = CardMonitor(self.calls, self._agents.__getitem__)
+        self._infos: dict[str, NodeInfo] = {}
+        self._joining: dict[str, Node] = {}
+        self._usable: set[str] = set()
+        self._suspects: set[str] = set()
+        self._warm: set[str] = set()
+        self._offsets: dict[str, float] = {}
+        self._news: list[BackendEvent] = []
+        self._preload_error: str | None = None
+        self._next_look = self._next_clocks = time.monotonic() + _LOOK_SECONDS
+        for node in found.nodes.values():
+            self._invite(node)
+
+    def gather(self) -> None:
+        """Waits for the agents of the nodes that were there at the start."""
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while self._joining and time.monotonic() < deadline:
+            self.calls.wait(1)
+        for node in list(self._joining.values()):
+            self._turn_away(node, f"hetero's agent doesn't answer there in {_ANSWER_SECONDS} s")
+        self._news = [news for news in self._news if isinstance(news, Notice)]
+        self.nodes = {node: self.nodes[node] for node in self.known if node in self._usable}
+        try:
+            groups = () if self._derived else self._groups
+            self.ledger = checked_ledger(list(self.nodes.values()), groups, self._requests)
+        except UsageError as refusal:
+            causes = [*self.warnings, self._preload_error or str(refusal)]
+            raise UsageError("\n".join(causes)) from None
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the nodes at the launch, until `take_news` has handed them on."""
+        return [news.text for news in self._news if isinstance(news, Notice)]
+
+    @property
+    def unsettled(self) -> bool:
+        """A node may yet come, or come back."""
+        return bool(self._suspects or self._joining or self._news)
+
+    def hardware(self) -> list[dict[str, Any]]:
+        return [self._hardware(node) for node in self.nodes.values()]
+
+    def site(self, node: str) -> NodeHandle:
+        info = self._infos[node]
+        hub = None if info.sees_sweep and info.has_project else self._transport.hub()
+        offset = self._offsets.get(node, 0.0)
+        return NodeHandle(self.nodes[node], self._agents[node], hub, offset, self._transport.access)
+
+    def is_warm(self, node: str) -> bool:
+        """A trial's clock mustn't run while its nodes still import libraries."""
+        if self._preload_error:
+            raise UsageError(self._preload_error)
+        return node in self._warm
+
+    def has_warmed(self, node: str) -> bool:
+        return node in self._warm and node in self._usable
+
+    def keeps(self, node: str) -> bool:
+        """Whether it is in use, or may yet be."""
+        return node in self._usable or node in self._joining or node in self._suspects
+
+    def retire(self, node: str) -> None:
+        """Its end is then no loss."""
+        self._take_out(node)
+        self._suspects.discard(node)
+
+    def blames_node(self, node: str, module: str) -> bool:
+        """A trial found no such module. If this machine has it, the node is left out."""
+        top = module.partition(".")[0]
+        try:
+            at_home = importlib.util.find_spec(top) is not None
+        except (ImportError, ValueError):
+            at_home = False
+        blamed = at_home and top == module and not self._is_home(self.nodes[node])
+        if blamed:
+            self.dismiss(node, f"it lacks the module {module}")
+        return blamed
+
+    def suspect(self, node: str) -> None:
+        """After a failed call: place nothing on the node until an agent answers there."""
+        if self._take_out(node):
+            self._suspects.add(node)
+            self._warm_up(node, tries=_RESTARTS)
+
+    def dismiss(self, node: str, why: str) -> None:
+        """Its running trials go on."""
+        if self._take_out(node) or node in self._suspects:
+            self._suspects.discard(node)
+            self._news.append(Notice(f"The node {self.nodes[node].name} is left out: {why}."))
+
+    def look(self) -> None:
+        """Takes in the nodes that have come and gone."""
+        if time.monotonic() < self._next_look:
+            return
+        live = {node.id: node for node in self._transport.nodes()}
+        for node_id in self.known.keys() - live.keys():
+            self._lose(node_id)
+        for node in live.values():
+            if node.id not in self.known:
+                taken = {other.name for other in (*self.nodes.values(), *self._joining.values())}
+                name = node.name if node.name not in taken else f"{node.name}#{node.id[:4]}"
+                self._invite(replace(node, name=name))
+        self.known, now = live, time.monotonic()
+        self._next_look = now + _LOOK_SECONDS
+        self.lookout.look(self.nodes[node] for node in self._warm & self._usable)
+        if now >= self._next_clocks:
+            self._next_clocks = now + _CLOCK_SECONDS
+            for node_id in self._warm & self._usable:
+                self._read_clock(node_id)
+
+    def take_news(self) -> list[BackendEvent]:
+        news = self._news
+        self._news = []
+        return news + self.lookout.take_news()
+
+    def close(self) -> None:
+        for agent in self._agents.values():
+            self._transport.stop_agent(agent)
+
+    def _invite(self, node: Node) -> None:
+        if node.cards and not node.cpu:
+            self._news.append(Notice(f"The node {node.name} is left out: it has no core."))
+        if node.cpu and (any(map(node.serves, self._groups)) or (self._derived and node.cards)):
+            self._joining[node.id] = node
+            self._ask_to_join(node, again=True)
+
+    def _ask_to_join(self, node: Node, again: bool) -> None:
+        def failed(error: Exception) -> None:
+            """On a busy machine, Ray's worker sometimes dies before it has become the agent."""
+            if again and node.id in self._joining:
+                self._ask_to_join(node, again=False)
+            else:
+                reason = str(error).strip().rpartition("\n")[2]
+                self._turn_away(node, f"hetero's agent doesn't start there ({reason})")
+
+        self._start_agent(node)
+        answer = self._agents[node.id].describe_node.remote()
+        self.calls.on(answer, partial(self._admit, node), failed)
+
+    def _turn_away(self, node: Node, why: str) -> None:
+        if self._joining.pop(node.id, None):
+            self._transport.stop_agent(self._agents.pop(node.id))
+            self._news.append(Notice(f"The node {node.name} is left out: {why}."))
+
+    def _admit(self, node: Node, info: NodeInfo) -> None:
+        if unfit := self._comparison.unfit(info):
+            self._turn_away(node, unfit)
+        if not self._joining.pop(node.id, None):
+            return
+        remarks = self._comparison.remarks(info)
+        self._news += [Notice(f"The node {node.name} {remark}.") for remark in remarks]
+        machine = node.name.partition("/")[0]
+        for card in info.lost_cards if not node.declared else ():
+            lost = Notice(f"Card {card} of {machine} is left out: {LOST}.")
+            self._news += [lost] * (lost not in self._news)
+        named = (info.cards or ())[: len(node.cards)]
+        declared = bool(node.cards) and (node.declared or not info.has_real_cards)
+        self._infos[node.id] = info
+        self.nodes[node.id] = node = replace(
+            node,
+            cards=named if len(named) == len(node.cards) else node.cards,
+            card_memory=node.card_memory or (None if declared else info.card_memory),
+            declared=declared,
+        )
+        self._usable.add(node.id)
+        self._news.append(NodeUp(node, self._hardware(node)))
+        self._warm_up(node.id, tries=_RESTARTS)
+
+    def _warm_up(self, node: str, tries: int) -> None:
+        self._warm.discard(node)
+        answer = self._agents[node].warm.remote()
+        self.calls.on(answer, partial(self._warmed, node), partial(self._restart, node, tries))
+
+    def _warmed(self, node: str, error: str | None) -> None:
+        if error and (self._is_home(self.nodes[node]) or self._usable <= {node}):
+            self._preload_error = f"preload fails on {self.nodes[node].name}: {error}."
+        elif error:
+            self.dismiss(node, f"preload fails there: {error}")
+            return
+        if node in self._suspects:
+            self._suspects.discard(node)
+            self._usable.add(node)
+            self._news.append(NodeUp(self.nodes[node]))
+        uses_cards = any(group.gpu and self.nodes[node].serves(group) for group in self._groups)
+        check = (uses_cards or self._derived) and not error
+        self.lookout.begin(self.nodes[node], check, partial(self._read_clock, node))
+
+    def _restart(self, node: str, tries: int, error: Exception) -> None:
+        if self._take_out(node):
+            self._suspects.add(node)
+        if (
+            node in self._suspects
+            and tries
+            and node in {live.id for live in self._transport.nodes()}
+        ):
+            self._transport.stop_agent(self._agents[node])
+            self._start_agent(self.nodes[node])
+            self._warm_up(node, tries - 1)
+        else:
+            self._lose(node)
+
+    def _read_clock(self, node: str) -> None:
+        def answered(asked: float, theirs: float) -> None:
+            """After a slow answer the last figure stands."""
+            if time.time() - asked < 1 or node not in self._offsets:
+                self._offsets[node] = (asked + time.time()) / 2 - theirs
+            self._warm.add(node)
+
+        if self._is_home(self.nodes[node]):
+            self._warm.add(node)
+        else:
+            answer = self._agents[node].clock.remote()
+            self.calls.on(answer, partial(answered, time.time()), lambda _: self.suspect(node))
+
+    def _take_out(self, node: str) -> bool:
+        usable = node in self._usable
+        if usable:
+            self._usable.remove(node)
+            self._news.append(NodeDown(self.nodes[node]))
+        return usable
+
+    def _lose(self, node: str) -> None:
+        if node in self._usable or node in self._suspects:
+            self._usable.discard(node)
+            self._suspects.discard(node)
+            self._news.append(NodeDown(self.nodes[node], lost=True))
+
+    def _start_agent(self, node: Node) -> None:
+        # A job's trials must be its own processes, also on the driver's machine.
+        spec = replace(self._spec, template=None) if node.lease else self._spec
+        self._agents[node.id] = self._transport.start_agent(spec, node, self._is_home(node))
+
+    def _is_home(self, node: Node) -> bool:
+        return node.address == self._home.address and not node.lease
+
+    def _hardware(self, node: Node) -> dict[str, Any]:
+        info = self._infos[node.id]
+        packages = self._comparison.other_packages(info)
+        return {"node": node.name, **info.hardware, **({"packages": packages} if packages else {})}

@@ -1,1 +1,0 @@
-"""Copies code, checkpoints and outputs for nodes that share no disk with the driver."""
