@@ -3,9 +3,9 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
+from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
 from hetero.config.schema import Group
-from hetero.engine.backend import NodeDown, NodeSeen, Return
+from hetero.engine.backend import NodeDown, NodeSeen, ReturnReason
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, pool_of
 from hetero.worker.messages import Result
 from simulation.world import Violation
@@ -24,17 +24,17 @@ class SimulatedSlurm:
         self._world = backend.world
         self.supply = Supply(groups, self)
         # Those that Slurm has, with the node of each that has joined.
-        self.jobs: dict[Job, Node | None] = {}
+        self.jobs: dict[BatchJob, Node | None] = {}
 
     def step(self) -> None:
         self.supply.step(self._world.time, trials_run=bool(self._backend.holdings))
         for job, node in list(self.jobs.items()):
             if node and job.is_usable and node.id not in self._world.nodes:  # it has vanished
                 self._end(job)
-        for news in self.supply.take_news():
-            self._backend.announce((None, news))
+        for event in self.supply.take_events():
+            self._backend.announce((None, event))
 
-    def submit(self, job: Job, excluded: frozenset[str]) -> None:
+    def submit(self, job: BatchJob, excluded: frozenset[str]) -> None:
         assert job.group.slurm
         self.jobs[job] = None
         if sum(other.group == job.group for other in self.jobs) > job.group.slurm.jobs:
@@ -43,13 +43,13 @@ class SimulatedSlurm:
         wait = self._world.queue_seconds(job.group.name)
         self._world.after(wait, partial(self._run, job))
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: BatchJob) -> None:
         if self.jobs.get(job):
             self._world.after(2, partial(self._end, job))
         else:
             self.jobs.pop(job, None)
 
-    def give_back(self, node: str, why: Return) -> None:
+    def give_back(self, node: str, why: ReturnReason) -> None:
         if any(node in held.placement.nodes for held in self._backend.holdings.values()):
             raise Violation(f"{node} is given back while it holds a trial")
         for job, own in self.jobs.items():
@@ -57,7 +57,7 @@ class SimulatedSlurm:
                 self._backend.announce((None, NodeDown(own)))
                 self.supply.give_back(job, own.lease, why, self._world.time)
 
-    def preempt(self, job: Job) -> None:
+    def preempt(self, job: BatchJob) -> None:
         """Slurm signals all of the job's processes, or only its own."""
         node = self.jobs.get(job)
         world = self._world
@@ -74,12 +74,12 @@ class SimulatedSlurm:
             self._world.nodes.pop(node.id, None)
         self.jobs.clear()
 
-    def _run(self, job: Job) -> None:
+    def _run(self, job: BatchJob) -> None:
         if job in self.jobs:
             self.supply.runs(job, self._world.time)
             self._world.after(_JOIN_SECONDS, partial(self._join, job, self._world.time))
 
-    def _join(self, job: Job, began: float) -> None:
+    def _join(self, job: BatchJob, began: float) -> None:
         group = job.group
         slurm = job.group.slurm
         world = self._world
@@ -100,14 +100,14 @@ class SimulatedSlurm:
         if world.strikes(world.faults.preemption):
             world.after(world.chance.uniform(0, lease.life), partial(self.preempt, job))
 
-    def _serve(self, job: Job, node: Node) -> None:
+    def _serve(self, job: BatchJob, node: Node) -> None:
         if job in self.jobs:
             self._backend.join(node)
             self._world.after(1, partial(self.supply.is_usable, job))
 
-    def _end(self, job: Job) -> None:
+    def _end(self, job: BatchJob) -> None:
         node = self.jobs.pop(job, None)
-        if node and node.id in self._world.nodes and job.stage is Stage.LEAVING:
+        if node and node.id in self._world.nodes and job.stage is JobStage.LEAVING:
             del self._world.nodes[node.id]
         elif node and node.id in self._world.nodes:
             self._backend.vanish(node.id)

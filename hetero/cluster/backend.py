@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hetero.cluster.providers.interface import Supplier
 from hetero.cluster.reservations import PlacementGroups
 from hetero.config.schema import Group
-from hetero.engine.backend import BackendEvent, Return
+from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.node.backend import AgentBackend
 from hetero.node.pool import NodePool
 
@@ -13,33 +13,33 @@ from hetero.node.pool import NodePool
 class RayBackend(AgentBackend):
     """The `Backend` of every sweep. `suppliers` bring the nodes that aren't there yet."""
 
-    def __init__(self, fleet: NodePool, suppliers: Sequence[Supplier]) -> None:
-        self._groups = PlacementGroups(fleet)
+    def __init__(self, pool: NodePool, suppliers: Sequence[Supplier]) -> None:
+        self._groups = PlacementGroups(pool)
         self._suppliers = suppliers
-        super().__init__(fleet, self._groups)
+        super().__init__(pool, self._groups)
 
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
         for supplier in self._suppliers:
             supplier.ask_for_nodes(workers)
 
-    def give_back(self, node: str, why: Return) -> None:
+    def give_back(self, node: str, why: ReturnReason) -> None:
         super().give_back(node, why)
         for supplier in self._suppliers:
-            supplier.give_back(self.fleet.nodes[node], why)
+            supplier.give_back(self.pool.nodes[node], why)
 
     def clear(self) -> None:
         super().clear()
         for supplier in self._suppliers:
             supplier.withdraw()
 
-    def repeat_news(self) -> None:
-        super().repeat_news()
+    def repeat_events(self) -> None:
+        super().repeat_events()
         self._groups.forget_occupied()
         for supplier in self._suppliers:
             supplier.repeat_events()
 
-    def _news_of_nodes(self) -> list[BackendEvent]:
-        news: list[BackendEvent] = []
+    def _node_events(self) -> list[BackendEvent]:
+        events: list[BackendEvent] = []
         for supplier in self._suppliers:
-            news += supplier.poll(self._groups.nodes())
-        return news + super()._news_of_nodes()
+            events += supplier.poll(self._groups.nodes())
+        return events + super()._node_events()

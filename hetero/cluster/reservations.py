@@ -51,8 +51,8 @@ class GroupReservation(Reservation):
 class PlacementGroups:
     """The `Reservations` of the Ray backend."""
 
-    def __init__(self, fleet: NodePool) -> None:
-        self._fleet = fleet
+    def __init__(self, pool: NodePool) -> None:
+        self._pool = pool
         self._held: dict[int, GroupReservation] = {}
         self._pending: dict[int, GroupReservation] = {}
         # Released, but kept until the next wait, since the next trial may want the same.
@@ -107,7 +107,7 @@ class PlacementGroups:
 
     def advance(self, now: float) -> list[BackendEvent]:
         before = set(self._occupied)
-        news = list[BackendEvent]()
+        events = list[BackendEvent]()
         for trial, held in list(self._pending.items()):
             if not held.created:
                 self._check_creation(held)
@@ -116,10 +116,10 @@ class PlacementGroups:
             if held.failed or (not settled and now > held.asked_at + limit):
                 held.failed = True
                 self._mark_occupied(held.placement, now)
-                news.append(Denied(trial))
+                events.append(Denied(trial))
                 del self._pending[trial]
-            elif settled and all(map(self._fleet.is_warm, held.placement.nodes)):
-                news.append(Granted(trial, held.placement))
+            elif settled and all(map(self._pool.is_warm, held.placement.nodes)):
+                events.append(Granted(trial, held.placement))
                 del self._pending[trial]
         if self._occupied and now >= self._recheck_at:
             self._recheck_at, free = now + _RECHECK_SECONDS, compat.unclaimed()
@@ -127,8 +127,8 @@ class PlacementGroups:
                 if node not in free or _covers(free[node], needed):
                     del self._occupied[group, node]
         if self._occupied.keys() != before:
-            news.insert(0, Occupied(frozenset(self._occupied)))
-        return news
+            events.insert(0, Occupied(frozenset(self._occupied)))
+        return events
 
     def _check_creation(self, held: GroupReservation) -> None:
         assert held.group
@@ -137,7 +137,7 @@ class PlacementGroups:
             held.unknown = set(range(len(held.placement.slots)))
             for bundle in held.unknown:
                 cards = ask_for_cards(held.group, bundle, held.scaling)
-                self._fleet.calls.on(cards, partial(held.learn_cards, bundle), held.fail)
+                self._pool.calls.on(cards, partial(held.learn_cards, bundle), held.fail)
 
     def _mark_occupied(self, denied: Placement, now: float) -> None:
         """A denial takes seconds, so the other nodes that Ray knows to be full aren't tried."""
@@ -145,7 +145,7 @@ class PlacementGroups:
         share = resources_per_worker(denied.group)
         workers = Counter(slot.node for slot in denied.slots)
         for node, free in compat.unclaimed().items():
-            if node in self._fleet.ledger.rooms(group, Request()) and not _covers(free, share):
+            if node in self._pool.ledger.rooms(group, Request()) and not _covers(free, share):
                 workers[node] = workers[node] or 1
         for node, number in workers.items():
             self._occupied[group.name, node] = {name: n * number for name, n in share.items()}

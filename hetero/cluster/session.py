@@ -117,18 +117,18 @@ def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
         agent_spec = AgentSpec(
             spec.program, spec.preload, environment, str(spec.folder), launch, template
         )
-        fleet = NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)
-        stack.callback(fleet.close)
+        pool = NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)
+        stack.callback(pool.close)
         _import_tune()
         from hetero.cluster.backend import RayBackend
 
-        fleet.gather()
+        pool.gather()
         suppliers = []
         for provider in providers:
-            supplier = provider.start(fleet, agent_spec, embedded)
+            supplier = provider.start(pool, agent_spec, embedded)
             if supplier:
                 suppliers.append(stack.enter_context(closing(supplier)))
-        yield RayBackend(fleet, suppliers)
+        yield RayBackend(pool, suppliers)
 
 
 def _start_ray(spec: BackendSpec, providers: Sequence[Provider]) -> EmbeddedRay:

@@ -31,7 +31,7 @@ from hetero.worker.messages import (
 )
 
 # Tune overwrites metrics with names like `pid`, so it gets only these keys.
-TICKET = "__hetero__"
+TRIAL_SPEC = "__hetero__"
 MESSAGE = "hetero_message"
 STEP = "hetero_step"
 OBJECTIVE = "hetero_objective"
@@ -47,7 +47,7 @@ class TrialSpec:
     context: Context
     rules: ReportRules
     group: Group
-    sites: dict[str, NodeHandle]
+    handles: dict[str, NodeHandle]
     objective: Objective
     # False for a repeat, which the scheduler must not see.
     judged: bool
@@ -63,7 +63,7 @@ class HydraTask(tune.Trainable):
     """Each result has one message: the `Placement`, a rank's own, the `Result`, or None."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._ticket: TrialSpec = config[TICKET]
+        self._spec: TrialSpec = config[TRIAL_SPEC]
         self._scaling, self._calls = config[SCALING], RayCalls()
         self._ranks: Ranks | None = None
         self._reports: deque[Report | Closing | Remark] = deque()
@@ -100,26 +100,26 @@ class HydraTask(tune.Trainable):
         self._ranks = None
         # A task that waits in a report unwinds at once, and its exit handlers get their time.
         seconds = EXIT_SECONDS if self._step > self._acknowledged else GRACE_SECONDS
-        for order, patience in ((Stop(), seconds), (Kill(), GIVE_UP_SECONDS)):
-            ranks.tell(order)
+        for command, patience in ((Stop(), seconds), (Kill(), GIVE_UP_SECONDS)):
+            ranks.tell(command)
             deadline = time.monotonic() + patience
             while not ranks.gone and time.monotonic() < deadline:
                 self._follow(ranks)
         ranks.forget()
 
     def _start(self) -> Placement:
-        ticket = self._ticket
+        spec = self._spec
         group = ray.util.get_current_placement_group()
         assert group
         nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
         slots = tuple(Slot(nodes[bundle]) for bundle in sorted(nodes))
-        held = GroupReservation(self._scaling, Placement(ticket.group, slots), group)
+        held = GroupReservation(self._scaling, Placement(spec.group, slots), group)
         for bundle in nodes if self._scaling.use_gpu else ():
             held.learn_cards(bundle, ray.get(ask_for_cards(group, bundle, self._scaling)))
-        sites = {node: ticket.sites[node] for node in nodes.values()}
-        for site in sites.values():
-            ray.get(site.agent.warm.remote())
-        self._ranks = Ranks(self._calls, sites, held, ticket.job, ticket.context, ticket.rules)
+        handles = {node: spec.handles[node] for node in nodes.values()}
+        for handle in handles.values():
+            ray.get(handle.agent.warm.remote())
+        self._ranks = Ranks(self._calls, handles, held, spec.job, spec.context, spec.rules)
         return held.placement
 
     def _follow(self, ranks: Ranks) -> None:
@@ -131,13 +131,16 @@ class HydraTask(tune.Trainable):
     def _result_for(self, report: Report | Closing | Remark) -> dict[str, Any]:
         if not isinstance(report, Report):
             return {MESSAGE: report}
-        self._step, ticket = report.step, self._ticket
-        values = ticket.objective.values_in(report.metrics)
+        self._step, spec = report.step, self._spec
+        values = spec.objective.values_in(report.metrics)
         if values and not all(map(math.isfinite, values)):
             return {MESSAGE: report, "done": True, **self._judged}
-        if not values or not ticket.judged:
+        if not values or not spec.judged:
             return {MESSAGE: report}
         self._judged = {STEP: report.step, OBJECTIVE: values[0]}
         # Nothing is saved by stopping a trial in its last report, and the code after it must run.
-        last = report.step in (ticket.rules.max_t, report.total)
+        last = report.step in (spec.rules.max_t, report.total)
         return {MESSAGE: report, **({} if last else self._judged)}
+
+
+TICKET = TRIAL_SPEC  # FORWARD

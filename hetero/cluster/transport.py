@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from hetero.cluster.connection import access, read_nodes
 from hetero.node.agent import Agent
 from hetero.node.info import AgentSpec
-from hetero.node.transfer import Disk, DiskCall, HubError
+from hetero.node.transfer import Disk, DiskCall, DriverDiskError
 from hetero.node.transport import AgentHandle
 from hetero.placement.capacity.nodes import Node
 
@@ -67,7 +67,7 @@ class RayTransport:
     def stop_agent(self, agent: AgentHandle) -> None:
         _kill(agent)
 
-    def hub(self) -> DiskCall:
+    def driver_disk(self) -> DiskCall:
         if self._disk is None:
             self._disk = _on(self.home, _RemoteDisk).remote()
         return partial(_call_disk, self._disk)
@@ -91,4 +91,4 @@ async def _call_disk(disk: Any, method: str, *arguments: Any) -> Any:
     try:
         return await getattr(disk, method).remote(*arguments)
     except RayError as error:
-        raise HubError(getattr(error, "cause", error)) from error
+        raise DriverDiskError(getattr(error, "cause", error)) from error

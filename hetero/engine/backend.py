@@ -21,7 +21,7 @@ from hetero.worker.messages import (
     Stop,
 )
 
-LOST = "its driver can't reach it, as after a fall off the bus"
+LOST_CARD = "its driver can't reach it, as after a fall off the bus"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Kill:
     """End the attempt's processes now."""
 
 
-Order = Recorded | Save | Stop | Leave | Kill
+Command = Recorded | Save | Stop | Leave | Kill
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class NodeSeen:
     ending: bool = False
 
     @property
-    def withholds(self) -> bool:
+    def is_notable(self) -> bool:
         has_news = any(card != CardSeen() for card in self.cards.values())
         return self.drained or self.ending or has_news
 
@@ -158,7 +158,7 @@ class NoMoreNodes:
     group: str
 
 
-class Return(enum.Enum):
+class ReturnReason(enum.Enum):
     """Why a node is given back."""
 
     DONE = enum.auto()
@@ -208,7 +208,7 @@ class Backend(Protocol):
     def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         """In the granted reservation. Answered by any number of `Messages`, and then `Exited`."""
 
-    def tell(self, trial: int, order: Order) -> None: ...
+    def tell(self, trial: int, command: Command) -> None: ...
 
     def release(self, trial: int) -> None:
         """Gives up the reservation and any attempt in it. No later poll has news of them."""
@@ -216,11 +216,16 @@ class Backend(Protocol):
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
         """Replaces the last demand for workers in the groups that get nodes."""
 
-    def give_back(self, node: str, why: Return) -> None:
+    def give_back(self, node: str, why: ReturnReason) -> None:
         """Ends the job of a node that holds no trial. Answered by `NodeDown`."""
 
     def poll(self, seconds: float) -> list[BackendEvent]:
-        """Waits for news for at most so long. It may return sooner with none."""
+        """Waits for events for at most so long. It may return sooner with none."""
 
     def clear(self) -> None:
         """Leaves nothing running, reserved or asked for."""
+
+
+Order = Command  # FORWARD
+Return = ReturnReason  # FORWARD
+LOST = LOST_CARD  # FORWARD

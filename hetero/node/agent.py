@@ -20,7 +20,7 @@ from hetero.node.info import AgentSpec, NodeInfo, describe_node, sees_sweep
 from hetero.node.machine import is_in_a_job, job_is_ending
 from hetero.node.sync import NodeSync
 from hetero.node.templates import Template, describe_exit
-from hetero.node.transfer import DiskCall, HubError, RemoteDisk
+from hetero.node.transfer import DiskCall, DriverDiskError, RemoteDisk
 from hetero.placement.capacity.nodes import Node
 from hetero.record.files import NO_ROOM
 from hetero.worker.cards import MASK, ORDER
@@ -42,7 +42,7 @@ _MARK_SECONDS = 1.0
 
 
 @dataclass
-class Batch:
+class MessageBatch:
     messages: list[Message]
     # The rank is gone, so no more will come.
     last: bool
@@ -56,7 +56,7 @@ class _Rank:
     channel: asyncio.StreamWriter | None = None
     control: asyncio.StreamWriter | None = None
     messages: list[Message] = field(default_factory=list)
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
     sending: "asyncio.Future[None] | None" = None
     cards: Sequence[str] = ()
     killed: bool = False
@@ -64,11 +64,11 @@ class _Rank:
 
     def pass_on(self, message: Message) -> None:
         self.messages.append(message)
-        self.news.set()
+        self.changed.set()
 
     def close(self) -> None:
         self.gone = True
-        self.news.set()
+        self.changed.set()
         for writer in filter(None, (self.channel, self.control)):
             writer.close()
 
@@ -132,10 +132,12 @@ class Agent:
                     self._ports.append(port)
                     return port
 
-    async def run(self, spec: RankSpec, port: int | None, hub: DiskCall | None = None) -> Result:
+    async def run(
+        self, spec: RankSpec, port: int | None, driver_disk: DiskCall | None = None
+    ) -> Result:
         """Returns when the rank and everything that it started are gone.
 
-        `hub` is the driver's disk, for a node that doesn't see all of its files.
+        `driver_disk` is the driver's disk, for a node that doesn't see all of its files.
         """
         rank = self._ranks[spec.name]
         port = port or await self.free_port()
@@ -145,34 +147,38 @@ class Agent:
         spec = replace(spec, environment=variables)
         rank.cards = variables.get(MASK, "").split(",")
         try:
-            result = await (self._run_on_copies(rank, spec, hub) if hub else self._run(rank, spec))
+            result = await (
+                self._run_on_copies(rank, spec, driver_disk)
+                if driver_disk
+                else self._run(rank, spec)
+            )
             if await _has_ended_with_the_job(result):
                 result = Result("lost", detail="its job has ended", job_ends=True)
             return replace(result, time=time.time() + spec.clock_offset)
         finally:
             rank.close()
 
-    async def listen(self, name: str, orders: Sequence[object]) -> Batch:
-        """Passes on the orders, and waits for the rank's next messages."""
+    async def listen(self, name: str, commands: Sequence[object]) -> MessageBatch:
+        """Passes on the commands, and waits for the rank's next messages."""
         if name in self._forgotten:
-            return Batch([], last=True)
-        await self.tell(name, orders)
+            return MessageBatch([], last=True)
+        await self.tell(name, commands)
         rank = self._ranks[name]
         while not rank.messages and not rank.gone:
-            rank.news.clear()
-            await rank.news.wait()
+            rank.changed.clear()
+            await rank.changed.wait()
         messages = rank.messages
         rank.messages = []
-        return Batch(messages, rank.gone)
+        return MessageBatch(messages, rank.gone)
 
-    async def tell(self, name: str, orders: Sequence[object]) -> None:
+    async def tell(self, name: str, commands: Sequence[object]) -> None:
         if name in self._forgotten or self._ranks[name].gone:
             return
         rank = self._ranks[name]
         if rank.channel is None:
-            rank.outbox += map(frame, orders)
+            rank.outbox += map(frame, commands)
         elif not rank.channel.is_closing():
-            rank.channel.write(b"".join(map(frame, orders)))
+            rank.channel.write(b"".join(map(frame, commands)))
 
     async def kill(self, name: str) -> None:
         if name not in self._forgotten:
@@ -208,13 +214,13 @@ class Agent:
         checks = [message for message in rank.messages if isinstance(message, Check)]
         return checks[-1] if checks else Check("unknown", "the check didn't start")
 
-    async def _run_on_copies(self, rank: _Rank, spec: RankSpec, hub: DiskCall) -> Result:
+    async def _run_on_copies(self, rank: _Rank, spec: RankSpec, driver_disk: DiskCall) -> Result:
         agent_spec = self._agent_spec
         name = self._node.name
         try:
             if self._sync is None:
                 self._sync = NodeSync(
-                    RemoteDisk(hub), agent_spec.sweep, sees_sweep(agent_spec), name
+                    RemoteDisk(driver_disk), agent_spec.sweep, sees_sweep(agent_spec), name
                 )
             try:
                 spec = await self._sync.arrive(spec)
@@ -224,7 +230,7 @@ class Agent:
         except OSError as error:
             full = error.errno in NO_ROOM
             detail = f"its files can't be copied to or from {name}: {error}"[:2000]
-            if full and not isinstance(error, HubError):
+            if full and not isinstance(error, DriverDiskError):
                 return Result("lost", detail=detail, node_full=True)
             return Result("lost", detail=detail, disk_full=full)
         if result.disk_full and spec.sweep_folder:
@@ -244,14 +250,14 @@ class Agent:
         )
         with their_control, their_channel:
             self._template.fork(their_control, their_channel)
-        from_keeper, rank.control = await asyncio.open_connection(sock=control)
+        from_supervisor, rank.control = await asyncio.open_connection(sock=control)
         from_rank, rank.channel = await asyncio.open_connection(sock=channel)
         rank.channel.write(b"".join([frame(spec), *rank.outbox]))
         if rank.killed:
             _kill(rank)
         listening = asyncio.ensure_future(self._relay(spec.name, rank, from_rank))
-        status = await _next(from_keeper)
-        # If the keeper was killed, a child of the rank may still hold the channel open.
+        status = await _next(from_supervisor)
+        # If the supervisor was killed, a child of the rank may still hold the channel open.
         result = (
             await listening
             if listening in (await asyncio.wait([listening], timeout=5))[0]

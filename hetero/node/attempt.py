@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from hetero.engine.backend import Job, Kill, Order
-from hetero.node.agent import Batch
-from hetero.node.environments import as_one_process, for_trainer, ranks
+from hetero.engine.backend import Command, Job, Kill
+from hetero.node.agent import MessageBatch
+from hetero.node.environments import as_one_process, describe_ranks, for_trainer
 from hetero.node.pool import NodeHandle
 from hetero.node.transport import Calls
 from hetero.placement.capacity.ledger import Placement
@@ -40,7 +40,7 @@ class Ranks:
     def __init__(
         self,
         calls: Calls,
-        sites: Mapping[str, NodeHandle],
+        handles: Mapping[str, NodeHandle],
         held: Reservation,
         job: Job,
         trial: Context,
@@ -52,15 +52,17 @@ class Ranks:
         self._clock = clock
         slots = held.placement.slots
         run_id = uuid.uuid4().hex
-        nodes = {name: site.node for name, site in sites.items()}
+        nodes = {name: handle.node for name, handle in handles.items()}
         trial = replace(trial, _scaling_config=pickle.dumps(held.scaling))
-        described = ranks(trial, held.placement, nodes, run_id)
+        described = describe_ranks(trial, held.placement, nodes, run_id)
         speed = min(nodes[slot.node].emulated_speed for slot in slots)
         alone = job.request.runner == "ray_train"
         if alone:
             context = described[0][0]
             slots = slots[:1]
-            described = [(context, for_trainer(context, job.program, sites[slots[0].node].access))]
+            described = [
+                (context, for_trainer(context, job.program, handles[slots[0].node].access))
+            ]
         elif job.request.runner == "process":
             described = [as_one_process(described, held.placement)]
             slots = slots[:1]
@@ -68,18 +70,18 @@ class Ranks:
         first = {nodes[slot.node].machine: slot.node for slot in reversed(slots)}
         self.nodes = [first[nodes[slot.node].machine] for slot in slots]
         self.unreachable: set[str] = set()
-        self._agents = [sites[node].agent for node in self.nodes]
+        self._agents = [handles[node].agent for node in self.nodes]
         self._names = [f"{run_id}/{rank}" for rank in range(len(slots))]
         self._results: dict[int, Result] = {}
         self._kill_at: dict[int, float] = {}
         self._lost_at: dict[int, float] = {}
-        self._orders: list[Order] = []
+        self._commands: list[Command] = []
         self._messages: list[Message] = []
         self._stopping = self._listening = self._drained = False
         port = self._agents[0].free_port.remote() if len(slots) > 1 else None
         shown = trial.trial if job.shown_as is None else job.shown_as
         for rank, (context, variables) in enumerate(described):
-            site = sites[self.nodes[rank]]
+            handle = handles[self.nodes[rank]]
             spec = RankSpec(
                 name=self._names[rank],
                 program=job.program,
@@ -90,42 +92,42 @@ class Ranks:
                 rules=rules,
                 wants_job_return=job.wants_job_return and rank == 0,
                 alone=alone,
-                clock_offset=site.clock_offset,
+                clock_offset=handle.clock_offset,
                 shown_as=job.shown_as,
                 speed=speed,
                 gpu=0 if alone else held.placement.group.gpu,
             )
-            ended = site.agent.run.remote(spec, port, site.hub)
+            ended = handle.agent.run.remote(spec, port, handle.driver_disk)
             calls.on(ended, partial(self._ended, rank), partial(self._lost, rank))
 
     @property
     def gone(self) -> bool:
         return self._drained and len(self._results) == len(self._agents)
 
-    def tell(self, order: Order) -> None:
-        """Rank 0's orders go with the next `send`."""
+    def tell(self, command: Command) -> None:
+        """Rank 0's commands go with the next `send`."""
         peers = range(1, len(self._agents))
-        if isinstance(order, Kill):
+        if isinstance(command, Kill):
             self._limit(range(len(self._agents)), 0)
             return
-        self._orders.append(order)
-        self._stopping |= isinstance(order, Stop)
+        self._commands.append(command)
+        self._stopping |= isinstance(command, Stop)
         # A rank 0 that is to save must finish its step first, which needs the others.
-        if order == Stop(save=False):
+        if command == Stop(save=False):
             for rank in peers:
-                self._agents[rank].tell.remote(self._names[rank], [order])
+                self._agents[rank].tell.remote(self._names[rank], [command])
             self._limit(peers, PEER_SECONDS)
 
     def send(self) -> None:
-        """Passes on the orders, asks for rank 0's next messages, and kills overdue ranks."""
-        orders = self._orders
-        self._orders = []
+        """Passes on the commands, asks for rank 0's next messages, and kills overdue ranks."""
+        commands = self._commands
+        self._commands = []
         if not self._listening and not self._drained:
             self._listening = True
-            batch = self._agents[0].listen.remote(self._names[0], orders)
-            self._calls.on(batch, self._heard, lambda _: self._heard(Batch([], last=True)))
-        elif orders and not self._drained:
-            self._agents[0].tell.remote(self._names[0], orders)
+            batch = self._agents[0].listen.remote(self._names[0], commands)
+            self._calls.on(batch, self._heard, lambda _: self._heard(MessageBatch([], last=True)))
+        elif commands and not self._drained:
+            self._agents[0].tell.remote(self._names[0], commands)
         now = self._clock()
         for rank, deadline in self._kill_at.items():
             if deadline <= now and rank not in self._results:
@@ -152,7 +154,7 @@ class Ranks:
         for agent, name in zip(self._agents, self._names, strict=True):
             agent.forget.remote(name)
 
-    def _heard(self, batch: Batch) -> None:
+    def _heard(self, batch: MessageBatch) -> None:
         self._messages += batch.messages
         self._listening, self._drained = False, self._drained or batch.last
 

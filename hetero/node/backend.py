@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hetero.config.schema import Cluster, Group, Request
-from hetero.engine.backend import BackendEvent, Exited, Job, Messages, Order, Return
+from hetero.engine.backend import BackendEvent, Command, Exited, Job, Messages, ReturnReason
 from hetero.node.attempt import Ranks, Reservation
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.free import resources_per_worker
@@ -66,16 +66,23 @@ class Reservations(Protocol):
 class AgentBackend:
     """A `Backend` on a fixed set of nodes."""
 
-    def __init__(self, fleet: NodePool, reservations: Reservations) -> None:
-        self.fleet = fleet
+    def __init__(self, pool: NodePool, reservations: Reservations) -> None:
+        self.pool = pool
         self._reservations = reservations
         self._attempts: dict[int, Ranks] = {}
         self._awake = 0.0
         self._read_at = time.monotonic()
 
     @property
+    def fleet(self) -> NodePool:  # UNTIL-LEAD
+        return self.pool
+
+    def repeat_news(self) -> None:  # UNTIL-LEAD
+        self.repeat_events()
+
+    @property
     def expects_nodes(self) -> bool:
-        return self.fleet.unsettled
+        return self.pool.unsettled
 
     def now(self) -> float:
         last = self._read_at
@@ -91,12 +98,12 @@ class AgentBackend:
 
     def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         held = self._reservations.granted(trial)
-        sites = {node: self.fleet.site(node) for node in held.placement.nodes}
-        self._attempts[trial] = Ranks(self.fleet.calls, sites, held, job, context, rules, self.now)
+        handles = {node: self.pool.handle(node) for node in held.placement.nodes}
+        self._attempts[trial] = Ranks(self.pool.calls, handles, held, job, context, rules, self.now)
 
-    def tell(self, trial: int, order: Order) -> None:
+    def tell(self, trial: int, command: Command) -> None:
         if trial in self._attempts:
-            self._attempts[trial].tell(order)
+            self._attempts[trial].tell(command)
 
     def release(self, trial: int) -> None:
         if ranks := self._attempts.pop(trial, None):
@@ -106,53 +113,53 @@ class AgentBackend:
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
         """There is nobody to ask."""
 
-    def give_back(self, node: str, why: Return) -> None:
-        self.fleet.retire(node)
+    def give_back(self, node: str, why: ReturnReason) -> None:
+        self.pool.retire(node)
 
     def poll(self, seconds: float) -> list[BackendEvent]:
         for ranks in self._attempts.values():
             ranks.send()
-        news = self._news()
-        if not news:
+        events = self._collect_events()
+        if not events:
             self._reservations.give_back_spares()
             patience = self._reservations.patience(self.now())
-            self.fleet.calls.wait(max(0, min(seconds, patience, _POLL_SECONDS)))
-            news = self._news()
-        return news
+            self.pool.calls.wait(max(0, min(seconds, patience, _POLL_SECONDS)))
+            events = self._collect_events()
+        return events
 
     def clear(self) -> None:
         for trial in self._reservations.trials():
             self.release(trial)
         self._reservations.give_back_spares()
 
-    def repeat_news(self) -> None:
+    def repeat_events(self) -> None:
         """For a further loop on this backend, which has heard nothing of what still holds."""
-        self.fleet.lookout.repeat()
+        self.pool.card_monitor.repeat()
 
-    def _news(self) -> list[BackendEvent]:
-        self.fleet.look()
-        news = self._reservations.advance(self.now())
+    def _collect_events(self) -> list[BackendEvent]:
+        self.pool.look()
+        events = self._reservations.advance(self.now())
         for trial, ranks in list(self._attempts.items()):
             if messages := ranks.take_messages():
-                news.append(Messages(trial, messages))
+                events.append(Messages(trial, messages))
             if ranks.gone:
                 del self._attempts[trial]
                 ranks.forget()
-                news.append(Exited(trial, self._blame_nodes(ranks)))
+                events.append(Exited(trial, self._blame_nodes(ranks)))
         # The nodes come first, so that no trial goes back to one that has just failed it.
-        return self._news_of_nodes() + news
+        return self._node_events() + events
 
-    def _news_of_nodes(self) -> list[BackendEvent]:
-        return self.fleet.take_news()
+    def _node_events(self) -> list[BackendEvent]:
+        return self.pool.take_events()
 
     def _blame_nodes(self, ranks: Ranks) -> Result:
         result = ranks.result()
         for node in ranks.unreachable:
-            self.fleet.suspect(node)
+            self.pool.suspect(node)
         node = ranks.nodes[result.rank]
         if result.node_full:
-            self.fleet.dismiss(node, "its disk is full")
-        if result.missing and self.fleet.blames_node(node, result.missing):
+            self.pool.dismiss(node, "its disk is full")
+        if result.missing and self.pool.blames_node(node, result.missing):
             return replace(result, how="lost")
         return result
 

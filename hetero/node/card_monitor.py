@@ -32,14 +32,14 @@ class CardMonitor:
         self._latest: dict[str, NodeSeen] = {}
         # Infinite while an answer is awaited.
         self._due: dict[str, float] = {}
-        self._news: list[BackendEvent] = []
+        self._events: list[BackendEvent] = []
 
     def begin(self, node: Node, check: bool, then: Callable[[], object]) -> None:
         """Calls `then` once the node may get trials."""
 
         def checked(found: CardsChecked) -> None:
             self._checks[node.id] = found
-            self._news += [found] * bool(found.checks)
+            self._events += [found] * bool(found.checks)
             self._look(node, then)
 
         if node.id in self._checks or node.declared or not (check and node.cards):
@@ -56,13 +56,13 @@ class CardMonitor:
 
     def repeat(self) -> None:
         """For a new loop, which has heard nothing yet."""
-        self._news = [found for found in self._checks.values() if found.checks]
-        self._news += [seen for seen in self._latest.values() if seen.withholds]
+        self._events = [found for found in self._checks.values() if found.checks]
+        self._events += [seen for seen in self._latest.values() if seen.is_notable]
 
-    def take_news(self) -> list[BackendEvent]:
-        news = self._news
-        self._news = []
-        return news
+    def take_events(self) -> list[BackendEvent]:
+        events = self._events
+        self._events = []
+        return events
 
     def _look(self, node: Node, then: Callable[[], object]) -> None:
         self._due[node.id] = math.inf
@@ -78,8 +78,8 @@ class CardMonitor:
             has_load = any(
                 card.memory is not None or card.use is not None for card in seen.cards.values()
             )
-            if has_load or (seen != before if before else seen.withholds):
-                self._news.append(seen)
+            if has_load or (seen != before if before else seen.is_notable):
+                self._events.append(seen)
         then()
 
 
@@ -93,7 +93,7 @@ class NodeWatch:
         if not self._real.keys() & set(node.cards):
             self._real = {str(card.index): card for card in self._real.values()}
         self._lost = [] if node.declared else list(map(str, lost_cards()))
-        self._outsiders: defaultdict[str, ForeignProcesses] = defaultdict(ForeignProcesses)
+        self._foreign: defaultdict[str, ForeignProcesses] = defaultdict(ForeignProcesses)
 
     def look(self, ranks: Mapping[str, int]) -> NodeSeen:
         """`ranks` counts the sweep's processes on each card."""
@@ -106,7 +106,7 @@ class NodeWatch:
             reading = readings.get(name)
             drained = bool(drains & ({str(real.index), real.uuid} if real else {name}))
             if reading:
-                outside = self._outsiders[name].memory(reading.processes, ranks.get(name, 0))
+                outside = self._foreign[name].memory(reading.processes, ranks.get(name, 0))
                 cards[name] = CardSeen(reading.use, reading.memory, outside, drained)
             else:
                 # A Ray that hetero didn't start may list a card that was lost before.

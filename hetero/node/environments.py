@@ -57,7 +57,7 @@ def socket_interfaces(address: str) -> dict[str, str]:
     return {}
 
 
-def ranks(
+def describe_ranks(
     trial: Context, placement: Placement, nodes: Mapping[str, Node], run_id: str
 ) -> list[tuple[Context, dict[str, str]]]:
     """For each worker, its context and the variables that torchrun would give it."""
@@ -166,3 +166,6 @@ def for_trainer(context: Context, program: Program, access: Mapping[str, str]) -
         "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps({"runtime_env": runtime}),
         "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",
     }
+
+
+ranks = describe_ranks  # FORWARD

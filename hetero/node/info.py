@@ -87,7 +87,7 @@ def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
     )
 
 
-class Comparison:
+class NodeComparison:
     """In the driver: holds a node's info against what the driver itself has."""
 
     def __init__(self, agent_spec: AgentSpec) -> None:

@@ -25,7 +25,7 @@ from hetero.node.backend import AgentBackend, BackendSpec, narrow
 from hetero.node.info import AgentSpec, NodeInfo, probe_in
 from hetero.node.pool import NodePool
 from hetero.node.templates import Template
-from hetero.node.transfer import DiskCall, HubError, call_here
+from hetero.node.transfer import DiskCall, DriverDiskError, call_here
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
@@ -43,9 +43,9 @@ def local_backend(
     environment = {**os.environ, **(variables or {})}
     with probe_in(spec.folder) as launch, closing(_LocalTransport(nodes, connect)) as transport:
         agent_spec = AgentSpec(spec.program, spec.preload, environment, str(spec.folder), launch)
-        with closing(NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)) as fleet:
-            fleet.gather()
-            yield LocalBackend(fleet)
+        with closing(NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)) as pool:
+            pool.gather()
+            yield LocalBackend(pool)
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class PlacedAttempt:
 
 
 class LocalBackend(AgentBackend):
-    def __init__(self, fleet: NodePool) -> None:
-        super().__init__(fleet, _AsPlanned(fleet))
+    def __init__(self, pool: NodePool) -> None:
+        super().__init__(pool, _AsPlanned(pool))
 
     def run_placed(
         self,
@@ -75,21 +75,21 @@ class LocalBackend(AgentBackend):
         for index, attempt in enumerate(attempts):
             self.reserve(index, attempt.job, attempt.placement)
         while len(results) < len(attempts):
-            for news in self.poll(math.inf):
-                if isinstance(news, Granted):
-                    attempt = attempts[news.trial]
-                    self.start(news.trial, attempt.job, attempt.context, attempt.rules)
-                    deadlines[news.trial] = self.now() + seconds
-                elif isinstance(news, Messages):
-                    for message in news.messages:
+            for event in self.poll(math.inf):
+                if isinstance(event, Granted):
+                    attempt = attempts[event.trial]
+                    self.start(event.trial, attempt.job, attempt.context, attempt.rules)
+                    deadlines[event.trial] = self.now() + seconds
+                elif isinstance(event, Messages):
+                    for message in event.messages:
                         on_message(message)
                         if isinstance(message, Report):
-                            self.tell(news.trial, Recorded(message.step))
-                elif isinstance(news, Exited):
-                    results[news.trial] = news.result
-                    self.release(news.trial)
-                elif isinstance(news, NodeDown) and news.lost:
-                    raise UsageError(f"hetero's agent doesn't start on {news.node.name}.")
+                            self.tell(event.trial, Recorded(message.step))
+                elif isinstance(event, Exited):
+                    results[event.trial] = event.result
+                    self.release(event.trial)
+                elif isinstance(event, NodeDown) and event.lost:
+                    raise UsageError(f"hetero's agent doesn't start on {event.node.name}.")
             for index in deadlines.keys() - results.keys() - overdue:
                 if self.now() > deadlines[index]:
                     overdue.add(index)
@@ -102,8 +102,8 @@ class LocalBackend(AgentBackend):
 class _AsPlanned:
     """`Reservations` where nobody else uses the nodes: a trial gets what the ledger has planned."""
 
-    def __init__(self, fleet: NodePool) -> None:
-        self._fleet = fleet
+    def __init__(self, pool: NodePool) -> None:
+        self._pool = pool
         self._held: dict[int, Reservation] = {}
         self._pending: dict[int, Placement] = {}
 
@@ -113,7 +113,7 @@ class _AsPlanned:
 
     def advance(self, now: float) -> list[BackendEvent]:
         pending = self._pending
-        ready = [trial for trial in pending if all(map(self._fleet.is_warm, pending[trial].nodes))]
+        ready = [trial for trial in pending if all(map(self._pool.is_warm, pending[trial].nodes))]
         return [Granted(trial, pending.pop(trial)) for trial in ready]
 
     def granted(self, trial: int) -> Reservation:
@@ -162,8 +162,8 @@ class _LocalTransport:
     def stop_agent(self, agent: "_LocalAgent") -> None:
         self._loop.call_soon_threadsafe(agent.agent.close)
 
-    def hub(self) -> DiskCall:
-        return _call_hub
+    def driver_disk(self) -> DiskCall:
+        return _call_driver_disk
 
     def close(self) -> None:
         """Cancels the calls that are still open, which ends their ranks."""
@@ -227,8 +227,8 @@ class _LocalCalls:
                 answered(answer)
 
 
-async def _call_hub(method: str, *arguments: Any) -> Any:
+async def _call_driver_disk(method: str, *arguments: Any) -> Any:
     try:
         return await call_here(method, *arguments)
     except OSError as error:
-        raise HubError(error) from error
+        raise DriverDiskError(error) from error

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from hetero.config.schema import Group, Request
-from hetero.engine.backend import LOST, BackendEvent, NodeDown, NodeUp, Notice
+from hetero.engine.backend import LOST_CARD, BackendEvent, NodeDown, NodeUp, Notice
 from hetero.errors import UsageError
 from hetero.node.card_monitor import CardMonitor
-from hetero.node.info import AgentSpec, Comparison, NodeInfo
+from hetero.node.info import AgentSpec, NodeComparison, NodeInfo
 from hetero.node.transfer import DiskCall
 from hetero.node.transport import AgentHandle, Transport
 from hetero.placement.capacity.groups import checked_ledger
@@ -30,7 +30,7 @@ class NodeHandle:
     node: Node
     agent: AgentHandle
     # The driver's disk, if the node needs files from it.
-    hub: DiskCall | None
+    driver_disk: DiskCall | None
     # How far the driver's clock is ahead of the node's.
     clock_offset: float
     # The variables with which a process joins the cluster.
@@ -49,7 +49,7 @@ class NodePool:
         self._transport = transport
         found = checked_ledger(self._transport.nodes(), groups, requests)
         self._spec = spec
-        self._comparison = Comparison(spec)
+        self._comparison = NodeComparison(spec)
         self._requests = requests
         self._groups = found.groups
         self._derived = found.derived
@@ -60,14 +60,14 @@ class NodePool:
         # These keep lost nodes too, for the attempts that are still being settled there.
         self.nodes: dict[str, Node] = {}
         self._agents: dict[str, AgentHandle] = {}
-        self.lookout = CardMonitor(self.calls, self._agents.__getitem__)
+        self.card_monitor = CardMonitor(self.calls, self._agents.__getitem__)
         self._infos: dict[str, NodeInfo] = {}
         self._joining: dict[str, Node] = {}
         self._usable: set[str] = set()
         self._suspects: set[str] = set()
         self._warm: set[str] = set()
         self._offsets: dict[str, float] = {}
-        self._news: list[BackendEvent] = []
+        self._events: list[BackendEvent] = []
         self._preload_error: str | None = None
         self._next_look = self._next_clocks = time.monotonic() + _LOOK_SECONDS
         for node in found.nodes.values():
@@ -80,33 +80,39 @@ class NodePool:
             self.calls.wait(1)
         for node in list(self._joining.values()):
             self._turn_away(node, f"hetero's agent doesn't answer there in {_ANSWER_SECONDS} s")
-        self._news = [news for news in self._news if isinstance(news, Notice)]
+        self._events = [event for event in self._events if isinstance(event, Notice)]
         self.nodes = {node: self.nodes[node] for node in self.known if node in self._usable}
         try:
             groups = () if self._derived else self._groups
             self.ledger = checked_ledger(list(self.nodes.values()), groups, self._requests)
-        except UsageError as refusal:
-            causes = [*self.warnings, self._preload_error or str(refusal)]
+        except UsageError as error:
+            causes = [*self.warnings, self._preload_error or str(error)]
             raise UsageError("\n".join(causes)) from None
 
     @property
     def warnings(self) -> list[str]:
-        """About the nodes at the launch, until `take_news` has handed them on."""
-        return [news.text for news in self._news if isinstance(news, Notice)]
+        """About the nodes at the launch, until `take_events` has handed them on."""
+        return [event.text for event in self._events if isinstance(event, Notice)]
 
     @property
     def unsettled(self) -> bool:
         """A node may yet come, or come back."""
-        return bool(self._suspects or self._joining or self._news)
+        return bool(self._suspects or self._joining or self._events)
 
     def hardware(self) -> list[dict[str, Any]]:
         return [self._hardware(node) for node in self.nodes.values()]
 
-    def site(self, node: str) -> NodeHandle:
+    def handle(self, node: str) -> NodeHandle:
         info = self._infos[node]
-        hub = None if info.sees_sweep and info.has_project else self._transport.hub()
+        driver_disk = (
+            None if info.sees_sweep and info.has_project else self._transport.driver_disk()
+        )
         offset = self._offsets.get(node, 0.0)
-        return NodeHandle(self.nodes[node], self._agents[node], hub, offset, self._transport.access)
+        return NodeHandle(
+            self.nodes[node], self._agents[node], driver_disk, offset, self._transport.access
+        )
+
+    site = handle  # UNTIL-LEAD
 
     def is_warm(self, node: str) -> bool:
         """A trial's clock mustn't run while its nodes still import libraries."""
@@ -148,7 +154,7 @@ class NodePool:
         """Its running trials go on."""
         if self._take_out(node) or node in self._suspects:
             self._suspects.discard(node)
-            self._news.append(Notice(f"The node {self.nodes[node].name} is left out: {why}."))
+            self._events.append(Notice(f"The node {self.nodes[node].name} is left out: {why}."))
 
     def look(self) -> None:
         """Takes in the nodes that have come and gone."""
@@ -164,16 +170,16 @@ class NodePool:
                 self._invite(replace(node, name=name))
         self.known, now = live, time.monotonic()
         self._next_look = now + _LOOK_SECONDS
-        self.lookout.look(self.nodes[node] for node in self._warm & self._usable)
+        self.card_monitor.look(self.nodes[node] for node in self._warm & self._usable)
         if now >= self._next_clocks:
             self._next_clocks = now + _CLOCK_SECONDS
             for node_id in self._warm & self._usable:
                 self._read_clock(node_id)
 
-    def take_news(self) -> list[BackendEvent]:
-        news = self._news
-        self._news = []
-        return news + self.lookout.take_news()
+    def take_events(self) -> list[BackendEvent]:
+        events = self._events
+        self._events = []
+        return events + self.card_monitor.take_events()
 
     def close(self) -> None:
         for agent in self._agents.values():
@@ -181,7 +187,7 @@ class NodePool:
 
     def _invite(self, node: Node) -> None:
         if node.cards and not node.cpu:
-            self._news.append(Notice(f"The node {node.name} is left out: it has no core."))
+            self._events.append(Notice(f"The node {node.name} is left out: it has no core."))
         if node.cpu and (any(map(node.serves, self._groups)) or (self._derived and node.cards)):
             self._joining[node.id] = node
             self._ask_to_join(node, again=True)
@@ -202,7 +208,7 @@ class NodePool:
     def _turn_away(self, node: Node, why: str) -> None:
         if self._joining.pop(node.id, None):
             self._transport.stop_agent(self._agents.pop(node.id))
-            self._news.append(Notice(f"The node {node.name} is left out: {why}."))
+            self._events.append(Notice(f"The node {node.name} is left out: {why}."))
 
     def _admit(self, node: Node, info: NodeInfo) -> None:
         if unfit := self._comparison.unfit(info):
@@ -210,11 +216,11 @@ class NodePool:
         if not self._joining.pop(node.id, None):
             return
         remarks = self._comparison.remarks(info)
-        self._news += [Notice(f"The node {node.name} {remark}.") for remark in remarks]
+        self._events += [Notice(f"The node {node.name} {remark}.") for remark in remarks]
         machine = node.name.partition("/")[0]
         for card in info.lost_cards if not node.declared else ():
-            lost = Notice(f"Card {card} of {machine} is left out: {LOST}.")
-            self._news += [lost] * (lost not in self._news)
+            lost = Notice(f"Card {card} of {machine} is left out: {LOST_CARD}.")
+            self._events += [lost] * (lost not in self._events)
         named = (info.cards or ())[: len(node.cards)]
         declared = bool(node.cards) and (node.declared or not info.has_real_cards)
         self._infos[node.id] = info
@@ -225,7 +231,7 @@ class NodePool:
             declared=declared,
         )
         self._usable.add(node.id)
-        self._news.append(NodeUp(node, self._hardware(node)))
+        self._events.append(NodeUp(node, self._hardware(node)))
         self._warm_up(node.id, tries=_RESTARTS)
 
     def _warm_up(self, node: str, tries: int) -> None:
@@ -242,10 +248,10 @@ class NodePool:
         if node in self._suspects:
             self._suspects.discard(node)
             self._usable.add(node)
-            self._news.append(NodeUp(self.nodes[node]))
+            self._events.append(NodeUp(self.nodes[node]))
         uses_cards = any(group.gpu and self.nodes[node].serves(group) for group in self._groups)
         check = (uses_cards or self._derived) and not error
-        self.lookout.begin(self.nodes[node], check, partial(self._read_clock, node))
+        self.card_monitor.begin(self.nodes[node], check, partial(self._read_clock, node))
 
     def _restart(self, node: str, tries: int, error: Exception) -> None:
         if self._take_out(node):
@@ -278,14 +284,14 @@ class NodePool:
         usable = node in self._usable
         if usable:
             self._usable.remove(node)
-            self._news.append(NodeDown(self.nodes[node]))
+            self._events.append(NodeDown(self.nodes[node]))
         return usable
 
     def _lose(self, node: str) -> None:
         if node in self._usable or node in self._suspects:
             self._usable.discard(node)
             self._suspects.discard(node)
-            self._news.append(NodeDown(self.nodes[node], lost=True))
+            self._events.append(NodeDown(self.nodes[node], lost=True))
 
     def _start_agent(self, node: Node) -> None:
         # A job's trials must be its own processes, also on the driver's machine.

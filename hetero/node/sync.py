@@ -25,7 +25,7 @@ from hetero.worker.messages import Program, RankSpec
 SEND_SECONDS = 1.0
 _LAST_TRIES = 4
 _CHECKPOINT = re.compile(r"(^|/)checkpoints/\.?trial\d+-step")
-_RECEIPT = re.compile(r"(^|/)\.+trial\d+-returned\.json")
+_RESULT_FILE = re.compile(r"(^|/)\.+trial\d+-returned\.json")
 _HERE = RemoteDisk()
 _UNSENT = Stamp(0, 0, 0)
 
@@ -35,10 +35,10 @@ def has_project(program: Program) -> bool:
 
 
 class NodeSync:
-    """`hub` reaches the driver's disk. `shared` says whether this node sees `sweep` itself."""
+    """`driver_disk` reaches the driver's disk. `shared` says whether this node sees `sweep` itself."""
 
-    def __init__(self, hub: RemoteDisk, sweep: str, shared: bool, name: str) -> None:
-        self._hub = hub
+    def __init__(self, driver_disk: RemoteDisk, sweep: str, shared: bool, name: str) -> None:
+        self._driver_disk = driver_disk
         self._scratch = _scratch()
         self._sweep = sweep
         self._shared = shared
@@ -56,7 +56,7 @@ class NodeSync:
         if not self._shared:
             run = _run_of(spec)
             if run not in self._jobs:
-                self._jobs[run] = JobSync(self._hub, self._scratch, self._sweep, spec)
+                self._jobs[run] = JobSync(self._driver_disk, self._scratch, self._sweep, spec)
             sync = self._jobs[run]
             await sync.fetched
             checkpoint = context.checkpoint and sync.own.path(context.step)
@@ -86,7 +86,7 @@ class NodeSync:
             for folder, known in self._stand_ins.items():
                 found = await _HERE.listing(str(folder))
                 new = {n: s for n, s in _changed(found, known).items() if "__pycache__" not in n}
-                torn = await copy((_HERE, folder), (self._hub, self._strays), new)
+                torn = await copy((_HERE, folder), (self._driver_disk, self._strays), new)
                 known.update({name: new[name] for name in new.keys() - torn})
 
     async def _program(self, program: Program) -> Program:
@@ -122,8 +122,14 @@ class NodeSync:
                 continue
             local.mkdir(parents=True, exist_ok=True)
             if main and not present:
-                await copy((self._hub, original), (_HERE, local), await self._hub.project(original))
-            await copy((self._hub, frozen), (_HERE, local), await self._hub.listing(frozen))
+                await copy(
+                    (self._driver_disk, original),
+                    (_HERE, local),
+                    await self._driver_disk.project(original),
+                )
+            await copy(
+                (self._driver_disk, frozen), (_HERE, local), await self._driver_disk.listing(frozen)
+            )
             roots.append((original if present else str(local), str(local)))
             if not present:
                 moved.append((original, str(local)))
@@ -134,11 +140,11 @@ class NodeSync:
 class JobSync:
     """One attempt's job folder on this node. `root` stands in for the sweep's folder."""
 
-    def __init__(self, hub: RemoteDisk, scratch: Path, sweep: str, spec: RankSpec) -> None:
+    def __init__(self, driver_disk: RemoteDisk, scratch: Path, sweep: str, spec: RankSpec) -> None:
         context = spec.context
         self.ranks = 1 if spec.alone else context.local_world_size
         self.root = scratch / f"trial{context.trial}"
-        self._hub = hub
+        self._driver_disk = driver_disk
         self._base = os.path.commonpath([sweep, context.folder])
         self._job = os.path.relpath(context.folder, self._base)
         self.own = Checkpoints(Path(os.path.normpath(self.root / self._job)), context.trial)
@@ -180,7 +186,7 @@ class JobSync:
     async def _fetch(self, step: int, best: tuple[int, float] | None) -> None:
         await _HERE.clear(str(self.root))
         self.own.job_folder.mkdir(parents=True)
-        found: Listing = await self._hub.listing(self._base, self._job)
+        found: Listing = await self._driver_disk.listing(self._base, self._job)
         wanted = os.path.relpath(self._theirs.path(step), self._base)
         best_too = os.path.relpath(self._theirs.path(best[0]), self._base) if best else wanted
         files = {
@@ -189,7 +195,7 @@ class JobSync:
             if f"{name}/".startswith((f"{wanted}/", f"{best_too}/"))
             or not (_CHECKPOINT.search(name) or self._log.search(name))
         }
-        torn = await copy((self._hub, self._base), (_HERE, self.root), files)
+        torn = await copy((self._driver_disk, self._base), (_HERE, self.root), files)
         if step and (wanted not in files or any(map(_CHECKPOINT.search, torn))):
             raise FileNotFoundError(f"the checkpoint of step {step} is gone")
         # An empty folder holds the place of each other checkpoint, until the rank drops it.
@@ -222,14 +228,16 @@ class JobSync:
             for step in sorted(steps - self._steps, reverse=True):
                 arriving = str(self._theirs.path(step).with_suffix(".arriving"))
                 files = await _HERE.listing(str(pinned.path(step)))
-                await self._hub.clear(arriving)
-                if torn := await copy((_HERE, pinned.path(step)), (self._hub, arriving), files):
+                await self._driver_disk.clear(arriving)
+                if torn := await copy(
+                    (_HERE, pinned.path(step)), (self._driver_disk, arriving), files
+                ):
                     raise OSError(f"{torn.pop()} in the checkpoint of step {step} can't be read")
-                await self._hub.commit(self._theirs, step, arriving)
+                await self._driver_disk.commit(self._theirs, step, arriving)
                 self._steps.add(step)
         finally:
             await asyncio.to_thread(shutil.rmtree, pinned.job_folder, True)
-        await self._hub.keep_only(self._theirs, sorted(steps))
+        await self._driver_disk.keep_only(self._theirs, sorted(steps))
         self._steps = steps
 
     async def _send_files(self, last: bool) -> None:
@@ -243,19 +251,19 @@ class JobSync:
         # A large file may still be growing. A receipt says that all else has arrived.
         files = {
             name: changed[name]
-            for name in sorted(changed, key=lambda name: bool(_RECEIPT.search(name)))
+            for name in sorted(changed, key=lambda name: bool(_RESULT_FILE.search(name)))
             if last
             or name in tails
-            or (changed[name].size <= BATCH_BYTES and not _RECEIPT.search(name))
+            or (changed[name].size <= BATCH_BYTES and not _RESULT_FILE.search(name))
         }
-        torn = await copy((_HERE, self.root), (self._hub, self._base), files, tails)
+        torn = await copy((_HERE, self.root), (self._driver_disk, self._base), files, tails)
         self._known.update({name: files[name] for name in files.keys() - torn})
         if last and torn:
             with log_file(self.own.job_folder, 0).open("a") as log:
                 print(f"hetero: these can't be read, and stay behind: {sorted(torn)}", file=log)
             await self._send_files(last=False)
         if last and (gone := list(self._known.keys() - found.keys())):
-            await self._hub.remove(self._base, gone)
+            await self._driver_disk.remove(self._base, gone)
 
     async def _plain_files(self) -> Listing:
         found: Listing = await _HERE.listing(str(self.root))

@@ -81,7 +81,7 @@ class Disk:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-class HubError(OSError):
+class DriverDiskError(OSError):
     """The driver's disk can't be reached, or has refused what a node asked of it."""
 
     def __init__(self, cause: BaseException) -> None:

@@ -46,5 +46,5 @@ class Transport(Protocol):
 
     def stop_agent(self, agent: AgentHandle) -> None: ...
 
-    def hub(self) -> DiskCall:
-        """The driver's disk, for an agent to call. Its failures are `HubError`s."""
+    def driver_disk(self) -> DiskCall:
+        """The driver's disk, for an agent to call. Its failures are `DriverDiskError`s."""

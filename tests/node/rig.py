@@ -38,7 +38,7 @@ class Driver:
 
     def __init__(self, backend, ledger, job_for, folder):
         self.backend, self._ledger, self._job_for, self._folder = backend, ledger, job_for, folder
-        self._news, self.trial = [], None
+        self._events, self.trial = [], None
 
     def reserve(self, trial=0, workers=1):
         self.trial, request = trial, Request(workers)
@@ -55,30 +55,30 @@ class Driver:
         )
         self.backend.start(trial, self._job, context, rules)
 
-    def tell(self, *orders):
-        for order in orders:
-            self.backend.tell(self.trial, order)
+    def tell(self, *commands):
+        for command in commands:
+            self.backend.tell(self.trial, command)
 
     def listen(self, seconds):
         end = self.backend.now() + seconds
-        while not self._news and self.backend.now() < end:
-            for news in self.backend.poll(end - self.backend.now()):
-                self._news += news.messages if isinstance(news, Messages) else [news]
-        return self._news
+        while not self._events and self.backend.now() < end:
+            for event in self.backend.poll(end - self.backend.now()):
+                self._events += event.messages if isinstance(event, Messages) else [event]
+        return self._events
 
     def next(self):
         assert self.listen(120), "the backend has nothing to say"
-        return self._news.pop(0)
+        return self._events.pop(0)
 
     def to_the_end(self, acknowledge=False):
         """The reported steps and other messages, and the result."""
         heard = []
-        while not isinstance(news := self.next(), Exited):
-            heard.append(news.step if isinstance(news, Report) else news)
-            if acknowledge and isinstance(news, Report):
-                self.tell(Recorded(news.step))
+        while not isinstance(event := self.next(), Exited):
+            heard.append(event.step if isinstance(event, Report) else event)
+            if acknowledge and isinstance(event, Report):
+                self.tell(Recorded(event.step))
         self.backend.release(self.trial)
-        return heard, news.result
+        return heard, event.result
 
 
 def real_jobs(project):
@@ -109,4 +109,4 @@ def locally(project, shares_the_disk=True):
         patch("hetero.node.agent.sees_sweep", sees),
         local_backend(spec, lab_nodes()) as backend,
     ):
-        yield backend, backend.fleet.ledger, job_for
+        yield backend, backend.pool.ledger, job_for

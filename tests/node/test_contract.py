@@ -77,7 +77,7 @@ def on_copies(tmp_path_factory):
 def on_ray(new_project, ray_lab):
     spec, job_for = real_jobs(new_project(on_ray=True).app(TASK))
     with environment(ray_lab.environment), ray_backend(spec) as backend:
-        yield backend, backend.fleet.ledger, job_for
+        yield backend, backend.pool.ledger, job_for
 
 
 class Contract:

@@ -18,7 +18,7 @@ def rank():
         process.kill()
 
 
-def test_only_processes_that_ray_doesnt_count_are_outsiders(rank):
+def test_only_processes_that_ray_doesnt_count_are_foreign(rank):
     assert ForeignProcesses().memory({rank: 5}, ranks=1) is None
     assert ForeignProcesses().memory({rank: 5, os.getpid(): 7}, ranks=1) == 7
     assert ForeignProcesses().memory({os.getpid(): 0}, ranks=0) == 0

@@ -10,7 +10,7 @@ from typing import Any
 
 from hetero.cluster.local.embedded import EmbeddedRay
 from hetero.config.schema import Group
-from hetero.engine.backend import BackendEvent, Return
+from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.errors import UsageError
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
@@ -65,7 +65,7 @@ class AutoscalerSupplier:
     def withdraw(self) -> None:
         self._keep_pending({})
 
-    def give_back(self, node: Node, why: Return) -> None:
+    def give_back(self, node: Node, why: ReturnReason) -> None:
         """The autoscaler ends idle nodes by itself."""
 
     def poll(self, in_use: set[str]) -> list[BackendEvent]:

@@ -12,7 +12,7 @@ from hetero.cluster.local.embedded import EmbeddedRay
 from hetero.cluster.providers.autoscaler import AutoscalerProvider
 from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.config.schema import Cluster, Group
-from hetero.engine.backend import BackendEvent, Return
+from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.nodes import Node
@@ -28,7 +28,7 @@ class Supplier(Protocol):
     def withdraw(self) -> None:
         """The loop has ended. Another may follow it, as the launcher's batches do."""
 
-    def give_back(self, node: Node, why: Return) -> None:
+    def give_back(self, node: Node, why: ReturnReason) -> None:
         """Ends a node that holds no trial. It passes over a node that isn't its own."""
 
     def poll(self, in_use: set[str]) -> list[BackendEvent]:

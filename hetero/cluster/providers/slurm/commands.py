@@ -46,7 +46,7 @@ _ELSEWHERE = "Run the command on a login node, or choose a cluster without slurm
 
 
 @dataclass(frozen=True)
-class Script:
+class BatchScript:
     # They are on the command line too, where they win over SBATCH_* variables.
     options: tuple[str, ...]
     text: str
@@ -58,7 +58,7 @@ def job_name(app: str, launch: str) -> str:
 
 def batch_script(
     group: Group, name: str, sweep: Path, cwd: str, head: str, excluded: Collection[str] = ()
-) -> Script:
+) -> BatchScript:
     options = _options(group, name, sweep, excluded)
     node = [sys.executable, "-m", "hetero.cluster.providers.slurm.node", head, pool_of(group)]
     assert group.slurm
@@ -72,7 +72,7 @@ def batch_script(
         "cd /",
         f"exec {shlex.join([*node, group.accelerator_type or 'GPU'])}",
     ]
-    return Script(options, "\n".join(lines) + "\n")
+    return BatchScript(options, "\n".join(lines) + "\n")
 
 
 def _options(group: Group, name: str, sweep: Path, excluded: Collection[str]) -> tuple[str, ...]:
@@ -102,7 +102,7 @@ def _quoted(option: str) -> str:
     return f'{name}{equals}"{escaped}"'
 
 
-class Refused(Exception):
+class CommandError(Exception):
     """With what the command has said."""
 
 
@@ -110,7 +110,7 @@ def job_environment(driver: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in driver.items() if not _NOT_PASSED_ON.match(name)}
 
 
-def check(group: Group, script: Script) -> None:
+def check(group: Group, script: BatchScript) -> None:
     """Asks whether Slurm would take the job, and submits nothing."""
     if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
         raise UsageError(
@@ -119,7 +119,7 @@ def check(group: Group, script: Script) -> None:
         )
     try:
         _run(["sbatch", "--test-only", *script.options], script.text)
-    except Refused as error:
+    except CommandError as error:
         if not _TOO_MANY_JOBS.search(str(error)):
             raise UsageError(describe_refusal(group, str(error))) from None
 
@@ -135,7 +135,7 @@ def describe_refusal(group: Group, said: str) -> str:
     )
 
 
-def submit(script: Script, environment: Mapping[str, str], ids: Path, hold: int) -> str:
+def submit(script: BatchScript, environment: Mapping[str, str], ids: Path, hold: int) -> str:
     """sbatch adds the id to `ids` itself, and keeps `hold` open, in case the driver dies now."""
     with ids.open("a+") as file:
         before = file.tell()
@@ -143,7 +143,7 @@ def submit(script: Script, environment: Mapping[str, str], ids: Path, hold: int)
         file.seek(before)
         said = file.read()
     if not _ids_in(said):
-        raise Refused(f"it gave no job's id, but {said!r}")
+        raise CommandError(f"it gave no job's id, but {said!r}")
     return _ids_in(said)[-1]
 
 
@@ -163,7 +163,7 @@ def cancel(name: str, ids: Sequence[str]) -> None:
     try:
         if ids:
             _run(["scancel", "--quiet", *_own(name), *ids])
-    except Refused as error:
+    except CommandError as error:
         if str(error):  # it fails without a word if one of the jobs has already ended
             raise
 
@@ -187,7 +187,7 @@ def head_address(groups: Iterable[Group]) -> str:
                 key = f"cluster.groups.{group.name}.slurm.head"
                 raise UsageError(f"{key} is {address}, but this machine has: {has}.")
             return address
-    with contextlib.suppress(Refused, OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+    with contextlib.suppress(CommandError, OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         config = _run(["scontrol", "show", "config"])
         for name, address in re.findall(r"SlurmctldHost\[0\]\s*=\s*([^\s(]+)\(?([^\s)]*)", config):
             probe.connect((address or name, 1))  # only looks the route up, and sends nothing
@@ -225,8 +225,8 @@ def _run(
             start_new_session=True,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise Refused(f"{command[0]} doesn't answer ({type(error).__name__})") from None
+        raise CommandError(f"{command[0]} doesn't answer ({type(error).__name__})") from None
     if done.returncode:
         lines = (re.sub(r"^s\w+: (error: )?", "", line) for line in done.stderr.splitlines())
-        raise Refused("; ".join(filter(None, lines)))
+        raise CommandError("; ".join(filter(None, lines)))
     return done.stdout or ""

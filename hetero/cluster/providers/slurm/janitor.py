@@ -61,7 +61,7 @@ def main() -> None:
     for pause in _PAUSES:
         try:
             return clear(Path(sys.argv[1]))
-        except commands.Refused as error:
+        except commands.CommandError as error:
             print(f"scancel: {error}", flush=True)
             time.sleep(pause)
 

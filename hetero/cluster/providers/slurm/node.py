@@ -39,10 +39,10 @@ def main() -> None:
     os.environ.update(PRIVATE)
     try:
         own = check_address(head)
-    except UsageError as refusal:
+    except UsageError as error:
         raise UsageError(
             f"{machine_name()} can't reach the sweep's head at {head}: "
-            f"{str(refusal).splitlines()[0]}\nIf the sweep still runs, set the group's slurm.head "
+            f"{str(error).splitlines()[0]}\nIf the sweep still runs, set the group's slurm.head "
             "to an address of its machine that compute nodes can reach."
         ) from None
     folder = Path(tempfile.mkdtemp(prefix="hetero-job-"))
@@ -85,7 +85,7 @@ def _nodes(pool: str, model: str) -> list[Node]:
 def _lease(job: str) -> Lease:
     began = float(os.environ.get("HETERO_JOB_BEGAN", time.time()))
     left = math.inf
-    with contextlib.suppress(commands.Refused):  # then the limit comes as a preemption does
+    with contextlib.suppress(commands.CommandError):  # then the limit comes as a preemption does
         left = commands.seconds_left(job)
     return Lease(job, machine_name(), began, time.time() + left)
 
@@ -113,7 +113,7 @@ def _serve(host: Host, head: str, mark: Path) -> str:
 
 
 def _has_ranks(host: Host) -> bool:
-    """A rank's keeper is a fork of a template."""
+    """A rank's supervisor is a fork of a template."""
     forks = set()
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(host.process.pid).children(recursive=True):
@@ -126,5 +126,5 @@ def _has_ranks(host: Host) -> bool:
 if __name__ == "__main__":
     try:
         main()
-    except UsageError as refusal:
-        sys.exit(f"hetero: {refusal}")
+    except UsageError as error:
+        sys.exit(f"hetero: {error}")

@@ -14,9 +14,9 @@ from typing import Any
 from hetero.cluster.local.embedded import EmbeddedRay, python_path
 from hetero.cluster.providers.slurm import commands, janitor
 from hetero.cluster.providers.slurm.commands import FOLDER, batch_script, job_name
-from hetero.cluster.providers.slurm.supply import Job, Stage, Supply
+from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
 from hetero.config.schema import Group
-from hetero.engine.backend import BackendEvent, Return
+from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_nodes
@@ -91,7 +91,7 @@ class SlurmSupplier:
         self._pause = _FIRST_POLL
         self._poll_at = math.inf
         self._folder.mkdir(exist_ok=True)
-        with contextlib.suppress(commands.Refused, OSError):  # they end by themselves too
+        with contextlib.suppress(commands.CommandError, OSError):  # they end by themselves too
             janitor.clear_earlier(self._folder)
         self._janitor, self._ids = janitor.start(self._folder, self._name)
 
@@ -120,14 +120,14 @@ class SlurmSupplier:
             self._poll_at = math.inf
             seen = partial(self._seen, unjoined)
             self._call(partial(commands.queue, self._name), seen, lambda _: seen(None))
-        return self.supply.take_news()
+        return self.supply.take_events()
 
-    def give_back(self, node: Node, why: Return) -> None:
+    def give_back(self, node: Node, why: ReturnReason) -> None:
         job = self.supply.find(node.lease.job) if node.lease else None
         if job and node.lease:
             self.supply.give_back(job, node.lease, why, time.monotonic())
 
-    def submit(self, job: Job, excluded: frozenset[str]) -> None:
+    def submit(self, job: BatchJob, excluded: frozenset[str]) -> None:
         def submitted(job_id: str) -> None:
             self.supply.submitted(job, job_id, time.monotonic())
             self._pause = _FIRST_POLL
@@ -142,7 +142,7 @@ class SlurmSupplier:
         call = partial(commands.submit, script, self._environment, self._ids, hold)
         self._call(call, submitted, refused)
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: BatchJob) -> None:
         """If this fails, the janitor tries again at the end."""
         self._thread.submit(commands.cancel, self._name, [job.id])
 
@@ -168,27 +168,27 @@ class SlurmSupplier:
             nodes = by_job.get(job.id, [])
             if nodes and nodes[0].lease:
                 self.supply.joined(job, nodes[0].lease, now)
-            if job.stage in (Stage.JOINED, Stage.LEAVING) and not nodes:
+            if job.stage in (JobStage.JOINED, JobStage.LEAVING) and not nodes:
                 self._lost(job, now)
-            elif job.stage is Stage.JOINED:
+            elif job.stage is JobStage.JOINED:
                 self._check_use(job, nodes, in_use, now)
 
-    def _lost(self, job: Job, now: float) -> None:
-        if job.is_usable or job.stage is Stage.LEAVING:
-            if job.stage is Stage.JOINED:
+    def _lost(self, job: BatchJob, now: float) -> None:
+        if job.is_usable or job.stage is JobStage.LEAVING:
+            if job.stage is JobStage.JOINED:
                 self.cancel(job)  # it may only be cut off
             self.supply.ended(job, "its node has gone")
         else:
             self.supply.failed(job, f"ended as it joined.{self._log_end(job)}", now)
 
-    def _check_use(self, job: Job, nodes: list[Node], in_use: set[str], now: float) -> None:
-        """The loop gives its nodes back, but doesn't have those that the fleet has left out."""
+    def _check_use(self, job: BatchJob, nodes: list[Node], in_use: set[str], now: float) -> None:
+        """The loop gives its nodes back, but doesn't have those that the pool has left out."""
         if not job.is_usable and any(self._pool.has_warmed(node.id) for node in nodes):
             self.supply.is_usable(job)
         if not any(self._pool.keeps(node.id) or node.id in in_use for node in nodes):
             self.supply.failed(job, f"can't serve it. It has {describe_nodes(nodes)}.", now)
 
-    def _seen(self, jobs: list[Job], listed: dict[str, tuple[str, str]] | None) -> None:
+    def _seen(self, jobs: list[BatchJob], listed: dict[str, tuple[str, str]] | None) -> None:
         now = time.monotonic()
         self._poll_at, self._pause = now + self._pause, min(1.5 * self._pause, _LAST_POLL)
         for job in jobs:
@@ -210,7 +210,7 @@ class SlurmSupplier:
                     job, f"ended before it joined ({state}).{self._log_end(job)}", now
                 )
 
-    def _log_end(self, job: Job) -> str:
+    def _log_end(self, job: BatchJob) -> str:
         log = self._folder / f"{job.id}.log"
         try:
             lines = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
