@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,17 +12,17 @@ from hetero.cluster.reservations import GroupReservation, ask_for_cards
 from hetero.cluster.transport import RayCalls
 from hetero.config.schema import Group
 from hetero.config.space.param_space import SCALING
-from hetero.engine.backend import Job, Kill
+from hetero.engine.backend import Command, Job, Kill
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
-from hetero.node.attempt import Ranks
-from hetero.node.pool import NodeHandle
+from hetero.node.attempt import Inbox, Ranks
+from hetero.node.transport import NodeHandle
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.record.trial import Objective
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     EXIT_SECONDS,
     Closing,
-    Recorded,
+    Message,
     Remark,
     Report,
     ReportRules,
@@ -60,14 +59,17 @@ class TrialSpec:
 
 
 class HydraTask(tune.Trainable):
-    """Each result has one message: the `Placement`, a rank's own, the `Result`, or None."""
+    """Runs one trial under Tune's controller.
+
+    Each of its results has one message: the `Placement`, a rank's own, the `Result`, or None.
+    """
 
     def setup(self, config: dict[str, Any]) -> None:
         self._spec: TrialSpec = config[TRIAL_SPEC]
-        self._scaling, self._calls = config[SCALING], RayCalls()
+        self._scaling = config[SCALING]
+        self._calls = RayCalls()
         self._ranks: Ranks | None = None
-        self._reports: deque[Report | Closing | Remark] = deque()
-        self._step = self._acknowledged = 0
+        self._inbox = Inbox(self._tell)
         self._judged: dict[str, Any] = {STEP: 0, OBJECTIVE: math.nan}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -81,14 +83,12 @@ class HydraTask(tune.Trainable):
             return {MESSAGE: self._start()}
         ranks = self._ranks
         deadline = time.monotonic() + _STEP_SECONDS
-        if self._step > self._acknowledged:  # Tune asks for more, so it has judged that step
-            self._acknowledged = self._step
-            ranks.tell(Recorded(self._step))
+        self._inbox.acknowledge()  # Tune asks for more, so it has judged the last report
         ranks.send()
-        while not self._reports and not ranks.gone and time.monotonic() < deadline:
+        while not self._inbox and not ranks.gone and time.monotonic() < deadline:
             self._follow(ranks)
-        if self._reports:
-            return self._result_for(self._reports.popleft())
+        if self._inbox:
+            return self._result_for(self._inbox.take())
         if not ranks.gone:
             return {MESSAGE: None}
         return {MESSAGE: ranks.result(), "done": True, **self._judged}
@@ -99,7 +99,7 @@ class HydraTask(tune.Trainable):
         ranks = self._ranks
         self._ranks = None
         # A task that waits in a report unwinds at once, and its exit handlers get their time.
-        seconds = EXIT_SECONDS if self._step > self._acknowledged else GRACE_SECONDS
+        seconds = EXIT_SECONDS if self._inbox.owes_answer else GRACE_SECONDS
         for command, patience in ((Stop(), seconds), (Kill(), GIVE_UP_SECONDS)):
             ranks.tell(command)
             deadline = time.monotonic() + patience
@@ -114,24 +114,29 @@ class HydraTask(tune.Trainable):
         nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
         slots = tuple(Slot(nodes[bundle]) for bundle in sorted(nodes))
         held = GroupReservation(self._scaling, Placement(spec.group, slots), group)
-        for bundle in nodes if self._scaling.use_gpu else ():
-            held.learn_cards(bundle, ray.get(ask_for_cards(group, bundle, self._scaling)))
+        if self._scaling.use_gpu:
+            for bundle in nodes:
+                held.learn_cards(bundle, ray.get(ask_for_cards(group, bundle, self._scaling)))
         handles = {node: spec.handles[node] for node in nodes.values()}
         for handle in handles.values():
             ray.get(handle.agent.warm.remote())
         self._ranks = Ranks(self._calls, handles, held, spec.job, spec.context, spec.rules)
         return held.placement
 
+    def _tell(self, command: Command) -> None:
+        assert self._ranks
+        self._ranks.tell(command)
+
     def _follow(self, ranks: Ranks) -> None:
         ranks.send()
         self._calls.wait(0.1)
         messages = ranks.take_messages()
-        self._reports += (m for m in messages if isinstance(m, Report | Closing | Remark))
+        self._inbox.put(m for m in messages if isinstance(m, Report | Closing | Remark))
 
-    def _result_for(self, report: Report | Closing | Remark) -> dict[str, Any]:
+    def _result_for(self, report: Message) -> dict[str, Any]:
         if not isinstance(report, Report):
             return {MESSAGE: report}
-        self._step, spec = report.step, self._spec
+        spec = self._spec
         values = spec.objective.values_in(report.metrics)
         if values and not all(map(math.isfinite, values)):
             return {MESSAGE: report, "done": True, **self._judged}
@@ -139,8 +144,9 @@ class HydraTask(tune.Trainable):
             return {MESSAGE: report}
         self._judged = {STEP: report.step, OBJECTIVE: values[0]}
         # Nothing is saved by stopping a trial in its last report, and the code after it must run.
-        last = report.step in (spec.rules.max_t, report.total)
-        return {MESSAGE: report, **({} if last else self._judged)}
+        if report.step in (spec.rules.max_t, report.total):
+            return {MESSAGE: report}
+        return {MESSAGE: report, **self._judged}
 
 
 TICKET = TRIAL_SPEC  # FORWARD

@@ -1,7 +1,5 @@
 """The `Transport` on Ray: each node's agent is an actor, and so is the driver's disk."""
 
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,45 +11,32 @@ from hetero.cluster.connection import access, read_nodes
 from hetero.node.agent import Agent
 from hetero.node.info import AgentSpec
 from hetero.node.transfer import Disk, DiskCall, DriverDiskError
-from hetero.node.transport import AgentHandle
+from hetero.node.transport import AgentHandle, Calls
 from hetero.placement.capacity.nodes import Node
 
 _remote: Any = ray.remote
-_RemoteAgent = _remote(num_cpus=0, max_concurrency=100_000)(Agent)
-_RemoteDisk = _remote(num_cpus=0, max_concurrency=8, max_restarts=-1)(Disk)
+_AgentActor = _remote(num_cpus=0, max_concurrency=100_000)(Agent)
+_DiskActor = _remote(num_cpus=0, max_concurrency=8, max_restarts=-1)(Disk)
 
 
-class RayCalls:
-    def __init__(self) -> None:
-        self._open: dict[Any, tuple[Callable[[Any], object], Callable[[Exception], object]]] = {}
+class RayCalls(Calls):
+    """Open calls whose futures are Ray's object references."""
 
-    def on(
-        self,
-        future: Any,
-        answered: Callable[[Any], object],
-        failed: Callable[[Exception], object] = lambda error: None,
-    ) -> None:
-        self._open[future] = (answered, failed)
+    _FAILURE = RayError
 
-    def wait(self, seconds: float) -> None:
-        futures = list(self._open)
-        if not futures:
-            time.sleep(seconds)
-            return
+    def _done(self, futures: list[Any], seconds: float) -> list[Any]:
         ready, others = ray.wait(futures, timeout=seconds)
         if ready and others:
             ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
-        for future in ready:
-            answered, failed = self._open.pop(future)
-            try:
-                answer = ray.get(future)
-            except RayError as error:
-                failed(error)
-            else:
-                answered(answer)
+        return ready
+
+    def _result(self, future: Any) -> Any:
+        return ray.get(future)
 
 
 class RayTransport:
+    """Reaches the nodes of the Ray cluster that this process has joined."""
+
     def __init__(self) -> None:
         self.calls = RayCalls()
         self.home: str = ray.get_runtime_context().get_node_id()
@@ -62,14 +47,14 @@ class RayTransport:
         return read_nodes()
 
     def start_agent(self, spec: AgentSpec, node: Node, same_machine: bool) -> AgentHandle:
-        return _on(node.id, _RemoteAgent).remote(spec, node, same_machine)
+        return _on(node.id, _AgentActor).remote(spec, node, same_machine)
 
     def stop_agent(self, agent: AgentHandle) -> None:
         _kill(agent)
 
     def driver_disk(self) -> DiskCall:
         if self._disk is None:
-            self._disk = _on(self.home, _RemoteDisk).remote()
+            self._disk = _on(self.home, _DiskActor).remote()
         return partial(_call_disk, self._disk)
 
     def close(self) -> None:

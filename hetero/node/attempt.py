@@ -5,6 +5,7 @@ import pickle
 import re
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +14,10 @@ from typing import Any
 from hetero.engine.backend import Command, Job, Kill
 from hetero.node.agent import MessageBatch
 from hetero.node.environments import as_one_process, describe_ranks, for_trainer
-from hetero.node.pool import NodeHandle
-from hetero.node.transport import Calls
+from hetero.node.transport import Calls, NodeHandle
 from hetero.placement.capacity.ledger import Placement
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, RankSpec, ReportRules, Result, Stop
+from hetero.worker.messages import Message, RankSpec, Recorded, Report, ReportRules, Result, Stop
 from hetero.worker.seeds import rng_seed
 
 # Once one rank has failed or stopped, the others may be waiting for it for ever.
@@ -30,6 +30,8 @@ _ECHO = re.compile(r"Connection (closed|reset) by|Broken pipe|NCCL|gloo|Dist\w+E
 
 @dataclass(eq=False)
 class Reservation:
+    """The resources that are held for one trial."""
+
     # The trial's `ScalingConfig`, bound to the placement.
     scaling: Any
     # With the cards that the trial got, once it is granted.
@@ -37,6 +39,8 @@ class Reservation:
 
 
 class Ranks:
+    """Starts one attempt's ranks through their agents, and follows them from the driver."""
+
     def __init__(
         self,
         calls: Calls,
@@ -77,7 +81,11 @@ class Ranks:
         self._lost_at: dict[int, float] = {}
         self._commands: list[Command] = []
         self._messages: list[Message] = []
-        self._stopping = self._listening = self._drained = False
+        self._stopping = False
+        # A call for rank 0's next messages is open.
+        self._listening = False
+        # Rank 0's last messages have come.
+        self._drained = False
         port = self._agents[0].free_port.remote() if len(slots) > 1 else None
         shown = trial.trial if job.shown_as is None else job.shown_as
         for rank, (context, variables) in enumerate(described):
@@ -105,18 +113,18 @@ class Ranks:
         return self._drained and len(self._results) == len(self._agents)
 
     def tell(self, command: Command) -> None:
-        """Rank 0's commands go with the next `send`."""
-        peers = range(1, len(self._agents))
+        """Gives a command. One for rank 0 goes with the next `send`."""
         if isinstance(command, Kill):
-            self._limit(range(len(self._agents)), 0)
+            self._kill_in(range(len(self._agents)), 0)
             return
         self._commands.append(command)
         self._stopping |= isinstance(command, Stop)
         # A rank 0 that is to save must finish its step first, which needs the others.
         if command == Stop(save=False):
+            peers = range(1, len(self._agents))
             for rank in peers:
                 self._agents[rank].tell.remote(self._names[rank], [command])
-            self._limit(peers, PEER_SECONDS)
+            self._kill_in(peers, PEER_SECONDS)
 
     def send(self) -> None:
         """Passes on the commands, asks for rank 0's next messages, and kills overdue ranks."""
@@ -125,19 +133,12 @@ class Ranks:
         if not self._listening and not self._drained:
             self._listening = True
             batch = self._agents[0].listen.remote(self._names[0], commands)
-            self._calls.on(batch, self._heard, lambda _: self._heard(MessageBatch([], last=True)))
+            self._calls.on(
+                batch, self._on_batch, lambda _: self._on_batch(MessageBatch([], last=True))
+            )
         elif commands and not self._drained:
             self._agents[0].tell.remote(self._names[0], commands)
-        now = self._clock()
-        for rank, deadline in self._kill_at.items():
-            if deadline <= now and rank not in self._results:
-                self._kill_at[rank] = math.inf
-                self._lost_at.setdefault(rank, now + _ANSWER_SECONDS)
-                killed = self._agents[rank].kill.remote(self._names[rank])
-                self._calls.on(killed, partial(self._lost_at.pop, rank))
-        for rank, deadline in self._lost_at.items():
-            if deadline <= now:
-                self._lost(rank)
+        self._kill_overdue()
 
     def take_messages(self) -> list[Message]:
         messages = self._messages
@@ -150,19 +151,21 @@ class Ranks:
         return replace(combine(self._results), waited=self._results[0].waited + max(0, unheard))
 
     def forget(self) -> None:
-        """The agents kill any rank that is left."""
+        """Has the agents drop the attempt, and kill any rank that is left."""
         for agent, name in zip(self._agents, self._names, strict=True):
             agent.forget.remote(name)
 
-    def _heard(self, batch: MessageBatch) -> None:
+    def _on_batch(self, batch: MessageBatch) -> None:
         self._messages += batch.messages
-        self._listening, self._drained = False, self._drained or batch.last
+        self._listening = False
+        self._drained |= batch.last
 
     def _ended(self, rank: int, result: Result) -> None:
         self._results.setdefault(rank, result)
         if result.how != "returned":
             unwinding = self._stopping and result.how != "lost"
-            self._limit(range(int(unwinding), len(self._agents)), PEER_SECONDS)
+            first = 1 if unwinding else 0  # a rank 0 that is being stopped gets its time
+            self._kill_in(range(first, len(self._agents)), PEER_SECONDS)
 
     def _lost(self, rank: int, error: object = None) -> None:
         self._drained |= rank == 0
@@ -171,18 +174,65 @@ class Ranks:
             detail = "its node or the node's agent was lost"
             self._ended(rank, Result("lost", detail=detail, time=time.time()))
 
-    def _limit(self, which: Iterable[int], seconds: float) -> None:
+    def _kill_overdue(self) -> None:
+        now = self._clock()
+        for rank, deadline in self._kill_at.items():
+            if deadline <= now and rank not in self._results:
+                self._kill_at[rank] = math.inf
+                self._lost_at.setdefault(rank, now + _ANSWER_SECONDS)
+                killed = self._agents[rank].kill.remote(self._names[rank])
+                self._calls.on(killed, partial(self._lost_at.pop, rank))
+        for rank, deadline in self._lost_at.items():
+            if deadline <= now:
+                self._lost(rank)
+
+    def _kill_in(self, which: Iterable[int], seconds: float) -> None:
         for rank in which:
             self._kill_at[rank] = min(self._clock() + seconds, self._kill_at.get(rank, math.inf))
 
 
+class Inbox:
+    """Rank 0's messages, for a caller that follows an attempt without the loop.
+
+    A task may be waiting in a report, and goes on only once that is acknowledged.
+    """
+
+    def __init__(self, tell: Callable[[Command], None], messages: Iterable[Message] = ()) -> None:
+        self._tell = tell
+        self._messages = deque(messages)
+        self._unanswered: Report | None = None
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    @property
+    def owes_answer(self) -> bool:
+        """Whether a report has been taken, and not yet acknowledged."""
+        return self._unanswered is not None
+
+    def put(self, messages: Iterable[Message]) -> None:
+        self._messages.extend(messages)
+
+    def take(self) -> Message:
+        message = self._messages.popleft()
+        if isinstance(message, Report):
+            self._unanswered = message
+        return message
+
+    def acknowledge(self) -> None:
+        """Tells the rank that the reports which were taken are recorded."""
+        if self._unanswered is not None:
+            self._tell(Recorded(self._unanswered.step))
+            self._unanswered = None
+
+
 def combine(results: dict[int, Result]) -> Result:
-    """`results` is by rank, in the order in which the ranks ended."""
+    """The result that stands for all. `results` is by rank, in the order in which they ended."""
     bad = [(rank, r) for rank, r in results.items() if r.how not in ("returned", "stopped")]
     if results[0].how == "stopped" or not bad:
         return results[0]
-    lost = [found for found in bad if found[1].how in ("lost", "damaged")]
-    causes = [found for found in bad if not _ECHO.search(found[1].detail or "")]
+    lost = [(rank, r) for rank, r in bad if r.how in ("lost", "damaged")]
+    causes = [(rank, r) for rank, r in bad if not _ECHO.search(r.detail or "")]
     rank, result = (lost or causes or bad)[0]
     if len(results) == 1:
         return result

@@ -54,7 +54,7 @@ class Reservations(Protocol):
     def release(self, trial: int) -> None: ...
 
     def trials(self) -> list[int]:
-        """Those that hold or await one."""
+        """The trials that hold or await a reservation."""
 
     def give_back_spares(self) -> None:
         """Gives up what was released, and kept in case the next trial wants the same."""
@@ -106,7 +106,8 @@ class AgentBackend:
             self._attempts[trial].tell(command)
 
     def release(self, trial: int) -> None:
-        if ranks := self._attempts.pop(trial, None):
+        ranks = self._attempts.pop(trial, None)
+        if ranks:
             ranks.forget()
         self._reservations.release(trial)
 
@@ -133,14 +134,15 @@ class AgentBackend:
         self._reservations.give_back_spares()
 
     def repeat_events(self) -> None:
-        """For a further loop on this backend, which has heard nothing of what still holds."""
+        """Has the next poll tell a further loop on this backend what still holds."""
         self.pool.card_monitor.repeat()
 
     def _collect_events(self) -> list[BackendEvent]:
         self.pool.look()
         events = self._reservations.advance(self.now())
         for trial, ranks in list(self._attempts.items()):
-            if messages := ranks.take_messages():
+            messages = ranks.take_messages()
+            if messages:
                 events.append(Messages(trial, messages))
             if ranks.gone:
                 del self._attempts[trial]
@@ -153,13 +155,15 @@ class AgentBackend:
         return self.pool.take_events()
 
     def _blame_nodes(self, ranks: Ranks) -> Result:
+        """Takes out the nodes that have failed an attempt, and gives the attempt's result."""
         result = ranks.result()
         for node in ranks.unreachable:
             self.pool.suspect(node)
         node = ranks.nodes[result.rank]
         if result.node_full:
             self.pool.dismiss(node, "its disk is full")
-        if result.missing and self.pool.blames_node(node, result.missing):
+        if result.missing and self.pool.alone_lacks(node, result.missing):
+            self.pool.dismiss(node, f"it lacks the module {result.missing}")
             return replace(result, how="lost")
         return result
 

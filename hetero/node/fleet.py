@@ -1,4 +1,4 @@
 """Moved."""
 
-from hetero.node.pool import NodeHandle as NodeHandle  # FORWARD
 from hetero.node.pool import NodePool as NodePool  # FORWARD
+from hetero.node.transport import NodeHandle as NodeHandle  # FORWARD

@@ -8,7 +8,6 @@ import concurrent.futures
 import math
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future
 from contextlib import closing, contextmanager
@@ -20,16 +19,17 @@ from typing import Any
 from hetero.engine.backend import BackendEvent, Exited, Granted, Job, Kill, Messages, NodeDown
 from hetero.errors import UsageError
 from hetero.node.agent import Agent
-from hetero.node.attempt import Reservation
+from hetero.node.attempt import Inbox, Reservation
 from hetero.node.backend import AgentBackend, BackendSpec, narrow
 from hetero.node.info import AgentSpec, NodeInfo, probe_in
 from hetero.node.pool import NodePool
 from hetero.node.templates import Template
 from hetero.node.transfer import DiskCall, DriverDiskError, call_here
+from hetero.node.transport import Calls
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, Recorded, Report, ReportRules, Result
+from hetero.worker.messages import Message, ReportRules, Result
 
 
 @contextmanager
@@ -39,7 +39,10 @@ def local_backend(
     variables: Mapping[str, str] | None = None,
     connect: Callable[[], Template | None] = lambda: None,
 ) -> Iterator["LocalBackend"]:
-    """`variables` are added to the trials'. `connect` may give each agent a template to use."""
+    """Starts an agent for each of `nodes`, and gives their backend.
+
+    `variables` are added to the trials'. `connect` may give each agent a template to use.
+    """
     environment = {**os.environ, **(variables or {})}
     with probe_in(spec.folder) as launch, closing(_LocalTransport(nodes, connect)) as transport:
         agent_spec = AgentSpec(spec.program, spec.preload, environment, str(spec.folder), launch)
@@ -59,6 +62,8 @@ class PlacedAttempt:
 
 
 class LocalBackend(AgentBackend):
+    """The `Backend` on given nodes, all of which are this machine."""
+
     def __init__(self, pool: NodePool) -> None:
         super().__init__(pool, _AsPlanned(pool))
 
@@ -81,10 +86,10 @@ class LocalBackend(AgentBackend):
                     self.start(event.trial, attempt.job, attempt.context, attempt.rules)
                     deadlines[event.trial] = self.now() + seconds
                 elif isinstance(event, Messages):
-                    for message in event.messages:
-                        on_message(message)
-                        if isinstance(message, Report):
-                            self.tell(event.trial, Recorded(message.step))
+                    inbox = Inbox(partial(self.tell, event.trial), event.messages)
+                    while inbox:
+                        on_message(inbox.take())
+                        inbox.acknowledge()
                 elif isinstance(event, Exited):
                     results[event.trial] = event.result
                     self.release(event.trial)
@@ -108,7 +113,8 @@ class _AsPlanned:
         self._pending: dict[int, Placement] = {}
 
     def ask(self, trial: int, job: Job, planned: Placement, now: float) -> None:
-        self._held[trial] = Reservation(job.scaling and narrow(job.scaling, planned), planned)
+        scaling = narrow(job.scaling, planned) if job.scaling else None
+        self._held[trial] = Reservation(scaling, planned)
         self._pending[trial] = planned
 
     def advance(self, now: float) -> list[BackendEvent]:
@@ -134,6 +140,8 @@ class _AsPlanned:
 
 
 class _LocalTransport:
+    """The `Transport` whose agents all run on one event loop, in a thread of this process."""
+
     def __init__(self, nodes: Sequence[Node], connect: Callable[[], Template | None]) -> None:
         self.calls = _LocalCalls()
         self.home = nodes[0].id
@@ -155,9 +163,8 @@ class _LocalTransport:
         return self._nodes
 
     def start_agent(self, spec: AgentSpec, node: Node, same_machine: bool) -> "_LocalAgent":
-        return _LocalAgent(
-            _AgentOfGivenCards(spec, node, same_machine, self._connect()), self._loop
-        )
+        agent = _AgentOfGivenCards(spec, node, same_machine, self._connect())
+        return _LocalAgent(agent, self._loop)
 
     def stop_agent(self, agent: "_LocalAgent") -> None:
         self._loop.call_soon_threadsafe(agent.agent.close)
@@ -198,33 +205,13 @@ class _LocalAgent:
         return asyncio.run_coroutine_threadsafe(call(), self.loop)
 
 
-class _LocalCalls:
-    def __init__(self) -> None:
-        self._open: dict[
-            Future[Any], tuple[Callable[[Any], object], Callable[[Exception], object]]
-        ] = {}
+class _LocalCalls(Calls):
+    def _done(self, futures: list[Future[Any]], seconds: float) -> list[Future[Any]]:
+        concurrent.futures.wait(futures, seconds, FIRST_COMPLETED)
+        return [future for future in futures if future.done()]
 
-    def on(
-        self,
-        future: Future[Any],
-        answered: Callable[[Any], object],
-        failed: Callable[[Exception], object] = lambda error: None,
-    ) -> None:
-        self._open[future] = (answered, failed)
-
-    def wait(self, seconds: float) -> None:
-        if not self._open:
-            time.sleep(seconds)
-            return
-        concurrent.futures.wait(self._open, seconds, FIRST_COMPLETED)
-        for future in [future for future in self._open if future.done()]:
-            answered, failed = self._open.pop(future)
-            try:
-                answer = future.result()
-            except Exception as error:
-                failed(error)
-            else:
-                answered(answer)
+    def _result(self, future: Future[Any]) -> Any:
+        return future.result()
 
 
 async def _call_driver_disk(method: str, *arguments: Any) -> Any:

@@ -3,7 +3,7 @@
 import importlib.util
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,7 @@ from hetero.engine.backend import LOST_CARD, BackendEvent, NodeDown, NodeUp, Not
 from hetero.errors import UsageError
 from hetero.node.card_monitor import CardMonitor
 from hetero.node.info import AgentSpec, NodeComparison, NodeInfo
-from hetero.node.transfer import DiskCall
-from hetero.node.transport import AgentHandle, Transport
+from hetero.node.transport import AgentHandle, NodeHandle, Transport
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.placement.capacity.nodes import Node
 
@@ -23,21 +22,14 @@ _CLOCK_SECONDS = 60.0
 _RESTARTS = 3
 
 
-@dataclass(frozen=True)
-class NodeHandle:
-    """All that it takes to start a rank on a node."""
-
-    node: Node
-    agent: AgentHandle
-    # The driver's disk, if the node needs files from it.
-    driver_disk: DiskCall | None
-    # How far the driver's clock is ahead of the node's.
-    clock_offset: float
-    # The variables with which a process joins the cluster.
-    access: dict[str, str]
-
-
 class NodePool:
+    """Keeps an agent on each node that can serve the sweep, and tells which may get trials.
+
+    A node is *joining* until its agent has described it, and then *usable*. It is *warm* once its
+    template has imported `preload` and its cards are checked. After a failed call it is *suspect*,
+    until an agent answers there again.
+    """
+
     def __init__(
         self,
         transport: Transport,
@@ -91,12 +83,12 @@ class NodePool:
 
     @property
     def warnings(self) -> list[str]:
-        """About the nodes at the launch, until `take_events` has handed them on."""
+        """What is wrong with the nodes at the launch, until `take_events` has handed them on."""
         return [event.text for event in self._events if isinstance(event, Notice)]
 
     @property
     def unsettled(self) -> bool:
-        """A node may yet come, or come back."""
+        """Whether a node may yet come, or come back."""
         return bool(self._suspects or self._joining or self._events)
 
     def hardware(self) -> list[dict[str, Any]]:
@@ -115,12 +107,16 @@ class NodePool:
     site = handle  # UNTIL-LEAD
 
     def is_warm(self, node: str) -> bool:
-        """A trial's clock mustn't run while its nodes still import libraries."""
+        """Whether the node has imported its libraries. A trial's clock mustn't run before that.
+
+        Raises the error of `preload`, if that has failed where the sweep can't do without it.
+        """
         if self._preload_error:
             raise UsageError(self._preload_error)
         return node in self._warm
 
     def has_warmed(self, node: str) -> bool:
+        """Whether it could start a trial at once."""
         return node in self._warm and node in self._usable
 
     def keeps(self, node: str) -> bool:
@@ -128,30 +124,27 @@ class NodePool:
         return node in self._usable or node in self._joining or node in self._suspects
 
     def retire(self, node: str) -> None:
-        """Its end is then no loss."""
+        """Takes out a node that is being given back, so that its end counts as no loss."""
         self._take_out(node)
         self._suspects.discard(node)
 
-    def blames_node(self, node: str, module: str) -> bool:
-        """A trial found no such module. If this machine has it, the node is left out."""
-        top = module.partition(".")[0]
+    def alone_lacks(self, node: str, module: str) -> bool:
+        """Whether a module that a trial didn't find there is a package that this machine has."""
+        if "." in module or self._is_home(self.nodes[node]):
+            return False
         try:
-            at_home = importlib.util.find_spec(top) is not None
+            return importlib.util.find_spec(module) is not None
         except (ImportError, ValueError):
-            at_home = False
-        blamed = at_home and top == module and not self._is_home(self.nodes[node])
-        if blamed:
-            self.dismiss(node, f"it lacks the module {module}")
-        return blamed
+            return False
 
     def suspect(self, node: str) -> None:
-        """After a failed call: place nothing on the node until an agent answers there."""
+        """Takes the node out after a failed call, until an agent answers there."""
         if self._take_out(node):
             self._suspects.add(node)
             self._warm_up(node, tries=_RESTARTS)
 
     def dismiss(self, node: str, why: str) -> None:
-        """Its running trials go on."""
+        """Leaves the node out for good. Its running trials go on."""
         if self._take_out(node) or node in self._suspects:
             self._suspects.discard(node)
             self._events.append(Notice(f"The node {self.nodes[node].name} is left out: {why}."))
@@ -168,7 +161,8 @@ class NodePool:
                 taken = {other.name for other in (*self.nodes.values(), *self._joining.values())}
                 name = node.name if node.name not in taken else f"{node.name}#{node.id[:4]}"
                 self._invite(replace(node, name=name))
-        self.known, now = live, time.monotonic()
+        self.known = live
+        now = time.monotonic()
         self._next_look = now + _LOOK_SECONDS
         self.card_monitor.look(self.nodes[node] for node in self._warm & self._usable)
         if now >= self._next_clocks:
@@ -188,7 +182,8 @@ class NodePool:
     def _invite(self, node: Node) -> None:
         if node.cards and not node.cpu:
             self._events.append(Notice(f"The node {node.name} is left out: it has no core."))
-        if node.cpu and (any(map(node.serves, self._groups)) or (self._derived and node.cards)):
+        is_wanted = any(map(node.serves, self._groups)) or (self._derived and node.cards)
+        if node.cpu and is_wanted:
             self._joining[node.id] = node
             self._ask_to_join(node, again=True)
 
@@ -211,28 +206,37 @@ class NodePool:
             self._events.append(Notice(f"The node {node.name} is left out: {why}."))
 
     def _admit(self, node: Node, info: NodeInfo) -> None:
-        if unfit := self._comparison.unfit(info):
+        unfit = self._comparison.unfit(info)
+        if unfit:
             self._turn_away(node, unfit)
         if not self._joining.pop(node.id, None):
             return
         remarks = self._comparison.remarks(info)
         self._events += [Notice(f"The node {node.name} {remark}.") for remark in remarks]
-        machine = node.name.partition("/")[0]
-        for card in info.lost_cards if not node.declared else ():
-            lost = Notice(f"Card {card} of {machine} is left out: {LOST_CARD}.")
-            self._events += [lost] * (lost not in self._events)
+        if not node.declared:
+            self._tell_of_lost_cards(node, info)
         named = (info.cards or ())[: len(node.cards)]
         declared = bool(node.cards) and (node.declared or not info.has_real_cards)
-        self._infos[node.id] = info
-        self.nodes[node.id] = node = replace(
+        found_memory = None if declared else info.card_memory
+        node = replace(
             node,
             cards=named if len(named) == len(node.cards) else node.cards,
-            card_memory=node.card_memory or (None if declared else info.card_memory),
+            card_memory=node.card_memory or found_memory,
             declared=declared,
         )
+        self._infos[node.id] = info
+        self.nodes[node.id] = node
         self._usable.add(node.id)
         self._events.append(NodeUp(node, self._hardware(node)))
         self._warm_up(node.id, tries=_RESTARTS)
+
+    def _tell_of_lost_cards(self, node: Node, info: NodeInfo) -> None:
+        """A machine with cards of several models is several nodes, which all name the same ones."""
+        machine = node.name.partition("/")[0]
+        for card in info.lost_cards:
+            notice = Notice(f"Card {card} of {machine} is left out: {LOST_CARD}.")
+            if notice not in self._events:
+                self._events.append(notice)
 
     def _warm_up(self, node: str, tries: int) -> None:
         self._warm.discard(node)
@@ -256,11 +260,8 @@ class NodePool:
     def _restart(self, node: str, tries: int, error: Exception) -> None:
         if self._take_out(node):
             self._suspects.add(node)
-        if (
-            node in self._suspects
-            and tries
-            and node in {live.id for live in self._transport.nodes()}
-        ):
+        may_return = node in self._suspects and tries > 0
+        if may_return and any(live.id == node for live in self._transport.nodes()):
             self._transport.stop_agent(self._agents[node])
             self._start_agent(self.nodes[node])
             self._warm_up(node, tries - 1)
@@ -268,6 +269,8 @@ class NodePool:
             self._lose(node)
 
     def _read_clock(self, node: str) -> None:
+        """Measures how far the node's clock is off. That is the last step before it is warm."""
+
         def answered(asked: float, theirs: float) -> None:
             """After a slow answer the last figure stands."""
             if time.time() - asked < 1 or node not in self._offsets:
@@ -281,6 +284,7 @@ class NodePool:
             self.calls.on(answer, partial(answered, time.time()), lambda _: self.suspect(node))
 
     def _take_out(self, node: str) -> bool:
+        """Has nothing more placed on the node. Gives whether it was usable until now."""
         usable = node in self._usable
         if usable:
             self._usable.remove(node)
@@ -303,5 +307,8 @@ class NodePool:
 
     def _hardware(self, node: Node) -> dict[str, Any]:
         info = self._infos[node.id]
+        described = {"node": node.name, **info.hardware}
         packages = self._comparison.other_packages(info)
-        return {"node": node.name, **info.hardware, **({"packages": packages} if packages else {})}
+        if packages:
+            described["packages"] = packages
+        return described
