@@ -19,6 +19,8 @@ _ENDED = Result("lost", detail="its job has ended", job_ends=True)
 
 
 class SimulatedSlurm:
+    """The `JobControl` of a simulated backend: a Slurm on the world's clock."""
+
     def __init__(self, backend: "SimulatedBackend", groups: list[Group]) -> None:
         self._backend = backend
         self._world = backend.world
@@ -64,9 +66,10 @@ class SimulatedSlurm:
         if node is None or node.id not in world.nodes:
             return
         world.after(2, partial(self._backend.announce, (None, NodeSeen(node.id, {}, ending=True))))
-        for held in self._backend.holdings.values() if world.strikes(0.5) else ():
-            if held.rank and node.id in held.placement.nodes:
-                held.rank.end(_ENDED)
+        if world.strikes(0.5):
+            for held in self._backend.holdings.values():
+                if held.rank and node.id in held.placement.nodes:
+                    held.rank.end(_ENDED)
         world.after(_KILL_SECONDS, partial(self._end, job))
 
     def clear(self) -> None:
@@ -91,9 +94,8 @@ class SimulatedSlurm:
         lease = Lease(job.id, name, began, began + slurm.time, world.time)
         own = (name, name, name, slurm.cpus, cards, group.accelerator_type, True)
         labels = {POOL_LABEL: pool_of(group)}
-        self.jobs[job] = node = Node(
-            *own, labels=labels, card_memory=group.card_memory, lease=lease
-        )
+        node = Node(*own, labels=labels, card_memory=group.card_memory, lease=lease)
+        self.jobs[job] = node
         self.supply.joined(job, lease, world.time)
         world.after(1, partial(self._serve, job, node))
         world.after(lease.life, partial(self.preempt, job))
@@ -103,13 +105,15 @@ class SimulatedSlurm:
     def _serve(self, job: BatchJob, node: Node) -> None:
         if job in self.jobs:
             self._backend.join(node)
-            self._world.after(1, partial(self.supply.is_usable, job))
+            self._world.after(1, partial(self.supply.became_usable, job))
 
     def _end(self, job: BatchJob) -> None:
         node = self.jobs.pop(job, None)
-        if node and node.id in self._world.nodes and job.stage is JobStage.LEAVING:
+        if node is None:
+            return
+        if node.id in self._world.nodes and job.stage is JobStage.LEAVING:
             del self._world.nodes[node.id]
-        elif node and node.id in self._world.nodes:
+        elif node.id in self._world.nodes:
             self._backend.vanish(node.id)
-        if node and job in self.supply.jobs:
+        if job in self.supply.jobs:
             self.supply.ended(job)

@@ -18,6 +18,8 @@ _OTHER_BUILD = "install a build of torch for {}; pytorch.org/get-started lists t
 
 @dataclass(frozen=True)
 class Check:
+    """Whether torch runs on a card, and if not, why and what to do about it."""
+
     # "unknown": torch isn't installed, or others use the card.
     verdict: Literal["works", "unknown", "not for torch", "hangs"]
     cause: str = ""
@@ -25,7 +27,7 @@ class Check:
 
 
 def run_kernel(may_touch: bool = True) -> Check:
-    """On the first visible card. Nothing can be forked from this process afterwards."""
+    """Tries torch on the first visible card. This process can't be forked afterwards."""
     if not importlib.util.find_spec("torch"):
         return Check("unknown", "torch isn't installed")
     # Torch gives the reason for an unusable driver only in a warning.
@@ -53,12 +55,14 @@ def peak_memory(ask_driver: bool) -> int:
     if cuda and cuda.is_initialized():
         reserved = max(map(cuda.max_memory_reserved, range(cuda.device_count())), default=0)
         peaks.append(reserved + CONTEXT_BYTES)
-    for reading in read_cards(detect_cards()).values() if ask_driver else ():
-        peaks.append(reading.processes.get(os.getpid(), 0) if reading else 0)
+    if ask_driver:
+        readings = read_cards(detect_cards()).values()
+        peaks += [reading.processes.get(os.getpid(), 0) for reading in readings if reading]
     return max(peaks)
 
 
 def _explain(error: Exception, warned: str) -> Check:
+    """Torch tells the causes apart only by the words of its errors and warnings."""
     torch: Any = sys.modules.get("torch")
     said = f"{type(error).__name__}: {error}".strip().partition("\n")[0][:200]
     if torch is None:

@@ -10,6 +10,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Card:
+    """One GPU, or one MIG instance of it."""
+
     # As CUDA_VISIBLE_DEVICES names it, under CUDA_DEVICE_ORDER=PCI_BUS_ID.
     id: str
     model: str
@@ -33,13 +35,14 @@ class Reading:
 
 
 def detect_cards() -> list[Card]:
+    """The cards that CUDA_VISIBLE_DEVICES lets this process use."""
     with _nvml() as nvml:
         found, lost, _ = _survey(nvml)
     return visible_cards(found, os.environ.get("CUDA_VISIBLE_DEVICES"), lost)
 
 
 def all_cards() -> list[Card]:
-    """Also those that CUDA_VISIBLE_DEVICES hides. They are named by UUID."""
+    """This machine's cards by UUID, also those that CUDA_VISIBLE_DEVICES hides."""
     with _nvml() as nvml:
         return _survey(nvml)[0]
 
@@ -57,18 +60,23 @@ def driver_version() -> str | None:
 
 
 def keep_open() -> None:
-    """For a process that reads often. A driver that nobody holds takes seconds to come up."""
+    """Holds NVML open for frequent reads. A driver that nobody holds takes seconds to come up."""
     import pynvml
 
     _ask(pynvml, "Init")
 
 
 def read_cards(cards: Sequence[Card]) -> dict[str, Reading | None]:
-    """By id. None for a card that is lost. Empty if NVML doesn't answer at all."""
+    """Each card's load by its id, or None if it is lost. Empty if NVML doesn't answer at all."""
     with _nvml() as nvml:
         _, lost, handles = _survey(nvml)
-        known = [card for card in cards if card.uuid in handles or card.index in lost]
-        return {c.id: _read(nvml, handles[c.uuid]) if c.uuid in handles else None for c in known}
+        readings: dict[str, Reading | None] = {}
+        for card in cards:
+            if card.uuid in handles:
+                readings[card.id] = _read(nvml, handles[card.uuid])
+            elif card.index in lost:
+                readings[card.id] = None
+    return readings
 
 
 def visible_cards(found: list[Card], visible: str | None, lost: Sequence[int] = ()) -> list[Card]:
@@ -82,16 +90,17 @@ def visible_cards(found: list[Card], visible: str | None, lost: Sequence[int] = 
     cards: list[Card] = []
     for name in map(str.strip, names):
         numbered = [index for number, index in enumerate(order) if name == str(number)]
-        named = [
-            card for card in found if name[:4] in ("GPU-", "MIG-") and card.id.startswith(name)
-        ]
+        is_uuid = name.startswith(("GPU-", "MIG-"))
+        named = [card for card in found if is_uuid and card.id.startswith(name)]
         matching = [card for card in found if card.index in numbered] or named
         if lost and not matching and (numbered or name.startswith("GPU-")):
             continue
-        if not (numbered or len(named) == 1) or any(c.index in numbered for c in cards):
+        is_repeated = any(card.index in numbered for card in cards)
+        if is_repeated or not (numbered or len(named) == 1):
             break  # CUDA, too, ignores everything from the first entry that it can't match
-        new = [card if by_uuid and numbered else replace(card, id=name) for card in matching]
-        cards += [card for card in new if card not in cards]
+        if not (by_uuid and numbered):
+            matching = [replace(card, id=name) for card in matching]
+        cards += [card for card in matching if card not in cards]
     return cards
 
 
@@ -137,18 +146,26 @@ def _survey(nvml: Any) -> tuple[list[Card], list[int], dict[str, object]]:
                 model = model_label(_ask(nvml, "DeviceGetName", handle) or "") or "GPU"
                 # Cards that share the main memory have no size.
                 total = getattr(_ask(nvml, "DeviceGetMemoryInfo", handle), "total", None)
-                sold = total and (round(total / 2**30) << 30 or total)
-                found.append(Card(uuid, model, sold, total, index, uuid))
+                found.append(Card(uuid, model, _sold_size(total), total, index, uuid))
                 handles[uuid] = handle
         except nvml.NVMLError as error:
             # NVML also counts cards that this process may not open. CUDA doesn't number those.
-            lost += [index] * (error.value != nvml.NVML_ERROR_NO_PERMISSION)
+            if error.value != nvml.NVML_ERROR_NO_PERMISSION:
+                lost.append(index)
     return found, lost, handles
+
+
+def _sold_size(total: int | None) -> int | None:
+    """Rounded to whole GiB, unless that would leave none."""
+    if not total:
+        return total
+    return round(total / 2**30) << 30 or total
 
 
 def _instances(nvml: Any, card: object) -> list[object]:
     """A card in MIG mode computes only through its instances."""
-    if not (_ask(nvml, "DeviceGetMigMode", card) or [0])[0]:
+    modes = _ask(nvml, "DeviceGetMigMode", card)  # the current one, and the pending one
+    if not modes or not modes[0]:
         return [card]
     places = range(_ask(nvml, "DeviceGetMaxMigDeviceCount", card) or 0)
     found = (_ask(nvml, "DeviceGetMigDeviceHandleByIndex", card, place) for place in places)

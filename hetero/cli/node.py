@@ -34,7 +34,7 @@ _LONGEST_SECONDS = 366 * 24 * 3600
 
 
 def start(address: str | None, ip: str | None, port: int, cpu: int | None, block: bool) -> None:
-    """With no address to join, this machine becomes the head."""
+    """Joins this machine to the cluster at `address`. With no address, it becomes the head."""
     os.environ.update(PRIVATE)
     check_parts()
     try:
@@ -55,7 +55,8 @@ def start(address: str | None, ip: str | None, port: int, cpu: int | None, block
 
 def stop() -> None:
     found = read_pidfile()
-    if not found or not (process := found.process):
+    process = found.process if found else None
+    if not found or not process:
         print("No node that `hetero node start` began is running on this machine.")
         return
     process.send_signal(STOP)
@@ -69,7 +70,8 @@ def stop() -> None:
 
 
 def _start(address: str | None, ip: str | None, port: int, cpu: int | None) -> Host:
-    if running := read_pidfile():
+    running = read_pidfile()
+    if running:
         raise UsageError(
             f"This machine is already in the cluster at {running.address}. "
             "Run `hetero node stop` first."
@@ -83,9 +85,11 @@ def _start(address: str | None, ip: str | None, port: int, cpu: int | None) -> H
         _check_port(port)
         _make_token()
         network = {"ip": ip or main_address(), "port": port}
+    if ip:
+        network["ip"] = ip
     nodes = planned_nodes(Cluster(limits=Limits(cpu=cpu)))
     state_file("log").write_bytes(b"")
-    host = Host(nodes, state_file("log"), {}, network={**network, **({"ip": ip} if ip else {})})
+    host = Host(nodes, state_file("log"), {}, network=network)
     joined = host.address()
     pid = host.process.pid
     Pidfile(pid, birth(psutil.Process(pid)), joined, head=not address).write()
@@ -109,7 +113,10 @@ def _make_token() -> None:
 
 
 def _bring_token(head: str) -> str:
-    """The token itself is not printed: this output may go to a batch job's log."""
+    """The command that gives another machine the token.
+
+    The token itself is not printed: this output may go to a batch job's log.
+    """
     if "RAY_AUTH_TOKEN" in os.environ:
         return "export RAY_AUTH_TOKEN=...   # as it is here"
     source = os.environ.get("RAY_AUTH_TOKEN_PATH", TOKEN_FILE.removeprefix("~/"))
@@ -127,7 +134,8 @@ def _check_port(port: int) -> None:
 
 def show_nodes(address: str | None, as_yaml: bool) -> None:
     own = read_pidfile()
-    address = address or (own.address if own else None)
+    if own and not address:
+        address = own.address
     if not address:
         raise UsageError(
             "No node that `hetero node start` began is running on this machine. For a cluster "
@@ -141,6 +149,7 @@ def show_nodes(address: str | None, as_yaml: bool) -> None:
 
 
 def cluster_file(nodes: Sequence[Node]) -> str:
+    """The text of a cluster file that has the default groups of these nodes."""
     groups: dict[str, dict[str, object]] = {}
     for group in default_groups(nodes):
         sizes = [n.card_memory for n in nodes if n.card_memory and n.serves(group)]
@@ -163,25 +172,31 @@ def cluster_file(nodes: Sequence[Node]) -> str:
 def _table(address: str, nodes: Sequence[Node]) -> str:
     rows = [("node", "address", "cores", "cards")]
     for node in nodes:
-        size = f", {node.card_memory / 2**30:g} GiB each" if node.card_memory else ""
-        declared = " (declared)" * node.declared
-        cards = (
-            f"{len(node.cards)} x {node.model or 'GPU'}{size}{declared}" if node.cards else "none"
-        )
-        rows.append((node.name, node.address, f"{node.cpu:g}", cards))
+        rows.append((node.name, node.address, f"{node.cpu:g}", _describe_cards(node)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([f"The cluster at {address}:", *lines, ""])
 
 
+def _describe_cards(node: Node) -> str:
+    if not node.cards:
+        return "none"
+    text = f"{len(node.cards)} x {node.model or 'GPU'}"
+    if node.card_memory:
+        text += f", {node.card_memory / 2**30:g} GiB each"
+    if node.declared:
+        text += " (declared)"
+    return text
+
+
 def drain(cards: Sequence[str], how_long: str | None) -> None:
+    """Keeps this user's sweeps off some cards, or with none named, off the whole machine."""
     seconds = math.inf if how_long is None else values.duration("--for", how_long, above=False)
     if how_long is not None and not 0 < seconds <= _LONGEST_SECONDS:
         values.refuse("--for", how_long, "above 0 and at most a year. Leave it out for no limit")
     with _changing() as drains:
-        drains.update(
-            dict.fromkeys(map(_checked, cards) if cards else [MACHINE], time.time() + seconds)
-        )
+        names = [_checked(card) for card in cards] or [MACHINE]
+        drains.update(dict.fromkeys(names, time.time() + seconds))
     print("Your sweeps' trials there save at their next report, and go on elsewhere.")
 
 
@@ -189,13 +204,14 @@ def undrain(cards: Sequence[str]) -> None:
     with _changing() as drains:
         for name in list(cards or drains):
             if name not in drains:
-                whole = " The whole machine is: leave out --card." * (MACHINE in drains)
+                whole = " The whole machine is: leave out --card." if MACHINE in drains else ""
                 raise UsageError(f"Card {name} isn't drained on its own.{whole}")
             del drains[name]
 
 
 @contextmanager
 def _changing() -> Iterator[dict[str, float]]:
+    """Gives the drains to change, under a lock. Then writes them, and prints them."""
     try:
         state_file("lock").parent.mkdir(parents=True, exist_ok=True)
         with FileLock(state_file("drains.lock")):
@@ -206,18 +222,19 @@ def _changing() -> Iterator[dict[str, float]]:
         raise UsageError(f"The change can't be noted: {error}.") from None
     for name, end in drains.items():
         what = machine_name() if name == MACHINE else f"Card {name} of {machine_name()}"
-        left = (
-            "until `hetero node undrain`"
-            if math.isinf(end)
-            else f"for {duration(end - time.time())}"
-        )
-        print(f"{what} is drained {left}.")
+        if math.isinf(end):
+            print(f"{what} is drained until `hetero node undrain`.")
+        else:
+            print(f"{what} is drained for {duration(end - time.time())}.")
     if not drains:
         print(f"Nothing is drained on {machine_name()}.")
 
 
 def _checked(card: str) -> str:
-    """A machine without cards may run an emulated cluster, whose cards have numbers too."""
+    """The name under which a card is drained, if this machine has it.
+
+    A machine without cards may run an emulated cluster, whose cards have numbers too.
+    """
     found = all_cards()
     numbers = list(dict.fromkeys(str(each.index) for each in found))
     if card in (*numbers, *(each.uuid for each in found)) or (not found and card.isdecimal()):

@@ -28,7 +28,7 @@ _PARTS = {
 
 
 def check_ray() -> None:
-    """For a driver, which also needs public parts that an old Ray lacks."""
+    """Refuses a Ray that lacks a private part, or the public ones that a driver needs."""
     import ray
 
     if tuple(map(int, ray.__version__.split(".")[:2])) < OLDEST:
@@ -38,7 +38,7 @@ def check_ray() -> None:
 
 @functools.cache
 def check_parts() -> None:
-    """Names all that are missing at once."""
+    """Refuses a Ray that lacks private parts, and names them all at once."""
     lacking = [f"{module}.{name}" for name, module in _PARTS.items() if not _has(module, name)]
     if lacking:
         _refuse(lacking)
@@ -55,6 +55,8 @@ def _refuse(lacking: list[str]) -> None:
 
 
 def start_node(head: bool, **parameters: Any) -> Any:
+    """Starts the processes of one Ray node, without a dashboard. Gives Ray's `Node`."""
+
     class QuietNode(_part("Node")):  # type: ignore[misc]
         def start_api_server(self, **_: Any) -> None:
             """Even with the dashboard and usage statistics off, this process asks the cloud
@@ -78,8 +80,9 @@ def node_is_alive(node: Any) -> bool:
 
 
 def drain(node: Any) -> None:
-    """Waits until the raylet has told the head. Its agents would report its end as a crash."""
+    """Has a node leave in order, and waits until its raylet has told the head."""
     raylet = node.all_processes["raylet"][0].process
+    # Its agents would report its end as a crash.
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(raylet.pid).children():
             if any(word.endswith("dashboard/agent.py") for word in child.cmdline()):
@@ -99,19 +102,19 @@ def has_local_node() -> bool:
 
 
 def local_address() -> str:
-    """Raises OSError or ValueError if this machine is in no cluster."""
+    """The address of this machine's cluster. Raises OSError or ValueError if it is in none."""
     return str(_part("canonicalize_bootstrap_address")("auto"))
 
 
 def set_routable(routable: bool) -> bool:
-    """Whether Ray finds its own address by routing toward a public one. Gives the old setting."""
+    """Sets whether Ray finds its address by routing toward a public one. Gives the old setting."""
     before = bool(_part("ENABLE_RAY_CLUSTER"))
     vars(importlib.import_module(_PARTS["ENABLE_RAY_CLUSTER"]))["ENABLE_RAY_CLUSTER"] = routable
     return before
 
 
 def reload_token() -> None:
-    """Ray reads the mode of authentication when it is imported, and keeps the first token."""
+    """Has Ray read the mode of authentication and the token again. It would keep the first."""
     _part("Config").initialize("")
     _part("AuthenticationTokenLoader").instance().reset_cache()
 

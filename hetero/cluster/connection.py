@@ -39,6 +39,7 @@ _MISLEADING = re.compile("Tune detects GPUs|Failed to fetch metrics|Wrote the la
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for as long as the context lasts."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
@@ -55,7 +56,10 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 def connected(
     address: str | None, embedded: EmbeddedRay | None, log: Path, options: Mapping[str, Any]
 ) -> Iterator[None]:
-    """With neither an address nor an embedded Ray, the caller's own `ray.init` is used."""
+    """Makes this process a driver of the cluster, with Ray's messages in `log`.
+
+    With neither an address nor an embedded Ray, the caller's own `ray.init` is used.
+    """
     with ExitStack() as stack:
         stack.enter_context(_logging_to(log))
         if embedded:
@@ -82,8 +86,8 @@ def read_nodes() -> list[Node]:
         resources = dict(node["Resources"])
         labels = node["Labels"]
         cards = tuple(map(str, range(int(resources.pop("GPU", 0)))))
-        typed = [r.partition(":")[2] for r in resources if r.startswith("accelerator_type:")]
-        model = (labels.get(MODEL_LABEL) or next(iter(typed), None)) if cards else None
+        model = _model(labels, resources) if cards else None
+        mebibytes = int(labels.get(MEMORY_LABEL, "0").removesuffix("MiB"))
         name = node_name(labels.get(MACHINE_LABEL) or node["NodeManagerHostname"], model)
         names[name] += 1
         nodes.append(
@@ -95,7 +99,7 @@ def read_nodes() -> list[Node]:
                 cards=cards,
                 model=model,
                 declared=DECLARED_LABEL in labels,
-                card_memory=int(labels.get(MEMORY_LABEL, "0").removesuffix("MiB")) << 20 or None,
+                card_memory=mebibytes << 20 if mebibytes else None,
                 memory=int(resources.pop("memory", 0)),
                 labels=labels,
                 resources=resources,
@@ -114,6 +118,12 @@ def access() -> dict[str, str]:
     return {**found, "RAY_ADDRESS": ray.get_runtime_context().gcs_address}
 
 
+def _model(labels: Mapping[str, str], resources: Mapping[str, float]) -> str | None:
+    """The model of a node's cards: from its label, or else from the resource that Ray adds."""
+    typed = (name.partition(":")[2] for name in resources if name.startswith("accelerator_type:"))
+    return labels.get(MODEL_LABEL) or next(typed, None)
+
+
 def _lease(labels: Mapping[str, str]) -> Lease | None:
     if f"{LEASE_LABEL}job" not in labels:
         return None
@@ -130,6 +140,7 @@ def _machine(node: dict[str, Any]) -> str:
 
 
 def _init(address: str, options: Mapping[str, Any]) -> None:
+    """Calls `ray.init`, and puts back the handler of SIGTERM that it replaces."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with warnings.catch_warnings(), _beside_this_hetero():
@@ -142,12 +153,14 @@ def _init(address: str, options: Mapping[str, Any]) -> None:
 
 @contextmanager
 def _beside_this_hetero() -> Iterator[None]:
-    """Ray puts the script's folder and the working directory first on its workers' path."""
+    """Keeps Ray's workers from importing another copy of hetero than this one.
+
+    Ray puts the script's folder and the working directory first on their path.
+    """
     script = sys.argv[0]
     cwd = os.getcwd()
-    if not any(
-        map(own_code.holds_another_hetero, (os.path.dirname(os.path.realpath(script)), cwd))
-    ):
+    first_on_path = (os.path.dirname(os.path.realpath(script)), cwd)
+    if not any(map(own_code.holds_another_hetero, first_on_path)):
         yield
         return
     sys.argv[0] = os.path.join(own_code.ROOT, "hetero")
@@ -178,7 +191,8 @@ def _find() -> str:
     named = os.environ.get("RAY_ADDRESS", "auto")
     if named != "auto":
         return named
-    if (own := read_pidfile()) and own.address:
+    own = read_pidfile()
+    if own and own.address:
         return own.address
     try:
         return compat.local_address()
@@ -202,7 +216,7 @@ def _wait_for_nodes(count: int) -> None:
 
 @contextmanager
 def _settings(variables: Mapping[str, str]) -> Iterator[None]:
-    """Ray reads these when it is imported, which the user's script may have done."""
+    """Sets Ray's variables, and has it read them again: the user's script may have imported it."""
     routable = compat.set_routable(False)
     try:
         with environment(variables):

@@ -39,19 +39,27 @@ def addresses() -> dict[str, str]:
 
 
 def main_address() -> str:
-    """That of the default route's interface, read from the routing table and never tried out."""
+    """The address of the default route's interface. It is read from a table, and never tried."""
     own = addresses()
     routed = []
     with contextlib.suppress(OSError):
-        routes = map(str.split, Path("/proc/net/route").read_text().splitlines()[1:])
-        defaults = sorted((int(r[6]), r[0]) for r in routes if r[1] == r[7] == "00000000")
-        routed = [own[name] for _, name in defaults if name in own]
+        routed = [own[name] for name in _default_routes() if name in own]
     outward = [a for a in own.values() if not ipaddress.ip_address(a).is_loopback]
     return [*routed, *outward, "127.0.0.1"][0]
 
 
+def _default_routes() -> list[str]:
+    """The interfaces that have one, the preferred first."""
+    routes = []
+    for line in Path("/proc/net/route").read_text().splitlines()[1:]:
+        interface, destination, _, _, _, _, metric, mask, *_ = line.split()
+        if destination == mask == "00000000":
+            routes.append((int(metric), interface))
+    return [interface for _, interface in sorted(routes)]
+
+
 def check_address(address: str) -> str:
-    """Gives the address of this machine from which the cluster is reached."""
+    """Refuses a cluster that can't be joined. Gives this machine's address on the way to it."""
     host, _, port = address.rpartition(":")
     if not host or not port.isdigit() or not 0 < int(port) < 65536:
         raise UsageError(
@@ -125,13 +133,14 @@ def _without_native_logs() -> Iterator[None]:
 
 
 def _check_versions(address: str, metadata: dict[str, Any]) -> None:
-    """Ray can be told to accept another patch release of Python, so that is left to Ray."""
+    """Refuses another Ray or Python. Ray can be told to accept another patch release of Python."""
     import ray
 
     python = platform.python_version()
-    theirs = (metadata.get("ray_version", ray.__version__), metadata.get("python_version", python))
-    if theirs[0] != ray.__version__ or theirs[1].split(".")[:2] != python.split(".")[:2]:
+    their_ray = metadata.get("ray_version", ray.__version__)
+    their_python = metadata.get("python_version", python)
+    if their_ray != ray.__version__ or their_python.split(".")[:2] != python.split(".")[:2]:
         raise UsageError(
-            f"The cluster at {address} runs Ray {theirs[0]} on Python {theirs[1]}, but this "
+            f"The cluster at {address} runs Ray {their_ray} on Python {their_python}, but this "
             f"machine has Ray {ray.__version__} on Python {python}. Install the same on all."
         )

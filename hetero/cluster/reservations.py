@@ -1,4 +1,7 @@
-"""Takes each reservation from the request to the grant, and notices when other jobs hold a node."""
+"""Reserves each trial's resources as a Ray placement group, which is made from its `ScalingConfig`.
+
+It follows each from the request to the grant, and notices when other jobs hold a node.
+"""
 
 import math
 from collections import Counter
@@ -29,6 +32,8 @@ _RECHECK_SECONDS = 1.0
 
 @dataclass(eq=False)
 class GroupReservation(Reservation):
+    """A trial's placement group, and how far Ray has come in granting it."""
+
     # None where the task's own Ray Train trainer makes it: it would wait for ever for what the
     # trial holds.
     group: PlacementGroup | None
@@ -83,12 +88,13 @@ class PlacementGroups:
             self.give_back_spares()
             group = ray.util.placement_group(**bundles_of(scaling))
             held = GroupReservation(scaling, planned, group, now)
-        self._held[trial] = self._pending[trial] = held
+        self._held[trial] = held
+        self._pending[trial] = held
 
     def release(self, trial: int) -> None:
         held = self._held.pop(trial)
-        sound = self._pending.pop(trial, None) is None and not held.failed
-        if held.group and sound:
+        was_pending = self._pending.pop(trial, None) is not None
+        if held.group and not was_pending and not held.failed:
             self._spares.append(held)
         elif held.group:
             ray.util.remove_placement_group(held.group)
@@ -101,7 +107,7 @@ class PlacementGroups:
         self._occupied.clear()
 
     def patience(self, now: float) -> float:
-        """Ray has to be asked whether it has made a placement group."""
+        """The seconds until Ray should be asked again whether it has made a placement group."""
         ages = [now - held.asked_at for held in self._pending.values() if not held.created]
         return max(0.002, min(ages, default=math.inf) / 4)
 
@@ -122,7 +128,8 @@ class PlacementGroups:
                 events.append(Granted(trial, held.placement))
                 del self._pending[trial]
         if self._occupied and now >= self._recheck_at:
-            self._recheck_at, free = now + _RECHECK_SECONDS, compat.unclaimed()
+            self._recheck_at = now + _RECHECK_SECONDS
+            free = compat.unclaimed()
             for (group, node), needed in list(self._occupied.items()):
                 if node not in free or _covers(free[node], needed):
                     del self._occupied[group, node]
@@ -140,7 +147,10 @@ class PlacementGroups:
                 self._pool.calls.on(cards, partial(held.learn_cards, bundle), held.fail)
 
     def _mark_occupied(self, denied: Placement, now: float) -> None:
-        """A denial takes seconds, so the other nodes that Ray knows to be full aren't tried."""
+        """Keeps off the nodes that have denied a placement, and the others that Ray knows are full.
+
+        Trying those too would cost seconds for each.
+        """
         group = denied.group
         share = resources_per_worker(denied.group)
         workers = Counter(slot.node for slot in denied.slots)
@@ -157,7 +167,7 @@ def _covers(free: dict[str, float], needed: dict[str, float]) -> bool:
 
 
 def for_ray_train(scaling: Any) -> ScalingConfig:
-    """For a task whose own trainer makes the placement group.
+    """The `ScalingConfig` of a task whose own trainer makes the placement group.
 
     Each worker leaves one of its cores unclaimed. Ray Data's tasks need free cores, and the sweep
     gives all the others away.
@@ -165,7 +175,8 @@ def for_ray_train(scaling: Any) -> ScalingConfig:
     share = dict(scaling.resources_per_worker)
     share["CPU"] = max(0, share["CPU"] - 1)
     # Ray takes no empty bundle, so a worker with nothing else asks for a byte.
-    share = share if any(share.values()) else {**share, "memory": 1}
+    if not any(share.values()):
+        share["memory"] = 1
     smaller: ScalingConfig = replace(scaling, resources_per_worker=share)
     return smaller
 

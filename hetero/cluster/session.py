@@ -29,7 +29,7 @@ _BUSY_CORES = 2
 
 
 def _import_tune() -> None:
-    """It takes seconds, so it is done while Ray or the agents start.
+    """Imports Tune, which takes seconds, so it is done while Ray or the agents start.
 
     A fifth of that, and most of the exit, would go to the collector's search of these modules.
     """
@@ -101,7 +101,8 @@ def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
     environment = dict(os.environ)
     address = None if _ray_is_running() else spec.cluster.address
     with ExitStack() as stack:
-        embedded = template = None
+        embedded = None
+        template = None
         if not address and not _ray_is_running():
             embedded = stack.enter_context(closing(_start_ray(spec, providers)))
             template = stack.enter_context(_shared_template(spec, embedded, environment))
@@ -132,7 +133,7 @@ def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
 
 
 def _start_ray(spec: BackendSpec, providers: Sequence[Provider]) -> EmbeddedRay:
-    """It stays on loopback, unless a provider's nodes have to reach it."""
+    """Starts hetero's own Ray: on loopback, unless a provider's nodes have to reach it."""
     nodes = planned_nodes(spec.cluster, spec.requests)
     addresses = [provider.prepare(spec.folder) for provider in providers]
     ip = next(filter(None, addresses), "127.0.0.1")
@@ -143,7 +144,7 @@ def _start_ray(spec: BackendSpec, providers: Sequence[Provider]) -> EmbeddedRay:
 def _shared_template(
     spec: BackendSpec, embedded: EmbeddedRay, environment: dict[str, str]
 ) -> Iterator[str | None]:
-    """The nodes of an own Ray share one, which imports its libraries while Ray starts."""
+    """Starts the template that an own Ray's nodes share. It imports `preload` while Ray starts."""
     groups = spec.cluster.groups
     if groups and all(group.has_own_nodes for group in groups):
         yield None

@@ -9,6 +9,7 @@ from hetero.cards.cuda import Check
 from hetero.config.schema import Group, Request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Lease, Node
+from hetero.record.statuses import JobState
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     Leave,
@@ -21,6 +22,7 @@ from hetero.worker.messages import (
     Stop,
 )
 
+# Why a lost card is left out, as messages put it.
 LOST_CARD = "its driver can't reach it, as after a fall off the bus"
 
 
@@ -90,6 +92,8 @@ class Exited:
 
 @dataclass(frozen=True)
 class NodeUp:
+    """A node is ready for trials."""
+
     node: Node
     # None for a node that is back, and not new.
     hardware: dict[str, Any] | None = None
@@ -105,7 +109,7 @@ class NodeDown:
 
 @dataclass(frozen=True)
 class CardsChecked:
-    """Before the node's first trial."""
+    """What a small kernel has shown of each of a node's cards, before its first trial."""
 
     node: str
     checks: Mapping[str, Check]
@@ -113,7 +117,7 @@ class CardsChecked:
 
 @dataclass(frozen=True)
 class CardSeen:
-    """What isn't known is None."""
+    """The state of one card at one moment. What isn't known is None."""
 
     # The part of the last moment in which a kernel ran.
     use: float | None = None
@@ -126,27 +130,28 @@ class CardSeen:
 
 @dataclass(frozen=True)
 class NodeSeen:
-    """Every few seconds where load is measured, and otherwise on a change."""
+    """The state of a node's cards: every few seconds where load is measured, else on a change."""
 
     node: str
     cards: Mapping[str, CardSeen]
     drained: bool = False
-    # It is a job that Slurm is ending.
+    # It is a batch job that its provider is ending.
     ending: bool = False
 
     @property
     def is_notable(self) -> bool:
-        has_news = any(card != CardSeen() for card in self.cards.values())
-        return self.drained or self.ending or has_news
+        """Whether it says more than the loop assumes of a node that it has heard nothing of."""
+        has_readings = any(card != CardSeen() for card in self.cards.values())
+        return self.drained or self.ending or has_readings
 
 
 @dataclass(frozen=True)
 class JobSeen:
-    """A SLURM job is `pending`, `starting`, `running` or `ended`."""
+    """A batch job that is to become one of a group's nodes has changed its state."""
 
     job: str
     group: str
-    state: str
+    state: JobState
     reason: str
     cards: int
     cpus: int
@@ -155,6 +160,8 @@ class JobSeen:
 
 @dataclass(frozen=True)
 class NoMoreNodes:
+    """The group's provider has given up, so waiting for another node there is of no use."""
+
     group: str
 
 
@@ -165,11 +172,13 @@ class ReturnReason(enum.Enum):
     UNUSED = enum.auto()  # no trial has run there
     BAD = enum.auto()
     EXPIRING = enum.auto()  # its job is near its time limit
-    ENDING = enum.auto()  # Slurm is ending its job already
+    ENDING = enum.auto()  # the provider is ending its job already
 
 
 @dataclass(frozen=True)
 class Notice:
+    """Something about the cluster that the user is to be told."""
+
     text: str
 
 
@@ -190,7 +199,7 @@ BackendEvent = (
 
 
 class Backend(Protocol):
-    """A trial has at most one reservation, and one attempt in it."""
+    """A cluster as the loop sees it. A trial has at most one reservation, and one attempt in it."""
 
     @property
     def expects_nodes(self) -> bool:
@@ -211,7 +220,7 @@ class Backend(Protocol):
     def tell(self, trial: int, command: Command) -> None: ...
 
     def release(self, trial: int) -> None:
-        """Gives up the reservation and any attempt in it. No later poll has news of them."""
+        """Gives up the reservation and any attempt in it. No later poll has events of them."""
 
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
         """Replaces the last demand for workers in the groups that get nodes."""

@@ -43,6 +43,8 @@ _MARK_SECONDS = 1.0
 
 @dataclass
 class MessageBatch:
+    """What a rank has said since the driver last listened."""
+
     messages: list[Message]
     # The rank is gone, so no more will come.
     last: bool
@@ -50,7 +52,10 @@ class MessageBatch:
 
 @dataclass
 class _Rank:
-    """Calls to an async actor may overtake each other, so any one about a rank may be the first."""
+    """The agent's end of one rank.
+
+    Calls to an async actor may overtake each other, so any one about a rank may be the first.
+    """
 
     outbox: list[bytes] = field(default_factory=list)
     channel: asyncio.StreamWriter | None = None
@@ -74,6 +79,8 @@ class _Rank:
 
 
 class Agent:
+    """Runs ranks on one node for the driver, which calls each of its `async` methods remotely."""
+
     def __init__(
         self,
         agent_spec: AgentSpec,
@@ -109,15 +116,23 @@ class Agent:
         return await self._warming
 
     async def look(self, node: Node) -> NodeSeen:
-        """`node` has its cards by their names here. A sick card can keep NVML waiting."""
+        """Reads the state of the node's cards, which `node` has by their names here.
+
+        It does so in a thread, since a sick card can keep NVML waiting.
+        """
         self._watch = self._watch or await asyncio.to_thread(NodeWatch, node)
         ranks = Counter(card for r in self._ranks.values() if not r.gone for card in r.cards)
         return await asyncio.to_thread(self._watch.look, ranks)
 
     async def check_cards(self, node: Node) -> CardsChecked:
-        """Each in a process of its own, all at once."""
+        """Tries a kernel on all of the node's cards at once, each in a process of its own."""
         seen = {} if node.declared else (await self.look(node)).cards
-        free = {name: not c.drained and c.outside is None for name, c in seen.items() if not c.lost}
+        # For each card that isn't lost: whether a kernel may run there.
+        free = {
+            name: not card.drained and card.outside is None
+            for name, card in seen.items()
+            if not card.lost
+        }
         checks = await asyncio.gather(*(self._check(*card) for card in free.items()))
         return CardsChecked(node.id, dict(zip(free, checks, strict=True)))
 
@@ -135,9 +150,9 @@ class Agent:
     async def run(
         self, spec: RankSpec, port: int | None, driver_disk: DiskCall | None = None
     ) -> Result:
-        """Returns when the rank and everything that it started are gone.
+        """Runs a rank, and returns when it and everything that it started are gone.
 
-        `driver_disk` is the driver's disk, for a node that doesn't see all of its files.
+        `driver_disk` is given for a node that doesn't see all of the driver's files.
         """
         rank = self._ranks[spec.name]
         port = port or await self.free_port()
@@ -147,11 +162,10 @@ class Agent:
         spec = replace(spec, environment=variables)
         rank.cards = variables.get(MASK, "").split(",")
         try:
-            result = await (
-                self._run_on_copies(rank, spec, driver_disk)
-                if driver_disk
-                else self._run(rank, spec)
-            )
+            if driver_disk:
+                result = await self._run_on_copies(rank, spec, driver_disk)
+            else:
+                result = await self._run(rank, spec)
             if await _has_ended_with_the_job(result):
                 result = Result("lost", detail="its job has ended", job_ends=True)
             return replace(result, time=time.time() + spec.clock_offset)
@@ -186,7 +200,8 @@ class Agent:
 
     async def forget(self, name: str) -> None:
         self._forgotten.append(name)
-        if (rank := self._ranks.pop(name, None)) and not rank.gone:
+        rank = self._ranks.pop(name, None)
+        if rank and not rank.gone:
             _kill(rank)  # the driver's call for it failed, though this agent lives
             if self._sync:
                 self._sync.abandon(name)
@@ -242,12 +257,11 @@ class Agent:
             self._template.close()
             self._template = self._start_template()
             self._warming = None
-        if error := await self.warm():
+        error = await self.warm()
+        if error:
             return Result("lost", detail=f"preload: {error}")
-        (control, their_control), (channel, their_channel) = (
-            socket.socketpair(),
-            socket.socketpair(),
-        )
+        control, their_control = socket.socketpair()
+        channel, their_channel = socket.socketpair()
         with their_control, their_channel:
             self._template.fork(their_control, their_channel)
         from_supervisor, rank.control = await asyncio.open_connection(sock=control)
@@ -258,16 +272,13 @@ class Agent:
         listening = asyncio.ensure_future(self._relay(spec.name, rank, from_rank))
         status = await _next(from_supervisor)
         # If the supervisor was killed, a child of the rank may still hold the channel open.
-        result = (
-            await listening
-            if listening in (await asyncio.wait([listening], timeout=5))[0]
-            else None
-        )
+        done, _ = await asyncio.wait([listening], timeout=5)
+        result = listening.result() if done else None
         listening.cancel()
-        if result or status is not None:
-            return result or Result(
-                "crashed", detail=f"the process ended with {describe_exit(status)}"
-            )
+        if result:
+            return result
+        if status is not None:
+            return Result("crashed", detail=f"the process ended with {describe_exit(status)}")
         return Result("lost", detail="the process that kept it was killed")
 
     async def _relay(self, name: str, rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
@@ -293,14 +304,20 @@ class Agent:
 
 
 async def _has_ended_with_the_job(result: Result) -> bool:
-    """Slurm may signal every process at once, so a rank can fail before the job has its mark."""
-    has_failed = result.how not in ("returned", "stopped") or result.detail == "SIGTERM"
+    """Whether the rank was ended by the end of the node's batch job.
+
+    Every process may be signalled at once, so a rank can fail before the job has its mark.
+    """
+    # A stop has a detail only if a signal, and not the driver, has caused it.
+    was_signalled = result.how == "stopped" and result.detail is not None
+    has_failed = was_signalled or result.how not in ("returned", "stopped")
     if has_failed and is_in_a_job() and not job_is_ending():
         await asyncio.sleep(_MARK_SECONDS)
     return has_failed and job_is_ending()
 
 
 async def _next(stream: asyncio.StreamReader) -> Any:
+    """The next framed object, or None once the stream has ended."""
     try:
         (size,) = HEADER.unpack(await stream.readexactly(HEADER.size))
         return pickle.loads(await stream.readexactly(size))

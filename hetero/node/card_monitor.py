@@ -25,6 +25,8 @@ _COUNTED = (TEMPLATE_MODULE, "raylet")
 
 
 class CardMonitor:
+    """In the driver: has each agent check its cards once, and look at them from time to time."""
+
     def __init__(self, calls: Calls, agent_of: Callable[[str], AgentHandle]) -> None:
         self._calls = calls
         self._agent_of = agent_of
@@ -35,27 +37,28 @@ class CardMonitor:
         self._events: list[BackendEvent] = []
 
     def begin(self, node: Node, check: bool, then: Callable[[], object]) -> None:
-        """Calls `then` once the node may get trials."""
+        """Takes a first look at a node, and calls `then` once it may get trials."""
 
         def checked(found: CardsChecked) -> None:
             self._checks[node.id] = found
-            self._events += [found] * bool(found.checks)
+            if found.checks:
+                self._events.append(found)
             self._look(node, then)
 
-        if node.id in self._checks or node.declared or not (check and node.cards):
-            self._look(node, then)
+        has_real_cards = bool(node.cards) and not node.declared
+        if check and has_real_cards and node.id not in self._checks:
+            answer = self._agent_of(node.id).check_cards.remote(node)
+            self._calls.on(answer, checked, lambda _: then())
         else:
-            self._calls.on(
-                self._agent_of(node.id).check_cards.remote(node), checked, lambda _: then()
-            )
+            self._look(node, then)
 
     def look(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if time.monotonic() >= self._due.get(node.id, 0):
-                self._look(node, bool)
+                self._look(node, lambda: None)
 
     def repeat(self) -> None:
-        """For a new loop, which has heard nothing yet."""
+        """Says again what still holds, for a new loop that has heard nothing yet."""
         self._events = [found for found in self._checks.values() if found.checks]
         self._events += [seen for seen in self._latest.values() if seen.is_notable]
 
@@ -78,12 +81,15 @@ class CardMonitor:
             has_load = any(
                 card.memory is not None or card.use is not None for card in seen.cards.values()
             )
-            if has_load or (seen != before if before else seen.is_notable):
+            has_changed = seen != before if before else seen.is_notable
+            if has_load or has_changed:
                 self._events.append(seen)
         then()
 
 
 class NodeWatch:
+    """In a node's agent: looks at its cards, and at what has been drained."""
+
     def __init__(self, node: Node) -> None:
         """`node` has its cards as they are named here."""
         self._node = node
@@ -96,7 +102,7 @@ class NodeWatch:
         self._foreign: defaultdict[str, ForeignProcesses] = defaultdict(ForeignProcesses)
 
     def look(self, ranks: Mapping[str, int]) -> NodeSeen:
-        """`ranks` counts the sweep's processes on each card."""
+        """The state of the node now. `ranks` counts the sweep's processes on each card."""
         drains = read_drains().keys()
         cards = {}
         readings = read_cards(list(self._real.values())) if self._real else {}
@@ -104,9 +110,10 @@ class NodeWatch:
         for name in self._node.cards:
             real = self._real.get(name)
             reading = readings.get(name)
-            drained = bool(drains & ({str(real.index), real.uuid} if real else {name}))
+            names = {str(real.index), real.uuid} if real else {name}
+            drained = bool(drains & names)
             if reading:
-                outside = self._foreign[name].memory(reading.processes, ranks.get(name, 0))
+                outside = self._foreign[name].measure(reading.processes, ranks.get(name, 0))
                 cards[name] = CardSeen(reading.use, reading.memory, outside, drained)
             else:
                 # A Ray that hetero didn't start may list a card that was lost before.
@@ -116,15 +123,21 @@ class NodeWatch:
 
 
 class ForeignProcesses:
-    """For one card. In a container, NVML's process ids are the host's, and mean nothing here."""
+    """Tells the processes on one card that Ray doesn't count from those that it does.
+
+    In a container, NVML's process ids are the host's, and mean nothing here.
+    """
 
     def __init__(self) -> None:
         self._before: set[int] | None = None
         self._known: set[int] = set()
         self._ranks_before = 0
 
-    def memory(self, processes: Mapping[int, int], ranks: int) -> int | None:
-        """The bytes that they hold, or None if there are none. `ranks` are the sweep's own."""
+    def measure(self, processes: Mapping[int, int], ranks: int) -> int | None:
+        """Takes in a reading, and gives the bytes that they hold, or None if there are none.
+
+        `ranks` counts the sweep's own processes on the card.
+        """
         counted = {pid: _is_counted(pid) for pid in processes}
         unseen = {pid for pid, found in counted.items() if found is None} - self._known
         # A process that has just ended is listed once more, so one that isn't here has to stay.
@@ -139,7 +152,7 @@ class ForeignProcesses:
 
 
 def _is_counted(pid: int) -> bool | None:
-    """None if there is no such process here."""
+    """Whether Ray counts the process. None if there is no such process here."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

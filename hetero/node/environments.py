@@ -44,13 +44,17 @@ def node_environment(
         # A job has the launch's variables already, as its `setup` has left them.
         merged = dict(node) if JOB_END_VARIABLE in node else {**node, **portable}
     # The node's cards were numbered in this order.
-    if order := node.get("CUDA_DEVICE_ORDER"):
+    order = node.get("CUDA_DEVICE_ORDER")
+    if order:
         merged["CUDA_DEVICE_ORDER"] = order
     return merged
 
 
 def socket_interfaces(address: str) -> dict[str, str]:
-    """Gloo would go by the host's name, which many desktops resolve to 127.0.1.1."""
+    """The variables that keep Gloo and NCCL on the interface with that address.
+
+    Gloo would go by the host's name, which many desktops resolve to 127.0.1.1.
+    """
     for name, addresses in psutil.net_if_addrs().items():
         if any(found.address == address for found in addresses):
             return {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"}
@@ -73,12 +77,16 @@ def describe_ranks(
     addresses = {nodes[slot.node].address for slot in slots}
     cpus = max(1, math.floor(placement.group.cpu))
     has_mig = any(is_mig(card) for _, card in cards)
+    # NCCL refuses two ranks on one card, and doesn't join MIG instances.
+    backend = "nccl" if real and len(set(cards)) == len(cards) and not has_mig else "gloo"
     described = []
     for rank, (slot, machine) in enumerate(zip(slots, machines, strict=True)):
-        # Every rank sees all of the trial's cards on its machine, as NCCL and Lightning need.
-        visible = list(dict.fromkeys(card for owner, card in cards if owner == machine))
-        # CUDA shows a process only the first MIG instance, and NCCL doesn't join them.
-        visible = list(slot.cards) if has_mig else visible
+        if has_mig:
+            # CUDA shows a process only the first MIG instance.
+            visible = list(slot.cards)
+        else:
+            # Every rank sees all of the trial's cards on its machine, as NCCL and Lightning need.
+            visible = list(dict.fromkeys(card for owner, card in cards if owner == machine))
         context = replace(
             trial,
             group=placement.group.name,
@@ -92,8 +100,7 @@ def describe_ranks(
             nodes=len(order),
             workers=len(slots),
             cards=tuple(visible),
-            # NCCL refuses two ranks on one card.
-            backend="nccl" if real and len(set(cards)) == len(cards) and not has_mig else "gloo",
+            backend=backend,
         )
         variables = {
             **dict.fromkeys(threads.VARIABLES, cpus),
@@ -142,9 +149,9 @@ def with_port(node: Mapping[str, str], own: Mapping[str, str], port: int) -> dic
 
 
 def for_trainer(context: Context, program: Program, access: Mapping[str, str]) -> dict[str, str]:
-    """For a task that starts its own workers through Ray Train, as a Ray driver of its own.
+    """The variables of a task that starts its own workers through Ray Train.
 
-    Whatever it has reserved is then freed when its process ends, however that happens.
+    It is a Ray driver of its own, so what it has reserved is freed however its process ends.
     """
     cores = dict.fromkeys(threads.VARIABLES, str(context.cpus))
     for_workers = {

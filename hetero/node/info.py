@@ -40,6 +40,8 @@ class AgentSpec:
 
 @dataclass(frozen=True)
 class NodeInfo:
+    """What an agent finds on its node."""
+
     cards: tuple[str, ...] | None
     has_real_cards: bool
     card_memory: int | None
@@ -64,7 +66,7 @@ def probe_in(folder: Path) -> Iterator[str]:
 
 
 def sees_sweep(agent_spec: AgentSpec) -> bool:
-    """A folder of the same name on another disk is not enough."""
+    """Whether this node can write to the sweep's own folder, and not just one of that name."""
     with suppress(OSError):
         same = Path(agent_spec.sweep, PROBE).read_text() == agent_spec.launch
         return same and os.access(agent_spec.sweep, os.W_OK)
@@ -95,18 +97,20 @@ class NodeComparison:
         self._preload = agent_spec.preload
 
     def unfit(self, info: NodeInfo) -> str | None:
-        """Why the node can't be used."""
+        """Why the node can't be used, or None if it can."""
         return ", ".join(self._differences(info, _SAME_VERSION)) or None
 
     def remarks(self, info: NodeInfo) -> list[str]:
-        """Each goes on from the node's name."""
+        """What to warn of. Each is the rest of a sentence that begins with the node's name."""
         remarks = []
-        if info.packages not in (None, self._own) and (
-            found := self._differences(info, self._mentioned)
-        ):
-            remarks.append(f"differs from this machine: {', '.join(found)}")
-        if not info.has_project and (left := self._left_behind):
-            names = ", ".join(left[:10]) + ", ..." * (len(left) > 10)
+        if info.packages not in (None, self._own):
+            found = self._differences(info, self._mentioned)
+            if found:
+                remarks.append(f"differs from this machine: {', '.join(found)}")
+        if not info.has_project and self._left_behind:
+            names = ", ".join(self._left_behind[:10])
+            if len(self._left_behind) > 10:
+                names += ", ..."
             remarks.append(f"gets a copy of the project without {names} (too large to send)")
         return remarks
 
@@ -120,13 +124,18 @@ class NodeComparison:
 
     def _differences(self, info: NodeInfo, names: tuple[str, ...]) -> list[str]:
         theirs = info.packages
-        return [
-            f"it has {name} {theirs[name]} and not {self._own[name]}"
-            if name in theirs
-            else f"it lacks {name}"
-            for name in names
-            if theirs is not None and name in self._own and theirs.get(name) != self._own[name]
-        ]
+        if theirs is None:
+            return []
+        differences = []
+        for name in names:
+            own = self._own.get(name)
+            if own is None or theirs.get(name) == own:
+                continue
+            if name in theirs:
+                differences.append(f"it has {name} {theirs[name]} and not {own}")
+            else:
+                differences.append(f"it lacks {name}")
+        return differences
 
     @functools.cached_property
     def _own(self) -> dict[str, str]:
@@ -146,6 +155,7 @@ class NodeComparison:
 
     @functools.cached_property
     def _left_behind(self) -> list[str]:
+        """The project's files that are too large to be sent with its code."""
         inside = self._program.script or self._program.cwd
         roots = (root for root in self._program.snapshot.roots if Snapshot((root,)).copy_of(inside))
         return [name for original, _ in roots for name in other_files(original)[1]]

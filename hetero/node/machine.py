@@ -9,25 +9,26 @@ from pathlib import Path
 
 from hetero.record.files import write_whole
 
+# Among the drains, the name of the whole machine.
 MACHINE = "machine"
-# It names the mark's file.
+# Set on a node that is a batch job. It names the file that the job makes when it is being ended.
 JOB_END_VARIABLE = "HETERO_JOB_ENDING"
 
 
 def machine_name() -> str:
-    """In a job it is Slurm's name for the node, which needn't be the host's."""
+    """The host's short name. In a batch job it is the scheduler's, which may differ."""
     name = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
     return name[:63].strip("-_.") or "local"
 
 
 def state_file(suffix: str) -> Path:
-    """Named by the machine, because machines may share a home folder."""
+    """A file of `hetero node`'s. It has the machine's name, since a home folder may be shared."""
     home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
     return Path(home, "hetero", f"node-{machine_name()}.{suffix}")
 
 
 def read_drains() -> dict[str, float]:
-    """The time at which each ends, by a card's name or `MACHINE`."""
+    """The drains in force: the time at which each ends, by a card's name or `MACHINE`."""
     try:
         found = json.loads(state_file("drains.json").read_text())
         ends = {name: math.inf if end is None else float(end) for name, end in found.items()}

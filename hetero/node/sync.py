@@ -35,7 +35,10 @@ def has_project(program: Program) -> bool:
 
 
 class NodeSync:
-    """`driver_disk` reaches the driver's disk. `shared` says whether this node sees `sweep` itself."""
+    """Keeps one node's copies of the code, and of its attempts' job folders.
+
+    `shared` says whether this node sees `sweep` itself.
+    """
 
     def __init__(self, driver_disk: RemoteDisk, sweep: str, shared: bool, name: str) -> None:
         self._driver_disk = driver_disk
@@ -44,17 +47,18 @@ class NodeSync:
         self._shared = shared
         self._strays = Path(sweep, "nodes", name.replace("/", "-"))
         self._programs: dict[Snapshot, tuple[Snapshot, Snapshot]] = {}
+        # The folders that stand in for missing ones, each with the files that need no sending.
         self._stand_ins: dict[Path, Listing] = {}
         self._jobs: dict[str, JobSync] = {}
         self._lock = asyncio.Lock()
 
     async def arrive(self, spec: RankSpec) -> RankSpec:
-        """Fetch what the rank needs, and give its spec with this node's paths."""
+        """Fetches what the rank needs, and gives its spec with this node's paths."""
         program = await self._program(spec.program)
         context = spec.context
         environment = spec.environment
         if not self._shared:
-            run = _run_of(spec)
+            run = _run_of(spec.name)
             if run not in self._jobs:
                 self._jobs[run] = JobSync(self._driver_disk, self._scratch, self._sweep, spec)
             sync = self._jobs[run]
@@ -67,21 +71,24 @@ class NodeSync:
         return replace(spec, program=program, context=context, environment=environment)
 
     async def send_checkpoints(self, name: str) -> None:
-        if sync := self._jobs.get(name.partition("/")[0]):
+        sync = self._jobs.get(_run_of(name))
+        if sync:
             await sync.send()
 
     def abandon(self, name: str) -> None:
-        """The driver has given the attempt up, and its trial may be running elsewhere."""
-        if sync := self._jobs.get(name.partition("/")[0]):
+        """Sends no more of an attempt that the driver has given up. Its trial may run elsewhere."""
+        sync = self._jobs.get(_run_of(name))
+        if sync:
             sync.abandoned = True
 
     async def leave(self, spec: RankSpec) -> None:
-        """After a rank is gone. An attempt's last one on this node sends what they all left."""
-        if sync := self._jobs.get(_run_of(spec)):
+        """Notes that a rank is gone. The attempt's last one here sends what they all have left."""
+        sync = self._jobs.get(_run_of(spec.name))
+        if sync:
             sync.ranks -= 1
             if sync.ranks:
                 return
-            await self._jobs.pop(_run_of(spec)).close()
+            await self._jobs.pop(_run_of(spec.name)).close()
         async with self._lock:
             for folder, known in self._stand_ins.items():
                 found = await _HERE.listing(str(folder))
@@ -94,7 +101,11 @@ class NodeSync:
             if program.snapshot not in self._programs:
                 self._programs[program.snapshot] = await self._fetch_code(program)
         snapshot, moved = self._programs[program.snapshot]
-        cwd = moved.copy_of(program.cwd) or program.cwd
+
+        def here(path: str) -> str:
+            return moved.copy_of(path) or path
+
+        cwd = here(program.cwd)
         if not os.path.isdir(cwd):
             if not moved.copy_of(program.cwd):
                 cwd = str(self._scratch / "cwd")
@@ -104,9 +115,9 @@ class NodeSync:
             program,
             snapshot=snapshot,
             cwd=cwd,
-            task_cwd=program.task_cwd and (moved.copy_of(program.task_cwd) or program.task_cwd),
-            script=program.script and (moved.copy_of(program.script) or program.script),
-            sys_path=tuple(moved.copy_of(entry) or entry for entry in program.sys_path),
+            task_cwd=program.task_cwd and here(program.task_cwd),
+            script=program.script and here(program.script),
+            sys_path=tuple(map(here, program.sys_path)),
         )
 
     async def _fetch_code(self, program: Program) -> tuple[Snapshot, Snapshot]:
@@ -202,7 +213,8 @@ class JobSync:
         for name in found:
             if os.path.dirname(name) == os.path.dirname(wanted) and _CHECKPOINT.search(name):
                 (self.root / name).mkdir(parents=True, exist_ok=True)
-        self._known, self._steps = await self._plain_files(), set(self.own.steps())
+        self._known = await self._plain_files()
+        self._steps = set(self.own.steps())
 
     async def _keep_sending(self) -> None:
         await self.fetched
@@ -229,9 +241,9 @@ class JobSync:
                 arriving = str(self._theirs.path(step).with_suffix(".arriving"))
                 files = await _HERE.listing(str(pinned.path(step)))
                 await self._driver_disk.clear(arriving)
-                if torn := await copy(
-                    (_HERE, pinned.path(step)), (self._driver_disk, arriving), files
-                ):
+                source = (_HERE, pinned.path(step))
+                torn = await copy(source, (self._driver_disk, arriving), files)
+                if torn:
                     raise OSError(f"{torn.pop()} in the checkpoint of step {step} can't be read")
                 await self._driver_disk.commit(self._theirs, step, arriving)
                 self._steps.add(step)
@@ -243,26 +255,24 @@ class JobSync:
     async def _send_files(self, last: bool) -> None:
         found = await self._plain_files()
         changed = _changed(found, self._known)
-        tails = {
-            name: sent if (sent := self._known.get(name, _UNSENT).size) <= stamp.size else 0
-            for name, stamp in changed.items()
-            if self._log.search(name)
-        }
-        # A large file may still be growing. A receipt says that all else has arrived.
-        files = {
-            name: changed[name]
-            for name in sorted(changed, key=lambda name: bool(_RESULT_FILE.search(name)))
-            if last
-            or name in tails
-            or (changed[name].size <= BATCH_BYTES and not _RESULT_FILE.search(name))
-        }
+        tails = {}
+        for name in filter(self._log.search, changed):
+            sent = self._known.get(name, _UNSENT).size
+            tails[name] = sent if sent <= changed[name].size else 0
+        # A large file may still be growing. A result file says that all else has arrived.
+        files = {}
+        for name in sorted(changed, key=lambda name: bool(_RESULT_FILE.search(name))):
+            must_wait = changed[name].size > BATCH_BYTES or _RESULT_FILE.search(name)
+            if last or name in tails or not must_wait:
+                files[name] = changed[name]
         torn = await copy((_HERE, self.root), (self._driver_disk, self._base), files, tails)
         self._known.update({name: files[name] for name in files.keys() - torn})
         if last and torn:
             with log_file(self.own.job_folder, 0).open("a") as log:
                 print(f"hetero: these can't be read, and stay behind: {sorted(torn)}", file=log)
             await self._send_files(last=False)
-        if last and (gone := list(self._known.keys() - found.keys())):
+        gone = list(self._known.keys() - found.keys())
+        if last and gone:
             await self._driver_disk.remove(self._base, gone)
 
     async def _plain_files(self) -> Listing:
@@ -284,8 +294,9 @@ def _scratch() -> Path:
     return Path(folder)
 
 
-def _run_of(spec: RankSpec) -> str:
-    return spec.name.partition("/")[0]
+def _run_of(rank_name: str) -> str:
+    """What the names of all ranks of one attempt begin with."""
+    return rank_name.partition("/")[0]
 
 
 def _changed(found: Listing, known: Listing) -> Listing:

@@ -16,12 +16,16 @@ from hetero.worker.processes import threads
 
 
 def trial_path(program: Program) -> list[str]:
-    """The driver's path comes first, so that trials import the libraries that it does."""
+    """A trial's `sys.path`. The driver's comes first, so that both import the same libraries."""
     path = list(filter(None, dict.fromkeys([*program.sys_path, *sys.path])))
-    return [own_code.ROOT] * any(map(own_code.holds_another_hetero, path)) + path
+    if any(map(own_code.holds_another_hetero, path)):
+        path.insert(0, own_code.ROOT)
+    return path
 
 
 class Template:
+    """A connection to a template: the process that has imported `preload`, and forks the ranks."""
+
     def __init__(self, connection: socket.socket, process: "subprocess.Popen[bytes] | None" = None):
         self._connection = connection
         self._process = process
@@ -35,7 +39,7 @@ class Template:
         environment: Mapping[str, str],
         listener: socket.socket | None = None,
     ) -> "Template":
-        """It also serves those who connect to `listener`, and ends when this is closed."""
+        """Starts one that ends when this is closed. It also serves who connects to `listener`."""
         ours, theirs = socket.socketpair()
         descriptors = [end.fileno() for end in (theirs, listener) if end]
         # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
@@ -69,7 +73,7 @@ class Template:
         return self._warm and bool(select.select([self._connection], [], [], 0)[0])
 
     def wait_until_warm(self) -> str | None:
-        """None, or what went wrong with its imports."""
+        """Waits for its imports. Gives None, or what went wrong with them."""
         try:
             error: str | None = receive(self._connection)
         except EOFError:
@@ -90,7 +94,9 @@ class Template:
 
 
 def describe_exit(status: int) -> str:
+    """How a process has ended, in words. A negative status is a signal."""
     if status >= 0:
         return f"exit status {status}"
     hint = ", which the system sends when memory runs out" if status == -signal.SIGKILL else ""
-    return f"{signal.Signals(-status).name if -status <= signal.SIGSYS else -status}{hint}"
+    name = signal.Signals(-status).name if -status <= signal.SIGSYS else str(-status)
+    return name + hint

@@ -20,6 +20,8 @@ _BATCH_PIECES = 1000
 
 @dataclass(frozen=True)
 class Stamp:
+    """What shows that a file has changed: its size, its time in nanoseconds, and its mode."""
+
     size: int
     modified: int
     mode: int
@@ -30,6 +32,8 @@ Listing = dict[str, Stamp]
 
 @dataclass(frozen=True)
 class Piece:
+    """A range of one file's bytes, which is read and written in one go."""
+
     name: str
     stamp: Stamp
     offset: int
@@ -47,7 +51,8 @@ class Disk:
         for parent, folders, files in os.walk(os.path.join(root, folder)):
             for path in (os.path.join(parent, name) for name in (*folders, *files)):
                 with contextlib.suppress(FileNotFoundError):
-                    if stamp := _stamp(os.lstat(path)):
+                    stamp = _stamp(os.lstat(path))
+                    if stamp:
                         found[os.path.relpath(path, root)] = stamp
         return found
 
@@ -57,7 +62,7 @@ class Disk:
         return {name: stamp for name, stamp in stamps.items() if stamp}
 
     def read(self, root: str, pieces: Sequence[Piece]) -> list[bytes | None]:
-        """None for a piece whose file can't be read as it was listed."""
+        """The bytes of each piece, or None if its file can't be read as it was listed."""
         return [_read(root, piece) for piece in pieces]
 
     def write(self, root: str, pieces: Sequence[Piece], chunks: Sequence[bytes | None]) -> None:
@@ -67,10 +72,13 @@ class Disk:
     def remove(self, root: str, names: Sequence[str]) -> None:
         for path in (Path(root, name) for name in sorted(names, reverse=True)):
             with contextlib.suppress(OSError):
-                path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+                if _is_folder(path):
+                    path.rmdir()
+                else:
+                    path.unlink()
 
     def commit(self, checkpoints: Checkpoints, step: int, arrived: str) -> None:
-        """Make a folder that has arrived whole into a checkpoint."""
+        """Makes a folder that has arrived whole into a checkpoint."""
         os.makedirs(arrived, exist_ok=True)
         checkpoints.write(step, lambda empty: os.replace(arrived, empty))
 
@@ -113,19 +121,22 @@ async def copy(
     files: Listing,
     tails: Mapping[str, int] | None = None,
 ) -> set[str]:
-    """Of the files in `tails`, only what follows that offset is appended.
+    """Copies `files` from a folder of one disk to a folder of another.
 
-    Gives the names that could not be read whole. Those have not arrived.
+    Of the files in `tails`, only what follows that offset is appended. Gives the names that
+    could not be read whole. Those have not arrived.
     """
+    source_disk, source_root = source
+    target_disk, target_root = target
     torn: set[str] = set()
     writing = None
     for pieces in _batches(files, tails or {}):
-        read = await source[0].read(str(source[1]), pieces)
+        read = await source_disk.read(str(source_root), pieces)
         torn |= {piece.name for piece, chunk in zip(pieces, read, strict=True) if chunk is None}
         chunks = [None if p.name in torn else c for p, c in zip(pieces, read, strict=True)]
         if writing:
             await writing
-        writing = asyncio.ensure_future(target[0].write(str(target[1]), pieces, chunks))
+        writing = asyncio.ensure_future(target_disk.write(str(target_root), pieces, chunks))
     if writing:
         await writing
     return torn
@@ -135,7 +146,8 @@ def _batches(files: Listing, tails: Mapping[str, int]) -> Iterator[list[Piece]]:
     batch: list[Piece] = []
     size = 0
     for name, stamp in files.items():
-        for offset in range(tails.get(name, 0), stamp.size, BATCH_BYTES) or [stamp.size]:
+        offsets = range(tails.get(name, 0), stamp.size, BATCH_BYTES)
+        for offset in offsets or [stamp.size]:  # a folder or an empty file is one empty piece
             piece = Piece(name, stamp, offset, min(BATCH_BYTES, stamp.size - offset), name in tails)
             if size + piece.length > BATCH_BYTES or len(batch) >= _BATCH_PIECES:
                 yield batch
@@ -145,6 +157,10 @@ def _batches(files: Listing, tails: Mapping[str, int]) -> Iterator[list[Piece]]:
             size += piece.length
     if batch:
         yield batch
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _stamp(status: os.stat_result) -> Stamp | None:
@@ -178,12 +194,13 @@ def _write(path: Path, piece: Piece, chunk: bytes | None) -> None:
     if chunk is None:
         arriving.unlink(missing_ok=True)
         return
-    is_folder = path.is_dir() and not path.is_symlink()
+    is_folder = _is_folder(path)
     if is_folder and not stat.S_ISDIR(stamp.mode):
         shutil.rmtree(path)
     elif not is_folder and not stat.S_ISREG(stamp.mode):
         path.unlink(missing_ok=True)
-    (path if stat.S_ISDIR(stamp.mode) else path.parent).mkdir(parents=True, exist_ok=True)
+    folder = path if stat.S_ISDIR(stamp.mode) else path.parent
+    folder.mkdir(parents=True, exist_ok=True)
     if stat.S_ISLNK(stamp.mode):
         path.symlink_to(os.fsdecode(chunk))
     elif piece.appended:

@@ -19,20 +19,20 @@ def rank():
 
 
 def test_only_processes_that_ray_doesnt_count_are_foreign(rank):
-    assert ForeignProcesses().memory({rank: 5}, ranks=1) is None
-    assert ForeignProcesses().memory({rank: 5, os.getpid(): 7}, ranks=1) == 7
-    assert ForeignProcesses().memory({os.getpid(): 0}, ranks=0) == 0
+    assert ForeignProcesses().measure({rank: 5}, ranks=1) is None
+    assert ForeignProcesses().measure({rank: 5, os.getpid(): 7}, ranks=1) == 7
+    assert ForeignProcesses().measure({os.getpid(): 0}, ranks=0) == 0
 
 
 def test_in_a_container_a_process_that_came_with_a_trial_is_taken_for_its_own():
     card = ForeignProcesses()
-    assert card.memory({HOSTS: 7}, ranks=0) == 7
+    assert card.measure({HOSTS: 7}, ranks=0) == 7
     for ranks in (1, 1, 0):
-        assert card.memory({HOSTS: 7, OTHER: 5}, ranks) == 7
-    assert card.memory({HOSTS: 7, OTHER: 5}, ranks=0) == 12
-    assert card.memory({}, ranks=0) is None
+        assert card.measure({HOSTS: 7, OTHER: 5}, ranks) == 7
+    assert card.measure({HOSTS: 7, OTHER: 5}, ranks=0) == 12
+    assert card.measure({}, ranks=0) is None
 
 
 def test_a_rank_that_has_just_ended_is_no_outsider(rank):
     card = ForeignProcesses()
-    assert [card.memory(found, 1) for found in ({rank: 5}, {rank: 5, HOSTS: 5})] == [None, None]
+    assert [card.measure(found, 1) for found in ({rank: 5}, {rank: 5, HOSTS: 5})] == [None, None]

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from hetero.cards.nvml import Card, detect_cards
+from hetero.cluster.local.host import HOST_MODULE, STAY
 from hetero.config.schema import Cluster, Machine, Request
 from hetero.errors import UsageError
 from hetero.node.machine import machine_name
@@ -65,18 +66,13 @@ def planned_nodes(cluster: Cluster, requests: Sequence[Request] = ()) -> list[No
         return _this_machine(replace(cluster, groups=here), memory, least)
     if not cluster.emulate:
         return _this_machine(cluster, memory, least)
-    return [
-        node
-        for index, m in enumerate(cluster.emulate)
-        for node in divide(
-            f"machine{index}",
-            replace(m, memory=m.memory or memory),
-            [str(card) for card in range(len(m.gpus))],
-            cluster.groups,
-            declared=True,
-            gpu_memory=least,
-        )
-    ]
+    nodes = []
+    for index, machine in enumerate(cluster.emulate):
+        sized = replace(machine, memory=machine.memory or memory)
+        ids = [str(card) for card in range(len(machine.gpus))]
+        name = f"machine{index}"
+        nodes += divide(name, sized, ids, cluster.groups, declared=True, gpu_memory=least)
+    return nodes
 
 
 def _this_machine(cluster: Cluster, memory: int, gpu_memory: int | None) -> list[Node]:
@@ -99,7 +95,7 @@ def _this_machine(cluster: Cluster, memory: int, gpu_memory: int | None) -> list
 
 
 def _allowed_cores() -> int:
-    """The affinity mask, or the cgroup's quota if that is less."""
+    """The cores of the affinity mask, or the cgroup's quota if that is less."""
     cores = usable_cores()
     try:
         own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
@@ -118,6 +114,7 @@ def _allowed_cores() -> int:
 
 
 def node_spec(node: Node) -> dict[str, object]:
+    """What the host process starts a node with. `read_nodes` reads these labels back."""
     labels = {**node.labels, MACHINE_LABEL: node.machine}
     if node.model:
         labels[MODEL_LABEL] = node.model
@@ -139,14 +136,15 @@ def node_spec(node: Node) -> dict[str, object]:
 
 
 def short_temp_folder() -> str:
+    """Makes a private folder whose path leaves room for Unix sockets below it."""
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    return tempfile.mkdtemp(
-        prefix="hetero-", dir=parent if len(parent) <= _LONGEST_TEMP else "/tmp"
-    )
+    if len(parent) > _LONGEST_TEMP:
+        parent = "/tmp"
+    return tempfile.mkdtemp(prefix="hetero-", dir=parent)
 
 
 class Host:
-    """The process that owns this machine's Ray nodes. It starts in the background at once."""
+    """Starts the process that owns this machine's Ray nodes, in the background, and talks to it."""
 
     def __init__(
         self, nodes: list[Node], log: Path, variables: dict[str, str], **options: object
@@ -161,7 +159,7 @@ class Host:
         inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_PORT")}
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "hetero.cluster.local.host"],
+                [sys.executable, "-m", HOST_MODULE],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=output,
@@ -176,6 +174,7 @@ class Host:
         print(json.dumps(request), file=self.process.stdin, flush=True)
 
     def address(self) -> str:
+        """Waits until the nodes have started, and gives the head's address."""
         assert self.process.stdout
         self._address = self._address or str(self.process.stdout.readline()).strip()
         if not self._address:
@@ -187,15 +186,15 @@ class Host:
     def stay(self) -> None:
         """From now on the nodes end at a signal, and not with this process."""
         assert self.process.stdin
-        with self.process.stdin as orders:
-            orders.write("stay")
+        with self.process.stdin as stream:
+            stream.write(STAY)
 
     def close(self) -> None:
         self.process.communicate()
 
 
 class EmbeddedRay(Host):
-    """For one launch: with a token of its own, and gone when the driver is."""
+    """The Ray of one launch: it has a token of its own, and is gone when the driver is."""
 
     def __init__(self, nodes: list[Node], log: Path, ip: str = "127.0.0.1") -> None:
         self.ip = ip

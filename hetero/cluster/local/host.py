@@ -1,4 +1,4 @@
-"""The process that owns a Ray started by hetero.
+"""The process that owns a Ray started by hetero, and the pidfile by which it is found.
 
 It starts the nodes named on its standard input and prints their address. When that input closes,
 for whatever reason, it ends every process under it. If it is told to stay, as by `hetero node`, it
@@ -23,7 +23,10 @@ from hetero.node.machine import state_file
 from hetero.record.files import write_whole
 from hetero.worker.processes import children
 
+# A running node is known by this name, also after an upgrade.
 HOST_MODULE = "hetero.cluster.local.host"
+# Sent on its input, before that closes.
+STAY = "stay"
 STOP = signal.SIGUSR2
 _OBJECT_STORE_BYTES = 256 << 20
 _ENDINGS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, STOP}
@@ -33,6 +36,8 @@ _LINGER_SECONDS = 25
 
 @dataclass(frozen=True)
 class Pidfile:
+    """The note that `hetero node start` leaves, so that later commands find its host process."""
+
     pid: int
     # Tells the process from a later one with the same id.
     born: float
@@ -44,6 +49,7 @@ class Pidfile:
 
     @property
     def process(self) -> psutil.Process | None:
+        """The host process, if it still runs."""
         try:
             process = psutil.Process(self.pid)
             same = abs(birth(process) - self.born) < 0.5 and HOST_MODULE in process.cmdline()
@@ -53,11 +59,12 @@ class Pidfile:
 
 
 def birth(process: psutil.Process) -> float:
-    """Counted from the boot, since the clock may be set meanwhile."""
+    """When the process began, counted from the boot, since the clock may be set meanwhile."""
     return float(process.create_time() - psutil.boot_time())
 
 
 def read_pidfile() -> Pidfile | None:
+    """That of the node which runs on this machine, if one does."""
     try:
         found = Pidfile(**json.loads(state_file("json").read_text()))
     except (OSError, ValueError, TypeError):
@@ -90,7 +97,7 @@ def main() -> None:
 
 
 def _watch_input(folder: str) -> None:
-    if sys.stdin.read() != "stay":
+    if sys.stdin.read() != STAY:
         _end(folder)
 
 
@@ -120,6 +127,7 @@ def start_nodes(
     port: int | None = None,
     join: str | None = None,
 ) -> list[Any]:
+    """Starts a Ray node for each spec. The first is the head, unless there is one to `join`."""
     nodes: list[Any] = []
     for spec in specs:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(spec["cards"])

@@ -41,12 +41,14 @@ _KEYS = {
     "node configuration": "gres, cpus, memory or constraint",
 }
 _TOO_MANY_JOBS = re.compile("MaxSubmitJob")
-_NO_CONTROLLER = re.compile("configuration source|contact slurm controller|doesn't answer")
+_NO_CONTROLLER = re.compile("configuration source|contact slurm controller")
 _ELSEWHERE = "Run the command on a login node, or choose a cluster without slurm."
 
 
 @dataclass(frozen=True)
 class BatchScript:
+    """What is given to sbatch for one job."""
+
     # They are on the command line too, where they win over SBATCH_* variables.
     options: tuple[str, ...]
     text: str
@@ -59,6 +61,7 @@ def job_name(app: str, launch: str) -> str:
 def batch_script(
     group: Group, name: str, sweep: Path, cwd: str, head: str, excluded: Collection[str] = ()
 ) -> BatchScript:
+    """A group's batch script. Only `setup` is shell; all else from the config stays text."""
     options = _options(group, name, sweep, excluded)
     node = [sys.executable, "-m", "hetero.cluster.providers.slurm.node", head, pool_of(group)]
     assert group.slurm
@@ -94,7 +97,7 @@ def _options(group: Group, name: str, sweep: Path, excluded: Collection[str]) ->
 
 
 def _quoted(option: str) -> str:
-    """For sbatch, which reads these lines itself. To the shell they are comments."""
+    """Quotes for sbatch, which reads these lines itself. To the shell they are comments."""
     name, equals, value = option.partition("=")
     if re.fullmatch(r"[\w@%+=:,./-]*", value):
         return option
@@ -103,10 +106,15 @@ def _quoted(option: str) -> str:
 
 
 class CommandError(Exception):
-    """With what the command has said."""
+    """One of Slurm's commands has failed. Its text is what the command has said."""
+
+
+class NoAnswerError(CommandError):
+    """The command can't be run, or hasn't ended in time."""
 
 
 def job_environment(driver: Mapping[str, str]) -> dict[str, str]:
+    """The driver's variables that jobs and Slurm's commands get."""
     return {name: value for name, value in driver.items() if not _NOT_PASSED_ON.match(name)}
 
 
@@ -121,11 +129,13 @@ def check(group: Group, script: BatchScript) -> None:
         _run(["sbatch", "--test-only", *script.options], script.text)
     except CommandError as error:
         if not _TOO_MANY_JOBS.search(str(error)):
-            raise UsageError(describe_refusal(group, str(error))) from None
+            raise UsageError(describe_refusal(group, error)) from None
 
 
-def describe_refusal(group: Group, said: str) -> str:
-    if _NO_CONTROLLER.search(said):
+def describe_refusal(group: Group, error: BaseException) -> str:
+    """Why a job wasn't submitted, and which key to change. sbatch says it only in words."""
+    said = str(error)
+    if isinstance(error, NoAnswerError) or _NO_CONTROLLER.search(said):
         return f"Slurm can't be reached for the jobs of group {group.name}: {said}\n{_ELSEWHERE}"
     found = (key for words, key in _KEYS.items() if re.search(words, said, re.IGNORECASE))
     key = "jobs" if _TOO_MANY_JOBS.search(said) else next(found, "options")
@@ -136,7 +146,10 @@ def describe_refusal(group: Group, said: str) -> str:
 
 
 def submit(script: BatchScript, environment: Mapping[str, str], ids: Path, hold: int) -> str:
-    """sbatch adds the id to `ids` itself, and keeps `hold` open, in case the driver dies now."""
+    """Submits a job, and gives its id.
+
+    sbatch adds the id to `ids` itself, and keeps `hold` open, in case the driver dies now.
+    """
     with ids.open("a+") as file:
         before = file.tell()
         _run(["sbatch", "--parsable", *script.options], script.text, environment, file, (hold,))
@@ -159,10 +172,11 @@ def queue(name: str) -> dict[str, tuple[str, str]]:
 
 
 def cancel(name: str, ids: Sequence[str]) -> None:
-    """By id. With the name, an id that has since gone to another job is passed over."""
+    """Cancels jobs by id. With the name, an id that has since gone to another job is spared."""
+    if not ids:
+        return
     try:
-        if ids:
-            _run(["scancel", "--quiet", *_own(name), *ids])
+        _run(["scancel", "--quiet", *_own(name), *ids])
     except CommandError as error:
         if str(error):  # it fails without a word if one of the jobs has already ended
             raise
@@ -177,7 +191,10 @@ def seconds_left(job: str) -> float:
 
 
 def head_address(groups: Iterable[Group]) -> str:
-    """A login node has several. The one that leads to the controller is the cluster's own."""
+    """The address at which compute nodes reach this machine.
+
+    A login node has several. The one that leads to the controller is the cluster's own.
+    """
     own = addresses()
     for group in groups:
         if group.slurm and group.slurm.head:
@@ -211,7 +228,7 @@ def _run(
     output: IO[str] | None = None,
     keep_open: tuple[int, ...] = (),
 ) -> str:
-    """In a session of its own, so that Ctrl-C doesn't break it off half-way."""
+    """Runs a command in a session of its own, so that Ctrl-C doesn't break it off half-way."""
     try:
         done = subprocess.run(
             command,
@@ -225,7 +242,7 @@ def _run(
             start_new_session=True,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise CommandError(f"{command[0]} doesn't answer ({type(error).__name__})") from None
+        raise NoAnswerError(f"{command[0]} doesn't answer ({type(error).__name__})") from None
     if done.returncode:
         lines = (re.sub(r"^s\w+: (error: )?", "", line) for line in done.stderr.splitlines())
         raise CommandError("; ".join(filter(None, lines)))

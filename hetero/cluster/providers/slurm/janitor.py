@@ -20,7 +20,7 @@ _SUFFIX = ".jobs"
 
 
 def start(folder: Path, name: str) -> tuple["subprocess.Popen[bytes]", Path]:
-    """Gives the process, and the file for the jobs' ids, whose first line says whose they are."""
+    """Starts a janitor. Gives it, and the file for the jobs' ids, which begins with their owner."""
     ids = folder / f"{name}{_SUFFIX}"
     ids.write_text(_owner(folder))
     environment = {**commands.job_environment(os.environ), "PYTHONPATH": python_path()}
@@ -38,13 +38,16 @@ def start(folder: Path, name: str) -> tuple["subprocess.Popen[bytes]", Path]:
 
 
 def clear(ids: Path) -> None:
-    """The file is there for as long as any of its jobs may be."""
+    """Cancels the jobs in the file. It is there for as long as any of them may be."""
     commands.cancel(ids.name.removesuffix(_SUFFIX), commands.submitted(ids))
     ids.unlink(missing_ok=True)
 
 
 def clear_earlier(folder: Path) -> None:
-    """Not in a copy of the sweep's folder, whose original may still be running."""
+    """Cancels the jobs that earlier launches have left.
+
+    It doesn't in a copy of the sweep's folder, whose original may still be running.
+    """
     for ids in folder.glob(f"*{_SUFFIX}"):
         if ids.read_text().startswith(_owner(folder)):
             clear(ids)

@@ -63,8 +63,9 @@ def main() -> None:
 
 
 def _nodes(pool: str, model: str) -> list[Node]:
-    """A job that Slurm has given no card has no mask either, and must take none."""
+    """The Ray nodes that are made of what Slurm has given this job."""
     job = os.environ["SLURM_JOB_ID"]
+    # A job that Slurm has given no card has no mask either, and must take none.
     mask = os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
     given = [card for card in mask.split(",") if card not in ("", "NoDevFiles")]
     real = detect_cards() if given else []
@@ -91,11 +92,12 @@ def _lease(job: str) -> Lease:
 
 
 def _serve(host: Host, head: str, mark: Path) -> str:
-    """Gives the reason for which the job ends."""
+    """Waits until the job is to end, and gives the reason."""
     answered = looked = time.monotonic()
     deadline = math.inf
     while not mark.exists() or (_has_ranks(host) and time.monotonic() < deadline):
-        deadline = min(deadline, time.monotonic() + _LINGER_SECONDS) if mark.exists() else deadline
+        if mark.exists():
+            deadline = min(deadline, time.monotonic() + _LINGER_SECONDS)
         if host.process.poll() is not None:
             return "Ray has ended here"
         if time.monotonic() > looked + _LOOK_SECONDS:
@@ -113,7 +115,7 @@ def _serve(host: Host, head: str, mark: Path) -> str:
 
 
 def _has_ranks(host: Host) -> bool:
-    """A rank's supervisor is a fork of a template."""
+    """Whether any rank runs here. A rank's supervisor is a fork of a template."""
     forks = set()
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(host.process.pid).children(recursive=True):

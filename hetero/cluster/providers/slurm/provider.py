@@ -36,6 +36,10 @@ _LOG_LINES = 5
 _CLOSE_SECONDS = 20
 
 
+# A command's future, and who is to get its answer or its error.
+_OpenCall = tuple[Future[Any], Callable[[Any], None], Callable[[BaseException], None]]
+
+
 class SlurmProvider:
     """The `Provider` whose nodes are SLURM jobs. They join a Ray that hetero starts here."""
 
@@ -71,7 +75,7 @@ class SlurmSupplier:
     def __init__(
         self, groups: Sequence[Group], pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay
     ) -> None:
-        self.supply = Supply(groups, self)
+        self._supply = Supply(groups, self)
         self._pool = pool
         self._name = _job_name(spec.program, spec.launch)
         self._sweep = Path(spec.sweep)
@@ -85,9 +89,7 @@ class SlurmSupplier:
             "PYTHONPATH": python_path(),
         }
         self._thread = ThreadPoolExecutor(1)
-        self._calls: deque[tuple[Future[Any], Callable[[Any], None], Callable[[str], None]]] = (
-            deque()
-        )
+        self._calls: deque[_OpenCall] = deque()
         self._pause = _FIRST_POLL
         self._poll_at = math.inf
         self._folder.mkdir(exist_ok=True)
@@ -96,13 +98,13 @@ class SlurmSupplier:
         self._janitor, self._ids = janitor.start(self._folder, self._name)
 
     def ask_for_nodes(self, workers: Mapping[Group, int]) -> None:
-        self.supply.want(workers)
+        self._supply.want(workers)
 
     def withdraw(self) -> None:
         """Its jobs keep their places in Slurm's queue for the next loop, or until `close`."""
 
     def repeat_events(self) -> None:
-        self.supply.repeat()
+        self._supply.repeat()
 
     def poll(self, in_use: set[str]) -> list[BackendEvent]:
         now = time.monotonic()
@@ -110,31 +112,33 @@ class SlurmSupplier:
             future, answered, refused = self._calls.popleft()
             error = future.exception()
             if error:
-                refused(str(error))
+                refused(error)
             else:
                 answered(future.result())
         self._follow_nodes(in_use, now)
-        self.supply.step(now, trials_run=bool(in_use))
-        unjoined = [job for job in self.supply.jobs if job.id and job.is_coming]
+        self._supply.step(now, trials_run=bool(in_use))
+        unjoined = [job for job in self._supply.jobs if job.id and job.is_coming]
         if unjoined and now >= self._poll_at:
             self._poll_at = math.inf
             seen = partial(self._seen, unjoined)
             self._call(partial(commands.queue, self._name), seen, lambda _: seen(None))
-        return self.supply.take_events()
+        return self._supply.take_events()
 
     def give_back(self, node: Node, why: ReturnReason) -> None:
-        job = self.supply.find(node.lease.job) if node.lease else None
-        if job and node.lease:
-            self.supply.give_back(job, node.lease, why, time.monotonic())
+        if not node.lease:
+            return
+        job = self._supply.find(node.lease.job)
+        if job:
+            self._supply.give_back(job, node.lease, why, time.monotonic())
 
     def submit(self, job: BatchJob, excluded: frozenset[str]) -> None:
         def submitted(job_id: str) -> None:
-            self.supply.submitted(job, job_id, time.monotonic())
+            self._supply.submitted(job, job_id, time.monotonic())
             self._pause = _FIRST_POLL
             self._poll_at = min(self._poll_at, time.monotonic() + _FIRST_POLL)
 
-        def refused(said: str) -> None:
-            self.supply.refused(job, commands.describe_refusal(job.group, said), time.monotonic())
+        def refused(error: BaseException) -> None:
+            self._supply.refused(job, commands.describe_refusal(job.group, error), time.monotonic())
 
         assert self._janitor.stdin
         script = batch_script(job.group, self._name, self._sweep, self._cwd, self._head, excluded)
@@ -155,7 +159,7 @@ class SlurmSupplier:
         self,
         call: Callable[[], object],
         answered: Callable[[Any], None],
-        refused: Callable[[str], None],
+        refused: Callable[[BaseException], None],
     ) -> None:
         self._calls.append((self._thread.submit(call), answered, refused))
 
@@ -164,10 +168,10 @@ class SlurmSupplier:
         for node in self._pool.known.values():
             if node.lease:
                 by_job.setdefault(node.lease.job, []).append(node)
-        for job in self.supply.jobs:
+        for job in self._supply.jobs:
             nodes = by_job.get(job.id, [])
             if nodes and nodes[0].lease:
-                self.supply.joined(job, nodes[0].lease, now)
+                self._supply.joined(job, nodes[0].lease, now)
             if job.stage in (JobStage.JOINED, JobStage.LEAVING) and not nodes:
                 self._lost(job, now)
             elif job.stage is JobStage.JOINED:
@@ -177,36 +181,40 @@ class SlurmSupplier:
         if job.is_usable or job.stage is JobStage.LEAVING:
             if job.stage is JobStage.JOINED:
                 self.cancel(job)  # it may only be cut off
-            self.supply.ended(job, "its node has gone")
+            self._supply.ended(job, "its node has gone")
         else:
-            self.supply.failed(job, f"ended as it joined.{self._log_end(job)}", now)
+            self._supply.failed(job, f"ended as it joined.{self._log_end(job)}", now)
 
     def _check_use(self, job: BatchJob, nodes: list[Node], in_use: set[str], now: float) -> None:
         """The loop gives its nodes back, but doesn't have those that the pool has left out."""
         if not job.is_usable and any(self._pool.has_warmed(node.id) for node in nodes):
-            self.supply.is_usable(job)
+            self._supply.became_usable(job)
         if not any(self._pool.keeps(node.id) or node.id in in_use for node in nodes):
-            self.supply.failed(job, f"can't serve it. It has {describe_nodes(nodes)}.", now)
+            self._supply.failed(job, f"can't serve it. It has {describe_nodes(nodes)}.", now)
 
     def _seen(self, jobs: list[BatchJob], listed: dict[str, tuple[str, str]] | None) -> None:
+        """Takes in what squeue has listed for the jobs that have yet to join. None: it failed."""
         now = time.monotonic()
-        self._poll_at, self._pause = now + self._pause, min(1.5 * self._pause, _LAST_POLL)
+        self._poll_at = now + self._pause
+        self._pause = min(1.5 * self._pause, _LAST_POLL)
+        if listed is None:
+            return
         for job in jobs:
-            if listed is None or not job.is_coming or job not in self.supply.jobs:
+            if not job.is_coming or job not in self._supply.jobs:
                 continue
             state, reason = listed.get(job.id, ("no longer listed", ""))
             if state in _RUNS:
-                self.supply.runs(job, now)
+                self._supply.runs(job, now)
             elif state in _WAITS and reason.endswith(_TOO_LONG):
                 key = f"cluster.groups.{job.group.name}.slurm.time"
                 what = f"can never start ({reason}). Change {key}."
-                self.supply.failed(job, what, now, for_good=True)
+                self._supply.failed(job, what, now, for_good=True)
             elif state in _WAITS:
-                self.supply.waits(job, "" if reason == "None" else reason)
+                self._supply.waits(job, "" if reason == "None" else reason)
             elif state in _NO_FAULT:
-                self.supply.ended(job, state.lower())
+                self._supply.ended(job, state.lower())
             else:
-                self.supply.failed(
+                self._supply.failed(
                     job, f"ended before it joined ({state}).{self._log_end(job)}", now
                 )
 

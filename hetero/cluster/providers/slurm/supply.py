@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from hetero.config.schema import Group
-from hetero.config.slurm import workers_a_job
 from hetero.engine.backend import BackendEvent, JobSeen, NoMoreNodes, Notice, ReturnReason
 from hetero.placement.capacity.nodes import Lease
+from hetero.record.statuses import JobState
 
 # Demand flickers, and a job that is cancelled loses its place in Slurm's queue.
 _SURPLUS_SECONDS = 10
@@ -27,6 +27,8 @@ _RETURNS = {
 
 
 class JobStage(enum.Enum):
+    """How far a job has come. `JOINED`: its nodes are in Ray. `LEAVING`: it is cancelled."""
+
     SUBMITTING = enum.auto()
     PENDING = enum.auto()
     STARTING = enum.auto()
@@ -36,6 +38,8 @@ class JobStage(enum.Enum):
 
 @dataclass(eq=False)
 class BatchJob:
+    """One job, from before it is submitted until it has ended."""
+
     group: Group
     since: float
     stage: JobStage = JobStage.SUBMITTING
@@ -50,6 +54,8 @@ class BatchJob:
 
 
 class JobControl(Protocol):
+    """Whoever carries out the `Supply`'s decisions: a real Slurm, or the simulated one."""
+
     def submit(self, job: BatchJob, excluded: frozenset[str]) -> None:
         """Answered by `Supply.submitted` or `Supply.refused`."""
 
@@ -57,7 +63,9 @@ class JobControl(Protocol):
 
 
 @dataclass
-class _GroupJobs:
+class _GroupState:
+    """One group's jobs, and whether more may be submitted."""
+
     group: Group
     jobs: list[BatchJob] = field(default_factory=list)
     wanted: int = 0
@@ -73,14 +81,16 @@ class _GroupJobs:
 
 
 class Supply:
+    """Turns the workers that are wanted into jobs, and what becomes of those into events."""
+
     def __init__(self, groups: Iterable[Group], control: JobControl) -> None:
-        self._pools = {group.name: _GroupJobs(group) for group in groups if group.slurm}
+        self._by_group = {group.name: _GroupState(group) for group in groups if group.has_own_nodes}
         self._control = control
         self._events = list[BackendEvent]()
 
     @property
     def jobs(self) -> list[BatchJob]:
-        return [job for pool in self._pools.values() for job in pool.jobs]
+        return [job for state in self._by_group.values() for job in state.jobs]
 
     def find(self, job_id: str) -> BatchJob | None:
         return next((job for job in self.jobs if job.id == job_id), None)
@@ -91,27 +101,32 @@ class Supply:
         return events
 
     def repeat(self) -> None:
-        """For a new loop, which has heard nothing yet."""
-        self._events += [NoMoreNodes(name) for name, pool in self._pools.items() if pool.is_closed]
+        """Says again which groups get no more jobs, for a new loop that has heard nothing yet."""
+        self._events += [
+            NoMoreNodes(name) for name, state in self._by_group.items() if state.is_closed
+        ]
 
     def want(self, workers: Mapping[Group, int]) -> None:
-        """Workers beyond those that the joined jobs have room for."""
+        """Sets how many workers are wanted, beyond those that the joined jobs have room for."""
         jobs = Counter[str]()
-        for group in (group for group in workers if group.slurm):
-            jobs[group.name] += math.ceil(workers[group] / workers_a_job(group))
-        for name, pool in self._pools.items():
-            pool.wanted = jobs[name]
+        for group, number in workers.items():
+            if group.has_own_nodes:
+                jobs[group.name] += math.ceil(number / group.workers_per_node)
+        for name, state in self._by_group.items():
+            state.wanted = jobs[name]
 
     def step(self, now: float, trials_run: bool) -> None:
-        for pool in self._pools.values():
-            for job in list(pool.jobs):
+        """Gives up overdue jobs, cancels those that aren't needed, and submits what is lacking."""
+        for state in self._by_group.values():
+            for job in list(state.jobs):
                 if job.stage is JobStage.STARTING and now > job.since + _JOIN_SECONDS:
                     self.failed(job, f"hasn't joined in {_JOIN_SECONDS // 60} minutes", now)
                 elif job.stage is JobStage.LEAVING and now > job.since + _LEAVE_SECONDS:
                     self.ended(job)
-            self._cancel_surplus(pool, now)
-            if now >= max(pool.retry_at, pool.unused_until * trials_run) and not pool.is_closed:
-                self._submit_lacking(pool, now)
+            self._cancel_surplus(state, now)
+            is_pausing = now < state.retry_at or (trials_run and now < state.unused_until)
+            if not is_pausing and not state.is_closed:
+                self._submit_lacking(state, now)
 
     # What has become of a job.
 
@@ -120,15 +135,15 @@ class Supply:
         self._enter(job, JobStage.PENDING, now)
 
     def refused(self, job: BatchJob, text: str, now: float) -> None:
-        """Beside other jobs of the group, it may only be one too many."""
-        pool = self._pools[job.group.name]
-        pool.jobs.remove(job)
-        self._count_failure(pool, text, now, may_close=not pool.jobs)
+        """sbatch hasn't taken it. Beside other jobs of the group, it may only be one too many."""
+        state = self._by_group[job.group.name]
+        state.jobs.remove(job)
+        self._count_failure(state, text, now, may_close=not state.jobs)
 
     def waits(self, job: BatchJob, reason: str) -> None:
         if job.stage is JobStage.PENDING and reason != job.reason:
             job.reason = reason
-            self._tell(job, "pending")
+            self._tell(job, JobState.PENDING)
 
     def runs(self, job: BatchJob, now: float) -> None:
         if job.stage is JobStage.PENDING:
@@ -140,53 +155,61 @@ class Supply:
             job.stage = JobStage.JOINED
             job.since = now
             job.reason = ""
-            self._tell(job, "running", lease)
+            self._tell(job, JobState.RUNNING, lease)
 
-    def is_usable(self, job: BatchJob) -> None:
+    def became_usable(self, job: BatchJob) -> None:
         job.is_usable = True
-        self._pools[job.group.name].failures = 0
+        self._by_group[job.group.name].failures = 0
 
     def give_back(self, job: BatchJob, lease: Lease, why: ReturnReason, now: float) -> None:
-        pool = self._pools[job.group.name]
-        pool.unused = pool.unused + 1 if why is ReturnReason.UNUSED else 0
-        pool.unused_until = now + _pause(pool.unused) if pool.unused else 0
-        pool.excluded |= {lease.host} if why is ReturnReason.BAD else set()
+        state = self._by_group[job.group.name]
+        if why is ReturnReason.UNUSED:
+            state.unused += 1
+            state.unused_until = now + _pause(state.unused)
+        else:
+            state.unused = 0
+            state.unused_until = 0
+        if why is ReturnReason.BAD:
+            state.excluded |= {lease.host}
         self._dismiss(job, _RETURNS.get(why, "given back"), now)
 
     def failed(self, job: BatchJob, what: str, now: float, for_good: bool = False) -> None:
-        """Before any trial could run there."""
-        pool = self._pools[job.group.name]
+        """It has failed before any trial could run there. `what` goes on from its name."""
+        state = self._by_group[job.group.name]
         self._control.cancel(job)
         self.ended(job, "failed")
-        text = f"Job {job.id} of group {pool.group.name} {what}"
+        text = f"Job {job.id} of group {state.group.name} {what}"
         if for_good:
-            self._close(pool, f"{text} No more are submitted.")
+            self._close(state, f"{text} No more are submitted.")
         else:
-            self._count_failure(pool, text, now)
+            self._count_failure(state, text, now)
 
     def ended(self, job: BatchJob, reason: str = "") -> None:
-        job.reason = job.reason if job.stage is JobStage.LEAVING else reason
-        self._pools[job.group.name].jobs.remove(job)
-        self._tell(job, "ended")
+        if job.stage is not JobStage.LEAVING:
+            job.reason = reason
+        self._by_group[job.group.name].jobs.remove(job)
+        self._tell(job, JobState.ENDED)
 
-    def _submit_lacking(self, pool: _GroupJobs, now: float) -> None:
-        assert pool.group.slurm
-        coming = sum(not job.is_usable and job.stage is not JobStage.LEAVING for job in pool.jobs)
+    def _submit_lacking(self, state: _GroupState, now: float) -> None:
+        offer = state.group.offer
+        assert offer
+        coming = sum(not job.is_usable and job.stage is not JobStage.LEAVING for job in state.jobs)
         # One sbatch at a time, so that a refusal comes once. After a failure, one job at a time.
-        is_busy = any(job.stage is JobStage.SUBMITTING for job in pool.jobs)
-        wanted = min(pool.wanted, 1) if pool.failures else pool.wanted
-        if coming < wanted and len(pool.jobs) < pool.group.slurm.jobs and not is_busy:
-            pool.jobs.append(BatchJob(pool.group, now))
-            self._control.submit(pool.jobs[-1], pool.excluded)
+        is_busy = any(job.stage is JobStage.SUBMITTING for job in state.jobs)
+        wanted = min(state.wanted, 1) if state.failures else state.wanted
+        if coming < wanted and len(state.jobs) < offer.max_nodes and not is_busy:
+            state.jobs.append(BatchJob(state.group, now))
+            self._control.submit(state.jobs[-1], state.excluded)
 
-    def _cancel_surplus(self, pool: _GroupJobs, now: float) -> None:
-        surplus = sum(job.is_coming for job in pool.jobs) - pool.wanted
+    def _cancel_surplus(self, state: _GroupState, now: float) -> None:
+        surplus = sum(job.is_coming for job in state.jobs) - state.wanted
         if surplus <= 0:
-            pool.surplus_since = None
-        elif pool.surplus_since is None:
-            pool.surplus_since = now
-        elif now >= pool.surplus_since + _SURPLUS_SECONDS:
-            for job in [job for job in pool.jobs if job.stage is JobStage.PENDING][-surplus:]:
+            state.surplus_since = None
+        elif state.surplus_since is None:
+            state.surplus_since = now
+        elif now >= state.surplus_since + _SURPLUS_SECONDS:
+            pending = [job for job in state.jobs if job.stage is JobStage.PENDING]
+            for job in pending[-surplus:]:
                 self._control.cancel(job)
                 self.ended(job, "no longer needed")
 
@@ -198,31 +221,31 @@ class Supply:
             self._control.cancel(job)
 
     def _count_failure(
-        self, pool: _GroupJobs, text: str, now: float, may_close: bool = True
+        self, state: _GroupState, text: str, now: float, may_close: bool = True
     ) -> None:
-        pool.failures += 1
-        pool.retry_at = now + _pause(pool.failures) / (3 if may_close else 1)
-        if pool.failures == 1:
+        state.failures += 1
+        state.retry_at = now + _pause(state.failures) / (3 if may_close else 1)
+        if state.failures == 1:
             self._events.append(Notice(text))
-        if may_close and pool.failures >= _MOST_FAILURES:
-            name = pool.group.name
-            last = f"{pool.failures} jobs of group {name} have failed, so no more are submitted."
-            self._close(pool, f"{last}\n{text}")
+        if may_close and state.failures >= _MOST_FAILURES:
+            name = state.group.name
+            last = f"{state.failures} jobs of group {name} have failed, so no more are submitted."
+            self._close(state, f"{last}\n{text}")
 
-    def _close(self, pool: _GroupJobs, why: str) -> None:
-        if not pool.is_closed:
-            pool.is_closed = True
-            self._events += [Notice(why), NoMoreNodes(pool.group.name)]
+    def _close(self, state: _GroupState, why: str) -> None:
+        if not state.is_closed:
+            state.is_closed = True
+            self._events += [Notice(why), NoMoreNodes(state.group.name)]
 
     def _enter(self, job: BatchJob, stage: JobStage, now: float) -> None:
         job.stage = stage
         job.since = now
-        self._tell(job, "pending" if stage is JobStage.PENDING else "starting")
+        self._tell(job, JobState.PENDING if stage is JobStage.PENDING else JobState.STARTING)
 
-    def _tell(self, job: BatchJob, state: str, lease: Lease | None = None) -> None:
-        slurm = job.group.slurm
-        assert slurm and slurm.cpus
-        size = (slurm.cards, slurm.cpus)
+    def _tell(self, job: BatchJob, state: JobState, lease: Lease | None = None) -> None:
+        offer = job.group.offer
+        assert offer
+        size = (offer.cards, offer.cpus)
         self._events.append(JobSeen(job.id, job.group.name, state, job.reason, *size, lease))
 
 
