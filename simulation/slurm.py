@@ -1,27 +1,41 @@
 """Jobs that come late, expire and are preempted, for the real `Supply` to manage."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
 from hetero.config.schema import Group
-from hetero.engine.backend import NodeDown, NodeSeen, ReturnReason
+from hetero.engine.backend import BackendEvent, NodeDown, NodeSeen, ReturnReason
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, pool_of
-from hetero.worker.messages import Result
-from simulation.world import Violation
-
-if TYPE_CHECKING:
-    from simulation.backend import SimulatedBackend
+from hetero.worker.messages import Ending, Result
+from simulation.world import Violation, World
 
 _JOIN_SECONDS = 5
 _KILL_SECONDS = 25
-_ENDED = Result("lost", detail="its job has ended", job_ends=True)
+_ENDED = Result(Ending.LOST, detail="its job has ended", job_ends=True)
+
+
+class _Backend(Protocol):
+    """What the jobs need of the `SimulatedBackend`."""
+
+    world: World
+
+    @property
+    def holdings(self) -> Mapping[int, Any]:
+        """By trial, each reservation, with its `placement` and its `rank`."""
+
+    def announce(self, item: tuple[None, BackendEvent]) -> None: ...
+
+    def join(self, node: Node) -> None: ...
+
+    def vanish(self, node_id: str) -> None: ...
 
 
 class SimulatedSlurm:
     """The `JobControl` of a simulated backend: a Slurm on the world's clock."""
 
-    def __init__(self, backend: "SimulatedBackend", groups: list[Group]) -> None:
+    def __init__(self, backend: _Backend, groups: list[Group]) -> None:
         self._backend = backend
         self._world = backend.world
         self.supply = Supply(groups, self)

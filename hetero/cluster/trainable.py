@@ -12,9 +12,9 @@ from hetero.cluster.reservations import GroupReservation, ask_for_cards
 from hetero.cluster.transport import RayCalls
 from hetero.config.schema import Group
 from hetero.config.space.param_space import SCALING
-from hetero.engine.backend import Command, Job, Kill
+from hetero.engine.backend import Job, Kill, RankCommand
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
-from hetero.node.attempt import Inbox, Ranks
+from hetero.node.attempt import Ranks, ReportQueue
 from hetero.node.transport import NodeHandle
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.record.trial import Objective
@@ -24,8 +24,8 @@ from hetero.worker.messages import (
     Closing,
     Message,
     Remark,
-    Report,
     ReportRules,
+    StepReport,
     Stop,
 )
 
@@ -69,7 +69,7 @@ class HydraTask(tune.Trainable):
         self._scaling = config[SCALING]
         self._calls = RayCalls()
         self._ranks: Ranks | None = None
-        self._inbox = Inbox(self._tell)
+        self._queue = ReportQueue(self._tell)
         self._judged: dict[str, Any] = {STEP: 0, OBJECTIVE: math.nan}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -83,12 +83,12 @@ class HydraTask(tune.Trainable):
             return {MESSAGE: self._start()}
         ranks = self._ranks
         deadline = time.monotonic() + _STEP_SECONDS
-        self._inbox.acknowledge()  # Tune asks for more, so it has judged the last report
+        self._queue.acknowledge()  # Tune asks for more, so it has judged the last report
         ranks.send()
-        while not self._inbox and not ranks.gone and time.monotonic() < deadline:
+        while not self._queue and not ranks.gone and time.monotonic() < deadline:
             self._follow(ranks)
-        if self._inbox:
-            return self._result_for(self._inbox.take())
+        if self._queue:
+            return self._result_for(self._queue.take())
         if not ranks.gone:
             return {MESSAGE: None}
         return {MESSAGE: ranks.result(), "done": True, **self._judged}
@@ -99,7 +99,7 @@ class HydraTask(tune.Trainable):
         ranks = self._ranks
         self._ranks = None
         # A task that waits in a report unwinds at once, and its exit handlers get their time.
-        seconds = EXIT_SECONDS if self._inbox.owes_answer else GRACE_SECONDS
+        seconds = EXIT_SECONDS if self._queue.owes_answer else GRACE_SECONDS
         for command, patience in ((Stop(), seconds), (Kill(), GIVE_UP_SECONDS)):
             ranks.tell(command)
             deadline = time.monotonic() + patience
@@ -123,7 +123,7 @@ class HydraTask(tune.Trainable):
         self._ranks = Ranks(self._calls, handles, held, spec.job, spec.context, spec.rules)
         return held.placement
 
-    def _tell(self, command: Command) -> None:
+    def _tell(self, command: RankCommand) -> None:
         assert self._ranks
         self._ranks.tell(command)
 
@@ -131,10 +131,10 @@ class HydraTask(tune.Trainable):
         ranks.send()
         self._calls.wait(0.1)
         messages = ranks.take_messages()
-        self._inbox.put(m for m in messages if isinstance(m, Report | Closing | Remark))
+        self._queue.put(m for m in messages if isinstance(m, StepReport | Closing | Remark))
 
     def _result_for(self, report: Message) -> dict[str, Any]:
-        if not isinstance(report, Report):
+        if not isinstance(report, StepReport):
             return {MESSAGE: report}
         spec = self._spec
         values = spec.objective.values_in(report.metrics)

@@ -49,7 +49,7 @@ class Kill:
     """End the attempt's processes now."""
 
 
-Command = Recorded | Save | Stop | Leave | Kill
+RankCommand = Recorded | Save | Stop | Leave | Kill
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ class Backend(Protocol):
     def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         """In the granted reservation. Answered by any number of `Messages`, and then `Exited`."""
 
-    def tell(self, trial: int, command: Command) -> None: ...
+    def tell(self, trial: int, command: RankCommand) -> None: ...
 
     def release(self, trial: int) -> None:
         """Gives up the reservation and any attempt in it. No later poll has events of them."""
@@ -235,6 +235,6 @@ class Backend(Protocol):
         """Leaves nothing running, reserved or asked for."""
 
 
-Order = Command  # FORWARD
+Order = RankCommand  # FORWARD
 Return = ReturnReason  # FORWARD
 LOST = LOST_CARD  # FORWARD

@@ -28,6 +28,7 @@ from hetero.worker.messages import (
     EXIT_SECONDS,
     HEADER,
     CheckSpec,
+    Ending,
     Message,
     RankSpec,
     Result,
@@ -167,7 +168,7 @@ class Agent:
             else:
                 result = await self._run(rank, spec)
             if await _has_ended_with_the_job(result):
-                result = Result("lost", detail="its job has ended", job_ends=True)
+                result = Result(Ending.LOST, detail="its job has ended", job_ends=True)
             return replace(result, time=time.time() + spec.clock_offset)
         finally:
             rank.close()
@@ -220,7 +221,7 @@ class Agent:
         spec = CheckSpec(f"card {card}", {**order, MASK: card}, may_touch)
         try:
             result = await asyncio.wait_for(self._run(rank, spec), _CHECK_SECONDS)
-            if result.how == "crashed":
+            if result.how == Ending.CRASHED:
                 return Check("not for torch", f"in a small kernel, {result.detail}", "see dmesg")
         except asyncio.TimeoutError:
             _kill(rank)
@@ -246,10 +247,10 @@ class Agent:
             full = error.errno in NO_ROOM
             detail = f"its files can't be copied to or from {name}: {error}"[:2000]
             if full and not isinstance(error, DriverDiskError):
-                return Result("lost", detail=detail, node_full=True)
-            return Result("lost", detail=detail, disk_full=full)
+                return Result(Ending.LOST, detail=detail, node_full=True)
+            return Result(Ending.LOST, detail=detail, disk_full=full)
         if result.disk_full and spec.sweep_folder:
-            return Result("lost", detail=f"the disk of {name} is full", node_full=True)
+            return Result(Ending.LOST, detail=f"the disk of {name} is full", node_full=True)
         return result
 
     async def _run(self, rank: _Rank, spec: RankSpec | CheckSpec) -> Result:
@@ -259,7 +260,7 @@ class Agent:
             self._warming = None
         error = await self.warm()
         if error:
-            return Result("lost", detail=f"preload: {error}")
+            return Result(Ending.LOST, detail=f"preload: {error}")
         control, their_control = socket.socketpair()
         channel, their_channel = socket.socketpair()
         with their_control, their_channel:
@@ -278,13 +279,13 @@ class Agent:
         if result:
             return result
         if status is not None:
-            return Result("crashed", detail=f"the process ended with {describe_exit(status)}")
-        return Result("lost", detail="the process that kept it was killed")
+            return Result(Ending.CRASHED, detail=f"the process ended with {describe_exit(status)}")
+        return Result(Ending.LOST, detail="the process that kept it was killed")
 
     async def _relay(self, name: str, rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
         while (message := await _next(channel)) is not None:
             if isinstance(message, Result):
-                if message.how != "returned":
+                if message.how != Ending.RETURNED:
                     asyncio.get_running_loop().call_later(EXIT_SECONDS, _kill, rank)
                 return message
             if isinstance(message, Saved) and self._sync:
@@ -309,8 +310,8 @@ async def _has_ended_with_the_job(result: Result) -> bool:
     Every process may be signalled at once, so a rank can fail before the job has its mark.
     """
     # A stop has a detail only if a signal, and not the driver, has caused it.
-    was_signalled = result.how == "stopped" and result.detail is not None
-    has_failed = was_signalled or result.how not in ("returned", "stopped")
+    was_signalled = result.how == Ending.STOPPED and result.detail is not None
+    has_failed = was_signalled or result.how not in (Ending.RETURNED, Ending.STOPPED)
     if has_failed and is_in_a_job() and not job_is_ending():
         await asyncio.sleep(_MARK_SECONDS)
     return has_failed and job_is_ending()

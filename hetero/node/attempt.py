@@ -11,13 +11,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from hetero.engine.backend import Command, Job, Kill
+from hetero.engine.backend import Job, Kill, RankCommand
 from hetero.node.agent import MessageBatch
 from hetero.node.environments import as_one_process, describe_ranks, for_trainer
 from hetero.node.transport import Calls, NodeHandle
 from hetero.placement.capacity.ledger import Placement
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, RankSpec, Recorded, Report, ReportRules, Result, Stop
+from hetero.worker.messages import (
+    Ending,
+    Message,
+    RankSpec,
+    Recorded,
+    ReportRules,
+    Result,
+    StepReport,
+    Stop,
+)
 from hetero.worker.seeds import rng_seed
 
 # Once one rank has failed or stopped, the others may be waiting for it for ever.
@@ -79,7 +88,7 @@ class Ranks:
         self._results: dict[int, Result] = {}
         self._kill_at: dict[int, float] = {}
         self._lost_at: dict[int, float] = {}
-        self._commands: list[Command] = []
+        self._commands: list[RankCommand] = []
         self._messages: list[Message] = []
         self._stopping = False
         # A call for rank 0's next messages is open.
@@ -112,7 +121,7 @@ class Ranks:
     def gone(self) -> bool:
         return self._drained and len(self._results) == len(self._agents)
 
-    def tell(self, command: Command) -> None:
+    def tell(self, command: RankCommand) -> None:
         """Gives a command. One for rank 0 goes with the next `send`."""
         if isinstance(command, Kill):
             self._kill_in(range(len(self._agents)), 0)
@@ -162,8 +171,8 @@ class Ranks:
 
     def _ended(self, rank: int, result: Result) -> None:
         self._results.setdefault(rank, result)
-        if result.how != "returned":
-            unwinding = self._stopping and result.how != "lost"
+        if result.how != Ending.RETURNED:
+            unwinding = self._stopping and result.how != Ending.LOST
             first = 1 if unwinding else 0  # a rank 0 that is being stopped gets its time
             self._kill_in(range(first, len(self._agents)), PEER_SECONDS)
 
@@ -172,7 +181,7 @@ class Ranks:
         if rank not in self._results:
             self.unreachable.add(self.nodes[rank])
             detail = "its node or the node's agent was lost"
-            self._ended(rank, Result("lost", detail=detail, time=time.time()))
+            self._ended(rank, Result(Ending.LOST, detail=detail, time=time.time()))
 
     def _kill_overdue(self) -> None:
         now = self._clock()
@@ -191,16 +200,18 @@ class Ranks:
             self._kill_at[rank] = min(self._clock() + seconds, self._kill_at.get(rank, math.inf))
 
 
-class Inbox:
+class ReportQueue:
     """Rank 0's messages, for a caller that follows an attempt without the loop.
 
     A task may be waiting in a report, and goes on only once that is acknowledged.
     """
 
-    def __init__(self, tell: Callable[[Command], None], messages: Iterable[Message] = ()) -> None:
+    def __init__(
+        self, tell: Callable[[RankCommand], None], messages: Iterable[Message] = ()
+    ) -> None:
         self._tell = tell
         self._messages = deque(messages)
-        self._unanswered: Report | None = None
+        self._unanswered: StepReport | None = None
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -215,7 +226,7 @@ class Inbox:
 
     def take(self) -> Message:
         message = self._messages.popleft()
-        if isinstance(message, Report):
+        if isinstance(message, StepReport):
             self._unanswered = message
         return message
 
@@ -228,10 +239,11 @@ class Inbox:
 
 def combine(results: dict[int, Result]) -> Result:
     """The result that stands for all. `results` is by rank, in the order in which they ended."""
-    bad = [(rank, r) for rank, r in results.items() if r.how not in ("returned", "stopped")]
-    if results[0].how == "stopped" or not bad:
+    sound = (Ending.RETURNED, Ending.STOPPED)
+    bad = [(rank, r) for rank, r in results.items() if r.how not in sound]
+    if results[0].how == Ending.STOPPED or not bad:
         return results[0]
-    lost = [(rank, r) for rank, r in bad if r.how in ("lost", "damaged")]
+    lost = [(rank, r) for rank, r in bad if r.how in (Ending.LOST, Ending.DAMAGED)]
     causes = [(rank, r) for rank, r in bad if not _ECHO.search(r.detail or "")]
     rank, result = (lost or causes or bad)[0]
     if len(results) == 1:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hetero.config.schema import Cluster, Group, Request
-from hetero.engine.backend import BackendEvent, Command, Exited, Job, Messages, ReturnReason
+from hetero.engine.backend import BackendEvent, Exited, Job, Messages, RankCommand, ReturnReason
 from hetero.node.attempt import Ranks, Reservation
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
 from hetero.worker.context import Context
-from hetero.worker.messages import Program, ReportRules, Result
+from hetero.worker.messages import Ending, Program, ReportRules, Result
 
 # A signal is noticed between two polls.
 _POLL_SECONDS = 0.1
@@ -101,7 +101,7 @@ class AgentBackend:
         handles = {node: self.pool.handle(node) for node in held.placement.nodes}
         self._attempts[trial] = Ranks(self.pool.calls, handles, held, job, context, rules, self.now)
 
-    def tell(self, trial: int, command: Command) -> None:
+    def tell(self, trial: int, command: RankCommand) -> None:
         if trial in self._attempts:
             self._attempts[trial].tell(command)
 
@@ -164,7 +164,7 @@ class AgentBackend:
             self.pool.dismiss(node, "its disk is full")
         if result.missing and self.pool.alone_lacks(node, result.missing):
             self.pool.dismiss(node, f"it lacks the module {result.missing}")
-            return replace(result, how="lost")
+            return replace(result, how=Ending.LOST)
         return result
 
 

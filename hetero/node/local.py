@@ -19,7 +19,7 @@ from typing import Any
 from hetero.engine.backend import BackendEvent, Exited, Granted, Job, Kill, Messages, NodeDown
 from hetero.errors import UsageError
 from hetero.node.agent import Agent
-from hetero.node.attempt import Inbox, Reservation
+from hetero.node.attempt import ReportQueue, Reservation
 from hetero.node.backend import AgentBackend, BackendSpec, narrow
 from hetero.node.info import AgentSpec, NodeInfo, probe_in
 from hetero.node.pool import NodePool
@@ -29,7 +29,7 @@ from hetero.node.transport import Calls
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
-from hetero.worker.messages import Message, ReportRules, Result
+from hetero.worker.messages import Ending, Message, ReportRules, Result
 
 
 @contextmanager
@@ -86,10 +86,10 @@ class LocalBackend(AgentBackend):
                     self.start(event.trial, attempt.job, attempt.context, attempt.rules)
                     deadlines[event.trial] = self.now() + seconds
                 elif isinstance(event, Messages):
-                    inbox = Inbox(partial(self.tell, event.trial), event.messages)
-                    while inbox:
-                        on_message(inbox.take())
-                        inbox.acknowledge()
+                    queue = ReportQueue(partial(self.tell, event.trial), event.messages)
+                    while queue:
+                        on_message(queue.take())
+                        queue.acknowledge()
                 elif isinstance(event, Exited):
                     results[event.trial] = event.result
                     self.release(event.trial)
@@ -100,7 +100,7 @@ class LocalBackend(AgentBackend):
                     overdue.add(index)
                     self.tell(index, Kill())
         for index in overdue:
-            results[index] = Result("crashed", detail=f"it hadn't ended after {seconds:g} s")
+            results[index] = Result(Ending.CRASHED, detail=f"it hadn't ended after {seconds:g} s")
         return [results[index] for index in range(len(attempts))]
 
 

@@ -21,8 +21,8 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.worker.messages import (
     Program,
     Recorded,
-    Report,
     ReportRules,
+    StepReport,
 )
 from hetero.worker.pickling import dump
 from hetero.worker.script.call import Call, Wanted
@@ -74,8 +74,8 @@ class Driver:
         """The reported steps and other messages, and the result."""
         heard = []
         while not isinstance(event := self.next(), Exited):
-            heard.append(event.step if isinstance(event, Report) else event)
-            if acknowledge and isinstance(event, Report):
+            heard.append(event.step if isinstance(event, StepReport) else event)
+            if acknowledge and isinstance(event, StepReport):
                 self.tell(Recorded(event.step))
         self.backend.release(self.trial)
         return heard, event.result

@@ -9,9 +9,9 @@ import pytest
 
 from hetero.engine.backend import Kill
 from hetero.node.agent import Agent
-from hetero.node.attempt import combine
+from hetero.node.attempt import ReportQueue, combine
 from hetero.node.transfer import BATCH_BYTES, Disk
-from hetero.worker.messages import Result, Stop
+from hetero.worker.messages import Recorded, Remark, Result, StepReport, Stop
 from tests.harness import Project, alive, wait_until
 from tests.node.rig import FREE, JUDGED, Driver, locally
 
@@ -129,3 +129,18 @@ def test_the_error_that_is_shown_is_not_its_echo_in_another_rank():
     echo = Result("raised", detail="RuntimeError: Connection closed by peer")
     results = {0: echo, 1: Result("raised", detail="ValueError: no")}
     assert combine(results).detail == "rank 1: ValueError: no"
+
+
+def test_a_report_is_acknowledged_once_and_only_after_it_has_been_taken():
+    told = []
+    queue = ReportQueue(
+        told.append, [Remark("hello"), StepReport(1, {}, 0.0, False), StepReport(2, {}, 0.0, False)]
+    )
+    queue.take()
+    queue.acknowledge()
+    assert told == []
+    queue.take()
+    assert queue.owes_answer
+    queue.acknowledge()
+    queue.acknowledge()
+    assert (told, len(queue), queue.owes_answer) == ([Recorded(1)], 1, False)
