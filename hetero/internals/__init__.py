@@ -1,1 +1,1 @@
-"""The private parts of other projects that hetero uses, in one module for each."""
+"""The private parts of other projects that hetero uses. Check them after an upgrade."""

@@ -1,6 +1,8 @@
-"""Every private part of torch that a trial's processes use."""
+"""Every private part of torch and accelerate that a trial's processes use."""
 
+import functools
 import multiprocessing
+from types import ModuleType
 
 
 def spawned_as() -> int | None:
@@ -8,3 +10,22 @@ def spawned_as() -> int | None:
     process = vars(multiprocessing.current_process())
     is_spawned = getattr(process.get("_target"), "__module__", "") == "torch.multiprocessing.spawn"
     return int(process["_args"][1]) if is_spawned else None
+
+
+def join_ranks(state: ModuleType, on_cards: bool, backend: str) -> None:
+    """`state` is `accelerate.state`, which would leave ranks on CPUs to train a copy each.
+
+    Its variable ACCELERATE_USE_CPU isn't enough, since a `PartialState()` that comes first doesn't
+    read it.
+    """
+    original = state.PartialState.__init__
+
+    @functools.wraps(original)
+    def initialize(self: object, cpu: bool = False, **options: object) -> None:
+        if not on_cards:
+            cpu = True
+        elif backend == "gloo" and not options.get("backend"):
+            options["backend"] = "gloo"  # the ranks share a card
+        original(self, cpu, **options)
+
+    state.PartialState.__init__ = initialize

@@ -1,11 +1,15 @@
-"""Keeps a rank to its trial's cards, and measures its memory there."""
+"""A rank's cards: keeps it to them, measures its memory there, and checks that one works."""
 
+import contextlib
 import os
+import socket
 import time
 from collections.abc import Callable, Mapping
+from typing import NoReturn
 
-from hetero.cards.cuda import peak_memory
+from hetero.cards.cuda import Check, peak_memory, run_kernel
 from hetero.internals import cpython
+from hetero.worker.messages import CheckSpec, Ending, Result, frame
 
 MASK = "CUDA_VISIBLE_DEVICES"
 ORDER = "CUDA_DEVICE_ORDER"
@@ -72,3 +76,13 @@ def keep_to_share(share: float, measured: bool) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if 0 < share < 1 and "XLA_CLIENT_MEM_FRACTION" not in os.environ:
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{_OF_A_SHARE * share:.4f}")
+
+
+def check_card(spec: CheckSpec, channel: socket.socket) -> NoReturn:
+    """The last `Check` that it sends stands."""
+    os.environ.update(spec.environment)
+    with contextlib.suppress(Exception):
+        import torch  # noqa: F401  (a slow disk is no hung card)
+    channel.sendall(frame(Check("hangs", "a small kernel doesn't end", "reset the card")))
+    channel.sendall(frame(run_kernel(spec.may_touch)) + frame(Result(Ending.RETURNED)))
+    os._exit(0)

@@ -20,6 +20,7 @@ from hydra.types import HydraContext
 from omegaconf import OmegaConf
 
 from hetero.internals.hydra import callbacks_of, frozen_sources, intercept_main
+from hetero.worker import exiting
 from hetero.worker.cards import CardGuard
 from hetero.worker.context import Stopped
 from hetero.worker.link import Link
@@ -32,9 +33,9 @@ from hetero.worker.results import (
     pickled_job,
     result_of,
 )
-from hetero.worker.script import imports, leftovers, sent_task
-from hetero.worker.script.call import CallFinder
-from hetero.worker.script.script_state import StateCheck
+from hetero.worker.script import imports
+from hetero.worker.script.arrival import CallFinder, StateCheck
+from hetero.worker.script.program import unpack_task
 
 Finish = Callable[[Result], NoReturn]
 
@@ -54,7 +55,7 @@ def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
     guard = CardGuard(spec.environment, link.remark)
     if program.script is None:
         assert program.task
-        task = sent_task.unpack(program.task)
+        task = unpack_task(program.task)
         setup_globals()
         running = GlobalHydra.instance().hydra
         loader = running.config_loader if running else None
@@ -68,7 +69,7 @@ def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
             if program.task_cwd and os.path.isdir(program.task_cwd):
                 os.chdir(program.task_cwd)
             arrival.settle(task)
-            leftovers.note_threads()
+            exiting.note_threads()
             result = run_task(spec, link, guard, task, loader)
         except Exception as error:
             result = _outside_the_task(error)

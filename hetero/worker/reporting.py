@@ -17,7 +17,7 @@ from hetero.worker.context import Context, SweepInfo, current_context, inherit_c
 from hetero.worker.context import Stopped as Stopped  # FORWARD
 
 if TYPE_CHECKING:
-    from hetero.worker.descendants.client import Ancestor
+    from hetero.worker.descendant_client import Ancestor
 
 MAX_REPORT_BYTES = 1 << 20
 MAX_METRICS = 10_000
@@ -116,7 +116,7 @@ def listener() -> TrialLink | None:
 
 def _ancestor() -> Ancestor | None:
     # Late, so that `import hetero` doesn't load multiprocessing.
-    from hetero.worker.descendants.client import ancestor
+    from hetero.worker.descendant_client import ancestor
 
     return ancestor()
 

@@ -1,9 +1,11 @@
 """Turns what a task returned or raised into its rank's `Result`."""
 
 import contextlib
+import os
 import pickle
 import re
 import reprlib
+import subprocess
 import sys
 import traceback
 from dataclasses import replace
@@ -14,7 +16,7 @@ from omegaconf import ListConfig
 
 from hetero.internals.hydra import returned_by
 from hetero.record.files import NO_ROOM, DiskFull, is_full, stays_full
-from hetero.worker.hints import hint_for
+from hetero.worker.descendant_client import torchrun_id
 from hetero.worker.link import Link
 from hetero.worker.messages import Ending, Result
 from hetero.worker.pickling import dump
@@ -22,6 +24,19 @@ from hetero.worker.reporting import as_number, get_context
 
 _ABOUT_A_CARD = re.compile(r"\b(cuda|cudnn|cublas|nccl|nvidia|gpu)|kernel image", re.IGNORECASE)
 _SHOWN_BEFORE_A_HINT = 150
+
+_LIGHTNING = (
+    "Lightning needs devices * num_nodes to equal hydra.sweeper.resources.workers. Set that, or "
+    "use devices: ${hetero:local_world_size}."
+)
+_ONE_PROCESS = (
+    "If the script starts its own ranks, or takes a set RANK to mean DDP, set "
+    "hydra.sweeper.resources.runner=process."
+)
+_FIXED_PORT = "Trials run side by side, so their ranks can't meet on a fixed port."
+# The functions, by their module's end, in which an error calls for another runner.
+_STARTS_RANKS = ("distributed_c10d.init_process_group", "multiprocessing.spawn.start_processes")
+_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|accelerate\W+launch|deepspeed")
 
 
 class TaskExit(Exception):
@@ -85,7 +100,7 @@ def result_of(job: JobReturn, link: Link) -> Result:
 
 def _with_hint(result: Result, error: BaseException, link: Link) -> Result:
     """Most views show only an error's first line, and only the start of a long one."""
-    hint = hint_for(error)
+    hint = _hint_for(error)
     if hint is None:
         return result
     first, newline, rest = str(result.detail).partition("\n")
@@ -123,3 +138,18 @@ def _missing_module(error: BaseException | None) -> str | None:
     while error is not None and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__
     return error.name if error else None
+
+
+def _hint_for(error: BaseException) -> str | None:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    places = [f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame in frames]
+    if any(place.endswith("torchelastic.validate_settings") for place in places):
+        return _LIGHTNING
+    joins, spawns = (any(place.endswith(end) for place in places) for end in _STARTS_RANKS)
+    spawns |= isinstance(error, subprocess.CalledProcessError) and bool(
+        _LAUNCHER.search(str(error.cmd))
+    )
+    is_a_rank = torchrun_id() is not None
+    if is_a_rank and (spawns or (joins and os.environ.get("WORLD_SIZE") == "1")):
+        return _ONE_PROCESS
+    return _FIXED_PORT if (joins or spawns) and "EADDRINUSE" in str(error) else None

@@ -6,13 +6,12 @@ import os
 import socket
 from typing import Any
 
-from hetero.worker import job, reporting
+from hetero.worker import descendant_server, job, reporting
 from hetero.worker.cards import CardGuard
 from hetero.worker.context import Stopped, set_context
-from hetero.worker.descendants import server
 from hetero.worker.link import Link
 from hetero.worker.messages import RankSpec, frame, receive
-from hetero.worker.processes import rank, threads
+from hetero.worker.processes import inherited, rank
 from hetero.worker.script import imports
 
 
@@ -38,11 +37,11 @@ def _run(spec: RankSpec, channel: socket.socket, task: Any, loader: Any) -> bool
     link = Link(channel, spec)
     has_left = False
     os.environ.update(spec.environment)
-    threads.limit(spec.context.cpus)
+    inherited.limit_threads(spec.context.cpus)
     set_context(spec.context, link.best_checkpoint)
     imports.when_imported("ray.tune", lambda tune: rank.forward_reports(tune, listening=True))
     reporting.set_listener(link)
-    server.serve(link, spec.context, spec.program.snapshot, keeper=os.getpid())
+    descendant_server.serve(link, spec.context, spec.program.snapshot, supervisor=os.getpid())
 
     @functools.wraps(task)
     def until_left(config: Any) -> Any:

@@ -1,11 +1,8 @@
 """One rank of one trial, from the fork to `os._exit`."""
 
 import contextlib
-import ctypes
 import faulthandler
-import gc
 import io
-import logging
 import os
 import signal
 import socket
@@ -15,19 +12,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hetero.internals import cpython
-from hetero.internals.accelerate import join_ranks
+from hetero.internals.torch import join_ranks
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import log_file
-from hetero.worker import cards, job, reporting
+from hetero.worker import cards, descendant_server, exiting, job, reporting
 from hetero.worker.context import set_context
-from hetero.worker.descendants import server
 from hetero.worker.link import Link
 from hetero.worker.messages import CheckSpec, Ending, RankSpec, Result, receive
-from hetero.worker.processes import card_check, fresh, threads
+from hetero.worker.processes import inherited
 from hetero.worker.results import failure
-from hetero.worker.script import imports, leftovers
-from hetero.worker.seeds import seed_generators
+from hetero.worker.script import imports
 
 warm_up = job.warm_up
 _NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of it reach them."
@@ -36,8 +30,8 @@ _NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of 
 def run(channel: socket.socket) -> NoReturn:
     spec = receive(channel)
     if isinstance(spec, CheckSpec):
-        card_check.run(spec, channel)
-    fresh.start_anew_if_needed(spec, channel)
+        cards.check_card(spec, channel)
+    inherited.start_anew_if_needed(spec, channel)
     serve(spec, channel)
 
 
@@ -48,9 +42,9 @@ def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
 
     def finish(result: Result) -> NoReturn:
         if os.getpid() == pid:  # not in a child that the task forked
-            leftovers.tell_of_threads(link.remark)
+            exiting.tell_of_threads(link.remark)
             link.finish(result)
-        _exit()
+        exiting.exit_quickly()
 
     try:
         _become(spec, link)
@@ -81,15 +75,15 @@ def _become(spec: RankSpec, link: Link) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     link.handle_sigterm()
     signal.pthread_sigmask(signal.SIG_SETMASK, set())
-    threads.limit(context.cpus)
+    inherited.limit_threads(context.cpus)
     imports.use_snapshot(program.snapshot, lambda file: link.remark(_NOT_FROZEN.format(file)))
-    seed_generators(spec.rng_seed)
+    inherited.seed_generators(spec.rng_seed)
     imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
     if context.world_size > 1 and not spec.alone:
         joining = (context.accelerator == "gpu", context.backend)
         imports.when_imported("accelerate.state", lambda state: join_ranks(state, *joining))
     reporting.set_listener(link)
-    server.serve(link, shown, program.snapshot)
+    descendant_server.serve(link, shown, program.snapshot)
 
 
 def _damage(spec: RankSpec) -> str | None:
@@ -128,26 +122,3 @@ def forward_reports(tune: Any, listening: bool) -> None:
         reporting.report(metrics)
 
     tune.report = report
-
-
-def _exit() -> NoReturn:
-    """All that a normal exit does for a task, without the seconds of taking torch apart."""
-    join_threads, run_handlers = cpython.exit_steps()
-    join_threads = leftovers.not_waiting_for_ever()(join_threads)
-    for step in (join_threads, run_handlers, logging.shutdown, _flush_files):
-        try:
-            step()
-        except BaseException:
-            with contextlib.suppress(OSError, ValueError):
-                traceback.print_exc()
-    os._exit(0)
-
-
-def _flush_files() -> None:
-    """Files that the task left open. The template's objects are frozen, so this search is short."""
-    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    files = [found for found in gc.get_objects() if type(found) in kinds]
-    for file in (*files, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):
-            file.flush()  # type: ignore[union-attr]
-    ctypes.CDLL(None).fflush(None)

@@ -1,4 +1,4 @@
-"""The template: imports the heavy libraries once, then forks a keeper for every rank.
+"""The template: imports the heavy libraries once, then forks a supervisor for every rank.
 
 It never touches CUDA and never starts a thread, since neither survives a fork.
 """
@@ -14,7 +14,7 @@ import sys
 import traceback
 
 from hetero.worker.messages import frame, receive
-from hetero.worker.processes import children, keeper, rank, threads
+from hetero.worker.processes import children, inherited, rank
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     error = _preload(receive(starter))
     if not error:
         rank.warm_up()
-        threads.warm_up()
+        inherited.find_thread_pools()
     # Frozen objects are never visited by a fork's collector, so their pages stay shared.
     gc.freeze()
     gc.enable()
@@ -43,14 +43,14 @@ def main() -> None:
                 sockets.append(ready.accept()[0])
                 with contextlib.suppress(OSError):
                     sockets[-1].sendall(frame(error))
-            elif not _fork_keeper(ready, sockets):
+            elif not _fork_supervisor(ready, sockets):
                 sockets.remove(ready)
                 ready.close()
         if starter not in sockets:
             os._exit(0)
 
 
-def _fork_keeper(agent: socket.socket, sockets: list[socket.socket]) -> bool:
+def _fork_supervisor(agent: socket.socket, sockets: list[socket.socket]) -> bool:
     """False once the agent has hung up."""
     try:
         descriptors = socket.recv_fds(agent, 1, 2)[1]
@@ -58,9 +58,9 @@ def _fork_keeper(agent: socket.socket, sockets: list[socket.socket]) -> bool:
         return False
     if descriptors and os.fork() == 0:
         try:
-            for inherited in sockets:
-                inherited.close()
-            keeper.keep(*(socket.socket(fileno=number) for number in descriptors))
+            for other in sockets:
+                other.close()
+            _supervise(*(socket.socket(fileno=number) for number in descriptors))
         except BaseException:
             traceback.print_exc()
         finally:
@@ -81,6 +81,38 @@ def _preload(modules: tuple[str, ...]) -> str | None:
     if torch and torch.cuda.is_initialized():
         return "one of them starts CUDA when it is imported, which no fork survives"
     return None
+
+
+def _supervise(control: socket.socket, channel: socket.socket) -> None:
+    os.setsid()
+    children.adopt_orphans()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    pid = os.fork()
+    if pid == 0:
+        control.close()
+        children.die_with_parent()
+        rank.run(channel)
+    channel.close()
+    status = _wait(pid, control)
+    children.end_descendants()
+    with contextlib.suppress(OSError):
+        control.sendall(frame(status))
+
+
+def _wait(pid: int, control: socket.socket) -> int:
+    """The rank's exit status, negative for a signal."""
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while True:
+        ended, status = os.waitpid(-1, os.WNOHANG)
+        if ended == pid:
+            return os.waitstatus_to_exitcode(status)
+        if not ended:
+            if control.fileno() in select.select([control.fileno(), woken], [], [])[0]:
+                return -signal.SIGKILL
+            os.read(woken, 4096)
 
 
 if __name__ == "__main__":

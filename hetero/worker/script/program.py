@@ -1,34 +1,46 @@
-"""In the driver: works out how a fresh process can get to the call that launched the sweep."""
+"""Works out in the driver how a fresh process can get to the call that launched the sweep.
+
+Usually it runs the script again. With no script, as in a notebook, the task is pickled, with what
+it needs of its `__main__`.
+"""
 
 import contextlib
 import filecmp
+import io
 import os
 import pickle
+import re
 import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Mapping
+import types
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
 
+from hydra.core.singleton import Singleton
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from hetero.errors import UsageError
 from hetero.internals.hydra import source_folder
 from hetero.own_code import is_installed, is_own_module
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.messages import Program
 from hetero.worker.pickling import dump, dump_by_value
-from hetero.worker.script import imports, sent_task
-from hetero.worker.script.call import MainCall, WantedCall
-from hetero.worker.script.script_state import ScriptState, take_state
+from hetero.worker.script import imports
+from hetero.worker.script.arrival import MainCall, ScriptState, WantedCall, take_state
 from hetero.worker.script.variables import Place
 
 # Their `__main__` is not the user's script, and must never be run again.
 _HOSTS = ("_pytest", "unittest", "IPython", "ipykernel")
+
+# A definition that nothing is seen to name goes along too, unless it drags so much data with it.
+_MOST_UNNAMED_BYTES = 1 << 20
+_NAMED = re.compile(rb"__main__\.(\w+)")
 
 
 @dataclass(frozen=True)
@@ -177,7 +189,7 @@ class Entry:
             task_cwd=os.getcwd(),
             state=state,
             callbacks=_pickled_callbacks(self._context.callbacks, by_value=command is None),
-            task=None if command else sent_task.pack(self.task, self._config),
+            task=None if command else _pack_task(self.task, self._config),
         )
 
     def _state(self, snapshot: Snapshot) -> ScriptState:
@@ -196,3 +208,47 @@ def _pickled_callbacks(callbacks: Any, by_value: bool) -> bytes | None:
         return dump_by_value(callbacks) if by_value else dump(callbacks)
     except Exception:
         return None  # each rank builds its own from the config
+
+
+def _pack_task(task: Callable[..., object], config: DictConfig) -> bytes:
+    """A config's `_target_: __main__.Model` is looked up by name, so `Model` has to be sent."""
+    try:
+        hydra_state = Singleton.get_state()
+        named = set(_NAMED.findall(dump_by_value((hydra_state, config))))
+        definitions = {
+            name: value
+            for name, value in list(vars(sys.modules["__main__"]).items())
+            if name.encode() in named or _is_small_definition(value)
+        }
+        # In one pickle, so that they share their globals as they did here.
+        return dump_by_value((task, hydra_state, definitions))
+    except Exception as error:
+        raise UsageError(
+            f"The task function can't be sent to other processes ({error}). Make that object in "
+            "the task, or start the sweep from a script that calls its @hydra.main function; then "
+            "nothing is pickled."
+        ) from None
+
+
+def unpack_task(packed: bytes) -> Any:
+    """Gives the task, in a process that is otherwise ready for it."""
+    main = imports.new_main()
+    task, hydra_state, definitions = pickle.loads(packed)
+    vars(main).update(definitions)
+    Singleton.set_state(hydra_state)
+    return task
+
+
+def _is_small_definition(value: object) -> bool:
+    if type(value) is not types.FunctionType and not issubclass(type(value), type):
+        return False
+    with contextlib.suppress(Exception):
+        return value.__module__ == "__main__" and bool(dump_by_value(value, _Bounded()))
+    return False
+
+
+class _Bounded(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _MOST_UNNAMED_BYTES:
+            raise OverflowError
+        return super().write(data)

@@ -1,6 +1,6 @@
 import pytest
 
-from hetero.worker.script.origins import DataFlow
+from hetero.worker.script.data_flow import DataFlow
 
 
 @pytest.mark.parametrize(

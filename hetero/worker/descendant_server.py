@@ -17,10 +17,8 @@ import psutil
 
 from hetero.record.code.snapshot import Snapshot
 from hetero.text import some_of
-from hetero.worker import context
-from hetero.worker.context import Stopped
-from hetero.worker.descendants import address
-from hetero.worker.descendants.ranks import torchrun_id
+from hetero.worker.context import Context, Stopped, note_read
+from hetero.worker.descendant_client import own_peer, socket_names, torchrun_id
 from hetero.worker.link import Link
 from hetero.worker.messages import Ending, Result
 
@@ -43,11 +41,9 @@ class ChildSaveError(OSError):
         return str(self.strerror)
 
 
-def serve(
-    link: Link, trial: context.Context, snapshot: Snapshot, keeper: int | None = None
-) -> None:
-    """`keeper` is the process whose descendants are the trial's; by default the parent."""
-    name = next(address.ancestors(keeper), None)
+def serve(link: Link, trial: Context, snapshot: Snapshot, supervisor: int | None = None) -> None:
+    """`supervisor` is the process whose descendants are the trial's; by default the parent."""
+    name = next(socket_names(supervisor), None)
     if name:
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(name)
@@ -58,7 +54,7 @@ def serve(
 
 
 class _Server:
-    def __init__(self, link: Link, trial: context.Context, snapshot: Snapshot) -> None:
+    def __init__(self, link: Link, trial: Context, snapshot: Snapshot) -> None:
         self._link = link
         self._trial = trial
         self._snapshot = snapshot
@@ -72,7 +68,7 @@ class _Server:
             while True:
                 with listener.accept()[0] as end:
                     end.setblocking(True)
-                    pid = address.own_peer(end)
+                    pid = own_peer(end)
                     if pid:
                         call = (Connection(end.detach()), pid)
                         threading.Thread(target=self._answer, args=call, daemon=True).start()
@@ -122,7 +118,7 @@ class _Server:
             if failure:
                 raise ChildSaveError(*failure)
 
-        context.note_read(read)
+        note_read(read)
         if has_own_ranks and self._trial.world_size > 1:
             self._link.remark(_RANKS_IN_RANKS)
         try:

@@ -2,7 +2,7 @@ import sys
 from types import ModuleType
 
 from hetero.record.code.snapshot import take_snapshot
-from hetero.worker.script import project_modules
+from hetero.worker.script import variables
 
 
 def test_the_nearest_modules_are_compared_and_none_that_pip_installed(tmp_path, monkeypatch):
@@ -16,4 +16,4 @@ def test_the_nearest_modules_are_compared_and_none_that_pip_installed(tmp_path, 
         monkeypatch.setitem(sys.modules, module.__name__, module)
     (tmp_path / "pip/tool-1.0.dist-info").mkdir()
     snapshot = take_snapshot(tmp_path / "code", [], [str(tmp_path)], []).snapshot
-    assert project_modules.choose(str(tmp_path / "app.py"), snapshot) == ("near", "lib")
+    assert variables.choose_modules(str(tmp_path / "app.py"), snapshot) == ("near", "lib")

@@ -1,4 +1,4 @@
-"""Makes the state in which a rank arrives at the task that of the driver.
+"""Finds the `@hydra.main` call that launched the sweep, and gives a rank the driver's state.
 
 Under Hydra's basic sweeper a script's top runs once. Here it runs again in each rank, where the
 clock, chance, a file or a Hydra call that is skipped may give its variables other values.
@@ -19,9 +19,11 @@ from typing import Any
 
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import has_read
-from hetero.worker.script import imports, project_modules, variables
-from hetero.worker.script.origins import DataFlow
+from hetero.worker.script import imports, variables
+from hetero.worker.script.data_flow import DataFlow
 from hetero.worker.script.variables import TASK, Place, Variable
+
+_HOW = ("-m", "--multirun", "hydra/sweeper=", "hydra/launcher=", "hydra.mode=")
 
 # For all values together. They travel with every attempt.
 _MOST_BYTES = 4 << 20
@@ -33,6 +35,52 @@ _OWN = (
     "{} differs between the driver and trials. It may depend on the trial or on where that runs, "
     "so each trial keeps its own value. If all need the same, seed it."
 )
+
+
+@dataclass(frozen=True)
+class MainCall:
+    task: str
+    config_name: str | None
+    # As the script had left them.
+    arguments: tuple[str, ...]
+
+    @classmethod
+    def now(cls, task: Any, config_name: str | None) -> "MainCall":
+        name = getattr(task, "__qualname__", type(task).__qualname__)
+        return cls(f"{getattr(task, '__module__', '')}.{name}", config_name, tuple(sys.argv[1:]))
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """What is the same in every process. Other arguments may hold a time or a random name."""
+        how = [word for word in self.arguments if word.lstrip("+").startswith(_HOW)]
+        return self.task, self.config_name, *how
+
+
+@dataclass(frozen=True)
+class WantedCall:
+    call: MainCall
+    # The sweeps of the same kind that the driver's script had launched before.
+    earlier: int = 0
+    # Whether one of those had the same arguments and the same variables.
+    has_twin: bool = False
+
+
+class CallFinder:
+    def __init__(self, wanted: WantedCall, same_state: Callable[[Any], bool]) -> None:
+        self._wanted = wanted
+        self._same_state = same_state
+        self._passed = 0
+
+    def is_wanted(self, task: Any, config_name: str | None) -> bool:
+        """The count alone would miss it where the script skips the sweeps that are done."""
+        call = MainCall.now(task, config_name)
+        wanted = self._wanted
+        if call.kind != wanted.call.kind:
+            return False
+        self._passed += 1
+        if self._passed > wanted.earlier:
+            return True
+        return call == wanted.call and not wanted.has_twin and self._same_state(task)
 
 
 class StateDiffers(Exception):
@@ -53,10 +101,10 @@ class ScriptState:
 
 def take_state(task: Any, script: str, snapshot: Snapshot) -> ScriptState:
     """Of the variables that any function of the project mentions."""
-    names = project_modules.choose(script, snapshot)
-    own = project_modules.imported(names)
+    names = variables.choose_modules(script, snapshot)
+    own = variables.imported_modules(names)
     used = set[str]()
-    for source in project_modules.sources(names, snapshot):
+    for source in variables.module_sources(names, snapshot):
         with contextlib.suppress(SyntaxError, ValueError):
             used |= variables.names_in_functions(compile(source, "", "exec", dont_inherit=True))
     found = dict(variables.of_task(task, own))
@@ -82,11 +130,11 @@ class StateCheck:
         self._knows_its_trial = False
 
     def matches(self, task: Any) -> bool:
-        own = project_modules.imported(self._wanted.modules)
+        own = variables.imported_modules(self._wanted.modules)
         return not self._differing(self._variables(task, own), {TASK, *own})
 
     def settle(self, task: Any) -> None:
-        own = project_modules.imported(self._wanted.modules)
+        own = variables.imported_modules(self._wanted.modules)
         # Such a top may have seeded a generator, or chosen a path, for this very trial.
         self._knows_its_trial = any(map(has_read, ("seed", "trial", "rank", "folder")))
         self._settle(self._variables(task, own), {TASK, *own})
@@ -102,7 +150,7 @@ class StateCheck:
 
     def _settle_module(self, module: ModuleType) -> None:
         """One that the driver had imported by then, and this process only inside the task."""
-        found = dict(variables.of_module(module, project_modules.imported(self._wanted.modules)))
+        found = dict(variables.of_module(module, variables.imported_modules(self._wanted.modules)))
         self._settle(found, {module.__name__})
 
     def _differing(
@@ -172,7 +220,7 @@ class StateCheck:
 
     @functools.cached_property
     def _origins(self) -> DataFlow:
-        return DataFlow(project_modules.sources(self._wanted.modules, self._snapshot))
+        return DataFlow(variables.module_sources(self._wanted.modules, self._snapshot))
 
 
 def _digest(variable: Variable) -> str:

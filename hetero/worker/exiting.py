@@ -1,10 +1,23 @@
-"""Threads that a script's top has started. The code that stops them runs only in the driver."""
+"""How a rank's process exits: quickly, and without waiting for ever for its script's threads.
 
+The code that stops the threads which a script's top has started runs only in the driver.
+"""
+
+import contextlib
+import ctypes
+import gc
+import io
+import logging
+import os
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from typing import NoReturn
+
+from hetero.internals import cpython
 
 _PATIENCE_SECONDS = 10
 _from_the_top: list[threading.Thread] = []
@@ -24,8 +37,8 @@ def tell_of_threads(remark: Callable[[str], None]) -> None:
         )
 
 
-@contextmanager
-def not_waiting_for_ever() -> Iterator[None]:
+@contextlib.contextmanager
+def _not_waiting_for_ever() -> Iterator[None]:
     """Interrupts the main thread's wait for them, some time after the task's own have ended."""
     over = threading.Event()
 
@@ -49,3 +62,26 @@ def not_waiting_for_ever() -> Iterator[None]:
 def _waited_for() -> list[threading.Thread]:
     main = threading.main_thread()
     return [thread for thread in threading.enumerate() if not thread.daemon and thread is not main]
+
+
+def exit_quickly() -> NoReturn:
+    """All that a normal exit does for a task, without the seconds of taking torch apart."""
+    join_threads, run_handlers = cpython.exit_steps()
+    join_threads = _not_waiting_for_ever()(join_threads)
+    for step in (join_threads, run_handlers, logging.shutdown, _flush_files):
+        try:
+            step()
+        except BaseException:
+            with contextlib.suppress(OSError, ValueError):
+                traceback.print_exc()
+    os._exit(0)
+
+
+def _flush_files() -> None:
+    """Files that the task left open. The template's objects are frozen, so this search is short."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    files = [found for found in gc.get_objects() if type(found) in kinds]
+    for file in (*files, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            file.flush()  # type: ignore[union-attr]
+    ctypes.CDLL(None).fflush(None)

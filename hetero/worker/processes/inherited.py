@@ -1,0 +1,88 @@
+"""What a fork inherits from its template, and a rank must have of its own.
+
+That is the sizes of thread pools, the states of random generators, and the variables that torch
+reads when it is imported.
+"""
+
+import hashlib
+import os
+import pickle
+import random
+import re
+import socket
+import sys
+import tempfile
+from functools import cache
+
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+from threadpoolctl import ThreadpoolController
+
+from hetero.worker.messages import RankSpec
+from hetero.worker.script import imports
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+)
+
+# Folders for caches and allocators are read later, and are often set for each trial.
+_READ_AT_IMPORT = re.compile(
+    r"(?!.*(CACHE_DIR|_HOME|ALLOC_CONF)$|TORCHELASTIC|TORCH_NCCL)(PY)?TORCH"
+)
+_PROGRAM = "from hetero.worker.processes import inherited, rank; rank.serve(*inherited.arrive())"
+
+
+@cache
+def find_thread_pools() -> ThreadpoolController:
+    """Finds the loaded pools. That is slow, so the template does it once."""
+    return ThreadpoolController()
+
+
+def limit_threads(count: int) -> None:
+    find_thread_pools().limit(limits=count)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(count)
+
+
+def rng_seed(seed: int, trial: int, rank: int) -> int:
+    return int.from_bytes(hashlib.sha256(f"{seed} {trial} {rank}".encode()).digest()[:4], "big")
+
+
+def seed_generators(seed: int) -> None:
+    """Forks would otherwise all share the template's generator states."""
+    random.seed(seed)
+    imports.when_imported("numpy", lambda numpy: numpy.random.seed(seed))
+    imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
+
+
+def import_variables(config: DictConfig) -> dict[str, str]:
+    """Those of the job's `env_set`. One that can't be resolved fails in the job."""
+    wanted = config.hydra.job.env_set
+    try:
+        return {name: str(wanted[name]) for name in wanted if _READ_AT_IMPORT.match(str(name))}
+    except OmegaConfBaseException:
+        return {}
+
+
+def start_anew_if_needed(spec: RankSpec, channel: socket.socket) -> None:
+    """Replaces this fork with a new interpreter, which goes on in `arrive`."""
+    wanted = {k: v for k, v in spec.environment.items() if _READ_AT_IMPORT.match(k)}
+    if "torch" not in sys.modules or wanted.items() <= os.environ.items():
+        return
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(spec, file)
+        file.seek(0)
+        for number in (numbers := (file.fileno(), channel.fileno())):
+            os.set_inheritable(number, True)
+        os.execv(sys.executable, [sys.executable, "-c", _PROGRAM, *map(str, numbers)])
+
+
+def arrive() -> tuple[RankSpec, socket.socket]:
+    del sys.path[0]
+    with open(int(sys.argv[1]), "rb") as file:
+        return pickle.load(file), socket.socket(fileno=int(sys.argv[2]))
