@@ -10,7 +10,8 @@ import sysconfig
 ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _PLUGIN = os.path.join("hydra_plugins", "hetero_plugin")
-# What a template is started as. Other code knows its processes by this in their command line.
+# What a template is started as. Other code knows its processes by this in their command line, also
+# those of other releases on the machine. So the module must keep its name.
 TEMPLATE_MODULE = "hetero.worker.processes.template"
 # A file that the package has in every release.
 _MARK = os.path.join("worker", "reporting.py")
@@ -21,18 +22,22 @@ def is_own_module(name: str) -> bool:
 
 
 def is_installed(file: str) -> bool:
-    """By its spelling alone, so that all of `sys.modules` can be asked at little cost."""
+    """Whether the file is a library's.
+
+    It goes by the spelling alone, so that all of `sys.modules` can be asked at little cost.
+    """
     return file.startswith(_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file
 
 
 def is_own_package(folder: str) -> bool:
-    """Of any version. A clone or a project may be named hetero too."""
-    worker = os.path.basename(folder) == "hetero" and os.path.isfile(os.path.join(folder, _MARK))
-    return worker or folder.endswith(os.sep + _PLUGIN)
+    """Whether it is hetero or its plugin, of any release. A project may be named hetero too."""
+    if os.path.basename(folder) == "hetero":
+        return os.path.isfile(os.path.join(folder, _MARK))
+    return folder.endswith(os.sep + _PLUGIN)
 
 
 def is_own_extra(folder: str) -> bool:
-    """A clone's tests and the like. An editable install puts them on every project's path."""
+    """Whether it is a clone's tests or the like, which an editable install puts on the path."""
     parent, name = os.path.split(folder)
     extra = name in ("tests", "benchmarks", "simulation")
     return extra and is_own_package(os.path.join(parent, "hetero"))

@@ -39,12 +39,16 @@ _LOST = Result(Ending.LOST, detail="its node or the node's agent was lost")
 
 @dataclass(frozen=True)
 class SimulatedJob(Job):
+    """A trial's job, with what the simulated task needs in place of a config."""
+
     point: dict[str, Any] = field(default_factory=dict)
     budget: int | None = None
 
 
 @dataclass(eq=False)
 class _Holding:
+    """One trial's reservation, and the attempt that runs in it."""
+
     trial: int
     placement: Placement
     granted: bool = False
@@ -55,6 +59,8 @@ class _Holding:
 
 
 class SimulatedBackend:
+    """A `Backend` on the world's nodes and clock, with methods that make faults strike."""
+
     def __init__(self, world: World, groups: Sequence[Group] = ()) -> None:
         self.world = world
         self.slurm = SimulatedSlurm(self, [group for group in groups if group.slurm])
@@ -64,7 +70,8 @@ class SimulatedBackend:
         self.before_poll: Callable[[], object] = bool
         # A poll ends at this time at the latest.
         self.limit = math.inf
-        self._news: list[tuple[_Holding | None, BackendEvent | None]] = []
+        # Each with the reservation that it is about, if any. An event of None only ends the poll.
+        self._events: list[tuple[_Holding | None, BackendEvent | None]] = []
         self._used: Counter[tuple[str, str]] = Counter()
         self._occupied: set[tuple[str, str]] = set()
         self._suspects: set[str] = set()
@@ -99,9 +106,10 @@ class SimulatedBackend:
             raise Violation(f"trial {trial} starts without a reservation of its own")
         check_start(self.world, context)
         assert isinstance(job, SimulatedJob)
-        own = (job.point, job.budget)
         send = partial(self._send, held)
-        held.rank = SimulatedRank(self.world, *own, held.placement, context, rules, send)
+        held.rank = SimulatedRank(
+            self.world, job.point, job.budget, held.placement, context, rules, send
+        )
         if not held.placement.nodes <= self.world.nodes.keys():
             held.rank.end(_LOST)
 
@@ -138,17 +146,20 @@ class SimulatedBackend:
         self.slurm.step()
         world = self.world
         # A nanosecond more, or rounding could keep a deadline from ever being reached.
-        seconds = min(seconds + 1e-9 * (seconds > 0), max(0, self.limit - world.time))
-        world.advance(seconds, until=lambda: self._news)
+        if seconds > 0:
+            seconds += 1e-9
+        seconds = min(seconds, max(0, self.limit - world.time))
+        world.advance(seconds, until=lambda: self._events)
         while self._suspend_for:
             seconds = self._suspend_for
             self._suspend_for = 0
             world.advance(seconds)
             self._suspended += seconds
-        queued = self._news
-        self._news = []
-        current = (n for held, n in queued if not held or self.holdings.get(held.trial) is held)
-        return [self._with_wait(news) for news in current if news]
+        queued = self._events
+        self._events = []
+        return [
+            self._with_wait(event) for held, event in queued if event and self._is_current(held)
+        ]
 
     def clear(self) -> None:
         for trial in list(self.holdings):
@@ -160,7 +171,7 @@ class SimulatedBackend:
 
     def join(self, node: Node) -> None:
         self.world.nodes[node.id] = node
-        self._news.append((None, NodeUp(node, {"node": node.name})))
+        self._events.append((None, NodeUp(node, {"node": node.name})))
 
     def vanish(self, node_id: str) -> None:
         """The ranks die at once. The node's loss is known a little later."""
@@ -181,37 +192,45 @@ class SimulatedBackend:
         if node not in self.world.nodes:
             return
         seen = {name: cards.get(f"card{name}", CardSeen()) for name in self.world.nodes[node].cards}
-        self._news.append((None, NodeSeen(node, seen, drained)))
+        self._events.append((None, NodeSeen(node, seen, drained)))
 
     def suspend_driver(self, seconds: float) -> None:
         self._suspend_for = seconds
         self.wake()
 
     def wake(self) -> None:
-        self._news.append((None, None))
+        self._events.append((None, None))
 
     def announce(self, item: tuple[_Holding | None, BackendEvent]) -> None:
-        self._news.append(item)
+        self._events.append(item)
 
     def _send(self, held: _Holding, message: Message | Result) -> None:
         world = self.world
         trial = held.trial
-        news = Exited(trial, message) if isinstance(message, Result) else Messages(trial, [message])
+        event = (
+            Exited(trial, message) if isinstance(message, Result) else Messages(trial, [message])
+        )
         held.up = max(held.up, world.time + world.delay())
-        world.after(held.up - world.time, partial(self.announce, (held, news)))
+        world.after(held.up - world.time, partial(self.announce, (held, event)))
 
-    def _with_wait(self, news: BackendEvent) -> BackendEvent:
-        if not isinstance(news, Exited):
-            return news
-        waited = news.result.waited + self.world.time - news.result.time
-        return Exited(news.trial, replace(news.result, waited=waited))
+    def _is_current(self, held: _Holding | None) -> bool:
+        """False for a reservation that has been released, whose events no longer count."""
+        return held is None or self.holdings.get(held.trial) is held
+
+    def _with_wait(self, event: BackendEvent) -> BackendEvent:
+        """An attempt's end counts as a wait for the driver until the driver takes it."""
+        if not isinstance(event, Exited):
+            return event
+        waited = event.result.waited + self.world.time - event.result.time
+        return Exited(event.trial, replace(event.result, waited=waited))
 
     def _give_up(self, held: _Holding) -> None:
+        """A kill has had no answer. Its frozen nodes are down until they thaw."""
         world = self.world
         for node in sorted(held.placement.nodes & world.nodes.keys() - self._suspects):
             if world.thaws_in([node]):
                 self._suspects.add(node)
-                self._news.append((None, NodeDown(world.nodes[node])))
+                self._events.append((None, NodeDown(world.nodes[node])))
                 world.after(world.thaws_in([node]), partial(self._thawed, node))
         assert held.rank
         held.rank.end(_LOST)
@@ -220,21 +239,21 @@ class SimulatedBackend:
         if node in self._suspects:
             self._suspects.discard(node)
             if node in self.world.nodes:  # its job may have ended meanwhile
-                self._news.append((None, NodeUp(self.world.nodes[node])))
+                self._events.append((None, NodeUp(self.world.nodes[node])))
 
     def _deny(self, held: _Holding) -> None:
         pairs = {(held.placement.group.name, node) for node in held.placement.nodes}
         self._occupy(self._occupied | pairs)
-        self._news.append((held, Denied(held.trial)))
+        self._events.append((held, Denied(held.trial)))
         seconds = self.world.chance.uniform(1, 10)
         self.world.after(seconds, lambda: self._occupy(self._occupied - pairs))
 
     def _occupy(self, pairs: set[tuple[str, str]]) -> None:
         self._occupied = pairs
-        self._news.append((None, Occupied(frozenset(pairs))))
+        self._events.append((None, Occupied(frozenset(pairs))))
 
     def _grant(self, held: _Holding) -> None:
-        if self.holdings.get(held.trial) is not held:
+        if not self._is_current(held):
             return
         if not held.placement.nodes <= self.world.nodes.keys():
             return self._deny(held)
@@ -245,7 +264,7 @@ class SimulatedBackend:
             self._book(Placement(group, (slots[-1],)), +1)
         held.placement = Placement(group, tuple(slots))
         held.granted = True
-        self._news.append((held, Granted(held.trial, held.placement)))
+        self._events.append((held, Granted(held.trial, held.placement)))
 
     def _pick(self, slot: Slot, group: Group) -> tuple[str, ...]:
         """Now and then another card that is just as full, or always the fullest, as Ray does."""
@@ -265,11 +284,16 @@ class SimulatedBackend:
         return (world.chance.choice(alike or fitting or list(slot.cards)),)
 
     def _book(self, placement: Placement, sign: int) -> None:
+        """Takes the placement's cores and cards, or with a sign of -1 gives them back."""
         group = placement.group
         for slot in placement.slots:
             needs = {"cores": group.cpu, **dict.fromkeys(slot.cards, min(group.gpu, 1))}
             for name, amount in needs.items():
                 self._used[slot.node, name] += sign * amount  # type: ignore[assignment]
-                most = self.world.nodes[slot.node].cpu if sign > 0 and name == "cores" else 1
-                if sign > 0 and self._used[slot.node, name] > most + 0.001:
-                    raise Violation(f"{slot.node} is asked for more of '{name}' than it has")
+                if sign > 0:
+                    self._check_fits(slot.node, name)
+
+    def _check_fits(self, node: str, name: str) -> None:
+        most = self.world.nodes[node].cpu if name == "cores" else 1
+        if self._used[node, name] > most + 0.001:
+            raise Violation(f"{node} is asked for more of '{name}' than it has")

@@ -33,8 +33,9 @@ def apply_overrides(overrides: list[Any], config: DictConfig) -> None:
 
 
 def name_after_overrides(overrides: Sequence[Any], config: DictConfig) -> None:
-    """Hydra 1.4 derives the name from the overrides when it is asked for."""
-    if dirname := getattr(config_loader_impl, "get_overrides_dirname", None):
+    """Sets `override_dirname`. Hydra 1.4 derives it by itself, when it is asked for."""
+    dirname = getattr(config_loader_impl, "get_overrides_dirname", None)
+    if dirname:
         rules = config.hydra.job.config.override_dirname
         name = dirname(overrides, rules.exclude_keys, rules.item_sep, rules.kv_sep)
         config.hydra.job.override_dirname = name
@@ -45,7 +46,7 @@ def callbacks_of(config: DictConfig | None) -> Any:
 
 
 def returned_by(job: Any) -> Any:
-    """`return_value` would raise a failed job's exception."""
+    """What the job has returned or raised. `return_value` would raise the exception."""
     return job._return_value
 
 
@@ -106,14 +107,17 @@ def frozen_sources(
     Plugins.instance()  # registers the sources that are replaced here
     types: dict[str, Any] = SourcesRegistry.instance().types
     originals = {scheme: types[scheme] for scheme in ("file", "pkg")}
-    types.update({s: _Factory(s, kind, snapshot, live, on_load) for s, kind in originals.items()})
+    for scheme, original in originals.items():
+        types[scheme] = _FrozenSourceFactory(scheme, original, snapshot, live, on_load)
     try:
         yield
     finally:
         types.update(originals)
 
 
-class _Factory:
+class _FrozenSourceFactory:
+    """Stands in Hydra's registry for a class of config sources, and makes frozen ones."""
+
     def __init__(
         self,
         scheme: str,

@@ -13,9 +13,10 @@ def spawned_as() -> int | None:
 
 
 def join_ranks(state: ModuleType, on_cards: bool, backend: str) -> None:
-    """`state` is `accelerate.state`, which would leave ranks on CPUs to train a copy each.
+    """Makes accelerate join a trial's ranks where it wouldn't by itself.
 
-    Its variable ACCELERATE_USE_CPU isn't enough, since a `PartialState()` that comes first doesn't
+    `state` is `accelerate.state`, which would leave ranks on CPUs to train a copy each. Its
+    variable ACCELERATE_USE_CPU isn't enough, since a `PartialState()` that comes first doesn't
     read it.
     """
     original = state.PartialState.__init__

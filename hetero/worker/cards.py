@@ -24,7 +24,10 @@ _OF_A_SHARE = 0.9
 
 
 class CardGuard:
-    """It has to act as the variable is set: CUDA reads it once, perhaps at the script's top."""
+    """Keeps a script from changing which cards its rank sees.
+
+    It has to act as the variable is set: CUDA reads it once, perhaps at the script's top.
+    """
 
     def __init__(self, environment: Mapping[str, str], remark: Callable[[str], object]) -> None:
         self._own = {name: environment[name] for name in (MASK, ORDER) if name in environment}
@@ -32,10 +35,10 @@ class CardGuard:
         self._pid = os.getpid()
         self.in_task = False
         if MASK in self._own:
-            cpython.guard_environ(self._allows)
+            cpython.guard_environ(self._vet_change)
 
-    def _allows(self, name: str, value: str | None) -> bool:
-        """`value` is None for a deletion."""
+    def _vet_change(self, name: str, value: str | None) -> bool:
+        """Whether to let a change pass, with a warning if one is due. None is a deletion."""
         if name not in self._own or value == self._own[name] or os.getpid() != self._pid:
             return True
         own = set(filter(None, self._own[MASK].split(",")))
@@ -53,11 +56,13 @@ class CardGuard:
 
 
 class MemoryMeter:
+    """Measures the most GPU memory that this process has held."""
+
     def __init__(self) -> None:
         self._told = 0
         self._ask_at = 0.0
 
-    def news(self, last: bool = False) -> int | None:
+    def read_if_grown(self, last: bool = False) -> int | None:
         """The peak, if it has grown by more than a trifle."""
         ask_driver = last or time.monotonic() >= self._ask_at
         if ask_driver:
@@ -70,7 +75,7 @@ class MemoryMeter:
 
 
 def keep_to_share(share: float, measured: bool) -> None:
-    """JAX and TensorFlow take most of a card at once. What the user has set stands."""
+    """Keeps JAX and TensorFlow from taking most of a card at once. What the user has set stands."""
     if share and (share < 1 or measured):
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -79,7 +84,7 @@ def keep_to_share(share: float, measured: bool) -> None:
 
 
 def check_card(spec: CheckSpec, channel: socket.socket) -> NoReturn:
-    """The last `Check` that it sends stands."""
+    """What a fork does to check one card, in place of a rank. Its last `Check` stands."""
     os.environ.update(spec.environment)
     with contextlib.suppress(Exception):
         import torch  # noqa: F401  (a slow disk is no hung card)

@@ -18,17 +18,24 @@ _CHUNK_BYTES = 8 << 20
 
 
 def meeting_place(environment: Mapping[str, str]) -> tuple[Address, bytes]:
-    """The agent hands out ports in pairs, and the run's id is known only to its ranks."""
+    """The address and the key with which a trial's ranks connect.
+
+    The agent hands out ports in pairs, and the run's id is known only to its ranks.
+    """
     address = (environment["MASTER_ADDR"], int(environment["MASTER_PORT"]) + 1)
     return address, environment["TORCHELASTIC_RUN_ID"].encode()
 
 
 class Leader:
+    """Rank 0's end: tells the other ranks when to save, and whether to stop."""
+
     def __init__(self, address: Address, key: bytes, followers: int) -> None:
         with Listener(address, backlog=followers, authkey=key) as listener:
             self._followers = [listener.accept() for _ in range(followers)]
 
     def together(self, save: SaveFunction) -> SaveFunction:
+        """A `save` that also has every follower save into the folder."""
+
         def save_on_every_rank(folder: Path) -> None:
             self._tell({"save": str(folder)})
             save(folder)
@@ -38,6 +45,7 @@ class Leader:
         return save_on_every_rank
 
     def dismiss(self, stop: bool) -> None:
+        """Ends the followers' report."""
         self._tell({"stop": stop})
 
     def _tell(self, order: dict[str, object]) -> None:
@@ -46,6 +54,8 @@ class Leader:
 
 
 class Follower:
+    """The end of any other rank."""
+
     def __init__(self, address: Address, key: bytes) -> None:
         while True:
             try:
@@ -56,7 +66,7 @@ class Follower:
 
     def follow(self, save: SaveFunction | None) -> bool:
         """Does as rank 0 does in this report. True if the trial stops here."""
-        while "save" in (order := json.loads(_hear(self._leader))):
+        while "save" in (order := json.loads(_receive(self._leader))):
             if save and os.path.isdir(order["save"]):
                 save(Path(order["save"]))
             elif save:  # rank 0 is on another disk
@@ -78,15 +88,15 @@ def _give_files(connection: Connection, folder: Path) -> None:
 
 
 def _take_files(connection: Connection, folder: Path) -> None:
-    while name := _hear(connection):
+    while name := _receive(connection):
         path = folder / os.fsdecode(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
-            while chunk := _hear(connection):
+            while chunk := _receive(connection):
                 file.write(chunk)
 
 
-def _hear(connection: Connection) -> bytes:
+def _receive(connection: Connection) -> bytes:
     try:
         return connection.recv_bytes()
     except EOFError:

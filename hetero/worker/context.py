@@ -122,16 +122,17 @@ def inherit_context(context: Context, find_best: Callable[[], Path | None] | Non
 
 
 def names_read() -> set[str]:
+    """The fields of its context that this process has looked at."""
     return set(_read)
 
 
 def note_read(names: Iterable[str]) -> None:
-    """In a descendant, which has the task's place."""
+    """Counts what a descendant has looked at, since that may train in the task's place."""
     _read.update(names)
 
 
 def has_read(name: str) -> bool:
-    """A context that was pickled, or taken apart, counts as read."""
+    """Whether the task has looked at that field. To pickle the context or take it apart counts."""
     return _current is None or not _read.isdisjoint((name, "__dict__", "__reduce_ex__"))
 
 
@@ -148,6 +149,7 @@ def _plain_context() -> Context:
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     cards = _visible_cards()
     threads = os.environ.get("OMP_NUM_THREADS", "")
+    cpus = int(threads) if threads.isdigit() else usable_cores() // local_world_size
     folder, trial, seed = _hydra_job()
     return Context(
         trial=trial,
@@ -155,7 +157,7 @@ def _plain_context() -> Context:
         folder=folder,
         device=f"cuda:{local_rank % cards}" if cards else "cpu",
         accelerator="gpu" if cards else "cpu",
-        cpus=max(1, int(threads) if threads.isdigit() else usable_cores() // local_world_size),
+        cpus=max(1, cpus),
         rank=int(os.environ.get("RANK", 0)),
         local_rank=local_rank,
         world_size=world_size,
@@ -170,7 +172,9 @@ def _plain_context() -> Context:
 
 def _card_ids(count: int) -> tuple[str, ...]:
     mask = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(" ", "")
-    return tuple(mask.split(",")[:count] if mask else map(str, range(count)))
+    if mask:
+        return tuple(mask.split(",")[:count])
+    return tuple(str(index) for index in range(count))
 
 
 def _visible_cards() -> int:

@@ -20,8 +20,8 @@ from hetero.internals.torch import spawned_as
 from hetero.worker.collective import Follower, Leader, SaveFunction
 from hetero.worker.context import Context, Stopped, SweepInfo, names_read
 
+# By process, since a fork must not share its parent's meeting with other ranks.
 _found: dict[int, "Ancestor | None"] = {}
-
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -35,7 +35,10 @@ def ancestor() -> "Ancestor | None":
 
 
 class Ancestor:
-    """Each call has a connection of its own, so threads and forks never share one."""
+    """A descendant's `TrialLink`: passes its calls on to the rank, and saves when that asks.
+
+    Each call has a connection of its own, so threads and forks never share one.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -88,10 +91,13 @@ class Ancestor:
         has_own_ranks = self.has_own_rank
         # Where the trial has several ranks too, those take no part in its descendants' meeting.
         arguments = (metrics, total, collective and not has_own_ranks, has_own_ranks)
-        if collective and has_own_ranks and own.world_size > 1:
-            stop = self._follow(save) if own.rank else self._lead(own.world_size, save, arguments)
-        else:
+        together = collective and has_own_ranks and own.world_size > 1
+        if not together:
             stop = self._speaks and self._report(save, arguments)
+        elif own.rank == 0:
+            stop = self._lead(own.world_size, save, arguments)
+        else:
+            stop = self._follow(save)
         if stop:
             raise Stopped("The sweep has stopped this trial. That is no error.")
 
@@ -151,7 +157,7 @@ def _unfrozen_files() -> list[str]:
 
 
 def socket_names(first: int | None = None) -> Iterator[str]:
-    """The socket's name for each of them, from the parent or `first` on. Only Linux has any."""
+    """The name for each ancestor, from the parent or `first` on. Only Linux has any."""
     pid = first or os.getppid()
     while pid and sys.platform == "linux":
         try:
@@ -167,7 +173,9 @@ def _connect(name: str) -> Connection | None:
     """None unless a process of this user listens there."""
     with socket.socket(socket.AF_UNIX) as end:
         end.setblocking(True)
-        return Connection(end.detach()) if not end.connect_ex(name) and own_peer(end) else None
+        if end.connect_ex(name) != 0 or not own_peer(end):
+            return None
+        return Connection(end.detach())
 
 
 def own_peer(end: socket.socket) -> int | None:
@@ -182,12 +190,15 @@ def torchrun_id() -> str | None:
 
 
 def _with_own_rank(trial: Context, trial_run: str | None) -> Context:
-    """`trial` itself for a process that is no rank of its own. `trial_run` is its `torchrun_id`."""
+    """The context of a process among the ranks that a task has started, as by torchrun.
+
+    It is `trial` itself for a process that is no such rank. `trial_run` is the trial's own
+    `torchrun_id`.
+    """
     rank, world_size = _own_rank(trial)
     is_launched = spawned_as() is not None or torchrun_id() not in (None, trial_run)
-    if (rank, world_size) == (trial.rank, trial.world_size) and not (
-        is_launched and world_size > 1
-    ):
+    looks_the_same = (rank, world_size) == (trial.rank, trial.world_size)
+    if looks_the_same and not (is_launched and world_size > 1):
         return trial
     on_cards = trial.accelerator == "gpu"
     return replace(
@@ -204,6 +215,7 @@ def _with_own_rank(trial: Context, trial_run: str | None) -> Context:
 
 
 def _own_rank(trial: Context) -> tuple[int, int]:
+    """This process's rank and world size, by torch, the environment or `mp.spawn`."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
@@ -213,4 +225,6 @@ def _own_rank(trial: Context) -> tuple[int, int]:
     if index is None or rank != trial.rank:
         return rank, max(world_size, rank + 1)
     # `spawn` doesn't tell its processes how many they are.
-    return index, max(world_size if world_size > 1 else trial.workers, index + 1)
+    if world_size <= 1:
+        world_size = trial.workers
+    return index, max(world_size, index + 1)

@@ -1,4 +1,7 @@
-"""A rank's side: answers the calls of its descendants, each in a thread."""
+"""How a rank answers the processes that its task has started, each call in a thread.
+
+`descendant_client.py` is their side.
+"""
 
 import contextlib
 import filecmp
@@ -42,18 +45,18 @@ class ChildSaveError(OSError):
 
 
 def serve(link: Link, trial: Context, snapshot: Snapshot, supervisor: int | None = None) -> None:
-    """`supervisor` is the process whose descendants are the trial's; by default the parent."""
+    """Starts to answer the descendants of `supervisor`, which is by default the parent."""
     name = next(socket_names(supervisor), None)
     if name:
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(name)
         listener.listen(socket.SOMAXCONN)
         os.register_at_fork(after_in_child=listener.close)
-        server = _Server(link, trial, snapshot)
+        server = _DescendantServer(link, trial, snapshot)
         threading.Thread(target=server.accept, args=(listener,), name="hetero", daemon=True).start()
 
 
-class _Server:
+class _DescendantServer:
     def __init__(self, link: Link, trial: Context, snapshot: Snapshot) -> None:
         self._link = link
         self._trial = trial
@@ -91,8 +94,8 @@ class _Server:
         if name == "report":
             return self._report(child, *arguments)
         if name == "fail":
-            name = "finish"
-            arguments = [Result(Ending.RAISED, detail=arguments[0])]
+            self._link.finish(Result(Ending.RAISED, detail=arguments[0]))
+            return None
         if name == "stopped":
             return self._link.stopped
         return getattr(self._link, name)(*arguments)
@@ -135,6 +138,7 @@ class _Server:
             self._link.remark(_EDITED.format(some_of(edited)))
 
     def _interrupt_task_after(self, pid: int) -> None:
+        """Unwinds a task that still waits for a descendant, some time after that was stopped."""
         with contextlib.suppress(psutil.Error):
             child = psutil.Process(pid)
             while child.status() != psutil.STATUS_ZOMBIE:

@@ -24,13 +24,15 @@ _from_the_top: list[threading.Thread] = []
 
 
 def note_threads() -> None:
-    """At the call of the task. An executor's threads end by themselves at the exit."""
-    waited_for = (thread for thread in _waited_for() if "Executor" not in thread.name)
-    _from_the_top[:] = waited_for
+    """At the call of the task: remembers the threads that the script's top has started."""
+    # An executor's threads end by themselves at the exit.
+    _from_the_top[:] = [thread for thread in _waited_for() if "Executor" not in thread.name]
 
 
 def tell_of_threads(remark: Callable[[str], None]) -> None:
-    if names := [thread.name for thread in _from_the_top if thread.is_alive()]:
+    """Warns if one of them has outlived the task."""
+    names = [thread.name for thread in _from_the_top if thread.is_alive()]
+    if names:
         remark(
             f"The thread {names[0]}, which the script's top starts, outlives the task. Each trial "
             f"waits {_PATIENCE_SECONDS} s for it. Start it in the task, or make it a daemon."
@@ -60,6 +62,7 @@ def _not_waiting_for_ever() -> Iterator[None]:
 
 
 def _waited_for() -> list[threading.Thread]:
+    """The threads that an exit joins."""
     main = threading.main_thread()
     return [thread for thread in threading.enumerate() if not thread.daemon and thread is not main]
 

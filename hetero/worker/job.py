@@ -51,6 +51,7 @@ def warm_up() -> None:
 
 
 def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
+    """Gets to the task, by its script or its pickle, runs it, and gives `finish` the result."""
     program = spec.program
     guard = CardGuard(spec.environment, link.remark)
     if program.script is None:
@@ -61,21 +62,21 @@ def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
         loader = running.config_loader if running else None
         finish(run_task(spec, link, guard, task, loader))
 
-    arrival = StateCheck(program.state, program.script, program.snapshot, link.remark)
+    state = StateCheck(program.state, program.script, program.snapshot, link.remark)
 
     def arrive(task: Any, loader: Any) -> NoReturn:
         """No error may get back to Hydra or the script, which would handle it as their own."""
         try:
             if program.task_cwd and os.path.isdir(program.task_cwd):
                 os.chdir(program.task_cwd)
-            arrival.settle(task)
+            state.settle(task)
             exiting.note_threads()
             result = run_task(spec, link, guard, task, loader)
         except Exception as error:
             result = _outside_the_task(error)
         finish(result)
 
-    intercept_main(CallFinder(program.wanted, arrival.matches).is_wanted, arrive)
+    intercept_main(CallFinder(program.wanted, state.matches).take_call, arrive)
     ending = "ended"
     try:
         with frozen_sources(program.snapshot):
@@ -95,16 +96,19 @@ def _outside_the_task(error: Exception) -> Result:
 
 
 def run_task(spec: RankSpec, link: Link, guard: CardGuard, task: Any, loader: Any) -> Result:
-    own: list[Result] = []
+    """Runs the task as a Hydra job, with its logging, folder and callbacks."""
+    # Set if the task has returned, whatever Hydra does afterwards.
+    own: Result | None = None
 
     @functools.wraps(task)
     def contained(config: Any) -> Any:
+        nonlocal own
         try:
             link.task_begins()
             guard.in_task = True
             returned = task(config)
-            own.append(of_return(returned))
-            link.task_returned(returned, own[0])
+            own = of_return(returned)
+            link.task_returned(returned, own)
             return returned
         except Stopped:
             return None
@@ -137,13 +141,13 @@ def run_task(spec: RankSpec, link: Link, guard: CardGuard, task: Any, loader: An
         link.remark(
             f"A task had ended, and keeps its result, when this came: {describe_error(error)}"
         )
-        return Result(Ending.STOPPED) if link.stopped else own[0]
+        return own if own and not link.stopped else Result(Ending.STOPPED)
     result = result_of(job, link)
     return replace(result, job_return=pickled_job(job, result)) if spec.wants_job_return else result
 
 
 def _follow_paths(config: Any, spec: RankSpec) -> None:
-    """On a node that works on copies of the project or the sweep's folder."""
+    """Points the config at this node's copies of the project or the sweep's folder, if any."""
     if spec.sweep_folder:
         subdir = os.path.relpath(spec.context.folder, spec.sweep_folder)
         config.hydra.sweep.dir = spec.sweep_folder.replace("${", "\\${")

@@ -285,7 +285,7 @@ class Link:
             self._channel.sendall(frame(message))
 
     def _send_peak(self, last: bool = False) -> None:
-        memory = self._memory.news(last) if self._memory else None
+        memory = self._memory.read_if_grown(last) if self._memory else None
         if memory:
             self._send(MemoryPeak(memory))
 

@@ -101,6 +101,8 @@ class CheckSpec:
 
 @dataclass(frozen=True)
 class StepReport:
+    """One step's metrics. `time` is by the driver's clock."""
+
     step: int
     metrics: dict[str, Any]
     time: float
@@ -108,12 +110,14 @@ class StepReport:
     total: int | None = None
     # The seconds that the task has waited for the driver since the report before.
     waited: float = 0.0
-    # The seconds of an emulated machine's stretch that a stop or a move has cut from this step.
+    # The seconds of an emulated machine's slow-down that a stop or a move has cut from this step.
     cut: float = 0.0
 
 
 @dataclass(frozen=True)
 class ClosingMetrics:
+    """Metrics that belong to no step, such as a test score."""
+
     metrics: dict[str, Any]
 
 
@@ -223,6 +227,7 @@ Message = StepReport | ClosingMetrics | MemoryPeak | WorkerLimit | SaveAnswer | 
 
 
 def frame(message: object) -> bytes:
+    """The bytes that `receive` reads as this message."""
     body = pickle.dumps(message)
     return HEADER.pack(len(body)) + body
 

@@ -1,4 +1,7 @@
-"""Pickles a config or a result for a process that has run the same script."""
+"""Pickles a config or a result for a process that has run the same script.
+
+Job folders hold pickles that name `_find_named` and `_find_alike`, so those must stay as they are.
+"""
 
 import contextlib
 import enum
@@ -6,7 +9,6 @@ import io
 import marshal
 import pickle
 import sys
-from functools import reduce
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -22,7 +24,21 @@ def dump(value: object) -> bytes:
 
 
 def dump_by_value(value: object, file: io.BytesIO | None = None) -> bytes:
+    """With copies of the script's classes and functions, for a process that hasn't run it."""
     return _dump_with(_KeepingFileNames, value, file or io.BytesIO())
+
+
+class BoundedBuffer(io.BytesIO):
+    """Breaks off the pickling of something too large, such as a data set, by an OverflowError."""
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__()
+        self._most_bytes = most_bytes
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > self._most_bytes:
+            raise OverflowError
+        return super().write(data)
 
 
 def _dump_with(pickler: type[cloudpickle.Pickler], value: object, file: io.BytesIO) -> bytes:
@@ -31,7 +47,7 @@ def _dump_with(pickler: type[cloudpickle.Pickler], value: object, file: io.Bytes
 
 
 class _KeepingFileNames(cloudpickle.Pickler):
-    """cloudpickle would leave tracebacks with "<dynamic-code>" for a file."""
+    """Keeps code's file names, where cloudpickle would leave "<dynamic-code>" in tracebacks."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
@@ -40,9 +56,10 @@ class _KeepingFileNames(cloudpickle.Pickler):
 
 
 class _FindingClasses(_KeepingFileNames):
-    """A class that was made on the spot has no name to import, but the script has made it again.
+    """Pickles a class so that the other process looks for its own.
 
-    With a copy in its place, `cfg.kind is Kind.fast` and `isinstance` would be false.
+    A class that was made on the spot has no name to import, but the script has made it again. With
+    a copy in its place, `cfg.kind is Kind.fast` and `isinstance` would be false.
     """
 
     def reducer_override(self, value: Any) -> Any:
@@ -67,9 +84,10 @@ def _copy_of(value: object) -> bytes | None:
 
 
 def _lookup(module: str, name: str) -> Any:
-    return reduce(
-        lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module)
-    )
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def _is_named(value: Any) -> bool:
@@ -103,7 +121,9 @@ def _find_alike(
             f"The config has an enum {looks[1]}, but the script has made {len(alike)} such enums "
             f"here and {count} in the driver. Define it once, with a class statement."
         )
-    return alike[0] if issubclass(base, enum.Enum) and alike else _load_copy(looks[1], copy)
+    if issubclass(base, enum.Enum) and alike:
+        return alike[0]
+    return _load_copy(looks[1], copy)
 
 
 def _load_copy(name: str, copy: bytes | None) -> Any:

@@ -45,9 +45,11 @@ class TrialLink(Protocol):
         save: Callable[[Path], object] | None,
         total: int | None,
         collective: bool,
-    ) -> None: ...
+    ) -> None:
+        """Ends a step. Raises `Stopped` if the task is to unwind."""
 
-    def close(self, metrics: dict[str, Any]) -> None: ...
+    def close(self, metrics: dict[str, Any]) -> None:
+        """Records closing metrics."""
 
 
 # By process, since a fork inherits its rank's.
@@ -105,13 +107,17 @@ def report(
 
 
 def listener() -> TrialLink | None:
-    """None in a plain run."""
+    """The link to the trial that this process works for; None in a plain run."""
     if os.getpid() in _listeners:
         return _listeners[os.getpid()]
     rank = _ancestor()
     if rank is None and _listeners:
         raise RuntimeError("hetero.report was called in a child process, which needs Linux.")
     return rank
+
+
+def set_listener(link: TrialLink) -> None:
+    _listeners[os.getpid()] = link
 
 
 def _ancestor() -> Ancestor | None:
@@ -146,10 +152,6 @@ def _within_limits(plain: dict[str, Any]) -> dict[str, Any]:
             f"{MAX_METRICS:,} and {MAX_REPORT_BYTES:,}. Write large data to get_context().folder."
         )
     return plain
-
-
-def set_listener(link: TrialLink) -> None:
-    _listeners[os.getpid()] = link
 
 
 def as_number(value: Any) -> float | None:

@@ -17,7 +17,10 @@ _placing = False
 
 @contextmanager
 def before_placement() -> Iterator[None]:
-    """While the sweep reads `hydra.*` keys, also those that point at other keys."""
+    """Refuses every `${hetero:...}` inside, where the sweep reads `hydra.*` keys.
+
+    Those may point at other keys, so a key's own name doesn't tell.
+    """
     global _placing
     outer = _placing
     _placing = True

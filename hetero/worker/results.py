@@ -34,16 +34,18 @@ _ONE_PROCESS = (
     "hydra.sweeper.resources.runner=process."
 )
 _FIXED_PORT = "Trials run side by side, so their ranks can't meet on a fixed port."
-# The functions, by their module's end, in which an error calls for another runner.
-_STARTS_RANKS = ("distributed_c10d.init_process_group", "multiprocessing.spawn.start_processes")
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|accelerate\W+launch|deepspeed")
 
 
 class TaskExit(Exception):
-    """Stands in for `sys.exit` and the like, which would skip Hydra's `on_job_end`."""
+    """Stands in for `sys.exit` and the like, which would skip Hydra's `on_job_end`.
+
+    Job folders hold pickles of it, so it must keep its name and its module.
+    """
 
 
 def describe_error(error: BaseException) -> str:
+    """The error's type and message, at a length that a record can bear."""
     kind = "" if isinstance(error, TaskExit) else f"{type(error).__name__}: "
     try:
         return f"{kind}{str(error).strip()}".removesuffix(": ")[:2000]
@@ -52,6 +54,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def failure(error: BaseException, in_task: bool = True) -> Result:
+    """The result after this error. A disk that was full for a moment is excused."""
     detail = describe_error(error)
     folder = get_context().folder
     met_no_room = is_full(folder) or (not in_task and getattr(error, "errno", None) in NO_ROOM)
@@ -66,19 +69,23 @@ def failure(error: BaseException, in_task: bool = True) -> Result:
 
 
 def _is_from_cuda(error: BaseException, detail: str) -> bool:
-    """Most of torch's errors come from C++, with no frame of its own in the traceback."""
+    """Whether torch has raised it about a card.
+
+    Most of torch's errors come from C++, with no frame of its own in the traceback.
+    """
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     in_torch = bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith("torch.cuda")
     return in_torch or ("torch" in sys.modules and bool(_ABOUT_A_CARD.search(detail)))
 
 
 def _gives_up(error: BaseException) -> bool:
-    """Optuna is looked for only among the modules that the task has imported."""
+    """Whether it is Optuna's `TrialPruned`. Optuna isn't imported to find that out."""
     exceptions = sys.modules.get("optuna.exceptions")
     return exceptions is not None and isinstance(error, exceptions.TrialPruned)
 
 
 def result_of(job: JobReturn, link: Link) -> Result:
+    """The result of a job that Hydra has run. Prints its error, and warns of any that is hidden."""
     returned = returned_by(job)
     failed = job.status == JobStatus.FAILED
     if failed and _gives_up(returned) and not link.stopped:
@@ -88,7 +95,8 @@ def result_of(job: JobReturn, link: Link) -> Result:
             print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)
             traceback.print_exception(returned)
     if link.save_error and (failed or link.stopped):
-        return replace(failure(link.save_error if link.stopped else returned), in_save=True)
+        error = link.save_error if link.stopped else returned
+        return replace(failure(error), in_save=True)
     if link.save_error:
         link.remark(f"A task caught this error of its save=: {describe_error(link.save_error)}")
     if link.stopped:
@@ -99,7 +107,10 @@ def result_of(job: JobReturn, link: Link) -> Result:
 
 
 def _with_hint(result: Result, error: BaseException, link: Link) -> Result:
-    """Most views show only an error's first line, and only the start of a long one."""
+    """Adds any hint to the error's first line.
+
+    Most views show only that line, and only the start of a long one.
+    """
     hint = _hint_for(error)
     if hint is None:
         return result
@@ -110,6 +121,7 @@ def _with_hint(result: Result, error: BaseException, link: Link) -> Result:
 
 
 def of_return(returned: Any) -> Result:
+    """The result of a task that has returned this: its numbers, or else what it looks like."""
     try:
         several = isinstance(returned, list | tuple | ListConfig)
         several |= bool(getattr(returned, "ndim", 0) == 1)
@@ -122,6 +134,7 @@ def of_return(returned: Any) -> Result:
 
 
 def pickled_job(job: JobReturn, result: Result) -> bytes:
+    """Hydra's `JobReturn`, for the driver. One that can't travel becomes a failure that says so."""
     try:
         pickled = dump(job)
         pickle.loads(pickled)  # an exception with its own __init__ can fail only here
@@ -134,21 +147,26 @@ def pickled_job(job: JobReturn, result: Result) -> bytes:
 
 
 def _missing_module(error: BaseException | None) -> str | None:
-    """Hydra's `instantiate` wraps the error in two of its own."""
+    """The module whose absence is the cause. Hydra's `instantiate` wraps that in two errors."""
     while error is not None and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__
     return error.name if error else None
 
 
 def _hint_for(error: BaseException) -> str | None:
+    """What to set, for the errors that come from how a trial's processes were started."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     places = [f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame in frames]
-    if any(place.endswith("torchelastic.validate_settings") for place in places):
+
+    def came_through(function: str) -> bool:
+        return any(place.endswith(function) for place in places)
+
+    if came_through("torchelastic.validate_settings"):
         return _LIGHTNING
-    joins, spawns = (any(place.endswith(end) for place in places) for end in _STARTS_RANKS)
-    spawns |= isinstance(error, subprocess.CalledProcessError) and bool(
-        _LAUNCHER.search(str(error.cmd))
-    )
+    joins = came_through("distributed_c10d.init_process_group")
+    spawns = came_through("multiprocessing.spawn.start_processes")
+    if isinstance(error, subprocess.CalledProcessError) and _LAUNCHER.search(str(error.cmd)):
+        spawns = True
     is_a_rank = torchrun_id() is not None
     if is_a_rank and (spawns or (joins and os.environ.get("WORLD_SIZE") == "1")):
         return _ONE_PROCESS

@@ -12,7 +12,9 @@ ACCELERATOR_VARIABLE = "HETERO_ACCELERATOR"
 
 
 def set_up() -> None:
-    imports.use_snapshot(Snapshot(tuple(map(tuple, json.loads(os.environ[SNAPSHOT_VARIABLE])))))
+    """Ray calls this in each such worker, as its `worker_process_setup_hook`."""
+    roots = json.loads(os.environ[SNAPSHOT_VARIABLE])
+    imports.use_snapshot(Snapshot(tuple((original, copy) for original, copy in roots)))
     if os.environ[ACCELERATOR_VARIABLE] == "cpu":
         imports.when_imported("ray.air._internal.device_manager", _compute_on_the_cpu)
 

@@ -23,5 +23,5 @@ def test_a_variable_is_placed_if_it_is_computed_from_where_the_process_runs(sour
 
 
 def test_a_path_is_placed_only_on_another_machine():
-    origins = DataFlow([b"HERE = Path(__file__).parent\nX = HERE / 'data'"])
-    assert [origins.is_placed(["X"], elsewhere) for elsewhere in (False, True)] == [False, True]
+    flow = DataFlow([b"HERE = Path(__file__).parent\nX = HERE / 'data'"])
+    assert [flow.is_placed(["X"], elsewhere) for elsewhere in (False, True)] == [False, True]

@@ -26,7 +26,8 @@ from hetero.worker.messages import (
 
 class Clock:
     def __init__(self):
-        self.now, self.during_sleep = 0.0, []
+        self.now = 0.0
+        self.during_sleep = []
 
     def monotonic(self):
         return self.now
@@ -62,7 +63,7 @@ def step(link, clock, seconds, save=None):
 
 
 @pytest.mark.parametrize(("speed", "times"), [(0.25, [4, 12]), (1, [1, 3])])
-def test_a_report_has_the_time_of_the_stretched_step(tmp_path, clock, speed, times):
+def test_a_report_has_the_time_of_the_slowed_down_step(tmp_path, clock, speed, times):
     link, agent = slow_link(tmp_path, speed)
     step(link, clock, 1)
     step(link, clock, 2)
@@ -71,7 +72,7 @@ def test_a_report_has_the_time_of_the_stretched_step(tmp_path, clock, speed, tim
     assert [report.waited for report in reports] == [0, 0]
 
 
-def test_the_start_of_the_process_is_not_stretched(tmp_path, clock):
+def test_the_start_of_the_process_is_not_slowed_down(tmp_path, clock):
     link, _ = slow_link(tmp_path)
     clock.now += 100
     link.task_begins()
@@ -79,7 +80,7 @@ def test_the_start_of_the_process_is_not_stretched(tmp_path, clock):
     assert clock.now == pytest.approx(104)
 
 
-def test_a_save_that_is_asked_for_in_the_sleep_follows_the_report_unstretched(tmp_path, clock):
+def test_a_save_that_is_asked_for_in_the_sleep_follows_the_report_at_full_speed(tmp_path, clock):
     link, agent = slow_link(tmp_path)
     clock.during_sleep.append(lambda: agent.sendall(frame(Save())))
     step(link, clock, 1, save=lambda folder: clock.sleep(100))
@@ -89,7 +90,7 @@ def test_a_save_that_is_asked_for_in_the_sleep_follows_the_report_unstretched(tm
     assert clock.now == pytest.approx(108)
 
 
-def test_a_wait_for_the_driver_is_not_stretched(tmp_path, clock, monkeypatch):
+def test_a_wait_for_the_driver_is_not_slowed_down(tmp_path, clock, monkeypatch):
     link, agent = slow_link(tmp_path)
     monkeypatch.setattr(link, "_next_order", lambda wait: clock.sleep(100))
     step(link, clock, 1)
@@ -98,7 +99,7 @@ def test_a_wait_for_the_driver_is_not_stretched(tmp_path, clock, monkeypatch):
 
 
 @pytest.mark.parametrize("listening", [True, False])
-def test_a_task_that_never_reports_is_stretched_when_it_returns(tmp_path, clock, listening):
+def test_a_task_that_never_reports_is_slowed_down_when_it_returns(tmp_path, clock, listening):
     link, _ = slow_link(tmp_path, listening=listening)
     clock.now += 2
     link.task_returned(None, Result(Ending.RETURNED))
@@ -119,7 +120,7 @@ def test_a_stop_ends_the_sleep(tmp_path, clock, how):
     with pytest.raises(Stopped):
         step(link, clock, 10, save=lambda folder: None)
     assert clock.now < 10.1
-    assert Checkpoints(tmp_path, 0).steps() == [1] * (how == "halt")
+    assert Checkpoints(tmp_path, 0).steps() == ([1] if how == "halt" else [])
 
 
 def test_a_move_ends_the_sleep_and_the_report_says_how_much_was_cut(tmp_path, clock):
@@ -133,7 +134,7 @@ def test_a_move_ends_the_sleep_and_the_report_says_how_much_was_cut(tmp_path, cl
 
 
 @pytest.mark.parametrize(("save", "total"), [(None, None), (lambda folder: None, 1)])
-def test_a_step_that_can_t_move_is_stretched_in_full(tmp_path, clock, save, total):
+def test_a_step_that_can_t_move_is_slowed_down_in_full(tmp_path, clock, save, total):
     link, agent = slow_link(tmp_path)
     agent.sendall(frame(Leave()))
     clock.now += 1

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 import sys
 import time
 
@@ -19,20 +20,21 @@ def adopt_orphans() -> None:
 
 
 def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, 9, 0, 0, 0)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def end_descendants(patience: float = 30) -> None:
     """Kill and reap them all. A process stuck in the kernel is given up on after `patience`."""
     deadline = time.monotonic() + patience
-    while _has_children() and time.monotonic() < deadline:
+    while _reap_ended_children() and time.monotonic() < deadline:
         for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 child.kill()
         time.sleep(0.005)
 
 
-def _has_children() -> bool:
+def _reap_ended_children() -> bool:
+    """True if any child is left."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

@@ -34,7 +34,10 @@ THREAD_VARIABLES = (
 _READ_AT_IMPORT = re.compile(
     r"(?!.*(CACHE_DIR|_HOME|ALLOC_CONF)$|TORCHELASTIC|TORCH_NCCL)(PY)?TORCH"
 )
-_PROGRAM = "from hetero.worker.processes import inherited, rank; rank.serve(*inherited.arrive())"
+_PROGRAM = (
+    "from hetero.worker.processes import inherited, rank; "
+    "rank.serve(*inherited.spec_after_new_start())"
+)
 
 
 @cache
@@ -44,24 +47,30 @@ def find_thread_pools() -> ThreadpoolController:
 
 
 def limit_threads(count: int) -> None:
+    """A fork keeps its template's pools, so setting `THREAD_VARIABLES` isn't enough."""
     find_thread_pools().limit(limits=count)
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.set_num_threads(count)
 
 
 def rng_seed(seed: int, trial: int, rank: int) -> int:
+    """The seed of a rank's global generators."""
     return int.from_bytes(hashlib.sha256(f"{seed} {trial} {rank}".encode()).digest()[:4], "big")
 
 
 def seed_generators(seed: int) -> None:
-    """Forks would otherwise all share the template's generator states."""
+    """Seeds the global generators, whose states all forks would otherwise share."""
     random.seed(seed)
     imports.when_imported("numpy", lambda numpy: numpy.random.seed(seed))
     imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
 
 
 def import_variables(config: DictConfig) -> dict[str, str]:
-    """Those of the job's `env_set`. One that can't be resolved fails in the job."""
+    """The variables of the job's `env_set` that torch reads when it is imported.
+
+    One that can't be resolved is left to fail in the job.
+    """
     wanted = config.hydra.job.env_set
     try:
         return {name: str(wanted[name]) for name in wanted if _READ_AT_IMPORT.match(str(name))}
@@ -70,19 +79,23 @@ def import_variables(config: DictConfig) -> dict[str, str]:
 
 
 def start_anew_if_needed(spec: RankSpec, channel: socket.socket) -> None:
-    """Replaces this fork with a new interpreter, which goes on in `arrive`."""
+    """Replaces this fork with a new interpreter, if the template's torch has read other variables.
+
+    That goes on in `spec_after_new_start`.
+    """
     wanted = {k: v for k, v in spec.environment.items() if _READ_AT_IMPORT.match(k)}
     if "torch" not in sys.modules or wanted.items() <= os.environ.items():
         return
     with tempfile.TemporaryFile() as file:
         pickle.dump(spec, file)
         file.seek(0)
-        for number in (numbers := (file.fileno(), channel.fileno())):
+        numbers = (file.fileno(), channel.fileno())
+        for number in numbers:
             os.set_inheritable(number, True)
         os.execv(sys.executable, [sys.executable, "-c", _PROGRAM, *map(str, numbers)])
 
 
-def arrive() -> tuple[RankSpec, socket.socket]:
-    del sys.path[0]
+def spec_after_new_start() -> tuple[RankSpec, socket.socket]:
+    del sys.path[0]  # the folder that it was started in
     with open(int(sys.argv[1]), "rb") as file:
         return pickle.load(file), socket.socket(fileno=int(sys.argv[2]))

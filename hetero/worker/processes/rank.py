@@ -9,6 +9,7 @@ import socket
 import sys
 import traceback
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,11 +24,11 @@ from hetero.worker.processes import inherited
 from hetero.worker.results import failure
 from hetero.worker.script import imports
 
-warm_up = job.warm_up
 _NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of it reach them."
 
 
 def run(channel: socket.socket) -> NoReturn:
+    """In a new fork: takes its spec from the agent, and becomes that rank or checks a card."""
     spec = receive(channel)
     if isinstance(spec, CheckSpec):
         cards.check_card(spec, channel)
@@ -36,6 +37,7 @@ def run(channel: socket.socket) -> NoReturn:
 
 
 def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
+    """Runs the rank's job, sends its result, and exits."""
     channel.set_inheritable(False)
     link = Link(channel, spec)
     pid = os.getpid()
@@ -48,7 +50,8 @@ def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
 
     try:
         _become(spec, link)
-        if damage := _damage(spec):
+        damage = _damage(spec)
+        if damage:
             finish(Result(Ending.DAMAGED, detail=damage))
         job.run(spec, link, finish)
     except BaseException as error:
@@ -80,16 +83,21 @@ def _become(spec: RankSpec, link: Link) -> None:
     inherited.seed_generators(spec.rng_seed)
     imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
     if context.world_size > 1 and not spec.alone:
-        joining = (context.accelerator == "gpu", context.backend)
-        imports.when_imported("accelerate.state", lambda state: join_ranks(state, *joining))
+        join = partial(join_ranks, on_cards=context.accelerator == "gpu", backend=context.backend)
+        imports.when_imported("accelerate.state", join)
     reporting.set_listener(link)
     descendant_server.serve(link, shown, program.snapshot)
 
 
 def _damage(spec: RankSpec) -> str | None:
-    """Each rank looks for itself, or it would load the checkpoint before rank 0 has finished."""
+    """What is wrong with the checkpoint that the task is to go on from, if anything.
+
+    Each rank looks for itself, or it would load the checkpoint before rank 0 has finished.
+    """
     context = spec.context
-    found = context.checkpoint and Checkpoints(context.folder, context.trial).damage(context.step)
+    if not context.checkpoint:
+        return None
+    found = Checkpoints(context.folder, context.trial).damage(context.step)
     return f"the checkpoint of step {context.step} is damaged: {found}" if found else None
 
 
@@ -106,7 +114,7 @@ def _redirect_output(log: Path) -> None:
 
 
 def forward_reports(tune: Any, listening: bool) -> None:
-    """Outside one of Tune's own sessions, `ray.tune.report` would drop its metrics."""
+    """Makes `ray.tune.report` call hetero's. Outside Tune's sessions it would drop its metrics."""
 
     def report(metrics: Any = None, *, checkpoint: Any = None, **keywords: Any) -> None:
         if not listening:

@@ -1,6 +1,9 @@
 """The template: imports the heavy libraries once, then forks a supervisor for every rank.
 
-It never touches CUDA and never starts a thread, since neither survives a fork.
+It never touches CUDA and never starts a thread, since neither survives a fork. The supervisor
+forks the rank. When that ends, or the agent hangs up, it leaves nothing of the rank behind.
+
+Any release of hetero knows these processes by this module's name, which is `TEMPLATE_MODULE`.
 """
 
 import contextlib
@@ -12,7 +15,9 @@ import signal
 import socket
 import sys
 import traceback
+from typing import NoReturn
 
+from hetero.worker import job
 from hetero.worker.messages import frame, receive
 from hetero.worker.processes import children, inherited, rank
 
@@ -28,7 +33,7 @@ def main() -> None:
     gc.disable()  # a quarter of torch's import would go to it
     error = _preload(receive(starter))
     if not error:
-        rank.warm_up()
+        job.warm_up()
         inherited.find_thread_pools()
     # Frozen objects are never visited by a fork's collector, so their pages stay shared.
     gc.freeze()
@@ -36,8 +41,16 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     if not listeners:
         starter.sendall(frame(error))
+    if listeners or not error:
+        _serve_agents(starter, listeners, error)
+
+
+def _serve_agents(
+    starter: socket.socket, listeners: list[socket.socket], error: str | None
+) -> NoReturn:
+    """Forks on request until the starter hangs up. Each new agent is told the preload's error."""
     sockets = [starter, *listeners]
-    while listeners or not error:
+    while True:
         for ready in select.select(sockets, [], [])[0]:
             if ready in listeners:
                 sockets.append(ready.accept()[0])
@@ -71,8 +84,10 @@ def _fork_supervisor(agent: socket.socket, sockets: list[socket.socket]) -> bool
 
 
 def _preload(modules: tuple[str, ...]) -> str | None:
-    # macOS's system libraries, once loaded, crash a fork.
-    for module in modules if sys.platform == "linux" else ():
+    """Imports the modules, or says why they can't be preloaded."""
+    if sys.platform != "linux":
+        modules = ()  # macOS's system libraries, once loaded, crash a fork
+    for module in modules:
         try:
             importlib.import_module(module)
         except Exception as error:
@@ -84,6 +99,7 @@ def _preload(modules: tuple[str, ...]) -> str | None:
 
 
 def _supervise(control: socket.socket, channel: socket.socket) -> None:
+    """Forks the rank, ends all that it has left, and sends its exit status to the agent."""
     os.setsid()
     children.adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -100,7 +116,7 @@ def _supervise(control: socket.socket, channel: socket.socket) -> None:
 
 
 def _wait(pid: int, control: socket.socket) -> int:
-    """The rank's exit status, negative for a signal."""
+    """Waits for the rank's exit status, which is negative for a signal, or for a hang-up."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)

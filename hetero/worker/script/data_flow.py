@@ -14,13 +14,15 @@ _PLACEMENT = re.compile(
 # As is one that is computed from these, on another machine.
 _MACHINE = re.compile("file|(get)?cwd|home|expanduser|abspath|resolve|environ|getenv|exists")
 _CHANCE = re.compile("rand(om|n|int|range|perm)?|permutation|shuffle|rng")
+# The methods that put something into a container.
+_FILLING = ("append", "extend", "update", "add")
 # Stands for the global generators, which any value may have been drawn from.
 _SEEDING = "<>"
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class DataFlow:
-    """It goes by names alone, whatever their module or scope."""
+    """Knows which names each variable is computed from, whatever their module or scope."""
 
     def __init__(self, sources: Iterable[bytes]) -> None:
         # By name: the names in the statements that set it.
@@ -35,29 +37,35 @@ class DataFlow:
         return any(pattern.fullmatch(word) for pattern in patterns for word in words)
 
     def is_drawn(self, names: Iterable[str]) -> bool:
+        """Whether a variable is drawn at random."""
         return any(map(_CHANCE.fullmatch, self._words(names)))
 
     def _words(self, names: Iterable[str]) -> set[str]:
         *outer, own = names
-        reached = self.reach([_SEEDING, own] if self.is_set(own) else [_SEEDING, *outer, own])
+        starts = [own] if self.is_set(own) else [*outer, own]
+        reached = self.reach([_SEEDING, *starts])
         return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", " ".join(reached))}
 
     def is_set(self, name: str) -> bool:
         return name in self._uses
 
     def reach(self, names: Iterable[str]) -> set[str]:
+        """These names, and all that they are computed from."""
         reached = set[str]()
-        open_ = list(names)
-        while open_:
-            name = open_.pop()
+        pending = list(names)
+        while pending:
+            name = pending.pop()
             if name not in reached:
                 reached.add(name)
-                open_ += self._uses.get(name, ())
+                pending += self._uses.get(name, ())
         return reached
 
     def _read(self, node: ast.AST, conditions: set[str], shared: set[str] | None) -> None:
-        """`conditions` are the names in the tests above the node. In a function, `shared` has the
-        variables that others see."""
+        """Notes what the statements in the node set, and from what.
+
+        `conditions` are the names in the tests above the node. In a function, `shared` has the
+        variables that others see.
+        """
         if isinstance(node, _Function):
             self._uses[node.name] |= set(_mentions(node))
             shared = set(_shared(node))
@@ -89,12 +97,7 @@ def _settings(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
         method = node.value.func
         if "seed" in ast.unparse(method):
             yield from ((_SEEDING, argument) for argument in node.value.args)
-        if isinstance(method, ast.Attribute) and method.attr in (
-            "append",
-            "extend",
-            "update",
-            "add",
-        ):
+        if isinstance(method, ast.Attribute) and method.attr in _FILLING:
             yield from ((name, node) for name in _last_names(method.value))
 
 

@@ -24,6 +24,8 @@ STARTED_IN = "__hetero_started_in__"
 
 
 class _FrozenLoader(SourceFileLoader):
+    """Loads a module's source from the snapshot."""
+
     def __init__(self, name: str, path: str, snapshot: Snapshot) -> None:
         super().__init__(name, path)
         self._snapshot = snapshot
@@ -40,6 +42,8 @@ class _FrozenLoader(SourceFileLoader):
 
 
 class _Finder(importlib.abc.MetaPathFinder):
+    """Asks the other finders, and then points the project's modules at the snapshot."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         # Called with each file of the project that is imported, although the snapshot lacks it.
@@ -100,8 +104,13 @@ _finder = _Finder(Snapshot())
 
 
 def use_snapshot(snapshot: Snapshot, unfrozen: Callable[[str], object] = str) -> None:
-    """For this process, its forks, and the processes that multiprocessing spawns from it."""
-    _finder.snapshot, _finder.unfrozen, _finder.missed = snapshot, unfrozen, set()
+    """Imports from the snapshot from now on, also in forks and in what multiprocessing spawns.
+
+    `unfrozen` is called with each file of the project that is imported although it isn't there.
+    """
+    _finder.snapshot = snapshot
+    _finder.unfrozen = unfrozen
+    _finder.missed = set()
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
         cpython.hook_spawn(_InSpawned(), _import_main_in_spawned)
@@ -123,7 +132,8 @@ def run_main(script: str, module: str | None, name: str = "__main__") -> None:
     """Run the script as `python script` or `python -m module` would."""
     main = new_main(name)
     frozen = _finder.snapshot.frozen(script)
-    main.__file__, main.__dict__[STARTED_IN] = script, os.getcwd()
+    main.__file__ = script
+    main.__dict__[STARTED_IN] = os.getcwd()
     loader: Any = _FrozenLoader(name, script, _finder.snapshot)
     archive = not script.endswith(".py") and zipfile.is_zipfile(frozen)
     if archive:
@@ -132,16 +142,19 @@ def run_main(script: str, module: str | None, name: str = "__main__") -> None:
     if module:
         main.__spec__ = importlib.util.find_spec(module)
         main.__package__ = module.rpartition(".")[0]
+    code_name = name
     if archive and main.__spec__:
+        code_name = main.__spec__.name
         loader = main.__spec__.loader
         main.__file__ = main.__spec__.origin
     elif script.endswith(".pyc"):
         loader = SourcelessFileLoader(name, frozen)
     main.__loader__ = loader
-    exec(loader.get_code(main.__spec__.name if archive and main.__spec__ else name), main.__dict__)
+    exec(loader.get_code(code_name), main.__dict__)
 
 
 def new_main(name: str = "__main__") -> types.ModuleType:
+    """Puts an empty module in the place of `__main__`."""
     _mains.append(sys.modules["__main__"])
     main = sys.modules["__main__"] = sys.modules[name] = types.ModuleType(name)
     return main

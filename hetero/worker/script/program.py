@@ -6,7 +6,6 @@ it needs of its `__main__`.
 
 import contextlib
 import filecmp
-import io
 import os
 import pickle
 import re
@@ -16,7 +15,7 @@ import sysconfig
 import traceback
 import types
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
@@ -30,10 +29,10 @@ from hetero.internals.hydra import source_folder
 from hetero.own_code import is_installed, is_own_module
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.messages import Program
-from hetero.worker.pickling import dump, dump_by_value
+from hetero.worker.pickling import BoundedBuffer, dump, dump_by_value
 from hetero.worker.script import imports
 from hetero.worker.script.arrival import MainCall, ScriptState, WantedCall, take_state
-from hetero.worker.script.variables import Place
+from hetero.worker.script.variables import VariablePath
 
 # Their `__main__` is not the user's script, and must never be run again.
 _HOSTS = ("_pytest", "unittest", "IPython", "ipykernel")
@@ -55,7 +54,7 @@ class Command:
 
 
 def find_command() -> Command | None:
-    """None if the sweep was started some other way, as from a test or a notebook."""
+    """The running script's command. None if no script has started the sweep, as in a notebook."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     modules = list(map(_module_of, frames))
     if "hydra.main" not in modules:
@@ -65,18 +64,23 @@ def find_command() -> Command | None:
         if module.partition(".")[0] in _HOSTS:
             return None
         if module == "__main__" and frame.f_code.co_name == "<module>":
-            script = frame.f_globals.get("__file__", "")
-            spec = frame.f_globals.get("__spec__")
-            if script.startswith("<") or not script:
-                return None
-            name = spec.name if spec and spec.name != "__main__" else None
-            argv = _typed_argv(name)
-            cwd = frame.f_globals.get(imports.STARTED_IN) or _first_cwd(script, argv[0], name)
-            # Of a zipapp, the archive stands for the script.
-            script = getattr(frame.f_globals.get("__loader__"), "archive", script)
-            script = imports.snapshot_in_use().original(os.path.join(cwd, script))
-            return Command(os.path.abspath(script), name, argv, cwd)
+            return _command_of(frame.f_globals)
     return None
+
+
+def _command_of(main: dict[str, Any]) -> Command | None:
+    """`main` has the globals of `__main__`."""
+    script = main.get("__file__", "")
+    if script.startswith("<") or not script:
+        return None
+    spec = main.get("__spec__")
+    module = spec.name if spec and spec.name != "__main__" else None
+    argv = _typed_argv(module)
+    cwd = main.get(imports.STARTED_IN) or _first_cwd(script, argv[0], module)
+    # Of a zipapp, the archive stands for the script.
+    script = getattr(main.get("__loader__"), "archive", script)
+    script = imports.snapshot_in_use().original(os.path.join(cwd, script))
+    return Command(os.path.abspath(script), module, argv, cwd)
 
 
 def _module_of(frame: FrameType) -> str:
@@ -88,7 +92,10 @@ def _calling_modules() -> set[str]:
 
 
 def _first_cwd(script: str, typed: str, module: str | None) -> str:
-    """Python joins the typed path to it. Else the shell's word is all that there is."""
+    """The working directory in which the script was started.
+
+    Python has joined the typed path to it. Else the shell's word is all that there is.
+    """
     if not module and not os.path.isabs(typed) and script.endswith(os.sep + typed):
         return os.path.normpath(script.removesuffix(typed))
     shells = os.environ.get("PWD", "")
@@ -99,7 +106,7 @@ def _first_cwd(script: str, typed: str, module: str | None) -> str:
 
 
 def _typed_argv(module: str | None) -> tuple[str, ...]:
-    """The script may have edited `sys.argv`, and will do so again in every trial."""
+    """The arguments as typed. The script may have edited `sys.argv`, and will in every trial."""
     names = (sys.argv[0], module, module and module.removesuffix(".__main__"))
     for index, argument in enumerate(sys.orig_argv[1:], 1):
         if argument in names:
@@ -121,10 +128,10 @@ def project_folders(command: Command | None, config: DictConfig) -> tuple[list[s
             code.append(os.path.dirname(os.path.abspath(file)))
     sources = config.hydra.runtime.config_sources
     configs = [source_folder(source.schema, source.path) for source in sources]
-    return _own(code), _own(configs)
+    return _not_installed(code), _not_installed(configs)
 
 
-def _own(folders: list[Any]) -> list[str]:
+def _not_installed(folders: list[Any]) -> list[str]:
     installed = [
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
         *site.getsitepackages(),
@@ -160,7 +167,7 @@ class Entry:
         # `@hydra.main` drops what a sweeper returns.
         self.wants_jobs = "hydra.main" not in _calling_modules()
         self._call = MainCall.now(task, config.hydra.job.config_name)
-        self._digests: Mapping[Place, str] = {}
+        self._digests: Mapping[VariablePath, str] = {}
         self.earlier = list(self._all)
         if self.command:
             self._all.append(self)
@@ -172,32 +179,44 @@ class Entry:
         return sum(entry._call.arguments == typed for entry in self.earlier)
 
     def program(self, snapshot: Snapshot) -> Program:
+        """What a rank needs to get to this call. Later calls will be told from it by its state."""
         command = self.command
         state = self._state(snapshot)
         self._digests = state.digests or self._digests
         alike = [entry for entry in self.earlier if entry._call.kind == self._call.kind]
         twin = any((e._call, e._digests) == (self._call, self._digests) for e in alike)
-        return Program(
-            cwd=command.cwd if command else os.getcwd(),
-            argv=command.argv if command else tuple(sys.argv),
+        program = Program(
+            cwd=os.getcwd(),
+            argv=tuple(sys.argv),
             sys_path=tuple(os.path.abspath(entry) for entry in sys.path),
             snapshot=snapshot,
             wanted=WantedCall(self._call, len(alike), twin),
             whitelist=pickle.dumps(getattr(self._context, "execution_whitelist", None)),
-            script=command.script if command else None,
-            module=command.module if command else None,
             task_cwd=os.getcwd(),
             state=state,
             callbacks=_pickled_callbacks(self._context.callbacks, by_value=command is None),
-            task=None if command else _pack_task(self.task, self._config),
+        )
+        if command is None:
+            return replace(program, task=_pack_task(self.task, self._config))
+        return replace(
+            program,
+            cwd=command.cwd,
+            argv=command.argv,
+            script=command.script,
+            module=command.module,
         )
 
     def _state(self, snapshot: Snapshot) -> ScriptState:
-        """None is taken if this process runs other code than the trials: edits would reach them."""
+        """The script's variables.
+
+        None are taken if this process runs other code than the trials: edits would reach them.
+        """
         running = imports.snapshot_in_use()
         files = (file for file in project_files() if os.path.isfile(snapshot.frozen(file)))
         pairs = ((running.frozen(file), snapshot.frozen(file)) for file in files)
-        same = all(os.path.isfile(one) and filecmp.cmp(one, two, False) for one, two in pairs)
+        same = all(
+            os.path.isfile(one) and filecmp.cmp(one, two, shallow=False) for one, two in pairs
+        )
         if not self.command or not same:
             return ScriptState()
         return take_state(self.task, self.command.script, snapshot)
@@ -211,7 +230,10 @@ def _pickled_callbacks(callbacks: Any, by_value: bool) -> bytes | None:
 
 
 def _pack_task(task: Callable[..., object], config: DictConfig) -> bytes:
-    """A config's `_target_: __main__.Model` is looked up by name, so `Model` has to be sent."""
+    """Pickles the task, Hydra's state, and the definitions in `__main__` that it may need.
+
+    A config's `_target_: __main__.Model` is looked up by name, so `Model` has to be sent.
+    """
     try:
         hydra_state = Singleton.get_state()
         named = set(_NAMED.findall(dump_by_value((hydra_state, config))))
@@ -243,12 +265,7 @@ def _is_small_definition(value: object) -> bool:
     if type(value) is not types.FunctionType and not issubclass(type(value), type):
         return False
     with contextlib.suppress(Exception):
-        return value.__module__ == "__main__" and bool(dump_by_value(value, _Bounded()))
+        if value.__module__ == "__main__":
+            dump_by_value(value, BoundedBuffer(_MOST_UNNAMED_BYTES))
+            return True
     return False
-
-
-class _Bounded(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > _MOST_UNNAMED_BYTES:
-            raise OverflowError
-        return super().write(data)

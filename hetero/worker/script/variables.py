@@ -30,7 +30,7 @@ from hetero.record.code.snapshot import Snapshot
 _MOST_SOURCE_BYTES = 512 << 10
 
 # A module's name, or TASK, and then the names that lead from there to a variable.
-Place = tuple[str, ...]
+VariablePath = tuple[str, ...]
 TASK = "<task>"
 
 _SCALARS = (int, float, complex, str, bytes, range, enum.Enum, PurePath, uuid.UUID)
@@ -43,7 +43,7 @@ _METHODS = (classmethod, staticmethod, property, MemberDescriptorType)
 
 
 def choose_modules(script: str, snapshot: Snapshot) -> tuple[str, ...]:
-    """In the driver: the project's, from the script outwards."""
+    """In the driver: the project's modules whose variables count, from the script outwards."""
     files = {}
     for name, module in imported_modules(list(sys.modules)).items():
         file = str(module.__file__)
@@ -67,7 +67,7 @@ def choose_modules(script: str, snapshot: Snapshot) -> tuple[str, ...]:
 
 
 def imported_modules(names: Iterable[str]) -> dict[str, ModuleType]:
-    """Those that come from a file. Multiprocessing gives `__main__` a second name."""
+    """Those that are imported, from a file. Multiprocessing gives `__main__` a second name."""
     modules = ((name, sys.modules.get(name)) for name in names)
     return {
         name: module
@@ -87,7 +87,8 @@ def module_sources(names: Iterable[str], snapshot: Snapshot) -> list[bytes]:
 def _came_from_pip(name: str, file: str) -> bool:
     """As with `pip install --target`, or a cluster's environment module."""
     depth = name.count(".") + file.endswith("__init__.py")
-    return any(_has_packages(str(top)) for top in Path(file).parents[depth : depth + 1])
+    parents = Path(file).parents
+    return depth < len(parents) and _has_packages(str(parents[depth]))
 
 
 @functools.cache
@@ -97,7 +98,7 @@ def _has_packages(folder: str) -> bool:
 
 @dataclass(frozen=True)
 class Variable:
-    """`holder` is a module, a class, an object or a closure's cell."""
+    """A name in a module, a class, an object or a closure's cell, to read and to set."""
 
     holder: Any
     name: str
@@ -121,23 +122,22 @@ class Variable:
 
 def of_module(
     module: ModuleType, own: Mapping[str, ModuleType]
-) -> Iterator[tuple[Place, Variable]]:
+) -> Iterator[tuple[VariablePath, Variable]]:
     """Its globals, and the attributes of its classes and objects. `own` is the project."""
     return _within(module, (module.__name__,), own)
 
 
-def of_task(task: Any, own: Mapping[str, ModuleType]) -> Iterator[tuple[Place, Variable]]:
+def of_task(task: Any, own: Mapping[str, ModuleType]) -> Iterator[tuple[VariablePath, Variable]]:
     """The variables that the task and its decorators have closed over."""
     for depth, function in enumerate(_layers(task)):
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        cells = function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             with contextlib.suppress(ValueError):  # an empty cell
-                place = (TASK, str(depth), name)
+                path = (TASK, str(depth), name)
                 value = cell.cell_contents
-                yield place, Variable(cell, "cell_contents")
+                yield path, Variable(cell, "cell_contents")
                 if _is_holder(value, own) and not isinstance(value, type):
-                    yield from _within(value, place, own, depth=2)
+                    yield from _within(value, path, own, depth=2)
 
 
 def names_in_functions(code: CodeType) -> set[str]:
@@ -150,7 +150,7 @@ def names_in_functions(code: CodeType) -> set[str]:
 
 
 def digest(value: Any) -> str | None:
-    """None unless the value is plain data, or an array."""
+    """A hash to compare the value by. None unless it is plain data, or an array."""
     parts: list[str] = []
     try:
         _spell(value, parts)
@@ -160,6 +160,7 @@ def digest(value: Any) -> str | None:
 
 
 def _layers(task: Any) -> Iterator[FunctionType]:
+    """The task's functions, from its outermost decorator inwards."""
     for _ in range(20):
         if isinstance(task, FunctionType):
             yield task
@@ -167,19 +168,19 @@ def _layers(task: Any) -> Iterator[FunctionType]:
 
 
 def _within(
-    holder: Any, place: Place, own: Mapping[str, ModuleType], depth: int = 1
-) -> Iterator[tuple[Place, Variable]]:
+    holder: Any, path: VariablePath, own: Mapping[str, ModuleType], depth: int = 1
+) -> Iterator[tuple[VariablePath, Variable]]:
     for name, value in _attributes(holder).items():
         if not isinstance(name, str) or name.startswith("__") or type(value) in _METHODS:
             continue
-        if type(value) is FunctionType and value.__defaults__ and value.__module__ == place[0]:
-            yield (*place, name), Variable(value, "__defaults__")
+        if type(value) is FunctionType and value.__defaults__ and value.__module__ == path[0]:
+            yield (*path, name), Variable(value, "__defaults__")
         if _is_holder(value, own):
-            imported = type(value) is type and value.__module__ != place[0]
+            imported = type(value) is type and value.__module__ != path[0]
             if depth < _DEEPEST and not imported:
-                yield from _within(value, (*place, name), own, depth + 1)
+                yield from _within(value, (*path, name), own, depth + 1)
         if type(value) is partial or not (callable(value) or issubclass(type(value), ModuleType)):
-            yield (*place, name), Variable(holder, name)
+            yield (*path, name), Variable(holder, name)
 
 
 def _attributes(holder: Any) -> dict[Any, Any]:
@@ -189,7 +190,10 @@ def _attributes(holder: Any) -> dict[Any, Any]:
 
 
 def _is_holder(value: Any, own: Mapping[str, ModuleType]) -> bool:
-    """By `type` alone: a lazy proxy would load itself for `isinstance`."""
+    """Whether its attributes are variables too.
+
+    It goes by `type` alone: a lazy proxy would load itself for `isinstance`.
+    """
     kind = value if type(value) is type else type(value)
     ours = kind.__module__ in own or type(value) in (argparse.Namespace, SimpleNamespace)
     return ours and not issubclass(kind, enum.Enum | FunctionType)
@@ -203,7 +207,9 @@ def _spell(value: Any, parts: list[str]) -> None:
     elif issubclass(kind, list | tuple | dict | set | frozenset):
         parts.append(str(len(value)))
         items = value.items() if isinstance(value, dict) else value
-        for item in sorted(items, key=repr) if isinstance(value, set | frozenset) else items:
+        if isinstance(value, set | frozenset):
+            items = sorted(value, key=repr)
+        for item in items:
             if len(parts) > _MOST_PARTS:
                 return
             _spell(item, parts)
@@ -228,5 +234,6 @@ def _is_array(value: Any) -> bool:
     torch = sys.modules.get("torch")
     if not numpy:
         return False
-    kinds = (numpy.ndarray, numpy.generic, *([torch.Tensor] if torch else []))
-    return issubclass(type(value), kinds)
+    if torch and issubclass(type(value), torch.Tensor):
+        return True
+    return issubclass(type(value), (numpy.ndarray, numpy.generic))
