@@ -34,8 +34,8 @@ from hetero.worker.results import (
     result_of,
 )
 from hetero.worker.script import imports
-from hetero.worker.script.arrival import CallFinder, StateCheck
 from hetero.worker.script.program import unpack_task
+from hetero.worker.script.script_state import CallFinder, StateCheck
 
 Finish = Callable[[Result], NoReturn]
 

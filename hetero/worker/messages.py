@@ -9,7 +9,7 @@ from typing import Any
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.statuses import StrEnum
 from hetero.worker.context import Context
-from hetero.worker.script.arrival import ScriptState, WantedCall
+from hetero.worker.script.script_state import ScriptState, WantedCall
 
 HEADER = struct.Struct("!Q")
 # For a failed or stopped task's exit handlers, such as a tracker's last upload.

@@ -31,7 +31,7 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.worker.messages import Program
 from hetero.worker.pickling import BoundedBuffer, dump, dump_by_value
 from hetero.worker.script import imports
-from hetero.worker.script.arrival import MainCall, ScriptState, WantedCall, take_state
+from hetero.worker.script.script_state import MainCall, ScriptState, WantedCall, take_state
 from hetero.worker.script.variables import VariablePath
 
 # Their `__main__` is not the user's script, and must never be run again.

@@ -95,7 +95,10 @@ class CallFinder:
 
 
 class StateDiffers(Exception):
-    """The task would see another value than in the driver, and that can't be put right."""
+    """The task would see another value than in the driver, and that can't be put right.
+
+    Job folders may hold pickles of it, so it must keep its name and its module.
+    """
 
 
 @dataclass(frozen=True)
