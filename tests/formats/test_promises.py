@@ -123,6 +123,7 @@ def test_a_sweep_of_a_clone_of_a_release_goes_on_with_todays_hetero_only(alone, 
     """The clone's own conf/ and train.py run too. The first release's snapshot holds its source."""
     if not check_out(alone.path, commit):
         pytest.skip(f"this checkout lacks the commit {commit}")
+    installed = dict(alone.env)
     alone.env["PYTHONPATH"] = f"{alone.path}:{alone.path}/plugins"
     alone.write("train.py", BRAKE + (alone.path / "train.py").read_text())
     alone.write("hold", "")
@@ -135,11 +136,12 @@ def test_a_sweep_of_a_clone_of_a_release_goes_on_with_todays_hetero_only(alone, 
     if commit == FIRST_RELEASE:
         assert list(alone.sweep.glob("code/*/hetero/engine/conductor.py"))
     (alone.path / "hold").unlink()
-    for name in ("hetero", "plugins") if upgraded else ():
-        shutil.rmtree(alone.path / name)
-        shutil.copytree(ROOT / name, alone.path / name)
-    if not upgraded:
-        del alone.env["PYTHONPATH"]
+    if upgraded:
+        for name in ("hetero", "plugins"):
+            shutil.rmtree(alone.path / name)
+            shutil.copytree(ROOT / name, alone.path / name)
+    else:
+        alone.env = installed
     done = alone.hetero("resume", alone.sweep).expect(0)
     assert done.column("steps") == ["30", "30"] and "changed since" not in done.stdout
     assert read_manifest(alone.sweep)["format"] == FORMAT
