@@ -144,7 +144,8 @@ def _show_finished(prepared: Preparation) -> None:
             "  The extension adds no trial, so it wasn't recorded. If each search has used its "
             "n_trials, raise hydra.sweeper.n_trials in the same command."
         )
-    if changed := prepared.changed_files():
+    changed = prepared.changed_files()
+    if changed:
         say(
             f"  {some_of(changed)} changed since these results were made. For results of "
             "today's code and configs, use --rerun, or choose another hydra.sweep.dir."
