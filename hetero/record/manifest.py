@@ -12,10 +12,6 @@ FORMAT = 2
 _REQUIRED = ("format", "command", "identity", "code")
 
 
-def allow_cancelled(folder: Path) -> None:  # UNTIL-LEAD
-    pass
-
-
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     """Writes it with the current format, whichever it was read with."""
     rest = {key: value for key, value in manifest.items() if key != "format"}
