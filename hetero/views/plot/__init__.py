@@ -6,11 +6,11 @@ from typing import Any
 
 from hetero.record.state import SweepState
 from hetero.text import some_of
-from hetero.views.plot.best_so_far import best_so_far
+from hetero.views.plot.best_so_far import best_so_far_chart
 from hetero.views.plot.chart import Chart, Groups
-from hetero.views.plot.curves import curves
+from hetero.views.plot.curves import curves_chart
 from hetero.views.plot.figure import draw, fonts_for, format_of, save
-from hetero.views.plot.marks import marks
+from hetero.views.plot.marks import marks_chart
 from hetero.views.plot.options import SECONDS, STEP, PlotOptions, read_x
 from hetero.views.plot.panel import check_scales
 from hetero.views.plot.style import paper_style
@@ -50,7 +50,7 @@ def make_chart(folders: Sequence[Path], options: PlotOptions) -> Chart:
     y = sweeps.metric("--y", options.y)
     groups = Groups(sweeps, options, x, y)
     if x.is_key:
-        return marks(groups, x.name, y, options)
+        return marks_chart(groups, x.name, y, options)
     if x.name in (STEP, SECONDS):
-        return curves(groups, x.name, y)
-    return best_so_far(groups, x.name, y, options.select)
+        return curves_chart(groups, x.name, y)
+    return best_so_far_chart(groups, x.name, y, options.select)

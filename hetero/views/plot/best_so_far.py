@@ -38,7 +38,7 @@ from hetero.views.runs.selection import Selection
 from hetero.views.runs.sweeps import Run, Sweeps
 
 
-def best_so_far(groups: Groups, x: str, y: str, how: str) -> Chart:
+def best_so_far_chart(groups: Groups, x: str, y: str, how: str) -> Chart:
     """The chart of `y` at each search's best point so far. `how` is the word after `--select`."""
     sweeps = groups.sweeps
     names = groups.names

@@ -36,7 +36,7 @@ class _Curve(NamedTuple):
     y: Numbers
 
 
-def curves(groups: Groups, x: str, y: str) -> Chart:
+def curves_chart(groups: Groups, x: str, y: str) -> Chart:
     _require_steps(groups.sweeps, y)
     selections = {place: groups.select(runs) for place, runs in groups.members.items()}
     series = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hetero.record.ranking import best_so_far
 from hetero.record.scores import Sample
 from hetero.record.trial import Values
 from hetero.views.history import PastAttempt
@@ -123,13 +124,7 @@ def trace_incumbents(
     else:
         costs = list(range(1, len(points) + 1))
         total = len(points)
-    leaders = []
-    best = None
-    for index, point in enumerate(points):
-        rank = _rank(point, objective)
-        if rank and (best is None or rank < best):
-            leaders.append(index)
-            best = rank
+    leaders = best_so_far((index, _rank(point, objective)) for index, point in enumerate(points))
     means = (_sample(points[index], y).mean for index in leaders)
     return IncumbentTrace(
         runs,

@@ -124,7 +124,7 @@ class _Mark(NamedTuple):
     sample: Sample
 
 
-def marks(groups: Groups, key: str, y: str, options: PlotOptions) -> Chart:
+def marks_chart(groups: Groups, key: str, y: str, options: PlotOptions) -> Chart:
     sweeps = groups.sweeps
     names = groups.names
     along = key_axis(sweeps, key, names, options.log_x)
