@@ -21,6 +21,8 @@ LOCK = ".lock"
 # Reports come too often to wait for the disk each time; these events are never to be lost.
 _DURABLE = (Launched, Ended, Cloned, Finished)
 _SYNC_SECONDS = 1.0
+# What `_encode` marks a value with. As a number, it is found far quicker than as bytes.
+_MARK = ord("$")
 Observer = Callable[[Event], None]
 
 
@@ -114,7 +116,7 @@ def read_events(folder: Path) -> Iterator[Event]:
 
 
 def parse_line(line: bytes) -> Event:
-    if b'"$' not in line:
+    if _MARK not in line:
         # It is three times as quick as `json`, but refuses a byte order mark or a lone surrogate.
         try:
             return from_fields(from_json(line))

@@ -12,6 +12,7 @@ from hetero.record.trial import NUMBER, TrialState
 
 # Every trial has these, unless its task reports a number under the same name.
 OWN_METRICS = ("seconds", "steps")
+_LARGEST = sys.float_info.max
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,16 @@ def is_number(value: object) -> bool:
 
 def finite(value: object) -> float | None:
     """The value if it is a finite number."""
-    if isinstance(value, NUMBER) and abs(value) <= sys.float_info.max:
+    if isinstance(value, NUMBER) and -_LARGEST <= value <= _LARGEST:
         return float(value)
     return None
 
 
 def _numbers_in(reports: Iterable[dict[str, Any]]) -> list[str]:
-    names = (name for metrics in reports for name, value in metrics.items() if is_number(value))
-    return list(dict.fromkeys(names))
+    """The metrics that some report has as a number, in the order in which they first are."""
+    names: dict[str, None] = {}
+    for metrics in reports:
+        for name, value in metrics.items():
+            if name not in names and is_number(value):
+                names[name] = None
+    return list(names)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
+from pydantic_core import PydanticSerializationError, to_json
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
@@ -23,7 +24,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hetero.errors import UsageError
 from hetero.views.live import SweepIndex
 from hetero.views.report import page
-from hetero.views.report.page import as_json
 from hetero.views.steering import ask_to_stop
 from hetero.views.terminal.console import say
 
@@ -131,9 +131,17 @@ def _route(name: str, answer: Callable[[dict[str, str]], Any], method: str = "GE
             body = {"refusal": str(refusal)}
         except OSError as error:
             body = {"refusal": f"{error.filename} can't be read: {error.strerror}."}
-        return Response(as_json(body), media_type="application/json", headers=_HEADERS)
+        return Response(_as_json(body), media_type="application/json", headers=_HEADERS)
 
     return Route(f"/api/{name}", endpoint, methods=[method])
+
+
+def _as_json(body: dict[str, Any]) -> bytes:
+    """pydantic's writer is several times as quick, but refuses a lone surrogate."""
+    try:
+        return to_json(body)
+    except PydanticSerializationError:
+        return page.as_json(body)
 
 
 def _number(text: str) -> int:

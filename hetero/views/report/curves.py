@@ -1,12 +1,12 @@
 """Learning curves, thinned to what a chart can show."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from hetero.record.history import History, Step
 from hetero.record.ranking import best_so_far
 from hetero.record.scores import finite, is_number
+from hetero.record.trial import TrialState
 
 _MOST_STEPS = 400
 _FEWEST_STEPS = 32
@@ -76,18 +76,29 @@ def gains(history: History) -> list[Gain]:
         return []
     [name] = objective.metrics
     [sign] = objective.loss((1.0,))
-    reports = defaultdict[int, list[Gain]](list)
-    for number, steps in history.steps.items():
-        own = reports[history.state.trials[number].search]
-        for step in steps:
-            value = finite(step.metrics.get(name))
-            if value is not None:
-                own.append((step.time, number, step.number, value))
+    searches = (_contenders(history, ranking.trials, name, sign) for ranking in history.rankings)
     found = []
-    for own in sorted(map(sorted, filter(None, reports.values()))):
-        leaders = best_so_far((report, sign * report[3]) for report in own)
+    for reports in sorted(filter(None, searches)):
+        leaders = best_so_far((report, sign * report[3]) for report in reports)
         # Counted from the end, so that the latest stays.
         stride = math.ceil(len(leaders) / _MOST_GAINS)
-        for time, number, at, value in leaders[::-stride]:
-            found.append((round(time, 3), number, at, value))
+        for time, number, step, value in leaders[::-stride]:
+            found.append((round(time, 3), number, step, value))
     return found
+
+
+def _contenders(history: History, trials: list[TrialState], name: str, sign: float) -> list[Gain]:
+    """The trials' reports in the order of time, without most of those that can't have led."""
+    reports = []
+    least = math.inf
+    least_at = math.inf
+    for trial in trials:
+        for step in history.steps.get(trial.number, ()):
+            value = finite(step.metrics.get(name))
+            if value is None or (step.time > least_at and sign * value >= least):
+                continue
+            reports.append((step.time, trial.number, step.number, value))
+            if sign * value < least:
+                least = sign * value
+                least_at = step.time
+    return sorted(reports)

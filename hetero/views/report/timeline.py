@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,9 +48,15 @@ class Lane:
 
     def add(self, attempt: PastAttempt, size: float) -> None:
         """Attempts must come in the order of their starts."""
-        self._held = [p for p in self._held if p.attempt.is_open or p.attempt.end > attempt.start]
-        gaps = list(self._gaps())
-        for low, high in [gap for gap in gaps if gap[1] - gap[0] > size - _SLIVER][:1] or gaps:
+        start = attempt.start
+        self._held = [one for one in self._held if one.attempt.is_open or one.attempt.end > start]
+        gaps = self._gaps()
+        # It takes the first gap that holds it whole, and is split only if there is none.
+        for low, high in gaps:
+            if high - low > size - _SLIVER:
+                gaps = [(low, high)]
+                break
+        for low, high in gaps:
             size -= self._take(attempt, low, min(high, low + size))
             if size < _SLIVER:
                 return
@@ -64,13 +69,15 @@ class Lane:
         self._held.append(self.pieces[-1])
         return high - low
 
-    def _gaps(self) -> Iterator[tuple[float, float]]:
+    def _gaps(self) -> list[tuple[float, float]]:
+        gaps = []
         edge = 0.0
-        taken = sorted((piece.low, piece.high) for piece in self._held)
+        taken = sorted([(piece.low, piece.high) for piece in self._held])
         for low, high in [*taken, (self.room, self.room)]:
             if low - edge > _SLIVER:
-                yield edge, low
+                gaps.append((edge, low))
             edge = max(edge, high)
+        return gaps
 
 
 def arrange(history: History) -> list[Lane]:
@@ -79,7 +86,9 @@ def arrange(history: History) -> list[Lane]:
 
     def lane(heading: str, card: Any = None) -> Lane:
         name = None if card is None else str(card)
-        return lanes.get((heading, name)) or lanes.setdefault((heading, name), Lane(heading, name))
+        if (heading, name) not in lanes:
+            lanes[heading, name] = Lane(heading, name)
+        return lanes[heading, name]
 
     for _, cluster in history.clusters:
         for node in cluster.nodes:
@@ -91,10 +100,12 @@ def arrange(history: History) -> list[Lane]:
                 slots.room = max(slots.room, group["slots"])
     groups = described_groups(history)
     for attempt in sorted([*history.discarded, *history.attempts], key=lambda past: past.start):
+        has_cards = False
         for worker in attempt.workers:
             for card in worker.get("cards") or ():
+                has_cards = True
                 lane(worker.get("node", ""), card).add(attempt, min(attempt.gpu, 1) or 1)
-        if not any(worker.get("cards") for worker in attempt.workers):
+        if not has_cards:
             lane(attempt.group).add(attempt, slots_held(attempt, groups.get(attempt.group, {})))
     return sorted(lanes.values(), key=lambda lane: lane.card is None)
 
@@ -226,7 +237,7 @@ def _events(history: History) -> list[tuple[float, str]]:
     return sorted(events)
 
 
-class Use(NamedTuple):
+class GroupUsage(NamedTuple):
     group: str
     share: str
     slots: int | None
@@ -252,23 +263,27 @@ def describe_use(history: History) -> dict[str, Any]:
     }
 
 
-def by_group(history: History) -> list[Use]:
+def by_group(history: History) -> list[GroupUsage]:
     described = described_groups(history)
     offered = _slot_seconds(history)
+    names = dict.fromkeys([*described, *(attempt.group for attempt in history.attempts)])
+    members = defaultdict(list)
+    for attempt in (*history.discarded, *history.attempts):
+        members[attempt.group].append(attempt)
     uses = []
-    for name in dict.fromkeys([*described, *(attempt.group for attempt in history.attempts)]):
+    for name in names:
         group = described.get(name, {})
-        attempts = [s for s in (*history.discarded, *history.attempts) if s.group == name]
-        held = sum((s.end - s.start) * slots_held(s, group) for s in attempts)
+        attempts = members[name]
+        held = sum((past.end - past.start) * slots_held(past, group) for past in attempts)
         uses.append(
-            Use(
-                name,
-                group.get("share") or "",
-                group.get("slots"),
-                len({attempt.trial for attempt in attempts}),
-                sum(attempt.last_step - attempt.first_step for attempt in attempts),
-                sum(attempt.end - attempt.start for attempt in attempts),
-                min(1.0, held / offered[name]) if offered.get(name) else None,
+            GroupUsage(
+                group=name,
+                share=group.get("share") or "",
+                slots=group.get("slots"),
+                trials=len({past.trial for past in attempts}),
+                steps=sum(past.last_step - past.first_step for past in attempts),
+                seconds=sum(past.end - past.start for past in attempts),
+                held=min(1.0, held / offered[name]) if offered.get(name) else None,
             )
         )
     return uses
