@@ -20,7 +20,9 @@ from tests.views import journals
 from tests.views.browser import CHROMIUM, Browser
 from tests.views.pages import Server, driven
 
-TRIALS, DRIVER_TRIALS, PAIRS = 20_000, 1000, 5
+TRIALS = 20_000
+DRIVER_TRIALS = 1000
+PAIRS = 5
 # From the change of the address, which is all that a filter or a brush does, to the next frame.
 FILTER = """(async () => {
   const all = new URLSearchParams(location.hash.slice(1)), began = performance.now();
@@ -61,7 +63,7 @@ def time_opening(browser: Browser, where: str | Path) -> float:
     return seconds
 
 
-def time_mailed(browser: Browser, folder: Path) -> None:
+def time_report(browser: Browser, folder: Path) -> None:
     project = Project(folder)
     print("  report.html")
     small, large = (journals.search(folder / str(n), n) for n in (10, TRIALS))
@@ -76,23 +78,20 @@ def time_mailed(browser: Browser, folder: Path) -> None:
 
 def time_live(browser: Browser, folder: Path) -> None:
     print("  hetero ui")
-    began = time.perf_counter()
-    with closing(Server(folder)) as server:
-        browser.open(server.url)
-        verdict("  seconds from the command until it can be used", time.perf_counter() - began, 3)
-        assert browser.text("#count") == f"{TRIALS:,} trials" and browser.traces("progress-time")
-        browser.open("about:blank")
+    browser.open("about:blank")
     (folder / "report.html").unlink()  # a running sweep has no current one
     began = time.perf_counter()
     with closing(Server(folder)) as server:
         browser.open(server.url)
-        verdict("  the same, with no report.html to start from", time.perf_counter() - began, 3)
+        verdict("  seconds from the command until it can be used", time.perf_counter() - began, 4)
+        assert browser.text("#count") == f"{TRIALS:,} trials" and browser.traces("progress-time")
         verdict("  the same, once the journal is read", time_opening(browser, server.url), 3)
         time_filters(browser, server.url)
         with driven(folder):
             read = psutil.Process(server.process.pid).io_counters().read_chars
             with (folder / JOURNAL).open("r+b") as journal:
-                launch, size = journal.readline(), journal.seek(0, os.SEEK_END)
+                launch = journal.readline()
+                size = journal.seek(0, os.SEEK_END)
                 journal.write(launch)  # as at a resume
             seconds = seconds_of(lambda: browser.until("header .running"))
             read = psutil.Process(server.process.pid).io_counters().read_chars - read
@@ -127,6 +126,6 @@ def main() -> None:
         print("  Not measured: it needs Chromium.")
         return
     with tempfile.TemporaryDirectory() as name, closing(Browser(Path(name, "profile"))) as browser:
-        time_mailed(browser, Path(name))
+        time_report(browser, Path(name))
         time_live(browser, Path(name, str(TRIALS)))
         time_driver(browser)

@@ -38,12 +38,13 @@ class Sweep:
 
 def load(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Sweep:
     """Read the sweeps in the folders, finished or not, without starting Ray."""
+    from hetero.record.history import keep_all
     from hetero.views.runs import frames
     from hetero.views.runs.selection import continued_notices
     from hetero.views.runs.sweeps import read_histories
 
     folders = [Path(given).expanduser() for given in (folder, *others)]
-    histories = read_histories(folders, keep=lambda metrics, state: metrics)
+    histories = read_histories(folders, keep_all)
     for notice in continued_notices(histories):
         warnings.warn(notice, stacklevel=2)
     return Sweep(

@@ -13,7 +13,7 @@ from pathlib import Path
 from hetero.errors import UsageError
 from hetero.record.manifest import read_manifest
 from hetero.record.reader import driver_is_running
-from hetero.views.terminal.console import say
+from hetero.text import say
 
 DRIVER_LOG = "driver.log"
 # A launch can wait for hours, as for a node in Slurm's queue.
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 120
 
 
 def detach(folder: Path) -> Callable[[], None]:
-    """Returns only in the new process, with what that is to call once the sweep has launched.
+    """Forks. It returns only in the new process, with what to call once the sweep has launched.
 
     The old process waits for that call, so that a refusal still reaches the user, and then exits.
     """
@@ -36,18 +36,18 @@ def detach(folder: Path) -> Callable[[], None]:
     except OSError as error:
         raise UsageError(f"{folder / DRIVER_LOG} can't be written: {error.strerror}.") from None
     offset = os.fstat(log).st_size
-    on_event, tell = os.pipe()
+    read_end, write_end = os.pipe()
     sys.stdout.flush()
     sys.stderr.flush()
     pid = os.fork()
     if pid:
-        raise SystemExit(_see_off(folder, pid, on_event, offset))
-    os.close(on_event)
+        raise SystemExit(_wait_for_launch(folder, pid, read_end, offset))
+    os.close(read_end)
     _leave_terminal(log)
 
     def launched() -> None:
         with suppress(OSError):  # nobody waits any more
-            os.write(tell, b".")
+            os.write(write_end, b".")
 
     return launched
 
@@ -63,7 +63,7 @@ def _leave_terminal(log: int) -> None:
         sys.stdout.reconfigure(line_buffering=True)
 
 
-def _see_off(folder: Path, pid: int, on_event: int, offset: int) -> int:
+def _wait_for_launch(folder: Path, pid: int, read_end: int, offset: int) -> int:
     """Shows what the driver has said so far. Gives its exit status, or 0 if it goes on."""
     launched = False
     status = None
@@ -71,7 +71,7 @@ def _see_off(folder: Path, pid: int, on_event: int, offset: int) -> int:
     with suppress(KeyboardInterrupt):
         while not launched and status is None and time.monotonic() < deadline:
             status = _exit_status(pid)
-            launched = bool(select.select([on_event], [], [], 0.1)[0])
+            launched = bool(select.select([read_end], [], [], 0.1)[0])
     with (folder / DRIVER_LOG).open("rb") as log:
         log.seek(offset)
         said = log.read().decode(errors="replace").rstrip()

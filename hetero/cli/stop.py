@@ -7,8 +7,8 @@ from pathlib import Path
 from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.requests import read_driver
 from hetero.record.statuses import Status
+from hetero.text import say
 from hetero.views.steering import Asked, ask
-from hetero.views.terminal.console import say
 from hetero.views.wording.phrases import how_to_resume
 
 # A shared file system may show the driver a new file only after a minute.
@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.1
 
 
 def stop(folder: Path, trial: int | None) -> int:
-    """Gives the exit status. Ctrl-C ends the wait, and the request stands."""
+    """Asks, waits, and gives the exit status. Ctrl-C ends the wait, and the request stands."""
     asked = ask(folder, trial)
     say(asked.sentence)
     try:

@@ -18,7 +18,7 @@ _RARE = {"rare": True}
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """On its own it stands for an event of a kind that this release doesn't know."""
+    """A line of the journal. On its own it stands for a kind that this release doesn't know."""
 
     kind: ClassVar[str] = "unknown"
     # Seconds since the epoch. The recorder fills it in.
@@ -32,11 +32,15 @@ class Event:
 
 @dataclass(frozen=True, kw_only=True)
 class TrialEvent(Event):
+    """An event of one trial."""
+
     trial: int = -1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launched(Event, kind="launched"):
+    """A driver has begun to run the sweep, for the first time or at a resume."""
+
     n_trials: int | None = None
     sampler: str | None = None
     scheduler: str | None = None
@@ -73,6 +77,8 @@ class Launched(Event, kind="launched"):
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterDescribed(Event, kind="cluster"):
+    """The groups and nodes that trials can run on from now on."""
+
     groups: Sequence[Fields] = ()
     nodes: Sequence[Fields] = ()
     declared: bool = False
@@ -81,6 +87,8 @@ class ClusterDescribed(Event, kind="cluster"):
 
 @dataclass(frozen=True, kw_only=True)
 class Created(TrialEvent, kind="created"):
+    """A search has drawn a new trial."""
+
     point: dict[str, Any]
     params: dict[str, Any]
     overrides: list[str]
@@ -92,12 +100,16 @@ class Created(TrialEvent, kind="created"):
 
 @dataclass(frozen=True, kw_only=True)
 class Held(TrialEvent, kind="held"):
+    """The trial waits, and this is why."""
+
     reason: str = "no room"
     outside: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Started(TrialEvent, kind="started"):
+    """An attempt of the trial has started, from `step` on."""
+
     step: int
     group: str
     cpu: float = 0
@@ -117,6 +129,8 @@ class BeganAgain(TrialEvent, kind="began_again"):
 
 @dataclass(frozen=True, kw_only=True)
 class Reported(TrialEvent, kind="reported"):
+    """One step of the trial, with the metrics that it gave to `hetero.report`."""
+
     step: int
     metrics: dict[str, Any]
     can_save: bool = field(default=False, metadata=_RARE)
@@ -141,6 +155,8 @@ class Inherited(TrialEvent, kind="inherited"):
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpointed(TrialEvent, kind="saved"):
+    """The trial has saved a checkpoint at that step."""
+
     step: int
 
 
@@ -168,6 +184,8 @@ class RetriesRefunded(TrialEvent, kind="forgiven"):
 
 @dataclass(frozen=True, kw_only=True)
 class Judged(TrialEvent, kind="judged"):
+    """A search has paused, resumed or dropped the trial."""
+
     # A `Judgement`.
     verdict: str
     step: int = 0
@@ -203,6 +221,8 @@ class Refitted(Event, kind="refitted"):
 
 @dataclass(frozen=True, kw_only=True)
 class Moving(TrialEvent, kind="moving"):
+    """The trial is asked to save, so that it can go on elsewhere or with more workers."""
+
     group: str | None = None
     workers: int | None = None
     cpu: float | None = None
@@ -211,11 +231,15 @@ class Moving(TrialEvent, kind="moving"):
 
 @dataclass(frozen=True, kw_only=True)
 class Measured(Event, kind="measured"):
+    """How fast each group has turned out to be."""
+
     speeds: Sequence[Fields] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptStopped(TrialEvent, kind="stopped"):
+    """An attempt has ended, and its trial is to go on from `step`."""
+
     step: int | None = None
     # A `StopReason`.
     why: str
@@ -228,6 +252,8 @@ class AttemptStopped(TrialEvent, kind="stopped"):
 
 @dataclass(frozen=True, kw_only=True)
 class Cloned(TrialEvent, kind="cloned"):
+    """Population-based training lets the trial go on from its donor's step, with new values."""
+
     donor: int
     step: int
     point: dict[str, Any]
@@ -245,6 +271,8 @@ class Cancelling(TrialEvent, kind="cancelling"):
 
 @dataclass(frozen=True, kw_only=True)
 class Ended(TrialEvent, kind="ended"):
+    """The trial has ended for good."""
+
     # A `Status`.
     status: str
     values: Sequence[float] | None = None
@@ -256,23 +284,29 @@ class Ended(TrialEvent, kind="ended"):
 
 @dataclass(frozen=True, kw_only=True)
 class Reopened(TrialEvent, kind="reopened"):
+    """A trial that had ended is to run again, from its start."""
+
     code: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeJoined(Event, kind="node_joined"):
+    """A node has joined the cluster."""
+
     node: str | None = None
     hardware: Fields | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeLost(Event, kind="node_lost"):
+    """A node has left the cluster, or no longer answers."""
+
     node: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Allocated(Event, kind="job"):
-    """A SLURM job is `pending`, `starting`, `running` or `ended`."""
+    """A batch job that is to become a node has changed its state."""
 
     job: str
     group: str
@@ -312,11 +346,15 @@ class Packed(Event, kind="packed"):
 
 @dataclass(frozen=True, kw_only=True)
 class Warned(Event, kind="warned"):
+    """A warning that the user has been shown."""
+
     text: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Halting(Event, kind="halting"):
+    """The launch is ending early, and waits for its running trials to save."""
+
     # An `Outcome`.
     why: str = ""
     saving: int = 0
@@ -327,6 +365,8 @@ class Halting(Event, kind="halting"):
 
 @dataclass(frozen=True, kw_only=True)
 class Finished(Event, kind="finished"):
+    """The launch has ended in good order."""
+
     # An `Outcome`.
     outcome: str
 

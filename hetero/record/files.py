@@ -1,4 +1,7 @@
-"""A sweep's plain files: written whole or not at all, on a disk that may be full."""
+"""A sweep's plain files: written whole or not at all, on a disk that may be full.
+
+Some are derived from the journal. Of those, hetero replaces only what it has written itself.
+"""
 
 import errno
 import hashlib
@@ -13,22 +16,24 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 LAUNCHER_CODE = ".code"
 _PASSING_SECONDS = 2
 DERIVED = ("results.csv", "optimization_results.yaml", "report.html")
-# For each of them, the digests of its last two versions: a crash may come between the two writes.
+# The digests of each one's last two versions, since a crash may come between the two writes.
 _DIGESTS = ".written"
 
 
 class DiskFull(OSError):
+    """A write has failed because the disk is full."""
+
     pass
 
 
 def is_full(folder: Path) -> bool:
-    """Libraries such as torch hide a failed write in errors of their own, so ask the disk."""
+    """Asks the disk, since libraries such as torch hide a failed write in errors of their own."""
     free, total = free_bytes(folder)
     return bool(total) and free < 1 << 18
 
 
 def stays_full(folder: Path) -> bool:
-    """A checkpoint that doesn't fit fills the disk only until it is removed again."""
+    """Waits a little: a checkpoint that doesn't fit fills the disk only until it is removed."""
     deadline = time.monotonic() + _PASSING_SECONDS
     while is_full(folder) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -36,7 +41,7 @@ def stays_full(folder: Path) -> bool:
 
 
 def free_bytes(folder: Path) -> tuple[int, int]:
-    """With the disk's size. Both are 0 if that is unknown."""
+    """The disk's free bytes and its size. Both are 0 if that is unknown."""
     try:
         usage = shutil.disk_usage(folder)
     except OSError:
@@ -61,14 +66,14 @@ def log_file(job_folder: Path, rank: int) -> Path:
 
 
 def claim_derived(folder: Path) -> None:
-    """At the first launch: from now on, a file with one of these names is someone else's."""
+    """Marks a first launch: from now on, a file with a derived name may be someone else's."""
     (folder / _DIGESTS).mkdir(exist_ok=True)
     for name in DERIVED:
         (folder / _DIGESTS / name).touch()
 
 
 def write_derived(folder: Path, name: str, text: str) -> str | None:
-    """Gives a notice if a file that a task or a person has written had to be moved aside."""
+    """Writes a derived file. Gives a notice if a task's or a person's had to be moved aside."""
     path = folder / name
     digests = folder / _DIGESTS / name
     notice = None

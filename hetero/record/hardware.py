@@ -17,6 +17,7 @@ from hetero.record.events import (
     Loaded,
     Started,
 )
+from hetero.record.statuses import JobState
 from hetero.text import some_of
 
 # The name of a node, and its speed.
@@ -24,12 +25,12 @@ NodeSpeed = tuple[str, float]
 
 
 def speeds_of(nodes: Iterable[Fields]) -> list[NodeSpeed]:
-    """For the `nodes` of a `cluster` event. Those at full speed are left out."""
+    """The slowed nodes among those of a `cluster` event."""
     return [(node["name"], node["speed"]) for node in nodes if "speed" in node]
 
 
 def stretch_notice(speeds: Iterable[NodeSpeed]) -> list[str]:
-    """One sentence, or none if nothing is stretched."""
+    """The sentence that every output has if speeds are emulated, or none."""
     machines: dict[float, set[str]] = {}
     for node, speed in speeds:
         machines.setdefault(speed, set()).add(node.partition("/")[0])
@@ -48,7 +49,7 @@ def amount_in_share(share: str | None, unit: str) -> float:
 
 @dataclass
 class CardUse:
-    """In seconds: under watch, held by trials, and computing while held."""
+    """One card's load, in seconds: under watch, held by trials, and computing while held."""
 
     seen: float = 0
     held: float = 0
@@ -66,17 +67,21 @@ class CardUse:
 
 
 def add_load(uses: dict[tuple[str, str], CardUse], event: Loaded) -> None:
-    """`uses` is by node and card."""
+    """Adds a `load` event to `uses`, which is by node and card."""
     for card in event.cards:
         use = uses.setdefault((event.node, card["card"]), CardUse())
-        use.seen += event.seconds * (card["use"] is not None)
+        if card["use"] is not None:
+            use.seen += event.seconds
         use.held += card["held"]
         use.busy += card["busy"]
         use.memory = max(use.memory, card["memory"] or 0)
 
 
 class Allocations:
-    """Times are in seconds, of a `GPU` or, in a group without any, of a `core`."""
+    """The sweep's batch jobs, and how much of what they held the trials have used.
+
+    Times are in seconds, of a `GPU` or, in a group without any, of a `core`.
+    """
 
     def __init__(self) -> None:
         # The latest event of each job that hasn't ended.
@@ -105,11 +110,12 @@ class Allocations:
 
     def _on_allocated(self, event: Allocated) -> None:
         self._units[event.group] = "GPU" if event.cards else "core"
-        self.count += event.job not in self.jobs
+        if event.job not in self.jobs:
+            self.count += 1
         self.jobs[event.job] = event
-        if event.state == "ended":
+        if event.state == JobState.ENDED:
             self._end_job(event.job, event.time)
-        elif event.state != "pending":
+        elif event.state != JobState.PENDING:
             self._began[event.job] = min(event.began or event.time, event.time)
 
     def _end_job(self, job: str, time: float) -> None:

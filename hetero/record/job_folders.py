@@ -17,6 +17,8 @@ _OWN_NAMES = (*DERIVED, JOURNAL, MANIFEST, "code")
 
 
 class JobFolders:
+    """Knows which points have run in which folder, and chooses the next trial's."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         # By folder: the hashes of the points that have run there.
@@ -26,7 +28,7 @@ class JobFolders:
         self._points[trial.folder].add(hash(tuple(trial.overrides)))
 
     def choose(self, wanted: Path, number: int, overrides: Sequence[str], repeat: bool) -> str:
-        """As the journal has it: relative to the sweep's folder, if it lies there.
+        """The trial's folder as the journal has it: relative to the sweep's, if it lies there.
 
         Different points share a folder if `hydra.sweep.subdir` says so. Runs of one point don't.
         """

@@ -27,6 +27,8 @@ Observer = Callable[[Event], None]
 
 
 class Journal:
+    """Appends events to a folder's journal. It first cuts off a last line that a crash has torn."""
+
     def __init__(self, folder: Path) -> None:
         self._file = os.open(folder / JOURNAL, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._size = _whole_lines(self._file)
@@ -61,7 +63,7 @@ class Journal:
 
 
 class Tail:
-    """Takes up the journal where it left off, at the end of the last whole line."""
+    """Reads the journal's new lines, from the end of the last whole one that it has read."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -70,7 +72,7 @@ class Tail:
         self.lines = 0
 
     def events(self) -> Iterator[Event]:
-        """A torn last line is what a crash leaves, or is being written, and is passed over."""
+        """The new events. A torn last line, from a crash or a write under way, is passed over."""
         if not (self._folder / JOURNAL).exists():
             return
         with (self._folder / JOURNAL).open("rb") as file:
@@ -88,7 +90,7 @@ class Tail:
                 yield event
 
     def feed(self, apply: Observer, then: Observer | None = None) -> None:
-        """An event that `apply` can't make sense of is damage too."""
+        """Gives each new event to `apply`. One that it can't make sense of is damage too."""
         for event in self.events():
             try:
                 apply(event)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 
 _Item = TypeVar("_Item")
@@ -23,7 +24,7 @@ class Repeated:
 
     @property
     def values(self) -> list[Values]:
-        return [run.values for run in self.runs if run.status == "completed" and run.values]
+        return [run.values for run in self.runs if run.status == Status.COMPLETED and run.values]
 
     @property
     def lacks_runs(self) -> bool:
@@ -41,7 +42,7 @@ class Repeated:
 
 
 class Ranking:
-    """It stands for the moment at which it is first asked."""
+    """Ranks a search's trials, as they are when first asked."""
 
     def __init__(self, state: SweepState, trials: Iterable[TrialState]) -> None:
         self._state = state
@@ -82,7 +83,7 @@ class Ranking:
             points = list(self.repeated.values())
             whole = [point for point in points if not point.lacks_runs]
             return [(point.first, point.mean) for point in whole or points]
-        for status in ("completed", "pruned"):
+        for status in (Status.COMPLETED, Status.PRUNED):
             scored = [(t, t.values) for t in self.trials if t.status == status and t.values]
             if scored:
                 return sorted(scored, key=lambda found: self._state.objective.loss(found[1]))
@@ -112,9 +113,9 @@ class Ranking:
 
 def _named_by_a_run_that_counts(point: Repeated) -> Repeated:
     """A point may win without one of its seeds, but a cancelled trial is never the winner."""
-    if point.first.status != "cancelled":
+    if point.first.status != Status.CANCELLED:
         return point
-    return replace(point, first=next(run for run in point.runs if run.status == "completed"))
+    return replace(point, first=next(run for run in point.runs if run.status == Status.COMPLETED))
 
 
 def by_search(state: SweepState) -> list[Ranking]:

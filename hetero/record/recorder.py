@@ -1,4 +1,4 @@
-"""The driver's handle on the record: every fact goes through `note`."""
+"""The driver's handle on the record: every fact goes through `Recorder.append`."""
 
 import time
 from collections.abc import Callable
@@ -13,6 +13,8 @@ from hetero.record.state import SweepState
 
 
 class Recorder:
+    """Writes each event to the journal, applies it to the state, and tells the observers."""
+
     def __init__(
         self,
         folder: Path,
@@ -42,7 +44,8 @@ class Recorder:
         if self._on_disk:
             self._journal = self._journal or Journal(self.folder)
             self._journal.write(event)
-            self._stale |= isinstance(event, Ended)
+            if isinstance(event, Ended):
+                self._stale = True
         self.state.apply(event)
         for observe in self.observers:
             observe(event)
@@ -67,7 +70,7 @@ class Recorder:
             self._next_results = began + max(2.0, 100 * (time.monotonic() - began))
 
     def close(self) -> list[str]:
-        """Gives the notices of files that were moved aside."""
+        """Writes the results a last time. Gives the notices of files that were moved aside."""
         try:
             has_results = self.state.has_launched and self._on_disk
             return write_results(self.folder, self.state) if has_results else []

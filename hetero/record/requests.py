@@ -37,6 +37,8 @@ class Driver:
 
 @dataclass(frozen=True)
 class StopRequest:
+    """Asks the driver to stop the sweep, or to cancel one trial."""
+
     # None for the whole sweep.
     trial: int | None
     # As user@host.
@@ -52,7 +54,7 @@ class Inbox:
         self._token = json.loads((self._requests / _DRIVER).read_bytes())["token"]
 
     def take(self) -> list[StopRequest]:
-        """Removes each file that it reads, which tells the sender that it has arrived."""
+        """Gives the new requests, and removes their files, which tells the senders so."""
         try:
             if time.monotonic() >= self._next_beat:
                 self._next_beat = time.monotonic() + _BEAT_SECONDS
@@ -78,7 +80,7 @@ class Inbox:
 
 @contextmanager
 def announced(folder: Path) -> Iterator[None]:
-    """For the holder of the folder's lock. What an earlier driver left is removed."""
+    """Announces the holder of the folder's lock. What an earlier driver left is removed."""
     requests = folder / REQUESTS
     driver = Driver(uuid.uuid4().hex, socket.gethostname(), os.getpid())
     shutil.rmtree(requests, ignore_errors=True)
@@ -96,10 +98,10 @@ def announced(folder: Path) -> Iterator[None]:
 
 
 def is_locked(file: Path) -> bool | None:
-    """None where the file system can't tell.
+    """Whether a process holds the file's lock. None where the file system can't tell.
 
-    flock can be tested only by asking for it. A driver's lock refuses that and stays as it is.
-    With no driver, the shared lock that this gets is given up with the next system call.
+    flock can be tested only by asking for it. A driver's lock refuses that and stays as it is. With
+    no driver, the shared lock that this gets is given up with the next system call.
     """
     try:
         with file.open("rb") as opened:
@@ -114,7 +116,7 @@ def is_locked(file: Path) -> bool | None:
 
 
 def read_driver(folder: Path) -> Driver | None:
-    """None if no driver has announced itself, or if the last one is dead."""
+    """The driver that has announced itself. None if none has, or if the last one is dead."""
     file = folder / REQUESTS / _DRIVER
     try:
         fields = json.loads(file.read_bytes())
@@ -129,7 +131,7 @@ def read_driver(folder: Path) -> Driver | None:
 
 
 def send(folder: Path, driver: Driver, trial: int | None) -> Path:
-    """Gives the request's file, which is gone once the driver has read it."""
+    """Writes a request, and gives its file, which is gone once the driver has read it."""
     file = folder / REQUESTS / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
     write_whole(file, json.dumps({"driver": driver.token, "trial": trial, "by": _sender()}))
     return file

@@ -1,7 +1,7 @@
 """What a task leaves in its folder the moment that it returns.
 
 Its end reaches the journal only after its exit handlers have run. If the driver or the node dies
-in between, the receipt keeps the finished trial from running again.
+in between, this file keeps the finished trial from running again.
 """
 
 import contextlib
@@ -16,6 +16,8 @@ from hetero.record.files import write_whole
 
 @dataclass(frozen=True)
 class ResultFile:
+    """What a task has returned, and what it reported last."""
+
     values: Sequence[float] | None
     detail: str | None
     # The reports that the journal may not have yet.
@@ -23,8 +25,8 @@ class ResultFile:
     closing: dict[str, Any] = field(default_factory=dict)
 
 
-def write_result_file(folder: Path, trial: int, receipt: ResultFile) -> None:
-    write_whole(_path(folder, trial), json.dumps(asdict(receipt)))
+def write_result_file(folder: Path, trial: int, result: ResultFile) -> None:
+    write_whole(_path(folder, trial), json.dumps(asdict(result)))
 
 
 def read_result_file(folder: Path, trial: int) -> ResultFile | None:
@@ -34,7 +36,7 @@ def read_result_file(folder: Path, trial: int) -> ResultFile | None:
         return None
 
 
-def remove_receipt(folder: Path, trial: int) -> None:
+def remove_result_file(folder: Path, trial: int) -> None:
     with contextlib.suppress(OSError):  # as in a job folder that can't be made
         _path(folder, trial).unlink()
 

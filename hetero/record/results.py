@@ -14,13 +14,13 @@ from hetero.record.hardware import stretch_notice
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.scores import inherited_notice
 from hetero.record.state import SweepState
-from hetero.record.trial import TrialState
+from hetero.record.trial import Objective, TrialState
 
 COLUMNS = ("trial", "status", "value", "steps", "group", "workers", "seconds", "seed", "error")
 
 
 def write_results(folder: Path, state: SweepState) -> list[str]:
-    """Gives the notices of files that were moved aside."""
+    """Writes both files. Gives the notices of files that were moved aside."""
     text = io.StringIO()
     writer = csv.writer(text)
     for row in table(state):
@@ -43,44 +43,56 @@ def table(
     keys = state.launch.keys
     found = [metrics_of(trial) for trial in trials]
     metrics = list(dict.fromkeys(name for own in found for name in own))
-    several = len(state.objective.directions) > 1
-    declared = any(trial.declared for trial in trials)
-    stretched = any(trial.emulated_speed < 1 for trial in trials)
-    repeated = state.launch.repeats > 1
-    mixed = any(trial.code for trial in trials)
-    budgeted = any(trial.budget for trial in trials)
-    header = list(COLUMNS) + ["budget"] * budgeted
-    last = ["repeat_of"] * repeated + ["gpus"] * declared
-    last += ["emulated_speed"] * stretched + ["code"] * mixed
+    has_budgets = any(trial.budget for trial in trials)
+    last = _last_columns(state)
+    header = [*COLUMNS, "budget"] if has_budgets else list(COLUMNS)
     for kind, names in (("param", [key.lstrip("+~") for key in keys]), ("metric", metrics)):
         for name in names:
             while name in header or name in last:
                 name = f"{kind}.{name}"
             header.append(name)
-    rows: list[list[Any]] = [header + last]
+    rows: list[list[Any]] = [[*header, *last]]
     for trial, own in zip(trials, found, strict=True):
-        values = trial.values or trial.score(state.objective)
-        rows.append(
-            [
-                trial.number,
-                str(state.status_of(trial)),
-                values and (list(values) if several else values[0]),
-                trial.steps,
-                trial.group,
-                trial.workers,
-                round(trial.seconds, 3),
-                trial.seed,
-                trial.error,
-                *([trial.budget] * budgeted),
-                *(_param(trial, key) for key in keys),
-                *(own.get(name) for name in metrics),
-                *([trial.repeat_of] * repeated),
-                *(["declared" if trial.declared else None] * declared),
-                *([trial.emulated_speed] * stretched),
-                *([trial.code] * mixed),
-            ]
-        )
+        row = [
+            trial.number,
+            str(state.status_of(trial)),
+            _value(trial, state.objective),
+            trial.steps,
+            trial.group,
+            trial.workers,
+            round(trial.seconds, 3),
+            trial.seed,
+            trial.error,
+        ]
+        if has_budgets:
+            row.append(trial.budget)
+        row += [_param(trial, key) for key in keys]
+        row += [own.get(name) for name in metrics]
+        row += [cell_of(trial) for cell_of in last.values()]
+        rows.append(row)
     return rows
+
+
+def _last_columns(state: SweepState) -> dict[str, Callable[[TrialState], Any]]:
+    """The columns that only some sweeps have, each with how to get a trial's cell."""
+    trials = state.trials.values()
+    columns: dict[str, Callable[[TrialState], Any]] = {}
+    if state.launch.repeats > 1:
+        columns["repeat_of"] = lambda trial: trial.repeat_of
+    if any(trial.declared for trial in trials):
+        columns["gpus"] = lambda trial: "declared" if trial.declared else None
+    if any(trial.emulated_speed < 1 for trial in trials):
+        columns["emulated_speed"] = lambda trial: trial.emulated_speed
+    if any(trial.code for trial in trials):
+        columns["code"] = lambda trial: trial.code
+    return columns
+
+
+def _value(trial: TrialState, objective: Objective) -> float | list[float] | None:
+    values = trial.values or trial.score(objective)
+    if not values:
+        return None
+    return list(values) if len(objective.directions) > 1 else values[0]
 
 
 def _param(trial: TrialState, key: str) -> Any:
@@ -127,8 +139,9 @@ def _best_of(state: SweepState, ranking: Ranking) -> dict[str, Any]:
         return dict.fromkeys(("best_params", "best_value", "best_trial"))
     winner, values = ranking.winners[0]
     best = {"best_params": winner.params, "best_value": values[0], "best_trial": winner.number}
-    if point := ranking.repeated.get(winner.number):
-        best.update(best_std=point.std and point.std[0], best_count=len(point.values))
+    point = ranking.repeated.get(winner.number)
+    if point:
+        best.update(best_std=point.std[0] if point.std else None, best_count=len(point.values))
     if winner.schedule:
         best["best_schedule"] = json.loads(json.dumps(winner.schedule))  # no YAML anchors
     return best

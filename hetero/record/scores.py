@@ -8,6 +8,7 @@ from typing import Any
 
 from hetero.record.ranking import mean_of, std_of
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import NUMBER, TrialState
 
 # Every trial has these, unless its task reports a number under the same name.
@@ -40,7 +41,7 @@ class Sample:
 
 
 class Scores:
-    """It stands for the moment at which it is made."""
+    """Each trial's number for each metric, as the state is when this is made."""
 
     def __init__(self, state: SweepState) -> None:
         self._state = state
@@ -49,7 +50,7 @@ class Scores:
         trials = state.trials.values()
         # A metric that no trial has at its best step, such as a test score that only the last
         # step reports, has its last value.
-        self.at_best_step = {name for t in trials for best in t.bests[-1:] for name in best.metrics}
+        self.at_best_step = {name for one in trials if one.bests for name in one.bests[-1].metrics}
         self.closing = _numbers_in(trial.closing for trial in trials)
         reported = _numbers_in(trial.metrics for trial in trials)
         # The metrics that are numbers, without `OWN_METRICS`.
@@ -62,13 +63,13 @@ class Scores:
         return self._found[trial.number]
 
     def sample(self, runs: Sequence[TrialState], name: str) -> Sample:
-        """Only completed runs count: any other has its values from an earlier step."""
+        """A metric over the runs that completed. Any other has its values from an earlier step."""
         state = self._state
         sample = Sample()
         is_own = name in OWN_METRICS and name not in self.names
         for run in runs:
             value = finite(getattr(run, name) if is_own else self.of(run).get(name))
-            if run.status != "completed":
+            if run.status != Status.COMPLETED:
                 sample.missing[state.status_of(run).replace("_", " ")] += 1
             elif value is None:
                 sample.missing["without a finite value"] += 1
@@ -81,7 +82,7 @@ class Scores:
 
     def _find(self, trial: TrialState) -> dict[str, Any]:
         metrics = trial.metrics
-        if trial.bests and trial.status != "diverged":
+        if _is_scored_at_best(trial):
             last = {name: value for name, value in metrics.items() if name not in self.at_best_step}
             metrics = {**trial.bests[-1].metrics, **last}
         values = trial.values or trial.score(self._state.objective) or ()
@@ -89,11 +90,16 @@ class Scores:
 
 
 def scored_step(trial: TrialState) -> int:
-    return trial.bests[-1].step if trial.bests and trial.status != "diverged" else trial.steps
+    """The step whose metrics stand for the trial."""
+    return trial.bests[-1].step if _is_scored_at_best(trial) else trial.steps
+
+
+def _is_scored_at_best(trial: TrialState) -> bool:
+    return bool(trial.bests) and trial.status != Status.DIVERGED
 
 
 def inherited_notice(trials: Iterable[TrialState], name: str = "The result") -> list[str]:
-    """For a continued trial whose result is a step that it didn't make itself."""
+    """A sentence for each continued trial whose result is a step that it didn't make itself."""
     return [
         f"{name} is that of step {scored_step(trial)}, which was trained before the trial was "
         f"taken over at step {trial.taken_over_at}, without the overrides given to hetero continue."

@@ -43,6 +43,8 @@ _NO_LAUNCH = Launched()
 
 
 class SweepState:
+    """Where a sweep stands after the events that it was given. It holds no past steps."""
+
     def __init__(self) -> None:
         self.launch = _NO_LAUNCH
         self.objective = Objective()
@@ -328,10 +330,10 @@ def read_state(folder: Path) -> SweepState:
 
 
 def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Event]:
-    """`state` has had all of the events.
+    """The journal as the searches are to hear it, after `--rerun` and `--extend` have amended it.
 
-    A trial that is run again seems to have been drawn at the launch that did so. So no sampler
-    and no scheduler ever learns of its old results.
+    A trial that is run again seems to have been drawn at the launch that did so. So no sampler and
+    no scheduler ever learns of its old results. `state` has had all of the events.
     """
     launches = 0
     held = defaultdict[int, list[Created]](list)

@@ -55,17 +55,23 @@ class Choice:
 
 
 class AtStep(NamedTuple):
+    """The metrics of one step."""
+
     step: int
     metrics: dict[str, Any]
 
 
 class AtBudget(NamedTuple):
+    """The objective at the end of a run with that budget."""
+
     budget: int
     values: Values
 
 
 @dataclass
 class TrialState:
+    """Where one trial stands: its point, its progress, and its result once it has ended."""
+
     number: int
     point: dict[str, Any]
     params: dict[str, Any]
@@ -87,7 +93,7 @@ class TrialState:
     group: str | None = None
     workers: int | None = None
     declared: bool = False
-    # The lowest that any of its attempts was stretched to.
+    # The lowest that any of its attempts was slowed to.
     emulated_speed: float = 1
     seconds: float = 0.0
     running_since: float | None = None
@@ -148,7 +154,7 @@ class TrialState:
 
     @property
     def closing(self) -> dict[str, Any]:
-        """A closing metric never takes the place of one that a step has reported."""
+        """Its closing metrics. None takes the place of one that a step has reported."""
         found = {}
         for _, metrics in self.closings:
             for name, value in metrics.items():
@@ -162,12 +168,14 @@ class TrialState:
         return min(finite, key=lambda score: objective.loss(score[1]), default=None)
 
     def score(self, objective: Objective) -> Values | None:
+        """Its objective so far, at the step that `objective.score` chooses."""
         if self.scored and self.has_spent_budget:
             return self.scored.values
         best = self.best_score(objective) if objective.score == "best" else None
-        chosen = best or (self.scores[-1] if self.scores else None)
-        if chosen:
-            return chosen[1]
+        if best:
+            return best[1]
+        if self.scores:
+            return self.scores[-1][1]
         closing = self.closing
         if any(name in closing for name in objective.metrics):
             return objective.values_in({**self.metrics, **closing})
@@ -181,7 +189,7 @@ class TrialState:
             return
         self.scores.append((step, values))
         if objective.score == "best" and all(map(math.isfinite, values)):
-            best = self.bests and objective.values_in(self.bests[-1].metrics)
+            best = objective.values_in(self.bests[-1].metrics) if self.bests else None
             if not best or objective.loss(values) < objective.loss(best):
                 self.bests += (AtStep(step, metrics),)
 

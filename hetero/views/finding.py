@@ -44,14 +44,14 @@ def check_is_sweep(folder: Path) -> None:
         raise UsageError(f"{folder} doesn't exist. Give a sweep's folder: its hydra.sweep.dir.")
     try:
         read_manifest(folder)
-    except UsageError as refusal:
+    except UsageError as error:
         # A job's folder, or the folder of all sweeps or of one day's, is an easy slip.
         beneath = [*folder.glob(f"*/{JOURNAL}"), *folder.glob(f"*/*/{JOURNAL}")]
         near = [path for path in (folder.parent / JOURNAL, *beneath) if os.path.exists(path)]
         if not near or (folder / MANIFEST).exists():
             raise
         raise UsageError(
-            f"{refusal} Did you mean {max(near, key=os.path.getmtime).parent}?"
+            f"{error} Did you mean {max(near, key=os.path.getmtime).parent}?"
         ) from None
 
 

@@ -19,6 +19,8 @@ _ANNOUNCE_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Asked:
+    """A request that has been written, with the sentence that tells the user so."""
+
     driver: Driver
     # It is gone once the driver has read it.
     file: Path
@@ -88,10 +90,11 @@ def _check_trial(folder: Path, state: SweepState, number: int) -> None:
             f"The sweep in {folder} has no trial {number}. So far its trials go from "
             f"{min(state.trials)} to {max(state.trials)}."
         )
-    if state.launch.engine == "tuner" and not state.trials[number].status:
+    status = state.trials[number].status
+    if status:
+        raise UsageError(f"Trial {number} has ended already: its status is {status}.")
+    if state.launch.engine == "tuner":
         raise UsageError(
             "hydra.sweeper.engine is tuner, which can't cancel one trial. Stop the sweep, and "
             "resume it with hydra.sweeper.engine=queue."
         )
-    if status := state.trials[number].status:
-        raise UsageError(f"Trial {number} has ended already: its status is {status}.")

@@ -22,10 +22,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hetero.errors import UsageError
+from hetero.text import say
 from hetero.views.live import SweepIndex
 from hetero.views.report import page
 from hetero.views.steering import ask_to_stop
-from hetero.views.terminal.console import say
 
 __all__ = ["serve"]
 
@@ -44,7 +44,7 @@ _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE
 
 
 def serve(path: Path, port: int | None = None) -> None:
-    """Until Ctrl-C. Without a port it takes the usual one, or else any that is free."""
+    """Serves until Ctrl-C. Without a port it takes the usual one, or else any that is free."""
     index = SweepIndex(Path(os.path.abspath(path)))
     token = secrets.token_urlsafe(24)
     with _listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
@@ -87,6 +87,7 @@ def _listen(port: int | None) -> socket.socket:
 
 
 def make_app(index: SweepIndex, token: str) -> Starlette:
+    """The server's addresses. None of them takes the name of a file."""
     document = page.live().encode()
 
     def home(request: Request) -> Response:
@@ -94,21 +95,21 @@ def make_app(index: SweepIndex, token: str) -> Starlette:
         headers = {**_HEADERS, "Content-Encoding": "identity"}
         return Response(document, media_type="text/html", headers=headers)
 
-    def stop(asked: dict[str, str]) -> str:
-        trial = _number(asked["trial"]) if "trial" in asked else None
-        return ask_to_stop(index.folder(asked["sweep"]), trial)
+    def stop(query: dict[str, str]) -> str:
+        trial = _number(query["trial"]) if "trial" in query else None
+        return ask_to_stop(index.folder(query["sweep"]), trial)
 
-    def curves(asked: dict[str, str]) -> Any:
-        trials = list(map(_number, asked["trials"].split(",")[:_MOST_CURVES]))
-        return index.open(asked["sweep"]).curves(_number(asked["metric"]), trials)
+    def curves(query: dict[str, str]) -> Any:
+        trials = list(map(_number, query["trials"].split(",")[:_MOST_CURVES]))
+        return index.open(query["sweep"]).curves(_number(query["metric"]), trials)
 
     routes = [
         Route("/", home),
-        _route("sweeps", lambda asked: index.listing()),
-        _route("names", lambda asked: {"one": index.is_one_sweep, "names": index.scan()}),
-        _route("sweep", lambda asked: index.open(asked["sweep"]).since(asked.get("since"))),
-        _route("paper", lambda asked: index.open(asked["sweep"]).paper()),
-        _route("trial", lambda asked: index.open(asked["sweep"]).trial(_number(asked["trial"]))),
+        _route("sweeps", lambda query: index.listing()),
+        _route("names", lambda query: {"one": index.is_one_sweep, "names": index.scan()}),
+        _route("sweep", lambda query: index.open(query["sweep"]).since(query.get("since"))),
+        _route("paper", lambda query: index.open(query["sweep"]).paper()),
+        _route("trial", lambda query: index.open(query["sweep"]).trial(_number(query["trial"]))),
         _route("curves", curves),
         _route("stop", stop, "POST"),
     ]
@@ -116,19 +117,19 @@ def make_app(index: SweepIndex, token: str) -> Starlette:
     return Starlette(routes=routes, middleware=middleware)
 
 
-class _Asked(dict[str, str]):
+class _Query(dict[str, str]):
     def __missing__(self, name: str) -> str:
         raise UsageError(f"The request lacks '{name}'.")
 
 
 def _route(name: str, answer: Callable[[dict[str, str]], Any], method: str = "GET") -> Route:
-    """What the user can mend is an answer like any other, which the page shows."""
+    """An address of the API. What the user can mend is an answer too, which the page shows."""
 
     def endpoint(request: Request) -> Response:
         try:
-            body = {"answer": answer(_Asked(request.query_params))}
-        except UsageError as refusal:
-            body = {"refusal": str(refusal)}
+            body = {"answer": answer(_Query(request.query_params))}
+        except UsageError as error:
+            body = {"refusal": str(error)}
         except OSError as error:
             body = {"refusal": f"{error.filename} can't be read: {error.strerror}."}
         return Response(_as_json(body), media_type="application/json", headers=_HEADERS)
@@ -152,7 +153,10 @@ def _number(text: str) -> int:
 
 
 class Guard:
-    """The token is in each address. A cookie would be sent to every port of localhost."""
+    """Lets in only the reader who has the token, on a page that this server gave out.
+
+    The token is in each address. A cookie would be sent to every port of localhost.
+    """
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app

@@ -1,7 +1,10 @@
-from hetero.record.history import read_lineage
+import pytest
+
+from hetero.record.history import read_history, read_lineage
 from hetero.record.state import SweepState
 from hetero.views.comparison import compare
 from tests.events import SpellingRecorder
+from tests.views.journals import Journal
 
 
 def record(folder, *script):
@@ -47,3 +50,37 @@ def test_values_agree_exactly_or_within_the_tolerance_and_a_missing_one_never():
     assert compare(then, now, 0, ()) == (4, ["a differs at step 1: was 1.0, is 1.000000001"])
     assert compare(then, now, 1e-6, ()) == (4, [])
     assert compare(then, {1: now[1]}, 1e-6, ())[1] == ["a differs at step 2: was 1.0, is nothing"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "kept"),
+    [
+        ("began_again", {"trial": 0, "ignored": 2}, 0),
+        ("budgeted", {"trial": 0, "key": "epochs", "budget": 9}, 0),
+        ("reopened", {"trial": 0, "code": 0}, 0),
+        ("launched", {"rerunning": [0]}, 0),
+        ("cloned", dict(trial=0, donor=1, step=2, point={}, params={}, overrides=[]), 2),
+    ],
+)
+def test_the_state_the_history_and_the_lineage_agree_after_a_rewind(tmp_path, kind, fields, kept):
+    journal = Journal(tmp_path).launch()
+    for trial in (journal.create(), journal.create()):
+        journal.start(trial)
+        for _ in range(3):
+            journal.report(trial, {"loss": trial})
+    journal.note(kind, **fields)
+    history = read_history(tmp_path)
+    steps = list(range(1, kept + 1))
+    assert [step for step, _ in history.state.trials[0].scores] == steps
+    assert [step.number for step in history.steps[0]] == steps
+    assert list(read_lineage(tmp_path, 0).reports) == steps
+
+
+def test_inherited_steps_belong_to_the_lineage_but_not_to_the_history(tmp_path):
+    journal = Journal(tmp_path).launch()
+    trial = journal.create()
+    journal.note("inherited", trial=trial, reports=[(step, {"loss": 9}) for step in (1, 2, 3)])
+    journal.start(trial, step=2)
+    journal.report(trial, {"loss": 1})
+    assert [one["loss"] for one in read_lineage(tmp_path, trial).reports.values()] == [9, 9, 1]
+    assert [step.number for step in read_history(tmp_path).steps[trial]] == [3]

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from hetero.errors import UsageError
-from hetero.record.events import Ended, Warned
+from hetero.record.events import Ended, Reported, Warned
 from hetero.record.journal import JOURNAL, Journal, read_events
 from hetero.record.manifest import MANIFEST, read_manifest, write_manifest
 
@@ -77,3 +77,20 @@ def test_a_bad_manifest_is_refused(tmp_path, text, message):
         (tmp_path / MANIFEST).write_text(text)
     with pytest.raises(UsageError, match=message):
         read_manifest(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "value", [0.1 + 0.2, 5e-324, -0.0, 1e308, 10**400, "\udc80", "${x}", {"$float": "1"}], ids=ascii
+)
+def test_the_quick_parser_and_its_fallback_give_each_value_back_exactly(tmp_path, value):
+    event = Reported(step=1, metrics={"value": value})
+    append(tmp_path, event)
+    assert repr(list(read_events(tmp_path))) == repr([event])
+
+
+def test_unknown_fields_are_dropped_and_a_missing_one_is_damage(tmp_path):
+    (tmp_path / JOURNAL).write_bytes(LINE.replace(b"}", b', "kind": "later"}'))
+    assert [vars(event) for event in read_events(tmp_path)] == [vars(EVENT)]
+    (tmp_path / JOURNAL).write_bytes(LINE.replace(b'"text"', b'"later"'))
+    with pytest.raises(UsageError, match="damaged at line 1"):
+        list(read_events(tmp_path))

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from hetero.views.terminal.console import say
+from hetero.text import say
 from tests.views.scenes import Scene
 
 

@@ -6,8 +6,7 @@ import random
 import pytest
 
 from hetero.views.terminal.summary import summary
-from hetero.views.wording.digits import Digits
-from hetero.views.wording.notation import levels, spell
+from hetero.views.wording.notation import Digits, levels, spell
 from hetero.views.wording.phrases import describe_params
 from hetero.views.wording.shortening import shortened
 from tests.views.scenes import Scene

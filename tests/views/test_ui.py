@@ -197,3 +197,8 @@ def test_the_list_has_each_sweep_in_its_state(tmp_path):
         "new": "starting",
     }
     assert lines["a/done"]["best"] == "trial 0, loss=1" and "line 9" in lines["damaged"]["best"]
+
+
+def test_text_that_is_no_unicode_is_served_too(serve, tmp_path):
+    Journal(tmp_path).launch().run({}, status="failed", error="bad \udc80")
+    assert with_names(serve(tmp_path).ask("sweep"))["rows"][0]["error"] == "bad \udc80"

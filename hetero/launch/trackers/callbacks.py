@@ -67,10 +67,13 @@ def build_trackers(methods: Sequence[Method]) -> list[Callback]:
     callbacks = []
     for method in methods:
         target = method.target or _TARGETS[method.name]
-        target = _TARGETS["mlflow"] if target == _TUNES_MLFLOW else target
+        if target == _TUNES_MLFLOW:
+            target = _TARGETS["mlflow"]
         # MLflow's callback refuses to start without an experiment.
         named = {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"} & set(os.environ)
-        defaults = {} if named or target != _TARGETS["mlflow"] else {"experiment_name": "hetero"}
+        defaults = (
+            {"experiment_name": "hetero"} if target == _TARGETS["mlflow"] and not named else {}
+        )
         resumes = {"resume": "allow"} if target == _TARGETS["wandb"] else {}
         callbacks.append(build("tracker", target, {**resumes, **method.options}, **defaults))
         if not isinstance(callbacks[-1], Callback):
@@ -79,6 +82,8 @@ def build_trackers(methods: Sequence[Method]) -> list[Callback]:
 
 
 class Trackers:
+    """Passes a launch's events on to the logger callbacks that `trackers` names."""
+
     def __init__(self, methods: Sequence[Method], folder: Path, state: SweepState) -> None:
         self._callbacks = build_trackers(methods)
         self._folder = folder
@@ -98,13 +103,14 @@ class Trackers:
 
     @contextmanager
     def attached(self, recorder: Recorder) -> Iterator[None]:
-        """Its end waits until all has been logged."""
+        """Observes the recorder meanwhile. Its end waits until all has been logged."""
 
         def pass_on_warnings(event: Event) -> None:
             if self._warnings and isinstance(event, Started | Ended):
                 recorder.append(Warned(text=self._warnings.popleft()))
 
-        recorder.observers += [self._observe, pass_on_warnings] if self._callbacks else []
+        if self._callbacks:
+            recorder.observers += [self._observe, pass_on_warnings]
         try:
             yield
         finally:
@@ -151,8 +157,9 @@ class Trackers:
 
     def _end(self, tracked: TrackedTrial, trial: TrialState) -> None:
         if trial.values and not self._state.objective.metrics:
-            several = len(trial.values) > 1
-            returned = {f"value_{i}" if several else "value": v for i, v in enumerate(trial.values)}
+            returned = {f"value_{index}": value for index, value in enumerate(trial.values)}
+            if len(returned) == 1:
+                returned = {"value": trial.values[0]}
             result = {**tracked.last_result, **returned, STEP: max(1, trial.steps)}
             self._tell("on_trial_result", tracked, result=result)
         self._tell("on_trial_error" if trial.status in FAILURES else "on_trial_complete", tracked)

@@ -8,6 +8,8 @@ _TAG = "hetero_run_id"
 
 
 class MLflowTracker(MLflowLoggerCallback):
+    """Reopens a trial's run when the trial starts again, in this launch or a later one."""
+
     def log_trial_start(self, trial: Any) -> None:
         from mlflow import MlflowClient
 

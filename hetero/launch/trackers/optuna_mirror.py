@@ -32,6 +32,8 @@ def check_optuna() -> None:
 
 
 class OptunaMirror:
+    """Copies the sweep's trials into an Optuna storage while it runs."""
+
     def __init__(self, study: Study, folder: Path) -> None:
         """Refuses a storage that can't be opened, or whose study of that name has other aims."""
         check_optuna()
@@ -59,7 +61,7 @@ class OptunaMirror:
 
     @contextmanager
     def following(self, warn: Callable[[str], None]) -> Iterator[None]:
-        """Its end waits until the storage has all that the journal has."""
+        """Mirrors meanwhile. Its end waits until the storage has all that the journal has."""
         thread = threading.Thread(target=self._follow, daemon=True)
         thread.start()
         try:
@@ -98,7 +100,8 @@ class OptunaMirror:
             wanted = [trials.frozen(state.trials[n]) for n in own]
             if whole:
                 study.settle(wanted, self._advance)
-            for trial in () if whole else wanted:
+                continue
+            for trial in wanted:
                 study.put(trial)
                 self._advance()
         trials.changed.clear()
@@ -110,7 +113,9 @@ class OptunaMirror:
         settings = self._settings
         began = time.strftime("hetero-%Y%m%d-%H%M%SZ", time.gmtime(state.began))
         given = ",".join(f"{key}={value}" for key, value in state.searches[search]["for"].items())
-        name = (settings.study_name or began) + f"/{given}" * bool(given)
+        name = settings.study_name or began
+        if given:
+            name += f"/{given}"
         if name not in self._studies:
             directions = settings.objective.directions
             sweep = self._trials.sweep_id
@@ -130,11 +135,10 @@ class OptunaMirror:
 def _check_directions(settings: Settings, name: str, directions: list[str]) -> None:
     own = list(settings.objective.directions)
     theirs = [word.lower() for word in directions]
-    is_ours = (
-        name.startswith(f"{settings.study_name}/")
-        if settings.for_each
-        else name == settings.study_name
-    )
+    if settings.for_each:
+        is_ours = name.startswith(f"{settings.study_name}/")
+    else:
+        is_ours = name == settings.study_name
     if is_ours and own != theirs:
         raise UsageError(
             f"The study {name} in hydra.sweeper.storage has the directions {theirs}, but this "

@@ -20,11 +20,12 @@ from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.config.space.overrides import bare, value_of
 from hetero.record.events import Ended, Event, Finished, Launched, Started, TrialEvent
 from hetero.record.reader import SweepReader
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 
 RUN_ID = "hetero_run_id"
 SWEEP = "hetero_sweep"
-Choice = bool | int | float | str | None
+_Param = bool | int | float | str | None
 
 
 class OptunaTrials(SweepReader):
@@ -63,8 +64,9 @@ class OptunaTrials(SweepReader):
         params, distributions = self._params(trial)
         metrics = {**trial.metrics, **trial.closing} if trial.status else {}
         own = {RUN_ID: trial.run_id, SWEEP: self.sweep_id, "hetero_trial": trial.number}
-        own |= {"hetero_seed": trial.seed}
-        own |= {"hetero_status": trial.status} if trial.status else {}
+        own["hetero_seed"] = trial.seed
+        if trial.status:
+            own["hetero_status"] = trial.status
         return FrozenTrial(
             number=-1,
             trial_id=-1,
@@ -83,20 +85,19 @@ class OptunaTrials(SweepReader):
 
     def _state_of(self, trial: TrialState) -> State:
         if trial.status is None:
-            return State.RUNNING if self.state.status_of(trial) == "running" else State.WAITING
-        if trial.status in (
-            "pruned",
-            "cancelled",
-        ):  # Optuna's one state for a stop that is no fault
+            is_running = self.state.status_of(trial) == Status.RUNNING
+            return State.RUNNING if is_running else State.WAITING
+        # Optuna has one state for a stop that is no fault.
+        if trial.status in (Status.PRUNED, Status.CANCELLED):
             return State.PRUNED
-        return State.COMPLETE if trial.status == "completed" and trial.values else State.FAIL
+        return State.COMPLETE if trial.status == Status.COMPLETED and trial.values else State.FAIL
 
-    def _params(self, trial: TrialState) -> tuple[dict[str, Choice], dict[str, BaseDistribution]]:
+    def _params(self, trial: TrialState) -> tuple[dict[str, _Param], dict[str, BaseDistribution]]:
         params = {}
         distributions = {}
         for entry in self._space.swept:
             if entry.name in trial.point and (not entry.variant or entry.active(trial.point)):
-                name = bare(entry.key) + f"#{entry.variant}" * bool(entry.variant)
+                name = f"{bare(entry.key)}#{entry.variant}" if entry.variant else bare(entry.key)
                 value = _choice(entry, trial.point[entry.name])
                 found = self._distributions[entry.label]
                 if not isinstance(found, CategoricalDistribution) or value in found.choices:
@@ -118,7 +119,7 @@ def _distribution(entry: Dimension) -> BaseDistribution:
     return FloatDistribution(values.low, values.high, log=values.log)
 
 
-def _choice(entry: Dimension, option: object) -> Choice:
+def _choice(entry: Dimension, option: object) -> _Param:
     """A list or a mapping is given by its text."""
     if entry.together:
         return " ".join(entry.overrides(option))
@@ -131,6 +132,8 @@ def _is_finite(value: object) -> bool:
 
 
 class MirroredStudy:
+    """Keeps one study in an Optuna storage equal to one search's trials."""
+
     def __init__(
         self,
         storage: BaseStorage,
@@ -147,7 +150,7 @@ class MirroredStudy:
         self._open()
 
     def put(self, wanted: FrozenTrial) -> None:
-        """As far as Optuna allows: a trial's params are fixed, and so is all of an ended one."""
+        """Stores a trial as far as Optuna allows: params are fixed, as is all of an ended one."""
         storage = self._storage
         run = wanted.user_attrs[RUN_ID]
         if run not in self._trials:
@@ -168,7 +171,7 @@ class MirroredStudy:
         self._trials[run] = (number, storage.get_trial(number))
 
     def settle(self, wanted: Sequence[FrozenTrial], progress: Callable[[], None]) -> None:
-        """With all of the search's trials. Writes the study anew if it has what they don't."""
+        """Stores all of the search's trials. Writes the study anew if it has what they don't."""
         by_run = {trial.user_attrs[RUN_ID]: trial for trial in wanted}
         stale = any(
             _contradicts(stored, by_run.get(run)) for run, (_, stored) in self._trials.items()
@@ -205,15 +208,14 @@ class MirroredStudy:
 
 
 def _contradicts(stored: FrozenTrial, wanted: FrozenTrial | None) -> bool:
-    if wanted is None or (stored.params, stored.distributions) != (
-        wanted.params,
-        wanted.distributions,
-    ):
+    """Whether the storage has something for the trial that Optuna won't let be changed."""
+    if wanted is None:
         return True
-    if not stored.state.is_finished():
-        return False
-    ends = [
-        (t.state, repr(t.values and list(t.values)), sorted(t.intermediate_values))
-        for t in (stored, wanted)
-    ]
-    return ends[0] != ends[1]
+    if stored.params != wanted.params or stored.distributions != wanted.distributions:
+        return True
+    return stored.state.is_finished() and _ending(stored) != _ending(wanted)
+
+
+def _ending(trial: FrozenTrial) -> tuple[State, str, list[int]]:
+    """The values are given as text, in which NaN equals itself."""
+    return trial.state, repr(trial.values and list(trial.values)), sorted(trial.intermediate_values)

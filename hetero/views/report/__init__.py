@@ -6,9 +6,9 @@ from pathlib import Path
 from hetero.errors import UsageError
 from hetero.record.files import write_derived
 from hetero.record.history import HistoryReader
+from hetero.text import say
 from hetero.views.report import curves, details, page, paper
 from hetero.views.report.sweep import KeptMetrics, describe
-from hetero.views.terminal.console import say
 
 __all__ = ["REPORT", "mark_outdated", "write_report"]
 
@@ -27,18 +27,18 @@ def write_report(folder: Path) -> Path:
     parts = {
         "sweep": {"head": head, "rows": rows, "now": time.time()},
         "paper": paper.describe(history),
-        "curves": curves.for_mail(history, head["charted"], ranked),
-        "details": details.for_mail(history, ranked),
+        "curves": curves.for_report(history, head["charted"], ranked),
+        "details": details.for_report(history, ranked),
     }
     try:
-        _write(folder, page.mailed(head, parts))
+        _write(folder, page.standalone(head, parts))
     except OSError as error:
         raise UsageError(f"{folder / REPORT} can't be written: {error.strerror}.") from None
     return folder / REPORT
 
 
 def mark_outdated(folder: Path) -> None:
-    """At a resume. If its driver is killed, the earlier page is all that the folder has."""
+    """Puts a notice on the report at a resume. If that driver is killed, no later one comes."""
     text = (folder / REPORT).read_text(encoding="utf-8")
     if "<body>" in text and _OUTDATED not in text:
         notice = (

@@ -1,4 +1,4 @@
-"""Learning curves, thinned to what a chart can show."""
+"""Learning curves, thinned to what a chart can show, and the reports that led their search."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,13 +10,13 @@ from hetero.record.trial import TrialState
 
 _MOST_STEPS = 400
 _FEWEST_STEPS = 32
-# For all curves of a mailed page together, which bounds the size of the file.
+# For all curves of report.html together, which bounds the size of the file.
 _MOST_POINTS = 400_000
 # A value is None where it isn't finite.
 _Point = tuple[int, float | None]
 # The values, and then their steps unless those count from 1.
 Curve = list[Sequence[float | None]]
-# Its time, trial, step and value.
+# A report that led: its time, trial, step and value.
 Gain = tuple[float, int, int, float]
 # For one search. A long training may improve at each of its steps.
 _MOST_GAINS = 200
@@ -27,8 +27,8 @@ def of_trials(history: History, name: str, trials: Iterable[int]) -> dict[int, C
     return {trial: curve for trial, curve in curves.items() if curve}
 
 
-def for_mail(history: History, names: list[str], ranked: list[int]) -> dict[str, object]:
-    """Those of the best trials, as far as there is room."""
+def for_report(history: History, names: list[str], ranked: list[int]) -> dict[str, object]:
+    """The curves of the best trials, as far as report.html has room."""
     share = _MOST_POINTS // max(1, len(ranked) * len(names))
     most = min(_MOST_STEPS, max(_FEWEST_STEPS, share))
     room = _MOST_POINTS
@@ -37,8 +37,10 @@ def for_mail(history: History, names: list[str], ranked: list[int]) -> dict[str,
         if room <= 0:
             return {"by_metric": found, "only_best": place}
         for curves, name in zip(found, names, strict=True):
-            if curve := _curve(history.steps.get(trial, ()), name, most):
-                curves[trial], room = curve, room - len(curve[0])
+            curve = _curve(history.steps.get(trial, ()), name, most)
+            if curve:
+                curves[trial] = curve
+                room -= len(curve[0])
     return {"by_metric": found, "only_best": None}
 
 
@@ -47,7 +49,7 @@ def _curve(steps: Sequence[Step], name: str, most: int) -> Curve:
     if not points:
         return []
     numbers, values = zip(*_thin(points, most), strict=True)
-    rounded = [value and float(f"{value:.7g}") for value in values]
+    rounded = [None if value is None else float(f"{value:.7g}") for value in values]
     return [rounded] if numbers == tuple(range(1, len(numbers) + 1)) else [rounded, numbers]
 
 

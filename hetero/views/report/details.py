@@ -1,4 +1,7 @@
-"""What the page shows of one trial alone: its command, its config and the end of its logs."""
+"""What the page shows of one trial alone: its command, its config and the end of its logs.
+
+It reads files of the sweep's record, and nothing that a link or a path in it points to.
+"""
 
 import os
 import re
@@ -11,15 +14,16 @@ import yaml
 from hetero.record.code.secrets import holds_secret, is_secret_variable, secret_values
 from hetero.record.files import log_file
 from hetero.record.history import History
+from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, TrialState
 from hetero.views.report.page import as_json, cell
 from hetero.views.wording.phrases import rerun_command
 
 _LIVE_LOG_BYTES = 64_000
-_MAILED_LOG_BYTES = 4_000
+_REPORT_LOG_BYTES = 4_000
 _CONFIG_BYTES = 200_000
-_MOST_MAILED = 600
-_MOST_MAILED_BYTES = 3_000_000
+_MOST_REPORT_TRIALS = 600
+_MOST_REPORT_BYTES = 3_000_000
 _MOST_METRICS = 300
 _HIDDEN = "[hidden: it looks like a secret]"
 _SECRET_KEY = re.compile(r"(api|access|auth|hf|hub|wandb|secret)_?(key|token)$|secret$|passw", re.I)
@@ -41,15 +45,15 @@ def describe(
     }
 
 
-def for_mail(history: History, ranked: list[int]) -> dict[int, dict[str, Any]]:
-    """The best and the failed in turn, as far as there is room."""
+def for_report(history: History, ranked: list[int]) -> dict[int, dict[str, Any]]:
+    """The details of the best and the failed trials in turn, as far as report.html has room."""
     trials = history.state.trials
-    failed = [number for number in ranked if trials[number].status in (*FAILURES, "diverged")]
+    failed = [number for number in ranked if trials[number].status in (*FAILURES, Status.DIVERGED)]
     places = {number: place for some in (ranked, failed) for place, number in enumerate(some)}
     found = {}
-    room = _MOST_MAILED_BYTES
-    for number in sorted(ranked, key=places.__getitem__)[:_MOST_MAILED]:
-        found[number] = describe(history, trials[number], _MAILED_LOG_BYTES)
+    room = _MOST_REPORT_BYTES
+    for number in sorted(ranked, key=places.__getitem__)[:_MOST_REPORT_TRIALS]:
+        found[number] = describe(history, trials[number], _REPORT_LOG_BYTES)
         room -= len(as_json(found[number]))
         if room < 0:
             break
@@ -59,14 +63,14 @@ def for_mail(history: History, ranked: list[int]) -> dict[int, dict[str, Any]]:
 def schedule(trial: TrialState) -> list[tuple[int, str]]:
     """The values from each step on, if population-based training has changed them."""
     return [
-        (stretch["step"], " ".join(f"{k}={cell(v)}" for k, v in stretch["params"].items()))
-        for stretch in trial.schedule
+        (segment["step"], " ".join(f"{k}={cell(v)}" for k, v in segment["params"].items()))
+        for segment in trial.schedule
     ]
 
 
 def _config(folder: Path, trial: TrialState, secrets: list[bytes]) -> list[tuple[str, str]] | None:
-    """As its latest attempt saved it, with interpolations as they are written."""
-    found = read_end(folder, Path(trial.folder, ".hydra", "config.yaml"), _CONFIG_BYTES)
+    """The config that its latest attempt saved, with interpolations as they are written."""
+    found = _read_end(folder, Path(trial.folder, ".hydra", "config.yaml"), _CONFIG_BYTES)
     if not found or found[1]:
         return None
     try:
@@ -80,7 +84,8 @@ def _flat(key: str, node: Any) -> Iterator[tuple[str, str]]:
     if isinstance(node, list) and all(isinstance(item, str) for item in node):
         yield key, f"[{', '.join(node)}]"
     elif node and isinstance(node, dict | list):
-        for name, inner in node.items() if isinstance(node, dict) else enumerate(node):
+        children = node.items() if isinstance(node, dict) else enumerate(node)
+        for name, inner in children:
             yield from _flat(f"{key}.{name}" if key else str(name), inner)
     elif key:
         yield key, str(node)
@@ -96,18 +101,21 @@ def _is_secret(key: str, text: str, secrets: list[bytes]) -> bool:
 def _logs(
     folder: Path, trial: TrialState, most: int, secrets: list[bytes]
 ) -> Iterator[dict[str, Any]]:
-    """That of rank 0, and that of the rank which failed."""
+    """The log of rank 0, and that of the rank which failed."""
     for rank in sorted({0, trial.failed_rank}, reverse=True):
         name = log_file(Path(trial.folder), rank)
-        if found := read_end(folder, name, most):
+        found = _read_end(folder, name, most)
+        if found:
             content, is_cut = found
-            lines = content.split(b"\n")[is_cut and b"\n" in content.rstrip() :]
+            lines = content.split(b"\n")
+            if is_cut and b"\n" in content.rstrip():
+                del lines[0]  # whose start is missing
             text = "\n".join(_as_shown(line, secrets) for line in lines)
             yield {"name": str(name), "text": text, "cut": is_cut}
 
 
 def _as_shown(line: bytes, secrets: list[bytes]) -> str:
-    """A progress bar has redrawn its line many times, and only the last counts."""
+    """A line as a terminal shows it: of a progress bar's many redraws, only the last counts."""
     last = line.rstrip(b"\r").rpartition(b"\r")[2]
     if holds_secret(last + b"\n", secrets):
         return _HIDDEN
@@ -124,8 +132,8 @@ def is_own(folder: Path, relative: str | Path) -> bool:
         return False
 
 
-def read_end(folder: Path, relative: str | Path, most: int) -> tuple[bytes, bool] | None:
-    """Its last bytes, and whether it has more. None if it isn't the sweep's, or can't be read."""
+def _read_end(folder: Path, relative: str | Path, most: int) -> tuple[bytes, bool] | None:
+    """A file's last bytes, and whether it has more. None if it isn't ours, or can't be read."""
     if not is_own(folder, relative):
         return None
     try:

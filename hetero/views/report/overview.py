@@ -1,4 +1,4 @@
-"""The top of the page: what was swept, how it stands, and who won."""
+"""The page's overview: what was swept, how it stands, who won, and where it all came from."""
 
 from collections import Counter
 from pathlib import Path
@@ -10,12 +10,13 @@ from hetero.record.hardware import stretch_notice
 from hetero.record.history import History
 from hetero.record.reader import Liveness
 from hetero.record.scores import Sample, finite
+from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import TrialState, Values
-from hetero.views.doubts import doubts
 from hetero.views.report import edges
 from hetero.views.report.details import schedule
 from hetero.views.report.page import cell
-from hetero.views.wording.naming import names_a_seed
+from hetero.views.warnings import result_warnings
+from hetero.views.wording.names import names_a_seed
 from hetero.views.wording.notation import mean_and_spread, spell
 from hetero.views.wording.phrases import (
     DECLARED,
@@ -29,12 +30,12 @@ from hetero.views.wording.phrases import (
 
 _MOST_POINTS = 20
 _MOST_METRICS = 8
-_OUTCOMES = {
-    "interrupted": "The sweep was interrupted.",
-    "out_of_time": "The sweep stopped when its time budget was spent.",
-    "failing": "The sweep stopped because its first points all failed.",
-    "disk_full": "The sweep stopped because the disk was full.",
-    "nodes_lost": "The sweep stopped because no node was left for the waiting trials.",
+_OUTCOMES: dict[str, str] = {
+    Outcome.INTERRUPTED: "The sweep was interrupted.",
+    Outcome.OUT_OF_TIME: "The sweep stopped when its time budget was spent.",
+    Outcome.FAILING: "The sweep stopped because its first points all failed.",
+    Outcome.DISK_FULL: "The sweep stopped because the disk was full.",
+    Outcome.NODES_LOST: "The sweep stopped because no node was left for the waiting trials.",
 }
 _MAIN_PACKAGES = ("python", "hetero", "torch", "ray", "hydra-core", "numpy")
 
@@ -87,7 +88,7 @@ def _verdict(history: History, liveness: Liveness) -> str:
 
 
 def _scale(dimension: RecordedDimension) -> str | None:
-    """The one that an interval is drawn on."""
+    """The scale that an interval is drawn on."""
     if not dimension.is_interval:
         return None
     return "log" if dimension.is_log else "linear"
@@ -103,8 +104,8 @@ def _method(history: History) -> str:
     if launch.max_t:
         parts.append(f"up to {launch.max_t} steps")
     if launch.repeats > 1:
-        top = launch.repeat_top
-        parts.append(f"{launch.repeats} seeds for {f'the best {top}' if top else 'each point'}")
+        which = f"the best {launch.repeat_top}" if launch.repeat_top else "each point"
+        parts.append(f"{launch.repeats} seeds for {which}")
     if history.state.objective.score == "best":
         parts.append("scored at each trial's best step")
     return " · ".join(parts)
@@ -115,8 +116,8 @@ def _notices(history: History) -> list[str]:
     notices = []
     if state.driver_died:
         notices.append("The sweep is not running: its driver died.")
-    elif state.outcome not in ("done", None):
-        notices.append(_OUTCOMES.get(state.outcome or "", "The sweep stopped on an error."))
+    elif state.outcome and state.outcome != Outcome.DONE:
+        notices.append(_OUTCOMES.get(state.outcome, "The sweep stopped on an error."))
     if notices:
         notices[0] += f" To carry on: {how_to_resume(history.folder, state)}"
     folders = Counter(trial.folder for trial in state.trials.values())
@@ -125,21 +126,25 @@ def _notices(history: History) -> list[str]:
     emulated = any(cluster.emulated for _, cluster in history.clusters)
     declared = any(cluster.declared for _, cluster in history.clusters)
     declared |= any(trial.declared for trial in state.trials.values())
-    if emulated or declared:
-        notices.append(("Emulated cluster. " * emulated + DECLARED * declared).strip())
+    if emulated and declared:
+        notices.append(f"Emulated cluster. {DECLARED}")
+    elif emulated:
+        notices.append("Emulated cluster.")
+    elif declared:
+        notices.append(DECLARED)
     notices += stretch_notice(state.all_emulated_speeds)
     won = (trial for one in history.rankings if not one.repeated for trial, _ in one.winners)
-    if any(trial.status == "pruned" for trial in won):
-        which = " of some search" * bool(state.launch.searches)
-        yet = "completed" if state.outcome == "done" else "has completed yet"
+    if any(trial.status == Status.PRUNED for trial in won):
+        which = " of some search" if state.launch.searches else ""
+        yet = "completed" if state.outcome == Outcome.DONE else "has completed yet"
         notices.append(f"No trial{which} {yet}, so the best is chosen from the pruned ones.")
     told = [*state.launch.warnings, *state.warnings][:_MOST_POINTS]
-    return list(dict.fromkeys(notices + doubts(state) + told))
+    return list(dict.fromkeys(notices + result_warnings(state) + told))
 
 
 def _no_winner(history: History) -> str:
     trials = history.state.trials.values()
-    if history.scores.objectives or any(trial.status != "completed" for trial in trials):
+    if history.scores.objectives or any(trial.status != Status.COMPLETED for trial in trials):
         return "No trial has finished with a value."
     return "The sweep has no objective: no task returned a number, and no metric was set."
 
@@ -152,7 +157,7 @@ def _closing_names(history: History) -> list[str]:
 def _describe_sample(sample: Sample) -> str:
     if sample.mean is None:
         return ""
-    of = f" ({len(sample.values)}/{sample.expected})" * bool(sample.missing)
+    of = f" ({len(sample.values)}/{sample.expected})" if sample.missing else ""
     return mean_and_spread(sample.mean, sample.std) + of
 
 
@@ -166,7 +171,8 @@ def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any
     seeds = ""
     if point:
         shown = list(map(mean_and_spread, values, point.std or [None] * len(values)))
-        seeds = f"{len(point.values)}{f' of {point.expected}' * point.lacks_runs} seeds"
+        of = f" of {point.expected}" if point.lacks_runs else ""
+        seeds = f"{len(point.values)}{of} seeds"
     return {
         "trial": trial.number,
         "runs": [run.number for run in runs],
@@ -179,6 +185,7 @@ def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any
 
 
 def provenance(history: History) -> dict[str, Any]:
+    """What the manifest says about the command, the code and the machines."""
     manifest = history.manifest
     versions = (manifest.get("packages") or {}).items()
     packages = {name: f"{name} {version}" for name, version in versions if version}
@@ -201,7 +208,8 @@ def _code(git: dict[str, Any]) -> str:
     if not git.get("commit"):
         return ""
     branch = f" on {git['branch']}" if git.get("branch") else ""
-    return f"commit {git['commit']}{branch}" + ", with uncommitted changes" * bool(git.get("dirty"))
+    changes = ", with uncommitted changes" if git.get("dirty") else ""
+    return f"commit {git['commit']}{branch}{changes}"
 
 
 def _machine(machine: dict[str, Any]) -> str:

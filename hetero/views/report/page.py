@@ -1,4 +1,4 @@
-"""The page as one file: its markup, style and script, and the charting library."""
+"""The page as one file: its markup, style, script and charting library, and its data as JSON."""
 
 import base64
 import functools
@@ -34,10 +34,12 @@ Cell = float | str
 
 
 def live() -> str:
+    """The page that asks a server for its data."""
     return _render("hetero", "'self'", "", {})
 
 
-def mailed(head: dict[str, Any], parts: dict[str, Any]) -> str:
+def standalone(head: dict[str, Any], parts: dict[str, Any]) -> str:
+    """The page with its data inside, for report.html."""
     return _render(f"{head['title']} · hetero", "'none'", head["verdict"], parts)
 
 
@@ -46,7 +48,8 @@ def moment(time: float) -> str:
 
 
 def _render(title: str, connect: str, verdict: str, parts: dict[str, Any]) -> str:
-    script, (library, library_hash) = _script(), _library()
+    script = _script()
+    library, library_hash = _library()
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(_read("page.html")).render(
         title=title,
@@ -69,14 +72,14 @@ def _packed(data: Any) -> tuple[str, str]:
     """Its media type, and text that can't end the element that holds it."""
     content = as_json(data)
     if len(content) > _MOST_PLAIN_BYTES:
-        return "application/gzip", squeezed(content)
+        return "application/gzip", _compressed(content)
     return "application/json", content.decode().replace("<", "\\u003c")
 
 
 @functools.cache
 def _library() -> tuple[str, str]:
     source = get_plotlyjs()
-    return squeezed(source.encode()), _hash(source)
+    return _compressed(source.encode()), _hash(source)
 
 
 def _hash(script: str) -> str:
@@ -88,9 +91,14 @@ def _read(name: str) -> str:
 
 
 def cell(value: Any) -> Cell:
-    """Text that reads like another kind of value is quoted, so that '1' and 1 stay apart."""
+    """A value as a browser reads it exactly.
+
+    Text that reads like another kind of value is quoted, so that '1' and 1 stay apart.
+    """
     kind = type(value)
-    if math.isfinite(value) if kind is float else kind is int and abs(value) <= _EXACT_IN_A_BROWSER:
+    if kind is float and math.isfinite(value):
+        return value
+    if kind is int and abs(value) <= _EXACT_IN_A_BROWSER:
         return value
     if kind is str and (value != value.strip() or _READS_AS_NO_TEXT.fullmatch(value)):
         return json.dumps(value, ensure_ascii=False)
@@ -98,10 +106,10 @@ def cell(value: Any) -> Cell:
 
 
 def as_json(data: Any) -> bytes:
-    """A lone surrogate becomes the escape that JSON has for it."""
+    """Strict JSON, in which a lone surrogate becomes the escape that JSON has for it."""
     text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
 
 
-def squeezed(content: bytes) -> str:
+def _compressed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, compresslevel=4, mtime=0)).decode()

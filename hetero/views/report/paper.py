@@ -6,13 +6,14 @@ from typing import Any
 
 from hetero.errors import UsageError
 from hetero.record.history import History
+from hetero.record.statuses import Status
 from hetero.views.report.page import Cell, cell
 from hetero.views.runs.sweeps import Sweeps
 from hetero.views.table import FORMATS
 from hetero.views.table.captions import caption
 from hetero.views.table.cells import tabulate
 from hetero.views.table.layout import Layout, Style
-from hetero.views.wording.naming import direction_of, names_a_data_set, names_a_seed
+from hetero.views.wording.names import direction_of, names_a_data_set, names_a_seed
 
 _MOST_CELLS = 60
 _MOST_LEVELS = 12
@@ -20,30 +21,35 @@ _MOST_CLOSING = 2
 
 
 def describe(history: History) -> dict[str, Any] | None:
-    """None if no key sorts the trials into a few cells, or no trial has completed."""
+    """The table. None if no key sorts the trials into a few cells, or no trial has completed."""
     scores = history.scores
     levels = _levels(history)
     metrics = list(dict.fromkeys([*scores.objectives, *scores.closing[:_MOST_CLOSING]]))
     metrics = metrics or scores.names[:1]
     keys = history.search_keys or _keys(history, levels)
-    if not (
-        keys and metrics and any(t.status == "completed" for t in history.state.trials.values())
-    ):
+    has_results = any(trial.status == Status.COMPLETED for trial in history.state.trials.values())
+    if not (keys and metrics and has_results):
         return None
-    columns = [key for key in keys if names_a_data_set(key)][: len(keys) - 1]
-    columns = columns or keys[1:][-1:] * (len(levels[keys[-1]]) * len(metrics) <= _MOST_LEVELS)
+    columns = _column_keys(keys, len(levels[keys[-1]]) * len(metrics))
     rows = [key for key in keys if key not in columns]
     tuned = any(len(levels[k]) > 1 and k not in keys and not names_a_seed(k) for k in levels)
     how = "best" if tuned and scores.objectives and not history.search_keys else "auto"
-    is_bold = all(name in scores.objectives or direction_of(name) for name in metrics)
-    is_bold &= not all(map(names_a_data_set, keys))  # an easy data set has won nothing
+    has_directions = all(name in scores.objectives or direction_of(name) for name in metrics)
+    # An easy data set has won nothing.
+    is_bold = has_directions and not all(map(names_a_data_set, keys))
     try:
         table = tabulate(Sweeps([history]), rows, columns, metrics, how)
         layout = Layout(table, Style(bold=() if is_bold else None))
     except UsageError:
         return None
-    options = ["--rows", *rows, *["--columns"] * bool(columns), *columns, "--metric", *metrics]
-    options += ["--select", how] * (how != "auto") + ["--bold"] * is_bold
+    options = ["--rows", *rows]
+    if columns:
+        options += ["--columns", *columns]
+    options += ["--metric", *metrics]
+    if how != "auto":
+        options += ["--select", how]
+    if is_bold:
+        options.append("--bold")
     return {
         "keys": rows,
         "headings": layout.headings(),
@@ -52,6 +58,16 @@ def describe(history: History) -> dict[str, Any] | None:
         "command": shlex.join(["hetero", "table", str(history.folder), *options]),
         "formats": {name: write(layout) for name, write in FORMATS.items()},
     }
+
+
+def _column_keys(keys: list[str], width: int) -> list[str]:
+    """The data sets; else the last key, if its `width` in columns fits. The rows keep a key."""
+    if len(keys) == 1:
+        return []
+    data_sets = [key for key in keys if names_a_data_set(key)]
+    if data_sets:
+        return data_sets[: len(keys) - 1]
+    return [keys[-1]] if width <= _MOST_LEVELS else []
 
 
 def _levels(history: History) -> dict[str, set[Cell]]:

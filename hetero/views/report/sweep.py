@@ -10,10 +10,10 @@ from hetero.record.ranking import Ranking
 from hetero.record.reader import Liveness
 from hetero.record.scores import is_number, scored_step
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 from hetero.views.report import curves, overview, timeline
 from hetero.views.report.page import Cell, cell
-from hetero.views.report.timeline import AttemptRow, arrange
 from hetero.views.wording.phrases import describe_verdict
 
 # A task may report thousands.
@@ -25,7 +25,7 @@ _MOST_ERROR_CHARACTERS = 4000
 
 
 class KeptMetrics:
-    """The objectives, and the first numbers that were reported."""
+    """Chooses the metrics that the page holds: the objectives, and the first numbers reported."""
 
     def __init__(self) -> None:
         self._names: dict[str, None] = {}
@@ -44,6 +44,8 @@ class KeptMetrics:
 
 
 class TrialRow(NamedTuple):
+    """A trial on the page, with the numbers that `hetero table` has for it."""
+
     number: int
     status: str
     search: int
@@ -60,7 +62,7 @@ class TrialRow(NamedTuple):
     # On the sweep's clock.
     ended: float | None
     error: str | None
-    attempts: list[AttemptRow]
+    attempts: list[timeline.AttemptRow]
     # Each pause, recall, drop or clone: when, what and why.
     verdicts: list[tuple[float, str, str]]
 
@@ -73,7 +75,7 @@ def metric_names(history: History) -> list[str]:
 
 
 def rows(
-    history: History, metrics: list[str], attempts: dict[int, list[AttemptRow]]
+    history: History, metrics: list[str], attempts: dict[int, list[timeline.AttemptRow]]
 ) -> list[TrialRow]:
     state = history.state
     keys = list(history.keys.values())
@@ -90,7 +92,7 @@ def rows(
         scores = history.scores.of(trial)
         return TrialRow(
             number,
-            state.status_of(trial),
+            str(state.status_of(trial)),
             trial.search,
             trial.repeat_of,
             cell(trial.seed),
@@ -101,9 +103,9 @@ def rows(
             trial.reached,
             round(trial.seconds, 2),
             round(history.ends[number], 3) if trial.status else None,
-            bounded(trial.error),
+            _bounded(trial.error),
             [
-                one._replace(error=bounded(one.error)) if one.error else one
+                one._replace(error=_bounded(one.error)) if one.error else one
                 for one in attempts[number]
             ],
             verdicts.get(number, []),
@@ -112,8 +114,8 @@ def rows(
     return list(map(row, _best_first(history)))
 
 
-def bounded(error: str | None) -> str | None:
-    """Errors that differ still do."""
+def _bounded(error: str | None) -> str | None:
+    """An error cut to a size that the page can hold. Errors that differ still do."""
     if not error or len(error) <= _MOST_ERROR_CHARACTERS:
         return error
     half = _MOST_ERROR_CHARACTERS // 2
@@ -140,25 +142,28 @@ def _runs(ranking: Ranking, points: list[tuple[TrialState, Values]]) -> list[int
         run.number
         for trial, _ in points
         for run in (*ranking.runs_of(trial), trial)
-        if run.status == "completed" or run is trial
+        if run.status == Status.COMPLETED or run is trial
     ]
 
 
-def _standing(history: History, trial: TrialState) -> tuple[Any, ...]:
-    if trial.status in ("completed", "pruned") and trial.values:
-        behind = -trial.reached * (trial.status == "pruned")
-        return 2 * (trial.status == "pruned"), behind, history.state.objective.loss(trial.values)
-    so_far = None if trial.status else trial.score(history.state.objective)
+def _standing(history: History, trial: TrialState) -> tuple[int, int, Values]:
+    """Completed trials come first, then the unfinished, the pruned, and those without a value."""
+    objective = history.state.objective
+    if trial.values and trial.status == Status.COMPLETED:
+        return 0, 0, objective.loss(trial.values)
+    if trial.values and trial.status == Status.PRUNED:
+        return 2, -trial.reached, objective.loss(trial.values)
+    so_far = None if trial.status else trial.score(objective)
     if so_far and all(map(math.isfinite, so_far)):
-        return 1, 0, history.state.objective.loss(so_far)
+        return 1, 0, objective.loss(so_far)
     return 3, 0, ()
 
 
 def describe(
     history: History, liveness: Liveness, charted: list[str]
 ) -> tuple[dict[str, Any], list[TrialRow]]:
-    """The rows come best first."""
-    lanes = arrange(history)
+    """The head, and the rows with the best first."""
+    lanes = timeline.arrange(history)
     metrics = metric_names(history)
     head = {
         **overview.describe(history, liveness),

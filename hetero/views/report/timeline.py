@@ -1,4 +1,4 @@
-"""What the timeline shows: each attempt in its lanes, the measured load, and the sweep's events."""
+"""Where and when each attempt ran: the lanes of the page's timeline, and each group's use."""
 
 import functools
 import itertools
@@ -11,6 +11,7 @@ from hetero.record.events import Fields
 from hetero.record.hardware import amount_in_share
 from hetero.record.history import History, PastAttempt
 from hetero.record.scores import finite
+from hetero.record.statuses import StopReason
 from hetero.text import count
 from hetero.views.cards import card_lines
 from hetero.views.wording.notation import duration
@@ -18,18 +19,20 @@ from hetero.views.wording.notation import duration
 _SLIVER = 1e-3
 # Attempts that ended like this are drawn as failures, whatever became of their trials.
 _MISHAPS = {
-    "retry": "raised an error and was retried",
-    "lost": "lost its node",
-    "preempted": "lost its SLURM job",
-    "expired": "reached its job's time limit before it had saved",
-    "out_of_memory": "ran out of memory",
-    "in_doubt": "failed where others did too, and was tried again",
-    "bad_card": "failed on a card or node that is left out",
+    StopReason.RETRY: "raised an error and was retried",
+    StopReason.LOST: "lost its node",
+    StopReason.PREEMPTED: "lost its SLURM job",
+    StopReason.EXPIRED: "reached its job's time limit before it had saved",
+    StopReason.OUT_OF_MEMORY: "ran out of memory",
+    StopReason.IN_DOUBT: "failed where others did too, and was tried again",
+    StopReason.BAD_CARD: "failed on a card or node that is left out",
 }
 _MOST_LOADS = 400
 
 
 class Block(NamedTuple):
+    """The part of a lane's room that an attempt held."""
+
     attempt: PastAttempt
     low: float
     high: float
@@ -81,7 +84,7 @@ class Lane:
 
 
 def arrange(history: History) -> list[Lane]:
-    """Cards that no trial used have their lanes too: idle time is what the reader looks for."""
+    """Lays the attempts into lanes. Unused cards get lanes too, since idle time is what matters."""
     lanes: dict[tuple[str, str | None], Lane] = {}
 
     def lane(heading: str, card: Any = None) -> Lane:
@@ -111,17 +114,22 @@ def arrange(history: History) -> list[Lane]:
 
 
 def described_groups(history: History) -> dict[str, Fields]:
-    return {g["name"]: g for _, cluster in history.clusters for g in cluster.groups}
+    return {group["name"]: group for _, cluster in history.clusters for group in cluster.groups}
 
 
 def slots_held(attempt: PastAttempt, group: Fields) -> float:
-    """A worker that has grown, or whose share was set by its memory, is not exactly one slot."""
-    held, slot = (attempt.gpu, "GPU") if attempt.gpu else (attempt.cpu, "core")
-    size = amount_in_share(group.get("share"), slot)
+    """How many of the group's slots the attempt held.
+
+    A worker that has grown, or whose share was set by its memory, is not exactly one slot.
+    """
+    held = attempt.gpu or attempt.cpu
+    size = amount_in_share(group.get("share"), "GPU" if attempt.gpu else "core")
     return len(attempt.workers) * (round(held / size, 3) if held and size else 1)
 
 
 class AttemptRow(NamedTuple):
+    """An attempt on the page."""
+
     start: float
     end: float
     group: str
@@ -139,6 +147,7 @@ class AttemptRow(NamedTuple):
 
 
 def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
+    """The lanes with their measured load, and the sweep's events."""
     loads = defaultdict(list)
     discarded = set(history.discarded)
     for time, event in history.loads:
@@ -163,12 +172,12 @@ def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
             if piece.attempt in discarded
         ],
         "events": _events(history),
-        "mishaps": _MISHAPS,
+        "mishaps": {str(reason): text for reason, text in _MISHAPS.items()},
     }
 
 
 def attempts_by_trial(history: History, lanes: list[Lane]) -> dict[int, list[AttemptRow]]:
-    """By trial."""
+    """Each trial's attempts, with their places in the lanes."""
     blocks = defaultdict(list)
     for index, lane in enumerate(lanes):
         for piece in lane.pieces:
@@ -178,7 +187,7 @@ def attempts_by_trial(history: History, lanes: list[Lane]) -> dict[int, list[Att
     for past in history.attempts:
         own = found[past.trial]
         before = last.get(past.trial)
-        if before and before.ending == "moved" and _grew(before, past):
+        if before and before.ending == StopReason.MOVED and _grew(before, past):
             own[-1] = own[-1]._replace(ending="grew")
         own.append(
             AttemptRow(
@@ -201,14 +210,19 @@ def attempts_by_trial(history: History, lanes: list[Lane]) -> dict[int, list[Att
 
 
 def _grew(before: PastAttempt, after: PastAttempt) -> bool:
-    old, new = ((len(past.workers), past.cpu) for past in (before, after))
-    return new[0] > old[0] or (before.group == after.group and new > old)
+    if len(after.workers) != len(before.workers):
+        return len(after.workers) > len(before.workers)
+    return before.group == after.group and after.cpu > before.cpu
 
 
 @functools.lru_cache
 def _holding(group: str, workers: int, gpu: float, cpu: float) -> str:
-    share = [f"{gpu:.3g} GPU"] * bool(gpu) + [count(cpu, "core")] * bool(cpu)
-    several = f"{workers} workers of " * (workers > 1)
+    share = []
+    if gpu:
+        share.append(f"{gpu:.3g} GPU")
+    if cpu:
+        share.append(count(cpu, "core"))
+    several = f"{workers} workers of " if workers > 1 else ""
     return f"{group} ({several}{', '.join(share)})" if share else group
 
 
@@ -238,6 +252,8 @@ def _events(history: History) -> list[tuple[float, str]]:
 
 
 class GroupUsage(NamedTuple):
+    """How much of one group the sweep used."""
+
     group: str
     share: str
     slots: int | None
@@ -249,6 +265,7 @@ class GroupUsage(NamedTuple):
 
 
 def describe_use(history: History) -> dict[str, Any]:
+    """How much of each group and card the sweep used, and how fast the groups were."""
     speeds = [row for row in history.speeds if (finite(row.get("seconds_per_step")) or 0) > 0]
     restarts = [row["restart_seconds"] for row in history.speeds if "restart_seconds" in row]
     return {
@@ -290,7 +307,7 @@ def by_group(history: History) -> list[GroupUsage]:
 
 
 def _slot_seconds(history: History) -> dict[str, float]:
-    """A resume, or a node that joins, describes the cluster anew."""
+    """What each group offered. A resume, or a node that joins, describes the cluster anew."""
     offered: dict[str, float] = defaultdict(float)
     times = [time for time, _ in history.clusters[1:]]
     for start, end, (_, cluster) in zip(

@@ -13,8 +13,9 @@ from hetero.record.history import History
 from hetero.record.ranking import Ranking
 from hetero.record.results import last_metrics, table
 from hetero.record.scores import scored_step
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
-from hetero.views.terminal.console import encodable
+from hetero.text import encodable
 from hetero.views.wording.phrases import rerun_command
 
 _STEP_COLUMNS = ("trial", "step", "seconds", "group", "workers")
@@ -33,6 +34,7 @@ _BEST_COLUMNS = (
 def stacked(
     histories: Sequence[History], frame_of: Callable[[History], pandas.DataFrame]
 ) -> pandas.DataFrame:
+    """One frame for all the sweeps. With several, it begins with the column `sweep`."""
     frames = [frame_of(history) for history in histories]
     if len(frames) == 1:
         return frames[0]
@@ -48,8 +50,9 @@ def results(history: History) -> pandas.DataFrame:
 
 
 def scores(history: History) -> pandas.DataFrame:
-    unnamed = () if history.state.objective.metrics else history.scores.objectives[:1]
-    skipped = {"value"}.intersection(unnamed)  # it is a column of its own
+    # A returned value is a column of its own.
+    is_returned = not history.state.objective.metrics and "value" in history.scores.objectives
+    skipped = ["value"] if is_returned else []
 
     def metrics_of(trial: TrialState) -> dict[str, Any]:
         return {name: one for name, one in history.scores.of(trial).items() if name not in skipped}
@@ -91,7 +94,7 @@ def best(history: History) -> pandas.Series | pandas.DataFrame | None:
 
 
 def searches(history: History) -> pandas.DataFrame:
-    """With several objectives, a search has a row for each trial on its Pareto front."""
+    """A row for each search with its winner, or for each trial on its Pareto front."""
     names = [name for name in history.scores.names if name != "value"]
     rows = []
     for index, ranking in enumerate(history.rankings):
@@ -127,12 +130,10 @@ def _trials(
 
 def _winner(history: History, ranking: Ranking, trial: TrialState, values: Values) -> list[Any]:
     point = ranking.repeated.get(trial.number)
-    several = len(values) > 1
-    spread = point.std if point else None
     return [
         trial.number,
-        list(values) if several else values[0],
-        spread and (list(spread) if several else spread[0]),
+        _one_or_all(values),
+        _one_or_all(point.std) if point and point.std else None,
         len(point.values) if point else 1,
         {key.lstrip("+~"): value for key, value in trial.params.items()},
         _cell(rerun_command(trial, history.state)),
@@ -141,12 +142,16 @@ def _winner(history: History, ranking: Ranking, trial: TrialState, values: Value
     ]
 
 
+def _one_or_all(values: Values) -> float | list[float]:
+    return list(values) if len(values) > 1 else values[0]
+
+
 def _checkpoints(history: History, runs: Sequence[TrialState]) -> list[Path]:
-    """Only those of the steps that scored the runs: any other would give other numbers."""
+    """The checkpoints of the steps that scored the runs. Any other would give other numbers."""
     paths = [
         Checkpoints(history.folder / run.folder, run.number).path(scored_step(run))
         for run in runs
-        if run.status in ("completed", "pruned")
+        if run.status in (Status.COMPLETED, Status.PRUNED)
     ]
     return [path for path in paths if path.is_dir()]
 
@@ -163,7 +168,7 @@ def _frame(rows: list[list[Any]], header: list[str]) -> pandas.DataFrame:
 
 
 def _cell(value: Any) -> Any:
-    """pandas takes no text that isn't Unicode, and no number beyond a float's range."""
+    """A value that pandas takes: no text that isn't Unicode, and no number beyond a float's."""
     if isinstance(value, str):
         return encodable(value, "utf-8")
     return str(value) if isinstance(value, int) and abs(value) > sys.float_info.max else value

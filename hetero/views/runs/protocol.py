@@ -4,16 +4,18 @@ from collections.abc import Collection, Iterable, Sequence
 
 from hetero.record.code.versions import differing_files, fingerprints
 from hetero.record.hardware import stretch_notice
+from hetero.record.statuses import Outcome, Status
+from hetero.record.trial import TrialState
 from hetero.text import count, some_of
-from hetero.views.doubts import describe_passed_over
 from hetero.views.runs.selection import Selection, continued_notices
 from hetero.views.runs.sweeps import Run, Sweeps
-from hetero.views.wording.naming import names_a_data_set, names_a_seed
+from hetero.views.warnings import describe_passed_over
+from hetero.views.wording.names import names_a_data_set, names_a_seed
 from hetero.views.wording.phrases import sampler_of
 
 
 def protocol(selections: Collection[Selection], part: str) -> list[str]:
-    """`part` is what each selection is to the reader, such as a cell."""
+    """How the runs were chosen. `part` is what a selection is to the reader, such as a cell."""
     chosen = list(dict.fromkeys(key for one in selections for key in one.chosen_over))
     pooled = list(dict.fromkeys(key for one in selections for key in one.pooled_over))
     sentences = []
@@ -49,12 +51,12 @@ def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
     """What a reader must know of the sweeps, and of the runs that were shown or chosen among."""
     histories = sweeps.histories
     sentences = []
-    unfinished = [str(history.folder) for history in histories if history.state.outcome != "done"]
+    unfinished = [str(one.folder) for one in histories if one.state.outcome != Outcome.DONE]
     if unfinished:
-        which = f" in {' and in '.join(unfinished)}" * (len(histories) > 1)
+        which = f" in {' and in '.join(unfinished)}" if len(histories) > 1 else ""
         sentences.append(f"The sweep{which} is unfinished.")
     sentences += _mixed_code(
-        [run for run in considered if run.trial.status in ("completed", "pruned")]
+        [run for run in considered if run.trial.status in (Status.COMPLETED, Status.PRUNED)]
     )
     sentences += continued_notices(histories)
     if any(run.trial.schedule for run in sweeps.runs):
@@ -66,25 +68,33 @@ def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
 
 
 def _budget(contests: Sequence[Sequence[Run]], part: str) -> str:
-    drawn = [[r.trial for r in c if r.trial.repeat_of in (None, r.trial.number)] for c in contests]
+    """How many trials each winner was chosen from, and by which methods."""
+    drawn = [[run.trial for run in runs if _is_drawn(run.trial)] for runs in contests]
     sizes = [sum(trial.status is not None for trial in trials) for trials in drawn]
     launches = {run.sweep: run.sweep.state.launch for runs in contests for run in runs}.values()
     samplers = dict.fromkeys(filter(None, map(sampler_of, launches)))
-    pruners = dict.fromkeys(
-        one.scheduler for one in launches if one.scheduler not in (None, "fifo")
-    )
-    methods = [f"sampler {name}" for name in samplers] + [f"scheduler {name}" for name in pruners]
+    schedulers = dict.fromkeys(launch.scheduler for launch in launches)
+    methods = [f"sampler {name}" for name in samplers]
+    methods += [f"scheduler {name}" for name in schedulers if name not in (None, "fifo")]
     searches = [{(run.sweep, run.trial.search) for run in runs} for runs in contests]
-    whole = len(set().union(*searches)) == sum(map(len, searches)) == len(contests)
+    is_search_each = len(set().union(*searches)) == sum(map(len, searches)) == len(contests)
     noun = "point" if any(one.repeats > 1 and not one.repeat_top for one in launches) else "trial"
-    amount = f"{min(sizes)} to " * (min(sizes) < max(sizes)) + count(max(sizes), noun)
-    amount += " that ended" * (sum(sizes) < sum(map(len, drawn)))
-    cancelled = sum(trial.status == "cancelled" for trials in drawn for trial in trials)
-    by_hand = (
-        f" In all, {count(cancelled, 'trial')} {'was' if cancelled == 1 else 'were'} cancelled."
-    )
-    had = f"Each {'search' if whole else part} had {amount} ({', '.join(methods)})."
-    return had + by_hand * bool(cancelled)
+    amount = count(max(sizes), noun)
+    if min(sizes) < max(sizes):
+        amount = f"{min(sizes)} to {amount}"
+    if sum(sizes) < sum(map(len, drawn)):
+        amount += " that ended"
+    sentence = f"Each {'search' if is_search_each else part} had {amount} ({', '.join(methods)})."
+    cancelled = sum(trial.status == Status.CANCELLED for trials in drawn for trial in trials)
+    if cancelled:
+        were = "was" if cancelled == 1 else "were"
+        sentence += f" In all, {count(cancelled, 'trial')} {were} cancelled."
+    return sentence
+
+
+def _is_drawn(trial: TrialState) -> bool:
+    """Whether it is the first run of its point."""
+    return trial.repeat_of in (None, trial.number)
 
 
 def _seeds(runs: Sequence[Run]) -> str:
@@ -93,18 +103,20 @@ def _seeds(runs: Sequence[Run]) -> str:
         return ""
     is_range = len(seeds) > 2 and seeds[-1] - seeds[0] < len(seeds)
     listed = f"{seeds[0]} to {seeds[-1]}" if is_range else some_of(list(map(str, seeds)))
-    fresh = all(run.sweep.state.launch.repeat_top for run in runs)
-    return f"The runs have the {'fresh ' * fresh}seed{'s' * (len(seeds) > 1)} {listed}."
+    noun = "seeds" if len(seeds) > 1 else "seed"
+    if all(run.sweep.state.launch.repeat_top for run in runs):
+        noun = f"fresh {noun}"
+    return f"The runs have the {noun} {listed}."
 
 
 def _mixed_code(runs: Sequence[Run]) -> list[str]:
     copies = dict.fromkeys((run.sweep, run.trial.code) for run in runs)
     if len(copies) < 2:
         return []
-    versions = [
-        fingerprints(sweep.folder, (sweep.manifest["code"][code:] or [{}])[0])
-        for sweep, code in copies
-    ]
+    versions = []
+    for sweep, code in copies:
+        recorded = sweep.manifest["code"]
+        versions.append(fingerprints(sweep.folder, recorded[code] if code < len(recorded) else {}))
     if not all(versions):
         return ["The runs may come from unlike code: a copy of it is missing from the record."]
     if len(set(versions)) == 1:

@@ -1,4 +1,7 @@
-"""Which runs stand for a cell of a table, or for a line or a mark of a figure."""
+"""Which runs stand for a cell of a table, or for a line or a mark of a figure.
+
+A run that `hetero continue` has made is no independent one, so it is refused beside its origin.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from hetero.record.history import History
 from hetero.record.manifest import read_manifest
 from hetero.record.ranking import Ranking, Repeated
 from hetero.record.scores import Sample, inherited_notice
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 from hetero.views.runs.sweeps import Run, Sweeps
 
@@ -19,6 +23,8 @@ _TrialId = tuple[str, int, int, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class Selection:
+    """The runs that stand for one cell, line or mark, and how they were chosen."""
+
     runs: list[Run]
     # Each set of runs out of which one point was chosen.
     contests: list[list[Run]]
@@ -45,11 +51,13 @@ class Selection:
 
 
 def select(sweeps: Sweeps, members: Sequence[Run], how: str) -> Selection:
-    """`how` is `best`, `mean`, or `auto`: each search's best under `for_each` or `repeat_top`."""
+    """Chooses the runs that stand for the members.
+
+    `how` is `best`, `mean`, or `auto`: each search's best under `for_each` or `repeat_top`.
+    """
     if how == "best" and not sweeps.objectives:
-        lack = (
-            "sweeps have unlike objectives, or none" if sweeps.histories[1:] else "sweep has none"
-        )
+        several = len(sweeps.histories) > 1
+        lack = "sweeps have unlike objectives, or none" if several else "sweep has none"
         raise UsageError(f"--select best chooses on the objective, but the {lack}.")
     check_independent(members)
     searches = defaultdict[object, list[Run]](list)
@@ -101,12 +109,13 @@ def _best_in(
     """The runs, after what ranks them against another sweep's: a tier, and the loss."""
     ranking = Ranking(sweep.state, trials)
     loss = sweep.state.objective.loss
-    for point in ranking.repeated.values():
-        return (point.lacks_runs, loss(point.mean)), point.runs
-    for point in ranking.points.values():
-        return (2, ()), point.runs
+    if ranking.repeated:
+        best = next(iter(ranking.repeated.values()))
+        return (1 if best.lacks_runs else 0, loss(best.mean)), best.runs
+    if ranking.points:
+        return (2, ()), next(iter(ranking.points.values())).runs
     for trial, values in ranking.ranked:
-        if trial.status == "completed":
+        if trial.status == Status.COMPLETED:
             return (0, loss(values)), [trial]
     return (3, ()), trials
 
@@ -119,6 +128,7 @@ def _by_sweep(runs: Sequence[Run]) -> dict[History, list[TrialState]]:
 
 
 def continued_notices(histories: Sequence[History]) -> list[str]:
+    """What tables, figures and frames say of the folders that `hetero continue` has made."""
     sentences = []
     several = len(histories) > 1
     for history in histories:
@@ -135,7 +145,8 @@ def continued_notices(histories: Sequence[History]) -> list[str]:
 
 def check_independent(runs: Sequence[Run]) -> None:
     """Refuses to average or to rank two runs that began as one training."""
-    for run in (run for run in runs if "continues" in run.sweep.manifest):
+    continued = [run for run in runs if "continues" in run.sweep.manifest]
+    for run in continued:
         own = _ancestry(run)
         for other in runs:
             if other.sweep is not run.sweep and own & _ancestry(other):
@@ -152,7 +163,10 @@ def _ancestry(run: Run) -> set[_TrialId]:
     origin = run.sweep.manifest.get("continues")
     found = {(run.sweep.folder.resolve().name, trial.number, trial.seed, tuple(trial.overrides))}
     seen = set[Path]()
-    while origin and (folder := Path(origin["folder"]).resolve()) not in seen:
+    while origin:
+        folder = Path(origin["folder"]).resolve()
+        if folder in seen:
+            break
         seen.add(folder)
         found.add((folder.name, origin["trial"], origin["seed"], tuple(origin["overrides"])))
         try:

@@ -24,6 +24,8 @@ Labels = tuple[str, ...]
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """A trial, with the sweep that it belongs to."""
+
     sweep: History
     trial: TrialState
 
@@ -46,6 +48,8 @@ def _read(folder: Path, keep: Keep) -> History:
 
 
 class Sweeps:
+    """The runs of the given sweeps, and the keys and metrics that options can name."""
+
     def __init__(self, histories: Sequence[History]) -> None:
         self.histories = histories
         for history in histories:
@@ -58,12 +62,17 @@ class Sweeps:
         ]
         self._several = len(histories) > 1
         swept = [key for history in histories for key in history.keys]
-        self.keys = list(dict.fromkeys(swept + [SWEEP] * self._several))
+        self.keys = list(dict.fromkeys(swept))
         self._folder_is_key = self._several and SWEEP not in swept
+        if self._folder_is_key:
+            self.keys.append(SWEEP)
         self._fixed = {history: FixedKeys(history.folder) for history in histories}
         # The objectives, if all sweeps have the same.
-        first, *others = {(h.scores.objectives, h.state.objective.directions) for h in histories}
-        self.objectives, self.directions = ((), ()) if others else first
+        self.objectives: tuple[str, ...] = ()
+        self.directions: tuple[str, ...] = ()
+        aims = {(one.scores.objectives, one.state.objective.directions) for one in histories}
+        if len(aims) == 1:
+            self.objectives, self.directions = aims.pop()
 
     def key(self, option: str, name: str) -> str:
         """The key that an option names. Between sweeps, it may be one that each kept fixed."""
@@ -71,7 +80,8 @@ class Sweeps:
         if key in self.keys or (self._several and any(self.value(run, key) for run in self.runs)):
             return key
         for history in self.histories:
-            if together := _keys_of_dimension(history, key):
+            together = _keys_of_dimension(history, key)
+            if together:
                 raise UsageError(
                     f"{option} names '{key}', which stands for keys that change together. "
                     f"Give those, or one of them: {' '.join(together)}."
@@ -94,8 +104,12 @@ class Sweeps:
         if name is None and len(self.objectives) == 1:
             return self.objectives[0]
         if name is None:
-            has = "several objectives" if self.objectives else "no objective"
-            has = "sweeps have no single objective" if self._several else f"sweep has {has}"
+            if self._several:
+                has = "sweeps have no single objective"
+            elif self.objectives:
+                has = "sweep has several objectives"
+            else:
+                has = "sweep has no objective"
             raise UsageError(f"The {has}, so give {option}, one of: {some_of(known, 30)}.")
         if name not in known:
             raise UsageError(
@@ -123,7 +137,9 @@ class Sweeps:
                 dict.fromkeys(keys + [line.partition("=")[0].lstrip("+~") for line in lines])
             )
         differing = [key for key in keys if len({identity(self.value(r, key)) for r in runs}) > 1]
-        return differing + [SWEEP] * (len(sweeps) > 1 and SWEEP not in differing)
+        if len(sweeps) > 1 and SWEEP not in differing:
+            differing.append(SWEEP)
+        return differing
 
     def arrange(self, keys: Iterable[str]) -> tuple[dict[Run, Labels], list[Labels]]:
         """Each run's labels under these keys, and all the labels in order."""
@@ -137,9 +153,8 @@ class Sweeps:
             for run, some in values.items():
                 found[run].append(ranked[identity(some[0])] if some else inactive)
         of_run = {run: tuple(label for _, label in place) for run, place in found.items()}
-        return of_run, list(
-            dict.fromkeys(of_run[run] for run in sorted(found, key=found.__getitem__))
-        )
+        in_order = sorted(found, key=found.__getitem__)
+        return of_run, list(dict.fromkeys(of_run[run] for run in in_order))
 
 
 def _keys_of_dimension(history: History, name: str) -> list[str]:
@@ -155,13 +170,15 @@ def _keeps_order(history: History, key: str) -> bool:
 
 
 class FixedKeys:
+    """Finds the value of a key that a sweep kept fixed, in the configs of its job folders."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         # For each kind of trial: the options of its config groups, and its config.
         self._configs: dict[str, tuple[dict[str, Any], Any]] = {}
 
     def value(self, trial: TrialState, key: str) -> list[Any]:
-        """In a list that is empty if the trial had no such key."""
+        """The trial's value for the key, in a list that is empty if it had no such key."""
         given = [line.partition("=") for line in trial.overrides]
         for name, _, text in reversed(given):
             if name.lstrip("+") == key:
@@ -178,7 +195,7 @@ class FixedKeys:
         return [found]
 
     def _saved(self, trial: TrialState) -> tuple[dict[str, Any], Any]:
-        """Only a swept name can choose other files, so one trial stands for many."""
+        """Its saved config. Only a swept name can choose other files, so one stands for many."""
         kind = repr([trial.code, *(v for v in trial.params.values() if isinstance(v, str))])
         if kind not in self._configs:
             saved = self._folder / trial.folder / ".hydra"

@@ -10,16 +10,15 @@ from hetero.record.files import log_file
 from hetero.record.reader import SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
-from hetero.text import count, some_of
+from hetero.text import count, say, some_of
 from hetero.views.finding import check_is_sweep, check_not_withdrawn
-from hetero.views.terminal.console import say
 
 _POLL_SECONDS = 0.2
 _PIECE_BYTES = 1 << 16
 
 
 def show_log(folder: Path, number: int, rank: int = 0, follow: bool = False) -> None:
-    """With `follow`, until the trial or its sweep has ended, or until Ctrl-C."""
+    """Prints it. With `follow`, goes on until the trial or its sweep has ended, or Ctrl-C."""
     try:
         _show(folder, number, rank, follow)
     except KeyboardInterrupt:

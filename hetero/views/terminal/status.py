@@ -1,4 +1,4 @@
-"""`hetero status`: a sweep's progress from its record, which is only ever read."""
+"""`hetero status`: a sweep's progress, or a line for each sweep in a folder. It only reads."""
 
 import os
 import time
@@ -15,15 +15,13 @@ from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome
 from hetero.record.trial import FAILURES
-from hetero.text import count
+from hetero.text import count, say
 from hetero.views.finding import check_is_sweep, find_sweeps
 from hetero.views.terminal.activity import Activity
-from hetero.views.terminal.console import say
-from hetero.views.terminal.failures import error_lines
 from hetero.views.terminal.frame import Canvas, Line, closing_frame, duration, live_frame, plain
 from hetero.views.terminal.progress import in_terminal, showing
-from hetero.views.terminal.summary import summary
-from hetero.views.wording.digits import Digits
+from hetero.views.terminal.summary import error_lines, summary
+from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import (
     describe_launches,
     describe_wait,
@@ -37,7 +35,7 @@ _HEADER = ("sweep", "state", "trials", "last event", "best")
 
 
 def show_status(folder: Path, watch: bool = False) -> None:
-    """With `watch`, follows a running sweep until its driver is gone, or until Ctrl-C."""
+    """Prints it. With `watch`, follows a running sweep until its driver is gone, or Ctrl-C."""
     folder = Path(os.path.abspath(folder))
     try:
         has_driver = driver_is_running(folder)
@@ -170,7 +168,7 @@ class _Row(NamedTuple):
 
 
 def _listing(root: Path, sweeps: Sequence[Path]) -> list[str]:
-    """A sweep that can't be read gets a line that says why."""
+    """A line for each sweep, with the latest last. One that can't be read says why."""
     digits = Digits()
     found = sorted(_row(folder, str(folder.relative_to(root)), digits) for folder in sweeps)
     rows = [_HEADER, *(tuple(map(printable, row.cells)) for row in found)]
@@ -217,6 +215,7 @@ def _trials(state: SweepState) -> str:
 
 
 def describe_best(state: SweepState, digits: Digits) -> str:
+    """The sweep's winner in a few words, for a list of sweeps."""
     rankings = by_search(state)
     if state.launch.searches:
         won = sum(bool(ranking.winners) for ranking in rankings)

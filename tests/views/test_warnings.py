@@ -1,7 +1,7 @@
 import pytest
 
 from hetero.record.state import read_state
-from hetero.views.doubts import doubts
+from hetero.views.warnings import result_warnings
 from tests.views.journals import Journal, on
 
 
@@ -15,7 +15,7 @@ def doubts_of(folder, trials, **launch):
         journal.note("reported", trial=number, step=1, metrics=metrics, total=params.get("epochs"))
         journal.note("ended", trial=number, status=status, values=[metrics["loss"]])
     journal.note("finished", outcome="done")
-    return " ".join(doubts(read_state(folder)))
+    return " ".join(result_warnings(read_state(folder)))
 
 
 def grid(metrics, status=lambda x, y: "completed"):
