@@ -23,8 +23,6 @@ _DIGESTS = ".written"
 class DiskFull(OSError):
     """A write has failed because the disk is full."""
 
-    pass
-
 
 def is_full(folder: Path) -> bool:
     """Asks the disk, since libraries such as torch hide a failed write in errors of their own."""

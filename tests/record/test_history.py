@@ -59,7 +59,11 @@ def test_values_agree_exactly_or_within_the_tolerance_and_a_missing_one_never():
         ("budgeted", {"trial": 0, "key": "epochs", "budget": 9}, 0),
         ("reopened", {"trial": 0, "code": 0}, 0),
         ("launched", {"rerunning": [0]}, 0),
-        ("cloned", dict(trial=0, donor=1, step=2, point={}, params={}, overrides=[]), 2),
+        (
+            "cloned",
+            {"trial": 0, "donor": 1, "step": 2, "point": {}, "params": {}, "overrides": []},
+            2,
+        ),
     ],
 )
 def test_the_state_the_history_and_the_lineage_agree_after_a_rewind(tmp_path, kind, fields, kept):
