@@ -18,8 +18,9 @@ from hetero.worker.context import Context
 from hetero.worker.messages import Ending, MemoryPeak, Message, ReportRules, Result, WorkerLimit
 from hetero.worker.protocol import (
     Actions,
-    KeepCheckpoints,
+    DropSuperseded,
     ReceiveOrder,
+    RemoveCheckpoints,
     ReportProtocol,
     ShareBestStep,
     WriteCheckpoint,
@@ -225,8 +226,12 @@ class SimulatedRank:
                 answer = self._orders.popleft() if self._orders else None
             elif isinstance(action, WriteCheckpoint):
                 yield from self._write_checkpoint(action.step)
-            elif isinstance(action, KeepCheckpoints):
-                self._checkpoints.keep_only(action.steps)
+            elif isinstance(action, DropSuperseded):
+                self._checkpoints.drop_superseded(
+                    latest=action.latest, offered=action.offered, best=action.best
+                )
+            elif isinstance(action, RemoveCheckpoints):
+                self._checkpoints.remove_all()
             elif not isinstance(action, ShareBestStep):  # no other rank is simulated
                 self._send(action)
 

@@ -36,8 +36,9 @@ from hetero.worker.messages import (
 from hetero.worker.protocol import (
     Action,
     Actions,
-    KeepCheckpoints,
+    DropSuperseded,
     ReceiveOrder,
+    RemoveCheckpoints,
     ReportProtocol,
     ShareBestStep,
     WriteCheckpoint,
@@ -252,8 +253,12 @@ class Link:
                 self._write_checkpoint(action.step, save)
         elif isinstance(action, ShareBestStep):
             self._best_file.write(action.step)
-        elif isinstance(action, KeepCheckpoints):
-            self._checkpoints.keep_only(action.steps)
+        elif isinstance(action, DropSuperseded):
+            self._checkpoints.drop_superseded(
+                latest=action.latest, offered=action.offered, best=action.best
+            )
+        elif isinstance(action, RemoveCheckpoints):
+            self._checkpoints.remove_all()
         elif isinstance(action, Remark):
             self.remark(action.text)
         else:

@@ -76,13 +76,22 @@ class ShareBestStep:
 
 
 @dataclass(frozen=True)
-class KeepCheckpoints:
-    """Delete all of the trial's checkpoints but these."""
+class DropSuperseded:
+    """Delete the trial's checkpoints, but for those of these steps."""
 
-    steps: frozenset[int]
+    latest: int | None
+    offered: int | None
+    best: int | None
 
 
-Action = Message | ReceiveOrder | WriteCheckpoint | ShareBestStep | KeepCheckpoints
+@dataclass(frozen=True)
+class RemoveCheckpoints:
+    """Delete all of the trial's checkpoints."""
+
+
+Action = (
+    Message | ReceiveOrder | WriteCheckpoint | ShareBestStep | DropSuperseded | RemoveCheckpoints
+)
 Actions = Generator[Action, object, None]
 
 _WAIT = ReceiveOrder(wait=True)
@@ -250,7 +259,7 @@ class ReportProtocol:
         self._offered = None
         self.best = BestStep(self._rules.maximize)
         yield ShareBestStep(None)
-        yield KeepCheckpoints(frozenset())
+        yield RemoveCheckpoints()
 
     def _score(self, metrics: dict[str, Any]) -> float | None:
         """The first objective, or any that has diverged. None unless the report has them all."""
@@ -342,8 +351,7 @@ class ReportProtocol:
             self.best.step = self._step
             self.best.saved_value = new_best
             yield ShareBestStep(self._step)
-        kept = (self._latest, self._offered, self.best.step)
-        yield KeepCheckpoints(frozenset(step for step in kept if step is not None))
+        yield DropSuperseded(self._latest, self._offered, self.best.step)
 
 
 def _fields_of(report: StepReport) -> dict[str, Any]:

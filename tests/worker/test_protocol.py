@@ -27,8 +27,9 @@ from hetero.worker.protocol import (
     PAST_TOTAL,
     PATIENCE_SECONDS,
     STEP_ONLY,
-    KeepCheckpoints,
+    DropSuperseded,
     ReceiveOrder,
+    RemoveCheckpoints,
     ReportProtocol,
     ShareBestStep,
     WriteCheckpoint,
@@ -37,8 +38,8 @@ from hetero.worker.protocol import (
 WAIT = "waits"
 
 
-def keep(*steps):
-    return KeepCheckpoints(frozenset(steps))
+def keep(latest, offered=None, best=None):
+    return DropSuperseded(latest, offered, best)
 
 
 class Rank:
@@ -128,30 +129,31 @@ def test_a_checkpoint_is_written_when_it_is_due_and_the_journal_has_its_step():
 @pytest.mark.parametrize(("maximize", "best"), [(False, 2), (True, 3)])
 def test_the_best_and_the_last_step_are_kept(maximize, best):
     rank = Rank(keep_best=True, maximize=maximize)
-    assert rank.report(2.0) == [1, WAIT, WriteCheckpoint(1), ShareBestStep(1), keep(1)]
+    assert rank.report(2.0) == [1, WAIT, WriteCheckpoint(1), ShareBestStep(1), keep(1, best=1)]
     rank.report(1.0)
     rank.report(3.0)
     assert rank.report(2.0) == [4]
-    assert rank.report(2.0, total=5) == [5, WAIT, WriteCheckpoint(5), keep(best, 5)]
+    assert rank.report(2.0, total=5) == [5, WAIT, WriteCheckpoint(5), keep(5, best=best)]
 
 
 def test_a_step_is_saved_if_it_beats_the_best_that_has_a_checkpoint():
     rank = Rank(step=4, keep_best=True, best=(2, 5.0), best_value=5.0)
     assert rank.report(5.0) == [5]
     assert rank.report(1.0, can_save=False) == [6]
-    assert rank.report(3.0)[-1] == keep(7)
+    assert rank.report(3.0)[-1] == keep(7, best=7)
     assert (rank.protocol.best.value, rank.protocol.best.saved_value) == (1.0, 3.0)
 
 
 def test_a_checkpoint_that_was_asked_for_is_written_once_answered_and_kept():
     rank = Rank(checkpoint_every=0)
     rank.orders += [Recorded(1), Save()]
-    assert rank.report() == [1, WriteCheckpoint(1), keep(1), SaveAnswer(1), keep(1)]
-    assert rank.report()[-1] == keep(1, 2)
+    kept = keep(1, offered=1)
+    assert rank.report() == [1, WriteCheckpoint(1), kept, SaveAnswer(1), kept]
+    assert rank.report()[-1] == keep(2, offered=1)
 
 
 def test_an_earlier_attempt_s_offered_checkpoint_is_kept():
-    assert Rank(step=5, keep=3, checkpoint_every=0).report()[-1] == keep(3, 6)
+    assert Rank(step=5, keep=3, checkpoint_every=0).report()[-1] == keep(6, offered=3)
 
 
 def test_a_report_with_no_save_says_so_when_it_is_asked_to_save():
@@ -229,9 +231,9 @@ def test_a_step_beyond_max_t_is_not_reported():
 def test_a_restarted_task_that_ignores_its_checkpoint_begins_again_in_every_way():
     rules = {"rungs": (2,), "keep_best": True, "best": (3, 0.1), "best_value": 0.1, "keep": 4}
     rank = Rank(step=5, read=(), **rules)
-    assert rank.report() == [Remark(BEGAN_AGAIN), ShareBestStep(None), keep(), 1]
+    assert rank.report() == [Remark(BEGAN_AGAIN), ShareBestStep(None), RemoveCheckpoints(), 1]
     assert rank.report(9.0, can_save=False) == [2, WAIT]
-    assert rank.report(9.0) == [3, WAIT, WriteCheckpoint(3), ShareBestStep(3), keep(3)]
+    assert rank.report(9.0) == [3, WAIT, WriteCheckpoint(3), ShareBestStep(3), keep(3, best=3)]
 
 
 def test_a_restarted_task_is_warned_of_reading_only_its_step_and_of_passing_its_total():
