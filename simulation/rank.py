@@ -66,8 +66,7 @@ class SimulatedRank:
         self._rules = rules
         self._send = send
         self._checkpoints = Checkpoints(context.folder, context.trial)
-        chance = getattr(world.faults, "ignored_checkpoint", 0)  # UNTIL-LEAD
-        self._begins_again = context.step > 0 and world.strikes(chance)
+        self._begins_again = context.step > 0 and world.strikes(world.faults.ignored_checkpoint)
         self._protocol = ReportProtocol(
             rules, context, clock=lambda: world.time, has_read=lambda _: not self._begins_again
         )
