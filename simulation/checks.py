@@ -146,7 +146,7 @@ def _describe(launch: SimulatedLaunch) -> dict[str, Any]:
     adapters = [search.adapter for search in searches if isinstance(search, TuneSearch)]
     models = [search for search in searches if isinstance(search, FreezeThaw)]
     judged = {n: t for adapter in adapters for n, t in adapter.live.items()}
-    recalled = {number for adapter in adapters for number in adapter.recalled}
+    to_resume = {number for adapter in adapters for number in adapter.to_resume}
     return {
         "the trials": list(launch.recorder.state.trials.values()),
         "the live trials": sorted(trials.live),
@@ -163,7 +163,7 @@ def _describe(launch: SimulatedLaunch) -> dict[str, Any]:
             number
             for number, trial in trials.live.items()
             if _is_held(trial) and number in judged and judged[number].status != "PAUSED"
-            if number not in recalled
+            if number not in to_resume
         ],
     }
 

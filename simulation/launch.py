@@ -88,7 +88,7 @@ class SimulatedLaunch:
 
     def open(self, rerun: Rerun | None = None, **launched: Any) -> Loop:
         again = rerun or Rerun()
-        again.drop_receipts(self.recorder.folder)
+        again.remove_result_files(self.recorder.folder)
         self.recorder.append(Launched(**vars(self._objective), **launched))
         again.set_aside(self.recorder.folder, self.recorder.state)
         self.loop.replay(read_events(self.recorder.folder))

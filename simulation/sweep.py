@@ -132,7 +132,7 @@ class SeededSweep:
             launch.backend.clear = clear  # type: ignore[method-assign]
         if left or launch.ledger.placements:
             raise Violation(f"the loop has ended, but trials {left} still hold their places")
-        if launch.ledger.earmarks and not launch.shutdown.reason:
+        if launch.ledger.reserved_rooms and not launch.shutdown.reason:
             raise Violation("the loop has ended, but room is still kept for a move")
         checks.check_replay(launch, self._new_launch())
         launch.recorder.append(Finished(outcome=(launch.shutdown.reason or Outcome.DONE).value))

@@ -188,7 +188,7 @@ class Evictions:
         """Orders the policy's moves, and clears the cards that are barred or too full."""
         for move in moves:
             self._ask(Moving(**vars(move)))
-        if any(cordon.barred for cordon in self._ledger.withheld.values()):
+        if any(cordon.barred for cordon in self._ledger.cordons.values()):
             for trial in running():
                 if trial.attempt and self._ledger.bars(trial.attempt.placement):
                     self._evict(trial, self._cordons.why_to_leave(trial.attempt.placement))

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from hetero.cards.cuda import Check
 from hetero.config.schema import Group, Request
 from hetero.engine.backend import LOST, CardsChecked, NodeSeen
+from hetero.placement.capacity.free import WHOLE
 from hetero.placement.capacity.groups import describe_groups, describe_size
-from hetero.placement.capacity.ledger import WHOLE, Ledger, Placement
+from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.withheld import Cordon, Place
 from hetero.record.events import ClusterDescribed, LeftOut, Loaded, Warned
 from hetero.record.recorder import Recorder
@@ -95,16 +96,16 @@ class Cordons:
         """Gives the places up for the rest of the launch."""
         new = [place for place in places if not self.is_left_out([place])]
         for place in new:
-            old = self._ledger.withheld.get(place.node, Cordon())
-            self._ledger.withhold(place.node, replace(old, left_out=old.left_out | {place.card}))
+            old = self._ledger.cordons.get(place.node, Cordon())
+            self._ledger.set_cordon(place.node, replace(old, left_out=old.left_out | {place.card}))
             self.changed.add(place.node)
             self._recorder.append(LeftOut(place=self.name(place), reason=why))
         if new:
             self._go_on_with_the_rest()
 
     def is_left_out(self, places: Iterable[Place]) -> bool:
-        withheld = self._ledger.withheld
-        return any(node in withheld and card in withheld[node].left_out for node, card in places)
+        cordons = self._ledger.cordons
+        return any(node in cordons and card in cordons[node].left_out for node, card in places)
 
     def torch_has_failed(self, places: Iterable[Place]) -> None:
         """If a check foresaw it there, the task needs torch: leaves out all cards that lack it."""
@@ -178,10 +179,10 @@ class Cordons:
         elif self._busy_cards == "last":
             for name, memory in busy.items():
                 outside[name] = round(WHOLE * memory / size / _GRAIN) * _GRAIN if size else 0
-        old = self._ledger.withheld.get(node, Cordon())
+        old = self._ledger.cordons.get(node, Cordon())
         new = Cordon(old.left_out, frozenset(closed), outside)
         if new != old:
-            self._ledger.withhold(node, new)
+            self._ledger.set_cordon(node, new)
             self.changed.add(node)
 
     def _go_on_with_the_rest(self) -> None:

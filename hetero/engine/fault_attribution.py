@@ -160,10 +160,10 @@ class Evidence:
 
     def _cards_in_use(self, name: str) -> set[str]:
         node = self._ledger.nodes.get(name)
-        withheld = self._ledger.withheld.get(name)
+        cordon = self._ledger.cordons.get(name)
         if not node or not any(group.gpu and node.serves(group) for group in self._ledger.groups):
             return set()
-        return set(node.cards) - (withheld.left_out if withheld else set())
+        return set(node.cards) - (cordon.left_out if cordon else set())
 
 
 @dataclass

@@ -77,7 +77,7 @@ class Leases:
         for node in leased:
             if self._is_near_its_limit(node.id, now):
                 self._cordons.close(node.id, Closure.EXPIRING)
-        for reserved in self._ledger.earmarks.values():
+        for reserved in self._ledger.reserved_rooms.values():
             busy |= reserved.target.nodes
         self._give_back_idle(leased, busy)
         for trial in running():

@@ -257,7 +257,7 @@ class Queue:
         self._swaps = []
         if self._moves_due:
             self._moves_due = False
-            moves += self._policy.moves(**self._asking([]))
+            moves += self._policy.plan_moves(**self._asking([]))
         return moves
 
     def _book_what_fits(self) -> list[Hold]:
@@ -268,7 +268,7 @@ class Queue:
                 return decision
             if self._prefer_longer(decision):
                 continue
-            swap = self._policy.swap(decision, **self._asking([]))
+            swap = self._policy.plan_swap(decision, **self._asking([]))
             if swap:
                 self._swaps.append(swap)
             else:
@@ -286,7 +286,7 @@ class Queue:
 
     def _record_holds(self, holds: list[Hold]) -> None:
         """Journals why trials wait, each reason once for as long as it lasts."""
-        is_stuck = self._ledger.withheld and not (holds or self.placed or self._has_asked)
+        is_stuck = self._ledger.cordons and not (holds or self.placed or self._has_asked)
         if is_stuck and self.can_ever_start():
             first = next(self._heads(), None)
             holds = [Hold.for_cards(first.number)] if first else []
@@ -350,7 +350,7 @@ class Queue:
             return []
         wanted = []
         for trial in self._heads():
-            if trial.number not in self._ledger.earmarks:
+            if trial.number not in self._ledger.reserved_rooms:
                 alike = (
                     1 if trial.number in self._returning else len(self._subqueues[trial.request])
                 )

@@ -62,7 +62,7 @@ class TunerRun:
         self._shutdown = shutdown
         settings = study.settings
         self._scheduling = build_scheduling(settings, jobs.space, STEP, OBJECTIVE)
-        self._handles = {node: pool.site(node) for node in pool.nodes}
+        self._handles = {node: pool.handle(node) for node in pool.nodes}
         self._groups = check_on_cluster(study, self._scheduling, pool.ledger, self._handles)
         unjudged = replace(settings, scheduler=Method("fifo"))
         self._search = TuneSearch.of(unjudged, study.searches[0])

@@ -1,6 +1,5 @@
 """A sweep on simulated machines whose cards can be broken, drained or in others' use."""
 
-from dataclasses import replace
 from functools import partial
 
 from hetero.config.schema import Request
@@ -54,7 +53,7 @@ class Lab:
         ]
         nodes = [machine(f"m{index}", "A", count) for index, count in enumerate(cards)]
         self.world = World(nodes, task, Faults(other_card=1))
-        options = replace(LoopOptions((request,), settings), rethink_seconds=2)
+        options = LoopOptions((request,), settings, rethink_seconds=2)
         jobs = SimulatedJobs(folder, lambda trial: request)
         self.launch = SimulatedLaunch(
             self.world, groups or default_groups(nodes), searches, jobs, options

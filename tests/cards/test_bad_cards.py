@@ -129,9 +129,9 @@ class InTorch(Lab):
         self.backend.poll = lambda seconds: list(map(self._marked, poll(seconds)))
         return super().run()
 
-    def _marked(self, news):
-        in_torch = isinstance(news, Exited) and "CUDA" in (news.result.detail or "")
-        return Exited(news.trial, replace(news.result, from_cuda=True)) if in_torch else news
+    def _marked(self, event):
+        in_torch = isinstance(event, Exited) and "CUDA" in (event.result.detail or "")
+        return Exited(event.trial, replace(event.result, from_cuda=True)) if in_torch else event
 
 
 @pytest.mark.parametrize(("unfit", "groups"), [("01", None), ("0123", None), ("0123", "named")])

@@ -65,7 +65,7 @@ class Searching:
             self.groups,
             [build_search(settings, plan, AtOnce()) for plan in plans],
             SimulatedJobs(self.folder, lambda trial: Request()),
-            replace(LoopOptions((Request(),), settings), rethink_seconds=2),
+            LoopOptions((Request(),), settings, rethink_seconds=2),
             time_budget=settings.time_budget,
         )
 
