@@ -432,7 +432,7 @@ class Trials:
         self.record(
             Ended(
                 trial=state.number,
-                status=status.value,
+                status=str(status),
                 values=end.values,
                 error=error,
                 best_step=best[0] if best else None,
