@@ -249,7 +249,7 @@ class JobSync:
                 self._steps.add(step)
         finally:
             await asyncio.to_thread(shutil.rmtree, pinned.job_folder, True)
-        await self._driver_disk.keep_only(self._theirs, sorted(steps))
+        await self._driver_disk.mirror(self._theirs, sorted(steps))
         self._steps = steps
 
     async def _send_files(self, last: bool) -> None:

@@ -82,8 +82,8 @@ class Disk:
         os.makedirs(arrived, exist_ok=True)
         checkpoints.write(step, lambda empty: os.replace(arrived, empty))
 
-    def keep_only(self, checkpoints: Checkpoints, steps: Sequence[int]) -> None:
-        checkpoints.keep_only(steps)
+    def mirror(self, checkpoints: Checkpoints, steps: Sequence[int]) -> None:
+        checkpoints.mirror(steps)
 
     def clear(self, folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)

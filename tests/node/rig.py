@@ -41,7 +41,8 @@ class Driver:
         self._events, self.trial = [], None
 
     def reserve(self, trial=0, workers=1):
-        self.trial, request = trial, Request(workers)
+        self.trial = trial
+        request = Request(workers)
         self.checkpoints = Checkpoints(self._folder, trial)
         self._job = self._job_for(trial, self._folder, request)
         self.backend.reserve(trial, self._job, self._ledger.plan(GROUP, request))

@@ -21,7 +21,7 @@ _PRELOAD = (
     "hetero.cluster.backend",
     "hetero.launch.checks.dry_run",
     "hetero.launch.jobs",
-    "hetero.launch.launchers.launcher",
+    "hetero.launch.launcher",
     "hetero.launch.reproduce",
     "hetero.node.local",
     "hetero.views.report",
