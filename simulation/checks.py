@@ -11,6 +11,7 @@ from hetero.engine.trial import Phase, Trial
 from hetero.placement.capacity.withheld import Place
 from hetero.record.amendments import events_that_count
 from hetero.record.events import (
+    BeganAgain,
     Cancelling,
     Cloned,
     Ended,
@@ -46,6 +47,8 @@ def check_history(events: Sequence[Event], max_t: int | None = None) -> None:
             if event.step >= len(source):
                 raise Violation(f"trial {event.trial} goes on from a step that the journal lacks")
             weights[event.trial] = source[: event.step + 1]
+        elif isinstance(event, BeganAgain):
+            weights[event.trial] = [0]
         elif isinstance(event, Reported):
             own = weights[event.trial]
             point = state.trials[event.trial].point
@@ -122,6 +125,8 @@ def check_blame(event: LeftOut, broken: Place | None) -> None:
 def check_warning(event: Warned, world: World) -> None:
     """Only damage may cost a donor its checkpoint, and only the lack of a save a pause."""
     if re.search("drained|outside hetero", event.text):
+        return
+    if world.faults.ignored_checkpoint and re.search("began again|ignores its", event.text):
         return
     if "passes no save" in event.text and not world.task.saves(0, 1):
         return

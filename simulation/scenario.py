@@ -138,6 +138,7 @@ def scenario_of(seed: int) -> Scenario:
     if keys["trial_timeout"]:
         chances |= {name: rng.choice((0, 0.02)) for name in ("hung_step", "hung_save")}
     chances["damage"] = 0.1 if seed % 5 == 0 else 0
+    chances["ignored_checkpoint"] = {3: 0.3, 8: 1}.get(seed % 11, 0)
     faults = Faults(**chances, denial=rng.choice((0, 0.1)), other_card=0.3, latency=0.2)
     kinds = ("kill", "kill", "interrupt", "suspend", "join", "freeze", "vanish")
     x = "range(0.05,1,0.05)" if keys["sampler"] == "grid" else "interval(0.01,1)"
@@ -163,6 +164,10 @@ def scenario_of(seed: int) -> Scenario:
         faults = replace(faults, preemption=rng.choice((0, 0.3)))
     if seed % 4 > 1:
         blows += ["cancel"] * rng.choice((1, 1, 2, 4))
+    if seed % 13 < 2 and every and not (clones or needs_save):
+        # Such a task is often halted in a report that can't save, and goes on to one that can.
+        task.saves_every = 2
+        blows += ["interrupt", "interrupt"]
     return Scenario(nodes, groups, requests, SimulatedStudy(keys, x), task, faults, blows, changes)
 
 

@@ -40,6 +40,10 @@ def test_the_seeds_have_searches_that_are_extended_and_run_again():
     assert happened["extend"] and happened["rerun"]
 
 
+def test_the_seeds_have_tasks_that_begin_again():
+    assert any(run_seed(seed)["began_again"] for seed in range(8, 300, 11))
+
+
 def test_a_seed_gives_the_same_journal_each_time(tmp_path):
     journals = []
     for name in ("one", "two"):
