@@ -24,6 +24,7 @@ from hetero.worker.reporting import as_number, get_context
 
 _ABOUT_A_CARD = re.compile(r"\b(cuda|cudnn|cublas|nccl|nvidia|gpu)|kernel image", re.IGNORECASE)
 _SHOWN_BEFORE_A_HINT = 150
+_CALLERS = ("hydra.core.utils", "hetero.worker.")
 
 _LIGHTNING = (
     "Lightning needs devices * num_nodes to equal hydra.sweeper.resources.workers. Set that, or "
@@ -93,7 +94,7 @@ def result_of(job: JobReturn, link: Link) -> Result:
     if failed and not link.stopped_a_child:
         with contextlib.suppress(OSError):
             print(f"Error executing job with overrides: {job.overrides}", file=sys.stderr)
-            traceback.print_exception(returned)
+            _print_task_error(returned)
     if link.save_error and (failed or link.stopped):
         error = link.save_error if link.stopped else returned
         return replace(failure(error), in_save=True)
@@ -104,6 +105,14 @@ def result_of(job: JobReturn, link: Link) -> Result:
             link.remark(f"A task that was being stopped raised {describe_error(returned)}")
         return Result(Ending.STOPPED, detail="SIGTERM" if link.signalled else None)
     return _with_hint(failure(returned), returned, link) if failed else of_return(returned)
+
+
+def _print_task_error(error: BaseException) -> None:
+    """Prints its traceback from the task's own frame on, without those that called the task."""
+    trace = error.__traceback__
+    while trace and str(trace.tb_frame.f_globals.get("__name__")).startswith(_CALLERS):
+        trace = trace.tb_next
+    traceback.print_exception(type(error), error, trace or error.__traceback__)
 
 
 def _with_hint(result: Result, error: BaseException, link: Link) -> Result:

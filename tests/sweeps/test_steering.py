@@ -66,3 +66,10 @@ def test_a_trial_that_makes_more_steps_here_is_not_called_reproduced(project):
     project.app(body, {"steps": 2}, metric="loss").run().expect(0)
     done = project.hetero("reproduce", project.sweep, "--here", "steps=3").expect(1)
     assert "NOT reproduced:\n  the rerun made 3 steps, and the trial 2" in done.stdout
+
+
+def test_a_traceback_here_begins_in_the_task(project):
+    project.app("def task(cfg): raise ValueError('no')").run().expect(1)
+    shown = project.hetero("reproduce", project.sweep, "0", "--here").expect(1).stderr
+    [frame] = [line for line in shown.splitlines() if line.startswith("  File ")]
+    assert "app.py" in frame and frame.endswith("in task")
