@@ -6,13 +6,14 @@ import random
 import statistics
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.search.race import search_of
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.config.space.dimensions import Dimension, Interval, Space
-from hetero.engine.options import LoopOptions
+from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.record.trial import Objective
@@ -64,7 +65,8 @@ def makespan(speed_in_pair: float | None, auto: bool, seed: int = 0) -> float:
     task = Colocated(speed_in_pair, seed)
     world = World([node], task)
     search = search_of(Space(_LR, _LR), TRIALS, seed, sampler="random")
-    options = LoopOptions((request,), Objective(("loss",)), move=True, rethink_seconds=20)
+    settings = replace(PLAIN_RUN, objective=Objective(("loss",)), move=True)
+    options = LoopOptions((request,), settings, rethink_seconds=20)
     with scratch() as folder:
         jobs = SimulatedJobs(Path(folder), lambda trial: request)
         groups = [Group("G", gpu=1)]

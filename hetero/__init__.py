@@ -5,7 +5,7 @@ serve a task, in a sweep and in a plain run. Importing them loads neither Ray, t
 """
 
 from hetero.analysis import load
-from hetero.worker.context import Context, get_context
-from hetero.worker.reporting import Stopped, report
+from hetero.worker.context import Context, Stopped
+from hetero.worker.reporting import get_context, report
 
 __all__ = ["Context", "Stopped", "get_context", "load", "report"]

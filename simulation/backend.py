@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.engine.backend import (
     BackendEvent,
     CardSeen,
@@ -21,8 +21,8 @@ from hetero.engine.backend import (
     NodeSeen,
     NodeUp,
     Occupied,
-    Order,
-    Return,
+    RankCommand,
+    ReturnReason,
 )
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
@@ -113,7 +113,7 @@ class SimulatedBackend:
         if not held.placement.nodes <= self.world.nodes.keys():
             held.rank.end(_LOST)
 
-    def tell(self, trial: int, order: Order) -> None:
+    def tell(self, trial: int, order: RankCommand) -> None:
         world = self.world
         held = self.holdings[trial]
         assert held.rank
@@ -138,7 +138,7 @@ class SimulatedBackend:
         self.demand = workers
         self.slurm.supply.want(workers)
 
-    def give_back(self, node: str, why: Return) -> None:
+    def give_back(self, node: str, why: ReturnReason) -> None:
         self.slurm.give_back(node, why)
 
     def poll(self, seconds: float) -> list[BackendEvent]:

@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from hetero.config.schema import Settings
-from hetero.config.space.points import has
+from hetero.config.settings import Settings
+from hetero.config.space.dimensions import has
 from hetero.engine.outcomes import Requeue
 from hetero.engine.trial import Phase, Trial
-from hetero.placement.capacity.withheld import Place
-from hetero.record.amendments import events_that_count
+from hetero.placement.capacity.free import Location
 from hetero.record.events import (
     BeganAgain,
     Cancelling,
@@ -24,7 +23,7 @@ from hetero.record.events import (
 )
 from hetero.record.journal import read_events
 from hetero.record.ranking import by_search
-from hetero.record.state import SweepState
+from hetero.record.state import SweepState, events_that_count
 from hetero.record.statuses import Status, StopReason
 from hetero.search.freeze_thaw.search import FreezeThaw
 from hetero.search.tune_search import TuneSearch
@@ -116,7 +115,7 @@ def check_timeout(event: Ended, world: World, settings: Settings) -> None:
         raise Violation(f"trial {event.trial} timed out after {worked:.0f} s of work")
 
 
-def check_blame(event: LeftOut, broken: Place | None) -> None:
+def check_blame(event: LeftOut, broken: Location | None) -> None:
     """A node with a broken card may be blamed whole, since DDP trials fail on all their cards."""
     if broken is None or not event.place.endswith(f" {broken.node}"):
         raise Violation(f"{event.place} is left out, but is sound: {event.reason}")

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.engine.backend import Job
 from hetero.engine.loop import Loop
 from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
-from hetero.launch.growth.rerun import Rerun
+from hetero.launch.rerun import Rerun
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import Budgeted, Cloned, Event, Launched
 from hetero.record.journal import read_events

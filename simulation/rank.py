@@ -13,7 +13,7 @@ from typing import Any
 
 from hetero.placement.capacity.ledger import Placement
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.receipts import write_result_file
+from hetero.record.result_file import write_result_file
 from hetero.worker.context import Context
 from hetero.worker.messages import Ending, MemoryPeak, Message, ReportRules, Result, WorkerLimit
 from hetero.worker.protocol import (

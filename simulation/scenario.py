@@ -5,10 +5,11 @@ import random
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hetero.config.schema import Group, Request, Slurm
+from hetero.config.cluster import Group, Request
+from hetero.config.slurm import Slurm
+from hetero.placement.capacity.free import Location
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
-from hetero.placement.capacity.withheld import Place
 from simulation.study import SimulatedStudy
 from simulation.world import Faults, Task
 
@@ -33,7 +34,7 @@ class SeededTask(Task):
     save_seconds: float = 0.1
     reports: bool = True
     # Every trial fails there: on the card, or on all of the node.
-    broken: Place | None = None
+    broken: Location | None = None
 
     def _is(self, kind: str, trial: int) -> bool:
         return bool(self.oddness) and self._chance(kind, trial) < self.oddness
@@ -151,7 +152,7 @@ def scenario_of(seed: int) -> Scenario:
     blows = [rng.choice(kinds) for _ in range(rng.choice((0, 1, 2, 4)))]
     changes = rng.sample(_CHANGES, rng.choice((1, 2, 3))) if seed % 3 == 1 else []
     if seed % 6 == 2:
-        broken = Place(nodes[-1].id, rng.choice((None, *nodes[-1].cards[:2])))
+        broken = Location(nodes[-1].id, rng.choice((None, *nodes[-1].cards[:2])))
         if len(nodes) > 1:
             task.broken = broken
     if seed % 8 == 3:

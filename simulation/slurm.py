@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.engine.backend import BackendEvent, NodeDown, NodeSeen, ReturnReason
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, pool_of
 from hetero.worker.messages import Ending, Result

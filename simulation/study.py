@@ -4,15 +4,14 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings, read_settings
 from hetero.config.space.composing import ABSENT
 from hetero.config.space.dimensions import Space
 from hetero.config.space.grammar import read_space
 from hetero.config.space.searches import SearchPlan, plan_searches
-from hetero.config.sweeper import read_settings
-from hetero.launch.growth import extension
-from hetero.launch.growth.rerun import Rerun, select
+from hetero.launch import extend
 from hetero.launch.manifests import describe_searches
+from hetero.launch.rerun import Rerun, select
 from hetero.record.state import SweepState
 
 
@@ -71,8 +70,8 @@ def plan(study: SimulatedStudy, state: SweepState, change: str = "") -> Simulate
     restated = []
     if flag == "extend":
         study = _extended(study, what)
-        restated = extension.restate(state, study.space, study.settings, lambda trial, key: ABSENT)
-    searches = extension.resumed(plan_searches(study.space, study.settings), state, restated)
+        restated = extend.restate(state, study.space, study.settings, lambda trial, key: ABSENT)
+    searches = extend.resumed(plan_searches(study.space, study.settings), state, restated)
     return SimulatedPlan(study, searches, again, tuple(restated))
 
 

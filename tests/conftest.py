@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hetero.cluster.local.embedded import PRIVATE
-from hetero.worker.processes import threads
+from hetero.worker.processes.inherited import find_thread_pools, limit_threads
 from simulation.launch import scratch
 from tests.harness import NEXT_HYDRA, OFFLINE, Project, require
 from tests.rigs.labs import Forks, LocalLab, RayLab
@@ -63,8 +63,8 @@ def tmp_path(request, tmp_path):
 @pytest.fixture(scope="module", autouse=True)
 def _one_thread():
     """With a test on each core, a pool's threads would spend their time waiting for each other."""
-    threads.warm_up.cache_clear()
-    threads.limit(1)
+    find_thread_pools.cache_clear()
+    limit_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.replay.workload import REDUCTION_FACTOR, Workload
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
+from hetero.config.settings import read_settings
 from hetero.config.space.dimensions import Dimension, Space
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.sweeper import read_settings
-from hetero.engine.options import LoopOptions
+from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
@@ -180,7 +180,9 @@ def run(
     events = list[Event]()
     shortest = min(trial.seconds(1, workload.machines[0][0]) for trial in workload.trials)
     requests = tuple(dict.fromkeys(map(request_of, range(len(workload.trials)))))
-    options = LoopOptions(requests, Objective(("loss",)), move=move, policy=policy)
+    options = LoopOptions(
+        requests, replace(PLAIN_RUN, objective=Objective(("loss",)), move=move), policy=policy
+    )
     options = replace(options, rethink_seconds=rethink or shortest / 4)
     with scratch() as folder:
         jobs = SimulatedJobs(Path(folder), lambda trial: request_of(trial.number))

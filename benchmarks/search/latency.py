@@ -10,8 +10,8 @@ import numpy
 from benchmarks.search.race import race
 from benchmarks.search.smooth import POINTS, STEPS, Problem
 from benchmarks.stage import verdict
+from hetero.config.settings import read_settings
 from hetero.config.space.searches import SearchPlan
-from hetero.config.sweeper import read_settings
 from hetero.placement.policy import Policy
 from hetero.record.events import Created, Event, Refitted
 from hetero.search.building import build_search

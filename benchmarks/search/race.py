@@ -2,17 +2,18 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks.replay.simulation import FirstFree
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
+from hetero.config.settings import read_settings
 from hetero.config.space.dimensions import Space
 from hetero.config.space.searches import SearchPlan
-from hetero.config.sweeper import read_settings
-from hetero.engine.options import LoopOptions
+from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy
 from hetero.record.events import Event
@@ -54,8 +55,7 @@ def race(
     groups = [Group(m, gpu=1, accelerator_type=m) for m in (models if pull_queue else models[::-1])]
     options = LoopOptions(
         (Request(),),
-        Objective(("loss",), score="best"),
-        move=not pull_queue,
+        replace(PLAIN_RUN, objective=Objective(("loss",), score="best"), move=not pull_queue),
         rethink_seconds=rethink_seconds,
         policy=policy,
     )

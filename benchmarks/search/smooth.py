@@ -12,8 +12,7 @@ import numpy
 from benchmarks.replay.simulation import FirstFree
 from benchmarks.search.race import ASHA, Over, race, search_of
 from benchmarks.search.results import at_least, ratio
-from hetero.config.space.dimensions import Dimension, Interval, Space
-from hetero.config.space.points import any_value
+from hetero.config.space.dimensions import Dimension, Interval, Space, any_value
 from hetero.record.events import Event, Reported
 from simulation.world import Task
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from hetero.cli.parser import build_parser as _parser  # UNTIL-LEAD
+from hetero.cli.parser import build_parser
 from hetero.errors import exit_on_usage_error
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """The entry point. It parses the arguments, and runs their subcommand."""
-    parser = _parser()
+    parser = build_parser()
     arguments, rest = parser.parse_known_args(argv)
     # argparse leaves over the overrides that follow a flag.
     if rest:

@@ -114,19 +114,19 @@ def run_node_start(arguments: Arguments) -> None:
 
 
 def run_node_status(arguments: Arguments) -> None:
-    from hetero.cli.node_status import show_nodes
+    from hetero.cli.node import show_nodes
 
     show_nodes(arguments.address, arguments.yaml)
 
 
 def run_node_drain(arguments: Arguments) -> None:
-    from hetero.cli.drain import drain
+    from hetero.cli.node import drain
 
     drain(arguments.card, arguments.how_long)
 
 
 def run_node_undrain(arguments: Arguments) -> None:
-    from hetero.cli.drain import undrain
+    from hetero.cli.node import undrain
 
     undrain(arguments.card)
 
@@ -161,8 +161,8 @@ def run_table(arguments: Arguments) -> None:
 
 
 def run_plot(arguments: Arguments) -> None:
+    from hetero.text import say
     from hetero.views.plot import PlotOptions, write_plot
-    from hetero.views.terminal.console import say
 
     if not arguments.folders:
         raise UsageError("hetero plot needs a sweep's folder. Put it before the options.")

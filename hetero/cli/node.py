@@ -21,7 +21,7 @@ from hetero.cluster.local.embedded import PRIVATE, Host, planned_nodes
 from hetero.cluster.local.host import STOP, Pidfile, birth, read_pidfile
 from hetero.cluster.network import TOKEN_FILE, addresses, check_address, main_address
 from hetero.config import values
-from hetero.config.schema import Cluster, Limits
+from hetero.config.cluster import Cluster, Limits
 from hetero.errors import UsageError
 from hetero.node.machine import MACHINE, machine_name, read_drains, state_file, write_drains
 from hetero.placement.capacity.groups import default_groups, describe_nodes

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from hetero.cluster.providers.interface import Supplier
 from hetero.cluster.reservations import PlacementGroups
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.node.backend import AgentBackend
 from hetero.node.pool import NodePool

@@ -15,7 +15,7 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from hetero.cluster import compat
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.engine.backend import BackendEvent, Denied, Granted, Job, Occupied
 from hetero.node.attempt import Reservation
 from hetero.node.backend import narrow

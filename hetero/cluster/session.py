@@ -12,7 +12,7 @@ from pathlib import Path
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
 from hetero.cluster.providers.interface import Provider, choose_providers
-from hetero.config.schema import Cluster, Request
+from hetero.config.cluster import Cluster, Request
 from hetero.errors import UsageError
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.node.info import AgentSpec, probe_in

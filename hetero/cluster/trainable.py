@@ -10,7 +10,7 @@ from ray import tune
 
 from hetero.cluster.reservations import GroupReservation, ask_for_cards
 from hetero.cluster.transport import RayCalls
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.config.space.param_space import SCALING
 from hetero.engine.backend import Job, Kill, RankCommand
 from hetero.engine.shutdown import GIVE_UP_SECONDS, GRACE_SECONDS
@@ -21,7 +21,7 @@ from hetero.record.trial import Objective
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     EXIT_SECONDS,
-    Closing,
+    ClosingMetrics,
     Message,
     Remark,
     ReportRules,
@@ -131,7 +131,7 @@ class HydraTask(tune.Trainable):
         ranks.send()
         self._calls.wait(0.1)
         messages = ranks.take_messages()
-        self._queue.put(m for m in messages if isinstance(m, StepReport | Closing | Remark))
+        self._queue.put(m for m in messages if isinstance(m, StepReport | ClosingMetrics | Remark))
 
     def _result_for(self, report: Message) -> dict[str, Any]:
         if not isinstance(report, StepReport):
@@ -147,6 +147,3 @@ class HydraTask(tune.Trainable):
         if report.step in (spec.rules.max_t, report.total):
             return {MESSAGE: report}
         return {MESSAGE: report, **self._judged}
-
-
-TICKET = TRIAL_SPEC  # FORWARD

@@ -238,8 +238,9 @@ class Cluster(Section):
     limits: Limits = Limits()
 
     @property
-    def slurm_groups(self) -> list[Group]:
-        return [group for group in self.groups if group.slurm]
+    def has_provided_nodes(self) -> bool:
+        """Whether a group has nodes of its own from a provider, as on a login node."""
+        return any(group.has_own_nodes for group in self.groups)
 
 
 def read_cluster(raw: Any) -> Cluster:
@@ -255,10 +256,11 @@ def read_cluster(raw: Any) -> Cluster:
             f"cluster.address is '{address}', but hetero can't use Ray Client or the jobs API. "
             "Run the command on one of the cluster's machines, with address auto or HOST:PORT."
         )
-    if cluster.slurm_groups and (address or cluster.emulate):
+    slurm_groups = [group for group in cluster.groups if group.slurm]
+    if slurm_groups and (address or cluster.emulate):
         other = "address" if address else "emulate"
         raise UsageError(
-            f"cluster.groups.{cluster.slurm_groups[0].name} has slurm, whose jobs join a Ray that "
+            f"cluster.groups.{slurm_groups[0].name} has slurm, whose jobs join a Ray that "
             f"hetero starts on this machine. Set cluster.{other} to null."
         )
     return cluster
@@ -309,18 +311,6 @@ class Request(Section):
     likely_memory: int | None = None
     # Not a key: the only numbers of workers that a running trial has said it can go on with.
     worker_counts: tuple[int, ...] | None = None
-
-
-def _with_positions(init: Any) -> Any:  # UNTIL-LEAD
-    def with_positions(self: Any, *given: Any, **named: Any) -> None:
-        init(
-            self, **dict(zip(("workers", "cpu", "groups", "runner"), given, strict=False)), **named
-        )
-
-    return with_positions
-
-
-Request.__init__ = _with_positions(Request.__init__)  # type: ignore[method-assign]  # UNTIL-LEAD
 
 
 def read_request(raw: Any) -> Request:

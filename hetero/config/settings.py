@@ -177,10 +177,6 @@ def read_setting(name: str, raw: Any) -> Any:
     return Settings.KEYS[name].read(name, raw)
 
 
-read_n_jobs = partial(read_setting, "n_jobs")  # UNTIL-LEAD
-read_preload = partial(read_setting, "preload")  # UNTIL-LEAD
-
-
 def _objective(metrics: tuple[str, ...], directions: tuple[str, ...], score: str) -> Objective:
     if not directions or (metrics and len(metrics) != len(directions)):
         raise UsageError(

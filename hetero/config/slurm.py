@@ -166,7 +166,3 @@ def shares(
 def workers_on(cards: int, gpu: float) -> int:
     """How many workers that take `gpu` each fit on so many cards."""
     return cards * math.floor(1 / gpu + 1e-9) if gpu < 1 else int(cards // gpu)
-
-
-def workers_a_job(group: Any) -> int:  # UNTIL-LEAD
-    return int(group.workers_per_node)

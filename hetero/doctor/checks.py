@@ -16,16 +16,15 @@ from typing import Any
 from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_cards
 from hetero.cluster.compat import check_ray
 from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
-from hetero.config.schema import Cluster
+from hetero.config.cluster import Cluster
 from hetero.doctor.trials import CheckTrial, TrialFailed, TrialRunner, trial_runner
-from hetero.engine.backend import LOST
+from hetero.engine.backend import LOST_CARD
 from hetero.errors import UsageError
 from hetero.placement.capacity.groups import describe_nodes, describe_size
 from hetero.placement.capacity.nodes import Node
 from hetero.record.code.provenance import hardware, packages
 from hetero.record.statuses import StrEnum
-from hetero.text import count
-from hetero.views.terminal.console import say
+from hetero.text import count, say
 from hetero.worker.context import Context
 
 _STEPS = 4
@@ -97,7 +96,10 @@ def _driver(cards: Sequence[Card]) -> Iterator[Finding]:
         )
     for index in lost:
         yield Finding(
-            f"card {index}", CheckStatus.FAILED, LOST, "see dmesg; a reboot often brings it back"
+            f"card {index}",
+            CheckStatus.FAILED,
+            LOST_CARD,
+            "see dmesg; a reboot often brings it back",
         )
 
 

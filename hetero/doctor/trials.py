@@ -12,7 +12,7 @@ from pathlib import Path
 from hydra import compose, initialize_config_dir
 
 from hetero.cards.cuda import Check
-from hetero.config.schema import Cluster, Group, Request
+from hetero.config.cluster import Cluster, Group, Request
 from hetero.config.space.composing import number_job
 from hetero.engine.backend import CardsChecked, Job
 from hetero.errors import UsageError
@@ -25,7 +25,7 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import Context
 from hetero.worker.messages import Program, ReportRules
 from hetero.worker.pickling import dump
-from hetero.worker.script.call import Call, Wanted
+from hetero.worker.script.script_state import MainCall, WantedCall
 
 _TRIAL_SECONDS = 180
 
@@ -56,7 +56,7 @@ def trial_runner(
         argv=(str(script),),
         sys_path=tuple(map(os.path.abspath, sys.path)),
         snapshot=Snapshot(),
-        wanted=Wanted(Call("__main__.main", None, ())),
+        wanted=WantedCall(MainCall("__main__.main", None, ())),
         whitelist=pickle.dumps(None),
         script=str(script),
     )
@@ -78,7 +78,7 @@ class TrialRunner:
 
     def check_cards(self) -> Mapping[str, Check]:
         """Waits for the checks that a node's cards get before its first trial."""
-        fleet = self._backend.fleet
+        fleet = self._backend.pool
         checks: dict[str, Check] = {}
         while fleet.keeps(self._node) and not fleet.has_warmed(self._node):
             for event in self._backend.poll(1):

@@ -17,13 +17,13 @@ from hetero.record.statuses import Outcome, Status, StopReason
 from hetero.worker.messages import (
     EXIT_SECONDS,
     Leave,
-    Leaving,
+    LeaveAnswer,
     Message,
     Recorded,
     Remark,
-    Report,
     Save,
-    Saved,
+    SaveAnswer,
+    StepReport,
     Stop,
 )
 
@@ -62,22 +62,22 @@ class Attempts:
         attempt = self._running[trial]
         if self._is_void(attempt) and not isinstance(message, Remark):
             return
-        if isinstance(message, Leaving):
+        if isinstance(message, LeaveAnswer):
             if trial.phase is Phase.RUNNING:
                 self.stop(trial, Requeue(StopReason.MOVED))
-        elif isinstance(message, Saved):
+        elif isinstance(message, SaveAnswer):
             if trial.phase is Phase.SAVING:
                 self.stop(trial, Requeue(StopReason.PAUSED))
             if message.step is not None:
                 self._trials.record(Checkpointed(trial=trial.number, step=message.step))
         else:
             verdict = self._trials.record_message(trial, message)
-            if isinstance(message, Report):
+            if isinstance(message, StepReport):
                 self._on_report(trial, message)
             if verdict:
                 self.stop(trial, verdict)
 
-    def _on_report(self, trial: Trial, report: Report) -> None:
+    def _on_report(self, trial: Trial, report: StepReport) -> None:
         """Moves the attempt's deadlines on."""
         attempt = self._running[trial]
         attempt.heard_at = self._backend.now()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from hetero.cards.cuda import Check
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Lease, Node
 from hetero.record.statuses import JobState
@@ -233,8 +233,3 @@ class Backend(Protocol):
 
     def clear(self) -> None:
         """Leaves nothing running, reserved or asked for."""
-
-
-Order = RankCommand  # FORWARD
-Return = ReturnReason  # FORWARD
-LOST = LOST_CARD  # FORWARD

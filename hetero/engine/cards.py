@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from hetero.cards.cuda import Check
-from hetero.config.schema import Group, Request
-from hetero.engine.backend import LOST, CardsChecked, NodeSeen
-from hetero.placement.capacity.free import WHOLE
+from hetero.config.cluster import Group, Request
+from hetero.engine.backend import LOST_CARD, CardsChecked, NodeSeen
+from hetero.placement.capacity.free import WHOLE, Cordon, Location
 from hetero.placement.capacity.groups import describe_groups, describe_size
 from hetero.placement.capacity.ledger import Ledger, Placement
-from hetero.placement.capacity.withheld import Cordon, Place
 from hetero.record.events import ClusterDescribed, LeftOut, Loaded, Warned
 from hetero.record.recorder import Recorder
 from hetero.text import capital
@@ -45,11 +44,11 @@ class Cordons:
         # All nodes, also those that have gone from the ledger.
         self._nodes = dict(ledger.nodes)
         self._seen: dict[str, NodeSeen] = {}
-        self._not_for_torch: dict[Place, Check] = {}
-        self._suspected: set[Place] = set()
+        self._not_for_torch: dict[Location, Check] = {}
+        self._suspected: set[Location] = set()
         self._closed: dict[str, Closure] = {}
         # The cards whose use by others has been warned of.
-        self._told: set[Place] = set()
+        self._told: set[Location] = set()
         # The nodes whose room has changed, for the loop to take.
         self.changed: set[str] = set()
 
@@ -68,15 +67,15 @@ class Cordons:
         self._update(event.node)
         for name, card in event.cards.items():
             if card.lost:
-                self.leave_out([Place(event.node, name)], LOST)
+                self.leave_out([Location(event.node, name)], LOST_CARD)
 
-    def name(self, place: Place) -> str:
+    def name(self, place: Location) -> str:
         """The place as messages call it."""
         self._nodes.update(self._ledger.nodes)
         node = self._nodes[place.node].name if place.node in self._nodes else "a lost node"
         return f"the node {node}" if place.card is None else f"card {place.card} of {node}"
 
-    def suspect(self, place: Place, suspected: bool) -> None:
+    def suspect(self, place: Location, suspected: bool) -> None:
         """Closes the place to new trials while it is suspected, or opens it again."""
         if suspected != (place in self._suspected):
             self._suspected ^= {place}
@@ -92,7 +91,7 @@ class Cordons:
     def why_closed(self, node: str) -> Closure | None:
         return self._closed.get(node)
 
-    def leave_out(self, places: Iterable[Place], why: str) -> None:
+    def leave_out(self, places: Iterable[Location], why: str) -> None:
         """Gives the places up for the rest of the launch."""
         new = [place for place in places if not self.is_left_out([place])]
         for place in new:
@@ -103,11 +102,11 @@ class Cordons:
         if new:
             self._go_on_with_the_rest()
 
-    def is_left_out(self, places: Iterable[Place]) -> bool:
+    def is_left_out(self, places: Iterable[Location]) -> bool:
         cordons = self._ledger.cordons
         return any(node in cordons and card in cordons[node].left_out for node, card in places)
 
-    def torch_has_failed(self, places: Iterable[Place]) -> None:
+    def torch_has_failed(self, places: Iterable[Location]) -> None:
         """If a check foresaw it there, the task needs torch: leaves out all cards that lack it."""
         if not self._not_for_torch.keys().isdisjoint(places):
             for check in dict.fromkeys(self._not_for_torch.values()):
@@ -130,9 +129,9 @@ class Cordons:
     def _take_checks(self, event: CardsChecked) -> None:
         for card, check in event.checks.items():
             if check.verdict == "hangs":
-                self.leave_out([Place(event.node, card)], f"{check.cause}. Cure: {check.cure}")
+                self.leave_out([Location(event.node, card)], f"{check.cause}. Cure: {check.cure}")
             elif check.verdict == "not for torch":
-                self._not_for_torch[Place(event.node, card)] = check
+                self._not_for_torch[Location(event.node, card)] = check
         for check in dict.fromkeys(event.checks.values()):
             cards = [card for card, found in event.checks.items() if found == check]
             if check.verdict == "not for torch":
@@ -151,11 +150,11 @@ class Cordons:
         for card, (was, drained) in drains.items():
             if was != drained:
                 what = "is drained, and gets no trial" if drained else "is no longer drained"
-                self._warn(f"{capital(self.name(Place(now.node, card)))} {what}.")
+                self._warn(f"{capital(self.name(Location(now.node, card)))} {what}.")
         if self._busy_cards == "ignore":
             return
         for name, seen in now.cards.items():
-            place = Place(now.node, name)
+            place = Location(now.node, name)
             if seen.outside is not None and place not in self._told:
                 self._told.add(place)
                 use = "is used last" if self._busy_cards == "last" else "isn't used"

@@ -10,14 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.engine.cards import Cordons
 from hetero.engine.outcomes import End, Requeue, ran_out_of_gpu_memory
 from hetero.engine.queue import Queue
 from hetero.engine.trial import AttemptExit, Phase, Trial
 from hetero.engine.trials import Trials
+from hetero.placement.capacity.free import Location
 from hetero.placement.capacity.ledger import Ledger, Placement
-from hetero.placement.capacity.withheld import Place
 from hetero.record.events import RetriesRefunded
 from hetero.record.statuses import Status, StopReason
 from hetero.text import some_of
@@ -60,7 +60,7 @@ class CaseStage(enum.Enum):
 class Case:
     """The failures that a card or a node has had since its last success."""
 
-    place: Place
+    place: Location
     failures: list[Failure] = field(default_factory=list)
     stage: CaseStage = CaseStage.GATHERING
     # The trials that have failed here, and then got further elsewhere.
@@ -95,22 +95,22 @@ class Evidence:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.cases: dict[Place, Case] = {}
+        self.cases: dict[Location, Case] = {}
         # The failures that each place has been cleared of.
-        self._cleared: Counter[Place] = Counter()
+        self._cleared: Counter[Location] = Counter()
         self._returned = 0
-        self._proven: set[Place] = set()
+        self._proven: set[Location] = set()
         # Each makes the next suspicion need one more failure.
         self.false_alarms = 0
 
-    def places_of(self, node: str, cards: tuple[str, ...]) -> list[Place]:
+    def places_of(self, node: str, cards: tuple[str, ...]) -> list[Location]:
         """What a failure there may be blamed on, the narrowest first."""
         in_use = self._cards_in_use(node)
         if not cards:
-            return [] if in_use else [Place(node)]
-        places = [Place(node, card) for card in cards]
+            return [] if in_use else [Location(node)]
+        places = [Location(node, card) for card in cards]
         if len(in_use) > 1:
-            places.append(Place(node))
+            places.append(Location(node))
         return places
 
     def add(self, node: str, failure: Failure) -> list[Case]:
@@ -127,16 +127,16 @@ class Evidence:
         if is_narrowest:
             self._cleared[case.place] += len(case.failures)
 
-    def returned(self, places: Iterable[Place]) -> None:
+    def returned(self, places: Iterable[Location]) -> None:
         self._proven.update(places)
         self._returned += 1
 
-    def is_trusted(self, place: Place, but: int) -> bool:
+    def is_trusted(self, place: Location, but: int) -> bool:
         """Whether a failure there says more of the trial `but` than of the place."""
         case = self.cases.get(place)
         return not case or case.trials == [but] or not self._is_unwell(case)
 
-    def unwell(self) -> list[Place]:
+    def unwell(self) -> list[Location]:
         return [place for place, case in self.cases.items() if self._is_unwell(case)]
 
     def is_suspicious(self, case: Case) -> bool:
@@ -171,7 +171,7 @@ class _Doubt:
     """The end that a trial gets unless `place` turns out to be at fault."""
 
     end: End
-    place: Place
+    place: Location
     until: float
 
 
@@ -200,7 +200,7 @@ class FaultAttribution:
         # The ends that are held back, also of the trials that wait to be tried elsewhere.
         self._doubts: dict[Trial, _Doubt] = {}
         self._fail_everywhere: set[int] = set()
-        self._requests: dict[Place, Request] = {}
+        self._requests: dict[Location, Request] = {}
         self._acquitted: list[Trial] = []
 
     @property
@@ -281,7 +281,7 @@ class FaultAttribution:
                 changed = True
         return changed or bool(acquitted)
 
-    def _add_failure(self, ended: AttemptExit, places: list[Place]) -> None:
+    def _add_failure(self, ended: AttemptExit, places: list[Location]) -> None:
         """Counts the failure against its places, and closes those that now look suspicious."""
         trial = ended.trial
         state = trial.state
@@ -301,18 +301,18 @@ class FaultAttribution:
             if is_suspicious and case.stage is not CaseStage.CLOSED:
                 self._close(case)
 
-    def _other_cases(self, trial: Trial, places: list[Place]) -> list[Case]:
+    def _other_cases(self, trial: Trial, places: list[Location]) -> list[Case]:
         """The cases of the other places where the trial has failed."""
         cases = self._cases.values()
         return [case for case in cases if trial.number in case.trials and case.place not in places]
 
-    def _has_failed_elsewhere(self, trial: Trial, places: list[Place]) -> bool:
+    def _has_failed_elsewhere(self, trial: Trial, places: list[Location]) -> bool:
         """Whether `places` are the second where it fails, and nothing bad is known of them."""
         if not self._other_cases(trial, places):
             return False
         return all(self._evidence.is_trusted(place, trial.number) for place in places)
 
-    def _blame_trial(self, trial: Trial, places: list[Place]) -> None:
+    def _blame_trial(self, trial: Trial, places: list[Location]) -> None:
         """The fault is the trial's own, so its failures no longer count against any place."""
         self._fail_everywhere.add(trial.number)
         for case in self._other_cases(trial, places):
@@ -434,8 +434,8 @@ class FaultAttribution:
         is_open = case is not None and trial.number in case.trials
         return is_open and self._is_in_use(doubt.place) and self._has_elsewhere(doubt.place)
 
-    def _is_in_use(self, place: Place) -> bool:
+    def _is_in_use(self, place: Location) -> bool:
         return any(place in placement.places for placement in self._ledger.placements)
 
-    def _has_elsewhere(self, place: Place) -> bool:
+    def _has_elsewhere(self, place: Location) -> bool:
         return self._ledger.fits_without(self._requests[place], {place, *self._evidence.unwell()})

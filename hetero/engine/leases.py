@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from hetero.config.schema import NodeOffer
-from hetero.engine.backend import Backend, JobSeen, Return
+from hetero.config.cluster import NodeOffer
+from hetero.engine.backend import Backend, JobSeen, ReturnReason
 from hetero.engine.cards import Closure, Cordons
 from hetero.engine.outcomes import MAX_LOSSES, End, Requeue
 from hetero.engine.queue import Queue
 from hetero.engine.trial import AttemptExit, Trial
 from hetero.engine.trials import Trials
+from hetero.placement.capacity.free import Location
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.nodes import Lease, Node
-from hetero.placement.capacity.withheld import Place
 from hetero.placement.policy import Policy
 from hetero.placement.rules.time_limits import margin
 from hetero.record.events import Allocated
@@ -91,7 +91,7 @@ class Leases:
                     why = "is near its time limit"
                 else:
                     continue
-                yield trial, f"{self._cordons.name(Place(own))} {why}"
+                yield trial, f"{self._cordons.name(Location(own))} {why}"
 
     def settle_lost_lease(self, ended: AttemptExit) -> End | Requeue | None:
         """The exit rule for an attempt that has ended with its node's lease."""
@@ -145,23 +145,23 @@ class Leases:
             patience = _BETWEEN_ROUNDS_SECONDS if is_between_rounds else _IDLE_SECONDS
             idle_since = self._idle_since.setdefault(job, now)
             if is_closed or is_bad or now >= idle_since + patience:
-                why = Return.BAD if is_bad else self._why_returned(nodes)
+                why = ReturnReason.BAD if is_bad else self._why_returned(nodes)
                 for node in nodes:
                     self._ledger.drop(node.id)
                     self._backend.give_back(node.id, why)
                 self._queue.cluster_changed()
 
-    def _why_returned(self, nodes: list[Node]) -> Return:
+    def _why_returned(self, nodes: list[Node]) -> ReturnReason:
         closed = {self._cordons.why_closed(node.id) for node in nodes}
         if Closure.ENDING in closed:
-            return Return.ENDING
+            return ReturnReason.ENDING
         if self._used.isdisjoint(node.id for node in nodes):
-            return Return.UNUSED
-        return Return.EXPIRING if Closure.EXPIRING in closed else Return.DONE
+            return ReturnReason.UNUSED
+        return ReturnReason.EXPIRING if Closure.EXPIRING in closed else ReturnReason.DONE
 
     def _is_left_out(self, node: Node) -> bool:
-        cards = [self._cordons.is_left_out([Place(node.id, card)]) for card in node.cards]
-        return self._cordons.is_left_out([Place(node.id)]) or (bool(cards) and all(cards))
+        cards = [self._cordons.is_left_out([Location(node.id, card)]) for card in node.cards]
+        return self._cordons.is_left_out([Location(node.id)]) or (bool(cards) and all(cards))
 
 
 def _offer(placement: Placement) -> NodeOffer:

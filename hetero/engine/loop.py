@@ -40,11 +40,20 @@ from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.amendments import events_that_count
 from hetero.record.events import Event, Halting, Warned
 from hetero.record.recorder import Recorder
+from hetero.record.state import events_that_count
 from hetero.record.statuses import Outcome, Status, StopReason
-from hetero.search.interface import Clone, NewTrial, Order, Pause, Prune, QueueState, Resume, Search
+from hetero.search.interface import (
+    Clone,
+    NewTrial,
+    Pause,
+    Prune,
+    QueueState,
+    Resume,
+    Search,
+    TrialDecision,
+)
 from hetero.worker.messages import EXIT_SECONDS, Ending, Result
 
 _Action = Callable[[], None]
@@ -178,7 +187,7 @@ class Loop:
         """Has these run next, once the decisions that the current action has caused are obeyed."""
         self._agenda.extendleft(reversed(actions))
 
-    def _obey(self, decision: Order) -> None:
+    def _obey(self, decision: TrialDecision) -> None:
         trial = self.trials.live.get(decision.trial)
         if trial is None or trial.is_ending:
             return

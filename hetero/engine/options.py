@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from hetero.config.cluster import Request
 from hetero.config.settings import Settings
 from hetero.engine.backend import Job
 from hetero.placement.policy import Policy
-from hetero.record.trial import Objective, TrialState
+from hetero.record.trial import TrialState
 from hetero.worker.messages import Result
 
 
@@ -42,48 +42,3 @@ class LoopOptions:
     rethink_seconds: float = 0.2
     # The benchmarks put their baselines here.
     policy: type[Policy] = Policy
-
-    # UNTIL-LEAD: all from here to the end of the file.
-    def __init__(self, requests: tuple[Request, ...], settings: Any = PLAIN_RUN, **named: Any):
-        if isinstance(settings, Objective):
-            settings = replace(PLAIN_RUN, objective=settings)
-        if "busy_cards" in named:
-            named["cluster"] = replace(settings.cluster, busy_cards=named.pop("busy_cards"))
-        own = {f.name: named.pop(f.name, f.default) for f in fields(self)[2:]}
-        vars(self).update(own, requests=requests, settings=replace(settings, **named))
-
-    @classmethod
-    def of_sweep(cls, settings: Settings, requests: tuple[Request, ...]) -> "LoopOptions":
-        return cls(requests, settings)
-
-    @property
-    def objective(self) -> Objective:
-        return self.settings.objective
-
-    @property
-    def n_jobs(self) -> int | None:
-        return self.settings.n_jobs
-
-    @property
-    def move(self) -> bool:
-        return self.settings.move
-
-    @property
-    def retries(self) -> int:
-        return self.settings.retries
-
-    @property
-    def trial_timeout(self) -> float | None:
-        return self.settings.trial_timeout
-
-    @property
-    def checkpoint_every(self) -> float:
-        return self.settings.checkpoint_every
-
-    @property
-    def keep_checkpoints(self) -> int:
-        return self.settings.keep_checkpoints
-
-    @property
-    def busy_cards(self) -> str:
-        return self.settings.cluster.busy_cards

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.engine.backend import NodeDown, NodeUp
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import Requeue, ran_out_of_gpu_memory

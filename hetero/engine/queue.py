@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.engine.backend import Backend
 from hetero.engine.options import LoopOptions
 from hetero.engine.trial import Phase, Trial
@@ -14,7 +14,7 @@ from hetero.placement.capacity.groups import may_grow
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Hold, Move, Policy, Start, Waiting
-from hetero.placement.rules.order import MOST_TO_CHOOSE_FROM
+from hetero.placement.rules.starts import MOST_TO_CHOOSE_FROM
 from hetero.record.events import Held
 from hetero.record.recorder import Recorder
 

@@ -4,7 +4,7 @@ import enum
 import math
 from dataclasses import dataclass, field
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.engine.backend import Job
 from hetero.engine.outcomes import End, Requeue
 from hetero.placement.capacity.ledger import Placement, Slot

@@ -37,25 +37,34 @@ from hetero.record.events import (
     Warned,
 )
 from hetero.record.job_folders import JobFolders
-from hetero.record.receipts import read_result_file, remove_receipt
 from hetero.record.recorder import Recorder
+from hetero.record.result_file import read_result_file, remove_result_file
 from hetero.record.state import SweepState
 from hetero.record.statuses import Judgement, Status, StopReason
 from hetero.record.trial import FAILURES, TrialState
 from hetero.search.interface import (
     Clone,
     Decision,
+    JournalEntry,
     NewTrial,
-    Note,
-    Order,
     Pause,
     Prune,
     QueueState,
     Resume,
     Search,
+    TrialDecision,
 )
 from hetero.worker.context import Context
-from hetero.worker.messages import Closing, Ending, Limit, Peak, Remark, Report, ReportRules, Result
+from hetero.worker.messages import (
+    ClosingMetrics,
+    Ending,
+    MemoryPeak,
+    Remark,
+    ReportRules,
+    Result,
+    StepReport,
+    WorkerLimit,
+)
 
 # If this many first points all fail, and one of each search, the fault is not in their values.
 FIRST_FAILURES = 5
@@ -64,7 +73,7 @@ _LEAST_WAIT_SECONDS = 0.05
 _JUDGEMENTS = {Pause: Judgement.PAUSE, Resume: Judgement.RESUME, Prune: Judgement.DROP}
 
 # The messages of a task that only have to be journaled, whoever runs it.
-Fact = Report | Closing | Remark | Peak | Limit
+Fact = StepReport | ClosingMetrics | Remark | MemoryPeak | WorkerLimit
 
 
 class RoundRobin:
@@ -97,8 +106,6 @@ class RoundRobin:
         self._stale.add(search)
         for awake in self._awake.values():
             awake.add(search)
-
-    heard = wake  # UNTIL-LEAD
 
     def next(self, queue_state: QueueState) -> int | None:
         self._refresh()
@@ -145,10 +152,9 @@ class Trials:
         self.checkpoints = CheckpointStore(
             recorder.folder, recorder.state, options.settings.keep_checkpoints
         )
-        self.files = self.checkpoints  # UNTIL-LEAD
         self._folders = JobFolders(recorder.folder)
         # What the searches have decided, for the loop to obey in order.
-        self.decisions: deque[Order] = deque()
+        self.decisions: deque[TrialDecision] = deque()
         # The trials whose last `judged` event is a pause, however their attempt has ended since.
         self.on_hold: set[int] = set()
         self.next_number = recorder.state.next_number
@@ -175,7 +181,7 @@ class Trials:
         """Journals the event, tells the searches that it concerns, and keeps their decisions."""
         state = self._recorder.state
         for decision in self._follow(self._recorder.append(event), state):
-            if not isinstance(decision, Note):
+            if not isinstance(decision, JournalEntry):
                 self.decisions.append(decision)
             elif isinstance(decision.event, Warned):
                 self._recorder.warn_once(decision.event.text)
@@ -183,9 +189,7 @@ class Trials:
                 search = state.trials[event.trial].search
                 self._recorder.append(replace(decision.event, search=search))
 
-    note = record  # UNTIL-LEAD
-
-    def explain(self, decision: Order | Resume) -> None:
+    def explain(self, decision: TrialDecision | Resume) -> None:
         """Journals a decision that is about to be carried out, if it has a reason."""
         if isinstance(decision, Pause | Resume | Prune) and decision.reason:
             number = decision.trial
@@ -325,8 +329,11 @@ class Trials:
             state.number, state.seed, folder, attempt=state.attempts, run_id=state.run_id
         )
         if not self._options.listening:
-            return context, ReportRules(measures_memory=trial.request.auto_memory)
-        remove_receipt(folder, state.number)
+            return context, ReportRules(
+                checkpoint_every=settings.checkpoint_every,
+                measures_memory=trial.request.auto_memory,
+            )
+        remove_result_file(folder, state.number)
         self.checkpoints.reclaim(state)
         saved = self.checkpoints.usable_steps(state)
         schedule = trial.search.schedule(state)
@@ -371,21 +378,21 @@ class Trials:
 
     def record_message(self, trial: Trial, message: Fact) -> End | None:
         """Journals what a task has said. Gives a verdict if its report has diverged."""
-        if isinstance(message, Report):
+        if isinstance(message, StepReport):
             self.report(trial, message)
             if self.diverged(trial):
                 return End(Status.DIVERGED)
         elif isinstance(message, Remark):
             self._recorder.warn_once(message.text)
-        elif isinstance(message, Closing):
+        elif isinstance(message, ClosingMetrics):
             self.record(Closed(trial=trial.number, metrics=message.metrics))
-        elif isinstance(message, Peak):
+        elif isinstance(message, MemoryPeak):
             self.record(Peaked(trial=trial.number, memory=message.memory))
         else:
             self.record(Limited(trial=trial.number, **vars(message)))
         return None
 
-    def report(self, trial: Trial, report: Report) -> None:
+    def report(self, trial: Trial, report: StepReport) -> None:
         if report.step <= trial.state.steps:
             self.record(BeganAgain(trial=trial.number, ignored=trial.state.steps))
         rounded = {"time": round(report.time, 4), "waited": notable(report.waited)}
@@ -441,7 +448,7 @@ class Trials:
             )
         )
         if self._options.listening:
-            remove_receipt(self._job_folder(state), state.number)
+            remove_result_file(self._job_folder(state), state.number)
             self.checkpoints.trim(state.search)
         self._fail_those_without_value()
 
@@ -457,7 +464,7 @@ class Trials:
             return None
         for report in result_file.reports:
             if report["step"] > state.steps and not self.diverged(trial):
-                self.report(trial, Report(**report))
+                self.report(trial, StepReport(**report))
         if result_file.closing:
             self.record(Closed(trial=trial.number, metrics=result_file.closing))
         return Result(Ending.RETURNED, tuple(result_file.values or ()) or None, result_file.detail)

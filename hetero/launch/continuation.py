@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
-from hetero.config.schema import Method
-from hetero.config.space.checks import request_of, settings_of
+from hetero.config.methods import Method
 from hetero.config.space.composing import Composer, missing_keys
 from hetero.config.space.grammar import read_space
 from hetero.config.space.overrides import bare, parse
 from hetero.config.space.searches import SearchPlan
-from hetero.config.space.study import Study
+from hetero.config.space.study import Study, request_of, settings_of
 from hetero.errors import UsageError
 from hetero.launch.identity import changeable_keys, is_under
 from hetero.launch.script import merged, split_arguments
 from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.events import Inherited
-from hetero.record.lineage import read_lineage
+from hetero.record.history import read_lineage
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.text import some_of
@@ -136,13 +135,13 @@ class ContinuedTrial:
         reports = read_lineage(Path(self.folder), self.trial).reports if is_same else {}
         try:
             for step in steps:
-                trials.files.checkpoints(trial.state).adopt(theirs, step)
+                trials.checkpoints.of(trial.state).adopt(theirs, step)
         except (OSError, TooLarge) as error:
             raise UsageError(
                 f"The checkpoint of trial {self.trial} can't be taken over: {error}"
             ) from None
         inherited = [(step, reports.get(step, {})) for step in steps]
-        trials.note(Inherited(trial=trial.number, reports=inherited))
+        trials.record(Inherited(trial=trial.number, reports=inherited))
 
 
 def _values(overrides: Sequence[str]) -> dict[str, Any]:

@@ -7,11 +7,19 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.composing import ABSENT, Composer, configured, leaves
-from hetero.config.space.dimensions import Dimension, Interval, Point, Space
+from hetero.config.space.dimensions import (
+    Dimension,
+    Interval,
+    Point,
+    Space,
+    has,
+    options_with,
+    params_of,
+    plain,
+)
 from hetero.config.space.overrides import bare
-from hetero.config.space.points import has, options_with, params_of, plain
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
 from hetero.errors import UsageError

@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.record.code.snapshot import Snapshot, fingerprints, take_snapshot
-from hetero.record.derived import DERIVED
+from hetero.record.files import DERIVED
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.requests import announced

@@ -13,7 +13,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from hetero.errors import UsageError, exit_on_usage_error
-from hetero.worker.descendants.client import ancestor
+from hetero.worker.descendant_client import ancestor
 
 
 @contextlib.contextmanager

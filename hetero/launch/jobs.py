@@ -7,19 +7,19 @@ from pathlib import Path
 from omegaconf import DictConfig
 from ray.train.v2.api.config import ScalingConfig
 
-from hetero.config.schema import Request
-from hetero.config.space.checks import request_of
+from hetero.config.cluster import Request
 from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.dimensions import Point
-from hetero.config.space.param_space import ParamSpace, scaling_config
-from hetero.config.space.study import Study
+from hetero.config.space.param_space import ParamSpace
+from hetero.config.space.study import Study, request_of
 from hetero.engine.backend import Job
 from hetero.errors import UsageError
+from hetero.launch.scaling import scaling_config
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.trial import TrialState
 from hetero.worker.messages import Program
 from hetero.worker.pickling import dump
-from hetero.worker.processes.fresh import import_variables
+from hetero.worker.processes.inherited import import_variables
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ from omegaconf import DictConfig
 
 from hetero.cluster.session import ray_backend
 from hetero.config import values
-from hetero.config.cluster import read_cluster
-from hetero.config.schema import Request
-from hetero.config.space.checks import request_of
+from hetero.config.cluster import Request, read_cluster
+from hetero.config.settings import read_setting
 from hetero.config.space.composing import Composer, number_job, read
-from hetero.config.sweeper import read_n_jobs, read_preload
-from hetero.engine.options import LoopOptions
+from hetero.config.space.study import request_of
+from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.launch.checks import mistakes
 from hetero.launch.folder import copy_project, sweep_folder
@@ -30,7 +29,6 @@ from hetero.launch.run import LaunchPlan, Work, run_launch
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.placement.capacity.groups import check_request, describe_groups
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.emulated_speeds import speeds_of, stretch_notice
 from hetero.record.events import (
     Allocated,
     Event,
@@ -42,17 +40,17 @@ from hetero.record.events import (
     Warned,
 )
 from hetero.record.files import LAUNCHER_CODE
+from hetero.record.hardware import speeds_of, stretch_notice
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome
 from hetero.record.trial import Choice
-from hetero.search.fixed import FixedSearch
-from hetero.search.interface import NewTrial
+from hetero.search.interface import FixedSearch, NewTrial
 from hetero.text import count, some_of
 from hetero.views.cards import describe_left_out, describe_packing
-from hetero.views.terminal.slurm_jobs import describe_job
+from hetero.views.terminal.console import describe_job
 from hetero.views.wording.phrases import DECLARED
-from hetero.worker.messages import Result
+from hetero.worker.messages import Ending, Result
 from hetero.worker.script.program import Entry
 
 log = logging.getLogger("hetero")
@@ -79,8 +77,8 @@ class Launcher:
         values.section("hydra.launcher", dict.fromkeys(config.hydra.launcher), known)
         cluster = read_cluster(read(config, "hydra.launcher.cluster"))
         self._setup = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
-        self._preload = read_preload(read(config, "hydra.launcher.preload"))
-        self._n_jobs = read_n_jobs(read(config, "hydra.launcher.n_jobs"))
+        self._preload = read_setting("preload", read(config, "hydra.launcher.preload"))
+        self._n_jobs = read_setting("n_jobs", read(config, "hydra.launcher.n_jobs"))
         self._folder = sweep_folder(config)
         entry = Entry(task, config, context)
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -119,10 +117,10 @@ class Launcher:
     def _kept_backend(self, spec: BackendSpec) -> AbstractContextManager[AgentBackend]:
         """Opens the backend for the first batch, and keeps it open for the others."""
         if self._backend:
-            self._backend.repeat_news()
+            self._backend.repeat_events()
         else:
             self._backend = _open_cluster.enter_context(ray_backend(spec))
-            _log_cluster(self._backend.fleet.ledger, spec.requests)
+            _log_cluster(self._backend.pool.ledger, spec.requests)
         return nullcontext(self._backend)
 
 
@@ -162,8 +160,7 @@ class _BatchPlan(LaunchPlan):
             jobs.add(number, self._folders[number], replace(job, wants_job_return=True))
         options = LoopOptions(
             tuple(self.spec.requests),
-            n_jobs=self._n_jobs,
-            busy_cards=self.spec.cluster.busy_cards,
+            replace(PLAIN_RUN, n_jobs=self._n_jobs, cluster=self.spec.cluster),
             listening=False,
             on_result=self._results.__setitem__,
         )
@@ -193,7 +190,7 @@ class _BatchPlan(LaunchPlan):
         if number in self._results and self.recorder.state.trials[number].status:
             return self._results[number]
         is_full = self.shutdown.reason == Outcome.DISK_FULL
-        return Result("lost", detail="the disk is full" if is_full else _STRANDED)
+        return Result(Ending.LOST, detail="the disk is full" if is_full else _STRANDED)
 
 
 def _log_cluster(ledger: Ledger, requests: Sequence[Request]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
 from hetero.launch.script import rerun_prefix

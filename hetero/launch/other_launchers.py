@@ -6,12 +6,11 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from hetero.config import values
-from hetero.config.cluster import read_cluster
-from hetero.config.schema import Cluster, Limits
+from hetero.config.cluster import Cluster, Limits, read_cluster
+from hetero.config.settings import Settings
 from hetero.config.slurm import OPTIONS
 from hetero.config.space.composing import read
 from hetero.errors import UsageError
-from hydra_plugins.hetero_plugin.config import LAUNCHER
 
 # The arguments of `ray.init` that describe the machine. hetero starts that itself.
 _MACHINE_KEYS = ("num_cpus", "num_gpus", "resources", "labels")
@@ -81,7 +80,7 @@ def adopt_launcher(config: DictConfig, cluster: Cluster) -> ClusterSetup:
         return ClusterSetup(_adopt_submitit_keys(config, cluster))
     if name == "HeteroLauncher":
         for key in ("resources", "n_jobs", "preload"):
-            if read(config, f"hydra.launcher.{key}") != LAUNCHER[key]:
+            if read(config, f"hydra.launcher.{key}") != Settings.KEYS[key].typed_default:
                 raise UsageError(
                     f"hydra.launcher.{key} is set, but the hetero sweeper starts trials itself. "
                     f"Set hydra.sweeper.{key} instead."

@@ -10,12 +10,11 @@ from typing import Any
 from omegaconf import DictConfig
 
 from hetero.cluster.session import ray_backend
-from hetero.config.cluster import read_cluster
-from hetero.config.schema import Cluster, Group, Machine, Request
-from hetero.config.space.checks import request_of, settings_of
+from hetero.config.cluster import Cluster, Group, Machine, Request, read_cluster
 from hetero.config.space.composing import Composer, number_job, read
 from hetero.config.space.overrides import parse
-from hetero.engine.options import LoopOptions
+from hetero.config.space.study import request_of, settings_of
+from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
 from hetero.launch.folder import PATCH, CodeCopies, CodeCopy, claimed, new_folder
@@ -26,7 +25,7 @@ from hetero.launch.resume import chosen_trial
 from hetero.launch.run import Engine, LaunchPlan, Work, run_launch
 from hetero.launch.script import SweepCall, SweepResult, merged, run_script
 from hetero.node.backend import BackendSpec
-from hetero.node.fleet import NodePool
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.code.provenance import code_differs, differences
@@ -39,17 +38,16 @@ from hetero.record.events import (
     LeftOut,
     Warned,
 )
-from hetero.record.lineage import Lineage, Stretch, read_lineage
+from hetero.record.history import Lineage, Segment, read_lineage
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, read_state
 from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import Choice, TrialState
-from hetero.search.fixed import FixedSearch
-from hetero.search.interface import NewTrial, TrialSchedule
-from hetero.text import count
+from hetero.search.interface import FixedSearch, NewTrial, TrialSchedule
+from hetero.text import count, say
 from hetero.views.comparison import compare
-from hetero.views.terminal.console import Console, say
+from hetero.views.terminal.console import Console
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,7 @@ class _Reproduction:
         if first is not None:
             runs = [str(t.number) for t in self._state.trials.values() if t.repeat_of == first]
             say(f"  It is one of the trials {', '.join(runs)}, whose mean ranks their point.")
-        for stretch in self._lineage.stretches:
+        for stretch in self._lineage.segments:
             size = f"{count(stretch.workers, 'worker')} of {count(stretch.cpu, 'core')}"
             say(f"  from step {stretch.step}: {size}, as on {stretch.group}")
         original = _RecordedTrial(
@@ -229,7 +227,7 @@ class _ReproducePlan(LaunchPlan):
         self, original: _RecordedTrial, call: SweepCall, overrides: Sequence[str], to: Path
     ) -> None:
         self._original = original
-        self._stretches = original.lineage.stretches
+        self._stretches = original.lineage.segments
         self._code = original.manifest["code"][original.trial.code]
         self._command = call.entry.command
         config = call.config
@@ -268,10 +266,9 @@ class _ReproducePlan(LaunchPlan):
         choice = Choice(trial.point, trial.params, trial.overrides)
         search = FixedSearch([NewTrial(trial.number, choice, trial.seed)], self._schedule())
         objective = self._original.state.objective
-        options = LoopOptions(
-            tuple(requests), objective, keep_checkpoints=1, busy_cards=self._busy_cards
-        )
-        return Work([search], jobs, options)
+        cluster = Cluster(busy_cards=self._busy_cards)
+        settings = replace(PLAIN_RUN, objective=objective, keep_checkpoints=1, cluster=cluster)
+        return Work([search], jobs, LoopOptions(tuple(requests), settings))
 
     @contextmanager
     def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
@@ -307,12 +304,12 @@ def _show_notice(event: Event) -> None:
         Console(Path()).show(event, SweepState())
 
 
-def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
+def _cluster(stretches: Sequence[Segment], own: Cluster) -> Cluster:
     """The cluster of the rerun. `own` is that of the sweep.
 
     What ran on the CPU runs on this machine, with its threads, unless that is a login node.
     """
-    if own.slurm_groups or any(stretch.on_real_gpus for stretch in stretches):
+    if own.has_provided_nodes or any(stretch.on_real_gpus for stretch in stretches):
         return own
     cores = max(stretch.workers * math.ceil(stretch.cpu) for stretch in stretches)
     groups = tuple(map(Group, dict.fromkeys(stretch.group for stretch in stretches)))
@@ -320,7 +317,7 @@ def _cluster(stretches: Sequence[Stretch], own: Cluster) -> Cluster:
 
 
 def _requests(
-    stretches: Sequence[Stretch], configs: Sequence[DictConfig], groups: Sequence[Group]
+    stretches: Sequence[Segment], configs: Sequence[DictConfig], groups: Sequence[Group]
 ) -> list[Request]:
     """A request for each stretch, in the group that it had if the cluster still has that."""
     names = [group.name for group in groups]

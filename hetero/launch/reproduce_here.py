@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hetero.config.schema import Cluster, Group, Request
-from hetero.config.space.checks import request_of
+from hetero.config.cluster import Cluster, Group, Request
 from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.overrides import parse
+from hetero.config.space.study import request_of
 from hetero.engine.backend import Job
 from hetero.errors import UsageError
 from hetero.launch.folder import CodeCopy, new_folder
@@ -33,21 +33,21 @@ from hetero.node.templates import Template
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.record.code.snapshot import Snapshot
-from hetero.record.lineage import Lineage, Stretch, read_lineage
+from hetero.record.history import Lineage, Segment, read_lineage
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, AtStep, TrialState
-from hetero.text import count, some_of
+from hetero.text import count, first_line, say, some_of
 from hetero.views.comparison import compare
-from hetero.views.terminal.console import say
-from hetero.views.wording.digits import Digits
-from hetero.views.wording.phrases import describe_params, first_line
-from hetero.worker.context import Context, get_context, set_context, usable_cores
-from hetero.worker.messages import Closing, Message, Remark, Report, ReportRules, Result
+from hetero.views.wording.notation import Digits
+from hetero.views.wording.phrases import describe_params
+from hetero.worker.context import Context, set_context, usable_cores
+from hetero.worker.messages import ClosingMetrics, Message, Remark, ReportRules, Result, StepReport
 from hetero.worker.pickling import dump
-from hetero.worker.processes import foreground, threads
-from hetero.worker.seeds import rng_seed, seed_generators
+from hetero.worker.processes import foreground
+from hetero.worker.processes.inherited import THREAD_VARIABLES, rng_seed, seed_generators
+from hetero.worker.reporting import get_context
 
 _BREAKPOINT = re.compile(rb"^[^#\n]*\b(breakpoint|set_trace)\(", re.MULTILINE)
 _MOST_METRICS = 6
@@ -80,10 +80,10 @@ class _ReproductionHere:
                 "task gives it. Leave out --here."
             )
         self._lineage = read_lineage(folder, trial.number)
-        if self._lineage.stretches:
-            self._stretch = self._lineage.stretches[-1]
+        if self._lineage.segments:
+            self._stretch = self._lineage.segments[-1]
         else:  # it never started
-            self._stretch = Stretch(0, trial.number, (), 0, "local", 1, usable_cores(), True)
+            self._stretch = Segment(0, trial.number, (), 0, "local", 1, usable_cores(), True)
         self._recorded = CodeCopy.from_entry(folder, manifest["code"][trial.code]).snapshot
         self._changed = self._recorded.changed_files()
         self._with_breakpoint = [file for file in self._changed if self._gained_breakpoint(file)]
@@ -101,7 +101,7 @@ class _ReproductionHere:
         for line in filter(None, [describe_params(trial.params), self._about_code()]):
             say(f"  {line}")
         cpus = max(1, math.floor(stretch.cpu))
-        os.environ.update(dict.fromkeys(threads.VARIABLES, str(cpus)))
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(cpus)))
         if not stretch.on_real_gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         plain = get_context()
@@ -160,11 +160,11 @@ class _ReproductionHere:
             own_end,
         ):
             results = thread.submit(backend.run_placed, [attempt], self._on_message)
-            results.add_done_callback(lambda _: backend.fleet.close())
+            results.add_done_callback(lambda _: backend.pool.close())
             try:
                 has_ended = foreground.serve(own_end, task, loader)
             finally:
-                backend.fleet.close()  # or the agent might start a template in this one's place
+                backend.pool.close()  # or the agent might start a template in this one's place
         [result] = results.result()
         return result if has_ended else None
 
@@ -209,15 +209,16 @@ class _ReproductionHere:
             maximize=objective.directions[0] == "maximize",
             max_t=max_t,
             rungs=None,  # each report waits for its line, which so never lands in the debugger's
+            checkpoint_every=math.inf,
             keep_best=True,
         )
 
     def _on_message(self, message: Message) -> None:
-        if isinstance(message, Report):
+        if isinstance(message, StepReport):
             self._again.add_step(message.step, message.metrics, self._state.objective)
             self._reported.reports[message.step] = message.metrics
             say(f"step {message.step}  {self._describe(message.metrics)}")
-        elif isinstance(message, Closing):
+        elif isinstance(message, ClosingMetrics):
             self._again.closings += (AtStep(self._again.steps, message.metrics),)
             say(f"closing  {self._describe(message.metrics)}")
         elif isinstance(message, Remark):

@@ -8,11 +8,11 @@ from typing import Any
 
 from hydra.errors import HydraException
 
+from hetero.config.space.dimensions import plain
 from hetero.config.space.overrides import among, bare, parse, value_of
-from hetero.config.space.points import plain
 from hetero.errors import UsageError, suggestion
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.receipts import remove_receipt
+from hetero.record.result_file import remove_result_file
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
@@ -39,9 +39,7 @@ class Rerun:
         After a crash in between, one might otherwise be taken in.
         """
         for trial in self.again:
-            remove_receipt(folder / trial.folder, trial.number)
-
-    drop_receipts = remove_result_files  # UNTIL-LEAD
+            remove_result_file(folder / trial.folder, trial.number)
 
     def set_aside(self, folder: Path, state: SweepState) -> None:
         """Deletes the old checkpoints and renames the job folders, once the journal has the rerun.
@@ -52,7 +50,7 @@ class Rerun:
         kept = {Path(t.folder) for t in state.trials.values() if t.number not in void}
         holding = kept.union(*(path.parents for path in kept))
         for trial in (*self.again, *self.withdrawn):
-            Checkpoints(folder / trial.folder, trial.number).keep_only([])
+            Checkpoints(folder / trial.folder, trial.number).remove_all()
         for own in {Path(trial.folder) for trial in (*self.again, *self.withdrawn)} - holding:
             if own.name and not own.is_absolute():
                 with contextlib.suppress(OSError):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
+from hetero.config.space.dimensions import has, plain
 from hetero.config.space.overrides import bare, value_of
-from hetero.config.space.points import has, plain
 from hetero.errors import UsageError
 from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.folder import new_folder, sweep_folder
@@ -20,8 +20,7 @@ from hetero.record.ranking import Ranking, by_search
 from hetero.record.state import SweepState, read_state
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
-from hetero.text import some_of
-from hetero.views.terminal.console import say
+from hetero.text import say, some_of
 from hetero.views.wording.phrases import describe_params
 
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Protocol
 
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
-from hetero.node.fleet import NodePool
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import Finished
 from hetero.record.recorder import Recorder
 from hetero.record.requests import Inbox
 from hetero.record.statuses import Outcome
 from hetero.search.interface import Search
-from hetero.views.terminal.console import say
+from hetero.text import say
 
 # The engine brings NumPy, which is imported only once Ray is starting.
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class LaunchPlan(ABC):
         """Builds the loop for this plan's work."""
         from hetero.engine.loop import Loop
 
-        ledger = backend.fleet.ledger
+        ledger = backend.pool.ledger
         work = self.work(ledger)
         return Loop(
             work.searches, work.jobs, backend, ledger, self.recorder, self.shutdown, work.options
@@ -100,7 +100,7 @@ def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
             with requests, backend(plan.spec) as opened:
                 try:
                     engine = plan.engine(opened)
-                    with plan.recording(engine, opened.fleet):
+                    with plan.recording(engine, opened.pool):
                         trials = engine.trials
                         engine.run()
                 finally:

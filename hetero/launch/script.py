@@ -21,7 +21,7 @@ from hetero.own_code import holds_the_plugin
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
-from hetero.views.terminal.console import say
+from hetero.text import say
 from hetero.worker.script import imports
 from hetero.worker.script.program import Command, Entry
 

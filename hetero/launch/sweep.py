@@ -25,13 +25,12 @@ from hetero.launch.run import Engine, LaunchPlan, Work, run_launch, warn
 from hetero.launch.script import SweepCall, SweepResult
 from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.node.backend import AgentBackend, BackendSpec
-from hetero.node.fleet import NodePool
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.code.snapshot import Snapshot
-from hetero.record.derived import claim_derived
 from hetero.record.events import ClusterDescribed, Ended, Event, Launched
-from hetero.record.files import NO_ROOM, is_full
+from hetero.record.files import NO_ROOM, claim_derived, is_full
 from hetero.record.journal import read_events
 from hetero.record.manifest import FORMAT, read_manifest, write_manifest
 from hetero.record.ranking import Ranking, by_search
@@ -39,11 +38,10 @@ from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import FAILURES
-from hetero.text import some_of
-from hetero.views.doubts import cut_short
-from hetero.views.terminal.console import say
+from hetero.text import say, some_of
 from hetero.views.terminal.progress import showing
 from hetero.views.terminal.summary import summary
+from hetero.views.warnings import cut_short
 
 if TYPE_CHECKING:
     from hetero.engine.loop import Loop
@@ -189,7 +187,7 @@ class _SweepPlan(LaunchPlan):
             return super().engine(backend)
         from hetero.launch.tuner import TunerRun
 
-        fleet = backend.fleet
+        fleet = backend.pool
         jobs = self._jobs(fleet.ledger)
         return TunerRun(self._study, jobs, fleet, self.recorder, self.shutdown, self._options())
 
@@ -228,7 +226,7 @@ class _SweepPlan(LaunchPlan):
     def _options(self) -> "LoopOptions":
         from hetero.engine.options import LoopOptions
 
-        options = LoopOptions.of_sweep(self._study.settings, self._study.requests)
+        options = LoopOptions(self._study.requests, self._study.settings)
         if self._entry.wants_jobs:
             return replace(options, on_result=self._returns.keep)
         return options

@@ -6,10 +6,10 @@ from typing import Any
 from ray import tune
 from ray.tune.search import Searcher
 
-from hetero.cluster import bundles
 from hetero.cluster.connection import environment
-from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TICKET, HydraTask, TrialSpec
-from hetero.config.schema import Method
+from hetero.cluster.reservations import bundles_of
+from hetero.cluster.trainable import MESSAGE, OBJECTIVE, STEP, TRIAL_SPEC, HydraTask, TrialSpec
+from hetero.config.methods import Method
 from hetero.config.space.param_space import SCALING
 from hetero.config.space.study import Study
 from hetero.engine.options import LoopOptions
@@ -20,7 +20,7 @@ from hetero.engine.trials import Fact, Trials
 from hetero.errors import UsageError
 from hetero.launch.jobs import SweepJobs
 from hetero.launch.tuner_limits import check_on_cluster
-from hetero.node.fleet import NodePool
+from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import check_request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
@@ -79,7 +79,7 @@ class TunerRun:
 
         def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
             """The trainable itself takes nothing, and nodes without an agent are left out."""
-            asked = bundles.bundles_of(config[SCALING])
+            asked = bundles_of(config[SCALING])
             own = asked["bundle_label_selector"] or [{}] * len(asked["bundles"])
             selectors = [{**selector, NODE_LABEL: nodes} for selector in own]
             return tune.PlacementGroupFactory(
@@ -121,7 +121,7 @@ class TunerRun:
             try:
                 return {
                     **self._jobs.space.config(new.choice.point),
-                    TICKET: self._trial_spec(trial),
+                    TRIAL_SPEC: self._trial_spec(trial),
                 }
             except UsageError as error:
                 self._end(trial, End(Status.FAILED, error=str(error)))

@@ -69,7 +69,7 @@ def check_on_cluster(
     if scheduling.pauses:
         _refuse("pause or clone trials", f"scheduler {study.settings.scheduler.target}")
     for handle in nodes.values():
-        if handle.hub:
+        if handle.driver_disk:
             _refuse(
                 "copy files to a node without the driver's disk", f"the node {handle.node.name}"
             )

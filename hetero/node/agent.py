@@ -32,7 +32,7 @@ from hetero.worker.messages import (
     Message,
     RankSpec,
     Result,
-    Saved,
+    SaveAnswer,
     frame,
 )
 
@@ -288,19 +288,19 @@ class Agent:
                 if message.how != Ending.RETURNED:
                     asyncio.get_running_loop().call_later(EXIT_SECONDS, _kill, rank)
                 return message
-            if isinstance(message, Saved) and self._sync:
+            if isinstance(message, SaveAnswer) and self._sync:
                 rank.sending = asyncio.ensure_future(self._send_first(name, rank, message))
             else:
                 rank.pass_on(message)
         return None
 
-    async def _send_first(self, name: str, rank: _Rank, saved: Saved) -> None:
+    async def _send_first(self, name: str, rank: _Rank, saved: SaveAnswer) -> None:
         """The driver hears of a checkpoint once it has it. Reports don't wait for that."""
         assert self._sync
         try:
             await self._sync.send_checkpoints(name)
         except OSError:
-            saved = Saved(None)
+            saved = SaveAnswer(None)
         rank.pass_on(saved)
 
 

@@ -27,7 +27,7 @@ from hetero.worker.messages import (
     StepReport,
     Stop,
 )
-from hetero.worker.seeds import rng_seed
+from hetero.worker.processes.inherited import rng_seed
 
 # Once one rank has failed or stopped, the others may be waiting for it for ever.
 PEER_SECONDS = 3

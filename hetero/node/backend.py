@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from hetero.config.schema import Cluster, Group, Request
+from hetero.config.cluster import Cluster, Group, Request
 from hetero.engine.backend import BackendEvent, Exited, Job, Messages, RankCommand, ReturnReason
 from hetero.node.attempt import Ranks, Reservation
 from hetero.node.pool import NodePool
@@ -72,13 +72,6 @@ class AgentBackend:
         self._attempts: dict[int, Ranks] = {}
         self._awake = 0.0
         self._read_at = time.monotonic()
-
-    @property
-    def fleet(self) -> NodePool:  # UNTIL-LEAD
-        return self.pool
-
-    def repeat_news(self) -> None:  # UNTIL-LEAD
-        self.repeat_events()
 
     @property
     def expects_nodes(self) -> bool:

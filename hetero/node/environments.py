@@ -16,7 +16,7 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
 from hetero.worker.messages import Program
-from hetero.worker.processes import threads
+from hetero.worker.processes.inherited import THREAD_VARIABLES
 from hetero.worker.trainer import ACCELERATOR_VARIABLE, SNAPSHOT_VARIABLE
 
 # These describe a machine or a login, so another machine keeps its own.
@@ -103,7 +103,7 @@ def describe_ranks(
             backend=backend,
         )
         variables = {
-            **dict.fromkeys(threads.VARIABLES, cpus),
+            **dict.fromkeys(THREAD_VARIABLES, cpus),
             "CUDA_VISIBLE_DEVICES": ",".join(visible),
             "RANK": rank,
             "LOCAL_RANK": context.local_rank,
@@ -134,7 +134,7 @@ def as_one_process(
     cards = tuple(dict.fromkeys(card for context, _ in described for card in context.cards))
     cpus = max(1, math.floor(placement.group.cpu * len(described)))
     kept = {name: value for name, value in variables.items() if not _TORCHRUN.match(name)}
-    own = {**dict.fromkeys(threads.VARIABLES, str(cpus)), "CUDA_VISIBLE_DEVICES": ",".join(cards)}
+    own = {**dict.fromkeys(THREAD_VARIABLES, str(cpus)), "CUDA_VISIBLE_DEVICES": ",".join(cards)}
     context = replace(first, cpus=cpus, cards=cards, world_size=1, local_world_size=1)
     return context, {**kept, **own}
 
@@ -153,7 +153,7 @@ def for_trainer(context: Context, program: Program, access: Mapping[str, str]) -
 
     It is a Ray driver of its own, so what it has reserved is freed however its process ends.
     """
-    cores = dict.fromkeys(threads.VARIABLES, str(context.cpus))
+    cores = dict.fromkeys(THREAD_VARIABLES, str(context.cpus))
     for_workers = {
         **cores,
         # Ray Train would pass on a report only every two seconds.
@@ -173,6 +173,3 @@ def for_trainer(context: Context, program: Program, access: Mapping[str, str]) -
         "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps({"runtime_env": runtime}),
         "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",
     }
-
-
-ranks = describe_ranks  # FORWARD

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.engine.backend import LOST_CARD, BackendEvent, NodeDown, NodeUp, Notice
 from hetero.errors import UsageError
 from hetero.node.card_monitor import CardMonitor
@@ -103,8 +103,6 @@ class NodePool:
         return NodeHandle(
             self.nodes[node], self._agents[node], driver_disk, offset, self._transport.access
         )
-
-    site = handle  # UNTIL-LEAD
 
     def is_warm(self, node: str) -> bool:
         """Whether the node has imported its libraries. A trial's clock mustn't run before that.

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from hetero import own_code
 from hetero.own_code import TEMPLATE_MODULE
 from hetero.worker.messages import Program, frame, receive
-from hetero.worker.processes import threads
+from hetero.worker.processes.inherited import THREAD_VARIABLES
 
 
 def trial_path(program: Program) -> list[str]:
@@ -43,7 +43,7 @@ class Template:
         ours, theirs = socket.socketpair()
         descriptors = [end.fileno() for end in (theirs, listener) if end]
         # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
-        variables = {**environment, **dict.fromkeys(threads.VARIABLES, "1")}
+        variables = {**environment, **dict.fromkeys(THREAD_VARIABLES, "1")}
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-m", TEMPLATE_MODULE, *map(str, descriptors)],

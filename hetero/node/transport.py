@@ -28,10 +28,6 @@ class NodeHandle:
     # The variables with which a process joins the cluster.
     access: dict[str, str]
 
-    @property
-    def hub(self) -> DiskCall | None:  # UNTIL-LEAD
-        return self.driver_disk
-
 
 class Calls(ABC):
     """Open calls, whose answers are handled as they come, so that nothing waits for any one."""

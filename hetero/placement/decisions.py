@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Placement
 
 # The (group, node) pairs that other Ray jobs have filled.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.progress import ProgressModel
 from hetero.placement.estimates.regression import DataPoint, Features, LinearFit

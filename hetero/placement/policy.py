@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare, enlarged
 from hetero.placement.capacity.nodes import Lease
 from hetero.placement.decisions import Blocked, Hold, Move, Reorder, Start, Waiting
 from hetero.placement.estimates.forecasts import EndForecasts
-from hetero.placement.estimates.forecasts import estimate_makespan as estimate_makespan  # FORWARD
 from hetero.placement.estimates.progress import PlacedTrial, ProgressModel
 from hetero.placement.estimates.speeds import shape_of
 from hetero.placement.packing import Packing
@@ -184,12 +183,6 @@ class Policy:
         for move in swaps:
             self._progress.of(move.trial).is_displaced = True
         return moves + swaps
-
-    def moves(self, *args: Any, **keys: Any) -> list[Move]:  # UNTIL-LEAD
-        return self.plan_moves(*args, **keys)  # UNTIL-LEAD
-
-    def swap(self, *args: Any, **keys: Any) -> Move | None:  # UNTIL-LEAD
-        return self.plan_swap(*args, **keys)  # UNTIL-LEAD
 
     def demand(
         self, lines: Sequence[tuple[Waiting, int]], *, now: float, may_report: bool

@@ -35,6 +35,11 @@ class RecordedDimension:
         return self.spelling.startswith("log ")
 
     @property
+    def has_log_interval(self) -> bool:
+        """Whether any of its variants is one."""
+        return "log interval(" in self.spelling
+
+    @property
     def keys_together(self) -> list[str]:
         """A `together` dimension is stored as lists of quoted overrides. These are their keys."""
         return re.findall(r'"[+~]*([^"=]+)=', self.spelling)

@@ -150,10 +150,6 @@ class History:
     hardware: list[Fields] = field(default_factory=list)
 
     @property
-    def stretches(self) -> list[PastAttempt]:  # UNTIL-LEAD
-        return self.attempts
-
-    @property
     def steps(self) -> dict[int, list[Step]]:
         """By trial, without the steps that a restart has superseded."""
         return self.trajectories.steps
@@ -176,9 +172,6 @@ class History:
     def search_keys(self) -> list[str]:
         """The keys of `for_each`, by their plain names."""
         return [key.lstrip("+~") for key in self.state.searches[0]["for"]]
-
-    def as_asked(self, name: str) -> str:  # UNTIL-LEAD
-        return self.dimension(name).spelling
 
     def dimension(self, name: str) -> RecordedDimension:
         """The values that a key, or a group of keys, was given to sweep over."""
@@ -406,10 +399,6 @@ class Lineage:
     # What the manifest lacks: nodes that came later, and the packages of a later launch.
     hardware: list[Fields] = field(default_factory=list)
     packages: dict[str, str] | None = None
-
-    @property
-    def stretches(self) -> list[Segment]:  # UNTIL-LEAD
-        return self.segments
 
 
 def read_lineage(folder: Path, number: int) -> Lineage:

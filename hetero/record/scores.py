@@ -11,6 +11,9 @@ from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import NUMBER, TrialState
 
+# One of the reasons by which a sample counts its missing runs.
+NO_FINITE_VALUE = "without a finite value"
+
 # Every trial has these, unless its task reports a number under the same name.
 OWN_METRICS = ("seconds", "steps")
 _LARGEST = sys.float_info.max
@@ -72,7 +75,7 @@ class Scores:
             if run.status != Status.COMPLETED:
                 sample.missing[state.status_of(run).replace("_", " ")] += 1
             elif value is None:
-                sample.missing["without a finite value"] += 1
+                sample.missing[NO_FINITE_VALUE] += 1
             else:
                 sample.values.append(value)
         for seeds in Counter(run.repeat_of for run in runs if run.repeat_of is not None).values():

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.record.events import BeganAgain, Budgeted, Ended, Event, Reported, Scored
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status

@@ -2,7 +2,7 @@
 
 from concurrent.futures import Executor
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.searches import SearchPlan
 from hetero.search.budgets import BudgetSearch, as_reported
 from hetero.search.interface import Search

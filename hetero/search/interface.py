@@ -196,7 +196,3 @@ class FixedSearch:
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:
         return self._schedule
-
-
-Note = JournalEntry  # FORWARD
-Order = TrialDecision  # FORWARD

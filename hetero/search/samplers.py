@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy
 from ray.tune.search import Searcher
 
-from hetero.config.schema import Settings
-from hetero.config.space.dimensions import Point
+from hetero.config.methods import build
+from hetero.config.settings import Settings
+from hetero.config.space.dimensions import Point, Wanted, any_value, has, locate, params_of, tries
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.space.points import Wanted, any_value, has, locate, params_of, tries
-from hetero.config.targets import build
 from hetero.errors import UsageError
 from hetero.record.ranking import mean_of
 from hetero.record.statuses import Status
@@ -397,6 +396,3 @@ class Draws:
         for trial in completed + pruned:
             best.setdefault(point_key(trial.point), trial.number)
         return list(best.values())[: self._settings.repeat_top]
-
-
-STEP = STEP_KEY  # FORWARD

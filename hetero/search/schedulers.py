@@ -8,11 +8,11 @@ from ray.tune import schedulers
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search.sample import Categorical
 
-from hetero.config.schema import Settings
+from hetero.config.methods import build
+from hetero.config.settings import Settings
 from hetero.config.space.dimensions import Interval
 from hetero.config.space.overrides import bare
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.targets import build
 from hetero.errors import UsageError, suggestion
 from hetero.search import tune_internals
 from hetero.search.interface import STEP_KEY

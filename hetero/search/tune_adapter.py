@@ -15,7 +15,7 @@ import numpy
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.param_space import ParamSpace
 from hetero.record.events import (
     AttemptStopped,
@@ -98,8 +98,6 @@ class TuneAdapter:
         self.to_resume: dict[int, None] = {}
         # What BOHB has added to the latest result, for its searcher.
         self.for_searcher: dict[str, Any] = {}
-
-    recalled = property(lambda self: self.to_resume)  # UNTIL-LEAD
 
     def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if self._settings.scheduler.name == "fifo":

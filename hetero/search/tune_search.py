@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
+from hetero.config.space.dimensions import Wanted
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.space.points import Wanted
 from hetero.config.space.searches import SearchPlan
 from hetero.record.events import Created, Ended, Event, Reopened, Reported, Started
 from hetero.record.state import SweepState

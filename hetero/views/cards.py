@@ -5,8 +5,7 @@ import math
 
 from hetero.record.events import LeftOut, Packed
 from hetero.record.state import SweepState
-from hetero.text import capital
-from hetero.views.wording.phrases import first_line
+from hetero.text import capital, first_line
 
 _MOSTLY_IDLE = 0.4
 # In shorter sweeps the starts are most of the time.

@@ -90,12 +90,6 @@ _read: set[str] = set()
 _PROCESS_ID = os.urandom(16)
 
 
-def get_context() -> Context:  # UNTIL-LEAD
-    from hetero.worker import reporting
-
-    return reporting.get_context()
-
-
 def current_context() -> Context:
     """The one that was last set or inherited, or else that of a plain run."""
     return _current or _plain_context()

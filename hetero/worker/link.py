@@ -16,7 +16,7 @@ from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import DiskFull, stays_full, write_whole
-from hetero.record.receipts import write_result_file
+from hetero.record.result_file import write_result_file
 from hetero.worker.cards import MemoryMeter
 from hetero.worker.collective import Follower, Leader, SaveFunction, meeting_place
 from hetero.worker.context import Stopped, SweepInfo, has_read

@@ -50,7 +50,7 @@ class ReportRules:
     # The steps at which the scheduler decides; None: at every step.
     rungs: tuple[int, ...] | None = ()
     # In seconds.
-    checkpoint_every: float = field(kw_only=True, default=float("inf"))  # UNTIL-LEAD
+    checkpoint_every: float = field(kw_only=True)
     keep_best: bool = False
     # The best step that has a checkpoint, with its value; and the best value of any step.
     best: tuple[int, float] | None = None
@@ -169,7 +169,7 @@ class Ending(StrEnum):
 class Result:
     """How a rank's task ended. It is the rank's last message."""
 
-    how: Ending | str  # UNTIL-LEAD
+    how: Ending
     values: tuple[float, ...] | None = None
     # The error, or what was returned in place of a number.
     detail: str | None = None
@@ -249,11 +249,3 @@ def _read(channel: socket.socket, size: int) -> bytearray:
             raise EOFError
         data += chunk
     return data
-
-
-Report = StepReport  # FORWARD
-Closing = ClosingMetrics  # FORWARD
-Peak = MemoryPeak  # FORWARD
-Limit = WorkerLimit  # FORWARD
-Saved = SaveAnswer  # FORWARD
-Leaving = LeaveAnswer  # FORWARD

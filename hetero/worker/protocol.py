@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from hetero.record.receipts import ResultFile
+from hetero.record.result_file import ResultFile
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     ClosingMetrics,

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from hetero.worker.context import Context, SweepInfo, current_context, inherit_context, is_rank
-from hetero.worker.context import Stopped as Stopped  # FORWARD
 
 if TYPE_CHECKING:
     from hetero.worker.descendant_client import Ancestor
@@ -188,6 +187,3 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if number is not None:
         return number
     return _plain(value.tolist(), depth) if hasattr(value, "tolist") else str(value)
-
-
-Sweep = SweepInfo  # FORWARD

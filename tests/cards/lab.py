@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
+from hetero.config.settings import read_settings
 from hetero.config.space.grammar import read_space
 from hetero.config.space.searches import plan_searches
-from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.placement.capacity.groups import default_groups
 from hetero.search.building import build_search

@@ -3,8 +3,7 @@
 import pytest
 import yaml
 
-from hetero.config.cluster import read_cluster
-from hetero.config.schema import Request
+from hetero.config.cluster import Request, read_cluster
 from hetero.views.cards import card_lines
 from tests.cards.lab import GIB, Lab, Work
 

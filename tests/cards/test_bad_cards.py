@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hetero.cards.cuda import Check
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.engine.backend import CardsChecked, CardSeen, Exited
 from tests.cards.lab import Lab, Work
 

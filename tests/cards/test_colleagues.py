@@ -2,7 +2,7 @@
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.engine.backend import CardSeen
 from hetero.views.cards import card_lines
 from tests.cards.lab import GIB, Lab, Work

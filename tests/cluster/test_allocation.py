@@ -7,7 +7,7 @@ import pytest
 from hetero.cards.nvml import Card
 from hetero.cluster.local import embedded
 from hetero.cluster.network import check_address
-from hetero.config.schema import Cluster, Limits, Machine, Request
+from hetero.config.cluster import Cluster, Limits, Machine, Request
 from hetero.errors import UsageError
 
 

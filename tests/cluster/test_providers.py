@@ -14,7 +14,8 @@ from hetero.cluster.providers.autoscaler import MAX_WORKERS, AutoscalerProvider
 from hetero.cluster.providers.interface import choose_providers
 from hetero.cluster.providers.slurm import commands
 from hetero.cluster.providers.slurm.provider import SlurmProvider
-from hetero.config.schema import Cluster, Group, Request, Slurm
+from hetero.config.cluster import Cluster, Group, Request
+from hetero.config.slurm import Slurm
 from hetero.errors import UsageError
 from hetero.placement.capacity.nodes import NODE_LABEL
 

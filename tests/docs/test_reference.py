@@ -7,7 +7,7 @@ import re
 import pytest
 
 import hetero
-from hetero.cli import _parser, main
+from hetero.cli import build_parser, main
 from tests.docs.pages import DOCS, PAGES, hetero_commands, missing, name
 from tests.harness import ROOT
 
@@ -24,7 +24,7 @@ def commands(parser, words=()):
             yield from commands(child, (*words, word))
 
 
-COMMANDS = dict(commands(_parser()))
+COMMANDS = dict(commands(build_parser()))
 
 
 def command_of(synopsis):
@@ -46,10 +46,10 @@ def test_the_page_of_commands_has_each_option_and_no_other(command):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(hetero_commands(page))], ids=name)
 def test_every_hetero_command_in_a_page_parses(page, monkeypatch):
-    parser = _parser()
+    parser = build_parser()
     for _, command in commands(parser):
         command.set_defaults(run=lambda arguments: None)
-    monkeypatch.setattr("hetero.cli._parser", lambda: parser)
+    monkeypatch.setattr("hetero.cli.build_parser", lambda: parser)
     for words in hetero_commands(page):
         main(["1" if word in ("N", "TRIAL", "$port") else word for word in words])
 

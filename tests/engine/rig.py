@@ -3,10 +3,10 @@
 import signal
 from dataclasses import replace
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
+from hetero.config.settings import read_settings
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.search.tune_search import TuneSearch
 from simulation.launch import SimulatedJobs, SimulatedLaunch

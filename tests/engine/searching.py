@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
+from hetero.config.settings import read_settings
 from hetero.config.space.grammar import read_space
 from hetero.config.space.searches import plan_searches
-from hetero.config.sweeper import read_settings
 from hetero.engine.options import LoopOptions
 from hetero.search.building import build_search
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.record.state import read_state
 from simulation.scenario import Scenario, SeededTask, machine
 from simulation.study import SimulatedStudy

@@ -8,7 +8,7 @@ import pytest
 
 from hetero.record.events import Finished
 from hetero.record.ranking import by_search
-from hetero.views.doubts import doubts
+from hetero.views.warnings import result_warnings
 from tests.engine.searching import Bowl, Searching
 
 
@@ -155,7 +155,7 @@ def test_the_summary_says_how_to_get_the_repeats_that_the_time_budget_has_cut(tm
     done = sweep(tmp_path, n_trials=500, time_budget=400, repeats=2, repeat_top=1).run()
     done.state.apply(Finished(outcome="out_of_time"))
     done.state.launch = replace(done.state.launch, repeat_top=1)
-    assert any(f"n_trials={len(done.trials)} " in text for text in doubts(done.state))
+    assert any(f"n_trials={len(done.trials)} " in text for text in result_warnings(done.state))
 
 
 @pytest.mark.parametrize(("seconds", "searches"), [(400, 1), (900, 1), (400, 3)])

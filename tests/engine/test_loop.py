@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from hetero.engine.backend import Messages, NodeDown
-from hetero.worker.messages import Report
+from hetero.worker.messages import StepReport
 from simulation.world import EPOCH, Faults
 from tests.engine.rig import Descent, Sweep
 
@@ -195,7 +195,7 @@ def test_a_prune_is_obeyed_before_the_next_report_of_the_same_batch(tmp_path):
         events = poll(seconds)
         for at, event in enumerate(events):
             if isinstance(event, Messages) and event.trial == 2:
-                reports = [each for each in event.messages if isinstance(each, Report)]
+                reports = [each for each in event.messages if isinstance(each, StepReport)]
                 more = [replace(report, step=report.step + 1) for report in reports]
                 events[at] = Messages(2, [*event.messages, *more])
         return events

@@ -3,7 +3,7 @@
 import pytest
 
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.receipts import ResultFile, write_result_file
+from hetero.record.result_file import ResultFile, write_result_file
 from simulation.world import Faults
 from tests.engine.rig import Descent, Sweep
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.record.journal import JOURNAL
 from hetero.record.state import read_state
 from simulation.launch import scratch

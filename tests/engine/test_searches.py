@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.engine.options import LoopOptions
 from hetero.record.ranking import by_search
 from hetero.record.state import read_state

@@ -12,9 +12,9 @@ import pytest
 
 import hetero
 from hetero.cli import main
+from hetero.config.settings import read_settings
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.sweeper import read_settings
 from hetero.record.manifest import FORMAT, read_manifest
 from hetero.search.samplers import Sampler
 from tests.formats.write_folders import SCHEDULERS, STEPS, TRIALS

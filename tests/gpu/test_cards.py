@@ -10,7 +10,7 @@ import torch
 
 from hetero.cards.nvml import Card, detect_cards
 from hetero.doctor.checks import trial_checks
-from hetero.doctor.forks import Trial, forks_of
+from hetero.doctor.trials import CheckTrial, trial_runner
 from hetero.placement.capacity.nodes import Node
 from tests.harness import ROOT
 
@@ -41,9 +41,9 @@ def test_two_shares_of_a_card_train_the_ready_made_model_as_one_worker_does(card
     script = Path(shutil.copy(Path(__file__).with_name("app.py"), tmp_path))
     overrides = ["trainer.epochs=1", "optimizer=sgd", "trainer.clip_per_sample=1"]
     preload = ("numpy", "torch", "torch._dynamo")
-    with forks_of(tmp_path, script, ROOT / "conf", node, preload) as forks:
-        [shared] = forks.run(Trial([card, card], overrides, share=0.5))
-        [alone] = forks.run(Trial([card], overrides))
+    with trial_runner(tmp_path, script, ROOT / "conf", node, preload) as forks:
+        [shared] = forks.run(CheckTrial([card, card], overrides, share=0.5))
+        [alone] = forks.run(CheckTrial([card], overrides))
     files = [
         shared.folder / "rank0.json",
         shared.folder / "rank1.json",

@@ -2,6 +2,7 @@ import pytest
 
 import hetero
 from hetero.worker import reporting
+from hetero.worker.context import SweepInfo
 
 
 class Attempt(list):
@@ -38,7 +39,7 @@ def attempt(monkeypatch, tmp_path):
     """Begins an attempt from the checkpoint of a step."""
 
     def begin(step=0, stop_at=None, metrics=(), **fields):
-        trial = Attempt(tmp_path, step, stop_at, reporting.Sweep(metrics))
+        trial = Attempt(tmp_path, step, stop_at, SweepInfo(metrics))
         checkpoint = tmp_path / str(step) if step else None
         context = hetero.Context(folder=tmp_path, checkpoint=checkpoint, step=step, **fields)
         monkeypatch.setattr(hetero, "get_context", lambda: context)

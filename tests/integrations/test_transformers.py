@@ -16,7 +16,7 @@ from transformers import (
 
 import hetero
 from hetero.integrations.transformers import Report, batch
-from hetero.worker.reporting import Sweep
+from hetero.worker.context import SweepInfo
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -176,7 +176,7 @@ def test_updates_keep_their_scale_when_two_workers_become_one(attempt, build, ki
 
     def change(workers):
         trial = attempt()
-        trial.sweep = Sweep(first_workers=workers)
+        trial.sweep = SweepInfo(first_workers=workers)
         sgd = {"optim": "sgd", "max_grad_norm": 0, "max_steps": 1, "eval_strategy": "no"}
         trainer = build(model=lambda: Model(4, 1), per_device_train_batch_size=8 // workers, **sgd)
         before = trainer.model.bias.item()

@@ -1,7 +1,7 @@
 import pytest
 from omegaconf import OmegaConf
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.config.space import lightning
 from hetero.launch.checks.dry_run import lightning_warnings
 from hetero.placement.capacity.groups import checked_ledger

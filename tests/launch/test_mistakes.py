@@ -1,8 +1,8 @@
 import pytest
 from omegaconf import OmegaConf
 
-from hetero.config.space.headers import ignored_header
-from hetero.config.sweeper import read_settings
+from hetero.config.settings import read_settings
+from hetero.config.space.composing import ignored_header
 from hetero.launch.checks.mistakes import _directions
 
 

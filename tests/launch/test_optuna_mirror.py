@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import optuna
 import pytest
 
+from hetero.config.settings import read_settings
 from hetero.config.space.dimensions import Dimension, Interval, Space
-from hetero.config.sweeper import read_settings
 from hetero.errors import UsageError
 from hetero.launch.trackers.optuna_mirror import OptunaMirror
 from hetero.record.state import SweepState

@@ -1,5 +1,6 @@
 """Drives a backend by hand, in the loop's place."""
 
+import math
 import pickle
 import sys
 from contextlib import contextmanager
@@ -9,10 +10,10 @@ from unittest.mock import patch
 from hydra import compose, initialize_config_dir
 
 from hetero import Context
-from hetero.config.schema import Cluster, Group, Request
+from hetero.config.cluster import Cluster, Group, Request
 from hetero.config.space.composing import number_job
-from hetero.config.space.param_space import scaling_config
 from hetero.engine.backend import Exited, Granted, Job, Messages
+from hetero.launch.scaling import scaling_config
 from hetero.node.backend import BackendSpec
 from hetero.node.info import sees_sweep
 from hetero.node.local import local_backend
@@ -25,11 +26,11 @@ from hetero.worker.messages import (
     StepReport,
 )
 from hetero.worker.pickling import dump
-from hetero.worker.script.call import Call, Wanted
+from hetero.worker.script.script_state import MainCall, WantedCall
 from tests.rigs.labs import lab_nodes
 
 GROUP = Group("A", gpu=1, accelerator_type="A")
-FREE = ReportRules(listening=True, metrics=("loss",))
+FREE = ReportRules(listening=True, metrics=("loss",), checkpoint_every=math.inf)
 JUDGED = replace(FREE, rungs=None)
 
 
@@ -85,7 +86,7 @@ class Driver:
 def real_jobs(project):
     """What a backend is opened with, and what makes its jobs."""
     script, none = str(project.path / "app.py"), pickle.dumps(None)
-    wanted = Wanted(Call("__main__.task", "config", ()))
+    wanted = WantedCall(MainCall("__main__.task", "config", ()))
     program = Program(
         str(project.path), (script,), tuple(sys.path), Snapshot(), wanted, none, script
     )

@@ -6,17 +6,10 @@ import pytest
 
 from hetero.cluster.connection import environment
 from hetero.cluster.session import ray_backend
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.engine.backend import Kill
 from hetero.placement.capacity.ledger import Ledger
-from hetero.worker.messages import (
-    Leave,
-    Leaving,
-    Recorded,
-    Save,
-    Saved,
-    Stop,
-)
+from hetero.worker.messages import Leave, LeaveAnswer, Recorded, Save, SaveAnswer, Stop
 from simulation.backend import SimulatedBackend, SimulatedJob
 from simulation.scenario import machine
 from simulation.world import Task, World
@@ -116,7 +109,7 @@ class Contract:
         driver.start(JUDGED, trial)
         assert driver.next().can_save == bool(step)
         driver.tell(Save())
-        assert driver.next() == Saved(step)
+        assert driver.next() == SaveAnswer(step)
         assert driver.checkpoints.steps() == [step] * bool(step) and not driver.listen(0.2)
 
     def test_a_task_that_leaves_goes_on_from_its_checkpoint(self, driver):
@@ -124,9 +117,9 @@ class Contract:
         driver.next()
         driver.tell(Leave(), Recorded(1))
         heard, result = driver.to_the_end()
-        assert (heard, result.how, driver.checkpoints.steps()) == ([Leaving()], "stopped", [1])
+        assert (heard, result.how, driver.checkpoints.steps()) == ([LeaveAnswer()], "stopped", [1])
         driver.start(replace(FREE, leave_at=3), step=1)
-        assert driver.to_the_end(acknowledge=True)[0] == [2, 3, Leaving()]
+        assert driver.to_the_end(acknowledge=True)[0] == [2, 3, LeaveAnswer()]
 
     def test_a_halted_task_saves_only_once_its_step_is_recorded(self, driver):
         driver.start(JUDGED)

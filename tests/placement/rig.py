@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hetero.config.schema import Group, Request
-from hetero.engine.options import LoopOptions
+from hetero.config.cluster import Group, Request
+from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.trial import Phase
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy, Waiting
@@ -84,14 +84,16 @@ class Rig:
     """
 
     def __init__(
-        self, nodes, groups, seconds=None, restart=1.0, move=True, predicted_loss=None, **options
+        self, nodes, groups, seconds=None, restart=1.0, move=True, predicted_loss=None, **settings
     ):
         self.jobs, self.events, self._search = [], [], FixedSearch([])
         seconds = seconds or (lambda job, group, workers: 50 if group.name == "slow" else 10)
         self.world = World(nodes, Jobs(self.jobs, seconds, restart))
         folder = Path(SCRATCH_FOLDERS.enter_context(scratch()))
         jobs = SimulatedJobs(folder, lambda trial: self.jobs[trial.number].request)
-        options = LoopOptions((Request(),), move=move, rethink_seconds=1, **options)
+        options = LoopOptions(
+            (Request(),), replace(PLAIN_RUN, move=move, **settings), rethink_seconds=1
+        )
         if predicted_loss:
             options = replace(options, policy=_with_opinion(predicted_loss))
         launch = SimulatedLaunch(self.world, groups, [self._search], jobs, options, on_disk=False)
@@ -111,7 +113,7 @@ class Rig:
         for job in jobs:
             self._search.trials.append(NewTrial(len(self.jobs), Choice(params=job.params)))
             self.jobs.append(job)
-        self.loop.trials.turns.heard(0)  # a search that has declined is asked only after news
+        self.loop.trials.turns.wake(0)  # a search that has declined is asked only after news
         return self
 
     def found(self, kind, trial=None):

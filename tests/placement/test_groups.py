@@ -1,6 +1,6 @@
 import pytest
 
-from hetero.config.schema import Group, Machine, Request
+from hetero.config.cluster import Group, Machine, Request
 from hetero.errors import UsageError
 from hetero.placement.capacity.groups import checked_ledger, default_groups, describe_groups
 from hetero.placement.capacity.nodes import divide

@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from hetero.config.schema import Group, Request, Slurm
+from hetero.config.cluster import Group, Request
+from hetero.config.slurm import Slurm
 from hetero.record.trial import Objective
 from tests.placement.rig import Job, Rig
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from hetero.config.schema import Group, Machine, Request
+from hetero.config.cluster import Group, Machine, Request
 from hetero.errors import UsageError
 from hetero.placement.capacity.groups import check_request, checked_ledger
 from hetero.placement.capacity.ledger import Ledger

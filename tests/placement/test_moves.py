@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.policy import Start, Waiting
 from tests.placement.rig import FAST, SLOW, SWAP_REASONS, Job, Rig, fast_and_slow, node
 

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy, Start, Waiting
@@ -172,7 +172,15 @@ def test_nothing_is_overbooked_and_nothing_idles_without_a_reason():
             return any(ledger.plan(g, trial.request) for g in ledger.groups_for(trial.request))
 
         choices = ([1, 1, 2, 3], [None, None, 1, 3], [None, ("A",), ("any",), ("cpu",)])
-        trials = [Waiting(n, Request(*map(rng.choice, choices))) for n in range(15)]
+        trials = [
+            Waiting(
+                n,
+                Request(
+                    **dict(zip(("workers", "cpu", "groups"), map(rng.choice, choices), strict=True))
+                ),
+            )
+            for n in range(15)
+        ]
         waiting = list(filter(fits, trials))
         while waiting:
             outcome = decide(ledger, waiting)

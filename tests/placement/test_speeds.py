@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.forecasts import estimate_makespan
 from hetero.placement.estimates.progress import Lengths

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.groups import admit, checked_ledger
 from hetero.placement.policy import Hold, Policy, Start, Waiting
 from tests.placement.rig import FAST, SLOW, Job, Rig, fast_and_slow, node

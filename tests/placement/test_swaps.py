@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.search.interface import Pause
 from tests.placement.rig import FAST, GIB, SLOW, Job, Rig, fast_and_slow, node
 

@@ -1,10 +1,10 @@
 import pytest
 
+from hetero.config.settings import read_settings
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
-from hetero.config.sweeper import read_settings
 from hetero.errors import UsageError
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
+from hetero.config.settings import read_settings
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace
-from hetero.config.sweeper import read_settings
 from hetero.errors import UsageError
 from hetero.search.samplers import Sampler
 from hetero.search.schedulers import build_scheduling

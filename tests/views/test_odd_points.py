@@ -6,13 +6,14 @@ import io
 import math
 import os
 import random
+from dataclasses import replace
 
 import pytest
 import yaml
 
 import hetero
 from hetero.config.space.overrides import value_of
-from hetero.engine.options import LoopOptions
+from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.outcomes import End, conclude, ended_by
 from hetero.engine.trials import Trials
 from hetero.errors import UsageError
@@ -22,8 +23,7 @@ from hetero.record.ranking import by_search
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import Choice, Objective
-from hetero.search.fixed import FixedSearch
-from hetero.search.interface import NewTrial, TrialSchedule
+from hetero.search.interface import FixedSearch, NewTrial, TrialSchedule
 from hetero.views.report import write_report
 from hetero.views.table import FORMATS, make_table
 from hetero.views.terminal.activity import Activity
@@ -31,7 +31,7 @@ from hetero.views.terminal.console import Console
 from hetero.views.terminal.frame import Canvas, live_frame, plain
 from hetero.views.terminal.status import show_status
 from hetero.worker import reporting
-from hetero.worker.messages import Report
+from hetero.worker.messages import StepReport
 from hetero.worker.results import failure, of_return
 from tests import odd
 from tests.engine.rig import Descent, Sweep
@@ -54,7 +54,8 @@ class OddSweep:
     def __init__(self, folder, seed, repeats):
         self._chance, self._repeats = random.Random(seed), repeats
         self.objective = self._chance.choice(OBJECTIVES)
-        self._options, self._search = LoopOptions((), self.objective), FixedSearch([])
+        self._options = LoopOptions((), replace(PLAIN_RUN, objective=self.objective))
+        self._search = FixedSearch([])
         self.recorder = Recorder(folder, SweepState())
         self.state, self._trials = (
             self.recorder.state,
@@ -84,7 +85,7 @@ class OddSweep:
 
     def _run_trial(self, trial, is_odd):
         workers = [{"node": "laptop", "cards": []}]
-        self._trials.note(
+        self._trials.record(
             Started(trial=trial.number, step=0, group="cpu", workers=workers, declared=False)
         )
         self._trial = trial
@@ -117,7 +118,7 @@ class OddSweep:
 
     def report(self, metrics, save, total, collective):
         step, now = self._trial.state.steps + 1, self.recorder.clock()
-        self._trials.report(self._trial, Report(step, metrics, now, False, total))
+        self._trials.report(self._trial, StepReport(step, metrics, now, False, total))
         if self._trials.diverged(self._trial):
             raise hetero.Stopped
 

@@ -15,7 +15,7 @@ import psutil
 
 from hetero.cards.nvml import Card, detect_cards
 from hetero.cluster.local.host import HOST_MODULE, STAY
-from hetero.config.schema import Cluster, Machine, Request
+from hetero.config.cluster import Cluster, Machine, Request
 from hetero.errors import UsageError
 from hetero.node.machine import machine_name
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide

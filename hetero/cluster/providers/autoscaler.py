@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.cluster.local.embedded import EmbeddedRay
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.errors import UsageError
 from hetero.node.info import AgentSpec

@@ -11,7 +11,7 @@ from typing import Protocol
 from hetero.cluster.local.embedded import EmbeddedRay
 from hetero.cluster.providers.autoscaler import AutoscalerProvider
 from hetero.cluster.providers.slurm.provider import SlurmProvider
-from hetero.config.schema import Cluster, Group
+from hetero.config.cluster import Cluster, Group
 from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool

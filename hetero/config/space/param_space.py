@@ -8,7 +8,6 @@ from ray.train.v2.api.config import ScalingConfig
 from ray.tune.search.sample import Categorical, Domain, Integer, LogUniform
 
 from hetero.config.space.dimensions import Dimension, Interval, Point, Space
-from hetero.launch.scaling import scaling_config as scaling_config  # FORWARD
 
 SCALING = "scaling_config"
 

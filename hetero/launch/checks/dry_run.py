@@ -15,18 +15,18 @@ from ray.tune.search.sample import Categorical, Domain, Integer
 
 from hetero.cards.cuda import CONTEXT_BYTES
 from hetero.cards.nvml import Card, detect_cards
-from hetero.cluster.providers.slurm.script import batch_script, job_name
-from hetero.cluster.session import all_nodes, check_cluster, ray_backend
-from hetero.config.schema import Group, Request
+from hetero.cluster.session import all_nodes, check_cluster, describe_providers, ray_backend
+from hetero.config.cluster import Group, Request
 from hetero.config.space import lightning
-from hetero.config.space.param_space import SCALING, ParamSpace, is_log, scaling_config
+from hetero.config.space.param_space import SCALING, ParamSpace, is_log
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
+from hetero.launch.scaling import scaling_config
 from hetero.launch.trackers.callbacks import build_trackers
 from hetero.launch.trackers.optuna_mirror import check_optuna
 from hetero.launch.tuner_limits import check_on_cluster
 from hetero.node.backend import BackendSpec
-from hetero.node.environments import ranks
+from hetero.node.environments import describe_ranks
 from hetero.placement.capacity.groups import (
     checked_ledger,
     describe_share,
@@ -34,17 +34,16 @@ from hetero.placement.capacity.groups import (
     node_fields,
 )
 from hetero.placement.capacity.ledger import Ledger, Placement
-from hetero.placement.policy import estimate_makespan
-from hetero.record.emulated_speeds import speeds_of, stretch_notice
+from hetero.placement.estimates.forecasts import estimate_makespan
 from hetero.record.events import Fields, Launched, Measured
+from hetero.record.hardware import speeds_of, stretch_notice
 from hetero.record.journal import read_events
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.record.statuses import Status
 from hetero.search.building import build_search
 from hetero.search.schedulers import build_scheduling
-from hetero.text import count
-from hetero.views.terminal.console import say
+from hetero.text import count, say
 from hetero.views.terminal.plan import Estimate, PlannedSearch, estimate_lines, plan_lines
 from hetero.views.wording.phrases import DECLARED, describe_methods
 from hetero.worker.context import Context
@@ -70,8 +69,8 @@ def show_plan(study: Study, folder: Path, program: Program, warnings: list[str])
     speeds = _earlier_speeds(Path(settings.speeds_from)) if settings.speeds_from else None
     if cluster.address:
         with ray_backend(BackendSpec(cluster, folder, study.requests, program)) as backend:
-            ledger = backend.fleet.ledger
-            warnings = warnings + backend.fleet.warnings
+            ledger = backend.pool.ledger
+            warnings = warnings + backend.pool.warnings
     else:
         check_cluster(cluster, study.requests)
         ledger = checked_ledger(all_nodes(cluster, study.requests), cluster.groups, study.requests)
@@ -101,13 +100,9 @@ def show_plan(study: Study, folder: Path, program: Program, warnings: list[str])
         for search in study.searches
     ]
     lines = plan_lines(heading, space, searches, offers)
-    runs_elsewhere = cluster.emulate or cluster.slurm_groups
+    runs_elsewhere = cluster.emulate or cluster.has_provided_nodes
     lines += _card_fits(ledger, study.requests, [] if runs_elsewhere else detect_cards())
-    for group in cluster.slurm_groups:
-        name = job_name(Path(program.script or "sweep").stem, "LAUNCHID")
-        script = batch_script(group, name, folder, program.cwd, "HEAD:PORT")
-        lines.append(f"The batch script of group {group.name}:")
-        lines += [f"  {line}" for line in script.text.splitlines()]
+    lines += describe_providers(cluster, folder, program)
     warnings = warnings + lightning_warnings(study, ledger, program.script)
     lines += [f"Warning: {text}" for text in warnings]
     if speeds:
@@ -164,7 +159,7 @@ def _offer(ledger: Ledger, group: Group, request: Request) -> dict[str, Any]:
     filled = ledger.emptied()
     backend = None
     while placement := filled.plan(group, request):
-        backend = backend or ranks(Context(), placement, ledger.nodes, "")[0][0].backend
+        backend = backend or describe_ranks(Context(), placement, ledger.nodes, "")[0][0].backend
         filled.take(placement)
     cards_only = replace(group, cpu=0)
     short = group.gpu and filled.plan(cards_only, request)

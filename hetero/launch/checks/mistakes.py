@@ -9,7 +9,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.study import Study
 from hetero.text import some_of
 

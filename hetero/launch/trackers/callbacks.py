@@ -17,14 +17,13 @@ from typing import Any
 
 from ray.tune import Callback
 
-from hetero.config.schema import Method
-from hetero.config.targets import build
+from hetero.config.methods import Method, build
 from hetero.errors import UsageError
 from hetero.record.events import Closed, Ended, Event, Reported, Started, TrialEvent, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES, TrialState
-from hetero.search.samplers import STEP
+from hetero.search.interface import STEP_KEY
 
 _TARGETS = {
     "tensorboard": "ray.tune.logger.TBXLoggerCallback",
@@ -128,13 +127,13 @@ class Trackers:
             self._trials[number] = self._tracked(self._state.trials[number])
             self._tell("on_trial_start", self._trials[number])
         elif isinstance(event, Reported) and number in self._trials:
-            result = {**event.metrics, STEP: event.step}
+            result = {**event.metrics, STEP_KEY: event.step}
             self._trials[number].last_result = result
             self._tell("on_trial_result", self._trials[number], result=result)
         elif isinstance(event, Closed) and number in self._trials:
             trial = self._state.trials[number]
             tracked = self._trials[number]
-            result = {**trial.closing, STEP: max(1, trial.steps)}
+            result = {**trial.closing, STEP_KEY: max(1, trial.steps)}
             tracked.last_result = {**tracked.last_result, **result}
             self._tell("on_trial_result", tracked, result=result)
         elif isinstance(event, Ended) and number in self._trials:
@@ -160,7 +159,7 @@ class Trackers:
             returned = {f"value_{index}": value for index, value in enumerate(trial.values)}
             if len(returned) == 1:
                 returned = {"value": trial.values[0]}
-            result = {**tracked.last_result, **returned, STEP: max(1, trial.steps)}
+            result = {**tracked.last_result, **returned, STEP_KEY: max(1, trial.steps)}
             self._tell("on_trial_result", tracked, result=result)
         self._tell("on_trial_error" if trial.status in FAILURES else "on_trial_complete", tracked)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.nodes import Node
 
 WHOLE = 10_000  # Ray counts resources in ten-thousandths, and so does the ledger

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.errors import UsageError, suggestion
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Node

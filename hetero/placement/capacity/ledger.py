@@ -6,11 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.free import WHOLE, Cordon, FreeResources, Location, sized_for, units
 from hetero.placement.capacity.nodes import Node
-
-__all__ = ["WHOLE", "Ledger", "Placement", "ReservedRoom", "Slot"]  # UNTIL-LEAD
 
 # A sweep over `gpu_memory` or `cpu` can bring a new size with every trial.
 _MOST_REMEMBERED = 128
@@ -106,9 +104,6 @@ class Ledger:
         for node in nodes:
             self.add(node)
 
-    earmarks = property(lambda self: self.reserved_rooms)  # UNTIL-LEAD
-    withheld = property(lambda self: self.cordons)  # UNTIL-LEAD
-
     def add(self, node: Node) -> None:
         """Makes a node available. One that was dropped comes back with what was free on it."""
         self.nodes[node.id] = node
@@ -136,8 +131,6 @@ class Ledger:
         if cordon.barred - before.barred:
             self._drop_reserved_on(node)
         self._forget()
-
-    withhold = set_cordon  # UNTIL-LEAD
 
     def bars(self, placement: Placement) -> bool:
         """Whether any of its nodes or cards is cordoned off."""

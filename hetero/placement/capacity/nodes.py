@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from hetero.config.schema import Group, Machine
+from hetero.config.cluster import Group, Machine
 
 NODE_LABEL = "ray.io/node-id"
 MODEL_LABEL = "ray.io/accelerator-type"

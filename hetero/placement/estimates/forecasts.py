@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.progress import PlacedTrial, ProgressModel
 

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare
 from hetero.placement.estimates.speeds import FeatureEncoder, Shape, Speeds, Timings

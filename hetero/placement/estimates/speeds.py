@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.estimates.regression import DataPoint, Features, LinearFit, difference
 

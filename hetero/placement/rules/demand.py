@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.groups import may_grow
 from hetero.placement.decisions import Hold, Waiting
 from hetero.placement.estimates.forecasts import EndForecast

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.free import units
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.decisions import Blocked, Hold, OutsideHold, Waiting

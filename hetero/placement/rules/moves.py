@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import replace
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.decisions import Move
 from hetero.placement.estimates.forecasts import EndForecast
 from hetero.placement.estimates.progress import PlacedTrial, TrialProgress

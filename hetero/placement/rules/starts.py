@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.free import shares_per_card, units
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.decisions import Hold, Reorder, Start, Waiting

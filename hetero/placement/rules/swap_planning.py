@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.estimates.forecasts import EndForecast
 from hetero.placement.estimates.progress import PlacedTrial, ProgressModel, TrialProgress

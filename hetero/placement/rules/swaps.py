@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from hetero.config.schema import Request
+from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Ledger, Placement, ReservedRoom
 from hetero.placement.decisions import Move, Start
 from hetero.placement.estimates.progress import PlacedTrial

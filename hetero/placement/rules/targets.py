@@ -10,7 +10,7 @@ from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.ledger import Ledger, Placement, ReservedRoom
 from hetero.placement.decisions import Move
 from hetero.placement.estimates.progress import PlacedTrial

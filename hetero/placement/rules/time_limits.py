@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from hetero.config.schema import Group, Request
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.groups import may_grow
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.capacity.nodes import Lease

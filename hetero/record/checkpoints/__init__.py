@@ -97,9 +97,6 @@ class Checkpoints:
         """For a trial that starts anew, or has ended and isn't among the best."""
         self._keep_only([])
 
-    def keep_only(self, steps: Collection[int | None]) -> None:  # UNTIL-LEAD
-        self._keep_only(steps)
-
     def _keep_only(self, steps: Collection[int | None]) -> None:
         kept = {self.path(step) for step in steps if step is not None}
         for path in self._all():

@@ -33,8 +33,6 @@ class CheckpointStore:
     def of(self, trial: TrialState) -> Checkpoints:
         return Checkpoints(self._folder / trial.folder, trial.number)
 
-    checkpoints = of  # UNTIL-LEAD
-
     def usable_steps(self, trial: TrialState) -> list[int]:
         """The checkpoints that a trial with no ranks can go on from, before or after `reclaim`.
 

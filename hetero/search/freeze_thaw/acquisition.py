@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy
 from scipy.special import ndtr
 
-from hetero.config.space.dimensions import Point, Space
-from hetero.config.space.points import any_value, tries
+from hetero.config.space.dimensions import Point, Space, any_value, tries
 from hetero.record.statuses import Status
 from hetero.search.freeze_thaw.encoding import Array, Encoding
 from hetero.search.freeze_thaw.model import CurveModel, Curves, ScoreForecast

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy
 
-from hetero.config.space.dimensions import Dimension, Interval, Point, Space
-from hetero.config.space.points import any_value
+from hetero.config.space.dimensions import Dimension, Interval, Point, Space, any_value
 
 Array = numpy.ndarray
 # More names than this share columns.

@@ -11,7 +11,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from hetero.config.schema import Settings
+from hetero.config.settings import Settings
 from hetero.config.space.dimensions import Point
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.space.searches import SearchPlan

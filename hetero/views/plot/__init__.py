@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.record.state import SweepState
-from hetero.text import some_of
+from hetero.text import printable, say, some_of
 from hetero.views.plot.best_so_far import best_so_far_chart
 from hetero.views.plot.chart import Chart, Groups
 from hetero.views.plot.curves import curves_chart
@@ -15,8 +15,6 @@ from hetero.views.plot.options import SECONDS, STEP, PlotOptions, read_x
 from hetero.views.plot.panel import check_scales
 from hetero.views.plot.style import paper_style
 from hetero.views.runs.sweeps import Sweeps, read_histories
-from hetero.views.terminal.console import say
-from hetero.views.wording.phrases import printable
 
 __all__ = ["PlotOptions", "make_chart", "write_plot"]
 

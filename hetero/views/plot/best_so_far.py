@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hetero.errors import UsageError
-from hetero.record.scores import Sample
+from hetero.record.scores import NO_FINITE_VALUE, Sample
 from hetero.record.statuses import Status
 from hetero.views.plot.chart import (
     Chart,
@@ -32,9 +32,8 @@ from hetero.views.plot.incumbents import (
     trace_incumbents,
 )
 from hetero.views.plot.options import TRIALS
-from hetero.views.runs.continued import check_independent
 from hetero.views.runs.protocol import caveats, protocol, scoring_step
-from hetero.views.runs.selection import Selection
+from hetero.views.runs.selection import Selection, check_independent
 from hetero.views.runs.sweeps import Run, Sweeps
 
 
@@ -197,7 +196,7 @@ def _sample(traces: Sequence[IncumbentTrace]) -> Sample:
     """The last value of each search, and why the others have none."""
     values = [trace.values[-1] for trace in traces if trace.has_values]
     reasons = (
-        "without a finite value" if trace.incumbents else "without a completed trial"
+        NO_FINITE_VALUE if trace.incumbents else "without a completed trial"
         for trace in traces
         if not trace.has_values
     )

@@ -14,8 +14,7 @@ from hetero.text import count
 from hetero.views.plot.options import PlotOptions, XChoice
 from hetero.views.runs.selection import Selection, select
 from hetero.views.runs.sweeps import INACTIVE, Labels, Run, Sweeps
-from hetero.views.wording.labels import Names
-from hetero.views.wording.naming import names_a_data_set, names_a_seed
+from hetero.views.wording.names import Names, names_a_data_set, names_a_seed
 
 _MOST_COLORS = 16
 _MOST_PANELS = 36

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hetero.errors import UsageError
-from hetero.record.scores import Sample, finite, is_number
+from hetero.record.scores import NO_FINITE_VALUE, Sample, finite, is_number
 from hetero.record.statuses import Status
 from hetero.text import some_of
 from hetero.views.plot.chart import (
@@ -98,7 +98,7 @@ def _counted(selection: Selection, x: str, y: str) -> tuple[list[_Curve], Sample
     found = [curve for curve in completed if np.isfinite(curve.y).any()]
     missing = selection.sample(y).missing
     # A table asks for a finite value at one step, and a curve at any.
-    missing["without a finite value"] = len(completed) - len(found)
+    missing[NO_FINITE_VALUE] = len(completed) - len(found)
     missing = +missing  # without the reasons whose count is 0
     return found, Sample([curve.y[-1] for curve in found], missing)
 

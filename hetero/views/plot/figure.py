@@ -24,7 +24,7 @@ from hetero.views.plot.options import PlotOptions, inches
 from hetero.views.plot.panel import draw_series, legend_entry, set_x, set_y
 from hetero.views.plot.style import LETTERS_PER_INCH, Fonts, series_styles
 from hetero.views.runs.sweeps import Labels
-from hetero.views.wording.naming import names_a_data_set
+from hetero.views.wording.names import names_a_data_set
 
 # In inches: a column of a two-column paper, and the text of a one-column paper.
 _COLUMN = 3.25

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hetero.record.history import PastAttempt
 from hetero.record.ranking import best_so_far
 from hetero.record.scores import Sample
 from hetero.record.trial import Values
-from hetero.views.history import PastAttempt
 from hetero.views.plot.chart import Numbers
 from hetero.views.runs.sweeps import Run, Sweeps
-from hetero.views.wording.naming import names_a_data_set
+from hetero.views.wording.names import names_a_data_set
 from hetero.views.wording.notation import identity
 
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
@@ -31,7 +31,7 @@ class DeviceTime:
     def __init__(self, runs: Sequence[Run]) -> None:
         by_trial = defaultdict(list)
         for sweep in dict.fromkeys(run.sweep for run in runs):
-            for attempt in sweep.stretches:
+            for attempt in sweep.attempts:
                 by_trial[sweep, attempt.trial].append(attempt)
         self._attempts = {run: by_trial[run.sweep, run.trial.number] for run in runs}
         attempts = [attempt for some in self._attempts.values() for attempt in some]

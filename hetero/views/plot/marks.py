@@ -28,7 +28,7 @@ from hetero.views.plot.options import PlotOptions
 from hetero.views.runs.protocol import caveats, protocol, scoring_step
 from hetero.views.runs.selection import Selection
 from hetero.views.runs.sweeps import Run, Sweeps
-from hetero.views.wording.labels import Names
+from hetero.views.wording.names import Names
 from hetero.views.wording.notation import identity
 
 _MOST_CATEGORIES = 36
@@ -76,11 +76,11 @@ def key_axis(sweeps: Sweeps, key: str, names: Names, log: bool) -> KeyAxis:
             raise UsageError(f"--log-x needs numbers, but the values of {key} are names.")
         return categories(sweeps.runs, is_number=False)
     distinct = sorted(set(numbers.values()))
-    asked = [history.as_asked(key) for history in sweeps.histories]
-    is_interval = any("interval(" in text for text in asked)
+    dimensions = [history.dimension(key) for history in sweeps.histories]
+    is_interval = any(dimension.is_interval for dimension in dimensions)
     is_drawn = is_interval or _is_drawn(list(numbers), key, len(distinct))
     if is_interval:
-        log |= distinct[0] > 0 and any("log interval(" in text for text in asked)
+        log |= distinct[0] > 0 and any(dimension.has_log_interval for dimension in dimensions)
     elif distinct[0] == 0 and len(distinct) <= _MOST_CATEGORIES and not is_drawn and not log:
         # As for a weight decay of 0, 1e-4 and 1e-2: a log axis has no place for the 0.
         if _spans_decades(distinct[1:]):

@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib import colormaps, font_manager
 from matplotlib.colors import to_hex
 
+from hetero.text import printable
 from hetero.views.runs.sweeps import Labels
-from hetero.views.wording.phrases import printable
 
 # It comes with Matplotlib, so a figure looks the same on every machine.
 _FONT = "DejaVu Sans"

@@ -10,9 +10,7 @@ from hetero.record.statuses import Status
 from hetero.views.report.page import Cell, cell
 from hetero.views.runs.sweeps import Sweeps
 from hetero.views.table import FORMATS
-from hetero.views.table.captions import caption
-from hetero.views.table.cells import tabulate
-from hetero.views.table.layout import Layout, Style
+from hetero.views.table.layout import Layout, Style, caption, tabulate
 from hetero.views.wording.names import direction_of, names_a_data_set, names_a_seed
 
 _MOST_CELLS = 60

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from hetero.record.code.versions import differing_files, fingerprints
+from hetero.record.code.snapshot import differing_files, fingerprints
 from hetero.record.hardware import stretch_notice
 from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import TrialState

@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from hetero.text import printable
 from hetero.views.table.layout import CellText, Layout, caption, for_all_cells, note
-from hetero.views.wording.phrases import printable
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},

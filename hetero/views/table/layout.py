@@ -12,8 +12,7 @@ from hetero.text import count
 from hetero.views.runs.protocol import caveats, protocol, scoring_step
 from hetero.views.runs.selection import Selection, select
 from hetero.views.runs.sweeps import Labels, Sweeps
-from hetero.views.wording.labels import Names
-from hetero.views.wording.naming import direction_of, may_be_a_fraction, names_a_data_set
+from hetero.views.wording.names import Names, direction_of, may_be_a_fraction, names_a_data_set
 from hetero.views.wording.notation import decimals, mean_and_spread
 
 # A row and a column.

@@ -1,9 +1,7 @@
 """The lines that a sweep prints as its events come."""
 
-import re
 from pathlib import Path
 
-from hetero.record.emulated_speeds import speeds_of, stretch_notice
 from hetero.record.events import (
     Allocated,
     AttemptStopped,
@@ -27,12 +25,11 @@ from hetero.record.events import (
     Warned,
 )
 from hetero.record.files import log_file
+from hetero.record.hardware import speeds_of, stretch_notice
 from hetero.record.state import SweepState
 from hetero.record.statuses import JobState, Outcome, StopReason
 from hetero.record.trial import TrialState
-from hetero.text import count, first_line, printable, some_of
-from hetero.text import encodable as encodable  # FORWARD
-from hetero.text import say as say  # FORWARD
+from hetero.text import count, first_line, printable, say, some_of
 from hetero.views.cards import describe_left_out
 from hetero.views.terminal.summary import summary
 from hetero.views.wording.notation import Digits
@@ -224,8 +221,7 @@ class Console:
         return ["", *summary(state, self._folder, self._digits)]
 
     def _see(self, trial: TrialState) -> str:
-        rank = re.match(r"rank (\d+):", trial.error or "")
-        log = log_file(self._folder / trial.folder, int(rank[1]) if rank else 0)
+        log = log_file(self._folder / trial.folder, trial.failed_rank)
         return printable(f" (see {log})") if trial.attempts else ""
 
 

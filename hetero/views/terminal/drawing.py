@@ -14,10 +14,9 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from hetero.record.events import Event
+from hetero.text import encodable, printable, say
 from hetero.views.terminal.activity import Activity
-from hetero.views.terminal.console import encodable, say
 from hetero.views.terminal.frame import Canvas, Line, live_frame
-from hetero.views.wording.phrases import printable
 
 _FRAME_SECONDS = 0.25
 # Frames share the interpreter with the driver, so costly ones come less often.

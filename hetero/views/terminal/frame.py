@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hetero.record.allocations import Allocations
-from hetero.record.emulated_speeds import NodeSpeed, stretch_notice
+from hetero.record.hardware import Allocations, NodeSpeed, stretch_notice
 from hetero.record.statuses import JobState, Status
 from hetero.record.trial import FAILURES
 from hetero.text import count, printable

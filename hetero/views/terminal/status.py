@@ -15,7 +15,7 @@ from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome
 from hetero.record.trial import FAILURES
-from hetero.text import count, say
+from hetero.text import count, printable, say
 from hetero.views.finding import check_is_sweep, find_sweeps
 from hetero.views.terminal.activity import Activity
 from hetero.views.terminal.frame import Canvas, Line, closing_frame, duration, live_frame, plain
@@ -27,7 +27,6 @@ from hetero.views.wording.phrases import (
     describe_wait,
     describe_winner,
     how_to_resume,
-    printable,
 )
 
 _POLL_SECONDS = 0.25

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetero.record.allocations import Allocations
-from hetero.record.emulated_speeds import stretch_notice
+from hetero.record.hardware import Allocations, stretch_notice
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.scores import Scores
 from hetero.record.state import SweepState

@@ -11,9 +11,7 @@ from hetero.record.ranking import Ranking, Repeated
 from hetero.record.state import SweepState
 from hetero.record.statuses import Judgement, Outcome, Status
 from hetero.record.trial import TrialState, Values
-from hetero.text import count
-from hetero.text import first_line as first_line  # FORWARD
-from hetero.text import printable as printable  # FORWARD
+from hetero.text import count, first_line, printable
 from hetero.views.wording.notation import Digits
 
 DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."

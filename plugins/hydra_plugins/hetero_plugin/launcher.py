@@ -25,7 +25,7 @@ class HeteroLauncher(Launcher):
         from hetero.launch.hydra_calls import refusing
 
         with refusing():
-            from hetero.launch.launchers import launcher
+            from hetero.launch import launcher
 
             self._launcher = self._launcher or launcher.Launcher(*self._arguments)
             return list(self._launcher.launch(job_overrides, initial_job_idx))

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from hetero.cluster.network import addresses, main_address
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.config.slurm import OPTIONS
 from hetero.errors import UsageError
 from hetero.placement.capacity.nodes import pool_of

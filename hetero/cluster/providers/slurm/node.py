@@ -19,7 +19,7 @@ from hetero.cluster.local.embedded import PRIVATE, Host
 from hetero.cluster.local.host import STOP
 from hetero.cluster.network import check_address
 from hetero.cluster.providers.slurm import commands
-from hetero.config.schema import Machine
+from hetero.config.cluster import Machine
 from hetero.errors import UsageError
 from hetero.node.machine import JOB_END_VARIABLE, machine_name
 from hetero.own_code import TEMPLATE_MODULE

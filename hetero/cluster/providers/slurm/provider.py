@@ -15,7 +15,7 @@ from hetero.cluster.local.embedded import EmbeddedRay, python_path
 from hetero.cluster.providers.slurm import commands, janitor
 from hetero.cluster.providers.slurm.commands import FOLDER, batch_script, job_name
 from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from hetero.config.schema import Group
+from hetero.config.cluster import Group
 from hetero.engine.backend import BackendEvent, JobSeen, NoMoreNodes, Notice, ReturnReason
 from hetero.placement.capacity.nodes import Lease
 from hetero.record.statuses import JobState

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.cluster.reservations import bundles_of as bundles_of  # FORWARD

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.config.methods import build as build  # FORWARD

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.launch.launcher import Launcher as Launcher  # FORWARD

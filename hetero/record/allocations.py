@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.record.hardware import Allocations as Allocations  # FORWARD

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.search.interface import FixedSearch as FixedSearch  # FORWARD

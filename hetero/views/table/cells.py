@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.views.table.layout import tabulate as tabulate  # FORWARD

@@ -1,1 +1,0 @@
-"""Lets the processes that a task starts report and get their context, through their rank."""

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.worker.descendant_client import ancestor as ancestor  # FORWARD

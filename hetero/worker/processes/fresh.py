@@ -1,3 +1,0 @@
-"""Moved."""
-
-from hetero.worker.processes.inherited import import_variables as import_variables  # FORWARD
