@@ -21,7 +21,7 @@ from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
 from hetero.placement.capacity.nodes import Node, job_nodes
 from hetero.worker.context import usable_cores
-from hetero.worker.messages import Program
+from hetero.worker.script.script_state import Program
 
 RAY_LOG = "ray.log"
 # Ray's start and the template keep so many busy. With no more, Tune is imported after Ray is up.

@@ -23,9 +23,9 @@ from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import Context
-from hetero.worker.messages import Program, ReportRules
+from hetero.worker.messages import ReportRules
 from hetero.worker.pickling import dump
-from hetero.worker.script.script_state import MainCall, WantedCall
+from hetero.worker.script.script_state import MainCall, Program, WantedCall
 
 _TRIAL_SECONDS = 180
 

@@ -11,16 +11,8 @@ from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Lease, Node
 from hetero.record.statuses import JobState
 from hetero.worker.context import Context
-from hetero.worker.messages import (
-    Leave,
-    Message,
-    Program,
-    Recorded,
-    ReportRules,
-    Result,
-    Save,
-    Stop,
-)
+from hetero.worker.messages import Leave, Message, Recorded, ReportRules, Result, Save, Stop
+from hetero.worker.script.script_state import Program
 
 # Why a lost card is left out, as messages put it.
 LOST_CARD = "its driver can't reach it, as after a fall off the bus"

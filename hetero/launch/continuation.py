@@ -10,7 +10,6 @@ from omegaconf import DictConfig
 from hetero.config.methods import Method
 from hetero.config.space.composing import Composer, missing_keys
 from hetero.config.space.grammar import read_space
-from hetero.config.space.overrides import bare, parse
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study, request_of, settings_of
 from hetero.errors import UsageError
@@ -19,6 +18,7 @@ from hetero.launch.script import merged, split_arguments
 from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.events import Inherited
 from hetero.record.history import read_lineage
+from hetero.record.overrides import bare, parse
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.text import some_of

@@ -19,12 +19,12 @@ from hetero.config.space.dimensions import (
     params_of,
     plain,
 )
-from hetero.config.space.overrides import bare
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.launch.identity import is_under
 from hetero.record.events import Fields
+from hetero.record.overrides import bare
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState

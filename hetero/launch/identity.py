@@ -12,10 +12,10 @@ from omegaconf import DictConfig, OmegaConf
 from hetero.config.keys import AtResume
 from hetero.config.settings import Settings
 from hetero.config.space.dimensions import Dimension, Interval, Space
-from hetero.config.space.overrides import parse
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.record.events import Fields
+from hetero.record.overrides import parse
 
 
 def _keys_that(*kinds: AtResume) -> tuple[str, ...]:

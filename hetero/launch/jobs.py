@@ -17,9 +17,9 @@ from hetero.errors import UsageError
 from hetero.launch.scaling import scaling_config
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.trial import TrialState
-from hetero.worker.messages import Program
 from hetero.worker.pickling import dump
 from hetero.worker.processes.inherited import import_variables
+from hetero.worker.script.script_state import Program
 
 
 @dataclass(frozen=True)

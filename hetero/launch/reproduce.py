@@ -12,7 +12,6 @@ from omegaconf import DictConfig
 from hetero.cluster.session import ray_backend
 from hetero.config.cluster import Cluster, Group, Machine, Request, read_cluster
 from hetero.config.space.composing import Composer, number_job, read
-from hetero.config.space.overrides import parse
 from hetero.config.space.study import request_of, settings_of
 from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.shutdown import Shutdown
@@ -40,6 +39,7 @@ from hetero.record.events import (
 )
 from hetero.record.history import Lineage, Segment, read_lineage
 from hetero.record.manifest import read_manifest, write_manifest
+from hetero.record.overrides import parse
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, read_state
 from hetero.record.statuses import Outcome, Status

@@ -12,7 +12,6 @@ from typing import Any
 
 from hetero.config.cluster import Cluster, Group, Request
 from hetero.config.space.composing import Composer, number_job
-from hetero.config.space.overrides import parse
 from hetero.config.space.study import request_of
 from hetero.engine.backend import Job
 from hetero.errors import UsageError
@@ -35,6 +34,7 @@ from hetero.placement.capacity.nodes import Node
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.history import Lineage, Segment, read_lineage
 from hetero.record.manifest import read_manifest
+from hetero.record.overrides import parse
 from hetero.record.state import read_state
 from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, AtStep, TrialState

@@ -9,9 +9,9 @@ from typing import Any
 from hydra.errors import HydraException
 
 from hetero.config.space.dimensions import plain
-from hetero.config.space.overrides import among, bare, parse, value_of
 from hetero.errors import UsageError, suggestion
 from hetero.record.checkpoints import Checkpoints
+from hetero.record.overrides import among, bare, parse, value_of
 from hetero.record.result_file import remove_result_file
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status

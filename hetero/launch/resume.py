@@ -8,7 +8,6 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from hetero.config.space.dimensions import has, plain
-from hetero.config.space.overrides import bare, value_of
 from hetero.errors import UsageError
 from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.folder import new_folder, sweep_folder
@@ -16,6 +15,7 @@ from hetero.launch.preparation import ResumeFlags, base_code
 from hetero.launch.script import SweepCall, SweepResult, run_script
 from hetero.launch.sweep import launch_sweep
 from hetero.record.manifest import read_manifest
+from hetero.record.overrides import bare, value_of
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.state import SweepState, read_state
 from hetero.record.statuses import Status

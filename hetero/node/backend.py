@@ -15,7 +15,8 @@ from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
 from hetero.worker.context import Context
-from hetero.worker.messages import Ending, Program, ReportRules, Result
+from hetero.worker.messages import Ending, ReportRules, Result
+from hetero.worker.script.script_state import Program
 
 # A signal is noticed between two polls.
 _POLL_SECONDS = 0.1

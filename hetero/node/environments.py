@@ -15,8 +15,8 @@ from hetero.node.machine import JOB_END_VARIABLE
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.context import Context
-from hetero.worker.messages import Program
 from hetero.worker.processes.inherited import THREAD_VARIABLES
+from hetero.worker.script.script_state import Program
 from hetero.worker.trainer import ACCELERATOR_VARIABLE, SNAPSHOT_VARIABLE
 
 # These describe a machine or a login, so another machine keeps its own.

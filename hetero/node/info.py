@@ -16,7 +16,7 @@ from hetero.node.sync import has_project
 from hetero.node.templates import trial_path
 from hetero.record.code.provenance import hardware, packages
 from hetero.record.code.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
-from hetero.worker.messages import Program
+from hetero.worker.script.script_state import Program
 
 # Their objects travel as pickles, so another version can't run a trial at all.
 _SAME_VERSION = ("hetero", "hydra-core", "omegaconf")

@@ -20,7 +20,8 @@ from hetero.node.transfer import BATCH_BYTES, Listing, RemoteDisk, Stamp, copy
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file
-from hetero.worker.messages import Program, RankSpec
+from hetero.worker.messages import RankSpec
+from hetero.worker.script.script_state import Program
 
 SEND_SECONDS = 1.0
 _LAST_TRIES = 4

@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 
 from hetero import own_code
 from hetero.own_code import TEMPLATE_MODULE
-from hetero.worker.messages import Program, frame, receive
+from hetero.worker.messages import frame, receive
 from hetero.worker.processes.inherited import THREAD_VARIABLES
+from hetero.worker.script.script_state import Program
 
 
 def trial_path(program: Program) -> list[str]:

@@ -11,9 +11,9 @@ from ray.tune.search.sample import Categorical
 from hetero.config.methods import build
 from hetero.config.settings import Settings
 from hetero.config.space.dimensions import Interval
-from hetero.config.space.overrides import bare
 from hetero.config.space.param_space import ParamSpace
 from hetero.errors import UsageError, suggestion
+from hetero.record.overrides import bare
 from hetero.search import tune_internals
 from hetero.search.interface import STEP_KEY
 

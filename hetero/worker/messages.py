@@ -6,37 +6,13 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any
 
-from hetero.record.code.snapshot import Snapshot
 from hetero.record.statuses import StrEnum
 from hetero.worker.context import Context
-from hetero.worker.script.script_state import ScriptState, WantedCall
+from hetero.worker.script.script_state import Program
 
 HEADER = struct.Struct("!Q")
 # For a failed or stopped task's exit handlers, such as a tracker's last upload.
 EXIT_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Program:
-    """How a fresh process gets to the user's task function."""
-
-    # As they were when the script started.
-    cwd: str
-    argv: tuple[str, ...]
-    sys_path: tuple[str, ...]
-    snapshot: Snapshot
-    wanted: WantedCall
-    # Hydra 1.4's list of what a config may instantiate.
-    whitelist: bytes
-    # Either the script (or its module) is run again up to its @hydra.main call...
-    script: str | None = None
-    module: str | None = None
-    # The working directory and the variables at that call.
-    task_cwd: str | None = None
-    state: ScriptState = field(default_factory=ScriptState)
-    # ...or there is no such script, and the task is pickled.
-    task: bytes | None = None
-    callbacks: bytes | None = None
 
 
 @dataclass(frozen=True)

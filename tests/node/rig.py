@@ -19,14 +19,9 @@ from hetero.node.info import sees_sweep
 from hetero.node.local import local_backend
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
-from hetero.worker.messages import (
-    Program,
-    Recorded,
-    ReportRules,
-    StepReport,
-)
+from hetero.worker.messages import Recorded, ReportRules, StepReport
 from hetero.worker.pickling import dump
-from hetero.worker.script.script_state import MainCall, WantedCall
+from hetero.worker.script.script_state import MainCall, Program, WantedCall
 from tests.rigs.labs import lab_nodes
 
 GROUP = Group("A", gpu=1, accelerator_type="A")

@@ -12,13 +12,13 @@ import pytest
 import yaml
 
 import hetero
-from hetero.config.space.overrides import value_of
 from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.outcomes import End, conclude, ended_by
 from hetero.engine.trials import Trials
 from hetero.errors import UsageError
 from hetero.record.events import ClusterDescribed, Finished, Launched, Started
 from hetero.record.manifest import write_manifest
+from hetero.record.overrides import value_of
 from hetero.record.ranking import by_search
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState, read_state

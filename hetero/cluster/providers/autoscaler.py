@@ -16,7 +16,7 @@ from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.nodes import MODEL_LABEL, NODE_LABEL, Node
-from hetero.worker.messages import Program
+from hetero.worker.script.script_state import Program
 
 # In each group. More are asked for as these arrive.
 MAX_WORKERS = 32

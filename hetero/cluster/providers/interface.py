@@ -16,7 +16,7 @@ from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.nodes import Node
-from hetero.worker.messages import Program
+from hetero.worker.script.script_state import Program
 
 
 class Supplier(Protocol):

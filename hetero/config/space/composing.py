@@ -21,7 +21,6 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 from yaml.reader import ReaderError
 
-from hetero.config.space.overrides import parse
 from hetero.errors import UsageError, suggestion
 from hetero.internals.hydra import (
     apply_overrides,
@@ -31,6 +30,7 @@ from hetero.internals.hydra import (
     new_loader,
 )
 from hetero.record.code.snapshot import Snapshot
+from hetero.record.overrides import parse
 from hetero.worker.pickling import dump
 from hetero.worker.resolver import before_placement
 

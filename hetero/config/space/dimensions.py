@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
-from hetero.config.space.overrides import among, bare, parse, value_of
+from hetero.record.overrides import among, bare, parse, value_of
 
 Point = dict[str, Any]
 Listing = Callable[["Dimension"], Sequence[Any]]

@@ -20,8 +20,8 @@ from hydra.errors import HydraException
 from hetero.config import values
 from hetero.config.settings import MAX_TRIALS
 from hetero.config.space.dimensions import Condition, Dimension, Interval, Space, params_in
-from hetero.config.space.overrides import among, bare, parse, spell, spell_plainly
 from hetero.errors import UsageError, suggestion
+from hetero.record.overrides import among, bare, parse, spell, spell_plainly
 
 _IN_PARAMS = "hydra.sweeper.params has"
 # A key's ranges, each with its `when`.

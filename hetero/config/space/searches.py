@@ -25,9 +25,9 @@ from hetero.config.space.dimensions import (
     tries,
 )
 from hetero.config.space.grammar import flat
-from hetero.config.space.overrides import among, bare
 from hetero.errors import UsageError, suggestion
 from hetero.record.manifest import read_manifest
+from hetero.record.overrides import among, bare
 from hetero.record.ranking import Ranking
 from hetero.record.state import read_state
 from hetero.text import some_of

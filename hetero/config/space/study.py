@@ -21,10 +21,10 @@ from hetero.config.space.composing import (
 )
 from hetero.config.space.dimensions import Dimension, Interval, Point, Space, Wanted
 from hetero.config.space.grammar import flat, read_space
-from hetero.config.space.overrides import bare, parse
 from hetero.config.space.searches import SearchPlan, best_points, first_point, plan_searches
 from hetero.config.space.where import Where
 from hetero.errors import UsageError, suggestion
+from hetero.record.overrides import bare, parse
 
 # Checking a point takes some milliseconds, and a new combination of config groups far more.
 _MAX_EXAMPLES = 32

@@ -12,8 +12,8 @@ from simpleeval import EvalWithCompoundTypes
 
 from hetero.config.space.composing import ABSENT, Composer, configured, keys_of
 from hetero.config.space.dimensions import Point, Space, params_of
-from hetero.config.space.overrides import bare
 from hetero.errors import UsageError, suggestion
+from hetero.record.overrides import bare
 
 _FUNCTIONS = {
     function.__name__: function

@@ -47,7 +47,7 @@ from hetero.text import count, say
 from hetero.views.terminal.plan import Estimate, PlannedSearch, estimate_lines, plan_lines
 from hetero.views.wording.phrases import DECLARED, describe_methods
 from hetero.worker.context import Context
-from hetero.worker.messages import Program
+from hetero.worker.script.script_state import Program
 
 _AUTO_MEMORY = (
     "gpu_memory is auto: the first trials get whole cards, and later ones share a card where the "

@@ -17,8 +17,8 @@ from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as State
 
 from hetero.config.space.dimensions import Dimension, Interval, Space
-from hetero.config.space.overrides import bare, value_of
 from hetero.record.events import Ended, Event, Finished, Launched, Started, TrialEvent
+from hetero.record.overrides import bare, value_of
 from hetero.record.reader import SweepReader
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values

@@ -182,7 +182,7 @@ class FixedKeys:
         given = [line.partition("=") for line in trial.overrides]
         for name, _, text in reversed(given):
             if name.lstrip("+") == key:
-                from hetero.config.space.overrides import value_of
+                from hetero.record.overrides import value_of
 
                 return [value_of(text)]
         choices, found = self._saved(trial)

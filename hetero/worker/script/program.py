@@ -28,10 +28,9 @@ from hetero.errors import UsageError
 from hetero.internals.hydra import source_folder
 from hetero.own_code import is_installed, is_own_module
 from hetero.record.code.snapshot import Snapshot
-from hetero.worker.messages import Program
 from hetero.worker.pickling import BoundedBuffer, dump, dump_by_value
 from hetero.worker.script import imports
-from hetero.worker.script.script_state import MainCall, ScriptState, WantedCall, take_state
+from hetero.worker.script.script_state import MainCall, Program, ScriptState, WantedCall, take_state
 from hetero.worker.script.variables import VariablePath
 
 # Their `__main__` is not the user's script, and must never be run again.

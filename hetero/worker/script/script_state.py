@@ -17,7 +17,6 @@ from types import ModuleType
 from typing import Any
 
 from hetero.record.code.snapshot import Snapshot
-from hetero.worker.context import has_read
 from hetero.worker.pickling import BoundedBuffer
 from hetero.worker.script import imports, variables
 from hetero.worker.script.data_flow import DataFlow
@@ -281,3 +280,26 @@ def _spelled(paths: Iterable[VariablePath]) -> str:
         names = _names(path) if path[0] in (TASK, "__main__") else path
         spellings.add(".".join(names))
     return ", ".join(sorted(spellings)[:10])
+
+
+@dataclass(frozen=True)
+class Program:
+    """How a fresh process gets to the user's task function."""
+
+    # As they were when the script started.
+    cwd: str
+    argv: tuple[str, ...]
+    sys_path: tuple[str, ...]
+    snapshot: Snapshot
+    wanted: WantedCall
+    # Hydra 1.4's list of what a config may instantiate.
+    whitelist: bytes
+    # Either the script (or its module) is run again up to its @hydra.main call...
+    script: str | None = None
+    module: str | None = None
+    # The working directory and the variables at that call.
+    task_cwd: str | None = None
+    state: ScriptState = field(default_factory=ScriptState)
+    # ...or there is no such script, and the task is pickled.
+    task: bytes | None = None
+    callbacks: bytes | None = None

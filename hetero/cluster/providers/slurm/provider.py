@@ -21,7 +21,7 @@ from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_nodes
 from hetero.placement.capacity.nodes import Node
-from hetero.worker.messages import Program
+from hetero.worker.script.script_state import Program
 
 # squeue is asked only while a job has yet to join, and ever more rarely while nothing changes.
 _FIRST_POLL = 10.0
