@@ -127,8 +127,7 @@ def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
         suppliers = []
         for provider in providers:
             supplier = provider.start(pool, agent_spec, embedded)
-            if supplier:
-                suppliers.append(stack.enter_context(closing(supplier)))
+            suppliers.append(stack.enter_context(closing(supplier)))
         yield RayBackend(pool, suppliers)
 
 

@@ -52,6 +52,11 @@ def test_a_further_provider_is_checked_and_shown_once_it_is_listed(monkeypatch):
         session.check_cluster(cluster, [Request()])
 
 
+def test_slurm_is_refused_beside_a_ray_that_its_jobs_cannot_join():
+    with pytest.raises(UsageError, match=r"queued has slurm.* Set hydra.launcher.ray.init.address"):
+        session.check_cluster(Cluster("auto", groups=(QUEUED,)), [Request()])
+
+
 def test_a_dry_run_gets_each_batch_script_under_its_groups_name():
     lines = session.describe_providers(Cluster(groups=(PLAIN, QUEUED)), Path("/sweep"), PROGRAM)
     assert lines[:2] == ["The batch script of group queued:", "  #!/bin/bash"]

@@ -60,10 +60,8 @@ class Provider(Protocol):
         Gives the address at which its nodes can reach this machine, if they need one.
         """
 
-    def start(
-        self, pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay | None
-    ) -> Supplier | None:
-        """Sets it to work once Ray runs, or gives None if it has no nodes for that Ray.
+    def start(self, pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay | None) -> Supplier:
+        """Sets it to work once Ray runs.
 
         Its nodes join Ray by themselves, and `pool` then finds them.
         """

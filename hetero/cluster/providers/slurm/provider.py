@@ -17,6 +17,7 @@ from hetero.cluster.providers.slurm.commands import FOLDER, batch_script, job_na
 from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
 from hetero.config.cluster import Group
 from hetero.engine.backend import BackendEvent, ReturnReason
+from hetero.errors import UsageError
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_nodes
@@ -47,7 +48,12 @@ class SlurmProvider:
         self.groups = [group for group in groups if group.slurm]
 
     def check(self, starts_ray: bool) -> None:
-        """The settings have already refused `slurm` beside `cluster.address`."""
+        # The settings refuse `cluster.address`, but a launcher's keys can name a Ray too.
+        if not starts_ray:
+            raise UsageError(
+                f"cluster.groups.{self.groups[0].name} has slurm, whose jobs join a Ray that "
+                "hetero starts on this machine. Set hydra.launcher.ray.init.address to null."
+            )
 
     def describe(self, folder: Path, program: Program) -> list[str]:
         name = _job_name(program, "LAUNCHID")
@@ -65,8 +71,9 @@ class SlurmProvider:
 
     def start(
         self, pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay | None
-    ) -> "SlurmSupplier | None":
-        return SlurmSupplier(self.groups, pool, spec, own_ray) if own_ray else None
+    ) -> "SlurmSupplier":
+        assert own_ray
+        return SlurmSupplier(self.groups, pool, spec, own_ray)
 
 
 class SlurmSupplier:
