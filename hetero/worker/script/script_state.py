@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from hetero.record.code.snapshot import Snapshot
+from hetero.worker.context import has_read
 from hetero.worker.pickling import BoundedBuffer
 from hetero.worker.script import imports, variables
 from hetero.worker.script.data_flow import DataFlow
