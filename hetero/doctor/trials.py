@@ -23,7 +23,7 @@ from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.context import Context
-from hetero.worker.messages import ReportRules
+from hetero.worker.messages import Ending, ReportRules
 from hetero.worker.pickling import dump
 from hetero.worker.script.script_state import MainCall, Program, WantedCall
 
@@ -78,9 +78,9 @@ class TrialRunner:
 
     def check_cards(self) -> Mapping[str, Check]:
         """Waits for the checks that a node's cards get before its first trial."""
-        fleet = self._backend.pool
+        pool = self._backend.pool
         checks: dict[str, Check] = {}
-        while fleet.keeps(self._node) and not fleet.has_warmed(self._node):
+        while pool.keeps(self._node) and not pool.has_warmed(self._node):
             for event in self._backend.poll(1):
                 if isinstance(event, CardsChecked):
                     checks.update(event.checks)
@@ -94,8 +94,8 @@ class TrialRunner:
         except UsageError as error:
             raise TrialFailed(str(error)) from None
         for result in results:
-            if result.how != "returned":
-                raise TrialFailed(result.detail or result.how)
+            if result.how != Ending.RETURNED:
+                raise TrialFailed(result.detail or str(result.how))
         return [attempt.context for attempt in attempts]
 
     def _attempt(self, trial: CheckTrial) -> PlacedAttempt:

@@ -171,7 +171,7 @@ class _BatchPlan(LaunchPlan):
         returns = []
         for number, overrides in self._overrides.items():
             result = self._result(number)
-            if result.how != "returned":
+            if result.how != Ending.RETURNED:
                 log.error(f"Job #{number} failed: {result.detail} (see {self._folders[number]})")
             returns.append(_job_return(result, overrides))
         return returns

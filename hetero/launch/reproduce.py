@@ -271,15 +271,15 @@ class _ReproducePlan(LaunchPlan):
         return Work([search], jobs, LoopOptions(tuple(requests), settings))
 
     @contextmanager
-    def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
+    def recording(self, engine: Engine, pool: NodePool) -> Iterator[None]:
         original = self._original
         folder = self.spec.folder
-        cluster = describe_groups(fleet.ledger, self.spec.requests)
+        cluster = describe_groups(pool.ledger, self.spec.requests)
         manifest = {
             **original.manifest,
             **record_software(self._command, folder, PATCH),
             "code": [self._code],
-            "hardware": fleet.hardware(),
+            "hardware": pool.hardware(),
             "cluster": cluster,
             "reproduces": {"folder": str(original.folder), "trial": original.trial.number},
         }

@@ -43,7 +43,15 @@ from hetero.views.comparison import compare
 from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import describe_params
 from hetero.worker.context import Context, set_context, usable_cores
-from hetero.worker.messages import ClosingMetrics, Message, Remark, ReportRules, Result, StepReport
+from hetero.worker.messages import (
+    ClosingMetrics,
+    Ending,
+    Message,
+    Remark,
+    ReportRules,
+    Result,
+    StepReport,
+)
 from hetero.worker.pickling import dump
 from hetero.worker.processes import foreground
 from hetero.worker.processes.inherited import THREAD_VARIABLES, rng_seed, seed_generators
@@ -234,7 +242,7 @@ class _ReproductionHere:
         trial = self.trial
         again = self._again
         options = self._options
-        if result.how == "raised" and not result.gave_up:
+        if result.how == Ending.RAISED and not result.gave_up:
             same = ", as it did in the sweep" if result.detail == trial.error else ""
             say(f"Trial {trial.number} failed{same}: {first_line(result.detail or '')}")
             return 1

@@ -70,7 +70,7 @@ class LaunchPlan(ABC):
         """Says what to run on this cluster. It may still refuse, since nothing is recorded yet."""
 
     @contextmanager
-    def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
+    def recording(self, engine: Engine, pool: NodePool) -> Iterator[None]:
         """Makes the first writes to the record. The engine runs inside."""
         yield
 

@@ -187,9 +187,9 @@ class _SweepPlan(LaunchPlan):
             return super().engine(backend)
         from hetero.launch.tuner import TunerRun
 
-        fleet = backend.pool
-        jobs = self._jobs(fleet.ledger)
-        return TunerRun(self._study, jobs, fleet, self.recorder, self.shutdown, self._options())
+        pool = backend.pool
+        jobs = self._jobs(pool.ledger)
+        return TunerRun(self._study, jobs, pool, self.recorder, self.shutdown, self._options())
 
     def work(self, ledger: Ledger) -> Work:
         from hetero.search.building import build_search
@@ -198,13 +198,13 @@ class _SweepPlan(LaunchPlan):
         return Work(searches, self._jobs(ledger), self._options())
 
     @contextmanager
-    def recording(self, engine: Engine, fleet: NodePool) -> Iterator[None]:
+    def recording(self, engine: Engine, pool: NodePool) -> Iterator[None]:
         from hetero.engine.loop import Loop
         from hetero.launch.trackers.callbacks import Trackers
 
         settings = self._study.settings
         trackers = Trackers(settings.trackers, self.spec.folder, self._prepared.state)
-        self._open(fleet)
+        self._open(pool)
         with trackers.attached(self.recorder):
             if isinstance(engine, Loop):
                 self._restore(engine)
@@ -251,7 +251,7 @@ class _SweepPlan(LaunchPlan):
         if prepared.origin and prepared.state.continued_from is None:
             prepared.origin.hand_over(loop.trials, loop.first_trial())
 
-    def _open(self, fleet: NodePool) -> None:
+    def _open(self, pool: NodePool) -> None:
         """Makes the first writes to the record. All that could refuse the sweep lies behind."""
         prepared = self._prepared
         study = self._study
@@ -259,12 +259,12 @@ class _SweepPlan(LaunchPlan):
         manifest = prepared.manifest
         copies = prepared.copies
         command = self._entry.command
-        cluster = describe_groups(fleet.ledger, study.requests)
+        cluster = describe_groups(pool.ledger, study.requests)
         patch = None  # a launch that brings no new code runs that of an earlier one
         if copies.new and not prepared.origin:
             patch = f"uncommitted-{copies.latest}.patch" if manifest else PATCH
         provenance = record_software(command, folder, patch)
-        provenance["hardware"] = fleet.hardware()
+        provenance["hardware"] = pool.hardware()
         differing = {}
         if manifest:
             differing = {key: now for key, now in provenance.items() if now != manifest.get(key)}

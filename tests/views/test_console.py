@@ -77,7 +77,7 @@ def test_a_move_and_a_growth_say_where_to_and_why(scene):
 @pytest.mark.parametrize(
     "fields, cause",
     [
-        ({"reason": "retried with a whole card"}, "out of memory: retried with a whole card"),
+        ({"reason": "it ran out of memory", "error": "OutOfMemoryError"}, "it ran out of memory"),
         ({"reason": "it ran out of memory on A"}, "it ran out of memory on A"),
         ({}, "out of memory"),
     ],

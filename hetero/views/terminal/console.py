@@ -160,9 +160,7 @@ class Console:
                 f"trial {event.trial:<3}  raised {event.reason}: {first_line(event.error or '')}"
             ]
         if event.why == StopReason.OUT_OF_MEMORY:
-            reason = first_line(event.reason or event.error or "")
-            said = "out of memory" in reason.lower()
-            cause = reason if said else f"out of memory{': ' * bool(reason)}{reason}"
+            cause = first_line(event.reason or "out of memory")
         elif event.why in _SETBACKS or event.error:
             cause = first_line(event.error or "")
         else:
