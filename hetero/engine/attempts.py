@@ -81,15 +81,20 @@ class Attempts:
         """Moves the attempt's deadlines on."""
         attempt = self._running[trial]
         attempt.heard_at = self._backend.now()
+        attempt.has_reported = True
         if report.can_save and not attempt.can_save:
             attempt.can_save = True
             attempt.kill_at = max(attempt.kill_at, attempt.may_save_until)
         self._track_deadlines(trial)
 
     def acknowledge(self, trial: Trial) -> None:
-        """Lets the task go on, unless it is to stay in the report that it waits in."""
+        """Lets the task go on, unless it is to stay in the report that it waits in.
+
+        Before its first report, the trial's steps are an earlier attempt's. A task that begins
+        again would take them for its own.
+        """
         attempt = self._running[trial]
-        if trial.phase is not Phase.SAVING and not self._is_void(attempt):
+        if attempt.has_reported and trial.phase is not Phase.SAVING and not self._is_void(attempt):
             self._backend.tell(trial.number, Recorded(trial.state.steps))
 
     def save(self, trial: Trial, then_pause: bool) -> None:

@@ -51,6 +51,7 @@ class Attempt:
     heard_at: float
     can_save: bool
     began: float = 0
+    has_reported: bool = False
     asked_to_leave: bool = False
     # What the sweep has decided for it, before its ranks are gone.
     verdict: End | Requeue | None = None

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from hetero.engine.backend import Messages, NodeDown
-from hetero.worker.messages import StepReport
+from hetero.worker.messages import Recorded, StepReport
 from simulation.world import EPOCH, Faults
 from tests.engine.rig import Descent, Sweep
 
@@ -203,3 +203,20 @@ def test_a_prune_is_obeyed_before_the_next_report_of_the_same_batch(tmp_path):
     sweep.backend.poll = with_one_more_report
     last = sweep.run().trials[2]
     assert (last.status, last.steps) == ("pruned", 1)
+
+
+def test_a_task_that_begins_again_is_not_told_that_its_old_steps_are_recorded(tmp_path):
+    class Restarted(Descent):
+        def worker_counts(self, trial):
+            return (1,)  # a message before the first report
+
+        def error(self, trial, step, placement):
+            return "OSError" if step == 6 and len(sweep.found("started")) == 1 else None
+
+    faults = Faults(ignored_checkpoint=1)
+    sweep = Sweep(tmp_path, Restarted(8), 1, faults=faults, retries=1, checkpoint_every=0)
+    told, tell = [], sweep.backend.tell
+    sweep.backend.tell = lambda trial, order: told.append(order) or tell(trial, order)
+    assert [event.ignored for event in sweep.run().found("began_again")] == [5]
+    steps = [order.step for order in told if isinstance(order, Recorded)]
+    assert steps == [*range(1, 6), *range(1, 9)]
