@@ -26,6 +26,8 @@ from hetero.worker.messages import Ending
 _LEAST_FAILURES = 3
 # A run of failures counts if the other places' rate gives it less than this chance.
 _BY_CHANCE = 0.02
+# It takes this little to leave a place out, since that lasts and a long sweep has many runs.
+_BEYOND_CHANCE = 1e-4
 # Beyond twice the failed attempt's time: for the next trial there to fail too.
 _DOUBT_SECONDS = 10
 # Until a closed place gets another trial. It doubles each time.
@@ -142,12 +144,16 @@ class Evidence:
     def is_suspicious(self, case: Case) -> bool:
         if len(case.failures) < _LEAST_FAILURES or len(case.trials) < 2 or not self._covers(case):
             return False
+        has_enough = len(case.failures) >= _LEAST_FAILURES + self.false_alarms
+        return has_enough and self.chance_of(case) <= _BY_CHANCE
+
+    def chance_of(self, case: Case) -> float:
+        """The chance of so many failures in a row, at the rate of the other places."""
         node, card = case.place
         own = (p for p in self._cleared if p.node == node and card in (None, p.card))
         failed = self._cleared.total() - sum(self._cleared[place] for place in own)
         rate = min(0.8, failed / (failed + self._returned + 1))
-        needed = math.log(_BY_CHANCE) / math.log(rate) if rate else 0
-        return len(case.failures) >= max(needed, _LEAST_FAILURES + self.false_alarms)
+        return rate ** len(case.failures)
 
     def _is_unwell(self, case: Case) -> bool:
         untried = case.place not in self._proven and self._covers(case)
@@ -339,7 +345,7 @@ class FaultAttribution:
             elif own and step > max(own):
                 case.passed.add(trial.number)
                 if case.is_proven and self._has_elsewhere(case.place):
-                    self._convict(case)
+                    self._judge(case)
                 elif case.is_pending and not case.last_errors:
                     self._give_last_chance(case)
 
@@ -407,6 +413,14 @@ class FaultAttribution:
             if not other.failures and other.stage is not CaseStage.LAST_CHANCE:
                 self._dismiss(other)
         case.failures = [replace(each, used_a_retry=False) for each in case.failures]
+
+    def _judge(self, case: Case) -> None:
+        """Its trials work elsewhere. Where crashes are common, that too may have been chance."""
+        if self._evidence.chance_of(case) <= _BEYOND_CHANCE:
+            self._convict(case)
+        else:
+            case.last_errors.clear()
+            self._give_last_chance(case)
 
     def _convict(self, case: Case) -> None:
         """The place is at fault, and is left out."""

@@ -99,6 +99,20 @@ def test_a_bad_point_that_gets_a_cards_last_chance_doesnt_convict_it(tmp_path):
     assert len(done.starts_on("1")) > 8
 
 
+@pytest.mark.parametrize(("run", "left_out"), [(4, []), (1000, ["card 1 of m0"])])
+def test_where_crashes_are_common_it_takes_a_longer_run_to_leave_a_card_out(
+    tmp_path, run, left_out
+):
+    def fails(trial, step, node, card):
+        if card == "1":
+            return 8 < len(done.starts_on("1")) <= 8 + run and "SIGSEGV"
+        return trial % 3 == 0 and len(done.found("started", trial=trial)) == 1 and "SIGSEGV"
+
+    done = Lab(tmp_path, Work(fails, steps=3, step_seconds=1), n_trials=60, retries=1)
+    assert done.run().left_out == left_out and len(done.having("completed")) == 60
+    assert len(done.starts_on("1")) >= 8 + 5
+
+
 def test_a_script_that_always_fails_still_stops_the_sweep_early(tmp_path):
     done = Lab(tmp_path, Work(lambda *_: "NameError")).run()
     assert done.launch.shutdown.reason == "failing" and len(done.found("started")) <= 10
