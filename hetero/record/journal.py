@@ -75,7 +75,8 @@ class Tail:
         """The new events. A torn last line, from a crash or a write under way, is passed over."""
         if not (self._folder / JOURNAL).exists():
             return
-        with (self._folder / JOURNAL).open("rb") as file:
+        # A thread that reads in small pieces takes the GIL back so often that no other gets it.
+        with (self._folder / JOURNAL).open("rb", buffering=1 << 20) as file:
             file.seek(self._offset)
             for line in file:
                 if not line.endswith(b"\n"):
