@@ -1,5 +1,6 @@
 """Trials as Hydra jobs: those drawn from a sweep's `param_space`, and those that are given."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,15 +8,16 @@ from pathlib import Path
 from omegaconf import DictConfig
 from ray.train.v2.api.config import ScalingConfig
 
-from hetero.config.cluster import Request
+from hetero.config.cluster import Group, Request
 from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.dimensions import Point
 from hetero.config.space.param_space import ParamSpace
 from hetero.config.space.study import Study, request_of
 from hetero.engine.backend import Job
 from hetero.errors import UsageError
-from hetero.launch.scaling import scaling_config
+from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.capacity.nodes import MODEL_LABEL
 from hetero.record.trial import TrialState
 from hetero.worker.pickling import dump
 from hetero.worker.processes.inherited import import_variables
@@ -116,3 +118,28 @@ def job_of(config: DictConfig, request: Request, program: Program, ledger: Ledge
     """The job that runs a composed config, in any of the groups that can serve the request."""
     scaling = scaling_config(request, ledger.groups_for(request))
     return Job(request, scaling, program, dump(config), variables=import_variables(config))
+
+
+def scaling_config(request: Request, groups: Sequence[Group]) -> ScalingConfig:
+    """What a trial gets in any of its `groups`. Binding it to one of them narrows that."""
+    return _scaling_config(request.workers, tuple(groups) or (Group("none"),))
+
+
+@functools.lru_cache(maxsize=256)
+def _scaling_config(workers: int, groups: tuple[Group, ...]) -> ScalingConfig:
+    shares = [resources_per_worker(group) for group in groups]
+    common = {
+        name: min(share[name] for share in shares)
+        for name in shares[0]
+        if all(name in share for share in shares)
+    }
+    selector = dict(set(groups[0].labels).intersection(*(group.labels for group in groups)))
+    models = sorted({group.accelerator_type or "" for group in groups})
+    if all(models):
+        selector[MODEL_LABEL] = f"in({','.join(models)})"
+    return ScalingConfig(
+        num_workers=workers,
+        use_gpu="GPU" in common,
+        resources_per_worker=common,
+        label_selector=selector or None,
+    )

@@ -1,5 +1,5 @@
 from hetero.config.cluster import Group, Request
-from hetero.launch.scaling import scaling_config
+from hetero.launch.jobs import scaling_config
 
 A = Group("A", cpu=2, gpu=1 / 3, accelerator_type="A")
 B = Group("B", cpu=4, gpu=1, accelerator_type="B")

@@ -13,7 +13,7 @@ from hetero import Context
 from hetero.config.cluster import Cluster, Group, Request
 from hetero.config.space.composing import number_job
 from hetero.engine.backend import Exited, Granted, Job, Messages
-from hetero.launch.scaling import scaling_config
+from hetero.launch.jobs import scaling_config
 from hetero.node.backend import BackendSpec
 from hetero.node.info import sees_sweep
 from hetero.node.local import local_backend

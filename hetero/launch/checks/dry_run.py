@@ -21,7 +21,7 @@ from hetero.config.space import lightning
 from hetero.config.space.param_space import SCALING, ParamSpace, is_log
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
-from hetero.launch.scaling import scaling_config
+from hetero.launch.jobs import scaling_config
 from hetero.launch.trackers.callbacks import build_trackers
 from hetero.launch.trackers.optuna_mirror import check_optuna
 from hetero.launch.tuner_limits import check_on_cluster

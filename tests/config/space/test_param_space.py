@@ -7,7 +7,7 @@ from ray.tune.search.variant_generator import generate_variants
 from hetero.config.cluster import Group, Request
 from hetero.config.space.grammar import read_space
 from hetero.config.space.param_space import ParamSpace, domain
-from hetero.launch.scaling import scaling_config
+from hetero.launch.jobs import scaling_config
 
 B = Group("B", cpu=4, gpu=1, accelerator_type="B")
 
