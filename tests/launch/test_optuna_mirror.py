@@ -130,6 +130,18 @@ def test_a_storage_that_fails_costs_a_warning_and_the_next_launch_fills_it(sweep
     assert sweep.shown() == [("COMPLETE", 1, {1: 1})]
 
 
+def test_a_line_that_is_damaged_during_the_launch_is_named_and_not_passed_over(sweep):
+    with sweep.launch():
+        sweep.trial(0, [1.0], "completed")
+        wait_until(lambda: sweep.shown() == [("COMPLETE", 1, {1: 1})])
+        with (sweep.folder / "journal.jsonl").open("a") as journal:
+            journal.write("torn\n")
+        sweep.trial(1, [2.0], "completed")
+    [warning] = sweep.warnings
+    assert "lacks results" in warning and "is damaged at line 6" in warning
+    assert sweep.shown() == [("COMPLETE", 1, {1: 1})]
+
+
 @pytest.mark.parametrize("url", ["optuna.db", "sqlite:////no/such/folder/x.db"])
 def test_a_storage_that_cannot_be_opened_is_refused(tmp_path, url):
     with pytest.raises(UsageError, match="storage can't be opened"):

@@ -83,6 +83,9 @@ class OptunaMirror:
             try:
                 self._trials.read(lambda event: self._advance())
                 self._write(whole=is_last or not self._studies)
+            except UsageError as damage:
+                self._warnings[f"The Optuna storage lacks results. {damage}"] = None
+                return
             except Exception as error:
                 self._studies.clear()  # so the next round reads what the storage has
                 if is_last:
