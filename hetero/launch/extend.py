@@ -75,7 +75,8 @@ def resumed(
     places: dict[int, str] = {}
     drawn: dict[int, list[dict[str, Any]]] = {}
     for trial in state.trials.values():
-        now = changes.get(trial.number) or vars(trial.drawn or trial)
+        first = trial.drawn or trial
+        now = changes.get(trial.number) or {"point": first.point, "params": first.params}
         values = repr(list(map(now["point"].get, names)))
         if values not in by_values or places.setdefault(trial.search, values) != values:
             raise _cannot_extend("for_each would part trials that were tuned and pruned together.")

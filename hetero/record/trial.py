@@ -68,7 +68,7 @@ class AtBudget(NamedTuple):
     values: Values
 
 
-@dataclass
+@dataclass(slots=True)
 class TrialState:
     """Where one trial stands: its point, its progress, and its result once it has ended."""
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from pydantic_core import PydanticSerializationError, to_json
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
@@ -132,17 +131,9 @@ def _route(name: str, answer: Callable[[dict[str, str]], Any], method: str = "GE
             body = {"refusal": str(error)}
         except OSError as error:
             body = {"refusal": f"{error.filename} can't be read: {error.strerror}."}
-        return Response(_as_json(body), media_type="application/json", headers=_HEADERS)
+        return Response(page.as_json(body), media_type="application/json", headers=_HEADERS)
 
     return Route(f"/api/{name}", endpoint, methods=[method])
-
-
-def _as_json(body: dict[str, Any]) -> bytes:
-    """pydantic's writer is several times as quick, but refuses a lone surrogate."""
-    try:
-        return to_json(body)
-    except PydanticSerializationError:
-        return page.as_json(body)
 
 
 def _number(text: str) -> int:

@@ -120,7 +120,10 @@ def _is_idle(key: str, state: SweepState) -> bool:
     ]
     seeds = {trial.seed for trial in ended}
     # The values alone mostly tell that results differ, and are far quicker to compare.
-    is_one = len({(trial.seed, trial.values) for trial in ended}) == len(seeds)
+    distinct = len({(trial.seed, trial.values) for trial in ended})
+    if distinct == len(ended):
+        return False
+    is_one = distinct == len(seeds)
     if is_one and len({(trial.seed, _result(trial, key)) for trial in ended}) == len(seeds):
         groups = [[t for t in ended if t.seed == seed] for seed in seeds]
     else:
@@ -141,8 +144,8 @@ def _is_idle(key: str, state: SweepState) -> bool:
     return bool(compared) and compared.issuperset(all_values) and _pruned_agree(trials, key)
 
 
-def _other_params(trial: TrialState, key: str) -> str:
-    return identity([[name, trial.params[name]] for name in sorted(trial.params) if name != key])
+def _other_params(trial: TrialState, key: str) -> frozenset[tuple[str, str]]:
+    return frozenset((name, identity(value)) for name, value in trial.params.items() if name != key)
 
 
 def _pruned_agree(trials: list[TrialState], key: str) -> bool:
