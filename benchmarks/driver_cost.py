@@ -1,13 +1,22 @@
 """The driver's processor time for each further trial, beside that of the last release."""
 
+import statistics
 import tempfile
 from pathlib import Path
 
 from benchmarks.scale import measure
-from benchmarks.stage import stage, verdict
+from benchmarks.stage import Stage, stage, verdict
 from tests.release import RELEASE, check_out
 
 TRIALS = 400
+# One pair's ratio can be off by a third.
+PAIRS = 5
+
+
+def cost(cluster: Stage, checkout: Path | None) -> float:
+    """In milliseconds."""
+    one, many = (measure(cluster, trials, checkout)[0] for trials in (1, TRIALS))
+    return 1000 * (many - one) / (TRIALS - 1)
 
 
 def main() -> None:
@@ -15,11 +24,10 @@ def main() -> None:
         if not check_out(Path(folder)):
             print(f"  Not measured: this checkout lacks the commit {RELEASE}.")
             return
-        costs = []
+        print(f"  today's and {RELEASE}'s, in turn")
         with stage({"cpu": 2}) as cluster:
-            for name, checkout in (("today", None), (RELEASE, Path(folder))):
-                print(f"  {name}")
-                one, many = (measure(cluster, trials, checkout)[0] for trials in (1, TRIALS))
-                costs.append(1000 * (many - one) / (TRIALS - 1))
-    print(f"  ms for each further trial: today {costs[0]:.1f}, {RELEASE} {costs[1]:.1f}")
-    verdict("time over the release's", costs[0] / costs[1], 1.1)
+            pairs = [(cost(cluster, None), cost(cluster, Path(folder))) for _ in range(PAIRS)]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    print(f"  ms for each further trial: today {ours:.1f}, {RELEASE} {theirs:.1f}")
+    print(f"  each pair: {', '.join(f'{today / then:.2f}' for today, then in pairs)}")
+    verdict("time over the release's", ours / theirs, 1.1)

@@ -23,6 +23,7 @@ from tests.views.pages import Server, driven
 TRIALS = 20_000
 DRIVER_TRIALS = 1000
 PAIRS = 5
+STARTS = 7
 # From the change of the address, which is all that a filter or a brush does, to the next frame.
 FILTER = """(async () => {
   const all = new URLSearchParams(location.hash.slice(1)), began = performance.now();
@@ -76,15 +77,25 @@ def time_report(browser: Browser, folder: Path) -> None:
     time_filters(browser, large / "report.html")
 
 
-def time_live(browser: Browser, folder: Path) -> None:
-    print("  hetero ui")
+def time_command(browser: Browser, folder: Path) -> float:
     browser.open("about:blank")
-    (folder / "report.html").unlink()  # a running sweep has no current one
     began = time.perf_counter()
     with closing(Server(folder)) as server:
         browser.open(server.url)
-        verdict("  seconds from the command until it can be used", time.perf_counter() - began, 4)
+        seconds = time.perf_counter() - began
         assert browser.text("#count") == f"{TRIALS:,} trials" and browser.traces("progress-time")
+        browser.open("about:blank")
+    return seconds
+
+
+def time_live(browser: Browser, folder: Path) -> None:
+    print("  hetero ui")
+    (folder / "report.html").unlink()  # a running sweep has no current one
+    starts = [time_command(browser, folder) for _ in range(STARTS)]
+    print(f"    each start: {', '.join(f'{seconds:.1f}' for seconds in starts)} s")
+    verdict("  seconds from the command until it can be used", statistics.median(starts), 4)
+    with closing(Server(folder)) as server:
+        browser.open(server.url)
         verdict("  the same, once the journal is read", time_opening(browser, server.url), 3)
         time_filters(browser, server.url)
         with driven(folder):
