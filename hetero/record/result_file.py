@@ -6,12 +6,11 @@ in between, this file keeps the finished trial from running again.
 
 import contextlib
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
-
-from hetero.record.files import write_whole
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,11 @@ class ResultFile:
 
 
 def write_result_file(folder: Path, trial: int, result: ResultFile) -> None:
-    write_whole(_path(folder, trial), json.dumps(asdict(result)))
+    """In place, so that it counts before the disk has answered. A torn file reads as none."""
+    with _path(folder, trial).open("w") as file:
+        file.write(json.dumps(asdict(result)))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_result_file(folder: Path, trial: int) -> ResultFile | None:
