@@ -2,6 +2,8 @@
 
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.scale import measure
@@ -9,7 +11,6 @@ from benchmarks.stage import Stage, stage, verdict
 from tests.release import RELEASE, check_out
 
 TRIALS = 400
-# One pair's ratio can be off by a third.
 PAIRS = 5
 
 
@@ -24,9 +25,10 @@ def main() -> None:
         if not check_out(Path(folder)):
             print(f"  Not measured: this checkout lacks the commit {RELEASE}.")
             return
-        print(f"  today's and {RELEASE}'s, in turn")
-        with stage({"cpu": 2}) as cluster:
-            pairs = [(cost(cluster, None), cost(cluster, Path(folder))) for _ in range(PAIRS)]
+        # Both at once: a shared machine's speed drifts by a third from one run to the next.
+        with stage({"cpu": 4}) as cluster, ThreadPoolExecutor(2) as pool:
+            both = partial(pool.map, partial(cost, cluster), (None, Path(folder)))
+            pairs = [tuple(both()) for _ in range(PAIRS)]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     print(f"  ms for each further trial: today {ours:.1f}, {RELEASE} {theirs:.1f}")
     print(f"  each pair: {', '.join(f'{today / then:.2f}' for today, then in pairs)}")
