@@ -49,7 +49,9 @@ def strays(project: Project) -> int:
     while (left := processes_of(project)) and time.monotonic() < deadline:
         time.sleep(0.1)
     for process in left:
-        process.kill()
+        with suppress(psutil.Error):
+            print(f"  stray ({process.status()}): {' '.join(process.cmdline())[:120]}", flush=True)
+            process.kill()
     return len(left)
 
 
@@ -64,8 +66,9 @@ def strike(victim: str, sweep: Running, project: Project, chance: random.Random)
     with suppress(psutil.Error, IndexError):
         under = psutil.Process(sweep.process.pid).children(recursive=True)
         rank = chance.choice([process for process in under if process.pid in ranks])
-        agent = chance.choice([p for p in under if p.name().startswith("ray::Agent")])
-        node = agent.parent()
+        # By name, since the agent of a node that was just struck has the host as its parent.
+        node = chance.choice([process for process in under if process.name() == "raylet"])
+        agent = chance.choice([p for p in node.children() if p.name().startswith("ray::Agent")])
         {"worker": rank, "agent": agent, "node": node}[victim].kill()
         return True
     return False
