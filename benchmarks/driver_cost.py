@@ -27,8 +27,8 @@ def main() -> None:
             return
         # Both at once: a shared machine's speed drifts by a third from one run to the next.
         with stage({"cpu": 4}) as cluster, ThreadPoolExecutor(2) as pool:
-            both = partial(pool.map, partial(cost, cluster), (None, Path(folder)))
-            pairs = [tuple(both()) for _ in range(PAIRS)]
+            checkouts = (None, Path(folder))
+            pairs = [tuple(pool.map(partial(cost, cluster), checkouts)) for _ in range(PAIRS)]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     print(f"  ms for each further trial: today {ours:.1f}, {RELEASE} {theirs:.1f}")
     print(f"  each pair: {', '.join(f'{today / then:.2f}' for today, then in pairs)}")
