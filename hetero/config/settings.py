@@ -110,7 +110,7 @@ class Settings(Section):
     # These three are read into `objective`.
     metric = setting(None, values.any_names, AtResume.SAME)
     direction = setting("minimize", _directions, AtResume.SAME)
-    score = setting("last", one_of("last", "best"), AtResume.SAME)
+    score = setting(None, or_null(one_of("last", "best")), AtResume.SAME)
 
     # The search.
     n_trials: int | None = setting(None, or_null(_n_trials), AtResume.MAY_DIFFER)
@@ -177,13 +177,15 @@ def read_setting(name: str, raw: Any) -> Any:
     return Settings.KEYS[name].read(name, raw)
 
 
-def _objective(metrics: tuple[str, ...], directions: tuple[str, ...], score: str) -> Objective:
+def _objective(
+    metrics: tuple[str, ...], directions: tuple[str, ...], score: str | None
+) -> Objective:
     if not directions or (metrics and len(metrics) != len(directions)):
         raise UsageError(
             f"metric has {len(metrics)} entries and direction {len(directions)}. "
             "Give one direction for each objective."
         )
-    return Objective(metrics, directions, score)
+    return Objective(metrics, directions, score)  # type: ignore[arg-type,unused-ignore]
 
 
 def _check_together(settings: Settings) -> None:

@@ -69,6 +69,10 @@ class Preparation:
             copies.add_todays(call.config, only_if_changed=not self.retrying)
         self.base = copies.latest if flags.extend else base_code(state)
         study = self._read_study()
+        if manifest and study.settings.objective.score is None:
+            recorded_score = manifest["identity"]["score"]
+            objective = replace(study.settings.objective, score=recorded_score)
+            study = replace(study, settings=replace(study.settings, objective=objective))
         self.identity = identity.identity(study, call.config)
         self._kept = KeptConfigs(self.composer_of, identity.changeable_keys(call.config))
         self.restated: Sequence[Fields] = ()

@@ -19,7 +19,7 @@ def refusal(**keys):
 def test_defaults_are_the_documented_ones():
     assert read_settings({}) == Settings(
         engine="queue",
-        objective=Objective((), ("minimize",), "last"),
+        objective=Objective((), ("minimize",), None),
         n_trials=None,
         n_jobs=None,
         seed=0,
