@@ -5,7 +5,7 @@ They restore the random generators, and give the optimiser the numbers that the 
 
 import random
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy
 import torch
@@ -25,6 +25,29 @@ def remark(text: str) -> None:
     trial = listener()
     if trial:
         trial.remark(text)
+
+
+def forbid_restarts(reason: str) -> None:
+    """Tell the sweep that this task can't go on exactly from its checkpoints."""
+    trial = listener()
+    if trial:
+        trial.forbid_restarts(reason)
+
+
+def begin_again(reason: str) -> NoReturn:
+    """Give up a restore that can't be put right. The trial begins again from step 0."""
+    trial = listener()
+    if trial:
+        trial.begin_again(reason)
+    raise RuntimeError(f"The task can't go on from its checkpoint: {reason}.")
+
+
+def stop_sweep(text: str) -> NoReturn:
+    """Stop the whole sweep, with the cause and the fix in `text`."""
+    trial = listener()
+    if trial:
+        trial.stop_sweep(text)
+    raise RuntimeError(text)
 
 
 def best_is_void(reported: Collection[str]) -> bool:
