@@ -14,7 +14,7 @@ from hetero.config.settings import Settings
 from hetero.config.space.dimensions import Point, Wanted, any_value, has, locate, params_of, tries
 from hetero.config.space.param_space import ParamSpace
 from hetero.errors import UsageError
-from hetero.record.ranking import mean_of
+from hetero.record.ranking import Repeated, candidates, point_key, to_repeat
 from hetero.record.statuses import Status
 from hetero.record.trial import Choice, TrialState, Values
 from hetero.search.interface import STATUS_KEY, STEP_KEY
@@ -55,11 +55,6 @@ class ProposingSearcher(ListedSearcher):
 
     def pass_over(self, point: Point) -> None:
         pass
-
-
-def point_key(point: Point) -> str:
-    """Equal for equal points, and hashable."""
-    return repr(sorted(point.items()))
 
 
 def choice_of(space: ParamSpace, point: Point) -> Choice:
@@ -289,7 +284,8 @@ class Draws:
         self._points = 0
         self._runs: Counter[int] = Counter()
         self._searching: set[int] = set()
-        self._ends: defaultdict[int, dict[int, Values | None]] = defaultdict(dict)
+        # By a point's first trial: its seeds that have ended.
+        self._ends: defaultdict[int, dict[int, TrialState]] = defaultdict(dict)
         # The points that lack repeats, by their first trial. None: to be chosen after the search.
         self._lacking: list[int] | None = None if settings.repeat_top else []
 
@@ -352,18 +348,20 @@ class Draws:
             self._firsts[trial.number] = trial  # a replay had given it a state of its own
         if trial.repeat_of is None:
             self.sampler.tell(trial.number, str(trial.status), trial.reached, trial.values)
-        elif not self._settings.repeat_top:
-            ends = self._ends[trial.repeat_of]
-            ends[trial.number] = trial.values if trial.status == Status.COMPLETED else None
-            if len(ends) == self._settings.repeats:
-                found = list(filter(None, ends.values()))
-                mean = tuple(map(mean_of, zip(*found, strict=True)))
-                status = Status.COMPLETED if len(found) == len(ends) else Status.FAILED
-                self.sampler.tell(trial.repeat_of, status, trial.reached, mean or None)
+            return
+        self._ends[trial.repeat_of][trial.number] = trial
+        point = self._repeated(trial.repeat_of)
+        if self._settings.repeat_top:
+            if point.is_ruled_out:
+                self._lacking = None  # the next best takes its place
+        elif len(point.runs) == point.expected:
+            status = Status.FAILED if point.lacks_runs else Status.COMPLETED
+            self.sampler.tell(trial.repeat_of, status, trial.reached, point.mean or None)
 
     def reopened(self, trial: TrialState) -> None:
         first = trial.number if trial.repeat_of is None else trial.repeat_of
-        if trial.repeat_of is None or len(self._ends[first]) == self._settings.repeats:
+        has_mean = len(self._ends[first]) == self._settings.repeats
+        if trial.repeat_of is None or (has_mean and not self._settings.repeat_top):
             self.sampler.reopen(first, trial.point)
         self._ends[first].pop(trial.number, None)
         self._begin(trial)
@@ -373,6 +371,11 @@ class Draws:
             self._searching.add(trial.number)
             self._lacking = None
 
+    def _repeated(self, first: int) -> Repeated:
+        """The point with those of its seeds that have ended."""
+        runs = list(self._ends[first].values())
+        return Repeated(self._firsts[first], runs, self._settings.repeats)
+
     def _owed(self) -> list[int]:
         """The first trial of each point that lacks repeats."""
         if self._lacking is None and self.all_points_drawn and not self._searching:
@@ -381,18 +384,8 @@ class Draws:
         return [n for n in self._lacking or () if self._runs[n] < self._settings.repeats]
 
     def _best(self) -> list[int]:
-        """The points to repeat: completed ones, and then the pruned ones that got furthest."""
-        loss = self._settings.objective.loss
-        scored = [
-            trial
-            for trial in self._firsts.values()
-            if trial.status in (Status.COMPLETED, Status.PRUNED) and trial.values
-        ]
-        scored.sort(key=lambda trial: loss(trial.values or ()))
-        completed = [trial for trial in scored if trial.status == Status.COMPLETED]
-        pruned = [trial for trial in scored if trial.status == Status.PRUNED]
-        pruned.sort(key=lambda trial: -trial.reached)
-        best: dict[str, int] = {}
-        for trial in completed + pruned:
-            best.setdefault(point_key(trial.point), trial.number)
-        return list(best.values())[: self._settings.repeat_top]
+        """The points to repeat."""
+        points = map(self._repeated, self._runs)
+        ruled_out = [point.first for point in points if point.is_ruled_out]
+        in_order = candidates(self._firsts.values(), ruled_out, self._settings.objective)
+        return to_repeat(in_order, self._settings.repeat_top or 0)

@@ -10,10 +10,10 @@ import numpy
 from scipy.special import ndtr
 
 from hetero.config.space.dimensions import Point, Space, any_value, tries
+from hetero.record.ranking import point_key
 from hetero.record.statuses import Status
 from hetero.search.freeze_thaw.encoding import Array, Encoding
 from hetero.search.freeze_thaw.model import CurveModel, Curves, ScoreForecast
-from hetero.search.samplers import point_key
 
 # A space of up to so many points is listed whole. From any other, a pool is drawn once.
 MOST_LISTED = 2000
