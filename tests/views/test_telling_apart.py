@@ -23,7 +23,6 @@ def scene(tmp_path):
     "value, text",
     [
         (0.99995, "0.99995"),
-        (1.0, "1"),
         (0.0123456789012, "0.01235"),
         (0.99999871234567, "0.9999987"),
         (1.00001234567891, "1.00001"),
@@ -34,6 +33,13 @@ def scene(tmp_path):
 )
 def test_a_typed_number_is_exact_and_no_other_passes_for_a_round_one(value, text):
     assert describe_params({"x": value}) == f"x={text}" and spell(value) == text
+
+
+def test_a_whole_float_doesnt_pass_for_an_integer():
+    params = {"a": 1, "b": 1.0, "c": True, "d": -20.0, "e": 1e-3, "f": 1234.56789012345}
+    assert describe_params(params) == "a=1 b=1.0 c=True d=-20.0 e=0.001 f=1235"
+    assert spell(1.0) == "1"
+    assert list(levels([1, 1.0, True], as_given=True).values()) == ["1", "1.0", "true"]
 
 
 def test_a_label_isnt_rounded_just_because_no_other_is_near():

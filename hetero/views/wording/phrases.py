@@ -139,7 +139,9 @@ def describe_params(params: Mapping[str, Any], digits: Digits | None = None) -> 
 
 def _written(key: str, value: Any, digits: Digits) -> str:
     if isinstance(value, float):
-        return digits.write(key, value, 4)
+        text = digits.write(key, value, 4)
+        # A task may take 1 for a count, and 1.0 for a share.
+        return f"{text}.0" if value.is_integer() and text.lstrip("-").isdecimal() else text
     return repr(value) if isinstance(value, str) and _NO_TEXT.fullmatch(value) else str(value)
 
 
