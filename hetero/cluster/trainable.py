@@ -22,6 +22,7 @@ from hetero.worker.context import Context
 from hetero.worker.messages import (
     EXIT_SECONDS,
     ClosingMetrics,
+    Delivery,
     Message,
     Remark,
     ReportRules,
@@ -32,6 +33,7 @@ from hetero.worker.messages import (
 # Tune overwrites metrics with names like `pid`, so it gets only these keys.
 TRIAL_SPEC = "__hetero__"
 MESSAGE = "hetero_message"
+_PASSED_ON = StepReport | ClosingMetrics | Delivery | Remark
 STEP = "hetero_step"
 OBJECTIVE = "hetero_objective"
 # Tune can stop a trial only between two of its steps.
@@ -131,7 +133,7 @@ class HydraTask(tune.Trainable):
         ranks.send()
         self._calls.wait(0.1)
         messages = ranks.take_messages()
-        self._queue.put(m for m in messages if isinstance(m, StepReport | ClosingMetrics | Remark))
+        self._queue.put(message for message in messages if isinstance(message, _PASSED_ON))
 
     def _result_for(self, report: Message) -> dict[str, Any]:
         if not isinstance(report, StepReport):

@@ -19,6 +19,7 @@ from hetero.worker.messages import (
     Leave,
     LeaveAnswer,
     Message,
+    NoRestarts,
     Recorded,
     Remark,
     Save,
@@ -74,6 +75,8 @@ class Attempts:
             verdict = self._trials.record_message(trial, message)
             if isinstance(message, StepReport):
                 self._on_report(trial, message)
+            elif isinstance(message, NoRestarts):
+                attempt.can_save = False
             if verdict:
                 self.stop(trial, verdict)
 
@@ -82,7 +85,7 @@ class Attempts:
         attempt = self._running[trial]
         attempt.heard_at = self._backend.now()
         attempt.has_reported = True
-        if report.can_save and not attempt.can_save:
+        if report.can_save and not attempt.can_save and not trial.state.cannot_restart:
             attempt.can_save = True
             attempt.kill_at = max(attempt.kill_at, attempt.may_save_until)
         self._track_deadlines(trial)

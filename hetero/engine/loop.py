@@ -8,6 +8,7 @@ between any two. Code that needs the searches' answer before it goes on leaves t
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from hetero.engine.attempts import Attempts, Evictions
@@ -40,7 +41,7 @@ from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import Event, Halting, Warned
+from hetero.record.events import Event, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.state import events_that_count
 from hetero.record.statuses import Outcome, Status, StopReason
@@ -299,8 +300,7 @@ class Loop:
             return
         self._give_up_at = now + HALT_SECONDS + GIVE_UP_SECONDS
         saving = sum(bool(t.attempt and t.attempt.can_save) for t in self._attempts.trials())
-        by = self._shutdown.asked_by
-        self.trials.record(Halting(why=reason.value, saving=saving, seconds=HALT_SECONDS, by=by))
+        self.trials.record(replace(self._shutdown.event(), saving=saving, seconds=HALT_SECONDS))
         self._then(self._queue.clear, partial(self._attempts.halt, reason), give_up)
 
     def _give_up_if_due(self, now: float) -> None:
@@ -438,6 +438,8 @@ class Loop:
         self.trials.record_stop(trial, requeue, waited)
         if requeue.why == StopReason.DISK_FULL:
             self._shutdown.because(Outcome.DISK_FULL)
+        elif requeue.why == StopReason.REFUSED and requeue.error:
+            self._shutdown.refuse(requeue.error)
         if requeue.why == StopReason.IN_DOUBT:
             trial.enter(Phase.IN_DOUBT)
         elif trial.number in self.trials.on_hold or attempt.verdict == Requeue(StopReason.PAUSED):

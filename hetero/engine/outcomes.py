@@ -73,6 +73,10 @@ def conclude(
     score = trial.score(options.settings.objective)
     if result.disk_full:
         return Requeue(StopReason.DISK_FULL, result.detail)
+    if result.how == Ending.REFUSED:
+        return Requeue(StopReason.REFUSED, result.detail)
+    if result.how == Ending.NOT_RESTORED and not is_cloned:
+        return _not_restored(trial, str(result.detail))
     if result.gave_up and not is_cloned:
         return End(Status.PRUNED, score)
     if result.how == Ending.DAMAGED and not is_cloned:
@@ -100,6 +104,15 @@ def conclude(
             return Requeue(StopReason.RETRY, error)
         return End(Status.FAILED, score, error)
     return finished(trial, result, options.settings.objective)
+
+
+def _not_restored(trial: TrialState, reason: str) -> Requeue:
+    if trial.taken_over_at:
+        text = f"The trial can't be trained on from its checkpoint. {reason}"
+        return Requeue(StopReason.REFUSED, f"{text} Run it from its start with the new values.")
+    if not trial.first_step:  # it would come to the same place again and again
+        return Requeue(StopReason.REFUSED, reason)
+    return Requeue(StopReason.NOT_RESTORED, reason=reason)
 
 
 def ran_out_of_gpu_memory(result: Result) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from hetero.record.events import Halting
 from hetero.record.requests import StopRequest
 from hetero.record.statuses import Outcome
 
@@ -36,6 +37,8 @@ class Shutdown:
         self.asked_by: str | None = None
         # The requests to cancel a trial, which another thread adds and the loop takes.
         self.cancels: deque[StopRequest] = deque()
+        # The cause and the fix, if the launch has refused to go on.
+        self.refusal: str | None = None
         self._listener: int | None = None
         self._reason: Outcome | None = None
         self._clock = clock
@@ -54,9 +57,18 @@ class Shutdown:
             self._reason = Outcome.OUT_OF_TIME
         return self._reason
 
+    def event(self) -> Halting:
+        """What the journal is to say of the halt."""
+        return Halting(why=str(self.reason), by=self.asked_by, reason=self.refusal)
+
     def because(self, reason: Outcome) -> None:
         """Halts the launch. The first reason stands."""
         self._reason = self._reason or reason
+
+    def refuse(self, text: str) -> None:
+        """Halts the launch, since to go on would give a wrong result or lose work."""
+        self.refusal = self.refusal or text
+        self.because(Outcome.REFUSED)
 
     def interrupt(self, by: str) -> None:
         """Acts as a first Ctrl-C, from any thread. Asking twice doesn't cost any saves."""

@@ -21,6 +21,7 @@ from hetero.record.events import (
     Cloned,
     Closed,
     Created,
+    Delivered,
     Ended,
     Event,
     Halting,
@@ -31,6 +32,7 @@ from hetero.record.events import (
     Refitted,
     Reopened,
     Reported,
+    RestartsForbidden,
     Scored,
     Started,
     TrialEvent,
@@ -41,7 +43,7 @@ from hetero.record.recorder import Recorder
 from hetero.record.result_file import read_result_file, remove_result_file
 from hetero.record.state import SweepState
 from hetero.record.statuses import Judgement, Status, StopReason
-from hetero.record.trial import FAILURES, TrialState
+from hetero.record.trial import FAILURES, TrialState, up_to_step
 from hetero.search.interface import (
     Clone,
     Decision,
@@ -57,13 +59,15 @@ from hetero.search.interface import (
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     ClosingMetrics,
+    Delivery,
     Ending,
+    Fact,
     MemoryPeak,
+    NoRestarts,
     Remark,
     ReportRules,
     Result,
     StepReport,
-    WorkerLimit,
 )
 
 # If this many first points all fail, and one of each search, the fault is not in their values.
@@ -71,9 +75,9 @@ FIRST_FAILURES = 5
 # Shorter waits for the driver are the ordinary cost of a step.
 _LEAST_WAIT_SECONDS = 0.05
 _JUDGEMENTS = {Pause: Judgement.PAUSE, Resume: Judgement.RESUME, Prune: Judgement.DROP}
-
-# The messages of a task that only have to be journaled, whoever runs it.
-Fact = StepReport | ClosingMetrics | Remark | MemoryPeak | WorkerLimit
+_NO_RESTARTS = (
+    "{} So no trial is moved or paused by choice, and one that is interrupted begins again."
+)
 
 
 class RoundRobin:
@@ -293,6 +297,8 @@ class Trials:
         state = trial.state
         if requeue.why == StopReason.DAMAGED:
             self.checkpoints.of(state).discard(state.first_step)
+        elif requeue.why == StopReason.NOT_RESTORED:
+            self._forbid_restarts(trial, str(requeue.reason))
         if self._options.listening:
             self.checkpoints.reclaim(state)
         self.record(
@@ -338,9 +344,8 @@ class Trials:
         saved = self.checkpoints.usable_steps(state)
         schedule = trial.search.schedule(state)
         step = max(saved, default=0)
-        scores = [score for score in state.scores if score[0] <= step]
-        scores.sort(key=lambda score: self._objective.loss(score[1]))
-        best = next(((at, values[0]) for at, values in scores if at in saved), None)
+        scores = self._best_first(state, step)
+        best = next(((at, value) for at, value in scores if at in saved), None)
         checkpoint = self.checkpoints.of(state).path(step) if step else None
         return replace(context, checkpoint=checkpoint, step=step), ReportRules(
             listening=True,
@@ -349,14 +354,25 @@ class Trials:
             max_t=schedule.max_t,
             rungs=schedule.rungs,
             checkpoint_every=settings.checkpoint_every,
-            keep_best=settings.keep_checkpoints > 0,
+            score=self._recorder.state.chosen_score,
+            follows_task=self._objective.score is None,
+            keep_best=settings.keep_checkpoints > 0 or self._objective.score == "best",
             best=best,
-            best_value=scores[0][1][0] if scores else None,
+            best_value=scores[0][1] if scores else None,
             keep=schedule.keep,
             measures_memory=trial.request.auto_memory,
             leave_at=trial.job.leave_at if trial.job else None,
             first_workers=self._recorder.state.launch.first_workers,
         )
+
+    def _best_first(self, trial: TrialState, until: int) -> list[tuple[int, float]]:
+        """The steps up to `until` that may be the trial's best, each with its score."""
+        objective = self._objective
+        if trial.marks_best:
+            marked = reversed(up_to_step(trial.bests, until))
+            return [(at, (objective.values_in(metrics) or (0.0,))[0]) for at, metrics in marked]
+        scores = sorted(up_to_step(trial.scores, until), key=lambda one: objective.loss(one[1]))
+        return [(at, values[0]) for at, values in scores]
 
     def record_start(
         self, trial: Trial, step: int, placement: Placement, nodes: dict[str, Node], reason: str
@@ -386,11 +402,20 @@ class Trials:
             self._recorder.warn_once(message.text)
         elif isinstance(message, ClosingMetrics):
             self.record(Closed(trial=trial.number, metrics=message.metrics))
+        elif isinstance(message, Delivery):
+            self.record(Delivered(trial=trial.number, best=message.best))
+        elif isinstance(message, NoRestarts):
+            self._forbid_restarts(trial, message.reason)
         elif isinstance(message, MemoryPeak):
             self.record(Peaked(trial=trial.number, memory=message.memory))
         else:
             self.record(Limited(trial=trial.number, **vars(message)))
         return None
+
+    def _forbid_restarts(self, trial: Trial, reason: str) -> None:
+        if not trial.state.cannot_restart:
+            self.record(RestartsForbidden(trial=trial.number, reason=reason))
+            self._recorder.warn_once(_NO_RESTARTS.format(f"{reason.rstrip('.')}."))
 
     def report(self, trial: Trial, report: StepReport) -> None:
         if report.step <= trial.state.steps:
@@ -405,6 +430,8 @@ class Trials:
     def clone(self, clone: Clone) -> bool:
         """Stages and journals a clone. False if the donor's checkpoint can't be handed over."""
         trials = self._recorder.state.trials
+        if trials[clone.trial].cannot_restart or trials[clone.donor].cannot_restart:
+            return False
         if clone.step not in self.checkpoints.of(trials[clone.donor]).steps():
             text = f"Trial {clone.trial} isn't cloned: trial {clone.donor} has lost its checkpoint."
             self._recorder.append(Warned(text=text))
@@ -422,7 +449,6 @@ class Trials:
     def end(self, trial: Trial, end: End, waited: float = 0) -> None:
         """Journals the trial's end, and drops the checkpoints that are no longer among the best."""
         state = trial.state
-        objective = self._objective
         status = end.status
         error = end.error
         remark = None
@@ -433,7 +459,6 @@ class Trials:
             else:
                 error = None
             remark = end.error
-        best = state.best_score(objective) if objective.score == "best" else None
         if state.inherited_step is not None:
             self.checkpoints.reclaim(state)
         self.record(
@@ -442,7 +467,7 @@ class Trials:
                 status=str(status),
                 values=end.values,
                 error=error,
-                best_step=best[0] if best else None,
+                best_step=state.bests[-1].step if state.scored_at_best else None,
                 remark=remark,
                 waited=notable(waited),
             )
@@ -465,6 +490,8 @@ class Trials:
         for report in result_file.reports:
             if report["step"] > state.steps and not self.diverged(trial):
                 self.report(trial, StepReport(**report))
+        if result_file.delivers_best is not None:
+            self.record(Delivered(trial=trial.number, best=result_file.delivers_best))
         if result_file.closing:
             self.record(Closed(trial=trial.number, metrics=result_file.closing))
         return Result(Ending.RETURNED, tuple(result_file.values or ()) or None, result_file.detail)

@@ -218,12 +218,16 @@ class _ReproductionHere:
             max_t=max_t,
             rungs=None,  # each report waits for its line, which so never lands in the debugger's
             checkpoint_every=math.inf,
+            score=self._state.chosen_score,
+            follows_task=objective.score is None,
             keep_best=True,
         )
 
     def _on_message(self, message: Message) -> None:
         if isinstance(message, StepReport):
-            self._again.add_step(message.step, message.metrics, self._state.objective)
+            self._again.add_step(
+                message.step, message.metrics, self._state.objective, message.is_best
+            )
             self._reported.reports[message.step] = message.metrics
             say(f"step {message.step}  {self._describe(message.metrics)}")
         elif isinstance(message, ClosingMetrics):
@@ -246,6 +250,8 @@ class _ReproductionHere:
             same = ", as it did in the sweep" if result.detail == trial.error else ""
             say(f"Trial {trial.number} failed{same}: {first_line(result.detail or '')}")
             return 1
+        if result.how == Ending.REFUSED:
+            raise UsageError(result.detail)
         again.values = result.values
         returned = not self._state.objective.metrics and trial.values is not None
         then = numbers_of(self._lineage, trial, returned)

@@ -16,7 +16,7 @@ from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue, conclude, ended_by, pruned
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Trial
-from hetero.engine.trials import Fact, Trials
+from hetero.engine.trials import Trials
 from hetero.errors import UsageError
 from hetero.launch.jobs import SweepJobs
 from hetero.launch.tuner_limits import check_on_cluster
@@ -24,13 +24,13 @@ from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import check_request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
-from hetero.record.events import Halting, Warned
+from hetero.record.events import Warned
 from hetero.record.recorder import Recorder
 from hetero.record.statuses import Outcome, Status, StopReason
 from hetero.search.interface import NewTrial, QueueState
 from hetero.search.schedulers import build_scheduling
 from hetero.search.tune_search import TuneSearch
-from hetero.worker.messages import Result
+from hetero.worker.messages import Fact, Result
 
 _ENVIRONMENT = {
     # The default loggers import torch in the driver, and the journal has all that they write.
@@ -141,7 +141,12 @@ class TunerRun:
             self._options.on_result(trial.number, message)
             schedule = self._search.schedule(trial.state)
             end = conclude(trial.state, message, None, self._options, schedule)
-            self._end(trial, end if isinstance(end, End) else End(Status.FAILED, error=end.error))
+            if isinstance(end, End):
+                self._end(trial, end)
+            elif end.why == StopReason.REFUSED:
+                self._shutdown.refuse(str(end.error))
+            else:
+                self._end(trial, End(Status.FAILED, error=end.error))
         self._recorder.refresh_results()
 
     def closed(self, trial_id: str, error: str | None = None) -> None:
@@ -160,7 +165,7 @@ class TunerRun:
         reason = self._shutdown.reason
         if reason and not self._halting:
             self._halting = True
-            self._recorder.append(Halting(why=reason.value, by=self._shutdown.asked_by))
+            self._recorder.append(self._shutdown.event())
         return reason is not None
 
     def _trial_spec(self, trial: Trial) -> TrialSpec:

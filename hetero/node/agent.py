@@ -227,7 +227,8 @@ class Agent:
             _kill(rank)
         finally:
             rank.close()
-        checks = [message for message in rank.messages if isinstance(message, Check)]
+        said: list[object] = [*rank.messages]
+        checks = [message for message in said if isinstance(message, Check)]
         return checks[-1] if checks else Check("unknown", "the check didn't start")
 
     async def _run_on_copies(self, rank: _Rank, spec: RankSpec, driver_disk: DiskCall) -> Result:

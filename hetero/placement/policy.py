@@ -28,6 +28,7 @@ from hetero.record.events import (
     Launched,
     Limited,
     Reported,
+    RestartsForbidden,
     Started,
 )
 from hetero.record.statuses import StopReason
@@ -88,7 +89,7 @@ class Policy:
         self.limits.observe(event)
         if self.packing:
             self.packing.observe(event)
-        if isinstance(event, BeganAgain):
+        if isinstance(event, BeganAgain | RestartsForbidden):
             self._ignores_checkpoints = True  # so each move throws a trial's work away
         elif isinstance(event, Launched) and event.retrying:
             self._ignores_checkpoints = False  # the task may have been mended

@@ -41,6 +41,8 @@ class TrialEvent(Event):
 class Launched(Event, kind="launched"):
     """A driver has begun to run the sweep, for the first time or at a resume."""
 
+    # The journal names its format from 3 on.
+    format: int = 2
     n_trials: int | None = None
     sampler: str | None = None
     scheduler: str | None = None
@@ -49,7 +51,7 @@ class Launched(Event, kind="launched"):
     repeat_top: int | None = None
     metrics: Sequence[str] = ()
     directions: Sequence[str] = ("minimize",)
-    score: str = "last"
+    score: str | None = "last"
     keys: Sequence[str] = ()
     study_name: str | None = None
     arguments: Sequence[str] | None = None
@@ -70,6 +72,8 @@ class Launched(Event, kind="launched"):
     restated: Sequence[Fields] = field(default=(), metadata=_RARE)
     rerunning: Sequence[int] = field(default=(), metadata=_RARE)
     withdrawn: Sequence[int] = field(default=(), metadata=_RARE)
+    # With another objective than the launch before: what that makes of each trial.
+    rescored: Sequence[Fields] = field(default=(), metadata=_RARE)
     git: Fields | None = field(default=None, metadata=_RARE)
     packages: dict[str, str] | None = field(default=None, metadata=_RARE)
     hardware: Sequence[Fields] | None = field(default=None, metadata=_RARE)
@@ -137,6 +141,22 @@ class Reported(TrialEvent, kind="reported"):
     total: int | None = field(default=None, metadata=_RARE)
     waited: float = field(default=0, metadata=_RARE)
     cut: float = field(default=0, metadata=_RARE)
+    # Whether it is the best so far by the task's own rule, if the task has one.
+    is_best: bool | None = field(default=None, metadata=_RARE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivered(TrialEvent, kind="delivered"):
+    """The task ends on the weights of its best step, or else of its last."""
+
+    best: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestartsForbidden(TrialEvent, kind="restarts_forbidden"):
+    """The task can't go on exactly from its checkpoints, so each later attempt begins again."""
+
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -361,6 +381,8 @@ class Halting(Event, kind="halting"):
     seconds: float | None = None
     # Who asked with `hetero stop`, as user@host.
     by: str | None = field(default=None, metadata=_RARE)
+    # If it is `refused`: the cause and the fix.
+    reason: str | None = field(default=None, metadata=_RARE)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from hetero.errors import UsageError
 from hetero.record.files import write_whole
 
 MANIFEST = "manifest.json"
-FORMAT = 2
+FORMAT = 3
 _REQUIRED = ("format", "command", "identity", "code")
 
 

@@ -22,6 +22,7 @@ class ResultFile:
     # The reports that the journal may not have yet.
     reports: list[dict[str, Any]]
     closing: dict[str, Any] = field(default_factory=dict)
+    delivers_best: bool | None = None
 
 
 def write_result_file(folder: Path, trial: int, result: ResultFile) -> None:

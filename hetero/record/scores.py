@@ -53,7 +53,9 @@ class Scores:
         trials = state.trials.values()
         # A metric that no trial has at its best step, such as a test score that only the last
         # step reports, has its last value.
-        self.at_best_step = {name for one in trials if one.bests for name in one.bests[-1].metrics}
+        self.at_best_step = {
+            name for one in trials if one.scored_at_best for name in one.bests[-1].metrics
+        }
         self.closing = _numbers_in(trial.closing for trial in trials)
         reported = _numbers_in(trial.metrics for trial in trials)
         # The metrics that are numbers, without `OWN_METRICS`.
@@ -85,7 +87,7 @@ class Scores:
 
     def _find(self, trial: TrialState) -> dict[str, Any]:
         metrics = trial.metrics
-        if _is_scored_at_best(trial):
+        if trial.scored_at_best:
             last = {name: value for name, value in metrics.items() if name not in self.at_best_step}
             metrics = {**trial.bests[-1].metrics, **last}
         values = trial.values or trial.score(self._state.objective) or ()
@@ -94,11 +96,7 @@ class Scores:
 
 def scored_step(trial: TrialState) -> int:
     """The step whose metrics stand for the trial."""
-    return trial.bests[-1].step if _is_scored_at_best(trial) else trial.steps
-
-
-def _is_scored_at_best(trial: TrialState) -> bool:
-    return bool(trial.bests) and trial.status != Status.DIVERGED
+    return trial.bests[-1].step if trial.scored_at_best else trial.steps
 
 
 def inherited_notice(trials: Iterable[TrialState], name: str = "The result") -> list[str]:

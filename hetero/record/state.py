@@ -15,10 +15,12 @@ from hetero.record.events import (
     Closed,
     ClusterDescribed,
     Created,
+    Delivered,
     Ended,
     Event,
     Fields,
     Finished,
+    Halting,
     Inherited,
     Judged,
     Launched,
@@ -28,6 +30,7 @@ from hetero.record.events import (
     Packed,
     Reopened,
     Reported,
+    RestartsForbidden,
     RetriesRefunded,
     Scored,
     Started,
@@ -50,6 +53,8 @@ class SweepState:
         self.objective = Objective()
         self.trials: dict[int, TrialState] = {}
         self.outcome: str | None = None
+        # The cause and the fix, if the latest launch has refused to go on.
+        self.refusal: str | None = None
         # No event says so. A `SweepReader` that has found the folder's lock free sets it.
         self.driver_died = False
         self.warnings: dict[str, None] = {}
@@ -83,6 +88,13 @@ class SweepState:
     @property
     def has_launched(self) -> bool:
         return self.launch is not _NO_LAUNCH
+
+    @property
+    def chosen_score(self) -> str | None:
+        """The `score` that the user has set. Before format 3, a default looked the same."""
+        first = self.all_launches[0] if self.all_launches else self.launch
+        is_inherited = first.format < 3 and first.score == self.objective.score
+        return None if is_inherited else self.objective.score
 
     @property
     def searches(self) -> Sequence[Fields]:
@@ -124,6 +136,9 @@ class SweepState:
     def _on_finished(self, event: Finished) -> None:
         self.outcome = event.outcome
 
+    def _on_halting(self, event: Halting) -> None:
+        self.refusal = event.reason
+
     def _on_cluster(self, event: ClusterDescribed) -> None:
         self.emulated_speeds = dict(speeds_of(event.nodes))
         self.all_emulated_speeds.update(self.emulated_speeds.items())
@@ -151,13 +166,14 @@ class SweepState:
             repeat_of=event.repeat_of,
             search=event.search,
             code=self.launch.code,
+            takes_best=self.objective.takes_best(False),
             made_at=event.time,
         )
         self.next_number = max(self.next_number, event.trial + 1)
 
     def _on_launched(self, event: Launched) -> None:
         self.launch = event
-        self.outcome = None
+        self.outcome = self.refusal = None
         self.left_out = []
         self.packed = None
         self.driver_died = False
@@ -188,6 +204,7 @@ class SweepState:
                 repeat_of=old.repeat_of,
                 search=old.search,
                 rerun_in=self.launches,
+                takes_best=self.objective.takes_best(False),
                 made_at=event.time,
             )
         for change in event.restated:
@@ -196,6 +213,15 @@ class SweepState:
             trial.params = change["params"]
             trial.repeat_of = change["repeat_of"]
             self.restated[trial.number] = change
+        for change in event.rescored:
+            self._rescore(self.trials[change["trial"]], change)
+
+    def _rescore(self, trial: TrialState, change: Fields) -> None:
+        trial.deliver(trial.delivers_best, self.objective)
+        trial.marks_best = change["marks_best"]
+        trial.values = tuple(change["values"]) if change["values"] else None
+        trial.bests = list(map(AtStep._make, change["bests"]))
+        trial.closings = tuple(map(AtStep._make, change["closings"]))
 
     def _on_started(self, event: Started) -> None:
         trial = self.trials[event.trial]
@@ -223,7 +249,13 @@ class SweepState:
         trial = self.trials[event.trial]
         self._count_time(trial, event)
         trial.total = event.total or trial.total
-        trial.add_step(event.step, event.metrics, self.objective)
+        trial.add_step(event.step, event.metrics, self.objective, event.is_best)
+
+    def _on_delivered(self, event: Delivered) -> None:
+        self.trials[event.trial].deliver(event.best, self.objective)
+
+    def _on_restarts_forbidden(self, event: RestartsForbidden) -> None:
+        self.trials[event.trial].cannot_restart = event.reason
 
     def _on_judged(self, event: Judged) -> None:
         self.trials[event.trial].paused = event.verdict == Judgement.PAUSE
@@ -299,6 +331,7 @@ class SweepState:
     def _on_reopened(self, event: Reopened) -> None:
         trial = self.trials[event.trial]
         trial.reopen(event.code)
+        trial.deliver(False, self.objective)
         self._rewind(trial, trial, 0)
 
     @staticmethod
@@ -333,20 +366,27 @@ def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Ev
     """The journal as the searches are to hear it, after `--rerun` and `--extend` have amended it.
 
     A trial that is run again seems to have been drawn at the launch that did so. So no sampler and
-    no scheduler ever learns of its old results. `state` has had all of the events.
+    no scheduler ever learns of its old results. A sweep that was ranked again seems to have had
+    today's objective from its start. `state` has had all of the events.
     """
     launches = 0
+    objective = state.objective
+    is_rescored = any(launch.rescored for launch in state.all_launches)
     held = defaultdict[int, list[Created]](list)
     for event in events:
         if isinstance(event, Launched):
             launches += 1
-            yield replace(event, restated=(), rerunning=(), withdrawn=())
+            event = replace(event, directions=objective.directions, score=objective.score)
+            yield replace(event, restated=(), rerunning=(), withdrawn=(), rescored=())
             yield from held.pop(launches, ())
         elif not isinstance(event, TrialEvent):
             yield event
         elif event.trial in state.trials:
-            rerun_in = state.trials[event.trial].rerun_in
-            if isinstance(event, Created):
+            trial = state.trials[event.trial]
+            rerun_in = trial.rerun_in
+            if is_rescored and isinstance(event, Ended) and event.status == trial.status:
+                event = replace(event, values=trial.values)
+            elif isinstance(event, Created):
                 event = replace(event, **state.restated.get(event.trial, {}))
                 if launches < rerun_in:
                     held[rerun_in].append(event)

@@ -35,6 +35,8 @@ class Outcome(StrEnum):
     FAILING = "failing"
     DISK_FULL = "disk_full"
     NODES_LOST = "nodes_lost"
+    # To go on would give a wrong result, or lose work. The `halting` event has the cause.
+    REFUSED = "refused"
 
 
 class StopReason(StrEnum):
@@ -52,6 +54,8 @@ class StopReason(StrEnum):
     # Its node reached its time limit, with nothing saved there.
     EXPIRED = "expired"
     DAMAGED = "damaged"
+    # Its task can't go on exactly from the checkpoint, and so begins again.
+    NOT_RESTORED = "not_restored"
     PAUSED = "paused"
     # A run with less than the last budget has come to its end.
     SCORED = "scored"
@@ -62,6 +66,7 @@ class StopReason(StrEnum):
     FAILING = "failing"
     DISK_FULL = "disk_full"
     NODES_LOST = "nodes_lost"
+    REFUSED = "refused"
 
 
 class Judgement(StrEnum):

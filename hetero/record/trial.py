@@ -23,7 +23,12 @@ class Objective:
 
     metrics: tuple[str, ...] = ()
     directions: tuple[str, ...] = ("minimize",)
-    score: str = "last"
+    # "last" or "best". With None, each trial is scored by the weights that its task delivers.
+    score: str | None = None
+
+    def takes_best(self, is_delivered: bool) -> bool:
+        """Whether a trial is scored at its best step, given whether its task ends on that."""
+        return is_delivered if self.score is None else self.score == "best"
 
     def values_in(self, metrics: dict[str, Any]) -> Values | None:
         """The objective in a report, if all of its metrics are there as numbers."""
@@ -108,8 +113,15 @@ class TrialState:
     inherited_step: int | None = None
     # The objective at each step that had it. Dropped at the end, to keep memory small.
     scores: list[tuple[int, Values]] = field(default_factory=list)
-    # Under `score: best`, each step that was the best so far. Only the last is kept at the end.
-    bests: tuple[AtStep, ...] = ()
+    # Each step that was the best so far. Only the last is kept at the end.
+    bests: list[AtStep] = field(default_factory=list)
+    # Whether the task has marked those by a rule of its own.
+    marks_best: bool = False
+    # Whether the task ends on the weights of its best step, and whether that step scores it.
+    delivers_best: bool = False
+    takes_best: bool = False
+    # Why it can't go on from its checkpoints, if its task has said so.
+    cannot_restart: str | None = None
     # Its closing metrics, each with the step after which it came.
     closings: tuple[AtStep, ...] = ()
     # The params from each step on, once population-based training has changed them.
@@ -163,49 +175,70 @@ class TrialState:
                 found[name] = value
         return found
 
-    def best_score(self, objective: Objective) -> tuple[int, Values] | None:
-        finite = [score for score in self.scores if all(map(math.isfinite, score[1]))]
-        return min(finite, key=lambda score: objective.loss(score[1]), default=None)
+    @property
+    def scored_at_best(self) -> bool:
+        """Whether its best step stands for it, and not its last."""
+        return self.takes_best and bool(self.bests) and self.status != Status.DIVERGED
+
+    def best_score(self, objective: Objective) -> Values | None:
+        """The objective at its best step, whichever step scores it."""
+        return objective.values_in(self.bests[-1].metrics) if self.bests else None
 
     def score(self, objective: Objective) -> Values | None:
         """Its objective so far, at the step that `objective.score` chooses."""
         if self.scored and self.has_spent_budget:
             return self.scored.values
-        best = self.best_score(objective) if objective.score == "best" else None
-        if best:
-            return best[1]
         if self.scores:
-            return self.scores[-1][1]
+            best = self.best_score(objective) if self.takes_best else None
+            return best or self.scores[-1][1]
         closing = self.closing
         if any(name in closing for name in objective.metrics):
             return objective.values_in({**self.metrics, **closing})
         return None
 
-    def add_step(self, step: int, metrics: dict[str, Any], objective: Objective) -> None:
+    def add_step(
+        self, step: int, metrics: dict[str, Any], objective: Objective, is_best: bool | None = None
+    ) -> None:
+        """`is_best` is the task's own mark, which counts unless `score` is set."""
         self.steps = step
         self.metrics.update(metrics)
         values = objective.values_in(metrics)
-        if not values:
+        if values:
+            self.scores.append((step, values))
+        if is_best is not None and objective.score is None:
+            self.marks_best = True
+        elif values and len(values) == 1:
+            is_best = self._improves(values[0], objective)
+        else:
             return
-        self.scores.append((step, values))
-        if objective.score == "best" and all(map(math.isfinite, values)):
-            best = objective.values_in(self.bests[-1].metrics) if self.bests else None
-            if not best or objective.loss(values) < objective.loss(best):
-                self.bests += (AtStep(step, metrics),)
+        if is_best:
+            self.bests.append(AtStep(step, metrics))
+
+    def _improves(self, value: float, objective: Objective) -> bool:
+        if not math.isfinite(value):
+            return False
+        best = self.bests[-1].metrics.get(objective.metrics[0]) if self.bests else None
+        if not isinstance(best, NUMBER):
+            return True
+        return value > best if objective.directions[0] == "maximize" else value < best
+
+    def deliver(self, best: bool, objective: Objective) -> None:
+        self.delivers_best = best
+        self.takes_best = objective.takes_best(best)
 
     def go_on_from(self, source: "TrialState", step: int) -> None:
         """Takes the course of `source`, which may be itself, as far as that step."""
         self.steps = step
         self.taken_over_at = min(step, source.taken_over_at)
         self.scores = up_to_step(source.scores, step)
-        self.bests = tuple(up_to_step(source.bests, step))
+        self.bests = up_to_step(source.bests, step)
         # The task makes again whatever it made after the report that saved the checkpoint.
         self.closings = tuple(up_to_step(source.closings, step - 1))
 
     def reopen(self, code: int) -> None:
         self.status = self.error = self.values = self.inherited_step = self.full_disk_at = None
         self.retries = self.losses = 0
-        self.budget = self.scored = None
+        self.budget = self.scored = self.cannot_restart = None
         self.seconds = 0.0
         self.metrics = {}
         self.code = code

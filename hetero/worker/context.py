@@ -26,6 +26,9 @@ class SweepInfo:
     metrics: tuple[str, ...] = ()
     # What all trials asked for at the first launch, if that was one number.
     first_workers: int | None = None
+    maximize: bool = False
+    # "last" or "best" if the user has chosen one, which the task must then honour.
+    score: str | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from hetero.internals.torch import spawned_as
 from hetero.worker.collective import Follower, Leader, SaveFunction
@@ -76,6 +76,25 @@ class Ancestor:
         if self._speaks:
             self._ask("limit_workers", counts, reason)
 
+    def mark_step(self, is_best: bool) -> None:
+        if self._speaks:
+            self._ask("mark_step", is_best)
+
+    def deliver_best(self, best: bool) -> None:
+        if self._speaks:
+            self._ask("deliver_best", best)
+
+    def forbid_restarts(self, reason: str) -> None:
+        self._ask("forbid_restarts", reason)
+
+    def begin_again(self, reason: str) -> NoReturn:
+        self._ask("begin_again", reason)
+        raise Stopped(reason)
+
+    def stop_sweep(self, text: str) -> NoReturn:
+        self._ask("stop_sweep", text)
+        raise Stopped(text)
+
     def close(self, metrics: dict[str, Any]) -> None:
         if self._speaks:
             self._ask("close", metrics)
@@ -134,7 +153,7 @@ class Ancestor:
     def _ask(self, *call: object) -> Any:
         with self._calling(*call) as rank:
             answer = rank.recv()
-        if isinstance(answer, Exception):
+        if isinstance(answer, BaseException):
             raise answer
         return answer
 

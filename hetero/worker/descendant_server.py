@@ -83,8 +83,11 @@ class _DescendantServer:
                 answer = self._call(child, name, arguments)
             except Exception as error:
                 answer = error
+            except Stopped as stopped:
+                answer = stopped
+                self._link.stopped_a_child = True
             child.send(answer)
-            if name == "report" and answer is True:
+            if isinstance(answer, Stopped) or (name == "report" and answer is True):
                 self._interrupt_task_after(pid)
 
     def _call(self, child: Connection, name: str, arguments: list[Any]) -> object:

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import DiskFull, stays_full, write_whole
@@ -67,7 +67,7 @@ class Link:
     def __init__(self, channel: socket.socket, spec: RankSpec) -> None:
         context = spec.context
         rules = spec.rules
-        self.sweep = SweepInfo(rules.metrics, rules.first_workers)
+        self.sweep = SweepInfo(rules.metrics, rules.first_workers, rules.maximize, rules.score)
         # Whether `report` has raised `Stopped`: at all, and for a descendant.
         self.stopped = False
         self.stopped_a_child = False
@@ -75,6 +75,11 @@ class Link:
         self.task_runs = False
         # What the latest call of `save` raised. The task may have caught it.
         self.save_error: Exception | None = None
+
+        # How the attempt ends, whatever the task makes of the `Stopped` that it was given.
+        self._ending: Result | None = None
+        self._has_reported = False
+        self._mark: bool | None = None
 
         self._channel = channel
         self._spec = spec
@@ -109,6 +114,9 @@ class Link:
         collective: bool,
     ) -> None:
         with self._reporting:
+            if self._ending:
+                raise Stopped
+            self._has_reported = True
             can_move = save is not None and not self._protocol.next_step_is_last(total)
             try:
                 self._slowdown.sleep(lambda: self._must_wake(can_move))
@@ -131,6 +139,30 @@ class Link:
     def limit_workers(self, counts: tuple[int, ...], reason: str) -> None:
         if self._speaks:
             self._send(WorkerLimit(counts, reason))
+
+    def mark_step(self, is_best: bool) -> None:
+        self._mark = is_best
+
+    def deliver_best(self, best: bool) -> None:
+        if self._speaks:
+            self._perform(self._protocol.deliver_best(best))
+
+    def forbid_restarts(self, reason: str) -> None:
+        if self._context.step and not self._has_reported:
+            self.begin_again(reason)
+        if self._speaks:
+            self._perform(self._protocol.forbid_restarts(reason))
+
+    def begin_again(self, reason: str) -> NoReturn:
+        self._end_as(Result(Ending.NOT_RESTORED, detail=reason))
+
+    def stop_sweep(self, text: str) -> NoReturn:
+        self._end_as(Result(Ending.REFUSED, detail=text))
+
+    def _end_as(self, ending: Result) -> NoReturn:
+        self._ending = self._ending or ending
+        self.stopped = True
+        raise Stopped(ending.detail)
 
     def remark(self, text: str) -> None:
         if self._context.rank == 0 and os.getpid() == self._pid:
@@ -200,6 +232,7 @@ class Link:
 
     def finish(self, result: Result) -> None:
         """Sends the rank's last message."""
+        result = self._ending or result
         if result.how in (Ending.RETURNED, Ending.STOPPED):
             self._send_peak(last=True)
         self._send(replace(result, waited=self._protocol.waited))
@@ -226,8 +259,10 @@ class Link:
     ) -> None:
         now = time.time() + self._spec.clock_offset
         cut = round(self._slowdown.cut, 4)
+        actions = self._protocol.report(metrics, save is not None, total, now, cut, self._mark)
+        self._mark = None
         try:
-            self._perform(self._protocol.report(metrics, save is not None, total, now, cut), save)
+            self._perform(actions, save)
         except BaseException:
             self._perform(self._protocol.answer_save())
             raise

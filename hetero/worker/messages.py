@@ -27,6 +27,9 @@ class ReportRules:
     rungs: tuple[int, ...] | None = ()
     # In seconds.
     checkpoint_every: float = field(kw_only=True)
+    # As `SweepInfo.score`; and whether the sweep scores a trial by what its task delivers.
+    score: str | None = None
+    follows_task: bool = False
     keep_best: bool = False
     # The best step that has a checkpoint, with its value; and the best value of any step.
     best: tuple[int, float] | None = None
@@ -88,6 +91,22 @@ class StepReport:
     waited: float = 0.0
     # The seconds of an emulated machine's slow-down that a stop or a move has cut from this step.
     cut: float = 0.0
+    # Whether it is the best so far by the task's own rule, if the task has one.
+    is_best: bool | None = None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The task ends on the weights of its best step, or else of its last."""
+
+    best: bool
+
+
+@dataclass(frozen=True)
+class NoRestarts:
+    """The task can't go on exactly from its checkpoints."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -139,6 +158,10 @@ class Ending(StrEnum):
     LOST = "lost"
     # Its checkpoint is damaged, so the task never began.
     DAMAGED = "damaged"
+    # It has found that it can't go on exactly from its checkpoint.
+    NOT_RESTORED = "not_restored"
+    # It has found that the sweep would give a wrong result.
+    REFUSED = "refused"
 
 
 @dataclass(frozen=True)
@@ -198,8 +221,9 @@ class LeaveAnswer:
     """The answer to `Leave`: the checkpoint is written, and the task unwinds."""
 
 
-# What rank 0 says while it runs.
-Message = StepReport | ClosingMetrics | MemoryPeak | WorkerLimit | SaveAnswer | LeaveAnswer | Remark
+# What rank 0 says while it runs. A fact only has to be journaled, whoever runs the trial.
+Fact = StepReport | ClosingMetrics | Delivery | NoRestarts | MemoryPeak | WorkerLimit | Remark
+Message = Fact | SaveAnswer | LeaveAnswer
 
 
 def frame(message: object) -> bytes:

@@ -18,9 +18,11 @@ from hetero.record.result_file import ResultFile
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     ClosingMetrics,
+    Delivery,
     Leave,
     LeaveAnswer,
     Message,
+    NoRestarts,
     Recorded,
     Remark,
     ReportRules,
@@ -151,6 +153,7 @@ class ReportProtocol:
         self._rungs = sorted(rung for rung in rules.rungs or () if rung > context.step)
         self._recent: deque[StepReport] = deque(maxlen=MAX_AHEAD + 1)
         self._closing: dict[str, Any] = {}
+        self._delivers_best: bool | None = None
         # The caller adds the seconds that it waits for orders. The next report takes them along.
         self.waited = 0.0
 
@@ -167,6 +170,7 @@ class ReportProtocol:
         # The end. The caller may set `stop` too, as for a signal.
         self.stop: Stop | None = None
         self.asked_to_move = False
+        self._may_restart = True
         self._stop_is_put_off = False
         self._patient_until: float | None = None
 
@@ -185,6 +189,7 @@ class ReportProtocol:
         total: int | None,
         time: float,
         cut: float = 0.0,
+        is_best: bool | None = None,
     ) -> Actions:
         """One call of `hetero.report`. The arguments are those of its `StepReport`."""
         rules = self._rules
@@ -200,13 +205,13 @@ class ReportProtocol:
         if self._first_step and total and self._step == total + 1:
             yield Remark(PAST_TOTAL)
         self.has_passed_save |= can_save
-        report = StepReport(self._step, metrics, time, can_save, total, self.waited, cut)
+        report = StepReport(self._step, metrics, time, can_save, total, self.waited, cut, is_best)
         self.waited = 0.0
         self._recent.append(report)
         yield report
 
         score = self._score(metrics)
-        new_best = self._take_score(score)
+        new_best = self._take_score(score, is_best if rules.follows_task else None)
         wants_checkpoint = can_save and (new_best is not None or self._checkpoint_is_due(is_last))
         # A checkpoint is never ahead of the journal, or a crash could lose the steps between.
         must_wait = wants_checkpoint or self._scheduler_decides(score, can_save)
@@ -218,7 +223,7 @@ class ReportProtocol:
             self._put_off_stop_until_a_save()
         elif self.stop:
             yield from self._save_before_stop(new_best)
-        elif (self.asked_to_move and not is_last) or self._step == rules.leave_at:
+        elif self._is_to_leave(is_last):
             yield from self._leave(new_best)
         elif wants_checkpoint:
             yield from self._save(new_best)
@@ -239,10 +244,20 @@ class ReportProtocol:
             self._closing.update(metrics)
             yield ClosingMetrics(metrics)
 
+    def deliver_best(self, best: bool) -> Actions:
+        if best != self._delivers_best:
+            self._delivers_best = best
+            yield Delivery(best)
+
+    def forbid_restarts(self, reason: str) -> Actions:
+        if self._may_restart:
+            self._may_restart = False
+            yield NoRestarts(reason)
+
     def result_file(self, result: Result) -> ResultFile:
         """What a task that has returned leaves on disk, with the reports that may yet be lost."""
         unsure = [_fields_of(report) for report in self._recent if report.step > self._recorded]
-        return ResultFile(result.values, result.detail, unsure, self._closing)
+        return ResultFile(result.values, result.detail, unsure, self._closing, self._delivers_best)
 
     def _check_restart(self) -> Actions:
         """At the first report, by when a task has loaded its checkpoint if it ever does."""
@@ -268,12 +283,22 @@ class ReportProtocol:
             return None
         return float(next((value for value in found if not math.isfinite(value)), found[0]))
 
-    def _take_score(self, score: float | None) -> float | None:
-        """Gives the score back if a checkpoint of this step would be kept as the best."""
-        if score is None:
+    def _take_score(self, score: float | None, mark: bool | None) -> float | None:
+        """Gives the score back if a checkpoint of this step would be kept as the best.
+
+        The task's own `mark` goes before the score.
+        """
+        if mark:
+            self.best.value = score or 0.0
+            return self.best.value if self._rules.keep_best else None
+        if score is None or mark is False:
             return None
         self.best.observe(score)
         return score if self._rules.keep_best and self.best.deserves_checkpoint(score) else None
+
+    def _is_to_leave(self, is_last: bool) -> bool:
+        is_due = (self.asked_to_move and not is_last) or self._step == self._rules.leave_at
+        return is_due and self._may_restart
 
     def _checkpoint_is_due(self, is_last: bool) -> bool:
         if is_last and self._rules.keep_best:
@@ -355,5 +380,6 @@ class ReportProtocol:
 
 
 def _fields_of(report: StepReport) -> dict[str, Any]:
-    """As a result file has them: with no `cut`, unless a slow-down was cut short."""
-    return {name: value for name, value in asdict(report).items() if value or name != "cut"}
+    """As a result file has them: without the rare ones that have their defaults."""
+    usual = {"cut": 0.0, "is_best": None}
+    return {name: value for name, value in asdict(report).items() if usual.get(name, ...) != value}

@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from hetero.worker.context import Context, SweepInfo, current_context, inherit_context, is_rank
 
@@ -37,6 +37,28 @@ class TrialLink(Protocol):
 
     def limit_workers(self, counts: tuple[int, ...], reason: str) -> None:
         """The trial can go on from its checkpoints only with one of these numbers of workers."""
+
+    def mark_step(self, is_best: bool) -> None:
+        """Before a report: whether its step is the best so far by the task's own rule.
+
+        With `score` unset, the marks choose the best step in place of the sweep's metric.
+        """
+
+    def deliver_best(self, best: bool) -> None:
+        """Whether the task ends on the weights of its best step. The last call counts."""
+
+    def forbid_restarts(self, reason: str) -> None:
+        """The task can't go on exactly from its checkpoints.
+
+        No trial is then restarted by choice, and this one begins again after a fault. If it has
+        just been restored, this acts as `begin_again`.
+        """
+
+    def begin_again(self, reason: str) -> NoReturn:
+        """The restore has gone wrong: forbids restarts, and has the trial run from its start."""
+
+    def stop_sweep(self, text: str) -> NoReturn:
+        """Halts the whole sweep with this cause and fix. The trial stays unfinished."""
 
     def report(
         self,

@@ -11,6 +11,9 @@ class Attempt(list):
     def __init__(self, folder, step, stop_at, sweep):
         self.folder, self.step, self.stop_at, self.sweep = folder, step, stop_at, sweep
         self.closing, self.remarks, self.counts, self.stopped = {}, [], None, False
+        # By step: the task's mark. Then what it has said of its weights, restarts and the sweep.
+        self.marks, self.delivers_best = {}, None
+        self.forbidden = self.began_again = self.refusal = None
 
     def __bool__(self):
         return True
@@ -33,13 +36,32 @@ class Attempt(list):
     def limit_workers(self, counts, reason):
         self.counts = counts
 
+    def mark_step(self, is_best):
+        self.marks[self.step + len(self) + 1] = is_best
+
+    def deliver_best(self, best):
+        self.delivers_best = best
+
+    def forbid_restarts(self, reason):
+        if self.step and not len(self):
+            self.begin_again(reason)
+        self.forbidden = reason
+
+    def begin_again(self, reason):
+        self.forbidden = self.began_again = reason
+        raise hetero.Stopped(reason)
+
+    def stop_sweep(self, text):
+        self.refusal = text
+        raise hetero.Stopped(text)
+
 
 @pytest.fixture
 def attempt(monkeypatch, tmp_path):
     """Begins an attempt from the checkpoint of a step."""
 
-    def begin(step=0, stop_at=None, metrics=(), **fields):
-        trial = Attempt(tmp_path, step, stop_at, SweepInfo(metrics))
+    def begin(step=0, stop_at=None, metrics=(), score=None, maximize=False, **fields):
+        trial = Attempt(tmp_path, step, stop_at, SweepInfo(metrics, None, maximize, score))
         checkpoint = tmp_path / str(step) if step else None
         context = hetero.Context(folder=tmp_path, checkpoint=checkpoint, step=step, **fields)
         monkeypatch.setattr(hetero, "get_context", lambda: context)

@@ -38,6 +38,8 @@ class CheckpointStore:
 
         The journal has every step up to each. A staged clone counts in place of the trial's own.
         """
+        if trial.cannot_restart:
+            return []
         steps = (self._staged_clone(trial) or self.of(trial)).steps()
         return [saved for saved in steps if saved <= trial.steps]
 
@@ -51,7 +53,7 @@ class CheckpointStore:
                 own.move_in(staged, step)
             for folder in own.path(step).parent.glob(f".clone-{trial.number}-*"):
                 shutil.rmtree(folder, ignore_errors=True)
-        own.roll_back(trial.steps)
+        own.roll_back(0 if trial.cannot_restart else trial.steps)
 
     def stage_clone(self, trial: TrialState, donor: TrialState, step: int) -> None:
         """Links the donor's checkpoint aside, since the trial's ranks may still write its own."""
@@ -109,7 +111,8 @@ class _Retention:
     def take_surplus(self) -> list[TrialState]:
         """Gives the trials whose checkpoints are to go, and forgets them.
 
-        A point with seeds still to run may yet win, and every winner keeps its own.
+        A point with seeds still to run may yet win. Every winner keeps its own, and so does the
+        point with the search's best step, however it went on.
         """
         if not self._keep:
             return self._take(list(self._holders))
@@ -123,7 +126,20 @@ class _Retention:
                 [(point, ranks[point].loss) for point in best if ranks[point].loss]
             )
         others = [point for point in ranked if point not in front]
-        return self._take(others[max(0, self._keep - len(front)) :])
+        surplus = others[max(0, self._keep - len(front)) :]
+        peak = self._point_of_best_step() if surplus else None
+        return self._take([point for point in surplus if point != peak])
+
+    def _point_of_best_step(self) -> int | None:
+        """The point that has the best step of all, which `score: best` would crown."""
+        objective = self._state.objective
+        peaks = [
+            (objective.loss(best), point)
+            for point, trials in self._holders.items()
+            for trial in trials.values()
+            if (best := trial.best_score(objective))
+        ]
+        return min(peaks)[1] if peaks else None
 
     def _take(self, points: Sequence[int]) -> list[TrialState]:
         return [trial for point in points for trial in self._holders.pop(point).values()]

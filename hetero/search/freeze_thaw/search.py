@@ -26,6 +26,7 @@ from hetero.record.events import (
     Refitted,
     Reopened,
     Reported,
+    RestartsForbidden,
     Started,
     Warned,
 )
@@ -237,7 +238,7 @@ class FreezeThaw:
             self._ended(state.trials[event.trial])
         elif isinstance(event, Refitted):
             self._model.refitted(event)
-        elif isinstance(event, BeganAgain):
+        elif isinstance(event, BeganAgain | RestartsForbidden):
             self._ignores_checkpoints = True
         elif isinstance(event, Launched) and event.retrying:
             self._ignores_checkpoints = False  # the task may have been mended
@@ -319,7 +320,7 @@ class FreezeThaw:
             verdict = self._verdicts.at_the_end(trial)
         if verdict.goes_on or not self._verdicts.have_evidence:
             return []
-        cause = "ignores its checkpoints" if self._ignores_checkpoints else "passes no save"
+        cause = "can't go on from a checkpoint" if self._ignores_checkpoints else "passes no save"
         warning = Warned(text=_NO_SAVE.format(cause))
         return [JournalEntry(warning), Prune(trial, reason=f"{verdict.reason}; it can't be paused")]
 
