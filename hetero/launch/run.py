@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from hetero.engine.shutdown import Interrupted, Shutdown
+from hetero.errors import UsageError
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.ledger import Ledger
@@ -86,7 +87,8 @@ class LaunchPlan(ABC):
 def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
     """Opens the backend, runs the plan's trials on it, and ends the record.
 
-    It returns also after a signal, which `plan.shutdown` then has.
+    It returns also after a signal, which `plan.shutdown` then has. A launch that has refused to go
+    on raises its `UsageError` once the record is whole.
     """
     shutdown = plan.shutdown
     trials = None
@@ -113,6 +115,8 @@ def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
         finally:
             shutdown.patient = True
             plan.close(Outcome.ERROR if error else _outcome(trials, shutdown), error)
+    if shutdown.refusal:
+        raise UsageError(shutdown.refusal)
 
 
 def _outcome(trials: "Trials | None", shutdown: Shutdown) -> Outcome:
