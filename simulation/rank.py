@@ -130,6 +130,9 @@ class SimulatedRank:
         if damage:
             return self.end(Result(Ending.DAMAGED, detail=damage))
         yield task.start_seconds
+        if self._context.step and world.strikes(world.faults.bad_restore):
+            world.unrestartable.add(trial)
+            return self.end(Result(Ending.NOT_RESTORED, detail="The restore went wrong."))
         counts = task.worker_counts(trial)
         if counts:
             self._send(WorkerLimit(counts, "its batch has to be split evenly"))
@@ -147,6 +150,9 @@ class SimulatedRank:
                 self._send_peak()
             self._weights = trained(self._weights, self._point, step)
             if task.reports and self._rules.listening:
+                if world.strikes(world.faults.forbidden_restart):
+                    world.unrestartable.add(trial)
+                    yield from self._perform(self._protocol.forbid_restarts("It has two models."))
                 yield from self._report(step)
                 if self._protocol.must_unwind:
                     return self.end(Result(Ending.STOPPED))
@@ -257,6 +263,6 @@ def check_start(world: World, context: Context) -> None:
         world.returned.discard(trial)
     if trial in world.returned:
         raise Violation(f"trial {trial} runs again, although its task had returned")
-    if context.step < world.saved.get(trial, 0):
+    if context.step < world.saved.get(trial, 0) and trial not in world.unrestartable:
         raise Violation(f"trial {trial} has lost its checkpoint of step {world.saved[trial]}")
     world.saved[trial] = context.step

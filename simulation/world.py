@@ -71,6 +71,9 @@ class Faults:
     damage: float = 0
     # A restarted task ignores its checkpoint, and begins again.
     ignored_checkpoint: float = 0
+    # A task says at a step that it can't be restarted, or finds that out as it is restored.
+    forbidden_restart: float = 0
+    bad_restore: float = 0
     denial: float = 0
     # The backend picks another card than the ledger expects.
     other_card: float = 0
@@ -98,6 +101,8 @@ class World:
         self.saved: dict[int, int] = {}
         # The trials that have found a checkpoint of theirs damaged.
         self.damaged: set[int] = set()
+        # The trials whose task has said that it can't go on from its checkpoints.
+        self.unrestartable: set[int] = set()
         # The trials whose task has returned.
         self.returned: set[int] = set()
         # The trials that have been cloned since their last start.

@@ -9,6 +9,7 @@ from hetero.engine.fault_attribution import FaultAttribution
 from hetero.engine.leases import Leases
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue, conclude
+from hetero.engine.partial_returns import find_partial_return
 from hetero.engine.placing import Placing
 from hetero.engine.shutdown import Shutdown
 from hetero.engine.trial import Attempt, AttemptExit, Phase, Trial
@@ -52,6 +53,8 @@ class ExitRules:
             _Rule(faults.settle_bad_card, is_final=True),
             # What the result and the sweep's verdict say by themselves. This always applies.
             _Rule(self._conclude),
+            # What it returned covers only the steps since its restart.
+            _Rule(self._redo_partial_return, is_final=True),
             # It ran out of memory or failed after a move, and gets another place.
             _Rule(placing.give_second_chance),
             # A failure counts against its card, and ends the trial only once the card is cleared.
@@ -109,6 +112,18 @@ class ExitRules:
         free, total = free_bytes(self._recorder.folder)
         step = self._trials.resume_step(trial)
         return trial.state.full_disk_at == step and free > min(0.01 * total, 1 << 30)
+
+    def _redo_partial_return(self, ended: AttemptExit) -> Requeue | None:
+        state = ended.trial.state
+        outcome = ended.outcome
+        if self._options.settings.objective.metrics or state.taken_over_at:
+            return None
+        if not (isinstance(outcome, End) and outcome.status == Status.COMPLETED):
+            return None
+        for value in outcome.values or ():
+            if reason := find_partial_return(self._recorder.folder, state, value):
+                return Requeue(StopReason.NOT_RESTORED, reason=reason)
+        return None
 
     def _uphold_timeout(self, ended: AttemptExit) -> End | None:
         outcome = ended.outcome

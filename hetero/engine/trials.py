@@ -490,7 +490,7 @@ class Trials:
         for report in result_file.reports:
             if report["step"] > state.steps and not self.diverged(trial):
                 self.report(trial, StepReport(**report))
-        if result_file.delivers_best is not None:
+        if result_file.delivers_best != state.delivers_best:
             self.record(Delivered(trial=trial.number, best=result_file.delivers_best))
         if result_file.closing:
             self.record(Closed(trial=trial.number, metrics=result_file.closing))

@@ -76,6 +76,8 @@ class Launched(Event, kind="launched"):
     rescored: Sequence[Fields] = field(default=(), metadata=_RARE)
     git: Fields | None = field(default=None, metadata=_RARE)
     packages: dict[str, str] | None = field(default=None, metadata=_RARE)
+    # Digests of the variables that the project reads, if they differ from the launch before.
+    environment: dict[str, str] | None = field(default=None, metadata=_RARE)
     hardware: Sequence[Fields] | None = field(default=None, metadata=_RARE)
 
 

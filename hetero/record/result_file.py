@@ -22,7 +22,7 @@ class ResultFile:
     # The reports that the journal may not have yet.
     reports: list[dict[str, Any]]
     closing: dict[str, Any] = field(default_factory=dict)
-    delivers_best: bool | None = None
+    delivers_best: bool = False
 
 
 def write_result_file(folder: Path, trial: int, result: ResultFile) -> None:

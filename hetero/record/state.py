@@ -222,6 +222,8 @@ class SweepState:
         trial.values = tuple(change["values"]) if change["values"] else None
         trial.bests = list(map(AtStep._make, change["bests"]))
         trial.closings = tuple(map(AtStep._make, change["closings"]))
+        if trial.status is None and self.objective.score == "best":
+            self._restart(trial, 0)  # its checkpoints needn't hold what is now its best step
 
     def _on_started(self, event: Started) -> None:
         trial = self.trials[event.trial]
@@ -233,6 +235,8 @@ class SweepState:
             speed = self.emulated_speeds.get(worker.get("node", ""), 1)
             trial.emulated_speed = min(trial.emulated_speed, speed)
         trial.running_since = event.time
+        if trial.delivers_best:  # each attempt says so anew
+            trial.deliver(False, self.objective)
         self._restart(trial, event.step)
 
     def _on_began_again(self, event: BeganAgain) -> None:
@@ -331,7 +335,6 @@ class SweepState:
     def _on_reopened(self, event: Reopened) -> None:
         trial = self.trials[event.trial]
         trial.reopen(event.code)
-        trial.deliver(False, self.objective)
         self._rewind(trial, trial, 0)
 
     @staticmethod

@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 
 from hetero.training.criteria import Criterion, Regression
 from hetero.training.errors import ExperimentError
+from hetero.worker.reporting import listener
 
 FILE = "state.pt"
 
@@ -53,7 +54,11 @@ class BestRule:
 
 
 def read_best_rule() -> BestRule | None:
-    """The rule of `hydra.sweeper`, which a plain run has too. None if the last epoch scores."""
+    """The sweep's rule, or else that of `hydra.sweeper`. None if the last epoch scores."""
+    trial = listener()
+    if trial and trial.sweep.score:
+        sweep = trial.sweep
+        return BestRule(sweep.metrics[0], sweep.maximize) if sweep.score == "best" else None
     if not HydraConfig.initialized():
         return None
     hydra: Any = HydraConfig.get()

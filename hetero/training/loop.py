@@ -21,6 +21,7 @@ from hetero.training.criteria import Criterion
 from hetero.training.epoch import evaluate, fit, read_clip_limit
 from hetero.training.errors import whole_number
 from hetero.training.samples import Samples
+from hetero.worker.reporting import listener
 
 log = logging.getLogger("hetero.training")
 
@@ -100,6 +101,8 @@ def _test(
     if best is not None:
         model.load_state_dict(best.model)
         heading = f"test of the best epoch, {best.epoch}"
+    if trial := listener():
+        trial.deliver_best(best is not None)
     _seed_test(context.rank)
     metrics = _prefixed("test", evaluate(model, criterion, samples, batch_size, context))
     _log(heading, metrics, context)

@@ -84,7 +84,9 @@ class Link:
         self._channel = channel
         self._spec = spec
         self._context = context
-        self._protocol = ReportProtocol(rules, context, time.monotonic, has_read)
+        self._protocol = ReportProtocol(
+            rules, context, time.monotonic, has_read, _holds_bytes(context.checkpoint)
+        )
         self._checkpoints = Checkpoints(context.folder, context.trial)
         self._pid = os.getpid()
         # A descendant's `save` may send, through another thread, while its report holds the first.
@@ -171,6 +173,7 @@ class Link:
     def best_checkpoint(self) -> Path | None:
         """What `context.best_checkpoint` gives."""
         best = self._protocol.best
+        self._protocol.took_best = True
         if not self._spec.rules.keep_best:
             if best.value is not None:
                 self.remark(_BEST_NOT_KEPT)
@@ -226,6 +229,7 @@ class Link:
         except Exception as error:  # a mapping's own methods can raise anything
             self.remark(f"The mapping that a task returned isn't recorded: {error!r:.300}")
         if not self.stopped:
+            self._perform(self._protocol.task_returned())
             result_file = self._protocol.result_file(result)
             with contextlib.suppress(OSError):
                 write_result_file(self._context.folder, self._context.trial, result_file)
@@ -296,6 +300,8 @@ class Link:
             self._checkpoints.remove_all()
         elif isinstance(action, Remark):
             self.remark(action.text)
+        elif isinstance(action, Result):
+            self._end_as(action)
         else:
             self._send(action)
         return None
@@ -408,6 +414,11 @@ class _BestStepFile:
                 "doesn't see. Load it on rank 0, and broadcast the weights."
             ) from None
         return step
+
+
+def _holds_bytes(folder: Path | None) -> bool:
+    files = folder.rglob("*") if folder else ()
+    return any(file.is_file() and file.stat().st_size for file in files)
 
 
 def _is_readable(channel: socket.socket) -> bool:

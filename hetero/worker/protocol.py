@@ -19,6 +19,7 @@ from hetero.worker.context import Context
 from hetero.worker.messages import (
     ClosingMetrics,
     Delivery,
+    Ending,
     Leave,
     LeaveAnswer,
     Message,
@@ -47,12 +48,28 @@ BEGAN_AGAIN = (
     "    for epoch in range(context.step, epochs):"
 )
 STEP_ONLY = (
-    "A restarted task read context.step, but not context.checkpoint. Unless it keeps its own "
-    "state, it goes on from that step with an untrained model: load what save= has written."
+    "A restarted task read context.step, and its save= has written nothing. Unless it keeps its "
+    "own state, it goes on from that step with an untrained model."
+)
+NOT_LOADED = (
+    "A restarted task read context.step, but didn't load what save= had written to "
+    "context.checkpoint."
 )
 PAST_TOTAL = (
-    "A restarted task has made more steps than the total that it reports, so it seems to train for "
-    "too long. Start its loop at context.step."
+    "A restarted task made more steps than the total that it reports, since its loop doesn't start "
+    "at context.step."
+)
+BEST_UNSAVED = (
+    "A task asked for best_checkpoint, but its best step has no checkpoint, so it would test other "
+    "weights than those that score it. Pass save= with every report of the metric."
+)
+TESTS_BEST = (
+    "score is last, but a task asked for best_checkpoint before its closing metrics. If it tests "
+    "those weights, each row describes two models: leave score unset."
+)
+TESTS_LAST = (
+    "score is best, but a task didn't ask for best_checkpoint before its closing metrics. Unless "
+    "it keeps its best weights itself, those describe its last step: load context.best_checkpoint."
 )
 
 
@@ -91,8 +108,15 @@ class RemoveCheckpoints:
     """Delete all of the trial's checkpoints."""
 
 
+# A `Result` ends the attempt with it: drop the generator, and unwind the task.
 Action = (
-    Message | ReceiveOrder | WriteCheckpoint | ShareBestStep | DropSuperseded | RemoveCheckpoints
+    Message
+    | ReceiveOrder
+    | WriteCheckpoint
+    | ShareBestStep
+    | DropSuperseded
+    | RemoveCheckpoints
+    | Result
 )
 Actions = Generator[Action, object, None]
 
@@ -110,10 +134,13 @@ class BestStep:
     saved_value: float | None = None
     # The best value of any step.
     value: float | None = None
+    # The step that has it, if this attempt made that.
+    made_at: int | None = None
 
-    def observe(self, value: float) -> None:
+    def observe(self, step: int, value: float) -> None:
         if self._beats(value, self.value):
             self.value = value
+            self.made_at = step
 
     def deserves_checkpoint(self, value: float) -> bool:
         """Whether no step that has a checkpoint is as good."""
@@ -131,7 +158,7 @@ class ReportProtocol:
     """One attempt's side of its talk with the driver.
 
     `clock` gives monotonic seconds. `has_read` tells whether the task has looked at that field of
-    its context.
+    its context. `has_state` is False if the context's checkpoint is empty.
     """
 
     def __init__(
@@ -140,10 +167,12 @@ class ReportProtocol:
         context: Context,
         clock: Callable[[], float],
         has_read: Callable[[str], bool],
+        has_state: bool = True,
     ) -> None:
         self._rules = rules
         self._clock = clock
         self._has_read = has_read
+        self._has_state = has_state
         self._first_step = context.step
         self._restart_is_unchecked = context.step > 0
 
@@ -153,7 +182,6 @@ class ReportProtocol:
         self._rungs = sorted(rung for rung in rules.rungs or () if rung > context.step)
         self._recent: deque[StepReport] = deque(maxlen=MAX_AHEAD + 1)
         self._closing: dict[str, Any] = {}
-        self._delivers_best: bool | None = None
         # The caller adds the seconds that it waits for orders. The next report takes them along.
         self.waited = 0.0
 
@@ -166,6 +194,13 @@ class ReportProtocol:
         self.best = BestStep(rules.maximize, value=rules.best_value)
         if rules.best:
             self.best.step, self.best.saved_value = rules.best
+
+        # Which weights the task ends on. It may say so, or else it shows by what it asks for.
+        self._delivers_best = False
+        self._says_what_it_delivers = False
+        self._has_closed = False
+        # The caller sets it when the task asks for its best checkpoint. The next step unsets it.
+        self.took_best = False
 
         # The end. The caller may set `stop` too, as for a signal.
         self.stop: Stop | None = None
@@ -203,7 +238,7 @@ class ReportProtocol:
         is_last = self.next_step_is_last(total)
         self._step += 1
         if self._first_step and total and self._step == total + 1:
-            yield Remark(PAST_TOTAL)
+            yield Result(Ending.NOT_RESTORED, detail=PAST_TOTAL)
         self.has_passed_save |= can_save
         report = StepReport(self._step, metrics, time, can_save, total, self.waited, cut, is_best)
         self.waited = 0.0
@@ -217,6 +252,7 @@ class ReportProtocol:
         must_wait = wants_checkpoint or self._scheduler_decides(score, can_save)
         if score is not None:
             self._pass_rungs()
+            self.took_best = self._has_closed = False
         yield from self._take_orders(can_save, self._step if must_wait else self._step - MAX_AHEAD)
 
         if not can_save:
@@ -241,10 +277,46 @@ class ReportProtocol:
     def close(self, metrics: dict[str, Any]) -> Actions:
         """One call of `hetero.report` with `final=True`."""
         if metrics:
+            yield from self._infer_delivery(has_metrics=True)
             self._closing.update(metrics)
             yield ClosingMetrics(metrics)
 
     def deliver_best(self, best: bool) -> Actions:
+        """The task says which weights it ends on."""
+        self._says_what_it_delivers = True
+        yield from self._deliver(best)
+
+    def task_returned(self) -> Actions:
+        """Checks what no report has, as when a restart has left the task no step to make."""
+        if self._restart_is_unchecked and not self.took_best and self._skips_its_state():
+            yield Result(Ending.NOT_RESTORED, detail=NOT_LOADED)
+        yield from self._infer_delivery(has_metrics=False)
+
+    def _skips_its_state(self) -> bool:
+        return self._has_state and self._has_read("step") and not self._has_read("checkpoint")
+
+    def _infer_delivery(self, has_metrics: bool) -> Actions:
+        """At the task's first closing metrics, or its return, if it hasn't said what it delivers.
+
+        It ends on its best weights if it has asked for them since its last score.
+        """
+        best = self.best
+        if self._says_what_it_delivers or self._has_closed or best.value is None:
+            return
+        self._has_closed = True
+        rules = self._rules
+        took_best = self.took_best and rules.keep_best
+        is_unsaved = best.made_at not in (None, best.step)
+        if took_best and is_unsaved and (rules.follows_task or rules.score == "best"):
+            yield Result(Ending.REFUSED, detail=BEST_UNSAVED)
+        yield from self._deliver(took_best)
+        if has_metrics and self._step != (best.made_at or best.step):
+            if rules.score == "last" and took_best:
+                yield Remark(TESTS_BEST)
+            elif rules.score == "best" and not took_best:
+                yield Remark(TESTS_LAST)
+
+    def _deliver(self, best: bool) -> Actions:
         if best != self._delivers_best:
             self._delivers_best = best
             yield Delivery(best)
@@ -264,11 +336,13 @@ class ReportProtocol:
         self._restart_is_unchecked = False
         if self._has_read("checkpoint"):
             return
+        if self._skips_its_state():
+            yield Result(Ending.NOT_RESTORED, detail=NOT_LOADED)
         if self._has_read("step"):
             yield Remark(STEP_ONLY)
             return
         yield Remark(BEGAN_AGAIN)
-        self._step = self._recorded = 0
+        self._step = self._recorded = self._first_step = 0
         self._rungs = sorted(self._rules.rungs or ())
         self._latest = None
         self._offered = None
@@ -293,7 +367,7 @@ class ReportProtocol:
             return self.best.value if self._rules.keep_best else None
         if score is None or mark is False:
             return None
-        self.best.observe(score)
+        self.best.observe(self._step, score)
         return score if self._rules.keep_best and self.best.deserves_checkpoint(score) else None
 
     def _is_to_leave(self, is_last: bool) -> bool:

@@ -59,7 +59,7 @@ def test_a_write_that_fills_the_disk_leaves_no_half_line(tmp_path, monkeypatch):
 def test_a_manifest_comes_back_with_its_format(tmp_path):
     manifest = {"command": None, "identity": {"é": 1}, "code": []}
     write_manifest(tmp_path, manifest)
-    assert read_manifest(tmp_path) == {"format": 2, **manifest}
+    assert read_manifest(tmp_path) == {"format": 3, **manifest}
 
 
 @pytest.mark.parametrize(

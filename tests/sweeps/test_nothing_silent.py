@@ -91,7 +91,7 @@ def test_an_edit_before_a_resume_by_the_same_command_does_not_reach_trials(proje
     assert "The project reads DATA from the environment, which has changed" in done.stdout
 
 
-def test_a_restart_that_ignores_its_checkpoint_or_finds_it_damaged_is_told_of(project):
+def test_a_restart_that_ignores_its_checkpoint_or_finds_it_damaged_begins_again(project):
     project.app(
         SAVE
         + """
@@ -119,11 +119,11 @@ def task(cfg):
     for words in (
         "read neither context.checkpoint nor context.step",
         "    if context.checkpoint:",
-        "read context.step, but not context.checkpoint",
+        "didn't load what save= had written to context.checkpoint. So no trial is moved",
         "goes again from step 0  the checkpoint of step 3 is damaged: state has 0 of its 5 bytes",
-        "The winner was restarted (trial 1 at step 3)",
     ):
         assert done.stdout.count(words) == 1, done.stdout
+    assert [event["step"] for event in done.events("started", trial=1)] == [0, 3, 0]
 
 
 @pytest.mark.slow

@@ -9,9 +9,11 @@ import pytest
 from hetero import Context
 from hetero.worker.messages import (
     ClosingMetrics,
+    Delivery,
     Ending,
     Leave,
     LeaveAnswer,
+    NoRestarts,
     Recorded,
     Remark,
     ReportRules,
@@ -23,10 +25,14 @@ from hetero.worker.messages import (
 )
 from hetero.worker.protocol import (
     BEGAN_AGAIN,
+    BEST_UNSAVED,
     MAX_AHEAD,
+    NOT_LOADED,
     PAST_TOTAL,
     PATIENCE_SECONDS,
     STEP_ONLY,
+    TESTS_BEST,
+    TESTS_LAST,
     DropSuperseded,
     ReceiveOrder,
     RemoveCheckpoints,
@@ -45,7 +51,9 @@ def keep(latest, offered=None, best=None):
 class Rank:
     """Where the protocol waits, it gets the next of `replies`, or else its last step is recorded."""
 
-    def __init__(self, step=0, read=("checkpoint",), checkpoint_every=math.inf, **rules):
+    def __init__(
+        self, step=0, read=("checkpoint",), checkpoint_every=math.inf, has_state=True, **rules
+    ):
         rules.setdefault("metrics", ("loss",))
         self.now = 0.0
         self.orders = deque()
@@ -56,6 +64,7 @@ class Rank:
             Context(step=step, checkpoint=Path("saved") if step else None),
             clock=lambda: self.now,
             has_read=lambda name: name in read,
+            has_state=has_state,
         )
 
     def report(self, loss=None, can_save=True, total=None, **metrics):
@@ -72,6 +81,8 @@ class Rank:
                 action = actions.send(answer)
             except StopIteration:
                 return done
+            if isinstance(action, Result):
+                return [*done, action]
             answer = None
             if isinstance(action, StepReport):
                 self.reports.append(action)
@@ -236,10 +247,54 @@ def test_a_restarted_task_that_ignores_its_checkpoint_begins_again_in_every_way(
     assert rank.report(9.0) == [3, WAIT, WriteCheckpoint(3), ShareBestStep(3), keep(3, best=3)]
 
 
-def test_a_restarted_task_is_warned_of_reading_only_its_step_and_of_passing_its_total():
+def test_a_restarted_task_that_skips_what_it_saved_or_passes_its_total_is_not_restored():
+    skipping = Result(Ending.NOT_RESTORED, detail=NOT_LOADED)
+    assert Rank(step=5, read=("step",)).report() == [skipping]
     rank = Rank(step=5, read=("step",))
-    assert rank.report(total=6) == [Remark(STEP_ONLY), 6]
-    assert [rank.report(total=6), rank.report(total=6)] == [[Remark(PAST_TOTAL), 7], [8]]
+    assert rank.perform(rank.protocol.task_returned()) == [skipping]
+    rank = Rank(step=5)
+    assert rank.report(total=6) == [6]
+    assert rank.report(total=6) == [Result(Ending.NOT_RESTORED, detail=PAST_TOTAL)]
+
+
+def test_a_restarted_task_that_saves_nothing_goes_on_from_its_step():
+    assert Rank(step=5, read=("step",), has_state=False).report() == [Remark(STEP_ONLY), 6]
+
+
+def test_a_task_that_forbids_restarts_is_not_moved():
+    rank = Rank()
+    assert rank.perform(rank.protocol.forbid_restarts("why")) == [NoRestarts("why")]
+    rank.orders.append(Leave())
+    assert rank.report() == [1] and not rank.protocol.must_unwind
+
+
+@pytest.mark.parametrize(("follows_task", "best"), [(True, 2), (False, 1)])
+def test_a_tasks_marks_choose_the_best_checkpoint_unless_score_is_set(follows_task, best):
+    rank = Rank(keep_best=True, follows_task=follows_task)
+    for loss, mark in [(1.0, True), (2.0, True), (3.0, False)]:
+        rank.perform(rank.protocol.report({"loss": loss}, True, None, 0, is_best=mark))
+    assert rank.protocol.best.step == best
+
+
+@pytest.mark.parametrize(
+    ("score", "took_best", "saves", "said"),
+    [
+        (None, True, True, [Delivery(True)]),
+        (None, False, True, []),
+        ("best", True, True, [Delivery(True)]),
+        ("best", False, True, [Remark(TESTS_LAST)]),
+        ("last", True, True, [Delivery(True), Remark(TESTS_BEST)]),
+        (None, True, False, [Result(Ending.REFUSED, detail=BEST_UNSAVED)]),
+    ],
+)
+def test_a_task_that_asks_for_its_best_checkpoint_delivers_it(score, took_best, saves, said):
+    rank = Rank(keep_best=True, score=score, follows_task=score is None)
+    rank.protocol.took_best = True  # a look during training doesn't count
+    rank.report(1.0, can_save=saves)
+    rank.report(2.0)
+    rank.protocol.took_best |= took_best
+    done = rank.perform(rank.protocol.close({"test": 1}))
+    assert [action for action in done if action != ClosingMetrics({"test": 1})] == said
 
 
 def test_a_rank_that_does_not_report_only_looks_for_a_stop():

@@ -1,0 +1,73 @@
+"""A trial's objective, closing metrics and kept checkpoint come from one unbroken run's weights."""
+
+import pytest
+
+import hetero
+
+# Its weights are its step. Trial x is best at step x, and then overfits by x a step.
+OVERFITS = """
+def loss(x, step): return 1 / x + x * abs(step - x)
+
+def task(cfg):
+    context = hetero.get_context()
+    for step in range(context.step + 1, 6):
+        save = (lambda folder: (folder / "w").write_text(str(step))) if cfg.saves or step == 5 else None
+        hetero.report({"loss": loss(cfg.x, step), "weights": step}, save=save, total=5)
+    tested = int((context.best_checkpoint / "w").read_text()) if cfg.tests_best else 5
+    hetero.report({"tested": tested}, final=True)
+"""
+
+
+def overfitting(project, **sweeper):
+    config = {"x": 0, "tests_best": False, "saves": True}
+    return project.app(OVERFITS, config, metric="loss", **sweeper)
+
+
+@pytest.mark.parametrize(
+    ("tests_best", "winner", "step", "loss"), [(True, 2, 3, 1 / 3), (False, 0, 5, 5)]
+)
+def test_with_score_unset_a_trial_is_scored_by_the_weights_that_it_tests(
+    project, tests_best, winner, step, loss
+):
+    done = overfitting(project).run("x=1,2,3", f"tests_best={tests_best}").expect(0)
+    sweep = hetero.load(done.folder)
+    row = sweep.scores.iloc[winner]
+    assert (sweep.best.trial, row["loss"]) == (winner, pytest.approx(loss))
+    assert row["weights"] == row["tested"] == step
+    assert [(path / "w").read_text() for path in sweep.best.checkpoints] == [str(step)]
+
+
+def test_the_best_step_of_the_whole_search_keeps_its_checkpoint(project):
+    done = overfitting(project, keep_checkpoints=1).run("x=3,1,2").expect(0)
+    kept = sorted(path.name for path in done.folder.glob("*/checkpoints/*"))
+    assert [name[:6] for name in kept] == ["trial0"] * 2 + ["trial1"] * 2
+    assert "trial0-step000003" in kept
+
+
+def test_a_best_step_without_a_checkpoint_stops_the_sweep(project):
+    done = overfitting(project).run("x=1,2", "tests_best=true", "saves=false")
+    assert "Pass save= with every report" in done.refusal()
+    assert not done.events("ended") and done.events("finished")[0]["outcome"] == "refused"
+
+
+def test_a_running_best_that_a_restart_has_lost_is_made_again(project):
+    project.app(
+        """
+def task(cfg):
+    context, best = hetero.get_context(), 99
+    if context.checkpoint and cfg.x == "keeps":
+        best = int((context.checkpoint / "best").read_text())
+    for step in range(context.step, 5):
+        if step == 3 and not context.attempt: raise OSError("once")
+        loss = [5, 1, 4, 2, 3][step]
+        best = min(best, loss)
+        hetero.report({"loss": loss}, save=lambda folder: (folder / "best").write_text(str(best)))
+    return best
+""",
+        retries=1,
+        checkpoint_every=0,
+    )
+    done = project.run("x=keeps,loses").expect(0)
+    assert done.column("value") == ["1.0", "1.0"]
+    starts = [[event["step"] for event in done.events("started", trial=n)] for n in (0, 1)]
+    assert starts == [[0, 3], [0, 3, 0]]
