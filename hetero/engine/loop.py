@@ -438,8 +438,8 @@ class Loop:
         self.trials.record_stop(trial, requeue, waited)
         if requeue.why == StopReason.DISK_FULL:
             self._shutdown.because(Outcome.DISK_FULL)
-        elif requeue.why == StopReason.REFUSED and requeue.error:
-            self._shutdown.refuse(requeue.error)
+        elif requeue.refusal:
+            self._shutdown.refuse(requeue.refusal)
         if requeue.why == StopReason.IN_DOUBT:
             trial.enter(Phase.IN_DOUBT)
         elif trial.number in self.trials.on_hold or attempt.verdict == Requeue(StopReason.PAUSED):

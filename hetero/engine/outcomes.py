@@ -41,6 +41,11 @@ class Requeue:
     # It ran out of memory beside processes outside hetero.
     crowded: bool = False
 
+    @property
+    def refusal(self) -> str | None:
+        """Why the whole sweep is to stop, if it is."""
+        return self.error if self.why in (StopReason.REFUSED, StopReason.OVERWRITTEN) else None
+
 
 def pruned(error: str | None) -> End:
     """The verdict for a trial that its scheduler has stopped, with or without an error."""
@@ -75,6 +80,8 @@ def conclude(
         return Requeue(StopReason.DISK_FULL, result.detail)
     if result.how == Ending.REFUSED:
         return Requeue(StopReason.REFUSED, result.detail)
+    if result.how == Ending.OVERWRITTEN and not is_cloned:
+        return Requeue(StopReason.OVERWRITTEN, result.detail)
     if result.how == Ending.NOT_RESTORED and not is_cloned:
         return _not_restored(trial, str(result.detail))
     if result.gave_up and not is_cloned:

@@ -297,8 +297,12 @@ class Trials:
         state = trial.state
         if requeue.why == StopReason.DAMAGED:
             self.checkpoints.of(state).discard(state.first_step)
+        elif requeue.why == StopReason.OVERWRITTEN:
+            self.checkpoints.of(state).roll_back(state.taken_over_at)
         elif requeue.why == StopReason.NOT_RESTORED:
             self._forbid_restarts(trial, str(requeue.reason))
+        if requeue.why in (StopReason.OVERWRITTEN, StopReason.NOT_RESTORED, StopReason.REFUSED):
+            remove_result_file(self._job_folder(state), state.number)
         if self._options.listening:
             self.checkpoints.reclaim(state)
         self.record(

@@ -250,7 +250,7 @@ class _ReproductionHere:
             same = ", as it did in the sweep" if result.detail == trial.error else ""
             say(f"Trial {trial.number} failed{same}: {first_line(result.detail or '')}")
             return 1
-        if result.how == Ending.REFUSED:
+        if result.how in (Ending.REFUSED, Ending.OVERWRITTEN):
             raise UsageError(result.detail)
         again.values = result.values
         returned = not self._state.objective.metrics and trial.values is not None

@@ -143,10 +143,11 @@ class TunerRun:
             end = conclude(trial.state, message, None, self._options, schedule)
             if isinstance(end, End):
                 self._end(trial, end)
-            elif end.why == StopReason.REFUSED:
-                self._shutdown.refuse(str(end.error))
+            elif end.refusal:
+                self._shutdown.refuse(end.refusal)
             else:
-                self._end(trial, End(Status.FAILED, error=end.error))
+                error = end.error or f"it was {end.why}, and engine=tuner can't run it again"
+                self._end(trial, End(Status.FAILED, error=error))
         self._recorder.refresh_results()
 
     def closed(self, trial_id: str, error: str | None = None) -> None:

@@ -240,7 +240,7 @@ class ReportQueue:
 def combine(results: dict[int, Result]) -> Result:
     """The result that stands for all. `results` is by rank, in the order in which they ended."""
     for result in results.values():
-        if result.how in (Ending.REFUSED, Ending.NOT_RESTORED):
+        if result.how in (Ending.REFUSED, Ending.NOT_RESTORED, Ending.OVERWRITTEN):
             return result
     sound = (Ending.RETURNED, Ending.STOPPED)
     bad = [(rank, r) for rank, r in results.items() if r.how not in sound]

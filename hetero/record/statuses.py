@@ -56,6 +56,8 @@ class StopReason(StrEnum):
     DAMAGED = "damaged"
     # Its task can't go on exactly from the checkpoint, and so begins again.
     NOT_RESTORED = "not_restored"
+    # Another trial has written over a file that it was about to read, so it begins again.
+    OVERWRITTEN = "overwritten"
     PAUSED = "paused"
     # A run with less than the last budget has come to its end.
     SCORED = "scored"

@@ -162,6 +162,9 @@ class Ending(StrEnum):
     NOT_RESTORED = "not_restored"
     # It has found that the sweep would give a wrong result.
     REFUSED = "refused"
+    # Another trial has written over a file that it was about to read. With a detail, that would
+    # happen again, and the sweep stops.
+    OVERWRITTEN = "overwritten"
 
 
 @dataclass(frozen=True)
