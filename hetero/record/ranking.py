@@ -22,6 +22,10 @@ def counts(run: TrialState) -> bool:
     return run.status == Status.COMPLETED
 
 
+def has_started(run: TrialState) -> bool:
+    return bool(run.attempts or run.steps)
+
+
 def is_cut_by_max_t(run: TrialState, state: SweepState) -> bool:
     """Whether it has completed only in that `max_t` ended it, below the total that it reported."""
     return counts(run) and run.steps == state.launch.max_t and run.steps < (run.total or 0)
@@ -33,7 +37,7 @@ def cut_short(run: TrialState, state: SweepState) -> str | None:
         how = "ended by max_t"
     elif counts(run):
         return None
-    elif not run.attempts and not run.status:
+    elif not has_started(run) and not run.status:
         return "not started"
     else:
         how = state.status_of(run).replace("_", " ")
@@ -91,11 +95,14 @@ class Ranking:
     @cached_property
     def finished(self) -> bool:
         """Whether the search has nothing left to run. If it has, `winners` are the best so far."""
-        if not all(trial.status for trial in self.trials):
+        if not all(trial.status for trial in self.trials) or self.owes_repeats:
             return False
-        if self.points and self.ranked and not self.repeated:
-            return False  # the next point has yet to be repeated
         return self._state.outcome == Outcome.DONE or self._has_drawn_all()
+
+    @property
+    def owes_repeats(self) -> bool:
+        """Whether points are ruled out, and the next best has no seed with a value yet."""
+        return bool(self.ruled_out and self.ranked and not self.repeated)
 
     @cached_property
     def points(self) -> dict[int, Repeated]:
@@ -186,6 +193,12 @@ class Ranking:
         point = self.repeated.get(trial.number)
         return point.runs if point else [trial]
 
+    def cut_short(self, trial: TrialState) -> str | None:
+        """How far a ranked trial got, or the first of the runs in its mean that isn't whole."""
+        point = self.repeated.get(trial.number)
+        runs = filter(counts, point.runs) if point else [trial]
+        return next(filter(None, (cut_short(run, self._state) for run in runs)), None)
+
     @cached_property
     def _searched(self) -> list[TrialState]:
         return [trial for trial in self.trials if trial.repeat_of is None]
@@ -199,7 +212,7 @@ class Ranking:
     def _under_way(self) -> list[TrialState]:
         """The trials that have started and not ended, but for the fresh seeds of `repeat_top`."""
         trials = self._searched if self._state.launch.repeat_top else self.trials
-        return [trial for trial in trials if trial.attempts and not trial.status]
+        return [trial for trial in trials if has_started(trial) and not trial.status]
 
     @cached_property
     def _unfinished(self) -> list[tuple[TrialState, Values]]:
@@ -238,7 +251,7 @@ def by_search(state: SweepState) -> list[Ranking]:
     for trial in state.trials.values():
         members[trial.search].append(trial)
     pairs = zip(state.searches, members, strict=True)
-    return [Ranking(state, trials, search["n_trials"]) for search, trials in pairs]
+    return [Ranking(state, trials, search.get("n_trials")) for search, trials in pairs]
 
 
 def is_finished(state: SweepState) -> bool:

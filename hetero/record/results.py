@@ -11,10 +11,10 @@ import yaml
 
 from hetero.record.files import write_derived
 from hetero.record.hardware import stretch_notice
-from hetero.record.ranking import Ranking, by_search
+from hetero.record.ranking import Ranking, by_search, cut_short, is_cut_by_max_t
 from hetero.record.scores import inherited_notice
 from hetero.record.state import SweepState
-from hetero.record.trial import Objective, TrialState
+from hetero.record.trial import Objective, TrialState, Values
 
 COLUMNS = ("trial", "status", "value", "steps", "group", "workers", "seconds", "seed", "error")
 
@@ -77,6 +77,8 @@ def _last_columns(state: SweepState) -> dict[str, Callable[[TrialState], Any]]:
     """The columns that only some sweeps have, each with how to get a trial's cell."""
     trials = state.trials.values()
     columns: dict[str, Callable[[TrialState], Any]] = {}
+    if any(is_cut_by_max_t(trial, state) for trial in trials):  # which no status tells
+        columns["cut_short"] = lambda trial: cut_short(trial, state)
     if state.launch.repeats > 1:
         columns["repeat_of"] = lambda trial: trial.repeat_of
     if any(trial.declared for trial in trials):
@@ -112,10 +114,11 @@ def _cell(value: Any) -> Any:
 
 def _best(state: SweepState) -> dict[str, Any]:
     best: dict[str, Any] = {"name": "hetero"}
-    found = [_best_of(state, ranking) for ranking in by_search(state)]
+    found = [{**_best_of(state, one), "finished": one.finished} for one in by_search(state)]
     if state.launch.searches:
         pairs = zip(state.searches, found, strict=True)
         best["searches"] = [{"for": search["for"], **own} for search, own in pairs]
+        best["finished"] = all(own["finished"] for own in found)
     else:
         best.update(found[0])
     if state.launch.study_name:
@@ -130,18 +133,30 @@ def _best(state: SweepState) -> dict[str, Any]:
 
 def _best_of(state: SweepState, ranking: Ranking) -> dict[str, Any]:
     if len(state.objective.directions) > 1:
-        front = [
-            {"values": list(values), "params": trial.params, "trial": trial.number}
-            for trial, values in ranking.winners
-        ]
-        return {"solutions": front}
-    if not ranking.winners:
-        return dict.fromkeys(("best_params", "best_value", "best_trial"))
-    winner, values = ranking.winners[0]
-    best = {"best_params": winner.params, "best_value": values[0], "best_trial": winner.number}
-    point = ranking.repeated.get(winner.number)
-    if point:
-        best.update(best_std=point.std[0] if point.std else None, best_count=len(point.values))
-    if winner.schedule:
-        best["best_schedule"] = json.loads(json.dumps(winner.schedule))  # no YAML anchors
+        return {"solutions": [_solution(ranking, *winner) for winner in ranking.winners]}
+    best: dict[str, Any] = dict.fromkeys(("best_params", "best_value", "best_trial"))
+    for winner, values in ranking.winners:
+        best.update(best_params=winner.params, best_value=values[0], best_trial=winner.number)
+        point = ranking.repeated.get(winner.number)
+        if point:
+            best.update(best_std=point.std[0] if point.std else None, best_count=len(point.values))
+        if winner.schedule:
+            best["best_schedule"] = json.loads(json.dumps(winner.schedule))  # no YAML anchors
+        if cut := ranking.cut_short(winner):
+            best["best_cut_short"] = cut
+    if ranking.leader:
+        trial, values = ranking.leader
+        best["leader"] = {
+            "params": trial.params,
+            "value": values[0],
+            "trial": trial.number,
+            "cut_short": cut_short(trial, state),
+        }
     return best
+
+
+def _solution(ranking: Ranking, trial: TrialState, values: Values) -> dict[str, Any]:
+    solution = {"values": list(values), "params": trial.params, "trial": trial.number}
+    if cut := ranking.cut_short(trial):
+        solution["cut_short"] = cut
+    return solution

@@ -1,15 +1,15 @@
 """Warnings about a sweep's results: signs that they don't measure what was meant."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from hetero.record.ranking import Ranking, Repeated, by_search
+from hetero.record.ranking import Ranking, Repeated, by_search, counts
 from hetero.record.scores import inherited_notice
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import TrialState
-from hetero.text import some_of
+from hetero.text import count, some_of
 from hetero.views.wording.names import names_a_data_set
 from hetero.views.wording.notation import Digits, identity, spell
 from hetero.views.wording.phrases import describe_params, describe_values
@@ -29,7 +29,9 @@ def result_warnings(state: SweepState) -> list[str]:
         _restarted_winner,
         _wiped_out,
         _not_continued,
+        _ruled_out,
         _passed_over,
+        _winner_lacks_runs,
         _not_repeated,
     )
     texts = [text for check in checks if (text := check(state))]
@@ -43,7 +45,7 @@ def cut_short(state: SweepState) -> str | None:
         return None
     return (
         f"The scheduler's max_t is {max_t}, which cuts every trial short of the total that it "
-        "reports. Raise max_t, unless that is meant."
+        "reports, and of any closing metrics. Raise max_t, unless that is meant."
     )
 
 
@@ -58,6 +60,46 @@ def describe_passed_over(points: Sequence[tuple[SweepState, Repeated]]) -> str:
         for state, point in points
     ]
     return f"Passed over for lacking runs, despite a better mean: {some_of(named)}."
+
+
+def _ruled_out(state: SweepState) -> str | None:
+    """Only under `repeat_top`, where such a point had looked the best."""
+    if not state.launch.repeat_top:
+        return None
+    digits = Digits()
+    named = [
+        f"{describe_params(point.first.params, digits)} (trial {point.first.number}: "
+        f"{_describe_lacking(point)})"
+        for ranking in by_search(state)
+        for point in ranking.ruled_out
+    ]
+    return f"Ruled out, since no fresh seed gave a value: {some_of(named)}." if named else None
+
+
+def _winner_lacks_runs(state: SweepState) -> str | None:
+    """Under a low `repeat_top`, no point that has all its runs may have been there to beat it."""
+    top = state.launch.repeat_top
+    if not top:
+        return None
+    winners = [
+        ranking.repeated[trial.number]
+        for ranking in by_search(state)
+        if ranking.finished and ranking.repeated
+        for trial, _ in ranking.winners
+    ]
+    named = [f"trial {w.first.number}: {_describe_lacking(w)}" for w in winners if w.lacks_runs]
+    if not named:
+        return None
+    return (
+        f"The winner lacks runs ({some_of(named)}), and no repeated point has all of its own. To "
+        f"repeat one more, resume with --extend hydra.sweeper.repeat_top={top + 1}."
+    )
+
+
+def _describe_lacking(point: Repeated) -> str:
+    statuses = Counter(str(run.status) for run in point.runs if not counts(run))
+    parts = [f"{count(n, 'seed')} {status.replace('_', ' ')}" for status, n in statuses.items()]
+    return ", ".join(parts)
 
 
 def _passed_over(state: SweepState) -> str | None:
@@ -75,13 +117,14 @@ def _passed_over(state: SweepState) -> str | None:
 def _not_repeated(state: SweepState) -> str | None:
     if not state.launch.repeat_top or state.outcome != Outcome.OUT_OF_TIME:
         return None
-    lacking = [one for one in by_search(state) if one.winners and not one.repeated]
+    lacking = [one for one in by_search(state) if one.winners and not one.points]
     if not lacking:
         return None
     drawn = max(len(ranking.trials) for ranking in lacking)
     return (
-        "The time ran out before the repeats, so the best is of one seed. To end the search here "
-        f"and run them, resume with hydra.sweeper.n_trials={drawn} hydra.sweeper.time_budget=null."
+        "The time ran out before the repeats, so the best so far is of one seed. To end the search "
+        f"here and run them, resume with hydra.sweeper.n_trials={drawn} "
+        "hydra.sweeper.time_budget=null."
     )
 
 

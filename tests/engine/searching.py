@@ -78,9 +78,14 @@ class Searching:
 
         launch.recorder.observers.append(observe)
         searches = [{"for": plan.given} for plan in plans if settings.for_each]
+        planned = {
+            "n_trials": sum(plan.n_trials(settings) for plan in plans),
+            "repeats": settings.repeats,
+            "repeat_top": settings.repeat_top,
+        }
         try:
             with threadpool_limits(1):
-                launch.open(repeats=settings.repeats, searches=searches).run()
+                launch.open(searches=searches, **planned).run()
         except Killed:
             pass
         finally:

@@ -62,7 +62,9 @@ def test_the_winner_is_written_as_by_the_optuna_sweeper(sweep):
     assert best(sweep)["best_value"] is None
     sweep.whole_trial("completed", 0.0, params={"lr": 1e-5})
     expected = {"name": "hetero", "best_params": {"lr": 1e-5}, "best_value": 0.0, "best_trial": 0}
-    assert best(sweep) == expected
+    assert best(sweep) == {**expected, "finished": False}
+    sweep.append("finished", outcome="done")
+    assert best(sweep) == {**expected, "finished": True}
 
 
 def test_several_objectives_are_written_as_solutions(sweep):

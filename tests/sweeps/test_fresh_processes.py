@@ -84,6 +84,7 @@ def test_the_return_value_is_the_objective_and_the_record_is_whole(leaky):
         "best_params": {"x": 0},
         "best_value": 0,
         "best_trial": 1,
+        "finished": True,
     }
     assert (done.folder / "1/stdout.log").read_text() == "hello from 0\n"
     for name in ("multirun.yaml", "manifest.json", "2/.hydra/config.yaml", "2/app.log"):

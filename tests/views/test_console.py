@@ -45,7 +45,7 @@ def test_repeats_are_summed_up_by_mean_and_spread(scene):
     assert repeat(scene, 0.2, 1.0, 2.0, 3.0)[0].endswith("lr=0.2  (seed 2, repeat of trial 3)")
     repeat(scene, 0.3, 0.5, None, None)
     assert scene.note("finished", outcome="done")[2:-1] == [
-        "Best: trial 3, loss=2 ± 1 (mean of 3 seeds)",
+        "Best: trial 3, loss=2 ± 1 (mean of 3 seeds) (lowest wins)",
         "  python train.py lr=0.2",
         "  then trial 0, loss=3 ± 2.6 (mean of 3 seeds): lr=0.1",
         "  then trial 6, loss=0.5 (mean of 1 seed of 3): lr=0.3",

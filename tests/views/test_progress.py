@@ -185,7 +185,7 @@ def test_lines_scroll_above_the_frame_and_only_they_remain():
             "trial 1    completed  loss=0.25  3 steps  0.0s on A  tag=[bold]é",
             "",
             "2 trials: 2 completed.",
-            "Best: trial 1, loss=0.25",
+            "Best: trial 1, loss=0.25 (lowest wins)",
             "  python train.py 'tag=[bold]é'",
             "Results: /sweep/results.csv",
         ]

@@ -98,7 +98,7 @@ def test_a_finished_sweep_shows_each_groups_use_and_the_summary(scene, status):
         "  A  ####----  2 slots, 50% held, 1 ended",
         "  B  ####----  1 slot, 50% held, 1 ended",
         "2 trials: 2 completed.",
-        "Best: trial 1, loss=0.25",
+        "Best: trial 1, loss=0.25 (lowest wins)",
     ]
 
 
@@ -201,7 +201,7 @@ def test_a_piped_watch_prints_lines_until_the_sweep_ends(scene):
             finish(scene)
         lines = watch.stdout.read().splitlines()
     assert watch.returncode == 0 and lines[0].startswith("trial 1    completed  loss=0.25")
-    assert lines.count("Best: trial 1, loss=0.25") == 1
+    assert lines.count("Best: trial 1, loss=0.25 (lowest wins)") == 1
 
 
 def test_a_watch_in_a_terminal_follows_steps_and_notices_the_drivers_death(scene):

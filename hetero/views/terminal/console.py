@@ -26,6 +26,7 @@ from hetero.record.events import (
 )
 from hetero.record.files import log_file
 from hetero.record.hardware import speeds_of, stretch_notice
+from hetero.record.ranking import is_cut_by_max_t
 from hetero.record.state import SweepState
 from hetero.record.statuses import JobState, Outcome, StopReason
 from hetero.record.trial import TrialState
@@ -119,6 +120,8 @@ class Console:
             parts.append(describe_values(trial.values, state, self._digits))
         if trial.budget:
             parts.append(f"at {state.launch.budget_key}={trial.budget}")
+        elif is_cut_by_max_t(trial, state):
+            parts.append(f"{trial.steps} of {trial.total} steps (max_t)")
         elif trial.steps:
             parts.append(count(trial.steps, "step"))
         if trial.group:
@@ -159,6 +162,8 @@ class Console:
             return [
                 f"trial {event.trial:<3}  raised {event.reason}: {first_line(event.error or '')}"
             ]
+        if event.why == StopReason.REFUSED:
+            return []  # the sweep stops, and ends with the cause
         if event.why == StopReason.OUT_OF_MEMORY:
             cause = first_line(event.reason or "out of memory")
         elif event.why in _SETBACKS or event.error:

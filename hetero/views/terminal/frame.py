@@ -1,13 +1,13 @@
 """The progress view as lines of styled text, laid out for a given size."""
 
 import heapq
-import math
 import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hetero.record.hardware import Allocations, NodeSpeed, stretch_notice
+from hetero.record.ranking import Ranking, cut_short
 from hetero.record.statuses import JobState, Status
 from hetero.record.trial import FAILURES
 from hetero.text import count, printable
@@ -48,7 +48,7 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
         left = "time left unknown"
     else:
         left = f"about {duration(remaining.seconds_left)} left"
-    words = f"{left}, {duration(now - activity.began)} so far"
+    words = f"{left}, {duration(now - activity.began)} so far{_in_launch(activity)}"
     head = [_heading(activity, remaining.fraction, words, canvas), _tally(activity, live=True)]
     best = _results(activity, max(1, canvas.height // 2 - 2), canvas, digits)
     notice = _notices(activity, activity.state.emulated_speeds.items())
@@ -70,7 +70,7 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
 def closing_frame(activity: Activity, canvas: Canvas, with_results: bool) -> list[Line]:
     """The view of a sweep that no longer runs."""
     fraction = activity.ended / activity.total if activity.total else 0.0
-    words = f"ran for {duration(activity.latest - activity.began)}"
+    words = f"ran for {duration(activity.latest - activity.began)}{_in_launch(activity)}"
     lines = [_heading(activity, fraction, words, canvas), *_groups(activity, canvas, live=False)]
     if with_results:
         lines.append(_tally(activity, live=False))
@@ -92,6 +92,12 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minutes:02}m"
     return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def _in_launch(activity: Activity) -> str:
+    """For a figure that leaves the earlier launches out, beside those of the whole sweep."""
+    launches = activity.state.launches
+    return f" in launch {launches}" if launches > 1 else ""
 
 
 def _notices(activity: Activity, speeds: Iterable[NodeSpeed]) -> list[Line]:
@@ -130,10 +136,11 @@ def _tally(activity: Activity, live: bool) -> Line:
 
 def _groups(activity: Activity, canvas: Canvas, live: bool) -> list[Line]:
     width = min(20, max(map(len, activity.groups), default=0))
-    return [
-        [(f"  {name:<{width}}  ", "cyan"), *_use(use, canvas, live), *_jobs(activity, name, live)]
-        for name, use in activity.groups.items()
-    ]
+    lines = []
+    for name, use in activity.groups.items():
+        words = _use(use, canvas, live, _in_launch(activity))
+        lines.append([(f"  {name:<{width}}  ", "cyan"), *words, *_jobs(activity, name, live)])
+    return lines
 
 
 def _jobs(activity: Activity, group: str, live: bool) -> Line:
@@ -141,7 +148,7 @@ def _jobs(activity: Activity, group: str, live: bool) -> Line:
     return [(f", {text}", "yellow") for text in coming]
 
 
-def _use(use: GroupUse, canvas: Canvas, live: bool) -> Line:
+def _use(use: GroupUse, canvas: Canvas, live: bool, when: str) -> Line:
     if live:
         fraction = use.workers / max(use.slots, use.workers, 1)
         words = [f"{use.workers}/{use.slots} slots"]
@@ -150,6 +157,8 @@ def _use(use: GroupUse, canvas: Canvas, live: bool) -> Line:
         words = [f"{count(use.slots, 'slot')}, {fraction:.0%} held"]
     if use.ended:
         words.append(f"{use.ended} ended")
+    if use.ended or not live:
+        words[-1] += when
     if use.seconds_per_step is not None:
         words.append(f"{use.seconds_per_step:.3g}s a step")
     return [*_bar(fraction, 0, "cyan", canvas), (", ".join(words), "")]
@@ -231,6 +240,8 @@ def _results(
         line = [(f"  {name:<{width}}  ", "green"), (f"{done:<7}  ", "bold")]
         if best := _best(activity, index, canvas, digits, live):
             line.append(best[1])  # without the label and the parameters
+            if not rankings[index].finished:
+                line.append((" so far", "dim"))
         lines.append(line)
     if len(shown) < len(rankings):
         rest = count(len(rankings) - len(shown), "more search", "more searches")
@@ -253,13 +264,14 @@ def _best(activity: Activity, search: int, canvas: Canvas, digits: Digits, live:
         trial = winners[0][0]
         text = describe_winner(ranking, winners[0], state, digits=digits)
     else:
-        running = [run.trial for run in activity.running.values() if run.trial.search == search]
-        latest = [(trial, trial.scores[-1][1]) for trial in running if trial.scores]
-        finite = [found for found in latest if all(map(math.isfinite, found[1]))]
-        if several or not finite or not live:
+        if live:  # the rankings are as old as the last trial's end
+            running = (run.trial for run in activity.running.values())
+            ranking = Ranking(state, (trial for trial in running if trial.search == search))
+        if not ranking.leader:
             return []
-        trial, values = min(finite, key=lambda found: state.objective.loss(found[1]))
-        text = f"trial {trial.number}, still running, {describe_values(values, state, digits)}"
+        trial, values = ranking.leader
+        how = "still running" if live else cut_short(trial, state)
+        text = f"trial {trial.number}, {how}, {describe_values(values, state, digits)}"
     label = "Best so far: "
     (params,) = _fitted([describe_params(trial.params, digits)], canvas, len(label + text) + 2)
     return [(label, "bold green"), (text, ""), (f"  {params}", "dim")]

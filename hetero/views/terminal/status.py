@@ -10,10 +10,9 @@ from typing import NamedTuple
 from hetero.errors import UsageError
 from hetero.record.events import Event
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.ranking import by_search
+from hetero.record.ranking import by_search, is_finished
 from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.state import SweepState
-from hetero.record.statuses import Outcome
 from hetero.record.trial import FAILURES
 from hetero.text import count, printable, say
 from hetero.views.finding import check_is_sweep, find_sweeps
@@ -119,10 +118,13 @@ def _headline(reader: _ActivityReader) -> str:
 
 
 def _show_ended(reader: _ActivityReader) -> None:
-    how = "is finished" if reader.liveness == Liveness.FINISHED else "has stopped early"
+    is_over = reader.liveness == Liveness.FINISHED and is_finished(reader.state)
+    how = "is finished" if is_over else "has stopped early"
     say(f"The sweep in {reader.folder} {how}. {_last_event(reader)}")
     _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=False))
     say("\n".join(summary(reader.state, reader.folder)))
+    if reader.state.refusal:
+        say(f"It refused to go on: {reader.state.refusal}")
     if reader.has_driver:
         say("A driver holds the folder now: it is closing, or about to resume the sweep.")
 
@@ -217,12 +219,12 @@ def describe_best(state: SweepState, digits: Digits) -> str:
     """The sweep's winner in a few words, for a list of sweeps."""
     rankings = by_search(state)
     if state.launch.searches:
-        won = sum(bool(ranking.winners) for ranking in rankings)
+        won = sum(bool(ranking.finished and ranking.winners) for ranking in rankings)
         return f"{won} of {count(len(rankings), 'search', 'searches')} with a winner"
     winners = rankings[0].winners
     if not winners:
         return ""
-    so_far = "" if state.outcome == Outcome.DONE else " so far"
+    so_far = "" if rankings[0].finished else " so far"
     if len(state.objective.directions) > 1:
         return f"a Pareto front of {count(len(winners), 'trial')}{so_far}"
     return describe_winner(rankings[0], winners[0], state, digits=digits) + so_far

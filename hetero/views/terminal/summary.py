@@ -1,63 +1,55 @@
 """The lines with which a launch ends: the tally, the winner, the warnings and the errors."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from hetero.record.hardware import Allocations, stretch_notice
-from hetero.record.ranking import Ranking, by_search
+from hetero.record.ranking import Ranking, by_search, has_started
 from hetero.record.scores import Scores
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, Status
-from hetero.record.trial import FAILURES, TrialState
+from hetero.record.trial import FAILURES
 from hetero.text import count, first_line, printable, some_of
 from hetero.views.cards import card_lines
+from hetero.views.terminal.winners import MOST_METRICS, WinnerLines
 from hetero.views.warnings import result_warnings
 from hetero.views.wording.names import names_a_data_set
 from hetero.views.wording.notation import Digits
-from hetero.views.wording.phrases import (
-    DECLARED,
-    HALTS,
-    describe_launches,
-    describe_mean,
-    describe_params,
-    describe_winner,
-    how_to_resume,
-    rerun_command,
-)
+from hetero.views.wording.phrases import DECLARED, HALTS, describe_launches, how_to_resume
 from hetero.views.wording.shortening import shortened
 
 _MOST_ERRORS = 5
 _MOST_TRIALS = 5
+_MOST_WARNINGS = 8
 _WIDTH = 300
 
-_MOST_SEARCHES = 30
-_MOST_METRICS = 6
 _REMEDIES: dict[str, str] = {
     Outcome.FAILING: "Fix the error, then run",
     Outcome.DISK_FULL: "Free some space, then run",
 }
+_END_OF_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
 def summary(state: SweepState, folder: Path, digits: Digits | None = None) -> list[str]:
     """The closing lines. `digits` has written the lines before these, if there were any."""
     trials = state.trials.values()
-    digits = digits or Digits()
-    statuses = Counter(trial.status or Status.INTERRUPTED for trial in trials)
-    tally = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
-    lines = [f"{count(len(trials), 'trial')}: {tally}." if trials else "0 trials."]
     rankings = by_search(state)
     scores = Scores(state)
-    if state.launch.searches:
-        lines += _searches(state, rankings, scores, digits)
-    else:
-        lines += _winners(state, rankings[0], scores, digits, label="Best: ")
-        lines += _runners_up(state, rankings[0], digits)
-    lines += [printable(text) for text in result_warnings(state) if text not in state.warnings]
+    winners = WinnerLines(state, folder, scores, digits or Digits())
     has_winner = any(ranking.winners for ranking in rankings)
+    lines = [_tally(state)]
     if trials and not has_winner:
-        lines.append(_no_winner(state))
+        lines.append(_no_winner(state, rankings))
+    if state.launch.searches:
+        lines += winners.of_searches(rankings)
+    else:
+        lines += winners.of_sweep(rankings[0])
+    doubts = result_warnings(state)
+    lines += map(printable, doubts)
+    lines += _earlier_warnings(state, doubts)
     lines += error_lines(state, folder)
     lines += card_lines(state) + hours_lines(state.allocations)
     if any(trial.declared for trial in trials):
@@ -67,84 +59,58 @@ def summary(state: SweepState, folder: Path, digits: Digits | None = None) -> li
     lines.append(f"Results: {folder / 'results.csv'}")
     if state.launch.searches and has_winner:
         lines.append(f"Table: {_table_command(state, folder, scores)}")
+    return lines + _way_on(state, folder, rankings)
+
+
+def _tally(state: SweepState) -> str:
+    statuses = Counter(
+        trial.status or (Status.INTERRUPTED if has_started(trial) else "not started")
+        for trial in state.trials.values()
+    )
+    tally = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
+    return f"{count(len(state.trials), 'trial')}: {tally}." if statuses else "0 trials."
+
+
+def _way_on(state: SweepState, folder: Path, rankings: list[Ranking]) -> list[str]:
+    """Why the sweep is unfinished, and how to carry on. A refusal has words of its own."""
     if state.outcome in HALTS:
-        engine = "hydra.sweeper.engine=queue" if state.launch.engine != "queue" else ""
-        retry = "--retry-failed" if state.outcome == Outcome.FAILING else ""
-        lines.append(
-            f"{HALTS[state.outcome]}. {_REMEDIES.get(state.outcome, 'To carry on')}:\n"
-            f"  {how_to_resume(folder, state, retry, engine)}"
-        )
+        cause = HALTS[state.outcome]
+    elif state.outcome == Outcome.DONE and any(ranking.owes_repeats for ranking in rankings):
+        cause = "The next point has yet to be repeated"
+    else:
+        return []
+    engine = "hydra.sweeper.engine=queue" if state.launch.engine != "queue" else ""
+    retry = "--retry-failed" if state.outcome == Outcome.FAILING else ""
+    remedy = _REMEDIES.get(state.outcome, "To carry on")
+    return [f"{cause}. {remedy}:\n  {how_to_resume(folder, state, retry, engine)}"]
+
+
+def _earlier_warnings(state: SweepState, shown: list[str]) -> list[str]:
+    """The first sentence of each warning from the launches and the run, which scroll away."""
+    at_launch = [text for launch in reversed(state.all_launches) for text in launch.warnings]
+    texts = [text for text in (*at_launch, *state.warnings) if text not in shown]
+    brief = list(dict.fromkeys(_END_OF_SENTENCE.split(first_line(text))[0] for text in texts))
+    if not brief:
+        return []
+    lines = ["Earlier warnings:", *(f"  {text}" for text in brief[:_MOST_WARNINGS])]
+    if len(brief) > _MOST_WARNINGS:
+        lines.append(f"  and {len(brief) - _MOST_WARNINGS} more, which the journal has.")
     return lines
-
-
-def _winners(
-    state: SweepState, ranking: Ranking, scores: Scores, digits: Digits, label: str = ""
-) -> list[str]:
-    """The winner, after the `label`, or else the Pareto front."""
-    winners = ranking.winners
-    several = len(state.objective.directions) > 1
-    lines = [f"Pareto front, {count(len(winners), 'trial')}:"] if winners and several else []
-    indent = "    " if several else "  "
-    for trial, values in winners[:20]:
-        won = describe_winner(ranking, (trial, values), state, " (none completed)", digits)
-        lines.append(f"{'  ' if several else label}{won}")
-        if closing := _closing(ranking.runs_of(trial), scores, digits):
-            lines.append(f"{indent}{closing}")
-        for stretch in trial.schedule:
-            params = describe_params(stretch["params"], digits)
-            lines.append(f"  from step {stretch['step']}: {params}")
-        if not trial.schedule:
-            command = rerun_command(trial, state) or describe_params(trial.params, digits)
-            lines.append(f"{indent}{command}")
-    return lines
-
-
-def _closing(runs: list[TrialState], scores: Scores, digits: Digits) -> str:
-    parts = []
-    for name in [name for name in scores.closing if name not in scores.objectives][:_MOST_METRICS]:
-        sample = scores.sample(runs, name)
-        if sample.mean is not None:
-            spread = "" if sample.std is None else f" ± {sample.std:.2g}"
-            of = f" ({len(sample.values)} of {sample.expected} runs)" if sample.missing else ""
-            parts.append(printable(f"{name}={digits.write(name, sample.mean, 6)}{spread}{of}"))
-    return ", ".join(parts)
-
-
-def _searches(
-    state: SweepState, rankings: list[Ranking], scores: Scores, digits: Digits
-) -> list[str]:
-    lines = []
-    for search, ranking in zip(state.searches, rankings[:_MOST_SEARCHES], strict=False):
-        first, *others = _winners(state, ranking, scores, digits) or ["no winner"]
-        name = describe_params(search["for"], digits)
-        lines += [f"{name}: {first}", *others]
-    if len(rankings) > _MOST_SEARCHES:
-        rest = rankings[_MOST_SEARCHES:]
-        lacking = sum(not ranking.winners for ranking in rest)
-        without = f", {lacking} of them without a winner" if lacking else ""
-        lines.append(f"and {len(rest)} more{without}, which optimization_results.yaml lists.")
-    return ["The best of each search:", *(f"  {line}" for line in lines)]
 
 
 def _table_command(state: SweepState, folder: Path, scores: Scores) -> str:
     keys = sorted((key.lstrip("+~") for key in state.searches[0]["for"]), key=names_a_data_set)
     axes = ["--rows", *keys[:-1], "--columns", keys[-1]] if len(keys) > 1 else ["--rows", *keys]
-    metric = ["--metric", *(scores.closing or scores.objectives)[:_MOST_METRICS]]
+    metric = ["--metric", *(scores.closing or scores.objectives)[:MOST_METRICS]]
     return printable(shlex.join(["hetero", "table", str(folder), *axes, *metric]))
 
 
-def _runners_up(state: SweepState, ranking: Ranking, digits: Digits) -> list[str]:
-    won = {trial.number for trial, _ in ranking.winners}
-    return [
-        f"  then trial {p.first.number}, {describe_mean(p, state, digits)}: "
-        + describe_params(p.first.params, digits)
-        for p in list(ranking.repeated.values())[:5]
-        if p.first.number not in won
-    ]
-
-
-def _no_winner(state: SweepState) -> str:
+def _no_winner(state: SweepState, rankings: list[Ranking]) -> str:
     trials = state.trials.values()
+    if not all(trial.status for trial in trials):
+        return "No winner so far: no trial has completed with a value."
+    if any(ranking.ruled_out for ranking in rankings):
+        return "No winner: no point has a value on the seeds that it was repeated with."
     if state.objective.metrics or any(trial.status != Status.COMPLETED for trial in trials):
         return "No winner: no trial finished with a value."
     text = "No winner, since no task returned a number"

@@ -124,12 +124,15 @@ def describe_winner(
     why: str = "",
     digits: Digits | None = None,
 ) -> str:
-    """The winner's number and value. `why` explains how a pruned trial can win."""
+    """The winner's number and value, and where it was cut short. `why` explains a pruned one."""
     trial, values = winner
-    if point := ranking.repeated.get(trial.number):
-        return f"trial {trial.number}, {describe_mean(point, state, digits)}"
-    pruned = f", pruned{why}" if trial.status == Status.PRUNED else ""
-    return f"trial {trial.number}{pruned}, {describe_values(values, state, digits)}"
+    point = ranking.repeated.get(trial.number)
+    value = describe_mean(point, state, digits) if point else describe_values(values, state, digits)
+    text = f"trial {trial.number}, {value}"
+    cut = ranking.cut_short(trial)
+    if not cut:
+        return text
+    return f"{text}, {cut}{why if trial.status == Status.PRUNED and not point else ''}"
 
 
 def describe_params(params: Mapping[str, Any], digits: Digits | None = None) -> str:
