@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hetero.config.cluster import Group, Request
@@ -35,6 +35,12 @@ class SeededTask(Task):
     reports: bool = True
     # Every trial fails there: on the card, or on all of the node.
     broken: Location | None = None
+    # The chance that a point diverges on every seed but the sweep's own.
+    instability: float = 0
+    # The decimals of the loss. With few, trials tie.
+    decimals: int = 12
+    # By trial: how far its seed is from the sweep's. The sweep fills this in as they are drawn.
+    reseeded: dict[int, int] = field(default_factory=dict)
 
     def _is(self, kind: str, trial: int) -> bool:
         return bool(self.oddness) and self._chance(kind, trial) < self.oddness
@@ -54,7 +60,12 @@ class SeededTask(Task):
             return {}
         if step > 2 and self._is("diverges", trial):
             return {"loss": math.nan}
-        return {"loss": abs(float(point["x"]) - 0.3) + self._chance(point["x"], step) / step}
+        loss = abs(float(point["x"]) - 0.3) + self._chance(point["x"], step) / step
+        if seed := self.reseeded.get(trial):
+            if self._chance("unstable", point["x"]) < self.instability:
+                return {"loss": math.nan}
+            loss += self._chance("luck", point["x"], seed) / 5
+        return {"loss": round(loss, self.decimals)}
 
     def returns(self, trial: int, point: dict[str, Any], steps: int) -> tuple[float, ...] | None:
         found = self.metrics(trial, point, steps * self.scores_every)
@@ -169,6 +180,12 @@ def scenario_of(seed: int) -> Scenario:
         # Such a task is often halted in a report that can't save, and goes on to one that can.
         task.saves_every = 2
         blows += ["interrupt", "interrupt"]
+    if seed % 10 == 7 and not clones:
+        keys |= {"repeats": 2, "repeat_top": 1}
+    if seed % 2:
+        task.instability = 1 if seed % 50 == 7 else 0.5
+    if seed % 12 == 6:
+        task.decimals = 1
     return Scenario(nodes, groups, requests, SimulatedStudy(keys, x), task, faults, blows, changes)
 
 

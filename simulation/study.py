@@ -54,6 +54,9 @@ class SimulatedPlan:
         settings = self.study.settings
         return {
             "keys": ["x", "model"],
+            "n_trials": sum(search.n_trials(settings) for search in self.searches),
+            "max_t": None if settings.budget_key else settings.max_t,
+            "budget_key": settings.budget_key,
             "repeats": settings.repeats,
             "repeat_top": settings.repeat_top,
             "searches": describe_searches(self.searches, settings),

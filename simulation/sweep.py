@@ -12,6 +12,7 @@ from hetero.engine.options import LoopOptions
 from hetero.errors import UsageError
 from hetero.record.events import (
     Cancelling,
+    Created,
     Ended,
     Event,
     Finished,
@@ -29,6 +30,7 @@ from simulation import checks
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
 from simulation.scenario import GIB, Scenario, machine, scenario_of
 from simulation.study import plan
+from simulation.winners import check_winners
 from simulation.world import EPOCH, Violation, World
 
 _MOST_SECONDS = 200_000
@@ -73,13 +75,16 @@ class SeededSweep:
         self._lines = self._polls = 0
         # With those that are being cancelled.
         self._ended: set[int] = set()
+        # The searches that the results have called finished, until the sweep is changed.
+        self._finished: set[int] = set()
 
     def run(self) -> Counter[str]:
         for _ in range(_MOST_LAUNCHES):
             done = self._launch_once()
+            settings = self._plan.study.settings
+            self._finished = check_winners(self._folder, self._scenario.task, settings, done)
             if done:
-                max_t = self._plan.study.settings.max_t
-                checks.check_history(list(read_events(self._folder)), max_t)
+                checks.check_history(list(read_events(self._folder)), settings.max_t)
                 checks.check_cancels(list(read_events(self._folder)))
                 checks.check_budgets(read_state(self._folder), self._plan)
             if done and not self._changes:
@@ -112,6 +117,8 @@ class SeededSweep:
         study = self._plan.study
         state = read_state(self._folder)
         change = self._changes.pop(0) if changed else ""
+        if change:
+            self._finished = set()
         try:
             self._plan = plan(study, state, change)
             self._tally[change.partition(" ")[0] or "unchanged"] += 1
@@ -162,6 +169,8 @@ class SeededSweep:
         self._tally[str(getattr(event, "why", None) or getattr(event, "status", event.kind))] += 1
         if isinstance(event, Started | Reported) and event.trial in self._ended:
             raise Violation(f"trial {event.trial} runs again after its end")
+        if isinstance(event, Created):
+            self._on_created(event)
         if isinstance(event, Warned):
             checks.check_warning(event, world)
         if isinstance(event, LeftOut):
@@ -178,6 +187,11 @@ class SeededSweep:
         self._lines += 1
         while self.blows and self.blows[0][0] <= self._lines:
             self._strike(self.blows.pop(0)[1])
+
+    def _on_created(self, event: Created) -> None:
+        if event.search in self._finished:
+            raise Violation(f"search {event.search} was called finished, but draws a trial")
+        self._scenario.task.reseeded[event.trial] = event.seed - self._plan.study.settings.seed
 
     def _strike(self, kind: str) -> None:
         backend = self._launch.backend
