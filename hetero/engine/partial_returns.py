@@ -2,13 +2,18 @@
 
 import math
 import statistics
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from hetero.record.history import read_lineage
 from hetero.record.scores import finite
 from hetero.record.trial import TrialState
 
-_STATISTICS = {"lowest": min, "highest": max, "mean": statistics.fmean}
+_STATISTICS: dict[str, Callable[[Collection[float]], float]] = {
+    "lowest": min,
+    "highest": max,
+    "mean": statistics.fmean,
+}
 
 
 def find_partial_return(folder: Path, trial: TrialState, value: float) -> str | None:

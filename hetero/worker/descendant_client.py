@@ -5,7 +5,9 @@ the task starts. So a process finds it however it was started, with any environm
 file in common. `descendant_server.py` is the rank's side.
 """
 
+import atexit
 import contextlib
+import multiprocessing
 import os
 import socket
 import struct
@@ -47,6 +49,16 @@ class Ancestor:
         self._trial, self.sweep, self._key, self._run = self._ask("hello", _unfrozen_files())
         self._leader: Leader | None = None
         self._follower: Follower | None = None
+        # A process of multiprocessing's runs no exit handlers.
+        self._tells_of_exit = multiprocessing.parent_process() is None
+        if self._tells_of_exit:
+            atexit.register(self._tell_of_exit)
+
+    def _tell_of_exit(self) -> None:
+        """So that the trial fails with this process, also if the task ignores its exit status."""
+        error = getattr(sys, "last_value", None)
+        with contextlib.suppress(Stopped, EOFError, OSError):
+            self._ask("exits", os.getpid(), error and f"{type(error).__name__}: {error}")
 
     @property
     def context(self) -> Context:
@@ -109,7 +121,8 @@ class Ancestor:
         own = self.context
         has_own_ranks = self.has_own_rank
         # Where the trial has several ranks too, those take no part in its descendants' meeting.
-        arguments = (metrics, total, collective and not has_own_ranks, has_own_ranks)
+        pid = os.getpid() if self._tells_of_exit else None
+        arguments = (metrics, total, collective and not has_own_ranks, has_own_ranks, pid)
         together = collective and has_own_ranks and own.world_size > 1
         if not together:
             stop = self._speaks and self._report(save, arguments)

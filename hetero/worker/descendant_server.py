@@ -63,6 +63,8 @@ class _DescendantServer:
         self._snapshot = snapshot
         self._key = secrets.token_bytes(32)
         self._run = torchrun_id()
+        # The process that made the latest report, if that tells of its exit.
+        self._reporter: int | None = None
 
     def accept(self, listener: socket.socket) -> None:
         # A signal that came to this thread wouldn't wake the task's.
@@ -99,6 +101,9 @@ class _DescendantServer:
         if name == "fail":
             self._link.finish(Result(Ending.RAISED, detail=arguments[0]))
             return None
+        if name == "exits":
+            self._note_exit(*arguments)
+            return None
         if name == "stopped":
             return self._link.stopped
         return getattr(self._link, name)(*arguments)
@@ -112,6 +117,7 @@ class _DescendantServer:
         total: int | None,
         collective: bool,
         has_own_ranks: bool,
+        pid: int | None,
     ) -> bool:
         """True if the trial stops here."""
 
@@ -132,7 +138,16 @@ class _DescendantServer:
         except Stopped:
             self._link.stopped_a_child = True
             return True
+        self._reporter = pid
+        if (
+            pid and total and self._link.steps < total
+        ):  # until it reports again, or tells of its exit
+            self._link.child_error = f"it was killed after step {self._link.steps} of {total}"
         return False
+
+    def _note_exit(self, pid: int, error: str | None) -> None:
+        if pid == self._reporter:
+            self._link.child_error = error
 
     def _tell_of_edits(self, files: Iterable[str]) -> None:
         copies = {file: self._snapshot.frozen(file) for file in files if os.path.isfile(file)}

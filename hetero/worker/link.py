@@ -76,6 +76,8 @@ class Link:
         # What the latest call of `save` raised. The task may have caught it.
         self.save_error: Exception | None = None
 
+        # What became of the descendant that made the latest report, if it didn't end in order.
+        self.child_error: str | None = None
         # How the attempt ends, whatever the task makes of the `Stopped` that it was given.
         self._ending: Result | None = None
         self._has_reported = False
@@ -106,6 +108,10 @@ class Link:
         self._best_file = _BestStepFile(spec)
         self._best_file.write(self._protocol.best.step)
 
+    @property
+    def steps(self) -> int:
+        return self._protocol.step
+
     # What the task and the integrations call.
 
     def report(
@@ -119,6 +125,7 @@ class Link:
             if self._ending:
                 raise Stopped
             self._has_reported = True
+            self.child_error = None
             can_move = save is not None and not self._protocol.next_step_is_last(total)
             try:
                 self._slowdown.sleep(lambda: self._must_wake(can_move))
@@ -224,6 +231,8 @@ class Link:
         self._slowdown.sleep(lambda: self._must_wake(can_move=False))
         if not self._speaks:
             return
+        if self.child_error and self.sweep.metrics and not self.stopped:
+            raise ChildProcessError(f"the process that reported has failed: {self.child_error}")
         try:
             self.close(closing_metrics(value))
         except Exception as error:  # a mapping's own methods can raise anything

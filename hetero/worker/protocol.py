@@ -210,6 +210,10 @@ class ReportProtocol:
         self._patient_until: float | None = None
 
     @property
+    def step(self) -> int:
+        return self._step
+
+    @property
     def must_unwind(self) -> bool:
         """After a report: whether it is to raise `Stopped` in the task."""
         return self.stop is not None and not self._stop_is_put_off

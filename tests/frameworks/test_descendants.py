@@ -167,3 +167,20 @@ def task(cfg):
     )
     assert done.column("status") == ["failed", "completed"]
     assert "resources.runner=process" in done.stdout
+
+
+def test_a_script_that_crashes_fails_its_trial_though_the_task_ignores_its_status(project):
+    project.write(
+        "script.py",
+        """
+        import os, sys, hetero
+        hetero.report({"loss": 0.5}, total=9)
+        if sys.argv[1] == "raises": raise MemoryError("no room")
+        if sys.argv[1] == "killed": os.kill(os.getpid(), 9)
+        """,
+    )
+    body = "import subprocess\ndef task(cfg): subprocess.run([sys.executable, 'script.py', cfg.x])"
+    done = project.app(body, metric="loss").run("x=stops_early,raises,killed").expect(1)
+    assert done.column("status") == ["completed", "failed", "failed"]
+    assert "MemoryError: no room" in done.rows[1]["error"]
+    assert "killed after step 1 of 9" in done.rows[2]["error"]
