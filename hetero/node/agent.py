@@ -10,6 +10,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from hetero.cards.cuda import Check
@@ -35,6 +36,7 @@ from hetero.worker.messages import (
     SaveAnswer,
     frame,
 )
+from hetero.worker.shared_files.write_log import WRITE_LOG
 
 # Between Ray's worker ports and those that Linux hands out, so nothing takes one by chance.
 _PORTS = range(20_000, 32_000, 2)
@@ -160,7 +162,8 @@ class Agent:
         variables = with_port(self._environment, spec.environment, port)
         if spec.context.nodes > 1:
             variables = {**socket_interfaces(self._node.address), **variables}
-        spec = replace(spec, environment=variables)
+        write_log = Path(self._agent_spec.sweep, WRITE_LOG)
+        spec = replace(spec, environment=variables, write_log=write_log)
         rank.cards = variables.get(MASK, "").split(",")
         try:
             if driver_disk:
@@ -277,6 +280,8 @@ class Agent:
         done, _ = await asyncio.wait([listening], timeout=5)
         result = listening.result() if done else None
         listening.cancel()
+        if isinstance(status, Result):
+            return status
         if result:
             return result
         if status is not None:

@@ -22,6 +22,7 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file
 from hetero.worker.messages import RankSpec
 from hetero.worker.script.script_state import Program
+from hetero.worker.shared_files.write_log import WRITE_LOG
 
 SEND_SECONDS = 1.0
 _LAST_TRIES = 4
@@ -66,7 +67,7 @@ class NodeSync:
             await sync.fetched
             checkpoint = context.checkpoint and sync.own.path(context.step)
             context = replace(context, folder=sync.own.job_folder, checkpoint=checkpoint)
-            spec = replace(spec, sweep_folder=str(sync.root))
+            spec = replace(spec, sweep_folder=str(sync.root), write_log=self._scratch / WRITE_LOG)
         if spec.alone:
             environment = {**environment, **for_trainer(context, program, {})}
         return replace(spec, program=program, context=context, environment=environment)

@@ -50,7 +50,7 @@ def warm_up() -> None:
     OmegaConf.to_yaml(OmegaConf.create({"a": "x/${oc.select:b.c,1}/${d}", "d": 1}), resolve=True)
 
 
-def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
+def run(spec: RankSpec, link: Link, before_job: Callable[[], None], finish: Finish) -> NoReturn:
     """Gets to the task, by its script or its pickle, runs it, and gives `finish` the result."""
     program = spec.program
     guard = CardGuard(spec.environment, link.remark)
@@ -60,6 +60,7 @@ def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
         setup_globals()
         running = GlobalHydra.instance().hydra
         loader = running.config_loader if running else None
+        before_job()
         finish(run_task(spec, link, guard, task, loader))
 
     state = StateCheck(program.state, program.script, program.snapshot, link.remark)
@@ -71,6 +72,7 @@ def run(spec: RankSpec, link: Link, finish: Finish) -> NoReturn:
                 os.chdir(program.task_cwd)
             state.settle(task)
             exiting.note_threads()
+            before_job()
             result = run_task(spec, link, guard, task, loader)
         except Exception as error:
             result = _outside_the_task(error)

@@ -4,6 +4,7 @@ import pickle
 import socket
 import struct
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from hetero.record.statuses import StrEnum
@@ -66,6 +67,8 @@ class RankSpec:
     speed: float = 1
     # The cards that the rank has, or its part of one.
     gpu: float = 0
+    # The folder in which trials log the files that they write.
+    write_log: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def import_variables(config: DictConfig) -> dict[str, str]:
         return {}
 
 
-def start_anew_if_needed(spec: RankSpec, channel: socket.socket) -> None:
+def start_anew_if_needed(spec: RankSpec, channel: socket.socket, supervisor: socket.socket) -> None:
     """Replaces this fork with a new interpreter, if the template's torch has read other variables.
 
     That goes on in `spec_after_new_start`.
@@ -89,13 +89,14 @@ def start_anew_if_needed(spec: RankSpec, channel: socket.socket) -> None:
     with tempfile.TemporaryFile() as file:
         pickle.dump(spec, file)
         file.seek(0)
-        numbers = (file.fileno(), channel.fileno())
+        numbers = (file.fileno(), channel.fileno(), supervisor.fileno())
         for number in numbers:
             os.set_inheritable(number, True)
         os.execv(sys.executable, [sys.executable, "-c", _PROGRAM, *map(str, numbers)])
 
 
-def spec_after_new_start() -> tuple[RankSpec, socket.socket]:
+def spec_after_new_start() -> tuple[RankSpec, socket.socket, socket.socket]:
     del sys.path[0]  # the folder that it was started in
     with open(int(sys.argv[1]), "rb") as file:
-        return pickle.load(file), socket.socket(fileno=int(sys.argv[2]))
+        spec = pickle.load(file)
+    return spec, socket.socket(fileno=int(sys.argv[2])), socket.socket(fileno=int(sys.argv[3]))

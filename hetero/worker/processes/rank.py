@@ -23,22 +23,24 @@ from hetero.worker.messages import CheckSpec, Ending, RankSpec, Result, receive
 from hetero.worker.processes import inherited
 from hetero.worker.results import failure
 from hetero.worker.script import imports
+from hetero.worker.shared_files import watching
 
 _NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of it reach them."
 
 
-def run(channel: socket.socket) -> NoReturn:
+def run(channel: socket.socket, supervisor: socket.socket) -> NoReturn:
     """In a new fork: takes its spec from the agent, and becomes that rank or checks a card."""
     spec = receive(channel)
     if isinstance(spec, CheckSpec):
         cards.check_card(spec, channel)
-    inherited.start_anew_if_needed(spec, channel)
-    serve(spec, channel)
+    inherited.start_anew_if_needed(spec, channel, supervisor)
+    serve(spec, channel, supervisor)
 
 
-def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
+def serve(spec: RankSpec, channel: socket.socket, supervisor: socket.socket) -> NoReturn:
     """Runs the rank's job, sends its result, and exits."""
     channel.set_inheritable(False)
+    supervisor.set_inheritable(False)
     link = Link(channel, spec)
     pid = os.getpid()
 
@@ -53,7 +55,7 @@ def serve(spec: RankSpec, channel: socket.socket) -> NoReturn:
         damage = _damage(spec)
         if damage:
             finish(Result(Ending.DAMAGED, detail=damage))
-        job.run(spec, link, finish)
+        job.run(spec, link, partial(watching.begin, spec, supervisor), finish)
     except BaseException as error:
         with contextlib.suppress(OSError):
             traceback.print_exc()

@@ -1,7 +1,8 @@
 """The template: imports the heavy libraries once, then forks a supervisor for every rank.
 
 It never touches CUDA and never starts a thread, since neither survives a fork. The supervisor
-forks the rank. When that ends, or the agent hangs up, it leaves nothing of the rank behind.
+forks the rank, and guards the files that it reads. When the rank ends, or the agent hangs up, it
+leaves nothing of the rank behind.
 
 Any release of hetero knows these processes by this module's name, which is `TEMPLATE_MODULE`.
 """
@@ -18,8 +19,11 @@ import traceback
 from typing import NoReturn
 
 from hetero.worker import job
-from hetero.worker.messages import frame, receive
+from hetero.worker.messages import Result, frame, receive
 from hetero.worker.processes import children, inherited, rank
+from hetero.worker.shared_files import seccomp
+from hetero.worker.shared_files.guard import FileGuard, result_after
+from hetero.worker.shared_files.tracker import Overwritten
 
 
 def main() -> None:
@@ -35,6 +39,7 @@ def main() -> None:
     if not error:
         job.warm_up()
         inherited.find_thread_pools()
+        seccomp.compiled_filter()
     # Frozen objects are never visited by a fork's collector, so their pages stay shared.
     gc.freeze()
     gc.enable()
@@ -99,36 +104,55 @@ def _preload(modules: tuple[str, ...]) -> str | None:
 
 
 def _supervise(control: socket.socket, channel: socket.socket) -> None:
-    """Forks the rank, ends all that it has left, and sends its exit status to the agent."""
+    """Forks the rank, ends all that it has left, and sends its exit status to the agent.
+
+    For a rank that has met another trial's file it sends a `Result` instead.
+    """
     os.setsid()
     children.adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    to_rank, to_supervisor = socket.socketpair()
     pid = os.fork()
     if pid == 0:
         control.close()
+        to_rank.close()
         children.die_with_parent()
-        rank.run(channel)
+        rank.run(channel, to_supervisor)
     channel.close()
-    status = _wait(pid, control)
+    to_supervisor.close()
+    poll = select.poll()
+    guard = FileGuard(to_rank, poll)
+    try:
+        status: int | Result = _wait(pid, control, poll, guard)
+        guard.check_reads()
+    except Overwritten as overwritten:
+        status = result_after(overwritten)
     children.end_descendants()
     with contextlib.suppress(OSError):
         control.sendall(frame(status))
 
 
-def _wait(pid: int, control: socket.socket) -> int:
+def _wait(pid: int, control: socket.socket, poll: "select.poll", guard: FileGuard) -> int:
     """Waits for the rank's exit status, which is negative for a signal, or for a hang-up."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    poll.register(control, select.POLLIN)
+    poll.register(woken, select.POLLIN)
     while True:
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == pid:
             return os.waitstatus_to_exitcode(status)
-        if not ended:
-            if control.fileno() in select.select([control.fileno(), woken], [], [])[0]:
+        if ended:
+            continue
+        for descriptor, events in poll.poll():
+            if descriptor == control.fileno():
                 return -signal.SIGKILL
-            os.read(woken, 4096)
+            if descriptor == woken:
+                os.read(woken, 4096)
+            else:
+                guard.serve(descriptor, events)
 
 
 if __name__ == "__main__":

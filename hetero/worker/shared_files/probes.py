@@ -1,0 +1,88 @@
+"""What the tracker asks the system about a file."""
+
+import contextlib
+import os
+import stat
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+# A trial waits for each checksum.
+_LARGEST_COMPARED_BYTES = 256 << 20
+_LOCAL_DISKS = ("ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
+
+
+def is_older(path: str | bytes, time: float) -> bool:
+    """Whether it is a plain file, or a link to one, that hasn't changed since then."""
+    try:
+        found = os.lstat(path)
+        if stat.S_ISLNK(found.st_mode) and found.st_ctime < time:
+            found = os.stat(path)
+    except (OSError, ValueError):
+        return False
+    return stat.S_ISREG(found.st_mode) and found.st_ctime < time
+
+
+def stamp(path: str) -> str:
+    """A text that changes when the file does."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return "missing"
+    return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
+
+
+def checksum(path: str) -> str | None:
+    """None for a file that is missing, no plain file, or too large."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_COMPARED_BYTES:
+            crc = 0
+            with open(path, "rb") as file:
+                while block := file.read(1 << 20):
+                    crc = zlib.crc32(block, crc)
+                return f"{file.tell()} {crc}"
+    return None
+
+
+def files_at(path: str) -> Iterator[str]:
+    """The file itself, or all files below a folder."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        for folder, _, names in os.walk(path):
+            yield from (os.path.join(folder, name) for name in names)
+    elif os.path.lexists(path):
+        yield path
+
+
+def has_open(pid: int, path: str, or_mapped: bool = False) -> bool:
+    """Whether a process of this machine has the file open. `pid` may be a thread's id."""
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{descriptor}") == path:
+                    return True
+        return or_mapped and os.fsencode(f" {path}\n") in Path(f"/proc/{pid}/maps").read_bytes()
+    return False
+
+
+def is_shared(path: str, shared_folder: Path) -> bool:
+    """Whether other machines see the file too, given a folder that they do see.
+
+    To the machine that serves that folder, its disk looks local.
+    """
+    mount = _mount_of(path)
+    return (
+        mount == _mount_of(os.path.realpath(shared_folder)) or _mounts()[mount] not in _LOCAL_DISKS
+    )
+
+
+def _mount_of(path: str) -> str:
+    return next((str(folder) for folder in Path(path).parents if str(folder) in _mounts()), "/")
+
+
+@cache
+def _mounts() -> dict[str, str]:
+    """The kind of file system at each mount point."""
+    return {"/": "", **{disk.mountpoint: disk.fstype for disk in psutil.disk_partitions(all=True)}}

@@ -1,0 +1,130 @@
+"""A rank's part: from its task's start on, it has its supervisor look at its calls on files."""
+
+import builtins
+import contextlib
+import functools
+import io
+import os
+import socket
+import struct
+import sys
+import threading
+from typing import Any
+
+from hetero.internals.transformers import before_loading_best
+from hetero.worker.messages import RankSpec, frame
+from hetero.worker.script import imports
+from hetero.worker.shared_files import probes, seccomp
+from hetero.worker.shared_files.accesses import Access, Action, action_of_open
+from hetero.worker.shared_files.tracker import Overwritten, Tracker, WatchSpec
+from hetero.worker.shared_files.write_log import WriteLog
+
+# With "0" there is no filter, under which programs such as sudo can't gain privileges.
+SECCOMP_VARIABLE = "HETERO_SECCOMP"
+_READ_MODES = ("r", "rb", "rt")
+# Python's audit events that have a source and a target.
+_RENAMES = {"os.rename": Action.RENAME, "os.link": Action.LINK}
+
+
+def begin(spec: RankSpec, supervisor: socket.socket) -> None:
+    """Has the files of this process watched, and those of all that it starts from now on."""
+    if spec.write_log is None:
+        return
+    context = spec.context
+    watched = WatchSpec(
+        write_log=spec.write_log,
+        trial=context.trial,
+        attempt=spec.name.partition("/")[0],
+        folder=context.folder,
+        is_restored=context.step > 0,
+        clock_offset=spec.clock_offset,
+    )
+    begun_at = WriteLog(spec.write_log).begun_at()
+    message = frame(watched)
+    listener = None if os.environ.get(SECCOMP_VARIABLE) == "0" else seccomp.install_filter()
+    if listener is None:
+        sys.addaudithook(_AuditHook(Tracker(watched), supervisor).on_event)
+    else:
+        # Not by `send_fds`, whose import of a module would wait for this very message.
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
+        supervisor.sendmsg([message], [rights])
+        os.close(listener)
+        builtins.open = io.open = _QuickOpen(begun_at, watched.own_prefixes)
+    imports.when_imported("transformers.trainer", _watch_best_checkpoint)
+
+
+class _QuickOpen:
+    """Stands in for `open`. It takes past the filter what is sure to be no other trial's file.
+
+    Asking the supervisor takes longer than reading a small file, and a data set has millions.
+    """
+
+    def __init__(self, begun_at: float, own_prefixes: tuple[str, ...]) -> None:
+        functools.update_wrapper(self, open)
+        self._open = open
+        self._begun_at = begun_at
+        self._own_prefixes = own_prefixes
+
+    def __call__(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+        if isinstance(file, str | os.PathLike) and len(arguments) < 6:
+            path = os.fspath(file)
+            is_data = mode in _READ_MODES and probes.is_older(path, self._begun_at)
+            if is_data or self._is_own(path):
+                options.setdefault("opener", _open_unwatched)
+        return self._open(file, mode, *arguments, **options)
+
+    def _is_own(self, path: str | bytes) -> bool:
+        return isinstance(path, str) and path.startswith(self._own_prefixes) and "/../" not in path
+
+    def __reduce__(self) -> str:
+        return "open"
+
+
+def _open_unwatched(path: str, flags: int) -> int:
+    return os.open(path, flags | seccomp.UNWATCHED, 0o666)
+
+
+class _AuditHook:
+    """Where there is no filter: follows what Python's own functions do, in the process itself."""
+
+    def __init__(self, tracker: Tracker, supervisor: socket.socket) -> None:
+        self._tracker = tracker
+        self._supervisor = supervisor
+        self._thread = threading.local()
+
+    def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            self._follow(action_of_open(arguments[2]), arguments[0])
+        elif event == "os.remove" and arguments[1] == -1:
+            self._follow(Action.REMOVE, arguments[0])
+        elif event in _RENAMES and arguments[2:] == (-1, -1):
+            self._follow(_RENAMES[event], arguments[1], arguments[0])
+
+    def _follow(self, action: Action | None, path: Any, source: Any = None) -> None:
+        # The tracker opens files too.
+        if action is None or isinstance(path, int) or getattr(self._thread, "is_inside", False):
+            return
+        self._thread.is_inside = True
+        try:
+            with contextlib.suppress(OSError, ValueError):
+                source = source and _absolute(source)
+                self._tracker.before(Access(action, _absolute(path), os.getpid(), source))
+        except Overwritten as overwritten:
+            self._supervisor.sendall(frame(overwritten))
+            threading.Event().wait()  # until the supervisor ends this process
+        finally:
+            self._thread.is_inside = False
+
+
+def _absolute(path: Any) -> str:
+    return os.path.join(os.getcwd(), os.fsdecode(path))
+
+
+def _watch_best_checkpoint(trainer: Any) -> None:
+    """If another trial has rotated its best checkpoint away, a `Trainer` goes on without a read."""
+
+    def try_to_read(checkpoint: str) -> None:
+        with contextlib.suppress(OSError):
+            open(os.path.join(checkpoint, "trainer_state.json"), "rb").close()
+
+    before_loading_best(trainer, try_to_read)

@@ -1,0 +1,122 @@
+"""The log of which trial has written which file. All of a sweep's supervisors share it."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from hetero.record.statuses import StrEnum
+
+# Its name in the sweep's folder.
+WRITE_LOG = ".writes"
+# Of the entries from before a trial first touched a file, only the last few bear on it.
+_EARLIER_ENTRIES = 16
+# A machine may freeze while it holds a lock.
+_LOCK_SECONDS = 5
+# Some disks keep times in whole seconds, or by a server's clock.
+_CLOCK_MARGIN_SECONDS = 2
+
+
+class Kind(StrEnum):
+    """What an entry's trial did with the file."""
+
+    WROTE = "wrote"
+    # It wrote on top of what it had just read, as into a shared table of results.
+    UPDATED = "updated"
+    REMOVED = "removed"
+    # It read a file that it had written.
+    READ = "read"
+    # It still had the file open, to write or to read, when another trial began to write it.
+    WAS_WRITING = "was_writing"
+    WAS_READING = "was_reading"
+    # It began again, and so the file is no longer its own.
+    GAVE_UP = "gave_up"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing that a trial did with a file. `time` is by the driver's clock."""
+
+    kind: Kind
+    trial: int
+    attempt: str
+    host: str
+    pid: int
+    time: float
+    # Of the version that a write has replaced: its `stat` in brief, and a checksum.
+    old_stamp: str | None = None
+    old_checksum: str | None = None
+
+
+class FileHistory:
+    """One file's entries, oldest first, as far as they bear on one trial."""
+
+    def __init__(self, key: bytes, part: BinaryIO | None, trial: int) -> None:
+        self._key = key
+        self._part = part
+        lines = re.findall(key + rb" (.*)\n", part.read()) if part else []
+        own = b"%d " % trial
+        first = next((at for at, line in enumerate(lines) if line.startswith(own)), len(lines))
+        self.entries: list[Entry] = []
+        for line in lines[max(0, first - _EARLIER_ENTRIES) :]:
+            with contextlib.suppress(ValueError, TypeError):  # torn, as by a full disk
+                self.entries.append(Entry(**json.loads(line.partition(b" ")[2])))
+
+    def append(self, entry: Entry) -> None:
+        assert self._part
+        self._part.write(b"%s %d %s\n" % (self._key, entry.trial, json.dumps(vars(entry)).encode()))
+
+
+class WriteLog:
+    """A folder that is made at the first write. It is cut into parts by the files' hashes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._first = folder / "first"
+
+    @contextlib.contextmanager
+    def history(self, path: str, trial: int, create: bool = False) -> Iterator[FileHistory]:
+        """Holds the file's history under a lock. Without `create`, an empty one takes no entry."""
+        key = hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
+        name = os.path.join(self.folder, key[:3])
+        if create and not self._first.exists():
+            self.folder.mkdir(exist_ok=True)
+            self._first.touch()
+        try:
+            descriptor = os.open(
+                name, os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0), 0o666
+            )
+        except FileNotFoundError:
+            if create:
+                raise
+            yield FileHistory(key.encode(), None, trial)
+            return
+        with open(descriptor, "r+b", buffering=0) as part:
+            _lock(descriptor)
+            yield FileHistory(key.encode(), part, trial)
+
+    def begun_at(self) -> float:
+        """A file that was last changed before this time is none that a trial has written."""
+        try:
+            return self._first.stat().st_mtime - _CLOCK_MARGIN_SECONDS
+        except OSError:
+            return time.time() - _CLOCK_MARGIN_SECONDS
+
+
+def _lock(descriptor: int) -> None:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except BlockingIOError:
+            time.sleep(0.002)
+        except OSError:  # a disk without locks
+            return
