@@ -29,6 +29,8 @@ class SweepInfo:
     maximize: bool = False
     # "last" or "best" if the user has chosen one, which the task must then honour.
     score: str | None = None
+    # The scheduler's last step. A report after it stops the task.
+    max_t: int | None = None
 
 
 @dataclass(frozen=True, repr=False)

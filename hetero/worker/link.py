@@ -67,7 +67,9 @@ class Link:
     def __init__(self, channel: socket.socket, spec: RankSpec) -> None:
         context = spec.context
         rules = spec.rules
-        self.sweep = SweepInfo(rules.metrics, rules.first_workers, rules.maximize, rules.score)
+        self.sweep = SweepInfo(
+            rules.metrics, rules.first_workers, rules.maximize, rules.score, rules.max_t
+        )
         # Whether `report` has raised `Stopped`: at all, and for a descendant.
         self.stopped = False
         self.stopped_a_child = False
