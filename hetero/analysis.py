@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,16 +25,20 @@ class Sweep:
     # A row for each step of each trial.
     history: pandas.DataFrame
     # The winner; a row for each trial on the Pareto front; None if there is no overall winner.
+    # While its `finished` is false, it is only the best so far.
     best: pandas.Series | pandas.DataFrame | None
     # As `results`, but with each metric at the step that scored the trial.
     scores: pandas.DataFrame
     # A row for each search, with its winner.
     searches: pandas.DataFrame
+    # Whether no search has anything left to run.
+    finished: bool
 
     def __repr__(self) -> str:
-        return (
-            f"<Sweep of {len(self.results)} trials: .results, .scores, .history, .searches, .best>"
-        )
+        size = f"{len(self.results)} trials"
+        if not self.finished:
+            size += ", unfinished"
+        return f"<Sweep of {size}: .results, .scores, .history, .searches, .best>"
 
 
 def load(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Sweep:
@@ -41,16 +46,18 @@ def load(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Swe
     from hetero.record.history import keep_all
     from hetero.views.runs import frames
     from hetero.views.runs.selection import continued_notices
-    from hetero.views.runs.sweeps import read_histories
+    from hetero.views.runs.sweeps import is_finished, read_histories
 
     folders = [Path(given).expanduser() for given in (folder, *others)]
     histories = read_histories(folders, keep_all)
     for notice in continued_notices(histories):
         warnings.warn(notice, stacklevel=2)
+    as_text = frames.keys_as_text(histories)
     return Sweep(
-        frames.stacked(histories, frames.results),
+        frames.stacked(histories, partial(frames.results, as_text=as_text)),
         frames.stacked(histories, frames.steps),
         None if others else frames.best(histories[0]),
-        frames.stacked(histories, frames.scores),
-        frames.stacked(histories, frames.searches),
+        frames.stacked(histories, partial(frames.scores, as_text=as_text)),
+        frames.stacked(histories, partial(frames.searches, as_text=as_text)),
+        all(map(is_finished, histories)),
     )

@@ -100,7 +100,7 @@ def _table_options(parser: argparse.ArgumentParser) -> None:
         "--select",
         choices=("auto", "best", "mean"),
         default="auto",
-        help="a cell's best point, or all its runs; auto is best under for_each or repeat_top",
+        help="a cell's best point, or all its runs; auto is best wherever the sweep has tuned",
     )
     option(
         "--bold",
@@ -129,7 +129,7 @@ def _plot_options(parser: argparse.ArgumentParser) -> None:
         "--select",
         choices=("auto", "best", "mean"),
         default="auto",
-        help="a line's best point, or all its runs; auto is best under for_each or repeat_top",
+        help="a line's best point, or all its runs; auto is best wherever the sweep has tuned",
     )
     option("--label", **_WORDS, metavar="OLD=NEW", help="rename")
     option("--size", metavar="WxH", help="in inches, such as 5.5x2; or such as 14x5cm")

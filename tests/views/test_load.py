@@ -72,6 +72,8 @@ def test_best_is_the_winner_with_its_command(tmp_path):
         "command": "python train.py lr=0.2",
         "folder": tmp_path / "1",
         "checkpoints": [],
+        "finished": True,
+        "cut_short": None,
     }
 
 

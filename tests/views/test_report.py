@@ -140,6 +140,8 @@ def test_values_of_other_kinds_never_read_the_same(tmp_path):
     journal = Journal(tmp_path).launch(["x"])
     values = [
         1,
+        1.0,
+        "1.0",
         "1",
         True,
         "true",
@@ -156,7 +158,7 @@ def test_values_of_other_kinds_never_read_the_same(tmp_path):
     ]
     for value in values:
         journal.run({"x": value}, 1.0)
-    assert len({str(row["params"][0]) for row in data(journal.finish())["rows"]}) == len(values)
+    assert len({row["params"][0] for row in data(journal.finish())["rows"]}) == len(values)
 
 
 def test_equal_repeats_and_a_pruned_winner_are_called_out(tmp_path):

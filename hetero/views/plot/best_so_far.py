@@ -32,9 +32,10 @@ from hetero.views.plot.incumbents import (
     trace_incumbents,
 )
 from hetero.views.plot.options import TRIALS
-from hetero.views.runs.protocol import caveats, protocol, scoring_step
+from hetero.views.runs.protocol import caveats, cut_by_max_t, protocol, scoring_step
 from hetero.views.runs.selection import Selection, check_independent
 from hetero.views.runs.sweeps import Run, Sweeps
+from hetero.views.wording.names import superlative
 
 
 def best_so_far_chart(groups: Groups, x: str, y: str, how: str) -> Chart:
@@ -73,8 +74,13 @@ def best_so_far_chart(groups: Groups, x: str, y: str, how: str) -> Chart:
         sentences += clock.sentences()
     considered = (run for trace in all_traces for run in trace.runs)
     sentences += scoring_step(sweeps, [y]) + caveats(sweeps, considered)
-    y_title = f"best {names.of(y)} so far" if y == objective else f"{names.of(y)} of best {noun}"
+    y_title = _best(groups, y) if y == objective else f"{names.of(y)} of best {noun}"
     return Chart("stairs", groups, XAxis(title, counts=not clock), y_title, series, sentences)
+
+
+def _best(groups: Groups, objective: str) -> str:
+    direction = groups.sweeps.directions[groups.sweeps.objectives.index(objective)]
+    return f"{superlative(direction)} {groups.names.of(objective)} so far"
 
 
 def _check(sweeps: Sweeps, x: str, how: str, most_searches: int) -> None:
@@ -126,16 +132,14 @@ def _caption(
     name = groups.place_name
     samples = {place: _sample(some) for place, some in traces.items()}
     sizes = [len(sample.values) for sample in samples.values()]
-    direction = sweeps.directions[sweeps.objectives.index(objective)]
-    end = "highest" if direction == "maximize" else "lowest"
-    best = f"{end} {names.of(objective)} so far"
+    best = _best(groups, objective)
     what = f"The {best}" if y == objective else f"{names.of(y)} of the {noun} with the {best},"
     sentences = [f"{what} against {x}: {spread(sizes, 'line', 'search', 'searches')}."]
     sentences += split_by(groups)
     selections = [_selection(sweeps, some) for some in traces.values()]
     if objective != sweeps.objectives[0]:  # the protocol would name the first
         selections = [replace(selection, chosen_over=[]) for selection in selections]
-    sentences += protocol(selections, "line")
+    sentences += protocol(selections, "line") + cut_by_max_t(selections)
     sentences += _explain_rules(sweeps, list(traces.values()))
     sentences += left_out([(name(place), one) for place, one in samples.items()], "searches")
     broken = [

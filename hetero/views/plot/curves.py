@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hetero.errors import UsageError
+from hetero.record.ranking import counts
 from hetero.record.scores import NO_FINITE_VALUE, Sample, finite, is_number
-from hetero.record.statuses import Status
 from hetero.text import some_of
 from hetero.views.plot.chart import (
     Chart,
@@ -25,7 +25,7 @@ from hetero.views.plot.chart import (
     where,
 )
 from hetero.views.plot.options import STEP
-from hetero.views.runs.protocol import caveats, protocol
+from hetero.views.runs.protocol import caveats, cut_by_max_t, protocol
 from hetero.views.runs.selection import Selection
 from hetero.views.runs.sweeps import Run, Sweeps
 
@@ -54,7 +54,7 @@ def curves_chart(groups: Groups, x: str, y: str) -> Chart:
         title = "running time (s)"
     sizes = [len(sample.values) for sample in samples.values()]
     sentences = [f"{names.of(y)} against {title}: {spread(sizes, 'line')}.", *split_by(groups)]
-    sentences += protocol(selections.values(), "line")
+    sentences += protocol(selections.values(), "line") + cut_by_max_t(selections.values())
     if x != STEP and max(sizes) > 1:
         sentences.append("Each step is drawn at the mean time that its runs took to reach it.")
     unrepeated = {name(at): len(samples[at].values) for at in series if selections[at].unrepeated}
@@ -92,9 +92,7 @@ def _require_steps(sweeps: Sweeps, y: str) -> None:
 
 def _counted(selection: Selection, x: str, y: str) -> tuple[list[_Curve], Sample]:
     """The curves of the completed runs, as in a table, and a sample that counts all runs."""
-    completed = [
-        _curve(run, x, y) for run in selection.runs if run.trial.status == Status.COMPLETED
-    ]
+    completed = [_curve(run, x, y) for run in selection.runs if counts(run.trial)]
     found = [curve for curve in completed if np.isfinite(curve.y).any()]
     missing = selection.sample(y).missing
     # A table asks for a finite value at one step, and a curve at any.

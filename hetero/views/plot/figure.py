@@ -23,7 +23,7 @@ from hetero.views.plot.chart import Chart, Series
 from hetero.views.plot.options import PlotOptions, inches
 from hetero.views.plot.panel import draw_series, legend_entry, set_x, set_y
 from hetero.views.plot.style import LETTERS_PER_INCH, Fonts, series_styles
-from hetero.views.runs.sweeps import Labels
+from hetero.views.runs.sweeps import Labels, is_finished
 from hetero.views.wording.names import names_a_data_set
 
 # In inches: a column of a two-column paper, and the text of a one-column paper.
@@ -73,7 +73,7 @@ def draw(chart: Chart, options: PlotOptions, fonts: Fonts) -> Figure:
         _draw_panel(axes, chart, panel, options, fonts, width / columns - 0.55)
         if _shares_y(chart, options) and index % columns:
             axes.tick_params(labelleft=False)
-    x_title = fonts.wrap(chart.x.title, int((width - 0.6) * LETTERS_PER_INCH))
+    x_title = fonts.wrap(_x_title(chart), int((width - 0.6) * LETTERS_PER_INCH))
     y_title = fonts.wrap(chart.y_title, int((height - 0.25) * LETTERS_PER_INCH))
     below = figure.supxlabel(x_title)
     beside = figure.supylabel(y_title, multialignment="center")
@@ -85,6 +85,13 @@ def draw(chart: Chart, options: PlotOptions, fonts: Fonts) -> Figure:
     half = beside.get_window_extent().height / figure.bbox.height / 2
     beside.set_y(min(max((panels.y0 + panels.y1) / 2, 0.01 + half), 0.99 - half))
     return figure
+
+
+def _x_title(chart: Chart) -> str:
+    """A figure is often seen without its caption, so it says itself that results may change."""
+    if all(map(is_finished, chart.groups.sweeps.histories)):
+        return chart.x.title
+    return f"{chart.x.title} (unfinished sweep)"
 
 
 def _shares_y(chart: Chart, options: PlotOptions) -> bool:

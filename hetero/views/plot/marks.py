@@ -25,11 +25,11 @@ from hetero.views.plot.chart import (
     tally,
 )
 from hetero.views.plot.options import PlotOptions
-from hetero.views.runs.protocol import caveats, protocol, scoring_step
+from hetero.views.runs.protocol import caveats, cut_by_max_t, protocol, scoring_step
 from hetero.views.runs.selection import Selection
 from hetero.views.runs.sweeps import Run, Sweeps
 from hetero.views.wording.names import Names
-from hetero.views.wording.notation import identity
+from hetero.views.wording.notation import equal_numbers, identity
 
 _MOST_CATEGORIES = 36
 
@@ -74,6 +74,13 @@ def key_axis(sweeps: Sweeps, key: str, names: Names, log: bool) -> KeyAxis:
     if not numbers or len(numbers) < len(values):
         if log:
             raise UsageError(f"--log-x needs numbers, but the values of {key} are names.")
+        return categories(sweeps.runs, is_number=False)
+    if equal_numbers(values.values()):
+        if log:
+            raise UsageError(
+                f"--log-x has one place for values such as 1 and 1.0, but {key} has both. "
+                "Leave it out."
+            )
         return categories(sweeps.runs, is_number=False)
     distinct = sorted(set(numbers.values()))
     dimensions = [history.dimension(key) for history in sweeps.histories]
@@ -137,7 +144,8 @@ def marks_chart(groups: Groups, key: str, y: str, options: PlotOptions) -> Chart
 
     sizes = [len(mark.sample.values) for mark in every]
     sentences = [f"{names.of(y)} against {names.of(key)}: {spread(sizes, 'mark')}."]
-    sentences += split_by(groups) + protocol([mark.selection for mark in every], "mark")
+    selections = [mark.selection for mark in every]
+    sentences += split_by(groups) + protocol(selections, "mark") + cut_by_max_t(selections)
     if each_point:
         sentences += _other_keys(groups, key)
     hollow = max((len(one.sample.values) for one in every if one.selection.unrepeated), default=0)

@@ -14,7 +14,9 @@ from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import TrialState, Values
 from hetero.views.report import edges
 from hetero.views.report.details import schedule
-from hetero.views.report.page import cell
+from hetero.views.report.page import Cell, cell
+from hetero.views.runs.selection import winner_cut_short
+from hetero.views.runs.sweeps import is_finished
 from hetero.views.warnings import result_warnings
 from hetero.views.wording.names import names_a_seed
 from hetero.views.wording.notation import mean_and_spread, spell
@@ -36,6 +38,7 @@ _OUTCOMES: dict[str, str] = {
     Outcome.FAILING: "The sweep stopped because its first points all failed.",
     Outcome.DISK_FULL: "The sweep stopped because the disk was full.",
     Outcome.NODES_LOST: "The sweep stopped because no node was left for the waiting trials.",
+    Outcome.REFUSED: "The sweep stopped because it couldn't go on as it was.",
 }
 _MAIN_PACKAGES = ("python", "hetero", "torch", "ray", "hydra-core", "numpy")
 
@@ -50,6 +53,7 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
     return {
         "title": launch.study_name or _title(history.folder),
         "phase": str(liveness),
+        "finished": is_finished(history),
         "began": history.launches[0].began,
         "latest": history.launches[-1].ended,
         "seconds": history.seconds,
@@ -69,19 +73,25 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
         "edges": edges.describe(history)[:_MOST_POINTS],
         "closing": _closing_names(history),
         "winners": [_point(history, *winner) for winner in winners],
+        "leaders": [_leader(*one.leader) for one in rankings if one.leader][:_MOST_POINTS],
+        "ruled_out": [point.first.number for one in rankings for point in one.ruled_out],
         "no_winner": _no_winner(history),
         "repeated": [_point(history, point.first, point.mean) for point in repeated[:_MOST_POINTS]],
         "points_left_out": max(0, len(repeated) - _MOST_POINTS),
         # For a reader without JavaScript, such as a mail program's preview.
-        "verdict": _verdict(history, liveness),
+        "verdict": _verdict(history),
     }
 
 
-def _verdict(history: History, liveness: Liveness) -> str:
-    best = "Best" if liveness == Liveness.FINISHED else "Best so far"
+def _leader(trial: TrialState, values: Values) -> tuple[int, Cell]:
+    return trial.number, cell(values[0])
+
+
+def _verdict(history: History) -> str:
     winners = [(ranking, winner) for ranking in history.rankings for winner in ranking.winners]
     return "\n".join(
-        f"{best}: {describe_winner(ranking, winner, history.state)}, "
+        f"{'Best' if ranking.finished else 'Best so far'}: "
+        f"{describe_winner(ranking, winner, history.state)}, "
         f"with {describe_params(winner[0].params)}"
         for ranking, winner in winners[:_MOST_POINTS]
     )
@@ -108,6 +118,8 @@ def _method(history: History) -> str:
         parts.append(f"{launch.repeats} seeds for {which}")
     if history.state.objective.score == "best":
         parts.append("scored at each trial's best step")
+    elif history.scores.at_best_step:
+        parts.append("scored at the best step where the task ends on its weights")
     return " · ".join(parts)
 
 
@@ -120,6 +132,8 @@ def _notices(history: History) -> list[str]:
         notices.append(_OUTCOMES.get(state.outcome, "The sweep stopped on an error."))
     if notices:
         notices[0] += f" To carry on: {how_to_resume(history.folder, state)}"
+    if state.refusal:
+        notices.append(state.refusal)
     folders = Counter(trial.folder for trial in state.trials.values())
     if len(folders) < len(state.trials):
         notices.append("Some trials share a job folder, so a config or a log may be another's.")
@@ -179,6 +193,7 @@ def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any
         "values": shown,
         "closing": [_describe_sample(history.scores.sample(runs, name)) for name in names],
         "seeds": seeds,
+        "cut_short": winner_cut_short(history, trial),
         "command": rerun_command(trial, history.state),
         "schedule": schedule(trial),
     }

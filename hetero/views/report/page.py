@@ -6,7 +6,7 @@ import gzip
 import hashlib
 import json
 import math
-import re
+from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from hetero.views.wording.notation import spell
+from hetero.views.wording.notation import equal_numbers, spell, spell_exactly
 
 _STATIC = Path(__file__).with_name("static")
 # They share one scope, and each uses only those before it while it loads.
@@ -26,9 +26,6 @@ _SCRIPTS = (
 # Up to this size, data stays text that grep can search.
 _MOST_PLAIN_BYTES = 500_000
 _EXACT_IN_A_BROWSER = 2**53
-_READS_AS_NO_TEXT = re.compile(
-    r'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|true|false|null|nan|-?inf|["\[{].*|'
-)
 # What the page shows for a value: a finite number, or else a text.
 Cell = float | str
 
@@ -100,9 +97,15 @@ def cell(value: Any) -> Cell:
         return value
     if kind is int and abs(value) <= _EXACT_IN_A_BROWSER:
         return value
-    if kind is str and (value != value.strip() or _READS_AS_NO_TEXT.fullmatch(value)):
-        return json.dumps(value, ensure_ascii=False)
-    return spell(value)
+    return spell_exactly(value) if kind is str else spell(value)
+
+
+def cell_among(values: Iterable[Any]) -> Callable[[Any], Cell]:
+    """`cell` for the values of one key. A browser reads 1.0 as 1, so beside that it is a text."""
+    twins = equal_numbers(value for value in values if type(value) is not bool)
+    if not twins:
+        return cell
+    return lambda value: repr(value) if type(value) is float and value in twins else cell(value)
 
 
 def as_json(data: Any) -> bytes:

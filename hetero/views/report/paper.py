@@ -6,11 +6,12 @@ from typing import Any
 
 from hetero.errors import UsageError
 from hetero.record.history import History
-from hetero.record.statuses import Status
-from hetero.views.report.page import Cell, cell
+from hetero.record.ranking import counts
+from hetero.views.report.page import Cell, cell_among
 from hetero.views.runs.sweeps import Sweeps
 from hetero.views.table import FORMATS
-from hetero.views.table.layout import Layout, Style, caption, tabulate
+from hetero.views.table.cells import tabulate
+from hetero.views.table.layout import Layout, Style, caption
 from hetero.views.wording.names import direction_of, names_a_data_set, names_a_seed
 
 _MOST_CELLS = 60
@@ -25,7 +26,7 @@ def describe(history: History) -> dict[str, Any] | None:
     metrics = list(dict.fromkeys([*scores.objectives, *scores.closing[:_MOST_CLOSING]]))
     metrics = metrics or scores.names[:1]
     keys = history.search_keys or _keys(history, levels)
-    has_results = any(trial.status == Status.COMPLETED for trial in history.state.trials.values())
+    has_results = any(map(counts, history.state.trials.values()))
     if not (keys and metrics and has_results):
         return None
     columns = _column_keys(keys, len(levels[keys[-1]]) * len(metrics))
@@ -70,10 +71,11 @@ def _column_keys(keys: list[str], width: int) -> list[str]:
 
 def _levels(history: History) -> dict[str, set[Cell]]:
     trials = history.state.trials.values()
-    return {
-        name: {cell(trial.params[key]) for trial in trials if key in trial.params}
-        for name, key in history.keys.items()
-    }
+    levels = {}
+    for name, key in history.keys.items():
+        values = [trial.params[key] for trial in trials if key in trial.params]
+        levels[name] = set(map(cell_among(values), values))
+    return levels
 
 
 def _keys(history: History, levels: dict[str, set[Cell]]) -> list[str]:

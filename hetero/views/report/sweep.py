@@ -6,14 +6,14 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from hetero.record.history import History
-from hetero.record.ranking import Ranking
+from hetero.record.ranking import Ranking, counts, cut_short, is_cut_by_max_t
 from hetero.record.reader import Liveness
 from hetero.record.scores import is_number, scored_step
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 from hetero.views.report import curves, overview, timeline
-from hetero.views.report.page import Cell, cell
+from hetero.views.report.page import Cell, cell, cell_among
 from hetero.views.wording.phrases import describe_verdict
 
 # A task may report thousands.
@@ -56,6 +56,8 @@ class TrialRow(NamedTuple):
     values: list[Cell | None]
     scored_step: int
     steps: int
+    # Only of a trial whose status doesn't tell, since it has completed.
+    cut_short: str | None
     # In the scheduler's units, which may be budgets.
     reached: int
     seconds: float
@@ -78,7 +80,11 @@ def rows(
     history: History, metrics: list[str], attempts: dict[int, list[timeline.AttemptRow]]
 ) -> list[TrialRow]:
     state = history.state
-    keys = list(history.keys.values())
+    trials = state.trials.values()
+    keys = [
+        (key, cell_among(trial.params.get(key) for trial in trials))
+        for key in history.keys.values()
+    ]
     verdicts = defaultdict(list)
     for time, event in history.verdicts:
         verdicts[event.trial].append((round(time, 2), describe_verdict(event, state), event.reason))
@@ -96,10 +102,11 @@ def rows(
             trial.search,
             trial.repeat_of,
             cell(trial.seed),
-            [cell(trial.params[key]) if key in trial.params else None for key in keys],
+            [write(trial.params[key]) if key in trial.params else None for key, write in keys],
             [cell(scores[name]) if name in scores else None for name in metrics],
             scored_step(trial),
             trial.steps,
+            cut_short(trial, state) if is_cut_by_max_t(trial, state) else None,
             trial.reached,
             round(trial.seconds, 2),
             round(history.ends[number], 3) if trial.status else None,
@@ -129,9 +136,12 @@ def _best_first(history: History) -> list[TrialState]:
     places = dict[int, tuple[Any, ...]]()
     for ranking in history.rankings:
         won = set(_runs(ranking, ranking.winners))
-        ranked = _runs(ranking, ranking.ranked)
-        others = sorted(ranking.trials, key=lambda trial: _standing(history, trial))
-        for place, number in enumerate(dict.fromkeys(ranked + [t.number for t in others])):
+        repeated = [(point.first, point.mean) for point in ranking.repeated.values()]
+        ranked = dict.fromkeys(_runs(ranking, repeated or ranking.ranked))
+        ruled_out = {point.first.number for point in ranking.ruled_out}
+        others = [trial for trial in ranking.trials if trial.number not in ranked]
+        others.sort(key=lambda trial: (trial.number in ruled_out, _standing(history, trial)))
+        for place, number in enumerate([*ranked, *(trial.number for trial in others)]):
             places[number] = (number not in won, place)
     return sorted(state.trials.values(), key=lambda trial: places[trial.number])
 
@@ -142,14 +152,14 @@ def _runs(ranking: Ranking, points: list[tuple[TrialState, Values]]) -> list[int
         run.number
         for trial, _ in points
         for run in (*ranking.runs_of(trial), trial)
-        if run.status == Status.COMPLETED or run is trial
+        if counts(run) or run is trial
     ]
 
 
 def _standing(history: History, trial: TrialState) -> tuple[int, int, Values]:
     """Completed trials come first, then the unfinished, the pruned, and those without a value."""
     objective = history.state.objective
-    if trial.values and trial.status == Status.COMPLETED:
+    if trial.values and counts(trial):
         return 0, 0, objective.loss(trial.values)
     if trial.values and trial.status == Status.PRUNED:
         return 2, -trial.reached, objective.loss(trial.values)

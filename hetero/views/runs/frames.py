@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ import pandas
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.history import History
 from hetero.record.ranking import Ranking
-from hetero.record.results import last_metrics, table
+from hetero.record.results import COLUMNS, last_metrics, table
 from hetero.record.scores import scored_step
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 from hetero.text import encodable
+from hetero.views.runs.selection import winner_cut_short
+from hetero.views.wording.notation import equal_numbers, identity, spell_exactly
 from hetero.views.wording.phrases import rerun_command
 
 _STEP_COLUMNS = ("trial", "step", "seconds", "group", "workers")
@@ -28,6 +31,8 @@ _BEST_COLUMNS = (
     "command",
     "folder",
     "checkpoints",
+    "finished",
+    "cut_short",
 )
 
 
@@ -45,11 +50,30 @@ def stacked(
     return whole
 
 
-def results(history: History) -> pandas.DataFrame:
-    return _trials(history, last_metrics)
+def keys_as_text(histories: Sequence[History]) -> set[str]:
+    """The swept keys whose columns must be text, since some of their values would pass for one.
+
+    Even in a column of objects, `unique`, `groupby` and `==` merge 1, 1.0 and True.
+    """
+    found = defaultdict[str, dict[str, Any]](dict)
+    for history in histories:
+        given = [search["for"] for search in history.state.searches]
+        for params in (*given, *(trial.params for trial in history.state.trials.values())):
+            for key, value in params.items():
+                found[key.lstrip("+~")][identity(value)] = value
+    return {key for key, distinct in found.items() if _look_alike(distinct)}
 
 
-def scores(history: History) -> pandas.DataFrame:
+def _look_alike(by_identity: dict[str, Any]) -> bool:
+    texts = {value if isinstance(value, str) else text for text, value in by_identity.items()}
+    return len(texts) < len(by_identity) or bool(equal_numbers(by_identity.values()))
+
+
+def results(history: History, as_text: Collection[str]) -> pandas.DataFrame:
+    return _trials(history, last_metrics, as_text)
+
+
+def scores(history: History, as_text: Collection[str]) -> pandas.DataFrame:
     # A returned value is a column of its own.
     is_returned = not history.state.objective.metrics and "value" in history.scores.objectives
     skipped = ["value"] if is_returned else []
@@ -57,9 +81,10 @@ def scores(history: History) -> pandas.DataFrame:
     def metrics_of(trial: TrialState) -> dict[str, Any]:
         return {name: one for name, one in history.scores.of(trial).items() if name not in skipped}
 
-    frame = _trials(history, metrics_of)
+    frame = _trials(history, metrics_of, as_text)
     trials = [history.state.trials[number] for number in frame["trial"]]
-    won = {run.number for one in history.rankings for t, _ in one.winners for run in one.runs_of(t)}
+    finished = (ranking for ranking in history.rankings if ranking.finished)
+    won = {run.number for one in finished for trial, _ in one.winners for run in one.runs_of(trial)}
     added = {
         "search": [trial.search for trial in trials],
         "step": [scored_step(trial) for trial in trials],
@@ -93,18 +118,21 @@ def best(history: History) -> pandas.Series | pandas.DataFrame | None:
     return winners.infer_objects() if several else winners.iloc[0]
 
 
-def searches(history: History) -> pandas.DataFrame:
+def searches(history: History, as_text: Collection[str]) -> pandas.DataFrame:
     """A row for each search with its winner, or for each trial on its Pareto front."""
     names = [name for name in history.scores.names if name != "value"]
     rows = []
     for index, ranking in enumerate(history.rankings):
-        start = [index, *history.state.searches[index]["for"].values(), len(ranking.trials)]
+        given = zip(history.search_keys, history.state.searches[index]["for"].values(), strict=True)
+        own_values = [spell_exactly(value) if key in as_text else value for key, value in given]
+        start = [index, *own_values, len(ranking.trials)]
         for trial, values in ranking.winners:
             samples = [history.scores.sample(ranking.runs_of(trial), name) for name in names]
             numbers = [number for sample in samples for number in (sample.mean, sample.std)]
             rows.append([*start, *_winner(history, ranking, trial, values), *numbers])
         if not ranking.winners:
-            rows.append(start + [None] * (len(_BEST_COLUMNS) + 2 * len(names)))
+            nobody = {**dict.fromkeys(_BEST_COLUMNS), "finished": ranking.finished}
+            rows.append([*start, *nobody.values(), *[None] * (2 * len(names))])
     own = ["trials", *_BEST_COLUMNS]
     header = ["search"]
     for key in history.search_keys:
@@ -117,9 +145,16 @@ def searches(history: History) -> pandas.DataFrame:
 
 
 def _trials(
-    history: History, metrics_of: Callable[[TrialState], dict[str, Any]]
+    history: History, metrics_of: Callable[[TrialState], dict[str, Any]], as_text: Collection[str]
 ) -> pandas.DataFrame:
     header, *rows = table(history.state, metrics_of)
+    trials = history.state.trials
+    first = len(COLUMNS) + any(trial.budget for trial in trials.values())
+    for column, (name, key) in enumerate(history.keys.items(), first):
+        if name in as_text:
+            for row in rows:
+                params = trials[row[0]].params
+                row[column] = spell_exactly(params[key]) if key in params else None
     types = {"workers": "Int64"}
     if len(history.state.objective.directions) == 1:
         types["value"] = "float"
@@ -139,6 +174,8 @@ def _winner(history: History, ranking: Ranking, trial: TrialState, values: Value
         _cell(rerun_command(trial, history.state)),
         history.folder / trial.folder,
         _checkpoints(history, [run for run in ranking.runs_of(trial) if run.values]),
+        ranking.finished,
+        winner_cut_short(history, trial),
     ]
 
 

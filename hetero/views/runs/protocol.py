@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from hetero.record.code.snapshot import differing_files, fingerprints
 from hetero.record.hardware import stretch_notice
-from hetero.record.statuses import Outcome, Status
+from hetero.record.history import History
+from hetero.record.ranking import cut_short
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.text import count, some_of
 from hetero.views.runs.selection import Selection, continued_notices
-from hetero.views.runs.sweeps import Run, Sweeps
+from hetero.views.runs.sweeps import Run, Sweeps, is_finished
 from hetero.views.warnings import describe_passed_over
-from hetero.views.wording.names import names_a_data_set, names_a_seed
+from hetero.views.wording.names import direction_of, names_a_data_set, names_a_seed, superlative
 from hetero.views.wording.phrases import sampler_of
 
 
@@ -21,8 +23,10 @@ def protocol(selections: Collection[Selection], part: str) -> list[str]:
     sentences = []
     if chosen:
         contests = [contest for one in selections for contest in one.contests]
-        objectives = dict.fromkeys(contest[0].sweep.scores.objectives[0] for contest in contests)
+        objectives = dict.fromkeys(_aim(contest[0].sweep) for contest in contests)
         own = "its best point" if len(contests) <= len(selections) else "each search's best point"
+        if not all(run.search_is_finished for contest in contests for run in contest):
+            own += " so far"
         sentences += [
             _budget(contests, part),
             _seeds([run for one in selections if not one.unrepeated for run in one.runs]),
@@ -38,20 +42,60 @@ def protocol(selections: Collection[Selection], part: str) -> list[str]:
         )
     if pooled:
         sentences.append(f"Mean and spread are also over the values of {', '.join(pooled)}.")
+    if any(one.averages_survivors for one in selections):
+        sentences.append("A mean over the runs that pruning has left flatters the result.")
     return list(filter(None, sentences))
 
 
+def cut_by_max_t(selections: Collection[Selection]) -> list[str]:
+    """The sentence on runs that count although they aren't whole, if there are any."""
+    runs = [run for one in selections for run in one.cut_by_max_t]
+    if not runs:
+        return []
+    ends = dict.fromkeys(str(cut_short(run.trial, run.sweep.state)) for run in runs)
+    were = "was" if len(runs) == 1 else "were"
+    return [f"{count(len(runs), 'run')} {were} cut short: {some_of(list(ends))}."]
+
+
 def scoring_step(sweeps: Sweeps, metrics: Collection[str]) -> list[str]:
-    at_best = (h.scores for h in sweeps.histories if h.scores.at_best_step.intersection(metrics))
-    names = dict.fromkeys(scores.objectives[0] for scores in at_best)
-    return [f"Each run counts at the step of its best {name}." for name in names]
+    """Which step the metrics are of, where that isn't the last for all runs."""
+    rules = {history: _scoring_rule(history, metrics) for history in sweeps.histories}
+    if len(set(rules.values())) == 1:
+        return list(filter(None, set(rules.values())))
+    return [f"In {history.folder}: {rule}" for history, rule in rules.items() if rule]
+
+
+def _scoring_rule(history: History, metrics: Collection[str]) -> str:
+    scores = history.scores
+    if not scores.at_best_step:
+        return ""
+    sentences = []
+    if scores.at_best_step.intersection(metrics):
+        if history.state.objective.score == "best":
+            sentences.append(f"Each run counts at the step of its {_aim(history, 'best ')}.")
+        else:
+            sentences.append("A run whose task ends on its best weights counts at their step.")
+    others = {*scores.at_best_step, *scores.closing, *scores.objectives}
+    last = [name for name in metrics if name in scores.names and name not in others]
+    if last:
+        sentences.append(f"The last reported {some_of(last)} is shown, as no best step has one.")
+    return " ".join(sentences)
+
+
+def _aim(history: History, before_a_loss: str = "") -> str:
+    """The first objective, with its direction. That goes without saying only for a loss."""
+    name = history.scores.objectives[0]
+    direction = history.state.objective.directions[0]
+    if direction == direction_of(name) == "minimize":
+        return before_a_loss + name
+    return f"{superlative(direction)} {name}"
 
 
 def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
     """What a reader must know of the sweeps, and of the runs that were shown or chosen among."""
     histories = sweeps.histories
     sentences = []
-    unfinished = [str(one.folder) for one in histories if one.state.outcome != Outcome.DONE]
+    unfinished = [str(one.folder) for one in histories if not is_finished(one)]
     if unfinished:
         which = f" in {' and in '.join(unfinished)}" if len(histories) > 1 else ""
         sentences.append(f"The sweep{which} is unfinished.")

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from hetero.errors import UsageError
 from hetero.record.history import History
 from hetero.record.manifest import read_manifest
-from hetero.record.ranking import Ranking, Repeated
+from hetero.record.ranking import Ranking, Repeated, counts, cut_short, is_cut_by_max_t
 from hetero.record.scores import Sample, inherited_notice
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
@@ -41,6 +42,17 @@ class Selection:
         return bool(self.contests) and any(run.trial.repeat_of is None for run in searched)
 
     @property
+    def cut_by_max_t(self) -> list[Run]:
+        """The runs that count, though `max_t` ended them before their task would have."""
+        return [run for run in self.runs if is_cut_by_max_t(run.trial, run.sweep.state)]
+
+    @property
+    def averages_survivors(self) -> bool:
+        """Whether it is a mean over several points, of which a scheduler has pruned some."""
+        is_mean = bool(self.pooled_over) and not self.contests
+        return is_mean and any(run.trial.status == Status.PRUNED for run in self.runs)
+
+    @property
     def considered(self) -> list[Run]:
         """With the runs that lost, since the choice rests on their numbers too."""
         return [*self.runs, *(run for contest in self.contests for run in contest)]
@@ -49,11 +61,33 @@ class Selection:
         parts = _by_sweep(self.runs).items()
         return sum((sweep.scores.sample(trials, metric) for sweep, trials in parts), Sample())
 
+    def tier(self, metric: str) -> tuple[bool, bool]:
+        """What ranks it before its mean does, as in a `Ranking`. Lower is better.
+
+        Fresh seeds come before a search's own run, and all of the runs before only some.
+        """
+        return self.unrepeated, bool(self.sample(metric).missing)
+
+
+class _Finalist(NamedTuple):
+    """The best point that one sweep has in a contest."""
+
+    runs: list[Run]
+    # None if no run counts.
+    loss: Values | None = None
+
+    @property
+    def standing(self) -> tuple[bool, tuple[bool, bool], Values]:
+        """What ranks it against another sweep's."""
+        objective = self.runs[0].sweep.scores.objectives[0]
+        tier = Selection(self.runs, [self.runs], [], []).tier(objective)
+        return self.loss is None, tier, self.loss or ()
+
 
 def select(sweeps: Sweeps, members: Sequence[Run], how: str) -> Selection:
     """Chooses the runs that stand for the members.
 
-    `how` is `best`, `mean`, or `auto`: each search's best under `for_each` or `repeat_top`.
+    `how` is `best`, `mean`, or `auto`: each search's best wherever the sweep has tuned.
     """
     if how == "best" and not sweeps.objectives:
         several = len(sweeps.histories) > 1
@@ -62,62 +96,60 @@ def select(sweeps: Sweeps, members: Sequence[Run], how: str) -> Selection:
     check_independent(members)
     searches = defaultdict[object, list[Run]](list)
     pooled = list[Run]()
+    is_tuned = sweeps.favour_good_points and not _is_one_point_of_a_grid(sweeps, members)
     for run in members:
         if how == "best":
             searches[None].append(run)
-        elif how == "auto" and _has_a_protocol(run.sweep):
+        elif how == "auto" and run.sweep.scores.objectives and (is_tuned or _has_a_protocol(run)):
             searches[run.sweep, run.trial.search].append(run)
         else:
             pooled.append(run)
     contests = list(searches.values())
-    winners = [_best_point(contest) for contest in contests]
+    results = [_decide(contest) for contest in contests]
+    winners = [runs for runs, _ in results]
     chosen_over = list(dict.fromkeys(key for runs in contests for key in sweeps.varying(runs)))
     # Where no point has a value, all runs are listed as missing, and none is averaged.
     counted = [*pooled, *(runs[0] for runs in winners)]
     pooled_over = [key for key in sweeps.varying(counted) if key not in chosen_over]
     runs = [*pooled, *(run for point in winners for run in point)]
-    passed_over = [point for contest in contests for point in _passed_over(contest)]
+    passed_over = [point for _, points in results for point in points]
     return Selection(runs, contests, chosen_over, pooled_over, passed_over)
 
 
-def _has_a_protocol(sweep: History) -> bool:
-    launch = sweep.state.launch
-    return bool((launch.repeat_top or launch.searches) and sweep.scores.objectives)
+def _is_one_point_of_a_grid(sweeps: Sweeps, members: Sequence[Run]) -> bool:
+    """Then its runs were all asked for, and there is nothing to choose."""
+    return members[0].sweep.state.launch.sampler == "grid" and not sweeps.varying(members)
 
 
-def _best_point(members: list[Run]) -> list[Run]:
-    """The repeats of the best point; else the best run; else all, since none has a value."""
-    candidates = [(sweep, _best_in(sweep, trials)) for sweep, trials in _by_sweep(members).items()]
-    sweep, (_, trials) = min(candidates, key=lambda found: found[1][0])
-    numbers = {trial.number for trial in trials}
-    return [run for run in members if run.sweep is sweep and run.trial.number in numbers]
+def _has_a_protocol(run: Run) -> bool:
+    launch = run.sweep.state.launch
+    return bool(launch.repeat_top or launch.searches)
 
 
-def _passed_over(members: list[Run]) -> list[tuple[History, Repeated]]:
-    parts = _by_sweep(members).items()
-    _, loss = min(_best_in(sweep, trials)[0] for sweep, trials in parts)
-    return [
+def _decide(contest: list[Run]) -> tuple[list[Run], list[tuple[History, Repeated]]]:
+    """The runs of the best point, and the points that were passed over for it."""
+    rankings = {sweep: Ranking(sweep.state, trials) for sweep, trials in _by_sweep(contest).items()}
+    finalists = [_finalist(sweep, ranking, contest) for sweep, ranking in rankings.items()]
+    best = min(finalists, key=lambda finalist: finalist.standing)
+    passed_over = [
         (sweep, point)
-        for sweep, trials in parts
-        for point in Ranking(sweep.state, trials).passed_over(loss)
+        for sweep, ranking in rankings.items()
+        for point in ranking.passed_over(best.loss or ())
     ]
+    return best.runs, passed_over
 
 
-def _best_in(
-    sweep: History, trials: list[TrialState]
-) -> tuple[tuple[int, Values], list[TrialState]]:
-    """The runs, after what ranks them against another sweep's: a tier, and the loss."""
-    ranking = Ranking(sweep.state, trials)
-    loss = sweep.state.objective.loss
-    if ranking.repeated:
-        best = next(iter(ranking.repeated.values()))
-        return (1 if best.lacks_runs else 0, loss(best.mean)), best.runs
-    if ranking.points:
-        return (2, ()), next(iter(ranking.points.values())).runs
-    for trial, values in ranking.ranked:
-        if trial.status == Status.COMPLETED:
-            return (0, loss(values)), [trial]
-    return (3, ()), trials
+def _finalist(sweep: History, ranking: Ranking, contest: list[Run]) -> _Finalist:
+    """The repeats of the best point; else the best run; else runs of which none has a value."""
+    trials = next(iter(ranking.points.values())).runs if ranking.points else ranking.trials
+    loss = None
+    for trial, values in ranking.ranked[:1]:
+        if any(map(counts, ranking.runs_of(trial))):
+            trials = ranking.runs_of(trial)
+            loss = sweep.state.objective.loss(values)
+    numbers = {trial.number for trial in trials}
+    runs = [run for run in contest if run.sweep is sweep and run.trial.number in numbers]
+    return _Finalist(runs, loss)
 
 
 def _by_sweep(runs: Sequence[Run]) -> dict[History, list[TrialState]]:
@@ -125,6 +157,13 @@ def _by_sweep(runs: Sequence[Run]) -> dict[History, list[TrialState]]:
     for run in runs:
         trials[run.sweep].append(run.trial)
     return trials
+
+
+def winner_cut_short(history: History, winner: TrialState) -> str | None:
+    """How far the runs that give a ranked trial its value have got, unless they are whole."""
+    runs = history.rankings[winner.search].runs_of(winner)
+    ends = (cut_short(run, history.state) for run in runs if counts(run) or len(runs) == 1)
+    return next(filter(None, ends), None)
 
 
 def continued_notices(histories: Sequence[History]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from hetero.errors import UsageError, suggestion
 from hetero.record.history import History, HistoryReader, Keep
 from hetero.record.journal import LOCK
 from hetero.record.scores import OWN_METRICS
+from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.text import some_of
 from hetero.views.wording.notation import identity, levels
@@ -28,6 +31,14 @@ class Run:
 
     sweep: History
     trial: TrialState
+
+    @property
+    def search_is_finished(self) -> bool:
+        return self.sweep.rankings[self.trial.search].finished
+
+
+def is_finished(history: History) -> bool:
+    return all(ranking.finished for ranking in history.rankings)
 
 
 def read_histories(folders: Sequence[Path], keep: Keep) -> list[History]:
@@ -73,6 +84,14 @@ class Sweeps:
         aims = {(one.scores.objectives, one.state.objective.directions) for one in histories}
         if len(aims) == 1:
             self.objectives, self.directions = aims.pop()
+
+    @cached_property
+    def favour_good_points(self) -> bool:
+        """Whether results have decided which points were run to their end, in any of the sweeps.
+
+        A mean over those points then tells of the method of search, and not of the model.
+        """
+        return any(_favours_good_points(history.state) for history in self.histories)
 
     def key(self, option: str, name: str) -> str:
         """The key that an option names. Between sweeps, it may be one that each kept fixed."""
@@ -155,6 +174,18 @@ class Sweeps:
         of_run = {run: tuple(label for _, label in place) for run, place in found.items()}
         in_order = sorted(found, key=found.__getitem__)
         return of_run, list(dict.fromkeys(of_run[run] for run in in_order))
+
+
+def _favours_good_points(state: SweepState) -> bool:
+    launch = state.launch
+    if launch.sampler not in (None, "grid", "random"):
+        return True
+    # Until its sweep ends, a scheduler may only have paused the trials that it will prune.
+    may_pause = launch.scheduler not in (None, "fifo")
+    return any(
+        trial.status == Status.PRUNED or trial.clones or (may_pause and not trial.status)
+        for trial in state.trials.values()
+    )
 
 
 def _keys_of_dimension(history: History, name: str) -> list[str]:

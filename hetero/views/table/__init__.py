@@ -5,8 +5,9 @@ from pathlib import Path
 
 from hetero.errors import UsageError, suggestion
 from hetero.views.runs.sweeps import Sweeps, read_histories
+from hetero.views.table.cells import tabulate
 from hetero.views.table.formats import FORMATS
-from hetero.views.table.layout import Layout, Style, tabulate
+from hetero.views.table.layout import Layout, Style
 
 __all__ = ["FORMATS", "Style", "make_table"]
 _PLAIN = Style()

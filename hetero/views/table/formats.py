@@ -24,6 +24,7 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     "±": r"$\pm$",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
     "ß": r"\ss{}",
     "ø": r"\o{}",
     "\N{EN DASH}": "--",

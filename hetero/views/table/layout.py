@@ -1,7 +1,7 @@
-"""What a table says, before any format escapes it: its cells' runs, its numbers and its caption."""
+"""What a table says, before any format escapes it: its labels, its numbers and its caption."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,68 +9,20 @@ from typing import NamedTuple
 from hetero.errors import UsageError
 from hetero.record.scores import Sample
 from hetero.text import count
-from hetero.views.runs.protocol import caveats, protocol, scoring_step
-from hetero.views.runs.selection import Selection, select
-from hetero.views.runs.sweeps import Labels, Sweeps
-from hetero.views.wording.names import Names, direction_of, may_be_a_fraction, names_a_data_set
+from hetero.views.runs.protocol import caveats, cut_by_max_t, protocol, scoring_step
+from hetero.views.runs.sweeps import Labels
+from hetero.views.table.bold import Bold
+from hetero.views.table.cells import CellKey, Table
+from hetero.views.wording.names import (
+    Names,
+    may_be_a_fraction,
+)
 from hetero.views.wording.notation import decimals, mean_and_spread
 
-# A row and a column.
-CellKey = tuple[Labels, Labels]
-
 EMPTY = "\N{EN DASH}"
-_DIRECTIONS = {"max": "maximize", "min": "minimize"}
 
 _UNREPEATED = "One run of the search, not repeated on fresh seeds."
 _SOME_UNREPEATED = "At least one of the runs is a search's own, not repeated on fresh seeds."
-
-
-@dataclass(frozen=True)
-class Table:
-    """The runs and the numbers of each cell."""
-
-    sweeps: Sweeps
-    metrics: list[str]
-    row_keys: list[str]
-    column_keys: list[str]
-    rows: list[Labels]
-    columns: list[Labels]
-    # By row and column. A place that no trial has is left out.
-    cells: dict[CellKey, Selection]
-    samples: dict[str, dict[CellKey, Sample]]
-
-
-def tabulate(
-    sweeps: Sweeps, rows: Sequence[str], columns: Sequence[str], metrics: Sequence[str], how: str
-) -> Table:
-    """Sort the runs into cells. `how` is the word after `--select`."""
-    row_keys = [sweeps.key("--rows", key) for key in rows]
-    column_keys = [sweeps.key("--columns", key) for key in columns]
-    keys = [*row_keys, *column_keys]
-    if not keys:
-        raise UsageError(f"A table needs a key in --rows or --columns. {sweeps.describe_keys()}")
-    for index, key in enumerate(keys):
-        if key in keys[:index]:
-            raise UsageError(f"'{key}' is named twice. Give it once, in --rows or in --columns.")
-    names = _metric_names(sweeps, metrics)
-    row_of, row_labels = sweeps.arrange(row_keys)
-    column_of, column_labels = sweeps.arrange(column_keys)
-    members = defaultdict(list)
-    for run in sweeps.runs:
-        members[row_of[run], column_of[run]].append(run)
-    cells = {place: select(sweeps, runs, how) for place, runs in members.items()}
-    samples = {name: {at: cell.sample(name) for at, cell in cells.items()} for name in names}
-    return Table(sweeps, names, row_keys, column_keys, row_labels, column_labels, cells, samples)
-
-
-def _metric_names(sweeps: Sweeps, given: Sequence[str]) -> list[str]:
-    """The metrics that `--metric` names. Commas part names, unless a metric has them in its own."""
-    known = sweeps.metrics()
-    names = []
-    for text in given:
-        names += [text] if text in known else text.split(",")
-    checked = [sweeps.metric("--metric", name) for name in names]
-    return list(dict.fromkeys(checked)) or [sweeps.metric("--metric", None)]
 
 
 @dataclass(frozen=True)
@@ -111,8 +63,7 @@ class Layout:
         repeated = [at for at, cell in table.cells.items() if not cell.unrepeated]
         # The numbers of runs that the cells should have.
         self.sizes = {self.samples[table.metrics[0]][at].expected for at in repeated}
-        self.directions = {} if style.bold is None else _directions(table, style.bold)
-        self.compares_in = _compared_in(table, style.bold or ())
+        self.bold = None if style.bold is None else Bold(table, style.bold)
         self._texts = {name: self._write(name) for name in table.metrics}
 
     def metric(self, name: str) -> str:
@@ -162,6 +113,8 @@ class Layout:
                 places = 0 if whole else max(common, decimals(mean, sample.std, digits=1))
                 number = mean_and_spread(mean, sample.std, places)
                 marks = "†" if unrepeated else ""
+                if self.table.cells[at].cut_by_max_t:
+                    marks += "‡"
             # Otherwise the caption gives the number of runs.
             needs_size = sample.expected > 1 if unrepeated else len(self.sizes) > 1
             if sample.missing:
@@ -169,25 +122,11 @@ class Layout:
             elif needs_size:
                 marks += f" (n={sample.expected})"
             texts[at] = CellText(number, marks)
-        if name in self.directions:
-            for at in self._best(name, texts):
+        if self.bold:
+            shown = {at: text.number.partition(" ")[0] for at, text in texts.items()}
+            for at in self.bold.cells(name, shown):
                 texts[at] = texts[at]._replace(bold=True)
         return texts
-
-    def _best(self, name: str, texts: dict[CellKey, CellText]) -> list[CellKey]:
-        """The cells with the best mean, and those that read the same and so can't be told apart."""
-        lines = defaultdict[Labels, dict[CellKey, float]](dict)
-        best = []
-        for (row, column), sample in self.samples[name].items():
-            if sample.mean is not None:
-                line = row if self.compares_in == "row" else column
-                lines[line][row, column] = sample.mean
-        best_of = max if self.directions[name] == "maximize" else min
-        for means in lines.values():
-            first = best_of(means, key=means.__getitem__)
-            shown = {at: texts[at].number.partition(" ")[0] for at in means}
-            best += [at for at in means if shown[at] == shown[first]]
-        return best
 
 
 def _scaled(samples: dict[CellKey, Sample], factor: int) -> dict[CellKey, Sample]:
@@ -209,42 +148,6 @@ def _in_percent(metrics: Sequence[str], given: Sequence[str] | None) -> Sequence
     return given or [name for name in metrics if len(metrics) == 1 or may_be_a_fraction(name)]
 
 
-def _directions(table: Table, words: Sequence[str]) -> dict[str, str]:
-    """Whether a high or a low value of each metric is best, given the words after `--bold`."""
-    given = [_DIRECTIONS[word] for word in words if word in _DIRECTIONS]
-    metrics = table.metrics
-    if len(given) == 1:
-        return dict.fromkeys(metrics, given[0])
-    if len(given) == len(metrics):
-        return dict(zip(metrics, given, strict=True))
-    if given:
-        raise UsageError("--bold takes one max or min for all metrics, or one for each.")
-    objectives = dict(zip(table.sweeps.objectives, table.sweeps.directions, strict=False))
-    directions = {name: objectives.get(name) or direction_of(name) for name in metrics}
-    for name, direction in directions.items():
-        if not direction:
-            raise UsageError(
-                f"--bold can't tell whether a high or a low {name} is best. Say --bold max or "
-                "--bold min; for several metrics, one of those words for each."
-            )
-    return {name: direction for name, direction in directions.items() if direction}
-
-
-def _compared_in(table: Table, words: Sequence[str]) -> str:
-    """Whether bold marks the best of a row or of a column.
-
-    Methods are compared on one data set, wherever the table has those.
-    """
-    for word in words:
-        if word in ("row", "column"):
-            return word
-    if len(table.columns) <= 1 or any(map(names_a_data_set, table.column_keys)):
-        return "column"
-    if len(table.rows) == 1 or any(map(names_a_data_set, table.row_keys)):
-        return "row"
-    return "column"
-
-
 def caption(layout: Layout) -> str:
     """What a reader must be told about the table."""
     table = layout.table
@@ -261,6 +164,7 @@ def caption(layout: Layout) -> str:
     sentences += protocol(table.cells.values(), "cell")
     if marked:
         sentences.append(f"† {_SOME_UNREPEATED if several else _UNREPEATED}")
+    sentences += [f"‡ {sentence}" for sentence in cut_by_max_t(table.cells.values())]
     missing = Counter[str]()
     for some in layout.samples.values():
         missing |= sum((sample.missing for sample in some.values()), Counter[str]())
@@ -271,7 +175,9 @@ def caption(layout: Layout) -> str:
     spreads = [sample.std for _, sample in samples if sample.std is not None]
     if spreads and not any(spreads):
         sentences.append("All runs of each cell gave the same number.")
-    return " ".join(sentences + _explain_bold(layout) + for_all_cells(layout))
+    if layout.bold:
+        sentences += layout.bold.explain(layout.names)
+    return " ".join(sentences + for_all_cells(layout))
 
 
 def note(layout: Layout, metric: str, place: CellKey) -> list[str]:
@@ -284,7 +190,7 @@ def note(layout: Layout, metric: str, place: CellKey) -> list[str]:
         sentences.append(f"Missing {missing}: {_tally(sample.missing)}.")
     if cell.unrepeated and sample.values:
         sentences.append(_SOME_UNREPEATED if sample.expected > 1 else _UNREPEATED)
-    return sentences + protocol([cell], "cell")
+    return sentences + cut_by_max_t([cell]) + protocol([cell], "cell")
 
 
 def for_all_cells(layout: Layout) -> list[str]:
@@ -292,20 +198,6 @@ def for_all_cells(layout: Layout) -> list[str]:
     table = layout.table
     considered = (run for cell in table.cells.values() for run in cell.considered)
     return scoring_step(table.sweeps, table.metrics) + caveats(table.sweeps, considered)
-
-
-def _explain_bold(layout: Layout) -> list[str]:
-    ends = {
-        name: "highest" if direction == "maximize" else "lowest"
-        for name, direction in layout.directions.items()
-    }
-    if not ends:
-        return []
-    if len(set(ends.values())) == 1:
-        best = f"{next(iter(ends.values()))} mean"
-    else:
-        best = " and the ".join(f"{end} {layout.names.of(name)}" for name, end in ends.items())
-    return [f"Bold: the {best} in each {layout.compares_in}."]
 
 
 def _tally(missing: Counter[str]) -> str:

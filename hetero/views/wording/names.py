@@ -23,6 +23,10 @@ def direction_of(metric: str) -> str | None:
     return "minimize" if words & _LOWER else "maximize"
 
 
+def superlative(direction: str) -> str:
+    return "highest" if direction == "maximize" else "lowest"
+
+
 def may_be_a_fraction(metric: str) -> bool:
     return not _NO_FRACTION.intersection(_words(metric))
 

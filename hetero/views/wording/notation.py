@@ -2,15 +2,21 @@
 
 import json
 import math
+import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from hetero.record.scores import finite
+from hetero.record.trial import NUMBER
 
 # A number that takes no more than these to be exact was typed, or counted.
 _TYPED = 10
 _EXACT = 17
 
+_READS_AS_NO_TEXT = re.compile(
+    r'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|true|false|null|nan|-?inf|["\[{].*|'
+)
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
@@ -30,6 +36,22 @@ def identity(value: Any) -> str:
     if isinstance(value, dict):
         value = json.loads(json.dumps(value))  # so that its keys are all text
     return repr(value) if type(value) is float and math.isfinite(value) else _as_json(value)
+
+
+def spell_exactly(value: Any) -> str:
+    """Writes a value as no other is written. Text is quoted only if it reads like another kind."""
+    if isinstance(value, str) and value == value.strip() and not _READS_AS_NO_TEXT.fullmatch(value):
+        return value
+    return identity(value)
+
+
+def equal_numbers(values: Iterable[Any]) -> set[float]:
+    """The numbers that come in several kinds, as 1, 1.0 and true do, and that `==` would merge."""
+    distinct = {(type(value), value) for value in values if isinstance(value, NUMBER)}
+    if len({kind for kind, _ in distinct}) < 2:
+        return set()
+    kinds = Counter(value for _, value in distinct)
+    return {value for value, amount in kinds.items() if amount > 1}
 
 
 def levels(values: Iterable[Any], as_given: bool) -> dict[str, str]:

@@ -96,6 +96,7 @@ function columnsOf(sweep) {
     rows.some((row) => row.scored_step !== row.steps) && fact("scored at step", (row) => row.scored_step),
     head.budget_key && fact(head.budget_key, (row) => row.attempts.at(-1)?.budget ?? null, { id: "fact:budget" }),
     fact("steps", (row) => row.steps),
+    rows.some((row) => row.cut_short) && fact("cut short", (row) => row.cut_short),
     fact("seconds", (row) => row.seconds),
     fact(
       "ran on",

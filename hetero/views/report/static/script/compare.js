@@ -51,9 +51,10 @@ async function showCompare(source) {
       notice(`The sweeps can't be compared, since their objectives differ: ${aims.join(" here, and ")} there.`),
     );
   const titles = shorten([`this: ${sweeps[0].head.title}`, `other: ${sweeps[1].head.title}`], 36);
+  const marks = sweeps.map(({ head }) => (head.finished ? "" : " (unfinished)"));
   const sides = sweeps.map((sweep, index) => {
     const [metric, shown] = [sweep.columns.get(shared.id), filtered(sweep)];
-    return { sweep, metric, shown, title: titles[index], courses: coursesOf(sweep, shown, metric) };
+    return { sweep, metric, shown, title: titles[index] + marks[index], courses: coursesOf(sweep, shown, metric) };
   });
   const lacking = readClauses().filter(([id]) => sweeps[0].columns.has(id) && !sweeps[1].columns.has(id));
   fill(
@@ -73,7 +74,7 @@ async function showCompare(source) {
         .filter((one) => searches.indexOf(one.name) < KINDS.length)
         .flatMap((one) =>
           courseLines(sweep, one, metric, axis, {
-            name: plain(one.name ? `${side ? "other" : "this"}: ${one.name}` : name),
+            name: plain(one.name ? `${side ? "other" : "this"}: ${one.name}${marks[side]}` : name),
             line: {
               color: KINDS[searches.length > 1 ? searches.indexOf(one.name) : side],
               dash: side ? "dash" : "solid",
@@ -105,12 +106,12 @@ function bestsOf({ sweep, metric, shown, title }) {
   const loss = (point) => metric.sign * sampleOf(point, metric).mean;
   const searches = [...grouped(shown.points, ({ row }) => row.search)].sort(([a], [b]) => a - b);
   return (searches.length ? searches : [[0, []]]).map(([search, points]) => {
-    const valued = points.filter((point) => sampleOf(point, metric).n);
+    const valued = sweep.contenders(points, metric);
     const front = valued.filter(({ look }) => look === "best").sort((a, b) => loss(a) - loss(b));
     const best = front[0] ?? valued[0];
     const trials = points.reduce((sum, { runs }) => sum + runs.length, 0);
     const result = best
-      ? [`${sweep.numberOf(best)}${isEarly(best.row) ? `, ${best.row.status}` : ""}`, sweep.describeValue(best, metric)]
+      ? [`${sweep.numberOf(best)}${sweep.shortfall(best.row)}`, sweep.describeValue(best, metric)]
       : ["none", ""];
     return [title, head.searches[search], ...result, String(trials), duration(head.seconds), prose(head.method)];
   });

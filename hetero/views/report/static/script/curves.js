@@ -26,13 +26,18 @@ function bySeeds(sweep, rows) {
 }
 
 // At the steps that all curves have, of those that got so far. Thinning leaves each some of its own.
+// It ends with the first seed that was pruned or diverged, since the others alone would flatter it.
 function bandOf(curves) {
+  const lost = curves.filter(({ status }) => status === "pruned" || status === "diverged");
+  const end = Math.min(...lost.map(({ steps, values }) => steps[values.findLastIndex(isNumber)] ?? 0));
   const atStep = grouped(
     curves.flatMap(({ steps, values }) => steps.map((step, index) => [step, values[index]])),
     ([step]) => step,
   );
   const reaching = (step) => curves.filter(({ steps }) => steps[0] <= step && step <= steps.at(-1)).length;
-  const steps = [...atStep.keys()].filter((step) => atStep.get(step).length >= reaching(step)).sort((a, b) => a - b);
+  const steps = [...atStep.keys()]
+    .filter((step) => step <= end && atStep.get(step).length >= reaching(step))
+    .sort((a, b) => a - b);
   const samples = steps.map((step) =>
     meanOf(
       atStep
@@ -65,7 +70,9 @@ async function showCurves(source, shown) {
     picked.flat().map(({ number }) => number),
   );
   const lines = picked.flatMap((runs) => {
-    const curves = runs.filter(({ number }) => byTrial[number]).map(({ number }) => unpackCurve(byTrial[number]));
+    const curves = runs
+      .filter(({ number }) => byTrial[number])
+      .map(({ number, status }) => ({ ...unpackCurve(byTrial[number]), status }));
     return curves.length ? [{ row: runs[0], ...(runs.length > 1 ? bandOf(curves) : curves[0]) }] : [];
   });
   const values = lines.flatMap((line) => line.values);
@@ -84,7 +91,7 @@ async function showCurves(source, shown) {
     note: [
       !lines.length && (name ? "None of these trials has reported it." : "No trial has reported a number at a step."),
       lines.some(({ samples }) => samples) &&
-        "A band is the mean ± standard deviation of the seeds that have a finite value at that step.",
+        "A band is the mean ± standard deviation of the seeds at each step, until one is pruned or diverges.",
       sampleNote(picked.length, all.length, "curve"),
       onlyBest && `This file has the curves of the best ${counted(onlyBest, "trial")}; hetero ui has all.`,
       fit.note,

@@ -40,7 +40,7 @@ function inRange(column, low, high) {
     low === null ? -Infinity : column.outTo(low, -1),
     high === null ? Infinity : column.outTo(high, 1),
   ];
-  return (value) => isNumber(value) && value >= least && value <= most;
+  return (value) => (isNumber(value) || isWholeFloat(value)) && Number(value) >= least && Number(value) <= most;
 }
 
 function describeClause(sweep, [id, low, high]) {

@@ -9,7 +9,7 @@ async function showOverview(source, shown) {
   const { head } = sweep;
   fill(
     byId("winner"),
-    winners(sweep, head.phase === "finished" && !source.isOutdated ? "" : " so far"),
+    winners(sweep, head.finished ? "" : " so far"),
     ahead(sweep),
     bestOfFiltered(sweep, shown),
     head.edges.map(notice),
@@ -76,7 +76,7 @@ function winners(sweep, soFar) {
       ? `, at step ${row.scored_step}`
       : "";
   return [
-    h("h2", null, h("span", null, swatch("best"), `Best${soFar}: trial `, trialLink(best.trial))),
+    h("h2", null, h("span", null, swatch("best"), `Best${soFar}: trial `, trialLink(best.trial), cutShort(best))),
     h(
       "dl",
       { class: "figures" },
@@ -87,6 +87,8 @@ function winners(sweep, soFar) {
     howToRun(best),
   ];
 }
+
+const cutShort = (point) => point.cut_short && `, ${point.cut_short}`;
 
 function howToRun({ command: line, schedule }) {
   if (!schedule.length) return line && command(line);
@@ -99,22 +101,27 @@ function howToRun({ command: line, schedule }) {
 function bestOfFiltered(sweep, shown) {
   if (shown.isAll || sweep.objectives.length !== 1 || sweep.head.search_keys.length) return null;
   const [metric] = sweep.objectives;
-  const best = shown.points.find((point) => sampleOf(point, metric).n);
+  const best = sweep.contenders(shown.points, metric)[0];
   if (!best) return quiet("No trial in the filter has a result.");
-  return h("p", { id: "filtered-best" }, "Best in the filter: ", standing(sweep, best));
+  const soFar = sweep.head.finished ? "" : " so far";
+  return h("p", { id: "filtered-best" }, `Best in the filter${soFar}: `, standing(sweep, best));
 }
 
 // A trial that hasn't ended can't win, however good it looks.
 function ahead(sweep) {
-  if (sweep.objectives.length !== 1 || sweep.head.search_keys.length) return null;
-  const [[metric], winner] = [sweep.objectives, sweep.points.find(({ look }) => look === "best")];
-  const first = sweep.points.find((point) => point.look === "unfinished" && sampleOf(point, metric).n);
-  const loss = (point) => metric.sign * sampleOf(point, metric).mean;
-  return (
-    first &&
-    (!winner || loss(first) < loss(winner)) &&
-    h("p", { id: "ahead" }, "Ahead, but not finished: ", standing(sweep, first))
-  );
+  const [metric] = sweep.objectives;
+  const lines = sweep.head.leaders.map(([number, value]) => {
+    const row = sweep.byNumber.get(number);
+    const search = sweep.head.searches[row.search];
+    return h(
+      "p",
+      null,
+      `Ahead${search && ` for ${search}`}, but not finished: trial `,
+      trialLink(number),
+      `${sweep.shortfall(row)}, ${metric.name} = ${metric.label(value)}`,
+    );
+  });
+  return lines.length > 0 && h("div", { id: "ahead" }, lines);
 }
 
 function standing(sweep, point) {
@@ -122,7 +129,7 @@ function standing(sweep, point) {
   return [
     "trial ",
     trialLink(sweep.numberOf(point)),
-    isEarly(row) && `, ${row.status} at ${sweep.reach(row)}`,
+    sweep.shortfall(row),
     `, ${metric.name} = ${sweep.describeValue(point, metric)}`,
   ];
 }
@@ -160,7 +167,7 @@ function pointTable(sweep, points, withCommands) {
       const row = sweep.byNumber.get(point.trial);
       return [
         ...outer.map((key) => h("b", null, valueCell(key, row))),
-        [trialLink(point.trial), !point.seeds && row.status === "pruned" && ", pruned"],
+        [trialLink(point.trial), cutShort(point)],
         ...sweep.objectives.map((metric, index) => metric.label(point.values[index])),
         ...point.closing,
         ...(hasSeeds ? [point.seeds] : []),

@@ -29,7 +29,8 @@ class Mailed {
     if (this.sweep) return false;
     const { head, rows, now } = await this.#part("sweep");
     this.now = now;
-    this.isOutdated = Boolean(this.page.getElementById("outdated"));
+    // Under Compare, this may be an earlier release's file, which has only the phase.
+    head.finished = !this.page.getElementById("outdated") && (head.finished ?? head.phase === "finished");
     this.sweep = new Sweep(
       head,
       rows.map((cells) => rowFrom(cells, head, "was ")),

@@ -47,6 +47,18 @@ class Sweep {
     return this.head.winners.map(({ trial }) => this.byNumber.get(trial)).find(({ search }) => search === row.search);
   }
 
+  // The points that have a result, without a search's own run whose fresh seeds all gave none.
+  contenders(points, metric) {
+    const ruledOut = new Set(this.head.ruled_out);
+    return points.filter((point) => sampleOf(point, metric).n && !ruledOut.has(point.row.number));
+  }
+
+  // For a trial that isn't whole, how far it got.
+  shortfall(row) {
+    if (isEarly(row)) return `, ${row.status} at ${this.reach(row)}`;
+    return row.cut_short ? `, ${row.cut_short}` : "";
+  }
+
   // The trial that a point goes by, as in the summary.
   numberOf({ row }) {
     return this.head.winners.find(({ runs }) => runs.includes(row.number))?.trial ?? row.repeat_of ?? row.number;
@@ -67,8 +79,8 @@ class Sweep {
   // The lines of a point's tooltip.
   describe(point, metrics) {
     const { row } = point;
-    const early = isEarly(row) ? ` at ${this.reach(row)}` : "";
-    const who = point.isRepeated ? `the seeds of trial ${row.repeat_of}` : `trial ${row.number}, ${row.status}${early}`;
+    const how = this.shortfall(row) || `, ${row.status}`;
+    const who = point.isRepeated ? `the seeds of trial ${row.repeat_of}` : `trial ${row.number}${how}`;
     const keys = this.keys.slice(0, 10).filter((key) => key.of(row) !== null);
     return [
       who,

@@ -81,7 +81,7 @@ function showTrials({ sweep }, shown) {
 
 // Numbers are not rounded. A spreadsheet would run text that starts like a formula.
 function csvField(value) {
-  if (typeof value !== "string") return value ?? "";
+  if (typeof value !== "string" || isWholeFloat(value)) return value ?? "";
   return `"${(/^\s*[=+\-@]/.test(value) ? `'${value}` : value).replaceAll('"', '""')}"`;
 }
 

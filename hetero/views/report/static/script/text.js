@@ -1,6 +1,8 @@
 // Numbers, times and labels, written for people.
 
 const isNumber = (value) => typeof value === "number";
+// Beside a 1, a key's 1.0 comes as a text.
+const isWholeFloat = (value) => typeof value === "string" && /^-?\d+\.0$/.test(value);
 const counted = (amount, noun, plural = `${noun}s`) => `${amount.toLocaleString("en")} ${amount === 1 ? noun : plural}`;
 const percent = (part) => `${Math.round(100 * part)}%`;
 const moment = (time) => `${new Date(time * 1000).toISOString().slice(0, 16).replace("T", " ")} UTC`;

@@ -1,7 +1,9 @@
 // What happened to one trial.
 
-const rankOf = ({ objectives, head }) =>
-  objectives.length > 1 ? "on the Pareto front" : head.phase === "finished" ? "the winner" : "the best so far";
+function rankOf({ objectives, head }) {
+  if (objectives.length > 1) return head.finished ? "on the Pareto front" : "on the Pareto front so far";
+  return head.finished ? "the winner" : "the best so far";
+}
 
 async function showTrial(source) {
   const { sweep } = source;
@@ -22,7 +24,7 @@ async function showTrial(source) {
     h(
       "h2",
       null,
-      h("span", null, swatch(row.look), `Trial ${row.number}: ${row.status}`),
+      h("span", null, swatch(row.look), `Trial ${row.number}: ${row.cut_short ?? row.status}`),
       hasWon && h("small", null, seeds.length ? `its point is ${rankOf(sweep)}` : rankOf(sweep)),
       canCancel &&
         h(
