@@ -31,6 +31,7 @@ from hetero.cluster.local.host import read_pidfile
 from hetero.cluster.network import check_address
 from hetero.errors import UsageError
 from hetero.placement.capacity.nodes import MODEL_LABEL, Lease, Node, node_name
+from hetero.record import clock
 
 _JOIN_SECONDS = 30
 # Under engine=tuner, Tune sees neither the trials' cards nor their files.
@@ -130,7 +131,9 @@ def _lease(labels: Mapping[str, str]) -> Lease | None:
     job, host, began, ends = (
         labels[LEASE_LABEL + name] for name in ("job", "host", "began", "ends")
     )
-    return Lease(job, host, float(began), float(ends), joined=time.time())
+    # The job has told the wall's time, and the loop goes by the journal's clock.
+    ahead = clock.wall_ahead()
+    return Lease(job, host, float(began) - ahead, float(ends) - ahead, joined=clock.now())
 
 
 def _machine(node: dict[str, Any]) -> str:
