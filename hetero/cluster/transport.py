@@ -52,9 +52,9 @@ class RayTransport:
     def stop_agent(self, agent: AgentHandle) -> None:
         _kill(agent)
 
-    def driver_disk(self) -> DiskCall:
+    def driver_disk(self, sweep: str) -> DiskCall:
         if self._disk is None:
-            self._disk = _on(self.home, _DiskActor).remote()
+            self._disk = _on(self.home, _DiskActor).remote(sweep)
         return partial(_call_disk, self._disk)
 
     def close(self) -> None:

@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,8 +14,10 @@ from omegaconf import DictConfig
 
 from hetero.config.space.composing import read
 from hetero.errors import UsageError
+from hetero.launch.project import relocated
 from hetero.record.code.snapshot import Snapshot, fingerprints, take_snapshot
-from hetero.record.files import DERIVED
+from hetero.record.files import DERIVED, DIGESTS
+from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.requests import announced
@@ -24,6 +25,10 @@ from hetero.text import some_of
 from hetero.worker.script.program import Command, project_files, project_folders
 
 PATCH = "uncommitted.patch"
+MULTIRUN = "multirun.yaml"
+# What a launch may write before its journal's first line, besides a copy of the code.
+_BEFORE_THE_JOURNAL = (LOCK, MANIFEST, MULTIRUN, PATCH, DIGESTS, "ray.log", "slurm")
+_CODE_MARK = ".hetero-code"
 
 
 def sweep_folder(config: DictConfig) -> Path:
@@ -31,8 +36,8 @@ def sweep_folder(config: DictConfig) -> Path:
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
-    """Keeps other drivers out. Gives the manifest if a sweep was launched here before.
+def claimed(folder: Path) -> Iterator[HeldFolder]:
+    """Keeps other drivers out, and gives the folder as one that is followed if it moves.
 
     A folder that is made here is removed again if nothing was recorded, as after a refusal.
     """
@@ -41,6 +46,7 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / LOCK, timeout=0.2)  # `hetero status` tries it for an instant
         lock.acquire()
+        held = HeldFolder(folder)
     except Timeout:
         raise UsageError(
             f"Another sweep is running in {folder}. Wait for it or stop it, or choose another "
@@ -51,22 +57,37 @@ def claimed(folder: Path) -> Iterator[dict[str, Any] | None]:
             f"The sweep's folder {folder} can't be written: {error.strerror}."
         ) from None
     try:
-        started = (folder / MANIFEST).exists() or (folder / JOURNAL).exists()
-        manifest = read_manifest(folder) if started else None
-        with announced(folder):
-            yield manifest
+        with announced(held):
+            yield held
     finally:
         lock.release()
-        if made and not (folder / JOURNAL).exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            with suppress(OSError):
-                for parent in made[1:]:
-                    parent.rmdir()
+        if made and not held.has_moved and not (folder / JOURNAL).exists():
+            _remove_unused(made)
+
+
+def earlier_manifest(folder: Path) -> dict[str, Any] | None:
+    """The manifest, if a sweep was launched in the folder before."""
+    started = (folder / MANIFEST).exists() or (folder / JOURNAL).exists()
+    return read_manifest(folder) if started else None
+
+
+def _remove_unused(made: list[Path]) -> None:
+    """Removes a new sweep's folder and its new parents, but for what others have put there."""
+    with suppress(OSError):
+        for path in made[0].iterdir():
+            if path.name not in _BEFORE_THE_JOURNAL and not (path / _CODE_MARK).exists():
+                continue
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink()
+        for folder in made:
+            folder.rmdir()
 
 
 def check_unused(folder: Path) -> None:
     """Refuses a first launch whose files would take the place of the user's."""
-    names = DERIVED if (folder / "code/.hetero-code").exists() else (*DERIVED, PATCH)
+    names = DERIVED if (folder / "code" / _CODE_MARK).exists() else (*DERIVED, PATCH)
     taken = [name for name in names if os.path.lexists(folder / name)]
     if taken:
         raise UsageError(
@@ -96,20 +117,6 @@ class CodeCopy:
         """As the manifest lists it under `code`: each original root, and its copy in `folder`."""
         return {original: os.path.relpath(copy, folder) for original, copy in self.snapshot.roots}
 
-    def following(self, old_script: str, new_script: str) -> "CodeCopy":
-        """The same copy, for a project that has been moved since."""
-        old = Path(old_script).resolve()
-        new = Path(new_script).resolve()
-        while old.name and old.name == new.name:
-            old = old.parent
-            new = new.parent
-        roots = []
-        for root, copy in self.snapshot.roots:
-            if Path(root).is_relative_to(old):
-                root = str(new / Path(root).relative_to(old))
-            roots.append((root, copy))
-        return CodeCopy(Snapshot(tuple(roots)))
-
     @staticmethod
     def from_entry(folder: Path, entry: dict[str, str]) -> "CodeCopy":
         for copy in entry.values():
@@ -122,12 +129,11 @@ class CodeCopy:
 
 
 def copy_project(folder: Path, name: str, command: Command | None, config: DictConfig) -> CodeCopy:
-    """Copies the project as it is now into `folder / name`, or beside that if it is taken."""
-    target = folder / name
-    if (target / ".hetero-code").exists():
-        shutil.rmtree(target)  # from a launch that ended before it had a manifest
-    elif target.exists():
-        target = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=folder))
+    """Copies the project as it is now into `folder / name`, or beside that if it is taken.
+
+    An earlier copy there stays. Another command's jobs may run on it, or the user may keep it.
+    """
+    target = _make_free_folder(folder / name)
     code, configs = project_folders(command, config)
     script = [os.path.realpath(command.script)] if command else []
     taken = take_snapshot(target, [*script, *project_files()], code, configs)
@@ -142,17 +148,24 @@ def copy_project(folder: Path, name: str, command: Command | None, config: DictC
     return CodeCopy(taken.snapshot, tuple(warnings))
 
 
+def _make_free_folder(wanted: Path) -> Path:
+    for number in itertools.count(1):
+        path = wanted.with_name(f"{wanted.name}.{number}") if number > 1 else wanted
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
 class CodeCopies:
     """All copies of the project in one sweep's folder. A trial's `code` is an index into them."""
 
-    def __init__(self, folder: Path, manifest: dict[str, Any] | None, command: Command | None):
-        self._folder = folder
+    def __init__(self, held: HeldFolder, manifest: dict[str, Any] | None, command: Command | None):
+        self._held = held
+        self._folder = held.opened_at
         self._command = command
-        self._recorded: list[dict[str, str]] = manifest["code"] if manifest else []
-        self.all = [CodeCopy.from_entry(folder, entry) for entry in self._recorded]
-        if manifest and manifest["command"] and command:
-            scripts = (manifest["command"]["script"], command.script)
-            self.all = [copy.following(*scripts) for copy in self.all]
+        self._recorded = self._entries_of(manifest) if manifest else []
+        self.all = [CodeCopy.from_entry(self._folder, entry) for entry in self._recorded]
 
     @property
     def latest(self) -> int:
@@ -182,21 +195,29 @@ class CodeCopies:
             if last == today:
                 self.discard_new()
 
-    def add_from(self, other: Path, entry: dict[str, str]) -> None:
-        """Takes over a copy from the sweep in the folder `other`."""
+    def add_from(self, other: Path, code: int) -> None:
+        """Takes over the copy with that number from the sweep in the folder `other`."""
+        entry = self._entries_of(read_manifest(other))[code]
         for name in {Path(path).parent for path in entry.values()}:
             shutil.copytree(other / name, self._folder / name, dirs_exist_ok=True)
         self.all.append(CodeCopy.from_entry(self._folder, entry))
 
     def discard_new(self) -> None:
-        """Removes the new copy, for a later launch that leaves the record as it is."""
-        if self._recorded and self.new:
+        """Removes the new copy, for a launch that leaves the record as it is."""
+        if self.new:
             roots = self.all.pop().snapshot.roots
             for home in {Path(copy).parent for _, copy in roots}:
-                shutil.rmtree(home, ignore_errors=True)
+                shutil.rmtree(self._held.follow(home), ignore_errors=True)
 
     def changed_files(self, used: Iterable[int]) -> list[str]:
         """The files that differ from the last recorded copy, or from one that was `used`."""
         earlier = sorted({*used, len(self._recorded) - 1} & set(range(len(self._recorded))))
         files = (file for index in earlier for file in self.all[index].snapshot.changed_files())
         return list(dict.fromkeys(files))
+
+    def _entries_of(self, manifest: dict[str, Any]) -> list[dict[str, str]]:
+        """Its copies, as those of the project that this launch runs in."""
+        if self._command:
+            manifest = relocated(manifest, self._command.script)
+        entries: list[dict[str, str]] = manifest["code"]
+        return entries

@@ -127,8 +127,6 @@ class Launcher:
 class _BatchPlan(LaunchPlan):
     """One batch of another sweeper's jobs, each under its number. Nothing of it is journaled."""
 
-    takes_requests = False
-
     def __init__(
         self,
         spec: BackendSpec,

@@ -20,6 +20,7 @@ from hetero.launch.folder import PATCH, CodeCopies, CodeCopy, claimed, new_folde
 from hetero.launch.identity import changeable_keys
 from hetero.launch.manifests import record_software
 from hetero.launch.other_launchers import adopt_launcher
+from hetero.launch.project import read_located
 from hetero.launch.resume import chosen_trial
 from hetero.launch.run import Engine, LaunchPlan, Work, run_launch
 from hetero.launch.script import SweepCall, SweepResult, merged, run_script
@@ -37,6 +38,7 @@ from hetero.record.events import (
     LeftOut,
     Warned,
 )
+from hetero.record.held_folder import HeldFolder
 from hetero.record.history import Lineage, Segment, read_lineage
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.overrides import parse
@@ -89,7 +91,7 @@ class _Reproduction:
     def __init__(self, folder: Path, options: ReproduceOptions) -> None:
         self._folder = folder
         self._options = options
-        self._manifest = read_manifest(folder)
+        self._manifest = read_located(folder, todays_code=False)
         self._state = read_state(folder)
         check_reproducible(folder, self._manifest, options)
         self.trial, self.overrides = chosen_trial(self._state, options.trial, options.overrides)
@@ -114,8 +116,8 @@ class _Reproduction:
         original = _RecordedTrial(
             self._folder, self._manifest, self._state, self.trial, self._lineage
         )
-        with claimed(self.to):
-            plan = _ReproducePlan(original, call, self.overrides, self.to)
+        with claimed(self.to) as held:
+            plan = _ReproducePlan(original, call, self.overrides, held)
             run_launch(plan, ray_backend)
         shutdown = plan.shutdown
         if shutdown.signals:
@@ -224,7 +226,7 @@ class _ReproducePlan(LaunchPlan):
     """The launch that runs a recorded trial again: each stretch with the size and values it had."""
 
     def __init__(
-        self, original: _RecordedTrial, call: SweepCall, overrides: Sequence[str], to: Path
+        self, original: _RecordedTrial, call: SweepCall, overrides: Sequence[str], to: HeldFolder
     ) -> None:
         self._original = original
         self._stretches = original.lineage.segments
@@ -232,7 +234,7 @@ class _ReproducePlan(LaunchPlan):
         self._command = call.entry.command
         config = call.config
         copies = CodeCopies(to, None, self._command)
-        copies.add_from(original.folder, self._code)
+        copies.add_from(original.folder, original.trial.code)
         snapshot = copies.all[0].snapshot
         composer = Composer(config, call.context.config_loader, snapshot, changeable_keys(config))
         own = [line for line in overrides if not parse(line).is_hydra_override()]
@@ -243,7 +245,7 @@ class _ReproducePlan(LaunchPlan):
         self._busy_cards = latest.busy_cards
         cluster = _cluster(self._stretches, latest)
         requests = _requests(self._stretches, self._configs, cluster.groups)
-        spec = BackendSpec(cluster, to, requests, call.entry.program(snapshot), preload)
+        spec = BackendSpec(cluster, to.opened_at, requests, call.entry.program(snapshot), preload)
         super().__init__(spec, Recorder(to, SweepState()), Shutdown())
         self.recorder.observers.append(_show_notice)
 

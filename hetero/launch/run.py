@@ -3,17 +3,18 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import UsageError
+from hetero.launch.moved import take_in_strays
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import Finished
+from hetero.record.events import Created, Event, Finished
+from hetero.record.held_folder import HeldFolder
 from hetero.record.recorder import Recorder
 from hetero.record.requests import Inbox
 from hetero.record.statuses import Outcome
@@ -47,9 +48,6 @@ class Engine(Protocol):
 
 class LaunchPlan(ABC):
     """What differs between launches. `run_launch` calls the methods in their order here."""
-
-    # Whether the folder is claimed, so that `hetero stop` can leave requests in it.
-    takes_requests = True
 
     def __init__(self, spec: BackendSpec, recorder: Recorder, shutdown: Shutdown) -> None:
         self.spec = spec
@@ -91,17 +89,36 @@ def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
     on raises its `UsageError` once the record is whole.
     """
     shutdown = plan.shutdown
+    held = plan.recorder.held
+    try:
+        _run(plan, backend)
+    except Exception:
+        if not plan.recorder.has_moved:  # which explains any error
+            raise
+    if held and held.has_moved:
+        for line in take_in_strays(held, plan.recorder.state):
+            say(line)
+        if not plan.recorder.state.has_launched:
+            raise UsageError(
+                f"The sweep's folder {held.opened_at} was moved or deleted while the sweep "
+                "started. Nothing was run, so run the command again."
+            )
+        raise UsageError(held.describe_move())
+    if shutdown.refusal:
+        raise UsageError(shutdown.refusal)
+
+
+def _run(plan: LaunchPlan, backend: OpenBackend) -> None:
+    shutdown = plan.shutdown
     trials = None
     error = None
     with shutdown.listening():
         try:
-            folder = plan.spec.folder
-            requests = (
-                _watching_requests(folder, shutdown) if plan.takes_requests else nullcontext()
-            )
-            with requests, backend(plan.spec) as opened:
+            with _watching_folder(plan.recorder, shutdown), backend(plan.spec) as opened:
                 try:
                     engine = plan.engine(opened)
+                    if plan.recorder.has_moved:
+                        return
                     with plan.recording(engine, opened.pool):
                         trials = engine.trials
                         engine.run()
@@ -115,8 +132,6 @@ def run_launch(plan: LaunchPlan, backend: OpenBackend) -> None:
         finally:
             shutdown.patient = True
             plan.close(Outcome.ERROR if error else _outcome(trials, shutdown), error)
-    if shutdown.refusal:
-        raise UsageError(shutdown.refusal)
 
 
 def _outcome(trials: "Trials | None", shutdown: Shutdown) -> Outcome:
@@ -127,22 +142,32 @@ def _outcome(trials: "Trials | None", shutdown: Shutdown) -> Outcome:
 
 
 @contextmanager
-def _watching_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
-    """Passes the requests in the folder, such as those of `hetero stop`, on to `shutdown`.
+def _watching_folder(recorder: Recorder, shutdown: Shutdown) -> Iterator[None]:
+    """Tells `shutdown` if a claimed folder moves, and of its requests, such as `hetero stop`'s.
 
     A thread does that, so that a stop is heard while Ray starts, and a slow disk delays no trial.
     """
-    inbox = Inbox(folder)
+    held = recorder.held
+    if held is None:
+        yield
+        return
+    inbox = Inbox(held)
     over = threading.Event()
+
+    def on_event(event: Event) -> None:
+        if isinstance(event, Created):  # whose configs are about to be read from the old path
+            _halt_if_moved(held, shutdown)
 
     def watch() -> None:
         while not over.wait(_WATCH_SECONDS):
+            _halt_if_moved(held, shutdown)
             for request in inbox.take():
                 if request.trial is None:
                     shutdown.interrupt(request.by)
                 else:
                     shutdown.cancels.append(request)
 
+    recorder.observers.append(on_event)
     thread = threading.Thread(target=watch, name="hetero-requests", daemon=True)
     thread.start()
     try:
@@ -150,6 +175,11 @@ def _watching_requests(folder: Path, shutdown: Shutdown) -> Iterator[None]:
     finally:
         over.set()
         thread.join()
+
+
+def _halt_if_moved(held: HeldFolder, shutdown: Shutdown) -> None:
+    if held.has_moved:
+        shutdown.refuse(held.describe_move())
 
 
 def warn(warnings: Iterable[str]) -> None:

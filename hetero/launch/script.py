@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from hetero.errors import UsageError
 from hetero.internals.hydra import frozen_sources
 from hetero.launch.folder import CodeCopy, sweep_folder
+from hetero.launch.project import Relocation, read_located
 from hetero.own_code import holds_the_plugin
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.manifest import read_manifest
@@ -138,9 +139,9 @@ def run_script(
     """Runs the sweep's last command in this process, on the copy `code`, or else on today's code.
 
     Where the script launches the sweep, `handle` is called instead. The command gets `overrides`,
-    and `into` as its hydra.sweep.dir.
+    and `into` as its hydra.sweep.dir. It runs in the project where that is now.
     """
-    manifest = read_manifest(folder)
+    manifest = read_located(folder, todays_code=code is None)
     command = manifest["command"]
     launch = read_state(folder).launch
     if not command:
@@ -160,14 +161,21 @@ def run_script(
         snapshot = CodeCopy.from_entry(folder, manifest["code"][code]).snapshot
     if not os.path.isfile(snapshot.frozen(script)):
         raise UsageError(
-            f"{script} is gone. Run the sweep's command from where the project is now, with "
-            f"hydra.sweep.dir={folder}."
+            f"{script} is gone. If the project has moved, run this command in its new folder, on "
+            f"{folder}. If the script has another name, give it back its own."
         )
+    before = read_manifest(folder)["command"]["script"]
+    if script != before:
+        say(f"hetero: using the project of {script}. The sweep last ran that of {before}.")
+    elif code is None:
+        say(f"hetero: using the project of {script}.")
     if os.path.isdir(command["cwd"]):
         os.chdir(command["cwd"])
     else:
         say(f"hetero: {command['cwd']} is gone, so relative paths start from {os.getcwd()}.")
-    last = launch.arguments or command["argv"][1:]
+    last = _follow_flags(
+        launch.arguments or command["argv"][1:], Relocation.between(before, script)
+    )
     here = f"hydra.sweep.dir={QuotedString(str(into), Quote.single).with_quotes()}"
     sys.argv = [command["argv"][0], *merged(last, [*overrides, here])]
     sys.orig_argv = [sys.executable, *sys.argv]
@@ -183,6 +191,13 @@ def run_script(
         _takeover.reset(token)
     if not takeover.reached:
         raise UsageError(f"{script} has ended without launching the sweep in {folder}.")
+
+
+def _follow_flags(arguments: Sequence[str], move: Relocation) -> list[str]:
+    """The arguments, with a --config-dir or the like pointed at where the project is now."""
+    flags, overrides = split_arguments(arguments)
+    parts = (flag.rpartition("=") for flag in flags)
+    return [*(name + equals + move.path(value) for name, equals, value in parts), *overrides]
 
 
 def _has_only_the_plugin(folder: str) -> bool:

@@ -17,9 +17,18 @@ from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
 from hetero.launch import tuner_limits
 from hetero.launch.continuation import ContinuedTrial
-from hetero.launch.folder import PATCH, CodeCopies, check_unused, claimed, sweep_folder
+from hetero.launch.folder import (
+    MULTIRUN,
+    PATCH,
+    CodeCopies,
+    check_unused,
+    claimed,
+    earlier_manifest,
+    sweep_folder,
+)
 from hetero.launch.manifests import describe_launch, record_software
 from hetero.launch.preparation import Preparation, ResumeFlags
+from hetero.launch.project import relocated
 from hetero.launch.returns import JobReturns
 from hetero.launch.run import Engine, LaunchPlan, Work, run_launch, warn
 from hetero.launch.script import SweepCall, SweepResult
@@ -29,10 +38,11 @@ from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
 from hetero.record.code.snapshot import Snapshot
-from hetero.record.events import ClusterDescribed, Ended, Event, Launched
+from hetero.record.events import ClusterDescribed, Ended, Event, Finished, Launched
 from hetero.record.files import NO_ROOM, claim_derived, is_full
+from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import read_events
-from hetero.record.manifest import FORMAT, read_manifest, write_manifest
+from hetero.record.manifest import FORMAT, write_manifest
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
@@ -69,13 +79,13 @@ def launch_sweep(
     """
     folder = sweep_folder(call.config)
     try:
-        with claimed(folder) as manifest:
+        with claimed(folder) as held:
+            manifest = earlier_manifest(folder)
             if manifest and "reproduces" in manifest:
                 raise UsageError(f"{folder} holds the rerun of one trial, not a sweep to carry on.")
-            copies = CodeCopies(folder, manifest, call.entry.command)
+            copies = CodeCopies(held, manifest, call.entry.command)
             if origin:
-                other = Path(origin.folder)
-                copies.add_from(other, read_manifest(other)["code"][code])
+                copies.add_from(Path(origin.folder), code)
             elif not manifest:
                 check_unused(folder)
                 copies.add_todays(call.config)
@@ -83,8 +93,8 @@ def launch_sweep(
                 flags = ResumeFlags()
             try:
                 prepared = Preparation(folder, manifest, call, copies, flags, origin)
-                returns = JobReturns(folder, prepared.state, prepared.study)
-                status = _carry_out(prepared, returns, on_launched)
+                returns = JobReturns(held, prepared.state, prepared.study)
+                status = _carry_out(prepared, held, returns, on_launched)
                 return SweepResult(status, returns.jobs() if call.entry.wants_jobs else ())
             finally:
                 copies.discard_new()
@@ -99,7 +109,9 @@ def launch_sweep(
         return SweepResult(1)
 
 
-def _carry_out(prepared: Preparation, returns: JobReturns, on_launched: Callable[[], None]) -> int:
+def _carry_out(
+    prepared: Preparation, held: HeldFolder, returns: JobReturns, on_launched: Callable[[], None]
+) -> int:
     """Shows a dry run's plan, runs what is left, or says that nothing is. Gives the exit status."""
     study = prepared.study
     if study.settings.dry_run:
@@ -111,11 +123,11 @@ def _carry_out(prepared: Preparation, returns: JobReturns, on_launched: Callable
     shutdown = Shutdown(study.settings.time_budget)
     if prepared.manifest and not prepared.call.entry.command:
         warn([_NO_SCRIPT])
-    mirror = OptunaMirror(study, prepared.folder) if study.settings.storage else None
+    mirror = OptunaMirror(study, held) if study.settings.storage else None
     # It goes on until the journal's last line, after which its warnings can only be said.
     with mirror.following(lambda text: warn([text])) if mirror else nullcontext():
         if prepared.has_work:
-            _run_unfinished(_SweepPlan(prepared, shutdown, returns, on_launched), prepared)
+            _run_unfinished(_SweepPlan(prepared, held, shutdown, returns, on_launched), prepared)
         else:
             _show_finished(prepared)
     return _exit_status(prepared.state, study, shutdown.signals)
@@ -127,7 +139,7 @@ def _run_unfinished(plan: LaunchPlan, prepared: Preparation) -> None:
     warn(prepared.warnings)
     with showing(prepared.folder, prepared.state) as show:
         plan.recorder.observers += [
-            show,
+            partial(_show_unless_moved, show, plan.recorder),
             partial(_warn_early, plan.recorder),
             partial(_outdate_report, prepared.folder),
         ]
@@ -160,6 +172,7 @@ class _SweepPlan(LaunchPlan):
     def __init__(
         self,
         prepared: Preparation,
+        held: HeldFolder,
         shutdown: Shutdown,
         returns: JobReturns,
         on_launched: Callable[[], None],
@@ -180,7 +193,7 @@ class _SweepPlan(LaunchPlan):
             settings.preload,
             prepared.ray_init,
         )
-        super().__init__(spec, Recorder(prepared.folder, prepared.state), shutdown)
+        super().__init__(spec, Recorder(held, prepared.state), shutdown)
 
     def engine(self, backend: AgentBackend) -> Engine:
         if self._study.settings.engine != "tuner":
@@ -219,7 +232,8 @@ class _SweepPlan(LaunchPlan):
         super().close(outcome, error)
         asked_by = self.shutdown.asked_by
         if self.recorder.wrote:
-            _write_report_if_possible(self.spec.folder)
+            if self.recorder.folder.is_dir():
+                _write_report_if_possible(self.recorder.folder)
         elif asked_by is not None:
             say(f"hetero: {asked_by} stopped the sweep while it started. Nothing was run.")
 
@@ -280,9 +294,11 @@ class _SweepPlan(LaunchPlan):
         )
         if not manifest:
             claim_derived(folder)
-            OmegaConf.save(prepared.call.config, folder / "multirun.yaml")
+            OmegaConf.save(prepared.call.config, folder / MULTIRUN)
         whole = manifest or {**prepared.first_manifest(), "cluster": cluster, **provenance}
-        whole = {**whole, "format": FORMAT, "code": copies.record()}
+        if command:
+            whole = relocated(whole, command.script)
+        whole = {**whole, "format": FORMAT, "folder": str(folder), "code": copies.record()}
         if whole != manifest:
             write_manifest(folder, whole)
         prepared.rerun.remove_result_files(folder)
@@ -291,6 +307,12 @@ class _SweepPlan(LaunchPlan):
         emulated = bool(study.settings.cluster.emulate)
         self.recorder.append(ClusterDescribed(**cluster, emulated=emulated))
         self._on_launched()
+
+
+def _show_unless_moved(show: Callable[[Event], None], recorder: Recorder, event: Event) -> None:
+    """After a move, the summary's paths and commands would be those of the old place."""
+    if not (isinstance(event, Finished) and recorder.has_moved):
+        show(event)
 
 
 def _outdate_report(folder: Path, event: Event) -> None:

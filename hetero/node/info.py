@@ -16,6 +16,7 @@ from hetero.node.sync import has_project
 from hetero.node.templates import trial_path
 from hetero.record.code.provenance import hardware, packages
 from hetero.record.code.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
+from hetero.record.held_folder import HeldFolder
 from hetero.worker.script.script_state import Program
 
 # Their objects travel as pickles, so another version can't run a trial at all.
@@ -58,11 +59,13 @@ class NodeInfo:
 def probe_in(folder: Path) -> Iterator[str]:
     """Keeps a file in the sweep's folder, for nodes to look for. Gives its text."""
     launch = uuid.uuid4().hex
+    held = HeldFolder(folder)
     (folder / PROBE).write_text(launch)
     try:
         yield launch
     finally:
-        (folder / PROBE).unlink(missing_ok=True)
+        with suppress(OSError):
+            Path(held, PROBE).unlink()
 
 
 def sees_sweep(agent_spec: AgentSpec) -> bool:

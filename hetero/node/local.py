@@ -24,7 +24,7 @@ from hetero.node.backend import AgentBackend, BackendSpec, narrow
 from hetero.node.info import AgentSpec, NodeInfo, probe_in
 from hetero.node.pool import NodePool
 from hetero.node.templates import Template
-from hetero.node.transfer import DiskCall, DriverDiskError, call_here
+from hetero.node.transfer import Disk, DiskCall, DriverDiskError, call_here
 from hetero.node.transport import Calls
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
@@ -169,8 +169,8 @@ class _LocalTransport:
     def stop_agent(self, agent: "_LocalAgent") -> None:
         self._loop.call_soon_threadsafe(agent.agent.close)
 
-    def driver_disk(self) -> DiskCall:
-        return _call_driver_disk
+    def driver_disk(self, sweep: str) -> DiskCall:
+        return partial(_call_driver_disk, Disk(sweep))
 
     def close(self) -> None:
         """Cancels the calls that are still open, which ends their ranks."""
@@ -214,8 +214,8 @@ class _LocalCalls(Calls):
         return future.result()
 
 
-async def _call_driver_disk(method: str, *arguments: Any) -> Any:
+async def _call_driver_disk(disk: Disk, method: str, *arguments: Any) -> Any:
     try:
-        return await call_here(method, *arguments)
+        return await call_here(method, *arguments, disk=disk)
     except OSError as error:
         raise DriverDiskError(error) from error

@@ -96,9 +96,9 @@ class NodePool:
 
     def handle(self, node: str) -> NodeHandle:
         info = self._infos[node]
-        driver_disk = (
-            None if info.sees_sweep and info.has_project else self._transport.driver_disk()
-        )
+        driver_disk = None
+        if not (info.sees_sweep and info.has_project):
+            driver_disk = self._transport.driver_disk(self._spec.sweep)
         offset = self._offsets.get(node, 0.0)
         return NodeHandle(
             self.nodes[node], self._agents[node], driver_disk, offset, self._transport.access

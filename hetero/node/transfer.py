@@ -6,13 +6,14 @@ import os
 import shutil
 import stat
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import other_files
+from hetero.record.held_folder import HeldFolder
 
 BATCH_BYTES = 8 << 20
 _BATCH_PIECES = 1000
@@ -45,9 +46,14 @@ class Piece:
 class Disk:
     """A machine's files. Through the driver's, other nodes reach the sweep's folder."""
 
+    def __init__(self, sweep: str | None = None) -> None:
+        """With the running sweep's folder, paths in it follow that folder if it is moved."""
+        self._sweep = HeldFolder.around(Path(sweep)) if sweep else None
+
     def listing(self, root: str, folder: str = ".") -> Listing:
         """All that is in `root`/`folder`, named from `root`. Links are not followed."""
         found: Listing = {}
+        root = self._now(root)
         for parent, folders, files in os.walk(os.path.join(root, folder)):
             for path in (os.path.join(parent, name) for name in (*folders, *files)):
                 with contextlib.suppress(FileNotFoundError):
@@ -63,14 +69,20 @@ class Disk:
 
     def read(self, root: str, pieces: Sequence[Piece]) -> list[bytes | None]:
         """The bytes of each piece, or None if its file can't be read as it was listed."""
+        root = self._now(root)
         return [_read(root, piece) for piece in pieces]
 
     def write(self, root: str, pieces: Sequence[Piece], chunks: Sequence[bytes | None]) -> None:
         for piece, chunk in zip(pieces, chunks, strict=True):
-            _write(Path(root, piece.name), piece, chunk)
+            _write(Path(self._now(root), piece.name), piece, chunk)
 
     def remove(self, root: str, names: Sequence[str]) -> None:
-        for path in (Path(root, name) for name in sorted(names, reverse=True)):
+        """Removes what a task has removed. A link that it put for a folder isn't followed."""
+        root = self._now(root)
+        for name in sorted(names, reverse=True):
+            path = Path(root, name)
+            if any(Path(root, above).is_symlink() for above in Path(name).parents[:-1]):
+                continue
             with contextlib.suppress(OSError):
                 if _is_folder(path):
                     path.rmdir()
@@ -79,14 +91,21 @@ class Disk:
 
     def commit(self, checkpoints: Checkpoints, step: int, arrived: str) -> None:
         """Makes a folder that has arrived whole into a checkpoint."""
+        arrived = self._now(arrived)
         os.makedirs(arrived, exist_ok=True)
-        checkpoints.write(step, lambda empty: os.replace(arrived, empty))
+        self._checkpoints_now(checkpoints).write(step, lambda empty: os.replace(arrived, empty))
 
     def mirror(self, checkpoints: Checkpoints, steps: Sequence[int]) -> None:
-        checkpoints.mirror(steps)
+        self._checkpoints_now(checkpoints).mirror(steps)
 
     def clear(self, folder: str) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(self._now(folder), ignore_errors=True)
+
+    def _now(self, path: str) -> str:
+        return str(self._sweep.follow(Path(path))) if self._sweep else path
+
+    def _checkpoints_now(self, checkpoints: Checkpoints) -> Checkpoints:
+        return replace(checkpoints, job_folder=Path(self._now(str(checkpoints.job_folder))))
 
 
 class DriverDiskError(OSError):
@@ -101,8 +120,8 @@ class DriverDiskError(OSError):
 DiskCall = Callable[..., Awaitable[Any]]
 
 
-async def call_here(method: str, *arguments: Any) -> Any:
-    return await asyncio.to_thread(getattr(Disk(), method), *arguments)
+async def call_here(method: str, *arguments: Any, disk: Disk | None = None) -> Any:
+    return await asyncio.to_thread(getattr(disk or Disk(), method), *arguments)
 
 
 class RemoteDisk:

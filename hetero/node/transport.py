@@ -90,5 +90,5 @@ class Transport(Protocol):
 
     def stop_agent(self, agent: AgentHandle) -> None: ...
 
-    def driver_disk(self) -> DiskCall:
+    def driver_disk(self, sweep: str) -> DiskCall:
         """The driver's disk, for an agent to call. Its failures are `DriverDiskError`s."""

@@ -17,7 +17,7 @@ LAUNCHER_CODE = ".code"
 _PASSING_SECONDS = 2
 DERIVED = ("results.csv", "optimization_results.yaml", "report.html")
 # The digests of each one's last two versions, since a crash may come between the two writes.
-_DIGESTS = ".written"
+DIGESTS = ".written"
 
 
 class DiskFull(OSError):
@@ -65,15 +65,15 @@ def log_file(job_folder: Path, rank: int) -> Path:
 
 def claim_derived(folder: Path) -> None:
     """Marks a first launch: from now on, a file with a derived name may be someone else's."""
-    (folder / _DIGESTS).mkdir(exist_ok=True)
+    (folder / DIGESTS).mkdir(exist_ok=True)
     for name in DERIVED:
-        (folder / _DIGESTS / name).touch()
+        (folder / DIGESTS / name).touch()
 
 
 def write_derived(folder: Path, name: str, text: str) -> str | None:
     """Writes a derived file. Gives a notice if a task's or a person's had to be moved aside."""
     path = folder / name
-    digests = folder / _DIGESTS / name
+    digests = folder / DIGESTS / name
     notice = None
     found = _digest(path.read_bytes()) if path.is_file() else "none"
     # Format 1's first release kept no digests.

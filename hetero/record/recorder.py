@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from hetero.record import clock as journal_clock
 from hetero.record.events import Ended, Event, Warned
 from hetero.record.files import NO_ROOM
-from hetero.record.journal import Journal
+from hetero.record.held_folder import HeldFolder
+from hetero.record.journal import JOURNAL, Journal
 from hetero.record.results import write_results
 from hetero.record.state import SweepState
 
@@ -17,13 +19,15 @@ class Recorder:
 
     def __init__(
         self,
-        folder: Path,
+        folder: Path | HeldFolder,
         state: SweepState,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] = journal_clock.now,
         on_disk: bool = True,
     ) -> None:
         """Without `on_disk`, events reach only the state and the observers."""
-        self.folder = folder
+        # For whoever keeps the folder's path, which a `HeldFolder` may change.
+        self.place = folder
+        self.held = folder if isinstance(folder, HeldFolder) else None
         self.state = state
         self.clock = clock
         self._on_disk = on_disk
@@ -34,6 +38,16 @@ class Recorder:
         self._stale = False
 
     @property
+    def folder(self) -> Path:
+        """Where the sweep's folder is now."""
+        return Path(self.place)
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether the folder has left the path at which the launch began."""
+        return self.held is not None and self.held.has_moved
+
+    @property
     def wrote(self) -> bool:
         return self._journal is not None
 
@@ -42,7 +56,7 @@ class Recorder:
         if not event.time:
             event = replace(event, time=round(self.clock(), 4))
         if self._on_disk:
-            self._journal = self._journal or Journal(self.folder)
+            self._journal = self._journal or self._open_journal()
             self._journal.write(event)
             if isinstance(event, Ended):
                 self._stale = True
@@ -65,15 +79,22 @@ class Recorder:
                     self.append(Warned(text=notice))
                 self._stale = False
             except OSError as error:
-                if error.errno not in NO_ROOM:  # which may pass, and else stops the journal too
+                # A full disk may pass, and else stops the journal too.
+                if error.errno not in NO_ROOM and not self.has_moved:
                     raise
             self._next_results = began + max(2.0, 100 * (time.monotonic() - began))
 
     def close(self) -> list[str]:
         """Writes the results a last time. Gives the notices of files that were moved aside."""
         try:
-            has_results = self.state.has_launched and self._on_disk
+            has_results = self.state.has_launched and self._on_disk and self.folder.is_dir()
             return write_results(self.folder, self.state) if has_results else []
         finally:
             if self._journal:
                 self._journal.close()
+
+    def _open_journal(self) -> Journal:
+        journal = Journal(self.folder)
+        if self.held:
+            self.held.identify_by(JOURNAL)
+        return journal

@@ -48,10 +48,14 @@ class StopRequest:
 class Inbox:
     """The requests for the driver that is `announced` in the folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self._requests = folder / REQUESTS
+    def __init__(self, folder: os.PathLike[str]) -> None:
+        self._folder = folder
         self._next_beat = 0.0
         self._token = json.loads((self._requests / _DRIVER).read_bytes())["token"]
+
+    @property
+    def _requests(self) -> Path:
+        return Path(self._folder, REQUESTS)
 
     def take(self) -> list[StopRequest]:
         """Gives the new requests, and removes their files, which tells the senders so."""
@@ -79,9 +83,9 @@ class Inbox:
 
 
 @contextmanager
-def announced(folder: Path) -> Iterator[None]:
+def announced(folder: os.PathLike[str]) -> Iterator[None]:
     """Announces the holder of the folder's lock. What an earlier driver left is removed."""
-    requests = folder / REQUESTS
+    requests = Path(folder, REQUESTS)
     driver = Driver(uuid.uuid4().hex, socket.gethostname(), os.getpid())
     shutil.rmtree(requests, ignore_errors=True)
     try:
@@ -94,7 +98,7 @@ def announced(folder: Path) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
     finally:
-        shutil.rmtree(requests, ignore_errors=True)
+        shutil.rmtree(Path(folder, REQUESTS), ignore_errors=True)  # which may have moved
 
 
 def is_locked(file: Path) -> bool | None:

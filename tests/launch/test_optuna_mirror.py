@@ -10,6 +10,7 @@ from hetero.config.settings import read_settings
 from hetero.config.space.dimensions import Dimension, Interval, Space
 from hetero.errors import UsageError
 from hetero.launch.trackers.optuna_mirror import OptunaMirror
+from hetero.record.held_folder import HeldFolder
 from hetero.record.state import SweepState
 from tests.events import SpellingRecorder
 from tests.harness import wait_until
@@ -31,7 +32,7 @@ class Sweep:
 
     def launch(self, **fields):
         study = SimpleNamespace(settings=self.settings, space=Space(DIMENSIONS, DIMENSIONS))
-        following = OptunaMirror(study, self.folder).following(self.warnings.append)
+        following = OptunaMirror(study, HeldFolder(self.folder)).following(self.warnings.append)
         self.note("launched", metrics=["loss"], **fields)
         return following
 

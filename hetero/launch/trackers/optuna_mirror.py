@@ -4,12 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hetero.config.settings import Settings
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
+from hetero.record.held_folder import HeldFolder
 
 if TYPE_CHECKING:
     from hetero.launch.trackers.optuna_study import MirroredStudy
@@ -34,7 +34,7 @@ def check_optuna() -> None:
 class OptunaMirror:
     """Copies the sweep's trials into an Optuna storage while it runs."""
 
-    def __init__(self, study: Study, folder: Path) -> None:
+    def __init__(self, study: Study, folder: HeldFolder) -> None:
         """Refuses a storage that can't be opened, or whose study of that name has other aims."""
         check_optuna()
         import optuna
@@ -42,7 +42,8 @@ class OptunaMirror:
         from hetero.launch.trackers.optuna_study import OptunaTrials
 
         self._settings = study.settings
-        self._trials = OptunaTrials(folder, study.space)
+        self._folder = folder
+        self._trials = OptunaTrials(folder.opened_at, study.space)
         self._studies: dict[str, MirroredStudy] = {}
         self._warnings: dict[str, None] = {}
         self._closing = threading.Event()
@@ -80,6 +81,8 @@ class OptunaMirror:
         is_last = False
         while not is_last:
             is_last = self._closing.wait(_EVERY_SECONDS)
+            if self._folder.has_moved:  # another journal may be there. The resume catches up.
+                return
             try:
                 self._trials.read(lambda event: self._advance())
                 self._write(whole=is_last or not self._studies)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hetero.cluster.local.embedded import python_path
 from hetero.cluster.providers.slurm import commands
+from hetero.record.held_folder import HeldFolder
 
 # While the controller doesn't answer.
 _PAUSES = (1, 5, 15, 30, 60)
@@ -60,10 +61,12 @@ def _owner(folder: Path) -> str:
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    ids = Path(sys.argv[1])
+    folder = HeldFolder(ids.parent)
     sys.stdin.read()
     for pause in _PAUSES:
         try:
-            return clear(Path(sys.argv[1]))
+            return clear(folder.follow(ids))
         except commands.CommandError as error:
             print(f"scancel: {error}", flush=True)
             time.sleep(pause)
