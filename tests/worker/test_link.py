@@ -14,12 +14,14 @@ from hetero.record.checkpoints import Checkpoints
 from hetero.worker.context import set_context
 from hetero.worker.link import Link
 from hetero.worker.messages import (
+    Ending,
     Leave,
     LeaveAnswer,
     RankSpec,
     Recorded,
     Remark,
     ReportRules,
+    Result,
     Save,
     SaveAnswer,
     Stop,
@@ -119,12 +121,14 @@ def test_a_restarted_task_counts_from_1_only_if_it_has_read_neither_field(
     assert restarted(tmp_path, monkeypatch, *read) == expected
 
 
-def test_a_restarted_task_that_goes_past_its_total_is_named(tmp_path):
+def test_a_restarted_task_that_goes_past_its_total_is_not_restored(tmp_path):
     agent, rank = socket.socketpair()
     context = Context(folder=tmp_path, step=6)
     link = Link(rank, RankSpec("run/0", None, context, {}, b"", 0, LISTENING))
-    link.report({}, None, 6, False)
-    assert receive(agent) == Remark(PAST_TOTAL)
+    with pytest.raises(Stopped):
+        link.report({}, None, 6, False)
+    link.finish(Result(Ending.RETURNED))  # as if the task had caught that
+    assert receive(agent) == Result(Ending.NOT_RESTORED, detail=PAST_TOTAL)
 
 
 def test_the_sweep_is_answered_when_the_save_that_it_asked_for_fails(tmp_path):
