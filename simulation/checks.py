@@ -125,7 +125,8 @@ def check_warning(event: Warned, world: World) -> None:
     """Only damage may cost a donor its checkpoint, and only the lack of a save a pause."""
     if re.search("drained|outside hetero", event.text):
         return
-    if world.faults.ignored_checkpoint and re.search("began again|ignores its", event.text):
+    begins_again = world.faults.ignored_checkpoint or world.unrestartable
+    if begins_again and re.search("began again|begins again|can't go on from", event.text):
         return
     if "passes no save" in event.text and not world.task.saves(0, 1):
         return

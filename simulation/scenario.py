@@ -151,6 +151,8 @@ def scenario_of(seed: int) -> Scenario:
         chances |= {name: rng.choice((0, 0.02)) for name in ("hung_step", "hung_save")}
     chances["damage"] = 0.1 if seed % 5 == 0 else 0
     chances["ignored_checkpoint"] = {3: 0.3, 8: 1}.get(seed % 11, 0)
+    chances["forbidden_restart"] = {2: 0.05, 7: 1}.get(seed % 13, 0)
+    chances["bad_restore"] = 0.3 if seed % 13 == 5 else 0
     faults = Faults(**chances, denial=rng.choice((0, 0.1)), other_card=0.3, latency=0.2)
     kinds = ("kill", "kill", "interrupt", "suspend", "join", "freeze", "vanish")
     x = "range(0.05,1,0.05)" if keys["sampler"] == "grid" else "interval(0.01,1)"
