@@ -42,18 +42,21 @@ def test_the_apps_trackers_and_heteros_each_keep_one_run_across_a_resume(desktop
     sweep.until(lambda: desktop.notes("stepped"))
     sweep.process.send_signal(signal.SIGINT)
     sweep.wait().expect(130)
+    client = MlflowClient(store)
+    [cut] = client.search_runs([client.get_experiment_by_name("hetero").experiment_id])
+    assert (cut.info.status, cut.data.tags["hetero_cut_short"]) == ("KILLED", "interrupted")
     done = desktop.hetero("resume", desktop.sweep).expect(0)
 
     first, second = desktop.notes("began")
     assert (first["attempt"], second["attempt"], first["run_id"]) == (0, 1, second["run_id"])
     assert not done.events("warned")
-    client, steps = MlflowClient(store), [event["step"] for event in done.events("reported")]
+    steps = [event["step"] for event in done.events("reported")]
     for name in ("own", "hetero"):
         [run] = client.search_runs([client.get_experiment_by_name(name).experiment_id])
         assert [
             metric.step for metric in client.get_metric_history(run.info.run_id, "loss")
         ] == steps
-        assert run.info.status == "FINISHED"
+        assert run.info.status == "FINISHED" and "hetero_cut_short" not in run.data.tags
     for folder in (desktop.path, desktop.sweep / "0"):
         one, other = (path.name for path in folder.glob("wandb/offline-run-*/*.wandb"))
         assert one == other and first["run_id"][:12] in one

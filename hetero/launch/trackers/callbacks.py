@@ -20,8 +20,10 @@ from ray.tune import Callback
 from hetero.config.methods import Method, build
 from hetero.errors import UsageError
 from hetero.record.events import Closed, Ended, Event, Reported, Started, TrialEvent, Warned
+from hetero.record.ranking import counts, cut_short
 from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, TrialState
 from hetero.search.interface import STEP_KEY
 
@@ -45,6 +47,9 @@ class TrackedTrial:
     run_id: str
     has_run_before: bool
     last_result: dict[str, Any] = field(default_factory=dict)
+    # Once it has left: how far it got if it is no whole run, and whether its numbers count.
+    cut_short: str | None = None
+    counts: bool = True
     checkpoint = None
 
     @property
@@ -115,7 +120,10 @@ class Trackers:
         finally:
             # An unfinished trial's run is opened again when it resumes.
             while self._trials:
-                self._tell("on_trial_complete", self._trials.popitem()[1])
+                tracked = self._trials.popitem()[1]
+                tracked.cut_short = Status.INTERRUPTED.value
+                tracked.counts = False
+                self._tell("on_trial_complete", tracked)
             self._thread.submit(self._call, "on_experiment_end", trials=[])
             self._thread.shutdown()
         while self._warnings:
@@ -161,6 +169,8 @@ class Trackers:
                 returned = {"value": trial.values[0]}
             result = {**tracked.last_result, **returned, STEP_KEY: max(1, trial.steps)}
             self._tell("on_trial_result", tracked, result=result)
+        tracked.cut_short = cut_short(trial, self._state)
+        tracked.counts = counts(trial)
         self._tell("on_trial_error" if trial.status in FAILURES else "on_trial_complete", tracked)
 
     def _tell(self, hook: str, trial: TrackedTrial, **more: Any) -> None:

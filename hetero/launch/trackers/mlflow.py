@@ -5,6 +5,7 @@ from typing import Any
 from ray.air.integrations.mlflow import MLflowLoggerCallback
 
 _TAG = "hetero_run_id"
+_CUT_SHORT = "hetero_cut_short"
 
 
 class MLflowTracker(MLflowLoggerCallback):
@@ -21,6 +22,19 @@ class MLflowTracker(MLflowLoggerCallback):
             # Its params stay as they are, since MLflow refuses to change one.
             self._trial_runs[trial] = earlier[0].info.run_id
             client.update_run(earlier[0].info.run_id, status="RUNNING")
+            if _CUT_SHORT in earlier[0].data.tags:
+                client.delete_tag(earlier[0].info.run_id, _CUT_SHORT)
         else:
             super().log_trial_start(trial)
             client.set_tag(self._trial_runs[trial], _TAG, trial.run_id)
+
+    def log_trial_end(self, trial: Any, failed: bool = False) -> None:
+        """Tune calls every run FINISHED that hasn't failed, also one that was cut short."""
+        from mlflow import MlflowClient
+
+        super().log_trial_end(trial, failed)
+        run = self._trial_runs[trial]
+        if trial.cut_short:
+            MlflowClient().set_tag(run, _CUT_SHORT, trial.cut_short)
+        if not (trial.counts or failed):
+            MlflowClient().set_terminated(run, "KILLED")
