@@ -2,7 +2,7 @@
 
 import pytest
 
-from hetero.record.manifest import read_manifest, write_manifest
+from hetero.record.manifest import FORMAT, read_manifest, write_manifest
 from hetero.record.ranking import by_search
 from hetero.record.requests import StopRequest
 from hetero.views.terminal.summary import summary
@@ -98,7 +98,7 @@ def test_a_crash_just_after_the_request_doesnt_bring_the_trial_back(tmp_path):
     assert not sweep.found("started", trial=0)
 
 
-def test_a_folder_gets_format_2_with_its_first_cancel(tmp_path):
+def test_a_folder_with_a_cancel_has_todays_format(tmp_path):
     write_manifest(tmp_path, {"command": None, "identity": {}, "code": []})
     Searching(tmp_path, n_trials=2).run(watch=cancelling_at("started"))
-    assert read_manifest(tmp_path)["format"] == 2
+    assert read_manifest(tmp_path)["format"] == FORMAT

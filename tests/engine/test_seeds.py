@@ -7,6 +7,7 @@ import pytest
 from hetero.engine import loop, trials
 from hetero.engine.attempts import Attempts
 from hetero.engine.queue import Queue
+from hetero.record import ranking
 from hetero.record.checkpoints.store import CheckpointStore
 from hetero.record.journal import JOURNAL
 from hetero.search.tune_adapter import TuneAdapter
@@ -24,6 +25,10 @@ SUSPENDED = [
 ]
 RERUN = [seed for seed, found in SCENARIOS.items() if "rerun model=a,b" in found.changes]
 HUNG = [seed for seed, found in SCENARIOS.items() if found.faults.hung_step]
+UNSTABLE = [n for n, s in SCENARIOS.items() if s.task.instability and s.study.settings.repeat_top]
+HALTED = [n for n, s in SCENARIOS.items() if "interrupt" in s.blows or s.study.keys["time_budget"]]
+PRUNED = [n for n in HALTED if SCENARIOS[n].study.keys["scheduler"].get("name") == "asha"]
+TOO_LONG = [n for n, s in SCENARIOS.items() if s.task.steps > (s.study.settings.max_t or 99)]
 
 
 @pytest.mark.parametrize(
@@ -94,8 +99,15 @@ def by_the_wall_clock(backend):
         (SimulatedBackend, "now", by_the_wall_clock, SUSPENDED, "timed out after"),
         (Attempts, "enforce_deadlines", lambda attempts: None, HUNG, "never ends"),
         (loop, "events_that_count", as_they_were, RERUN, "in a replay|Error"),
+        (ranking.Repeated, "is_ruled_out", False, UNSTABLE, "wins, but can't"),
+        (ranking.Ranking, "_under_way", [], PRUNED, "wins, but can't"),
+        (ranking.Ranking, "finished", True, HALTED, "called finished"),
+        (ranking, "is_cut_by_max_t", lambda run, state: False, TOO_LONG, "passes for whole"),
     ],
-    ids=["donor", "clone", "cards", "waits", "suspended driver", "deadlines", "rerun"],
+    ids=[
+        *("donor", "clone", "cards", "waits", "suspended driver", "deadlines", "rerun"),
+        *("diverged seeds", "pruned winner", "unfinished search", "cut by max_t"),
+    ],
 )
 def test_a_fault_that_is_put_in_is_found_and_its_seed_is_named(
     monkeypatch, owner, method, fault, seeds, words

@@ -19,7 +19,7 @@ def test_a_script_that_sets_the_mask_keeps_its_cards_and_a_share_is_told_to_jax(
     given = {e["trial"]: e["workers"][0]["cards"][0] for e in done.events("started")}
     seen = {note["trial"]: note["seen"] for note in project.notes("met")}
     assert seen == {trial: [card, "0.4500", "true"] for trial, card in given.items()}
-    assert done.stdout.count("each trial keeps the cards") == 1
+    assert done.stdout.partition("Earlier warnings:")[0].count("each trial keeps the cards") == 1
 
 
 @pytest.mark.ray
