@@ -47,6 +47,8 @@ class ExitRules:
         self._shutdown = shutdown
         self._options = options
         self._rules = (
+            # The sweep's folder has moved under it, so neither its failure nor its return stands.
+            _Rule(self._void_after_move, is_final=True),
             # It was lost because its node's lease has ended. That uses no retry.
             _Rule(leases.settle_lost_lease, is_final=True),
             # It failed on a card that is known to be bad. Nor does that.
@@ -88,6 +90,14 @@ class ExitRules:
             return result.waited
         suspended = (self._recorder.clock() - since) - (self._backend.now() - attempt.heard_at)
         return max(result.waited, suspended)
+
+    def _void_after_move(self, ended: AttemptExit) -> Requeue | None:
+        held = self._recorder.held
+        verdict = ended.attempt.verdict
+        if isinstance(verdict, End) or not (held and held.has_moved):
+            return None
+        self._shutdown.refuse(held.describe_move())
+        return verdict or Requeue(StopReason.REFUSED)
 
     def _conclude(self, ended: AttemptExit) -> End | Requeue:
         trial = ended.trial

@@ -154,7 +154,7 @@ class Trials:
         self.recorded = recorder.state.trials
         self.live: dict[int, Trial] = {}
         self.checkpoints = CheckpointStore(
-            recorder.folder, recorder.state, options.settings.keep_checkpoints
+            recorder.place, recorder.state, options.settings.keep_checkpoints
         )
         self._folders = JobFolders(recorder.folder)
         # What the searches have decided, for the loop to obey in order.

@@ -17,6 +17,7 @@ from hetero.engine.backend import Job
 from hetero.errors import UsageError
 from hetero.launch.folder import CodeCopy, new_folder
 from hetero.launch.identity import changeable_keys
+from hetero.launch.project import read_located
 from hetero.launch.reproduce import (
     ReproduceOptions,
     check_reproducible,
@@ -33,7 +34,6 @@ from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.history import Lineage, Segment, read_lineage
-from hetero.record.manifest import read_manifest
 from hetero.record.overrides import parse
 from hetero.record.state import read_state
 from hetero.record.statuses import Status
@@ -76,7 +76,7 @@ class _ReproductionHere:
     """One `hetero reproduce --here`, in which this process is the trial's only rank."""
 
     def __init__(self, folder: Path, options: ReproduceOptions, code: str | None) -> None:
-        manifest = read_manifest(folder)
+        manifest = read_located(folder, todays_code=code == "today")
         self._state = read_state(folder)
         self._options = options
         check_reproducible(folder, manifest, options)

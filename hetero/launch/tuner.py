@@ -137,6 +137,8 @@ class TunerRun:
             verdict = self.trials.record_message(trial, message)
             if verdict:
                 self._end(trial, ended_by(verdict, trial.state, self._options.settings.objective))
+        elif isinstance(message, Result) and self._recorder.held and self._recorder.has_moved:
+            self._shutdown.refuse(self._recorder.held.describe_move())
         elif isinstance(message, Result):
             self._options.on_result(trial.number, message)
             schedule = self._search.schedule(trial.state)

@@ -14,6 +14,7 @@ from typing import Any
 from hetero.cards.nvml import detect_cards, lost_cards
 from hetero.node.sync import has_project
 from hetero.node.templates import trial_path
+from hetero.record.clock import wall_epoch
 from hetero.record.code.provenance import hardware, packages
 from hetero.record.code.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
 from hetero.record.held_folder import HeldFolder
@@ -53,6 +54,8 @@ class NodeInfo:
     hardware: dict[str, Any]
     # None on the driver's machine, where trials use the driver's own.
     packages: dict[str, str] | None
+    # What its wall clock is ahead of its monotonic one.
+    wall_epoch: float
 
 
 @contextmanager
@@ -89,6 +92,7 @@ def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
         has_project=has_project(agent_spec.program),
         hardware=hardware(),
         packages=None if same_machine else packages(trial_path(agent_spec.program)),
+        wall_epoch=wall_epoch(),
     )
 
 

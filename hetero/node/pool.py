@@ -15,6 +15,7 @@ from hetero.node.info import AgentSpec, NodeComparison, NodeInfo
 from hetero.node.transport import AgentHandle, NodeHandle, Transport
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.placement.capacity.nodes import Node
+from hetero.record import clock
 
 _ANSWER_SECONDS = 180
 _LOOK_SECONDS = 1.0
@@ -99,7 +100,10 @@ class NodePool:
         driver_disk = None
         if not (info.sees_sweep and info.has_project):
             driver_disk = self._transport.driver_disk(self._spec.sweep)
-        offset = self._offsets.get(node, 0.0)
+        # Until it is measured, another machine is taken to have this one's wall clock.
+        offset = self._offsets.get(node, info.wall_epoch - clock.wall_ahead())
+        if self._is_home(self.nodes[node]):
+            offset = clock.epoch()
         return NodeHandle(
             self.nodes[node], self._agents[node], driver_disk, offset, self._transport.access
         )
@@ -271,15 +275,15 @@ class NodePool:
 
         def answered(asked: float, theirs: float) -> None:
             """After a slow answer the last figure stands."""
-            if time.time() - asked < 1 or node not in self._offsets:
-                self._offsets[node] = (asked + time.time()) / 2 - theirs
+            if clock.now() - asked < 1 or node not in self._offsets:
+                self._offsets[node] = (asked + clock.now()) / 2 - theirs
             self._warm.add(node)
 
         if self._is_home(self.nodes[node]):
             self._warm.add(node)
         else:
             answer = self._agents[node].clock.remote()
-            self.calls.on(answer, partial(answered, time.time()), lambda _: self.suspect(node))
+            self.calls.on(answer, partial(answered, clock.now()), lambda _: self.suspect(node))
 
     def _take_out(self, node: str) -> bool:
         """Has nothing more placed on the node. Gives whether it was usable until now."""

@@ -23,7 +23,7 @@ class NodeHandle:
     agent: AgentHandle
     # The driver's disk, if the node needs files from it.
     driver_disk: DiskCall | None
-    # How far the driver's clock is ahead of the node's.
+    # How far the journal's clock is ahead of the node's monotonic one.
     clock_offset: float
     # The variables with which a process joins the cluster.
     access: dict[str, str]

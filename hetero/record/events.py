@@ -374,6 +374,14 @@ class Warned(Event, kind="warned"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ClockSet(Event, kind="clock_set"):
+    """The driver's wall clock was set, or its machine has slept. The journal's times go on."""
+
+    # The seconds that the wall clock is ahead of those times from here on.
+    ahead: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Halting(Event, kind="halting"):
     """The launch is ending early, and waits for its running trials to save."""
 

@@ -1,5 +1,6 @@
 """What the journal's events add up to. The driver and every reader use this same fold."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from hetero.record.events import (
     BeganAgain,
     Budgeted,
     Cancelling,
+    ClockSet,
     Cloned,
     Closed,
     ClusterDescribed,
@@ -61,6 +63,9 @@ class SweepState:
         self.all_launches: list[Launched] = []
         # The time of the first launch.
         self.began = 0.0
+        # The time of the latest event, and how far the driver's wall clock is ahead of such times.
+        self.latest = 0.0
+        self.wall_ahead = 0.0
         # The last launch that extended the sweep.
         self.extension: Launched | None = None
         # It counts the trials that were withdrawn too.
@@ -121,7 +126,12 @@ class SweepState:
             return Status.RUNNING
         return Status.PAUSED if trial.paused else Status.WAITING
 
+    def now(self) -> float:
+        """The present, on the journal's clock."""
+        return time.time() - self.wall_ahead
+
     def apply(self, event: Event) -> None:
+        self.latest = event.time
         if self.allocations.count or event.kind == Allocated.kind:
             self.allocations.apply(event)
         if handler := _HANDLERS.get(event.kind):
@@ -142,6 +152,9 @@ class SweepState:
     def _on_cluster(self, event: ClusterDescribed) -> None:
         self.emulated_speeds = dict(speeds_of(event.nodes))
         self.all_emulated_speeds.update(self.emulated_speeds.items())
+
+    def _on_clock_set(self, event: ClockSet) -> None:
+        self.wall_ahead = event.ahead
 
     def _on_warned(self, event: Warned) -> None:
         self.warnings[event.text] = None
@@ -177,6 +190,7 @@ class SweepState:
         self.left_out = []
         self.packed = None
         self.driver_died = False
+        self.wall_ahead = 0.0
         self.objective = Objective(tuple(event.metrics), tuple(event.directions), event.score)
         self.all_launches.append(event)
         self.began = self.began or event.time

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.files import DiskFull, stays_full, write_whole
+from hetero.record.held_folder import HeldFolder
 from hetero.record.result_file import write_result_file
 from hetero.worker.cards import MemoryMeter
 from hetero.worker.collective import Follower, Leader, SaveFunction, meeting_place
@@ -91,7 +92,7 @@ class Link:
         self._protocol = ReportProtocol(
             rules, context, time.monotonic, has_read, _holds_bytes(context.checkpoint)
         )
-        self._checkpoints = Checkpoints(context.folder, context.trial)
+        self._sweep_folder = HeldFolder.around(context.folder)
         self._pid = os.getpid()
         # A descendant's `save` may send, through another thread, while its report holds the first.
         self._reporting = threading.RLock()
@@ -107,12 +108,21 @@ class Link:
         self._unread: deque[object] = deque()
         measures = rules.measures_memory and context.accelerator == "gpu"
         self._memory = MemoryMeter() if measures and context.rank == 0 else None
-        self._best_file = _BestStepFile(spec)
+        self._best_file = _BestStepFile(spec, self._job_folder)
         self._best_file.write(self._protocol.best.step)
 
     @property
     def steps(self) -> int:
         return self._protocol.step
+
+    @property
+    def _checkpoints(self) -> Checkpoints:
+        return Checkpoints(self._job_folder(), self._context.trial)
+
+    def _job_folder(self) -> Path:
+        """Where it is now. If the sweep's folder has moved, another may be at its old path."""
+        folder = self._context.folder
+        return self._sweep_folder.follow(folder) if self._sweep_folder else folder
 
     # What the task and the integrations call.
 
@@ -241,6 +251,8 @@ class Link:
             self.remark(f"The mapping that a task returned isn't recorded: {error!r:.300}")
         if not self.stopped:
             self._perform(self._protocol.task_returned())
+        # A task whose folder has moved may have missed its files, so its return doesn't count.
+        if not self.stopped and self._job_folder() == self._context.folder:
             result_file = self._protocol.result_file(result)
             with contextlib.suppress(OSError):
                 write_result_file(self._context.folder, self._context.trial, result_file)
@@ -272,7 +284,7 @@ class Link:
     def _report(
         self, metrics: dict[str, Any], save: SaveFunction | None, total: int | None
     ) -> None:
-        now = time.time() + self._spec.clock_offset
+        now = time.monotonic() + self._spec.clock_offset
         cut = round(self._slowdown.cut, 4)
         actions = self._protocol.report(metrics, save is not None, total, now, cut, self._mark)
         self._mark = None
@@ -318,12 +330,20 @@ class Link:
         return None
 
     def _write_checkpoint(self, step: int, save: SaveFunction) -> None:
+        checkpoints = self._checkpoints
         try:
-            self._checkpoints.write(step, save)
+            checkpoints.write(step, save)
         except DiskFull:
             # Another trial may have taken the room for a moment. Other ranks can't be asked twice.
             if self._leader or stays_full(self._context.folder):
                 raise
+            checkpoints.write(step, save)
+        except Exception:
+            if checkpoints == self._checkpoints:
+                raise
+        if checkpoints != self._checkpoints:
+            if self._leader:
+                raise FileNotFoundError("the sweep's folder was moved during the save")
             self._checkpoints.write(step, save)
 
     @contextlib.contextmanager
@@ -401,12 +421,16 @@ class Slowdown:
 class _BestStepFile:
     """Where rank 0, which knows the best step from its reports, leaves it for the other ranks."""
 
-    def __init__(self, spec: RankSpec) -> None:
+    def __init__(self, spec: RankSpec, job_folder: Callable[[], Path]) -> None:
         context = spec.context
         self._context = context
         self._is_writer = context.world_size > 1 and context.rank == 0 and spec.rules.keep_best
         self._attempt = spec.name.partition("/")[0]
-        self._path = context.folder / f".trial{context.trial}-best.json"
+        self._job_folder = job_folder
+
+    @property
+    def _path(self) -> Path:
+        return self._job_folder() / f".trial{self._context.trial}-best.json"
 
     def write(self, step: int | None) -> None:
         if self._is_writer:

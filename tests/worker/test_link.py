@@ -84,9 +84,9 @@ def test_a_task_waits_for_the_journal_before_it_saves_and_when_it_is_far_ahead(
 
 def test_a_report_is_timed_by_the_drivers_clock(tmp_path):
     link, agent = link_after(tmp_path, clock_offset=-3600)
-    before = time.time()
+    before = time.monotonic()
     link.report({}, None, None, False)
-    assert before <= receive(agent).time + 3600 <= time.time()
+    assert before <= receive(agent).time + 3600 <= time.monotonic()
 
 
 def restarted(folder, monkeypatch, *read):

@@ -16,6 +16,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -147,9 +148,10 @@ class Checkpoints:
 
     def _all(self) -> list[Path]:
         folder = self.job_folder / "checkpoints"
-        prefix = f"trial{self.trial}-step"
+        # Not the user's own copy of one, such as trial0-step000009.bak.
+        own = re.compile(rf"trial{self.trial}-step\d+(\.partial|\.removed|\.arriving)?")
         try:
-            return [folder / name for name in os.listdir(folder) if name.startswith(prefix)]
+            return [folder / name for name in os.listdir(folder) if own.fullmatch(name)]
         except OSError:
             return []
 

@@ -1,5 +1,6 @@
 """The driver's side of the checkpoints: where a trial goes on from, clones, and which are kept."""
 
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,12 +27,12 @@ _ORDER = (
 class CheckpointStore:
     """The checkpoints of all of a sweep's trials. `keep` is `keep_checkpoints`."""
 
-    def __init__(self, folder: Path, state: SweepState, keep: int) -> None:
+    def __init__(self, folder: os.PathLike[str], state: SweepState, keep: int) -> None:
         self._folder = folder
         self._retention = defaultdict[int, _Retention](lambda: _Retention(state, keep))
 
     def of(self, trial: TrialState) -> Checkpoints:
-        return Checkpoints(self._folder / trial.folder, trial.number)
+        return Checkpoints(Path(self._folder, trial.folder), trial.number)
 
     def usable_steps(self, trial: TrialState) -> list[int]:
         """The checkpoints that a trial with no ranks can go on from, before or after `reclaim`.
@@ -73,7 +74,7 @@ class CheckpointStore:
 
     def _staging(self, trial: TrialState, clone: int) -> Checkpoints:
         """Where a clone waits. Numbered, so that one which the journal lacks is never used."""
-        folder = self._folder / trial.folder / "checkpoints" / f".clone-{trial.number}-{clone}"
+        folder = Path(self._folder, trial.folder, "checkpoints", f".clone-{trial.number}-{clone}")
         return Checkpoints(folder, trial.number)
 
     def _staged_clone(self, trial: TrialState) -> Checkpoints | None:
