@@ -21,7 +21,8 @@ def task(cfg):
     context = hetero.get_context()
     note("ran", model=cfg.model, step=context.step, anew=context.scores_anew)
     likes = LIKES[cfg.model] - BUG * (cfg.model == "b")
-    for step in range(context.step + 1, cfg.epochs + 1):
+    done = int((context.checkpoint / "step").read_text()) if context.checkpoint else 0
+    for step in range(done + 1, cfg.epochs + 1):
         loss = HARDNESS[cfg.data] + (cfg.x - likes) ** 2 + context.seed / 8 + abs(step - 2)
         save = lambda folder: (folder / "step").write_text(str(step))
         hetero.report({"loss": loss, "accuracy": 1 / step}, save=save, total=cfg.epochs)
