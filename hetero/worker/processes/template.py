@@ -128,6 +128,7 @@ def _supervise(control: socket.socket, channel: socket.socket) -> None:
     except Overwritten as overwritten:
         status = result_after(overwritten)
     children.end_descendants()
+    guard.close()
     with contextlib.suppress(OSError):
         control.sendall(frame(status))
 

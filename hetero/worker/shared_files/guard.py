@@ -1,5 +1,6 @@
 """A supervisor's part: looks at its rank's calls on files, and says how a rank ends that is hit."""
 
+import os
 import pickle
 import select
 import socket
@@ -41,6 +42,11 @@ class FileGuard:
         """Once the rank has ended."""
         if self._watch:
             self._watch[1].check_reads()
+
+    def close(self) -> None:
+        """Calls that wait, or come later, fail."""
+        if self._watch:
+            os.close(self._watch[0].descriptor)
 
     def _receive(self) -> None:
         data, descriptors, _, _ = socket.recv_fds(self._rank, _LONGEST_MESSAGE_BYTES, 1)
