@@ -57,7 +57,7 @@ class RankSpec:
     wants_job_return: bool = False
     # No other rank is started: the task starts its own workers, through Ray Train.
     alone: bool = False
-    # Added to this machine's time, it gives the driver's.
+    # Added to this machine's monotonic time, it gives the journal's.
     clock_offset: float = 0.0
     # What stands in for the sweep's folder, on a node that doesn't see that.
     sweep_folder: str | None = None

@@ -248,7 +248,7 @@ class Tracker:
         return Entry(kind, self._spec.trial, self._spec.attempt, self._host, pid, self._now())
 
     def _now(self) -> float:
-        return time.time() + self._spec.clock_offset
+        return time.monotonic() + self._spec.clock_offset
 
 
 def _name_of(path: str) -> str:

@@ -42,7 +42,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Entry:
-    """One thing that a trial did with a file. `time` is by the driver's clock."""
+    """One thing that a trial did with a file. `time` is by the journal's clock."""
 
     kind: Kind
     trial: int
