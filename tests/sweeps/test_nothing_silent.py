@@ -122,7 +122,7 @@ def task(cfg):
         "didn't load what save= had written to context.checkpoint. So no trial is moved",
         "goes again from step 0  the checkpoint of step 3 is damaged: state has 0 of its 5 bytes",
     ):
-        assert done.stdout.count(words) == 1, done.stdout
+        assert done.stdout.partition("Earlier warnings:")[0].count(words) == 1, done.stdout
     assert [event["step"] for event in done.events("started", trial=1)] == [0, 3, 0]
 
 
@@ -161,6 +161,7 @@ def task(cfg):
     )
     done = project.run("x=1,2", "y=1,2", "+experiment=a").expect(0)
     early, _, late = done.stdout.partition("hetero: 4 trials")
+    late, _, repeated = late.partition("Earlier warnings:")
     for words in (
         "??? at data.path",
         "experiment/a.yaml, line 2",
@@ -170,6 +171,7 @@ def task(cfg):
         "empties scores.txt",
     ):
         assert early.count(words) == 1 and words not in late, done.stdout
+    assert "late.py" in repeated and "keys.py" in repeated
     for words in ("All values of y gave", "max_t is 2, which cuts", "late.py, which is not in"):
         assert late.count(words) == 1, done.stdout
 

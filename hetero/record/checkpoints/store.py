@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.ranking import Repeated, pareto_front
+from hetero.record.ranking import Repeated, pareto_front, standing
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
@@ -157,6 +157,8 @@ class _Retention:
         if repeated.values:
             return _Rank((-1, repeated.lacks_runs), state.objective.loss(repeated.mean))
         loss = state.objective.loss(first.values) if first.values else ()
+        if first.status == Status.PRUNED and len(loss) == 1:
+            loss = standing(first, state.objective)
         return _Rank((_ORDER.index(first.status or Status.FAILED), not loss), loss)
 
 
