@@ -20,7 +20,7 @@ from hetero.record.files import DERIVED, DIGESTS
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.requests import announced
+from hetero.record.requests import announced, runs_elsewhere
 from hetero.text import some_of
 from hetero.worker.script.program import Command, project_files, project_folders
 
@@ -46,6 +46,9 @@ def claimed(folder: Path) -> Iterator[HeldFolder]:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / LOCK, timeout=0.2)  # `hetero status` tries it for an instant
         lock.acquire()
+        if runs_elsewhere(folder):  # some shared file systems keep each machine's locks to itself
+            lock.release()
+            raise Timeout(lock.lock_file)
         held = HeldFolder(folder)
     except Timeout:
         raise UsageError(

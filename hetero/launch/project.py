@@ -79,12 +79,9 @@ def read_located(folder: Path, todays_code: bool) -> dict[str, Any]:
     manifest = read_manifest(folder)
     if not manifest["command"]:
         return manifest
-    recorded = Path(manifest["command"]["script"])
-    for script in _candidates(folder, manifest, todays_code):
-        if not os.path.isfile(script):
-            continue
-        is_the_one = not os.path.isfile(recorded) or script.samefile(recorded)
-        if is_the_one or _is_a_copy(script, folder, manifest):
+    recorded = os.path.realpath(manifest["command"]["script"])
+    for script in filter(os.path.isfile, _candidates(folder, manifest, todays_code)):
+        if os.path.realpath(script) == recorded or _is_a_copy(script, folder, manifest):
             return relocated(manifest, str(script))
     return manifest
 

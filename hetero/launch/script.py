@@ -161,8 +161,9 @@ def run_script(
         snapshot = CodeCopy.from_entry(folder, manifest["code"][code]).snapshot
     if not os.path.isfile(snapshot.frozen(script)):
         raise UsageError(
-            f"{script} is gone. If the project has moved, run this command in its new folder, on "
-            f"{folder}. If the script has another name, give it back its own."
+            f"{script} is gone, and no copy of its project is here. Run this command in the folder "
+            f"that holds {Path(script).name} now, on {folder}, or put the project or a link to it "
+            "at the old path."
         )
     before = read_manifest(folder)["command"]["script"]
     if script != before:

@@ -134,6 +134,27 @@ def read_driver(folder: Path) -> Driver | None:
     return driver if locked or (may_be_hidden and is_recent) else None
 
 
+def runs_elsewhere(folder: Path) -> bool:
+    """Whether a driver on another machine gives signs of life, whatever the lock says here.
+
+    It waits for the next one, if such a driver was announced, and so compares no two clocks.
+    """
+    file = folder / REQUESTS / _DRIVER
+
+    def last_sign() -> int:
+        with file.open("rb") as opened:  # NFS asks its server at an open
+            return os.fstat(opened.fileno()).st_mtime_ns
+
+    try:
+        if json.loads(file.read_bytes())["host"] == socket.gethostname():
+            return False
+        before = last_sign()
+        time.sleep(1.5 * _BEAT_SECONDS)
+        return last_sign() != before
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
 def send(folder: Path, driver: Driver, trial: int | None) -> Path:
     """Writes a request, and gives its file, which is gone once the driver has read it."""
     file = folder / REQUESTS / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"

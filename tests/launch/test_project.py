@@ -75,6 +75,8 @@ def test_another_project_with_a_script_of_that_name_is_not_taken(top, monkeypatc
     monkeypatch.chdir(top / "other")
     assert project_of(folder) == "first"
     assert project_of(shutil.copytree(folder, top / "other/runs/a")) == "first"
+    shutil.rmtree(top / "first")
+    assert project_of(top / "other/runs/a") == "first"
 
 
 def test_a_folder_that_was_launched_into_a_copy_keeps_its_own_project(top):

@@ -46,7 +46,7 @@ def test_a_project_that_moved_without_its_sweep_is_the_one_in_which_the_command_
     moved = project.path.rename(top / "moved")
     project.path = top
     refusal = project.hetero("resume", project.sweep, "--retry-failed").refusal()
-    assert "run this command in its new folder" in refusal
+    assert "Run this command in the folder that holds app.py now" in refusal
     project.path = moved
     project.write("app.py", (moved / "app.py").read_text().replace("cfg.x + BUG", "BUG"))
     done = project.hetero("resume", project.sweep, "--retry-failed").expect(0)
