@@ -37,6 +37,7 @@ from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
+from hetero.record import clock
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.events import ClusterDescribed, Ended, Event, Finished, Launched
 from hetero.record.files import NO_ROOM, claim_derived, is_full
@@ -137,6 +138,7 @@ def _run_unfinished(plan: LaunchPlan, prepared: Preparation) -> None:
     if prepared.study.settings.engine == "tuner":
         tuner_limits.check_settings(prepared.study, resumed=bool(prepared.state.trials))
     warn(prepared.warnings)
+    clock.start(not_before=prepared.state.latest)
     with showing(prepared.folder, prepared.state) as show:
         plan.recorder.observers += [
             partial(_show_unless_moved, show, plan.recorder),

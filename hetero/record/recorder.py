@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from hetero.record import clock as journal_clock
-from hetero.record.events import Ended, Event, Warned
+from hetero.record.events import ClockSet, Ended, Event, Warned
 from hetero.record.files import NO_ROOM
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, Journal
 from hetero.record.results import write_results
 from hetero.record.state import SweepState
+
+_CLOCK_SLACK_SECONDS = 2
 
 
 class Recorder:
@@ -72,6 +74,7 @@ class Recorder:
 
     def refresh_results(self) -> None:
         """Keep results.csv nearly current, at no more than 1% of the driver's time."""
+        self._follow_wall_clock()
         began = time.monotonic()
         if self._stale and began >= self._next_results:
             try:
@@ -92,6 +95,13 @@ class Recorder:
         finally:
             if self._journal:
                 self._journal.close()
+
+    def _follow_wall_clock(self) -> None:
+        """Tells the readers, who compare the journal's times with their own wall clock."""
+        if self.clock is journal_clock.now and self.wrote:
+            ahead = journal_clock.wall_ahead()
+            if abs(ahead - self.state.wall_ahead) > _CLOCK_SLACK_SECONDS:
+                self.append(ClockSet(ahead=round(ahead, 3)))
 
     def _open_journal(self) -> Journal:
         journal = Journal(self.folder)

@@ -74,7 +74,10 @@ class LiveSweep:
                 return {"waiting": waiting}
             reading, _, revision = (version or "").partition(".")
             known = int(revision) if reading == self._reading and revision.isdecimal() else 0
-            answer = {"version": f"{self._reading}.{self._revision}", "now": time.time()}
+            answer = {
+                "version": f"{self._reading}.{self._revision}",
+                "now": self._reader.state.now(),
+            }
             if known == self._revision:
                 return answer
             rows = [row for row, changed in self._rows.values() if changed > known]
