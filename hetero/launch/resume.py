@@ -16,9 +16,8 @@ from hetero.launch.script import SweepCall, SweepResult, run_script
 from hetero.launch.sweep import launch_sweep
 from hetero.record.manifest import read_manifest
 from hetero.record.overrides import bare, value_of
-from hetero.record.ranking import Ranking, by_search
+from hetero.record.ranking import Ranking, by_search, counts
 from hetero.record.state import SweepState, read_state
-from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.text import say, some_of
 from hetero.views.wording.phrases import describe_params
@@ -87,11 +86,23 @@ def chosen_trial(
             "Each search has a winner of its own. Name a trial, or one search by its values:"
             + some_of(winners, 30).replace(", \n", "\n")
         )
-    if not found[0].winners:
-        raise UsageError("The sweep has no winner. Name a trial by its number, after the folder.")
-    return _first_run(found[0]), [line for line in overrides if bare(pairs[line][0]) not in outer]
+    return _winning_run(found[0]), [line for line in overrides if bare(pairs[line][0]) not in outer]
+
+
+def _winning_run(ranking: Ranking) -> TrialState:
+    """Says so if it is only the best so far."""
+    if not ranking.winners:
+        yet = "" if ranking.finished else " so far"
+        raise UsageError(
+            f"The sweep has no winner{yet}. Name a trial by its number, after the folder."
+        )
+    run = _first_run(ranking)
+    if not ranking.finished:
+        say(f"hetero: the search is unfinished, so trial {run.number} is only its best so far.")
+    return run
 
 
 def _first_run(ranking: Ranking) -> TrialState:
+    """Of the winner's seeds, the first that is in its mean."""
     runs = ranking.runs_of(ranking.winners[0][0])
-    return next(run for run in runs if run.status != Status.CANCELLED)
+    return next(filter(counts, runs), runs[0])

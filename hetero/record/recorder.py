@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hetero.record import clock as journal_clock
-from hetero.record.events import ClockSet, Ended, Event, Warned
+from hetero.record.events import ClockSet, Ended, Event, Launched, Warned
 from hetero.record.files import NO_ROOM
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, Journal
@@ -60,7 +60,8 @@ class Recorder:
         if self._on_disk:
             self._journal = self._journal or self._open_journal()
             self._journal.write(event)
-            if isinstance(event, Ended):
+            # A later launch may void or extend the results that the files call finished.
+            if isinstance(event, Ended) or (isinstance(event, Launched) and self.state.launches):
                 self._stale = True
         self.state.apply(event)
         for observe in self.observers:
