@@ -93,7 +93,7 @@ def main() -> None:
     chance, struck, stray = random.Random(0), Counter[str](), 0
     machines = [{"cpu": 1}, {"cpu": 1}, {"cpu": 1}]
     with tempfile.TemporaryDirectory() as folder:
-        keys = {"metric": "total", "checkpoint_every": 0, "retries": KILLS}
+        keys = {"metric": "total", "direction": "max", "checkpoint_every": 0, "retries": KILLS}
         project = Project(Path(folder)).app(TASK, cluster={"emulate": machines}, **keys)
         project.env["CHAOS"] = folder
         try:

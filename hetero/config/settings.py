@@ -28,6 +28,8 @@ _INSTEAD = {
     "search_space": "write the space under params, in Hydra's override grammar",
     "custom_search_space": "use params, where an entry can have a condition (sweep: and when:)",
     "max_batch_size": "trials don't run in batches; n_jobs limits how many run at once",
+    "parameters": "write the space under params, in Hydra's override grammar",
+    "goal": "use direction",
     "num_samples": "use n_trials",
     "callbacks": "Tune's logger callbacks go under trackers",
     "mode": "use direction",
@@ -40,7 +42,7 @@ _DIRECTIONS = {
 }
 
 
-def _swept_keys(key: str, raw: Any) -> tuple[str, ...]:
+def _key_names(key: str, raw: Any) -> tuple[str, ...]:
     parts = (part for name in values.any_names(key, raw) for part in name.split(","))
     return tuple(dict.fromkeys(part.strip(" +") for part in parts))
 
@@ -55,7 +57,7 @@ def _points(key: str, raw: Any) -> tuple[dict[str, Any], ...]:
 def _directions(key: str, raw: Any) -> tuple[str, ...]:
     return tuple(
         _DIRECTIONS.get(name.lower()) or values.choice(key, name, ("minimize", "maximize"))
-        for name in values.names(key, raw)
+        for name in values.any_names(key, raw)
     )
 
 
@@ -101,7 +103,7 @@ class Settings(Section):
     # The space. `params` is read into a `Space`, which is what a resume compares.
     params = setting(None, None, AtResume.IGNORED)
     for_each: tuple[str, ...] = setting(
-        [], _swept_keys, AtResume.MAY_GROW, tuner=TunerCannot("hold several searches")
+        [], _key_names, AtResume.MAY_GROW, tuner=TunerCannot("hold several searches")
     )
     where: tuple[str, ...] = setting([], values.any_names, AtResume.MAY_GROW)
     enqueue: tuple[dict[str, Any], ...] = setting([], _points, AtResume.MAY_GROW)
@@ -109,8 +111,11 @@ class Settings(Section):
 
     # These three are read into `objective`.
     metric = setting(None, values.any_names, AtResume.SAME)
-    direction = setting("minimize", _directions, AtResume.SAME)
+    direction = setting(None, _directions, AtResume.SAME)
     score = setting(None, or_null(one_of("last", "best")), AtResume.SAME)
+
+    # The environment variables and config keys that may have changed at this launch.
+    accept_changes: tuple[str, ...] = setting([], _key_names, AtResume.IGNORED)
 
     # The search.
     n_trials: int | None = setting(None, or_null(_n_trials), AtResume.MAY_DIFFER)
@@ -150,6 +155,8 @@ class Settings(Section):
 
     # Not keys themselves.
     objective: Objective = field(default_factory=Objective)
+    # False if `direction` is null, and the objective is minimized for want of one.
+    has_direction: bool = field(default=False, compare=False)
     max_t: int | None = None
     # The config key that sets how long a run is, for a scheduler that judges whole runs.
     budget_key: str | None = None
@@ -160,11 +167,13 @@ def read_settings(raw: dict[str, Any]) -> Settings:
     hydras_own = [name for name in map(str, raw) if name.startswith("_") and name.endswith("_")]
     given = values.section("hydra.sweeper", raw, (*Settings.KEYS, *hydras_own), _INSTEAD)
     read = Settings.read_keys(given)
-    objective = _objective(read.pop("metric"), read.pop("direction"), read.pop("score"))
+    directions = read.pop("direction")
+    objective = _objective(read.pop("metric"), directions, read.pop("score"))
     max_t = read["scheduler"].options.get("max_t")
     settings = Settings(
         **read,
         objective=objective,
+        has_direction=bool(directions),
         max_t=values.optional(values.whole, "scheduler.max_t", max_t, least=1),
         budget_key=read_budget_key(given.get("scheduler")),
     )
@@ -180,12 +189,13 @@ def read_setting(name: str, raw: Any) -> Any:
 def _objective(
     metrics: tuple[str, ...], directions: tuple[str, ...], score: str | None
 ) -> Objective:
-    if not directions or (metrics and len(metrics) != len(directions)):
+    directions = directions or ("minimize",) * max(1, len(metrics))
+    if metrics and len(metrics) != len(directions):
         raise UsageError(
             f"metric has {len(metrics)} entries and direction {len(directions)}. "
             "Give one direction for each objective."
         )
-    return Objective(metrics, directions, score)  # type: ignore[arg-type,unused-ignore]
+    return Objective(metrics, directions, score)
 
 
 def _check_together(settings: Settings) -> None:

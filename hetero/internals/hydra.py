@@ -28,6 +28,29 @@ def new_loader(search_path: Any) -> Any:
     return config_loader_impl.ConfigLoaderImpl(search_path)
 
 
+@contextmanager
+def watching_merges(loader: Any, on_merge: Callable[[Any, ConfigResult], None]) -> Iterator[None]:
+    """Calls `on_merge` with each entry of the defaults list, and its config in its package."""
+    load = loader._load_single_config
+
+    def watched(default: Any, repo: Any) -> Any:
+        result = load(default=default, repo=repo)
+        on_merge(default, result)
+        return result
+
+    loader._load_single_config = watched
+    try:
+        yield
+    finally:
+        del loader._load_single_config
+
+
+def file_of(default: Any, result: ConfigResult) -> str:
+    """The file that an entry of the defaults list was read from, if its source is a folder."""
+    name = ConfigSource._normalize_file_name(default.config_path)
+    return os.path.join(result.path.removeprefix("file://"), name)
+
+
 def apply_overrides(overrides: list[Any], config: DictConfig) -> None:
     config_loader_impl.ConfigLoaderImpl._apply_overrides_to_config(overrides, config)
 

@@ -12,6 +12,7 @@ from hetero.config.space.composing import Composer, missing_keys
 from hetero.config.space.grammar import read_space
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study, request_of, settings_of
+from hetero.config.space.twins import same
 from hetero.errors import UsageError
 from hetero.launch.identity import changeable_keys, is_under
 from hetero.launch.script import merged, split_arguments
@@ -45,6 +46,11 @@ class ContinuedTrial:
 
     @staticmethod
     def of(folder: Path, state: SweepState, trial: TrialState) -> "ContinuedTrial":
+        if trial.cannot_restart:
+            raise UsageError(
+                f"Trial {trial.number} can't go on from its checkpoints: "
+                f"{trial.cannot_restart.rstrip('.')}. For a longer run, start it anew."
+            )
         checkpoints = Checkpoints(folder / trial.folder, trial.number)
         steps = [step for step in checkpoints.steps() if step <= trial.steps]
         if not steps:
@@ -81,7 +87,8 @@ class ContinuedTrial:
                     f"'{line}' has several values, but one trial is continued. Give one."
                 )
         space = read_space({}, merged(self.overrides, new), swept=list(map(bare, self.keys)))
-        own = composer.compose(space.overrides(space.example({})))
+        overrides = tuple(space.overrides(space.example({})))
+        own = composer.compose(overrides)
         asked = settings_of(own)
         max_t = asked.max_t
         if asked.budget_key or (max_t or 0) <= self.steps[-1]:
@@ -106,13 +113,15 @@ class ContinuedTrial:
         )
         searches = (SearchPlan(space, 1),)
         missing = tuple(missing_keys(own))
-        return Study(settings, space, composer, searches, (request_of(own),), missing)
+        return Study(
+            settings, space, composer, searches, (request_of(own),), missing, examples=(overrides,)
+        )
 
     def changed_keys(self, overrides: Sequence[str]) -> list[str]:
         """The swept keys to which these overrides give another value than the trial had."""
         then = _values(self.overrides)
         now = _values(overrides)
-        return [key for key in map(bare, self.keys) if then.get(key) != now.get(key)]
+        return [key for key in map(bare, self.keys) if not same(then.get(key), now.get(key))]
 
     def warnings(self, study: Study) -> list[str]:
         changed = self.changed_keys(study.space.overrides(study.space.example({})))

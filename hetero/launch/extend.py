@@ -21,10 +21,12 @@ from hetero.config.space.dimensions import (
 )
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
+from hetero.config.space.twins import Exactly, narrowed, same
 from hetero.errors import UsageError
+from hetero.launch.environment import ACCEPT
 from hetero.launch.identity import is_under
 from hetero.record.events import Fields
-from hetero.record.overrides import bare
+from hetero.record.overrides import bare, pasteable
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
@@ -54,7 +56,7 @@ def restate(
         first = trial.repeat_of
         if joins_repeats and first is None:
             first = trial.number
-        if (point, params, first) != (trial.point, trial.params, trial.repeat_of):
+        if not same([point, params, first], [trial.point, trial.params, trial.repeat_of]):
             if trial.drawn:
                 raise _cannot_extend(
                     f"PBT has changed trial {trial.number}, so it can gain no new key."
@@ -125,7 +127,7 @@ def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
     def choose(dimension: Dimension) -> Any:
         name = dimension.name
         options = dimension.values
-        if not isinstance(options, Interval | range) and trial.point.get(name, ABSENT) in options:
+        if not isinstance(options, Interval | range) and Exactly(trial.point.get(name)) in options:
             return trial.point[name]
         wanted = {
             k: own[k] if k in own else configured(trial, k) for k in map(bare, dimension.keys)
@@ -136,7 +138,7 @@ def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
                     f"trial {trial.number} ran without the key {key}, so it has no place among "
                     "that key's values. Give the key a condition (when) that leaves it out."
                 )
-        for option in options_with(dimension, wanted):
+        for option in options_with(dimension, _as_it_ran(space, dimension, wanted)):
             return option
         had = " ".join(f"{key}={value}" for key, value in wanted.items())
         raise _cannot_extend(
@@ -154,6 +156,23 @@ def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
     if not space.allows(point):
         raise _cannot_extend(f"trial {trial.number} doesn't meet the new where.")
     return point
+
+
+def _as_it_ran(space: Space, dimension: Dimension, values: dict[str, Any]) -> dict[str, Any]:
+    """What to look for among the dimension's values. A run with 1 doesn't stand for one with 1.0.
+
+    An interval takes either, and none of a thing is none as a count and as a share.
+    """
+    if isinstance(dimension.values, Interval):
+        return values
+    return {
+        key: narrowed(space.twins, key, value) if _is_zero(value) else Exactly(value)
+        for key, value in values.items()
+    }
+
+
+def _is_zero(value: Any) -> bool:
+    return type(value) in (int, float) and value == 0
 
 
 class KeptConfigs:
@@ -177,15 +196,23 @@ class KeptConfigs:
         for trial in _one_of_each_kind(state, void):
             today = study.compose(points.get(trial.number, trial.point))
             for key, then, now in self._differences(trial, today):
+                if then == now and key in map(bare, study.space.keys):
+                    continue  # `restate` has found its place
                 raise _cannot_extend(
                     f"trial {trial.number} ran with {key}={then!r}, but today's configs give "
                     f"it {now!r}, so old and new results couldn't be compared. Undo that "
                     "edit, or add --rerun for the trials that it concerns."
                 )
 
-    def warnings(self, state: SweepState, code: int, again: Collection[int]) -> list[str]:
-        """Names what differs, where only some trials run `again` on the copy `code`."""
+    def check_staying(
+        self, state: SweepState, code: int, again: Collection[int], accepted: Collection[str]
+    ) -> list[str]:
+        """Refuses to run some trials `again` on the copy `code`, if that has other config values.
+
+        Gives the warnings that are left where those keys are `accepted`.
+        """
         found: dict[str, None] = {}
+        keys: dict[str, None] = {}
         for trial in _one_of_each_kind(state, again):
             if trial.code != code:
                 try:
@@ -195,21 +222,30 @@ class KeptConfigs:
                     continue
                 for key, then, now in self._differences(trial, today):
                     found[f"{key} was {then!r} and is {now!r}"] = None
+                    keys[key] = None
         if not found:
             return []
-        named = some_of(list(found), 30)
+        text = (
+            f"The trials that stay ran with other configs than today's: {some_of(list(found), 30)}."
+        )
+        if not all(is_under(key, tuple(accepted)) for key in keys):
+            raise UsageError(
+                f"{text} Old and new results couldn't be compared. Undo that edit, or --rerun "
+                "those trials too. To rank them together all the same, add, before any --rerun,\n"
+                f"  {pasteable(ACCEPT, list(keys))}"
+            )
         return [
-            f"The trials that stay ran with other configs than today's: {named}. "
-            "Old and new results are ranked together all the same. For a clean comparison, "
-            "--rerun those trials too."
+            f"{text} Old and new results are ranked together all the same. For a clean "
+            "comparison, --rerun those trials too."
         ]
 
     def _differences(self, trial: TrialState, today: DictConfig) -> Iterator[tuple[str, Any, Any]]:
         now = leaves(today)
         for key, then in leaves(self._config(trial)).items():
-            differs = key in now and then != now[key] and repr(then) != repr(now[key])
-            if differs and not is_under(key, self._changeable):
-                yield key, then, now[key]
+            new = now.get(key, then)
+            is_same = repr(then) == repr(new) or (_is_zero(then) and _is_zero(new))
+            if not is_same and not is_under(key, self._changeable):
+                yield key, then, new
 
     def _config(self, trial: TrialState) -> DictConfig:
         return self._compose(trial.code, tuple(trial.overrides))

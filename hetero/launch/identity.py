@@ -16,6 +16,7 @@ from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.record.events import Fields
 from hetero.record.overrides import parse
+from hetero.record.trial import Objective
 
 
 def _keys_that(*kinds: AtResume) -> tuple[str, ...]:
@@ -86,6 +87,23 @@ def check_same(folder: object, then: Fields, now: Fields) -> None:
         )
 
 
+def with_objective(found: Fields, objective: Objective) -> dict[str, Any]:
+    """The identity with that objective's direction and score, which a resume may change."""
+    if len(objective.directions) != len(found["direction"]):
+        return dict(found)
+    return {**found, "direction": list(objective.directions), "score": objective.score}
+
+
+def check_not_ranked_again(folder: object, then: Fields, now: Fields, acted: str) -> None:
+    """Refuses another direction or score, in a sweep where something has `acted` on the old."""
+    if (then["direction"], then["score"]) != (now["direction"], now["score"]):
+        raise UsageError(
+            f"{folder} holds a different sweep:\n" + "\n".join(_differences(then, now, ())) + "\n"
+            f"It can't be ranked again, since {acted} by the old objective. For a new sweep, "
+            "choose another hydra.sweep.dir."
+        )
+
+
 def check_extension(then: Fields, now: Fields, space: Space) -> None:
     """Refuses an extension that changes more than may grow.
 
@@ -134,4 +152,4 @@ def _show(found: Fields, key: str) -> str:
     value = found.get(key, "not given")
     if isinstance(value, dict) and "target" in value:
         return f"{value['target'] or value['name']} {value['options'] or ''}".strip()
-    return str(value)
+    return "null" if value is None else str(value)

@@ -1,34 +1,24 @@
 """What a launch says about itself, in the manifest and in its `launched` event."""
 
-import hashlib
-import os
-import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from hetero.config.settings import Settings
 from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study
+from hetero.launch.environment import ACCEPT
 from hetero.launch.script import rerun_prefix
 from hetero.record.code.git import record_git_state
 from hetero.record.code.provenance import packages
-from hetero.record.code.secrets import is_secret_variable
-from hetero.record.code.snapshot import CONFIGS, Snapshot
+from hetero.record.code.snapshot import Snapshot
 from hetero.record.events import Fields
-from hetero.text import some_of
-from hetero.worker.script.program import Command, Entry, project_files
-
-_VARIABLE_READ = re.compile(
-    r"""(?:oc\.env:\s*|(?:environ\[|environ\.get\(|getenv\()\s*["'])(\w+)"""
-)
-# These describe a login or a job, and are expected to change.
-_TRANSIENT = re.compile(
-    r"SLURM|SSH_|RAY_|XDG_|CUDA_|MASTER_|(OLD)?PWD$|HOSTNAME$|TMPDIR$|TERM|PATH$"
-)
+from hetero.record.manifest import FORMAT
+from hetero.record.overrides import bare
+from hetero.worker.script.program import Command, Entry
 
 
 def describe_command(entry: Entry, snapshot: Snapshot) -> dict[str, Any] | None:
@@ -70,6 +60,7 @@ def describe_launch(study: Study, command: Command | None, config: DictConfig) -
     """The fields of the `launched` event that follow from the study and the command."""
     settings = study.settings
     return {
+        "format": FORMAT,
         "engine": settings.engine,
         "n_trials": study.n_trials,
         "sampler": settings.sampler.target or settings.sampler.name,
@@ -84,37 +75,11 @@ def describe_launch(study: Study, command: Command | None, config: DictConfig) -
         "keys": study.space.keys,
         "searches": describe_searches(study.searches, settings),
         "study_name": settings.study_name,
-        "arguments": command.argv[1:] if command else None,
+        "arguments": _for_later_launches(command.argv[1:]) if command else None,
         "rerun": rerun_prefix(command, config, settings.seed),
     }
 
 
-def describe_environment(config: DictConfig, snapshot: Snapshot) -> dict[str, str]:
-    """A digest of each environment variable that a config or an imported file names.
-
-    A resume from another shell may have other values. Secrets are left out.
-    """
-    copies = (file for _, copy in snapshot.roots for file in Path(copy).rglob("*"))
-    files = [file for file in copies if file.suffix in CONFIGS]
-    files += [Path(snapshot.frozen(file)) for file in project_files() if snapshot.copy_of(file)]
-    texts = [file.read_text(errors="replace") for file in files if file.is_file()]
-    names = set(_VARIABLE_READ.findall("\n".join([str(OmegaConf.to_container(config)), *texts])))
-    kept = (name for name in names if not _TRANSIENT.match(name) and not is_secret_variable(name))
-    return {name: _digest(name) for name in sorted(kept)}
-
-
-def environment_warnings(launch: Mapping[str, str]) -> list[str]:
-    """Names the variables whose digests differ from those of the first launch."""
-    changed = [name for name, digest in launch.items() if _digest(name) != digest]
-    if not changed:
-        return []
-    return [
-        f"The project reads {some_of(changed)} from the environment, which has changed there since "
-        "the launch. Trials get today's values. If results depend on them, stop the sweep, and "
-        "resume it with those of the launch."
-    ]
-
-
-def _digest(name: str) -> str:
-    value = os.environ.get(name)
-    return "unset" if value is None else hashlib.sha256(os.fsencode(value)).hexdigest()[:8]
+def _for_later_launches(arguments: Sequence[str]) -> list[str]:
+    """A later resume repeats these. It must not accept the next change unasked."""
+    return [line for line in arguments if bare(line.partition("=")[0]) != ACCEPT]

@@ -11,13 +11,18 @@ from hetero.config.space.study import Study, read_study
 from hetero.errors import UsageError
 from hetero.launch import extend, identity, rerun
 from hetero.launch.checks import mistakes
+from hetero.launch.checks.direction import check_direction, check_new_metric
 from hetero.launch.continuation import ContinuedTrial
+from hetero.launch.environment import Environment, check_as_for_trial, recorded_digests
 from hetero.launch.extend import KeptConfigs
 from hetero.launch.folder import CodeCopies
-from hetero.launch.manifests import describe_command, describe_environment, environment_warnings
+from hetero.launch.manifests import describe_command
+from hetero.launch.objective import as_overrides, keep_objective, lost_closing_metrics, what_acted
 from hetero.launch.other_launchers import adopt_launcher
-from hetero.launch.script import SweepCall
-from hetero.record.events import Fields
+from hetero.launch.script import SweepCall, merged
+from hetero.record.events import Fields, Launched
+from hetero.record.manifest import FORMAT
+from hetero.record.rescoring import rescore
 from hetero.record.state import SweepState, read_state
 from hetero.record.statuses import Outcome
 from hetero.record.trial import FAILURES
@@ -68,17 +73,20 @@ class Preparation:
         if self.retrying or flags.extend or flags.rerun:
             copies.add_todays(call.config, only_if_changed=not self.retrying)
         self.base = copies.latest if flags.extend else base_code(state)
-        study = self._read_study()
-        if manifest and study.settings.objective.score is None:
-            recorded_score = manifest["identity"]["score"]
-            objective = replace(study.settings.objective, score=recorded_score)
-            study = replace(study, settings=replace(study.settings, objective=objective))
+        if state.has_launched:
+            keep_objective(call.config, state, state.objective.score)
+        study = self._read_continuation(origin) if origin and not manifest else self._read_study()
+        self._environment = Environment(call.config, study.composer, study.examples)
         self.identity = identity.identity(study, call.config)
         self._kept = KeptConfigs(self.composer_of, identity.changeable_keys(call.config))
         self.restated: Sequence[Fields] = ()
         self.extends = False
         if manifest:
             self._check_against_record(manifest, study, flags.extend)
+            self._check_environment(manifest)
+        objective = study.settings.objective
+        self.ranks_again = state.has_launched and objective != state.objective
+        self._rescored = rescore(folder, objective) if self.ranks_again else []
         setup = adopt_launcher(call.config, study.settings.cluster)
         self.ray_init = setup.ray_init
         self.study = replace(
@@ -109,7 +117,7 @@ class Preparation:
             "command": describe_command(self.call.entry, snapshot),
             "identity": self.identity,
             "changeable": identity.changeable_keys(config),
-            "environment": describe_environment(config, snapshot),
+            "environment": self._environment.digests(snapshot),
         }
         if self.study.warm:
             manifest["warm_start"] = self.study.warm
@@ -122,10 +130,50 @@ class Preparation:
         return {
             "identity": self.identity if self.extends else None,
             "first_workers": self._first_workers(),
+            "environment": self._new_digests() or None,
+            "rescored": self._rescored,
             "restated": tuple(self.restated),
             "rerunning": tuple(trial.number for trial in self.rerun.again),
             "withdrawn": tuple(trial.number for trial in self.rerun.withdrawn),
         }
+
+    def new_ranking(self) -> Launched:
+        """The event that ranks a finished sweep again. All else stays as at its last launch."""
+        launch = self.state.launch
+        objective = self.study.settings.objective
+        return replace(
+            launch,
+            time=0,
+            format=FORMAT,
+            directions=objective.directions,
+            score=objective.score,
+            rescored=self._rescored,
+            arguments=launch.arguments and merged(launch.arguments, as_overrides(objective)),
+            warnings=self.warnings,
+            environment=self._environment.accepted or None,
+            identity=None,
+            restated=(),
+            retrying=(),
+            rerunning=(),
+            withdrawn=(),
+        )
+
+    def _check_environment(self, manifest: dict[str, Any]) -> None:
+        # A variable that was missing or wrong may be why all have failed.
+        others = (t for t in self.state.trials.values() if t.number not in self.retrying)
+        begins_anew = bool(self.retrying) and not any(t.steps or t.values for t in others)
+        self._environment.check(recorded_digests(manifest, self.state), begins_anew)
+
+    def _new_digests(self) -> dict[str, str]:
+        """Those of accepted changes, and of variables that only a new copy of the code reads."""
+        if not self.manifest:
+            return {}
+        found = {}
+        if self.copies.new:
+            recorded = recorded_digests(self.manifest, self.state)
+            today = self._environment.digests(self.copies.new.snapshot)
+            found = {name: digest for name, digest in today.items() if name not in recorded}
+        return found | self._environment.accepted
 
     def _find_warnings(self, new_origin: ContinuedTrial | None) -> list[str]:
         warnings: list[str] = []
@@ -134,12 +182,18 @@ class Preparation:
         warnings += self.rerun.warnings
         again = self.rerun.void.union(self.retrying)
         if again:
-            warnings += self._kept.warnings(self.state, self.copies.latest, again)
+            accepted = self.study.settings.accept_changes
+            warnings += self._kept.check_staying(self.state, self.copies.latest, again, accepted)
         if new_origin:
-            warnings += new_origin.warnings(self.study)
+            study = self.study
+            warnings += new_origin.warnings(study)
+            theirs = Path(new_origin.folder)
+            warnings += check_as_for_trial(
+                theirs, new_origin.trial, self.call.config, study.composer, study.examples[0]
+            )
         warnings += mistakes.find(self.study, self.call.config, self.call.context)
-        if self.manifest:
-            warnings += environment_warnings(self.manifest.get("environment", {}))
+        warnings += self._environment.warnings
+        warnings += lost_closing_metrics(self.state, self._rescored)
         return warnings
 
     def _first_workers(self) -> int | None:
@@ -157,9 +211,22 @@ class Preparation:
         if manifest:
             sampler = manifest["identity"]["sampler"]["name"]
             warm = manifest.get("warm_start", ())
-            return read_study(call.config, call.arguments, composer, sampler, warm)
+            first = self.state.all_launches[0].format if self.state.has_launched else FORMAT
+            return read_study(call.config, call.arguments, composer, sampler, warm, first < 3)
         study = read_study(call.config, call.arguments, composer)
+        mistakes.check_headers(study)
+        check_direction(study)
         _check_first_points(study)
+        return study
+
+    def _read_continuation(self, origin: ContinuedTrial) -> Study:
+        """The study of a first launch that goes on from another sweep's trial, as that was run."""
+        config = self.call.config
+        theirs = read_state(Path(origin.folder))
+        keep_objective(config, theirs, theirs.chosen_score)
+        study = self._read_study()
+        if study.settings.objective.metrics != theirs.objective.metrics:
+            check_new_metric(study.settings, config, origin.arguments)
         return study
 
     def _check_against_record(
@@ -170,6 +237,11 @@ class Preparation:
         then = manifest["identity"]
         if state.extension and state.extension.identity:
             then = state.extension.identity
+        acted = what_acted(state, study.settings)
+        if acted:
+            then = identity.with_objective(then, state.objective)
+            identity.check_not_ranked_again(self.folder, then, self.identity, acted)
+        then = identity.with_objective(then, study.settings.objective)
         if not may_extend:
             identity.check_same(self.folder, then, self.identity)
             return

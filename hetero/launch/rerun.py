@@ -9,6 +9,7 @@ from typing import Any
 from hydra.errors import HydraException
 
 from hetero.config.space.dimensions import plain
+from hetero.config.space.twins import narrowed, twins_in
 from hetero.errors import UsageError, suggestion
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.overrides import among, bare, parse, value_of
@@ -95,6 +96,8 @@ def _matching(state: SweepState, trials: list[TrialState], condition: str) -> li
             f"--rerun names '{key}', which was not swept. It takes: {some_of(keys, 30)}."
             f"{suggestion(key, keys)} Any overrides go before --rerun."
         )
+    twins = twins_in(plain(trial.params) for trial in state.trials.values())
+    wanted = [narrowed(twins, key, value) for value in wanted]
     # An ellipsis stands for a key that a trial lacks, since None may be its value.
     values = {t.number: {"trial": t.number, **plain(t.params)}.get(key, ...) for t in trials}
     may_have_gaps = key == "trial" and len(wanted) > 1

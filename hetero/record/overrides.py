@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from functools import cache, lru_cache
 from typing import Any
 
@@ -44,6 +45,11 @@ def spell_plainly(value: Any) -> str:
     """As `spell`, but without quotes around a name that doesn't need them."""
     is_name = isinstance(value, str) and re.fullmatch(r"[A-Za-z_]\w*", value, re.ASCII)
     return value if is_name and value_of(value) == value else spell(value)
+
+
+def pasteable(key: str, names: list[str]) -> str:
+    """The override that sets the key to one name or a list of them, quoted for a shell."""
+    return shlex.quote(f"{key}={names[0]}" if len(names) == 1 else f"{key}=[{','.join(names)}]")
 
 
 def among(value: Any, wanted: list[Any]) -> bool:

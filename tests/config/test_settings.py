@@ -107,7 +107,7 @@ def test_a_mistyped_key_gets_a_suggestion():
 
 
 def test_each_metric_needs_a_direction():
-    assert "one direction for each" in refusal(metric=["loss", "seconds"])
+    assert "one direction for each" in refusal(metric=["loss", "seconds"], direction="minimize")
 
 
 @pytest.mark.parametrize("keys", [{"scheduler": "asha"}, {"score": "best"}])

@@ -2,7 +2,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from hetero.config.settings import read_settings
-from hetero.config.space.composing import ignored_header
+from hetero.config.space.headers import ignored_header
 from hetero.launch.checks.mistakes import _directions
 
 
@@ -11,18 +11,24 @@ def warned(metric, direction, *typed):
     return bool(_directions(read_settings({"metric": metric, "direction": direction}), config))
 
 
-@pytest.mark.parametrize("name", ["val/acc", "valAccuracy", "acc1", "test_mAP", "F1", "roc_auc"])
+@pytest.mark.parametrize(
+    "name", ["neg_loss", "val/acc", "valAccuracy", "acc1", "test_mAP", "F1", "roc_auc"]
+)
 def test_an_accuracy_that_is_minimized_is_named_unless_the_command_says_so(name):
     assert warned(name, "minimize") and not warned(name, "maximize")
     assert not warned(name, "minimize", "hydra.sweeper.direction=minimize")
 
 
-@pytest.mark.parametrize("name", ["val_loss", "eval/error", "rmse", "mae", "perplexity"])
+@pytest.mark.parametrize(
+    "name", ["val_loss", "dice_loss", "eval/error", "rmse", "mae", "perplexity"]
+)
 def test_a_loss_that_is_maximized_is_named(name):
     assert warned(name, "maximize") and not warned(name, "minimize")
 
 
-@pytest.mark.parametrize("name", ["neg_loss", "accuracy_gap", "dice_loss", "accumulated", "value"])
+@pytest.mark.parametrize(
+    "name", ["neg_acc", "accuracy_gap", "acc_at_min_loss", "accumulated", "value"]
+)
 def test_a_name_that_leaves_it_open_is_let_be(name):
     assert not warned(name, "minimize") and not warned(name, "maximize")
 
@@ -42,4 +48,4 @@ def test_a_name_that_leaves_it_open_is_let_be(name):
 def test_a_package_line_that_hydra_passes_over_is_found(tmp_path, text, line):
     (tmp_path / "a.yaml").write_text(f"{text}x: 1\n")
     found = ignored_header(str(tmp_path / "a.yaml"), "a.yaml")
-    assert f"a.yaml, line {line}." in found if line else found is None
+    assert f"a.yaml, line {line}." in str(found) if line else found is None

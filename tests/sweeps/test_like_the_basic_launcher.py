@@ -149,6 +149,7 @@ def task(cfg):
         slots=2,
         preload=["torch"],
         metric="total",
+        direction="minimize",
     )
     done = project.run("x=fork,spawn").expect(1)
     assert done.column("total") == ["6.0", "6.0"]

@@ -9,6 +9,7 @@ import pickle
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,16 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 from yaml.reader import ReaderError
 
+from hetero.config.space.headers import IgnoredHeader, ignored_header
 from hetero.errors import UsageError, suggestion
 from hetero.internals.hydra import (
     apply_overrides,
     file_being_read,
+    file_of,
     frozen_sources,
     name_after_overrides,
     new_loader,
+    watching_merges,
 )
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.overrides import parse
@@ -38,10 +42,20 @@ CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeError
 _MAX_BASES = 256
 # The value of a key that a config doesn't have.
 ABSENT = object()
-_MEANT_AS_HEADER = re.compile(
-    r"\s*#[#\s]*(@\s*package\b:?\s*\S*|package:?\s+_(global|group|here)_\S*)\s*(#.*)?",
-    re.IGNORECASE,
-)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One of the configs that Hydra merges, or the overrides that it applies to them."""
+
+    name: str
+    # By their dotted keys, and unresolved.
+    values: dict[str, Any]
+    file: str = ""
+    package: str = ""
+    # Whether a defaults list gives it that package with @, which wins over a header.
+    is_placed: bool = False
+    is_primary: bool = False
 
 
 class Composer:
@@ -57,8 +71,8 @@ class Composer:
         self._master = master
         self._snapshot = snapshot
         self._live = live
-        # By each file that was loaded with no package: a warning, if it seems to name one.
-        self._headers: dict[str, str | None] = {}
+        # By each file that was loaded with no package: the line that seems to name one.
+        self._headers: dict[str, IgnoredHeader | None] = {}
         with self._frozen():
             self.loader = new_loader(loader.get_search_path())
         self._bases: dict[tuple[str, ...], bytes] = {}
@@ -67,8 +81,9 @@ class Composer:
         self._edits: dict[str, tuple[Any, Any]] = {}
 
     @property
-    def ignored_headers(self) -> list[str]:
-        return [text for text in self._headers.values() if text]
+    def ignored_headers(self) -> dict[str, IgnoredHeader]:
+        """By file, of those that were composed so far."""
+        return {file: header for file, header in self._headers.items() if header}
 
     def follow_edits_of_the_sweeper(self) -> None:
         """Gives trials today's `hydra.sweeper` on a resume. All else stays as at the launch."""
@@ -94,6 +109,23 @@ class Composer:
                 f"These overrides don't compose: {' '.join(overrides)}\n"
                 + self._with_original_paths(explain(error, self._master))
             ) from None
+
+    def layers(self, overrides: Sequence[str]) -> list[Layer]:
+        """What the config for these overrides is merged from, in order. The last is the command."""
+        found = []
+
+        def add(default: Any, result: Any) -> None:
+            file = file_of(default, result)
+            name = self._snapshot.original(file) if os.path.isfile(file) else default.config_path
+            is_placed = "@" in (default.override_key or "")
+            values = dict(_walk(OmegaConf.to_container(result.config), ""))
+            found.append(Layer(name, values, file, default.package, is_placed, default.primary))
+
+        with self._frozen(), watching_merges(self.loader, add):
+            self._load(overrides)
+        typed = map(parse, [*_unresolved(self._master.hydra.overrides.hydra), *overrides])
+        values = {override.key_or_group: override.value() for override in typed}
+        return [*found, Layer("the command", dict(_walk(values, "")))]
 
     def is_group(self, key: str) -> bool:
         if key not in self._groups:
@@ -234,9 +266,9 @@ def keys_of(config: DictConfig) -> list[str]:
     return [key for key, _ in _walk(OmegaConf.to_container(config), "")]
 
 
-def leaves(config: DictConfig) -> dict[str, Any]:
+def leaves(config: DictConfig, with_hydras: bool = False) -> dict[str, Any]:
     """The values of the task's config, by their dotted keys. Nothing is resolved."""
-    own = [str(key) for key in config if key != "hydra"]
+    own = [str(key) for key in config if with_hydras or key != "hydra"]
     found = _walk(OmegaConf.to_container(OmegaConf.masked_copy(config, own)), "")
     return {key: node for key, node in found if not (node and isinstance(node, dict | list))}
 
@@ -269,25 +301,3 @@ def _as_job(config: DictConfig) -> Iterator[None]:
     finally:
         HydraConfig.instance().cfg = outer
         OmegaConf.set_readonly(config.hydra, False)
-
-
-def ignored_header(file: str, shown_as: str) -> str | None:
-    """A warning of a `# @package` line that Hydra has passed over in this file, if it has one.
-
-    Such a line puts the file's keys in the wrong place.
-    """
-    if not Path(file).is_file():
-        return None
-    text = Path(file).read_text(encoding="utf-8", errors="replace")
-    if re.match(r"\ufeff\s*#\s*@package\s", text):
-        raise UsageError(
-            f"{shown_as} starts with a byte-order mark, which hides its '# @package' line from "
-            "Hydra. Save the file as UTF-8 without a byte-order mark (BOM)."
-        )
-    for number, line in enumerate(text.split("\n"), 1):
-        if _MEANT_AS_HEADER.fullmatch(line):
-            return (
-                f"Hydra ignores '{line.strip()}' in {shown_as}, line {number}. It counts only as "
-                "the file's first line, above any comment or ---, and spelled '# @package NAME'."
-            )
-    return None

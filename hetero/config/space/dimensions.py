@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
+from hetero.config.space.twins import Exactly, Twins
 from hetero.record.overrides import among, bare, parse, value_of
 
 Point = dict[str, Any]
@@ -112,6 +113,8 @@ class Space:
     # In one search of `for_each`: what all of its points have.
     pinned: Point = field(default_factory=dict)
     where: Constraint | None = None
+    # By the keys without `+`. In a point, a float among them is text, so that it equals no other.
+    twins: Twins = field(default_factory=dict)
 
     @property
     def fixed(self) -> list[str]:
@@ -286,11 +289,12 @@ def options_with(dimension: Dimension, wanted: Wanted) -> list[Any]:
     values = dimension.values
     if not isinstance(values, Interval | range):
         return [option for option in values if has(params_in(dimension, option), wanted)]
-    [number] = wanted.values()
+    [value] = wanted.values()
+    number = value.value if isinstance(value, Exactly) else value
     if type(number) not in (int, float) or not math.isfinite(number):
         return []
     nearest = dimension.nearest(number)
-    return [nearest] if nearest == number else []
+    return [nearest] if nearest == value else []
 
 
 def tries(space: Space, wanted: Wanted, seed: object) -> Iterator[Point | None]:

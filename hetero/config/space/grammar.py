@@ -19,7 +19,8 @@ from hydra.errors import HydraException
 
 from hetero.config import values
 from hetero.config.settings import MAX_TRIALS
-from hetero.config.space.dimensions import Condition, Dimension, Interval, Space, params_in
+from hetero.config.space.dimensions import Condition, Dimension, Interval, Space, params_in, plain
+from hetero.config.space.twins import Twins, is_twin, narrowed, twins_in
 from hetero.errors import UsageError, suggestion
 from hetero.record.overrides import among, bare, parse, spell, spell_plainly
 
@@ -47,11 +48,12 @@ def read_space(
     loader: ConfigLoader | None = None,
     configured: Callable[[str], Any] = lambda key: None,
     swept: Collection[str] = (),
+    has_twins: bool = True,
 ) -> Space:
     """The space that `params` and the command line's `arguments` describe. The latter win.
 
     `configured` gives a key's value if it isn't swept. The keys in `swept` are dimensions even with
-    a single value.
+    a single value. Without `has_twins`, 1 and 1.0 are told apart no more than before format 3.
     """
     parser = OverridesParser.create(config_loader=loader)
     listed: dict[str, list[Param]] = {}
@@ -85,7 +87,35 @@ def read_space(
         found = [(entry(key, param), param.when) for param in ranges]
         dimensions = [(one, when) for one, when in found if isinstance(one, Dimension)]
         entries[key] = dimensions or str(found[0][0])
-    return _with_conditions(entries, configured)
+    twins = _twins(entries) if has_twins else {}
+    for key, ranges_of_key in entries.items():
+        if bare(key) in twins and not isinstance(ranges_of_key, str):
+            entries[key] = [(_floats_as_text(one, twins), when) for one, when in ranges_of_key]
+    return _with_conditions(entries, configured, twins)
+
+
+def _twins(entries: dict[str, str | Ranges]) -> Twins:
+    dimensions = (
+        one for entry in entries.values() if not isinstance(entry, str) for one, _ in entry
+    )
+    return twins_in(
+        plain(params_in(dimension, option))
+        for dimension in dimensions
+        if isinstance(dimension.values, list)
+        for option in dimension.values
+    )
+
+
+def _floats_as_text(dimension: Dimension, twins: Twins) -> Dimension:
+    """Samplers, conditions and Tune compare a point's values with ==, to which 1.0 is 1."""
+    if not isinstance(dimension.values, list):
+        return dimension
+    key = bare(dimension.key)
+    options = [
+        str(option) if isinstance(option, float) and is_twin(twins, key, option) else option
+        for option in dimension.values
+    ]
+    return replace(dimension, values=options)
 
 
 def _parse(parser: OverridesParser, line: str, where: str) -> Override:
@@ -207,9 +237,9 @@ def _read_params(params: Any, prefix: str = "") -> Iterator[list[Param]]:
     for name, spec in values.mapping(prefix[:-1] or "hydra.sweeper.params", params).items():
         key = prefix + name
         where = f"hydra.sweeper.params.{key}"
-        if _is_range(spec):
+        if is_range(spec):
             yield [_range(key, where, spec)]
-        elif isinstance(spec, list) and any(map(_is_range, spec)):
+        elif isinstance(spec, list) and any(map(is_range, spec)):
             yield [_range(key, f"{where}[{index}]", one) for index, one in enumerate(spec)]
         elif isinstance(spec, dict):
             # `+hydra.sweeper.params.optimizer.lr=...` on the command line nests at each dot.
@@ -227,7 +257,7 @@ def flat(nested: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield str(name), value
 
 
-def _is_range(spec: Any) -> bool:
+def is_range(spec: Any) -> bool:
     if not isinstance(spec, dict):
         return False
     return "sweep" in spec or "when" in spec or isinstance(spec.get("together"), list)
@@ -257,9 +287,11 @@ def _line(key: str, spec: Any) -> str:
     return f"{key}={spec if isinstance(spec, str) else spell(spec)}"
 
 
-def _with_conditions(entries: dict[str, str | Ranges], configured: Callable[[str], Any]) -> Space:
+def _with_conditions(
+    entries: dict[str, str | Ranges], configured: Callable[[str], Any], twins: Twins
+) -> Space:
     """The space of `entries`, which are by key. `configured` gives any other key's value."""
-    resolver = _ConditionResolver(entries, configured)
+    resolver = _ConditionResolver(entries, configured, twins)
     final: list[str | Dimension] = []
     for key, entry in entries.items():
         if isinstance(entry, str):
@@ -267,7 +299,7 @@ def _with_conditions(entries: dict[str, str | Ranges], configured: Callable[[str
         else:
             final += resolver.settle(key, ())
     ordered = (dimension for ranges in resolver.settled.values() for dimension in ranges)
-    return Space(tuple(final), tuple(ordered))
+    return Space(tuple(final), tuple(ordered), twins=twins)
 
 
 def _check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None:
@@ -285,8 +317,11 @@ def _check_group_conditions(key: str, when: dict[str, Any], loader: Any) -> None
 class _ConditionResolver:
     """Turns each `when` into a condition on a point, or settles it where its key isn't swept."""
 
-    def __init__(self, entries: dict[str, str | Ranges], configured: Callable[[str], Any]) -> None:
+    def __init__(
+        self, entries: dict[str, str | Ranges], configured: Callable[[str], Any], twins: Twins
+    ) -> None:
         self._entries = entries
+        self._twins = twins
         self._configured = configured
         # By each key that is set, also as one of several: the entry that sets it.
         self._owners: dict[str, str] = {}
@@ -321,6 +356,7 @@ class _ConditionResolver:
         possible = True
         for name, wanted in when.items():
             wanted = wanted if isinstance(wanted, list) else [wanted]
+            wanted = [narrowed(self._twins, bare(name), value) for value in wanted]
             owner = self._owners.get(bare(name))
             if owner is None:
                 self._check_not_inside(key, name)

@@ -25,6 +25,7 @@ from hetero.config.space.dimensions import (
     tries,
 )
 from hetero.config.space.grammar import flat
+from hetero.config.space.twins import all_narrowed
 from hetero.errors import UsageError, suggestion
 from hetero.record.manifest import read_manifest
 from hetero.record.overrides import among, bare
@@ -73,6 +74,7 @@ def plan_searches(
     if not spaces:
         raise _none_meets(settings.where)
     enqueued = [_checked(space, spaces, point) for point in settings.enqueue]
+    warm = [all_narrowed(space.twins, point) for point in warm]
     plans = []
     for part in spaces:
         own = tuple(w for w in enqueued if _has_point(part, w))
@@ -172,6 +174,7 @@ def _checked(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wa
     wanted = dict[str, Any]()
     for key, value in plain(point).items():
         wanted.update({key: value} if key in swept else flat({key: value}))
+    wanted = all_narrowed(whole.twins, wanted)
     for key, value in wanted.items():
         if key not in swept:
             raise UsageError(

@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from hetero.config.cluster import Request, read_request
 from hetero.config.methods import Method
-from hetero.config.settings import MAX_TRIALS, Settings, read_setting, read_settings
+from hetero.config.settings import MAX_TRIALS, Settings, read_settings
 from hetero.config.space import lightning
 from hetero.config.space.composing import (
     ABSENT,
@@ -20,15 +20,23 @@ from hetero.config.space.composing import (
     read,
 )
 from hetero.config.space.dimensions import Dimension, Interval, Point, Space, Wanted
-from hetero.config.space.grammar import flat, read_space
-from hetero.config.space.searches import SearchPlan, best_points, first_point, plan_searches
-from hetero.config.space.where import Where
+from hetero.config.space.grammar import flat
+from hetero.config.space.searches import SearchPlan, best_points, plan_searches
+from hetero.config.space.shape import Shape, read_shape
 from hetero.errors import UsageError, suggestion
 from hetero.record.overrides import bare, parse
 
 # Checking a point takes some milliseconds, and a new combination of config groups far more.
 _MAX_EXAMPLES = 32
 _MAX_COMBINATIONS = 256
+# What to write in place of a setting that differs between points.
+_PER_POINT = {
+    "params": (
+        "Write one params for all, in which when: says where an entry applies. To have a key "
+        "follow a swept one, escape the interpolation, as in \\${lr}."
+    ),
+    "where": "Write one where for all, with conditions such as model != 'mlp' or lr < 0.1.",
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Study:
     warm: Sequence[Wanted] = ()
     # What else the checks have found at those points.
     warnings: tuple[str, ...] = ()
+    # The overrides of the first point, and of others that bring config files or interpolations.
+    examples: tuple[tuple[str, ...], ...] = ()
 
     @property
     def n_trials(self) -> int:
@@ -63,36 +73,32 @@ def read_study(
     composer: Composer,
     sampler: str | None = None,
     warm: Sequence[Wanted] | None = None,
+    before_format_3: bool = False,
 ) -> Study:
     """Reads a sweep from its config and command line, and refuses what can't be run.
 
     At a later launch, `sampler` and `warm` are what `auto` and `warm_start` came to at the first.
+    A sweep that began `before_format_3` keeps its points, so its space is read as it was then.
     """
-
-    def early(name: str) -> Any:
-        """A key that shapes the space. The rest are read from the config of its first point."""
-        return read_setting(name, read(master, f"hydra.sweeper.{name}"))
-
-    space = read_space(
-        read(master, "hydra.sweeper.params"),
-        arguments,
-        seed=early("seed"),
-        loader=composer.loader,
-        configured=lambda key: _configured(master, key),
-        swept=early("for_each"),
-    )
-    texts = early("where")
-    where = Where(texts, space, composer) if texts else None
-    space = replace(space, where=where)
-    checks = _Checks(space, composer, first_point(space, texts))
+    shape = read_shape(master, arguments, composer, before_format_3)
+    space = shape.space
+    checks = _Checks(shape, composer, before_format_3)
     settings = _with_sampler(checks.settings, space, sampler)
     requests = checks.check_points()
     warm = best_points(settings) if warm is None else warm
     searches = plan_searches(space, settings, warm)
-    if where:
-        where.strict = False
+    if shape.where:
+        shape.where.strict = False
     study = Study(
-        settings, space, composer, searches, requests, checks.missing, warm, tuple(checks.warnings)
+        settings,
+        space,
+        composer,
+        searches,
+        requests,
+        checks.missing,
+        warm,
+        tuple(checks.warnings),
+        tuple(checks.examples),
     )
     if study.n_trials > MAX_TRIALS:
         raise UsageError(
@@ -100,13 +106,6 @@ def read_study(
             f"{MAX_TRIALS:,}. Lower repeats, or set repeat_top."
         )
     return study
-
-
-def _configured(master: DictConfig, key: str) -> Any:
-    value = configured(master, key)
-    if value is ABSENT:
-        raise UsageError(f"A condition in params names '{key}', but the config has no such key.")
-    return value
 
 
 def _with_sampler(settings: Settings, space: Space, earlier: str | None) -> Settings:
@@ -128,19 +127,21 @@ class _Checks:
     """Composes enough of a space's points to find what is wrong with it, before anything starts.
 
     Those are every value of every dimension, and all combinations of the dimensions that matter.
-    `first` is a point that meets `where`.
     """
 
-    def __init__(self, space: Space, composer: Composer, first: Point) -> None:
+    def __init__(self, shape: Shape, composer: Composer, before_format_3: bool) -> None:
+        space = shape.space
+        self._shape = shape
         self._space = space
+        self._before_format_3 = before_format_3
         self._composer = composer
-        self._first = first
+        self._first = shape.first
         self._missing: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
+        self.examples: dict[tuple[str, ...], None] = {}
         config = composer.compose(space.overrides(self._first))
         self.settings = settings_of(config)
         self._raw = _sweep_keys(config)
-        self._params = _params(config)
         number_job(config, 0)
 
     @property
@@ -193,20 +194,33 @@ class _Checks:
         """Gives its request, or none if `where` keeps it from running: then it needn't compose."""
         if not self._space.allows(point):
             return []
-        config = self._composer.compose(self._space.overrides(point))
-        if not varied or self._sets_a_group(varied):
+        overrides = self._space.overrides(point)
+        config = self._composer.compose(overrides)
+        if not varied or self._sets_a_group(varied) or "${" in str(point.get(varied.name)):
             self._missing.update(dict.fromkeys(missing_keys(config)))
-        name = self._changed_setting(config)
-        if name:
-            raise UsageError(
-                f"Sweeping {varied.key if varied else 'these keys'} would change the sweep's own "
-                f"{name} (hydra.sweeper), but all trials of a sweep share one. Run a sweep for "
-                "each value. Of the sweeper's keys, only resources may differ between trials."
-            )
+            self.examples[tuple(overrides)] = None
+        self._check_shared(config, varied.key if varied else "these keys")
         self._check_budget_key(config)
         request = request_of(config)
         self.warnings.update(dict.fromkeys(lightning.mismatches(config, request)))
         return [request]
+
+    def _check_shared(self, config: DictConfig, swept: str) -> None:
+        """Refuses a point whose config has another value for what all trials share."""
+        name = self._changed_setting(config)
+        if name:
+            advice = _PER_POINT.get(name, "Run a sweep for each value.")
+            raise UsageError(
+                f"Sweeping {swept} would change the sweep's own {name} (hydra.sweeper), but all "
+                f"trials of a sweep share one. {advice} Of the sweeper's keys, only resources may "
+                "differ between trials."
+            )
+        key = None if self._before_format_3 else self._shape.changed_condition(config)
+        if key:
+            raise UsageError(
+                f"A condition in params is on {key}, which changes with the sweep of {swept}. Put "
+                "the condition on the swept key itself."
+            )
 
     def _check_budget_key(self, config: DictConfig) -> None:
         key = self.settings.budget_key
@@ -231,19 +245,14 @@ class _Checks:
             )
 
     def _changed_setting(self, config: DictConfig) -> str | None:
-        if _params(config) != self._params:
-            return "params"
+        name = None if self._before_format_3 else self._shape.difference(config)
+        if name:
+            return name
         if _sweep_keys(config) == self._raw:
             return None
         other = settings_of(config)
-        names = (field.name for field in fields(Settings))
+        names = (field.name for field in fields(Settings) if field.compare)
         return next((n for n in names if getattr(other, n) != getattr(self.settings, n)), None)
-
-
-def _params(config: DictConfig) -> Any:
-    """`params`, unresolved, since an entry may be derived from a swept key."""
-    sweeper: Any = OmegaConf.to_container(config.hydra.sweeper)
-    return sweeper.get("params") or None
 
 
 def _sweep_keys(config: DictConfig) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from simpleeval import EvalWithCompoundTypes
 
 from hetero.config.space.composing import ABSENT, Composer, configured, keys_of
 from hetero.config.space.dimensions import Point, Space, params_of
+from hetero.config.space.twins import narrowed
 from hetero.errors import UsageError, suggestion
 from hetero.record.overrides import bare
 
@@ -55,6 +56,8 @@ class _Condition:
         if not all(isinstance(node, _PLAIN) for node in ast.walk(tree)):
             raise self.error("but a condition can only compute with keys' values and compare.")
         self.tree = tree.body
+        # The operands that are only tested for equality, where 1 may have to differ from 1.0.
+        self.matched = {operand for node in ast.walk(tree) for operand in _matched_in(node)}
 
     def error(self, why: str) -> UsageError:
         return UsageError(f"hydra.sweeper.where has '{self.text}', {why}")
@@ -83,6 +86,7 @@ class Where:
         self._conditions = [_Condition(text) for text in texts]
         self._space = space
         self._composer = composer
+        self._twins = {_dotted(key): numbers for key, numbers in space.twins.items()}
         self._evaluator = EvalWithCompoundTypes(functions=_FUNCTIONS)
         keys = {key for condition in self._conditions for key in condition.keys}
         # The dimensions that decide which other keys a config has, and what they hold.
@@ -112,7 +116,7 @@ class Where:
             value = params[key] if key in params else self._unswept(key, point)
             if value is ABSENT:
                 raise _Absent
-            return value
+            return narrowed(self._twins, key, value) if node in condition.matched else value
 
         self._evaluator.names = read
         try:
@@ -164,6 +168,14 @@ class Where:
                     raise condition.error(
                         f"but the config has no key '{key}'.{hint or ' Put text in quotes.'}"
                     )
+
+
+def _matched_in(node: ast.AST) -> list[ast.expr]:
+    if not isinstance(node, ast.Compare):
+        return []
+    if all(isinstance(sign, ast.Eq | ast.NotEq | ast.In | ast.NotIn) for sign in node.ops):
+        return [node.left, *node.comparators]
+    return []
 
 
 def _dotted(key: str) -> str:

@@ -1,43 +1,20 @@
-"""Warnings about a launch that can run, but is likely not what was meant."""
+"""A launch that can run, but is likely not what was meant: warnings, and a refusal."""
 
 import io
-import re
 import sys
 from typing import Any
 
 from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from hetero.config.settings import Settings
 from hetero.config.space.study import Study
+from hetero.errors import UsageError
+from hetero.launch.checks.direction import contradicted, typed_directions
 from hetero.text import some_of
 
-_DIRECTIONS = {
-    "maximize": re.compile(
-        r"(bal|top\d*)?acc(uracy)?\d*|(roc|pr)?auc|au(ro|pr)c|f1|precision|recall|m?ap|m?iou|dice"
-        r"|bleu|rouge[l\d]*|reward|r2|psnr|ssim"
-    ),
-    "minimize": re.compile(r"(log)?loss|err(or)?|r?mse|map?e|nll|perplexity|ppl|wer|cer|fid"),
-}
 _FILES = (io.TextIOWrapper, io.BufferedWriter)
-# A word that turns the meaning of a name around, or leaves it open.
-_TURNING = {
-    "neg",
-    "negative",
-    "minus",
-    "inv",
-    "inverse",
-    "gap",
-    "drop",
-    "diff",
-    "delta",
-    "std",
-    "improvement",
-    "reduction",
-    "decrease",
-    "gain",
-}
 
 
 def find(study: Study, config: DictConfig, context: HydraContext) -> list[str]:
@@ -45,12 +22,28 @@ def find(study: Study, config: DictConfig, context: HydraContext) -> list[str]:
     return [
         *_missing_values(study),
         *study.warnings,
-        *study.composer.ignored_headers,
+        *map(str, study.composer.ignored_headers.values()),
         *_directions(study.settings, config),
         *about_callbacks(context, "with hetero.load(DIR), which has every trial's"),
         *_scheduler(study.settings),
         *_open_files(),
     ]
+
+
+def check_headers(study: Study) -> None:
+    """Refuses a file whose keys end up elsewhere than its `# @package` line says."""
+    headers = study.composer.ignored_headers
+    if not headers:
+        return
+    for overrides in study.examples:
+        for layer in study.composer.layers(overrides):
+            header = headers.get(layer.file)
+            if header and not layer.is_placed and header.would_move(layer.package):
+                place = f"under {layer.package}" if layer.package else "at the top of the config"
+                raise UsageError(
+                    f"{header} So the file's keys end up {place}. Mend that line, or delete it if "
+                    "they belong there."
+                )
 
 
 def about_callbacks(context: HydraContext, where: str) -> list[str]:
@@ -102,24 +95,13 @@ def _missing_values(study: Study) -> list[str]:
 
 def _directions(settings: Settings, config: DictConfig) -> list[str]:
     """Warns of a metric whose name contradicts its direction, unless that was typed."""
-    overrides: Any = OmegaConf.to_container(config.hydra.overrides)
-    keys = [line.partition("=")[0] for line in (*overrides["hydra"], *overrides["task"])]
-    if any(re.search(r"(^|[.+])direction$", key) for key in keys):
+    if typed_directions(config):
         return []
-    objective = settings.objective
-    found = []
-    for name, direction in zip(objective.metrics, objective.directions, strict=False):
-        spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
-        words = set(re.findall(r"[a-z\d]+", spaced.lower()))
-        likely = [way for way, names in _DIRECTIONS.items() if any(map(names.fullmatch, words))]
-        if len(likely) == 1 and likely != [direction] and not words & _TURNING:
-            better = "higher" if likely == ["maximize"] else "lower"
-            found.append(
-                f"The metric {name} is {direction}d, but its name says that {better} is better. "
-                f"Set hydra.sweeper.direction to {likely[0]}, or confirm {direction} by giving "
-                "direction on the command line."
-            )
-    return found
+    return [
+        f"The metric {name} is {direction}d, but its name says the opposite is better. Change "
+        f"hydra.sweeper.direction, or confirm {direction} by giving direction on the command line."
+        for name, direction in contradicted(settings)
+    ]
 
 
 def _scheduler(settings: Settings) -> list[str]:

@@ -17,9 +17,11 @@ from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as State
 
 from hetero.config.space.dimensions import Dimension, Interval, Space
+from hetero.config.space.twins import Twins, is_twin
 from hetero.record.events import Ended, Event, Finished, Launched, Started, TrialEvent
-from hetero.record.overrides import bare, value_of
+from hetero.record.overrides import bare, spell, value_of
 from hetero.record.reader import SweepReader
+from hetero.record.state import read_state
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 
@@ -38,7 +40,9 @@ class OptunaTrials(SweepReader):
         self.changed: set[int] = set()
         self._ended: dict[int, tuple[float, Sequence[tuple[int, Values]]]] = {}
         self._started: dict[int, float] = {}
-        self._distributions = {entry.label: _distribution(entry) for entry in space.swept}
+        self._distributions = {
+            entry.label: _distribution(entry, space.twins) for entry in space.swept
+        }
 
     @property
     def sweep_id(self) -> str:
@@ -98,7 +102,7 @@ class OptunaTrials(SweepReader):
         for entry in self._space.swept:
             if entry.name in trial.point and (not entry.variant or entry.active(trial.point)):
                 name = f"{bare(entry.key)}#{entry.variant}" if entry.variant else bare(entry.key)
-                value = _choice(entry, trial.point[entry.name])
+                value = _choice(entry, trial.point[entry.name], self._space.twins)
                 found = self._distributions[entry.label]
                 if not isinstance(found, CategoricalDistribution) or value in found.choices:
                     params[name] = value
@@ -106,29 +110,37 @@ class OptunaTrials(SweepReader):
         return params, distributions
 
 
-def _distribution(entry: Dimension) -> BaseDistribution:
+def _distribution(entry: Dimension, twins: Twins) -> BaseDistribution:
     values = entry.values
     if isinstance(values, range):
         return IntDistribution(
             min(values[0], values[-1]), max(values[0], values[-1]), step=abs(values.step)
         )
     if not isinstance(values, Interval):
-        return CategoricalDistribution([_choice(entry, value) for value in values])
+        return CategoricalDistribution([_choice(entry, value, twins) for value in values])
     if values.integer:
         return IntDistribution(int(values.low), int(values.high), log=values.log)
     return FloatDistribution(values.low, values.high, log=values.log)
 
 
-def _choice(entry: Dimension, option: object) -> _Param:
-    """A list or a mapping is given by its text."""
+def _choice(entry: Dimension, option: object, twins: Twins) -> _Param:
+    """A list or a mapping is given as text, as is a 1.0 or true that Optuna would take for 1."""
     if entry.together:
         return " ".join(entry.overrides(option))
     value = value_of(option)
+    if type(value) is not int and is_twin(twins, bare(entry.key), value):
+        return spell(value)
     return value if isinstance(value, bool | str | None) or _is_finite(value) else str(option)
 
 
 def _is_finite(value: object) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
+
+
+def is_mirror_of(storage: BaseStorage, name: str, folder: Path) -> bool:
+    """Whether the study has trials, and only those of the sweep in the folder."""
+    trials = storage.get_all_trials(storage.get_study_id_from_name(name))
+    return {trial.user_attrs.get(SWEEP) for trial in trials} == {repr(read_state(folder).began)}
 
 
 class MirroredStudy:
@@ -176,6 +188,9 @@ class MirroredStudy:
         stale = any(
             _contradicts(stored, by_run.get(run)) for run, (_, stored) in self._trials.items()
         )
+        directions = self._storage.get_study_directions(self._id)
+        if [direction.name.lower() for direction in directions] != self._directions:
+            stale = True  # the sweep was ranked again
         if stale and self._is_shared():
             self._warn(
                 f"The Optuna study {self._name} has results that this sweep has since replaced. It "
