@@ -15,8 +15,10 @@ from hetero.config.space.composing import Composer, number_job
 from hetero.config.space.study import request_of
 from hetero.engine.backend import Job
 from hetero.errors import UsageError
+from hetero.launch.environment import check_as_for_trial
 from hetero.launch.folder import CodeCopy, new_folder
 from hetero.launch.identity import changeable_keys
+from hetero.launch.objective import keep_objective
 from hetero.launch.project import read_located
 from hetero.launch.reproduce import (
     ReproduceOptions,
@@ -26,6 +28,7 @@ from hetero.launch.reproduce import (
     reproduced,
 )
 from hetero.launch.resume import chosen_trial
+from hetero.launch.run import warn
 from hetero.launch.script import SweepCall, SweepResult, merged, run_script
 from hetero.node.backend import BackendSpec
 from hetero.node.local import PlacedAttempt, local_backend
@@ -76,6 +79,7 @@ class _ReproductionHere:
     """One `hetero reproduce --here`, in which this process is the trial's only rank."""
 
     def __init__(self, folder: Path, options: ReproduceOptions, code: str | None) -> None:
+        self._folder = folder
         manifest = read_located(folder, todays_code=code == "today")
         self._state = read_state(folder)
         self._options = options
@@ -132,9 +136,12 @@ class _ReproductionHere:
         """Takes the place of the sweep, once the script has reached it."""
         snapshot = Snapshot() if self.is_today else self._recorded
         loader = call.context.config_loader
+        keep_objective(call.config, self._state, self._state.chosen_score)
         composer = Composer(call.config, loader, snapshot, changeable_keys(call.config))
         own = [line for line in self.overrides if not parse(line).is_hydra_override()]
-        config = composer.compose(merged(self.trial.overrides, own))
+        overrides = merged(self.trial.overrides, own)
+        warn(check_as_for_trial(self._folder, self.trial.number, call.config, composer, overrides))
+        config = composer.compose(overrides)
         request = self._request(request_of(config).runner)
         try:
             self._context.folder.mkdir(parents=True, exist_ok=True)

@@ -128,7 +128,7 @@ def task(cfg):
 
 @pytest.mark.slow
 def test_easy_mistakes_are_named_once_and_the_sweep_runs(project):
-    project.write("conf/experiment/a.yaml", "# my experiment\n# @package _global_\nx: 5\n")
+    project.write("conf/experiment/a.yaml", "# my experiment\n# @package experiment\nx: 5\n")
     project.write("keys.py", "api_key = 'abcd1234efgh'")
     project.write("my-lib/late.py", "")
     project.write(
@@ -157,6 +157,7 @@ def task(cfg):
         },
         slots=2,
         metric="val_acc",
+        direction="minimize",
         scheduler={"name": "asha", "max_t": 2, "grace_period": 2},
     )
     done = project.run("x=1,2", "y=1,2", "+experiment=a").expect(0)

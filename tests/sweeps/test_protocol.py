@@ -149,8 +149,11 @@ def test_a_rerun_replaces_the_results_of_one_method_and_the_table_names_the_mixe
 def test_a_rerun_after_an_edit_of_the_config_records_the_values_that_differ(paper):
     config = paper.path / "conf/config.yaml"
     config.write_text(config.read_text().replace("epochs: 3", "epochs: 4"))
-    done = paper.hetero("resume", paper.sweep, "--rerun", "data=easy", "model=b", "x=1").expect(0)
+    rerun = ("--rerun", "data=easy", "model=b", "x=1")
     words = "other configs than today's: epochs was 3 and is 4. "
+    assert words in paper.hetero("resume", paper.sweep, *rerun).refusal()
+    accept = "hydra.sweeper.accept_changes=epochs"
+    done = paper.hetero("resume", paper.sweep, accept, *rerun).expect(0)
     assert words in done.stdout and words in done.events("launched")[-1]["warnings"][0]
 
 
