@@ -3,6 +3,7 @@
 import atexit
 import multiprocessing.spawn
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -34,3 +35,9 @@ def guard_environ(allows: Callable[[str, str | None], bool]) -> None:
                 super().__delitem__(name)
 
     os.environ.__class__ = Guarded
+
+
+def replace_open(stand_in: Callable[..., Any]) -> None:
+    """Puts it under each of `open`'s names. Imports read their files through that in `_io`."""
+    for name in ("builtins", "io", "_io"):
+        vars(sys.modules[name])["open"] = stand_in

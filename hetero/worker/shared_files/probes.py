@@ -1,6 +1,7 @@
 """What the tracker asks the system about a file."""
 
 import contextlib
+import math
 import os
 import stat
 import zlib
@@ -15,15 +16,15 @@ _LARGEST_COMPARED_BYTES = 256 << 20
 _LOCAL_DISKS = ("ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
 
 
-def is_older(path: str | bytes, time: float) -> bool:
-    """Whether it is a plain file, or a link to one, that hasn't changed since then."""
+def changed_at(path: str | bytes) -> float:
+    """When a plain file, or a link to one, last changed. Infinity for anything else."""
     try:
-        found = os.lstat(path)
-        if stat.S_ISLNK(found.st_mode) and found.st_ctime < time:
+        found = link = os.lstat(path)
+        if stat.S_ISLNK(link.st_mode):
             found = os.stat(path)
     except (OSError, ValueError):
-        return False
-    return stat.S_ISREG(found.st_mode) and found.st_ctime < time
+        return math.inf
+    return max(link.st_ctime, found.st_ctime) if stat.S_ISREG(found.st_mode) else math.inf
 
 
 def stamp(path: str) -> str:
@@ -67,7 +68,7 @@ def has_open(pid: int, path: str, or_mapped: bool = False) -> bool:
     return False
 
 
-def is_shared(path: str, shared_folder: Path) -> bool:
+def is_shared(path: str, shared_folder: str) -> bool:
     """Whether other machines see the file too, given a folder that they do see.
 
     To the machine that serves that folder, its disk looks local.

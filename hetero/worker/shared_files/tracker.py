@@ -1,6 +1,7 @@
 """Follows one rank's accesses, and finds the read of a file that another trial has overwritten."""
 
 import contextlib
+import math
 import os
 import re
 import socket
@@ -12,7 +13,13 @@ from pathlib import Path
 
 from hetero.worker.shared_files import probes
 from hetero.worker.shared_files.accesses import Access, Action
-from hetero.worker.shared_files.write_log import Entry, FileHistory, Kind, WriteLog
+from hetero.worker.shared_files.write_log import (
+    Entry,
+    FileHistory,
+    Kind,
+    WriteLog,
+    unwritten_before,
+)
 
 # What holds no result of a trial: the system's files, locks, and caches that are made to be shared.
 _COMMON = re.compile(
@@ -28,6 +35,7 @@ _UPDATE_SECONDS = 2
 # that still doesn't show, the longer time.
 _CALL_SECONDS = 0.02
 _SLOW_CALL_SECONDS = 1
+_MANY_FILES = 1000
 _CHANGES = (Kind.WROTE, Kind.UPDATED, Kind.REMOVED)
 _OVERWRITES = (Kind.WROTE, Kind.REMOVED)
 
@@ -73,11 +81,12 @@ class Tracker:
     def __init__(self, spec: WatchSpec) -> None:
         self._spec = spec
         self._log = WriteLog(spec.write_log)
-        self._begun_at = self._log.begun_at()
+        self._unwritten_before = unwritten_before(spec.write_log)
         self._host = socket.gethostname()
         # For each file that a trial has written and this rank has read: which version, and when.
         self._reads: dict[str, tuple[Entry, float]] = {}
         self._read_back: set[str] = set()
+        self._checked: dict[str, float] = {}
 
     def before(self, access: Access) -> None:
         """Takes an access that has yet to happen. Raises `Overwritten` if it must not."""
@@ -97,7 +106,7 @@ class Tracker:
     def _follow(self, access: Access) -> None:
         action = access.action
         if action == Action.READ:
-            if not probes.is_older(access.path, self._begun_at):
+            if self._must_check(access.path):
                 for path in {_name_of(access.path), os.path.realpath(access.path)}:
                     self._read(path, access.pid)
         elif action == Action.WRITE:
@@ -114,6 +123,17 @@ class Tracker:
             if not (self._is_passed_over(source) and self._is_passed_over(target)):
                 for path in probes.files_at(source):
                     self._hand_on(path, target + path.removeprefix(source), access)
+
+    def _must_check(self, path: str) -> bool:
+        """Not for a file from before the sweep, or one of many that is read again, unchanged."""
+        changed_at = probes.changed_at(path)
+        if changed_at < self._unwritten_before:
+            return False
+        if len(self._reads) < _MANY_FILES or changed_at == math.inf:
+            return True
+        is_new = self._checked.get(path) != changed_at
+        self._checked[path] = changed_at
+        return is_new
 
     def _read(self, path: str, pid: int) -> None:
         with self._history(path) as history:

@@ -1,9 +1,6 @@
 """A rank's part: from its task's start on, it has its supervisor look at its calls on files."""
 
-import builtins
 import contextlib
-import functools
-import io
 import os
 import socket
 import struct
@@ -11,17 +8,17 @@ import sys
 import threading
 from typing import Any
 
+from hetero.internals.cpython import replace_open
 from hetero.internals.transformers import before_loading_best
 from hetero.worker.messages import RankSpec, frame
 from hetero.worker.script import imports
-from hetero.worker.shared_files import probes, seccomp
+from hetero.worker.shared_files import seccomp
 from hetero.worker.shared_files.accesses import Access, Action, action_of_open
+from hetero.worker.shared_files.quick_open import QuickOpen
 from hetero.worker.shared_files.tracker import Overwritten, Tracker, WatchSpec
-from hetero.worker.shared_files.write_log import WriteLog
 
 # With "0" there is no filter, under which programs such as sudo can't gain privileges.
 SECCOMP_VARIABLE = "HETERO_SECCOMP"
-_READ_MODES = ("r", "rb", "rt")
 # Python's audit events that have a source and a target.
 _RENAMES = {"os.rename": Action.RENAME, "os.link": Action.LINK}
 
@@ -39,7 +36,6 @@ def begin(spec: RankSpec, supervisor: socket.socket) -> None:
         is_restored=context.step > 0,
         clock_offset=spec.clock_offset,
     )
-    begun_at = WriteLog(spec.write_log).begun_at()
     message = frame(watched)
     listener = None if os.environ.get(SECCOMP_VARIABLE) == "0" else seccomp.install_filter()
     if listener is None:
@@ -49,39 +45,8 @@ def begin(spec: RankSpec, supervisor: socket.socket) -> None:
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
         supervisor.sendmsg([message], [rights])
         os.close(listener)
-        builtins.open = io.open = _QuickOpen(begun_at, watched.own_prefixes)
+        replace_open(QuickOpen(watched))
     imports.when_imported("transformers.trainer", _watch_best_checkpoint)
-
-
-class _QuickOpen:
-    """Stands in for `open`. It takes past the filter what is sure to be no other trial's file.
-
-    Asking the supervisor takes longer than reading a small file, and a data set has millions.
-    """
-
-    def __init__(self, begun_at: float, own_prefixes: tuple[str, ...]) -> None:
-        functools.update_wrapper(self, open)
-        self._open = open
-        self._begun_at = begun_at
-        self._own_prefixes = own_prefixes
-
-    def __call__(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        if isinstance(file, str | os.PathLike) and len(arguments) < 6:
-            path = os.fspath(file)
-            is_data = mode in _READ_MODES and probes.is_older(path, self._begun_at)
-            if is_data or self._is_own(path):
-                options.setdefault("opener", _open_unwatched)
-        return self._open(file, mode, *arguments, **options)
-
-    def _is_own(self, path: str | bytes) -> bool:
-        return isinstance(path, str) and path.startswith(self._own_prefixes) and "/../" not in path
-
-    def __reduce__(self) -> str:
-        return "open"
-
-
-def _open_unwatched(path: str, flags: int) -> int:
-    return os.open(path, flags | seccomp.UNWATCHED, 0o666)
 
 
 class _AuditHook:

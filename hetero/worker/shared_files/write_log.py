@@ -5,17 +5,19 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from hetero.record.held_folder import HeldFolder
 from hetero.record.statuses import StrEnum
 
 # Its name in the sweep's folder.
 WRITE_LOG = ".writes"
+# An empty file, as old as the first entry.
+_FIRST = "first"
 # Of the entries from before a trial first touched a file, only the last few bear on it.
 _EARLIER_ENTRIES = 16
 # A machine may freeze while it holds a lock.
@@ -61,7 +63,9 @@ class FileHistory:
     def __init__(self, key: bytes, part: BinaryIO | None, trial: int) -> None:
         self._key = key
         self._part = part
-        lines = re.findall(key + rb" (.*)\n", part.read()) if part else []
+        lines = []
+        if part:
+            lines = [rest.partition(b"\n")[0] for rest in part.read().split(key + b" ")[1:]]
         own = b"%d " % trial
         first = next((at for at, line in enumerate(lines) if line.startswith(own)), len(lines))
         self.entries: list[Entry] = []
@@ -78,17 +82,25 @@ class WriteLog:
     """A folder that is made at the first write. It is cut into parts by the files' hashes."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._first = folder / "first"
+        self._name = folder.name
+        self._parent: os.PathLike[str] = folder.parent
+        with contextlib.suppress(OSError):
+            self._parent = HeldFolder(folder.parent)
+
+    @property
+    def folder(self) -> str:
+        """Where it is now. A sweep's folder may be moved while its trials run."""
+        return os.path.join(self._parent, self._name)
 
     @contextlib.contextmanager
     def history(self, path: str, trial: int, create: bool = False) -> Iterator[FileHistory]:
         """Holds the file's history under a lock. Without `create`, an empty one takes no entry."""
         key = hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
-        name = os.path.join(self.folder, key[:3])
-        if create and not self._first.exists():
-            self.folder.mkdir(exist_ok=True)
-            self._first.touch()
+        folder = self.folder
+        name = os.path.join(folder, key[:2])
+        if create and not os.path.exists(os.path.join(folder, _FIRST)):
+            Path(folder).mkdir(exist_ok=True)
+            Path(folder, _FIRST).touch()
         try:
             descriptor = os.open(
                 name, os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0), 0o666
@@ -102,12 +114,18 @@ class WriteLog:
             _lock(descriptor)
             yield FileHistory(key.encode(), part, trial)
 
-    def begun_at(self) -> float:
-        """A file that was last changed before this time is none that a trial has written."""
-        try:
-            return self._first.stat().st_mtime - _CLOCK_MARGIN_SECONDS
-        except OSError:
-            return time.time() - _CLOCK_MARGIN_SECONDS
+
+def unwritten_before(log: Path) -> float:
+    """A file that was last changed before this time is none that a trial has written."""
+    try:
+        return os.stat(os.path.join(log, _FIRST)).st_mtime - _CLOCK_MARGIN_SECONDS
+    except OSError:
+        return a_moment_ago()
+
+
+def a_moment_ago() -> float:
+    """A time that any later change of a file is sure to come after, by the disk's clock."""
+    return time.time() - _CLOCK_MARGIN_SECONDS
 
 
 def _lock(descriptor: int) -> None:
