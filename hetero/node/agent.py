@@ -110,7 +110,7 @@ class Agent:
         return describe_node(self._agent_spec, self._same_machine)
 
     async def clock(self) -> float:
-        return time.time()
+        return time.monotonic()
 
     async def warm(self) -> str | None:
         """Waits until the template has imported its libraries; then None, or what went wrong."""
@@ -172,7 +172,7 @@ class Agent:
                 result = await self._run(rank, spec)
             if await _has_ended_with_the_job(result):
                 result = Result(Ending.LOST, detail="its job has ended", job_ends=True)
-            return replace(result, time=time.time() + spec.clock_offset)
+            return replace(result, time=time.monotonic() + spec.clock_offset)
         finally:
             rank.close()
 

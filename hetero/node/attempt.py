@@ -16,6 +16,7 @@ from hetero.node.agent import MessageBatch
 from hetero.node.environments import as_one_process, describe_ranks, for_trainer
 from hetero.node.transport import Calls, NodeHandle
 from hetero.placement.capacity.ledger import Placement
+from hetero.record import clock as journal_clock
 from hetero.worker.context import Context
 from hetero.worker.messages import (
     Ending,
@@ -156,7 +157,7 @@ class Ranks:
 
     def result(self) -> Result:
         """The one result that stands for all ranks, once they are `gone`."""
-        unheard = time.time() - max(result.time for result in self._results.values())
+        unheard = journal_clock.now() - max(result.time for result in self._results.values())
         return replace(combine(self._results), waited=self._results[0].waited + max(0, unheard))
 
     def forget(self) -> None:
@@ -181,7 +182,7 @@ class Ranks:
         if rank not in self._results:
             self.unreachable.add(self.nodes[rank])
             detail = "its node or the node's agent was lost"
-            self._ended(rank, Result(Ending.LOST, detail=detail, time=time.time()))
+            self._ended(rank, Result(Ending.LOST, detail=detail, time=journal_clock.now()))
 
     def _kill_overdue(self) -> None:
         now = self._clock()
