@@ -103,7 +103,7 @@ def _describe_lacking(point: Repeated) -> str:
 
 
 def _passed_over(state: SweepState) -> str | None:
-    if len(state.objective.directions) > 1:
+    if state.launch.repeats == 1 or len(state.objective.directions) > 1:
         return None
     points = [
         (state, point)
