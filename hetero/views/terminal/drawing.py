@@ -140,7 +140,7 @@ class Display:
     def _draw(self) -> None:
         canvas = self._screen.canvas()
         hidden = _in_background()
-        frame = [] if hidden else live_frame(self._activity, time.time(), canvas)
+        frame = [] if hidden else live_frame(self._activity, self._activity.state.now(), canvas)
         self._live.update(self._screen.text(frame, canvas.width))
         if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
             self._screen.write(lines)

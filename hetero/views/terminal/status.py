@@ -107,7 +107,7 @@ def _show(reader: _ActivityReader) -> None:
 
 def _show_running(reader: _ActivityReader) -> None:
     say(_headline(reader))
-    _draw(lambda canvas: live_frame(reader.activity, time.time(), canvas))
+    _draw(lambda canvas: live_frame(reader.activity, reader.state.now(), canvas))
     waits = [describe_wait(*wait) for wait in reader.activity.waits.items()]
     _say_all([*waits, *describe_launches(reader.state)])
 
@@ -149,7 +149,7 @@ def _say_all(lines: list[str]) -> None:
 
 
 def _last_event(reader: _ActivityReader) -> str:
-    return f"Its last event was {duration(time.time() - reader.activity.latest)} ago."
+    return f"Its last event was {duration(reader.state.now() - reader.activity.latest)} ago."
 
 
 def _draw(frame: Callable[[Canvas], list[Line]]) -> None:
@@ -185,7 +185,7 @@ def _row(folder: Path, name: str, digits: Digits) -> _Row:
             read_manifest(folder)
         reader.catch_up()
         last = reader.last_event
-        changed = last.time if last else folder.stat().st_mtime
+        changed = last.time + reader.state.wall_ahead if last else folder.stat().st_mtime
     except (UsageError, OSError) as error:
         return _Row(0, (name, "unreadable", "", "", str(error)))
     state = reader.state
