@@ -22,6 +22,7 @@ from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.script import SweepCall, merged
 from hetero.record.events import Fields, Launched
 from hetero.record.manifest import FORMAT
+from hetero.record.ranking import is_finished
 from hetero.record.rescoring import rescore
 from hetero.record.state import SweepState, read_state
 from hetero.record.statuses import Outcome
@@ -102,9 +103,8 @@ class Preparation:
     def has_work(self) -> bool:
         state = self.state
         has_more_trials = self.study.n_trials > (state.launch.n_trials or 0)
-        complete = state.outcome == Outcome.DONE and not has_more_trials
-        unfinished = any(trial.status is None for trial in state.trials.values())
-        return not complete or unfinished or bool(self.retrying or self.rerun.again)
+        complete = state.outcome == Outcome.DONE and is_finished(state) and not has_more_trials
+        return not complete or bool(self.retrying or self.rerun.again)
 
     def changed_files(self) -> list[str]:
         return self.copies.changed_files(trial.code for trial in self.state.trials.values())

@@ -255,7 +255,7 @@ def best_points(settings: Settings) -> list[Wanted]:
         best = [
             (rank, plain(trial.params))
             for trials in members.values()
-            for rank, (trial, _) in enumerate(Ranking(state, trials).ranked[:POINTS_PER_FOLDER])
+            for rank, trial in enumerate(Ranking(state, trials).most_promising[:POINTS_PER_FOLDER])
         ]
         if not best:
             raise UsageError(f"hydra.sweeper.warm_start: no trial in {folder} has a value yet.")
