@@ -63,8 +63,10 @@ class Environment:
         files = [file for file in copies if file.suffix in CONFIGS]
         files += [Path(snapshot.frozen(file)) for file in project_files() if snapshot.copy_of(file)]
         texts = [file.read_text(errors="replace") for file in files if file.is_file()]
-        names = set(_IN_SOURCE.findall("\n".join(texts)))
-        names.update(name for name, _ in self._in_values())
+        source = "\n".join([*texts, str(self._examples)])
+        # Composing takes time, and this comes before the first trial.
+        examples = self._examples if "oc.env" in source else self._examples[:1]
+        names = {*_IN_SOURCE.findall(source), *(name for name, _ in self._in_values(examples))}
         return {name: _digest(name) for name in sorted(names) if not _may_differ(name)}
 
     def check(self, recorded: Mapping[str, str], accepts_all: bool = False) -> None:
@@ -76,7 +78,7 @@ class Environment:
         changed = [name for name in changed if not _may_differ(name)]
         if not changed:
             return
-        reads = [*self._in_values(), *self._in_defaults_lists()]
+        reads = [*self._in_values(self._examples), *self._in_defaults_lists()]
         inputs = {name: key for name, key in reads if name in changed and self._is_input(key)}
         meant = inputs.keys() if accepts_all else _accepted_changes(self._master)
         if not set(inputs) <= set(meant):
@@ -101,9 +103,9 @@ class Environment:
             return is_under(key, _HYDRAS_INPUTS)
         return not is_under(key, self._changeable)
 
-    def _in_values(self) -> Iterator[tuple[str, str]]:
+    def _in_values(self, examples: Iterable[Sequence[str]]) -> Iterator[tuple[str, str]]:
         """Each variable that a trial's config reads, with the key that does."""
-        for overrides in self._examples:
+        for overrides in examples:
             config = self._composer.compose(overrides)
             for name in config.hydra.job.env_copy:
                 yield name, f"hydra.job.env_set.{name}"

@@ -84,7 +84,6 @@ class Preparation:
         self.extends = False
         if manifest:
             self._check_against_record(manifest, study, flags.extend)
-            self._check_environment(manifest)
         objective = study.settings.objective
         self.ranks_again = state.has_launched and objective != state.objective
         self._rescored = rescore(folder, objective) if self.ranks_again else []
@@ -97,7 +96,7 @@ class Preparation:
         )
         if self.has_work:
             _check_workers(self.study, state, void)
-        self.warnings = self._find_warnings(origin)
+        self.warnings = self._check_changes(origin) + self._find_warnings(origin)
 
     @property
     def has_work(self) -> bool:
@@ -158,12 +157,6 @@ class Preparation:
             withdrawn=(),
         )
 
-    def _check_environment(self, manifest: dict[str, Any]) -> None:
-        # A variable that was missing or wrong may be why all have failed.
-        others = (t for t in self.state.trials.values() if t.number not in self.retrying)
-        begins_anew = bool(self.retrying) and not any(t.steps or t.values for t in others)
-        self._environment.check(recorded_digests(manifest, self.state), begins_anew)
-
     def _new_digests(self) -> dict[str, str]:
         """Those of accepted changes, and of variables that only a new copy of the code reads."""
         if not self.manifest:
@@ -175,24 +168,36 @@ class Preparation:
             found = {name: digest for name, digest in today.items() if name not in recorded}
         return found | self._environment.accepted
 
+    def _check_changes(self, new_origin: ContinuedTrial | None) -> list[str]:
+        """Refuses inputs that aren't those of the earlier runs, or warns if they are accepted."""
+        config = self.call.config
+        study = self.study
+        state = self.state
+        if new_origin:
+            folder = Path(new_origin.folder)
+            trial = new_origin.trial
+            return check_as_for_trial(folder, trial, config, study.composer, study.examples[0])
+        if not self.manifest:
+            return []
+        # A variable that was missing or wrong may be why all have failed.
+        others = (trial for trial in state.trials.values() if trial.number not in self.retrying)
+        begins_anew = bool(self.retrying) and not any(t.steps or t.values for t in others)
+        self._environment.check(recorded_digests(self.manifest, state), begins_anew)
+        again = self.rerun.void.union(self.retrying)
+        if not again:
+            return self._environment.warnings
+        accepted = study.settings.accept_changes
+        staying = self._kept.check_staying(state, self.copies.latest, again, accepted)
+        return self._environment.warnings + staying
+
     def _find_warnings(self, new_origin: ContinuedTrial | None) -> list[str]:
         warnings: list[str] = []
         if self.copies.new:
             warnings += self.copies.new.warnings
         warnings += self.rerun.warnings
-        again = self.rerun.void.union(self.retrying)
-        if again:
-            accepted = self.study.settings.accept_changes
-            warnings += self._kept.check_staying(self.state, self.copies.latest, again, accepted)
         if new_origin:
-            study = self.study
-            warnings += new_origin.warnings(study)
-            theirs = Path(new_origin.folder)
-            warnings += check_as_for_trial(
-                theirs, new_origin.trial, self.call.config, study.composer, study.examples[0]
-            )
+            warnings += new_origin.warnings(self.study)
         warnings += mistakes.find(self.study, self.call.config, self.call.context)
-        warnings += self._environment.warnings
         warnings += lost_closing_metrics(self.state, self._rescored)
         return warnings
 
@@ -211,8 +216,11 @@ class Preparation:
         if manifest:
             sampler = manifest["identity"]["sampler"]["name"]
             warm = manifest.get("warm_start", ())
-            first = self.state.all_launches[0].format if self.state.has_launched else FORMAT
-            return read_study(call.config, call.arguments, composer, sampler, warm, first < 3)
+            is_old = self.state.has_launched and self.state.all_launches[0].format < 3
+            study = read_study(call.config, call.arguments, composer, sampler, warm, is_old)
+            if not is_old:
+                mistakes.check_headers(study)  # an extension may bring new files
+            return study
         study = read_study(call.config, call.arguments, composer)
         mistakes.check_headers(study)
         check_direction(study)
