@@ -1,6 +1,7 @@
 """What the summary, `hetero status`, the YAML and the CSV call the winner."""
 
 import csv
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -8,6 +9,8 @@ import yaml
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.ranking import by_search
 from hetero.record.results import write_results
+from hetero.record.recorder import Recorder
+from hetero.launch.resume import chosen_trial
 from hetero.record.state import read_state
 from hetero.views.terminal.status import show_status
 from hetero.views.terminal.summary import summary
@@ -214,3 +217,23 @@ def test_status_gives_the_cause_of_a_refusal_and_no_resume(journal, capsys):
     show_status(journal.finish("refused"))
     text = capsys.readouterr().out
     assert "Two trials write best.pt." in text and "hetero resume" not in text
+
+
+def test_continue_takes_a_seed_that_counts_and_says_that_it_is_the_best_so_far(journal, capsys):
+    journal.launch(["x"], repeats=2)
+    train(journal, 0, status="diverged", repeat_of=0)
+    train(journal, 0, 0.5, repeat_of=0, seed=1)
+    trial, _ = chosen_trial(read_state(journal.finish("interrupted")), None, [])
+    assert trial.number == 1 and "only its best so far" in capsys.readouterr().out
+
+
+def test_a_launch_that_extends_a_finished_sweep_outdates_its_results(journal):
+    journal.launch(["x"], n_trials=1)
+    train(journal, 0, 0.5)
+    assert results(journal)[1]["finished"]
+    recorder = Recorder(journal.folder, read_state(journal.folder))
+    recorder.append(replace(recorder.state.launch, n_trials=2))
+    recorder.refresh_results()
+    text = (journal.folder / "optimization_results.yaml").read_text()
+    recorder.close()
+    assert yaml.safe_load(text)["finished"] is False

@@ -15,7 +15,6 @@ from hetero.record.trial import TrialState, Values
 from hetero.views.report import edges
 from hetero.views.report.details import schedule
 from hetero.views.report.page import Cell, cell
-from hetero.views.runs.selection import winner_cut_short
 from hetero.views.runs.sweeps import is_finished
 from hetero.views.warnings import result_warnings
 from hetero.views.wording.names import names_a_seed
@@ -158,6 +157,10 @@ def _notices(history: History) -> list[str]:
 
 def _no_winner(history: History) -> str:
     trials = history.state.trials.values()
+    if any(ranking.ruled_out for ranking in history.rankings):
+        return "No seed of a repeated point has given a value."
+    if any(trial.status == Status.PRUNED for trial in trials):
+        return "No trial has completed."
     if history.scores.objectives or any(trial.status != Status.COMPLETED for trial in trials):
         return "No trial has finished with a value."
     return "The sweep has no objective: no task returned a number, and no metric was set."
@@ -193,7 +196,7 @@ def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any
         "values": shown,
         "closing": [_describe_sample(history.scores.sample(runs, name)) for name in names],
         "seeds": seeds,
-        "cut_short": winner_cut_short(history, trial),
+        "cut_short": ranking.cut_short(trial),
         "command": rerun_command(trial, history.state),
         "schedule": schedule(trial),
     }

@@ -6,7 +6,7 @@ import gzip
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -100,9 +100,9 @@ def cell(value: Any) -> Cell:
     return spell_exactly(value) if kind is str else spell(value)
 
 
-def cell_among(values: Iterable[Any]) -> Callable[[Any], Cell]:
+def cell_among(values: Collection[Any]) -> Callable[[Any], Cell]:
     """`cell` for the values of one key. A browser reads 1.0 as 1, so beside that it is a text."""
-    twins = equal_numbers(value for value in values if type(value) is not bool)
+    twins = equal_numbers(values)
     if not twins:
         return cell
     return lambda value: repr(value) if type(value) is float and value in twins else cell(value)

@@ -82,7 +82,7 @@ def rows(
     state = history.state
     trials = state.trials.values()
     keys = [
-        (key, cell_among(trial.params.get(key) for trial in trials))
+        (key, cell_among([trial.params.get(key) for trial in trials]))
         for key in history.keys.values()
     ]
     verdicts = defaultdict(list)
@@ -140,7 +140,8 @@ def _best_first(history: History) -> list[TrialState]:
         ranked = dict.fromkeys(_runs(ranking, repeated or ranking.ranked))
         ruled_out = {point.first.number for point in ranking.ruled_out}
         others = [trial for trial in ranking.trials if trial.number not in ranked]
-        others.sort(key=lambda trial: (trial.number in ruled_out, _standing(history, trial)))
+        others.sort(key=lambda trial: _standing(history, trial))
+        others.sort(key=lambda trial: trial.number in ruled_out)
         for place, number in enumerate([*ranked, *(trial.number for trial in others)]):
             places[number] = (number not in won, place)
     return sorted(state.trials.values(), key=lambda trial: places[trial.number])

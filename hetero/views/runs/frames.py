@@ -17,7 +17,6 @@ from hetero.record.scores import scored_step
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 from hetero.text import encodable
-from hetero.views.runs.selection import winner_cut_short
 from hetero.views.wording.notation import equal_numbers, identity, spell_exactly
 from hetero.views.wording.phrases import rerun_command
 
@@ -175,7 +174,7 @@ def _winner(history: History, ranking: Ranking, trial: TrialState, values: Value
         history.folder / trial.folder,
         _checkpoints(history, [run for run in ranking.runs_of(trial) if run.values]),
         ranking.finished,
-        winner_cut_short(history, trial),
+        ranking.cut_short(trial),
     ]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hetero.errors import UsageError
 from hetero.record.history import History
 from hetero.record.manifest import read_manifest
-from hetero.record.ranking import Ranking, Repeated, counts, cut_short, is_cut_by_max_t
+from hetero.record.ranking import Ranking, Repeated, counts, is_cut_by_max_t
 from hetero.record.scores import Sample, inherited_notice
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
@@ -157,13 +157,6 @@ def _by_sweep(runs: Sequence[Run]) -> dict[History, list[TrialState]]:
     for run in runs:
         trials[run.sweep].append(run.trial)
     return trials
-
-
-def winner_cut_short(history: History, winner: TrialState) -> str | None:
-    """How far the runs that give a ranked trial its value have got, unless they are whole."""
-    runs = history.rankings[winner.search].runs_of(winner)
-    ends = (cut_short(run, history.state) for run in runs if counts(run) or len(runs) == 1)
-    return next(filter(None, ends), None)
 
 
 def continued_notices(histories: Sequence[History]) -> list[str]:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from hetero.record.scores import finite
@@ -45,11 +45,11 @@ def spell_exactly(value: Any) -> str:
     return identity(value)
 
 
-def equal_numbers(values: Iterable[Any]) -> set[float]:
+def equal_numbers(values: Collection[Any]) -> set[float]:
     """The numbers that come in several kinds, as 1, 1.0 and true do, and that `==` would merge."""
-    distinct = {(type(value), value) for value in values if isinstance(value, NUMBER)}
-    if len({kind for kind, _ in distinct}) < 2:
+    if len(set(map(type, values))) < 2:  # the usual case, and far quicker to tell
         return set()
+    distinct = {(type(value), value) for value in values if isinstance(value, NUMBER)}
     kinds = Counter(value for _, value in distinct)
     return {value for value, amount in kinds.items() if amount > 1}
 
