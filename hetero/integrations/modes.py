@@ -29,7 +29,7 @@ class ModeKeeper:
         missing = sorted(saved["reached"]["parameters"].keys() - parameters.keys())
         added = [name for name in missing if name not in saved["built"]["parameters"]]
         if added:
-            begin_again(f"its model gains parameters while it trains, such as {added[0]}")
+            begin_again(f"The model gains parameters while it trains, such as {added[0]}")
         for name, trains in self._wanted("parameters", saved).items():
             if name in parameters and parameters[name].requires_grad != trains:
                 parameters[name].requires_grad = trains

@@ -8,6 +8,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -59,7 +60,7 @@ class RateKeeper:
         groups = self._optimizer.param_groups
         reached = saved.get("reached", groups)
         if len(reached) != len(groups):
-            begin_again("its optimiser's parameter groups change while it trains")
+            begin_again("The optimiser's parameter groups change while it trains")
         for group, numbers in zip(groups, reached, strict=True):
             _assign(group, _numbers(numbers))
         rates = self._rates()
@@ -164,7 +165,13 @@ def _settings(numbers: _Numbers) -> _Numbers:
 
 
 def _schedule(scheduler: Any, state: dict[str, Any]) -> dict[str, Any]:
-    return {"kind": type(scheduler).__name__, "settings": _plain(state)}
+    """What the config has set. Transformers gives a `LambdaLR` its length as a `partial`'s."""
+    functions = [each for each in getattr(scheduler, "lr_lambdas", ()) if isinstance(each, partial)]
+    return {
+        "kind": type(scheduler).__name__,
+        "settings": _plain(state),
+        "functions": [(getattr(f.func, "__name__", ""), _plain(f.keywords)) for f in functions],
+    }
 
 
 def _differs(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:

@@ -36,10 +36,11 @@ def forbid_restarts(reason: str) -> None:
 
 def begin_again(reason: str) -> NoReturn:
     """Give up a restore that can't be put right. The trial begins again from step 0."""
+    sentence = f"{reason.rstrip('.')}."
     trial = listener()
     if trial:
-        trial.begin_again(reason)
-    raise RuntimeError(f"The task can't go on from its checkpoint: {reason}.")
+        trial.begin_again(sentence)
+    raise RuntimeError(f"The task can't go on from its checkpoint. {sentence}")
 
 
 def stop_sweep(text: str) -> NoReturn:
