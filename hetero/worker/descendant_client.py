@@ -73,6 +73,10 @@ class Ancestor:
     def stopped(self) -> bool:
         return bool(self._ask("stopped"))
 
+    @property
+    def steps(self) -> int:
+        return int(self._ask("steps"))
+
     def best_checkpoint(self) -> Path | None:
         path: Path | None = self._ask("best_checkpoint")
         return path

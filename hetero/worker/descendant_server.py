@@ -104,8 +104,8 @@ class _DescendantServer:
         if name == "exits":
             self._note_exit(*arguments)
             return None
-        if name == "stopped":
-            return self._link.stopped
+        if name in ("stopped", "steps"):
+            return getattr(self._link, name)
         return getattr(self._link, name)(*arguments)
 
     def _report(

@@ -32,6 +32,10 @@ class TrialLink(Protocol):
     @property
     def stopped(self) -> bool: ...
 
+    @property
+    def steps(self) -> int:
+        """How many the trial has made. Only rank 0 counts those of this attempt."""
+
     def remark(self, text: str) -> None:
         """A warning for the user, which the sweep shows once."""
 
