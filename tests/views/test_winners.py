@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from hetero.launch.resume import chosen_trial
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.ranking import by_search
-from hetero.record.results import write_results
 from hetero.record.recorder import Recorder
-from hetero.launch.resume import chosen_trial
+from hetero.record.results import write_results
 from hetero.record.state import read_state
 from hetero.views.terminal.status import show_status
 from hetero.views.terminal.summary import summary
@@ -196,6 +196,19 @@ def test_the_summary_repeats_the_first_sentence_of_earlier_warnings(journal):
     assert results(journal)[0][3:-1] == [
         "Earlier warnings:",
         "  A key is unset.",
+        "  The task began again.",
+    ]
+
+
+def test_no_warning_is_crowded_out_of_the_summary_by_others(journal):
+    journal.launch(["x"], warnings=[f"{key} is unset." for key in "abcdefghi"])
+    for node in range(20):
+        journal.note("warned", text=f"The node gpu{node} is left out.")
+    journal.note("warned", text="The task began again.")
+    train(journal, 0, 0.1)
+    assert results(journal)[0][-4:-1] == [
+        "  i is unset.",
+        "  The node gpu0 is left out. (19 more like it)",
         "  The task began again.",
     ]
 

@@ -23,7 +23,6 @@ from hetero.views.wording.shortening import shortened
 
 _MOST_ERRORS = 5
 _MOST_TRIALS = 5
-_MOST_WARNINGS = 8
 _WIDTH = 300
 
 _REMEDIES: dict[str, str] = {
@@ -31,6 +30,7 @@ _REMEDIES: dict[str, str] = {
     Outcome.DISK_FULL: "Free some space, then run",
 }
 _END_OF_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z])")
+_NUMBER = re.compile(r"\d+")
 
 
 def summary(state: SweepState, folder: Path, digits: Digits | None = None) -> list[str]:
@@ -86,15 +86,18 @@ def _way_on(state: SweepState, folder: Path, rankings: list[Ranking]) -> list[st
 
 
 def _earlier_warnings(state: SweepState, shown: list[str]) -> list[str]:
-    """The first sentence of each warning from the launches and the run, which scroll away."""
+    """The first sentence of each warning from the launches and the run, which scroll away.
+
+    Those that differ only in numbers, as of a trial, a node or a job, share a line.
+    """
     at_launch = [text for launch in reversed(state.all_launches) for text in launch.warnings]
     texts = [text for text in (*at_launch, *state.warnings) if text not in shown]
-    brief = list(dict.fromkeys(_END_OF_SENTENCE.split(first_line(text))[0] for text in texts))
-    if not brief:
-        return []
-    lines = ["Earlier warnings:", *(f"  {text}" for text in brief[:_MOST_WARNINGS])]
-    if len(brief) > _MOST_WARNINGS:
-        lines.append(f"  and {len(brief) - _MOST_WARNINGS} more, which the journal has.")
+    kinds = defaultdict[str, list[str]](list)
+    for brief in dict.fromkeys(_END_OF_SENTENCE.split(first_line(text))[0] for text in texts):
+        kinds[_NUMBER.sub("", brief)].append(brief)
+    lines = ["Earlier warnings:"] if kinds else []
+    for first, *alike in kinds.values():
+        lines.append(f"  {first} ({len(alike)} more like it)" if alike else f"  {first}")
     return lines
 
 
