@@ -232,9 +232,7 @@ class SimulatedRank:
             elif isinstance(action, WriteCheckpoint):
                 yield from self._write_checkpoint(action.step)
             elif isinstance(action, DropSuperseded):
-                self._checkpoints.drop_superseded(
-                    latest=action.latest, offered=action.offered, best=action.best
-                )
+                self._checkpoints.drop_superseded(**vars(action))
             elif isinstance(action, RemoveCheckpoints):
                 self._checkpoints.remove_all()
             elif not isinstance(action, ShareBestStep):  # no other rank is simulated

@@ -364,6 +364,7 @@ class Trials:
             best=best,
             best_value=scores[0][1] if scores else None,
             keep=schedule.keep,
+            best_at_keep=state.best_step_until(schedule.keep or 0),
             measures_memory=trial.request.auto_memory,
             leave_at=trial.job.leave_at if trial.job else None,
             first_workers=self._recorder.state.launch.first_workers,

@@ -184,6 +184,10 @@ class TrialState:
         """The objective at its best step, whichever step scores it."""
         return objective.values_in(self.bests[-1].metrics) if self.bests else None
 
+    def best_step_until(self, step: int) -> int | None:
+        bests = up_to_step(self.bests, step)
+        return bests[-1].step if bests else None
+
     def score(self, objective: Objective) -> Values | None:
         """Its objective so far, at the step that `objective.score` chooses."""
         if self.scored and self.has_spent_budget:

@@ -57,8 +57,7 @@ _BEST_NOT_KEPT = (
 )
 _BEST_NOT_SAVED = (
     "A task asked for best_checkpoint, but its best step has no checkpoint, so it got that of a "
-    "worse step, or None. Pass save= with every report of the metric. Under PBT, a clone has only "
-    "the checkpoints from its cloning on."
+    "worse step, or None. Pass save= with every report of the metric."
 )
 
 
@@ -78,6 +77,8 @@ class Link:
         self.task_runs = False
         # What the latest call of `save` raised. The task may have caught it.
         self.save_error: Exception | None = None
+        # The same in words, of all calls that have raised, by their steps.
+        self._save_errors: dict[int, str] = {}
 
         # What became of the descendant that made the latest report, if it didn't end in order.
         self.child_error: str | None = None
@@ -250,12 +251,29 @@ class Link:
         except Exception as error:  # a mapping's own methods can raise anything
             self.remark(f"The mapping that a task returned isn't recorded: {error!r:.300}")
         if not self.stopped:
+            self._raise_for_lost_checkpoint()
             self._perform(self._protocol.task_returned())
         # A task whose folder has moved may have missed its files, so its return doesn't count.
         if not self.stopped and self._job_folder() == self._context.folder:
             result_file = self._protocol.result_file(result)
             with contextlib.suppress(OSError):
                 write_result_file(self._context.folder, self._context.trial, result_file)
+
+    def _raise_for_lost_checkpoint(self) -> None:
+        """The task has caught any errors of its `save`. It fails if its model is lost by that."""
+        if not self._save_errors:
+            return
+        latest = max(self._save_errors)
+        rules = self._spec.rules
+        lost = latest if self.save_error else None
+        if rules.score == "best":
+            lost = self._protocol.best.made_at
+        if lost in self._save_errors and rules.keep_best:
+            raise RuntimeError(
+                f"The checkpoint of step {lost} is lost, since the task caught this error of its "
+                f"save=: {self._save_errors[lost]}"
+            )
+        self.remark(f"A task caught this error of its save=: {self._save_errors[latest]}")
 
     def finish(self, result: Result) -> None:
         """Sends the rank's last message."""
@@ -316,9 +334,7 @@ class Link:
         elif isinstance(action, ShareBestStep):
             self._best_file.write(action.step)
         elif isinstance(action, DropSuperseded):
-            self._checkpoints.drop_superseded(
-                latest=action.latest, offered=action.offered, best=action.best
-            )
+            self._checkpoints.drop_superseded(**vars(action))
         elif isinstance(action, RemoveCheckpoints):
             self._checkpoints.remove_all()
         elif isinstance(action, Remark):
@@ -353,6 +369,7 @@ class Link:
             yield
         except Exception as error:
             self.save_error = error
+            self._save_errors[self.steps] = f"{error!r:.300}"
             raise
 
     # The channel.

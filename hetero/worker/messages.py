@@ -37,6 +37,8 @@ class ReportRules:
     best_value: float | None = None
     # The step of an earlier attempt's checkpoint that the search may yet give to another trial.
     keep: int | None = None
+    # The best step up to that one, whose checkpoint goes with it.
+    best_at_keep: int | None = None
     # The step at which to act as on `Leave`.
     leave_at: int | None = None
     measures_memory: bool = False

@@ -64,8 +64,9 @@ BEST_UNSAVED = (
     "weights than those that score it. Pass save= with every report of the metric."
 )
 TESTS_BEST = (
-    "score is last, but a task asked for best_checkpoint before its closing metrics. If it tests "
-    "those weights, each row describes two models: leave score unset."
+    "score is last, but a task asked for best_checkpoint before its closing metrics, so each row "
+    "would describe two models. Leave score unset. If the task doesn't test those weights, ask for "
+    "them after hetero.report(..., final=True)."
 )
 TESTS_LAST = (
     "score is best, but a task didn't ask for best_checkpoint before its closing metrics. Unless "
@@ -101,6 +102,7 @@ class DropSuperseded:
     latest: int | None
     offered: int | None
     best: int | None
+    offered_best: int | None = None
 
 
 @dataclass(frozen=True)
@@ -185,9 +187,10 @@ class ReportProtocol:
         # The caller adds the seconds that it waits for orders. The next report takes them along.
         self.waited = 0.0
 
-        # Checkpoints. The latest one, and the one that the search may yet give to another trial.
+        # Checkpoints. The latest one, and those that the search may yet give to another trial.
         self._latest = context.step if context.checkpoint else None
         self._offered = rules.keep
+        self._offered_best = rules.best_at_keep
         self._saved_at = clock()
         self._owes_save_answer = False
         self.has_passed_save = False
@@ -310,15 +313,15 @@ class ReportProtocol:
         self._has_closed = True
         rules = self._rules
         took_best = self.took_best and rules.keep_best
-        is_unsaved = best.made_at not in (None, best.step)
+        is_unsaved = best.value != best.saved_value
         if took_best and is_unsaved and (rules.follows_task or rules.score == "best"):
             yield Result(Ending.REFUSED, detail=BEST_UNSAVED)
-        yield from self._deliver(took_best)
         if has_metrics and self._step != (best.made_at or best.step):
             if rules.score == "last" and took_best:
-                yield Remark(TESTS_BEST)
+                yield Result(Ending.REFUSED, detail=TESTS_BEST)
             elif rules.score == "best" and not took_best:
                 yield Remark(TESTS_LAST)
+        yield from self._deliver(took_best)
 
     def _deliver(self, best: bool) -> Actions:
         if best != self._delivers_best:
@@ -349,7 +352,7 @@ class ReportProtocol:
         self._step = self._recorded = self._first_step = 0
         self._rungs = sorted(self._rules.rungs or ())
         self._latest = None
-        self._offered = None
+        self._offered = self._offered_best = None
         self.best = BestStep(self._rules.maximize)
         yield ShareBestStep(None)
         yield RemoveCheckpoints()
@@ -421,6 +424,7 @@ class ReportProtocol:
             yield SaveAnswer(None)
             return
         self._offered = self._step
+        self._offered_best = self.best.step
         self._owes_save_answer = True
         yield from self._save(new_best=None)
         yield from self.answer_save()
@@ -454,7 +458,7 @@ class ReportProtocol:
             self.best.step = self._step
             self.best.saved_value = new_best
             yield ShareBestStep(self._step)
-        yield DropSuperseded(self._latest, self._offered, self.best.step)
+        yield DropSuperseded(self._latest, self._offered, self.best.step, self._offered_best)
 
 
 def _fields_of(report: StepReport) -> dict[str, Any]:

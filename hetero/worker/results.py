@@ -98,8 +98,6 @@ def result_of(job: JobReturn, link: Link) -> Result:
     if link.save_error and (failed or link.stopped):
         error = link.save_error if link.stopped else returned
         return replace(failure(error), in_save=True)
-    if link.save_error:
-        link.remark(f"A task caught this error of its save=: {describe_error(link.save_error)}")
     if link.stopped:
         if failed and not link.stopped_a_child:
             link.remark(f"A task that was being stopped raised {describe_error(returned)}")

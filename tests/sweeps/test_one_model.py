@@ -71,3 +71,47 @@ def task(cfg):
     assert done.column("value") == ["1.0", "1.0"]
     starts = [[event["step"] for event in done.events("started", trial=n)] for n in (0, 1)]
     assert starts == [[0, 3], [0, 3, 0]]
+
+
+CATCHES = """
+def task(cfg):
+    for step, loss in enumerate([2, 1, 3], 1):
+        try: hetero.report({"loss": loss}, save=lambda folder: 1 / (step - cfg.x), total=3)
+        except ZeroDivisionError: pass
+"""
+
+
+@pytest.mark.parametrize(("score", "scored_at"), [("last", 3), ("best", 2)])
+def test_a_task_that_catches_an_error_of_its_save_fails_if_its_model_is_lost(
+    project, score, scored_at
+):
+    done = project.app(CATCHES, metric="loss", score=score).run("x=1,2,3").expect(1)
+    errors = dict(enumerate(done.column("error"), 1))
+    assert f"The checkpoint of step {scored_at} is lost" in errors.pop(scored_at)
+    assert not any(errors.values())
+    assert "Earlier warnings:\n  A task caught this error of its save=: ZeroDiv" in done.stdout
+
+
+def test_a_clone_tests_the_best_step_from_before_its_cloning(project):
+    project.app(
+        """
+def task(cfg):
+    context = hetero.get_context()
+    for step in range(context.step + 1, 7):
+        # Trial 0 offers step 2, and has a new best by the time that trial 1 is cloned from that.
+        if (context.trial, step) == (0, 2): wait_until(lambda: notes("judged"))
+        if (context.trial, step) == (0, 4): note("on"); wait_until(lambda: notes("cloned"))
+        if (context.trial, step) == (1, 3): note("judged"); wait_until(lambda: notes("on"))
+        if context.checkpoint: note("cloned")
+        loss = {1: 1, 3: 0.5}.get(step, 2) if context.trial == 0 else 9
+        hetero.report({"loss": loss}, save=lambda folder: (folder / "w").write_text(str(loss)))
+    hetero.report({"tested": float((context.best_checkpoint / "w").read_text())}, final=True)
+""",
+        slots=2,
+        metric="loss",
+        n_trials=2,
+        scheduler={"name": "pbt", "max_t": 6, "perturbation_interval": 2, "quantile_fraction": 0.5},
+    )
+    done = project.run("x=interval(0,1)").expect(0)
+    assert done.events("cloned")[0]["step"] == 2
+    assert done.column("value") == done.column("tested")

@@ -283,7 +283,7 @@ def test_a_tasks_marks_choose_the_best_checkpoint_unless_score_is_set(follows_ta
         (None, False, True, []),
         ("best", True, True, [Delivery(True)]),
         ("best", False, True, [Remark(TESTS_LAST)]),
-        ("last", True, True, [Delivery(True), Remark(TESTS_BEST)]),
+        ("last", True, True, [Result(Ending.REFUSED, detail=TESTS_BEST)]),
         (None, True, False, [Result(Ending.REFUSED, detail=BEST_UNSAVED)]),
     ],
 )

@@ -66,8 +66,13 @@ class Checkpoints:
             self._take_checksums(other, step)
 
     def move_in(self, other: "Checkpoints", step: int) -> None:
-        """Moves a checkpoint here in place of all others. A crash leaves it here or there."""
+        """Replaces all here by the other's, which end at `step`.
+
+        A crash leaves that one there, or all of them here.
+        """
         self.remove_all()
+        for earlier in other.steps()[:-1]:
+            self.adopt(other, earlier)
         self._take_checksums(other, step)
         other.path(step).rename(self.path(step))
 
@@ -75,12 +80,20 @@ class Checkpoints:
         """What is wrong with the checkpoint, if anything."""
         return _find_damage(self.path(step), self._checksums(self.path(step)))
 
-    def drop_superseded(self, *, latest: int | None, offered: int | None, best: int | None) -> None:
+    def drop_superseded(
+        self,
+        *,
+        latest: int | None,
+        offered: int | None,
+        best: int | None,
+        offered_best: int | None = None,
+    ) -> None:
         """After a save, removes all but the checkpoints that a running trial still needs.
 
         `offered` is the one that the scheduler asked for, which PBT may yet hand to another trial.
+        `offered_best` was the best at that time, and goes with it.
         """
-        self._keep_only([latest, offered, best])
+        self._keep_only([latest, offered, best, offered_best])
 
     def mirror(self, steps: Collection[int]) -> None:
         """Removes from the driver's copy what the trial's node, which has `steps`, has dropped."""

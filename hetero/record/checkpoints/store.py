@@ -57,8 +57,17 @@ class CheckpointStore:
         own.roll_back(0 if trial.cannot_restart else trial.steps)
 
     def stage_clone(self, trial: TrialState, donor: TrialState, step: int) -> None:
-        """Links the donor's checkpoint aside, since the trial's ranks may still write its own."""
-        self._staging(trial, trial.clones + 1).adopt(self.of(donor), step)
+        """Links the donor's checkpoint aside, since the trial's ranks may still write its own.
+
+        That of the best step so far comes too, since that step may come to score the clone.
+        """
+        theirs = self.of(donor)
+        staging = self._staging(trial, trial.clones + 1)
+        staging.remove_all()
+        best = donor.best_step_until(step)
+        if best and best != step and best in theirs.steps():
+            staging.adopt(theirs, best)
+        staging.adopt(theirs, step)
 
     def add_live(self, trial: TrialState) -> None:
         self._retention[trial.search].add_live(trial)
