@@ -1,8 +1,8 @@
 """`--rerun`: which trials run again, and what becomes of their old runs."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,33 @@ def select(state: SweepState, conditions: Sequence[str]) -> Rerun:
     trials = list(state.trials.values())
     for condition in conditions:
         trials = _matching(state, trials, condition)
+    return _of_points(state, trials)
+
+
+def with_their_losers(state: SweepState, rerun: Rerun, code: int) -> Rerun:
+    """Adds the trials that were pruned against results which the copy `code` is to replace."""
+    replaced = [t for t in rerun.again if t.code != code and (t.steps or t.values)]
+    losers = _pruned_beside(state, replaced, rerun.void)
+    if not losers:
+        return rerun
+    warning = (
+        f"The code has changed, so {count(len(losers), 'pruned trial')} that --rerun doesn't name "
+        "will run again too. They had been compared with the old results."
+    )
+    whole = _of_points(state, [*rerun.again, *losers])
+    return replace(whole, warnings=(warning, *whole.warnings))
+
+
+def _pruned_beside(
+    state: SweepState, trials: Sequence[TrialState], void: Collection[int]
+) -> list[TrialState]:
+    """The pruned trials that stay in their searches. Under `fifo` a task has pruned itself."""
+    searches = set() if state.launch.scheduler == "fifo" else {trial.search for trial in trials}
+    others = (t for t in state.trials.values() if t.search in searches and t.number not in void)
+    return [trial for trial in others if trial.status == Status.PRUNED]
+
+
+def _of_points(state: SweepState, trials: Sequence[TrialState]) -> Rerun:
     points = {trial.number if trial.repeat_of is None else trial.repeat_of for trial in trials}
     runs = [t for t in state.trials.values() if t.number in points or t.repeat_of in points]
     fresh = {t.number for t in runs if state.launch.repeat_top and t.repeat_of is not None}
@@ -76,10 +103,10 @@ def select(state: SweepState, conditions: Sequence[str]) -> Rerun:
             "--rerun names a part of a population, but PBT has passed weights between its trials, "
             "so the others' results rest on the old ones. Name whole searches."
         )
-    pruned = sum(trial.status == Status.PRUNED for trial in kept)
+    pruned = len(_pruned_beside(state, runs, numbers))
     warning = (
         f"{count(pruned, 'pruned trial')} that --rerun doesn't name had been compared with the old "
-        "results, and will stay pruned. For a clean comparison, rerun the whole search."
+        "results, and will stay pruned. If the data have changed, rerun the whole search."
     )
     return Rerun(
         tuple(trial for trial in runs if trial.number not in fresh),
