@@ -57,8 +57,10 @@ from hetero.worker.messages import (
 )
 from hetero.worker.pickling import dump
 from hetero.worker.processes import foreground
-from hetero.worker.processes.inherited import THREAD_VARIABLES, rng_seed, seed_generators
+from hetero.worker.processes.inherited import THREAD_VARIABLES, rng_seed
 from hetero.worker.reporting import get_context
+from hetero.worker.script import generators, top
+from hetero.worker.script.handover import Handover
 
 _BREAKPOINT = re.compile(rb"^[^#\n]*\b(breakpoint|set_trace)\(", re.MULTILINE)
 _MOST_METRICS = 6
@@ -130,7 +132,7 @@ class _ReproductionHere:
             run_id=uuid.uuid4().hex,
         )
         set_context(self._context)
-        seed_generators(rng_seed(trial.seed, trial.number, 0))
+        generators.seed_all(rng_seed(trial.seed, trial.number, 0))
 
     def run(self, call: SweepCall) -> SweepResult:
         """Takes the place of the sweep, once the script has reached it."""
@@ -148,6 +150,9 @@ class _ReproductionHere:
         except OSError as error:
             raise UsageError(f"{self.to} can't be written: {error.strerror}.") from None
         number_job(config, self.trial.number, self._context.folder)
+        if top.running_top().values:
+            Handover(call.entry.program(self._recorded), say, say).settle(call.entry.task)
+        top.end(rng_seed(self.trial.seed, self.trial.number, 0))
         job = Job(request, program=call.entry.program(snapshot), config=dump(config))
         result = self._run_here(job, call.entry.task, loader)
         if result is None:

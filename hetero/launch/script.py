@@ -23,7 +23,7 @@ from hetero.record.code.snapshot import Snapshot
 from hetero.record.manifest import read_manifest
 from hetero.record.state import read_state
 from hetero.text import say
-from hetero.worker.script import imports
+from hetero.worker.script import imports, top
 from hetero.worker.script.program import Command, Entry
 
 _CONFIG_FLAGS = ("--config-path", "-cp", "--config-name", "-cn", "--config-dir", "-cd")
@@ -183,6 +183,7 @@ def run_script(
     entries = (entry for entry in command["sys_path"] if not _has_only_the_plugin(entry))
     sys.path[:1] = [entry for entry in entries if entry not in sys.path[1:]]
     imports.use_snapshot(snapshot)
+    top.begin(top.first_launch(folder), seed=None)
     live = tuple(manifest["changeable"])
     token = _takeover.set(takeover)
     try:

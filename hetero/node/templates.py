@@ -44,7 +44,8 @@ class Template:
         ours, theirs = socket.socketpair()
         descriptors = [end.fileno() for end in (theirs, listener) if end]
         # One thread in each pool, since threads don't survive a fork. Ranks raise the counts.
-        variables = {**environment, **dict.fromkeys(THREAD_VARIABLES, "1")}
+        # With one hash seed, a set of strings has the same order on every node and at every launch.
+        variables = {"PYTHONHASHSEED": "0", **environment, **dict.fromkeys(THREAD_VARIABLES, "1")}
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-m", TEMPLATE_MODULE, *map(str, descriptors)],

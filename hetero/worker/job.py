@@ -33,9 +33,11 @@ from hetero.worker.results import (
     pickled_job,
     result_of,
 )
-from hetero.worker.script import imports
+from hetero.worker.script import imports, top
+from hetero.worker.script.emptied_files import EmptiedFiles
+from hetero.worker.script.handover import Handover
 from hetero.worker.script.program import unpack_task
-from hetero.worker.script.script_state import CallFinder, StateCheck
+from hetero.worker.script.script_state import CallFinder
 
 Finish = Callable[[Result], NoReturn]
 
@@ -54,31 +56,39 @@ def run(spec: RankSpec, link: Link, before_job: Callable[[], None], finish: Fini
     """Gets to the task, by its script or its pickle, runs it, and gives `finish` the result."""
     program = spec.program
     guard = CardGuard(spec.environment, link.remark)
+    top.begin(program.state, spec.rng_seed)
     if program.script is None:
         assert program.task
         task = unpack_task(program.task)
+        top.end(spec.rng_seed)
         setup_globals()
         running = GlobalHydra.instance().hydra
         loader = running.config_loader if running else None
         before_job()
         finish(run_task(spec, link, guard, task, loader))
 
-    state = StateCheck(program.state, program.script, program.snapshot, link.remark)
+    stop = link.remark if program.state.is_of_old_sweep else link.stop_sweep
+    handover = Handover(program, link.remark, stop)
+    emptied = EmptiedFiles(stop)
 
     def arrive(task: Any, loader: Any) -> NoReturn:
         """No error may get back to Hydra or the script, which would handle it as their own."""
         try:
             if program.task_cwd and os.path.isdir(program.task_cwd):
                 os.chdir(program.task_cwd)
-            state.settle(task)
+            emptied.end_top()
+            handover.settle(task)
+            top.end(spec.rng_seed)
             exiting.note_threads()
             before_job()
             result = run_task(spec, link, guard, task, loader)
+        except Stopped:
+            result = Result(Ending.STOPPED)
         except Exception as error:
             result = _outside_the_task(error)
         finish(result)
 
-    intercept_main(CallFinder(program.wanted, state.matches).take_call, arrive)
+    intercept_main(CallFinder(program.wanted, handover.matches).take_call, arrive)
     ending = "ended"
     try:
         with frozen_sources(program.snapshot):

@@ -110,7 +110,8 @@ def _become(argv, cwd, environment, outputs):
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
-    sys.modules["numpy"].random.seed()
+    numpy_random = sys.modules["numpy"].random
+    numpy_random.set_bit_generator(numpy_random.MT19937())
     sys.argv, sys.orig_argv = list(argv), [sys.executable, *argv]
     script = os.path.join(os.getcwd(), argv[0])
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))

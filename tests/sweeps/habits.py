@@ -126,6 +126,31 @@ HABITS = {
         main(lambda cfg: seen(cfg.x, *map(str, values())))()
         drew(*values())
     """,
+    "the names of variables mean nothing": """
+        import random, time, uuid, numpy, tempfile, logging, threading
+        CONTEXT_LENGTH, LORA_RANK = 128, 8
+        RUN = f"{time.time()}-{CONTEXT_LENGTH}-{LORA_RANK}"
+        DEVICE_SPLIT = numpy.random.default_rng().permutation(CONTEXT_LENGTH)[:4].tolist()
+        A, B = os.getpid(), tempfile.mkdtemp(dir=".")
+        SETTINGS = {"a": os.getpid(), "id": uuid.uuid4().hex}
+        LOG, LOCK = logging.getLogger(RUN), threading.Lock()
+        def values(): return RUN, DEVICE_SPLIT, SETTINGS["id"]
+        @main
+        def task(cfg):
+            with LOCK:
+                LOG.info("in %s", B)
+            return seen(cfg.x, A == SETTINGS["a"] == os.getpid(), *map(str, values()))
+        task()
+        drew(*values())
+    """,
+    "much is drawn from numpy, into a library's object": """
+        import collections, numpy
+        DATA = numpy.random.rand(10**6)
+        FOLDS = collections.UserList(numpy.random.permutation(100).tolist())
+        def values(): return DATA.sum(), FOLDS[:9]
+        main(lambda cfg: seen(cfg.x, *map(str, values())))()
+        drew(*values())
+    """,
     "a thread that is stopped after the call": """
         import queue, threading
         INBOX = queue.Queue()

@@ -52,14 +52,16 @@ def test_tasks_see_and_the_driver_gets_what_they_do_under_the_basic_sweeper(proj
     folders = [done.folder] if done.folder.exists() else sorted(project.path.glob("sweeper-*0"))
     values = [float(value) for f in folders for value in Done(0, "", "", f).column("value")]
     assert values == [seen[0] for kind, seen in theirs if kind == "seen"] != []
-    handed_over = re.findall(r"The script's top gives (.*) another value", done.stdout)
+    warnings = done.stdout.partition("Earlier warnings:")[0]
+    handed_over = re.findall(r"The script's top gives (.*) another value", warnings)
     expected = {
-        "the clock and chance at the top": "ARGS.began, CLASSES, DATA, RUN, SEED, STAMP, names.RUN, own",
-        "an earlier stage leaves its result in variables": "STATS, WORDS, shared.Limits.most, shared.STATS",
+        "the clock and chance at the top": "ARGS.began, CLASSES, RUN, SEED, STAMP, names.RUN, own",
+        "an earlier stage leaves its result in variables": "STATS, WORDS, shared.Limits.most",
         "chance in defaults, slots, partials and configs": "EXTRA, OTHER, SPLIT.seed, fold",
         "it changes its folder, its environment and its arguments": "FLAGS",
+        "the names of variables mean nothing": "DEVICE_SPLIT, RUN, SETTINGS.id",
     }
-    assert handed_over == [expected[habit]] * 1 if habit in expected else not handed_over
+    assert handed_over == ([expected[habit]] if habit in expected else [])
 
 
 @pytest.mark.slow
@@ -71,18 +73,116 @@ def test_the_launcher_finds_the_same_call_and_state(project, habit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("top", "cause"),
-    [
-        ("import numpy\nDATA = numpy.random.rand(10**6)", "DATA has another value here"),
-        ("DATA = [0]\nif 'RANK' in os.environ: sys.exit('no')", "sys.exit('no') before the call"),
-    ],
-)
-def test_a_trial_that_cannot_get_to_the_drivers_state_fails_with_the_cause(project, top, cause):
+def test_a_trial_that_cannot_get_to_the_call_fails_with_the_cause(project):
+    top = "DATA = [0]\nif 'RANK' in os.environ: sys.exit('no')"
     script = write(project, f"{top}\nmain(lambda cfg: seen(DATA[0]))()")
     done, notes = run(project, script, "sweeper")
     assert done.expect(1).column("status") == ["failed"] * 2 and not notes
-    assert cause in done.rows[0]["error"]
+    assert "sys.exit('no') before the call" in done.rows[0]["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("numpy.random.default_rng().random(10**6)", "up to 4 MiB"),
+        ("collections.UserList(random.Random().sample(range(99), 30))", "only plain data"),
+        ("[random.random() + os.getpid()]", "both from chance"),
+    ],
+)
+def test_a_value_that_is_neither_equal_nor_of_the_place_stops_the_sweep(project, value, cause):
+    top = f"import collections, random, numpy\nDATA = {value}"
+    script = write(project, f"{top}\nmain(lambda cfg: seen(DATA[0]))()")
+    done, notes = run(project, script, "sweeper")
+    assert "DATA has another value" in done.expect(2).stderr and cause in done.stderr
+    assert not notes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "rows", ["random.sample(range(99), 99)", "list(map(int, set(map(str, range(99)))))"]
+)
+def test_both_halves_of_a_split_are_the_trials_own_if_one_cannot_be_handed_over(project, rows):
+    body = f"""
+import collections, random
+ROWS = {rows}
+HELD, REST = ROWS[:9], collections.UserList(ROWS[9:])
+
+def task(cfg):
+    note("saw", held=HELD, rest=list(REST))
+"""
+    assert "the driver has drawn another" in project.app(body).run("x=0,1").expect(0).stdout
+    one, two = project.notes("saw")
+    assert one["held"] == two["held"] and sorted(one["held"] + one["rest"]) == list(range(99))
+
+
+@pytest.mark.slow
+def test_every_later_launch_has_the_first_ones_chance_and_clock(project):
+    body = """
+import random, uuid, numpy
+STAMP, RUN, ORDER = time.time(), uuid.uuid4().hex, list({f"w{n}" for n in range(20)})
+SPLIT = list(range(30))
+random.shuffle(SPLIT)
+LARGE, STREAM = numpy.random.rand(10**6), numpy.random.default_rng()
+os.environ["GROUP"] = f"g{time.time_ns()}"
+SHELL = os.environ.get("SLURM_JOB_ID")
+
+def task(cfg):
+    same = [STAMP, RUN, ORDER, SPLIT, LARGE.sum(), os.environ["GROUP"]]
+    note("saw", same=same, job=SHELL, own=[random.random(), numpy.random.rand()], fresh=STREAM.random())
+    hetero.report({"loss": cfg.x}, save=lambda folder: (folder / "state").touch())
+"""
+    project.app(body, metric="loss", sampler="grid").run("x=0,1,2", "hydra.sweeper.n_trials=1")
+    project.env["SLURM_JOB_ID"] = "7"
+    project.run("x=0,1,2", "hydra.sweeper.n_trials=2").expect(0)
+    project.hetero("resume", project.sweep, "hydra.sweeper.n_trials=3").expect(0)
+    project.hetero("reproduce", project.sweep).expect(0)
+    project.hetero("reproduce", project.sweep, "--here").expect(0)
+    project.hetero("continue", project.sweep).expect(0)
+    notes = project.notes("saw")
+    assert [note["same"] for note in notes] == [notes[0]["same"]] * 6
+    assert [note["job"] for note in notes] == [None, *["7"] * 5]
+    assert len({draw for note in notes[:3] for draw in note["own"]}) == 6
+    assert len({note["fresh"] for note in notes}) == 6
+    assert notes[0]["own"] == notes[3]["own"] == notes[4]["own"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "seeding", ["", "random.seed(0); numpy.random.seed(0); torch.manual_seed(0)"]
+)
+def test_a_model_from_the_top_is_one_and_streams_are_own_unless_the_top_seeds(project, seeding):
+    body = f"""
+import random, numpy, torch
+{seeding}
+MODEL = torch.nn.Linear(3, 3)
+note("top", weights=MODEL.weight.tolist())
+
+def task(cfg):
+    note("drew", draws=[random.random(), numpy.random.rand(), torch.rand(1).item()])
+    return MODEL.weight.sum().item()
+"""
+    done = project.warm().app(body).run("x=0,1").expect(0)
+    driver, *trials = (note["weights"] for note in project.notes("top"))
+    assert trials == [driver] * 2 and not done.events("warned")
+    one, two = (note["draws"] for note in project.notes("drew"))
+    assert [a == b for a, b in zip(one, two, strict=True)] == [bool(seeding)] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["a", "r"])
+def test_a_file_that_the_top_writes_anew_stops_the_sweep_only_if_a_task_uses_it(project, mode):
+    body = f"""
+(HERE / "rows.csv").write_text("x")
+
+def task(cfg):
+    if cfg.x:
+        open(HERE / "rows.csv", "{mode}").close()
+    note("ran", x=cfg.x)
+"""
+    done = project.app(body).run("x=0,1").expect(2)
+    assert "rows.csv with mode 'w'" in done.stderr
+    assert [note["x"] for note in project.notes("ran")] == [0]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ def task(cfg):
 """
 NOISY = """
 import random, subprocess
-random.random()  # a rank is seeded before its script starts
+random.random()  # a draw in the top doesn't move the task's stream
 
 def task(cfg):
     context = hetero.get_context()

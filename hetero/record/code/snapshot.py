@@ -21,10 +21,12 @@ MAX_FILE_BYTES = 8 << 20
 MAX_OTHER_BYTES = 256 << 20
 # In the folder of a running sweep. A node that finds it there shares the driver's disk.
 PROBE = ".hetero-probe"
+# Beside a snapshot's copies. It is empty in the folders of releases that kept no record of the top.
+MARKER = ".hetero-code"
 CODE: tuple[str, ...] = (".py",)
 CONFIGS: tuple[str, ...] = (".yaml", ".yml")
 # A folder that holds one of these is an environment, or the output of a job or a sweep.
-_NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", ".hetero-code", PROBE}
+_NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", MARKER, PROBE}
 
 # For each file: its name inside its root, and the digest of its content.
 Fingerprints = frozenset[tuple[str, str]]
@@ -96,7 +98,7 @@ def take_snapshot(
     copies = [str(folder / f"{index}-{Path(top).name}") for index, top in enumerate(tops)]
     snapshot = Snapshot(tuple(zip(tops, copies, strict=True)))
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / ".hetero-code").touch()
+    (folder / MARKER).write_text("2\n")
     found = list(files)
     too_large = []
     for root, suffixes in dict.fromkeys(wanted):

@@ -1,13 +1,12 @@
 """What a fork inherits from its template, and a rank must have of its own.
 
-That is the sizes of thread pools, the states of random generators, and the variables that torch
+That is the sizes of thread pools, the seed of its random generators, and the variables that torch
 reads when it is imported.
 """
 
 import hashlib
 import os
 import pickle
-import random
 import re
 import socket
 import sys
@@ -19,7 +18,6 @@ from omegaconf.errors import OmegaConfBaseException
 from threadpoolctl import ThreadpoolController
 
 from hetero.worker.messages import RankSpec
-from hetero.worker.script import imports
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -57,13 +55,6 @@ def limit_threads(count: int) -> None:
 def rng_seed(seed: int, trial: int, rank: int) -> int:
     """The seed of a rank's global generators."""
     return int.from_bytes(hashlib.sha256(f"{seed} {trial} {rank}".encode()).digest()[:4], "big")
-
-
-def seed_generators(seed: int) -> None:
-    """Seeds the global generators, whose states all forks would otherwise share."""
-    random.seed(seed)
-    imports.when_imported("numpy", lambda numpy: numpy.random.seed(seed))
-    imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
 
 
 def import_variables(config: DictConfig) -> dict[str, str]:

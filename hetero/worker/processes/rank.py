@@ -82,7 +82,6 @@ def _become(spec: RankSpec, link: Link) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, set())
     inherited.limit_threads(context.cpus)
     imports.use_snapshot(program.snapshot, lambda file: link.remark(_NOT_FROZEN.format(file)))
-    inherited.seed_generators(spec.rng_seed)
     imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
     if context.world_size > 1 and not spec.alone:
         join = partial(join_ranks, on_cards=context.accelerator == "gpu", backend=context.backend)

@@ -29,8 +29,10 @@ from hetero.internals.hydra import source_folder
 from hetero.own_code import is_installed, is_own_module
 from hetero.record.code.snapshot import Snapshot
 from hetero.worker.pickling import BoundedBuffer, dump, dump_by_value
-from hetero.worker.script import imports
-from hetero.worker.script.script_state import MainCall, Program, ScriptState, WantedCall, take_state
+from hetero.worker.script import generators, imports
+from hetero.worker.script.origins import Place
+from hetero.worker.script.script_state import MainCall, Program, WantedCall
+from hetero.worker.script.top import Top, as_first_launched, take_top
 from hetero.worker.script.variables import VariablePath
 
 # Their `__main__` is not the user's script, and must never be run again.
@@ -167,9 +169,15 @@ class Entry:
         self.wants_jobs = "hydra.main" not in _calling_modules()
         self._call = MainCall.now(task, config.hydra.job.config_name)
         self._digests: Mapping[VariablePath, str] = {}
+        # Before a search draws from the global generators, or seeds them.
+        self._seeds = generators.drivers_seeds()
         self.earlier = list(self._all)
         if self.command:
             self._all.append(self)
+
+    @property
+    def callbacks(self) -> list[object]:
+        return list(getattr(self._context.callbacks, "callbacks", ()))
 
     @property
     def sweeps_before(self) -> int:
@@ -181,7 +189,8 @@ class Entry:
         """What a rank needs to get to this call. Later calls will be told from it by its state."""
         command = self.command
         state = self._state(snapshot)
-        self._digests = state.digests or self._digests
+        digests = {path: value.digest for path, value in state.values.items() if value.is_read}
+        self._digests = digests or self._digests
         alike = [entry for entry in self.earlier if entry._call.kind == self._call.kind]
         twin = any((e._call, e._digests) == (self._call, self._digests) for e in alike)
         program = Program(
@@ -192,7 +201,7 @@ class Entry:
             wanted=WantedCall(self._call, len(alike), twin),
             whitelist=pickle.dumps(getattr(self._context, "execution_whitelist", None)),
             task_cwd=os.getcwd(),
-            state=state,
+            state=as_first_launched(state, snapshot),
             callbacks=_pickled_callbacks(self._context.callbacks, by_value=command is None),
         )
         if command is None:
@@ -205,7 +214,7 @@ class Entry:
             module=command.module,
         )
 
-    def _state(self, snapshot: Snapshot) -> ScriptState:
+    def _state(self, snapshot: Snapshot) -> Top:
         """The script's variables.
 
         None are taken if this process runs other code than the trials: edits would reach them.
@@ -217,8 +226,8 @@ class Entry:
             os.path.isfile(one) and filecmp.cmp(one, two, shallow=False) for one, two in pairs
         )
         if not self.command or not same:
-            return ScriptState()
-        return take_state(self.task, self.command.script, snapshot)
+            return Top(self._seeds, Place.here(self.command.script if self.command else ""))
+        return take_top(self.task, self.command.script, snapshot, self._seeds)
 
 
 def _pickled_callbacks(callbacks: Any, by_value: bool) -> bytes | None:

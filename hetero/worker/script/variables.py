@@ -1,45 +1,40 @@
-"""The variables that a script has set by the time of its `@hydra.main` call, and their digests.
+"""The variables that a script has set by the time of its `@hydra.main` call.
 
 They are looked for in the project's own modules, and in what the task has closed over.
 """
 
 import argparse
 import contextlib
-import datetime
 import enum
 import functools
 import glob
-import hashlib
 import itertools
 import os
 import sys
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from pathlib import Path
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
-
-from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from hetero.own_code import is_installed, is_own_module
 from hetero.record.code.snapshot import Snapshot
+from hetero.worker.script.digests import digest
 
 # A script may sit in a library's repository, whose source would take every trial long to read.
 _MOST_SOURCE_BYTES = 512 << 10
 
-# A module's name, or TASK, and then the names that lead from there to a variable.
+# A module's name, TASK or ENVIRONMENT, and then the names that lead from there to a variable.
 VariablePath = tuple[str, ...]
 TASK = "<task>"
+ENVIRONMENT = "<environment>"
 
-_SCALARS = (int, float, complex, str, bytes, range, enum.Enum, PurePath, uuid.UUID)
-_TIMES = (datetime.date, datetime.time, datetime.timedelta)
-# Of a large value, only its size and so many of its parts are compared.
-_MOST_PARTS = 2_000
-_MOST_ELEMENTS = 100_000
 _DEEPEST = 3
+# The entries of a dict up to this size are variables of their own.
+_MOST_ENTRIES = 50
 _METHODS = (classmethod, staticmethod, property, MemberDescriptorType)
+_DEFINITIONS = (FunctionType, type, ModuleType)
 
 
 def choose_modules(script: str, snapshot: Snapshot) -> tuple[str, ...]:
@@ -77,11 +72,10 @@ def imported_modules(names: Iterable[str]) -> dict[str, ModuleType]:
     }
 
 
-def module_sources(names: Iterable[str], snapshot: Snapshot) -> list[bytes]:
-    files = (
-        Path(snapshot.frozen(str(module.__file__))) for module in imported_modules(names).values()
-    )
-    return [file.read_bytes() for file in files if file.suffix == ".py" and file.is_file()]
+def module_sources(names: Iterable[str], snapshot: Snapshot) -> dict[str, bytes]:
+    modules = imported_modules(names).items()
+    files = {name: Path(snapshot.frozen(str(module.__file__))) for name, module in modules}
+    return {name: f.read_bytes() for name, f in files.items() if f.suffix == ".py" and f.is_file()}
 
 
 def _came_from_pip(name: str, file: str) -> bool:
@@ -98,12 +92,14 @@ def _has_packages(folder: str) -> bool:
 
 @dataclass(frozen=True)
 class Variable:
-    """A name in a module, a class, an object or a closure's cell, to read and to set."""
+    """A name in a module, a class, an object, a dict or a closure's cell, to read and to set."""
 
     holder: Any
     name: str
 
     def get(self) -> Any:
+        if _has_entries(self.holder):
+            return self.holder.get(self.name)
         return getattr(self.holder, self.name, None)
 
     def set(self, value: Any) -> None:
@@ -114,10 +110,35 @@ class Variable:
         elif type(old) is type(value) and isinstance(old, dict | set):
             old.clear()
             old.update(value)
+        elif _has_entries(self.holder):
+            self.holder[self.name] = value
         elif isinstance(self.holder, type | FunctionType):
             setattr(self.holder, self.name, value)
         else:
             object.__setattr__(self.holder, self.name, value)  # also in a frozen dataclass
+
+    def digest(self) -> str | None:
+        """That of its value. Where the entries are variables too, that of their keys."""
+        value = self.get()
+        return digest(list(value) if _is_record(value) else value)
+
+
+def of_program(
+    task: Any, modules: Iterable[str], exported: Iterable[str]
+) -> dict[VariablePath, Variable]:
+    """The variables of the task and of the project's `modules`, and those of the environment."""
+    own = imported_modules(modules)
+    found = dict(_of_task(task, own))
+    for module in own.values():
+        found.update(of_module(module, own))
+    for name in sorted(exported):
+        found[ENVIRONMENT, "environ", name] = Variable(os.environ, name)
+    return found
+
+
+def spelling(path: VariablePath) -> VariablePath:
+    """The names by which the source gets to the variable."""
+    return path[2:] if path[0] == TASK else path[1:]
 
 
 def of_module(
@@ -127,7 +148,7 @@ def of_module(
     return _within(module, (module.__name__,), own)
 
 
-def of_task(task: Any, own: Mapping[str, ModuleType]) -> Iterator[tuple[VariablePath, Variable]]:
+def _of_task(task: Any, own: Mapping[str, ModuleType]) -> Iterator[tuple[VariablePath, Variable]]:
     """The variables that the task and its decorators have closed over."""
     for depth, function in enumerate(_layers(task)):
         cells = function.__closure__ or ()
@@ -136,27 +157,8 @@ def of_task(task: Any, own: Mapping[str, ModuleType]) -> Iterator[tuple[Variable
                 path = (TASK, str(depth), name)
                 value = cell.cell_contents
                 yield path, Variable(cell, "cell_contents")
-                if _is_holder(value, own) and not isinstance(value, type):
+                if _is_record(value) or (_is_holder(value, own) and not isinstance(value, type)):
                     yield from _within(value, path, own, depth=2)
-
-
-def names_in_functions(code: CodeType) -> set[str]:
-    """All the globals and attributes that a module's functions and classes mention."""
-    names = set[str]()
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            names |= {*inner.co_names, *inner.co_freevars, *names_in_functions(inner)}
-    return names
-
-
-def digest(value: Any) -> str | None:
-    """A hash to compare the value by. None unless it is plain data, or an array."""
-    parts: list[str] = []
-    try:
-        _spell(value, parts)
-    except (TypeError, ValueError, RuntimeError):
-        return None
-    return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
 
 
 def _layers(task: Any) -> Iterator[FunctionType]:
@@ -170,20 +172,34 @@ def _layers(task: Any) -> Iterator[FunctionType]:
 def _within(
     holder: Any, path: VariablePath, own: Mapping[str, ModuleType], depth: int = 1
 ) -> Iterator[tuple[VariablePath, Variable]]:
+    if depth > 2 * _DEEPEST:  # a dict may hold itself
+        return
     for name, value in _attributes(holder).items():
         if not isinstance(name, str) or name.startswith("__") or type(value) in _METHODS:
             continue
         if type(value) is FunctionType and value.__defaults__ and value.__module__ == path[0]:
             yield (*path, name), Variable(value, "__defaults__")
-        if _is_holder(value, own):
-            imported = type(value) is type and value.__module__ != path[0]
-            if depth < _DEEPEST and not imported:
-                yield from _within(value, (*path, name), own, depth + 1)
-        if type(value) is partial or not (callable(value) or issubclass(type(value), ModuleType)):
+        if not issubclass(type(value), _DEFINITIONS):
             yield (*path, name), Variable(holder, name)
+        imported = type(value) is type and value.__module__ != path[0]
+        if _is_record(value) or (_is_holder(value, own) and depth < _DEEPEST and not imported):
+            yield from _within(value, (*path, name), own, depth + 1)
+
+
+def _has_entries(holder: Any) -> bool:
+    return type(holder) is dict or holder is os.environ
+
+
+def _is_record(value: Any) -> bool:
+    """Whether it is a dict of settings, which may each have another origin."""
+    if type(value) is not dict or len(value) > _MOST_ENTRIES:
+        return False
+    return all(type(key) is str and not key.startswith("__") for key in value)
 
 
 def _attributes(holder: Any) -> dict[Any, Any]:
+    if type(holder) is dict:
+        return dict(holder)
     slots = () if type(holder) is type else getattr(type(holder), "__slots__", ())
     filled = {name: getattr(holder, name) for name in slots if hasattr(holder, name)}
     return {**getattr(holder, "__dict__", {}), **filled}
@@ -197,43 +213,3 @@ def _is_holder(value: Any, own: Mapping[str, ModuleType]) -> bool:
     kind = value if type(value) is type else type(value)
     ours = kind.__module__ in own or type(value) in (argparse.Namespace, SimpleNamespace)
     return ours and not issubclass(kind, enum.Enum | FunctionType)
-
-
-def _spell(value: Any, parts: list[str]) -> None:
-    kind = type(value)
-    parts.append(kind.__name__)
-    if value is None or issubclass(kind, _SCALARS + _TIMES):
-        parts.append(repr(value[:_MOST_ELEMENTS] if kind in (str, bytes) else value))
-    elif issubclass(kind, list | tuple | dict | set | frozenset):
-        parts.append(str(len(value)))
-        items = value.items() if isinstance(value, dict) else value
-        if isinstance(value, set | frozenset):
-            items = sorted(value, key=repr)
-        for item in items:
-            if len(parts) > _MOST_PARTS:
-                return
-            _spell(item, parts)
-    elif kind is partial:
-        _spell((value.args, value.keywords), parts)
-    elif kind in (DictConfig, ListConfig):
-        _spell(OmegaConf.to_container(value), parts)
-    elif _is_array(value):
-        array = sys.modules["numpy"].asarray(value)
-        if array.dtype.hasobject:
-            raise TypeError("its bytes are addresses")
-        parts += [
-            str(array.shape),
-            hashlib.sha256(array.flat[:_MOST_ELEMENTS].tobytes()).hexdigest(),
-        ]
-    else:
-        raise TypeError("no plain data")
-
-
-def _is_array(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")
-    torch = sys.modules.get("torch")
-    if not numpy:
-        return False
-    if torch and issubclass(type(value), torch.Tensor):
-        return True
-    return issubclass(type(value), (numpy.ndarray, numpy.generic))
