@@ -12,6 +12,7 @@ from hetero.errors import UsageError
 from hetero.launch import extend, identity, rerun
 from hetero.launch.checks import mistakes
 from hetero.launch.checks.direction import check_direction, check_new_metric
+from hetero.launch.checks.script import check_script
 from hetero.launch.continuation import ContinuedTrial
 from hetero.launch.environment import Environment, check_as_for_trial, recorded_digests
 from hetero.launch.extend import KeptConfigs
@@ -198,6 +199,8 @@ class Preparation:
         if new_origin:
             warnings += new_origin.warnings(self.study)
         warnings += mistakes.find(self.study, self.call.config, self.call.context)
+        is_new = not self.manifest and not new_origin
+        warnings += check_script(self.call.entry, "with hetero.load(DIR)", is_new)
         warnings += lost_closing_metrics(self.state, self._rescored)
         return warnings
 

@@ -142,8 +142,6 @@ def test_easy_mistakes_are_named_once_and_the_sweep_runs(project):
     )
     project.app(
         """
-LOG = open("scores.txt", "w")
-
 def task(cfg):
     sys.path.append(str(HERE / "my-lib"))
     import late
@@ -169,7 +167,6 @@ def task(cfg):
         "val_acc is minimized",
         "callback Mean",
         "keys.py",
-        "empties scores.txt",
     ):
         assert early.count(words) == 1 and words not in late, done.stdout
     assert "late.py" in repeated and "keys.py" in repeated
