@@ -142,10 +142,10 @@ def test_held_out_rows_have_no_effect_on_scales_fills_or_categories(load):
     sizes = [float(row.split(",")[0]) for row in ROWS]
     training = load(CLEAN, standardize=False)[0][0][:, -1].tolist()
     changed = [
-        row if size in training else f"{'' if row[-1] == 'a' else 1000},Bern,{row[-1]}"
-        for size, row in zip(sizes, ROWS, strict=True)
+        row if size in training else f"{'' if row[-1] == 'a' else 1000},Bern{town},{row[-1]}"
+        for size, row, town in zip(sizes, ROWS, "abcdefghijklmnopqrst", strict=True)
     ]
-    parts = load(table(rows=changed), fill_missing=True)
+    parts = load(table(rows=changed), fill_missing=True, categorical=["city"])
     torch.testing.assert_close(parts[0], load(CLEAN)[0])
     far = (1000 - np.mean(training)) / np.std(training)
     for x, y in parts[1:]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
+from hetero.training.data.copies import first_copies
 from hetero.training.errors import ExperimentError, whole_number
 
 
@@ -17,10 +18,16 @@ class Labelled(NamedTuple):
 
 
 def split(
-    data: Labelled, fraction: float, seed: int, test_fraction: float = 0, regression: bool = False
+    data: Labelled,
+    fraction: float,
+    seed: int,
+    test_fraction: float = 0,
+    regression: bool = False,
+    inputs: np.ndarray | None = None,
 ) -> tuple[Labelled, ...]:
     """The training and validation sets, and the test set if there is a `test_fraction`."""
-    parts = hold_out(data, read_validation_fraction(fraction), test_fraction, seed, regression)
+    fraction = read_validation_fraction(fraction)
+    parts = hold_out(data, fraction, test_fraction, seed, regression, inputs)
     return parts if test_fraction else parts[:2]
 
 
@@ -33,11 +40,17 @@ def read_validation_fraction(value: Any) -> float:
 
 
 def hold_out(
-    data: Labelled, validation_fraction: float, test_fraction: float, seed: int, regression: bool
+    data: Labelled,
+    validation_fraction: float,
+    test_fraction: float,
+    seed: int,
+    regression: bool,
+    inputs: np.ndarray | None = None,
 ) -> tuple[Labelled, Labelled, Labelled]:
     """Hold out the fractions of each class, but never all of it. A fraction of 0 takes nothing.
 
     The two sets come from opposite ends of one shuffle, so neither moves with the other's size.
+    The copies of a row count as one, and go with it. `inputs` tell them, where `data.x` doesn't.
     """
     test_fraction = test_fraction or 0
     room = 1 - validation_fraction
@@ -52,13 +65,26 @@ def hold_out(
     strata = np.zeros(len(data.y)) if regression else data.y
     validation = np.zeros(len(strata), dtype=bool)
     test = np.zeros(len(strata), dtype=bool)
-    for label in np.unique(strata):
-        members = generator.permutation(np.flatnonzero(strata == label))
+    first = first_copies(data.x if inputs is None else inputs)
+    is_first = first == np.arange(len(first))
+    for label in np.unique(strata[is_first]):
+        members = generator.permutation(np.flatnonzero(is_first & (strata == label)))
         size = len(members)
         n_validation = _count(validation_fraction, size, most=size - 1)
         n_test = _count(test_fraction, size, most=size - 1 - n_validation)
         validation[members[:n_validation]] = True
         test[members[size - n_test :]] = True
+    for name, fraction, chosen in (
+        ("validation", validation_fraction, validation),
+        ("test", test_fraction, test),
+    ):
+        if fraction and not chosen.any() and not is_first.all():
+            raise ExperimentError(
+                f"data: the {len(first)} rows are copies of only {is_first.sum()} different ones, "
+                f"which leaves none for the {name} set. Add rows or features that differ."
+            )
+    validation = validation[first]
+    test = test[first]
     return _rows(data, ~(validation | test)), _rows(data, validation), _rows(data, test)
 
 

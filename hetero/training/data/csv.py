@@ -47,7 +47,8 @@ def load_csv(
     inputs = read_features(table, target, features, drop, categorical, fill_missing)
 
     rows = Labelled(np.arange(len(y)), y)
-    parts = split(rows, validation_fraction, split_seed, test_fraction, bool(regression))
+    codes = np.column_stack([column.factorize()[0] for column in inputs.values()])
+    parts = split(rows, validation_fraction, split_seed, test_fraction, bool(regression), codes)
     training_rows = parts[0].x
     x = encode(table, inputs, training_rows, standardize)
     kind = "a quantity" if regression else f"{len(np.unique(y))} classes"
