@@ -21,6 +21,7 @@ from hetero.launch.manifests import describe_command
 from hetero.launch.objective import as_overrides, keep_objective, lost_closing_metrics, what_acted
 from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.script import SweepCall, merged
+from hetero.launch.task_digest import check_task, task_digests
 from hetero.record.events import Fields, Launched
 from hetero.record.manifest import FORMAT
 from hetero.record.ranking import is_finished
@@ -70,16 +71,17 @@ class Preparation:
         if self.origin and (flags.extend or flags.rerun):
             raise UsageError(f"{folder} holds one continued trial. For more, use hetero continue.")
         self.rerun = rerun.select(state, flags.rerun)
-        void = self.rerun.void
-        self.retrying = _failed(state, void) if flags.retry_failed else []
+        self.retrying = _failed(state, self.rerun.void) if flags.retry_failed else []
         if self.retrying or flags.extend or flags.rerun:
             copies.add_todays(call.config, only_if_changed=not self.retrying)
+        self.rerun = rerun.with_their_losers(state, self.rerun, copies.latest)
         self.base = copies.latest if flags.extend else base_code(state)
         if state.has_launched:
             keep_objective(call.config, state, state.objective.score)
         study = self._read_continuation(origin) if origin and not manifest else self._read_study()
         self._environment = Environment(call.config, study.composer, study.examples)
         self.identity = identity.identity(study, call.config)
+        self._task = {} if call.entry.command else task_digests(call.entry.task, study, call.config)
         self._kept = KeptConfigs(self.composer_of, identity.changeable_keys(call.config))
         self.restated: Sequence[Fields] = ()
         self.extends = False
@@ -96,7 +98,7 @@ class Preparation:
             searches=extend.resumed(study.searches, state, self.restated),
         )
         if self.has_work:
-            _check_workers(self.study, state, void)
+            _check_workers(self.study, state, self.rerun.void)
         self.warnings = self._check_changes(origin) + self._find_warnings(origin)
 
     @property
@@ -119,6 +121,8 @@ class Preparation:
             "changeable": identity.changeable_keys(config),
             "environment": self._environment.digests(snapshot),
         }
+        if self._task:
+            manifest["task"] = self._task
         if self.study.warm:
             manifest["warm_start"] = self.study.warm
         if self.origin:
@@ -184,12 +188,14 @@ class Preparation:
         others = (trial for trial in state.trials.values() if trial.number not in self.retrying)
         begins_anew = bool(self.retrying) and not any(t.steps or t.values for t in others)
         self._environment.check(recorded_digests(self.manifest, state), begins_anew)
-        again = self.rerun.void.union(self.retrying)
-        if not again:
-            return self._environment.warnings
+        warnings = list(self._environment.warnings)
         accepted = study.settings.accept_changes
-        staying = self._kept.check_staying(state, self.copies.latest, again, accepted)
-        return self._environment.warnings + staying
+        if self._task:
+            warnings += check_task(self.folder, self.manifest.get("task"), self._task, accepted)
+        again = self.rerun.void.union(self.retrying)
+        if again:
+            warnings += self._kept.check_staying(state, self.copies.latest, again, accepted)
+        return warnings
 
     def _find_warnings(self, new_origin: ContinuedTrial | None) -> list[str]:
         warnings: list[str] = []

@@ -25,6 +25,7 @@ from hetero.worker.cards import CardGuard
 from hetero.worker.context import Stopped
 from hetero.worker.link import Link
 from hetero.worker.messages import Ending, RankSpec, Result
+from hetero.worker.now import pin_now
 from hetero.worker.results import (
     TaskExit,
     describe_error,
@@ -139,6 +140,7 @@ def run_task(spec: RankSpec, link: Link, guard: CardGuard, task: Any, loader: An
     config = pickle.loads(spec.config)
     context = HydraContext(config_loader=loader, callbacks=_callbacks(spec, config))
     _follow_paths(config, spec)
+    pin_now(config, spec.context)
     if spec.context.rank:
         # Rank 0 speaks for the job: the others would write the same files at the same moment.
         config.hydra.output_subdir = None
