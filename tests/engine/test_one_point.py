@@ -87,13 +87,18 @@ def test_a_task_that_returns_as_it_times_out_keeps_its_last_report(tmp_path):
 
 
 class Noisy(Descent):
-    """The first point is steady. Each other has one lucky seed, and one that is far off."""
+    """The first point is steady. Each other has one seed that is far off, and a lucky one.
+
+    The last point has the best step of all, and so keeps its checkpoints too.
+    """
 
     def metrics(self, trial, point, step):
-        return {"loss": 1 if point["x"] == 0 else [0.9, 2 + point["x"]][trial % 2]}
+        return {
+            "loss": 1 if point["x"] == 0 else [0.9 - point["x"] / 100, 2 + point["x"]][trial % 2]
+        }
 
 
-@pytest.mark.parametrize(("keep", "kept"), [(0, []), (1, [0, 1]), (2, [0, 1, 2, 3])])
+@pytest.mark.parametrize(("keep", "kept"), [(0, []), (1, [0, 1, 6, 7]), (2, [0, 1, 2, 3, 6, 7])])
 def test_checkpoints_are_kept_by_the_mean_and_for_every_seed(tmp_path, keep, kept):
     sweep = Sweep(tmp_path, Noisy(1), 4, repeats=2, keep_checkpoints=keep, **GRID).run()
     assert sweep.with_checkpoints() == kept
@@ -102,7 +107,7 @@ def test_checkpoints_are_kept_by_the_mean_and_for_every_seed(tmp_path, keep, kep
 def test_under_repeat_top_the_winner_by_its_repeats_keeps_all_of_them(tmp_path):
     class Turning(Descent):
         def metrics(self, trial, point, step):
-            return {"loss": point["x"] if trial < 4 else 10 - point["x"]}
+            return {"loss": point["x"] if trial < 4 else -point["x"]}
 
     keys = {"repeats": 3, "repeat_top": 2, "keep_checkpoints": 1, **GRID}
     assert Sweep(tmp_path, Turning(1), 4, **keys).run().with_checkpoints() == [7, 8, 9]

@@ -181,7 +181,9 @@ def test_the_server_and_the_mailed_page_have_the_same_data(tmp_path):
 
 
 def test_the_list_has_each_sweep_in_its_state(tmp_path):
-    two_trials(tmp_path / "a/done").finish()
+    done = two_trials(tmp_path / "a/done")
+    done.end(1, 2.0)
+    done.finish()
     two_trials(tmp_path / "a/killed")
     two_trials(tmp_path / "damaged").end(9)
     (tmp_path / "new").mkdir()
@@ -197,6 +199,7 @@ def test_the_list_has_each_sweep_in_its_state(tmp_path):
         "new": "starting",
     }
     assert lines["a/done"]["best"] == "trial 0, loss=1" and "line 9" in lines["damaged"]["best"]
+    assert lines["a/killed"]["best"] == "trial 0, loss=1 so far"
 
 
 def test_text_that_is_no_unicode_is_served_too(serve, tmp_path):
