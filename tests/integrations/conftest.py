@@ -18,6 +18,10 @@ class Attempt(list):
     def __bool__(self):
         return True
 
+    @property
+    def steps(self):
+        return self.step + len(self)
+
     def report(self, metrics, save, total, collective):
         self.append({**metrics, "total": total, "collective": collective})
         folder = self.folder / str(self.step + len(self))

@@ -5,8 +5,8 @@ from typing import Any
 from transformers import TrainerCallback
 
 import hetero
+from hetero.integrations.restoring import stop_sweep
 from hetero.integrations.transformers import trainer
-from hetero.integrations.transformers.trainer import without_timings
 from hetero.worker.reporting import listener
 
 __all__ = ["Report"]
@@ -22,17 +22,11 @@ class Report(TrainerCallback):
     _has_trained = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._training:
-            self._training.begin()
-        elif listener():
-            raise RuntimeError(
+        if listener() and not self._training:
+            stop_sweep(
                 "Report can't follow this trainer, whose train() doesn't call that of "
                 "transformers.Trainer. Call hetero.report yourself."
             )
-
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._training:
-            self._training.begin_epoch()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if self._training:
@@ -46,7 +40,7 @@ class Report(TrainerCallback):
 
 
 def _report_closing(metrics: dict[str, Any]) -> None:
-    closing = without_timings(metrics)
+    closing = trainer.without_timings(metrics)
     closing.pop("epoch", None)
     hetero.report(closing, final=True)
 

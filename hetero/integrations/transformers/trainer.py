@@ -2,64 +2,53 @@
 
 A callback isn't handed its trainer, and `train` has settled its checkpoint before any is called. So
 `Trainer.train` itself is wrapped, and looks for the callback. A trainer without one is left alone.
-Every private part of Transformers that hetero uses is in this file.
+Every method of the `Trainer` that hetero stands in for is named in `TrainHooks.standing_in`.
 """
 
 import contextlib
 import functools
 import math
-import pickle
+import signal
+import time
+import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-import torch
 from accelerate import DistributedType
-from transformers import Trainer
+from transformers import Trainer, TrainerCallback
+from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 
 import hetero
 from hetero.integrations import restoring
-from hetero.integrations.transformers import batch
-from hetero.integrations.transformers.checkpoint import (
-    forget_best,
-    own_folder,
-    read_state,
-    restore_state,
-    save_state,
-)
-from hetero.worker.reporting import listener
+from hetero.integrations.transformers import batch, best, checkpoint
+from hetero.integrations.transformers.place import Epochs
+from hetero.integrations.transformers.state import RunState, is_built_in
+from hetero.worker.reporting import TrialLink, listener
 
-_FILE = "hetero.pickle"
 _NO_STEPS = (
     "The Trainer's eval_strategy is 'no', so a trial makes no steps, and can't be pruned, moved or "
     "resumed part-way. Set it to epoch or steps."
 )
-
-_NO_SKIP = (
-    "Under ignore_data_skip, a trial that is restarted within an epoch begins its data again. So "
-    "its result depends on when the sweep has paused or moved it."
-)
-
+_SEVERAL_TRAINS = "The task calls train more than once, and a checkpoint holds only one of them"
+_OWN_SAVE = "Beside the Report callback, the task passes a save= of its own to hetero.report"
+_INTERVALS = ("logging_steps", "eval_steps", "save_steps")
+_BEST_RULE = ("load_best_model_at_end", "metric_for_best_model", "greater_is_better")
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
 
 
-@dataclass(frozen=True)
-class ResumeState:
-    """What a checkpoint holds besides the `Trainer`'s own files. It stores the fields' names."""
+@dataclass
+class _Attempt:
+    """The calls of `train` that a task has made, over all of its trainers."""
 
-    global_batch: tuple[Any, ...]
-    settings: restoring.OptimizerSettings
-    metrics: tuple[str, ...]
-    stopped_early: bool
-    # As they were when the epoch began, which is when some samplers shuffle.
-    at_epoch_start: restoring.RandomStates
-    # The epoch's number, and the updates before it.
-    epoch: tuple[int, int]
-    # By rank, the training loss since it was last logged; the step of that; the sum up to it.
-    losses: list[float]
-    logged_at: int
-    logged_loss: float
+    trial: TrialLink
+    # For each call, the model that it has trained.
+    models: list[weakref.ref[Any]] = field(default_factory=list)
+
+
+_attempt: _Attempt | None = None
 
 
 def wrap_train(callback_class: type) -> None:
@@ -68,16 +57,21 @@ def wrap_train(callback_class: type) -> None:
 
     @functools.wraps(train)
     def wrapped(self: Any, resume_from_checkpoint: Any = None, *more: Any, **named: Any) -> Any:
+        global _attempt
         report: Any = next(
             (c for c in self.callback_handler.callbacks if isinstance(c, callback_class)), None
         )
-        if report is None:
+        trial = listener() if report else None
+        if trial is None:
             return train(self, resume_from_checkpoint, *more, **named)
-        checkpoint = None if report._has_trained else hetero.get_context().checkpoint
-        if checkpoint:
-            resume_from_checkpoint = str(checkpoint)
-        training = TrainHooks(self, checkpoint)
-        with training.standing_in(), attributes_set(report, _training=training):
+        if _attempt is None or _attempt.trial is not trial:
+            _attempt = _Attempt(trial)
+        training = TrainHooks(self, _attempt)
+        if training.checkpoint:
+            resume_from_checkpoint = str(training.checkpoint)
+        elif checkpoint.is_left_from_a_fault(resume_from_checkpoint, self.args.output_dir):
+            resume_from_checkpoint = None
+        with training.standing_in(), patch.multiple(report, _training=training):
             output = train(self, resume_from_checkpoint, *more, **named)
         report._has_trained = True
         return output
@@ -88,26 +82,39 @@ def wrap_train(callback_class: type) -> None:
 class TrainHooks:
     """Follows one call of `train`: reports its steps, saves its checkpoints and resumes it."""
 
-    def __init__(self, trainer: Any, checkpoint: Path | None) -> None:
+    _state: RunState
+    _best: best.BestModel
+
+    def __init__(self, trainer: Any, attempt: _Attempt) -> None:
         self._trainer = trainer
-        self._checkpoint = checkpoint
-        saved = _read(checkpoint) if checkpoint else None
-        saved_batch = batch.GlobalBatch(*saved.global_batch) if saved else None
+        self._trial = attempt.trial
+        self._models = attempt.models
+        self._number = len(attempt.models)
+        self.checkpoint = None if self._number else hetero.get_context().checkpoint
+        saved = checkpoint.read_resume_state(self.checkpoint) if self.checkpoint else None
         self._saved = saved
-        self._batch = batch.fit_to_devices(trainer, saved_batch)
-        self._steps = hetero.get_context().step if saved else 0
-        self._settings: restoring.OptimizerSettings = []
-        self._at_epoch_start = restoring.random_states()
-        self._mid_epoch = False
-        self._epochs = 0
-        self._next_epoch = 0
-        self._epoch = (0, 0)
-        is_as_on_one = self._batch.devices == 1 and self._batch.first == (
-            1,
-            self._batch.accumulated,
+        if self.checkpoint and not saved:
+            restoring.begin_again(_OWN_SAVE)
+        if saved and saved.train_number:
+            restoring.begin_again(_SEVERAL_TRAINS)
+        self._saved_batch = batch.GlobalBatch(*saved.global_batch) if saved else None
+        is_inherited = saved is not None and saved.is_inherited
+        self._batch = batch.fit_to_devices(trainer, self._saved_batch, is_inherited)
+        self._epochs = Epochs(trainer, self._batch)
+        self._setup: dict[str, Any] = {
+            "best_rule": [getattr(trainer.args, name) for name in _BEST_RULE]
+        }
+        self._best_is_void = saved is not None and (
+            restoring.best_is_void(saved.metrics) or bool(self._has_changed("best_rule"))
         )
-        if listener() and not (is_as_on_one or batch.is_sharded(trainer)):
-            trainer.compute_loss = SteadyLoss(trainer, self._batch)  # also for a later `evaluate`
+        # When training would have begun, had it not been broken off.
+        self._began = time.monotonic() - (saved.seconds if saved else 0)
+        self._evaluated_at: int | None = None
+        self._last_update: dict[str, Any] = {}
+        is_as_on_one = (self._batch.devices, *self._batch.first) == (1, 1, self._batch.accumulated)
+        if not (is_as_on_one or batch.is_sharded(trainer)):
+            # It stays, for a later `evaluate`.
+            trainer.compute_loss = batch.SteadyLoss(trainer, self._batch)
         # The metrics of the evaluation that is under way.
         self.evaluated: dict[str, Any] = {}
 
@@ -117,112 +124,177 @@ class TrainHooks:
         trainer = self._trainer
         args = self._trainer.args
         hooks: dict[str, Callable[..., object]] = {
-            "_maybe_log_save_evaluate": self._after_update,
             "set_initial_training_values": self._plan,
             "_init_training_state": self._find_place,
-            "create_scheduler": self._create_scheduler,
-            "_get_output_dir": lambda own, *a, **k: own_folder(own(*a, **k)),
+            "_run_epoch": self._run_epoch,
+            "get_resumed_dataloader": lambda own, batches, count: batches.skipping(own, count),
+            "_maybe_log_save_evaluate": self._after_update,
+            "_save_checkpoint": self._save_the_scripts,
+            "_finalize_training": self._finish,
+            "_load_best_model": lambda own: self._best.load_the_trainers(own),
+            "_get_output_dir": lambda own, *a, **k: checkpoint.own_folder(own(*a, **k)),
         }
-        methods: dict[str, object] = {
-            name: functools.partial(hook, getattr(trainer, name)) for name, hook in hooks.items()
-        }
-        # It would count as one more evaluation without progress, towards an early stop.
-        on_start = args.eval_on_start and not self._saved
-        sizes = {
+        settings: dict[str, Any] = {
             "per_device_train_batch_size": self._batch.per_device,
             "gradient_accumulation_steps": self._batch.accumulated,
         }
-        samples = self._batch.per_device * max(1, args.n_gpu)
+        if self._saved:
+            # `RunState.restore` calls these, once the callbacks have begun.
+            later = ["_load_optimizer_and_scheduler", "_load_rng_state"]
+            if not batch.is_sharded(trainer):
+                later.append("_load_from_checkpoint")
+            hooks.update(dict.fromkeys(later, lambda *_, **__: None))
+            # They would evaluate once more, begin the epoch's data again, and build the callbacks
+            # anew with their old settings.
+            off = ("eval_on_start", "ignore_data_skip", "restore_callback_states_from_checkpoint")
+            settings.update(dict.fromkeys(off, False))
+        replaced = _hooked(trainer, **hooks)
         if (self._batch.per_device, self._batch.accumulated) != batch.asked_of(args):
-            methods["_train_batch_size"] = samples
+            replaced["_train_batch_size"] = self._batch.per_device * max(1, args.n_gpu)
+        handler = trainer.callback_handler
+        events = _hooked(handler, on_train_begin=self._begin, on_epoch_end=self._epochs.close)
         with (
-            attributes_set(trainer, **methods),
-            attributes_set(args, eval_on_start=on_start, **sizes),
+            patch.multiple(trainer, **replaced),
+            patch.multiple(handler, **events),
+            patch.multiple(args, **settings),
             _undistributed(trainer),
         ):
             yield
 
-    def begin(self) -> None:
-        """Restore what the Trainer's own resume leaves out."""
-        trainer = self._trainer
-        saved = self._saved
-        trainer.state.num_train_epochs = self._epochs
-        if trainer.args.eval_strategy == "no":
-            restoring.remark(_NO_STEPS)
-        if not saved or not self._checkpoint:
-            return
-        restoring.follow_config(
-            trainer.optimizer, [trainer.lr_scheduler], saved.settings, self._settings
-        )
-        if restoring.best_is_void(saved.metrics):
-            forget_best(trainer.state)
-        else:
-            restore_state(trainer, self._checkpoint, trainer._get_output_dir(trial=None))
-        same_ranks = len(saved.losses) == trainer.args.world_size
-        mean = sum(saved.losses) / len(saved.losses)
-        trainer._tr_loss += saved.losses[trainer.args.process_index] if same_ranks else mean
-        trainer._globalstep_last_logged = saved.logged_at
-        trainer._total_loss_scalar = saved.logged_loss
-        trainer._initial_global_step = 0  # so the `train_loss` that it returns is the whole run's
-
-    def begin_epoch(self) -> None:
-        self._epoch = (self._next_epoch, self._trainer.state.global_step)
-        self._next_epoch += 1
-        if self._mid_epoch and self._saved:
-            self._epoch = self._saved.epoch
-            restoring.restore_random_states(self._saved.at_epoch_start)
-        self._at_epoch_start = restoring.random_states()
-        self._mid_epoch = False
+    def _has_changed(self, topic: str) -> bool | None:
+        """Whether the config has changed that since the checkpoint. None if this doesn't say."""
+        if not self._saved or not self._saved.setup:
+            return None
+        return bool(self._saved.setup[topic] != self._setup[topic])
 
     def _plan(
         self, own: Callable[..., tuple[int, ...]], *given: Any, **named: Any
     ) -> tuple[int, ...]:
-        """The Trainer's plan of epochs and updates.
-
-        A run that had ended gets no epochs, or it would make one more update before it looks.
-        """
-        self._epochs, per_epoch, *rest = own(*given, **named)
-        if not self._saved or not self._checkpoint:
-            return (self._epochs, per_epoch, *rest)
-        updates = read_state(self._checkpoint).global_step
-        self._mid_epoch = updates % per_epoch > 0
-        max_updates = rest[-1]
-        has_ended = updates >= max_updates or self._saved.stopped_early
-        return (0 if has_ended else self._epochs, per_epoch, *rest)
+        updates = 0
+        is_stopped = False
+        if self._saved and self.checkpoint:
+            state = checkpoint.read_state(self.checkpoint)
+            updates = state.global_step
+            self._evaluated_at = updates
+            # An early stop stands after a restart, also if no step has a score.
+            is_void = self._best_is_void and self._saved.is_inherited
+            is_stopped = best.stays_stopped(self._trainer, self._saved, state, is_void)
+        return self._epochs.plan(own(*given, **named), self._saved, updates, is_stopped)
 
     def _find_place(
         self, own: Callable[..., tuple[int, int]], *given: Any, **named: Any
     ) -> tuple[int, int]:
-        """The epoch and its batches to pass over. The Trainer takes a stream for one long epoch."""
-        epoch, batches = own(*given, **named)
-        args = self._trainer.args
-        state = self._trainer.state
-        if self._saved and self._mid_epoch and args.ignore_data_skip:
-            restoring.remark(_NO_SKIP)
-        elif self._saved and self._mid_epoch:
-            epoch, before = self._saved.epoch
-            batches = (state.global_step - before) * args.gradient_accumulation_steps
-        self._next_epoch = epoch
-        return epoch, batches
+        """Also gives the trainer's state the config's intervals, in place of the checkpoint's."""
+        trainer = self._trainer
+        start = self._epochs.start(own(*given, **named))
+        state = trainer.state
+        state.num_train_epochs = self._epochs.planned
+        intervals = [getattr(trainer.args, name) for name in _INTERVALS]
+        self._setup["intervals"] = [state.max_steps, *intervals]
+        if self._saved:
+            state.stateful_callbacks = checkpoint.exported_states(trainer)
+            if self._has_changed("intervals") is not False:
+                state.compute_steps(trainer.args, state.max_steps)
+        return start
 
-    def _create_scheduler(self, own: Callable[..., object], *given: Any, **named: Any) -> object:
-        """Note the optimiser's settings, at the last moment at which it has the config's."""
-        scheduler = own(*given, **named)
-        self._settings = restoring.optimizer_settings(self._trainer.optimizer)
-        return scheduler
+    def _begin(self, own: Callable[..., object], *given: Any, **named: Any) -> object:
+        """Stands in for the callbacks' `on_train_begin`, and restores the run after it."""
+        trainer = self._trainer
+        control = own(*given, **named)
+        _leave_sigterm_to_the_sweep(trainer)
+        if trainer.args.eval_strategy == "no":
+            restoring.remark(_NO_STEPS)
+        self._state = RunState(trainer)
+        self._models[self._number :] = [weakref.ref(trainer.model)]
+        trains = [n for n, model in enumerate(self._models) if model() is trainer.model]
+        self._best = best.BestModel(trainer, self._trial, self._state.weights, trains)
+        saved = self._saved
+        if saved and self.checkpoint:
+            self._restore()
+            if self._best_is_void:
+                checkpoint.forget_best(trainer.state)
+            else:
+                state = checkpoint.read_state(self.checkpoint)
+                checkpoint.restore_best(trainer, self.checkpoint, state)
+            same_ranks = len(saved.losses) == trainer.args.world_size
+            mean = sum(saved.losses) / len(saved.losses)
+            trainer._tr_loss += saved.losses[trainer.args.process_index] if same_ranks else mean
+            trainer._globalstep_last_logged = saved.logged_at
+            trainer._total_loss_scalar = saved.logged_loss
+            # So the `train_loss` that it returns is the whole run's.
+            trainer._initial_global_step = 0
+            self._last_update = {"grad_norm": saved.grad_norm, "learning_rate": saved.learning_rate}
+        else:
+            self._state.check_loader()
+        if self._number:
+            restoring.forbid_restarts(_SEVERAL_TRAINS)
+            self._trial.deliver_best(False)
+        self._best.say_what_is_delivered()
+        return control
 
-    def _after_update(self, own: Callable[..., None], *given: Any, **named: Any) -> None:
+    def _restore(self) -> None:
+        assert self._saved and self.checkpoint
+        self._state.restore(self.checkpoint, self._saved)
+        if self._best_is_void:
+            best.forget_waiting(self._trainer)
+
+    def _run_epoch(self, own: Callable[..., None], **named: Any) -> None:
+        trainer = self._trainer
+        is_first = named["epoch"] == named["epochs_trained"]
+        skipped = named["steps_trained_in_current_epoch"] if is_first else 0
+        self._epochs.begin(named["epoch"], skipped)
+        batches = self._state.begin_epoch(named["train_dataloader"])
+        if skipped and self._saved and self._saved_batch and self.checkpoint:
+            # The callbacks have begun this epoch twice, since this process hadn't had that call.
+            if any(map(_acts_when_an_epoch_begins, trainer.callback_handler.callbacks)):
+                self._restore()
+            if self._epochs.only_closes:
+                batches.leave_out_all()
+                trainer.control.should_training_stop = self._epochs.has_ended
+            else:
+                is_alike = self._saved_batch[:3] == self._batch[:3]
+                self._state.go_on_in_epoch(self.checkpoint, self._saved, skipped, is_alike)
+        own(**{**named, "train_dataloader": batches})
+        self._epochs.only_closes = False
+
+    def _after_update(
+        self, own: Callable[..., None], loss: Any, grad_norm: Any, *given: Any, **named: Any
+    ) -> None:
         """Report a step once the best model, early stop and plateau scheduler have seen it."""
         trainer = self._trainer
-        is_due = self._trainer.control.should_evaluate
+        state = trainer.state
+        if named.get("learning_rate") is None and self._last_update:
+            # The end of an epoch whose last update was made before the restart.
+            grad_norm = self._last_update["grad_norm"]
+            named["learning_rate"] = self._last_update["learning_rate"]
+        self._last_update = {"grad_norm": grad_norm, "learning_rate": named.get("learning_rate")}
+        if self._ends_between_evaluations():
+            trainer.control.should_evaluate = True
+        is_due = trainer.control.should_evaluate
         self.evaluated.clear()
-        own(*given, **named)
+        own(loss, grad_norm, *given, **named)
+        self._epochs.after_update()
         if is_due and self.evaluated:
-            self._steps += 1
-            metrics = metrics_of(trainer.state, self.evaluated)
-            total = self._steps + evaluations_left(trainer.args, trainer.state, trainer.control)
+            self._evaluated_at = state.global_step
+            metrics = _metrics_of(state, self.evaluated)
+            self._best.mark_step(metrics)
+            total = self._trial.steps + 1 + _evaluations_left(trainer.args, state, trainer.control)
             save = functools.partial(self._save, tuple(metrics))
             hetero.report(metrics, save=save, total=total, collective=True)
+
+    def _ends_between_evaluations(self) -> bool:
+        """Whether a callback is stopping the run on weights that no step has scored."""
+        trainer = self._trainer
+        is_scored = self._evaluated_at in (None, trainer.state.global_step)
+        is_stopping = trainer.control.should_training_stop
+        return bool(is_stopping and trainer.args.eval_strategy == "steps" and not is_scored)
+
+    def _save_the_scripts(self, own: Callable[..., None], model: Any, trial: Any) -> None:
+        trainer = self._trainer
+        if trainer.args.should_save:
+            name = f"checkpoint-{trainer.state.global_step}"
+            checkpoint.sign(Path(trainer._get_output_dir(trial=trial), name))
+        own(model, trial)
 
     def _save(self, metrics: tuple[str, ...], folder: Path) -> None:
         """Write the trial's checkpoint.
@@ -237,44 +309,62 @@ class TrainHooks:
         trainer._save_scaler(str(folder))
         trainer._save_rng_state(str(folder))
         losses = trainer.accelerator.gather(trainer._tr_loss.reshape(1)).tolist()
+        kept = self._state.save(folder)
         if trainer.is_world_process_zero():
-            save_state(trainer, folder)
+            checkpoint.save_state(trainer, folder)
             stopped = trainer.control.should_training_stop and state.global_step < state.max_steps
-            saved = ResumeState(
+            last = {name: float(n) for name, n in self._last_update.items() if n is not None}
+            fields: dict[str, Any] = {**kept, **last, **self._epochs.place()}
+            saved = checkpoint.ResumeState(
                 global_batch=tuple(self._batch),
-                settings=self._settings,
                 metrics=metrics,
                 stopped_early=stopped,
-                at_epoch_start=self._at_epoch_start,
-                epoch=self._epoch,
                 losses=losses,
                 logged_at=trainer._globalstep_last_logged,
                 logged_loss=trainer._total_loss_scalar,
+                run_id=hetero.get_context().run_id,
+                train_number=self._number,
+                seconds=time.monotonic() - self._began,
+                setup={**self._setup, **self._state.setup},
+                **fields,
             )
-            (folder / _FILE).write_bytes(pickle.dumps(vars(saved)))
+            checkpoint.write_resume_state(folder, saved)
+
+    def _finish(self, own: Callable[..., object], trial: Any, samples: int, began: float) -> object:
+        """End on the weights that are scored. The speeds that it returns are the whole run's."""
+        self._best.say_what_is_delivered()
+        self._best.load_the_sweeps()
+        return own(trial, samples, began - (self._saved.seconds if self._saved else 0))
+
+
+def _hooked(owner: object, **hooks: Callable[..., object]) -> dict[str, Any]:
+    """Gives each hook the method of its name as its first argument."""
+    return {name: functools.partial(hook, getattr(owner, name)) for name, hook in hooks.items()}
+
+
+def _acts_when_an_epoch_begins(callback: Any) -> bool:
+    has_own = type(callback).on_epoch_begin is not TrainerCallback.on_epoch_begin
+    return has_own and not is_built_in(callback)
+
+
+def _leave_sigterm_to_the_sweep(trainer: Any) -> None:
+    """Under `enable_jit_checkpoint`, a signal would end `train` part-way as if it had finished."""
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, JITCheckpointCallback) and callback.jit_manager:
+            signal.signal(signal.SIGTERM, callback.jit_manager._original_sigterm_handler)
 
 
 @contextlib.contextmanager
 def _undistributed(trainer: Any) -> Iterator[None]:
     """Spare a trial of one worker the cost of DDP, which torchrun's variables would turn on."""
-    is_alone = listener() and trainer.args.world_size == 1 and not batch.is_sharded(trainer)
-    if not is_alone:
+    if trainer.args.world_size > 1 or batch.is_sharded(trainer):
         yield
         return
     with (
-        attributes_set(trainer.accelerator.state, distributed_type=DistributedType.NO),
-        attributes_set(trainer.args.distributed_state, distributed_type=DistributedType.NO),
+        patch.multiple(trainer.accelerator.state, distributed_type=DistributedType.NO),
+        patch.multiple(trainer.args.distributed_state, distributed_type=DistributedType.NO),
     ):
         yield
-
-
-def _read(checkpoint: Path) -> ResumeState:
-    if not (checkpoint / _FILE).exists():
-        raise FileNotFoundError(
-            f"The trial's checkpoint {checkpoint} has no {_FILE}, so the Report callback didn't "
-            "write it. With that callback, don't pass save= to hetero.report yourself."
-        )
-    return ResumeState(**pickle.loads((checkpoint / _FILE).read_bytes()))
 
 
 def without_timings(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -288,7 +378,7 @@ def without_timings(metrics: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def metrics_of(state: Any, evaluated: dict[str, Any]) -> dict[str, Any]:
+def _metrics_of(state: Any, evaluated: dict[str, Any]) -> dict[str, Any]:
     """A step's metrics: those of the evaluation, and the latest that training has logged."""
     trained: dict[str, Any] = next(
         (logged for logged in reversed(state.log_history) if "loss" in logged), {}
@@ -298,7 +388,7 @@ def metrics_of(state: Any, evaluated: dict[str, Any]) -> dict[str, Any]:
     return without_timings(found)
 
 
-def evaluations_left(args: Any, state: Any, control: Any) -> int:
+def _evaluations_left(args: Any, state: Any, control: Any) -> int:
     if control.should_training_stop:
         return 0
     if args.eval_strategy == "epoch":
@@ -309,81 +399,3 @@ def evaluations_left(args: Any, state: Any, control: Any) -> int:
             math.ceil(state.max_steps / state.eval_steps) - state.global_step // state.eval_steps
         )
     return 0
-
-
-class SteadyLoss:
-    """Stands in for `compute_loss`, so that the loss doesn't grow with the number of workers.
-
-    The Trainer takes a model whose `forward` has `**kwargs` to divide its summed loss by the
-    `num_items_in_batch` of all workers, and so multiplies that by their number. Many such models,
-    as BERT's classifiers, return a mean instead. On two workers their `eval_loss` would be twice as
-    high. Updates keep the scale that the trial began with.
-    """
-
-    def __init__(self, trainer: Any, fitted: batch.GlobalBatch) -> None:
-        self._trainer = trainer
-        self._batch = fitted
-        own = trainer.compute_loss
-        self._own: Callable[..., Any] = own._own if isinstance(own, SteadyLoss) else own
-        # For training, and for evaluation.
-        self._factors: tuple[float, float] | None = None
-
-    def __call__(self, model: Any, inputs: Any, *given: Any, **named: Any) -> Any:
-        items = named.get("num_items_in_batch")
-        if items is None:
-            return self._own(model, inputs, *given, **named)
-        self._factors = self._factors or self._measure(inputs, items)
-        for_training, for_evaluation = self._factors
-        factor = for_training if model.training else for_evaluation
-        found = self._own(model, inputs, *given, **named)
-        return (found[0] * factor, *found[1:]) if isinstance(found, tuple) else found * factor
-
-    def _measure(self, inputs: Any, items: Any) -> tuple[float, float]:
-        """The factors for training and for evaluation.
-
-        They are found by trying, since a subclass of the Trainer or of the model may compute the
-        loss in any way.
-        """
-        usual = self._try(inputs, items, cards=2)
-        if not usual:
-            return 1, 1
-        with_twice_the_items = self._try(inputs, 2 * items, cards=2)
-        if not math.isclose(usual, with_twice_the_items, rel_tol=1e-3):
-            return 1, 1  # it divides by the items, as the Trainer expects
-        devices = self._batch.devices
-        first_devices, first_accumulated = self._batch.first
-        on_twice_the_cards = self._try(inputs, items, cards=4)
-        if not math.isclose(2 * usual, on_twice_the_cards, rel_tol=1e-3):
-            devices = first_devices = 1
-        # Nor does it divide such a loss by the passes of an update.
-        is_divided = self._trainer.loss_is_scaled_for_ga is False
-        passes = 1 if is_divided else first_accumulated / self._batch.accumulated
-        return passes * first_devices / devices, 1 / devices
-
-    def _try(self, inputs: Any, items: Any, cards: int) -> float:
-        """The loss as the Trainer would scale it on so many cards. The run is left as it was."""
-        model = self._trainer.model
-        drawn = restoring.random_states()
-        modes = [(module, module.training) for module in model.modules()]
-        try:
-            with torch.no_grad(), attributes_set(self._trainer.args, _n_gpu=cards):
-                loss = self._own(model.eval(), dict(inputs), num_items_in_batch=items.flatten()[0])
-            return float(loss.mean())
-        finally:
-            restoring.restore_random_states(drawn)
-            for module, training in modes:
-                module.training = training
-
-
-@contextlib.contextmanager
-def attributes_set(owner: object, **values: object) -> Iterator[None]:
-    """Set an object's attributes for the length of the block."""
-    own = vars(owner)
-    before = {name: own[name] for name in values if name in own}
-    own.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            own.pop(name, None)
-        own.update(before)
