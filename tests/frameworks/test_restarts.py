@@ -123,9 +123,8 @@ def test_lightning_by_steps_ends_on_the_same_weights_after_a_restart_within_an_e
 
 def test_lightning_with_devices_that_are_not_the_workers_is_told_what_to_set(project):
     example(project, "lightning_project", "train.py")
-    done = project.run("trainer.devices=2", *project.on_slots(1)).expect(1)
-    assert "Warning: trainer has devices=2 and num_nodes=1, but a trial has 1 worker" in done.stdout
-    assert "hydra.sweeper.resources.workers" in done.column("error")[0]
+    refusal = project.run("trainer.devices=2", *project.on_slots(1)).refusal()
+    assert "trainer has devices=2 and num_nodes=1, but a trial has 1 worker" in refusal
 
 
 def test_lightning_that_runs_the_command_again_starts_no_second_sweep(project):

@@ -27,10 +27,14 @@ def test_fixed_devices_that_are_not_the_workers_are_named(trainer, request_, is_
     config = OmegaConf.create(
         {"a": {"b": {"_target_": "lightning.pytorch.trainer.Trainer", **trainer}}}
     )
-    found = list(lightning.mismatches(config, request_))
-    assert ["a.b.devices" in text and "resources.workers" in text for text in found] == [
-        True
-    ] * is_named
+    found = lightning.mismatch(config, request_)
+    assert bool(found and "a.b.devices" in found and "resources.workers" in found) == is_named
+
+
+def test_a_second_trainer_may_test_on_one_device():
+    trainer = {"_target_": "lightning.Trainer", "devices": 2}
+    config = OmegaConf.create({"tester": {**trainer, "devices": 1}, "trainer": trainer})
+    assert lightning.mismatch(config, Request(workers=2)) is None
 
 
 @pytest.mark.parametrize(

@@ -18,26 +18,30 @@ def trainers(config: DictConfig) -> list[str]:
     return list(_trainers(OmegaConf.to_container(config), ""))
 
 
-def mismatches(config: DictConfig, request: Request) -> Iterator[str]:
-    """A warning for each trainer whose devices don't match the trial's workers.
+def mismatch(config: DictConfig, request: Request) -> str | None:
+    """What to set, if none of the config's trainers has devices that match the trial's workers.
 
-    Only fixed numbers are looked at. Those from `${hetero:...}` follow the trial.
+    One is enough, since another may only test.
     """
-    if request.runner != "ranks":
-        return
-    for key in trainers(config):
-        devices = _number(config, f"{key}.devices", absent=None)
-        if devices is None:
-            continue
-        nodes = _number(config, f"{key}.num_nodes", absent=1) or max(1, request.workers // devices)
-        if {devices * nodes} != {request.workers, request.max_workers or request.workers}:
-            grows = f", and may grow to {request.max_workers}" if request.max_workers else ""
-            yield (
-                f"{key} has devices={devices} and num_nodes={nodes}, but a trial has "
-                f"{count(request.workers, 'worker')}{grows}. Lightning needs their product to "
-                f"equal hydra.sweeper.resources.workers. Set that, or use {key}.devices: "
-                "${hetero:local_world_size}."
-            )
+    faults = [_mismatch(config, key, request) for key in trainers(config)]
+    return faults[0] if request.runner == "ranks" and faults and all(faults) else None
+
+
+def _mismatch(config: DictConfig, key: str, request: Request) -> str | None:
+    """Only fixed numbers are looked at. Those from `${hetero:...}` follow the trial."""
+    devices = _number(config, f"{key}.devices", absent=None)
+    if devices is None:
+        return None
+    nodes = _number(config, f"{key}.num_nodes", absent=1) or max(1, request.workers // devices)
+    if {devices * nodes} == {request.workers, request.max_workers or request.workers}:
+        return None
+    grows = f", and may grow to {request.max_workers}" if request.max_workers else ""
+    return (
+        f"{key} has devices={devices} and num_nodes={nodes}, but a trial has "
+        f"{count(request.workers, 'worker')}{grows}. Lightning needs their product to equal "
+        f"hydra.sweeper.resources.workers. Set that, or use {key}.devices: "
+        "${hetero:local_world_size}."
+    )
 
 
 def _number(config: DictConfig, key: str, absent: int | None) -> int | None:

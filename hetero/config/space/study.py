@@ -202,7 +202,11 @@ class _Checks:
         self._check_shared(config, varied.key if varied else "these keys")
         self._check_budget_key(config)
         request = request_of(config)
-        self.warnings.update(dict.fromkeys(lightning.mismatches(config, request)))
+        mismatch = lightning.mismatch(config, request)
+        if mismatch and not self._before_format_3:
+            raise UsageError(mismatch)
+        if mismatch:
+            self.warnings[mismatch] = None
         return [request]
 
     def _check_shared(self, config: DictConfig, swept: str) -> None:
