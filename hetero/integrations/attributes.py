@@ -84,15 +84,22 @@ class AttributeKeeper:
         for followed in self._followed.values():
             followed.digests = {name: self._digest(each) for name, each in followed.values.items()}
 
+    def attributes(self) -> dict[tuple[str, str], Any]:
+        """All that count, by path and name."""
+        return {
+            (path, name): value
+            for path in self._followed
+            for name, value in self._attributes(path).items()
+        }
+
     def changed(self) -> dict[tuple[str, str], Any]:
-        """The attributes that aren't as they were at first, by path and name."""
+        """Those of the `attributes` that aren't as they were at first."""
         found = {}
-        for path, followed in self._followed.items():
-            for name, value in self._attributes(path).items():
-                # Nothing shows how far an iterator has got.
-                is_kept = (path, name) in self.kept or _is_iterator(value)
-                if is_kept or self._digest(value) != followed.digests.get(name, ()):
-                    found[path, name] = value
+        for (path, name), value in self.attributes().items():
+            # Nothing shows how far an iterator has got.
+            is_kept = (path, name) in self.kept or _is_iterator(value)
+            if is_kept or self._digest(value) != self._followed[path].digests.get(name, ()):
+                found[path, name] = value
         return found
 
     def changes(self) -> Changes:

@@ -31,6 +31,8 @@ class SweepInfo:
     score: str | None = None
     # The scheduler's last step. A report after it stops the task.
     max_t: int | None = None
+    # Whether a trial is scored by the weights that it delivers. Not so in a sweep before format 3.
+    follows_task: bool = True
 
 
 @dataclass(frozen=True, repr=False)

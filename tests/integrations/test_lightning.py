@@ -94,10 +94,10 @@ def test_each_epoch_is_one_collective_step_with_its_own_metrics(pl, attempt):
     assert len(reports) == 5
 
 
-def test_total_is_unknown_when_only_steps_are_limited(pl, attempt):
+def test_total_is_unknown_until_the_end_when_only_steps_are_limited(pl, attempt):
     reports = attempt()
     fit(pl, max_epochs=None, max_steps=6)
-    assert [report["total"] for report in reports] == [None, None]
+    assert [report["total"] for report in reports] == [None, 2]
 
 
 @both_packages

@@ -215,10 +215,12 @@ def test_a_stopped_trial_has_not_failed_for_the_apps_logger(attempt, tmp_path):
     assert statuses == ["success", "failed"]
 
 
-def test_workers_that_the_trainer_does_not_join_are_named(attempt):
+def test_workers_that_the_trainer_does_not_join_stop_the_sweep(attempt, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
     reports = attempt(world_size=2)
-    fit(max_steps=1)
-    assert "train apart" in reports.remarks[0] and "resources.workers" in reports.remarks[0]
+    with pytest.raises(hetero.Stopped):
+        fit(max_steps=1)
+    assert "train apart" in reports.refusal and "resources.workers" in reports.refusal
 
 
 def test_an_unknown_kind_of_step_is_refused():

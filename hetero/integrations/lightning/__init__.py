@@ -2,22 +2,28 @@
 
 import importlib
 import importlib.util
+import os
 import signal
 import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hetero
-from hetero.integrations.lightning.fit import FitHooks, scalars
-from hetero.integrations.restoring import remark
+from hetero.integrations.lightning import obstacles
+from hetero.integrations.lightning.checkpoint import sign
+from hetero.integrations.lightning.delivery import Evaluation, record_of, share
+from hetero.integrations.lightning.fit import FitHooks
+from hetero.integrations.lightning.parts import scalars
+from hetero.integrations.restoring import remark, stop_sweep
 from hetero.worker.reporting import listener
 
 __all__ = ["Report"]
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _TRAIN_APART = (
-    "A trial has {} workers, but its Lightning trainer has a world size of {}, so they train "
-    "apart. Use strategy=ddp and devices: ${{hetero:local_world_size}}, or lower resources.workers."
+    "A trial has {} workers, but its Lightning trainer has a world size of {}, so they would "
+    "train apart. Use strategy=ddp and devices: ${{hetero:local_world_size}}, or lower "
+    "resources.workers."
 )
 
 
@@ -53,32 +59,40 @@ class Report(_Callback):
         if every not in ("epoch", "validation"):
             raise ValueError(f"Report(every=...) takes 'epoch' or 'validation', not {every!r}.")
         self.every = every
-        self._fitted = False
         self._fit: FitHooks | None = None
+        self._evaluation: Evaluation | None = None
         self._sigterm: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_fit": None, "_sigterm": None}
+        return {**vars(self), "_fit": None, "_evaluation": None, "_sigterm": None}
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if stage != "fit":
+        trial = listener()
+        if stage != "fit" or trial is None:
             return
         context = hetero.get_context()
         self._sigterm = signal.getsignal(signal.SIGTERM)
-        if trainer.world_size < context.world_size:
-            remark(_TRAIN_APART.format(context.world_size, trainer.world_size))
-        steps = self._fit.steps if self._fit and self._fitted else context.step
-        # Only the script's first `fit` resumes.
-        checkpoint = None if self._fitted else context.checkpoint
-        self._fit = FitHooks(self, trainer, steps, checkpoint)
+        # Under `runner: process` there is one process, which may use its cards as it likes.
+        if trainer.world_size < context.world_size and "RANK" in os.environ:
+            stop_sweep(_TRAIN_APART.format(context.world_size, trainer.world_size))
+        if not obstacles.is_tuning(trainer):
+            self._fit = FitHooks(self, trainer, trial, record_of(trial))
+        elif reason := obstacles.in_settings(trainer, self.every):
+            trial.forbid_restarts(reason)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if self._fit:
-            self._fit.add_to(checkpoint)
+            self._fit.keeper.add_to(checkpoint)
+        if listener():
+            sign(checkpoint)
 
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        if self._fit and trainer.state.fn == "fit":
-            self._fit.take_from(checkpoint)
+    def on_sanity_check_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._fit:
+            self._fit.keeper.on_sanity_check_start()
+
+    def on_sanity_check_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._fit:
+            self._fit.keeper.on_sanity_check_end()
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         # Lightning's handler would exit mid-epoch with status 0. The sweep's saves at a report.
@@ -89,26 +103,61 @@ class Report(_Callback):
         if self.every == "validation" and not trainer.enable_validation:
             remark("Report(every='validation') makes no steps, since the trainer never validates.")
         if self._fit:
-            self._fit.restore_metrics()
+            self._fit.keeper.restore_metrics()
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.state.fn != "fit":
+            self._begin_evaluation(trainer)
+        elif self._fit and not trainer.sanity_checking:
+            self._fit.on_validation_start()
+
+    def on_validation_batch_start(self, trainer: Any, pl_module: Any, *_: Any, **__: Any) -> None:
+        if self._fit and not trainer.sanity_checking:
+            self._fit.on_validation_batch_start()
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._fit and trainer.state.fn == "fit" and not trainer.sanity_checking:
-            self._fit.has_validated = True
+        if self._fit and not trainer.sanity_checking:
+            self._fit.on_validation_end()
+        self._end_evaluation()
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        self._fitted = True
-        if self._fit:
-            self._fit.end()
+        self._end_fit()
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin_evaluation(trainer)
 
     def on_test_end(self, trainer: Any, pl_module: Any) -> None:
-        hetero.report(scalars(trainer), final=True)
+        if self._evaluation:
+            self._end_evaluation()
+        else:
+            hetero.report(scalars(trainer), final=True)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        share(trainer)
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._end_fit()
+        self._evaluation = None
         # With ddp_spawn, the exception here only says that a process has ended.
         trial = listener()
         if isinstance(exception, hetero.Stopped) or (trial and trial.stopped):
             for logger in trainer.loggers:
                 logger.finalize = partial(_finalize_well, logger)
+
+    def _end_fit(self) -> None:
+        if self._fit:
+            self._fit.remove()
+            self._fit = None
+
+    def _begin_evaluation(self, trainer: Any) -> None:
+        trial = listener()
+        if trial and record_of(trial).fits:
+            self._evaluation = Evaluation(trainer, trial, record_of(trial))
+
+    def _end_evaluation(self) -> None:
+        if self._evaluation:
+            self._evaluation.end()
+            self._evaluation = None
 
 
 def _finalize_well(logger: Any, status: str) -> None:

@@ -1,10 +1,11 @@
-"""What Lightning's own checkpoint loses in a restart: the metrics' sums, and the best model.
+"""What Lightning's own checkpoint loses in a restart: sums, groups, the best model and the log.
 
 Lightning forgets the best model of the script's own `ModelCheckpoint` once that callback's folder
 is another, as with each new version of a logger. The sums are private parts of Lightning and of
 torchmetrics.
 """
 
+import csv
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torchmetrics import Metric
 
+from hetero.integrations.lightning.parts import is_a
 from hetero.record.checkpoints import link_or_copy
 
 # By a metric's name: its states, and its number of updates.
@@ -112,16 +114,75 @@ def restore_best_models(
         kept = checkpoint / f"best{index}.ckpt"
         if not state or not kept.is_file():
             continue
-        is_in_place = state["dirpath"] == callback.dirpath
         if best_is_void:
             del states[callback.state_key]
-        elif not (is_in_place and os.path.isfile(state["best_model_path"])):
-            path = os.path.join(callback.dirpath, os.path.basename(state["best_model_path"]))
-            if trainer.is_global_zero:
-                os.makedirs(callback.dirpath, exist_ok=True)
-                Path(path).unlink(missing_ok=True)
-                link_or_copy(str(kept), path)
+            continue
+        path = state["best_model_path"]
+        has_moved = state["dirpath"] != callback.dirpath
+        if has_moved:
+            path = os.path.join(callback.dirpath, os.path.basename(path))
+        # Also over a file of that name, which steps after the checkpoint may have written.
+        if trainer.is_global_zero:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            Path(path).unlink(missing_ok=True)
+            link_or_copy(str(kept), path)
+        if has_moved:
             score = state["best_model_score"]
             state.update(dirpath=callback.dirpath, best_model_path=path, last_model_path="")
             if score is not None:
                 state.update(best_k_models={path: score}, kth_best_model_path=path, kth_value=score)
+
+
+def save_logs(trainer: Any, folder: Path) -> None:
+    """Put each `CSVLogger`'s file into the checkpoint. Such a logger deletes it at each start."""
+    for index, writer in enumerate(_csv_writers(trainer)):
+        writer.save()
+        if writer._fs.isfile(writer.metrics_file_path):
+            writer._fs.get_file(writer.metrics_file_path, str(folder / f"metrics{index}.csv"))
+
+
+def restore_logs(trainer: Any, checkpoint: Path) -> None:
+    """Have each `CSVLogger` go on from the rows that it had at the checkpoint."""
+    for index, writer in enumerate(_csv_writers(trainer)):
+        kept = checkpoint / f"metrics{index}.csv"
+        if kept.is_file():
+            writer._fs.pipe_file(writer.metrics_file_path, kept.read_bytes())
+            writer.metrics = []
+            with kept.open(newline="") as file:
+                writer.metrics_keys = next(csv.reader(file))
+
+
+def _csv_writers(trainer: Any) -> list[Any]:
+    loggers = trainer.loggers if trainer.is_global_zero else ()
+    return [logger.experiment for logger in loggers if is_a(logger, "CSVLogger")]
+
+
+def parameter_groups(trainer: Any) -> list[list[list[str | None]]]:
+    """By optimiser and group: the names of its parameters."""
+    names = {id(each): name for name, each in trainer.lightning_module.named_parameters()}
+    return [
+        [[names.get(id(each)) for each in group["params"]] for group in optimizer.param_groups]
+        for optimizer in trainer.optimizers
+    ]
+
+
+def add_parameter_groups(trainer: Any, saved: list[list[list[str | None]]]) -> None:
+    """Give the optimisers the parameters that they gained in training, so that their states fit."""
+    parameters = dict(trainer.lightning_module.named_parameters())
+    for optimizer, groups in zip(trainer.optimizers, saved, strict=False):
+        for group, names in zip(optimizer.param_groups, groups, strict=False):
+            if len(names) > len(group["params"]):
+                group["params"][:] = [parameters[name] for name in names]
+        for names in groups[len(optimizer.param_groups) :]:
+            optimizer.add_param_group({"params": [parameters[name] for name in names]})
+
+
+def gradients(trainer: Any) -> dict[str, torch.Tensor]:
+    parameters = trainer.lightning_module.named_parameters()
+    return {name: each.grad.cpu() for name, each in parameters if each.grad is not None}
+
+
+def restore_gradients(trainer: Any, saved: dict[str, torch.Tensor]) -> None:
+    for name, parameter in trainer.lightning_module.named_parameters():
+        if name in saved:
+            parameter.grad = saved[name].to(parameter.device)
