@@ -2,7 +2,10 @@
 
 import functools
 import multiprocessing
+import os
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 
 def spawned_as() -> int | None:
@@ -10,6 +13,21 @@ def spawned_as() -> int | None:
     process = vars(multiprocessing.current_process())
     is_spawned = getattr(process.get("_target"), "__module__", "") == "torch.multiprocessing.spawn"
     return int(process["_args"][1]) if is_spawned else None
+
+
+def before_saving(serialization: ModuleType, action: Callable[[Any], None]) -> None:
+    """Has `torch.save` call `action` with a path before its C++ code writes there.
+
+    `serialization` is `torch.serialization`.
+    """
+    original = serialization._open_zipfile_writer
+
+    def open_writer(target: Any) -> Any:
+        if isinstance(target, str | os.PathLike):
+            action(target)
+        return original(target)
+
+    serialization._open_zipfile_writer = open_writer
 
 
 def join_ranks(state: ModuleType, on_cards: bool, backend: str) -> None:

@@ -1,5 +1,6 @@
 """Which reads the guard stops. Each step is a real fork under the filter, and they run in turn."""
 
+import ctypes
 import multiprocessing
 import os
 import pickle
@@ -9,6 +10,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -16,7 +19,7 @@ import pytest
 
 from hetero.worker.context import Context
 from hetero.worker.messages import Ending, RankSpec, ReportRules
-from hetero.worker.shared_files import probes, watching, write_log
+from hetero.worker.shared_files import probes, seccomp, watching, write_log
 from hetero.worker.shared_files.guard import FileGuard, result_after
 from hetero.worker.shared_files.tracker import Overwritten
 
@@ -24,7 +27,7 @@ from hetero.worker.shared_files.tracker import Overwritten
 class Rank:
     """A process of a trial, which runs the functions that it is given, one at a time."""
 
-    def __init__(self, folder, trial, steps, attempt="first", restored=False, subdir=None):
+    def __init__(self, folder, trial, steps, attempt="first", restored=False, subdir=None, top=int):
         context = Context(trial=trial, folder=folder / (subdir or str(trial)), step=int(restored))
         rules = ReportRules(checkpoint_every=1)
         spec = RankSpec(f"{attempt}/0", None, context, {}, b"", 0, rules, write_log=folder / "log")
@@ -34,6 +37,7 @@ class Rank:
         if self._pid == 0:
             try:
                 os.chdir(folder)
+                top()
                 watching.begin(spec, to_supervisor)
                 for step in steps:
                     orders.recv()
@@ -178,6 +182,15 @@ def test_a_read_of_anothers_version_is_stopped_whoever_wrote_it(run, tmp_path, l
     assert run(1, lambda: load(str(path))) == 2
 
 
+def test_torch_save_is_seen_without_the_filter(run, monkeypatch):
+    monkeypatch.setenv(watching.SECCOMP_VARIABLE, "0")
+    save, load = by_torch()
+    run(0, lambda: save(1.0, "best"))
+    assert run(0, lambda: load("best")) == 1
+    run(1, lambda: save(2.0, Path("best")))
+    assert result_of(run, lambda: load("best")).how == Ending.OVERWRITTEN
+
+
 def result_of(run, step, **options):
     with pytest.raises(Overwritten) as hit:
         run(0, step, **options)
@@ -250,6 +263,62 @@ def test_a_job_folder_that_trials_share_is_watched(run, tmp_path):
     run(0, write("a", path), subdir="all")
     run(1, write("b", path), subdir="all")
     assert result_of(run, read(path), subdir="all").how == Ending.OVERWRITTEN
+
+
+def test_a_path_that_leads_out_of_the_job_folder_is_watched(run, tmp_path):
+    paths = [tmp_path / str(trial) / ".." / "best" for trial in (0, 1)]
+    for trial, path in enumerate(paths):
+        path.parents[1].mkdir()
+        run(trial, write(str(trial), path))
+    assert result_of(run, read(paths[0])).how == Ending.OVERWRITTEN
+
+
+def test_a_link_to_a_folder_is_overwritten_once_it_leads_elsewhere(run):
+    def link(folder):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "model").write_text(folder)
+        Path("best").unlink(missing_ok=True)
+        Path("best").symlink_to(folder)
+
+    run(0, lambda: link("a"))
+    run(1, lambda: link("a"))
+    assert run(0, read("best/model")) == "a"
+    run(1, lambda: link("b"))
+    assert result_of(run, read("best/model")).how == Ending.OVERWRITTEN
+
+
+def test_the_log_of_a_file_that_is_written_at_every_step_stays_short_and_right(run, tmp_path):
+    def write_often(last):
+        for text in [*map(str, range(100)), last]:
+            Path("best").write_text(text)
+
+    run(0, write("a"))
+    run(1, lambda: write_often("b"))
+    run(2, lambda: write_often("b"))
+    assert sum(len(part.read_text().splitlines()) for part in (tmp_path / "log").iterdir()) < 40
+    assert run(1, read()) == "b"
+    with pytest.raises(Overwritten) as hit:
+        run(0, read())
+    assert (hit.value.by, hit.value.may_be_a_cache) == (1, False)
+
+
+def test_a_thread_that_opens_files_with_the_gil_does_not_hang_the_start(run, monkeypatch):
+    holding_the_gil = ctypes.PyDLL(None)
+    install_filter = seccomp.install_filter
+
+    def install_slowly():
+        listener = install_filter()
+        holding_the_gil.usleep(50_000)
+        return listener
+
+    def open_for_ever():
+        while True:
+            time.sleep(0.001)
+            holding_the_gil.close(holding_the_gil.open(os.devnull.encode(), os.O_RDONLY))
+
+    monkeypatch.setattr(seccomp, "install_filter", install_slowly)
+    monkeypatch.setattr(watching, "_UNDISTURBED_SECONDS", 600)
+    assert run(0, write("a"), top=threading.Thread(target=open_for_ever).start) == 1
 
 
 def test_a_file_that_is_overwritten_while_it_is_open_is_found_at_the_end(run, tmp_path):

@@ -37,8 +37,10 @@ def stamp(path: str) -> str:
 
 
 def checksum(path: str) -> str | None:
-    """None for a file that is missing, no plain file, or too large."""
+    """Of a plain file that isn't too large, or of where a link to a folder leads. Else None."""
     with contextlib.suppress(OSError):
+        if os.path.islink(path) and os.path.isdir(path):
+            return os.path.realpath(path)
         if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_COMPARED_BYTES:
             crc = 0
             with open(path, "rb") as file:

@@ -24,7 +24,7 @@ class QuickOpen:
     def __init__(self, spec: WatchSpec) -> None:
         functools.update_wrapper(self, open)
         self._open = open
-        self._own_prefixes = spec.own_prefixes
+        self._spec = spec
         self._unwritten_before = unwritten_before(spec.write_log)
         # An older file can't be one that this trial has written.
         self._trial_began = -math.inf if spec.is_restored else a_moment_ago()
@@ -38,7 +38,7 @@ class QuickOpen:
         return self._open(file, mode, *arguments, **options)
 
     def _may_pass(self, path: str, mode: str) -> bool:
-        if path.startswith(self._own_prefixes) and "/../" not in path:
+        if self._spec.is_private(path):
             return True
         if mode not in _READ_MODES:
             return False

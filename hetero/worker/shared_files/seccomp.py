@@ -15,6 +15,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from hetero.worker.shared_files.accesses import Access, Action, action_of_open
 
@@ -112,13 +113,13 @@ def install_filter() -> int | None:
 
     None where the system has no such filters, or forbids them.
     """
-    if _ARCHITECTURE is None:
+    if _ARCHITECTURE is None or not _may_read_descendants():
         return None
     code = compiled_filter()
     buffer = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
     descriptor = _load(program)
-    if descriptor is None and _can_notify():
+    if descriptor is None and ctypes.get_errno() == errno.EACCES:
         _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # Linux asks that of all but root
         descriptor = _load(program)
     return descriptor
@@ -133,11 +134,12 @@ def _load(program: bytes) -> int | None:
     return None
 
 
-def _can_notify() -> bool:
-    """Whether the kernel knows the flags. It then goes on to fail on the missing program."""
-    assert _ARCHITECTURE
-    _libc.syscall(_ARCHITECTURE.seccomp, _SET_MODE_FILTER, _FILTER_FLAGS, None)
-    return ctypes.get_errno() == errno.EFAULT
+def _may_read_descendants() -> bool:
+    """A listener reads each path from its caller's memory, which Yama's upper levels forbid."""
+    try:
+        return int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) < 2
+    except OSError:
+        return True
 
 
 @cache

@@ -14,6 +14,7 @@ from pathlib import Path
 from hetero.worker.shared_files import probes
 from hetero.worker.shared_files.accesses import Access, Action
 from hetero.worker.shared_files.write_log import (
+    CHANGES,
     Entry,
     FileHistory,
     Kind,
@@ -36,7 +37,6 @@ _UPDATE_SECONDS = 2
 _CALL_SECONDS = 0.02
 _SLOW_CALL_SECONDS = 1
 _MANY_FILES = 1000
-_CHANGES = (Kind.WROTE, Kind.UPDATED, Kind.REMOVED)
 _OVERWRITES = (Kind.WROTE, Kind.REMOVED)
 
 
@@ -52,9 +52,13 @@ class WatchSpec:
     is_restored: bool = False
     clock_offset: float = 0.0
 
+    def is_private(self, path: str) -> bool:
+        """Whether the path is one that only this trial uses."""
+        return path.startswith(self._own_prefixes) and "/../" not in path
+
     @cached_property
-    def own_prefixes(self) -> tuple[str, ...]:
-        """How the paths begin that only this trial has. Trials can share a job folder."""
+    def _own_prefixes(self) -> tuple[str, ...]:
+        """Trials can share a job folder."""
         if self.folder.name == str(self.trial):
             return (f"{self.folder}/",)
         places = (".", "..", "checkpoints/", "checkpoints/.")
@@ -107,7 +111,7 @@ class Tracker:
         action = access.action
         if action == Action.READ:
             if self._must_check(access.path):
-                for path in {_name_of(access.path), os.path.realpath(access.path)}:
+                for path in _names_on_the_way(access.path):
                     self._read(path, access.pid)
         elif action == Action.WRITE:
             self._write(os.path.realpath(access.path), access.pid, in_place=True)
@@ -205,7 +209,7 @@ class Tracker:
             return None
         since: list[Entry] = []
         for entry in self._on_this_disk(path, history):
-            if entry.kind in _CHANGES and self._is_own(entry):
+            if entry.kind in CHANGES and self._is_own(entry):
                 since = []
             else:
                 since.append(entry)
@@ -237,12 +241,12 @@ class Tracker:
     def _claim(self, history: FileHistory) -> Entry | None:
         """This trial's latest write of the file, unless it has since removed it or begun again."""
         for entry in reversed(history.entries):
-            if self._is_own(entry) and entry.kind in (*_CHANGES, Kind.GAVE_UP):
+            if self._is_own(entry) and entry.kind in (*CHANGES, Kind.GAVE_UP):
                 return entry if entry.kind in (Kind.WROTE, Kind.UPDATED) else None
         return None
 
     def _latest_change(self, path: str, history: FileHistory) -> Entry | None:
-        changes = [entry for entry in self._on_this_disk(path, history) if entry.kind in _CHANGES]
+        changes = [entry for entry in self._on_this_disk(path, history) if entry.kind in CHANGES]
         return changes[-1] if changes else None
 
     def _on_this_disk(self, path: str, history: FileHistory) -> list[Entry]:
@@ -257,7 +261,7 @@ class Tracker:
         return entry.trial == spec.trial and (spec.is_restored or entry.attempt == spec.attempt)
 
     def _is_passed_over(self, path: str) -> bool:
-        return path.startswith(self._spec.own_prefixes) or bool(_COMMON.search(path))
+        return self._spec.is_private(path) or bool(_COMMON.search(path))
 
     def _history(
         self, path: str, create: bool = False
@@ -269,6 +273,15 @@ class Tracker:
 
     def _now(self) -> float:
         return time.monotonic() + self._spec.clock_offset
+
+
+def _names_on_the_way(path: str) -> set[str]:
+    """The file's real path, and the links that lead to it, such as one to the best folder."""
+    real = os.path.realpath(path)
+    if real == path:
+        return {real}
+    steps = map(str, (path, *Path(path).parents))
+    return {real, *(_name_of(step) for step in steps if os.path.islink(step))}
 
 
 def _name_of(path: str) -> str:

@@ -6,9 +6,12 @@ import socket
 import struct
 import sys
 import threading
+import time
+from functools import partial
 from typing import Any
 
 from hetero.internals.cpython import replace_open
+from hetero.internals.torch import before_saving
 from hetero.internals.transformers import before_loading_best
 from hetero.worker.messages import RankSpec, frame
 from hetero.worker.script import imports
@@ -19,6 +22,7 @@ from hetero.worker.shared_files.tracker import Overwritten, Tracker, WatchSpec
 
 # With "0" there is no filter, under which programs such as sudo can't gain privileges.
 SECCOMP_VARIABLE = "HETERO_SECCOMP"
+_UNDISTURBED_SECONDS = 0.25
 # Python's audit events that have a source and a target.
 _RENAMES = {"os.rename": Action.RENAME, "os.link": Action.LINK}
 
@@ -36,17 +40,30 @@ def begin(spec: RankSpec, supervisor: socket.socket) -> None:
         is_restored=context.step > 0,
         clock_offset=spec.clock_offset,
     )
-    message = frame(watched)
-    listener = None if os.environ.get(SECCOMP_VARIABLE) == "0" else seccomp.install_filter()
-    if listener is None:
-        sys.addaudithook(_AuditHook(Tracker(watched), supervisor).on_event)
+    if os.environ.get(SECCOMP_VARIABLE) != "0" and _filter_calls(watched, supervisor):
+        replace_open(QuickOpen(watched))
     else:
+        hook = _AuditHook(Tracker(watched), supervisor)
+        sys.addaudithook(hook.on_event)
+        imports.when_imported("torch.serialization", partial(before_saving, action=hook.on_write))
+    imports.when_imported("transformers.trainer", _watch_best_checkpoint)
+
+
+def _filter_calls(spec: WatchSpec, supervisor: socket.socket) -> bool:
+    """Installs the filter, and hands its listener to the supervisor. False if there is none."""
+    message = frame(spec)
+    # A thread that took the GIL in between, and with it into a filtered call, would hang us both.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(_UNDISTURBED_SECONDS)
+    time.sleep(0)  # so that threads wait for the GIL by the new interval
+    listener = seccomp.install_filter()
+    if listener is not None:
         # Not by `send_fds`, whose import of a module would wait for this very message.
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
         supervisor.sendmsg([message], [rights])
         os.close(listener)
-        replace_open(QuickOpen(watched))
-    imports.when_imported("transformers.trainer", _watch_best_checkpoint)
+    sys.setswitchinterval(interval)
+    return listener is not None
 
 
 class _AuditHook:
@@ -64,6 +81,9 @@ class _AuditHook:
             self._follow(Action.REMOVE, arguments[0])
         elif event in _RENAMES and arguments[2:] == (-1, -1):
             self._follow(_RENAMES[event], arguments[1], arguments[0])
+
+    def on_write(self, path: Any) -> None:
+        self._follow(Action.WRITE, path)
 
     def _follow(self, action: Action | None, path: Any, source: Any = None) -> None:
         # The tracker opens files too.

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,10 @@ WRITE_LOG = ".writes"
 _FIRST = "first"
 # Of the entries from before a trial first touched a file, only the last few bear on it.
 _EARLIER_ENTRIES = 16
+# A file may be written at every step. Of a trial's like entries only the last few stay, and the
+# others are dropped once they are many.
+_LIKE_ENTRIES = 4
+_MANY_ENTRIES = 16
 # A machine may freeze while it holds a lock.
 _LOCK_SECONDS = 5
 # Some disks keep times in whole seconds, or by a server's clock.
@@ -42,6 +47,9 @@ class Kind(StrEnum):
     GAVE_UP = "gave_up"
 
 
+CHANGES = (Kind.WROTE, Kind.UPDATED, Kind.REMOVED)
+
+
 @dataclass(frozen=True)
 class Entry:
     """One thing that a trial did with a file. `time` is by the journal's clock."""
@@ -61,21 +69,59 @@ class FileHistory:
     """One file's entries, oldest first, as far as they bear on one trial."""
 
     def __init__(self, key: bytes, part: BinaryIO | None, trial: int) -> None:
-        self._key = key
+        self._key = key + b" "
         self._part = part
-        lines = []
-        if part:
-            lines = [rest.partition(b"\n")[0] for rest in part.read().split(key + b" ")[1:]]
+        # Each piece but the first has one of this file's lines, and then any of other files.
+        self._pieces = part.read().split(self._key) if part else []
         own = b"%d " % trial
-        first = next((at for at, line in enumerate(lines) if line.startswith(own)), len(lines))
-        self.entries: list[Entry] = []
-        for line in lines[max(0, first - _EARLIER_ENTRIES) :]:
+        places = range(1, len(self._pieces))
+        first = next((at for at in places if self._pieces[at].startswith(own)), places.stop)
+        self._by_place: dict[int, Entry] = {}
+        for at in range(max(1, first - _EARLIER_ENTRIES), places.stop):
+            line = self._pieces[at].partition(b"\n")[0]
             with contextlib.suppress(ValueError, TypeError):  # torn, as by a full disk
-                self.entries.append(Entry(**json.loads(line.partition(b" ")[2])))
+                self._by_place[at] = Entry(**json.loads(line.partition(b" ")[2]))
+        self.entries = list(self._by_place.values())
 
     def append(self, entry: Entry) -> None:
         assert self._part
-        self._part.write(b"%s %d %s\n" % (self._key, entry.trial, json.dumps(vars(entry)).encode()))
+        self._part.write(b"%s%d %s\n" % (self._key, entry.trial, json.dumps(vars(entry)).encode()))
+
+    def compact(self) -> None:
+        """Rewrites the part without the entries that tell nothing any more. Call it first."""
+        assert self._part
+        if len(self.entries) < _MANY_ENTRIES:
+            return
+        needless = _needless(self._by_place)
+        if len(needless) < _MANY_ENTRIES:
+            return
+        kept = [
+            piece.partition(b"\n")[2] if at in needless else self._key + piece
+            for at, piece in enumerate(self._pieces[1:], start=1)
+        ]
+        text = b"".join([self._pieces[0], *kept])
+        self._part.truncate(0)
+        self._part.write(text)
+
+
+def _needless(entries: dict[int, Entry]) -> set[int]:
+    """The places of entries that have like ones before and after them.
+
+    The first after any attempt's last change stays, since it tells what became of that version.
+    """
+    likeness = {at: (e.attempt, e.trial, e.host, e.kind) for at, e in entries.items()}
+    last_changes = {likeness[at][:-1]: at for at, e in entries.items() if e.kind in CHANGES}
+    to_come = Counter(likeness.values())
+    seen = set()
+    needless = set()
+    for at, like in likeness.items():
+        to_come[like] -= 1
+        if like in seen and to_come[like] >= _LIKE_ENTRIES:
+            needless.add(at)
+        seen.add(like)
+        if last_changes.get(like[:-1]) == at:
+            seen.clear()
+    return needless
 
 
 class WriteLog:
@@ -111,8 +157,11 @@ class WriteLog:
             yield FileHistory(key.encode(), None, trial)
             return
         with open(descriptor, "r+b", buffering=0) as part:
-            _lock(descriptor)
-            yield FileHistory(key.encode(), part, trial)
+            is_locked = _lock(descriptor)
+            history = FileHistory(key.encode(), part, trial)
+            if is_locked:
+                history.compact()
+            yield history
 
 
 def unwritten_before(log: Path) -> float:
@@ -128,13 +177,14 @@ def a_moment_ago() -> float:
     return time.time() - _CLOCK_MARGIN_SECONDS
 
 
-def _lock(descriptor: int) -> None:
+def _lock(descriptor: int) -> bool:
     deadline = time.monotonic() + _LOCK_SECONDS
     while time.monotonic() < deadline:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
+            return True
         except BlockingIOError:
             time.sleep(0.002)
         except OSError:  # a disk without locks
-            return
+            break
+    return False
