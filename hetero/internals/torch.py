@@ -15,7 +15,7 @@ def spawned_as() -> int | None:
     return int(process["_args"][1]) if is_spawned else None
 
 
-def before_saving(serialization: ModuleType, action: Callable[[Any], None]) -> None:
+def before_saving(serialization: Any, action: Callable[[Any], None]) -> None:
     """Has `torch.save` call `action` with a path before its C++ code writes there.
 
     `serialization` is `torch.serialization`.

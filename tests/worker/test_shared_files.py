@@ -209,11 +209,12 @@ def test_a_file_is_taken_for_a_cache_until_a_trial_writes_it_again(run):
     assert result.how == Ending.OVERWRITTEN and "trial 2 has overwritten it" in result.detail
 
 
-def test_a_trial_whose_file_was_overwritten_during_its_pause_is_not_restored(run):
+def test_a_trial_whose_file_was_overwritten_during_its_pause_is_not_restored(run, tmp_path):
     run(0, write("a"))
     run(0, write("aa"))
     run(1, write("b"))
-    assert result_of(run, read(), attempt="second", restored=True).how == Ending.NOT_RESTORED
+    result = result_of(run, read(), attempt="second", restored=True)
+    assert result.how == Ending.NOT_RESTORED and str(tmp_path / "best") in result.detail
 
 
 def test_the_same_bytes_are_no_overwrite(run):

@@ -66,7 +66,7 @@ def result_after(overwritten: Overwritten) -> Result:
         return Result(Ending.OVERWRITTEN)
     cause = _CAUSE.format(trial=overwritten.trial, path=overwritten.path, by=overwritten.by)
     if overwritten.before_restart:
-        text = f"Trials overwrite files that others read back after a restart. {_FIX}"
+        text = f"Trials overwrite {overwritten.path}, which they read back after a restart. {_FIX}"
         return Result(Ending.NOT_RESTORED, detail=text)
     one_at_a_time = "Or run one trial at a time, with hydra.sweeper.n_jobs=1."
     return Result(Ending.OVERWRITTEN, detail=f"{cause} {_FIX} {one_at_a_time}")
