@@ -68,7 +68,12 @@ class Link:
         context = spec.context
         rules = spec.rules
         self.sweep = SweepInfo(
-            rules.metrics, rules.first_workers, rules.maximize, rules.score, rules.max_t
+            rules.metrics,
+            rules.first_workers,
+            rules.maximize,
+            rules.score,
+            rules.max_t,
+            rules.follows_task,
         )
         # Whether `report` has raised `Stopped`: at all, and for a descendant.
         self.stopped = False
