@@ -60,10 +60,6 @@ if TYPE_CHECKING:
     from hetero.launch.jobs import SweepJobs
 
 _EARLY_TRIAL = 19
-_NO_SCRIPT = (
-    "This folder holds a sweep already. No script started it, so hetero can't tell whether its "
-    "task has changed since. If it has, choose another hydra.sweep.dir."
-)
 
 
 def launch_sweep(
@@ -122,13 +118,13 @@ def _carry_out(
         show_plan(study, prepared.folder, program, prepared.warnings)
         return 0
     shutdown = Shutdown(study.settings.time_budget)
-    if prepared.manifest and not prepared.call.entry.command:
-        warn([_NO_SCRIPT])
     mirror = OptunaMirror(study, held) if study.settings.storage else None
     # It goes on until the journal's last line, after which its warnings can only be said.
     with mirror.following(lambda text: warn([text])) if mirror else nullcontext():
         if prepared.has_work:
             _run_unfinished(_SweepPlan(prepared, held, shutdown, returns, on_launched), prepared)
+        elif prepared.ranks_again:
+            _rank_again(prepared)
         else:
             _show_finished(prepared)
     return _exit_status(prepared.state, study, shutdown.signals)
@@ -148,7 +144,25 @@ def _run_unfinished(plan: LaunchPlan, prepared: Preparation) -> None:
         run_launch(plan, ray_backend)
 
 
+def _rank_again(prepared: Preparation) -> None:
+    """Records a finished sweep's new objective, and writes its results and its report anew."""
+    folder = prepared.folder
+    assert prepared.manifest
+    warn(prepared.warnings)
+    write_manifest(folder, {**prepared.manifest, "format": FORMAT})
+    clock.start(not_before=prepared.state.latest)
+    recorder = Recorder(folder, prepared.state)
+    recorder.append(prepared.new_ranking())
+    recorder.append(Finished(outcome=Outcome.DONE.value))
+    warn(recorder.close())
+    say(f"hetero: the sweep in {folder} is finished, and is ranked again.")
+    say("\n".join(summary(prepared.state, folder)))
+    _write_report_if_possible(folder)
+
+
 def _show_finished(prepared: Preparation) -> None:
+    known = {text for launch in prepared.state.all_launches for text in launch.warnings}
+    warn(text for text in prepared.warnings if text not in known)  # the summary has the others
     warn(Recorder(prepared.folder, prepared.state).close())
     say(f"hetero: the sweep in {prepared.folder} is finished, so there is nothing to run.")
     if prepared.extends:
