@@ -15,6 +15,7 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
+from hetero.integrations.restoring import remark
 from hetero.training.criteria import Classification, Criterion, Regression
 from hetero.training.errors import ExperimentError, describe, true_or_false
 from hetero.training.samples import Samples
@@ -106,12 +107,13 @@ def _count_outputs(data: Data) -> int:
                 f"end at {max(trained)}. Put samples of every class into the training set."
             )
     if validated - trained:
-        log.warning(
-            "%s has class %d (counted from 0), which the training set lacks, so the model can't "
-            "learn it. Put samples of every class into the training set.",
-            data.validation.name,
-            min(validated - trained),
+        warning = (
+            f"{data.validation.name} has class {min(validated - trained)} (counted from 0), which "
+            "the training set lacks, so the model can't learn it. Put samples of every class into "
+            "the training set."
         )
+        log.warning("%s", warning)
+        remark(warning)
     return highest + 1
 
 
