@@ -44,7 +44,18 @@ def test_launch_returns_the_jobs_or_raises_as_under_the_basic_sweeper(project):
     overrides = ("hydra/sweeper=hetero", *project.on_slots(2, "preload=[]"))
     done = project.command(project.python, "api.py", *overrides).expect(0)
     assert "raised 'no width'" in done.stdout and "python api.py" not in done.stdout
-    assert done.stdout.count("can't tell whether its task has changed") == 1
+    assert "Warning" not in done.stdout
+    for old, new, named in [
+        ("return model", "return None", "task"),
+        ("width: int", "width: int = 2", "Model"),
+        ("width=1))", "width=1), depth=2)", "depth"),
+    ]:
+        project.write("api.py", SCRIPT.replace(old, new))
+        refusal = project.command(project.python, "api.py", *overrides).refusal()
+        assert f"isn't the same: {named} changed since the sweep" in refusal
+    accept = "hydra.sweeper.accept_changes=depth"
+    done = project.command(project.python, "api.py", *overrides, accept).expect(0)
+    assert "The old results are kept, although depth changed" in done.stdout
 
 
 class Kernel:
@@ -117,4 +128,5 @@ def test_a_kernel_runs_the_example_and_then_a_sweep_that_is_interrupted_and_resu
         first["metrics"]["pid"]
     )
     assert kernel.run("import psutil; psutil.Process().children()") == "[]"
-    assert kernel.run("go()[0][0].return_value").endswith("'done'")
+    assert "task changed since" in kernel.run(STALLS.replace("0.05", "0.01") + "go()")
+    assert kernel.run(STALLS + "go()[0][0].return_value").endswith("'done'")

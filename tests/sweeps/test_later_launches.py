@@ -123,3 +123,29 @@ def test_one_and_its_twins_stay_apart_in_a_rerun_an_extension_and_the_optuna_stu
     done = project.hetero("resume", project.sweep, "--rerun", "x=1.0").expect(0)
     assert done.events("launched")[-1]["rerunning"] == [2]
     assert optuna.load_study(study_name="s", storage=url).best_params == {"x": "1.0"}
+
+
+def test_a_rerun_on_new_code_takes_along_those_that_the_old_results_had_pruned(project):
+    body = "def task(cfg):\n for _ in 'abc': hetero.report({{'loss': cfg.x + {} * (cfg.x == 1)}})"
+    keys = {"metric": "loss", "scheduler": {"name": "asha", "max_t": 3}}
+    done = project.app(body.format(0), **keys).run("x=1,2,3").expect(0)
+    assert done.column("status") == ["completed", "pruned", "pruned"]
+    project.app(body.format(10), **keys)
+    done = project.hetero("resume", project.sweep, "--rerun", "x=1").expect(0)
+    assert (done.best["best_params"], done.best["best_value"]) == ({"x": 2}, 2)
+    assert done.stdout.count("2 pruned trials that --rerun doesn't name will run again") == 2
+
+
+def test_a_trial_that_cannot_go_on_from_its_checkpoints_is_not_continued(project):
+    project.app(
+        """
+from hetero.worker.reporting import listener
+def task(cfg):
+    listener().forbid_restarts("Its teacher isn't saved.")
+    hetero.report({"loss": 1}, save=lambda folder: None)
+""",
+        metric="loss",
+    )
+    project.run("x=1").expect(0)
+    refusal = project.hetero("continue", project.sweep).refusal()
+    assert "Trial 0 can't go on from its checkpoints: Its teacher isn't saved." in refusal

@@ -115,3 +115,22 @@ def task(cfg):
     done = project.run("x=interval(0,1)").expect(0)
     assert done.events("cloned")[0]["step"] == 2
     assert done.column("value") == done.column("tested")
+
+
+def test_a_restart_keeps_the_time_that_the_config_has_read(project):
+    project.app(
+        """
+def task(cfg):
+    context = hetero.get_context()
+    note("ran", checkpoint=context.checkpoint, read=[cfg.out, cfg.seeds[0]])
+    if not context.checkpoint:
+        hetero.report({}, save=lambda folder: None)
+        raise OSError("once")
+""",
+        {"x": 0, "out": "runs/${now:%S.%f}", "seeds": ['${now:"%f %j"}']},
+        retries=1,
+        checkpoint_every=0,
+    )
+    project.run("x=1,2").expect(0)
+    first, restart, second, its_restart = (note["read"] for note in project.by_trial("ran"))
+    assert first == restart != second == its_restart

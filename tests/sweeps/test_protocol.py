@@ -175,7 +175,7 @@ def test_a_trial_that_goes_on_with_another_swept_value_is_scored_by_its_new_step
     [trial] = scores.query("winner and data == 'easy' and model == 'b' and seed == 1")["trial"]
     overrides = ["data=hard", "x=3.0", "epochs=5"]
     done = paper.hetero("continue", paper.sweep, str(trial), *overrides, "--to", harder).expect(0)
-    assert "with another data, so only those after step 3 count" in done.stdout
+    assert "with another data, x, so only those after step 3 count" in done.stdout
     assert [(note["step"], note["anew"]) for note in paper.notes("ran")] == [(3, True)]
     [row] = hetero.load(harder).scores.to_dict("records")
     assert (row["step"], row["value"], row["test_error"]) == (4, 52.125, 2081)

@@ -1,9 +1,5 @@
 """A launch that can run, but is likely not what was meant: warnings, and a refusal."""
 
-import io
-import sys
-from typing import Any
-
 from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig
@@ -13,8 +9,6 @@ from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.launch.checks.direction import contradicted, typed_directions
 from hetero.text import some_of
-
-_FILES = (io.TextIOWrapper, io.BufferedWriter)
 
 
 def find(study: Study, config: DictConfig, context: HydraContext) -> list[str]:
@@ -26,7 +20,6 @@ def find(study: Study, config: DictConfig, context: HydraContext) -> list[str]:
         *_directions(study.settings, config),
         *about_callbacks(context, "with hetero.load(DIR), which has every trial's"),
         *_scheduler(study.settings),
-        *_open_files(),
     ]
 
 
@@ -63,25 +56,6 @@ def about_callbacks(context: HydraContext, where: str) -> list[str]:
 
 def _has_hook(callback: object, name: str) -> bool:
     return getattr(type(callback), name, None) not in (None, getattr(Callback, name))
-
-
-def _open_files() -> list[str]:
-    script = vars(sys.modules["__main__"])
-    if "__file__" not in script:
-        return []
-    return [
-        f"The script's top opens {name} for writing, and every trial runs the top again, which "
-        f"empties {file.name} each time. Open it with mode 'a', or in the task."
-        for name, file in script.items()
-        if _is_open_for_writing(file)
-    ]
-
-
-def _is_open_for_writing(value: Any) -> bool:
-    """True of a file on a disk that was emptied when it was opened."""
-    if type(value) not in _FILES or str(getattr(value, "name", "<")).startswith(("<", "/dev/")):
-        return False
-    return "w" in getattr(value, "mode", "") and not value.closed
 
 
 def _missing_values(study: Study) -> list[str]:
