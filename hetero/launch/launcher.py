@@ -23,6 +23,7 @@ from hetero.config.space.study import request_of
 from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.launch.checks import mistakes
+from hetero.launch.checks.script import check_script
 from hetero.launch.folder import copy_project, sweep_folder
 from hetero.launch.other_launchers import adopt_ray_keys
 from hetero.launch.run import LaunchPlan, Work, run_launch
@@ -81,6 +82,7 @@ class Launcher:
         self._n_jobs = read_setting("n_jobs", read(config, "hydra.launcher.n_jobs"))
         self._folder = sweep_folder(config)
         entry = Entry(task, config, context)
+        check_script(entry, "in the jobs' folders")
         self._folder.mkdir(parents=True, exist_ok=True)
         copy = copy_project(self._folder, LAUNCHER_CODE, entry.command, config)
         for text in (*copy.warnings, *mistakes.about_callbacks(context, "in the jobs' folders")):

@@ -16,13 +16,15 @@ from hetero.config.space.study import request_of, settings_of
 from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
+from hetero.launch.environment import check_as_for_trial
 from hetero.launch.folder import PATCH, CodeCopies, CodeCopy, claimed, new_folder
 from hetero.launch.identity import changeable_keys
 from hetero.launch.manifests import record_software
+from hetero.launch.objective import keep_objective
 from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.project import read_located
 from hetero.launch.resume import chosen_trial
-from hetero.launch.run import Engine, LaunchPlan, Work, run_launch
+from hetero.launch.run import Engine, LaunchPlan, Work, run_launch, warn
 from hetero.launch.script import SweepCall, SweepResult, merged, run_script
 from hetero.node.backend import BackendSpec
 from hetero.node.pool import NodePool
@@ -236,9 +238,13 @@ class _ReproducePlan(LaunchPlan):
         copies = CodeCopies(to, None, self._command)
         copies.add_from(original.folder, original.trial.code)
         snapshot = copies.all[0].snapshot
+        keep_objective(config, original.state, original.state.chosen_score)
         composer = Composer(config, call.context.config_loader, snapshot, changeable_keys(config))
         own = [line for line in overrides if not parse(line).is_hydra_override()]
-        self._configs = [composer.compose(merged(each.overrides, own)) for each in self._stretches]
+        lines = [merged(each.overrides, own) for each in self._stretches]
+        number = original.trial.number
+        warn(check_as_for_trial(original.folder, number, config, composer, lines[-1]))
+        self._configs = list(map(composer.compose, lines))
         preload = settings_of(self._configs[-1]).preload
         # The cluster is that of the last launch, which a resume may have changed.
         latest = adopt_launcher(config, read_cluster(read(config, "hydra.sweeper.cluster"))).cluster

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -34,8 +34,13 @@ def check_optuna() -> None:
 class OptunaMirror:
     """Copies the sweep's trials into an Optuna storage while it runs."""
 
-    def __init__(self, study: Study, folder: HeldFolder) -> None:
-        """Refuses a storage that can't be opened, or whose study of that name has other aims."""
+    def __init__(
+        self, study: Study, folder: HeldFolder, earlier: Sequence[Sequence[str]] = ()
+    ) -> None:
+        """Refuses a storage that can't be opened, or whose study of that name has other aims.
+
+        Those may be the directions of an `earlier` launch, since a sweep can be ranked again.
+        """
         check_optuna()
         import optuna
 
@@ -58,7 +63,9 @@ class OptunaMirror:
                 "such as sqlite:///optuna.db."
             ) from None
         for other in existing:
-            _check_directions(self._settings, other.study_name, [d.name for d in other.directions])
+            directions = [direction.name.lower() for direction in other.directions]
+            if directions not in map(list, earlier):
+                _check_directions(self._settings, other.study_name, directions)
 
     @contextmanager
     def following(self, warn: Callable[[str], None]) -> Iterator[None]:
@@ -138,9 +145,8 @@ class OptunaMirror:
         self._warnings[text] = None
 
 
-def _check_directions(settings: Settings, name: str, directions: list[str]) -> None:
+def _check_directions(settings: Settings, name: str, theirs: list[str]) -> None:
     own = list(settings.objective.directions)
-    theirs = [word.lower() for word in directions]
     if settings.for_each:
         is_ours = name.startswith(f"{settings.study_name}/")
     else:
