@@ -31,6 +31,8 @@ def names(source, path=("X",), equal=frozenset()):
         ("X = 16\nif torch.cuda.is_available():\n    X = 64", True),
         ("R = int(os.environ['RANK'])\nX = R == 0", True),
         ("def env(name): return os.getenv(name)\nX = env('RANK')", True),
+        ("try:\n  torch.cuda.init()\n  X = 1\nexcept Exception:\n  X = 0", True),
+        ("def n():\n  if torch.cuda.is_available(): return 1\n  return 0\nX = n()", True),
         ("def pick(): return os.cpu_count()\nX = pick()", True),
         ("def setup():\n    global X\n    n = os.cpu_count()\n    X = n", True),
         ("from tempfile import TemporaryDirectory as T\nX = T().name", True),
@@ -72,6 +74,9 @@ def test_each_field_has_its_own_origin(value):
         ("X = np.random.default_rng(0).random()", False),
         ("from datetime import datetime as d\nX = f'{d.now():%H}'", True),
         ("from secrets import token_hex\nX = token_hex(4)", True),
+        ("def load():\n  t = time.time()\n  print(time.time() - t)\n  return 1\nX = load()", False),
+        ("def stamp():\n  t = time.time()\n  return str(t)\nX = stamp()", True),
+        ("def mix(rows): np.random.default_rng().shuffle(rows)\nX = [1, 2]\nmix(X)", True),
         ("now = today = 3\nX = now + today", False),
     ],
 )

@@ -37,11 +37,12 @@ class DataFlow:
         # The environment variables that the project sets.
         self.exported = set[str]()
         trees = [ast.parse(source) for source in sources.values()]
-        imported = [dict(self._imports(tree)) for tree in trees]
+        statements = [list(_statements(tree)) for tree in trees]
+        imported = [dict(self._imports(each)) for each in statements]
         # A module may get a library's name through another, as by `from common import *`.
         passed_on = {name: full for names in imported for name, full in names.items()}
-        for tree, own in zip(trees, imported, strict=True):
-            bound = set(_bound(tree))
+        for tree, own, each in zip(trees, imported, statements, strict=True):
+            bound = set(_bound(each))
             self._libraries = {name: passed_on[name] for name in passed_on.keys() - bound} | own
             self._read(tree, [], "", set())
 
@@ -74,9 +75,9 @@ class DataFlow:
             return self._uses.get(name, set())
         return set(name.split("."))
 
-    def _imports(self, tree: ast.AST) -> Iterator[tuple[str, str]]:
+    def _imports(self, statements: list[ast.AST]) -> Iterator[tuple[str, str]]:
         """Each name that the module imports from a library, with its full name there."""
-        for node in ast.walk(tree):
+        for node in statements:
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 continue
             for alias in node.names:
@@ -92,19 +93,25 @@ class DataFlow:
                 else:
                     yield name, full
 
-    def _read(self, node: ast.AST, tests: list[ast.expr], scope: str, shared: set[str]) -> None:
+    def _read(self, node: ast.AST, tests: list[ast.AST], scope: str, shared: set[str]) -> None:
         """Notes what the statements in the node set, under the `tests` above it.
 
         In a function, `scope` is its name, and `shared` has the variables that others see.
         """
         if isinstance(node, _Function):
-            self._note(node.name, [node], "")
-            self.in_functions.update(_identifiers(node))
+            inside = list(ast.walk(node))
+            self.in_functions.update(map(_last_name, inside))
             # Its seeding counts only if the top calls it. The top's call of the task doesn't.
             scope = f"{node.name}{'@' if node.decorator_list else ''}:"
-            shared = set(_shared(node))
+            shared = set(_shared(inside))
+            self._note(node.name, [node.args, *tests], scope)
         elif isinstance(node, ast.If | ast.While):
             tests = [*tests, node.test]
+        elif isinstance(node, ast.Match):
+            tests = [*tests, node.subject]
+        elif isinstance(node, ast.Return) or _is_yield(node):
+            # A function stands for what it gives, and not for the time that it only logs.
+            self._note(scope.rstrip("@:"), [node, *tests], scope)
         for target, value in self._settings(node):
             is_local = target == SEEDING or (target.isidentifier() and target not in shared)
             if target:
@@ -112,7 +119,9 @@ class DataFlow:
         if isinstance(node, ast.Expr | ast.Assign) and isinstance(node.value, ast.Call):
             self._uses[scope + SEEDING].add(f"{_last_name(node.value.func)}:{SEEDING}")
         for child in ast.iter_child_nodes(node):
-            if not isinstance(child, ast.expr):
+            if isinstance(node, ast.Try) and isinstance(child, ast.ExceptHandler):
+                self._read(child, [*tests, *node.body], scope, shared)
+            elif not isinstance(child, ast.expr):
                 self._read(child, tests, scope, shared)
             elif not scope:
                 lambdas = (inner for inner in ast.walk(child) if isinstance(inner, ast.Lambda))
@@ -149,6 +158,9 @@ class DataFlow:
             yield from ((word.lstrip("-").replace("-", "_"), call) for word in words)
         elif name == "setdefault" and words and isinstance(call.func, ast.Attribute):
             yield f"{_last_name(call.func.value)}.{words[0]}", call
+        elif isinstance(call.func, ast.Name) and not self._in_library(call.func):
+            # One of the project's functions may change its arguments.
+            yield from ((each.id, call.func) for each in arguments if isinstance(each, ast.Name))
         elif isinstance(call.func, ast.Attribute) and not self._in_library(call.func):
             yield from ((_last_name(call.func.value), argument) for argument in arguments)
 
@@ -162,6 +174,8 @@ class DataFlow:
                 yield self._in_library(node.func) + "()"  # as of a generator without a seed
         elif isinstance(node, ast.Set | ast.SetComp):
             yield _SET
+        elif isinstance(node, ast.arg):
+            yield node.arg
         elif isinstance(node, ast.Name):
             yield _BUILT_IN.get(node.id, node.id)
         elif isinstance(node, ast.Constant) and re.fullmatch(r"\w+", str(node.value)):
@@ -193,11 +207,27 @@ def _all_of(library: str) -> Iterator[tuple[str, str]]:
             yield name, value.__name__ if type(value) is ModuleType else f"{library}.{name}"
 
 
-def _bound(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id
-        elif isinstance(node, _Function | ast.ClassDef):
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, which spends most of its time inside expressions."""
+    yield node
+    for block in ("body", "orelse", "handlers", "finalbody", "cases"):
+        for child in getattr(node, block, ()):
+            yield from _statements(child)
+
+
+def _targets(statement: ast.AST) -> Iterator[ast.AST]:
+    """The names, attributes and entries that it assigns to."""
+    if isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.For):
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        for target in targets:
+            parts = ast.walk(target)
+            yield from (part for part in parts if isinstance(getattr(part, "ctx", 0), ast.Store))
+
+
+def _bound(statements: list[ast.AST]) -> Iterator[str]:
+    for node in statements:
+        yield from (target.id for target in _targets(node) if isinstance(target, ast.Name))
+        if isinstance(node, _Function | ast.ClassDef):
             yield node.name
 
 
@@ -235,16 +265,20 @@ def _field(node: ast.Attribute | ast.Subscript) -> str:
     return f"{_last_name(node.value)}.{name}" if isinstance(name, str) else ""
 
 
+def _is_yield(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Yield | ast.YieldFrom)
+
+
 def _identifiers(tree: ast.AST) -> set[str]:
     return {_last_name(node) for node in ast.walk(tree) if isinstance(node, ast.expr)}
 
 
-def _shared(function: _Function) -> Iterator[str]:
+def _shared(function: list[ast.AST]) -> Iterator[str]:
     """Its globals, the attributes that it sets, and what the functions inside it mention."""
-    for node in ast.walk(function):
+    for node in function[1:]:
         if isinstance(node, ast.Global | ast.Nonlocal):
             yield from node.names
         elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
             yield _last_name(node)
-        elif isinstance(node, _Function | ast.Lambda) and node is not function:
+        elif isinstance(node, _Function | ast.Lambda):
             yield from _identifiers(node)
