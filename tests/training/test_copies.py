@@ -61,13 +61,15 @@ def test_too_few_different_rows_are_refused():
         split(Labelled(np.tile(X[:2], (3, 1)), np.tile(Y[:2], 3)), 0.2, 0)
 
 
-def test_a_sweep_that_split_copies_apart_goes_on_with_its_split(monkeypatch, caplog):
+def test_a_sweep_that_split_copies_apart_goes_on_with_its_split(monkeypatch):
+    remarks = []
+    monkeypatch.setattr("hetero.training.data.copies.remark", remarks.append)
     monkeypatch.setattr(top, "_running", top.Top(is_of_old_sweep=True))
     copies = np.tile(X, (2, 1))
     _, numbers = split(Labelled(np.arange(120), np.tile(Y, 2)), 0.2, 0)
     _, validation = split(Labelled(copies, np.tile(Y, 2)), 0.2, 0)
     assert np.array_equal(validation.x, copies[numbers.x])
-    assert "60 rows are copies" in caplog.text
+    assert "60 rows are copies" in remarks[0]
 
 
 def test_a_snapshot_of_a_release_marks_its_sweep_and_later_snapshots_as_old(tmp_path):

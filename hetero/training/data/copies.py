@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from hetero.integrations.restoring import remark
 from hetero.worker.script.top import running_top
 
 log = logging.getLogger("hetero.training")
@@ -26,10 +27,10 @@ def first_copies(inputs: np.ndarray) -> np.ndarray:
     if len(seen) == len(rows) or _recur_by_nature(rows[first == own], len(rows)):
         return own
     if running_top().is_of_old_sweep:
-        log.warning(
-            "%d rows are copies of others. This sweep began by splitting them apart and goes on "
-            "so, which makes its scores too good. A new sweep keeps them together.",
-            len(rows) - len(seen),
+        remark(
+            f"{len(rows) - len(seen)} rows are copies of others. This sweep began by splitting "
+            "them apart and goes on so, which makes its scores too good. A new sweep keeps them "
+            "together."
         )
         return own
     log.info("%d rows are copies of others, and stay in the same set.", len(rows) - len(seen))

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hetero.integrations.restoring import remark
 from hetero.training.data.arrays import Labelled, standardized
 from hetero.training.errors import ExperimentError, whole_number
 
@@ -307,7 +308,9 @@ def _warn_of_lone_categories(table: CsvTable, name: str) -> None:
     alone = ~text.duplicated(keep=False) & (text != "")
     if alone.any():
         problem = "No other row has that category. If it is a slip, correct it"
-        log.warning("%s", table.cell_error(name, alone, problem))
+        warning = str(table.cell_error(name, alone, problem))
+        log.warning("%s", warning)
+        remark(warning)
 
 
 def _identifies_rows(name: str, column: pd.Series) -> bool:
