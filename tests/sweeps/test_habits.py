@@ -186,6 +186,23 @@ def task(cfg):
 
 
 @pytest.mark.slow
+def test_a_file_outside_the_snapshot_stays_as_first_imported_unless_the_task_writes_it(project):
+    project.write("my-lib/late.py", "X = 5")
+    body = """
+def task(cfg):
+    sys.path.append(str(HERE / "my-lib"))
+    sys.dont_write_bytecode = True
+    (HERE / "my-lib/made.py").write_text(f"X = {cfg.x}")
+    import late, made
+    (HERE / "my-lib/late.py").write_text("X = 50")
+    return late.X + made.X
+"""
+    done = project.app(body).run("x=0,1", "hydra.sweeper.n_jobs=1").expect(0)
+    assert done.column("value") == ["5.0", "6.0"]
+    assert "made.py, which is not in" in done.stdout and "late.py" not in done.stdout
+
+
+@pytest.mark.slow
 def test_a_top_that_seeds_itself_from_the_context_keeps_each_seeds_own_draw(project):
     body = "import random\nrandom.seed(abs(hetero.get_context().seed))\nDRAW = random.random()\n"
     done = project.app(body + "def task(cfg): return DRAW", repeats=2).run("x=0").expect(0)

@@ -130,7 +130,6 @@ def task(cfg):
 def test_easy_mistakes_are_named_once_and_the_sweep_runs(project):
     project.write("conf/experiment/a.yaml", "# my experiment\n# @package experiment\nx: 5\n")
     project.write("keys.py", "api_key = 'abcd1234efgh'")
-    project.write("my-lib/late.py", "")
     project.write(
         "calls.py",
         """
@@ -143,8 +142,6 @@ def test_easy_mistakes_are_named_once_and_the_sweep_runs(project):
     project.app(
         """
 def task(cfg):
-    sys.path.append(str(HERE / "my-lib"))
-    import late
     for _ in range(9): hetero.report({"val_acc": cfg.x}, total=9)
 """,
         {
@@ -169,8 +166,8 @@ def task(cfg):
         "keys.py",
     ):
         assert early.count(words) == 1 and words not in late, done.stdout
-    assert "late.py" in repeated and "keys.py" in repeated
-    for words in ("All values of y gave", "max_t is 2, which cuts", "late.py, which is not in"):
+    assert "keys.py" in repeated
+    for words in ("All values of y gave", "max_t is 2, which cuts"):
         assert late.count(words) == 1, done.stdout
 
 

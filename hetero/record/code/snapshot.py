@@ -56,6 +56,11 @@ class Snapshot:
         """The file that `path` is the copy of, else `path` itself."""
         return Snapshot(tuple((to, root) for root, to in self.roots)).copy_of(path) or path
 
+    def add(self, path: str) -> None:
+        """Copies one more file of the project, unless another process is doing so."""
+        with contextlib.suppress(FileExistsError):
+            _copy(path, self, Path(self.roots[0][1]).parent, secret_values())
+
     def changed_files(self) -> list[str]:
         """The originals that have been edited or removed since."""
         changed = []
@@ -171,8 +176,10 @@ def _copy(file: str, snapshot: Snapshot, folder: Path, secret_values: list[bytes
     secret = has_secret_name("/".join(name)) or holds_secret(text, secret_values)
     mode = 0o600 if secret else 0o600 | (os.stat(file).st_mode & 0o066)
     os.makedirs(os.path.dirname(copy), exist_ok=True)
-    with open(copy, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as output:
+    partial = f"{copy}.partial"
+    with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as output:
         output.write(text)
+    os.replace(partial, copy)
     return secret
 
 

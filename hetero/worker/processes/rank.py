@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from typing import Any, NoReturn
 
 from hetero.internals.torch import join_ranks
 from hetero.record.checkpoints import Checkpoints
+from hetero.record.code.snapshot import Snapshot
 from hetero.record.files import log_file
 from hetero.worker import cards, descendant_server, exiting, job, reporting
 from hetero.worker.context import set_context
@@ -26,6 +28,8 @@ from hetero.worker.script import imports
 from hetero.worker.shared_files import watching
 
 _NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of it reach them."
+# In seconds. A file's time comes from a coarser clock.
+_FILE_CLOCK_LAG = 0.02
 
 
 def run(channel: socket.socket, supervisor: socket.socket) -> NoReturn:
@@ -81,13 +85,25 @@ def _become(spec: RankSpec, link: Link) -> None:
     link.handle_sigterm()
     signal.pthread_sigmask(signal.SIG_SETMASK, set())
     inherited.limit_threads(context.cpus)
-    imports.use_snapshot(program.snapshot, lambda file: link.remark(_NOT_FROZEN.format(file)))
+    imports.use_snapshot(program.snapshot, partial(_freeze, program.snapshot, link, time.time()))
     imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
     if context.world_size > 1 and not spec.alone:
         join = partial(join_ranks, on_cards=context.accelerator == "gpu", backend=context.backend)
         imports.when_imported("accelerate.state", join)
     reporting.set_listener(link)
     descendant_server.serve(link, shown, program.snapshot)
+
+
+def _freeze(snapshot: Snapshot, link: Link, began: float, file: str) -> None:
+    """Adds a file that a task imports to the snapshot, so that later trials get the same code.
+
+    One that has changed since this rank `began` may be the task's own output, and stays out.
+    """
+    with contextlib.suppress(OSError):
+        if os.path.getmtime(file) < began - _FILE_CLOCK_LAG:
+            snapshot.add(file)
+            return
+    link.remark(_NOT_FROZEN.format(file))
 
 
 def _damage(spec: RankSpec) -> str | None:
