@@ -12,6 +12,7 @@ import os
 import socket
 import struct
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -47,18 +48,31 @@ class Ancestor:
         self._trial: Context
         self.sweep: SweepInfo
         self._trial, self.sweep, self._key, self._run = self._ask("hello", _unfrozen_files())
+        self._status: str | int | None = None
         self._leader: Leader | None = None
         self._follower: Follower | None = None
         # A process of multiprocessing's runs no exit handlers.
         self._tells_of_exit = multiprocessing.parent_process() is None
         if self._tells_of_exit:
             atexit.register(self._tell_of_exit)
+            self._exit = sys.exit
+            sys.exit = self._note_status  # an exit handler isn't given the status
+
+    def _note_status(self, status: str | int | None = None, /) -> NoReturn:
+        if threading.current_thread() is threading.main_thread():
+            self._status = status
+        self._exit(status)
 
     def _tell_of_exit(self) -> None:
         """So that the trial fails with this process, also if the task ignores its exit status."""
         error = getattr(sys, "last_value", None)
+        cause = None
+        if error:
+            cause = f"{type(error).__name__}: {error}"
+        elif self._status:
+            cause = f"it called sys.exit({self._status!r})"
         with contextlib.suppress(Stopped, EOFError, OSError):
-            self._ask("exits", os.getpid(), error and f"{type(error).__name__}: {error}")
+            self._ask("exits", os.getpid(), cause)
 
     @property
     def context(self) -> Context:
@@ -122,6 +136,7 @@ class Ancestor:
         total: int | None,
         collective: bool,
     ) -> None:
+        self._status = None  # any exit so far was caught
         own = self.context
         has_own_ranks = self.has_own_rank
         # Where the trial has several ranks too, those take no part in its descendants' meeting.

@@ -5,13 +5,15 @@
 
 import contextlib
 import filecmp
+import functools
 import os
 import secrets
 import signal
 import socket
+import subprocess
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,8 @@ from hetero.worker.messages import Ending, Result
 _UNWIND_SECONDS = 10
 _EDITED = (
     "A program that a task has started reads {} from the disk, and that has changed since the "
-    "launch. So trials may have run different code."
+    "launch, so trials would run different code. Put it back from {} and resume, or start a new "
+    "sweep."
 )
 _RANKS_IN_RANKS = (
     "Each of a trial's workers runs the task, and each has started ranks of its own. For one "
@@ -54,6 +57,22 @@ def serve(link: Link, trial: Context, snapshot: Snapshot, supervisor: int | None
         os.register_at_fork(after_in_child=listener.close)
         server = _DescendantServer(link, trial, snapshot)
         threading.Thread(target=server.accept, args=(listener,), name="hetero", daemon=True).start()
+        _before_commands(server.stop_if_edited)
+
+
+def _before_commands(check: Callable[[Iterable[str]], None]) -> None:
+    """Has the scripts in each command of `subprocess` checked. They may never call hetero."""
+    start = subprocess.Popen.__init__
+
+    @functools.wraps(start)
+    def checked(self: Any, args: Any, *arguments: Any, **options: Any) -> None:
+        if isinstance(args, str | list | tuple):
+            words = args.split() if isinstance(args, str) else map(str, args)
+            folder = os.fsdecode(options.get("cwd") or "")
+            check(os.path.join(folder, word) for word in words if word.endswith(".py"))
+        start(self, args, *arguments, **options)
+
+    setattr(subprocess.Popen, "__init__", checked)  # noqa: B010
 
 
 class _DescendantServer:
@@ -94,7 +113,7 @@ class _DescendantServer:
 
     def _call(self, child: Connection, name: str, arguments: list[Any]) -> object:
         if name == "hello":
-            self._tell_of_edits(*arguments)
+            self.stop_if_edited(*arguments)
             return self._trial, self._link.sweep, self._key, self._run
         if name == "report":
             return self._report(child, *arguments)
@@ -149,11 +168,11 @@ class _DescendantServer:
         if pid == self._reporter:
             self._link.child_error = error
 
-    def _tell_of_edits(self, files: Iterable[str]) -> None:
+    def stop_if_edited(self, files: Iterable[str]) -> None:
         copies = {file: self._snapshot.frozen(file) for file in files if os.path.isfile(file)}
         edited = [file for file, copy in copies.items() if not filecmp.cmp(file, copy)]
         if edited:
-            self._link.remark(_EDITED.format(some_of(edited)))
+            self._link.stop_sweep(_EDITED.format(some_of(edited), copies[edited[0]]))
 
     def _interrupt_task_after(self, pid: int) -> None:
         """Unwinds a task that still waits for a descendant, some time after that was stopped."""

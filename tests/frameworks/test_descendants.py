@@ -61,18 +61,35 @@ def test_a_child_reports_resumes_and_is_pruned_however_it_was_started(project, h
     assert not done.events("warned")
 
 
-def test_an_error_in_a_childs_save_is_its_own_and_an_edited_script_is_named(project):
+def test_an_error_in_a_childs_save_is_its_own(project):
     project.write("child.py", "import hetero\nhetero.report({'loss': 1}, save=lambda f: 1 / 0)\n")
     task = """
 def task(cfg):
     import subprocess
-    with open(HERE / "child.py", "a") as file:
-        file.write("# edited")
     subprocess.run([sys.executable, HERE / "child.py"], check=True)
 """
     done = project.app(task, metric="loss").run().expect(1)
     assert "ZeroDivisionError" in (done.folder / "0/stdout.log").read_text()
-    assert "child.py from the disk, and that has changed" in done.stdout
+
+
+@pytest.mark.parametrize("edited", ["child.py", pytest.param("part.py", marks=pytest.mark.slow)])
+def test_an_edit_of_a_wrapped_script_stops_the_sweep_until_it_is_undone(project, edited):
+    project.write("part.py", "")
+    reports = "import part, hetero; hetero.get_context()"
+    project.write("child.py", reports if edited == "part.py" else "")
+    before = (project.path / edited).read_text()
+    task = f"""
+def task(cfg):
+    import subprocess
+    subprocess.run([sys.executable, "child.py"], cwd=HERE)
+    if cfg.x == 0:
+        (HERE / "{edited}").write_text("# edited")
+    return cfg.x
+"""
+    done = project.app(task).run("x=0,1", "hydra.sweeper.n_jobs=1").expect(2)
+    assert f"{edited} from the disk, and that has changed" in done.stderr
+    project.write(edited, before)
+    assert project.hetero("resume", project.sweep).expect(0).column("value") == ["0.0", "1.0"]
 
 
 def test_one_process_has_all_cards_and_cores_and_none_of_torchruns_variables(project):
@@ -177,10 +194,12 @@ def test_a_script_that_crashes_fails_its_trial_though_the_task_ignores_its_statu
         hetero.report({"loss": 0.5}, total=9)
         if sys.argv[1] == "raises": raise MemoryError("no room")
         if sys.argv[1] == "killed": os.kill(os.getpid(), 9)
+        sys.exit(3 if sys.argv[1] == "exits" else 0)
         """,
     )
     body = "import subprocess\ndef task(cfg): subprocess.run([sys.executable, 'script.py', cfg.x])"
-    done = project.app(body, metric="loss").run("x=stops_early,raises,killed").expect(1)
-    assert done.column("status") == ["completed", "failed", "failed"]
+    done = project.app(body, metric="loss").run("x=stops_early,raises,killed,exits").expect(1)
+    assert done.column("status") == ["completed", "failed", "failed", "failed"]
+    assert "sys.exit(3)" in done.rows[3]["error"]
     assert "MemoryError: no room" in done.rows[1]["error"]
     assert "killed after step 1 of 9" in done.rows[2]["error"]
