@@ -87,6 +87,9 @@ def _become(spec: RankSpec, link: Link) -> None:
     inherited.limit_threads(context.cpus)
     imports.use_snapshot(program.snapshot, partial(_freeze, program.snapshot, link, time.time()))
     imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
+    if "lightning_utilities.core.rank_zero" in sys.modules:
+        # Lightning reads its rank when it is imported, which under `preload` was before the fork.
+        sys.modules["lightning_utilities.core.rank_zero"].rank_zero_only.rank = context.rank
     if context.world_size > 1 and not spec.alone:
         join = partial(join_ranks, on_cards=context.accelerator == "gpu", backend=context.backend)
         imports.when_imported("accelerate.state", join)
