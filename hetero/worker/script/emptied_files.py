@@ -3,6 +3,7 @@
 The next trial's top would wipe out the rows that it appends, or empty the file while it reads.
 """
 
+import builtins
 import functools
 import os
 from collections.abc import Callable
@@ -30,7 +31,7 @@ class EmptiedFiles:
 
     def end_top(self) -> None:
         self._in_top = False
-        if not self._emptied and open is self:
+        if not self._emptied and vars(builtins)["open"] is self:
             replace_open(self._open)
 
     def __call__(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
