@@ -1,10 +1,10 @@
 """What the Lightning and the Transformers callback both do when a trial goes on from a checkpoint.
 
-They restore the random generators, and give the optimiser the numbers that the config has now.
+They restore the random generators, and tell the sweep what can't be restored.
 """
 
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 import numpy
@@ -12,9 +12,6 @@ import torch
 
 import hetero
 from hetero.worker.reporting import listener
-
-# By parameter group: its numbers, as the task's config has set them.
-OptimizerSettings = list[dict[str, Any]]
 
 # Checkpoints hold these, so they have no class of hetero's.
 RandomStates = dict[str, Any]
@@ -59,57 +56,6 @@ def best_is_void(reported: Collection[str]) -> bool:
     trial = listener()
     scored = trial is not None and all(name in reported for name in trial.sweep.metrics)
     return scored and hetero.get_context().scores_anew
-
-
-def optimizer_settings(optimizer: Any) -> OptimizerSettings:
-    """The numbers of each parameter group. Call it before any checkpoint is loaded.
-
-    A schedule may have set `lr` to its warm-up's first, so `initial_lr` goes before it.
-    """
-    found = []
-    for group in optimizer.param_groups:
-        numbers = {name: value for name, value in group.items() if _is_numeric(value)}
-        numbers["lr"] = numbers.pop("initial_lr", numbers.get("lr"))
-        found.append(numbers)
-    return found
-
-
-def follow_config(
-    optimizer: Any, schedulers: Iterable[Any], then: OptimizerSettings, now: OptimizerSettings
-) -> None:
-    """Apply the settings that have changed since the checkpoint, as PBT changes them.
-
-    Call it after the checkpoint has put its own numbers back. A new learning rate scales the
-    schedule, which goes on from where it was.
-    """
-    ratios = [1.0] * len(optimizer.param_groups)
-    for index, (group, old, new) in enumerate(zip(optimizer.param_groups, then, now, strict=False)):
-        changed = [name for name in new if new[name] != old.get(name)]
-        for name in changed:
-            if name == "lr" and old["lr"]:
-                ratios[index] = new["lr"] / old["lr"]
-                scaled = ("lr", "initial_lr", "max_lr", "min_lr")
-                group.update({key: group[key] * ratios[index] for key in scaled if key in group})
-            else:
-                group[name] = new[name]
-    if any(ratio != 1.0 for ratio in ratios):
-        for scheduler in schedulers:
-            _scale(scheduler, ratios)
-
-
-def _scale(scheduler: Any, ratios: Sequence[float]) -> None:
-    """Multiply a schedule's rates, and those of the schedules inside it, by each group's ratio."""
-    for name in vars(scheduler).keys() & {"base_lrs", "max_lrs", "_last_lr"}:
-        rates = getattr(scheduler, name)
-        setattr(scheduler, name, [rate * ratio for rate, ratio in zip(rates, ratios, strict=False)])
-    for part in getattr(scheduler, "_schedulers", ()):
-        _scale(part, ratios)
-
-
-def _is_numeric(value: object) -> bool:
-    if isinstance(value, tuple | list) and value:
-        return all(map(_is_numeric, value))
-    return type(value) in (int, float)
 
 
 def random_states(own: Sequence[torch.Generator] = ()) -> RandomStates:
