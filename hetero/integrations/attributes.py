@@ -168,10 +168,11 @@ class AttributeKeeper:
 
     def _dump(self, path: str, name: str, value: Any, room: float) -> tuple[str, bytes]:
         how = "value"
+        is_same_object = value is self._followed[path].values.get(name)
         if "pid" in str(name) and isinstance(value, int) and value == os.getpid():
             # It says whose generator this is, as in Transformers' collator for masked models.
             how = "pid"
-        elif value is self._followed[path].values.get(name) and id(value) not in self._paths:
+        elif is_same_object and id(value) not in self._paths:
             how = "in place"
             if has_state_dict(value):
                 value = value.state_dict()
