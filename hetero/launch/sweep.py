@@ -118,7 +118,8 @@ def _carry_out(
         show_plan(study, prepared.folder, program, prepared.warnings)
         return 0
     shutdown = Shutdown(study.settings.time_budget)
-    mirror = OptunaMirror(study, held) if study.settings.storage else None
+    earlier = [launch.directions for launch in prepared.state.all_launches]
+    mirror = OptunaMirror(study, held, earlier) if study.settings.storage else None
     # It goes on until the journal's last line, after which its warnings can only be said.
     with mirror.following(lambda text: warn([text])) if mirror else nullcontext():
         if prepared.has_work:
