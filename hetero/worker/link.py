@@ -90,6 +90,7 @@ class Link:
         # How the attempt ends, whatever the task makes of the `Stopped` that it was given.
         self._ending: Result | None = None
         self._has_reported = False
+        self._made_last_step = False
         self._mark: bool | None = None
 
         self._channel = channel
@@ -144,7 +145,8 @@ class Link:
                 raise Stopped
             self._has_reported = True
             self.child_error = None
-            can_move = save is not None and not self._protocol.next_step_is_last(total)
+            self._made_last_step = self._protocol.next_step_is_last(total)
+            can_move = save is not None and not self._made_last_step
             try:
                 self._slowdown.sleep(lambda: self._must_wake(can_move))
                 if collective and self._has_peers and not self.stopped:
@@ -270,7 +272,8 @@ class Link:
             return
         latest = max(self._save_errors)
         rules = self._spec.rules
-        lost = latest if self.save_error else None
+        # With neither a metric nor a total, no checkpoint stands for the result.
+        lost = self.steps if rules.metrics or self._made_last_step else None
         if rules.score == "best":
             lost = self._protocol.best.made_at
         if lost in self._save_errors and rules.keep_best:
