@@ -70,6 +70,7 @@ nav:
           - reference/analysis.md
           - reference/figures.md
           - reference/record.md
+          - reference/secrets.md
       - Other tools:
           - reference/transformers.md
           - reference/lightning.md

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from hetero.secrets import active_secrets
+
 REFUSED = 2
 
 
@@ -25,5 +27,5 @@ def exit_on_usage_error() -> Iterator[None]:
     try:
         yield
     except UsageError as refusal:
-        print(f"hetero: {refusal}", file=sys.stderr)
+        print(active_secrets().mask(f"hetero: {refusal}"), file=sys.stderr)
         raise SystemExit(REFUSED) from None

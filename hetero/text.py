@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Sequence
 
+from hetero.secrets import active_secrets
+
 
 def count(amount: float, noun: str, plural: str | None = None) -> str:
     return f"{amount:g} {noun if amount == 1 else plural or noun + 's'}"
@@ -20,10 +22,10 @@ def some_of(names: Sequence[str], most: int = 10) -> str:
 
 
 def say(text: str, error: bool = False) -> None:
-    """Prints a line. A closed pipe or a lost terminal must not cost the sweep."""
+    """Prints a line, with no secret. A closed pipe or a lost terminal must not cost the sweep."""
     stream = sys.stderr if error else sys.stdout
     with contextlib.suppress(OSError):
-        print(encodable(text, stream.encoding), file=stream, flush=True)
+        print(encodable(active_secrets().mask(text), stream.encoding), file=stream, flush=True)
 
 
 def encodable(text: str, encoding: str | None) -> str:

@@ -15,11 +15,11 @@ from hetero.config.settings import read_setting
 from hetero.config.space.composing import Composer, configured, leaves, read
 from hetero.errors import UsageError
 from hetero.launch.identity import changeable_keys, is_under
-from hetero.record.code.secrets import is_secret_variable
 from hetero.record.code.snapshot import CONFIGS, Snapshot
 from hetero.record.manifest import read_manifest
 from hetero.record.overrides import pasteable
 from hetero.record.state import SweepState, read_state
+from hetero.secrets import MASK, active_secrets
 from hetero.text import some_of
 from hetero.worker.script.program import project_files
 
@@ -175,9 +175,16 @@ def _resolved(name: str, config: DictConfig) -> str:
 
 
 def _may_differ(name: str) -> bool:
-    return bool(_OF_THE_PLACE.fullmatch(name)) or is_secret_variable(name)
+    return bool(_OF_THE_PLACE.fullmatch(name)) or bool(MASK.fullmatch(_shown(name)))
+
+
+def _shown(name: str) -> str:
+    shown: str = active_secrets().mask_all(os.environ.get(name, ""))
+    return shown
 
 
 def _digest(name: str) -> str:
-    value = os.environ.get(name)
-    return "unset" if value is None else hashlib.sha256(os.fsencode(value)).hexdigest()[:8]
+    """A URL's password may change, and its host may not."""
+    if name not in os.environ:
+        return "unset"
+    return hashlib.sha256(os.fsencode(MASK.sub("", _shown(name)))).hexdigest()[:8]

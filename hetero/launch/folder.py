@@ -16,7 +16,7 @@ from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.launch.project import relocated
 from hetero.record.code.snapshot import Snapshot, fingerprints, take_snapshot
-from hetero.record.files import DERIVED, DIGESTS
+from hetero.record.files import DERIVED, DIGESTS, MULTIRUN
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
@@ -25,7 +25,6 @@ from hetero.text import some_of
 from hetero.worker.script.program import Command, project_files, project_folders
 
 PATCH = "uncommitted.patch"
-MULTIRUN = "multirun.yaml"
 # What a launch may write before its journal's first line, besides a copy of the code.
 _BEFORE_THE_JOURNAL = (LOCK, MANIFEST, MULTIRUN, PATCH, DIGESTS, "ray.log", "slurm")
 _CODE_MARK = ".hetero-code"

@@ -59,10 +59,12 @@ def sweep(
     """Runs a sweep. Like the basic sweeper, it gives one batch of jobs or raises a job's error."""
     try:
         with refusing():
+            from hetero.launch.privacy import find_secrets
             from hetero.launch.script import SweepCall, answer_call
             from hetero.launch.sweep import launch_sweep
             from hetero.worker.script.program import Entry
 
+            find_secrets(config)
             call = SweepCall(config, context, Entry(task, config, context), arguments)
             status, jobs = answer_call(call, launch_sweep)
         if status == 1:

@@ -26,6 +26,7 @@ from hetero.launch.checks import mistakes
 from hetero.launch.checks.script import check_script
 from hetero.launch.folder import copy_project, sweep_folder
 from hetero.launch.other_launchers import adopt_ray_keys
+from hetero.launch.privacy import find_secrets
 from hetero.launch.run import LaunchPlan, Work, run_launch
 from hetero.node.backend import AgentBackend, BackendSpec
 from hetero.placement.capacity.groups import check_request, describe_groups
@@ -47,6 +48,7 @@ from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome
 from hetero.record.trial import Choice
 from hetero.search.interface import FixedSearch, NewTrial
+from hetero.secrets import active_secrets
 from hetero.text import count, some_of
 from hetero.views.cards import describe_left_out, describe_packing
 from hetero.views.terminal.console import describe_job
@@ -62,6 +64,15 @@ _open_cluster = ExitStack()
 atexit.register(_open_cluster.close)
 
 
+def _mask_secrets(record: logging.LogRecord) -> bool:
+    record.msg = active_secrets().mask(record.getMessage())
+    record.args = ()
+    return True
+
+
+log.addFilter(_mask_secrets)
+
+
 class _ClusterCloser(Callback):
     """Closes the cluster at the sweep's end, of which Hydra tells only its callbacks."""
 
@@ -74,6 +85,7 @@ class Launcher:
 
     def __init__(self, config: DictConfig, context: HydraContext, task: Any) -> None:
         _open_cluster.close()
+        find_secrets(config)
         known = ("_target_", "cluster", "resources", "n_jobs", "preload", "ray")
         values.section("hydra.launcher", dict.fromkeys(config.hydra.launcher), known)
         cluster = read_cluster(read(config, "hydra.launcher.cluster"))

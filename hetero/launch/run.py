@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 from hetero.engine.shutdown import Interrupted, Shutdown
 from hetero.errors import UsageError
 from hetero.launch.moved import take_in_strays
+from hetero.launch.privacy import keeping_private
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.ledger import Ledger
@@ -119,7 +120,7 @@ def _run(plan: LaunchPlan, backend: OpenBackend) -> None:
                     engine = plan.engine(opened)
                     if plan.recorder.has_moved:
                         return
-                    with plan.recording(engine, opened.pool):
+                    with keeping_private(plan.recorder), plan.recording(engine, opened.pool):
                         trials = engine.trials
                         engine.run()
                 finally:

@@ -14,6 +14,7 @@ from pathlib import Path
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 # The launcher's copy of the code, which is all that it keeps in a sweep's folder.
 LAUNCHER_CODE = ".code"
+MULTIRUN = "multirun.yaml"
 _PASSING_SECONDS = 2
 DERIVED = ("results.csv", "optimization_results.yaml", "report.html")
 # The digests of each one's last two versions, since a crash may come between the two writes.
@@ -47,10 +48,13 @@ def free_bytes(folder: Path) -> tuple[int, int]:
     return usage.free, usage.total
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str, private: bool = False) -> None:
+    """Only its owner can read a `private` one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            if private:
+                os.fchmod(file.fileno(), 0o600)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

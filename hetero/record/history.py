@@ -40,6 +40,7 @@ from hetero.record.scores import Scores
 from hetero.record.state import SweepState, handlers_of
 from hetero.record.statuses import StopReason
 from hetero.record.trial import AtStep, up_to_step
+from hetero.secrets import Secrets
 
 # Which of a report's metrics to hold in memory.
 Keep = Callable[[dict[str, Any], SweepState], dict[str, Any]]
@@ -132,6 +133,8 @@ class History:
 
     folder: Path
     state: SweepState
+    # Its events have them masked. What is read from other files needs that yet.
+    secrets: Secrets
     launches: list[LaunchSpan] = field(default_factory=list)
     attempts: list[PastAttempt] = field(default_factory=list)
     # The attempts that a `--rerun` has made void. They still held their places.
@@ -177,7 +180,8 @@ class History:
         """The values that a key, or a group of keys, was given to sweep over."""
         extension = self.state.extension
         identity = (extension and extension.identity) or self.manifest["identity"]
-        return RecordedDimension.in_identity(identity, self.keys.get(name, name))
+        found = RecordedDimension.in_identity(identity, self.keys.get(name, name))
+        return RecordedDimension(self.secrets.mask(found.spelling))
 
     @cached_property
     def scores(self) -> Scores:
@@ -196,9 +200,9 @@ def keep_all(metrics: dict[str, Any], state: SweepState) -> dict[str, Any]:
 class HistoryReader(SweepReader):
     """A reader that also keeps the sweep's `History`."""
 
-    def __init__(self, folder: Path, keep: Keep = keep_all) -> None:
-        super().__init__(folder)
-        self.history = History(folder, self.state)
+    def __init__(self, folder: Path, keep: Keep = keep_all, real_values: bool = False) -> None:
+        super().__init__(folder, real_values)
+        self.history = History(folder, self.state, self.secrets)
         self._keep = keep
         self._trajectories = self.history.trajectories
         self.state.on_rewind = self._trajectories.rewind
@@ -220,6 +224,7 @@ class HistoryReader(SweepReader):
         lines = self.lines
         launches = self.state.launches
         super().read(then)
+        self.history.secrets = self.secrets
         cached = vars(self.history)
         if lines and self.state.launches > launches:
             cached.pop("manifest", None)
@@ -402,7 +407,7 @@ class Lineage:
 
 
 def read_lineage(folder: Path, number: int) -> Lineage:
-    reader = HistoryReader(folder)
+    reader = HistoryReader(folder, real_values=True)
     reader.read()
     history = reader.history
     trajectories = history.trajectories

@@ -48,6 +48,9 @@ class Journal:
             os.fsync(self._file)
             self._synced = time.monotonic()
 
+    def make_private(self) -> None:
+        os.fchmod(self._file, 0o600)
+
     def close(self) -> None:
         os.close(self._file)
 
@@ -90,10 +93,16 @@ class Tail:
                     raise damaged(self._folder, self.lines, "it is not a JSON event") from None
                 yield event
 
-    def feed(self, apply: Observer, then: Observer | None = None) -> None:
+    def feed(
+        self,
+        apply: Observer,
+        then: Observer | None = None,
+        mask: Callable[[Event], Event] | None = None,
+    ) -> None:
         """Gives each new event to `apply`. One that it can't make sense of is damage too."""
         for event in self.events():
             try:
+                event = mask(event) if mask else event
                 apply(event)
             except (AttributeError, LookupError, TypeError, ValueError) as error:
                 what = f"its '{event.kind}' event doesn't fit the lines before it ({error!r})"

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from hetero.record.events import Event
 from hetero.record.journal import LOCK, Observer, Tail
+from hetero.record.masking import EventMasker
 from hetero.record.requests import is_locked, read_driver
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, StrEnum
+from hetero.secrets import Secrets
 
 
 class Liveness(StrEnum):
@@ -47,15 +49,22 @@ def liveness_of(state: SweepState, has_driver: bool | None) -> Liveness:
 class SweepReader:
     """Keeps a `SweepState` up to date with a folder, reading each line of the journal once.
 
-    A reader that needs more than the state extends `apply`.
+    A reader that needs more than the state extends `apply`. Secrets are masked in all that it
+    gets, unless it is to run trials with their `real_values`.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, real_values: bool = False) -> None:
         self.folder = folder
+        self._real_values = real_values
         self.state = SweepState()
         # As `driver_is_running` had it at the last `catch_up`.
         self.has_driver: bool | None = None
         self._tail = Tail(folder)
+        self._masker = EventMasker(folder, self.state)
+
+    @property
+    def secrets(self) -> Secrets:
+        return self._masker.secrets
 
     @property
     def liveness(self) -> Liveness:
@@ -89,7 +98,11 @@ class SweepReader:
 
     def read(self, then: Observer | None = None) -> None:
         """Reads the new lines, and leaves the lock alone. `then` gets each event once applied."""
-        self._tail.feed(self.apply, then)
+        if self._real_values:
+            self._tail.feed(self.apply, then)
+            return
+        self._masker.refresh()
+        self._tail.feed(self.apply, then, self._masker.mask)
 
     def apply(self, event: Event) -> None:
         self.state.apply(event)

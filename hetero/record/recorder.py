@@ -10,8 +10,10 @@ from hetero.record.events import ClockSet, Ended, Event, Launched, Warned
 from hetero.record.files import NO_ROOM
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, Journal
+from hetero.record.masking import INPUTS, MESSAGES, METRICS, masked
 from hetero.record.results import write_results
 from hetero.record.state import SweepState
+from hetero.secrets import active_secrets
 
 _CLOCK_SLACK_SECONDS = 2
 
@@ -38,6 +40,7 @@ class Recorder:
         self._journal: Journal | None = None
         self._next_results = 0.0
         self._stale = False
+        self._secrets = active_secrets()
 
     @property
     def folder(self) -> Path:
@@ -54,11 +57,14 @@ class Recorder:
         return self._journal is not None
 
     def append(self, event: Event) -> Event:
-        """Gives the event as it was written, with its time."""
+        """Gives the event as it was written: with its time, and with no secret in a message."""
+        event = masked(event, self._secrets, MESSAGES, METRICS)
         if not event.time:
             event = replace(event, time=round(self.clock(), 4))
         if self._on_disk:
             self._journal = self._journal or self._open_journal()
+            if self._secrets.in_use and masked(event, self._secrets, INPUTS) is not event:
+                self._journal.make_private()
             self._journal.write(event)
             # A later launch may void or extend the results that the files call finished.
             if isinstance(event, Ended) or (isinstance(event, Launched) and self.state.launches):
@@ -70,7 +76,7 @@ class Recorder:
 
     def warn_once(self, text: str) -> None:
         """Once in the sweep's life, however many trials or launches meet the cause."""
-        if text not in self.state.warnings:
+        if self._secrets.mask(text) not in self.state.warnings:
             self.append(Warned(text=text))
 
     def refresh_results(self) -> None:

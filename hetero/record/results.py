@@ -15,6 +15,7 @@ from hetero.record.ranking import Ranking, by_search, cut_short, is_cut_by_max_t
 from hetero.record.scores import inherited_notice
 from hetero.record.state import SweepState
 from hetero.record.trial import Objective, TrialState, Values
+from hetero.secrets import active_secrets
 
 COLUMNS = ("trial", "status", "value", "steps", "group", "workers", "seconds", "seed", "error")
 
@@ -23,9 +24,10 @@ def write_results(folder: Path, state: SweepState) -> list[str]:
     """Writes both files. Gives the notices of files that were moved aside."""
     text = io.StringIO()
     writer = csv.writer(text)
+    secrets = active_secrets()
     for row in table(state):
-        writer.writerow(map(_cell, row))
-    best = yaml.safe_dump(_best(state), sort_keys=False, allow_unicode=True)
+        writer.writerow(map(_cell, secrets.mask_all(row)))
+    best = yaml.safe_dump(secrets.mask_all(_best(state)), sort_keys=False, allow_unicode=True)
     files = {"results.csv": text.getvalue(), "optimization_results.yaml": best}
     notices = (write_derived(folder, name, content) for name, content in files.items())
     return [notice for notice in notices if notice]

@@ -49,7 +49,7 @@ def serve(path: Path, port: int | None = None) -> None:
     with _listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         gc.set_threshold(100_000)  # or a fifth of reading a large sweep is spent collecting
-        say(f"http://{_LOOPBACK}:{port}/?token={token}")
+        print(f"http://{_LOOPBACK}:{port}/?token={token}", flush=True)  # `say` would mask it
         say(
             f"That is the page of {index.root}. Whoever has the address can stop its sweeps.\n"
             f"From another machine, first run: ssh -L {port}:{_LOOPBACK}:{port} "

@@ -259,11 +259,11 @@ def test_a_mailed_page_hides_secrets_and_shows_a_log_as_a_terminal_would(tmp_pat
     (tmp_path / "0/stdout.log").write_bytes(b"10%\r\x1b[1m100%\x1b[0m\r\nas sesame-open-up\n\xff\n")
     (tmp_path / "0/stdout.rank1.log").write_text("early\n" * 2000 + "KeyError\n")
     details = data(journal.finish(), "details")["0"]
-    hidden = "[hidden: it looks like a secret]"
+    hidden = "<secret:a.api_key>"
     assert dict(details["config"]) == {"a.api_key": hidden, "a.pad_token": "x", "a.sizes": "[1, 2]"}
     failed, first = details["logs"]
     assert failed["cut"] and set(failed["text"].split()) == {"early", "KeyError"}
-    assert first["text"] == f"100%\n{hidden}\n\ufffd\n"
+    assert first["text"] == "100%\nas <secret:MY_TOKEN>\n\ufffd\n"
 
 
 def test_folders_without_a_sweep_or_with_a_damaged_one_are_refused(tmp_path):

@@ -34,7 +34,9 @@ from hetero.internals.hydra import (
     watching_merges,
 )
 from hetero.record.code.snapshot import Snapshot
+from hetero.record.masking import learn_config, learn_overrides
 from hetero.record.overrides import parse
+from hetero.secrets import MASK, active_secrets
 from hetero.worker.pickling import dump
 from hetero.worker.resolver import before_placement
 
@@ -150,6 +152,7 @@ class Composer:
             self._headers[file] = ignored_header(file, self._snapshot.original(file))
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
+        learn_overrides(active_secrets(), overrides)
         parsed = [parse(line) for line in overrides]
         groups = [override for override in parsed if self.is_group(override.key_or_group)]
         if (
@@ -171,7 +174,9 @@ class Composer:
             hydra.job.config_name, [*_unresolved(hydra.overrides.hydra), *overrides], RunMode.RUN
         )
         OmegaConf.copy_cache(from_config=self._master, to_config=config)
-        sweeper: Any = OmegaConf.to_container(config.hydra.sweeper)
+        plain: Any = OmegaConf.to_container(config)
+        learn_config(active_secrets(), plain)  # a config group's option may bring its own
+        sweeper = plain["hydra"]["sweeper"]
         with open_dict(config):
             for key, (then, now) in self._edits.items():
                 if sweeper.get(key) == then:
@@ -203,11 +208,17 @@ def number_job(config: DictConfig, number: int, folder: Path | None = None) -> P
     with _as_job(config) if needs_hydra_config else nullcontext():
         base = os.path.abspath(str(read(config, "hydra.sweep.dir")))
         if folder is None:
-            subdir = number if usual else read(config, "hydra.sweep.subdir")
+            subdir = number if usual else _without_secrets(read(config, "hydra.sweep.subdir"))
             folder = Path(os.path.abspath(f"{base}/{subdir}"))
     sweep.dir = base.replace("${", "\\${")
     sweep.subdir = os.path.relpath(folder, base).replace("${", "\\${")
     return folder
+
+
+def _without_secrets(subdir: object) -> str:
+    """A name that is made of the overrides, with `secret-api_key` in the place of a secret."""
+    shown = active_secrets().mask(str(subdir))
+    return MASK.sub(lambda mask: mask[0].strip("<>").replace(":", "-"), shown)
 
 
 def read(config: DictConfig, key: str) -> Any:

@@ -10,6 +10,7 @@ from hetero.config.settings import Settings
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.record.held_folder import HeldFolder
+from hetero.secrets import active_secrets
 
 if TYPE_CHECKING:
     from hetero.launch.trackers.optuna_study import MirroredStudy
@@ -128,7 +129,7 @@ class OptunaMirror:
         given = ",".join(f"{key}={value}" for key, value in state.searches[search]["for"].items())
         name = settings.study_name or began
         if given:
-            name += f"/{given}"
+            name += f"/{active_secrets().mask(given)}"
         if name not in self._studies:
             directions = settings.objective.directions
             sweep = self._trials.sweep_id

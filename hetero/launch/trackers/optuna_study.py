@@ -24,6 +24,7 @@ from hetero.record.reader import SweepReader
 from hetero.record.state import read_state
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
+from hetero.secrets import active_secrets
 
 RUN_ID = "hetero_run_id"
 SWEEP = "hetero_sweep"
@@ -34,7 +35,7 @@ class OptunaTrials(SweepReader):
     """A reader that can give each of the sweep's trials as one of Optuna's."""
 
     def __init__(self, folder: Path, space: Space) -> None:
-        super().__init__(folder)
+        super().__init__(folder, real_values=True)
         self._space = space
         # The trials that have changed since the caller last cleared this.
         self.changed: set[int] = set()
@@ -124,6 +125,11 @@ def _distribution(entry: Dimension, twins: Twins) -> BaseDistribution:
 
 
 def _choice(entry: Dimension, option: object, twins: Twins) -> _Param:
+    shown: _Param = active_secrets().mask_all(_plain_choice(entry, option, twins))
+    return shown
+
+
+def _plain_choice(entry: Dimension, option: object, twins: Twins) -> _Param:
     """A list or a mapping is given as text, as is a 1.0 or true that Optuna would take for 1."""
     if entry.together:
         return " ".join(entry.overrides(option))

@@ -3,21 +3,14 @@
 import os
 import re
 
+from hetero.secrets import Secrets, active_secrets, evident_secrets, is_secret
+
 _SECRET_NAME = re.compile(
     r"(^|/)(\.env[^/]*|[^/]*\.env(\.[^/]*)?|\.(netrc|pypirc|npmrc|pgpass|ssh|aws)|id_(rsa|ed25519))"
     r"($|/)|\.(pem|key|p12|pfx)$|(^|/)kaggle\.json$"
     r"|(^|[/._-])(secrets?|credentials?|passwords?|api[_-]?keys?)($|[/._-])",
     re.IGNORECASE,
 )
-_SECRET_TEXT = re.compile(
-    rb"PRIVATE KEY-----|://[^\s/:@]{0,200}:[^\s/@${]{1,200}@|https?://[\w-]{20,200}@"
-    rb"|\b(AKIA[0-9A-Z]{16}|(gh[pousr]|hf)_[A-Za-z0-9]{30}|(github_pat_|glpat-)[\w-]{20})"
-    rb"|\bsk-(?=[\w-]{0,40}[A-Z])[\w-]{32}"
-    rb"|\.login\(key=.[0-9a-f]{40}|(?i:password): (?=\S*\d)[\w!@#%^&*+-]{8,200}[,}\r\n]"
-    rb"|(?i:(api|wandb)_?key|secret|secret_(access_)?key|password|(access|auth|api)_token)"
-    rb"""["']? ?[:=] ?(["'][\w/+=!@#%^&*-]{8,200}["']|(?=[a-zA-Z]*\d)[a-zA-Z\d/+-]{8,200}\r?\n)"""
-)
-_SECRET_VARIABLE = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)($|_)", re.IGNORECASE)
 
 
 def has_secret_name(path: str) -> bool:
@@ -26,18 +19,16 @@ def has_secret_name(path: str) -> bool:
 
 
 def is_secret_variable(name: str) -> bool:
-    return bool(_SECRET_VARIABLE.search(name))
+    """For a value that can't be looked into: whether a random text would be one by that name."""
+    return is_secret(name, "0a1b2c3d4e5f")
 
 
 def secret_values() -> list[bytes]:
-    """The values of this process's environment variables that are named like secrets."""
-    return [
-        os.fsencode(value)
-        for name, value in os.environ.items()
-        if is_secret_variable(name) and len(value) >= 8
-    ]
+    """Those of the environment and of the sweep that are too long to turn up by chance."""
+    values = {*Secrets().values, *active_secrets().values}
+    return [os.fsencode(value) for value in values if len(value) >= 8]
 
 
 def holds_secret(text: bytes, values: list[bytes]) -> bool:
     """Whether the text has one of the `values`, or what looks like a key or a password."""
-    return bool(_SECRET_TEXT.search(text)) or any(value in text for value in values)
+    return any(evident_secrets(text.decode("latin-1"))) or any(value in text for value in values)

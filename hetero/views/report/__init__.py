@@ -24,9 +24,11 @@ def write_report(folder: Path) -> Path:
     history = reader.launched_history()
     head, rows = describe(history, reader.catch_up(), kept.charted(history))
     ranked = [row.number for row in rows]
+    # These two name the folder, which may itself be named after the overrides.
+    head, table = history.secrets.mask_all((head, paper.describe(history)))
     parts = {
         "sweep": {"head": head, "rows": rows, "now": time.time()},
-        "paper": paper.describe(history),
+        "paper": table,
         "curves": curves.for_report(history, head["charted"], ranked),
         "details": details.for_report(history, ranked),
     }

@@ -11,11 +11,12 @@ from typing import Any
 
 import yaml
 
-from hetero.record.code.secrets import holds_secret, is_secret_variable, secret_values
 from hetero.record.files import log_file
 from hetero.record.history import History
+from hetero.record.masking import learn_config
 from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, TrialState
+from hetero.secrets import Secrets
 from hetero.views.report.page import as_json, cell
 from hetero.views.wording.phrases import rerun_command
 
@@ -25,8 +26,6 @@ _CONFIG_BYTES = 200_000
 _MOST_REPORT_TRIALS = 600
 _MOST_REPORT_BYTES = 3_000_000
 _MOST_METRICS = 300
-_HIDDEN = "[hidden: it looks like a secret]"
-_SECRET_KEY = re.compile(r"(api|access|auth|hf|hub|wandb|secret)_?(key|token)$|secret$|passw", re.I)
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -34,7 +33,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 def describe(
     history: History, trial: TrialState, log_bytes: int = _LIVE_LOG_BYTES
 ) -> dict[str, Any]:
-    secrets = secret_values()
+    secrets = history.secrets
     scores = list(history.scores.of(trial).items())
     return {
         "command": rerun_command(trial, history.state),
@@ -68,16 +67,17 @@ def schedule(trial: TrialState) -> list[tuple[int, str]]:
     ]
 
 
-def _config(folder: Path, trial: TrialState, secrets: list[bytes]) -> list[tuple[str, str]] | None:
+def _config(folder: Path, trial: TrialState, secrets: Secrets) -> list[tuple[str, str]] | None:
     """The config that its latest attempt saved, with interpolations as they are written."""
     found = _read_end(folder, Path(trial.folder, ".hydra", "config.yaml"), _CONFIG_BYTES)
     if not found or found[1]:
         return None
     try:
-        flat = list(_flat("", yaml.load(found[0], _Loader)))
+        config = yaml.load(found[0], _Loader)
+        learn_config(secrets, config)  # a folder of format 1 or 2 tells of them nowhere else
+        return list(_flat("", secrets.mask_all(config)))
     except (yaml.YAMLError, RecursionError):
         return None
-    return [(key, _HIDDEN if _is_secret(key, text, secrets) else text) for key, text in flat]
 
 
 def _flat(key: str, node: Any) -> Iterator[tuple[str, str]]:
@@ -91,16 +91,7 @@ def _flat(key: str, node: Any) -> Iterator[tuple[str, str]]:
         yield key, str(node)
 
 
-def _is_secret(key: str, text: str, secrets: list[bytes]) -> bool:
-    name = key.rpartition(".")[2]
-    named = _SECRET_KEY.search(name) or (is_secret_variable(name) and len(text) >= 20)
-    is_set = text not in ("", "null") and not text.startswith("${")
-    return bool(named and is_set) or holds_secret(text.encode(errors="replace"), secrets)
-
-
-def _logs(
-    folder: Path, trial: TrialState, most: int, secrets: list[bytes]
-) -> Iterator[dict[str, Any]]:
+def _logs(folder: Path, trial: TrialState, most: int, secrets: Secrets) -> Iterator[dict[str, Any]]:
     """The log of rank 0, and that of the rank which failed."""
     for rank in sorted({0, trial.failed_rank}, reverse=True):
         name = log_file(Path(trial.folder), rank)
@@ -110,15 +101,15 @@ def _logs(
             lines = content.split(b"\n")
             if is_cut and b"\n" in content.rstrip():
                 del lines[0]  # whose start is missing
-            text = "\n".join(_as_shown(line, secrets) for line in lines)
-            yield {"name": str(name), "text": text, "cut": is_cut}
+            elif is_cut:  # a single line, which may begin with the end of a secret
+                lines[0] = re.sub(rb"^\S{0,300}", b"", lines[0])
+            text = secrets.mask("\n".join(map(_as_shown, lines)))
+            yield {"name": secrets.mask(str(name)), "text": text, "cut": is_cut}
 
 
-def _as_shown(line: bytes, secrets: list[bytes]) -> str:
+def _as_shown(line: bytes) -> str:
     """A line as a terminal shows it: of a progress bar's many redraws, only the last counts."""
     last = line.rstrip(b"\r").rpartition(b"\r")[2]
-    if holds_secret(last + b"\n", secrets):
-        return _HIDDEN
     return _TERMINAL_CODES.sub("", last.decode(errors="replace"))
 
 

@@ -11,10 +11,12 @@ import yaml
 from hetero.errors import UsageError, suggestion
 from hetero.record.history import History, HistoryReader, Keep
 from hetero.record.journal import LOCK
+from hetero.record.masking import learn_config
 from hetero.record.scores import OWN_METRICS
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
+from hetero.secrets import MASK, Secrets
 from hetero.text import some_of
 from hetero.views.wording.notation import identity, levels
 
@@ -77,7 +79,7 @@ class Sweeps:
         self._folder_is_key = self._several and SWEEP not in swept
         if self._folder_is_key:
             self.keys.append(SWEEP)
-        self._fixed = {history: FixedKeys(history.folder) for history in histories}
+        self._fixed = {history: FixedKeys(history.folder, history.secrets) for history in histories}
         # The objectives, if all sweeps have the same.
         self.objectives: tuple[str, ...] = ()
         self.directions: tuple[str, ...] = ()
@@ -203,8 +205,9 @@ def _keeps_order(history: History, key: str) -> bool:
 class FixedKeys:
     """Finds the value of a key that a sweep kept fixed, in the configs of its job folders."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, secrets: Secrets) -> None:
         self._folder = folder
+        self._secrets = secrets
         # For each kind of trial: the options of its config groups, and its config.
         self._configs: dict[str, tuple[dict[str, Any], Any]] = {}
 
@@ -215,7 +218,7 @@ class FixedKeys:
             if name.lstrip("+") == key:
                 from hetero.record.overrides import value_of
 
-                return [value_of(text)]
+                return [text if MASK.search(text) else value_of(text)]
         choices, found = self._saved(trial)
         if key in choices:
             return [choices[key]]
@@ -237,5 +240,7 @@ class FixedKeys:
                 )
             except (OSError, yaml.YAMLError):
                 return {}, None
-            self._configs[kind] = hydra["hydra"]["runtime"]["choices"], config
+            learn_config(self._secrets, config)
+            choices = hydra["hydra"]["runtime"]["choices"]
+            self._configs[kind] = choices, self._secrets.mask_all(config)
         return self._configs[kind]

@@ -1,4 +1,4 @@
-"""`hetero logs`: what a trial has printed, byte for byte."""
+"""`hetero logs`: what a trial has printed, byte for byte but for secrets."""
 
 import os
 import sys
@@ -7,9 +7,11 @@ from pathlib import Path
 
 from hetero.errors import UsageError
 from hetero.record.files import log_file
+from hetero.record.masking import JOB_CONFIG, learn_file
 from hetero.record.reader import SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
+from hetero.secrets import Secrets
 from hetero.text import count, say, some_of
 from hetero.views.finding import check_is_sweep, check_not_withdrawn
 
@@ -44,12 +46,13 @@ def _show(folder: Path, number: int, rank: int, follow: bool) -> None:
         has = count(trial.workers, "worker")
         raise UsageError(f"--rank is {rank}, but trial {number} has {has}, counted from 0.")
     _tell_of_sharing(state, trial)
-    offset = _copy(log, 0)
+    learn_file(reader.secrets, folder / trial.folder / JOB_CONFIG)
+    offset = _copy(log, 0, reader.secrets)
     while follow and reader.expects_more and not trial.status:
         time.sleep(_POLL_SECONDS)
         # In this order, a trial that ends in between has left its last lines to be read.
         reader.catch_up()
-        offset = _copy(log, offset)
+        offset = _copy(log, offset, reader.secrets)
     if not offset:
         say(f"hetero: {_why_empty(trial, log)}", error=True)
     if follow and not trial.status:
@@ -78,7 +81,7 @@ def _tell_of_sharing(state: SweepState, trial: TrialState) -> None:
         say(f"hetero: trials {some_of(sharing)} share a job folder, and so this log.", error=True)
 
 
-def _copy(log: Path, offset: int) -> int:
+def _copy(log: Path, offset: int, secrets: Secrets) -> int:
     """Prints the file from `offset` on, and gives the offset of its end."""
     try:
         file = log.open("rb")
@@ -86,8 +89,9 @@ def _copy(log: Path, offset: int) -> int:
         return offset
     with file:
         file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
-        while piece := file.read(_PIECE_BYTES):
-            sys.stdout.buffer.write(piece)
+        while lines := file.readlines(_PIECE_BYTES):
+            text = secrets.mask(b"".join(lines).decode(errors="surrogateescape"))
+            sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
         sys.stdout.buffer.flush()
         return file.tell()
 

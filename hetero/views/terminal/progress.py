@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hetero.record.events import Event, Finished, Launched
+from hetero.record.masking import INPUTS, masked
+from hetero.record.reader import SweepReader
 from hetero.record.state import SweepState
+from hetero.secrets import active_secrets
 from hetero.views.terminal.activity import Activity
 from hetero.views.terminal.console import Console
 
@@ -26,6 +29,28 @@ def showing(
     The display lasts from `launched` to `finished`. `so_far` opens it at once, for a reader who
     comes in between.
     """
+    secrets = active_secrets()
+    if not secrets.in_use:
+        with _showing(folder, state, so_far) as show:
+            yield show
+        return
+    # The driver's state has the real values, and a label that is cut short can't be masked.
+    reader = SweepReader(folder)
+    reader.read()
+    with _showing(folder, reader.state, None) as show:
+
+        def show_masked(event: Event) -> None:
+            event = masked(event, secrets, INPUTS)
+            reader.apply(event)
+            show(event)
+
+        yield show_masked
+
+
+@contextmanager
+def _showing(
+    folder: Path, state: SweepState, so_far: Activity | None
+) -> Iterator[Callable[[Event], None]]:
     if not in_terminal():
         console = Console(folder)
         yield lambda event: console.show(event, state)
