@@ -21,7 +21,6 @@ from hetero.config.space.twins import Twins, is_twin
 from hetero.record.events import Ended, Event, Finished, Launched, Started, TrialEvent
 from hetero.record.overrides import bare, spell, value_of
 from hetero.record.reader import SweepReader
-from hetero.record.state import read_state
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
 from hetero.secrets import active_secrets
@@ -141,12 +140,6 @@ def _plain_choice(entry: Dimension, option: object, twins: Twins) -> _Param:
 
 def _is_finite(value: object) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
-
-
-def is_mirror_of(storage: BaseStorage, name: str, folder: Path) -> bool:
-    """Whether the study has trials, and only those of the sweep in the folder."""
-    trials = storage.get_all_trials(storage.get_study_id_from_name(name))
-    return {trial.user_attrs.get(SWEEP) for trial in trials} == {repr(read_state(folder).began)}
 
 
 class MirroredStudy:
