@@ -41,6 +41,7 @@ from hetero.record.overrides import parse
 from hetero.record.state import read_state
 from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, AtStep, TrialState
+from hetero.secrets import active_secrets
 from hetero.text import count, first_line, say, some_of
 from hetero.views.comparison import compare
 from hetero.views.wording.notation import Digits
@@ -146,7 +147,8 @@ class _ReproductionHere:
         config = composer.compose(overrides)
         request = self._request(request_of(config).runner)
         try:
-            self._context.folder.mkdir(parents=True, exist_ok=True)
+            mode = 0o700 if active_secrets().in_use else 0o777
+            self._context.folder.mkdir(mode, parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"{self.to} can't be written: {error.strerror}.") from None
         number_job(config, self.trial.number, self._context.folder)
