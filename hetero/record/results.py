@@ -12,7 +12,7 @@ import yaml
 from hetero.record.files import write_derived
 from hetero.record.hardware import stretch_notice
 from hetero.record.ranking import Ranking, by_search, cut_short, is_cut_by_max_t
-from hetero.record.scores import inherited_notice
+from hetero.record.scores import Scores, inherited_notice
 from hetero.record.state import SweepState
 from hetero.record.trial import Objective, TrialState, Values
 from hetero.secrets import active_secrets
@@ -25,7 +25,7 @@ def write_results(folder: Path, state: SweepState) -> list[str]:
     text = io.StringIO()
     writer = csv.writer(text)
     secrets = active_secrets()
-    for row in table(state):
+    for row in table(state, Scores(state).metrics):
         writer.writerow(map(_cell, secrets.mask_all(row)))
     best = yaml.safe_dump(secrets.mask_all(_best(state)), sort_keys=False, allow_unicode=True)
     files = {"results.csv": text.getvalue(), "optimization_results.yaml": best}
@@ -33,13 +33,7 @@ def write_results(folder: Path, state: SweepState) -> list[str]:
     return [notice for notice in notices if notice]
 
 
-def last_metrics(trial: TrialState) -> dict[str, Any]:
-    return {**trial.metrics, **trial.closing}
-
-
-def table(
-    state: SweepState, metrics_of: Callable[[TrialState], dict[str, Any]] = last_metrics
-) -> list[list[Any]]:
+def table(state: SweepState, metrics_of: Callable[[TrialState], dict[str, Any]]) -> list[list[Any]]:
     """A header, then a row for each trial."""
     trials = sorted(state.trials.values(), key=lambda trial: trial.number)
     keys = state.launch.keys

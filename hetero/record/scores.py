@@ -67,6 +67,14 @@ class Scores:
             self._found[trial.number] = self._find(trial)
         return self._found[trial.number]
 
+    def metrics(self, trial: TrialState) -> dict[str, Any]:
+        """The same without the objective."""
+        metrics = trial.metrics
+        if trial.scored_at_best:
+            last = {name: value for name, value in metrics.items() if name not in self.at_best_step}
+            metrics = {**trial.bests[-1].metrics, **last}
+        return {**metrics, **trial.closing}
+
     def sample(self, runs: Sequence[TrialState], name: str) -> Sample:
         """A metric over the runs that completed. Any other has its values from an earlier step."""
         state = self._state
@@ -86,12 +94,8 @@ class Scores:
         return sample
 
     def _find(self, trial: TrialState) -> dict[str, Any]:
-        metrics = trial.metrics
-        if trial.scored_at_best:
-            last = {name: value for name, value in metrics.items() if name not in self.at_best_step}
-            metrics = {**trial.bests[-1].metrics, **last}
         values = trial.values or trial.score(self._state.objective) or ()
-        return {**metrics, **trial.closing, **dict(zip(self.objectives, values, strict=False))}
+        return {**self.metrics(trial), **dict(zip(self.objectives, values, strict=False))}
 
 
 def scored_step(trial: TrialState) -> int:

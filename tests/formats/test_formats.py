@@ -80,8 +80,8 @@ def test_a_folder_of_format_1_resumes_on_another_cluster(project):
     assert read_manifest(project.sweep)["format"] == FORMAT
 
 
-@pytest.mark.parametrize("archive", ["2-grown.tar.xz", LAST_RELEASE])
-def test_a_folder_of_format_2_is_read_and_resumes_in_the_middle_of_its_rerun(archive, project):
+@pytest.mark.parametrize("archive", ["2-grown.tar.xz", LAST_RELEASE, "3-grown.tar.xz"])
+def test_a_folder_is_read_and_resumes_in_the_middle_of_its_rerun(archive, project):
     unpack(archive, "grown", project)
     assert hetero.load(project.sweep).searches["test"].tolist() == [7.5, 6, 7.5]
     [code] = project.sweep.glob("code-1/*-study")

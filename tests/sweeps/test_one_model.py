@@ -34,6 +34,8 @@ def test_with_score_unset_a_trial_is_scored_by_the_weights_that_it_tests(
     row = sweep.scores.iloc[winner]
     assert (sweep.best.trial, row["loss"]) == (winner, pytest.approx(loss))
     assert row["weights"] == row["tested"] == step
+    assert done.column("weights") == done.column("tested")
+    assert done.column("loss") == done.column("value")
     assert [(path / "w").read_text() for path in sweep.best.checkpoints] == [str(step)]
 
 

@@ -66,7 +66,8 @@ class OptunaTrials(SweepReader):
         ended, scores = self._ended[trial.number] if trial.status else (None, trial.scores)
         started = self._started.get(trial.number, ended)
         params, distributions = self._params(trial)
-        metrics = {**trial.metrics, **trial.closing} if trial.status else {}
+        at_best = trial.bests[-1].metrics if trial.scored_at_best else {}
+        metrics = {**trial.metrics, **at_best, **trial.closing} if trial.status else {}
         own = {RUN_ID: trial.run_id, SWEEP: self.sweep_id, "hetero_trial": trial.number}
         own["hetero_seed"] = trial.seed
         if trial.status:

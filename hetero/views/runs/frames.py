@@ -12,7 +12,7 @@ import pandas
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.history import History
 from hetero.record.ranking import Ranking
-from hetero.record.results import COLUMNS, last_metrics, table
+from hetero.record.results import COLUMNS, table
 from hetero.record.scores import scored_step
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
@@ -69,7 +69,7 @@ def _look_alike(by_identity: dict[str, Any]) -> bool:
 
 
 def results(history: History, as_text: Collection[str]) -> pandas.DataFrame:
-    return _trials(history, last_metrics, as_text)
+    return _trials(history, history.scores.metrics, as_text)
 
 
 def scores(history: History, as_text: Collection[str]) -> pandas.DataFrame:
