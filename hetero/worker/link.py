@@ -45,6 +45,7 @@ from hetero.worker.protocol import (
     WriteCheckpoint,
 )
 from hetero.worker.reporting import closing_metrics
+from hetero.worker.weight_files import WeightFiles
 
 # How long the other ranks outlive a SIGTERM, since rank 0 needs them for the step that it saves.
 _LAST_STEP_SECONDS = 20
@@ -92,6 +93,7 @@ class Link:
         self._has_reported = False
         self._made_last_step = False
         self._mark: bool | None = None
+        self._weight_files: WeightFiles | None = None
 
         self._channel = channel
         self._spec = spec
@@ -243,6 +245,18 @@ class Link:
     def task_begins(self) -> None:
         self._slowdown.begin()
         self.task_runs = True
+        if self._speaks and len(self._spec.rules.metrics) == 1:
+            self._weight_files = WeightFiles(self._context.step > 0, self._on_loaded_weights)
+            if self._context.step:
+                self._weight_files.restore(self._weights_record)
+
+    def _on_loaded_weights(self, score: float) -> None:
+        if self._protocol.loaded_score != self._protocol.best.value:
+            self._protocol.loaded_score = score
+
+    @property
+    def _weights_record(self) -> Path:
+        return self._job_folder() / f".trial{self._context.trial}-weights.json"
 
     def task_returned(self, value: object, result: Result) -> None:
         """Records the closing metrics in `value`, and leaves the result file."""
@@ -315,10 +329,22 @@ class Link:
         actions = self._protocol.report(metrics, save is not None, total, now, cut, self._mark)
         self._mark = None
         try:
-            self._perform(actions, save)
+            with self._following_weight_files():
+                self._perform(actions, save)
         except BaseException:
             self._perform(self._protocol.answer_save())
             raise
+
+    @contextlib.contextmanager
+    def _following_weight_files(self) -> Iterator[None]:
+        files = self._weight_files
+        protocol = self._protocol
+        with files.paused() if files else contextlib.nullcontext():
+            yield
+        if files and protocol.score is not None:
+            files.on_score(protocol.score)
+        if files and protocol.has_saved_this_step:
+            files.save(self._weights_record)
 
     def _perform(self, actions: Actions, save: SaveFunction | None = None) -> None:
         answer = None

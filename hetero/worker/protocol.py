@@ -64,9 +64,17 @@ BEST_UNSAVED = (
     "weights than those that score it. Pass save= with every report of the metric."
 )
 TESTS_BEST = (
-    "score is last, but a task asked for best_checkpoint before its closing metrics, so each row "
-    "would describe two models. Leave score unset. If the task doesn't test those weights, ask for "
+    "score is last, but a task took its best weights before its closing metrics, so each row "
+    "would describe two models. Leave score unset. If the task doesn't test those weights, load "
     "them after hetero.report(..., final=True)."
+)
+TAKEN_FOR_LAST = (
+    "Closing metrics are taken to be of the last step, which scores the trial: if the task tests "
+    "its best weights, set hydra.sweeper.score=best. Otherwise score=last silences this."
+)
+OWN_BEST_LOST = (
+    "A restarted task loaded weights from a file of its own that lacked its best step. Write that "
+    "file before hetero.report, or load context.best_checkpoint."
 )
 TESTS_LAST = (
     "score is best, but a task didn't ask for best_checkpoint before its closing metrics. Unless "
@@ -204,6 +212,10 @@ class ReportProtocol:
         self._has_closed = False
         # The caller sets it when the task asks for its best checkpoint. The next step unsets it.
         self.took_best = False
+        # The same for the score of the weights that the task loads from a file of its own.
+        self.loaded_score: float | None = None
+        # That of the latest report.
+        self.score: float | None = None
 
         # The end. The caller may set `stop` too, as for a signal.
         self.stop: Stop | None = None
@@ -215,6 +227,10 @@ class ReportProtocol:
     @property
     def step(self) -> int:
         return self._step
+
+    @property
+    def has_saved_this_step(self) -> bool:
+        return self._latest == self._step
 
     @property
     def must_unwind(self) -> bool:
@@ -252,7 +268,7 @@ class ReportProtocol:
         self._recent.append(report)
         yield report
 
-        score = self._score(metrics)
+        score = self.score = self._score(metrics)
         new_best = self._take_score(score, is_best if rules.follows_task else None)
         wants_checkpoint = can_save and (new_best is not None or self._checkpoint_is_due(is_last))
         # A checkpoint is never ahead of the journal, or a crash could lose the steps between.
@@ -260,6 +276,7 @@ class ReportProtocol:
         if score is not None:
             self._pass_rungs()
             self.took_best = self._has_closed = False
+            self.loaded_score = None
         yield from self._take_orders(can_save, self._step if must_wait else self._step - MAX_AHEAD)
 
         if not can_save:
@@ -279,7 +296,7 @@ class ReportProtocol:
         """Answers a `Save`, if one is open. The sweep waits for that, also if `save` has raised."""
         if self._owes_save_answer:
             self._owes_save_answer = False
-            yield SaveAnswer(self._step if self._latest == self._step else None)
+            yield SaveAnswer(self._step if self.has_saved_this_step else None)
 
     def close(self, metrics: dict[str, Any]) -> Actions:
         """One call of `hetero.report` with `final=True`."""
@@ -305,7 +322,7 @@ class ReportProtocol:
     def _infer_delivery(self, has_metrics: bool) -> Actions:
         """At the task's first closing metrics, or its return, if it hasn't said what it delivers.
 
-        It ends on its best weights if it has asked for them since its last score.
+        It ends on its best weights if it has asked for them, or loaded them, since its last score.
         """
         best = self.best
         if self._says_what_it_delivers or self._has_closed or best.value is None:
@@ -316,11 +333,17 @@ class ReportProtocol:
         is_unsaved = best.value != best.saved_value
         if took_best and is_unsaved and (rules.follows_task or rules.score == "best"):
             yield Result(Ending.REFUSED, detail=BEST_UNSAVED)
+        if self.loaded_score == best.value:
+            took_best = True
+        elif self._first_step and self.loaded_score not in (None, self.score):
+            yield Result(Ending.NOT_RESTORED, detail=OWN_BEST_LOST)
         if has_metrics and self._step != (best.made_at or best.step):
             if rules.score == "last" and took_best:
                 yield Result(Ending.REFUSED, detail=TESTS_BEST)
             elif rules.score == "best" and not took_best:
                 yield Remark(TESTS_LAST)
+            elif rules.follows_task and not took_best and self.loaded_score is None:
+                yield Remark(TAKEN_FOR_LAST)
         yield from self._deliver(took_best)
 
     def _deliver(self, best: bool) -> Actions:
@@ -450,7 +473,7 @@ class ReportProtocol:
         return True
 
     def _save(self, new_best: float | None) -> Actions:
-        if self._latest != self._step:
+        if not self.has_saved_this_step:
             yield WriteCheckpoint(self._step)
             self._latest = self._step
             self._saved_at = self._clock()

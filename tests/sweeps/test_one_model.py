@@ -39,6 +39,50 @@ def test_with_score_unset_a_trial_is_scored_by_the_weights_that_it_tests(
     assert [(path / "w").read_text() for path in sweep.best.checkpoints] == [str(step)]
 
 
+# It keeps its best weights, which are a step, in a file. Its best step is x.
+OWN_FILE = """
+def task(cfg):
+    context = hetero.get_context()
+    file = context.folder / "best.pt"
+    best = int((context.checkpoint / "best").read_text()) if context.checkpoint else 99
+    for step in range(context.step + 1, 6):
+        loss = abs(step - cfg.x)
+        is_best = loss < best
+        best = min(best, loss)
+        if is_best and cfg.writes == "before": file.write_bytes(bytes([step]))
+        if cfg.writes == "always": file.write_bytes(bytes([step]))
+        hetero.report({"loss": loss}, save=lambda to: (to / "best").write_text(str(best)))
+        if step == cfg.fails_at and not context.attempt: raise OSError("once")
+        if is_best and cfg.writes == "after": file.write_bytes(bytes([step]))
+    return {"tested": file.read_bytes()[0] if cfg.writes else 5}
+"""
+
+
+def own_file(project, *overrides, **sweeper):
+    config = {"x": 2, "writes": None, "fails_at": None}
+    return project.app(OWN_FILE, config, metric="loss", **sweeper).run(*overrides)
+
+
+def test_a_loop_that_tests_a_file_of_its_own_is_scored_by_the_weights_in_that(project):
+    done = own_file(project, "writes=before,after,always", "x=1,4").expect(0)
+    scores = hetero.load(done.folder).scores
+    assert list(scores["step"]) == list(scores["tested"]) == [1, 4, 1, 4, 5, 5]
+    assert not done.events("warned")
+
+
+def test_a_file_of_its_own_is_followed_across_a_restart_that_may_have_spoilt_it(project):
+    keys = {"retries": 1, "checkpoint_every": 0}
+    done = own_file(project, "writes=before,after", "fails_at=2", **keys).expect(0)
+    scores = hetero.load(done.folder).scores
+    assert list(scores["step"]) == list(scores["tested"]) == [2, 2]
+    starts = [[event["step"] for event in done.events("started", trial=n)] for n in (0, 1)]
+    assert starts == [[0, 2], [0, 2, 0]]
+
+
+def test_closing_metrics_of_weights_that_nothing_shows_get_a_warning(project):
+    assert "taken to be of the last step" in own_file(project, "x=2").expect(0).stdout
+
+
 def test_the_best_step_of_the_whole_search_keeps_its_checkpoint(project):
     done = overfitting(project, keep_checkpoints=1).run("x=3,1,2").expect(0)
     kept = sorted(path.name for path in done.folder.glob("*/checkpoints/*"))

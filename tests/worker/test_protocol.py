@@ -31,6 +31,7 @@ from hetero.worker.protocol import (
     PAST_TOTAL,
     PATIENCE_SECONDS,
     STEP_ONLY,
+    TAKEN_FOR_LAST,
     TESTS_BEST,
     TESTS_LAST,
     DropSuperseded,
@@ -280,7 +281,7 @@ def test_a_tasks_marks_choose_the_best_checkpoint_unless_score_is_set(follows_ta
     ("score", "took_best", "saves", "said"),
     [
         (None, True, True, [Delivery(True)]),
-        (None, False, True, []),
+        (None, False, True, [Remark(TAKEN_FOR_LAST)]),
         ("best", True, True, [Delivery(True)]),
         ("best", False, True, [Remark(TESTS_LAST)]),
         ("last", True, True, [Result(Ending.REFUSED, detail=TESTS_BEST)]),
