@@ -55,6 +55,8 @@ class Environment:
         self._changeable = changeable_keys(master)
         # The new digests of the variables whose change was accepted.
         self.accepted: dict[str, str] = {}
+        # The variables whose change may tell new results from old ones.
+        self.changed: tuple[str, ...] = ()
         self.warnings: list[str] = []
 
     def digests(self, snapshot: Snapshot) -> dict[str, str]:
@@ -91,6 +93,7 @@ class Environment:
             )
         in_configs = {name for name, _ in reads}
         others = [name for name in changed if name not in in_configs and name not in meant]
+        self.changed = () if accepts_all else (*inputs, *others)
         if others:
             self.warnings.append(
                 f"The project reads {some_of(others)} from the environment, which has changed "

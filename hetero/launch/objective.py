@@ -1,7 +1,9 @@
 """The objective of a later launch: the recorded one, or another that ranks the sweep again."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, read_write
@@ -89,7 +91,7 @@ def what_acted(state: SweepState, settings: Settings) -> str | None:
     return None
 
 
-def lost_closing_metrics(state: SweepState, rescored: Sequence[Fields]) -> list[str]:
+def lost_closing_metrics(folder: Path, state: SweepState, rescored: Sequence[Fields]) -> list[str]:
     """Warns of the trials whose closing metrics a new ranking leaves out."""
     lost = [
         str(change["trial"])
@@ -100,6 +102,6 @@ def lost_closing_metrics(state: SweepState, rescored: Sequence[Fields]) -> list[
         return []
     return [
         f"Another step scores {count(len(lost), 'trial')} now ({some_of(lost)}). The closing "
-        "metrics were of other weights, and are left out. To get them for a trial, use hetero "
-        f"resume --rerun trial={lost[0]}."
+        "metrics were recorded for another step, and are left out. To get them again, run\n"
+        f"  hetero resume {shlex.quote(str(folder))} --rerun trial={','.join(lost)}"
     ]

@@ -135,6 +135,7 @@ class Preparation:
             "identity": self.identity if self.extends else None,
             "first_workers": self._first_workers(),
             "environment": self._new_digests() or None,
+            "changed_variables": self._environment.changed,
             "rescored": self._rescored,
             "restated": tuple(self.restated),
             "rerunning": tuple(trial.number for trial in self.rerun.again),
@@ -155,6 +156,7 @@ class Preparation:
             arguments=launch.arguments and merged(launch.arguments, as_overrides(objective)),
             warnings=self.warnings,
             environment=self._environment.accepted or None,
+            changed_variables=(),
             identity=None,
             restated=(),
             retrying=(),
@@ -207,7 +209,7 @@ class Preparation:
         warnings += mistakes.find(self.study, self.call.config, self.call.context)
         is_new = not self.manifest and not new_origin
         warnings += check_script(self.call.entry, "with hetero.load(DIR)", is_new)
-        warnings += lost_closing_metrics(self.state, self._rescored)
+        warnings += lost_closing_metrics(self.folder, self.state, self._rescored)
         return warnings
 
     def _first_workers(self) -> int | None:

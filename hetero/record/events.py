@@ -78,6 +78,7 @@ class Launched(Event, kind="launched"):
     packages: dict[str, str] | None = field(default=None, metadata=_RARE)
     # Digests of the variables that the project reads, if they differ from the launch before.
     environment: dict[str, str] | None = field(default=None, metadata=_RARE)
+    changed_variables: Sequence[str] = field(default=(), metadata=_RARE)
     hardware: Sequence[Fields] | None = field(default=None, metadata=_RARE)
 
 

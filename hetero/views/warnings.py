@@ -259,5 +259,6 @@ def _not_continued(state: SweepState) -> str | None:
         return None
     return (
         f"The trial made no step after step {step}, where it was taken over. To train it on, give "
-        "hetero continue an override that makes it longer, such as trainer.epochs."
+        "hetero continue an override that makes it longer, such as more epochs, or more patience "
+        "if it had stopped early."
     )

@@ -72,6 +72,7 @@ def test_a_changed_variable_of_the_config_is_refused_until_it_is_accepted(projec
         assert "DATA was set, and is unset" in refused.refusal() and ACCEPT in refused.stderr
     assert project.hetero(*more, ACCEPT).expect(0).column("value") == ["1.0", "1.1"]
     project.hetero("resume", project.sweep).expect(0)
+    assert "different values of DATA" in project.hetero("table", project.sweep, "--rows=x").stdout
     assert ACCEPT in project.hetero("reproduce", project.sweep, 0, "--here").refusal()
     project.env["DATA"] = "full"
     assert "DATA was unset, and is set" in project.hetero("resume", project.sweep).refusal()

@@ -102,6 +102,9 @@ def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
     sentences += _mixed_code(
         [run for run in considered if run.trial.status in (Status.COMPLETED, Status.PRUNED)]
     )
+    launches = (launch for one in histories for launch in one.state.all_launches)
+    if changed := sorted({name for launch in launches for name in launch.changed_variables}):
+        sentences.append(f"The runs were made with different values of {some_of(changed)}.")
     sentences += continued_notices(histories)
     if any(run.trial.schedule for run in sweeps.runs):
         sentences.append("PBT changed values during training; each trial counts under its last.")

@@ -98,6 +98,8 @@ class WinnerLines:
         if not trial.schedule:
             command = rerun_command(trial, self._state)
             lines.append(command or describe_params(trial.params, digits))
+            if command and (step := self._state.continued_from):
+                lines.append(f"That may give another result: steps 1 to {step} had the old config.")
         lines.append(self._lost_checkpoint(ranking, runs))
         return [line for line in lines if line]
 
