@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from hetero.record.manifest import FORMAT
 from tests.views.pages import inside
 
 SUMS = """
@@ -46,7 +47,7 @@ def test_an_app_that_never_reports_is_promoted_by_budgets_and_reproduces(project
     assert done.column("budget") == ["9", "1", "1"]
     assert list(map(float, done.column("value"))) == [1 + 1 / 9, 3, 4]
     assert "x=1 trainer.epochs=9" in done.stdout
-    assert json.loads((done.folder / "manifest.json").read_text())["format"] == 2
+    assert json.loads((done.folder / "manifest.json").read_text())["format"] == FORMAT
     assert "bit for bit" in project.hetero("reproduce", done.folder, "1").expect(0).stdout
 
 
