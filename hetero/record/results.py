@@ -25,7 +25,7 @@ def write_results(folder: Path, state: SweepState) -> list[str]:
     text = io.StringIO()
     writer = csv.writer(text)
     secrets = active_secrets()
-    for row in table(state, Scores(state).metrics):
+    for row in table(state):
         writer.writerow(map(_cell, secrets.mask_all(row)))
     best = yaml.safe_dump(secrets.mask_all(_best(state)), sort_keys=False, allow_unicode=True)
     files = {"results.csv": text.getvalue(), "optimization_results.yaml": best}
@@ -33,8 +33,11 @@ def write_results(folder: Path, state: SweepState) -> list[str]:
     return [notice for notice in notices if notice]
 
 
-def table(state: SweepState, metrics_of: Callable[[TrialState], dict[str, Any]]) -> list[list[Any]]:
-    """A header, then a row for each trial."""
+def table(
+    state: SweepState, metrics_of: Callable[[TrialState], dict[str, Any]] | None = None
+) -> list[list[Any]]:
+    """A header, then a row for each trial, by default with the metrics of its scored step."""
+    metrics_of = metrics_of or Scores(state).metrics
     trials = sorted(state.trials.values(), key=lambda trial: trial.number)
     keys = state.launch.keys
     found = [metrics_of(trial) for trial in trials]

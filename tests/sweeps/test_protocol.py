@@ -81,7 +81,7 @@ def test_the_frames_have_the_numbers_of_the_table(first):
     sweep = hetero.load(first[0].sweep)
     winners = sweep.scores.query("winner").groupby(["data", "model"])
     assert winners["test_error"].mean().tolist() == [22, 32, 72, 82]
-    assert set(sweep.scores["accuracy"]) == {1 / 2} and set(sweep.results["accuracy"]) == {1 / 3}
+    assert set(sweep.scores["accuracy"]) == set(sweep.results["accuracy"]) == {1 / 2}
     assert set(sweep.scores["final/loss"]) == {-1} and sweep.best is None
     assert sweep.searches["test_error"].tolist() == [72, 82, 22, 32]
     for checkpoints in sweep.searches["checkpoints"]:
