@@ -27,8 +27,8 @@ import psutil, subprocess
 
 def task(cfg):
     sockets = psutil.net_connections("inet")
-    [gcs] = [p for p in psutil.Process().parents()[-1].children(recursive=True)
-             if p.name() == "gcs_server" and any(s.pid == p.pid for s in sockets)]
+    owners = {s.pid for s in sockets}
+    [gcs] = [p for p in psutil.process_iter(["name"]) if p.info["name"] == "gcs_server" and p.pid in owners]
     host = gcs.parent()
     port = next(s.laddr.port for s in sockets if s.pid == gcs.pid and s.status == "LISTEN")
     join = f"import ray; ray._raylet.GcsClient('127.0.0.1:{port}').internal_kv_get(b'x')"
