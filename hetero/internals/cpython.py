@@ -1,6 +1,7 @@
 """Every private part of CPython that hetero uses."""
 
 import atexit
+import functools
 import multiprocessing.spawn
 import os
 import sys
@@ -35,6 +36,20 @@ def guard_environ(allows: Callable[[str, str | None], bool]) -> None:
                 super().__delitem__(name)
 
     os.environ.__class__ = Guarded
+
+
+class OpenStandIn:
+    """The base of what takes `open`'s place. A function would bind as a class's attribute."""
+
+    def __init__(self) -> None:
+        functools.update_wrapper(self, open)
+        self._open = open
+
+    def __call__(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+        return self._open(file, mode, *arguments, **options)
+
+    def __reduce__(self) -> str:
+        return "open"
 
 
 def replace_open(stand_in: Callable[..., Any]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetero.internals.cpython import replace_open
+from hetero.internals.cpython import OpenStandIn, replace_open
 from hetero.internals.torch import before_saving
 from hetero.record.files import write_whole
 from hetero.worker.script import imports
@@ -27,15 +27,14 @@ class _WeightFile(NamedTuple):
     score: float | None
 
 
-class WeightFiles:
+class WeightFiles(OpenStandIn):
     """Stands in for `open` in rank 0, and gives `on_load` the score of each such file that is read.
 
     `is_restored` says whether an earlier attempt has made the first score.
     """
 
     def __init__(self, is_restored: bool, on_load: Callable[[float], None]) -> None:
-        functools.update_wrapper(self, open)
-        self._open = open
+        super().__init__()
         self._on_load = on_load
         self._files: dict[str, _WeightFile] = {}
         self._scores = 2 if is_restored else 0
@@ -75,10 +74,8 @@ class WeightFiles:
     def save(self, record: Path) -> None:
         """Keeps what is known, for an attempt that goes on from this step."""
         if self._files:
-            with (
-                self.paused(),
-                contextlib.suppress(OSError),
-            ):  # a full disk shows at a save
+            # A full disk shows at the next checkpoint.
+            with self.paused(), contextlib.suppress(OSError):
                 write_whole(record, json.dumps(self._files))
 
     def restore(self, record: Path) -> None:
@@ -94,6 +91,3 @@ class WeightFiles:
             self._files[path] = _WeightFile(is_first, None if is_first else self._latest)
         if len(self._files) > _MOST_FILES:
             self._files.pop(next(iter(self._files)), None)
-
-    def __reduce__(self) -> str:
-        return "open"

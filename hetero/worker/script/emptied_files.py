@@ -4,12 +4,11 @@ The next trial's top would wipe out the rows that it appends, or empty the file 
 """
 
 import builtins
-import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
-from hetero.internals.cpython import replace_open
+from hetero.internals.cpython import OpenStandIn, replace_open
 
 EMPTIED = (
     "The script's top opens {} with mode 'w'. Every trial runs the top again, and would empty it "
@@ -18,12 +17,11 @@ EMPTIED = (
 )
 
 
-class EmptiedFiles:
+class EmptiedFiles(OpenStandIn):
     """Stands in for `open` in a rank, from before the top on. An audit hook would slow all code."""
 
     def __init__(self, stop: Callable[[str], object]) -> None:
-        functools.update_wrapper(self, open)
-        self._open = open
+        super().__init__()
         self._stop = stop
         self._emptied = set[str]()
         self._in_top = True
@@ -46,6 +44,3 @@ class EmptiedFiles:
     def _check(self, path: str) -> None:
         if path in self._emptied:
             self._stop(EMPTIED.format(path))
-
-    def __reduce__(self) -> str:
-        return "open"

@@ -3,12 +3,12 @@
 Asking the supervisor takes longer than reading a small file, and a data set has millions.
 """
 
-import functools
 import math
 import os
 from collections import Counter
 from typing import Any
 
+from hetero.internals.cpython import OpenStandIn
 from hetero.worker.shared_files import probes, seccomp
 from hetero.worker.shared_files.tracker import WatchSpec
 from hetero.worker.shared_files.write_log import a_moment_ago, unwritten_before
@@ -18,12 +18,11 @@ _READ_MODES = ("r", "rb", "rt")
 _DATA_SET_FILES = 100
 
 
-class QuickOpen:
-    """Stands in for `open`. It is no function, since one would bind as a class's attribute."""
+class QuickOpen(OpenStandIn):
+    """Stands in for `open` under the filter."""
 
     def __init__(self, spec: WatchSpec) -> None:
-        functools.update_wrapper(self, open)
-        self._open = open
+        super().__init__()
         self._spec = spec
         self._unwritten_before = unwritten_before(spec.write_log)
         # An older file can't be one that this trial has written.
@@ -50,9 +49,6 @@ class QuickOpen:
         suffix = os.path.splitext(path)[1]
         self._suffixes[suffix] += 1
         return self._suffixes[suffix] > _DATA_SET_FILES
-
-    def __reduce__(self) -> str:
-        return "open"
 
 
 def _open_unwatched(path: str, flags: int) -> int:
