@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.launch.project import relocated
-from hetero.record.code.snapshot import Snapshot, fingerprints, take_snapshot
+from hetero.record.code.snapshot import MARKER, Snapshot, fingerprints, take_snapshot
 from hetero.record.files import DERIVED, DIGESTS, MULTIRUN
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, LOCK
@@ -27,7 +27,6 @@ from hetero.worker.script.program import Command, project_files, project_folders
 PATCH = "uncommitted.patch"
 # What a launch may write before its journal's first line, besides a copy of the code.
 _BEFORE_THE_JOURNAL = (LOCK, MANIFEST, MULTIRUN, PATCH, DIGESTS, "ray.log", "slurm")
-_CODE_MARK = ".hetero-code"
 
 
 def sweep_folder(config: DictConfig) -> Path:
@@ -77,7 +76,7 @@ def _remove_unused(made: list[Path]) -> None:
     """Removes a new sweep's folder and its new parents, but for what others have put there."""
     with suppress(OSError):
         for path in made[0].iterdir():
-            if path.name not in _BEFORE_THE_JOURNAL and not (path / _CODE_MARK).exists():
+            if path.name not in _BEFORE_THE_JOURNAL and not (path / MARKER).exists():
                 continue
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
@@ -89,7 +88,7 @@ def _remove_unused(made: list[Path]) -> None:
 
 def check_unused(folder: Path) -> None:
     """Refuses a first launch whose files would take the place of the user's."""
-    names = DERIVED if (folder / "code" / _CODE_MARK).exists() else (*DERIVED, PATCH)
+    names = DERIVED if (folder / "code" / MARKER).exists() else (*DERIVED, PATCH)
     taken = [name for name in names if os.path.lexists(folder / name)]
     if taken:
         raise UsageError(

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from hetero.record.code.secrets import has_secret_name, holds_secret, secret_values
+from hetero.record.code.snapshot import MARKER
+from hetero.record.files import MULTIRUN
 
 # The launch waits for all this, and a repository may be huge or hold data.
 MAX_SECONDS = 5.0
@@ -27,7 +29,7 @@ _CONFIG = ("yaml", "yml", "toml", "cfg", "ini", "json")
 _UNTRACKED = (*(f"*.{suffix}" for suffix in _SOURCE + _CONFIG), "*requirements*.txt")
 _NEVER_SEARCHED = (".*/", "site-packages/", "node_modules/", "wandb/", "mlruns/")
 # A folder that holds one of these is an environment, or the output of a job or a sweep.
-_NOT_PROJECT = ("pyvenv.cfg", "conda-meta", ".hydra", "multirun.yaml", ".hetero-code")
+_NOT_PROJECT = ("pyvenv.cfg", "conda-meta", ".hydra", MULTIRUN, MARKER)
 
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True))
 
