@@ -216,6 +216,16 @@ class Judged(TrialEvent, kind="judged"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Finishing(TrialEvent, kind="finishing"):
+    """The trial is to run to its end, and isn't judged again. If it had ended, it is reopened."""
+
+    # A `FinishReason`.
+    why: str
+    step: int = 0
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Budgeted(TrialEvent, kind="budgeted"):
     """The trial's next run begins anew, with this value of the key."""
 
@@ -240,6 +250,20 @@ class Refitted(Event, kind="refitted"):
     lengths: Mapping[str, float]
     memory: float
     shared: float
+    noise: float = 0.03
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked(Event, kind="checked"):
+    """How well early steps have predicted the end, among a search's completed trials."""
+
+    search: int = field(default=0, metadata=_RARE)
+    # The steps at which trials are compared, without the last. Under `budget_key`, the budgets.
+    steps: Sequence[int]
+    # For each of them: Spearman's rank correlation of the values there with the final ones.
+    correlations: Sequence[float]
+    # The first step at which trials are judged now. After all of `steps`: none is judged early.
+    trusted_from: int
 
 
 @dataclass(frozen=True, kw_only=True)

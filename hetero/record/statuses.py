@@ -79,6 +79,17 @@ class Judgement(StrEnum):
     DROP = "drop"
 
 
+class FinishReason(StrEnum):
+    """Why a trial runs to its end, whatever its values on the way."""
+
+    ASKED = "asked"
+    ENQUEUED = "enqueued"
+    # The search would not have gone on with it, and checks itself.
+    AUDIT = "audit"
+    # The search has dropped it, and now expects it to win.
+    PROMISING = "promising"
+
+
 class JobState(StrEnum):
     """Of a batch job that is to become a node."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from hetero.record.events import Event, Refitted, Warned
+from hetero.record.events import Checked, Event, Refitted, Warned
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice, TrialState
 
@@ -33,6 +33,16 @@ class Resume:
     trial: int
     # Here, in `Prune` and in `Pause`: a decision with a reason is journaled, as `judged`.
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The paused or pruned trial is to run to its end, from its checkpoint or else its start."""
+
+    trial: int
+    # A `FinishReason`.
+    why: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,7 @@ class Clone:
 class JournalEntry:
     """An event that the search wants recorded. A warning is written once in the sweep's life."""
 
-    event: Refitted | Warned
+    event: Checked | Refitted | Warned
 
 
 TrialDecision = Prune | Pause | Keep | Clone

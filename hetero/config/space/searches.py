@@ -8,7 +8,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from hetero.config.space.dimensions import (
     tries,
 )
 from hetero.config.space.grammar import flat
+from hetero.config.space.priors import Prior
 from hetero.config.space.twins import all_narrowed
 from hetero.errors import UsageError, suggestion
 from hetero.record.manifest import read_manifest
@@ -50,6 +51,7 @@ class SearchPlan:
     # The values of the points that run first.
     enqueued: tuple[Wanted, ...] = ()
     warm: tuple[Wanted, ...] = ()
+    prior: Prior = field(default_factory=Prior)
 
     @property
     def given(self) -> dict[str, Any]:
