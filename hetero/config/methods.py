@@ -102,11 +102,6 @@ def _with_defaults(method: Method) -> Method:
     if options.get("grace_period", 0) > options.get("max_t", float("inf")):
         rule = f"at most max_t ({options['max_t']})"
         values.refuse("scheduler.grace_period", options["grace_period"], rule)
-    if method.name == "freeze_thaw" and "max_t" not in options:
-        raise UsageError(
-            "scheduler freeze_thaw needs max_t, the number of reports in a whole trial: "
-            "'hydra.sweeper.scheduler={name:freeze_thaw,max_t:30}'."
-        )
     return Method(method.name, options)
 
 

@@ -67,6 +67,9 @@ class Launched(Event, kind="launched"):
     budget_key: str | None = field(default=None, metadata=_RARE)
     # Under `for_each`: each search's `for` and `n_trials`.
     searches: Sequence[Fields] = field(default=(), metadata=_RARE)
+    # If any search is told where to look first, an entry for each search, with what applies of
+    # `defaults` (the config's own values, by key) and `warm_start` (the names of those folders).
+    priors: Sequence[Fields] = field(default=(), metadata=_RARE)
     # What `--extend` and `--rerun` change is in this one line, so that a crash can't leave a part.
     identity: Fields | None = field(default=None, metadata=_RARE)
     restated: Sequence[Fields] = field(default=(), metadata=_RARE)

@@ -134,8 +134,12 @@ def test_a_scheduler_that_cant_use_budgets_is_refused(scheduler, message):
     assert message in refusal(scheduler={**scheduler, "budget_key": "epochs"})
 
 
-def test_freeze_thaw_needs_max_t_and_budgets_need_one_objective():
-    assert "needs max_t" in refusal(metric="loss", scheduler="freeze_thaw")
+def test_freeze_thaw_needs_max_t_only_for_budgets():
+    assert read_settings({"metric": "loss", "scheduler": "freeze_thaw"}).max_t is None
+    assert "needs max_t" in refusal(scheduler={"name": "freeze_thaw", "budget_key": "epochs"})
+
+
+def test_budgets_need_one_objective():
     scheduler = {"name": "freeze_thaw", "max_t": 9, "budget_key": "epochs"}
     assert "by one value" in refusal(direction=["min", "max"], scheduler=scheduler)
 
