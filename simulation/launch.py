@@ -15,7 +15,7 @@ from hetero.engine.options import LoopOptions
 from hetero.engine.shutdown import Shutdown
 from hetero.launch.rerun import Rerun
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import Budgeted, Cloned, Event, Launched
+from hetero.record.events import Budgeted, Cloned, Event, Launched, Reopened
 from hetero.record.journal import read_events
 from hetero.record.recorder import Recorder
 from hetero.record.state import read_state
@@ -85,6 +85,9 @@ class SimulatedLaunch:
             self.backend.world.void.add(event.trial)
         elif isinstance(event, Budgeted):
             self.backend.world.saved.pop(event.trial, None)
+        elif isinstance(event, Reopened):  # its checkpoints may have made room for better trials'
+            self.backend.world.saved.pop(event.trial, None)
+            self.backend.world.returned.discard(event.trial)
 
     def open(self, rerun: Rerun | None = None, **launched: Any) -> Loop:
         again = rerun or Rerun()

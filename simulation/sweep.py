@@ -17,6 +17,7 @@ from hetero.record.events import (
     Event,
     Finished,
     LeftOut,
+    Reopened,
     Reported,
     Started,
     Warned,
@@ -171,6 +172,8 @@ class SeededSweep:
             raise Violation(f"trial {event.trial} runs again after its end")
         if isinstance(event, Created):
             self._on_created(event)
+        if isinstance(event, Reopened):
+            self._ended.discard(event.trial)
         if isinstance(event, Warned):
             checks.check_warning(event, world)
         if isinstance(event, LeftOut):

@@ -65,6 +65,8 @@ class ExitRules:
             _Rule(self._uphold_timeout),
             # It left for another place, but its search has paused it since.
             _Rule(self._pause_in_place_of_move),
+            # It was stopped to be pruned, but is to be finished since.
+            _Rule(self._spare_finishing),
         )
 
     def decide(self, trial: Trial, attempt: Attempt, result: Result) -> End | Requeue:
@@ -114,7 +116,7 @@ class ExitRules:
         if result.disk_full and self._fills_the_disk(trial):
             error = "its files don't fit on the disk, also after a resume"
             result = replace(result, how=Ending.RAISED, detail=error, disk_full=False, in_save=True)
-        schedule = trial.search.schedule(trial.state)
+        schedule = self._trials.schedule(trial)
         return conclude(trial.state, result, verdict, self._options, schedule)
 
     def _fills_the_disk(self, trial: Trial) -> bool:
@@ -146,6 +148,11 @@ class ExitRules:
 
     def _pause_in_place_of_move(self, ended: AttemptExit) -> Requeue | None:
         if ended.requeues_as(StopReason.MOVED) and ended.trial.number in self._trials.on_hold:
+            return Requeue(StopReason.PAUSED)
+        return None
+
+    def _spare_finishing(self, ended: AttemptExit) -> Requeue | None:
+        if ended.trial.state.finishing and ended.attempt.verdict == End(Status.PRUNED):
             return Requeue(StopReason.PAUSED)
         return None
 

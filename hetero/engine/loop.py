@@ -47,12 +47,14 @@ from hetero.record.state import events_that_count
 from hetero.record.statuses import Outcome, Status, StopReason
 from hetero.search.interface import (
     Clone,
+    Finish,
     NewTrial,
     Pause,
     Prune,
     QueueState,
     Resume,
     Search,
+    Suggestion,
     TrialDecision,
 )
 from hetero.worker.messages import EXIT_SECONDS, Ending, Result
@@ -189,9 +191,12 @@ class Loop:
         self._agenda.extendleft(reversed(actions))
 
     def _obey(self, decision: TrialDecision) -> None:
-        trial = self.trials.live.get(decision.trial)
-        if trial is None or trial.is_ending:
+        if not self.trials.heeds(decision):
             return
+        if isinstance(decision, Finish):
+            self._finish(decision)
+            return
+        trial = self.trials.live[decision.trial]
         self.trials.explain(decision)
         if isinstance(decision, Prune):
             self._cut_short(trial, pruned(decision.error), EXIT_SECONDS)
@@ -246,11 +251,11 @@ class Loop:
             return
         self._halt_if_stuck()
 
-    def _take_suggestion(self, search: int, suggestion: NewTrial | Resume | Prune) -> None:
+    def _take_suggestion(self, search: int, suggestion: Suggestion) -> None:
         if isinstance(suggestion, Resume):
             self.trials.explain(suggestion)
             self._enqueue(self.trials.live[suggestion.trial])
-        elif isinstance(suggestion, Prune):
+        elif isinstance(suggestion, Finish | Prune):
             self.trials.decisions.append(suggestion)
         else:
             self._enqueue(self._create(search, suggestion))
@@ -409,6 +414,13 @@ class Loop:
             self._queue.remove(trial)
             self._end(trial, ended_by(verdict, trial.state, self._options.settings.objective))
 
+    def _finish(self, finish: Finish) -> None:
+        """A trial that is in the queue already joins it anew, since its budget may have changed."""
+        trial = self.trials.finish(finish)
+        if trial.phase in (Phase.WAITING, Phase.RESERVING):
+            self._queue.remove(trial)
+            self._enqueue(trial)
+
     def _clone(self, trial: Trial, clone: Clone) -> None:
         if not self.trials.clone(clone):
             return
@@ -440,15 +452,17 @@ class Loop:
             self._shutdown.because(Outcome.DISK_FULL)
         elif requeue.refusal:
             self._shutdown.refuse(requeue.refusal)
+        pauses = attempt.verdict == Requeue(StopReason.PAUSED) and not trial.state.finishing
         if requeue.why == StopReason.IN_DOUBT:
             trial.enter(Phase.IN_DOUBT)
-        elif trial.number in self.trials.on_hold or attempt.verdict == Requeue(StopReason.PAUSED):
+        elif pauses or trial.number in self.trials.on_hold:
             trial.enter(Phase.PAUSED)
         else:
             self._enqueue(trial, first=requeue.why != StopReason.CLONED)
 
     def _give_next_budget(self, trial: Trial) -> None:
-        if trial.phase is Phase.WAITING:  # or its search has paused or pruned it for its score
+        # Or its search has answered its score: it is paused, pruned, or queued to be finished.
+        if trial.phase is Phase.WAITING and not trial.job:
             self._enqueue(trial, first=True)
 
     def _end(self, trial: Trial, end: End, waited: float = 0) -> None:

@@ -18,12 +18,14 @@ from hetero.record.events import (
     BeganAgain,
     Budgeted,
     Cancelling,
+    Checked,
     Cloned,
     Closed,
     Created,
     Delivered,
     Ended,
     Event,
+    Finishing,
     Halting,
     Judged,
     Launched,
@@ -45,9 +47,12 @@ from hetero.record.state import SweepState
 from hetero.record.statuses import Judgement, Status, StopReason
 from hetero.record.trial import FAILURES, TrialState, up_to_step
 from hetero.search.interface import (
+    Budget,
     Clone,
     Decision,
+    Finish,
     JournalEntry,
+    Keep,
     NewTrial,
     Pause,
     Prune,
@@ -55,6 +60,7 @@ from hetero.search.interface import (
     Resume,
     Search,
     TrialDecision,
+    TrialSchedule,
 )
 from hetero.worker.context import Context
 from hetero.worker.messages import (
@@ -161,6 +167,8 @@ class Trials:
         self.decisions: deque[TrialDecision] = deque()
         # The trials whose last `judged` event is a pause, however their attempt has ended since.
         self.on_hold: set[int] = set()
+        # The pruned trials between their `finishing` event and the `reopened` that follows it.
+        self._to_reopen: dict[int, None] = {}
         self.next_number = recorder.state.next_number
         self._has_objective = any(search.needs_values for search in searches)
         # The trials that have completed with no value, each with the remark on that.
@@ -193,6 +201,20 @@ class Trials:
                 search = state.trials[event.trial].search
                 self._recorder.append(replace(decision.event, search=search))
 
+    def heeds(self, decision: TrialDecision) -> bool:
+        """Whether it is to be carried out. Only an error can stop a trial that is finishing."""
+        if isinstance(decision, Finish):
+            return self._can_finish(self.recorded[decision.trial])
+        trial = self.live.get(decision.trial)
+        if trial is None or trial.is_ending:
+            return False
+        if isinstance(decision, Keep) or (isinstance(decision, Prune) and decision.error):
+            return True
+        return not trial.state.finishing
+
+    def _can_finish(self, trial: TrialState) -> bool:
+        return trial.status == Status.PRUNED or not (trial.status or trial.finishing)
+
     def explain(self, decision: TrialDecision | Resume) -> None:
         """Journals a decision that is about to be carried out, if it has a reason."""
         if isinstance(decision, Pause | Resume | Prune) and decision.reason:
@@ -216,7 +238,7 @@ class Trials:
             for decision in self._follow(event, then):
                 if isinstance(decision, Prune):
                     stops[decision.trial] = decision
-                elif isinstance(decision, Pause):
+                elif isinstance(decision, Pause) and self.heeds(decision):
                     self.live[decision.trial].enter(Phase.PAUSED)
             if isinstance(event, Started | Reopened):
                 self.live[event.trial].enter(Phase.WAITING)
@@ -232,8 +254,10 @@ class Trials:
     def close_decided(self) -> None:
         """After `replay`: ends the trials whose end a crash has kept out of the journal.
 
-        They were cancelled or pruned, had diverged, or had returned.
+        They were cancelled or pruned, had diverged, or had returned. It also reopens those that
+        the crash has left pruned after their `finishing` event.
         """
+        self._reopen_finishing()
         for trial in [trial for trial in self.live.values() if trial.state.cancelling]:
             self.end_by(trial, End(Status.CANCELLED))
         for trial in list(self.live.values()):
@@ -273,15 +297,42 @@ class Trials:
         self.checkpoints.of(trial).remove_all()
         self.record(Reopened(trial=trial.number, code=code))
 
+    def finish(self, finish: Finish) -> Trial:
+        """Journals that a trial is to run to its end. One that was pruned or paused then waits."""
+        number = finish.trial
+        step = self.recorded[number].reached
+        self.record(Finishing(trial=number, why=str(finish.why), step=step, reason=finish.reason))
+        self._reopen_finishing()
+        return self.live[number]
+
+    def _reopen_finishing(self) -> None:
+        """They keep their code, which is that of the trials they are compared with."""
+        for number in list(self._to_reopen):
+            self.record(Reopened(trial=number, code=self.recorded[number].code))
+
+    def schedule(self, trial: Trial) -> TrialSchedule:
+        """What its search needs from its next attempt. A finishing trial waits for no verdict."""
+        schedule = trial.search.schedule(trial.state)
+        if not trial.state.finishing:
+            return schedule
+        budget = schedule.budget
+        if budget:
+            budget = Budget(budget.key, self._options.settings.max_t or 0, is_last=True)
+        return replace(schedule, rungs=(), budget=budget)
+
     def set_budget(self, trial: Trial) -> None:
         """Journals the next attempt's budget, if that is new. Such a run starts from nothing."""
-        budget = trial.search.schedule(trial.state).budget
-        if budget and (trial.state.budget is None or trial.state.has_spent_budget):
+        state = trial.state
+        budget = self.schedule(trial).budget
+        if not budget:
+            return
+        skips_ahead = state.finishing and state.budget != budget.amount
+        if state.budget is None or state.has_spent_budget or skips_ahead:
             self.record(Budgeted(trial=trial.number, key=budget.key, budget=budget.amount))
 
     def is_a_rung(self, trial: Trial, end: End) -> bool:
         """Whether the run that has come to this end had less than the last budget."""
-        budget = trial.search.schedule(trial.state).budget
+        budget = self.schedule(trial).budget
         if not budget or end.status != Status.COMPLETED or not end.values:
             return False
         return not (budget.is_last and budget.amount == trial.state.budget)
@@ -346,7 +397,7 @@ class Trials:
         remove_result_file(folder, state.number)
         self.checkpoints.reclaim(state)
         saved = self.checkpoints.usable_steps(state)
-        schedule = trial.search.schedule(state)
+        schedule = self.schedule(trial)
         step = max(saved, default=0)
         scores = self._best_first(state, step)
         best = next(((at, value) for at, value in scores if at in saved), None)
@@ -509,7 +560,7 @@ class Trials:
 
         `state` has had the event, and none after it.
         """
-        if isinstance(event, Refitted):
+        if isinstance(event, Checked | Refitted):
             return self.searches[event.search].on_event(event, state)
         if isinstance(event, Launched | Halting):
             return [
@@ -523,6 +574,9 @@ class Trials:
             self.live[event.trial] = Trial(trial, search)
             self.checkpoints.add_live(trial)
             self._folders.add(trial)
+            self._to_reopen.pop(event.trial, None)
+        elif isinstance(event, Finishing):
+            self._follow_finishing(event.trial)
         elif isinstance(event, Judged) and event.verdict == Judgement.PAUSE:
             self.on_hold.add(event.trial)
         elif isinstance(event, Judged) and event.verdict == Judgement.RESUME:
@@ -531,6 +585,13 @@ class Trials:
             self._follow_end(trial, event)
         self.turns.wake(trial.search, drew=isinstance(event, Created))
         return search.on_event(event, state)
+
+    def _follow_finishing(self, number: int) -> None:
+        self.on_hold.discard(number)
+        if number not in self.live:
+            self._to_reopen[number] = None
+        elif self.live[number].phase is Phase.PAUSED:
+            self.live[number].enter(Phase.WAITING)
 
     def _follow_end(self, trial: TrialState, event: Ended) -> None:
         self.on_hold.discard(trial.number)
@@ -550,9 +611,8 @@ class Trials:
         """
         while self.decisions:
             decision = self.decisions.popleft()
-            trial = self.live.get(decision.trial)
-            if trial and isinstance(decision, Prune):
-                self.end_by(trial, pruned(decision.error))
+            if isinstance(decision, Prune) and self.heeds(decision):
+                self.end_by(self.live[decision.trial], pruned(decision.error))
 
     def _first_all_failed(self) -> bool:
         points = set()

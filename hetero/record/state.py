@@ -22,6 +22,7 @@ from hetero.record.events import (
     Event,
     Fields,
     Finished,
+    Finishing,
     Halting,
     Inherited,
     Judged,
@@ -41,10 +42,12 @@ from hetero.record.events import (
 )
 from hetero.record.hardware import Allocations, CardUse, NodeSpeed, add_load, speeds_of
 from hetero.record.journal import Tail
-from hetero.record.statuses import Judgement, Status, StopReason
+from hetero.record.statuses import FinishReason, Judgement, Status, StopReason
 from hetero.record.trial import AtBudget, AtStep, Choice, Objective, TrialState
 
 _NO_LAUNCH = Launched()
+# These hold also after `--rerun`. A search's own reasons rested on results that are void then.
+_USERS_REASONS = (FinishReason.ASKED, FinishReason.ENQUEUED)
 
 
 class SweepState:
@@ -218,6 +221,7 @@ class SweepState:
                 repeat_of=old.repeat_of,
                 search=old.search,
                 rerun_in=self.launches,
+                finishing=old.finishing if old.finishing in _USERS_REASONS else None,
                 takes_best=self.objective.takes_best(False),
                 made_at=event.time,
             )
@@ -277,6 +281,11 @@ class SweepState:
 
     def _on_judged(self, event: Judged) -> None:
         self.trials[event.trial].paused = event.verdict == Judgement.PAUSE
+
+    def _on_finishing(self, event: Finishing) -> None:
+        trial = self.trials[event.trial]
+        trial.finishing = event.why
+        trial.paused = False
 
     def _on_limited(self, event: Limited) -> None:
         self.trials[event.trial].limit = event
@@ -343,13 +352,17 @@ class SweepState:
         trial.error = event.error
         trial.paused = trial.cancelling = False
         trial.values = tuple(event.values) if event.values else None
-        trial.scores = []
-        trial.bests = trial.bests[-1:]
+        if event.status != Status.PRUNED:
+            trial.scores = []
+            trial.bests = trial.bests[-1:]
 
     def _on_reopened(self, event: Reopened) -> None:
+        """A pruned trial is like a paused one: its next start says where it goes on from."""
         trial = self.trials[event.trial]
+        if trial.status != Status.PRUNED:
+            trial.forget_run()
+            self._rewind(trial, trial, 0)
         trial.reopen(event.code)
-        self._rewind(trial, trial, 0)
 
     @staticmethod
     def _count_time(trial: TrialState, event: Reported | AttemptStopped | Ended) -> None:
@@ -379,6 +392,10 @@ def read_state(folder: Path) -> SweepState:
     return state
 
 
+def _outlasts_a_rerun(event: TrialEvent) -> bool:
+    return isinstance(event, Finishing) and event.why in _USERS_REASONS
+
+
 def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Event]:
     """The journal as the searches are to hear it, after `--rerun` and `--extend` have amended it.
 
@@ -389,7 +406,7 @@ def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Ev
     launches = 0
     objective = state.objective
     is_rescored = any(launch.rescored for launch in state.all_launches)
-    held = defaultdict[int, list[Created]](list)
+    held = defaultdict[int, list[TrialEvent]](list)
     for event in events:
         if isinstance(event, Launched):
             launches += 1
@@ -407,5 +424,7 @@ def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Ev
                 event = replace(event, **state.restated.get(event.trial, {}))
                 if launches < rerun_in:
                     held[rerun_in].append(event)
+            elif launches < rerun_in and _outlasts_a_rerun(event):
+                held[rerun_in].append(event)
             if launches >= rerun_in:
                 yield event

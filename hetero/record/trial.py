@@ -111,9 +111,10 @@ class TrialState:
     clones: int = 0
     # The step of its donor's checkpoint, from a clone until its next start.
     inherited_step: int | None = None
-    # The objective at each step that had it. Dropped at the end, to keep memory small.
+    # The objective at each step that had it. Dropped at the end, to keep memory small, unless
+    # the trial is pruned and so may yet go on.
     scores: list[tuple[int, Values]] = field(default_factory=list)
-    # Each step that was the best so far. Only the last is kept at the end.
+    # Each step that was the best so far. Once `scores` is dropped, only the last is kept.
     bests: list[AtStep] = field(default_factory=list)
     # Whether the task has marked those by a rule of its own.
     marks_best: bool = False
@@ -134,6 +135,8 @@ class TrialState:
     taken_over_at: int = 0
     # From a `judged` event that pauses it until the next.
     paused: bool = False
+    # A `FinishReason`, from a `finishing` event on. No search judges such a trial.
+    finishing: str | None = None
     # From a `cancelling` event until its end.
     cancelling: bool = False
     # Under `budget_key`: the key's value in its latest run, and the last run that has ended.
@@ -240,12 +243,15 @@ class TrialState:
         self.closings = tuple(up_to_step(source.closings, step - 1))
 
     def reopen(self, code: int) -> None:
+        """Takes its end back, and keeps its course so far."""
         self.status = self.error = self.values = self.inherited_step = self.full_disk_at = None
         self.retries = self.losses = 0
+        self.code = code
+
+    def forget_run(self) -> None:
         self.budget = self.scored = self.cannot_restart = None
         self.seconds = 0.0
         self.metrics = {}
-        self.code = code
 
 
 def up_to_step(entries: Iterable[_Entry], step: int) -> list[_Entry]:

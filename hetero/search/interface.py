@@ -37,7 +37,10 @@ class Resume:
 
 @dataclass(frozen=True)
 class Finish:
-    """The paused or pruned trial is to run to its end, from its checkpoint or else its start."""
+    """The trial is to run to its end, unjudged. It may be pruned, paused or under way.
+
+    A pruned one goes on from its last checkpoint, or else from its start.
+    """
 
     trial: int
     # A `FinishReason`.
@@ -86,7 +89,8 @@ class JournalEntry:
     event: Checked | Refitted | Warned
 
 
-TrialDecision = Prune | Pause | Keep | Clone
+Suggestion = NewTrial | Resume | Finish | Prune
+TrialDecision = Prune | Pause | Keep | Clone | Finish
 Decision = TrialDecision | JournalEntry
 
 
@@ -159,7 +163,7 @@ class Search(Protocol):
         A trial that no decision names goes on.
         """
 
-    def suggest(self, number: int, queue: QueueState) -> NewTrial | Resume | Prune | None:
+    def suggest(self, number: int, queue: QueueState) -> Suggestion | None:
         """What should join the queue now, or which paused trial is to end.
 
         `number` is the next that no trial has. After None, it isn't asked again with an equal

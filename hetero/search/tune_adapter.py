@@ -24,6 +24,7 @@ from hetero.record.events import (
     Created,
     Ended,
     Event,
+    Finishing,
     Launched,
     Reopened,
     Reported,
@@ -102,7 +103,10 @@ class TuneAdapter:
     def on_event(self, event: Event, state: SweepState) -> list[Decision]:
         if self._settings.scheduler.name == "fifo":
             return []
-        draws = self._scheduling.may_clone and isinstance(event, Created | Reported | Ended)
+        self.for_searcher = {}
+        draws = self._scheduling.may_clone and isinstance(
+            event, Created | Reported | Ended | Finishing
+        )
         with self._seeded(event) if draws else nullcontext():
             self._apply(event, state)
         decisions = self._decisions
@@ -159,9 +163,13 @@ class TuneAdapter:
         elif isinstance(event, Ended):
             self._remove(trial, event.status)
             self._follow_up(trial)
+        elif isinstance(event, Finishing):
+            self._remove(trial, Status.CANCELLED)  # to the scheduler, it has left without a result
+            self._follow_up(trial)
 
     def _add(self, state: TrialState) -> None:
-        if state.repeat_of is None:  # the scheduler never hears of a repeat
+        """The scheduler never hears of a repeat, nor again of a trial that it can't stop."""
+        if state.repeat_of is None and not state.finishing:
             config = self._space.config(state.point, complete=True)
             trial = TuneTrial(state.number, len(self._controller.trials), config)
             self.live[state.number] = trial
@@ -170,7 +178,6 @@ class TuneAdapter:
             trial.take_proposal()
 
     def _judge(self, trial: TuneTrial, event: Reported, seconds: float) -> None:
-        self.for_searcher = {}
         values = self._settings.objective.values_in(event.metrics)
         if not values or not all(map(math.isfinite, values)):
             return
