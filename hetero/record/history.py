@@ -21,6 +21,7 @@ from hetero.record.events import (
     Event,
     Fields,
     Finished,
+    Finishing,
     Inherited,
     Judged,
     Launched,
@@ -143,7 +144,7 @@ class History:
     # Each with its time on the sweep's clock.
     clusters: list[tuple[float, ClusterDescribed]] = field(default_factory=list)
     changes: list[tuple[float, NodeJoined | NodeLost]] = field(default_factory=list)
-    verdicts: list[tuple[float, Judged]] = field(default_factory=list)
+    verdicts: list[tuple[float, Judged | Finishing]] = field(default_factory=list)
     clones: list[tuple[float, Cloned]] = field(default_factory=list)
     loads: list[tuple[float, Loaded]] = field(default_factory=list)
     # When each trial ended.
@@ -303,6 +304,9 @@ class HistoryReader(SweepReader):
         self.history.verdicts.append((now, event))
         if attempt := self._running.get(event.trial):
             attempt.reason = event.reason
+
+    def _on_finishing(self, event: Finishing, now: float) -> None:
+        self.history.verdicts.append((now, event))
 
     def _on_stopped(self, event: AttemptStopped, now: float) -> None:
         attempt = self._close(event, event.why, now)

@@ -12,6 +12,7 @@ from hetero.record.events import (
     BeganAgain,
     Budgeted,
     Cancelling,
+    Checked,
     ClockSet,
     Cloned,
     Closed,
@@ -75,6 +76,8 @@ class SweepState:
         self.next_number = 0
         # By trial: what its point has gained since it was drawn.
         self.restated: dict[int, Fields] = {}
+        # By search: the latest figures on how well its early steps predict the end.
+        self.checks: dict[int, Checked] = {}
         # For `hetero continue`: the step at which the trial was taken over.
         self.continued_from: int | None = None
         # The stretched nodes of the latest cluster, and those of all launches.
@@ -161,6 +164,9 @@ class SweepState:
 
     def _on_warned(self, event: Warned) -> None:
         self.warnings[event.text] = None
+
+    def _on_checked(self, event: Checked) -> None:
+        self.checks[event.search] = event
 
     def _on_load(self, event: Loaded) -> None:
         add_load(self.card_use, event)
