@@ -10,7 +10,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 
 
-@lru_cache(maxsize=4096)
+# A look-up among the rows of `together` reads every override of every row, so all must fit.
+@lru_cache(maxsize=65_536)
 def parse(line: str) -> Override:
     return _parser().parse_override(line)
 
