@@ -13,6 +13,10 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=int, help="for search and search.*: how many")
+    parser.add_argument("--only", nargs="+", help="these tables or families; a name may have a *")
+    parser.add_argument("--log", type=Path, help="a file of single runs, which aren't run again")
+    parser.add_argument("--report", action="store_true", help="run nothing; report all of --log")
+    parser.add_argument("--jobs", type=int, help="runs at once; by default, one for each core")
     parser.add_argument("--json", type=Path, help="for search: the file for each run's times")
     parser.add_argument("--plot", type=Path, help="for search: the file for its figure")
     parser.add_argument("--peers", action="store_true", help="for search: Optuna and Syne Tune too")

@@ -11,12 +11,12 @@ from threadpoolctl import threadpool_limits
 from benchmarks.replay.simulation import FirstFree
 from hetero.config.cluster import Group, Request
 from hetero.config.settings import read_settings
-from hetero.config.space.dimensions import Space
 from hetero.config.space.searches import SearchPlan
 from hetero.engine.options import PLAIN_RUN, LoopOptions
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.policy import Policy
 from hetero.record.events import Event
+from hetero.record.state import SweepState
 from hetero.record.trial import Objective
 from hetero.search.building import build_search
 from hetero.search.interface import Search
@@ -25,7 +25,6 @@ from simulation.world import Task, World
 
 # Gavel's Transformer. The policy isn't told of them.
 SPEEDS = {"V100": 1.0, "P100": 0.56, "K80": 0.18}
-CARDS_OF_EACH = 2
 ASHA = {"name": "asha", "grace_period": 3, "reduction_factor": 3}
 
 
@@ -33,9 +32,9 @@ class Over(Exception):
     """An observer raises it to end the run."""
 
 
-def search_of(space: Space, n_points: int, seed: int, **keys: Any) -> Search:
+def search_of(plan: SearchPlan, seed: int, **keys: Any) -> Search:
     settings = read_settings({"metric": "loss", "seed": seed, **keys})
-    return build_search(settings, SearchPlan(space, n_points), AtOnce())
+    return build_search(settings, plan, AtOnce())
 
 
 def race(
@@ -46,21 +45,25 @@ def race(
     policy: type[Policy],
     rethink_seconds: float,
     models: Sequence[str] = tuple(SPEEDS),
-) -> None:
+    cards_of_each: int = 2,
+    score: str = "best",
+) -> SweepState:
     """`FirstFree` is a pull queue: any free card takes the next trial, the fast ones first."""
     pull_queue = policy is FirstFree
-    cards = tuple(map(str, range(CARDS_OF_EACH)))
+    cards = tuple(map(str, range(cards_of_each)))
     nodes = [Node(m, m, m, len(cards), cards, m, declared=True) for m in models]
     # hetero gets the slowest first, so that their order tells it nothing that it could use.
     groups = [Group(m, gpu=1, accelerator_type=m) for m in (models if pull_queue else models[::-1])]
     options = LoopOptions(
         (Request(),),
-        replace(PLAIN_RUN, objective=Objective(("loss",), score="best"), move=not pull_queue),
+        replace(PLAIN_RUN, objective=Objective(("loss",), score=score), move=not pull_queue),
         rethink_seconds=rethink_seconds,
         policy=policy,
     )
-    with scratch() as folder, threadpool_limits(1), contextlib.suppress(Over):
+    with scratch() as folder, threadpool_limits(1):
         jobs = SimulatedJobs(Path(folder), lambda trial: Request())
         launch = SimulatedLaunch(World(nodes, task), groups, [search], jobs, options, on_disk=False)
         launch.recorder.observers.append(observe)
-        launch.open().run()
+        with contextlib.suppress(Over):
+            launch.open().run()
+    return launch.recorder.state

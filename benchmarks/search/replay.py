@@ -9,6 +9,7 @@ from benchmarks.replay.simulation import FirstFree, WithoutSwaps
 from benchmarks.search.peers import optuna_hyperband, syne_tune_cqr
 from benchmarks.search.race import ASHA, SPEEDS, Over, race, search_of
 from benchmarks.search.tables import Table
+from hetero.config.space.searches import SearchPlan
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.policy import Policy
 from hetero.record.events import Created, Event, Reported
@@ -24,13 +25,13 @@ def _asha(table: Table, seed: int, sampler: str) -> Search:
     space = table.listed_space if sampler == "random" else table.rank_space
     scheduler = {**ASHA, "max_t": table.max_t, "grace_period": min(3, table.max_t)}
     keys = {"sampler": sampler, "scheduler": scheduler, "score": "best"}
-    return search_of(space, len(table.rows), seed, **keys)
+    return search_of(SearchPlan(space, len(table.rows)), seed, **keys)
 
 
 def _freeze_thaw(table: Table, seed: int) -> Search:
     scheduler = {"name": "freeze_thaw", "max_t": table.max_t}
     keys = {"sampler": "random", "scheduler": scheduler, "score": "best"}
-    return search_of(table.listed_space, len(table.rows), seed, **keys)
+    return search_of(SearchPlan(table.listed_space, len(table.rows)), seed, **keys)
 
 
 METHODS: dict[str, Callable[[Table, int], Search]] = {

@@ -1,9 +1,11 @@
 """The search benchmark's times as ratios with intervals, and as a figure."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy
+from numpy.typing import ArrayLike
 
 from benchmarks.search.replay import CAP, NO_SWAPS
 from benchmarks.search.tables import TUNED_ON
@@ -22,18 +24,28 @@ LABELS = {
 }
 
 
+def resampled(values: ArrayLike, seed: int) -> numpy.ndarray:
+    """The mean, and after it the means of bootstrap samples."""
+    values = numpy.asarray(values)
+    samples = numpy.random.default_rng(seed).choice(values, (4000, len(values)))
+    return numpy.append(values.mean(), samples.mean(axis=1))
+
+
+def with_interval(found: numpy.ndarray, digits: int = 2) -> str:
+    """A figure from `resampled`, with its 95% interval."""
+    low, high = numpy.quantile(found[1:], (0.025, 0.975))
+    return f"{found[0]:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
 def ratio(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> tuple[float, str]:
     """The geometric mean of theirs over ours, and that with a 95% bootstrap interval over seeds."""
-    generator = numpy.random.default_rng(0)
+    seeds = itertools.count()
 
-    def means(values: Sequence[float]) -> numpy.ndarray:
-        """The first is the mean itself."""
-        logs = numpy.log(numpy.maximum(values, 1e-4))
-        return numpy.append(logs.mean(), generator.choice(logs, (4000, len(logs))).mean(axis=1))
+    def logs(values: Sequence[float]) -> numpy.ndarray:
+        return resampled(numpy.log(numpy.maximum(values, 1e-4)), next(seeds))
 
-    found = numpy.exp(numpy.mean([means(theirs) - means(ours) for theirs, ours in pairs], axis=0))
-    low, high = numpy.quantile(found[1:], (0.025, 0.975))
-    return float(found[0]), f"{found[0]:.2f} ({low:.2f} to {high:.2f})"
+    found = numpy.exp(numpy.mean([logs(theirs) - logs(ours) for theirs, ours in pairs], axis=0))
+    return float(found[0]), with_interval(found)
 
 
 def at_least(what: str, found: tuple[float, str], least: float) -> None:

@@ -13,6 +13,7 @@ from benchmarks.replay.simulation import FirstFree
 from benchmarks.search.race import ASHA, Over, race, search_of
 from benchmarks.search.results import at_least, ratio
 from hetero.config.space.dimensions import Dimension, Interval, Space, any_value
+from hetero.config.space.searches import SearchPlan
 from hetero.record.events import Event, Reported
 from simulation.world import Task
 
@@ -93,7 +94,8 @@ def steps_to_a_good_loss(keys: int, method: str, seed: int) -> int:
         if isinstance(event, Reported) and event.metrics["loss"] <= threshold:
             raise Over
 
-    search = search_of(problem.space, POINTS, seed, sampler="random", scheduler=scheduler)
+    plan = SearchPlan(problem.space, POINTS)
+    search = search_of(plan, seed, sampler="random", scheduler=scheduler)
     race(search, problem, observe, policy=FirstFree, rethink_seconds=10, models=("V100",))
     return steps
 
