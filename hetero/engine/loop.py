@@ -44,7 +44,7 @@ from hetero.placement.capacity.ledger import Ledger
 from hetero.record.events import Event, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.state import events_that_count
-from hetero.record.statuses import Outcome, Status, StopReason
+from hetero.record.statuses import FinishReason, Outcome, Status, StopReason
 from hetero.search.interface import (
     Clone,
     Finish,
@@ -282,8 +282,9 @@ class Loop:
             self._shutdown.because(Outcome.OUT_OF_TIME)  # no search has the time for another trial
 
     def _share_of_time(self) -> float:
-        """A search's share of the time left. Searches that outnumber the places take turns."""
-        return self._shutdown.seconds_left * min(1, self._most_placed / len(self.trials.searches))
+        """A search's share of the time left. Those that outnumber the places take turns."""
+        sharing = max(self._most_placed, len(self.trials.turns.unfinished))
+        return self._shutdown.seconds_left * (self._most_placed / sharing)
 
     def _review_faults(self) -> None:
         if self._faults.review():
@@ -419,7 +420,7 @@ class Loop:
         trial = self.trials.finish(finish)
         if trial.phase in (Phase.WAITING, Phase.RESERVING):
             self._queue.remove(trial)
-            self._enqueue(trial)
+            self._enqueue(trial, first=finish.why == FinishReason.ASKED)
 
     def _clone(self, trial: Trial, clone: Clone) -> None:
         if not self.trials.clone(clone):

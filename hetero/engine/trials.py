@@ -1,7 +1,7 @@
 """The sweep's trials from their draw to their end: journals each change, and tells the search."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,7 +44,7 @@ from hetero.record.job_folders import JobFolders
 from hetero.record.recorder import Recorder
 from hetero.record.result_file import read_result_file, remove_result_file
 from hetero.record.state import SweepState
-from hetero.record.statuses import Judgement, Status, StopReason
+from hetero.record.statuses import FinishReason, Judgement, Status, StopReason
 from hetero.record.trial import FAILURES, TrialState, up_to_step
 from hetero.search.interface import (
     Budget,
@@ -99,6 +99,10 @@ class RoundRobin:
         # The part of its trials that each search has drawn.
         self._advance = [0.0] * len(searches)
         self._stale = set(range(len(searches)))
+        # By search: its trials that haven't ended.
+        self.live = Counter[int]()
+        # The searches that had a trial to run or to draw, when a turn was last given.
+        self.unfinished = set(range(len(searches)))
         self._all_left = 0
         # For each state of the queue: the searches that aren't asleep in it.
         self._awake: dict[QueueState, set[int]] = {}
@@ -126,6 +130,7 @@ class RoundRobin:
     def sleep(self, search: int, queue_state: QueueState) -> None:
         """The search has nothing to offer while the queue is in this state."""
         self._awake[queue_state].discard(search)
+        self._stale.add(search)  # its sampler may have run dry
 
     def _refresh(self) -> None:
         while self._stale:
@@ -135,6 +140,10 @@ class RoundRobin:
             self._all_left += left - self._left[index]
             self._left[index] = left
             self._advance[index] = drawn / max(1, drawn + left)
+            if self.live[index] or not self._searches[index].all_drawn:
+                self.unfinished.add(index)
+            else:
+                self.unfinished.discard(index)
 
 
 def notable(waited: float) -> float:
@@ -311,12 +320,15 @@ class Trials:
             self.record(Reopened(trial=number, code=self.recorded[number].code))
 
     def schedule(self, trial: Trial) -> TrialSchedule:
-        """What its search needs from its next attempt. A finishing trial waits for no verdict."""
+        """What its search needs from its next attempt. A finishing trial waits for no verdict.
+
+        It also skips the small budgets, unless it is an audit, whose evidence their values are.
+        """
         schedule = trial.search.schedule(trial.state)
         if not trial.state.finishing:
             return schedule
         budget = schedule.budget
-        if budget:
+        if budget and trial.state.finishing != FinishReason.AUDIT:
             budget = Budget(budget.key, self._options.settings.max_t or 0, is_last=True)
         return replace(schedule, rungs=(), budget=budget)
 
@@ -572,6 +584,7 @@ class Trials:
         search = self.searches[trial.search]
         if isinstance(event, Created | Reopened):
             self.live[event.trial] = Trial(trial, search)
+            self.turns.live[trial.search] += 1
             self.checkpoints.add_live(trial)
             self._folders.add(trial)
             self._to_reopen.pop(event.trial, None)
@@ -602,6 +615,7 @@ class Trials:
             self._without_value[trial.number] = event.remark
         if trial.number in self.live:
             self.live.pop(trial.number).enter(Phase.ENDED)
+            self.turns.live[trial.search] -= 1
             self.checkpoints.add_ended(trial)
 
     def _end_pruned(self) -> None:

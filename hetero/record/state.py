@@ -272,6 +272,8 @@ class SweepState:
         self._rewind(trial, trial, step)
         if not step:
             trial.schedule = []
+            if trial.finishing and not trial.budget:
+                trial.seconds = 0.0  # so that trial_timeout leaves it the time of a whole run
 
     def _on_reported(self, event: Reported) -> None:
         trial = self.trials[event.trial]

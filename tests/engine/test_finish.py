@@ -68,3 +68,22 @@ def test_a_crash_before_the_trial_is_reopened_loses_nothing(tmp_path):
     sweep = Searching(tmp_path, scheduler=ASHA, n_trials=8).run(watch=watch)
     assert not sweep.found("reopened")
     finished_trial(sweep.run())
+
+
+@pytest.mark.parametrize(("why", "budgets"), [("asked", [1, 24]), ("audit", [1, 3, 9, 24])])
+def test_only_an_audit_goes_through_the_small_budgets(tmp_path, why, budgets):
+    def watch(sweep):
+        if sweep.events[-1].kind == "scored" and sweep.events[-1].trial == 5:
+            sweep.launch.loop.trials.decisions.appendleft(Finish(5, why, ""))
+
+    sweep = Searching(tmp_path, scheduler={**ASHA, "budget_key": "epochs"}, n_trials=8)
+    sweep.run(watch=watch)
+    assert [event.budget for event in sweep.found("budgeted", trial=5)] == budgets
+    assert sweep.trials[5].status == "completed"
+
+
+def test_a_trial_that_begins_again_has_the_whole_of_its_timeout(tmp_path):
+    scheduler = {**ASHA, "grace_period": 8}
+    sweep = Searching(tmp_path, Bowl(saves_every=0), scheduler=scheduler, trial_timeout=250)
+    trial = finished_trial(sweep.run(watch=finishing_at("ended", status="pruned")))
+    assert trial.seconds == pytest.approx(sweep.trials[0].seconds)

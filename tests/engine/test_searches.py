@@ -8,8 +8,8 @@ from hetero.config.cluster import Group, Request
 from hetero.engine.options import LoopOptions
 from hetero.record.ranking import by_search
 from hetero.record.state import read_state
-from hetero.search.tune_search import TuneSearch
-from simulation.launch import SimulatedJobs, SimulatedLaunch
+from hetero.search.building import build_search
+from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch
 from simulation.scenario import machine
 from simulation.study import SimulatedStudy, plan
 from simulation.world import EPOCH, World
@@ -30,7 +30,7 @@ def run(folder, models="a,b", cards=3, change="", budget=None, **keys):
     launch = SimulatedLaunch(
         World([machine("m", "A", cards)], Unequal(9)),
         [Group("A", gpu=1)],
-        [TuneSearch.of(settings, search) for search in planned.searches],
+        [build_search(settings, search, AtOnce()) for search in planned.searches],
         SimulatedJobs(folder, lambda trial: Request()),
         LoopOptions((Request(),), settings),
         time_budget=budget,
@@ -93,3 +93,11 @@ def test_a_search_that_is_added_later_draws_what_it_would_have_drawn_at_first(tm
     whole, _ = run(tmp_path / "whole", "c,a,b", n_trials=3)
     assert all(points(grown, model) == points(whole, model) for model in "abc")
     assert [event.search for event in events if event.kind == "created"] == [2] * 3
+
+
+def test_searches_that_have_ended_take_no_share_of_the_time(tmp_path):
+    keys = {"scheduler": {"name": "freeze_thaw", "max_t": 9}, "n_trials": 4, "cards": 1}
+    run(tmp_path, "a,b,c,d,e,f", **keys)
+    run(tmp_path, "a,b,c,d,e,f,g", budget=100, **keys)
+    state = read_state(tmp_path)
+    assert len(points(state, "g")) == 4 and all(trial.status for trial in state.trials.values())
