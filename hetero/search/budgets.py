@@ -15,11 +15,9 @@ from hetero.record.trial import TrialState
 from hetero.search.interface import (
     Budget,
     Decision,
-    NewTrial,
-    Prune,
     QueueState,
-    Resume,
     Search,
+    Suggestion,
     TrialSchedule,
 )
 
@@ -32,18 +30,23 @@ RETURNED = "value"
 
 
 def rungs_of(settings: Settings) -> tuple[int, ...]:
-    """The steps at which freeze_thaw compares trials, or the budgets. The last is `max_t`."""
+    """The budgets at which trials are compared. The last is `max_t`."""
     options = settings.scheduler.options
     max_t = settings.max_t
     assert max_t
     if settings.scheduler.name == "freeze_thaw":
-        first = options.get("grace_period") or max(1, round(FIRST_SHARE * max_t))
-        return (*_growing(first, GROWTH, 0.9 * max_t), max_t)
+        return doubling_rungs(max_t, options.get("grace_period"))
     # Tune's own classes have 4 as their default.
     usual = 4 if settings.scheduler.target else 3
     first = options.get("grace_period", 1)
     factor = options.get("reduction_factor", usual)
     return (*_growing(max(1, first), factor, max_t), max_t)
+
+
+def doubling_rungs(length: int, first: int | None = None) -> tuple[int, ...]:
+    """Those of freeze_thaw, for trials of that length."""
+    first = first or max(1, round(FIRST_SHARE * length))
+    return (*_growing(first, GROWTH, 0.9 * length), length)
 
 
 def _growing(first: float, factor: float, below: float) -> list[int]:
@@ -96,7 +99,7 @@ class BudgetSearch:
             return last + self.inner.on_event(event, state)
         return self.inner.on_event(event, state)
 
-    def suggest(self, number: int, queue: QueueState) -> NewTrial | Resume | Prune | None:
+    def suggest(self, number: int, queue: QueueState) -> Suggestion | None:
         return self.inner.suggest(number, queue)
 
     def schedule(self, trial: TrialState | None) -> TrialSchedule:

@@ -1,6 +1,7 @@
 """Builds the search that the settings name."""
 
 from concurrent.futures import Executor
+from functools import partial
 
 from hetero.config.settings import Settings
 from hetero.config.space.searches import SearchPlan
@@ -22,6 +23,8 @@ def build_search(settings: Settings, plan: SearchPlan, refits: Executor | None =
 def _by_steps(settings: Settings, plan: SearchPlan, refits: Executor | None) -> Search:
     if settings.scheduler.name != "freeze_thaw":
         return TuneSearch.of(settings, plan)
-    from hetero.search.freeze_thaw.search import FreezeThaw  # SciPy takes time to import
+    # SciPy takes time to import.
+    from hetero.search.freeze_thaw.model import ProcessModel
+    from hetero.search.freeze_thaw.search import FreezeThaw
 
-    return FreezeThaw(settings, plan, refits)
+    return FreezeThaw(settings, plan, partial(ProcessModel, refits=refits))
