@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 from hetero.secrets import active_secrets
 
+# For a terminal that lacks them. The escape of a minus would run into the digits after it.
+_IN_ASCII = {"\N{MINUS SIGN}": "-", "\N{GREEK SMALL LETTER RHO}": "rho", "≥": ">="}
+
 
 def count(amount: float, noun: str, plural: str | None = None) -> str:
     return f"{amount:g} {noun if amount == 1 else plural or noun + 's'}"
@@ -29,7 +32,11 @@ def say(text: str, error: bool = False) -> None:
 
 
 def encodable(text: str, encoding: str | None) -> str:
-    return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
+    encoding = encoding or "utf-8"
+    for sign, plain in _IN_ASCII.items():
+        if sign in text and not sign.encode(encoding, "ignore"):
+            text = text.replace(sign, plain)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def first_line(error: str, most: int = 300) -> str:

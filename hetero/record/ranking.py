@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from hetero.record.state import SweepState
-from hetero.record.statuses import Outcome, Status
+from hetero.record.statuses import FinishReason, Outcome, Status
 from hetero.record.trial import Objective, TrialState, Values
 
 _Item = TypeVar("_Item")
@@ -20,6 +20,11 @@ _Item = TypeVar("_Item")
 def counts(run: TrialState) -> bool:
     """Whether the run's numbers may go into a mean or a cell. One that `max_t` ended counts."""
     return run.status == Status.COMPLETED
+
+
+def is_drawn(run: TrialState) -> bool:
+    """Whether it is the first run of its point."""
+    return run.repeat_of in (None, run.number)
 
 
 def has_started(run: TrialState) -> bool:
@@ -81,6 +86,18 @@ class Repeated:
         return tuple(map(std_of, columns)) if len(self.values) > 1 else None
 
 
+@dataclass(frozen=True)
+class Tally:
+    """What has become of a search's points. The seeds that repeat a point aren't counted."""
+
+    points: int
+    completed: int
+    # Of the completed: those that ran to their end as checks of the search.
+    audits: int
+    # Pruned, or paused.
+    stopped: int
+
+
 class Ranking:
     """Ranks a search's trials, as they are when first asked."""
 
@@ -103,6 +120,17 @@ class Ranking:
     def owes_repeats(self) -> bool:
         """Whether points are ruled out, and the next best has no seed with a value yet."""
         return bool(self.ruled_out and self.ranked and not self.repeated)
+
+    @cached_property
+    def tally(self) -> Tally:
+        points = list(filter(is_drawn, self.trials))
+        completed = list(filter(counts, points))
+        return Tally(
+            points=len(points),
+            completed=len(completed),
+            audits=sum(trial.finishing == FinishReason.AUDIT for trial in completed),
+            stopped=sum(trial.status == Status.PRUNED or trial.paused for trial in points),
+        )
 
     @cached_property
     def points(self) -> dict[int, Repeated]:

@@ -99,7 +99,8 @@ def test_after_a_search_a_cell_has_only_the_fresh_seeds_of_its_best_point(tmp_pa
     repeat(journal, points[1], 0.2, 0.4, of=1)
     cells, caption = read(journal.finish(), ["model"])
     assert [row[1] for row in cells[1:]] == ["0.30 ± 0.14", "0.80†", "\N{EN DASH} (0/1)"]
-    assert "best point by loss, over lr. † One run of the search" in caption
+    assert "best point by loss, over lr. 4 of 5 points ran to the end. " in caption
+    assert "was not checked. † One run of the search" in caption
 
 
 def test_an_unfinished_sweep_marks_the_runs_that_are_still_due(tmp_path):
@@ -226,7 +227,10 @@ def test_latex_compiles_whatever_the_text(awkward, tmp_path_factory):
     every = Journal(folder / "every").launch(["text"])
     for first in range(0, 0x400, 64):
         every.run({"text": "".join(map(chr, range(first, first + 64)))}, 1.0)
+    signs = Journal(folder / "signs").launch(["text"])
+    signs.run({"text": "\N{GREEK SMALL LETTER RHO} ≥ \N{MINUS SIGN}0.4"}, 1.0)
     tables = [
+        make_table(signs.finish(), ["text"], [], None, "latex"),
         make_table(awkward, ["my_key"], ["k&2"], None, "latex"),
         make_table(awkward, [], ["my_key", "k&2"], None, "latex"),
         make_table(search, ["model"], [], None, "latex"),

@@ -28,6 +28,7 @@ from hetero.views.wording.phrases import (
     how_to_resume,
     rerun_command,
 )
+from hetero.views.wording.searches import describe_all_searches, how_to_finish
 
 _MOST_POINTS = 20
 _MOST_METRICS = 8
@@ -49,6 +50,7 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
     repeated = [] if launch.searches else list(rankings[0].repeated.values())
     winners = [winner for ranking in rankings for winner in ranking.winners]
     searches = [describe_params(search["for"]) for search in state.searches]
+    about_searches = describe_all_searches(state, rankings)
     return {
         "title": launch.study_name or _title(history.folder),
         "phase": str(liveness),
@@ -75,10 +77,12 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
         "leaders": [_leader(*one.leader) for one in rankings if one.leader][:_MOST_POINTS],
         "ruled_out": [point.first.number for one in rankings for point in one.ruled_out],
         "no_winner": _no_winner(history),
+        "about_searches": about_searches,
+        "how_to_finish": how_to_finish(history.folder, state, rankings),
         "repeated": [_point(history, point.first, point.mean) for point in repeated[:_MOST_POINTS]],
         "points_left_out": max(0, len(repeated) - _MOST_POINTS),
         # For a reader without JavaScript, such as a mail program's preview.
-        "verdict": _verdict(history),
+        "verdict": "\n".join([*_verdict(history), *about_searches]),
     }
 
 
@@ -86,14 +90,14 @@ def _leader(trial: TrialState, values: Values) -> tuple[int, Cell]:
     return trial.number, cell(values[0])
 
 
-def _verdict(history: History) -> str:
+def _verdict(history: History) -> list[str]:
     winners = [(ranking, winner) for ranking in history.rankings for winner in ranking.winners]
-    return "\n".join(
+    return [
         f"{'Best' if ranking.finished else 'Best so far'}: "
         f"{describe_winner(ranking, winner, history.state)}, "
         f"with {describe_params(winner[0].params)}"
         for ranking, winner in winners[:_MOST_POINTS]
-    )
+    ]
 
 
 def _scale(dimension: RecordedDimension) -> str | None:

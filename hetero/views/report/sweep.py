@@ -65,7 +65,7 @@ class TrialRow(NamedTuple):
     ended: float | None
     error: str | None
     attempts: list[timeline.AttemptRow]
-    # Each pause, recall, drop or clone: when, what and why.
+    # Each pause, recall, drop, clone or run to the end: when, what and why.
     verdicts: list[tuple[float, str, str]]
 
 
@@ -87,7 +87,7 @@ def rows(
     ]
     verdicts = defaultdict(list)
     for time, event in history.verdicts:
-        verdicts[event.trial].append((round(time, 2), describe_verdict(event, state), event.reason))
+        verdicts[event.trial].append((round(time, 2), *describe_verdict(event, state)))
     for time, clone in history.clones:
         what = f"goes on from step {clone.step} of trial {clone.donor}"
         values = " ".join(f"{key}={cell(value)}" for key, value in clone.params.items())

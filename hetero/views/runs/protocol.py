@@ -5,15 +5,16 @@ from collections.abc import Collection, Iterable, Sequence
 from hetero.record.code.snapshot import differing_files, fingerprints
 from hetero.record.hardware import stretch_notice
 from hetero.record.history import History
-from hetero.record.ranking import cut_short
+from hetero.record.ranking import cut_short, is_drawn
+from hetero.record.search_summary import summarize
 from hetero.record.statuses import Status
-from hetero.record.trial import TrialState
 from hetero.text import count, some_of
 from hetero.views.runs.selection import Selection, continued_notices
 from hetero.views.runs.sweeps import Run, Sweeps, is_finished
 from hetero.views.warnings import describe_passed_over
 from hetero.views.wording.names import direction_of, names_a_data_set, names_a_seed, superlative
 from hetero.views.wording.phrases import sampler_of
+from hetero.views.wording.searches import describe_searches, named
 
 
 def protocol(selections: Collection[Selection], part: str) -> list[str]:
@@ -32,6 +33,7 @@ def protocol(selections: Collection[Selection], part: str) -> list[str]:
             _seeds([run for one in selections if not one.unrepeated for run in one.runs]),
             f"Each {part} shows {own} by {' or '.join(objectives)}, over {', '.join(chosen)}.",
         ]
+    sentences += _searches(selections)
     passed_over = [(sweep.state, point) for one in selections for sweep, point in one.passed_over]
     sentences.append(describe_passed_over(passed_over))
     for key in filter(names_a_seed, chosen):
@@ -45,6 +47,18 @@ def protocol(selections: Collection[Selection], part: str) -> list[str]:
     if any(one.averages_survivors for one in selections):
         sentences.append("A mean over the runs that pruning has left flatters the result.")
     return list(filter(None, sentences))
+
+
+def _searches(selections: Collection[Selection]) -> list[str]:
+    """On the searches that the runs come from, each as a whole."""
+    runs = (run for one in selections for run in one.considered)
+    searches = dict.fromkeys((run.sweep, run.trial.search) for run in runs)
+    several = len({sweep for sweep, _ in searches}) > 1
+    found = []
+    for sweep, search in searches:
+        summary = summarize(sweep.state, search, sweep.rankings[search])
+        found.append(named(summary, sweep.folder if several else None))
+    return describe_searches(found)
 
 
 def cut_by_max_t(selections: Collection[Selection]) -> list[str]:
@@ -116,7 +130,7 @@ def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
 
 def _budget(contests: Sequence[Sequence[Run]], part: str) -> str:
     """How many trials each winner was chosen from, and by which methods."""
-    drawn = [[run.trial for run in runs if _is_drawn(run.trial)] for runs in contests]
+    drawn = [[run.trial for run in runs if is_drawn(run.trial)] for runs in contests]
     sizes = [sum(trial.status is not None for trial in trials) for trials in drawn]
     launches = {run.sweep: run.sweep.state.launch for runs in contests for run in runs}.values()
     samplers = dict.fromkeys(filter(None, map(sampler_of, launches)))
@@ -137,11 +151,6 @@ def _budget(contests: Sequence[Sequence[Run]], part: str) -> str:
         were = "was" if cancelled == 1 else "were"
         sentence += f" In all, {count(cancelled, 'trial')} {were} cancelled."
     return sentence
-
-
-def _is_drawn(trial: TrialState) -> bool:
-    """Whether it is the first run of its point."""
-    return trial.repeat_of in (None, trial.number)
 
 
 def _seeds(runs: Sequence[Run]) -> str:

@@ -23,6 +23,8 @@ _LATEX = {
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
     "±": r"$\pm$",
+    "≥": r"$\geq$",
+    "\N{MINUS SIGN}": "$-$",
     "†": r"\dag{}",
     "‡": r"\ddag{}",
     "ß": r"\ss{}",

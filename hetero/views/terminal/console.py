@@ -12,6 +12,7 @@ from hetero.record.events import (
     Event,
     Fields,
     Finished,
+    Finishing,
     Halting,
     Held,
     Judged,
@@ -148,9 +149,11 @@ class Console:
         trial = state.trials.get(event.trial)
         return [describe_move(event, trial)] if trial else []
 
-    def _on_judged(self, event: Judged, state: SweepState) -> list[str]:
-        verdict = describe_verdict(event, state)
-        return [f"trial {event.trial:<3}  {verdict}: {first_line(event.reason)}"]
+    def _on_judged(self, event: Judged | Finishing, state: SweepState) -> list[str]:
+        what, why = describe_verdict(event, state)
+        return [f"trial {event.trial:<3}  {what}: {first_line(why)}"]
+
+    _on_finishing = _on_judged
 
     def _on_scored(self, event: Scored, state: SweepState) -> list[str]:
         values = describe_values(tuple(event.values), state, self._digits)

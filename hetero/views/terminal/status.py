@@ -19,7 +19,7 @@ from hetero.views.finding import check_is_sweep, find_sweeps
 from hetero.views.terminal.activity import Activity
 from hetero.views.terminal.frame import Canvas, Line, closing_frame, duration, live_frame, plain
 from hetero.views.terminal.progress import in_terminal, showing
-from hetero.views.terminal.summary import error_lines, summary
+from hetero.views.terminal.summary import error_lines, search_lines, summary
 from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import (
     describe_launches,
@@ -109,7 +109,8 @@ def _show_running(reader: _ActivityReader) -> None:
     say(_headline(reader))
     _draw(lambda canvas: live_frame(reader.activity, reader.state.now(), canvas))
     waits = [describe_wait(*wait) for wait in reader.activity.waits.items()]
-    _say_all([*waits, *describe_launches(reader.state)])
+    searches = search_lines(reader.state, reader.folder, reader.activity.rankings())
+    _say_all([*waits, *searches, *describe_launches(reader.state)])
 
 
 def _headline(reader: _ActivityReader) -> str:
@@ -135,7 +136,8 @@ def _show_died(reader: _ActivityReader) -> None:
     if state.has_launched:
         say(f"The sweep in {folder} is not running: its driver died. {_last_event(reader)}")
         _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=True))
-        _say_all([*error_lines(state, folder), *describe_launches(state)])
+        searches = search_lines(state, folder, reader.activity.rankings())
+        _say_all([*searches, *error_lines(state, folder), *describe_launches(state)])
     elif (folder / MANIFEST).exists():
         say(f"The sweep in {folder} is not running: its driver died before the first trial.")
     else:

@@ -19,6 +19,7 @@ from hetero.views.warnings import result_warnings
 from hetero.views.wording.names import names_a_data_set
 from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import DECLARED, HALTS, describe_launches, how_to_resume
+from hetero.views.wording.searches import describe_all_searches, how_to_finish
 from hetero.views.wording.shortening import shortened
 
 _MOST_ERRORS = 5
@@ -47,6 +48,7 @@ def summary(state: SweepState, folder: Path, digits: Digits | None = None) -> li
         lines += winners.of_searches(rankings)
     else:
         lines += winners.of_sweep(rankings[0])
+    lines += search_lines(state, folder, rankings)
     doubts = result_warnings(state)
     lines += map(printable, doubts)
     lines += _earlier_warnings(state, doubts)
@@ -69,6 +71,15 @@ def _tally(state: SweepState) -> str:
     )
     tally = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
     return f"{count(len(state.trials), 'trial')}: {tally}." if statuses else "0 trials."
+
+
+def search_lines(state: SweepState, folder: Path, rankings: list[Ranking]) -> list[str]:
+    """What ran to the end and how well early steps predicted it, and any prior."""
+    lines = describe_all_searches(state, rankings)
+    if advice := how_to_finish(folder, state, rankings):
+        lead, command = advice
+        lines += [lead, f"  {command}"]
+    return lines
 
 
 def _way_on(state: SweepState, folder: Path, rankings: list[Ranking]) -> list[str]:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hetero.record.events import Judged, Launched, Moving
+from hetero.record.events import Finishing, Judged, Launched, Moving
 from hetero.record.ranking import Ranking, Repeated
 from hetero.record.state import SweepState
-from hetero.record.statuses import Judgement, Outcome, Status
+from hetero.record.statuses import FinishReason, Judgement, Outcome, Status
 from hetero.record.trial import TrialState, Values
 from hetero.text import count, first_line, printable
 from hetero.views.wording.notation import Digits
@@ -31,6 +31,12 @@ _VERDICTS: dict[str, str] = {
     Judgement.PAUSE: "paused",
     Judgement.RESUME: "recalled",
     Judgement.DROP: "dropped",
+}
+_FINISH_REASONS: dict[str, str] = {
+    FinishReason.ASKED: "as --finish asks",
+    FinishReason.ENQUEUED: "it is named in enqueue",
+    FinishReason.AUDIT: "as a check of the search",
+    FinishReason.PROMISING: "it is now expected to win",
 }
 
 
@@ -165,11 +171,17 @@ def describe_wait(trial: int, reason: str) -> str:
     return f"trial {trial:<3}  waits: {first_line(reason)}"
 
 
-def describe_verdict(event: Judged, state: SweepState) -> str:
-    """What was done with the trial, and where."""
-    key = state.launch.budget_key
-    where = f"{key}={event.step}" if key else f"step {event.step}"
-    return f"{_VERDICTS.get(event.verdict, event.verdict)} at {where}"
+def describe_verdict(event: Judged | Finishing, state: SweepState) -> tuple[str, str]:
+    """What was done with the trial, and where; and why."""
+    where = describe_step(event.step, state.launch.budget_key)
+    if isinstance(event, Judged):
+        return f"{_VERDICTS.get(event.verdict, event.verdict)} at {where}", event.reason
+    what = f"runs to its end from {where}" if event.step else "runs to its end"
+    return what, event.reason or _FINISH_REASONS.get(event.why, event.why)
+
+
+def describe_step(step: int, budget_key: str | None) -> str:
+    return f"{budget_key}={step}" if budget_key else f"step {step}"
 
 
 def describe_size(workers: int | None, cpu: float | None) -> str:

@@ -12,6 +12,7 @@ async function showOverview(source, shown) {
     winners(sweep, head.finished ? "" : " so far"),
     ahead(sweep),
     bestOfFiltered(sweep, shown),
+    aboutSearches(head),
     head.edges.map(notice),
   );
   fill(
@@ -86,6 +87,18 @@ function winners(sweep, soFar) {
     ),
     howToRun(best),
   ];
+}
+
+function aboutSearches({ about_searches: paragraphs, how_to_finish: advice }) {
+  return (
+    paragraphs.length > 0 &&
+    h(
+      "div",
+      { id: "about-searches" },
+      paragraphs.map((text) => h("p", null, text)),
+      advice && [quiet(advice[0]), command(advice[1])],
+    )
+  );
 }
 
 const cutShort = (point) => point.cut_short && `, ${point.cut_short}`;
