@@ -87,6 +87,10 @@ def _rate(key: str, raw: Any) -> float:
     return rate
 
 
+def _prior(key: str, raw: Any) -> str:
+    return values.optional(one_of("defaults", "none"), key, raw) or "none"
+
+
 def _modules(key: str, raw: Any) -> tuple[str, ...]:
     modules: list[str] = []
     for name in values.names(key, raw):
@@ -108,6 +112,7 @@ class Settings(Section):
     where: tuple[str, ...] = setting([], values.any_names, AtResume.MAY_GROW)
     enqueue: tuple[dict[str, Any], ...] = setting([], _points, AtResume.MAY_GROW)
     warm_start: tuple[str, ...] = setting(None, values.any_names, AtResume.SAME)
+    prior: str = setting("defaults", _prior, AtResume.SAME)
 
     # These three are read into `objective`.
     metric = setting(None, values.any_names, AtResume.SAME)
@@ -166,6 +171,8 @@ def read_settings(raw: dict[str, Any]) -> Settings:
     """Reads all of `hydra.sweeper` but `params` and `resources`, which describe the trials."""
     hydras_own = [name for name in map(str, raw) if name.startswith("_") and name.endswith("_")]
     given = values.section("hydra.sweeper", raw, (*Settings.KEYS, *hydras_own), _INSTEAD)
+    if "prior" in raw and raw["prior"] is None:  # any other key has its default then
+        given = {**given, "prior": "none"}
     read = Settings.read_keys(given)
     directions = read.pop("direction")
     objective = _objective(read.pop("metric"), directions, read.pop("score"))

@@ -16,7 +16,7 @@ from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.launch.project import relocated
 from hetero.record.code.snapshot import MARKER, Snapshot, fingerprints, take_snapshot
-from hetero.record.files import DERIVED, DIGESTS, MULTIRUN
+from hetero.record.files import DERIVED, DIGESTS, MULTIRUN, WARM_START
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
@@ -26,7 +26,7 @@ from hetero.worker.script.program import Command, project_files, project_folders
 
 PATCH = "uncommitted.patch"
 # What a launch may write before its journal's first line, besides a copy of the code.
-_BEFORE_THE_JOURNAL = (LOCK, MANIFEST, MULTIRUN, PATCH, DIGESTS, "ray.log", "slurm")
+_BEFORE_THE_JOURNAL = (LOCK, MANIFEST, MULTIRUN, PATCH, DIGESTS, WARM_START, "ray.log", "slurm")
 
 
 def sweep_folder(config: DictConfig) -> Path:
@@ -88,7 +88,7 @@ def _remove_unused(made: list[Path]) -> None:
 
 def check_unused(folder: Path) -> None:
     """Refuses a first launch whose files would take the place of the user's."""
-    names = DERIVED if (folder / "code" / MARKER).exists() else (*DERIVED, PATCH)
+    names = DERIVED if (folder / "code" / MARKER).exists() else (*DERIVED, PATCH, WARM_START)
     taken = [name for name in names if os.path.lexists(folder / name)]
     if taken:
         raise UsageError(

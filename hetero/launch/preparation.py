@@ -6,10 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hetero.config.settings import Settings
 from hetero.config.space.composing import Composer
 from hetero.config.space.study import Study, read_study
 from hetero.errors import UsageError
-from hetero.launch import extend, identity, rerun
+from hetero.launch import extend, identity, priors, rerun
 from hetero.launch.checks import mistakes
 from hetero.launch.checks.direction import check_direction, check_new_metric
 from hetero.launch.checks.script import check_script
@@ -79,6 +80,9 @@ class Preparation:
         if state.has_launched:
             keep_objective(call.config, state, state.objective.score)
         study = self._read_continuation(origin) if origin and not manifest else self._read_study()
+        has_priors = priors.has_priors(manifest, study.settings)
+        if not has_priors:  # the setting has no effect, so a resume may have any
+            study = replace(study, settings=replace(study.settings, prior=Settings.prior))
         self._environment = Environment(call.config, study.composer, study.examples)
         self.identity = identity.identity(study, call.config)
         self._task = {} if call.entry.command else task_digests(call.entry.task, study, call.config)
@@ -97,6 +101,8 @@ class Preparation:
             settings=replace(study.settings, cluster=setup.cluster),
             searches=extend.resumed(study.searches, state, self.restated),
         )
+        if has_priors:
+            self.study = priors.with_priors(self.study, state, flags.extend)
         if self.has_work:
             _check_workers(self.study, state, self.rerun.void)
         self.warnings = self._check_changes(origin) + self._find_warnings(origin)
@@ -112,7 +118,7 @@ class Preparation:
         return self.copies.changed_files(trial.code for trial in self.state.trials.values())
 
     def first_manifest(self) -> dict[str, Any]:
-        """What a first launch writes into the manifest about the sweep itself."""
+        """What a first launch's manifest says of the sweep. Writes the file that goes with it."""
         config = self.call.config
         snapshot = self.copies.all[0].snapshot
         manifest: dict[str, Any] = {
@@ -123,8 +129,7 @@ class Preparation:
         }
         if self._task:
             manifest["task"] = self._task
-        if self.study.warm:
-            manifest["warm_start"] = self.study.warm
+        manifest.update(priors.keep_priors(self.folder, self.study))
         if self.origin:
             manifest["continues"] = asdict(self.origin)
         return manifest
@@ -133,6 +138,7 @@ class Preparation:
         """The fields of the `launched` event that say what this launch changes about the sweep."""
         return {
             "identity": self.identity if self.extends else None,
+            "priors": priors.describe_priors(self.study, self.state),
             "first_workers": self._first_workers(),
             "environment": self._new_digests() or None,
             "changed_variables": self._environment.changed,
@@ -226,7 +232,7 @@ class Preparation:
             return self.origin.study(call.config, call.arguments, composer)
         if manifest:
             sampler = manifest["identity"]["sampler"]["name"]
-            warm = manifest.get("warm_start", ())
+            warm = priors.kept_warm_start(self.folder, manifest)
             is_old = self.state.has_launched and self.state.all_launches[0].format < 3
             study = read_study(call.config, call.arguments, composer, sampler, warm, is_old)
             if not is_old:
@@ -316,7 +322,8 @@ def _check_first_points(study: Study) -> None:
             f"{settings.n_trials}. Raise that."
         )
     has_room = any(search.n_points > len(search.enqueued) for search in study.searches)
-    if settings.warm_start and has_room and not any(search.warm for search in study.searches):
+    learns = any(search.warm or study.warm.sources_for(search.space) for search in study.searches)
+    if settings.warm_start and has_room and not learns:
         raise UsageError(
             "None of the best points in hydra.sweeper.warm_start has a value that this sweep "
             "could take: they have other keys, or lie outside its ranges."

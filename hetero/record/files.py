@@ -15,6 +15,8 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 # The launcher's copy of the code, which is all that it keeps in a sweep's folder.
 LAUNCHER_CODE = ".code"
 MULTIRUN = "multirun.yaml"
+# The curves of the sweeps in `warm_start`.
+WARM_START = "warm_start_trials.json"
 _PASSING_SECONDS = 2
 DERIVED = ("results.csv", "optimization_results.yaml", "report.html")
 # The digests of each one's last two versions, since a crash may come between the two writes.

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetero.record.files import DERIVED
+from hetero.record.files import DERIVED, WARM_START
 from hetero.record.journal import JOURNAL
 from hetero.record.manifest import MANIFEST
 from hetero.record.trial import TrialState
 
 # Most file systems allow 255.
 _LONGEST_NAME_BYTES = 255
-_OWN_NAMES = (*DERIVED, JOURNAL, MANIFEST, "code")
+_OWN_NAMES = (*DERIVED, JOURNAL, MANIFEST, WARM_START, "code")
 
 
 class JobFolders:

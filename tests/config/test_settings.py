@@ -46,6 +46,7 @@ def test_defaults_are_the_documented_ones():
         for_each=(),
         enqueue=(),
         warm_start=(),
+        prior="defaults",
         where=(),
     )
 
@@ -56,6 +57,8 @@ def test_defaults_are_the_documented_ones():
         ("metric", True, "a name"),
         ("direction", "up", "minimize, maximize"),
         ("score", "mean", "last, best"),
+        ("prior", "default", "Did you mean 'defaults'"),
+        ("prior", False, "defaults, none"),
         ("n_trials", 0, "at least 1"),
         ("n_trials", MAX_TRIALS + 1, "at most 1,000,000"),
         ("n_jobs", 1.5, "whole number"),
@@ -137,6 +140,11 @@ def test_a_scheduler_that_cant_use_budgets_is_refused(scheduler, message):
 def test_freeze_thaw_needs_max_t_only_for_budgets():
     assert read_settings({"metric": "loss", "scheduler": "freeze_thaw"}).max_t is None
     assert "needs max_t" in refusal(scheduler={"name": "freeze_thaw", "budget_key": "epochs"})
+
+
+@pytest.mark.parametrize("spelling", [None, "none", "None", "null"])
+def test_a_null_prior_is_none_and_not_the_default(spelling):
+    assert read_settings({"prior": spelling}).prior == "none"
 
 
 def test_budgets_need_one_objective():

@@ -3,15 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+from hetero.config.settings import Settings
 from hetero.config.space.dimensions import Wanted, plain
 from hetero.record.events import Event, Reported, Scored
 from hetero.record.ranking import counts, mean_of
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
-from hetero.record.trial import FAILURES, TrialState, Values, up_to_step
+from hetero.record.trial import FAILURES, Objective, TrialState, Values, up_to_step
 
 # They bound a source's size in the folder, and the time that it takes to fit a model to it.
 MOST_TRIALS = 200
@@ -54,23 +55,45 @@ class Prior:
     sources: Sequence[Source] = ()
 
 
+def takes_priors(settings: Settings) -> bool:
+    """Only freeze_thaw's own proposals do. Another sampler keeps its points and their order."""
+    return settings.scheduler.name == "freeze_thaw" and settings.sampler.name == "random"
+
+
 class EarlierSweep:
     """A sweep's state, with the curves that the state itself drops when a trial ends."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(self, events: Iterable[Event] = ()) -> None:
         state = SweepState()
         state.on_rewind = self._rewind
         self.state = state
         self._reports = defaultdict[int, list[tuple[int, Values]]](list)
         # Under `budget_key`: the values of a trial's whole runs, by their budgets.
         self._runs = defaultdict[int, list[tuple[int, Values]]](list)
+        # The place of the objective that counts, among the sweep's own.
+        self._objective = 0
         for event in events:
-            state.apply(event)
-            if isinstance(event, Reported) and (values := state.objective.values_in(event.metrics)):
-                self._reports[event.trial].append((event.step, values))
-            elif isinstance(event, Scored):
-                shorter = up_to_step(self._runs[event.trial], event.budget - 1)
-                self._runs[event.trial] = [*shorter, (event.budget, tuple(event.values))]
+            self.apply(event)
+
+    def apply(self, event: Event) -> None:
+        state = self.state
+        state.apply(event)
+        if isinstance(event, Reported) and (values := state.objective.values_in(event.metrics)):
+            self._reports[event.trial].append((event.step, values))
+        elif isinstance(event, Scored):
+            shorter = up_to_step(self._runs[event.trial], event.budget - 1)
+            self._runs[event.trial] = [*shorter, (event.budget, tuple(event.values))]
+
+    def aim_at(self, new: Objective) -> None:
+        """Once all is read: a metric that the new sweep optimises too counts, in its direction."""
+        own = self.state.objective
+        shared = [name for name in new.metrics if name in own.metrics]
+        if shared:
+            self._objective = own.metrics.index(shared[0])
+            directions = dict(zip(own.metrics, own.directions, strict=True))
+            directions.update(zip(new.metrics, new.directions, strict=True))
+            turned = tuple(directions[name] for name in own.metrics)
+            self.state.objective = replace(own, directions=turned)
 
     def source(self, trials: Iterable[TrialState] | None = None, name: str = "") -> Source:
         """What those of its trials have found, or all. A repeated point counts once, as a mean."""
@@ -110,7 +133,7 @@ class EarlierSweep:
         return max(1, run.steps, min(known, default=run.steps if counts(run) else longest))
 
     def _losses(self, run: TrialState, length: int) -> Losses:
-        """Of the first objective. A completed run's last is the value that counted."""
+        """A completed run's last is the value that counted."""
         if self.state.launch.budget_key:
             curve = up_to_step(self._runs[run.number], run.scored.budget if run.scored else 0)
             end = length
@@ -119,7 +142,8 @@ class EarlierSweep:
             end = curve[-1][0] if curve else length
         if counts(run) and run.values:
             curve = [*up_to_step(curve, end - 1), (end, run.values)]
-        losses = ((step, self.state.objective.loss(values)[0]) for step, values in curve)
+        turn = self.state.objective.loss
+        losses = ((step, turn(values)[self._objective]) for step, values in curve)
         return [(step, loss) for step, loss in losses if math.isfinite(loss)]
 
 

@@ -6,10 +6,8 @@ Each has its space, its budget, and the points from `enqueue` and `warm_start` t
 import itertools
 import math
 import time
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hetero.config.settings import MAX_TRIALS, Settings
@@ -19,6 +17,7 @@ from hetero.config.space.dimensions import (
     Point,
     Space,
     Wanted,
+    has,
     options_with,
     params_of,
     plain,
@@ -27,11 +26,9 @@ from hetero.config.space.dimensions import (
 from hetero.config.space.grammar import flat
 from hetero.config.space.priors import Prior
 from hetero.config.space.twins import all_narrowed
+from hetero.config.space.warm_start import POINTS_PER_FOLDER, WarmStart
 from hetero.errors import UsageError, suggestion
-from hetero.record.manifest import read_manifest
 from hetero.record.overrides import among, bare
-from hetero.record.ranking import Ranking
-from hetero.record.state import read_state
 from hetero.text import some_of
 
 DEFAULT_TRIALS = 20
@@ -39,7 +36,8 @@ MAX_SEARCHES = 10_000
 # A point that so many random draws don't find counts as one that isn't there.
 _MOST_TRIES = 20_000
 _MOST_SECONDS = 3
-POINTS_PER_FOLDER = 3
+# A point that nobody has asked for gets fewer.
+_FEW_TRIES = 100
 
 
 @dataclass(frozen=True)
@@ -48,10 +46,13 @@ class SearchPlan:
 
     space: Space
     n_points: int
-    # The values of the points that run first.
+    # The values of the points that run first: those that the user names, and then the config's own
+    # and the best of earlier sweeps.
     enqueued: tuple[Wanted, ...] = ()
     warm: tuple[Wanted, ...] = ()
     prior: Prior = field(default_factory=Prior)
+    # The folders of `warm_start` that points in `warm` are from.
+    warm_from: tuple[str, ...] = ()
 
     @property
     def given(self) -> dict[str, Any]:
@@ -69,14 +70,13 @@ class SearchPlan:
 
 
 def plan_searches(
-    space: Space, settings: Settings, warm: Sequence[Wanted] = ()
+    space: Space, settings: Settings, warm: WarmStart | None = None
 ) -> tuple[SearchPlan, ...]:
     """A search for each combination of `for_each` in which a point meets `where`."""
     spaces = [part for part in space.split(_outer_names(space, settings)) if _has_points(part)]
     if not spaces:
         raise _none_meets(settings.where)
     enqueued = [_checked(space, spaces, point) for point in settings.enqueue]
-    warm = [all_narrowed(space.twins, point) for point in warm]
     plans = []
     for part in spaces:
         own = tuple(w for w in enqueued if _has_point(part, w))
@@ -84,8 +84,20 @@ def plan_searches(
         # The sampler keeps at least half of the budget.
         room = min(max(1, n_points // 2), n_points - len(own))
         most = max(0, min(room, POINTS_PER_FOLDER * len(settings.warm_start)))
-        plans.append(SearchPlan(part, n_points, own, _nearest(part, warm, most)))
+        plan = SearchPlan(part, n_points, own)
+        plans.append(_with_best_points(plan, warm, most) if warm else plan)
     return tuple(plans)
+
+
+def with_first(plan: SearchPlan, wanted: Wanted) -> SearchPlan:
+    """Puts a point at the head of `warm`, if it is new, has room and meets `where`."""
+    space = plan.space
+    given = (*plan.enqueued, *plan.warm)
+    if not wanted or len(given) >= plan.n_points or any(has(point, wanted) for point in given):
+        return plan
+    if all(point is None for point in itertools.islice(tries(space, wanted, 0), _FEW_TRIES)):
+        return plan
+    return replace(plan, warm=(wanted, *plan.warm))
 
 
 def first_point(space: Space, where: Sequence[str]) -> Point:
@@ -196,22 +208,21 @@ def _checked(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wa
     return wanted
 
 
-def _nearest(space: Space, warm: Sequence[Wanted], most: int) -> tuple[Wanted, ...]:
+def _with_best_points(plan: SearchPlan, warm: WarmStart, most: int) -> SearchPlan:
     """Of the points from the most similar searches, what lies inside this space."""
+    space = plan.space
     pinned = plain(params_of(space, space.pinned))
-
-    def distance(point: Wanted) -> int:
-        return sum(key in point and not among(point[key], [own]) for key, own in pinned.items())
-
-    least = min(map(distance, warm), default=0)
     found = list[Wanted]()
-    for point in warm:
-        if distance(point) != least:
-            continue
-        inside = {k: v for k, v in point.items() if k not in pinned and _takes(space, k, v)}
-        if len(found) < most and inside and inside not in found and _has_point(space, inside):
+    folders = []
+    for point, folder in warm.points_for(space):
+        if len(found) == most:
+            break
+        wanted = all_narrowed(space.twins, point)
+        inside = {k: v for k, v in wanted.items() if k not in pinned and _takes(space, k, v)}
+        if inside and inside not in found and _has_point(space, inside):
             found.append(inside)
-    return tuple(found)
+            folders.append(folder)
+    return replace(plan, warm=tuple(found), warm_from=tuple(dict.fromkeys(folders)))
 
 
 def _count(settings: Settings, space: Space) -> int:
@@ -233,33 +244,3 @@ def _count(settings: Settings, space: Space) -> int:
     if wanted is None:
         return size
     return min(size, wanted) if settings.sampler.name == "grid" else wanted
-
-
-def best_points(settings: Settings) -> list[Wanted]:
-    """The best points of the sweeps in `warm_start`.
-
-    The best of each earlier search comes first, then the second best of each, and so on. An earlier
-    search is split by this sweep's `for_each`, so that each new search finds its own.
-    """
-    found: list[tuple[int, Wanted]] = []
-    for name in settings.warm_start:
-        folder = Path(name).expanduser()
-        try:
-            read_manifest(folder)
-        except UsageError as error:
-            raise UsageError(f"hydra.sweeper.warm_start: {error}") from None
-        state = read_state(folder)
-        members = defaultdict(list)
-        for trial in state.trials.values():
-            params = plain(trial.params)
-            combination = repr([params.get(key) for key in settings.for_each])
-            members[trial.search, combination].append(trial)
-        best = [
-            (rank, plain(trial.params))
-            for trials in members.values()
-            for rank, trial in enumerate(Ranking(state, trials).most_promising[:POINTS_PER_FOLDER])
-        ]
-        if not best:
-            raise UsageError(f"hydra.sweeper.warm_start: no trial in {folder} has a value yet.")
-        found += best
-    return [point for _, point in sorted(found, key=lambda ranked: ranked[0])]

@@ -1,8 +1,8 @@
 """A sweep as it was asked for, checked before anything starts."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -19,10 +19,11 @@ from hetero.config.space.composing import (
     number_job,
     read,
 )
-from hetero.config.space.dimensions import Dimension, Interval, Point, Space, Wanted
+from hetero.config.space.dimensions import Dimension, Interval, Point, Space
 from hetero.config.space.grammar import flat
-from hetero.config.space.searches import SearchPlan, best_points, plan_searches
+from hetero.config.space.searches import SearchPlan, plan_searches
 from hetero.config.space.shape import Shape, read_shape
+from hetero.config.space.warm_start import WarmStart, read_warm_start
 from hetero.errors import UsageError, suggestion
 from hetero.record.overrides import bare, parse
 
@@ -51,8 +52,7 @@ class Study:
     requests: tuple[Request, ...]
     # The keys that were ??? at any of the points that the checks tried.
     missing: tuple[str, ...] = ()
-    # The best points of the sweeps in `warm_start`, as they were at the first launch.
-    warm: Sequence[Wanted] = ()
+    warm: WarmStart = field(default_factory=WarmStart)
     # What else the checks have found at those points.
     warnings: tuple[str, ...] = ()
     # The overrides of the first point, and of others that bring config files or interpolations.
@@ -72,7 +72,7 @@ def read_study(
     arguments: list[str],
     composer: Composer,
     sampler: str | None = None,
-    warm: Sequence[Wanted] | None = None,
+    warm: WarmStart | None = None,
     before_format_3: bool = False,
 ) -> Study:
     """Reads a sweep from its config and command line, and refuses what can't be run.
@@ -85,7 +85,7 @@ def read_study(
     checks = _Checks(shape, composer, before_format_3)
     settings = _with_sampler(checks.settings, space, sampler)
     requests = checks.check_points()
-    warm = best_points(settings) if warm is None else warm
+    warm = read_warm_start(settings) if warm is None else warm
     searches = plan_searches(space, settings, warm)
     if shape.where:
         shape.where.strict = False
@@ -255,7 +255,7 @@ class _Checks:
         if _sweep_keys(config) == self._raw:
             return None
         other = settings_of(config)
-        names = (field.name for field in fields(Settings) if field.compare)
+        names = (one.name for one in fields(Settings) if one.compare)
         return next((n for n in names if getattr(other, n) != getattr(self.settings, n)), None)
 
 

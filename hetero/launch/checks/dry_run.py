@@ -96,6 +96,8 @@ def show_plan(study: Study, folder: Path, program: Program, warnings: list[str])
             search.n_trials(settings),
             _spell_all(ParamSpace(search.space)),
             [*search.enqueued, *search.warm],
+            search.prior.defaults,
+            Counter(source.name for source in search.prior.sources for _ in source.trials),
         )
         for search in study.searches
     ]

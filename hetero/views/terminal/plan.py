@@ -29,6 +29,9 @@ class PlannedSearch:
     space: Mapping[str, str]
     # The points that run first.
     first: Sequence[Mapping[str, Any]]
+    # Its prior: the config's own values, and by folder the number of earlier trials.
+    defaults: Mapping[str, Any]
+    earlier: Mapping[str, int]
 
 
 def estimate_lines(estimates: Sequence[Estimate], steps: float, n_trials: int) -> list[str]:
@@ -58,6 +61,10 @@ def _searches(searches: Sequence[PlannedSearch]) -> list[str]:
             )
         indent = "    " if search.given else ""
         lines += [f"{indent}First: {describe_params(point)}" for point in search.first]
+        if search.defaults:
+            lines.append(f"{indent}Prior: near the config's {describe_params(search.defaults)}")
+        for name, trials in search.earlier.items():
+            lines.append(f"{indent}Prior: what {count(trials, 'trial')} of {name} found")
     return lines
 
 

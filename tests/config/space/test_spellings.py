@@ -5,6 +5,7 @@ import yaml
 
 from hetero.config.space.dimensions import has, params_of
 from hetero.config.space.study import read_study
+from hetero.config.space.warm_start import BestPoint, WarmStart
 from hetero.errors import UsageError
 
 
@@ -105,7 +106,12 @@ def test_conditions_keep_one_and_its_twins_apart(app, keys, expected):
 def test_an_enqueued_or_warm_point_is_the_twin_that_it_names(app):
     app.write({"study/a.yaml": sweeper("enqueue: [{lr: 1.0}], warm_start: [earlier]")})
     composer = app.launch("+study=a")
-    study = read_study(app.master, ["+study=a", "lr=1,1.0,true"], composer, warm=[{"lr": True}])
+    study = read_study(
+        app.master,
+        ["+study=a", "lr=1,1.0,true"],
+        composer,
+        warm=WarmStart([BestPoint({"lr": True})]),
+    )
     [search] = study.searches
     rows = [params_of(study.space, point) for point in study.space.grid()]
     met = [[has(row, wanted) for row in rows] for wanted in (*search.enqueued, *search.warm)]
