@@ -12,7 +12,8 @@ NAMES = (
     *("callbacks", "slurm", "page", "shared_files"),
     *("replay", "live_replay", "sharing", "scale", "searches", "driver_cost", "chaos", "seeds"),
 )
-SEARCHES = ("search", "search.families", "search.smooth", "search.latency", "search.live")
+SEARCHES = ("search", "search.plateaus", "search.families")
+SEARCHES += ("search.smooth", "search.latency", "search.live")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES + SEARCHES))

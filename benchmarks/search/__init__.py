@@ -1,18 +1,21 @@
 """How soon each method reaches one of a table's best rows, on simulated cards.
 
 python -m benchmarks search --data DIR [--seeds N] [--json FILE] [--plot FILE]
-    [--peers [--syne-seeds N]] [--swaps]
+    [--hints [--defaults FILE]] [--peers [--syne-seeds N]] [--swaps] [--asha-seeds N]
+    [--methods NAME ...] [--only TABLE ...] [--log FILE [--report]] [--jobs N]
 """
 
 import argparse
-import json
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=int, help="for search and search.*: how many")
+    parser.add_argument("--asha-seeds", type=int, help="more for random search with ASHA")
+    parser.add_argument("--hints", action="store_true", help="for search: with hints too")
+    parser.add_argument("--defaults", type=Path, help="in place of the defaults.csv beside --data")
+    parser.add_argument("--methods", nargs="+", help="for search: these methods and no others")
     parser.add_argument("--only", nargs="+", help="these tables or families; a name may have a *")
     parser.add_argument("--log", type=Path, help="a file of single runs, which aren't run again")
     parser.add_argument("--report", action="store_true", help="run nothing; report all of --log")
@@ -25,30 +28,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from benchmarks.search import replay, results
+    from benchmarks.search.replay import METHODS
+    from benchmarks.search.results import compare
     from benchmarks.search.tables import read_tables
 
     if not arguments.data:
         print("  It needs tables of learning curves: give their folder as --data.")
         return
-    tables = read_tables(Path(arguments.data).expanduser())
-    seeds = range(arguments.seeds or 20)
-    methods = list(replay.METHODS)
+    folder = Path(arguments.data).expanduser()
+    beside = folder.resolve().parent / "defaults.csv"
+    defaults = arguments.defaults
+    hinted = [name for name, method in METHODS.items() if method.hint]
+    methods = ["tune_asha", "tpe_asha", "freeze_thaw"]
     if arguments.peers:
-        methods += replay.PEERS
+        methods += ["optuna_hyperband", "syne_tune_cqr"]
     if arguments.swaps:
-        methods.append(replay.NO_SWAPS)
-    times: results.Times = {table.name: {} for table in tables}
-    with ProcessPoolExecutor() as pool:
-        for method in methods:
-            own = seeds[: arguments.syne_seeds] if method == "syne_tune_cqr" else seeds
-            begun = {t.name: pool.map(partial(replay.run, t, method), own) for t in tables}
-            for name, pending in begun.items():
-                runs = list(pending)
-                times[name][method] = {mark: [run[mark] for run in runs] for mark in replay.SHARES}
-            print(f"  {method} is done, with {len(own)} seeds", flush=True)
-            if arguments.json:
-                arguments.json.write_text(json.dumps(times))
-    results.show(times)
-    if arguments.plot:
-        results.plot(times, arguments.plot)
+        methods.append("no_swaps")
+    if arguments.hints:
+        methods += hinted
+    if not defaults and beside.is_file() and set(arguments.methods or methods) & set(hinted):
+        defaults = beside
+    compare(partial(read_tables, folder, defaults), methods, arguments)

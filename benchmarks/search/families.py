@@ -15,7 +15,7 @@ from numpy import exp
 from scipy.special import expit
 
 from benchmarks.replay.simulation import FirstFree
-from benchmarks.search.race import race, search_of
+from benchmarks.search.race import freeze_thaw, race
 from benchmarks.search.results import resampled, with_interval
 from benchmarks.search.runs import Run, chosen, run_all
 from hetero.config.space.dimensions import Dimension, Interval, Space
@@ -173,10 +173,8 @@ def run(name: str, trials: int, seed: int) -> dict[str, float]:
         nonlocal steps
         steps += isinstance(event, Reported)
 
-    scheduler = {"name": "freeze_thaw", "max_t": T}
-    plan = SearchPlan(family.space, trials)
     state = race(
-        search_of(plan, seed, sampler="random", scheduler=scheduler, score="last"),
+        freeze_thaw(SearchPlan(family.space, trials), T, seed, score="last"),
         FamilyTask(family, seed),
         observe,
         policy=FirstFree,

@@ -37,6 +37,11 @@ def search_of(plan: SearchPlan, seed: int, **keys: Any) -> Search:
     return build_search(settings, plan, AtOnce())
 
 
+def freeze_thaw(plan: SearchPlan, max_t: int, seed: int, score: str = "best") -> Search:
+    scheduler = {"name": "freeze_thaw", "max_t": max_t}
+    return search_of(plan, seed, sampler="random", scheduler=scheduler, score=score)
+
+
 def race(
     search: Search,
     task: Task,

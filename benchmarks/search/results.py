@@ -1,27 +1,113 @@
-"""The search benchmark's times as ratios with intervals, and as a figure."""
+"""Compares methods on tables: their times as ratios with intervals, verdicts, and a figure."""
 
+import argparse
 import itertools
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy
 from numpy.typing import ArrayLike
 
-from benchmarks.search.replay import CAP, NO_SWAPS
-from benchmarks.search.tables import TUNED_ON
+from benchmarks.search import replay
+from benchmarks.search.hints import SWEEPS
+from benchmarks.search.replay import CAP, METHODS, SHARES
+from benchmarks.search.runs import chosen, run_all
+from benchmarks.search.tables import TUNED_ON, Table
 
 # By table, method and mark: a time for each seed.
 Times = dict[str, dict[str, dict[str, list[float]]]]
 OURS = "freeze_thaw"
 TUNE = "tune_asha"
+# The methods that the figure shows.
 LABELS = {
     OURS: "hetero, freeze_thaw",
-    NO_SWAPS: "hetero, freeze_thaw without swaps",
+    "no_swaps": "hetero, freeze_thaw without swaps",
     TUNE: "Tune, random with ASHA",
+    "freeze_thaw_defaults": "hetero, freeze_thaw with the config's defaults",
+    "asha_defaults": "Tune, random with ASHA, the defaults first",
     "tpe_asha": "Optuna's TPE with ASHA",
     "optuna_hyperband": "Optuna, TPE with Hyperband",
     "syne_tune_cqr": "Syne Tune, CQR",
 }
+EIGHT = ("baker_*", "nmt_*", "taskset_gru", "taskset_lstm", "taskset_vrnn")
+PLATEAUS = ("plateau_*",)
+# Their curves are a surrogate's predictions, and not measured.
+SURROGATE = ("lcbench_*",)
+
+
+class Target(NamedTuple):
+    """The least speed of one method over another. What has no target is only shown."""
+
+    ours: str
+    theirs: str
+    tables: Sequence[str] = ("*",)
+    least: float | None = None
+    mark: str = "top1"
+    least_on_each: float | None = None
+    most_misses: float | None = None
+
+
+TARGETS = (
+    Target(OURS, TUNE, EIGHT, 2.2, least_on_each=1, most_misses=0.02),
+    Target(OURS, TUNE, EIGHT, 1.35, "top5"),
+    Target(OURS, TUNE, PLATEAUS, 1.5, most_misses=0.03),
+    Target(OURS, "tpe_asha", EIGHT, 1.8),
+    Target(OURS, "optuna_hyperband"),
+    Target(OURS, "syne_tune_cqr"),
+    Target(OURS, "no_swaps"),
+    Target(OURS, "no_swaps", mark="top5"),
+    Target("freeze_thaw_defaults", TUNE, EIGHT, 3.1),
+    Target("freeze_thaw_defaults", "asha_defaults", EIGHT, 2),
+    Target("freeze_thaw_defaults", OURS),
+    Target("freeze_thaw_bad_defaults", OURS, EIGHT, 0.8),
+    Target("freeze_thaw_sibling", TUNE, EIGHT, 4.4),
+    Target("freeze_thaw_sibling", "asha_sibling"),
+    Target("freeze_thaw_sibling", OURS),
+    Target("freeze_thaw_four_siblings", TUNE, SURROGATE, 6),
+    Target("freeze_thaw_four_siblings", "asha_four_siblings"),
+    Target("freeze_thaw_mirrored", OURS, least=0.7),
+)
+
+
+def compare(
+    load: Callable[[], list[Table]], methods: Sequence[str], arguments: argparse.Namespace
+) -> None:
+    """Each process calls `load` for the tables. `--methods` takes the place of `methods`."""
+    tables = {table.name: table for table in load()}
+    names = chosen(tables, arguments)
+    counts = {}
+    for method in arguments.methods or methods:
+        if method not in METHODS:
+            raise SystemExit(f"There is no method {method}, only: {', '.join(METHODS)}.")
+        counts[method] = vars(arguments)[METHODS[method].seeds] or arguments.seeds or 20
+    wanted = [
+        {"table": name, "method": method, "seed": seed}
+        for seed in range(max(counts.values()))
+        for name in names
+        for method, count in counts.items()
+        if seed < count and METHODS[method].suits(tables[name])
+    ]
+    if not wanted:
+        raise SystemExit("No table has the defaults or the siblings that those methods need.")
+    times: Times = {}
+    for run in run_all(partial(_run, load), wanted, arguments):
+        own = times.setdefault(run["table"], {}).setdefault(run["method"], {})
+        for mark in SHARES:
+            own.setdefault(mark, []).append(run[mark])
+    if arguments.json:
+        arguments.json.write_text(json.dumps(times))
+    show(times)
+    if arguments.plot:
+        plot(times, arguments.plot)
+
+
+def _run(load: Callable[[], list[Table]], name: str, method: str, seed: int) -> dict[str, float]:
+    return replay.run(next(table for table in load() if table.name == name), method, seed)
 
 
 def resampled(values: ArrayLike, seed: int) -> numpy.ndarray:
@@ -52,36 +138,72 @@ def at_least(what: str, found: tuple[float, str], least: float) -> None:
     print(f"  {what}: {found[1]} (target: {least:g}) {'met' if found[0] >= least else 'MISSED'}")
 
 
-def show(times: Times) -> None:
-    def speed(over: str, names: Sequence[str], mark: str = "top1") -> tuple[float, str]:
-        return ratio([(times[name][over][mark], times[name][OURS][mark]) for name in names])
+def speed(
+    times: Times, ours: str, theirs: str, names: Iterable[str], mark: str = "top1"
+) -> tuple[float, str]:
+    def independent(name: str, method: str) -> list[float]:
+        """Seeds that share their earlier sweeps count as one."""
+        own = times[name][method][mark]
+        if not METHODS[method].siblings:
+            return own
+        return [geometric_mean(own[first::SWEEPS]) for first in range(min(SWEEPS, len(own)))]
 
-    names = list(times)
-    others = [method for method in times[names[0]] if method != OURS]
-    groups = {name: [name] for name in names} | {
-        "tuned on": [name for name in names if name in TUNED_ON],
-        "not tuned on": [name for name in names if name not in TUNED_ON],
-        "all": names,
-    }
-    print("  Simulated. The speed of freeze_thaw to the best 1%, over that of:")
-    print(f"  {'':16}" + "".join(f"{method:24}" for method in others))
+    return ratio([(independent(name, theirs), independent(name, ours)) for name in names])
+
+
+def show(times: Times) -> None:
+    for ours in dict.fromkeys(target.ours for target in TARGETS):
+        _show_speeds(times, ours)
+    for method in METHODS:
+        if names := _having(times, method):
+            counts = {len(times[name][method]["top1"]) for name in names}
+            seeds = f"{min(counts)} to {max(counts)}" if len(counts) > 1 else max(counts)
+            missed = (_all(times, method, names) >= CAP).mean()
+            print(f"  {method}: {seeds} seeds on {len(names)} tables, {missed:.1%} of them misses")
+    for target in TARGETS:
+        _show_verdicts(times, target)
+
+
+def _show_speeds(times: Times, ours: str) -> None:
+    peers = dict.fromkeys(target.theirs for target in TARGETS if target.ours == ours)
+    compared = {peer: names for peer in peers if (names := _having(times, ours, peer))}
+    if not compared:
+        return
+    own = sorted(_having(times, ours))
+    predicted = _matching(own, SURROGATE)
+    groups = {name: [name] for name in own}
+    for prefix, names in (("", sorted({*own} - {*predicted})), ("surrogate, ", predicted)):
+        groups[f"{prefix}tuned on"] = [name for name in names if name in TUNED_ON]
+        groups[f"{prefix}not tuned on"] = [name for name in names if name not in TUNED_ON]
+        groups[f"{prefix}all"] = names
+    print(f"  Simulated. The speed of {ours} to the best 1%, over that of:")
+    print(f"  {'':25}" + "".join(f"{peer:24}" for peer in compared))
     for label, members in groups.items():
         if members:
-            print(f"  {label:16}" + "".join(f"{speed(over, members)[1]:24}" for over in others))
-    at_least("to the best 1%, over Tune's", speed(TUNE, names), 2)
-    at_least("to the best 1%, over TPE with ASHA", speed("tpe_asha", names), 1.8)
-    at_least("to the best 5%, over Tune's", speed(TUNE, names, "top5"), 1.35)
-    at_least("the worst table, over Tune's", min(speed(TUNE, [name]) for name in names), 1)
-    if NO_SWAPS in others:
-        for mark, best in (("top1", "1%"), ("top5", "5%")):
-            _, found = speed(NO_SWAPS, names, mark)
-            print(f"  to the best {best}, over its own without swaps: {found}")
-    for method in [*others, OURS]:
-        missed = (_all(times, method) >= CAP).mean()
-        target = ""
-        if method == OURS:
-            target = f" (target: 2%) {'met' if missed <= 0.02 else 'MISSED'}"
-        print(f"  runs of {method} that miss the best 1%: {missed:.1%}{target}")
+            cells = (
+                speed(times, ours, peer, members)[1] if {*members} <= {*names} else "-"
+                for peer, names in compared.items()
+            )
+            print(f"  {label:25}" + "".join(f"{cell:24}" for cell in cells))
+
+
+def _show_verdicts(times: Times, target: Target) -> None:
+    names = _matching(_having(times, target.ours, target.theirs), target.tables)
+    if not names:
+        return
+    over = partial(speed, times, target.ours, target.theirs, mark=target.mark)
+    best = f"the best {SHARES[target.mark]:.0%}"
+    what = f"{target.ours} over {target.theirs}, to {best} of {len(names)} tables"
+    if target.least is not None:
+        at_least(what, over(names), target.least)
+    elif target.mark != "top1":
+        print(f"  {what}: {over(names)[1]}")
+    if target.least_on_each is not None:
+        at_least("  on the worst table", min(over([name]) for name in names), target.least_on_each)
+    if target.most_misses is not None:
+        missed = (_all(times, target.ours, names) >= CAP).mean()
+        verdict = "met" if missed <= target.most_misses else "MISSED"
+        print(f"    misses: {missed:.1%} (target: {target.most_misses:.0%}) {verdict}")
 
 
 def plot(times: Times, path: Path) -> None:
@@ -89,9 +211,10 @@ def plot(times: Times, path: Path) -> None:
 
     figure = Figure(figsize=(7, 3.4), layout="constrained")
     axes = figure.add_subplot()
-    methods = next(iter(times.values()))
-    for method in (method for method in LABELS if method in methods):
-        found = _all(times, method)
+    for method in LABELS:
+        if _having(times, method) != list(times):
+            continue
+        found = _all(times, method, times)
         steps = [0, *numpy.sort(found[found < CAP]), CAP]
         shares = [100 * (found <= min(time, CAP - 1e-9)).mean() for time in steps]
         width = 2.6 if method == OURS else 1.3
@@ -105,5 +228,13 @@ def plot(times: Times, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def _all(times: Times, method: str) -> numpy.ndarray:
-    return numpy.concatenate([table[method]["top1"] for table in times.values()])
+def _having(times: Times, *methods: str) -> list[str]:
+    return [name for name, own in times.items() if all(method in own for method in methods)]
+
+
+def _matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]
+
+
+def _all(times: Times, method: str, names: Iterable[str]) -> numpy.ndarray:
+    return numpy.concatenate([times[name][method]["top1"] for name in names])
