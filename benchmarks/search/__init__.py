@@ -6,6 +6,7 @@ python -m benchmarks search --data DIR [--seeds N] [--json FILE] [--plot FILE]
 """
 
 import argparse
+import json
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from benchmarks.search.replay import METHODS
-    from benchmarks.search.results import compare
+    from benchmarks.search.results import compare, plot
     from benchmarks.search.tables import read_tables
 
     if not arguments.data:
@@ -48,4 +49,8 @@ def main(arguments: argparse.Namespace) -> None:
         methods += hinted
     if not defaults and beside.is_file() and set(arguments.methods or methods) & set(hinted):
         defaults = beside
-    compare(partial(read_tables, folder, defaults), methods, arguments)
+    times = compare(partial(read_tables, folder, defaults), methods, arguments)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(times))
+    if arguments.plot:
+        plot(times, arguments.plot)

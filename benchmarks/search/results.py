@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import json
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatch
 from functools import partial
@@ -18,6 +17,7 @@ from benchmarks.search.hints import SWEEPS
 from benchmarks.search.replay import CAP, METHODS, SHARES
 from benchmarks.search.runs import chosen, run_all
 from benchmarks.search.tables import TUNED_ON, Table
+from hetero.text import count
 
 # By table, method and mark: a time for each seed.
 Times = dict[str, dict[str, dict[str, list[float]]]]
@@ -76,7 +76,7 @@ TARGETS = (
 
 def compare(
     load: Callable[[], list[Table]], methods: Sequence[str], arguments: argparse.Namespace
-) -> None:
+) -> Times:
     """Each process calls `load` for the tables. `--methods` takes the place of `methods`."""
     tables = {table.name: table for table in load()}
     names = chosen(tables, arguments)
@@ -89,8 +89,8 @@ def compare(
         {"table": name, "method": method, "seed": seed}
         for seed in range(max(counts.values()))
         for name in names
-        for method, count in counts.items()
-        if seed < count and METHODS[method].suits(tables[name])
+        for method, seeds in counts.items()
+        if seed < seeds and METHODS[method].suits(tables[name])
     ]
     if not wanted:
         raise SystemExit("No table has the defaults or the siblings that those methods need.")
@@ -99,11 +99,8 @@ def compare(
         own = times.setdefault(run["table"], {}).setdefault(run["method"], {})
         for mark in SHARES:
             own.setdefault(mark, []).append(run[mark])
-    if arguments.json:
-        arguments.json.write_text(json.dumps(times))
     show(times)
-    if arguments.plot:
-        plot(times, arguments.plot)
+    return times
 
 
 def _run(load: Callable[[], list[Table]], name: str, method: str, seed: int) -> dict[str, float]:
@@ -159,7 +156,8 @@ def show(times: Times) -> None:
             counts = {len(times[name][method]["top1"]) for name in names}
             seeds = f"{min(counts)} to {max(counts)}" if len(counts) > 1 else max(counts)
             missed = (_all(times, method, names) >= CAP).mean()
-            print(f"  {method}: {seeds} seeds on {len(names)} tables, {missed:.1%} of them misses")
+            tables = count(len(names), "table")
+            print(f"  {method}: {seeds} seeds on {tables}, with {missed:.1%} of misses")
     for target in TARGETS:
         _show_verdicts(times, target)
 
@@ -193,7 +191,7 @@ def _show_verdicts(times: Times, target: Target) -> None:
         return
     over = partial(speed, times, target.ours, target.theirs, mark=target.mark)
     best = f"the best {SHARES[target.mark]:.0%}"
-    what = f"{target.ours} over {target.theirs}, to {best} of {len(names)} tables"
+    what = f"{target.ours} over {target.theirs}, to {best} of {count(len(names), 'table')}"
     if target.least is not None:
         at_least(what, over(names), target.least)
     elif target.mark != "top1":
