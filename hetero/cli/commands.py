@@ -41,8 +41,12 @@ def run_resume(arguments: Arguments) -> None:
     rerun = [word for word in arguments.rerun if word not in settings]
     if settings and not rerun:
         raise UsageError("--rerun needs a swept key with its values, such as model=mlp.")
-    flags = ResumeFlags(arguments.retry_failed, arguments.extend, rerun)
-    resume(arguments.folder, [*arguments.overrides, *settings], flags, on_launched)
+    later = [word for word in arguments.finish if _is_override(word)]
+    finish = _listed([word for word in arguments.finish if word not in later])
+    if later and not finish:
+        raise UsageError("--finish needs the numbers of trials, as in --finish 3 7.")
+    flags = ResumeFlags(arguments.retry_failed, arguments.extend, rerun, finish)
+    resume(arguments.folder, [*arguments.overrides, *later, *settings], flags, on_launched)
 
 
 def run_stop(arguments: Arguments) -> None:
@@ -67,9 +71,13 @@ def run_continue(arguments: Arguments) -> None:
 
 def _trial_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
     """The first word names a trial, unless it is an override."""
-    if words and "=" not in words[0] and not words[0].startswith("~"):
+    if words and not _is_override(words[0]):
         return words[0], words[1:]
     return None, words
+
+
+def _is_override(word: str) -> bool:
+    return "=" in word or word.startswith("~")
 
 
 def run_status(arguments: Arguments) -> None:
@@ -152,8 +160,8 @@ def run_table(arguments: Arguments) -> None:
         folders = [Path(words.pop()) for words in arguments.metric if len(words) > 1]
     if not folders:
         raise UsageError("hetero table needs a sweep's folder. Put it before the options.")
-    rows = _keys(arguments.rows)
-    columns = _keys(arguments.columns)
+    rows = _listed(arguments.rows)
+    columns = _listed(arguments.columns)
     metrics = [name for words in arguments.metric for name in words]
     style = Style(arguments.bold, arguments.percent, arguments.label)
     table = make_table(folders, rows, columns, metrics, arguments.format, arguments.select, style)
@@ -169,8 +177,8 @@ def run_plot(arguments: Arguments) -> None:
     options = PlotOptions(
         y=arguments.y,
         x=arguments.x,
-        color=_keys(arguments.color),
-        facet=_keys(arguments.facet),
+        color=_listed(arguments.color),
+        facet=_listed(arguments.facet),
         select=arguments.select,
         labels=arguments.label,
         size=arguments.size,
@@ -181,6 +189,6 @@ def run_plot(arguments: Arguments) -> None:
     say(write_plot(arguments.folders, arguments.output, options))
 
 
-def _keys(words: list[str]) -> list[str]:
-    """Keys may be given apart, or with commas between them."""
+def _listed(words: list[str]) -> list[str]:
+    """Keys and trials may be given apart, or with commas between them."""
     return [key for word in words for key in word.split(",")]

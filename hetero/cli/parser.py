@@ -29,6 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
     option("--retry-failed", action="store_true", help="rerun failed trials, on the current code")
     option("--extend", action="store_true", help="let the overrides add values, points or seeds")
     option("--rerun", **_WORDS, metavar="KEY=VALUE", help="run these trials again, on today's code")
+    option("--finish", **_WORDS, metavar="TRIAL", help="train these pruned trials to their end")
     option("--detach", action="store_true", help="go on in the background, also after a logout")
 
     option = on_folder(

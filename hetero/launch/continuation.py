@@ -1,5 +1,6 @@
 """The plan of `hetero continue`: a sweep of one trial, from the checkpoint of another sweep's."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from hetero.record.events import Inherited
 from hetero.record.history import read_lineage
 from hetero.record.overrides import bare, parse
 from hetero.record.state import SweepState
+from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.text import some_of
 
@@ -50,6 +52,7 @@ class ContinuedTrial:
             raise UsageError(
                 f"Trial {trial.number} can't go on from its checkpoints: "
                 f"{trial.cannot_restart.rstrip('.')}. For a longer run, start it anew."
+                + how_to_finish(folder, trial)
             )
         checkpoints = Checkpoints(folder / trial.folder, trial.number)
         steps = [step for step in checkpoints.steps() if step <= trial.steps]
@@ -57,6 +60,7 @@ class ContinuedTrial:
             raise UsageError(
                 f"Trial {trial.number} has no checkpoint to go on from. A task makes them if it "
                 "passes save= to hetero.report, and the best keep_checkpoints points keep theirs."
+                + how_to_finish(folder, trial)
             )
         damage = checkpoints.damage(steps[-1])
         if damage:
@@ -151,6 +155,14 @@ class ContinuedTrial:
             ) from None
         inherited = [(step, reports.get(step, {})) for step in steps]
         trials.record(Inherited(trial=trial.number, reports=inherited))
+
+
+def how_to_finish(folder: Path, trial: TrialState) -> str:
+    """A further sentence for a pruned trial, which the user may rather want whole in its sweep."""
+    if trial.status != Status.PRUNED:
+        return ""
+    command = f"hetero resume {shlex.quote(str(folder))} --finish {trial.number}"
+    return f" It was pruned. To train it to its end in its own sweep, where it can win: {command}"
 
 
 def _values(overrides: Sequence[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from hetero.config.settings import Settings
 from hetero.config.space.composing import Composer
 from hetero.config.space.study import Study, read_study
 from hetero.errors import UsageError
-from hetero.launch import extend, identity, priors, rerun
+from hetero.launch import extend, finish, identity, priors, rerun
 from hetero.launch.checks import mistakes
 from hetero.launch.checks.direction import check_direction, check_new_metric
 from hetero.launch.checks.script import check_script
@@ -34,13 +34,15 @@ from hetero.record.trial import FAILURES
 
 @dataclass(frozen=True)
 class ResumeFlags:
-    """The flags of `hetero resume`. With any of them, the script runs as it is now."""
+    """The flags of `hetero resume`."""
 
     retry_failed: bool = False
     extend: bool = False
     rerun: Sequence[str] = ()
+    finish: Sequence[str] = ()
 
-    def __bool__(self) -> bool:
+    @property
+    def takes_todays_code(self) -> bool:
         return self.retry_failed or self.extend or bool(self.rerun)
 
 
@@ -76,6 +78,7 @@ class Preparation:
         if self.retrying or flags.extend or flags.rerun:
             copies.add_todays(call.config, only_if_changed=not self.retrying)
         self.rerun = rerun.with_their_losers(state, self.rerun, copies.latest)
+        self._asked = finish.asked_for(state, flags.finish, self.rerun, self.retrying)
         self.base = copies.latest if flags.extend else base_code(state)
         if state.has_launched:
             keep_objective(call.config, state, state.objective.score)
@@ -103,16 +106,29 @@ class Preparation:
         )
         if has_priors:
             self.study = priors.with_priors(self.study, state, flags.extend)
+        self._plan_whole_runs(flags.extend)
         if self.has_work:
             _check_workers(self.study, state, self.rerun.void)
         self.warnings = self._check_changes(origin) + self._find_warnings(origin)
 
     @property
     def has_work(self) -> bool:
-        state = self.state
-        has_more_trials = self.study.n_trials > (state.launch.n_trials or 0)
-        complete = state.outcome == Outcome.DONE and is_finished(state) and not has_more_trials
-        return not complete or bool(self.retrying or self.rerun.again)
+        has_more_trials = self.study.n_trials > (self.state.launch.n_trials or 0)
+        is_asked = self.retrying or self.rerun.again or self.finishes or self._enqueues_new
+        return not self._was_done or has_more_trials or bool(is_asked)
+
+    @property
+    def _was_done(self) -> bool:
+        return self.state.outcome == Outcome.DONE and is_finished(self.state)
+
+    def _plan_whole_runs(self, extends: bool) -> None:
+        """Sets `finishes` and `hints`. Only `--extend` reopens a finished sweep for `enqueue`."""
+        enqueued = finish.EnqueuedPoints(self.study.searches, self.state, self.restated)
+        self._enqueues_new = extends and enqueued.has_new
+        self.finishes = list(self._asked)
+        if self.study.settings.scheduler.name == "freeze_thaw" and (extends or not self._was_done):
+            self.finishes += enqueued.finishes()
+        self.hints = finish.hints(self.rerun, enqueued.not_whole if extends else (), self.finishes)
 
     def changed_files(self) -> list[str]:
         return self.copies.changed_files(trial.code for trial in self.state.trials.values())
@@ -142,6 +158,7 @@ class Preparation:
             "first_workers": self._first_workers(),
             "environment": self._new_digests() or None,
             "changed_variables": self._environment.changed,
+            "finishing": tuple(asked.trial for asked in self._asked),
             "rescored": self._rescored,
             "restated": tuple(self.restated),
             "rerunning": tuple(trial.number for trial in self.rerun.again),
@@ -166,6 +183,7 @@ class Preparation:
             identity=None,
             restated=(),
             retrying=(),
+            finishing=(),
             rerunning=(),
             withdrawn=(),
         )

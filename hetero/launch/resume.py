@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from hetero.config.space.dimensions import has, plain
 from hetero.errors import UsageError
-from hetero.launch.continuation import ContinuedTrial
+from hetero.launch.continuation import ContinuedTrial, how_to_finish
 from hetero.launch.folder import new_folder, sweep_folder
 from hetero.launch.preparation import ResumeFlags, base_code
 from hetero.launch.script import SweepCall, SweepResult, run_script
@@ -20,18 +20,19 @@ from hetero.record.ranking import Ranking, by_search, counts
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import TrialState
 from hetero.text import say, some_of
+from hetero.views.finding import find_trial
 from hetero.views.wording.phrases import describe_params
 
 
 def resume(
     folder: Path, overrides: Sequence[str], flags: ResumeFlags, on_launched: Callable[[], None]
 ) -> None:
-    """Carries the sweep on in its own folder. With any of the `flags`, on today's code."""
+    """Carries the sweep on in its own folder."""
     folder = folder.absolute()
     read_manifest(folder)
     code = base_code(read_state(folder))
     handle = partial(launch_sweep, flags=flags, on_launched=on_launched)
-    run_script(folder, folder, overrides, None if flags else code, handle)
+    run_script(folder, folder, overrides, None if flags.takes_todays_code else code, handle)
 
 
 def continue_trial(
@@ -52,6 +53,8 @@ def continue_trial(
             )
         of = f" of its {trial.steps}" if origin.steps[-1] < trial.steps else ""
         say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
+        if hint := how_to_finish(folder, trial):
+            say(f" {hint}")
         typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()
         call = replace(call, arguments=[str(line) for line in typed])
         return SweepResult(launch_sweep(call, origin=origin, code=trial.code).exit_status)
@@ -67,10 +70,7 @@ def chosen_trial(
     With no `name`, it is the winner. Overrides of `for_each` keys say whose, and are then used up.
     """
     if name is not None:
-        if not name.isdecimal() or int(name) not in state.trials:
-            there = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
-            raise UsageError(f"The sweep has no trial '{name}'. Its trials are: {there}.")
-        return state.trials[int(name)], list(overrides)
+        return find_trial(state, name), list(overrides)
     outer = {key for search in state.searches for key in plain(search["for"])}
     pairs = {line: line.partition("=") for line in overrides}
     wanted = {bare(key): value_of(text) for key, _, text in pairs.values() if bare(key) in outer}

@@ -86,7 +86,7 @@ def launch_sweep(
             elif not manifest:
                 check_unused(folder)
                 copies.add_todays(call.config)
-            if not flags or not manifest:
+            if flags is None or not manifest:
                 flags = ResumeFlags()
             try:
                 prepared = Preparation(folder, manifest, call, copies, flags, origin)
@@ -117,6 +117,8 @@ def _carry_out(
         program = prepared.call.entry.program(Snapshot())
         show_plan(study, prepared.folder, program, prepared.warnings)
         return 0
+    for hint in prepared.hints:
+        say(f"hetero: {hint}")
     shutdown = Shutdown(study.settings.time_budget)
     earlier = [launch.directions for launch in prepared.state.all_launches]
     mirror = OptunaMirror(study, held, earlier) if study.settings.storage else None
@@ -279,6 +281,7 @@ class _SweepPlan(LaunchPlan):
         loop.replay(read_events(prepared.folder))
         for number in prepared.retrying:
             loop.trials.reopen(prepared.state.trials[number], prepared.copies.latest)
+        loop.trials.decisions += prepared.finishes
         if prepared.origin and prepared.state.continued_from is None:
             prepared.origin.hand_over(loop.trials, loop.first_trial())
 

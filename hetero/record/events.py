@@ -59,6 +59,8 @@ class Launched(Event, kind="launched"):
     code: int = 0
     changed_files: Sequence[str] = ()
     retrying: Sequence[int] = ()
+    # The trials of `--finish`.
+    finishing: Sequence[int] = field(default=(), metadata=_RARE)
     warnings: Sequence[str] = ()
     engine: str = field(default="queue", metadata=_RARE)
     # What all trials asked for at the sweep's first launch, if that was one number.
@@ -334,7 +336,7 @@ class Ended(TrialEvent, kind="ended"):
 
 @dataclass(frozen=True, kw_only=True)
 class Reopened(TrialEvent, kind="reopened"):
-    """A trial that had ended is to run again, from its start."""
+    """A trial that had ended is to run again: a failed one anew, a pruned one like a paused."""
 
     code: int
 

@@ -9,6 +9,7 @@ from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.requests import REQUESTS, read_driver
 from hetero.record.state import SweepState
+from hetero.record.trial import TrialState
 
 _PASSED_OVER = (".git", "node_modules", "__pycache__")
 # What a virtualenv and a conda environment have at their top.
@@ -53,6 +54,16 @@ def check_is_sweep(folder: Path) -> None:
         raise UsageError(
             f"{error} Did you mean {max(near, key=os.path.getmtime).parent}?"
         ) from None
+
+
+def find_trial(state: SweepState, name: str) -> TrialState:
+    """The trial that a word on the command line names."""
+    if name.isdecimal():
+        check_not_withdrawn(state, int(name))
+        if int(name) in state.trials:
+            return state.trials[int(name)]
+    there = f"{min(state.trials)} to {max(state.trials)}" if state.trials else "none"
+    raise UsageError(f"The sweep has no trial '{name}'. Its trials are: {there}.")
 
 
 def check_not_withdrawn(state: SweepState, number: int) -> None:
