@@ -15,6 +15,7 @@ from hetero.record.events import (
     Cloned,
     Ended,
     Event,
+    Judged,
     Launched,
     LeftOut,
     Reported,
@@ -83,6 +84,18 @@ def check_cancels(events: Sequence[Event]) -> None:
     for ranking in by_search(state):
         if winners := cancelled.intersection(trial.number for trial, _ in ranking.ranked):
             raise Violation(f"trials {winners} are cancelled, but can win")
+
+
+def check_finishing(events: Sequence[Event]) -> None:
+    """A trial that is to run to its end is never judged, cloned or left pruned."""
+    state = SweepState()
+    for event in events:
+        state.apply(event)
+        if isinstance(event, Judged | Cloned) and state.trials[event.trial].finishing:
+            raise Violation(f"trial {event.trial} is {event.kind}, but was to be finished")
+    for trial in state.trials.values():
+        if trial.finishing and trial.status == Status.PRUNED:
+            raise Violation(f"trial {trial.number} is pruned, but was to be finished")
 
 
 def check_budgets(state: SweepState, plan: SimulatedPlan) -> None:

@@ -97,7 +97,7 @@ class Scenario:
     task: SeededTask
     faults: Faults
     # How many times each of these strikes: kill, interrupt, suspend, join, freeze, vanish,
-    # drain, colleague, cancel.
+    # drain, colleague, cancel, finish.
     blows: list[str]
     # What later launches ask for, in this order.
     changes: list[str]
@@ -188,6 +188,8 @@ def scenario_of(seed: int) -> Scenario:
         task.instability = 1 if seed % 50 == 7 else 0.5
     if seed % 12 == 6:
         task.decimals = 1
+    if seed % 7 in (1, 3, 5):
+        blows += ["finish"] * (1 + seed % 3)
     return Scenario(nodes, groups, requests, SimulatedStudy(keys, x), task, faults, blows, changes)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import signal
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,8 +25,9 @@ from hetero.record.events import (
 from hetero.record.journal import read_events
 from hetero.record.requests import StopRequest
 from hetero.record.state import SweepState, read_state
-from hetero.record.statuses import Outcome
+from hetero.record.statuses import FinishReason, Outcome, Status
 from hetero.search.building import build_search
+from hetero.search.interface import Finish
 from simulation import checks
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
 from simulation.scenario import GIB, Scenario, machine, scenario_of
@@ -87,6 +88,7 @@ class SeededSweep:
             if done:
                 checks.check_history(list(read_events(self._folder)), settings.max_t)
                 checks.check_cancels(list(read_events(self._folder)))
+                checks.check_finishing(list(read_events(self._folder)))
                 checks.check_budgets(read_state(self._folder), self._plan)
             if done and not self._changes:
                 return self._tally
@@ -207,6 +209,8 @@ class SeededSweep:
             backend.wake()
         elif kind == "cancel":
             self._cancel()
+        elif kind == "finish":
+            self._finish()
         elif kind == "suspend":
             backend.suspend_driver(500)
         elif kind == "join":
@@ -231,6 +235,22 @@ class SeededSweep:
             number = chance.choice(numbers)
         self._launch.shutdown.cancels.append(StopRequest(number, "somebody"))
         self._launch.backend.wake()
+
+    def _finish(self) -> None:
+        """As `_cancel`, and a pruned trial is as likely as one of any phase."""
+        trials = self._launch.loop.trials
+        by_phase = defaultdict(list)
+        for number, trial in trials.recorded.items():
+            if number in trials.live:
+                by_phase[trials.live[number].phase.name].append(number)
+            elif trial.status == Status.PRUNED:
+                by_phase["ENDED"].append(number)
+        if by_phase:
+            phase = self._chance.choice(sorted(by_phase))
+            self._tally[f"finished while {phase}"] += 1
+            number = self._chance.choice(by_phase[phase])
+            self._finished.discard(trials.recorded[number].search)
+            trials.decisions.append(Finish(number, FinishReason.ASKED, ""))
 
     def _withhold(self, node: str, kind: str) -> None:
         backend = self._launch.backend
