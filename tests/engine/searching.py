@@ -11,6 +11,7 @@ from hetero.config.space.grammar import read_space
 from hetero.config.space.searches import plan_searches
 from hetero.engine.options import LoopOptions
 from hetero.search.building import build_search
+from hetero.search.interface import Finish
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch
 from simulation.scenario import machine
 from simulation.world import EPOCH, Task, World
@@ -57,7 +58,7 @@ class Searching:
         self.world = World(nodes, task or Bowl())
         folder.mkdir(exist_ok=True)
 
-    def run(self, kill_at=math.inf, watch=None):
+    def run(self, kill_at=math.inf, watch=None, finish=()):
         """One launch, which is killed after line `kill_at` of the sweep's journal."""
         settings, plans = self.settings, plan_searches(self.space, self.settings)
         self.launch = launch = SimulatedLaunch(
@@ -85,7 +86,9 @@ class Searching:
         }
         try:
             with threadpool_limits(1):
-                launch.open(searches=searches, **planned).run()
+                loop = launch.open(searches=searches, **planned)
+                loop.trials.decisions += [Finish(number, "asked", "") for number in finish]
+                loop.run()
         except Killed:
             pass
         finally:

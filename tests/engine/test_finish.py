@@ -24,7 +24,7 @@ def finishing_at(kind, **fields):
 
 def finished_trial(sweep):
     """The one trial that was to be finished, which must look like one unbroken run."""
-    [event] = sweep.found("finishing")
+    [event] = sweep.found("finishing", why="asked")
     trial = sweep.state.trials[event.trial]
     assert (trial.status, trial.reached, trial.finishing) == ("completed", 24, "asked")
     assert trial.values == (sweep.world.task.loss(trial.point, 24),)
@@ -87,3 +87,22 @@ def test_a_trial_that_begins_again_has_the_whole_of_its_timeout(tmp_path):
     sweep = Searching(tmp_path, Bowl(saves_every=0), scheduler=scheduler, trial_timeout=250)
     trial = finished_trial(sweep.run(watch=finishing_at("ended", status="pruned")))
     assert trial.seconds == pytest.approx(sweep.trials[0].seconds)
+
+
+SCHEDULERS = {
+    "asha": ASHA,
+    "median": {"name": "median", "max_t": 24},
+    "hyperband": HYPERBAND,
+    "bohb": {"_target_": "ray.tune.schedulers.HyperBandForBOHB", "max_t": 24},
+    "freeze_thaw": {"name": "freeze_thaw", "max_t": 24},
+}
+
+
+@pytest.mark.parametrize("sampler", ["random", "tpe"])
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_later_launch_finishes_it_and_runs_nothing_else(tmp_path, scheduler, sampler):
+    sweep = Searching(tmp_path, scheduler=SCHEDULERS[scheduler], sampler=sampler, n_trials=14).run()
+    number = sweep.having("pruned")[-1].number
+    sweep.events.clear()
+    finished_trial(sweep.run(finish=[number]))
+    assert {event.trial for event in sweep.found("started")} == {number}

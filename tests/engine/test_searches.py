@@ -101,3 +101,14 @@ def test_searches_that_have_ended_take_no_share_of_the_time(tmp_path):
     run(tmp_path, "a,b,c,d,e,f,g", budget=100, **keys)
     state = read_state(tmp_path)
     assert len(points(state, "g")) == 4 and all(trial.status for trial in state.trials.values())
+
+
+@pytest.mark.parametrize("scheduler", ["asha", "hyperband", "pbt", "freeze_thaw"])
+def test_a_point_that_is_enqueued_after_the_last_draw_runs_too(tmp_path, scheduler):
+    keys = {"scheduler": {"name": scheduler, "max_t": 9}, "n_trials": 4}
+    run(tmp_path, **keys)
+    state, events = run(tmp_path, enqueue=[{"model": "b", "x": 0.99}], **keys)
+    assert [event.params for event in events if event.kind == "created"] == [
+        {"x": 0.99, "model": "b"}
+    ]
+    assert state.trials[8].steps == 9 or scheduler != "freeze_thaw"

@@ -1,8 +1,12 @@
 """`hetero resume --finish`, and `enqueue` at an extension, through the real command."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 import hetero
+from tests.formats import test_formats
 
 # A lower x starts better and ends worse. The sum shows that no step is lost or doubled.
 LATE = """
@@ -77,3 +81,24 @@ def test_freeze_thaw_finishes_a_dropped_point_that_an_extension_names(project):
     row = done.rows[int(dropped["trial"])]
     assert (row["status"], row["sum"], len(done.rows)) == ("completed", "21", 8)
     assert [e["trial"] for e in done.events("finishing", why="enqueued")] == [int(row["trial"])]
+
+
+def test_a_pruned_trial_of_a_released_folder_is_finished(project):
+    shutil.copytree(Path(test_formats.__file__).with_name("1"), project.sweep)
+    shutil.copytree(project.sweep / "code/0-study", project.path, dirs_exist_ok=True)
+    lab = test_formats.in_the_lab(project)
+    project.run(lab).expect(1)
+    done = project.hetero("resume", project.sweep, "--finish", "1").expect(1)
+    assert done.column("status") == ["completed", "completed", "failed", "completed", "completed"]
+    assert done.column("steps")[1] == done.column("steps")[0]
+
+
+def test_it_combines_with_the_other_flags_and_outlasts_a_rerun(project):
+    project.app(LATE, metric="loss", scheduler=ASHA).run("x=1,2,3,9").expect(1)
+    project.app(LATE.replace("!= 9", "!= 0"), metric="loss", scheduler=ASHA)
+    flags = ("--retry-failed", "--extend", "x=1,2,3,9,4", "--finish", "1", "3")
+    done = project.hetero("resume", project.sweep, *flags).expect(0)
+    assert done.column("status") == ["completed", "completed", "pruned", "completed", "pruned"]
+    assert done.column("code") == ["0", "0", "0", "1", "1"]
+    done = project.hetero("resume", project.sweep, "--rerun", "trial=3").expect(0)
+    assert (done.column("status")[3], done.column("sum")[3]) == ("completed", "21")
