@@ -99,6 +99,24 @@ def test_under_pruning_a_trial_is_expected_to_get_as_far_as_those_before_it(scen
     assert "about 15s left" in scene.frame()[0]
 
 
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_pruned_trial_that_goes_on_counts_once(scene, is_resumed):
+    scene.launch(max_t=10)
+    trial = scene.start()
+    scene.now += 5
+    scene.report(trial, 5)
+    scene.end(trial, 1.0, status="pruned")
+    if is_resumed:
+        scene.launch(max_t=10)
+    scene.note("reopened", trial=trial, code=0)
+    scene.start(trial, step=5)
+    scene.now += 2
+    scene.report(trial, 7)
+    assert "about 33s left" in scene.frame()[0]
+    scene.end(trial, 1.0)
+    assert scene.frame()[2].endswith("0/2 slots, 1 ended")
+
+
 def test_trials_that_never_report_are_judged_by_those_that_ended(scene):
     scene.launch(n_trials=4, slots={"A": 1})
     trial = scene.start()

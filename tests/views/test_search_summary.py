@@ -66,14 +66,14 @@ def test_all_views_say_the_same(tmp_path, capsys):
         "To train dropped trials to their end, such as those nearest to the winner:",
         f"hetero resume {folder} --finish 5 7 4",
     ]
-    assert told(folder) == [checks, prior, advice[0], f"  {advice[1]}"]
+    assert told(folder) == [prior, checks, advice[0], f"  {advice[1]}"]
     main(["status", str(folder)])
     assert checks in capsys.readouterr().out
-    assert f"{checks} {prior}" in caption(folder)
+    assert f"{prior} {checks}" in caption(folder)
     _, row = csv.reader(io.StringIO(make_table(folder, ["model"], format="csv")))
-    assert f"{checks} {prior}" in row[-1]
+    assert f"{prior} {checks}" in row[-1]
     head = inside(write_report(folder))["head"]
-    assert head["about_searches"] == [checks, prior]
+    assert head["about_searches"] == [prior, checks]
     assert head["how_to_finish"] == advice
     assert checks in head["verdict"]
 
@@ -173,7 +173,7 @@ def three_searches(tmp_path):
 
 
 def test_many_searches_have_totals_and_name_the_worst(three_searches):
-    checks, prior, _, command = told(three_searches)
+    prior, checks, _, command = told(three_searches)
     assert checks == (
         "In 3 searches, 9 of 27 trials ran to the end, 4 of them as checks. Early steps predicted "
         f"the end least well for model=cnn. There, the trials' {MISLED} "
@@ -184,13 +184,13 @@ def test_many_searches_have_totals_and_name_the_worst(three_searches):
         "the config's own values (lr=3) and the earlier sweeps a, b."
     )
     assert command.endswith("--finish 14 16 13")
-    assert f"{checks} {prior}" in caption(three_searches)
+    assert f"{prior} {checks}" in caption(three_searches)
 
 
 def test_the_note_of_a_cell_covers_only_its_own_search(three_searches):
     _, mlp, cnn, _ = csv.reader(io.StringIO(make_table(three_searches, ["model"], format="csv")))
     assert RAN in mlp[-1] and f"{RHO} ≥ 0.7" in mlp[-1] and "prior" not in mlp[-1]
-    assert f"{RAN} Their {MISLED} The search had a prior" in cnn[-1]
+    assert f"the earlier sweeps a, b. {RAN} Their {MISLED}" in cnn[-1]
 
 
 def test_a_table_of_several_sweeps_names_a_search_with_its_folder(tmp_path, three_searches):
@@ -229,12 +229,16 @@ def test_the_signs_have_commands_in_latex_and_stand_ins_in_ascii(tmp_path):
 @pytest.mark.parametrize(
     "launched, fields, line",
     [
-        ({}, {"why": "audit", "step": 2}, "runs to its end from step 2: as a check of the search"),
+        (
+            {},
+            {"why": "audit", "step": 2},
+            "runs to its end, having reached step 2: as a check of the search",
+        ),
         ({}, {"why": "enqueued"}, "runs to its end: it is named in enqueue"),
         (
             {"budget_key": "epochs"},
             {"why": "promising", "step": 3, "reason": "it may win"},
-            "runs to its end from epochs=3: it may win",
+            "runs to its end, having reached epochs=3: it may win",
         ),
     ],
 )
@@ -250,5 +254,5 @@ def test_the_page_shows_it_under_the_winner_and_with_the_trial(browser, tmp_path
     assert browser.text("#about-searches p") == f"{RAN} Their {MISLED}"
     assert browser.text("#about-searches code").endswith("--finish 5 7 4")
     browser.open(tmp_path / "report.html", view="trial", trial=8)
-    browser.until("#trial-course", "runs to its end from step 1")
+    browser.until("#trial-course", "runs to its end, having reached step 1")
     assert "as a check of the search" in browser.text("#trial-course")

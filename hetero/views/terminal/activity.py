@@ -122,7 +122,7 @@ class Activity:
         """Estimates from this launch's pace, which takes in pruning, restarts and unlike speeds."""
         parts = {number: self._part_done(trial, now) for number, trial in self._unfinished.items()}
         done = self.ended + sum(parts.values())
-        before = self._ended_before + sum(
+        before = len(self._ended_before) + sum(
             min(1.0, steps / length)
             for number, steps in self._steps_before.items()
             if (length := self.length_of(number))
@@ -185,8 +185,10 @@ class Activity:
         # By trial: why it waits, where the sweep can't end that wait itself.
         self.waits: dict[int, str] = {}
         self._first_start: float | None = None
+        # By trial: the attempt that ended it in this launch.
+        self._last_runs: dict[int, RunningTrial] = {}
         self._unfinished = {n: t for n, t in self.state.trials.items() if t.status is None}
-        self._ended_before = self.ended
+        self._ended_before = self.state.trials.keys() - self._unfinished.keys()
         self._steps_before = {n: t.steps for n, t in self._unfinished.items() if t.steps}
         self._forget_results()
 
@@ -237,6 +239,7 @@ class Activity:
 
     def _on_ended(self, event: Ended) -> None:
         if run := self._leave(event.trial):
+            self._last_runs[event.trial] = run
             self.groups[run.group].ended += 1
             self.groups[run.group].ended_seconds += run.trial.seconds
         self._unfinished.pop(event.trial, None)
@@ -244,7 +247,12 @@ class Activity:
 
     def _on_reopened(self, event: Reopened) -> None:
         self._on_created(event)
-        self._ended_before -= 1
+        if run := self._last_runs.pop(event.trial, None):
+            self.groups[run.group].ended -= 1
+            self.groups[run.group].ended_seconds -= run.trial.seconds
+        if event.trial in self._ended_before:
+            self._ended_before.remove(event.trial)
+            self._steps_before[event.trial] = self.state.trials[event.trial].steps
         self._forget_results()
 
     def _on_halting(self, event: Halting) -> None:

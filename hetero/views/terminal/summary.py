@@ -74,7 +74,7 @@ def _tally(state: SweepState) -> str:
 
 
 def search_lines(state: SweepState, folder: Path, rankings: list[Ranking]) -> list[str]:
-    """What ran to the end and how well early steps predicted it, and any prior."""
+    """Any prior, what ran to the end, and how well early steps predicted it."""
     lines = describe_all_searches(state, rankings)
     if advice := how_to_finish(folder, state, rankings):
         lead, command = advice

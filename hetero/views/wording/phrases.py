@@ -176,7 +176,8 @@ def describe_verdict(event: Judged | Finishing, state: SweepState) -> tuple[str,
     where = describe_step(event.step, state.launch.budget_key)
     if isinstance(event, Judged):
         return f"{_VERDICTS.get(event.verdict, event.verdict)} at {where}", event.reason
-    what = f"runs to its end from {where}" if event.step else "runs to its end"
+    # It may go on from an earlier checkpoint, or from its start.
+    what = f"runs to its end, having reached {where}" if event.step else "runs to its end"
     return what, event.reason or _FINISH_REASONS.get(event.why, event.why)
 
 

@@ -36,8 +36,8 @@ def named(summary: SearchSummary, folder: Path | None = None) -> NamedSearch:
 
 
 def describe_searches(searches: Sequence[NamedSearch]) -> list[str]:
-    """A paragraph on what ran to the end, and one on priors. Each only if there is any to tell."""
-    paragraphs = [_pruning(searches), _priors(searches)]
+    """A paragraph on priors, and one on what ran to the end. Each only if there is any to tell."""
+    paragraphs = [_priors(searches), _pruning(searches)]
     return [" ".join(sentences) for sentences in paragraphs if sentences]
 
 
