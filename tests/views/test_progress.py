@@ -114,7 +114,8 @@ def test_a_pruned_trial_that_goes_on_counts_once(scene, is_resumed):
     scene.report(trial, 7)
     assert "about 33s left" in scene.frame()[0]
     scene.end(trial, 1.0)
-    assert scene.frame()[2].endswith("0/2 slots, 1 ended")
+    ended = "1 ended in launch 2" if is_resumed else "1 ended"
+    assert scene.frame()[2].endswith(f"0/2 slots, {ended}")
 
 
 def test_trials_that_never_report_are_judged_by_those_that_ended(scene):

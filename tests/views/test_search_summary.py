@@ -159,6 +159,11 @@ def test_a_running_sweep_counts_its_paused_trials_and_gives_no_command(tmp_path,
     assert "--finish" not in shown
 
 
+def test_a_launch_is_listed_with_the_trials_that_it_was_to_finish(tmp_path):
+    journal = search(launch(tmp_path), BAD).launch(["model", "lr"], finishing=[5, 7])
+    assert told(journal.finish())[-1] == "  2. python train.py  # with --finish 5 7"
+
+
 def test_a_sweep_from_python_gets_no_command(tmp_path):
     assert told(search(launch(tmp_path, rerun=[]), BAD).finish()) == [f"{RAN} Their {MISLED}"]
 

@@ -98,6 +98,7 @@ def describe_launch(launch: Launched) -> str:
     flags = {
         "--retry-failed": launch.retrying,
         "--extend": launch.identity,
+        f"--finish {' '.join(map(str, launch.finishing))}": launch.finishing,
         f"--rerun of {count(len(launch.rerunning), 'trial')}": launch.rerunning,
     }
     used = ", ".join(flag for flag, is_used in flags.items() if is_used)
