@@ -49,7 +49,8 @@ def main(arguments: argparse.Namespace) -> None:
         methods += hinted
     if not defaults and beside.is_file() and set(arguments.methods or methods) & set(hinted):
         defaults = beside
-    times = compare(partial(read_tables, folder, defaults), methods, arguments)
+    sweeps = Path(f"{arguments.log}.sweeps") if arguments.log else None
+    times = compare(partial(read_tables, folder, defaults, sweeps), methods, arguments)
     if arguments.json:
         arguments.json.write_text(json.dumps(times))
     if arguments.plot:

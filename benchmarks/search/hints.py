@@ -4,7 +4,9 @@ Each function adds one hint to a plan, as a launch does. Points that run first g
 rows, since the space has no others.
 """
 
+import fcntl
 import itertools
+import pickle
 from dataclasses import replace
 from functools import cache
 
@@ -85,6 +87,18 @@ def _sibling_of(table: Table, seed: int) -> Table:
 
 @cache
 def _sweep(table: Table, number: int) -> Earlier:
+    if table.sweeps is None:
+        return _new_sweep(table, number)
+    table.sweeps.mkdir(exist_ok=True)
+    path = table.sweeps / f"{table.name}-{number}.pickle"
+    with path.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # another process may be making it
+        if not path.stat().st_size:
+            file.write(pickle.dumps(_new_sweep(table, number)))
+    return pickle.loads(path.read_bytes())
+
+
+def _new_sweep(table: Table, number: int) -> Earlier:
     """A search with no hint. Its seed is no later search's, which would draw the same rows."""
     search = freeze_thaw(no_hint(table), table.max_t, seed=1_000_000 + number)
     sweep = EarlierSweep(Replay(table).play(search, Policy, SWEEP_TIME))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.search.tables import Table
+from hetero.config.space.searches import SearchPlan
 from hetero.record.events import Ended, Event, Reported
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
@@ -132,9 +133,9 @@ class _SyneTune(_Peer):
             self._scheduler.on_trial_error(trial)
 
 
-def optuna_hyperband(table: Table, seed: int) -> Search:
+def optuna_hyperband(table: Table, plan: SearchPlan, seed: int) -> Search:
     return _Optuna(table, seed)
 
 
-def syne_tune_cqr(table: Table, seed: int) -> Search:
+def syne_tune_cqr(table: Table, plan: SearchPlan, seed: int) -> Search:
     return _SyneTune(table, seed)

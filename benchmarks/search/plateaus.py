@@ -30,7 +30,7 @@ def _decay(progress: Array, pace: Array) -> Array:
 
 def _stairs(progress: Array, pace: Array) -> Array:
     """Two skills are learned suddenly, sooner at a higher pace."""
-    onsets = (0.55 - 0.2 * pace, 0.9 - 0.2 * pace)
+    onsets = (0.7 - 0.1 * pace, 0.95 - 0.1 * pace)
     return numpy.mean([expit(50 * (progress - onset)) for onset in onsets], axis=0)
 
 

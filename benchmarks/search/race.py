@@ -25,6 +25,7 @@ from simulation.world import Task, World
 
 # Gavel's Transformer. The policy isn't told of them.
 SPEEDS = {"V100": 1.0, "P100": 0.56, "K80": 0.18}
+CARDS_OF_EACH = 2
 ASHA = {"name": "asha", "grace_period": 3, "reduction_factor": 3}
 
 
@@ -50,7 +51,7 @@ def race(
     policy: type[Policy],
     rethink_seconds: float,
     models: Sequence[str] = tuple(SPEEDS),
-    cards_of_each: int = 2,
+    cards_of_each: int = CARDS_OF_EACH,
     score: str = "best",
 ) -> SweepState:
     """`FirstFree` is a pull queue: any free card takes the next trial, the fast ones first."""

@@ -1,6 +1,6 @@
 """One method on one table with one seed: the time until it reports a loss among the best."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from benchmarks.replay.simulation import FirstFree, WithoutSwaps
@@ -8,6 +8,7 @@ from benchmarks.search import hints
 from benchmarks.search.peers import optuna_hyperband, syne_tune_cqr
 from benchmarks.search.race import ASHA, freeze_thaw, search_of
 from benchmarks.search.tables import Replay, Table
+from benchmarks.search.tune import asha_reports
 from hetero.config.space.searches import SearchPlan
 from hetero.placement.policy import Policy
 from hetero.record.events import Reported
@@ -18,11 +19,13 @@ CAP = 20.0
 SHARES = {"top1": 0.01, "top5": 0.05}
 
 
+# For a table, a plan and a seed: the time in T and the loss of each report.
+Reports = Callable[[Table, SearchPlan, int], Iterable[tuple[float, float]]]
+
+
 @dataclass(frozen=True)
 class Method:
-    search: Callable[[Table, SearchPlan, int], Search]
-    # By default, a pull queue.
-    policy: type[Policy] = FirstFree
+    reports: Reports
     # The option that gives its number of seeds, before --seeds.
     seeds: str = "seeds"
     hint: Callable[[Table, int], SearchPlan] | None = None
@@ -34,8 +37,17 @@ class Method:
         return len(table.siblings) >= self.siblings and not lacks_defaults
 
 
+def _on_loop(build: Callable[[Table, SearchPlan, int], Search], policy: type[Policy]) -> Reports:
+    def reports(table: Table, plan: SearchPlan, seed: int) -> list[tuple[float, float]]:
+        replay = Replay(table)
+        events = replay.play(build(table, plan, seed), policy, CAP, table.threshold(SHARES["top1"]))
+        reported = (event for event in events if isinstance(event, Reported))
+        return [(replay.time_of(event), event.metrics["loss"]) for event in reported]
+
+    return reports
+
+
 def _asha(table: Table, plan: SearchPlan, seed: int, sampler: str = "random") -> Search:
-    """Of a hint, it uses only the points that run first."""
     scheduler = {**ASHA, "max_t": table.max_t, "grace_period": min(3, table.max_t)}
     return search_of(plan, seed, sampler=sampler, scheduler=scheduler, score="best")
 
@@ -44,15 +56,20 @@ def _tpe_asha(table: Table, plan: SearchPlan, seed: int) -> Search:
     return _asha(table, replace(plan, space=table.rank_space), seed, "tpe")
 
 
-_TUNE = Method(_asha, seeds="asha_seeds")
-_OURS = Method(lambda table, plan, seed: freeze_thaw(plan, table.max_t, seed), Policy)
+def _freeze_thaw(table: Table, plan: SearchPlan, seed: int) -> Search:
+    return freeze_thaw(plan, table.max_t, seed)
+
+
+_TUNE = Method(asha_reports, seeds="asha_seeds")
+_OURS = Method(_on_loop(_freeze_thaw, Policy))
 METHODS = {
     "tune_asha": _TUNE,
-    "tpe_asha": Method(_tpe_asha),
+    "tune_asha_on_loop": Method(_on_loop(_asha, FirstFree)),
+    "tpe_asha": Method(_on_loop(_tpe_asha, FirstFree)),
     "freeze_thaw": _OURS,
-    "no_swaps": replace(_OURS, policy=WithoutSwaps),
-    "optuna_hyperband": Method(lambda table, _, seed: optuna_hyperband(table, seed)),
-    "syne_tune_cqr": Method(lambda table, _, seed: syne_tune_cqr(table, seed), seeds="syne_seeds"),
+    "no_swaps": Method(_on_loop(_freeze_thaw, WithoutSwaps)),
+    "optuna_hyperband": Method(_on_loop(optuna_hyperband, FirstFree)),
+    "syne_tune_cqr": Method(_on_loop(syne_tune_cqr, FirstFree), seeds="syne_seeds"),
     "asha_defaults": replace(_TUNE, hint=hints.defaults),
     "freeze_thaw_defaults": replace(_OURS, hint=hints.defaults),
     "freeze_thaw_bad_defaults": replace(_OURS, hint=hints.bad_defaults),
@@ -67,12 +84,12 @@ METHODS = {
 def run(table: Table, name: str, seed: int) -> dict[str, float]:
     method = METHODS[name]
     plan = method.hint(table, seed) if method.hint else hints.no_hint(table)
-    replay = Replay(table)
     thresholds = {mark: table.threshold(share) for mark, share in SHARES.items()}
-    events = replay.play(method.search(table, plan, seed), method.policy, CAP, thresholds["top1"])
-    reports = [event for event in events if isinstance(event, Reported)]
-    times = {}
-    for mark, threshold in thresholds.items():
-        good = (replay.time_of(event) for event in reports if event.metrics["loss"] <= threshold)
-        times[mark] = round(min(next(good, CAP), CAP), 4)
+    times = dict.fromkeys(SHARES, CAP)
+    for time, loss in method.reports(table, plan, seed):
+        for mark, threshold in thresholds.items():
+            if loss <= threshold:
+                times[mark] = min(times[mark], round(time, 4))
+        if time >= CAP or times["top1"] < CAP:
+            break
     return times

@@ -57,6 +57,7 @@ TARGETS = (
     Target(OURS, TUNE, EIGHT, 1.35, "top5"),
     Target(OURS, TUNE, PLATEAUS, 1.5, most_misses=0.03),
     Target(OURS, "tpe_asha", EIGHT, 1.8),
+    Target(TUNE, "tune_asha_on_loop"),
     Target(OURS, "optuna_hyperband"),
     Target(OURS, "syne_tune_cqr"),
     Target(OURS, "no_swaps"),

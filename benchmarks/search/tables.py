@@ -43,6 +43,8 @@ class Table:
     defaults: dict[str, float] = field(default_factory=dict)
     # The other tables of its folder that have the same columns.
     siblings: list["Table"] = field(default_factory=list, repr=False)
+    # The folder that keeps its earlier sweeps, for other processes and later benchmarks.
+    sweeps: Path | None = None
 
     @cached_property
     def max_t(self) -> int:
@@ -176,12 +178,14 @@ class Replay(Task):
 
 
 @cache
-def read_tables(folder: Path, defaults: Path | None = None) -> list[Table]:
+def read_tables(
+    folder: Path, defaults: Path | None = None, sweeps: Path | None = None
+) -> list[Table]:
     """`defaults` is a file with the columns table, key and value."""
     paths = sorted(folder.glob("*_configs.csv"))
     if not paths:
         raise SystemExit(f"{folder} has no NAME_configs.csv. Give the folder with the tables.")
-    tables = [_read(folder, path.name.removesuffix("_configs.csv")) for path in paths]
+    tables = [_read(folder, path.name.removesuffix("_configs.csv"), sweeps) for path in paths]
     given = _frame(defaults, "table", "key", "value").to_dict("records") if defaults else []
     for table in tables:
         columns = table.configs.columns
@@ -193,7 +197,7 @@ def read_tables(folder: Path, defaults: Path | None = None) -> list[Table]:
     return tables
 
 
-def _read(folder: Path, name: str) -> Table:
+def _read(folder: Path, name: str, sweeps: Path | None) -> Table:
     configs = _frame(folder / f"{name}_configs.csv", "config").set_index("config")
     curves = _frame(folder / f"{name}_curves.csv", "config", "step", "loss").sort_values("step")
     longest = int(curves.groupby("config").size().max())
@@ -204,7 +208,9 @@ def _read(folder: Path, name: str) -> Table:
         raise SystemExit(f"{name}_curves.csv has no step of config {lacking[0]}.")
     by_row = by_row.loc[configs.index]
     totals = configs.pop("total").tolist() if "total" in configs else [longest] * len(configs)
-    return Table(name, configs, list(by_row["loss"]), list(by_row["seconds"]), totals)
+    return Table(
+        name, configs, list(by_row["loss"]), list(by_row["seconds"]), totals, sweeps=sweeps
+    )
 
 
 def _frame(path: Path, *columns: str) -> pandas.DataFrame:

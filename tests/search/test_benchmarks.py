@@ -11,8 +11,7 @@ import pytest
 from benchmarks.search import add_arguments, hints, main
 from benchmarks.search.families import FAMILIES, T
 from benchmarks.search.replay import METHODS
-from benchmarks.search.tables import Replay, read_tables
-from hetero.record.events import Created
+from benchmarks.search.tables import Replay, Table, read_tables
 
 RATES = (0.001, 0.01, 0.1, 1.0)
 WIDTHS = (8, 16, 32)
@@ -69,15 +68,38 @@ def test_a_benchmark_makes_only_the_runs_that_its_log_lacks(data):
     assert benchmark(data, *options, "--report") == times
 
 
-@pytest.mark.parametrize("name", ["asha_defaults", "freeze_thaw_defaults"])
-def test_the_row_nearest_to_the_defaults_runs_first(data, monkeypatch, name):
+def test_the_row_nearest_to_the_defaults_runs_first(data, monkeypatch):
     monkeypatch.setattr(hints, "DEFAULTS_NOISE", 0)
     table = table_in(data)
-    method = METHODS[name]
-    search = method.search(table, method.hint(table, 0), 0)
-    events = Replay(table).play(search, method.policy, cap=0.1)
-    first = next(event for event in events if isinstance(event, Created))
-    assert first.params == {"k0": 0.1, "k1": 32}
+    plan = hints.defaults(table, 0)
+    assert plan.warm == (plan.prior.defaults,) == ({"k0": 0.1, "k1": 32},)
+    _, loss = next(iter(METHODS["asha_defaults"].reports(table, plan, 0)))
+    assert loss == pytest.approx(1 + 32 / 100 + 1)
+
+
+@pytest.mark.parametrize("first", [(), (7, 3)])
+def test_asha_on_the_bare_queue_reports_as_on_the_loop_where_no_two_steps_end_at_once(first):
+    generator = numpy.random.default_rng(0)
+    lengths = [12, 12, 9, 5] * 10
+    losses = [generator.random(length).tolist() for length in lengths]
+    losses[0][1] = losses[1][4] = numpy.nan
+    seconds = [generator.uniform(50, 100, length).tolist() for length in lengths]
+    table = Table("t", pandas.DataFrame({"x": range(40)}), losses, seconds, [12] * 40)
+    plan = replace(hints.no_hint(table), warm=tuple(map(table.params, first)))
+    on_loop = METHODS["tune_asha_on_loop"].reports(table, plan, 2)
+    bare = list(METHODS["tune_asha"].reports(table, plan, 2))
+    assert len(on_loop) > 100
+    numpy.testing.assert_allclose(bare[: len(on_loop)], on_loop, atol=1e-5)
+
+
+def test_an_earlier_sweep_is_made_once_for_all_that_share_its_folder(data, monkeypatch):
+    def read_anew():
+        read_tables.cache_clear()
+        return read_tables(data, None, data / "sweeps")[0]
+
+    made = hints.sibling(read_anew(), 0)
+    monkeypatch.delattr(Replay, "play")
+    assert hints.sibling(read_anew(), hints.SWEEPS) == made
 
 
 def test_bad_defaults_are_rows_of_the_worst_quarter(data):
