@@ -16,7 +16,7 @@ from benchmarks.search.race import freeze_thaw
 from benchmarks.search.tables import Replay, Table
 from hetero.config.space.dimensions import Wanted
 from hetero.config.space.priors import EarlierSweep, Prior, Source
-from hetero.config.space.searches import SearchPlan, with_first
+from hetero.config.space.searches import SearchPlan
 from hetero.config.space.warm_start import POINTS_PER_FOLDER
 from hetero.placement.policy import Policy
 from hetero.record.ranking import Ranking
@@ -68,7 +68,7 @@ def _generator(seed: int) -> numpy.random.Generator:
 
 def _with_defaults(table: Table, row: int) -> SearchPlan:
     params = table.params(row)
-    return with_first(replace(no_hint(table), prior=Prior(params)), params)
+    return replace(no_hint(table), warm=(params,), prior=Prior(params))
 
 
 def _with_sweeps(table: Table, sweeps: list[Earlier]) -> SearchPlan:
