@@ -18,7 +18,7 @@ from scipy.special import expit
 
 from hetero.search.freeze_thaw.encoding import Array
 
-TREND = 0.3
+TREND = 0.2
 # The means and variances of the priors: of a log length, the log memory, the logit of shared, the
 # log noise, and the weight of the hints.
 LENGTH = 0.3
