@@ -41,6 +41,8 @@ Changes = dict[str, dict[str, tuple[str, bytes]]]
 _MOST_PARTS = 32
 # Their classes count as the script's own.
 _FOLLOWED_LIBRARIES = ("peft", "trl")
+# Stands in a pickle for the card that a tensor was on. No object has such a path.
+_CARD = "<card>"
 
 
 class CantKeep(Exception):
@@ -116,10 +118,16 @@ class AttributeKeeper:
             room -= len(changes[path][name][1])
         return changes
 
-    def restore(self, changes: Changes, skip: Callable[[Any], bool] = lambda _: False) -> None:
+    def restore(
+        self,
+        changes: Changes,
+        skip: Callable[[Any], bool] = lambda _: False,
+        came_to_card: bool = False,
+    ) -> None:
         """Make the attributes as they were at `changes`, but for the values to `skip`.
 
-        Raises `CantKeep` if one doesn't load.
+        Raises `CantKeep` if one doesn't load. If the trial `came_to_card` from the CPU, so it does
+        for new tensors: nothing tells those that follow the model from those that stay on the CPU.
         """
         for path, name in self.changed():
             followed = self._followed[path]
@@ -127,13 +135,21 @@ class AttributeKeeper:
                 _namespace(followed.owner, name)[name] = followed.values[name]
         for path in filter(self._followed.__contains__, changes):
             for name, (how, pickled) in changes[path].items():
+                followed = self._followed[path]
+                unpickler = _Unpickler(io.BytesIO(pickled), self.objects)
                 try:
-                    value = _Unpickler(io.BytesIO(pickled), self.objects).load()
-                    if not skip(value):
-                        self._put(self._followed[path], name, how, value)
-                        self.kept.add((path, name))
+                    value = unpickler.load()
+                    if skip(value):
+                        continue
+                    restored = self._put(followed, name, how, value)
                 except Exception as error:  # the script's own classes can raise anything
                     raise CantKeep(f"{path}.{name} can't be restored: {error!r:.200}") from error
+                if came_to_card and unpickler.has_tensors and not _is_placed(restored, value):
+                    raise CantKeep(
+                        f"{path}.{name} has tensors from a run on the CPU, which may or may not "
+                        "belong on the card. Make them before training, and change them in place"
+                    )
+                self.kept.add((path, name))
 
     def generators(self) -> dict[str, Any]:
         """The random generators that the objects hold, by path."""
@@ -180,13 +196,17 @@ class AttributeKeeper:
         _Pickler(file, self._paths).dump(value)
         return how, file.getvalue()
 
-    def _put(self, followed: _Followed, name: str, how: str, value: Any) -> None:
-        """What has changed in place is put back in place, since others may refer to it."""
+    def _put(self, followed: _Followed, name: str, how: str, value: Any) -> object:
+        """Set the attribute, and give what it now is.
+
+        What has changed in place is put back in place, since others may refer to it.
+        """
         if how == "pid":
             value = os.getpid()
         elif how == "in place" and _fill(followed.values.get(name), value):
             value = followed.values[name]
         _namespace(followed.owner, name)[name] = value
+        return value
 
 
 def _namespace(owner: Any, name: str = "") -> dict[str, Any]:
@@ -256,6 +276,14 @@ def _fill(present: Any, value: Any) -> bool:
     return True
 
 
+def _is_placed(restored: object, loaded: object) -> bool:
+    """Whether an attribute's tensors are on a device that is sure to suit the task."""
+    if isinstance(restored, torch.Tensor):
+        # A single number on the CPU computes with tensors on any device.
+        return restored is not loaded or restored.ndim == 0
+    return isinstance(restored, GENERATORS) or (restored is not loaded and has_state_dict(restored))
+
+
 class _LimitedFile(io.BytesIO):
     def __init__(self, max_bytes: float) -> None:
         super().__init__()
@@ -268,20 +296,22 @@ class _LimitedFile(io.BytesIO):
 
 
 class _Pickler(pickle.Pickler):
-    """Saves known objects by their path, and tensors so that they load on any card."""
+    """Saves known objects by their path, and tensors so that they load on any card or none."""
 
     def __init__(self, file: io.BytesIO, paths: Mapping[int, str]) -> None:
         super().__init__(file)
         self._paths = paths
 
     def persistent_id(self, obj: object) -> str | None:
+        if isinstance(obj, torch.device) and obj.type == "cuda":
+            return _CARD
         return self._paths.get(id(obj))
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, RemovableHandle):
             raise pickle.PicklingError("it is a hook that was added or removed")
         if type(obj) is torch.Tensor and not (obj.is_cpu and obj.is_leaf):
-            return torch.Tensor.to, (obj.detach().cpu(), obj.device.type)
+            return torch.Tensor.to, (obj.detach().cpu(), obj.device)
         return NotImplemented
 
 
@@ -289,6 +319,14 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, file: io.BytesIO, objects: Mapping[str, object]) -> None:
         super().__init__(file)
         self._objects = objects
+        self.has_tensors = False
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "torch._utils":  # it has the functions that rebuild them
+            self.has_tensors = True
+        return super().find_class(module, name)
 
     def persistent_load(self, pid: str) -> object:
+        if pid == _CARD:
+            return torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
         return self._objects[pid]

@@ -70,6 +70,11 @@ def random_states(own: Sequence[torch.Generator] = ()) -> RandomStates:
     }
 
 
+def came_to_card(saved: RandomStates) -> bool:
+    """Whether this process uses a card, and the one that saved these states used none."""
+    return saved["cuda"] is None and torch.cuda.is_initialized()
+
+
 def restore_random_states(saved: RandomStates, own: Sequence[torch.Generator] = ()) -> None:
     random.setstate(saved["python"])
     numpy.random.set_state(saved["numpy"])

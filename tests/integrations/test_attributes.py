@@ -49,3 +49,38 @@ def test_what_cannot_be_saved_is_named(value):
     holder.part = value
     with pytest.raises(CantKeep, match=r"holder\.part changes while it trains"):
         keeper.changes()
+
+
+@pytest.mark.parametrize("value", [torch.ones(2), [torch.ones(())], torch.nn.Linear(1, 1)])
+def test_new_tensors_from_the_cpu_are_not_given_to_a_trial_on_a_card(value):
+    holder = Holder(average=None)
+    keeper = keeper_of(holder)
+    holder.average = value
+    keeper_of(Holder(average=None)).restore(keeper.changes())
+    with pytest.raises(CantKeep, match=r"holder\.average has tensors from a run on the CPU"):
+        keeper_of(Holder(average=None)).restore(keeper.changes(), came_to_card=True)
+
+
+def test_numbers_and_tensors_that_change_in_place_go_from_the_cpu_to_a_card():
+    def build():
+        return Holder(best=None, losses=[], sums=torch.zeros(2), average=torch.nn.Linear(1, 1))
+
+    first, second = build(), build()
+    keeper = keeper_of(first)
+    first.best = torch.tensor(2.0)
+    first.losses.append(3.0)
+    first.sums += 4
+    first.average.weight.data.fill_(5)
+    keeper_of(second).restore(keeper.changes(), came_to_card=True)
+    assert (second.best.item(), second.losses, second.sums.tolist()) == (2, [3], [4, 4])
+    assert second.average.weight.item() == 5
+
+
+@pytest.mark.parametrize(("has_card", "device"), [(True, "cuda"), (False, "cpu")])
+def test_what_was_on_a_card_goes_to_this_process_s_card_or_its_cpu(has_card, device, monkeypatch):
+    first, second = Holder(place=None), Holder(place=None)
+    keeper = keeper_of(first)
+    first.place = torch.device("cuda", 3)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: has_card)
+    keeper_of(second).restore(keeper.changes())
+    assert second.place == torch.device(device)

@@ -16,6 +16,7 @@ from lightning.pytorch import callbacks as builtin
 from torch.utils.data import DataLoader, Dataset
 
 import hetero
+from hetero.integrations import restoring
 from tests.integrations.lightning_app import DATA, Net, fit, trainer_with, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -577,3 +578,18 @@ def test_a_continued_trial_has_its_new_time_limit_and_interval(attempt):
     continued = attempt(2, run_id="continued")
     fit(max_time="01:00:00:00", every="validation", val_check_interval=1)
     assert len(continued) == 8
+
+
+class LastWeights(pl.Callback):
+    def on_train_batch_end(self, trainer, module, *_):
+        self.last = next(module.parameters()).detach().clone()
+
+
+def test_a_trial_that_takes_new_tensors_from_the_cpu_to_a_card_begins_again(attempt, monkeypatch):
+    attempt()
+    fit(LastWeights())
+    monkeypatch.setattr(restoring, "came_to_card", lambda saved: True)
+    restarted = attempt(1)
+    with pytest.raises(hetero.Stopped):
+        fit(LastWeights())
+    assert "LastWeights.last has tensors from a run on the CPU" in restarted.began_again

@@ -28,6 +28,7 @@ from transformers import (
 from transformers.integrations import INTEGRATION_TO_CALLBACK
 
 import hetero
+from hetero.integrations import restoring
 from tests.integrations.tiny_trainer import (
     BEST,
     EPOCHS,
@@ -411,3 +412,20 @@ def test_a_checkpoint_of_the_first_format_resumes(attempt, tmp_path, options):
         reports = attempt(step)
         assert outcome(tiny_trainer(tmp_path, **options)) == expected, step
         assert (reports, reports.remarks) == (unbroken[step:], []), step
+
+
+class LastWeights(TrainerCallback):
+    def on_step_end(self, args, state, control, model, **_):
+        self.last = model.classifier.weight.detach().clone()
+
+
+def test_only_new_tensors_keep_a_trial_from_going_on_from_the_cpu_on_a_card(
+    attempt, tmp_path, monkeypatch
+):
+    attempt()
+    tiny_trainer(tmp_path, callbacks=lambda: [Average(), LastWeights()]).train()
+    monkeypatch.setattr(restoring, "came_to_card", lambda saved: True)
+    restarted = attempt(1)
+    with pytest.raises(hetero.Stopped):
+        tiny_trainer(tmp_path, callbacks=lambda: [Average(), LastWeights()]).train()
+    assert restarted.began_again.startswith("LastWeights.last has tensors from a run on the CPU")

@@ -360,9 +360,11 @@ class FitKeeper:
 
         for name, changes in self._own.get(key, {}).items():
             wanted = {path: changes[path] for path in changes if is_wanted(path)}
+            # The data stay on the CPU.
+            came_to_card = name == "training" and restoring.came_to_card(self._own["generators"])
             try:
                 if name in self._attributes:
-                    self._attributes[name].restore(wanted, skip)
+                    self._attributes[name].restore(wanted, skip, came_to_card)
             except CantKeep as error:
                 restoring.begin_again(f"The attribute {error}")
 

@@ -129,8 +129,9 @@ class RunState:
             for callback, exported in with_exported_states(trainer, read_state(checkpoint)):
                 vars(callback).update(exported.get("attributes", {}))
         flaw = None
+        came_to_card = restoring.came_to_card(saved.at_epoch_start)
         try:
-            self._attributes.restore(own.get("attributes", {}))
+            self._attributes.restore(own.get("attributes", {}), came_to_card=came_to_card)
             self._data.restore(own.get("data", {}))
         except CantKeep as error:
             flaw = str(error)
