@@ -24,6 +24,8 @@ POOL = 512
 # With no hint so many points are random at first, and in any case this share of the later ones.
 FIRST_RANDOM = 6
 RANDOM_SHARE = 0.1
+# Each of the first is chosen among so many.
+SPREAD = 8
 # This share of the others have the highest worth.
 WORTH_SHARE = 0.5
 # The rest weigh a point's deviation by a number between 0 and this. The first points after an
@@ -101,7 +103,9 @@ class Candidates:
         generator = random.Random(f"{self._seed} {len(self._points)}")
         is_early = self._curves.compared < FIRST_RANDOM
         follows_hints = self._hints and (self._curves.unfinished or self._curves.compared)
-        if not follows_hints if is_early else generator.random() < RANDOM_SHARE:
+        if is_early and not follows_hints:
+            return self._spread_out(generator)
+        if not is_early and generator.random() < RANDOM_SHARE:
             return self._at_random(generator)
         daring = generator.uniform(0, DARING_AFTER_SOURCE if self._is_warming else MOST_DARING)
         by_worth = not is_early and generator.random() < WORTH_SHARE
@@ -133,6 +137,18 @@ class Candidates:
         gap = _GAP * min(1, math.sqrt(_GAP_NARROWS_AT / len(self._points)))
         is_crowded = forecast.predictor.distances_to_nearest(rows) < gap
         return points[int(loss(mean + _CROWDED * is_crowded, deviation).argmin())]
+
+    def _spread_out(self, generator: random.Random) -> Point:
+        """Of a few random points, the furthest from those tried: Mitchell's best candidate.
+
+        Distances wrap around, or the corners would always win.
+        """
+        points = [self._at_random(generator) for _ in range(SPREAD if self._points else 1)]
+        rows = self._encoding.rows(points)
+        tried = numpy.array([curve.row[: rows.shape[1]] for curve in self._curves.of.values()])
+        gaps = abs(rows[:, None] - tried.reshape(len(tried), rows.shape[1]))
+        distances = (numpy.minimum(gaps, 1 - gaps) ** 2).sum(axis=2)
+        return points[int(distances.min(axis=1, initial=math.inf).argmax())]
 
     def _at_random(self, generator: random.Random) -> Point:
         if self._is_listed:
