@@ -113,7 +113,7 @@ FAULTS = [
     Fault("resume: takes another sweep for the same",
           "identity.check_same(self.folder, then, self.identity)", "pass", "sweeps/test_protocol.py", "reviewers"),
     Fault("resume: runs today's script",
-          "None if flags else code", "None", RESUME, "carries_on"),
+          "None if flags.takes_todays_code else code", "None", RESUME, "carries_on"),
     Fault("resume: takes the script's first sweep",
           'command.get("sweeps_before", 0)', "0", "sweeps/test_habits.py", "is_meant"),
     Fault("resume: --retry-failed retries nothing",

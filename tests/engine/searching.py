@@ -106,3 +106,8 @@ class Searching:
     @property
     def best(self):
         return min(self.having("completed"), key=lambda trial: trial.values)
+
+
+def freeze_thaw(folder, task=None, options=None, **keys):
+    scheduler = {"name": "freeze_thaw", "max_t": 24, **(options or {})}
+    return Searching(folder, task, **{"scheduler": scheduler, **keys})

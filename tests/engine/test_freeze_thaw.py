@@ -9,12 +9,8 @@ import pytest
 from hetero.record.events import Finished
 from hetero.record.ranking import by_search
 from hetero.views.warnings import result_warnings
-from tests.engine.searching import Bowl, Searching
-
-
-def sweep(folder, task=None, options=None, **keys):
-    scheduler = {"name": "freeze_thaw", "max_t": 24, **(options or {})}
-    return Searching(folder, task, scheduler=scheduler, **keys)
+from tests.engine.searching import Bowl
+from tests.engine.searching import freeze_thaw as sweep
 
 
 @pytest.mark.parametrize("cards", [(1,), (4,)])
@@ -168,6 +164,33 @@ def test_within_a_time_budget_each_search_completes_a_winner(tmp_path, seconds, 
     assert all(one.winners[0][0].status == "completed" for one in by_search(done.state))
     assert not any(trial.paused for trial in done.trials) and len(done.having(None)) <= 2
     assert len(done.run().trials) > len(done.found("launched")) * searches
+
+
+def test_each_resume_under_a_short_time_budget_advances_until_the_search_ends(tmp_path):
+    """A whole trial takes 240 s."""
+    done, steps = sweep(tmp_path, cards=(1,), n_trials=8, time_budget=260), [0]
+    while len(done.run().trials) < 8 or done.having(None):
+        steps.append(len(done.found("reported")))
+        assert steps[-1] > steps[-2]
+    assert len(steps) > 3 and done.best.steps == 24
+
+
+def test_without_max_t_a_trial_is_as_long_as_its_total(tmp_path):
+    def course(done):
+        return [(trial.point, trial.status, trial.steps) for trial in done.run().trials]
+
+    told = sweep(tmp_path / "total", options={"max_t": None}, n_trials=12)
+    assert course(told) == course(sweep(tmp_path / "max_t", n_trials=12))
+    assert told.having("pruned") and not told.found("warned")
+
+
+def test_with_neither_it_learns_the_length_from_the_first_completed_trial_and_says_so(tmp_path):
+    task = Bowl()
+    task.tells_total = False
+    done = sweep(tmp_path, task, {"max_t": None}).run()
+    [warning] = done.found("warned")
+    assert "Pass total=" in warning.text and done.having("pruned")
+    assert done.events.index(done.found("judged")[0]) > done.events.index(done.found("ended")[0])
 
 
 def test_a_slow_start_doesnt_keep_runs_with_budgets_from_using_the_time_budget(tmp_path):

@@ -1,56 +1,31 @@
+"""The curves' scores, the process over them, and the hints that it weighs."""
+
 import math
-import random
 from concurrent.futures import Future
 
 import numpy
 import pytest
 
 from hetero.config.space.grammar import read_space
+from hetero.config.space.priors import EarlierTrial, Prior, Source
+from hetero.record.events import Reported
 from hetero.search.freeze_thaw import process
+from hetero.search.freeze_thaw.curves import Curves
 from hetero.search.freeze_thaw.encoding import Encoding
-from hetero.search.freeze_thaw.model import MOST_SCORES, CurveModel, Curves
+from hetero.search.freeze_thaw.hints import hints_of
+from hetero.search.freeze_thaw.model import MOST_SCORES, ProcessModel
 from simulation.launch import AtOnce
 
-
-def rows(params, *points):
-    return Encoding(read_space(params, [])).rows(points).round(3).tolist()
+LINE = Encoding(read_space({"x": "interval(0,1)"}, []))
 
 
-def test_intervals_keep_their_scale_and_listed_numbers_go_by_rank():
-    params = {"lr": "tag(log,interval(1e-4,1))", "p": "interval(0,0.5)", "n": "range(2,11,2)"}
-    assert rows(params, {"lr": 1e-3, "p": 0.4, "n": 4}) == [[0.25, 0.8, 0.25]]
-    assert rows({"w": "512,8,16"}, {"w": 8}, {"w": 16}, {"w": 512}) == [[0], [0.5], [1]]
-
-
-def test_names_lie_equally_far_apart():
-    a, b, c = numpy.array(rows({"m": "a,null,3"}, {"m": "a"}, {"m": "null"}, {"m": 3}))
-    assert [round(math.dist(*pair), 2) for pair in ((a, b), (a, c), (b, c))] == [1, 1, 1]
-
-
-def test_keys_that_change_together_are_read_one_by_one():
-    space = read_space({"s": {"together": [{"w": 8, "d": 3}, {"w": 64, "d": 1}]}}, [])
-    assert Encoding(space).rows(list(space.grid())).tolist() == [[0, 1], [1, 0]]
-
-
-def test_an_inactive_key_and_a_value_that_is_no_longer_swept_have_a_place():
-    params = {"o": "a,b", "m": {"sweep": "interval(0,1)", "when": {"o": "a"}}}
-    assert rows(params, {"o": "b"}, {"o": "gone"}) == [[0, 0.707, 0.5], [0, 0, 0.5]]
-
-
-def test_a_near_point_stays_inside_the_space():
-    params = {"o": "a,b", "m": {"sweep": "int(interval(1,9))", "when": {"o": "a"}}}
-    encoding, generator = Encoding(read_space(params, [])), random.Random(0)
-    points = [encoding.near({"o": "a", "m": 9}, 0.5, generator) for _ in range(200)]
-    assert all(("m" in point) == (point["o"] == "a") for point in points)
-    assert {point.get("m") for point in points} == {None, *range(1, 10)}
-
-
-def curves_of(*losses, by_best=True, total=None):
-    curves = Curves((2, 4, 8), by_best)
+def curves_of(*losses, by_best=True, total=None, rungs=(2, 4, 8)):
+    curves = Curves()
+    curves.set_rungs(rungs)
     for trial, own in enumerate(losses):
         curves.add(trial, numpy.array([trial / len(losses)]))
         for step, loss in enumerate(own, 1):
-            curves.report(trial, step, loss, total)
+            curves.report(trial, step, loss, total, by_best)
     return curves
 
 
@@ -69,36 +44,69 @@ def test_a_trial_that_ends_early_keeps_its_value_and_one_that_fails_is_the_worst
     curves.end(0, "completed", 2)
     curves.end(1, "diverged", math.nan)
     assert (curves.of[0].values, curves.of[1].values) == ([3, 2, 2], [1, math.inf])
-    scores = curves.scores(memory=6)
+    scores = curves.scores(memory=6).table
     assert scores[1][0] < scores[0][0] == 0 < scores[2][0] and scores[0][1] < scores[1][1]
 
 
 def test_the_only_trial_at_a_rung_keeps_most_of_its_lead():
-    scores = curves_of([1] * 4, [2, 2], [3, 3]).scores(memory=6)
+    scores = curves_of([1] * 4, [2, 2], [3, 3]).scores(memory=6).table
     assert scores[0][0] < scores[0][1] < 0.8 * scores[0][0]
 
 
-def sample_of(count, generator):
+def test_a_trial_that_still_improves_is_ahead_of_a_flat_one_that_is_a_little_better():
+    scores = curves_of([1, 1], [2, 1.2]).scores(memory=6).table
+    assert scores[1][0] < scores[0][0]
+
+
+def test_a_wide_lead_scores_better_than_a_narrow_one():
+    def leader(value):
+        return curves_of(*([v, v] for v in (value, *range(10, 19)))).scores(6).table[0][0]
+
+    assert leader(0) < leader(9.9) - 0.5
+
+
+def test_values_before_the_first_trusted_rung_have_no_score_but_a_failure_there_has():
+    curves = curves_of([1] * 4, [2] * 4, [0, 0], [0, 0])
+    curves.end(3, "failed", None)
+    curves.trust_from(2)
+    curves.report(0, 8, 1, None, True)
+    scores = curves.scores(memory=6).table
+    assert numpy.argwhere(~numpy.isnan(scores)).tolist() == [[0, 2], [3, 2]]
+    assert scores[0][2] < scores[3][2] and not curves.is_scored(1)
+
+
+def test_a_stalled_trial_comes_back_once_plateaus_have_shown_to_be_usual():
+    assert curves_of([1] * 9, rungs=(2, 40)).has_stalled(0)
+    assert not curves_of(*[[1] * 9] * 5, rungs=(2, 40)).has_stalled(0)
+
+
+def sample_of(count, generator, noise=0.1, hint=None):
     """Only the first key matters."""
     points = generator.uniform(size=(count, 2))
     trials, times = numpy.arange(count).repeat(2), numpy.tile([-2.0, 0], count)
-    scores = numpy.sin(6 * points[trials, 0]) + generator.normal(0, 0.1, 2 * count)
-    return process.Observations(points, numpy.arange(2), trials, times, scores)
+    scores = numpy.sin(6 * points[trials, 0]) + generator.normal(0, noise, 2 * count)
+    rows = numpy.column_stack([points, hint(points)]) if hint else points
+    return process.Observations(rows, numpy.arange(2), trials, times, scores)
 
 
 def test_the_posterior_is_that_of_the_whole_kernel():
-    sample = sample_of(12, numpy.random.default_rng(0))
-    parameters, new = process.KernelParameters((0.3, 0.9), 4, 0.7), numpy.array([[0.2, 0.6]])
+    sample = sample_of(12, numpy.random.default_rng(0), hint=lambda points: points[:, 1] - 0.5)
+    parameters = process.KernelParameters((0.3, 0.9), 4, 0.7, 0.04)
+    new = numpy.array([[0.2, 0.6, 0.1]])
+
+    def features(row):
+        u = row[:2] - 0.5
+        return numpy.append(math.sqrt(12) * u, (12 * u**2 - 1) / math.sqrt(0.8)) / 2
 
     def kernel(a, b):
-        far = math.sqrt(5) * math.dist(a[0] / parameters.lengths, b[0] / parameters.lengths)
-        near = (1 + far + far**2 / 3) * math.exp(-far)
-        return (0.7 * near + 0.3 * (a[1] == b[1])) * math.exp(-abs(a[2] - b[2]) / 4)
+        far = math.sqrt(5) * math.dist(*(c[0][:2] / parameters.lengths for c in (a, b)))
+        near = 0.8 * (1 + far + far**2 / 3) * math.exp(-far) + 0.2 * features(a[0]) @ features(b[0])
+        fading = (0.7 * near + 0.3 * (a[1] == b[1])) * math.exp(-abs(a[2] - b[2]) / 4)
+        return fading + 1 + 0.25 * a[0][2] * b[0][2]
 
     seen = list(zip(sample.rows[sample.trials], sample.trials, sample.times, strict=True))
-    whole = numpy.array([[kernel(a, b) for b in seen] for a in seen]) + process.NOISE * numpy.eye(
-        24
-    )
+    whole = numpy.array([[kernel(a, b) for b in seen] for a in seen]) + 0.04 * numpy.eye(24)
+    residuals = sample.scores - 0.6 * sample.rows[sample.trials, 2]
     posterior = process.Posterior(sample, parameters)
     for asked, found in (
         ((new[0], -1, 0), posterior.of_new(new)),
@@ -106,13 +114,26 @@ def test_the_posterior_is_that_of_the_whole_kernel():
     ):
         links = numpy.array([kernel(asked, other) for other in seen])
         weights = numpy.linalg.solve(whole, links)
-        expected = (weights @ sample.scores, math.sqrt(1 - weights @ links))
+        mean = 0.6 * asked[0][2] + weights @ residuals
+        expected = (mean, math.sqrt(kernel(asked, asked) - weights @ links))
         assert (found[0][0], found[1][0]) == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_refit_finds_the_key_that_matters():
-    found = process.fit(sample_of(50, numpy.random.default_rng(1)), 2)
+@pytest.mark.parametrize("noise", [0.1, 0.55])
+def test_a_refit_finds_the_key_that_matters_and_the_noise(noise):
+    found = process.fit(sample_of(50, numpy.random.default_rng(1), noise), 2)
     assert found.lengths[1] > 4 * found.lengths[0] and found.shared > 0.9
+    assert found.noise == pytest.approx(noise**2, rel=0.5)
+
+
+def test_a_hint_that_the_scores_contradict_is_turned_round():
+    generator = numpy.random.default_rng(0)
+    rows, trials = generator.normal(size=(30, 2)), numpy.arange(30)
+    rows[:, 0] = generator.uniform(size=30)
+    sample = process.Observations(rows, numpy.arange(1), trials, numpy.zeros(30), -rows[:, 1])
+    posterior = process.Posterior(sample, process.KernelParameters.prior(1))
+    hinted, other = posterior.of_new(numpy.array([[0.5, -1], [0.5, 1]]))[0]
+    assert hinted - other == pytest.approx(2, abs=0.3)
 
 
 class Slow:
@@ -123,22 +144,50 @@ class Slow:
 
 def test_a_refit_that_is_not_done_holds_nothing_up_and_is_adopted_at_a_later_observation():
     curves, slow = curves_of(*([n, n] for n in range(10))), Slow()
-    model = CurveModel(curves, Encoding(read_space({"x": "interval(0,1)"}, [])), slow)
-    model.check_for_refit()
-    model.start_refit()
-    curves.report(0, 4, 0, None)
+    model = ProcessModel(curves, LINE, slow)
+    model.observe(Reported(trial=9, step=2, metrics={}))
+    curves.report(0, 4, 0, None, True)
     before = model.forecast()
-    assert model.adopt_refit() is None and before.place(0) == 1
+    assert model.refit() is None and before.place(0) == 1
     slow.future.set_result(slow.call())
-    assert model.adopt_refit().observations == 10
-    assert model.forecast().mean != before.mean and model.adopt_refit() is None
+    assert model.refit().observations == 10
+    assert model.forecast().mean != before.mean and model.refit() is None
 
 
 def test_a_forecast_of_many_trials_rests_on_a_bounded_number_with_the_best_and_the_unfinished():
     curves = curves_of(*([n, n] for n in range(2000)))
     for trial in range(1999):
         curves.end(trial, "pruned", trial)
-    forecast = CurveModel(
-        curves, Encoding(read_space({"x": "interval(0,1)"}, [])), AtOnce()
-    ).forecast()
+    forecast = ProcessModel(curves, LINE, AtOnce()).forecast()
     assert len(forecast.mean) <= MOST_SCORES + 1 and {0, 1, 2, 1999} <= set(forecast.mean)
+
+
+def hinted(prior, params):
+    """For each hint, the point that it favours."""
+    space = read_space(params, [])
+    points = list(space.grid())
+    hints = hints_of(prior, Encoding(space), points)
+    assert all(hint(points).mean() == pytest.approx(0, abs=1e-6) for hint in hints)
+    return [points[hint(points).argmin()] for hint in hints]
+
+
+@pytest.mark.parametrize(("own", "best"), [(4, [4]), (100, [9]), ("auto", [])])
+def test_the_configs_value_is_a_hint_and_one_outside_the_range_counts_as_its_end(own, best):
+    assert [point["x"] for point in hinted(Prior({"x": own}), {"x": "range(10)"})] == best
+
+
+def source_of(loss, points):
+    return Source([EarlierTrial(p, "completed", 4, [(4, loss(p))]) for p in points], False)
+
+
+def test_an_earlier_sweep_is_a_hint_for_the_keys_that_both_have_on_ranges_that_overlap():
+    points = [{"x": x, "opt": opt, "gone": x % 3} for x in range(10) for opt in ("adam", "sgd")]
+    source = source_of(lambda p: abs(p["x"] - 7) + 3 * (p["opt"] == "adam"), points)
+    params = {"x": "range(5,20)", "opt": "adam,sgd,lion", "new": "1,2"}
+    [best] = hinted(Prior(sources=[source]), params)
+    assert (best["x"], best["opt"]) == (7, "sgd")
+
+
+def test_an_earlier_sweep_with_no_key_in_common_is_no_hint():
+    source = source_of(lambda point: point["y"], [{"y": y} for y in range(10)])
+    assert hinted(Prior(sources=[source]), {"x": "range(10)"}) == []
