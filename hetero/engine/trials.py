@@ -412,7 +412,8 @@ class Trials:
         schedule = self.schedule(trial)
         step = max(saved, default=0)
         scores = self._best_first(state, step)
-        best = next(((at, value) for at, value in scores if at in saved), None)
+        keep_best = settings.keep_checkpoints > 0 or self._objective.score == "best"
+        best = next(((at, value) for at, value in scores if at in saved and keep_best), None)
         checkpoint = self.checkpoints.of(state).path(step) if step else None
         return replace(context, checkpoint=checkpoint, step=step), ReportRules(
             listening=True,
@@ -423,7 +424,7 @@ class Trials:
             checkpoint_every=settings.checkpoint_every,
             score=self._recorder.state.chosen_score,
             follows_task=self._objective.score is None,
-            keep_best=settings.keep_checkpoints > 0 or self._objective.score == "best",
+            keep_best=keep_best,
             best=best,
             best_value=scores[0][1] if scores else None,
             keep=schedule.keep,

@@ -12,10 +12,10 @@ class Plain(Bowl):
 
 
 class Late(Bowl):
-    """The order of the points turns round at step 10."""
+    """The order of the points turns round after step 8."""
 
     def loss(self, point, step):
-        return abs(point["x"] - 0.7) * (1 if step >= 10 else -1) + 10 / step
+        return abs(point["x"] - 0.7) * (1 if step > 8 else -1) + 30 / step
 
 
 def test_where_early_steps_predict_the_end_a_few_audits_show_that(tmp_path):

@@ -127,7 +127,7 @@ def test_without_save_it_stops_trials_and_says_so_once(tmp_path):
     done = sweep(tmp_path, Bowl(saves_every=0), n_trials=40).run()
     [warning] = done.found("warned")
     assert "stops trials for good" in warning.text and "passes no save" in warning.text
-    assert not done.found("stopped") and len(done.having("pruned")) > 20
+    assert not done.found("stopped") and len(done.found("judged", verdict="drop")) > 20
     assert done.best.params["x"] == pytest.approx(0.7, abs=0.15)
 
 
@@ -179,15 +179,15 @@ def test_without_max_t_a_trial_is_as_long_as_its_total(tmp_path):
     def course(done):
         return [(trial.point, trial.status, trial.steps) for trial in done.run().trials]
 
-    told = sweep(tmp_path / "total", options={"max_t": None}, n_trials=12)
-    assert course(told) == course(sweep(tmp_path / "max_t", n_trials=12))
+    task = Bowl()
+    task.gives_total = True
+    told = sweep(tmp_path / "total", task, {"max_t": None}, n_trials=12)
+    assert course(told) == course(sweep(tmp_path / "max_t", task, n_trials=12))
     assert told.having("pruned") and not told.found("warned")
 
 
 def test_with_neither_it_learns_the_length_from_the_first_completed_trial_and_says_so(tmp_path):
-    task = Bowl()
-    task.tells_total = False
-    done = sweep(tmp_path, task, {"max_t": None}).run()
+    done = sweep(tmp_path, options={"max_t": None}).run()
     [warning] = done.found("warned")
     assert "Pass total=" in warning.text and done.having("pruned")
     assert done.events.index(done.found("judged")[0]) > done.events.index(done.found("ended")[0])

@@ -90,8 +90,9 @@ class FreezeThaw:
         self._candidates = Candidates(plan, encoding, curves, self._model, seed)
         self._audits = Audits(curves, len(encoding.owners), seed)
         proposes = settings.sampler.name == "random"
+        finalists = settings.repeat_top or 1
         self._verdicts = Verdicts(
-            curves, self._model, self._candidates, proposes, settings.repeat_top or 1
+            curves, self._model, self._candidates, proposes, finalists, self._time.is_too_late_for
         )
         own = self._proposals() if proposes else None
         self._sampler = Sampler(settings, self._space, (*plan.enqueued, *plan.warm), own)

@@ -116,8 +116,11 @@ class TimeBudget:
         return left > _LAST_DRAW * self._whole()
 
     def is_too_late_for(self, trial: int) -> bool:
-        left = self.left
-        return math.isfinite(left) and bool(self._curves.completed) and self._rest(trial) > left
+        """Never, if the search can have no winner in time: the trial then works for a resume."""
+        left, curves = self.left, self._curves
+        if math.isinf(left) or self._rest(trial) <= left:
+            return False
+        return bool(curves.completed) or any(self._rest(n) <= left for n in curves.unfinished)
 
     def is_closing_for(self, trial: int) -> bool:
         left = self.left

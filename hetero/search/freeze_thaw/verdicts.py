@@ -1,6 +1,7 @@
 """Whether a trial that has begun is worth its place, by the model."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy
@@ -39,6 +40,7 @@ class Verdicts:
         candidates: Candidates,
         proposes: bool,
         finalists: int,
+        is_too_late_for: Callable[[int], bool],
     ) -> None:
         """The search is to end with so many `finalists` completed."""
         self._curves = curves
@@ -46,6 +48,7 @@ class Verdicts:
         self._candidates = candidates
         self._quantile = 1 if proposes else OTHER_SAMPLER
         self._finalists = finalists
+        self._is_too_late_for = is_too_late_for
         self._bar: tuple[Forecast, float] | None = None
 
     @property
@@ -77,6 +80,7 @@ class Verdicts:
             return Verdict(True, "its value so far beats that of a completed trial that leads")
         ahead = sum(
             forecast.mean.get(other, math.inf) < forecast.mean[trial]
+            and not self._is_too_late_for(other)
             for other in self._curves.unfinished
         )
         is_needed = len(done) + ahead < finalists
