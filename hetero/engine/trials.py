@@ -96,7 +96,8 @@ class RoundRobin:
         self._searches = searches
         self._drawn = [0] * len(searches)
         self._left = [0] * len(searches)
-        # The part of its trials that each search has drawn.
+        self._recalls = [0] * len(searches)
+        # The turns that each search has had, to draw or to recall, as a part of its trials.
         self._advance = [0.0] * len(searches)
         self._stale = set(range(len(searches)))
         # By search: its trials that haven't ended.
@@ -113,10 +114,14 @@ class RoundRobin:
         self._refresh()
         return self._all_left
 
-    def wake(self, search: int, drew: bool = False) -> None:
-        """The search has had an event. `drew`: that was the creation of a trial."""
-        if drew:
+    def wake(self, search: int, event: TrialEvent | None = None) -> None:
+        """The search has had news."""
+        if isinstance(event, Created):
             self._drawn[search] += 1
+        elif isinstance(event, Finishing) or (
+            isinstance(event, Judged) and event.verdict == Judgement.RESUME
+        ):
+            self._recalls[search] += 1
         self._stale.add(search)
         for awake in self._awake.values():
             awake.add(search)
@@ -139,7 +144,7 @@ class RoundRobin:
             drawn = self._drawn[index]
             self._all_left += left - self._left[index]
             self._left[index] = left
-            self._advance[index] = drawn / max(1, drawn + left)
+            self._advance[index] = (drawn + self._recalls[index]) / max(1, drawn + left)
             if self.live[index] or not self._searches[index].all_drawn:
                 self.unfinished.add(index)
             else:
@@ -597,7 +602,7 @@ class Trials:
             self.on_hold.discard(event.trial)
         elif isinstance(event, Ended):
             self._follow_end(trial, event)
-        self.turns.wake(trial.search, drew=isinstance(event, Created))
+        self.turns.wake(trial.search, event)
         return search.on_event(event, state)
 
     def _follow_finishing(self, number: int) -> None:

@@ -1,8 +1,11 @@
 """How `scheduler=freeze_thaw` checks itself and is overruled, on the loop in simulated time."""
 
+import numpy
 import pytest
 
 from hetero.record.ranking import by_search
+from hetero.search.freeze_thaw.model import Forecast
+from hetero.search.freeze_thaw.search import FreezeThaw
 from tests.engine.searching import Bowl, freeze_thaw
 
 
@@ -82,6 +85,37 @@ def test_a_search_that_had_ended_begins_no_audit_at_a_resume(tmp_path):
     done.settings = freeze_thaw(tmp_path, n_trials=12).settings
     done.events.clear()
     assert not done.run().found("started")
+
+
+def test_the_search_follows_any_model_that_it_is_given(tmp_path, monkeypatch):
+    class Oracle:
+        """Knows that a lower x ends better, whatever the curves say."""
+
+        def __init__(self, curves, encoding):
+            self.curves = curves
+
+        def forecast(self):
+            mean = {n: 4 * curve.row[0] for n, curve in self.curves.of.items() if curve.rungs}
+            return Forecast(mean, dict.fromkeys(mean, 0.1), self)
+
+        def of_new(self, rows):
+            return 4 * rows[:, 0], numpy.full(len(rows), 0.1)
+
+        def distances_to_nearest(self, rows):
+            return numpy.ones(len(rows))
+
+        def observe(self, event):
+            pass
+
+        def refit(self):
+            return None
+
+    def build(settings, plan, refits):
+        return FreezeThaw(settings, plan, model=Oracle)
+
+    monkeypatch.setattr("tests.engine.searching.build_search", build)
+    done = freeze_thaw(tmp_path, Plain(), n_trials=12).run()
+    assert sum(trial.params["x"] < 0.05 for trial in done.trials[7:]) >= 4
 
 
 def test_an_enqueued_point_runs_to_its_end_however_bad(tmp_path):
