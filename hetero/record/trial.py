@@ -107,6 +107,8 @@ class TrialState:
     losses: int = 0
     # The step that it was to go on from when it last met a full disk.
     full_disk_at: int | None = None
+    # The launches in a row whose time budget ran out before it had saved a new step.
+    launches_in_vain: int = 0
     code: int = 0
     clones: int = 0
     # The step of its donor's checkpoint, from a clone until its next start.

@@ -33,6 +33,7 @@ def result_warnings(state: SweepState) -> list[str]:
         _passed_over,
         _winner_lacks_runs,
         _not_repeated,
+        _budget_too_short,
     )
     texts = [text for check in checks if (text := check(state))]
     return texts + inherited_notice(state.trials.values())
@@ -125,6 +126,18 @@ def _not_repeated(state: SweepState) -> str | None:
         "The time ran out before the repeats, so the best so far is of one seed. To end the search "
         f"here and run them, resume with hydra.sweeper.n_trials={drawn} "
         "hydra.sweeper.time_budget=null."
+    )
+
+
+def _budget_too_short(state: SweepState) -> str | None:
+    """An interrupted trial is the first to start in the next launch, so it had all of that."""
+    stuck = [t for t in state.trials.values() if t.status is None and t.launches_in_vain > 1]
+    if not stuck or state.outcome != Outcome.OUT_OF_TIME:
+        return None
+    return (
+        f"The time budget is too short for {some_of([f'trial {t.number}' for t in stuck])}: it "
+        "has run out twice before there was a new checkpoint to go on from. Resume with a higher "
+        "hydra.sweeper.time_budget."
     )
 
 

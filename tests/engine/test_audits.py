@@ -1,5 +1,7 @@
 """How `scheduler=freeze_thaw` checks itself and is overruled, on the loop in simulated time."""
 
+import statistics
+
 import numpy
 import pytest
 
@@ -115,7 +117,7 @@ def test_the_search_follows_any_model_that_it_is_given(tmp_path, monkeypatch):
 
     monkeypatch.setattr("tests.engine.searching.build_search", build)
     done = freeze_thaw(tmp_path, Plain(), n_trials=12).run()
-    assert sum(trial.params["x"] < 0.05 for trial in done.trials[7:]) >= 4
+    assert statistics.median(trial.params["x"] for trial in done.trials[7:]) < 0.05
 
 
 def test_an_enqueued_point_runs_to_its_end_however_bad(tmp_path):

@@ -175,6 +175,16 @@ def test_each_resume_under_a_short_time_budget_advances_until_the_search_ends(tm
     assert len(steps) > 3 and done.best.steps == 24
 
 
+@pytest.mark.parametrize("saves_every", [0, 1])
+def test_the_summary_says_when_no_resume_can_advance(tmp_path, saves_every):
+    def warns(done):
+        done.run().state.apply(Finished(outcome="out_of_time"))
+        return any("budget is too short for trial 0" in t for t in result_warnings(done.state))
+
+    done = sweep(tmp_path, Bowl(saves_every=saves_every), cards=(1,), time_budget=100)
+    assert [warns(done), warns(done)] == [False, not saves_every]
+
+
 def test_without_max_t_a_trial_is_as_long_as_its_total(tmp_path):
     def course(done):
         return [(trial.point, trial.status, trial.steps) for trial in done.run().trials]

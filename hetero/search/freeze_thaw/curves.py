@@ -16,6 +16,8 @@ from hetero.search.freeze_thaw.encoding import Array
 STALL_SHARE = 0.15
 STALL_STEPS = 3
 STALL_GROWTH = 0.1
+# A recalled trial has this share of that patience anew, or a restart would buy a single step.
+STALL_AFTER_RECALL = 0.5
 # The share of its gain since half as many steps with which a trial is credited in advance.
 CREDIT = 0.5
 # From so many values at a rung, a good one's score also says by how much it leads.
@@ -55,6 +57,7 @@ class Curve:
     # What it would be ranked by if it ended now.
     score: float = math.inf
     improved_at: int = 0
+    recalled_at: int = 0
     status: str | None = None
 
     @property
@@ -133,6 +136,8 @@ class Curves:
         self.version += 1
 
     def set_paused(self, trial: int, is_paused: bool) -> None:
+        if trial in self.paused and not is_paused:
+            self.of[trial].recalled_at = self.of[trial].step
         (self.paused.add if is_paused else self.paused.discard)(trial)
         if trial in self.of and not self.is_scored(trial):
             self.version += 1
@@ -180,7 +185,9 @@ class Curves:
         curve = self.of[trial]
         share = STALL_SHARE * (1 + STALL_GROWTH * len(self._ever_stalled))
         patience = max(STALL_STEPS, share * curve.length)
-        return self.is_scored(trial) and curve.step - curve.improved_at >= patience
+        anew = max(STALL_STEPS, STALL_AFTER_RECALL * patience)
+        since = max(curve.improved_at + patience, curve.recalled_at + anew)
+        return self.is_scored(trial) and curve.step >= since
 
     def scores(self, memory: float) -> Scores:
         """Normal scores, by the trials' ranks at each trusted rung.

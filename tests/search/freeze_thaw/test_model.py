@@ -75,6 +75,17 @@ def test_values_before_the_first_trusted_rung_have_no_score_but_a_failure_there_
     assert scores[0][2] < scores[3][2] and not curves.is_scored(1)
 
 
+def test_a_recalled_trial_gets_several_steps_before_it_has_stalled_again():
+    curves = curves_of([1] * 9, rungs=(2, 40))
+    curves.set_paused(0, True)
+    curves.set_paused(0, False)
+    stalled = []
+    for step in range(10, 15):
+        curves.report(0, step, 1, None, False)
+        stalled.append(curves.has_stalled(0))
+    assert stalled == [False, False, False, True, True]
+
+
 def test_a_stalled_trial_comes_back_once_plateaus_have_shown_to_be_usual():
     assert curves_of([1] * 9, rungs=(2, 40)).has_stalled(0)
     assert not curves_of(*[[1] * 9] * 5, rungs=(2, 40)).has_stalled(0)
