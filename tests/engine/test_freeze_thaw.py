@@ -154,7 +154,9 @@ def test_the_summary_says_how_to_get_the_repeats_that_the_time_budget_has_cut(tm
     assert any(f"n_trials={len(done.trials)} " in text for text in result_warnings(done.state))
 
 
-@pytest.mark.parametrize(("seconds", "searches"), [(400, 1), (900, 1), (300, 2), (300, 3), (400, 3)])
+@pytest.mark.parametrize(
+    ("seconds", "searches"), [(400, 1), (900, 1), (300, 2), (300, 3), (400, 3)]
+)
 def test_within_a_time_budget_each_search_completes_a_winner(tmp_path, seconds, searches):
     params = {"x": "interval(0,1)", "data": f"range(0,{searches})"}
     keys = {"n_trials": 500, "time_budget": seconds * searches, "for_each": ["data"]}
