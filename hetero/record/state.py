@@ -331,7 +331,7 @@ class SweepState:
         elif event.why == StopReason.DISK_FULL and event.error:
             trial.full_disk_at = event.step
         elif event.why == StopReason.OUT_OF_TIME:
-            is_in_vain = event.step <= trial.first_step
+            is_in_vain = (event.step or 0) <= trial.first_step
             trial.launches_in_vain = trial.launches_in_vain + 1 if is_in_vain else 0
 
     def _on_forgiven(self, event: RetriesRefunded) -> None:

@@ -235,6 +235,15 @@ def read(config: DictConfig, key: str) -> Any:
         raise UsageError(f"{key} can't be read.\n{explain(error, config)}") from None
 
 
+def is_interpolated(config: DictConfig, key: str) -> bool:
+    """Whether an interpolation gives the key's value, a part of it, or a mapping that holds it."""
+    node: Any = OmegaConf.to_container(config)
+    for name in key.split("."):
+        if isinstance(node, dict):
+            node = node.get(name)
+    return "${" in str(node)
+
+
 def configured(config: DictConfig, key: str) -> Any:
     """A config group's option, or else the key's value, or `ABSENT`."""
     choices: Any = OmegaConf.to_container(config.hydra.runtime.choices)

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from hetero.config.space.composing import ABSENT, Composer, configured
+from hetero.config.space.composing import ABSENT, Composer, configured, is_interpolated
 from hetero.config.space.dimensions import (
     Dimension,
     Interval,
@@ -98,7 +98,7 @@ class Defaults:
         overrides = self._overrides(shaping)
         if (overrides, key) not in self._literals:
             config = self._config(overrides)
-            is_literal = config is not None and not _is_interpolated(config, key)
+            is_literal = config is not None and not is_interpolated(config, key)
             self._literals[overrides, key] = [_read(config, key)] if is_literal else []
         known = self._literals[overrides, key]
         return known[0] if known else _read(self._config(self._overrides(point)), key)
@@ -129,15 +129,6 @@ def _may_apply(dimensions: list[Dimension], options: Point) -> bool:
         all(options[name] in allowed for name, allowed in dimension.when if name in options)
         for dimension in dimensions
     )
-
-
-def _is_interpolated(config: DictConfig, key: str) -> bool:
-    """Whether an interpolation gives the key's value, a part of it, or a mapping that holds it."""
-    node: Any = OmegaConf.to_container(config)
-    for name in key.split("."):
-        if isinstance(node, dict):
-            node = node.get(name)
-    return "${" in str(node)
 
 
 def _read(config: DictConfig | None, key: str) -> Any:

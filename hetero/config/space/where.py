@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from simpleeval import EvalWithCompoundTypes
 
-from hetero.config.space.composing import ABSENT, Composer, configured, keys_of
+from hetero.config.space.composing import ABSENT, Composer, configured, is_interpolated, keys_of
 from hetero.config.space.dimensions import Point, Space, params_of
 from hetero.config.space.twins import narrowed
 from hetero.errors import UsageError, suggestion
@@ -160,7 +160,7 @@ class Where:
             for key in set(condition.keys) - always:
                 configs = list(map(self._config, shapes))
                 self.names |= self._shaping
-                if any(_is_interpolation(config, key) for config in configs):
+                if any(is_interpolated(config, key) for config in configs):
                     self._derived.add(key)
                     self.names |= {dimension.name for dimension in self._space.swept}
                 elif key not in swept and all(configured(c, key) is ABSENT for c in configs):
@@ -180,11 +180,3 @@ def _matched_in(node: ast.AST) -> list[ast.expr]:
 
 def _dotted(key: str) -> str:
     return bare(key).replace("/", ".")
-
-
-def _is_interpolation(config: DictConfig, key: str) -> bool:
-    node: Any = OmegaConf.to_container(config)
-    for part in key.split("."):
-        if isinstance(node, dict):
-            node = node.get(part)
-    return "${" in str(node)
