@@ -88,7 +88,9 @@ def _rate(key: str, raw: Any) -> float:
 
 
 def _prior(key: str, raw: Any) -> str:
-    return values.optional(one_of("defaults", "none"), key, raw) or "none"
+    """YAML reads `off` and `no` as false."""
+    named = None if raw is False else values.optional(one_of("defaults", "none"), key, raw)
+    return named or "none"
 
 
 def _modules(key: str, raw: Any) -> tuple[str, ...]:

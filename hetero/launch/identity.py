@@ -149,7 +149,7 @@ def _describe(dimension: Dimension) -> str:
 
 
 def _show(found: Fields, key: str) -> str:
-    value = found.get(key, "not given")
+    value = found.get(key, "its default" if key in Settings.KEYS else "not given")
     if isinstance(value, dict) and "target" in value:
         return f"{value['target'] or value['name']} {value['options'] or ''}".strip()
     return "null" if value is None else str(value)

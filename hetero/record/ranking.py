@@ -5,6 +5,7 @@ Every view also asks here whether a run counts, whether it is whole, and whether
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -94,6 +95,8 @@ class Tally:
     completed: int
     # Of the completed: those that ran to their end as checks of the search.
     audits: int
+    # And those that the user had named, in `enqueue` or to `--finish`.
+    requested: int
     # Pruned, or paused.
     stopped: int
 
@@ -125,10 +128,12 @@ class Ranking:
     def tally(self) -> Tally:
         points = list(filter(is_drawn, self.trials))
         completed = list(filter(counts, points))
+        reasons = Counter(trial.finishing for trial in completed)
         return Tally(
             points=len(points),
             completed=len(completed),
-            audits=sum(trial.finishing == FinishReason.AUDIT for trial in completed),
+            audits=reasons[FinishReason.AUDIT],
+            requested=reasons[FinishReason.ASKED] + reasons[FinishReason.ENQUEUED],
             stopped=sum(trial.status == Status.PRUNED or trial.paused for trial in points),
         )
 
@@ -203,9 +208,14 @@ class Ranking:
 
     @property
     def most_promising(self) -> list[TrialState]:
-        """Where another search may begin: the ranked trials, or else any that have a value."""
+        """Where another search may begin: the ranked trials, or else any that have a value.
+
+        Under `repeat_top`, the completed points that weren't repeated come after those that were.
+        """
         if self.ranked:
-            return [trial for trial, _ in self.ranked]
+            others = [t for t in self._candidates if counts(t) and t.repeat_of is None]
+            unrepeated = [t for t in others if t.number not in self.points] if self.repeated else []
+            return [trial for trial, _ in self.ranked] + unrepeated
         return [trial for trial, _ in self._unfinished] + self._candidates
 
     def passed_over(self, loss: Values) -> list[Repeated]:

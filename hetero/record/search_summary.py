@@ -26,6 +26,8 @@ class Prediction:
     worst_step: int
     # The first step at which trials are judged. None if no step is trusted.
     trusted_from: int | None
+    # The trials that are pruned or paused at a step before that.
+    stopped_before: int
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def summarize(state: SweepState, search: int, ranking: Ranking) -> SearchSummary
         finished=ranking.finished,
         tally=ranking.tally,
         checks_itself=bool(check or ranking.tally.audits),
-        prediction=_prediction(check, ranking.tally.completed),
+        prediction=_prediction(check, ranking),
     )
 
 
@@ -73,14 +75,16 @@ def _prior(state: SweepState, search: int) -> Fields:
     return prior
 
 
-def _prediction(check: Checked | None, completed: int) -> Prediction | None:
-    if not check or not check.steps or completed < _FEWEST_TO_CORRELATE:
+def _prediction(check: Checked | None, ranking: Ranking) -> Prediction | None:
+    if not check or not check.steps or ranking.tally.completed < _FEWEST_TO_CORRELATE:
         return None
     lowest = min(check.correlations)
     pairs = zip(check.steps, check.correlations, strict=True)
     worst_step = max(step for step, correlation in pairs if correlation == lowest)
     trusted_from = check.trusted_from if check.trusted_from <= check.steps[-1] else None
-    return Prediction(check.steps, lowest, worst_step, trusted_from)
+    stopped = (trial for trial in ranking.trials if trial.status == Status.PRUNED or trial.paused)
+    before = sum(trial.reached < (trusted_from or 0) for trial in stopped)
+    return Prediction(check.steps, lowest, worst_step, trusted_from, before)
 
 
 def pruned_near_winner(ranking: Ranking) -> list[TrialState]:

@@ -58,7 +58,7 @@ def test_defaults_are_the_documented_ones():
         ("direction", "up", "minimize, maximize"),
         ("score", "mean", "last, best"),
         ("prior", "default", "Did you mean 'defaults'"),
-        ("prior", False, "defaults, none"),
+        ("prior", True, "defaults, none"),
         ("n_trials", 0, "at least 1"),
         ("n_trials", MAX_TRIALS + 1, "at most 1,000,000"),
         ("n_jobs", 1.5, "whole number"),

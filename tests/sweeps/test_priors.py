@@ -29,7 +29,7 @@ def test_a_prior_outlasts_its_earlier_sweep_and_an_edit_of_the_config(project):
     shutil.rmtree(project.path / "old")
     project.app(TASK, {"x": 0.125, "kind": "a"}, **KEYS)
     refusal = project.hetero("resume", done.folder, "hydra.sweeper.prior=none").refusal()
-    assert "prior: was not given, is none" in refusal
+    assert "prior: was its default, is none" in refusal
     project.hetero("resume", done.folder, "hydra.sweeper.n_trials=3").expect(0)
     project.hetero("resume", done.folder, "--extend", "kind=a,b").expect(0)
     first, second = ({"defaults": {"x": x}, "warm_start": ["old"]} for x in (0.25, 0.125))

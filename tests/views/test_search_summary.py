@@ -20,7 +20,7 @@ MINUS = "\N{MINUS SIGN}"
 RAN = "4 of 9 trials ran to the end, 2 of them as checks."
 MISLED = (
     f"order at step 8 disagreed with their final order ({RHO} = {MINUS}0.4), "
-    "so trials were judged from step 16."
+    "so trials were judged from step 16, but for 5 that had been stopped earlier."
 )
 GOOD = {"correlations": [0.7, 0.8, 0.8, 1.0], "trusted_from": 2}
 BAD = {"correlations": [0.8, 0.1, -0.4, 0.9], "trusted_from": 16}
@@ -79,27 +79,36 @@ def test_all_views_say_the_same(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "correlations, trusted_from, words, is_advised",
+    "correlations, trusted_from, words",
     [
-        ([0.7, 0.8, 0.9, 1], 2, "steps 2, 4, 8 and 16 agreed with # ≥ 0.7).", False),
-        ([0.9, 0.699, 0.9, 1], 2, "steps 2, 4, 8 and 16 agreed with # ≥ 0.69).", False),
-        ([1, 1, 1, 1], 2, "steps 2, 4, 8 and 16 agreed with # = 1).", False),
-        ([0.6], 2, "step 2 agreed with # = 0.6).", False),
-        ([0.3, 0.8, 0.9, 1], 2, "step 2 said little about # = 0.3).", True),
-        ([0, 0, 1, 1], 8, "step 4 said little about # = 0), so trials were judged from step 8.", True),
-        ([-1, 0, 1, 1], 8, "step 2 disagreed with # = -1), and trials were judged from step 8.", True),
-        ([1, 1, 0, -0.2], 50, "step 16 disagreed with # = -0.2), and no early step was trusted.", True),
+        ([0.7, 0.8, 0.9, 1], 2, "steps 2, 4, 8 and 16 agreed with # ≥ 0.7)."),
+        ([0.9, 0.699, 0.9, 1], 2, "steps 2, 4, 8 and 16 agreed with # ≥ 0.69)."),
+        ([1, 1, 1, 1], 2, "steps 2, 4, 8 and 16 agreed with # = 1)."),
+        ([0.6], 2, "step 2 agreed with # = 0.6)."),
+        ([0.3, 0.8, 0.9, 1], 2, "step 2 said little about # = 0.3)."),
+        ([0, 0, 1, 1], 8, "step 4 said little about # = 0), so trials were judged from step 8, but for 5 that had been stopped earlier."),
+        ([-1, 0, 1, 1], 8, "step 2 disagreed with # = -1), and trials were judged from step 8, but for 5 that had been stopped earlier."),
+        ([1, 1, 0, -0.2], 50, "step 16 disagreed with # = -0.2), and no early step was trusted."),
     ],
 )  # fmt: skip
-def test_the_step_that_predicted_worst_is_named(
-    tmp_path, correlations, trusted_from, words, is_advised
-):
+def test_the_step_that_predicted_worst_is_named(tmp_path, correlations, trusted_from, words):
     steps = [2, 4, 8, 16][: len(correlations)]
     check = {"steps": steps, "correlations": correlations, "trusted_from": trusted_from}
     line, *advice = told(search(launch(tmp_path), check).finish())
     words = words.replace("#", f"their final order ({RHO}").replace("-", MINUS)
     assert line == f"{RAN} Their order at {words}"
-    assert bool(advice) == is_advised
+    assert advice[-1].endswith("--finish 5 7 4")
+
+
+def test_a_caption_counts_the_trials_that_the_user_had_finished(tmp_path):
+    journal = search(launch(tmp_path), BAD)
+    for trial, why in ((2, "asked"), (3, "enqueued")):
+        journal.note("finishing", trial=trial, why=why, step=1)
+        journal.note("reopened", trial=trial, code=0)
+        journal.end(trial, 3, status="completed")
+    text = caption(journal.finish())
+    assert "6 of 9 trials ran to the end, 2 of them as checks and 2 by request." in text
+    assert "but for 3 that had been stopped earlier" in text
 
 
 def test_only_the_latest_check_counts(tmp_path):
@@ -155,7 +164,8 @@ def test_a_running_sweep_counts_its_paused_trials_and_gives_no_command(tmp_path,
     with driven(tmp_path):
         main(["status", str(tmp_path)])
     shown = capsys.readouterr().out
-    assert f"9 of 11 trials ran to the end so far, 2 of them as checks. Their {MISLED}" in shown
+    misled = MISLED.replace("for 5", "for 2")
+    assert f"9 of 11 trials ran to the end so far, 2 of them as checks. Their {misled}" in shown
     assert "--finish" not in shown
 
 

@@ -15,6 +15,7 @@ from hetero.config.space.composing import (
     ABSENT,
     Composer,
     configured,
+    is_interpolated,
     missing_keys,
     number_job,
     read,
@@ -85,7 +86,7 @@ def read_study(
     checks = _Checks(shape, composer, before_format_3)
     settings = _with_sampler(checks.settings, space, sampler)
     requests = checks.check_points()
-    warm = read_warm_start(settings) if warm is None else warm
+    warm = read_warm_start(settings, checks.fixed) if warm is None else warm
     searches = plan_searches(space, settings, warm)
     if shape.where:
         shape.where.strict = False
@@ -139,7 +140,7 @@ class _Checks:
         self._missing: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.examples: dict[tuple[str, ...], None] = {}
-        config = composer.compose(space.overrides(self._first))
+        self._config = config = composer.compose(space.overrides(self._first))
         self.settings = settings_of(config)
         self._raw = _sweep_keys(config)
         number_job(config, 0)
@@ -149,6 +150,12 @@ class _Checks:
         """The keys that were ???, but for swept ones: a condition may leave those unset."""
         swept = set(map(bare, self._space.keys))
         return tuple(key for key in self._missing if key not in swept)
+
+    def fixed(self, key: str) -> Any:
+        """The config's value or option. `ABSENT` if the key is swept, or may follow one that is."""
+        if key in map(bare, self._space.keys) or is_interpolated(self._config, key):
+            return ABSENT
+        return configured(self._config, key)
 
     def check_points(self) -> tuple[Request, ...]:
         """Checks the points, and gives each kind of `resources` that they have."""

@@ -3,13 +3,14 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hetero.config.settings import Settings
+from hetero.config.space.composing import ABSENT
 from hetero.config.space.dimensions import Space, Wanted, params_of, plain
 from hetero.config.space.priors import EarlierSweep, Source, takes_priors
 from hetero.errors import UsageError
@@ -18,6 +19,7 @@ from hetero.record.manifest import read_manifest
 from hetero.record.masking import EventMasker
 from hetero.record.overrides import among, bare
 from hetero.record.ranking import Ranking
+from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 
 POINTS_PER_FOLDER = 3
@@ -94,8 +96,8 @@ def name_of(folder: str) -> str:
     return os.path.basename(os.path.abspath(os.path.expanduser(folder)))
 
 
-def read_warm_start(settings: Settings) -> WarmStart:
-    """Reads the earlier sweeps.
+def read_warm_start(settings: Settings, fixed: Callable[[str], Any]) -> WarmStart:
+    """Reads the earlier sweeps. `fixed` gives a key's value in all of today's trials, or `ABSENT`.
 
     Their searches are split by this sweep's `for_each`, so that each new search finds its own.
     """
@@ -107,7 +109,8 @@ def read_warm_start(settings: Settings) -> WarmStart:
         earlier = _read(folder)
         earlier.aim_at(settings.objective)
         members = defaultdict[tuple[int, str], list[TrialState]](list)
-        for trial in earlier.state.trials.values():
+        alike = _most_alike(earlier.state, fixed)
+        for trial in (trial for trial in earlier.state.trials.values() if trial.search in alike):
             params = plain(trial.params)
             combination = repr([params.get(key) for key in settings.for_each])
             members[trial.search, combination].append(trial)
@@ -123,6 +126,20 @@ def read_warm_start(settings: Settings) -> WarmStart:
         [point for _, point in sorted(ranked, key=lambda found: found[0])],
         [source for source in sources if any(trial.losses for trial in source.trials)],
     )
+
+
+def _most_alike(state: SweepState, fixed: Callable[[str], Any]) -> set[int]:
+    """The searches whose own `for_each` values differ least from what today's config fixes."""
+
+    def differs(key: str, value: Any) -> bool:
+        today = fixed(bare(key))
+        return today is not ABSENT and not among(value, [today])
+
+    given = {number: plain(search["for"]) for number, search in enumerate(state.searches)}
+    searches = {trial.search for trial in state.trials.values()}
+    distances = {n: sum(itertools.starmap(differs, given.get(n, {}).items())) for n in searches}
+    least = min(distances.values(), default=0)
+    return {search for search, distance in distances.items() if distance == least}
 
 
 def _read(folder: Path) -> EarlierSweep:

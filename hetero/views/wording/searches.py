@@ -48,14 +48,13 @@ def describe_all_searches(state: SweepState, rankings: Sequence[Ranking]) -> lis
 def how_to_finish(
     folder: Path, state: SweepState, rankings: Sequence[Ranking]
 ) -> tuple[str, str] | None:
-    """Where early steps have predicted badly: a lead-in, and the command that overrules them."""
+    """For the search whose early steps predict worst: a lead-in, and how to overrule it."""
     worst = _worst(_summaries(state, rankings))
     # The command can't take a sweep that runs, or one that was called from Python.
     can_resume = (state.outcome or state.driver_died) and state.launch.rerun
     if worst is None or not can_resume:
         return None
-    index, prediction = worst
-    trials = pruned_near_winner(rankings[index]) if prediction.correlation < _AGREES else []
+    trials = pruned_near_winner(rankings[worst[0]])
     if not trials:
         return None
     numbers = " ".join(str(trial.number) for trial in trials[:_MOST_TO_FINISH])
@@ -99,6 +98,9 @@ def _ran_to_the_end(summaries: Sequence[SearchSummary]) -> str:
         sentence += " so far"
     if audits:
         sentence += f", {audits} of them as {'a check' if audits == 1 else 'checks'}"
+    if requested := sum(summary.tally.requested for summary in summaries):
+        sentence += f" and {requested}" if audits else f", {requested} of them"
+        sentence += " by request"
     return f"{sentence}."
 
 
@@ -137,7 +139,9 @@ def _agreement(prediction: Prediction, budget_key: str | None) -> str:
         return text
     link = "so" if untrusted[-1] == prediction.worst_step else "and"
     first = describe_step(prediction.trusted_from, budget_key)
-    return f"{text}, {link} trials were judged from {first}"
+    text = f"{text}, {link} trials were judged from {first}"
+    before = prediction.stopped_before
+    return f"{text}, but for {before} that had been stopped earlier" if before else text
 
 
 def _unmeasured(summaries: Sequence[SearchSummary]) -> list[str]:

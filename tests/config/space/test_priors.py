@@ -188,6 +188,30 @@ def test_a_search_learns_from_the_nearest_searches_that_varied_one_of_its_keys(a
     assert named(study) == ({"warm_start": ["both", "any"]},) * 2
 
 
+@pytest.mark.parametrize("model", ["small", "large"])
+def test_a_key_that_is_fixed_today_picks_among_the_earlier_searches(app, tmp_path, model):
+    rates = {"small": [0.2, 0.3], "large": [0.4, 0.5]}
+    searches = [{"for": {"model": name}, "n_trials": 2} for name in rates]
+    journal = Journal(tmp_path / "old").launch(["model", "lr"], searches=searches)
+    for search, name in enumerate(rates):
+        for lr in rates[name]:
+            journal.run({"model": name, "lr": lr}, lr, search=search)
+    keys = {"warm_start": str(journal.finish()), "prior": False}
+    [search] = told(app, f"model={model}", f"lr={LOG}", **keys).searches
+    assert [point["lr"] for point in search.warm] == rates[model]
+    assert [source.trials[0].params["model"] for source in search.prior.sources] == [model]
+
+
+def test_the_points_after_those_that_repeat_top_took_are_among_the_best_three(app, tmp_path):
+    journal = Journal(tmp_path / "old").launch(["lr"], repeats=2, repeat_top=1)
+    for lr in (0.2, 0.3, 0.4, 0.5):
+        journal.run({"lr": lr}, lr)
+    for value in (0.6, 0.7):
+        journal.run({"lr": 0.2}, value, repeat_of=0)
+    [search] = told(app, f"lr={LOG}", warm_start=str(journal.finish()), prior="none").searches
+    assert [point["lr"] for point in search.warm] == [0.2, 0.3, 0.4]
+
+
 def test_many_earlier_searches_leave_room_for_each_folder(app, tmp_path):
     journal = Journal(tmp_path / "many").launch(["lr"])
     for number in range(4 * MOST_SOURCES):
