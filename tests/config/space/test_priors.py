@@ -46,6 +46,7 @@ def add(app, text):
         ([f"lr={LOG}", "depth=1,2,3"], {"lr": 0.1, "depth": 1}, None),
         (["model=large,small", "optimizer@second=sgd,adam"], {"model": "small", "optimizer@second": "adam"}, None),
         (["model=large", "model.width=range(8,99,8)"], {"model.width": 64}, None),
+        ([f"quoted={LOG}"], {"quoted": 0.003}, None),
         (["lr=0.5", "twice=interval(0,1)"], {"twice": 0.5}, None),
         (["layers=[2],[1]", "++name=a,plain"], {"layers": [1], "name": "plain"}, None),
         (["+new=1,2", "unset=1,2", "clip=1,2", "rank=0,1", "depth=1,2"], {"depth": 1}, None),
@@ -55,7 +56,7 @@ def add(app, text):
     ],
 )  # fmt: skip
 def test_the_configs_own_values_are_the_prior_and_run_first(app, arguments, defaults, first):
-    add(app, "unset: ???\nclip: null\nrank: ${hetero:rank}\nflag: true\ndecay: 0\n")
+    add(app, "unset: ???\nclip: null\nrank: ${hetero:rank}\nflag: true\ndecay: 0\nquoted: '3e-3'\n")
     study = told(app, *arguments)
     [search] = study.searches
     assert (search.prior.defaults, search.warm) == (defaults, (first or defaults,))
