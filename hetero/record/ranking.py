@@ -134,7 +134,7 @@ class Ranking:
             completed=len(completed),
             audits=reasons[FinishReason.AUDIT],
             requested=reasons[FinishReason.ASKED] + reasons[FinishReason.ENQUEUED],
-            stopped=sum(trial.status == Status.PRUNED or trial.paused for trial in points),
+            stopped=sum(trial.is_set_aside for trial in points),
         )
 
     @cached_property
@@ -212,11 +212,11 @@ class Ranking:
 
         Under `repeat_top`, the completed points that weren't repeated come after those that were.
         """
-        if self.ranked:
-            others = [t for t in self._candidates if counts(t) and t.repeat_of is None]
-            unrepeated = [t for t in others if t.number not in self.points] if self.repeated else []
-            return [trial for trial, _ in self.ranked] + unrepeated
-        return [trial for trial, _ in self._unfinished] + self._candidates
+        ranked = [trial for trial, _ in self.ranked]
+        if not self.repeated:
+            return ranked or [trial for trial, _ in self._unfinished] + self._candidates
+        searched = (trial for trial in self._candidates if trial.repeat_of is None)
+        return ranked + [one for one in searched if counts(one) and one.number not in self.points]
 
     def passed_over(self, loss: Values) -> list[Repeated]:
         """The points that lack runs, and whose mean so far beats that loss."""

@@ -82,7 +82,7 @@ def _prediction(check: Checked | None, ranking: Ranking) -> Prediction | None:
     pairs = zip(check.steps, check.correlations, strict=True)
     worst_step = max(step for step, correlation in pairs if correlation == lowest)
     trusted_from = check.trusted_from if check.trusted_from <= check.steps[-1] else None
-    stopped = (trial for trial in ranking.trials if trial.status == Status.PRUNED or trial.paused)
+    stopped = (trial for trial in ranking.trials if trial.is_set_aside)
     before = sum(trial.reached < (trusted_from or 0) for trial in stopped)
     return Prediction(check.steps, lowest, worst_step, trusted_from, before)
 

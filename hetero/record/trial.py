@@ -161,6 +161,10 @@ class TrialState:
         return int(named[1]) if named else 0
 
     @property
+    def is_set_aside(self) -> bool:
+        return self.status == Status.PRUNED or self.paused
+
+    @property
     def reached(self) -> int:
         """How far it has got, in the scheduler's units."""
         return self.budget or self.steps

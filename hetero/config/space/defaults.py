@@ -1,6 +1,5 @@
 """The values that a config has for its swept keys, and the point of a space nearest to them."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -153,7 +152,7 @@ def _as_hint(search: Space, dimension: Dimension, key: str, own: Any) -> Any:
         if sum(map(_is_number, column)) < 2:
             return ABSENT
     if isinstance(own, str):  # a number in quotes
-        with contextlib.suppress(ValueError):
+        with suppress(ValueError):
             own = float(own)
     return own if _is_number(own) else ABSENT
 

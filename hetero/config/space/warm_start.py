@@ -54,7 +54,7 @@ class WarmStart:
 
     def points_for(self, space: Space) -> list[BestPoint]:
         """Those of the earlier searches that are nearest in `for_each`."""
-        nearest = _nearest(space, [point.params for point in self.points])
+        nearest = _nearest(_pinned(space), [point.params for point in self.points])
         return [self.points[index] for index in nearest]
 
     def sources_for(self, space: Space) -> tuple[Source, ...]:
@@ -62,7 +62,7 @@ class WarmStart:
         keys = {bare(key) for dimension in space.dimensions for key in dimension.keys}
         telling = [summary for summary in self._summaries if summary.varied & keys]
         by_folder = defaultdict[str, list[Source]](list)
-        for index in _nearest(space, [summary.shared for summary in telling]):
+        for index in _nearest(_pinned(space), [summary.shared for summary in telling]):
             source = telling[index].source
             by_folder[source.name].append(source)
         in_turn = itertools.chain(*itertools.zip_longest(*by_folder.values()))
@@ -80,9 +80,12 @@ class WarmStart:
         return summaries
 
 
-def _nearest(space: Space, points: Sequence[Wanted]) -> list[int]:
-    """The places of the points that differ from the search in the fewest keys of `for_each`."""
-    pinned = plain(params_of(space, space.pinned)) if points else {}
+def _pinned(space: Space) -> Wanted:
+    return plain(params_of(space, space.pinned))
+
+
+def _nearest(pinned: Wanted, points: Sequence[Wanted]) -> list[int]:
+    """The places of the points that differ from those values in the fewest keys."""
     distances = [
         sum(key in point and not among(point[key], [own]) for key, own in pinned.items())
         for point in points
@@ -109,8 +112,7 @@ def read_warm_start(settings: Settings, fixed: Callable[[str], Any]) -> WarmStar
         earlier = _read(folder)
         earlier.aim_at(settings.objective)
         members = defaultdict[tuple[int, str], list[TrialState]](list)
-        alike = _most_alike(earlier.state, fixed)
-        for trial in (trial for trial in earlier.state.trials.values() if trial.search in alike):
+        for trial in _most_alike(earlier.state, fixed):
             params = plain(trial.params)
             combination = repr([params.get(key) for key in settings.for_each])
             members[trial.search, combination].append(trial)
@@ -128,18 +130,16 @@ def read_warm_start(settings: Settings, fixed: Callable[[str], Any]) -> WarmStar
     )
 
 
-def _most_alike(state: SweepState, fixed: Callable[[str], Any]) -> set[int]:
-    """The searches whose own `for_each` values differ least from what today's config fixes."""
-
-    def differs(key: str, value: Any) -> bool:
-        today = fixed(bare(key))
-        return today is not ABSENT and not among(value, [today])
-
-    given = {number: plain(search["for"]) for number, search in enumerate(state.searches)}
-    searches = {trial.search for trial in state.trials.values()}
-    distances = {n: sum(itertools.starmap(differs, given.get(n, {}).items())) for n in searches}
-    least = min(distances.values(), default=0)
-    return {search for search, distance in distances.items() if distance == least}
+def _most_alike(state: SweepState, fixed: Callable[[str], Any]) -> list[TrialState]:
+    """The trials of the searches whose `for_each` values are nearest to what today's config has."""
+    given = {
+        number: {bare(key): value for key, value in plain(search["for"]).items()}
+        for number, search in enumerate(state.searches)
+    }
+    today = {key: fixed(key) for key in {key for own in given.values() for key in own}}
+    known = {key: value for key, value in today.items() if value is not ABSENT}
+    trials = list(state.trials.values())
+    return [trials[at] for at in _nearest(known, [given.get(one.search, {}) for one in trials])]
 
 
 def _read(folder: Path) -> EarlierSweep:
