@@ -21,7 +21,6 @@ from hetero.errors import UsageError
 from hetero.record.trial import Objective
 
 MAX_TRIALS = 1_000_000
-AUTO_PRELOAD = ("numpy", "torch", "torch._dynamo")
 
 # Other tools' keys, with what to write here.
 _INSTEAD = {
@@ -93,13 +92,6 @@ def _prior(key: str, raw: Any) -> str:
     return named or "none"
 
 
-def _modules(key: str, raw: Any) -> tuple[str, ...]:
-    modules: list[str] = []
-    for name in values.names(key, raw):
-        modules += AUTO_PRELOAD if name == "auto" else [name]
-    return tuple(modules)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings(Section):
     """A sweep's settings, checked and in one spelling. Times are in seconds."""
@@ -149,7 +141,7 @@ class Settings(Section):
         "5m", partial(values.duration, above=False), AtResume.MAY_DIFFER
     )
     keep_checkpoints: int = setting(3, values.whole, AtResume.MAY_DIFFER)
-    preload: tuple[str, ...] = setting("auto", _modules, AtResume.MAY_DIFFER)
+    preload: tuple[str, ...] = setting("auto", values.names, AtResume.MAY_DIFFER)
 
     # What is shown, and where else the results go.
     trackers: tuple[Method, ...] = setting(

@@ -26,6 +26,7 @@ from hetero.launch.checks import mistakes
 from hetero.launch.checks.script import check_script
 from hetero.launch.folder import copy_project, sweep_folder
 from hetero.launch.other_launchers import adopt_ray_keys
+from hetero.launch.preload import modules_to_preload
 from hetero.launch.privacy import find_secrets
 from hetero.launch.run import LaunchPlan, Work, run_launch
 from hetero.node.backend import AgentBackend, BackendSpec
@@ -90,7 +91,8 @@ class Launcher:
         values.section("hydra.launcher", dict.fromkeys(config.hydra.launcher), known)
         cluster = read_cluster(read(config, "hydra.launcher.cluster"))
         self._setup = adopt_ray_keys(read(config, "hydra.launcher.ray"), cluster)
-        self._preload = read_setting("preload", read(config, "hydra.launcher.preload"))
+        preload = read_setting("preload", read(config, "hydra.launcher.preload"))
+        self._preload = modules_to_preload(preload)
         self._n_jobs = read_setting("n_jobs", read(config, "hydra.launcher.n_jobs"))
         self._folder = sweep_folder(config)
         entry = Entry(task, config, context)

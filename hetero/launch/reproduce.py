@@ -22,6 +22,7 @@ from hetero.launch.identity import changeable_keys
 from hetero.launch.manifests import record_software
 from hetero.launch.objective import keep_objective
 from hetero.launch.other_launchers import adopt_launcher
+from hetero.launch.preload import modules_to_preload
 from hetero.launch.project import read_located
 from hetero.launch.resume import chosen_trial
 from hetero.launch.run import Engine, LaunchPlan, Work, run_launch, warn
@@ -245,7 +246,7 @@ class _ReproducePlan(LaunchPlan):
         number = original.trial.number
         warn(check_as_for_trial(original.folder, number, config, composer, lines[-1]))
         self._configs = list(map(composer.compose, lines))
-        preload = settings_of(self._configs[-1]).preload
+        preload = modules_to_preload(settings_of(self._configs[-1]).preload)
         # The cluster is that of the last launch, which a resume may have changed.
         latest = adopt_launcher(config, read_cluster(read(config, "hydra.sweeper.cluster"))).cluster
         self._busy_cards = latest.busy_cards

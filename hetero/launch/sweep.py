@@ -27,6 +27,7 @@ from hetero.launch.folder import (
     sweep_folder,
 )
 from hetero.launch.manifests import describe_launch, record_software
+from hetero.launch.preload import modules_to_preload
 from hetero.launch.preparation import Preparation, ResumeFlags
 from hetero.launch.project import relocated
 from hetero.launch.returns import JobReturns
@@ -209,7 +210,7 @@ class _SweepPlan(LaunchPlan):
             prepared.folder,
             requests,
             program,
-            settings.preload,
+            modules_to_preload(settings.preload),
             prepared.ray_init,
         )
         super().__init__(spec, Recorder(held, prepared.state), shutdown)

@@ -40,7 +40,7 @@ def test_defaults_are_the_documented_ones():
         max_failure_rate=0,
         checkpoint_every=300,
         keep_checkpoints=3,
-        preload=("numpy", "torch", "torch._dynamo"),
+        preload=("auto",),
         study_name=None,
         storage=None,
         for_each=(),

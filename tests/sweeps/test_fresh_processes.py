@@ -60,6 +60,45 @@ def test_thread_counts_follow_the_workers_cores(leaky):
     assert {count for note in leaky[2] for count in [*note["threads"], note["cpus"]]} == {2}
 
 
+TRANSFORMERS = """
+{top}
+import transformers
+
+def task(cfg):
+    from huggingface_hub import constants
+    note("seen", was_there="transformers.trainer" in sys.modules, home=constants.HF_HOME)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("top", "is_preloaded"),
+    [
+        ("os.environ['TOKENIZERS_PARALLELISM'] = 'false'", True),
+        ("os.environ.update(json.loads((HERE / 'variables.json').read_text()))", False),
+    ],
+)
+def test_auto_preloads_transformers_unless_the_top_sets_what_that_reads(project, top, is_preloaded):
+    project.write("variables.json", '{"HF_HOME": "/models"}')
+    project.app(TRANSFORMERS.format(top=top), preload="auto").cold().run("x=0").expect(0)
+    [seen] = project.notes("seen")
+    assert (seen["was_there"], seen["home"] == "/models") == (is_preloaded, not is_preloaded)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["import torch; torch.cuda.is_available()", "raise OSError"])
+def test_what_auto_cannot_preload_safely_is_left_to_the_trials(project, source):
+    project.write("site-packages/transformers/__init__.py", "")
+    project.write("site-packages/transformers/trainer.py", source)
+    body = """
+    import transformers
+    def task(cfg): note("seen", was_there=[n in sys.modules for n in ("torch", "transformers.trainer")])
+    """
+    project.app(body, preload="auto").on_path(project.path / "site-packages").cold()
+    project.run("x=0").expect(0)
+    assert project.notes("seen")[0]["was_there"] == [True, False]
+
+
 @pytest.mark.slow
 def test_random_generators_differ_by_trial_and_repeat_without_preloading(leaky):
     project, _, seen = leaky

@@ -9,7 +9,6 @@ Any release of hetero knows these processes by this module's name, which is `TEM
 
 import contextlib
 import gc
-import importlib
 import os
 import select
 import signal
@@ -20,7 +19,7 @@ from typing import NoReturn
 
 from hetero.worker import job
 from hetero.worker.messages import Result, frame, receive
-from hetero.worker.processes import children, inherited, rank
+from hetero.worker.processes import children, inherited, preloading, rank
 from hetero.worker.shared_files import seccomp
 from hetero.worker.shared_files.guard import FileGuard, result_after
 from hetero.worker.shared_files.tracker import Overwritten
@@ -35,7 +34,7 @@ def main() -> None:
         children.die_with_parent()  # the driver may be killed during the imports
     del sys.path[0]  # the folder that it was started in
     gc.disable()  # a quarter of torch's import would go to it
-    error = _preload(receive(starter))
+    error = preloading.preload(preloading.after_new_start() or receive(starter))
     if not error:
         job.warm_up()
         inherited.find_thread_pools()
@@ -86,21 +85,6 @@ def _fork_supervisor(agent: socket.socket, sockets: list[socket.socket]) -> bool
     for number in descriptors:
         os.close(number)
     return bool(descriptors)
-
-
-def _preload(modules: tuple[str, ...]) -> str | None:
-    """Imports the modules, or says why they can't be preloaded."""
-    if sys.platform != "linux":
-        modules = ()  # macOS's system libraries, once loaded, crash a fork
-    for module in modules:
-        try:
-            importlib.import_module(module)
-        except Exception as error:
-            return f"'{module}' can't be imported ({type(error).__name__}: {error})"
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        return "one of them starts CUDA when it is imported, which no fork survives"
-    return None
 
 
 def _supervise(control: socket.socket, channel: socket.socket) -> None:
