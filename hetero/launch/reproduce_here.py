@@ -4,6 +4,7 @@ import math
 import os
 import re
 import socket
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -75,7 +76,15 @@ def reproduce_here(folder: Path, options: ReproduceOptions, code: str | None) ->
     run = _ReproductionHere(folder.absolute(), options, code)
     run.prepare()
     recorded = None if run.is_today else run.trial.code
-    run_script(folder.absolute(), run.to, run.overrides, recorded, run.run)
+    try:
+        run_script(folder.absolute(), run.to, run.overrides, recorded, run.run)
+    except SystemExit as end:
+        if run.error is None or end.code != 1:
+            raise
+    if run.error:
+        sys.excepthook = lambda *_: None  # its traceback is on the screen already
+        # Only out here does no handler of Hydra's stand between it and a debugger.
+        raise run.error
 
 
 class _ReproductionHere:
@@ -107,6 +116,8 @@ class _ReproductionHere:
         self._again = TrialState(trial.number, {}, {}, [], "", trial.seed)
         self._reported = Lineage()
         self._digits = Digits()
+        # What has made the task fail.
+        self.error: Exception | None = None
 
     def prepare(self) -> None:
         """Gives this process a rank's variables, context and seeds, before the script starts."""
@@ -184,11 +195,13 @@ class _ReproductionHere:
             results = thread.submit(backend.run_placed, [attempt], self._on_message)
             results.add_done_callback(lambda _: backend.pool.close())
             try:
-                has_ended = foreground.serve(own_end, task, loader)
+                end = foreground.serve(own_end, task, loader)
             finally:
                 backend.pool.close()  # or the agent might start a template in this one's place
         [result] = results.result()
-        return result if has_ended else None
+        if result.how == Ending.RAISED and not result.gave_up:
+            self.error = end.error
+        return None if end.was_left else result
 
     def _gained_breakpoint(self, file: str) -> bool:
         with suppress(OSError):

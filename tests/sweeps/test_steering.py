@@ -68,6 +68,14 @@ def test_a_trial_that_makes_more_steps_here_is_not_called_reproduced(project):
     assert "NOT reproduced:\n  the rerun made 3 steps, and the trial 2" in done.stdout
 
 
+def test_an_error_here_reaches_the_debugger_with_the_tasks_frame(project):
+    project.app("def task(cfg): divisor = cfg.x - 7; return 1 / divisor").run("x=7").expect(1)
+    debugger = ["-m", "pdb", "-c", "continue", "-c", "p 'divisor', divisor", "-c", "quit"]
+    command = [*debugger, "-m", "hetero", "reproduce", project.sweep, "0", "--here"]
+    done = project.command("sh", "-c", 'exec "$@" </dev/null', "sh", project.python, *command)
+    assert "('divisor', 0)" in done.stdout
+
+
 def test_a_traceback_here_begins_in_the_task(project):
     project.app("def task(cfg): raise ValueError('no')").run().expect(1)
     shown = project.hetero("reproduce", project.sweep, "0", "--here").expect(1).stderr

@@ -4,6 +4,7 @@ import bdb
 import functools
 import os
 import socket
+from dataclasses import dataclass
 from typing import Any
 
 from hetero.worker import descendant_server, job, reporting
@@ -15,12 +16,22 @@ from hetero.worker.processes import inherited, rank
 from hetero.worker.script import imports
 
 
-def serve(agent: socket.socket, task: Any, loader: Any) -> bool:
-    """Runs the one rank that the agent asks for. False if the user has ended it early."""
+@dataclass
+class TaskEnd:
+    """How the task has ended, as far as its `Result` doesn't tell."""
+
+    # The user has ended it early.
+    was_left: bool = False
+    # What it has raised, with its frames.
+    error: Exception | None = None
+
+
+def serve(agent: socket.socket, task: Any, loader: Any) -> TaskEnd:
+    """Runs the one rank that the agent asks for."""
     agent.sendall(frame(None))  # there was nothing to preload
     descriptors = socket.recv_fds(agent, 1, 2)[1]
     if not descriptors:
-        return False
+        return TaskEnd(was_left=True)
     for number in descriptors:
         os.set_inheritable(number, False)
     with (
@@ -33,9 +44,9 @@ def serve(agent: socket.socket, task: Any, loader: Any) -> bool:
             control.sendall(frame(0))
 
 
-def _run(spec: RankSpec, channel: socket.socket, task: Any, loader: Any) -> bool:
+def _run(spec: RankSpec, channel: socket.socket, task: Any, loader: Any) -> TaskEnd:
     link = Link(channel, spec)
-    has_left = False
+    end = TaskEnd()
     os.environ.update(spec.environment)
     inherited.limit_threads(spec.context.cpus)
     set_context(spec.context, link.best_checkpoint)
@@ -46,12 +57,14 @@ def _run(spec: RankSpec, channel: socket.socket, task: Any, loader: Any) -> bool
     @functools.wraps(task)
     def until_left(config: Any) -> Any:
         """Ctrl-C and the debugger's `quit` unwind the task as a stop does."""
-        nonlocal has_left
         try:
             return task(config)
         except (KeyboardInterrupt, bdb.BdbQuit):
-            has_left = not link.stopped
+            end.was_left = not link.stopped
             raise Stopped from None
+        except Exception as error:
+            end.error = error
+            raise
 
     link.finish(job.run_task(spec, link, CardGuard({}, link.remark), until_left, loader))
-    return not has_left
+    return end
