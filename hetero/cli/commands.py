@@ -69,6 +69,13 @@ def run_continue(arguments: Arguments) -> None:
     continue_trial(arguments.folder, *_trial_and_overrides(arguments.overrides), arguments.to)
 
 
+def run_vary(arguments: Arguments) -> None:
+    from hetero.launch.resume import VaryFlags, vary
+
+    flags = VaryFlags(arguments.each, arguments.from_checkpoint, arguments.only, arguments.to)
+    vary(arguments.folder, arguments.overrides, flags)
+
+
 def _trial_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
     """The first word names a trial, unless it is an override."""
     if words and not _is_override(words[0]):
@@ -81,9 +88,37 @@ def _is_override(word: str) -> bool:
 
 
 def run_status(arguments: Arguments) -> None:
+    if arguments.json:
+        from hetero.views.for_scripts import print_status
+
+        print_status(arguments.folder)
+        return
     from hetero.views.terminal.status import show_status
 
     show_status(arguments.folder, arguments.watch)
+
+
+def run_best(arguments: Arguments) -> None:
+    if arguments.json:
+        from hetero.views.for_scripts import print_best
+
+        print_best(arguments.folder)
+        return
+    from hetero.views.terminal.best import show_best
+
+    show_best(arguments.folder)
+
+
+def run_clean(arguments: Arguments) -> None:
+    from hetero.cli.clean import clean
+
+    clean(arguments.path, arguments.yes)
+
+
+def run_appendix(arguments: Arguments) -> None:
+    from hetero.views.appendix import make_appendix
+
+    print(make_appendix(arguments.folders, arguments.format).rstrip())
 
 
 def run_ui(arguments: Arguments) -> None:
@@ -163,7 +198,7 @@ def run_table(arguments: Arguments) -> None:
     rows = _listed(arguments.rows)
     columns = _listed(arguments.columns)
     metrics = [name for words in arguments.metric for name in words]
-    style = Style(arguments.bold, arguments.percent, arguments.label)
+    style = Style(arguments.bold, arguments.percent, arguments.label, arguments.against)
     table = make_table(folders, rows, columns, metrics, arguments.format, arguments.select, style)
     print(table.rstrip())
 

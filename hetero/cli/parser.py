@@ -10,6 +10,11 @@ from hetero.cli.commands import Arguments
 
 # For an option that takes several words, and may be repeated.
 _WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_FORMAT: dict[str, Any] = {
+    "choices": ("markdown", "csv", "latex"),
+    "default": "markdown",
+    "type": str.lower,
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -46,10 +51,34 @@ def build_parser() -> argparse.ArgumentParser:
     option("overrides", nargs="*", metavar="TRIAL", help="by default the winner; then overrides")
     option("--to", type=Path, metavar="DIR", help="the new folder; by default beside the sweep's")
 
-    option = on_folder(
-        "status", commands.run_status, "show how far a sweep is, or list a folder's sweeps"
+    option = on_folder("vary", commands.run_vary, "run the winners with something changed")
+    option("overrides", nargs="*", metavar="OVERRIDE", help="such as model.dropout=0,0.1")
+    option("--each", action="store_true", help="one override at a time, as for an ablation")
+    option(
+        "--from-checkpoint", action="store_true", help="train nothing: test the winners' weights"
     )
+    option("--only", action="append", default=[], metavar="KEY=VALUE", help="of these searches")
+    option("--to", type=Path, metavar="DIR", help="the new folder; by default beside the sweep's")
+
+    status = _command(
+        subparsers,
+        "status",
+        commands.run_status,
+        "show how far a sweep is, or list a folder's sweeps",
+    )
+    status.add_argument("folder", type=Path, metavar="PATH", help="a sweep, or a folder of sweeps")
+    option = status.add_mutually_exclusive_group().add_argument
     option("--watch", action="store_true", help="follow it until it ends")
+    option("--json", action="store_true", help="print it for a script")
+
+    option = on_folder("best", commands.run_best, "print the winners, with their checkpoints")
+    option("--json", action="store_true", help="print them for a script")
+
+    option = _command(
+        subparsers, "clean", commands.run_clean, "delete the checkpoints that aren't a winner's"
+    ).add_argument
+    option("path", type=Path, metavar="PATH", help="a sweep, or a folder of sweeps")
+    option("-y", "--yes", action="store_true", help="don't ask")
 
     option = _command(
         subparsers, "ui", commands.run_ui, "watch and steer sweeps in a browser"
@@ -62,6 +91,11 @@ def build_parser() -> argparse.ArgumentParser:
     _table_options(
         _command(subparsers, "table", commands.run_table, "print means and deviations by keys")
     )
+    option = _command(
+        subparsers, "appendix", commands.run_appendix, "print the ranges, budgets and hardware"
+    ).add_argument
+    option("folders", nargs="+", type=Path, metavar="DIR", help="one or more sweeps")
+    option("--format", **_FORMAT)
     _plot_options(_command(subparsers, "plot", commands.run_plot, "draw a figure for a paper"))
 
     option = on_folder(
@@ -96,7 +130,8 @@ def _table_options(parser: argparse.ArgumentParser) -> None:
     for axis in ("--rows", "--columns"):
         option(axis, **_WORDS, metavar="KEY", help="swept keys")
     option("--metric", nargs="+", action="append", default=[], help="by default the objective")
-    option("--format", choices=("markdown", "csv", "latex"), default="markdown", type=str.lower)
+    option("--format", **_FORMAT)
+    option("--against", metavar="KEY=VALUE", help="test each cell against that row or column")
     option(
         "--select",
         choices=("auto", "best", "mean"),
@@ -121,8 +156,8 @@ def _plot_options(parser: argparse.ArgumentParser) -> None:
     option(
         "--x",
         default="step",
-        help="step (the default) or seconds, for curves; trials or device_time, for the best "
-        "value so far; or a swept key",
+        help="step (the default), seconds or a reported metric, for curves; trials or "
+        "device_time, for the best value so far; or a swept key",
     )
     option("--color", "--colour", **_WORDS, metavar="KEY", help="a colour for each value")
     option("--facet", **_WORDS, metavar="KEY", help="a panel for each value")

@@ -34,6 +34,10 @@ class Job:
     leave_at: int | None = None
     # For the ranks' environment, from their very start.
     variables: Mapping[str, str] = field(default_factory=dict)
+    # The files that `config` was composed from.
+    config_files: tuple[str, ...] = ()
+    # The trial number that seeds its global generators, if that isn't the one that the task sees.
+    seeded_as: int | None = None
 
 
 @dataclass(frozen=True)

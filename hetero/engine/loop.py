@@ -151,13 +151,11 @@ class Loop:
         finally:
             self._backend.clear()
 
-    def first_trial(self) -> Trial:
-        """Before `run`: the one trial of a sweep that has only that, drawn if need be."""
-        if not self.trials.live:
-            new = self.trials.searches[0].suggest(0, QueueState())
-            if isinstance(new, NewTrial):
-                self._create(0, new)
-        return self.trials.live[0]
+    def draw(self, search: int, code: int | None = None) -> Trial:
+        """Before `run`: the search's next trial, for a launch that brings its course so far."""
+        new = self.trials.searches[search].suggest(self.trials.next_number, QueueState())
+        assert isinstance(new, NewTrial)
+        return self._create(search, replace(new, code=code))
 
     def tick(self) -> bool:
         """One round: starts and moves what it can, waits for the backend, and takes its events in.
@@ -399,6 +397,7 @@ class Loop:
             return
         self.trials.set_budget(trial)
         try:
+            self.trials.give_weights(trial)
             trial.job = self._jobs.job(trial.state)
             trial.request = self.placing.request_of(trial, trial.job.request)
         except UsageError as error:

@@ -28,6 +28,8 @@ class End:
     status: Status
     values: Values | None = None
     error: str | None = None
+    # Its task would have gone on.
+    at_max_t: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,10 +112,13 @@ def conclude(
         if trial.retries < options.settings.retries:
             return Requeue(StopReason.RETRY, error)
         return End(Status.FAILED, score, error)
-    return finished(trial, result, options.settings.objective)
+    end = finished(trial, result, options.settings.objective)
+    return replace(end, at_max_t=result.how == Ending.STOPPED)
 
 
-def _not_restored(trial: TrialState, reason: str) -> Requeue:
+def _not_restored(trial: TrialState, reason: str) -> End | Requeue:
+    if trial.eval_only:
+        return End(Status.FAILED, error=f"its checkpoint can't be tested: {reason}")
     if trial.taken_over_at:
         text = f"The trial can't be trained on from its checkpoint. {reason}"
         return Requeue(StopReason.REFUSED, f"{text} Run it from its start with the new values.")

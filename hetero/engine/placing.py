@@ -10,7 +10,17 @@ from hetero.engine.outcomes import Requeue, ran_out_of_gpu_memory
 from hetero.engine.trial import AttemptExit, Trial
 from hetero.placement.capacity.groups import admit, check_request, describe_groups, describe_size
 from hetero.placement.capacity.ledger import Ledger
-from hetero.record.events import ClusterDescribed, Event, Measured, NodeJoined, NodeLost, Packed
+from hetero.record.events import (
+    ClusterDescribed,
+    Event,
+    Measured,
+    NodeJoined,
+    NodeLost,
+    Packed,
+    Reported,
+    RestartsForbidden,
+    Started,
+)
 from hetero.record.recorder import Recorder
 from hetero.record.statuses import StopReason
 from hetero.search.interface import Search
@@ -19,6 +29,7 @@ _FIRST_SECONDS = 2.0
 _MOST_SECONDS = 600.0
 # If others have less of a card, a trial that it can't hold doesn't wait for them to go.
 _CROWDED = 0.1
+_OF_A_RUN = (Started, Reported, RestartsForbidden)
 
 
 class Placing:
@@ -40,7 +51,7 @@ class Placing:
             predicted_loss=self._predicted_loss,
             packs=any(request.auto_memory for request in options.requests),
         )
-        recorder.observers.append(self.policy.observe)
+        recorder.observers.append(self._observe)
         # Every kind of request so far.
         self.requests = dict.fromkeys(options.requests)
         self._measured = self.policy.measurements()
@@ -50,9 +61,15 @@ class Placing:
     def observing(self, events: Iterable[Event]) -> Iterator[Event]:
         """Passes a replay's events on, once the policy has seen each."""
         for event in events:
-            self.policy.observe(event)
+            self._observe(event)
             yield event
         self._measured = self.policy.measurements()
+
+    def _observe(self, event: Event) -> None:
+        """A run that was copied from another sweep says nothing of this one's places."""
+        trials = self._recorder.state.trials
+        if not (isinstance(event, _OF_A_RUN) and trials[event.trial].is_copy):
+            self.policy.observe(event)
 
     def on_node(self, event: NodeUp | NodeDown) -> None:
         if isinstance(event, NodeDown):

@@ -1,6 +1,7 @@
 """The sweep's trials from their draw to their end: journals each change, and tells the search."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue, ended_by, finished, pruned
 from hetero.engine.trial import Phase, Trial
 from hetero.engine.turns import RoundRobin
+from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import TooLarge
@@ -28,6 +30,7 @@ from hetero.record.events import (
     Event,
     Finishing,
     Halting,
+    Inherited,
     Judged,
     Launched,
     Limited,
@@ -237,6 +240,8 @@ class Trials:
                 seed=new.seed,
                 repeat_of=new.repeat_of,
                 search=search,
+                seeded_as=new.seeded_as,
+                code=new.code,
             )
         )
         return self.live[new.number]
@@ -281,6 +286,19 @@ class Trials:
         skips_ahead = state.finishing and state.budget != budget.amount
         if state.budget is None or state.has_spent_budget or skips_ahead:
             self.record(Budgeted(trial=trial.number, key=budget.key, budget=budget.amount))
+
+    def give_weights(self, trial: Trial) -> None:
+        """If the trial is to test another run's weights, they become its one checkpoint."""
+        state = trial.state
+        weights = self.schedule(trial).weights
+        if not weights or self.checkpoints.usable_steps(state):
+            return
+        try:
+            report = weights.give_to(self.checkpoints.of(state), check=state.attempts > 0)
+        except (OSError, TooLarge) as error:
+            raise UsageError(f"the weights in {weights.folder} can't be used: {error}") from None
+        source = os.path.relpath(weights.folder, self._recorder.folder)
+        self.record(Inherited(trial=trial.number, reports=[report], weights=source))
 
     def is_a_rung(self, trial: Trial, end: End) -> bool:
         """Whether the run that has come to this end had less than the last budget."""
@@ -355,7 +373,8 @@ class Trials:
         keep_best = settings.keep_checkpoints > 0 or self._objective.score == "best"
         best = next(((at, value) for at, value in scores if at in saved and keep_best), None)
         checkpoint = self.checkpoints.of(state).path(step) if step else None
-        return replace(context, checkpoint=checkpoint, step=step), ReportRules(
+        context = replace(context, checkpoint=checkpoint, step=step, eval_only=state.eval_only)
+        return context, ReportRules(
             listening=True,
             metrics=self._objective.metrics,
             maximize=self._objective.directions[0] == "maximize",
@@ -478,6 +497,7 @@ class Trials:
                 error=error,
                 best_step=state.bests[-1].step if state.scored_at_best else None,
                 remark=remark,
+                at_max_t=end.at_max_t,
                 waited=notable(waited),
             )
         )

@@ -1,8 +1,8 @@
 """The plan of `hetero continue`: a sweep of one trial, from the checkpoint of another sweep's."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,10 @@ from hetero.config.space.searches import SearchPlan
 from hetero.config.space.study import Study, request_of, settings_of
 from hetero.config.space.twins import same
 from hetero.errors import UsageError
+from hetero.launch.environment import check_as_for_trial
+from hetero.launch.folder import CodeCopies
 from hetero.launch.identity import changeable_keys, is_under
+from hetero.launch.origin import Origin
 from hetero.launch.script import merged, split_arguments
 from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.events import Inherited
@@ -27,13 +30,14 @@ from hetero.record.trial import TrialState
 from hetero.text import some_of
 
 if TYPE_CHECKING:
-    from hetero.engine.trial import Trial
-    from hetero.engine.trials import Trials
+    from hetero.engine.loop import Loop
 
 
 @dataclass(frozen=True)
-class ContinuedTrial:
-    """The trial of another sweep that this one goes on from. The manifest has it as `continues`."""
+class ContinuedTrial(Origin):
+    """The trial of another sweep that this one goes on from."""
+
+    FIELD = "continues"
 
     folder: str
     trial: int
@@ -41,10 +45,11 @@ class ContinuedTrial:
     seed: int
     overrides: list[str]
     keys: list[str]
-    # The overrides that its sweep was launched with.
     arguments: list[str]
     # The steps of its checkpoints, rising.
     steps: list[int]
+    # The copy of the code that it ran on.
+    code: int = 0
 
     @staticmethod
     def of(folder: Path, state: SweepState, trial: TrialState) -> "ContinuedTrial":
@@ -75,7 +80,14 @@ class ContinuedTrial:
             keys=list(trial.params),
             arguments=arguments,
             steps=steps,
+            code=trial.code,
         )
+
+    def fields(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def take_code(self, copies: CodeCopies, config: DictConfig) -> None:
+        copies.add_from(Path(self.folder), self.code)
 
     def study(self, config: DictConfig, arguments: Sequence[str], composer: Composer) -> Study:
         """A study of one point: the trial's values, under the overrides that were given since."""
@@ -127,21 +139,31 @@ class ContinuedTrial:
         now = _values(overrides)
         return [key for key in map(bare, self.keys) if not same(then.get(key), now.get(key))]
 
-    def warnings(self, study: Study) -> list[str]:
-        changed = self.changed_keys(study.space.overrides(study.space.example({})))
-        if not changed:
-            return []
-        return [
-            f"Trial {self.trial} made its steps with another {some_of(changed)}, so only those "
-            f"after step {self.steps[-1]} count for the result and for best_checkpoint."
-        ]
+    def check(
+        self,
+        config: DictConfig,
+        study: Study,
+        copies: CodeCopies,
+        composer_of: Callable[[int], Composer],
+    ) -> list[str]:
+        [overrides] = study.examples
+        folder = Path(self.folder)
+        warnings = check_as_for_trial(folder, self.trial, config, study.composer, overrides)
+        if changed := self.changed_keys(overrides):
+            warnings.append(
+                f"Trial {self.trial} made its steps with another {some_of(changed)}, so only those "
+                f"after step {self.steps[-1]} count for the result and for best_checkpoint."
+            )
+        return warnings
 
-    def hand_over(self, trials: "Trials", trial: "Trial") -> None:
+    def hand_over(self, loop: "Loop") -> None:
         """Gives the new trial the checkpoints of the old one, and the reports of their steps.
 
         The best step comes too, so that the new trial's best is that of the whole training.
         A trial with other swept values is another point. It gets the weights, and no score.
         """
+        trials = loop.trials
+        trial = trials.live.get(0) or loop.draw(0)
         is_same = not self.changed_keys(trial.state.overrides)
         steps = self.steps if is_same else self.steps[-1:]
         theirs = Checkpoints(Path(self.folder, self.job_folder), self.trial)

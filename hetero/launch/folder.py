@@ -15,7 +15,8 @@ from omegaconf import DictConfig
 from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.launch.project import relocated
-from hetero.record.code.snapshot import MARKER, Snapshot, fingerprints, take_snapshot
+from hetero.record.checkpoints.weights import ORIGIN
+from hetero.record.code.snapshot import MARKER, Snapshot, digests_of, files_of, take_snapshot
 from hetero.record.files import DERIVED, DIGESTS, MULTIRUN, WARM_START
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, LOCK
@@ -26,7 +27,17 @@ from hetero.worker.script.program import Command, project_files, project_folders
 
 PATCH = "uncommitted.patch"
 # What a launch may write before its journal's first line, besides a copy of the code.
-_BEFORE_THE_JOURNAL = (LOCK, MANIFEST, MULTIRUN, PATCH, DIGESTS, WARM_START, "ray.log", "slurm")
+_BEFORE_THE_JOURNAL = (
+    LOCK,
+    MANIFEST,
+    MULTIRUN,
+    PATCH,
+    DIGESTS,
+    WARM_START,
+    ORIGIN,
+    "ray.log",
+    "slurm",
+)
 
 
 def sweep_folder(config: DictConfig) -> Path:
@@ -174,41 +185,48 @@ class CodeCopies:
 
     @property
     def new(self) -> CodeCopy | None:
-        """The one that this launch has made."""
+        """The latest, if this launch has brought it."""
         return self.all[-1] if len(self.all) > len(self._recorded) else None
 
     @property
     def entries(self) -> list[dict[str, str]]:
-        if self.new:
-            return [*self._recorded, self.new.entry(self._folder)]
-        return list(self._recorded)
+        new = self.all[len(self._recorded) :]
+        return [*self._recorded, *(copy.entry(self._folder) for copy in new)]
 
     def record(self) -> list[dict[str, str]]:
-        """Keeps the new copy for good, and gives the entries for the manifest."""
+        """Keeps the new copies for good, and gives the entries for the manifest."""
         self._recorded = self.entries
         return self._recorded
 
     def add_todays(self, config: DictConfig, only_if_changed: bool = False) -> None:
         name = f"code-{len(self.all)}" if self.all else "code"
         self.all.append(copy_project(self._folder, name, self._command, config))
-        if only_if_changed:
-            last, today = (fingerprints(self._folder, entry) for entry in self.entries[-2:])
-            if last == today:
-                self.discard_new()
+        if only_if_changed and self.digests(-2) == self.digests(-1):
+            self._discard_latest()
 
     def add_from(self, other: Path, code: int) -> None:
         """Takes over the copy with that number from the sweep in the folder `other`."""
         entry = self._entries_of(read_manifest(other))[code]
         for name in {Path(path).parent for path in entry.values()}:
-            shutil.copytree(other / name, self._folder / name, dirs_exist_ok=True)
+            try:
+                shutil.copytree(other / name, self._folder / name, dirs_exist_ok=True)
+            except OSError as error:
+                raise UsageError(f"The code in {other / name} can't be copied: {error}") from None
         self.all.append(CodeCopy.from_entry(self._folder, entry))
 
+    def digests(self, code: int) -> dict[str, str]:
+        """Of all files in the copy with that number."""
+        return digests_of(files_of(self._folder, self.entries[code]))
+
     def discard_new(self) -> None:
-        """Removes the new copy, for a launch that leaves the record as it is."""
-        if self.new:
-            roots = self.all.pop().snapshot.roots
-            for home in {Path(copy).parent for _, copy in roots}:
-                shutil.rmtree(self._held.follow(home), ignore_errors=True)
+        """Removes the new copies, for a launch that leaves the record as it is."""
+        while self.new:
+            self._discard_latest()
+
+    def _discard_latest(self) -> None:
+        roots = self.all.pop().snapshot.roots
+        for home in {Path(copy).parent for _, copy in roots}:
+            shutil.rmtree(self._held.follow(home), ignore_errors=True)
 
     def changed_files(self, used: Iterable[int]) -> list[str]:
         """The files that differ from the last recorded copy, or from one that was `used`."""

@@ -25,6 +25,9 @@ def _keys_that(*kinds: AtResume) -> tuple[str, ...]:
 
 MAY_DIFFER = _keys_that(AtResume.MAY_DIFFER)
 _KEY_ORDER = "order of swept keys"
+# Of a sweep from `hetero vary`: the overrides as they were typed, and those of each variant.
+CHANGES = "changes"
+VARIANTS = "variants"
 # Every manifest has these. Any other key is left out while it has its default, so that the manifest
 # of a release without that key still describes the same sweep.
 _IN_FORMAT_1 = (
@@ -110,7 +113,8 @@ def check_extension(then: Fields, now: Fields, space: Space) -> None:
     The swept keys are left aside: their values are checked against the trials themselves.
     """
     swept = [*then[_KEY_ORDER], *now[_KEY_ORDER], *space.keys]
-    free = [*_keys_that(AtResume.MAY_GROW), _KEY_ORDER, *(f"override {key}" for key in swept)]
+    free = [*_keys_that(AtResume.MAY_GROW), _KEY_ORDER, CHANGES, VARIANTS]
+    free += [f"override {key}" for key in swept]
     differences = _differences(then, now, free)
     if differences:
         raise UsageError(

@@ -66,23 +66,28 @@ class SweepJobs:
     def job(self, trial: TrialState) -> Job:
         code = self._code[trial.code]
         config, folder = self._drawn.pop(trial.number, (None, None))
+        overrides = self._study.space.overrides(trial.point)
         if (
             config is None
             or trial.budget
             or code.composer is not self._study.composer
             or folder != self._folder / trial.folder
         ):
-            overrides = self._study.space.overrides(trial.point)
             if trial.budget:
                 overrides = [*overrides, f"{self._study.settings.budget_key}={trial.budget}"]
             config = code.composer.compose(overrides)
             number_job(config, trial.number, self._folder / trial.folder)
         request = request_of(config)
         self._latest = (self.space.point(self.space.config(trial.point)), request)
-        scaling = self.space.scaling_of(trial.point)
-        variables = import_variables(config)
         return Job(
-            request, scaling, code.program, dump(config), self._wants_jobs, variables=variables
+            request,
+            self.space.scaling_of(trial.point),
+            code.program,
+            dump(config),
+            self._wants_jobs,
+            variables=import_variables(config),
+            config_files=code.composer.files(overrides),
+            seeded_as=trial.seeded_as,
         )
 
     def _scaling_for(self, point: Point) -> ScalingConfig:

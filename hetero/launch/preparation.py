@@ -1,7 +1,7 @@
 """What a launch is to do, worked out and checked without Ray, and before anything is recorded."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,16 @@ from hetero.launch.checks import mistakes
 from hetero.launch.checks.direction import check_direction, check_new_metric
 from hetero.launch.checks.script import check_script
 from hetero.launch.continuation import ContinuedTrial
-from hetero.launch.environment import Environment, check_as_for_trial, recorded_digests
+from hetero.launch.environment import Environment, recorded_digests
 from hetero.launch.extend import KeptConfigs
 from hetero.launch.folder import CodeCopies
 from hetero.launch.manifests import describe_command
 from hetero.launch.objective import as_overrides, keep_objective, lost_closing_metrics, what_acted
+from hetero.launch.origin import Origin
 from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.script import SweepCall, merged
 from hetero.launch.task_digest import check_task, task_digests
+from hetero.launch.variation import Variation
 from hetero.record.events import Fields, Launched
 from hetero.record.manifest import FORMAT
 from hetero.record.ranking import is_finished
@@ -40,6 +42,8 @@ class ResumeFlags:
     extend: bool = False
     rerun: Sequence[str] = ()
     finish: Sequence[str] = ()
+    # For a sweep from `hetero vary`: the overrides that are to vary its winners too.
+    changes: Sequence[str] = ()
 
     @property
     def takes_todays_code(self) -> bool:
@@ -59,7 +63,7 @@ class Preparation:
         call: SweepCall,
         copies: CodeCopies,
         flags: ResumeFlags,
-        origin: ContinuedTrial | None,
+        origin: Origin | None,
     ) -> None:
         """A first launch has its copy of the code already."""
         self.folder = folder
@@ -69,25 +73,24 @@ class Preparation:
         state = read_state(folder)
         self.state = state
         self.composer_of = cache(self._new_composer)
-        recorded = manifest and manifest.get("continues")
-        self.origin = ContinuedTrial(**recorded) if recorded else origin
-        if self.origin and (flags.extend or flags.rerun):
-            raise UsageError(f"{folder} holds one continued trial. For more, use hetero continue.")
+        self.origin = self._recorded_origin(manifest, flags) if manifest else origin
         self.rerun = rerun.select(state, flags.rerun)
         self.retrying = _failed(state, self.rerun.void) if flags.retry_failed else []
         if self.retrying or flags.extend or flags.rerun:
             copies.add_todays(call.config, only_if_changed=not self.retrying)
         self.rerun = rerun.with_their_losers(state, self.rerun, copies.latest)
         self._asked = finish.asked_for(state, flags.finish, self.rerun, self.retrying)
-        self.base = copies.latest if flags.extend else base_code(state)
+        self.base = base_code(state) if state.has_launched and not flags.extend else copies.latest
         if state.has_launched:
             keep_objective(call.config, state, state.objective.score)
-        study = self._read_continuation(origin) if origin and not manifest else self._read_study()
+        study = self._read_from_origin(origin) if origin and not manifest else self._read_study()
         has_priors = priors.has_priors(manifest, study.settings)
         if not has_priors:  # the setting has no effect, so a resume may have any
             study = replace(study, settings=replace(study.settings, prior=Settings.prior))
         self._environment = Environment(call.config, study.composer, study.examples)
-        self.identity = identity.identity(study, call.config)
+        self.identity: Fields = identity.identity(study, call.config)
+        if self.origin:
+            self.identity = self.origin.identity(self.identity, call)
         self._task = {} if call.entry.command else task_digests(call.entry.task, study, call.config)
         self._kept = KeptConfigs(self.composer_of, identity.changeable_keys(call.config))
         self.restated: Sequence[Fields] = ()
@@ -134,9 +137,9 @@ class Preparation:
         return self.copies.changed_files(trial.code for trial in self.state.trials.values())
 
     def first_manifest(self) -> dict[str, Any]:
-        """What a first launch's manifest says of the sweep. Writes the file that goes with it."""
+        """What a first launch's manifest says of the sweep. Writes the files that go with it."""
         config = self.call.config
-        snapshot = self.copies.all[0].snapshot
+        snapshot = self.copies.all[self.base].snapshot
         manifest: dict[str, Any] = {
             "command": describe_command(self.call.entry, snapshot),
             "identity": self.identity,
@@ -147,13 +150,15 @@ class Preparation:
             manifest["task"] = self._task
         manifest.update(priors.keep_priors(self.folder, self.study))
         if self.origin:
-            manifest["continues"] = asdict(self.origin)
+            self.origin.keep_files()
+            manifest[self.origin.FIELD] = self.origin.fields()
         return manifest
 
     def amendments(self) -> dict[str, Any]:
         """The fields of the `launched` event that say what this launch changes about the sweep."""
         return {
             "identity": self.identity if self.extends else None,
+            "varies": Path(self.origin.folder).name if isinstance(self.origin, Variation) else None,
             "priors": priors.describe_priors(self.study, self.state),
             "first_workers": self._first_workers(),
             "environment": self._new_digests() or None,
@@ -199,15 +204,13 @@ class Preparation:
             found = {name: digest for name, digest in today.items() if name not in recorded}
         return found | self._environment.accepted
 
-    def _check_changes(self, new_origin: ContinuedTrial | None) -> list[str]:
+    def _check_changes(self, new_origin: Origin | None) -> list[str]:
         """Refuses inputs that aren't those of the earlier runs, or warns if they are accepted."""
         config = self.call.config
         study = self.study
         state = self.state
         if new_origin:
-            folder = Path(new_origin.folder)
-            trial = new_origin.trial
-            return check_as_for_trial(folder, trial, config, study.composer, study.examples[0])
+            return new_origin.check(config, study, self.copies, self.composer_of)
         if not self.manifest:
             return []
         # A variable that was missing or wrong may be why all have failed.
@@ -223,13 +226,11 @@ class Preparation:
             warnings += self._kept.check_staying(state, self.copies.latest, again, accepted)
         return warnings
 
-    def _find_warnings(self, new_origin: ContinuedTrial | None) -> list[str]:
+    def _find_warnings(self, new_origin: Origin | None) -> list[str]:
         warnings: list[str] = []
         if self.copies.new:
             warnings += self.copies.new.warnings
         warnings += self.rerun.warnings
-        if new_origin:
-            warnings += new_origin.warnings(self.study)
         warnings += mistakes.find(self.study, self.call.config, self.call.context)
         is_new = not self.manifest and not new_origin
         warnings += check_script(self.call.entry, "with hetero.load(DIR)", is_new)
@@ -262,8 +263,20 @@ class Preparation:
         _check_first_points(study)
         return study
 
-    def _read_continuation(self, origin: ContinuedTrial) -> Study:
-        """The study of a first launch that goes on from another sweep's trial, as that was run."""
+    def _recorded_origin(self, manifest: dict[str, Any], flags: ResumeFlags) -> Origin | None:
+        if Variation.FIELD in manifest:
+            then = self.state.identity_in(manifest)
+            return Variation.resumed(manifest[Variation.FIELD], then, self.folder, flags.changes)
+        if ContinuedTrial.FIELD not in manifest:
+            return None
+        if flags.extend or flags.rerun:
+            raise UsageError(
+                f"{self.folder} holds one continued trial. For more, use hetero continue."
+            )
+        return ContinuedTrial(**manifest[ContinuedTrial.FIELD])
+
+    def _read_from_origin(self, origin: Origin) -> Study:
+        """The study of a first launch that begins from another sweep's trials, with its aim."""
         config = self.call.config
         theirs = read_state(Path(origin.folder))
         keep_objective(config, theirs, theirs.chosen_score)
@@ -277,9 +290,7 @@ class Preparation:
     ) -> None:
         """Refuses a study that is another sweep. Of an extension, sets `restated` and `extends`."""
         state = self.state
-        then = manifest["identity"]
-        if state.extension and state.extension.identity:
-            then = state.extension.identity
+        then = state.identity_in(manifest)
         acted = what_acted(state, study.settings)
         if acted:
             then = identity.with_objective(then, state.objective)
@@ -308,7 +319,7 @@ class Preparation:
 
 def base_code(state: SweepState) -> int:
     """The copy of the project whose configs the sweep's space was written for."""
-    return state.extension.code if state.extension else 0
+    return (state.extension or next(iter(state.all_launches), state.launch)).code
 
 
 def _failed(state: SweepState, void: Collection[int]) -> list[int]:

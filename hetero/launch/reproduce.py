@@ -31,6 +31,7 @@ from hetero.node.backend import BackendSpec
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import describe_groups
 from hetero.placement.capacity.ledger import Ledger
+from hetero.record.checkpoints.weights import Weights
 from hetero.record.code.provenance import code_differs, differences
 from hetero.record.events import (
     Allocated,
@@ -198,7 +199,8 @@ def numbers_of(lineage: Lineage, trial: TrialState, returned: bool) -> dict[int,
             at_the_end["the return value"] = list(values) if len(values) > 1 else values[0]
         else:
             at_the_end["the return value"] = values
-    return {**lineage.reports, 0: at_the_end} if at_the_end else lineage.reports
+    reports = {} if trial.eval_only else lineage.reports
+    return {**reports, 0: at_the_end} if at_the_end else reports
 
 
 def _on_nodes(manifest: dict[str, Any], lineage: Lineage) -> dict[str, Any]:
@@ -270,10 +272,11 @@ class _ReproducePlan(LaunchPlan):
         ):
             number_job(config, stretch.trial, folder)
             job = job_of(config, request, self.spec.program, ledger)
-            job = replace(job, shown_as=stretch.trial, leave_at=end)
+            job = replace(job, shown_as=stretch.trial, seeded_as=trial.seeded_as, leave_at=end)
             jobs.add(trial.number, folder, job, first_step=stretch.step)
         choice = Choice(trial.point, trial.params, trial.overrides)
-        search = FixedSearch([NewTrial(trial.number, choice, trial.seed)], self._schedule())
+        new = NewTrial(trial.number, choice, trial.seed, seeded_as=trial.seeded_as)
+        search = FixedSearch([new], self._schedule())
         objective = self._original.state.objective
         cluster = Cluster(busy_cards=self._busy_cards)
         settings = replace(PLAIN_RUN, objective=objective, keep_checkpoints=1, cluster=cluster)
@@ -303,6 +306,8 @@ class _ReproducePlan(LaunchPlan):
         """A trial that was cut short is cut short at the same step."""
         trial = self._original.trial
         max_t = self._original.state.launch.max_t
+        if trial.weights:
+            return TrialSchedule(weights=Weights(self._original.folder / trial.weights))
         if trial.status == Status.COMPLETED:
             return TrialSchedule(max_t=max_t)
         return TrialSchedule(max_t=trial.steps or max_t, status_at_max_t=Status.PRUNED)

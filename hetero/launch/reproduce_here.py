@@ -8,6 +8,7 @@ import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ from hetero.node.local import PlacedAttempt, local_backend
 from hetero.node.templates import Template
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
+from hetero.record.checkpoints import Checkpoints
+from hetero.record.checkpoints.weights import Weights
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.history import Lineage, Segment, read_lineage
 from hetero.record.overrides import parse
@@ -144,7 +147,7 @@ class _ReproductionHere:
             run_id=uuid.uuid4().hex,
         )
         set_context(self._context)
-        generators.seed_all(rng_seed(trial.seed, trial.number, 0))
+        generators.seed_all(rng_seed(trial.seed, trial.rng_number, 0))
 
     def run(self, call: SweepCall) -> SweepResult:
         """Takes the place of the sweep, once the script has reached it."""
@@ -163,15 +166,28 @@ class _ReproductionHere:
         except OSError as error:
             raise UsageError(f"{self.to} can't be written: {error.strerror}.") from None
         number_job(config, self.trial.number, self._context.folder)
+        if self.trial.weights:
+            self._take_weights(Weights(self._folder / self.trial.weights))
         if top.running_top().values:
             Handover(call.entry.program(self._recorded), say, say).settle(call.entry.task)
-        top.end(rng_seed(self.trial.seed, self.trial.number, 0))
+        top.end(rng_seed(self.trial.seed, self.trial.rng_number, 0))
         job = Job(request, program=call.entry.program(snapshot), config=dump(config))
         result = self._run_here(job, call.entry.task, loader)
         if result is None:
             say(f"Trial {self.trial.number} was ended after {count(self._again.steps, 'step')}.")
             return SweepResult(130)
         return SweepResult(self._verdict(result))
+
+    def _take_weights(self, weights: Weights) -> None:
+        """For a trial that has only tested them."""
+        own = Checkpoints(self._context.folder, self.trial.number)
+        try:
+            step, metrics = weights.give_to(own, check=True)
+        except OSError as error:
+            raise UsageError(f"The weights in {weights.folder} can't be used: {error}") from None
+        self._context = replace(self._context, checkpoint=own.path(step), step=step, eval_only=True)
+        self._again.add_step(step, metrics, self._state.objective)
+        self._again.weights = self.trial.weights
 
     def _run_here(self, job: Job, task: Any, loader: Any) -> Result | None:
         """Runs the job, and gives its result, or None if the user has ended the task.
@@ -238,6 +254,7 @@ class _ReproductionHere:
         max_t = self._state.launch.max_t
         if trial.status not in (Status.COMPLETED, Status.FAILED):
             max_t = trial.steps or max_t
+        scores = [(step, values[0]) for step, values in self._again.scores]
         return ReportRules(
             listening=True,
             metrics=objective.metrics,
@@ -248,6 +265,8 @@ class _ReproductionHere:
             score=self._state.chosen_score,
             follows_task=objective.score is None,
             keep_best=True,
+            best=scores[0] if scores else None,
+            best_value=scores[0][1] if scores else None,
         )
 
     def _on_message(self, message: Message) -> None:

@@ -1,7 +1,7 @@
-"""`hetero resume` and `hetero continue`, which launch a sweep through a recorded sweep's script."""
+"""`hetero resume`, `continue` and `vary`, which launch through a recorded sweep's script."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,14 @@ from hetero.config.space.dimensions import has, plain
 from hetero.errors import UsageError
 from hetero.launch.continuation import ContinuedTrial, how_to_finish
 from hetero.launch.folder import new_folder, sweep_folder
+from hetero.launch.origin import Origin
 from hetero.launch.preparation import ResumeFlags, base_code
 from hetero.launch.script import SweepCall, SweepResult, run_script
 from hetero.launch.sweep import launch_sweep
+from hetero.launch.variation import Variation, split_overrides
+from hetero.launch.winning_runs import WinningRuns
 from hetero.record.manifest import read_manifest
-from hetero.record.overrides import bare, value_of
+from hetero.record.overrides import bare, value_or_text
 from hetero.record.ranking import Ranking, by_search, counts
 from hetero.record.state import SweepState, read_state
 from hetero.record.trial import TrialState
@@ -24,12 +27,25 @@ from hetero.views.finding import find_trial
 from hetero.views.wording.phrases import describe_params
 
 
+@dataclass(frozen=True)
+class VaryFlags:
+    """The flags of `hetero vary`."""
+
+    each: bool
+    from_checkpoint: bool
+    only: Sequence[str]
+    to: Path | None
+
+
 def resume(
     folder: Path, overrides: Sequence[str], flags: ResumeFlags, on_launched: Callable[[], None]
 ) -> None:
     """Carries the sweep on in its own folder."""
     folder = folder.absolute()
-    read_manifest(folder)
+    manifest = read_manifest(folder)
+    if Variation.FIELD in manifest:
+        overrides, changes = split_overrides(overrides, manifest["changeable"])
+        flags = replace(flags, changes=changes)
     code = base_code(read_state(folder))
     handle = partial(launch_sweep, flags=flags, on_launched=on_launched)
     run_script(folder, folder, overrides, None if flags.takes_todays_code else code, handle)
@@ -47,19 +63,37 @@ def continue_trial(
     into = new_folder(to, f"{folder.resolve()}-trial{trial.number}-continued")
 
     def launch(call: SweepCall) -> SweepResult:
-        if sweep_folder(call.config).resolve() != into.resolve():
-            raise UsageError(
-                "The script sets hydra.sweep.dir itself, so it can't be given a new one."
-            )
         of = f" of its {trial.steps}" if origin.steps[-1] < trial.steps else ""
         say(f"hetero: trial {trial.number} goes on from step {origin.steps[-1]}{of}.")
         if hint := how_to_finish(folder, trial):
             say(f" {hint}")
-        typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()
-        call = replace(call, arguments=[str(line) for line in typed])
-        return SweepResult(launch_sweep(call, origin=origin, code=trial.code).exit_status)
+        return _launch_from(origin, into, call)
 
     run_script(folder, into, overrides, trial.code, launch)
+
+
+def vary(folder: Path, overrides: Sequence[str], flags: VaryFlags) -> None:
+    """Runs the sweep's winners with these changes, on today's code, as a sweep in a new folder."""
+    folder = folder.absolute()
+    source = WinningRuns(folder, flags.only, flags.from_checkpoint)
+    settings, changes = split_overrides(overrides, source.changeable)
+    if not changes:
+        raise UsageError(
+            "hetero vary needs an override of the app's config, such as optimizer.lr=0.01."
+            + (f" {some_of(settings)} only says how the sweep runs." if settings else "")
+        )
+    into = new_folder(flags.to, f"{folder.resolve()}-varied")
+    origin = Variation.begin(source, into, changes, flags.each)
+    seeds = [f"hydra.sweeper.repeats={source.repeats}", "hydra.sweeper.repeat_top=null"]
+    run_script(folder, into, [*seeds, *settings], None, partial(_launch_from, origin, into))
+
+
+def _launch_from(origin: Origin, into: Path, call: SweepCall) -> SweepResult:
+    if sweep_folder(call.config).resolve() != into.resolve():
+        raise UsageError("The script sets hydra.sweep.dir itself, so it can't be given a new one.")
+    typed = OmegaConf.to_container(call.config.hydra.overrides.task) or ()
+    call = replace(call, arguments=[str(line) for line in typed])
+    return SweepResult(launch_sweep(call, origin=origin).exit_status)
 
 
 def chosen_trial(
@@ -73,7 +107,9 @@ def chosen_trial(
         return find_trial(state, name), list(overrides)
     outer = {key for search in state.searches for key in plain(search["for"])}
     pairs = {line: line.partition("=") for line in overrides}
-    wanted = {bare(key): value_of(text) for key, _, text in pairs.values() if bare(key) in outer}
+    wanted = {
+        bare(key): value_or_text(text) for key, _, text in pairs.values() if bare(key) in outer
+    }
     searches = list(zip(state.searches, by_search(state), strict=True))
     found = [ranking for search, ranking in searches if has(search["for"], wanted)]
     if len(found) != 1:

@@ -27,6 +27,7 @@ from hetero.launch.folder import (
     sweep_folder,
 )
 from hetero.launch.manifests import describe_launch, record_software
+from hetero.launch.origin import Origin
 from hetero.launch.preload import modules_to_preload
 from hetero.launch.preparation import Preparation, ResumeFlags
 from hetero.launch.project import relocated
@@ -66,13 +67,12 @@ _EARLY_TRIAL = 19
 def launch_sweep(
     call: SweepCall,
     flags: ResumeFlags | None = None,
-    origin: ContinuedTrial | None = None,
-    code: int = 0,
+    origin: Origin | None = None,
     on_launched: Callable[[], None] = lambda: None,
 ) -> SweepResult:
     """Starts the sweep that the call asks for, or carries it on if its folder holds it already.
 
-    A new folder with an `origin` gets that sweep's copy of the code, the one numbered `code`.
+    Only a new folder takes an `origin`: the trials of another sweep from which it begins.
     `on_launched` is called once the launch is in the record, and can no longer be refused.
     """
     folder = sweep_folder(call.config)
@@ -83,7 +83,7 @@ def launch_sweep(
                 raise UsageError(f"{folder} holds the rerun of one trial, not a sweep to carry on.")
             copies = CodeCopies(held, manifest, call.entry.command)
             if origin:
-                copies.add_from(Path(origin.folder), code)
+                origin.take_code(copies, call.config)
             elif not manifest:
                 check_unused(folder)
                 copies.add_todays(call.config)
@@ -277,14 +277,14 @@ class _SweepPlan(LaunchPlan):
         return SweepJobs(self._study, prepared.folder, ledger, codes, self._entry.wants_jobs)
 
     def _restore(self, loop: "Loop") -> None:
-        """Brings the loop to where the last launch ended, or to where a continued trial was."""
+        """Brings the loop to where the last launch ended, or to where the origin's trials were."""
         prepared = self._prepared
         loop.replay(read_events(prepared.folder))
         for number in prepared.retrying:
             loop.trials.reopen(prepared.state.trials[number], prepared.copies.latest)
         loop.trials.decisions += prepared.finishes
         if prepared.origin and prepared.state.continued_from is None:
-            prepared.origin.hand_over(loop.trials, loop.first_trial())
+            prepared.origin.hand_over(loop)
 
     def _open(self, pool: NodePool) -> None:
         """Makes the first writes to the record. All that could refuse the sweep lies behind."""
@@ -296,7 +296,7 @@ class _SweepPlan(LaunchPlan):
         command = self._entry.command
         cluster = describe_groups(pool.ledger, study.requests)
         patch = None  # a launch that brings no new code runs that of an earlier one
-        if copies.new and not prepared.origin:
+        if copies.new and not isinstance(prepared.origin, ContinuedTrial):
             patch = f"uncommitted-{copies.latest}.patch" if manifest else PATCH
         provenance = record_software(command, folder, patch)
         provenance["hardware"] = pool.hardware()
@@ -366,7 +366,7 @@ def _write_report_if_possible(folder: Path) -> None:
 def _exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
     if signals:
         return 128 + signals[0]
-    ended = [trial for trial in state.trials.values() if trial.status]
+    ended = [trial for trial in state.trials.values() if trial.status and not trial.is_copy]
     failures = sum(trial.status in FAILURES for trial in ended)
     if failures > study.settings.max_failure_rate * len(ended) + 1e-9:
         return 1

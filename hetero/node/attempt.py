@@ -98,6 +98,7 @@ class Ranks:
         self._drained = False
         port = self._agents[0].free_port.remote() if len(slots) > 1 else None
         shown = trial.trial if job.shown_as is None else job.shown_as
+        seeded_as = shown if job.seeded_as is None else job.seeded_as
         for rank, (context, variables) in enumerate(described):
             handle = handles[self.nodes[rank]]
             spec = RankSpec(
@@ -106,7 +107,7 @@ class Ranks:
                 context=context,
                 environment={**job.variables, **variables},
                 config=job.config,
-                rng_seed=rng_seed(context.seed, shown, rank),
+                rng_seed=rng_seed(context.seed, seeded_as, rank),
                 rules=rules,
                 wants_job_return=job.wants_job_return and rank == 0,
                 alone=alone,
@@ -114,6 +115,7 @@ class Ranks:
                 shown_as=job.shown_as,
                 speed=speed,
                 gpu=0 if alone else held.placement.group.gpu,
+                config_files=job.config_files,
             )
             ended = handle.agent.run.remote(spec, port, handle.driver_disk)
             calls.on(ended, partial(self._ended, rank), partial(self._lost, rank))

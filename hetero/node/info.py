@@ -16,14 +16,13 @@ from hetero.node.sync import has_project
 from hetero.node.templates import trial_path
 from hetero.record.clock import wall_epoch
 from hetero.record.code.provenance import hardware, packages
-from hetero.record.code.snapshot import CODE, CONFIGS, PROBE, Snapshot, other_files
+from hetero.record.code.snapshot import PROBE, Snapshot, other_files
+from hetero.record.code.usage import imported_modules, source_of
 from hetero.record.held_folder import HeldFolder
 from hetero.worker.script.script_state import Program
 
 # Their objects travel as pickles, so another version can't run a trial at all.
 _SAME_VERSION = ("hetero", "hydra-core", "omegaconf")
-_BUILT_IN_LOOP = ("numpy", "torch", "sklearn")
-_MENTION = re.compile(r"""(?m)^\s*(?:import|from|-?\s*_target_:)\s+["']?(\w+)""")
 
 
 @dataclass(frozen=True)
@@ -151,11 +150,10 @@ class NodeComparison:
     @functools.cached_property
     def _mentioned(self) -> tuple[str, ...]:
         """The distributions that the project's code imports, or its configs name."""
-        modules = {*_BUILT_IN_LOOP, *(name.partition(".")[0] for name in self._preload)}
-        for _, copy in self._program.snapshot.roots:
-            for file in Path(copy).rglob("*"):
-                if file.suffix in CODE + CONFIGS and file.is_file():
-                    modules.update(_MENTION.findall(file.read_text(errors="replace")))
+        copies = (Path(copy) for _, copy in self._program.snapshot.roots)
+        files = (file for copy in copies for file in copy.rglob("*") if file.is_file())
+        modules = imported_modules(source_of(files))
+        modules.update(name.partition(".")[0] for name in self._preload)
         providers = importlib.metadata.packages_distributions()
         names = {name for module in modules for name in providers.get(module, ())}
         return tuple(sorted(re.sub(r"[-_.]+", "-", name).lower() for name in names))

@@ -12,6 +12,9 @@ from typing import Any
 from hetero.record.events import Fields
 from hetero.record.scores import finite
 
+# After the start of a very long spelling.
+_DIGEST = re.compile(r" \([0-9a-f]{12}\)$")
+
 
 @dataclass(frozen=True)
 class RecordedDimension:
@@ -53,6 +56,23 @@ class RecordedDimension:
                 return RecordedDimension(values)
         return RecordedDimension("")
 
+    def describe(self, key: str, pinned: Fields) -> str:
+        """The key's values in words, for the search whose points all have the `pinned` values."""
+        given = {name.lstrip("+~"): str(value) for name, value in pinned.items()}
+        parts = []
+        for variant in self.spelling.split("; "):
+            values, *conditions = _DIGEST.sub("", variant).split(" when ")
+            settled = [one for one in conditions if one.partition(" ")[0].lstrip("+~") in given]
+            if not all(_holds(condition, given) for condition in settled):
+                continue
+            others = [_in_words(one) for one in conditions if one not in settled]
+            parts.append(
+                " if ".join(filter(None, [_values_in_words(values, key), " and ".join(others)]))
+            )
+            if not others:
+                break
+        return "; ".join(parts)
+
     def numbers(self, most: int) -> list[float]:
         """Rising: the ends of an interval, or the values. Empty unless all are numbers.
 
@@ -70,6 +90,36 @@ class RecordedDimension:
                 return []
             numbers.add(number or 0.0)  # and not -0.0
         return sorted(numbers)
+
+
+def _values_in_words(values: str, key: str) -> str:
+    call = re.fullmatch(r"(log )?(interval|range)\((.*)\)", values)
+    if call and call[2] == "interval":
+        low, high = call[3].split(",")
+        kinds = (
+            ["whole numbers"]
+            if low.lstrip("-").isdecimal() and high.lstrip("-").isdecimal()
+            else []
+        )
+        scale = "log-uniform" if call[1] else "uniform"
+        return ", ".join([f"{low} to {high}".replace("e-0", "e-"), *kinds, scale])
+    if call:
+        steps = range(*_literal(f"[{call[3]}]"))
+        return f"{steps[0]} to {steps[-1]}" + (
+            f" in steps of {steps.step}" if steps.step != 1 else ""
+        )
+    rows = _literal(f"[{values}]")
+    if key in RecordedDimension(values).keys_together and rows:
+        lines = (line.partition("=") for row in rows for line in row)
+        own = dict.fromkeys(text for name, _, text in lines if name.lstrip("+~") == key)
+        others = dict.fromkeys(RecordedDimension(values).keys_together).keys() - {key}
+        return ", ".join(own) + (f", together with {', '.join(sorted(others))}" if others else "")
+    return values.replace(",", ", ")
+
+
+def _in_words(condition: str) -> str:
+    key, _, allowed = condition.partition(" in ")
+    return f"{key.replace('|', '/')} is {' or '.join(map(str, _literal(allowed))) or allowed}"
 
 
 def _holds(condition: str, given: dict[str, str]) -> bool:

@@ -69,6 +69,8 @@ class Launched(Event, kind="launched"):
     budget_key: str | None = field(default=None, metadata=_RARE)
     # Under `for_each`: each search's `for` and `n_trials`.
     searches: Sequence[Fields] = field(default=(), metadata=_RARE)
+    # For `hetero vary`: the name of the folder whose winners it varies.
+    varies: str | None = field(default=None, metadata=_RARE)
     # If any search is told where to look first, an entry for each search, with what applies of
     # `defaults` (the config's own values, by key) and `warm_start` (the names of those folders).
     priors: Sequence[Fields] = field(default=(), metadata=_RARE)
@@ -108,6 +110,10 @@ class Created(TrialEvent, kind="created"):
     seed: int
     repeat_of: int | None = field(default=None, metadata=_RARE)
     search: int = field(default=0, metadata=_RARE)
+    # For `hetero vary`: the number that has seeded the global generators of the winner's run.
+    seeded_as: int | None = field(default=None, metadata=_RARE)
+    # If it is to be a copy of that run: the copy of the code that the run had.
+    code: int | None = field(default=None, metadata=_RARE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +135,8 @@ class Started(TrialEvent, kind="started"):
     workers: Sequence[Fields]
     declared: bool
     reason: str | None = None
+    # It ran in another sweep. Its events are copies, and have that sweep's times.
+    copied: bool = field(default=False, metadata=_RARE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +187,8 @@ class Inherited(TrialEvent, kind="inherited"):
     """The trial has checkpoints from another sweep. Each report is a step with its metrics."""
 
     reports: Sequence[tuple[int, dict[str, Any]]]
+    # If it only tests them: the folder of those `Weights`, from the sweep's.
+    weights: str | None = field(default=None, metadata=_RARE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -331,6 +341,8 @@ class Ended(TrialEvent, kind="ended"):
     error: str | None = None
     best_step: int | None = field(default=None, metadata=_RARE)
     remark: str | None = field(default=None, metadata=_RARE)
+    # Its task would have gone on.
+    at_max_t: bool = field(default=False, metadata=_RARE)
     waited: float = field(default=0, metadata=_RARE)
 
 

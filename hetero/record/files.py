@@ -69,6 +69,11 @@ def log_file(job_folder: Path, rank: int) -> Path:
     return job_folder / ("stdout.log" if rank == 0 else f"stdout.rank{rank}.log")
 
 
+def weight_files_record(job_folder: Path, trial: int) -> Path:
+    """Says which step's weights are in each file such as `best.pt` that the task has written."""
+    return job_folder / f".trial{trial}-weights.json"
+
+
 def claim_derived(folder: Path) -> None:
     """Marks a first launch: from now on, a file with a derived name may be someone else's."""
     (folder / DIGESTS).mkdir(exist_ok=True)

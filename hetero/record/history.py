@@ -4,13 +4,14 @@ It grows with each report, so the driver keeps none.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hetero.errors import UsageError
+from hetero.record.code.usage import UsedCode
 from hetero.record.dimensions import RecordedDimension
 from hetero.record.events import (
     AttemptStopped,
@@ -40,7 +41,7 @@ from hetero.record.reader import SweepReader
 from hetero.record.scores import Scores
 from hetero.record.state import SweepState, handlers_of
 from hetero.record.statuses import StopReason
-from hetero.record.trial import AtStep, up_to_step
+from hetero.record.trial import AtStep, TrialState, up_to_step
 from hetero.secrets import Secrets
 
 # Which of a report's metrics to hold in memory.
@@ -177,12 +178,28 @@ class History:
         """The keys of `for_each`, by their plain names."""
         return [key.lstrip("+~") for key in self.state.searches[0]["for"]]
 
+    @property
+    def identity(self) -> Fields:
+        return self.state.identity_in(self.manifest)
+
     def dimension(self, name: str) -> RecordedDimension:
         """The values that a key, or a group of keys, was given to sweep over."""
-        extension = self.state.extension
-        identity = (extension and extension.identity) or self.manifest["identity"]
-        found = RecordedDimension.in_identity(identity, self.keys.get(name, name))
+        found = RecordedDimension.in_identity(self.identity, self.keys.get(name, name))
         return RecordedDimension(self.secrets.mask(found.spelling))
+
+    def dimension_with(self, name: str) -> RecordedDimension:
+        """That of a swept key, also if the key changes together with others."""
+        named = (
+            key.removeprefix("override ") for key in self.identity if key.startswith("override ")
+        )
+        together = (found for found in map(self.dimension, named) if name in found.keys_together)
+        own = self.dimension(name)
+        return own if own.spelling else next(together, own)
+
+    def used_code(self, code: int, runs: Iterable[TrialState]) -> UsedCode:
+        """What these runs have used of the copy with that number."""
+        entries = self.manifest["code"]
+        return UsedCode(self.folder, entries[code] if code < len(entries) else {}, runs)
 
     @cached_property
     def scores(self) -> Scores:
@@ -273,7 +290,8 @@ class HistoryReader(SweepReader):
         )
         self._running[event.trial] = attempt
         self._doubted.pop(event.trial, None)
-        self.history.attempts.append(attempt)
+        if not event.copied:  # that took another sweep's time and places
+            self.history.attempts.append(attempt)
         self._trajectories.attempts[event.trial].append(attempt)
 
     def _on_began_again(self, event: BeganAgain, now: float) -> None:

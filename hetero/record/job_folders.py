@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from hetero.record.checkpoints.weights import ORIGIN
 from hetero.record.files import DERIVED, WARM_START
 from hetero.record.journal import JOURNAL
 from hetero.record.manifest import MANIFEST
@@ -13,7 +14,7 @@ from hetero.record.trial import TrialState
 
 # Most file systems allow 255.
 _LONGEST_NAME_BYTES = 255
-_OWN_NAMES = (*DERIVED, JOURNAL, MANIFEST, WARM_START, "code")
+_OWN_NAMES = (*DERIVED, JOURNAL, MANIFEST, WARM_START, ORIGIN, "code")
 
 
 class JobFolders:

@@ -8,6 +8,7 @@ from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
 
 
 # A look-up among the rows of `together` reads every override of every row, so all must fit.
@@ -26,9 +27,22 @@ def bare(key: str) -> str:
     return key.lstrip("+~")
 
 
+def key_of(line: str) -> str:
+    """The key that an override sets, adds or deletes."""
+    return bare(line.partition("=")[0])
+
+
 def value_of(option: Any) -> Any:
     """A dimension's value as the config gets it."""
     return parse(f"key={option}").value() if isinstance(option, str) else option
+
+
+def value_or_text(text: str) -> Any:
+    """What a user means by a value on the command line. A variant's name is no value of Hydra's."""
+    try:
+        return value_of(text)
+    except HydraException:
+        return text
 
 
 def spell(value: Any) -> str:

@@ -92,6 +92,8 @@ class Tally:
     """What has become of a search's points. The seeds that repeat a point aren't counted."""
 
     points: int
+    # Those that have started.
+    tried: int
     completed: int
     # Of the completed: those that ran to their end as checks of the search.
     audits: int
@@ -131,6 +133,7 @@ class Ranking:
         reasons = Counter(trial.finishing for trial in completed)
         return Tally(
             points=len(points),
+            tried=sum(map(has_started, points)),
             completed=len(completed),
             audits=reasons[FinishReason.AUDIT],
             requested=reasons[FinishReason.ASKED] + reasons[FinishReason.ENQUEUED],

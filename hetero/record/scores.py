@@ -13,6 +13,7 @@ from hetero.record.trial import NUMBER, TrialState
 
 # One of the reasons by which a sample counts its missing runs.
 NO_FINITE_VALUE = "without a finite value"
+_NOT_MEASURED = "that only tested a checkpoint"
 
 # Every trial has these, unless its task reports a number under the same name.
 OWN_METRICS = ("seconds", "steps")
@@ -69,6 +70,8 @@ class Scores:
 
     def metrics(self, trial: TrialState) -> dict[str, Any]:
         """The same without the objective."""
+        if trial.eval_only:  # its step was measured under another config
+            return trial.closing
         metrics = trial.metrics
         if trial.scored_at_best:
             last = {name: value for name, value in metrics.items() if name not in self.at_best_step}
@@ -84,6 +87,8 @@ class Scores:
             value = finite(getattr(run, name) if is_own else self.of(run).get(name))
             if run.status != Status.COMPLETED:
                 sample.missing[state.status_of(run).replace("_", " ")] += 1
+            elif run.eval_only and name in run.metrics:
+                sample.missing[_NOT_MEASURED] += 1
             elif value is None:
                 sample.missing[NO_FINITE_VALUE] += 1
             else:
@@ -104,7 +109,16 @@ def scored_step(trial: TrialState) -> int:
 
 
 def inherited_notice(trials: Iterable[TrialState], name: str = "The result") -> list[str]:
-    """A sentence for each continued trial whose result is a step that it didn't make itself."""
+    """A sentence for each continued trial whose result is a step that it didn't make itself.
+
+    Runs that have only tested a checkpoint share one.
+    """
+    trials = list(trials)
+    if any(trial.eval_only for trial in trials):
+        return [
+            "The variants made no step, and tested the winners' checkpoints. So only their closing "
+            "metrics are new: a value from a step is the one that the winner's run had."
+        ]
     return [
         f"{name} is that of step {scored_step(trial)}, which was trained before the trial was "
         f"taken over at step {trial.taken_over_at}, without the overrides given to hetero continue."

@@ -67,6 +67,8 @@ class SweepState:
         self.all_launches: list[Launched] = []
         # The time of the first launch.
         self.began = 0.0
+        # How long the launches before the latest have run.
+        self.earlier_seconds = 0.0
         # The time of the latest event, and how far the driver's wall clock is ahead of such times.
         self.latest = 0.0
         self.wall_ahead = 0.0
@@ -122,6 +124,16 @@ class SweepState:
             return tuple(f"value_{index}" for index in range(len(objective.directions)))
         return ("value",) if any(trial.values for trial in self.trials.values()) else ()
 
+    @property
+    def seconds(self) -> float:
+        """How long all launches have run, up to the latest event."""
+        return self.earlier_seconds + self.latest - self.launch.time
+
+    def identity_in(self, manifest: Fields) -> Fields:
+        """What a later launch must agree with: that of the manifest, or of the last extension."""
+        found: Fields = (self.extension and self.extension.identity) or manifest["identity"]
+        return found
+
     def status_of(self, trial: TrialState) -> str:
         """A `Status`, also for a trial that hasn't ended."""
         if trial.status:
@@ -137,11 +149,12 @@ class SweepState:
         return time.time() - self.wall_ahead
 
     def apply(self, event: Event) -> None:
-        self.latest = event.time
         if self.allocations.count or event.kind == Allocated.kind:
             self.allocations.apply(event)
         if handler := _HANDLERS.get(event.kind):
             handler(self, event)
+        if event.time > self.latest:
+            self.latest = event.time
 
     def _rewind(self, trial: TrialState, source: TrialState, step: int) -> None:
         """The trial goes on from that step of `source`, which is itself unless it is cloned."""
@@ -187,14 +200,17 @@ class SweepState:
             seed=event.seed,
             repeat_of=event.repeat_of,
             search=event.search,
-            code=self.launch.code,
+            code=self.launch.code if event.code is None else event.code,
+            seeded_as=event.seeded_as,
             takes_best=self.objective.takes_best(False),
             made_at=event.time,
         )
         self.next_number = max(self.next_number, event.trial + 1)
 
     def _on_launched(self, event: Launched) -> None:
+        self.earlier_seconds = self.seconds if self.has_launched else 0.0
         self.launch = event
+        self.latest = event.time
         self.outcome = self.refusal = None
         self.left_out = []
         self.packed = None
@@ -226,6 +242,7 @@ class SweepState:
                 seed=old.seed,
                 repeat_of=old.repeat_of,
                 search=old.search,
+                seeded_as=old.seeded_as,
                 rerun_in=self.launches,
                 finishing=old.finishing if old.finishing in _USERS_REASONS else None,
                 takes_best=self.objective.takes_best(False),
@@ -255,6 +272,7 @@ class SweepState:
         trial.group = event.group
         trial.workers = len(event.workers)
         trial.declared = event.declared
+        trial.is_copy = event.copied
         for worker in event.workers:
             speed = self.emulated_speeds.get(worker.get("node", ""), 1)
             trial.emulated_speed = min(trial.emulated_speed, speed)
@@ -318,7 +336,10 @@ class SweepState:
         trial = self.trials[event.trial]
         for step, metrics in event.reports:
             trial.add_step(step, metrics, self.objective)
-        self.continued_from = trial.taken_over_at = trial.steps
+        trial.taken_over_at = trial.steps
+        trial.weights = event.weights
+        if not trial.eval_only:
+            self.continued_from = trial.steps
 
     def _on_stopped(self, event: AttemptStopped) -> None:
         trial = self.trials[event.trial]
@@ -361,6 +382,7 @@ class SweepState:
         trial.running_since = None
         trial.status = event.status
         trial.error = event.error
+        trial.at_max_t = event.at_max_t
         trial.paused = trial.cancelling = False
         trial.values = tuple(event.values) if event.values else None
         if event.status != Status.PRUNED:

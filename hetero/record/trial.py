@@ -13,6 +13,9 @@ from hetero.record.statuses import Status
 FAILURES = (Status.FAILED, Status.TIMED_OUT)
 # For `isinstance`, where `int | float` would be built anew at each call.
 NUMBER = (int, float)
+# The key of a sweep from `hetero vary`, and its value for a winner as it is.
+VARIANT = "variant"
+BASE = "base"
 Values = tuple[float, ...]
 _Entry = TypeVar("_Entry", bound=tuple[Any, ...])
 
@@ -135,6 +138,12 @@ class TrialState:
     rerun_in: int = 0
     # For `hetero continue`: the steps up to this one were made in another sweep.
     taken_over_at: int = 0
+    # For `hetero vary`, as in the events `created`, `started` and `inherited`.
+    seeded_as: int | None = None
+    is_copy: bool = False
+    weights: str | None = None
+    # Whether it has completed in that `max_t` stopped its task.
+    at_max_t: bool = False
     # From a `judged` event that pauses it until the next.
     paused: bool = False
     # A `FinishReason`, from a `finishing` event on. No search judges such a trial.
@@ -153,6 +162,16 @@ class TrialState:
         """It names the trial in a tracker, whichever launch asks, and wherever the folder is."""
         origin = f"{self.made_at!r} {self.number} {self.seed}"
         return hashlib.sha256(origin.encode()).hexdigest()[:32]
+
+    @property
+    def eval_only(self) -> bool:
+        """Whether it tests another run's weights. Its one step is that run's, and no new one."""
+        return self.weights is not None
+
+    @property
+    def rng_number(self) -> int:
+        """The trial number that seeds its global generators."""
+        return self.number if self.seeded_as is None else self.seeded_as
 
     @property
     def failed_rank(self) -> int:

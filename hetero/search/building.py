@@ -5,9 +5,11 @@ from functools import partial
 
 from hetero.config.settings import Settings
 from hetero.config.space.searches import SearchPlan
+from hetero.config.space.variants import VariantPlan
 from hetero.search.budgets import BudgetSearch, as_reported
 from hetero.search.interface import Search
 from hetero.search.tune_search import TuneSearch
+from hetero.search.variants import VariantSearch
 
 
 def build_search(settings: Settings, plan: SearchPlan, refits: Executor | None = None) -> Search:
@@ -15,6 +17,8 @@ def build_search(settings: Settings, plan: SearchPlan, refits: Executor | None =
 
     `refits` runs the slow part of freeze_thaw's model. By default, a thread does.
     """
+    if isinstance(plan, VariantPlan):
+        return VariantSearch(settings, plan)
     if settings.budget_key:
         return BudgetSearch(settings, _by_steps(as_reported(settings), plan, refits))
     return _by_steps(settings, plan, refits)

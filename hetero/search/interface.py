@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from hetero.record.checkpoints.weights import Weights
 from hetero.record.events import Checked, Event, Refitted, Warned
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice, TrialState
@@ -24,6 +25,9 @@ class NewTrial:
     repeat_of: int | None = None
     # Another comes next, whatever is free, and the policy should see both before it places one.
     has_sequel: bool = False
+    # As in the `created` event.
+    seeded_as: int | None = None
+    code: int | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ class TrialSchedule:
     budget: Budget | None = None
     # It has yet to run, and may change turns with other such trials of its search.
     in_any_order: bool = False
+    # It is to test these, and to make no step.
+    weights: Weights | None = None
 
 
 @dataclass(frozen=True)

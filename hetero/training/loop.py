@@ -59,12 +59,12 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     best = None
     if context.checkpoint:
         metrics, best = checkpoint.load(context.checkpoint, model, optimizer)
-        if context.scores_anew:
+        if context.scores_anew or context.eval_only:
             best = None
     example, _ = data.training.batch(torch.tensor([0, 0]))
     replica = parallel.replicate(model, example, context)
 
-    for epoch in range(context.step, epochs):
+    for epoch in range(context.step, 0 if context.eval_only else epochs):
         _seed_epoch(seed, epoch, context.rank)
         batches = _sample_order(seed, epoch, len(data.training)).split(batch_size)
         train_loss = fit(replica, optimizer, criterion, data.training, batches, clip, context)
@@ -83,6 +83,8 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
         )
         hetero.report(metrics, save=save, total=epochs)
 
+    if context.eval_only:  # the checkpoint's are of the old validation set
+        metrics = _prefixed("val", evaluate(model, criterion, data.validation, batch_size, context))
     if data.test is not None:
         _test(model, best if rule else None, criterion, data.test, batch_size, context)
     return metrics["val_loss"]
@@ -97,7 +99,7 @@ def _test(
     context: hetero.Context,
 ) -> None:
     """Report the test metrics of the `best` epoch, or else of the last."""
-    heading = "test of the last epoch"
+    heading = "test of the checkpoint" if context.eval_only else "test of the last epoch"
     if best is not None:
         model.load_state_dict(best.model)
         heading = f"test of the best epoch, {best.epoch}"

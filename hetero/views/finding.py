@@ -7,6 +7,7 @@ from pathlib import Path
 from hetero.errors import UsageError
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
+from hetero.record.reader import SweepReader, driver_is_running
 from hetero.record.requests import REQUESTS, read_driver
 from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
@@ -38,6 +39,24 @@ def find_sweeps(root: Path) -> list[Path]:
             inside = (name for name, is_folder in entries.items() if is_folder)
             pending += [folder / name for name in inside if name not in _PASSED_OVER]
     return sorted(found)
+
+
+def sweeps_beneath(path: Path) -> list[Path]:
+    """Those in a folder of sweeps. None if the path is a sweep itself, or no folder."""
+    if driver_is_running(path) or not path.is_dir():
+        return []
+    return [sweep for sweep in find_sweeps(path) if sweep != path]
+
+
+def read_sweep(folder: Path) -> SweepReader:
+    """A reader that has the sweep as it stands, and knows whether it runs."""
+    check_is_sweep(folder)
+    reader = SweepReader(folder)
+    try:
+        reader.catch_up()
+    except OSError as error:
+        raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
+    return reader
 
 
 def check_is_sweep(folder: Path) -> None:

@@ -227,7 +227,8 @@ def _restarted_winner(state: SweepState) -> str | None:
     if state.objective.metrics:
         return None
     runs = [run for one in by_search(state) for won, _ in one.winners for run in one.runs_of(won)]
-    restarted = [f"trial {run.number} at step {run.first_step}" for run in runs if run.first_step]
+    runs = [run for run in runs if run.first_step and not run.eval_only]
+    restarted = [f"trial {run.number} at step {run.first_step}" for run in runs]
     if not restarted:
         return None
     return (

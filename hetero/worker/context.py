@@ -56,6 +56,8 @@ class Context:
     step: int = 0
     # No step up to `checkpoint` counts for the trial's result, so a best kept in it is void.
     scores_anew: bool = False
+    # The task is to make no step, and only to test the weights in `checkpoint`.
+    eval_only: bool = False
     # The trial's size. It is `world_size`, unless the task starts its ranks itself.
     workers: int = 1
     cards: tuple[str, ...] = ()

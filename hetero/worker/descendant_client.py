@@ -127,7 +127,7 @@ class Ancestor:
 
     def close(self, metrics: dict[str, Any]) -> None:
         if self._speaks:
-            self._ask("close", metrics)
+            self._ask("close", names_read(), metrics)
 
     def report(
         self,

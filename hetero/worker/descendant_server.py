@@ -117,6 +117,8 @@ class _DescendantServer:
             return self._trial, self._link.sweep, self._key, self._run
         if name == "report":
             return self._report(child, *arguments)
+        if name == "close":
+            note_read(arguments.pop(0))
         if name == "fail":
             self._link.finish(Result(Ending.RAISED, detail=arguments[0]))
             return None

@@ -8,14 +8,16 @@ import signal
 import socket
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hetero.own_code import is_installed, is_own_module
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.files import DiskFull, stays_full, write_whole
+from hetero.record.files import DiskFull, stays_full, weight_files_record, write_whole
 from hetero.record.held_folder import HeldFolder
 from hetero.record.result_file import write_result_file
 from hetero.worker.cards import MemoryMeter
@@ -59,6 +61,14 @@ _BEST_NOT_KEPT = (
 _BEST_NOT_SAVED = (
     "A task asked for best_checkpoint, but its best step has no checkpoint, so it got that of a "
     "worse step, or None. Pass save= with every report of the metric."
+)
+_MADE_A_STEP = (
+    "{} reported a step, but under --from-checkpoint a task only tests. Begin its loop with: "
+    "for epoch in range(context.step, 0 if context.eval_only else epochs):"
+)
+_SHARED_WEIGHTS = (
+    "the task loads {}, which other trials have written too. Load context.best_checkpoint in its "
+    "place."
 )
 
 
@@ -145,6 +155,8 @@ class Link:
         with self._reporting:
             if self._ending:
                 raise Stopped
+            if self._context.eval_only:
+                self._end_as(Result(Ending.RAISED, detail=_MADE_A_STEP.format(_calling_line())))
             self._has_reported = True
             self.child_error = None
             self._made_last_step = self._protocol.next_step_is_last(total)
@@ -179,6 +191,8 @@ class Link:
             self._perform(self._protocol.deliver_best(best))
 
     def forbid_restarts(self, reason: str) -> None:
+        if self._context.eval_only:
+            return
         if self._context.step and not self._has_reported:
             self.begin_again(reason)
         if self._speaks:
@@ -250,13 +264,15 @@ class Link:
             if self._context.step:
                 self._weight_files.restore(self._weights_record)
 
-    def _on_loaded_weights(self, score: float) -> None:
+    def _on_loaded_weights(self, path: str, score: float) -> None:
+        if self._context.eval_only:
+            self._end_as(Result(Ending.RAISED, detail=_SHARED_WEIGHTS.format(path)))
         if self._protocol.loaded_score != self._protocol.best.value:
             self._protocol.loaded_score = score
 
     @property
     def _weights_record(self) -> Path:
-        return self._job_folder() / f".trial{self._context.trial}-weights.json"
+        return weight_files_record(self._job_folder(), self._context.trial)
 
     def task_returned(self, value: object, result: Result) -> None:
         """Records the closing metrics in `value`, and leaves the result file."""
@@ -500,6 +516,15 @@ class _BestStepFile:
                 "doesn't see. Load it on rank 0, and broadcast the weights."
             ) from None
         return step
+
+
+def _calling_line() -> str:
+    """Where the project's code has called from, if it has in this process."""
+    for caller, line in traceback.walk_stack(None):
+        file = caller.f_code.co_filename
+        if not (is_installed(file) or is_own_module(caller.f_globals.get("__name__", ""))):
+            return f"{os.path.basename(file)}:{line}"
+    return "the task"
 
 
 def _holds_bytes(folder: Path | None) -> bool:

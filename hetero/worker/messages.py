@@ -71,6 +71,8 @@ class RankSpec:
     gpu: float = 0
     # The folder in which trials log the files that they write.
     write_log: Path | None = None
+    # The files that its config was composed from.
+    config_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

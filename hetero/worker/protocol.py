@@ -80,6 +80,10 @@ TESTS_LAST = (
     "score is best, but a task didn't ask for best_checkpoint before its closing metrics. Unless "
     "it keeps its best weights itself, those describe its last step: load context.best_checkpoint."
 )
+NOT_TESTED = (
+    "the task never asked for context.checkpoint, so it has tested other weights than the "
+    "winner's. Before the test, add: if context.checkpoint: load(context.checkpoint)"
+)
 
 
 @dataclass(frozen=True)
@@ -184,6 +188,7 @@ class ReportProtocol:
         self._has_read = has_read
         self._has_state = has_state
         self._first_step = context.step
+        self._eval_only = context.eval_only
         self._restart_is_unchecked = context.step > 0
 
         # Reports. The step of the latest, and the latest that the journal has.
@@ -208,7 +213,7 @@ class ReportProtocol:
 
         # Which weights the task ends on. It may say so, or else it shows by what it asks for.
         self._delivers_best = False
-        self._says_what_it_delivers = False
+        self._says_what_it_delivers = context.eval_only  # it has only one step to end on
         self._has_closed = False
         # The caller sets it when the task asks for its best checkpoint. The next step unsets it.
         self.took_best = False
@@ -312,6 +317,8 @@ class ReportProtocol:
 
     def task_returned(self) -> Actions:
         """Checks what no report has, as when a restart has left the task no step to make."""
+        if self._eval_only and not (self.took_best or self._has_read("checkpoint")):
+            yield Result(Ending.RAISED, detail=NOT_TESTED)
         if self._restart_is_unchecked and not self.took_best and self._skips_its_state():
             yield Result(Ending.NOT_RESTORED, detail=NOT_LOADED)
         yield from self._infer_delivery(has_metrics=False)

@@ -28,12 +28,12 @@ class _WeightFile(NamedTuple):
 
 
 class WeightFiles(OpenStandIn):
-    """Stands in for `open` in rank 0, and gives `on_load` the score of each such file that is read.
+    """Stands in for `open` in rank 0. `on_load` gets each such file that is read, with its score.
 
     `is_restored` says whether an earlier attempt has made the first score.
     """
 
-    def __init__(self, is_restored: bool, on_load: Callable[[float], None]) -> None:
+    def __init__(self, is_restored: bool, on_load: Callable[[str, float], None]) -> None:
         super().__init__()
         self._on_load = on_load
         self._files: dict[str, _WeightFile] = {}
@@ -52,7 +52,7 @@ class WeightFiles(OpenStandIn):
             elif mode == "rb" and self._files and not self._is_paused:
                 found = self._files.get(os.path.abspath(file))
                 if found and found.score is not None:
-                    self._on_load(found.score)
+                    self._on_load(os.fspath(file), found.score)
         return self._open(file, mode, *arguments, **options)
 
     @contextlib.contextmanager

@@ -78,6 +78,9 @@ class Composer:
         with self._frozen():
             self.loader = new_loader(loader.get_search_path())
         self._bases: dict[tuple[str, ...], bytes] = {}
+        # By the overrides of config groups: the files that they bring. And those of the last load.
+        self._files: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._loaded: dict[str, None] = {}
         self._groups: dict[str, bool] = {}
         # Keys of hydra.sweeper, each with its value at the launch and its value now.
         self._edits: dict[str, tuple[Any, Any]] = {}
@@ -112,6 +115,15 @@ class Composer:
                 + self._with_original_paths(explain(error, self._master))
             ) from None
 
+    def files(self, overrides: Sequence[str]) -> tuple[str, ...]:
+        """The project's files that overrides which do compose are composed from."""
+        groups = tuple(line for line in overrides if self.is_group(parse(line).key_or_group))
+        groups = tuple(line for line in groups if not isinstance(parse(line).value(), dict))
+        if groups not in self._files:
+            with self._frozen():
+                self._base(groups)
+        return self._files[groups]
+
     def layers(self, overrides: Sequence[str]) -> list[Layer]:
         """What the config for these overrides is merged from, in order. The last is the command."""
         found = []
@@ -145,11 +157,14 @@ class Composer:
         return message
 
     def _frozen(self) -> AbstractContextManager[None]:
-        return frozen_sources(self._snapshot, self._live, self._check_header)
+        return frozen_sources(self._snapshot, self._live, self._on_load)
 
-    def _check_header(self, file: str, package: str | None) -> None:
+    def _on_load(self, file: str, package: str | None) -> None:
+        original = self._snapshot.original(file)
+        if original != file:  # or it is of a group that may change, such as the cluster
+            self._loaded[original] = None
         if not package and file not in self._headers:
-            self._headers[file] = ignored_header(file, self._snapshot.original(file))
+            self._headers[file] = ignored_header(file, original)
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
         learn_overrides(active_secrets(), overrides)
@@ -187,7 +202,9 @@ class Composer:
         if groups not in self._bases:
             if len(self._bases) >= _MAX_BASES:
                 del self._bases[next(iter(self._bases))]
+            self._loaded = {}
             self._bases[groups] = dump(self._load(groups))
+            self._files[groups] = tuple(self._loaded)
         config: DictConfig = pickle.loads(self._bases[groups])
         OmegaConf.copy_cache(from_config=self._master, to_config=config)
         return config

@@ -15,7 +15,6 @@ from hetero.config.space.dimensions import (
     Point,
     Space,
     Wanted,
-    params_in,
     plain,
 )
 from hetero.config.space.twins import all_narrowed, narrowed
@@ -87,7 +86,7 @@ class Defaults:
         """The value of a dimension that leaves the config as it is, or `ABSENT`."""
         own = {key: self._value(search.pinned, key) for key in map(bare, group.keys)}
         for option in group.examples(_MOST_OPTIONS**2):
-            params = plain(params_in(group, option))
+            params = plain(group.params(option))
             if all(among(value, [own[key]]) for key, value in params.items()):
                 return option
         return ABSENT
@@ -175,7 +174,7 @@ def default_point(space: Space, defaults: Wanted) -> Wanted:
         else:
             free.add(dimension.name)
         # Rows of `together` that are equally near leave their other keys to the sampler.
-        rows = [plain(params_in(dimension, option)) for option in options]
+        rows = [plain(dimension.params(option)) for option in options]
         if own and rows:
             same = (key for key in rows[0] if len({repr(r.get(key, ABSENT)) for r in rows}) == 1)
             wanted.update({key: rows[0][key] for key in same})
@@ -195,7 +194,7 @@ def _nearest(space: Space, dimension: Dimension, own: Wanted) -> Sequence[Any]:
         half_a_step = abs(values.step) / 2 if isinstance(values, range) else 0
         return [dimension.nearest(number + half_a_step)]
     distances = [0.0] * len(values)
-    rows = [plain(params_in(dimension, option)) for option in values]
+    rows = [plain(dimension.params(option)) for option in values]
     for key, value in own.items():
         for index, distance in enumerate(_distances(space, key, value, rows)):
             distances[index] += distance
@@ -222,7 +221,7 @@ def _distances(space: Space, key: str, own: Any, rows: list[dict[str, Any]]) -> 
 
 def _column(dimension: Dimension, key: str) -> list[Any]:
     assert not isinstance(dimension.values, Interval)
-    rows = (plain(params_in(dimension, option)) for option in dimension.values)
+    rows = (plain(dimension.params(option)) for option in dimension.values)
     return [row[key] for row in rows if key in row]
 
 

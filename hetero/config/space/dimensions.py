@@ -72,6 +72,13 @@ class Dimension:
     def overrides(self, value: Any) -> list[str]:
         return list(json.loads(value)) if self.together else [f"{self.key}={value}"]
 
+    def params(self, option: Any) -> dict[str, Any]:
+        """The keys that one of its values sets, with their values as the config gets them."""
+        if not self.together:
+            return {self.key: value_of(option)}
+        overrides = map(parse, self.overrides(option))
+        return {override.get_key_element(): override.value() for override in overrides}
+
     def nearest(self, value: Any) -> Any:
         """`value` as a plain value of this dimension: samplers and PBT don't keep to the ends."""
         value = value.item() if hasattr(value, "item") else value
@@ -242,16 +249,8 @@ def params_of(space: Space, point: Point) -> dict[str, Any]:
     params: dict[str, Any] = {}
     for entry in space.swept:
         if entry.name in point and (not entry.variant or entry.active(point)):
-            params.update(params_in(entry, point[entry.name]))
+            params.update(entry.params(point[entry.name]))
     return params
-
-
-def params_in(dimension: Dimension, option: Any) -> dict[str, Any]:
-    """The keys that one value of a dimension sets, with their values as the config gets them."""
-    if not dimension.together:
-        return {dimension.key: value_of(option)}
-    overrides = map(parse, dimension.overrides(option))
-    return {override.get_key_element(): override.value() for override in overrides}
 
 
 def plain(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -288,7 +287,7 @@ def options_with(dimension: Dimension, wanted: Wanted) -> list[Any]:
     """The values of the dimension that give its keys the `wanted` ones."""
     values = dimension.values
     if not isinstance(values, Interval | range):
-        return [option for option in values if has(params_in(dimension, option), wanted)]
+        return [option for option in values if has(dimension.params(option), wanted)]
     [value] = wanted.values()
     number = value.value if isinstance(value, Exactly) else value
     if type(number) not in (int, float) or not math.isfinite(number):

@@ -19,7 +19,7 @@ from hydra.errors import HydraException
 
 from hetero.config import values
 from hetero.config.settings import MAX_TRIALS
-from hetero.config.space.dimensions import Condition, Dimension, Interval, Space, params_in, plain
+from hetero.config.space.dimensions import Condition, Dimension, Interval, Space, plain
 from hetero.config.space.twins import Twins, is_twin, narrowed, twins_in
 from hetero.errors import UsageError, suggestion
 from hetero.record.overrides import among, bare, parse, spell, spell_plainly
@@ -99,7 +99,7 @@ def _twins(entries: dict[str, str | Ranges]) -> Twins:
         one for entry in entries.values() if not isinstance(entry, str) for one, _ in entry
     )
     return twins_in(
-        plain(params_in(dimension, option))
+        plain(dimension.params(option))
         for dimension in dimensions
         if isinstance(dimension.values, list)
         for option in dimension.values
@@ -397,6 +397,6 @@ def _allowed(key: str, parent: Dimension, name: str, wanted: list[Any]) -> list[
     return [
         option
         for option in parent.values
-        for own, value in params_in(parent, option).items()
+        for own, value in parent.params(option).items()
         if bare(own) == bare(name) and among(value, wanted)
     ]

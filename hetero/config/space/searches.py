@@ -241,6 +241,6 @@ def _count(settings: Settings, space: Space) -> int:
             f"The grid has {size:,} points, but a sweep can have at most {MAX_TRIALS:,} trials. "
             "Set hydra.sweeper.n_trials to sample some of them."
         )
-    if wanted is None:
+    if wanted is None or size == 1:  # with nothing to tune, another trial would be the same
         return size
     return min(size, wanted) if settings.sampler.name == "grid" else wanted

@@ -57,6 +57,8 @@ class FitKeeper:
         self._shared: dict[str, Any] | None = None
         self._ranks = _read_ranks(checkpoint) if checkpoint else []
         self._own = self._ranks[trainer.global_rank % len(self._ranks)] if self._ranks else {}
+        if hetero.get_context().eval_only:
+            self._own = _without_data(self._own)
         self._loaded_weights: weights.Copy = {}
         reached = BatchPosition(**self._own["batches"]) if "batches" in self._own else None
         self.batches = EpochResumer(trainer, reached)
@@ -428,6 +430,13 @@ def _read_ranks(checkpoint: Path) -> list[dict[str, Any]]:
         )
     count = len(list(checkpoint.glob("rank*.pickle")))
     return [pickle.loads((checkpoint / f"rank{n}.pickle").read_bytes()) for n in range(count)]
+
+
+def _without_data(own: dict[str, Any]) -> dict[str, Any]:
+    """A rank's state for a run that only tests the weights, perhaps on other data."""
+    kept = {key: own[key] for key in own.keys() - {"batches", "validation_loaders", "fixed"}}
+    attributes = own.get("attributes", {})
+    return {**kept, "attributes": {"training": attributes.get("training", {})}} if own else {}
 
 
 def _is_of_a_later_fit(loaded: dict[str, Any]) -> bool:

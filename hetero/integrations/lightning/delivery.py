@@ -40,6 +40,10 @@ _STANDS_IN = (
     "hydra.sweeper.score is {0}, so test runs on the weights of a trial's {0} step, in place of "
     "those that the task asks for."
 )
+_ONLY_THE_SCORED = (
+    "Under --from-checkpoint, test runs on the weights that have scored the winner's run, in place "
+    "of those that the task asks for."
+)
 _OTHER_FIT = (
     "hydra.sweeper.score is best, and a trial's best step is of an earlier fit than the model that "
     "it tests, so the test's metrics aren't recorded. Test each model after its own fit."
@@ -184,7 +188,12 @@ class Evaluation:
         self._is_recorded = True
         score = trial.sweep.score
         is_scored_test = trainer.testing and record.is_scored
-        if score == "best":
+        context = hetero.get_context()
+        if context.eval_only and context.checkpoint:
+            if self._weights is not _Weights.LAST:
+                self._weights = _Weights.LAST
+                self._load(context.checkpoint / FILE, _ONLY_THE_SCORED)
+        elif score == "best":
             self._load_best()
         elif score == "last" and is_scored_test and self._weights is not _Weights.LAST:
             self._load_last(_STANDS_IN.format(score))

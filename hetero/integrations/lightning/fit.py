@@ -30,6 +30,9 @@ class FitHooks:
         self._trial = trial
         self._record = record
         record.fits += 1
+        self._eval_only = hetero.get_context().eval_only
+        if self._eval_only and record.fits > 1:
+            restoring.begin_again(obstacles.SEVERAL_FITS)
         checkpoint = hetero.get_context().checkpoint if record.fits == 1 else None
         if checkpoint:
             record.load(checkpoint)
@@ -94,7 +97,10 @@ class FitHooks:
     def _run(self) -> None:
         trainer = self._trainer
         loop = trainer.fit_loop
-        type(loop).run(loop)
+        if self._eval_only and not self._is_borrowed:
+            loop.setup_data()
+        else:
+            type(loop).run(loop)
         if self._is_borrowed:
             return
         if self.keeper.is_restoring and not self._has_started:
@@ -102,6 +108,8 @@ class FitHooks:
             self._start()
             self.keeper.restore()
             loop.on_run_end()
+        if self._eval_only:
+            return
         record = self._record
         # The module may have trained on after its last step, or been averaged.
         final = weights.digest_of(trainer.lightning_module)

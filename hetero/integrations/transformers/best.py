@@ -81,6 +81,12 @@ class BestModel:
         self._trial.mark_step(is_best)
         self.say_what_is_delivered()
 
+    def stay_on(self, checkpoint: Path) -> None:
+        """For a run that only tests the checkpoint: the script's best model is that one too."""
+        self._loads_own_best = False
+        if self._trainer.state.best_model_checkpoint:
+            self._trainer.state.best_model_checkpoint = str(checkpoint)
+
     def say_what_is_delivered(self) -> None:
         # Otherwise the script may yet load `context.best_checkpoint`, which the sweep notices.
         if self._loads_own_best:

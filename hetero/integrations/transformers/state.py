@@ -14,7 +14,7 @@ from torch.utils.data import Dataset, Sampler
 from transformers import EarlyStoppingCallback, PreTrainedModel, Trainer, TrainingArguments
 
 from hetero.integrations import restoring
-from hetero.integrations.attributes import AttributeKeeper, CantKeep
+from hetero.integrations.attributes import AttributeKeeper, CantKeep, Changes
 from hetero.integrations.digests import GENERATORS, SCALARS, digest
 from hetero.integrations.modes import ModeKeeper
 from hetero.integrations.rates import RateKeeper
@@ -117,10 +117,7 @@ class RunState:
         """Make the run as it was at the save, but for what the config has changed since."""
         trainer = self._trainer
         self._check_setup(saved)
-        if saved.modes:
-            self._modes.restore(saved.modes)
-        differing = self.weights.load(checkpoint) if self.weights else None
-        _begin_again_for(differing and _OTHER_WEIGHTS.format(differing))
+        self.restore_model(checkpoint, saved)
         type(trainer)._load_optimizer_and_scheduler(trainer, str(checkpoint))
         if self._rates:
             self._rates.restore(saved.rates or {"settings": saved.settings})
@@ -128,15 +125,18 @@ class RunState:
         if not own:
             for callback, exported in with_exported_states(trainer, read_state(checkpoint)):
                 vars(callback).update(exported.get("attributes", {}))
-        flaw = None
-        came_to_card = restoring.came_to_card(saved.at_epoch_start)
-        try:
-            self._attributes.restore(own.get("attributes", {}), came_to_card=came_to_card)
-            self._data.restore(own.get("data", {}))
-        except CantKeep as error:
-            flaw = str(error)
-        _begin_again_for(flaw)
+        _restore_attributes(self._data, own.get("data", {}))
         type(trainer)._load_rng_state(trainer, str(checkpoint))
+
+    def restore_model(self, checkpoint: Path, saved: ResumeState) -> None:
+        """The part of `restore` that a test needs, and that holds for any data and optimiser."""
+        if saved.modes:
+            self._modes.restore(saved.modes)
+        differing = self.weights.load(checkpoint) if self.weights else None
+        _begin_again_for(differing and _OTHER_WEIGHTS.format(differing))
+        own = read_rank_state(checkpoint, self._trainer.args.process_index)
+        came_to_card = restoring.came_to_card(saved.at_epoch_start)
+        _restore_attributes(self._attributes, own.get("attributes", {}), came_to_card)
 
     def go_on_in_epoch(
         self, checkpoint: Path, saved: ResumeState, skipped: int, is_split_alike: bool
@@ -175,6 +175,17 @@ class RunState:
         is_comparable = len(saved.losses) == self._trainer.args.world_size
         is_sure = has_other_rows and is_comparable and self._trainer.is_world_process_zero()
         _begin_again_for(_OTHER_ROWS if is_sure else None)
+
+
+def _restore_attributes(
+    keeper: AttributeKeeper, changes: Changes, came_to_card: bool = False
+) -> None:
+    flaw = None
+    try:
+        keeper.restore(changes, came_to_card=came_to_card)
+    except CantKeep as error:
+        flaw = str(error)
+    _begin_again_for(flaw)
 
 
 def _of_any_rank(reason: str | None) -> str | None:

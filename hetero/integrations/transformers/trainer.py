@@ -90,12 +90,13 @@ class TrainHooks:
         self._trial = attempt.trial
         self._models = attempt.models
         self._number = len(attempt.models)
+        self._eval_only = hetero.get_context().eval_only
         self.checkpoint = None if self._number else hetero.get_context().checkpoint
         saved = checkpoint.read_resume_state(self.checkpoint) if self.checkpoint else None
         self._saved = saved
         if self.checkpoint and not saved:
             restoring.begin_again(_OWN_SAVE)
-        if saved and saved.train_number:
+        if (saved and saved.train_number) or (self._eval_only and self._number):
             restoring.begin_again(_SEVERAL_TRAINS)
         self._saved_batch = batch.GlobalBatch(*saved.global_batch) if saved else None
         is_inherited = saved is not None and saved.is_inherited
@@ -170,6 +171,8 @@ class TrainHooks:
     def _plan(
         self, own: Callable[..., tuple[int, ...]], *given: Any, **named: Any
     ) -> tuple[int, ...]:
+        if self._eval_only:
+            return (0, *own(*given, **named)[1:])  # no epochs
         updates = 0
         is_stopped = False
         if self._saved and self.checkpoint:
@@ -211,7 +214,9 @@ class TrainHooks:
         saved = self._saved
         if saved and self.checkpoint:
             self._restore()
-            if self._best_is_void:
+            if self._eval_only:
+                self._best.stay_on(self.checkpoint)
+            elif self._best_is_void:
                 checkpoint.forget_best(trainer.state)
             else:
                 state = checkpoint.read_state(self.checkpoint)
@@ -234,6 +239,9 @@ class TrainHooks:
 
     def _restore(self) -> None:
         assert self._saved and self.checkpoint
+        if self._eval_only:
+            self._state.restore_model(self.checkpoint, self._saved)
+            return
         self._state.restore(self.checkpoint, self._saved)
         if self._best_is_void:
             best.forget_waiting(self._trainer)

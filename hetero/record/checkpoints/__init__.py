@@ -18,6 +18,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -57,13 +58,13 @@ class Checkpoints:
             save(partial)
             _write_checksums(partial, self._checksums(self.path(step)))
 
-    def adopt(self, other: "Checkpoints", step: int) -> None:
+    def adopt(self, other: "Checkpoints", step: int, as_step: int | None = None) -> None:
         """Links or copies another trial's checkpoint, which that trial keeps too."""
-        with self._writing(step) as partial:
+        with self._writing(as_step or step) as partial:
             shutil.copytree(
                 other.path(step), partial, copy_function=link_or_copy, dirs_exist_ok=True
             )
-            self._take_checksums(other, step)
+            self._take_checksums(other, step, as_step or step)
 
     def move_in(self, other: "Checkpoints", step: int) -> None:
         """Replaces all here by the other's, which end at `step`.
@@ -73,12 +74,30 @@ class Checkpoints:
         self.remove_all()
         for earlier in other.steps()[:-1]:
             self.adopt(other, earlier)
-        self._take_checksums(other, step)
+        self._take_checksums(other, step, step)
         other.path(step).rename(self.path(step))
 
     def damage(self, step: int) -> str | None:
         """What is wrong with the checkpoint, if anything."""
         return _find_damage(self.path(step), self._checksums(self.path(step)))
+
+    def has_only_what_was_saved(self, step: int) -> bool:
+        """False if someone has put a file or a link there since, or has changed a file's size."""
+        path = self.path(step)
+        try:
+            saved_at = self._checksums(path).stat().st_mtime
+            sums = json.loads(self._checksums(path).read_bytes())
+        except (OSError, ValueError):
+            return True  # format 1's first release wrote none
+        for parent, folders, files in os.walk(path):
+            for file in (Path(parent, name) for name in (*folders, *files)):
+                found = file.lstat()
+                size, _ = sums.get(str(file.relative_to(path)), (None, None))
+                if file.is_symlink() and found.st_mtime > saved_at:
+                    return False
+                if stat.S_ISREG(found.st_mode) and found.st_size != size:
+                    return False
+        return True
 
     def drop_superseded(
         self,
@@ -104,8 +123,8 @@ class Checkpoints:
         self._keep_only([saved for saved in self.steps() if saved <= step])
 
     def discard(self, step: int) -> None:
-        """Removes a damaged checkpoint, so that the trial goes on from an earlier one."""
-        self._keep_only([saved for saved in self.steps() if saved != step])
+        """Removes one that is damaged, so that its trial goes on from an earlier, or is spare."""
+        self._remove(self.path(step))
 
     def remove_all(self) -> None:
         """For a trial that starts anew, or has ended and isn't among the best."""
@@ -146,9 +165,9 @@ class Checkpoints:
         """Outside checkpoints/, where a task finds nothing but what it has saved."""
         return self.job_folder / ".checksums" / f"{path.name}.json"
 
-    def _take_checksums(self, other: "Checkpoints", step: int) -> None:
+    def _take_checksums(self, other: "Checkpoints", step: int, as_step: int) -> None:
         theirs = other._checksums(other.path(step))
-        own = self._checksums(self.path(step))
+        own = self._checksums(self.path(as_step))
         own.unlink(missing_ok=True)
         if theirs.is_file():
             own.parent.mkdir(exist_ok=True)

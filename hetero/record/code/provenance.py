@@ -165,6 +165,11 @@ def _name(node: Fields) -> str:
     return str(node.get("node") or "a node")
 
 
+def describe_machine(machine: Fields) -> str:
+    """For what `hardware` has given."""
+    return ", ".join(_facts(machine))
+
+
 def _facts(node: Fields) -> list[str]:
     cores = node.get("cores") or "?"
     cards = sorted(Counter(node.get("cards") or ()).items())

@@ -5,8 +5,8 @@ import filecmp
 import hashlib
 import itertools
 import os
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,9 +27,6 @@ CODE: tuple[str, ...] = (".py",)
 CONFIGS: tuple[str, ...] = (".yaml", ".yml")
 # A folder that holds one of these is an environment, or the output of a job or a sweep.
 _NOT_PROJECT = {"pyvenv.cfg", "conda-meta", ".hydra", "journal.jsonl", MARKER, PROBE}
-
-# For each file: its name inside its root, and the digest of its content.
-Fingerprints = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +52,12 @@ class Snapshot:
     def original(self, path: str) -> str:
         """The file that `path` is the copy of, else `path` itself."""
         return Snapshot(tuple((to, root) for root, to in self.roots)).copy_of(path) or path
+
+    def name_of(self, path: str) -> str | None:
+        """The name inside its root of a file or its copy. None if it is outside the project."""
+        copy = Path(self.copy_of(self.original(path)) or "")
+        roots = (root for _, root in self.roots if copy.is_relative_to(root))
+        return next((str(copy.relative_to(root)) for root in roots), None)
 
     def add(self, path: str) -> None:
         """Copies one more file of the project, unless another process is doing so."""
@@ -239,19 +242,22 @@ def _listing(folder: str, most: int | None = _MAX_LISTED) -> list[os.DirEntry[st
         return []
 
 
-def fingerprints(folder: Path, entry: Mapping[str, str]) -> Fingerprints:
-    """Tells a copy by its content, also between sweeps. `entry` is from the manifest's `code`."""
-    found = set()
+def files_of(folder: Path, entry: Mapping[str, str]) -> list[tuple[str, Path]]:
+    """A copy's files, each with its name inside its root. `entry` is from the manifest's `code`."""
+    found = []
     for root in (folder / copy for copy in entry.values()):
         for file in root.rglob("*"):
             name = file.relative_to(root)
-            if "__pycache__" not in name.parts and not is_own_package(str(root / name.parts[0])):
-                with contextlib.suppress(OSError):  # a folder, or a secret that isn't ours
-                    found.add((str(name), hashlib.sha256(file.read_bytes()).hexdigest()))
-    return frozenset(found)
+            is_project = not is_own_package(str(root / name.parts[0]))
+            if is_project and "__pycache__" not in name.parts and file.is_file():
+                found.append((str(name), file))
+    return found
 
 
-def differing_files(versions: Sequence[Fingerprints]) -> list[str]:
-    """The names of the files that aren't the same in all of them."""
-    differing = frozenset.union(*versions) - frozenset.intersection(*versions)
-    return sorted({name for name, _ in differing})
+def digests_of(files: Iterable[tuple[str, Path]]) -> dict[str, str]:
+    """Tells files by their content, also between sweeps. Two roots may have one name each."""
+    digests = defaultdict[str, str](str)
+    for name, file in files:
+        with contextlib.suppress(OSError):  # a secret that isn't ours
+            digests[name] += hashlib.sha256(file.read_bytes()).hexdigest()
+    return dict(digests)

@@ -41,7 +41,7 @@ def make_chart(folders: Sequence[Path], options: PlotOptions) -> Chart:
 
     def keep(metrics: dict[str, Any], state: SweepState) -> dict[str, Any]:
         wanted = state.objective.metrics if options.y is None else (options.y,)
-        return {name: metrics[name] for name in wanted if name in metrics}
+        return {name: metrics[name] for name in (*wanted, options.x) if name in metrics}
 
     sweeps = Sweeps(read_histories(folders, keep))
     x = read_x(sweeps, options.x)
@@ -49,6 +49,6 @@ def make_chart(folders: Sequence[Path], options: PlotOptions) -> Chart:
     groups = Groups(sweeps, options, x, y)
     if x.is_key:
         return marks_chart(groups, x.name, y, options)
-    if x.name in (STEP, SECONDS):
+    if x.is_metric or x.name in (STEP, SECONDS):
         return curves_chart(groups, x.name, y)
     return best_so_far_chart(groups, x.name, y, options.select)

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from hetero.errors import UsageError
 from hetero.record.scores import Sample
+from hetero.record.trial import VARIANT
 from hetero.text import count
 from hetero.views.plot.options import PlotOptions, XChoice
 from hetero.views.runs.selection import Selection, select
-from hetero.views.runs.sweeps import INACTIVE, Labels, Run, Sweeps
+from hetero.views.runs.sweeps import Labels, Run, Sweeps
 from hetero.views.wording.names import Names, names_a_data_set, names_a_seed
 
 _MOST_COLORS = 16
 _MOST_PANELS = 36
-_NO_NAMES = ("true", "false", "null", "none", "None", INACTIVE)
 
 Numbers = NDArray[np.float64]
 ChartStyle = Literal["curves", "stairs", "joined marks", "marks", "scatter"]
@@ -76,19 +76,13 @@ class Groups:
         return ", ".join(map(self.names.of_value, self.color_keys, color))
 
     def panel_name(self, panel: Labels) -> str:
-        return ", ".join(map(self.value_name, self.facet_keys, panel))
+        return ", ".join(map(self.names.standing_alone, self.facet_keys, panel))
 
     def place_name(self, place: SeriesKey) -> str:
         """A series' name in a caption. Empty if the figure has one panel and one colour."""
         keys = [*self.color_keys, *self.facet_keys]
         labels = [*place.color, *place.panel]
-        return ", ".join(map(self.value_name, keys, labels))
-
-    def value_name(self, key: str, label: str) -> str:
-        """A value as it is shown. A name stands alone; a number or a truth value needs its key."""
-        new = self.names.of_value(key, label)
-        is_name = label.lstrip("./_")[:1].isalpha() and label not in _NO_NAMES
-        return new if new != label or is_name else f"{self.names.of(key)} = {new}"
+        return ", ".join(map(self.names.standing_alone, keys, labels))
 
 
 def _keys(sweeps: Sweeps, options: PlotOptions, x_keys: list[str]) -> tuple[list[str], list[str]]:
@@ -104,8 +98,12 @@ def _keys(sweeps: Sweeps, options: PlotOptions, x_keys: list[str]) -> tuple[list
             raise UsageError(f"'{key}' is named twice. Give it once, in --x, --color or --facet.")
     if colors or facets:
         return colors, facets
+    # A line through a winner runs across its variants.
+    varied = (one for one in sweeps.histories if one.state.launch.varies)
+    is_varied = any(key not in one.search_keys for one in varied for key in x_keys)
+    taken = [*x_keys, VARIANT] if is_varied else x_keys
     for key in dict.fromkeys(key for history in sweeps.histories for key in history.search_keys):
-        if key not in x_keys and not names_a_seed(key):
+        if key not in taken and not names_a_seed(key):
             if names_a_data_set(key):
                 facets.append(key)
             else:

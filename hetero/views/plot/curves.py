@@ -1,4 +1,4 @@
-"""`--x step` and `--x seconds`: a metric in the course of training."""
+"""`--x step`, `--x seconds` and `--x METRIC`: a metric in the course of training."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from hetero.errors import UsageError
 from hetero.record.ranking import counts
-from hetero.record.scores import NO_FINITE_VALUE, Sample, finite, is_number
+from hetero.record.scores import NO_FINITE_VALUE, Sample, finite
 from hetero.text import some_of
 from hetero.views.plot.chart import (
     Chart,
@@ -24,7 +24,7 @@ from hetero.views.plot.chart import (
     spread,
     where,
 )
-from hetero.views.plot.options import STEP
+from hetero.views.plot.options import SECONDS, STEP
 from hetero.views.runs.protocol import caveats, cut_by_max_t, protocol
 from hetero.views.runs.selection import Selection
 from hetero.views.runs.sweeps import Run, Sweeps
@@ -39,24 +39,25 @@ class _Curve(NamedTuple):
 def curves_chart(groups: Groups, x: str, y: str) -> Chart:
     _require_steps(groups.sweeps, y)
     selections = {place: groups.select(runs) for place, runs in groups.members.items()}
-    series = {}
+    curves = {}
     samples = {}
     for place, selection in selections.items():
-        found, samples[place] = _counted(selection, x, y)
-        if found:
-            series[place] = _series(found)
+        curves[place], samples[place] = _counted(selection, x, y)
+    series = {place: _series(found) for place, found in curves.items() if found}
     require_values(y, samples.values())
 
     names = groups.names
     name = groups.place_name
     title = names.of(x)
-    if x != STEP and title == x:
+    if title == x == SECONDS:
         title = "running time (s)"
     sizes = [len(sample.values) for sample in samples.values()]
     sentences = [f"{names.of(y)} against {title}: {spread(sizes, 'line')}.", *split_by(groups)]
     sentences += protocol(selections.values(), "line") + cut_by_max_t(selections.values())
-    if x != STEP and max(sizes) > 1:
+    if x == SECONDS and max(sizes) > 1:
         sentences.append("Each step is drawn at the mean time that its runs took to reach it.")
+    elif any(map(_differ_in_x, curves.values())):
+        sentences.append(f"Each step is drawn at the mean {title} that its runs had there.")
     unrepeated = {name(at): len(samples[at].values) for at in series if selections[at].unrepeated}
     if unrepeated:
         one = "One run" if max(unrepeated.values()) == 1 else "At least one run is"
@@ -77,13 +78,12 @@ def curves_chart(groups: Groups, x: str, y: str) -> Chart:
 
 
 def _require_steps(sweeps: Sweeps, y: str) -> None:
-    reports = (run.trial.metrics for run in sweeps.runs)
-    stepped = {name: None for some in reports for name, value in some.items() if is_number(value)}
+    stepped = sweeps.step_metrics()
     if y in stepped:
         return
     closing = any(y in history.scores.closing for history in sweeps.histories)
     what = "is a closing metric, with one value for each run" if closing else "is in no step"
-    others = f" The metrics with a curve are: {some_of(list(stepped), 30)}." if stepped else ""
+    others = f" The metrics with a curve are: {some_of(stepped, 30)}." if stepped else ""
     raise UsageError(
         f"'{y}' {what}, so it has no curve. Draw it with --x KEY, --x trials or "
         f"--x device_time, or use hetero table. {sweeps.describe_keys()}{others}"
@@ -102,14 +102,24 @@ def _counted(selection: Selection, x: str, y: str) -> tuple[list[_Curve], Sample
 
 
 def _curve(run: Run, x: str, y: str) -> _Curve:
-    steps = [step for step in run.sweep.steps.get(run.trial.number, ()) if y in step.metrics]
-    numbers = np.array([step.number for step in steps], dtype=float)
-    values = (finite(step.metrics[y]) for step in steps)
-    return _Curve(
-        numbers,
-        numbers if x == STEP else np.array([step.seconds for step in steps]),
-        np.array([math.nan if value is None else value for value in values]),
-    )
+    """A report that lacks the metric `x` has that of the one before, as where each logs its own."""
+    points = []
+    place = None
+    for step in run.sweep.steps.get(run.trial.number, ()):
+        if x in (STEP, SECONDS):
+            place = step.number if x == STEP else step.seconds
+        elif x in step.metrics:
+            place = finite(step.metrics[x])
+        if y in step.metrics and place is not None:
+            value = finite(step.metrics[y])
+            points.append((step.number, place, math.nan if value is None else value))
+    return _Curve(*np.array(points, dtype=float).reshape(-1, 3).T)
+
+
+def _differ_in_x(found: Sequence[_Curve]) -> bool:
+    """Whether any two of the curves have one step at two places."""
+    places = {pair for curve in found for pair in zip(curve.steps, curve.x, strict=True)}
+    return len(places) > len({step for step, _ in places})
 
 
 def _series(found: Sequence[_Curve]) -> Series:

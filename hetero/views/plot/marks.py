@@ -209,7 +209,7 @@ def _missing(groups: Groups, key: str, found: dict[SeriesKey, list[_Mark]]) -> l
     for place, some in found.items():
         for mark in some:
             if mark.sample.values:
-                parts = [groups.place_name(place), groups.value_name(key, mark.label)]
+                parts = [groups.place_name(place), groups.names.standing_alone(key, mark.label)]
                 partial.append((", ".join(filter(None, parts)), mark.sample))
             else:
                 empty.missing.update(mark.sample.missing)

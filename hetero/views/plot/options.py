@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hetero.errors import UsageError, suggestion
+from hetero.text import some_of
 from hetero.views.runs.sweeps import Sweeps
 
 STEP = "step"
@@ -58,16 +59,18 @@ class PlotOptions:
 
 @dataclass(frozen=True)
 class XChoice:
-    """What `--x` names: one of `AXES`, or a key."""
+    """What `--x` names: one of `AXES`, a key, or a metric."""
 
     name: str
     is_key: bool = False
+    is_metric: bool = False
 
 
 def read_x(sweeps: Sweeps, given: str) -> XChoice:
     """Work out what `--x` names.
 
-    A key goes before another spelling of an axis. `+step` is a key that is named as an axis.
+    A key goes before a metric, and both before another spelling of an axis.
+    `+step` is a key that is named as an axis.
     """
     if given in AXES:
         return XChoice(given)
@@ -75,14 +78,17 @@ def read_x(sweeps: Sweeps, given: str) -> XChoice:
         return XChoice(sweeps.key("--x", given), is_key=True)
     except UsageError:
         word = given.lower().replace("-", "_").replace(" ", "_")
+    stepped = sweeps.step_metrics()
+    if given in stepped:
+        return XChoice(given, is_metric=True)
     if word in AXES or word in _SPELLINGS:
         return XChoice(_SPELLINGS.get(word, word))
-    hint = suggestion(given, [*AXES, *sweeps.keys])
+    hint = suggestion(given, [*AXES, *sweeps.keys, *stepped])
     if word in ("epoch", "epochs", "iteration", "iterations"):
         hint = f" If each report is one of those, say --label step={given}."
     raise UsageError(
-        f"--x is '{given}', but takes {', '.join(AXES)} or a swept key. "
-        f"{sweeps.describe_keys()}{hint}"
+        f"--x is '{given}', but takes {', '.join(AXES)}, a swept key or a metric of the steps. "
+        f"{sweeps.describe_keys()} The metrics are: {some_of(stepped, 30) or 'none'}.{hint}"
     )
 
 

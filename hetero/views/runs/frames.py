@@ -4,35 +4,22 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
 
 import pandas
 
-from hetero.record.checkpoints import Checkpoints
 from hetero.record.history import History
 from hetero.record.ranking import Ranking
 from hetero.record.results import COLUMNS, table
 from hetero.record.scores import scored_step
-from hetero.record.statuses import Status
-from hetero.record.trial import TrialState, Values
+from hetero.record.trial import TrialState
 from hetero.text import encodable
+from hetero.views.runs.winners import Best, best_of
 from hetero.views.wording.notation import equal_numbers, identity, spell_exactly
-from hetero.views.wording.phrases import rerun_command
 
 _STEP_COLUMNS = ("trial", "step", "seconds", "group", "workers")
-_BEST_COLUMNS = (
-    "trial",
-    "value",
-    "value_std",
-    "runs",
-    "params",
-    "command",
-    "folder",
-    "checkpoints",
-    "finished",
-    "cut_short",
-)
+_BEST_COLUMNS = tuple(field.name for field in fields(Best))
 
 
 def stacked(
@@ -111,8 +98,7 @@ def best(history: History) -> pandas.Series | pandas.DataFrame | None:
     ranking = history.rankings[0]
     if history.state.launch.searches or not ranking.winners:
         return None
-    rows = [_winner(history, ranking, *winner) for winner in ranking.winners]
-    winners = pandas.DataFrame(rows, columns=_BEST_COLUMNS, dtype=object)
+    winners = pandas.DataFrame(_winners(history, ranking), columns=_BEST_COLUMNS, dtype=object)
     several = len(history.state.objective.directions) > 1
     return winners.infer_objects() if several else winners.iloc[0]
 
@@ -125,10 +111,10 @@ def searches(history: History, as_text: Collection[str]) -> pandas.DataFrame:
         given = zip(history.search_keys, history.state.searches[index]["for"].values(), strict=True)
         own_values = [spell_exactly(value) if key in as_text else value for key, value in given]
         start = [index, *own_values, len(ranking.trials)]
-        for trial, values in ranking.winners:
+        for (trial, _), winner in zip(ranking.winners, _winners(history, ranking), strict=True):
             samples = [history.scores.sample(ranking.runs_of(trial), name) for name in names]
             numbers = [number for sample in samples for number in (sample.mean, sample.std)]
-            rows.append([*start, *_winner(history, ranking, trial, values), *numbers])
+            rows.append([*start, *winner, *numbers])
         if not ranking.winners:
             nobody = {**dict.fromkeys(_BEST_COLUMNS), "finished": ranking.finished}
             rows.append([*start, *nobody.values(), *[None] * (2 * len(names))])
@@ -162,34 +148,9 @@ def _trials(
     return _frame(rows, header).astype(types)
 
 
-def _winner(history: History, ranking: Ranking, trial: TrialState, values: Values) -> list[Any]:
-    point = ranking.repeated.get(trial.number)
-    return [
-        trial.number,
-        _one_or_all(values),
-        _one_or_all(point.std) if point and point.std else None,
-        len(point.values) if point else 1,
-        {key.lstrip("+~"): value for key, value in trial.params.items()},
-        _cell(rerun_command(trial, history.state)),
-        history.folder / trial.folder,
-        _checkpoints(history, [run for run in ranking.runs_of(trial) if run.values]),
-        ranking.finished,
-        ranking.cut_short(trial),
-    ]
-
-
-def _one_or_all(values: Values) -> float | list[float]:
-    return list(values) if len(values) > 1 else values[0]
-
-
-def _checkpoints(history: History, runs: Sequence[TrialState]) -> list[Path]:
-    """The checkpoints of the steps that scored the runs. Any other would give other numbers."""
-    paths = [
-        Checkpoints(history.folder / run.folder, run.number).path(scored_step(run))
-        for run in runs
-        if run.status in (Status.COMPLETED, Status.PRUNED)
-    ]
-    return [path for path in paths if path.is_dir()]
+def _winners(history: History, ranking: Ranking) -> list[list[Any]]:
+    found = best_of(history.state, history.folder, ranking)
+    return [list(map(_cell, vars(winner).values())) for winner in found]
 
 
 def _free(name: str, prefix: str, taken: Collection[str]) -> str:

@@ -1,13 +1,16 @@
 """The sentences that say how the numbers of a table or a figure came about."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
-from hetero.record.code.snapshot import differing_files, fingerprints
+from hetero.record.code.usage import differing_files
 from hetero.record.hardware import stretch_notice
 from hetero.record.history import History
 from hetero.record.ranking import cut_short, is_drawn
 from hetero.record.search_summary import summarize
 from hetero.record.statuses import Status
+from hetero.record.trial import TrialState
 from hetero.text import count, some_of
 from hetero.views.runs.selection import Selection, continued_notices
 from hetero.views.runs.sweeps import Run, Sweeps, is_finished
@@ -119,7 +122,7 @@ def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
     launches = (launch for one in histories for launch in one.state.all_launches)
     if changed := sorted({name for launch in launches for name in launch.changed_variables}):
         sentences.append(f"The runs were made with different values of {some_of(changed)}.")
-    sentences += continued_notices(histories)
+    sentences += varied_notices(histories) + continued_notices(histories)
     if any(run.trial.schedule for run in sweeps.runs):
         sentences.append("PBT changed values during training; each trial counts under its last.")
     if any(run.trial.declared for run in sweeps.runs):
@@ -154,30 +157,52 @@ def _budget(contests: Sequence[Sequence[Run]], part: str) -> str:
 
 
 def _seeds(runs: Sequence[Run]) -> str:
-    seeds = sorted({run.trial.seed for run in runs})
+    seeds = {run.trial.seed for run in runs}
     if not seeds:
         return ""
-    is_range = len(seeds) > 2 and seeds[-1] - seeds[0] < len(seeds)
-    listed = f"{seeds[0]} to {seeds[-1]}" if is_range else some_of(list(map(str, seeds)))
     noun = "seeds" if len(seeds) > 1 else "seed"
     if all(run.sweep.state.launch.repeat_top for run in runs):
         noun = f"fresh {noun}"
-    return f"The runs have the {noun} {listed}."
+    return f"The runs have the {noun} {describe_seeds(seeds)}."
+
+
+def describe_seeds(given: Iterable[int]) -> str:
+    seeds = sorted(set(given))
+    is_range = len(seeds) > 2 and seeds[-1] - seeds[0] < len(seeds)
+    return f"{seeds[0]} to {seeds[-1]}" if is_range else some_of(list(map(str, seeds)))
+
+
+def varied_notices(histories: Sequence[History]) -> list[str]:
+    """What tables, figures and appendices say of the folders that `hetero vary` has made."""
+    sentences = []
+    for history in histories:
+        if origin := history.state.launch.varies:
+            which = f"variants in {history.folder}" if len(histories) > 1 else "variants"
+            sentences.append(
+                f"The {which} are the winners of {origin} on their own seeds, not tuned anew."
+            )
+    return sentences
 
 
 def _mixed_code(runs: Sequence[Run]) -> list[str]:
-    copies = dict.fromkeys((run.sweep, run.trial.code) for run in runs)
+    """Only a file that runs of several copies have used can have made a difference between them."""
+    copies = defaultdict[tuple[History, int], list[TrialState]](list)
+    for run in runs:
+        copies[run.sweep, run.trial.code].append(run.trial)
     if len(copies) < 2:
         return []
-    versions = []
-    for sweep, code in copies:
-        recorded = sweep.manifest["code"]
-        versions.append(fingerprints(sweep.folder, recorded[code] if code < len(recorded) else {}))
+    versions = [sweep.used_code(code, trials).digests() for (sweep, code), trials in copies.items()]
     if not all(versions):
         return ["The runs may come from unlike code: a copy of it is missing from the record."]
-    if len(set(versions)) == 1:
+    files = differing_files(versions)
+    scripts = {
+        Path(one["script"]).name for sweep, _ in copies if (one := sweep.manifest["command"])
+    }
+    if len(scripts) > 1:
+        files += sorted({name for used in versions for name in used if Path(name).name in scripts})
+    if not files:
         return []
-    files = some_of(differing_files(versions), 4)
+    distinct = len({tuple(map(used.get, files)) for used in versions})
     return [
-        f"The runs come from {len(set(versions))} versions of the code, which differ in {files}."
+        f"The runs come from {distinct} versions of the code, which differ in {some_of(files, 4)}."
     ]

@@ -1,8 +1,10 @@
 """Which runs stand for a cell of a table, or for a line or a mark of a figure.
 
-A run that `hetero continue` has made is no independent one, so it is refused beside its origin.
+A run that `hetero continue` has made, or `hetero vary` has copied, is no independent one. So it is
+refused beside its origin.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -51,6 +53,19 @@ class Selection:
         """Whether it is a mean over several points, of which a scheduler has pruned some."""
         is_mean = bool(self.pooled_over) and not self.contests
         return is_mean and any(run.trial.status == Status.PRUNED for run in self.runs)
+
+    @property
+    def candidates(self) -> int:
+        """From how many sets of runs these very runs have chosen theirs. Each more brings luck.
+
+        A point that was chosen on one run, and then had fresh seeds, had no rival on those.
+        """
+        repeated = ({(run.sweep, run.trial.repeat_of) for run in runs} for runs in self.contests)
+        chosen = math.prod(
+            max(1, sum(first is not None for _, first in points)) for points in repeated
+        )
+        searches = {(run.sweep, run.trial.search) for run in self.runs}
+        return chosen * math.prod(_candidates_of_base(*search) for search in searches)
 
     @property
     def considered(self) -> list[Run]:
@@ -116,6 +131,12 @@ def select(sweeps: Sweeps, members: Sequence[Run], how: str) -> Selection:
     return Selection(runs, contests, chosen_over, pooled_over, passed_over)
 
 
+def _candidates_of_base(sweep: History, search: int) -> int:
+    """A sweep from `hetero vary` begins with a search for each winner as it is."""
+    winners = sweep.manifest["varies"]["winners"] if sweep.state.launch.varies else ()
+    return int(winners[search]["candidates"]) if search < len(winners) else 1
+
+
 def _is_one_point_of_a_grid(sweeps: Sweeps, members: Sequence[Run]) -> bool:
     """Then its runs were all asked for, and there is nothing to choose."""
     return members[0].sweep.state.launch.sampler == "grid" and not sweeps.varying(members)
@@ -177,7 +198,9 @@ def continued_notices(histories: Sequence[History]) -> list[str]:
 
 def check_independent(runs: Sequence[Run]) -> None:
     """Refuses to average or to rank two runs that began as one training."""
-    continued = [run for run in runs if "continues" in run.sweep.manifest]
+    if len({run.sweep for run in runs}) < 2:
+        return
+    continued = [run for run in runs if "continues" in run.sweep.manifest or run.trial.is_copy]
     for run in continued:
         own = _ancestry(run)
         for other in runs:
@@ -190,10 +213,17 @@ def check_independent(runs: Sequence[Run]) -> None:
 
 
 def _ancestry(run: Run) -> set[_TrialId]:
-    """The trial and those that it continues, as far back as their folders can be read."""
+    """The trial and those that it copies or continues, as far back as their folders can be read."""
     trial = run.trial
     origin = run.sweep.manifest.get("continues")
     found = {(run.sweep.folder.resolve().name, trial.number, trial.seed, tuple(trial.overrides))}
+    if trial.is_copy:
+        varies = run.sweep.manifest["varies"]
+        winner = varies["winners"][trial.search]
+        [number] = (one["trial"] for one in winner["runs"] if one["seed"] == trial.seed)
+        found.add(
+            (Path(varies["folder"]).resolve().name, number, trial.seed, tuple(winner["overrides"]))
+        )
     seen = set[Path]()
     while origin:
         folder = Path(origin["folder"]).resolve()

@@ -12,16 +12,15 @@ from hetero.errors import UsageError, suggestion
 from hetero.record.history import History, HistoryReader, Keep
 from hetero.record.journal import LOCK
 from hetero.record.masking import learn_config
-from hetero.record.scores import OWN_METRICS
+from hetero.record.scores import OWN_METRICS, is_number
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
 from hetero.secrets import MASK, Secrets
 from hetero.text import some_of
+from hetero.views.wording.names import INACTIVE
 from hetero.views.wording.notation import identity, levels
 
-# The label of a conditional key where it wasn't active.
-INACTIVE = "n/a"
 # With several folders, a key whose values are those folders.
 SWEEP = "sweep"
 Labels = tuple[str, ...]
@@ -118,6 +117,11 @@ class Sweeps:
     def metrics(self) -> list[str]:
         names = [name for history in self.histories for name in history.scores.names]
         return list(dict.fromkeys([*names, *OWN_METRICS]))
+
+    def step_metrics(self) -> list[str]:
+        """Those that steps have reported as numbers."""
+        reports = (run.trial.metrics for run in self.runs)
+        return list({name: None for some in reports for name in some if is_number(some[name])})
 
     def metric(self, option: str, name: str | None) -> str:
         """The metric that an option names; by default the objective."""

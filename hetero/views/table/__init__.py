@@ -1,6 +1,7 @@
 """`hetero table`: metrics' means and standard deviations, by swept keys."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from hetero.errors import UsageError, suggestion
@@ -8,6 +9,7 @@ from hetero.views.runs.sweeps import Sweeps, read_histories
 from hetero.views.table.cells import tabulate
 from hetero.views.table.formats import FORMATS
 from hetero.views.table.layout import Layout, Style
+from hetero.views.table.t_tests import t_tests, t_tests_ahead
 
 __all__ = ["FORMATS", "Style", "make_table"]
 _PLAIN = Style()
@@ -29,8 +31,10 @@ def make_table(
             f"{suggestion(format, FORMATS)}"
         )
     paths = [Path(folders)] if isinstance(folders, str | Path) else folders
-    sweeps = Sweeps(read_histories(paths, keep=lambda metrics, state: {}))
     if isinstance(metrics, str):
         metrics = [metrics]
-    table = tabulate(sweeps, rows, columns, metrics or (), select)
-    return FORMATS[format](Layout(table, style))
+    with t_tests_ahead() if style.against else nullcontext(t_tests) as tests:
+        sweeps = Sweeps(read_histories(paths, keep=lambda metrics, state: {}))
+        table = tabulate(sweeps, rows, columns, metrics or (), select)
+        layout = Layout(table, style, tests)
+    return FORMATS[format](layout)

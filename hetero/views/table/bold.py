@@ -4,21 +4,32 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from hetero.errors import UsageError
+from hetero.text import some_of
 from hetero.views.runs.sweeps import Labels, is_finished
 from hetero.views.table.cells import CellKey, Table
+from hetero.views.table.differences import LEVEL, Pair, compare
+from hetero.views.table.t_tests import TTests
 from hetero.views.wording.names import Names, direction_of, names_a_data_set, superlative
 
 _DIRECTIONS = {"max": "maximize", "min": "minimize"}
+_MOST_NAMED = 8
 
 
 class Bold:
     """Ranks a table's cells, given the words after `--bold`."""
 
-    def __init__(self, table: Table, words: Sequence[str]) -> None:
+    def __init__(self, table: Table, words: Sequence[str], t_tests: TTests) -> None:
         self._table = table
         self._directions = _directions(table, words)
         self._compared_in = _compared_in(table, words)
         _check_agrees_with_winner(table, self._directions)
+        pairs = [
+            Pair(metric, other, best)
+            for metric in table.metrics
+            for best, *others in self._ranked(metric)
+            for other in others
+        ]
+        self._runners_up = compare(table, pairs, t_tests)
 
     def cells(self, metric: str, shown: Mapping[CellKey, str]) -> list[CellKey]:
         """The best cells, and their equals whose mean is `shown` alike and can't be told apart."""
@@ -42,7 +53,39 @@ class Bold:
             sentences.append("A cell that lacks runs or fresh seeds loses to one that has them.")
         if self._averages_away_the_winner():
             sentences.append("The best single point is in another cell than the best mean.")
+        return sentences + self._too_close(names)
+
+    def _too_close(self, names: Names) -> list[str]:
+        """Those that fail even a single test, so it takes no correction for their number."""
+        found = self._runners_up.items()
+        close = [
+            self._name(pair, names)
+            for pair, one in found
+            if one.p_after_choice > LEVEL and one.test
+        ]
+        sentences = []
+        if close:
+            sentences.append(
+                f"By a t-test at the {LEVEL:.0%} level, these can't be told from the best: "
+                f"{some_of(close, _MOST_NAMED)}."
+            )
+        if any(one.lacks_seeds for _, one in found):
+            sentences.append("A cell of one run can't be told from its rivals.")
+        elif not all(one.test for _, one in found):
+            sentences.append("A cell that trails by the same on all seeds can't be tested.")
         return sentences
+
+    def _name(self, pair: Pair, names: Names) -> str:
+        """The cell's place in its line, with the line and the metric if there are several."""
+        table = self._table
+        row, column = (
+            list(map(names.standing_alone, keys, labels))
+            for keys, labels in zip((table.row_keys, table.column_keys), pair.cell, strict=True)
+        )
+        own, line = (column, row) if self._compared_in == "row" else (row, column)
+        if len(table.metrics) > 1:
+            line.append(names.of(pair.metric))
+        return " ".join(own) + (f" ({', '.join(line)})" if line else "")
 
     def _ranked(self, metric: str) -> list[list[CellKey]]:
         """The cells that have a value, best first, in a list for each column or row."""

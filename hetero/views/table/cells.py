@@ -58,4 +58,6 @@ def _metric_names(sweeps: Sweeps, given: Sequence[str]) -> list[str]:
     for text in given:
         names += [text] if text in known else text.split(",")
     checked = [sweeps.metric("--metric", name) for name in names]
+    if not checked and any(run.trial.eval_only for run in sweeps.runs):
+        checked = [name for history in sweeps.histories for name in history.scores.closing]
     return list(dict.fromkeys(checked)) or [sweeps.metric("--metric", None)]

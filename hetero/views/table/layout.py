@@ -1,5 +1,6 @@
 """What a table says, before any format escapes it: its labels, its numbers and its caption."""
 
+import itertools
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -11,8 +12,10 @@ from hetero.record.scores import Sample
 from hetero.text import count
 from hetero.views.runs.protocol import caveats, cut_by_max_t, protocol, scoring_step
 from hetero.views.runs.sweeps import Labels
+from hetero.views.table.against import MARK, Against
 from hetero.views.table.bold import Bold
 from hetero.views.table.cells import CellKey, Table
+from hetero.views.table.t_tests import TTests, t_tests
 from hetero.views.wording.names import (
     Names,
     may_be_a_fraction,
@@ -27,12 +30,21 @@ _SOME_UNREPEATED = "At least one of the runs is a search's own, not repeated on 
 
 @dataclass(frozen=True)
 class Style:
-    """The options `--bold`, `--percent` and `--label`."""
+    """The options `--bold`, `--percent`, `--label` and `--against`."""
 
     # The words after each option; None if it wasn't given.
     bold: Sequence[str] | None = None
     percent: Sequence[str] | None = None
     labels: Sequence[str] = ()
+    against: str | None = None
+
+
+class Slot(NamedTuple):
+    """A printed column: one metric of one of the table's, or its differences."""
+
+    column: Labels
+    metric: str
+    is_difference: bool = False
 
 
 class CellText(NamedTuple):
@@ -47,7 +59,7 @@ class CellText(NamedTuple):
 class Layout:
     """A table as text that no format has escaped yet: its labels, and its rounded numbers."""
 
-    def __init__(self, table: Table, style: Style) -> None:
+    def __init__(self, table: Table, style: Style, t_tests: TTests = t_tests) -> None:
         self.table = table
         values = {
             key: [labels[index] for labels in some]
@@ -63,7 +75,14 @@ class Layout:
         repeated = [at for at, cell in table.cells.items() if not cell.unrepeated]
         # The numbers of runs that the cells should have.
         self.sizes = {self.samples[table.metrics[0]][at].expected for at in repeated}
-        self.bold = None if style.bold is None else Bold(table, style.bold)
+        self.bold = None if style.bold is None else Bold(table, style.bold, t_tests)
+        self.against = None if style.against is None else Against(table, style.against, t_tests)
+        self.slots = []
+        for column, name in itertools.product(table.columns, table.metrics):
+            self.slots.append(Slot(column, name))
+            if self.against and not self.against.is_reference(column):
+                self.slots.append(Slot(column, name, is_difference=True))
+        self._places = {name: _common_places(self.samples[name]) for name in table.metrics}
         self._texts = {name: self._write(name) for name in table.metrics}
 
     def metric(self, name: str) -> str:
@@ -74,35 +93,60 @@ class Layout:
         return [self.names.of_value(key, label) for key, label in zip(keys, labels, strict=True)]
 
     def headings(self) -> list[str]:
-        """A heading of one line for each column and metric."""
-        table = self.table
-        headings = []
-        for column in table.columns:
-            pairs = zip(
-                table.column_keys, column, self.labels(table.column_keys, column), strict=True
-            )
-            parts = [
-                new if new != old else f"{self.names.of(key)}={new}" for key, old, new in pairs
-            ]
-            for name in table.metrics:
-                if len(table.metrics) > 1 or not parts:
-                    headings.append(", ".join([*parts, self.metric(name)]))
-                else:
-                    headings.append(", ".join(parts))
-        return headings
+        return list(map(self.heading, self.slots))
+
+    def heading(self, slot: Slot) -> str:
+        """In one line."""
+        if slot.is_difference and self.against:
+            return self.against.heading(self.names)
+        keys = self.table.column_keys
+        pairs = zip(keys, slot.column, self.labels(keys, slot.column), strict=True)
+        parts = [new if new != old else f"{self.names.of(key)}={new}" for key, old, new in pairs]
+        if len(self.table.metrics) > 1 or not parts:
+            parts.append(self.metric(slot.metric))
+        return ", ".join(parts)
 
     def texts(self, row: Labels) -> list[CellText]:
         """A row's cells, in the order of the headings."""
-        places = ((name, (row, c)) for c in self.table.columns for name in self.table.metrics)
-        return [self._texts[name].get(place, CellText(EMPTY)) for name, place in places]
+        return [
+            self._write_difference(name, (row, column))
+            if is_difference
+            else self._texts[name].get((row, column), CellText(EMPTY))
+            for column, name, is_difference in self.slots
+        ]
+
+    def difference(self, name: str, at: CellKey) -> list[float | None]:
+        """The difference, the ends of its interval and its p-value, as far as it has those."""
+        found = self.against.of(name, at) if self.against else None
+        if found is None:
+            return [None] * 4
+        factor = 100 if name in self._percent else 1
+        if found.test is None:
+            return [found.value * factor, None, None, None]
+        low, high, p = found.test
+        return [found.value * factor, low * factor, high * factor, p]
+
+    def _write_difference(self, name: str, at: CellKey) -> CellText:
+        value, low, high, p = self.difference(name, at)
+        if value is None or not self.against:
+            return CellText("")
+        places = self._places[name]
+        if low is None or high is None or p is None:
+            return CellText(
+                _signed(value, max(places, decimals(value, None, digits=1) if value else 0))
+            )
+        places = max(places, decimals(high - low, high - low, digits=1))
+        interval = " to ".join(mean_and_spread(end, None, places) for end in (low, high))
+        chance = "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"
+        mark = MARK if self.against.holds(name, at) else ""
+        return CellText(f"{_signed(value, places)} ({interval}), {chance}", mark)
 
     def _write(self, name: str) -> dict[CellKey, CellText]:
         """The cells of one metric. All have the same decimal places, unless one needs more."""
         samples = self.samples[name]
         texts = {}
         filled = [(one.mean, one.std) for one in samples.values() if one.mean is not None]
-        spread = [(mean, std) for mean, std in filled if std] or filled
-        common = statistics.median_high([decimals(*pair) for pair in spread] or [0])
+        common = self._places[name]
         whole = all(mean.is_integer() and not std for mean, std in filled)
         for at, sample in samples.items():
             mean = sample.mean
@@ -127,6 +171,16 @@ class Layout:
             for at in self.bold.cells(name, shown):
                 texts[at] = texts[at]._replace(bold=True)
         return texts
+
+
+def _common_places(samples: dict[CellKey, Sample]) -> int:
+    filled = [(one.mean, one.std) for one in samples.values() if one.mean is not None]
+    spread = [(mean, std) for mean, std in filled if std] or filled
+    return statistics.median_high([decimals(*pair) for pair in spread] or [0])
+
+
+def _signed(value: float, places: int) -> str:
+    return ("+" if value > 0 else "") + mean_and_spread(value, None, places)
 
 
 def _scaled(samples: dict[CellKey, Sample], factor: int) -> dict[CellKey, Sample]:
@@ -177,6 +231,8 @@ def caption(layout: Layout) -> str:
         sentences.append("All runs of each cell gave the same number.")
     if layout.bold:
         sentences += layout.bold.explain(layout.names)
+    if layout.against:
+        sentences += layout.against.explain(layout.names)
     return " ".join(sentences + for_all_cells(layout))
 
 
@@ -190,7 +246,10 @@ def note(layout: Layout, metric: str, place: CellKey) -> list[str]:
         sentences.append(f"Missing {missing}: {_tally(sample.missing)}.")
     if cell.unrepeated and sample.values:
         sentences.append(_SOME_UNREPEATED if sample.expected > 1 else _UNREPEATED)
-    return sentences + cut_by_max_t([cell]) + protocol([cell], "cell")
+    sentences += cut_by_max_t([cell]) + protocol([cell], "cell")
+    if layout.against:
+        sentences += layout.against.note(metric, place, layout.names)
+    return sentences
 
 
 def for_all_cells(layout: Layout) -> list[str]:

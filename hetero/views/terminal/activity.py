@@ -4,6 +4,7 @@ import bisect
 import statistics
 from collections import Counter, deque
 from dataclasses import dataclass
+from pathlib import Path
 
 from hetero.record.events import (
     AttemptStopped,
@@ -22,6 +23,7 @@ from hetero.record.events import (
     Started,
 )
 from hetero.record.ranking import Ranking, by_search
+from hetero.record.reader import SweepReader
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
@@ -96,6 +98,10 @@ class Activity:
     @property
     def paused(self) -> int:
         return sum(t.paused and n not in self.running for n, t in self._unfinished.items())
+
+    def seconds_until(self, now: float) -> float:
+        """How long the sweep has run, in all of its launches."""
+        return self.state.earlier_seconds + now - self.began if self.state.has_launched else 0.0
 
     def statuses(self) -> Counter[str]:
         if self._statuses is None:
@@ -208,6 +214,9 @@ class Activity:
             self.waits[event.trial] = event.reason
 
     def _on_started(self, event: Started) -> None:
+        if event.copied:
+            self._ended_before.add(event.trial)
+            return
         self._leave(event.trial)
         trial = self.state.trials[event.trial]
         now = self.latest
@@ -281,3 +290,15 @@ class Activity:
         """These take a pass over all trials, so they wait until a frame asks for them."""
         self._statuses = self._rankings = self._usual_length = None
         self._likely_ends = []
+
+
+class ActivityReader(SweepReader):
+    """A reader that also keeps what the live display needs."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.activity = Activity(self.state)
+
+    def apply(self, event: Event) -> None:
+        super().apply(event)
+        self.activity.apply(event)

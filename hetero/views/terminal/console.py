@@ -30,7 +30,7 @@ from hetero.record.hardware import speeds_of, stretch_notice
 from hetero.record.ranking import is_cut_by_max_t
 from hetero.record.state import SweepState
 from hetero.record.statuses import JobState, Outcome, StopReason
-from hetero.record.trial import TrialState
+from hetero.record.trial import BASE, VARIANT, TrialState
 from hetero.text import count, first_line, printable, say, some_of
 from hetero.views.cards import describe_left_out
 from hetero.views.terminal.summary import summary
@@ -75,9 +75,13 @@ class Console:
             made = len(state.trials)
             total = count(max(made, event.n_trials), "trial")
             plan.append(f"at least {total}" if made > event.n_trials else total)
-        if event.searches:
-            plan.append(count(len(event.searches), "search", "searches"))
-        plan += describe_methods(event)
+        if event.varies:
+            variants = {search["for"][VARIANT] for search in event.searches} - {BASE}
+            plan.append(f"{count(len(variants), 'variant')} of the winners of {event.varies}")
+        elif event.searches:
+            plan += [count(len(event.searches), "search", "searches"), *describe_methods(event)]
+        else:
+            plan += describe_methods(event)
         ended = sum(trial.status is not None for trial in state.trials.values())
         done = f" Resuming: {ended} have ended." if state.trials else ""
         lines = [f"hetero: {', '.join([*plan, f'in {self._folder}'])}.{done}"]
@@ -119,13 +123,17 @@ class Console:
         parts = [f"trial {trial.number:<3}", f"{trial.status:<9}"]
         if trial.values:
             parts.append(describe_values(trial.values, state, self._digits))
-        if trial.budget:
+        if trial.eval_only:
+            parts[2:] = [describe_params(dict(list(trial.closing.items())[:2]), self._digits)]
+        elif trial.budget:
             parts.append(f"at {state.launch.budget_key}={trial.budget}")
         elif is_cut_by_max_t(trial, state):
             parts.append(f"{trial.steps} of {trial.total} steps (max_t)")
         elif trial.steps:
             parts.append(count(trial.steps, "step"))
-        if trial.group:
+        if trial.is_copy:
+            parts.append(f"from {state.launch.varies}")
+        elif trial.group:
             marks = ["declared GPU"] if trial.declared else []
             if trial.emulated_speed < 1:
                 marks.append("stretched")

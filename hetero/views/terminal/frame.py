@@ -48,7 +48,7 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
         left = "time left unknown"
     else:
         left = f"about {duration(remaining.seconds_left)} left"
-    words = f"{left}, {duration(now - activity.began)} so far{_in_launch(activity)}"
+    words = f"{left}, {duration(activity.seconds_until(now))} so far{_in_all(activity)}"
     head = [_heading(activity, remaining.fraction, words, canvas), _tally(activity, live=True)]
     best = _results(activity, max(1, canvas.height // 2 - 2), canvas, digits)
     notice = _notices(activity, activity.state.emulated_speeds.items())
@@ -70,7 +70,7 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
 def closing_frame(activity: Activity, canvas: Canvas, with_results: bool) -> list[Line]:
     """The view of a sweep that no longer runs."""
     fraction = activity.ended / activity.total if activity.total else 0.0
-    words = f"ran for {duration(activity.latest - activity.began)}{_in_launch(activity)}"
+    words = f"ran for {duration(activity.seconds_until(activity.latest))}{_in_all(activity)}"
     lines = [_heading(activity, fraction, words, canvas), *_groups(activity, canvas, live=False)]
     if with_results:
         lines.append(_tally(activity, live=False))
@@ -92,6 +92,11 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minutes:02}m"
     return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def _in_all(activity: Activity) -> str:
+    launches = activity.state.launches
+    return f" in {launches} launches" if launches > 1 else ""
 
 
 def _in_launch(activity: Activity) -> str:

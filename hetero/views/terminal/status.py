@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hetero.errors import UsageError
-from hetero.record.events import Event
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.ranking import by_search, is_finished
 from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES
 from hetero.text import count, printable, say
-from hetero.views.finding import check_is_sweep, find_sweeps
-from hetero.views.terminal.activity import Activity
+from hetero.views.finding import check_is_sweep, sweeps_beneath
+from hetero.views.terminal.activity import ActivityReader
 from hetero.views.terminal.frame import Canvas, Line, closing_frame, duration, live_frame, plain
 from hetero.views.terminal.progress import in_terminal, showing
 from hetero.views.terminal.summary import error_lines, search_lines, summary
@@ -37,13 +36,13 @@ def show_status(folder: Path, watch: bool = False) -> None:
     folder = Path(os.path.abspath(folder))
     try:
         has_driver = driver_is_running(folder)
-        sweeps = [] if has_driver else _sweeps_beneath(folder)
+        sweeps = sweeps_beneath(folder)
         if sweeps:
             _show_listing(folder, sweeps, watch)
             return
         if not has_driver or (folder / MANIFEST).exists():
             check_is_sweep(folder)
-        reader = _ActivityReader(folder)
+        reader = ActivityReader(folder)
         reader.catch_up()
         if watch and reader.expects_more:
             with suppress(KeyboardInterrupt):
@@ -52,22 +51,6 @@ def show_status(folder: Path, watch: bool = False) -> None:
             _show(reader)
     except OSError as error:
         raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
-
-
-class _ActivityReader(SweepReader):
-    """A reader that also keeps what the live display needs."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self.activity = Activity(self.state)
-
-    def apply(self, event: Event) -> None:
-        super().apply(event)
-        self.activity.apply(event)
-
-
-def _sweeps_beneath(folder: Path) -> list[Path]:
-    return [sweep for sweep in find_sweeps(folder) if sweep != folder] if folder.is_dir() else []
 
 
 def _show_listing(root: Path, sweeps: list[Path], watch: bool) -> None:
@@ -79,7 +62,7 @@ def _show_listing(root: Path, sweeps: list[Path], watch: bool) -> None:
     say("\n".join(_listing(root, sweeps)))
 
 
-def _watch(reader: _ActivityReader) -> None:
+def _watch(reader: ActivityReader) -> None:
     is_running = reader.liveness == Liveness.RUNNING
     if is_running and in_terminal():
         say(_headline(reader))
@@ -94,7 +77,7 @@ def _watch(reader: _ActivityReader) -> None:
         _show_died(reader)
 
 
-def _show(reader: _ActivityReader) -> None:
+def _show(reader: ActivityReader) -> None:
     if reader.liveness == Liveness.STARTING:
         say(f"The sweep in {reader.folder} is starting.")
     elif reader.liveness == Liveness.RUNNING:
@@ -105,7 +88,7 @@ def _show(reader: _ActivityReader) -> None:
         _show_ended(reader)
 
 
-def _show_running(reader: _ActivityReader) -> None:
+def _show_running(reader: ActivityReader) -> None:
     say(_headline(reader))
     _draw(lambda canvas: live_frame(reader.activity, reader.state.now(), canvas))
     waits = [describe_wait(*wait) for wait in reader.activity.waits.items()]
@@ -113,12 +96,12 @@ def _show_running(reader: _ActivityReader) -> None:
     _say_all([*waits, *searches, *describe_launches(reader.state)])
 
 
-def _headline(reader: _ActivityReader) -> str:
+def _headline(reader: ActivityReader) -> str:
     how = "is running" if reader.has_driver else "is unfinished; its lock can't be tested from here"
     return f"The sweep in {reader.folder} {how}. {_last_event(reader)}"
 
 
-def _show_ended(reader: _ActivityReader) -> None:
+def _show_ended(reader: ActivityReader) -> None:
     is_over = reader.liveness == Liveness.FINISHED and is_finished(reader.state)
     how = "is finished" if is_over else "has stopped early"
     say(f"The sweep in {reader.folder} {how}. {_last_event(reader)}")
@@ -130,7 +113,7 @@ def _show_ended(reader: _ActivityReader) -> None:
         say("A driver holds the folder now: it is closing, or about to resume the sweep.")
 
 
-def _show_died(reader: _ActivityReader) -> None:
+def _show_died(reader: ActivityReader) -> None:
     folder = reader.folder
     state = reader.state
     if state.has_launched:
@@ -150,7 +133,7 @@ def _say_all(lines: list[str]) -> None:
         say("\n".join(lines))
 
 
-def _last_event(reader: _ActivityReader) -> str:
+def _last_event(reader: ActivityReader) -> str:
     return f"Its last event was {duration(reader.state.now() - reader.activity.latest)} ago."
 
 

@@ -11,7 +11,7 @@ from hetero.record.ranking import Ranking, by_search, has_started
 from hetero.record.scores import Scores
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, Status
-from hetero.record.trial import FAILURES
+from hetero.record.trial import BASE, FAILURES, VARIANT
 from hetero.text import count, first_line, printable, some_of
 from hetero.views.cards import card_lines
 from hetero.views.terminal.winners import MOST_METRICS, WinnerLines
@@ -116,7 +116,12 @@ def _table_command(state: SweepState, folder: Path, scores: Scores) -> str:
     keys = sorted((key.lstrip("+~") for key in state.searches[0]["for"]), key=names_a_data_set)
     axes = ["--rows", *keys[:-1], "--columns", keys[-1]] if len(keys) > 1 else ["--rows", *keys]
     metric = ["--metric", *(scores.closing or scores.objectives)[:MOST_METRICS]]
-    return printable(shlex.join(["hetero", "table", str(folder), *axes, *metric]))
+    against = (
+        ["--against", f"{VARIANT}={BASE}"]
+        if state.launch.varies and state.launch.repeats > 1
+        else []
+    )
+    return printable(shlex.join(["hetero", "table", str(folder), *axes, *metric, *against]))
 
 
 def _no_winner(state: SweepState, rankings: list[Ranking]) -> str:

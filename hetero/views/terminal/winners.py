@@ -64,7 +64,10 @@ class WinnerLines:
             lines.append(f"and {len(rest)} more{without}, which optimization_results.yaml lists.")
         so_far = "" if all(ranking.finished for ranking in rankings) else " so far"
         aim = "" if self._has_several else f" ({self._aim()})"
-        return [f"The best of each search{so_far}{aim}:", *(f"  {line}" for line in lines)]
+        heading = (
+            "Each variant" if self._state.launch.varies else f"The best of each search{so_far}{aim}"
+        )
+        return [f"{heading}:", *(f"  {line}" for line in lines)]
 
     def _aim(self) -> str:
         aims = [_AIMS[direction] for direction in self._state.objective.directions]
@@ -85,10 +88,11 @@ class WinnerLines:
         for winner in winners[:_MOST_OF_A_FRONT]:
             won = describe_winner(ranking, winner, self._state, ", as none completed", self._digits)
             lines.append(f"{indent}{won}")
-            lines += [f"{indent}  {line}" for line in self._details(ranking, winner[0])]
+            lines += [f"{indent}  {line}" for line in self.details(ranking, winner[0])]
         return lines
 
-    def _details(self, ranking: Ranking, trial: TrialState) -> list[str]:
+    def details(self, ranking: Ranking, trial: TrialState) -> list[str]:
+        """A winner's closing metrics, and its command or its values."""
         digits = self._digits
         runs = ranking.runs_of(trial)
         lines = [self._closing(runs)]
@@ -160,7 +164,7 @@ class WinnerLines:
         """Names the search's best step, if that is far better than the winner and than its end."""
         state = self._state
         objective = state.objective
-        if self._has_several or not ranking.winners:
+        if self._has_several or not ranking.winners or state.launch.varies:
             return []
         peaks = [
             (trial, peak)

@@ -13,6 +13,9 @@ _HIGHER |= {"reward", "return", "iou", "miou", "dice", "map", "psnr", "ssim", "n
 _NO_FRACTION = {"loss", "mse", "rmse", "mae", "nll", "perplexity", "ppl", "seconds", "steps"}
 _DATA = {"data", "dataset", "datasets", "datamodule", "task", "benchmark", "corpus", "env", "game"}
 _NAME = {"name", "id", "path", "file", "dir", "root", "target", "set"}
+# The label of a conditional key where it wasn't active.
+INACTIVE = "n/a"
+_NO_NAMES = ("true", "false", "null", "none", "None", INACTIVE)
 
 
 def direction_of(metric: str) -> str | None:
@@ -73,3 +76,9 @@ class Names:
 
     def of_value(self, key: str, value: str) -> str:
         return self._new.get(f"{key}={value}", self.of(value))
+
+    def standing_alone(self, key: str, label: str) -> str:
+        """A value outside its row or axis. A name needs no key; a number or a truth value does."""
+        new = self.of_value(key, label)
+        is_name = label.lstrip("./_+~")[:1].isalpha() and label not in _NO_NAMES
+        return new if new != label or is_name else f"{self.of(key)} = {new}"

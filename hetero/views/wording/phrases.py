@@ -58,8 +58,8 @@ def describe_methods(launch: Launched) -> list[str]:
 
 
 def rerun_command(trial: TrialState, state: SweepState) -> str | None:
-    """The command that runs the trial alone. None without a script, or if PBT has changed it."""
-    if trial.schedule or not state.launch.rerun:
+    """The command that runs the trial alone. None without a script, or if no plain run is it."""
+    if trial.schedule or trial.eval_only or not state.launch.rerun:
         return None
     return " ".join(map(_shell_word, [*state.launch.rerun, *trial.overrides]))
 

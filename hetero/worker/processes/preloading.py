@@ -8,12 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from unittest.mock import patch
 
+from hetero.worker.script.program import project_files
+
 # Before the name of a module that hetero has chosen. If it can't be preloaded, trials import it.
 IF_SAFE = "?"
 # The modules of a template that has started anew.
 _VARIABLE = "HETERO_PRELOAD"
 # After one of these a fork can't start CUDA, or holds an answer that isn't of its own cards.
 _CUDA_CALLS = ("is_available", "device_count", "_lazy_init")
+
+# A rank has these modules of the project without importing them.
+project_files_loaded: list[str] = []
 
 
 def after_new_start() -> list[str] | None:
@@ -31,6 +36,7 @@ def preload(modules: Sequence[str]) -> str | None:
             importlib.import_module(module)
         except Exception as error:
             return f"'{module}' can't be imported ({type(error).__name__}: {error})"
+    project_files_loaded.extend(project_files())
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         return "one of them starts CUDA when it is imported, which no fork survives"

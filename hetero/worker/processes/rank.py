@@ -17,12 +17,13 @@ from typing import Any, NoReturn
 from hetero.internals.torch import join_ranks
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
+from hetero.record.code.usage import usage_file
 from hetero.record.files import log_file
 from hetero.worker import cards, descendant_server, exiting, job, reporting
 from hetero.worker.context import set_context
 from hetero.worker.link import Link
 from hetero.worker.messages import CheckSpec, Ending, RankSpec, Result, receive
-from hetero.worker.processes import inherited
+from hetero.worker.processes import inherited, preloading
 from hetero.worker.results import failure
 from hetero.worker.script import imports
 from hetero.worker.shared_files import watching
@@ -86,6 +87,9 @@ def _become(spec: RankSpec, link: Link) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, set())
     inherited.limit_threads(context.cpus)
     imports.use_snapshot(program.snapshot, partial(_freeze, program.snapshot, link, time.time()))
+    if spec.rules.listening:
+        loaded = [*spec.config_files, *preloading.project_files_loaded]
+        imports.list_usage(usage_file(context.folder, context.trial), loaded)
     imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
     if "lightning_utilities.core.rank_zero" in sys.modules:
         # Lightning reads its rank when it is imported, which under `preload` was before the fork.

@@ -11,13 +11,15 @@ import sys
 import types
 import zipfile
 import zipimport
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
+from pathlib import Path
 from typing import Any
 
 from hetero.internals import cpython
 from hetero.own_code import is_installed, is_own_module
 from hetero.record.code.snapshot import Snapshot
+from hetero.record.code.usage import note_used
 
 # A global of a script that `run_main` has started: the working directory at that moment.
 STARTED_IN = "__hetero_started_in__"
@@ -34,6 +36,7 @@ class _FrozenLoader(SourceFileLoader):
         return super().get_data(self._snapshot.frozen(path))
 
     def get_code(self, fullname: str | None) -> types.CodeType:
+        _finder.note_used([self.path])
         source = self.get_data(self.path)
         lines = importlib.util.decode_source(source).splitlines(keepends=True)
         # With no modification time, linecache never goes back to the file on disk.
@@ -48,6 +51,8 @@ class _Finder(importlib.abc.MetaPathFinder):
         self.snapshot = snapshot
         # Called with each file of the project that is imported, although the snapshot lacks it.
         self.unfrozen: Callable[[str], object] = str
+        # In a trial: the file that lists what it loads of the project.
+        self.usage: Path | None = None
         self.after: dict[str, Callable[[Any], None]] = {}
         # Some libraries look for an optional package at every step.
         self.missed: set[tuple[object, ...]] = set()
@@ -70,11 +75,16 @@ class _Finder(importlib.abc.MetaPathFinder):
             spec.loader = _FrozenLoader(name, spec.origin, self.snapshot)
         elif type(spec.loader) is SourceFileLoader and self._is_project(spec.origin):
             self.unfrozen(spec.origin)
+            self.note_used([spec.origin])
         if spec and spec.loader and name in self.after:
             _call_after(spec.loader, self.after[name])
         if spec is None:
             self.missed.add(search)
         return spec
+
+    def note_used(self, files: Iterable[str]) -> None:
+        if self.usage:
+            note_used(self.usage, filter(None, map(self.snapshot.name_of, files)))
 
     def _has(self, path: str) -> bool:
         return self.snapshot.frozen(path) != path
@@ -114,6 +124,12 @@ def use_snapshot(snapshot: Snapshot, unfrozen: Callable[[str], object] = str) ->
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
         cpython.hook_spawn(_InSpawned(), _import_main_in_spawned)
+
+
+def list_usage(usage: Path | None, loaded: Iterable[str] = ()) -> None:
+    """Lists in that file what was `loaded` of the project, and what is imported from now on."""
+    _finder.usage = usage
+    _finder.note_used(loaded)
 
 
 def snapshot_in_use() -> Snapshot:
@@ -172,7 +188,12 @@ class _InSpawned:
     """Unpickled in a spawned process before that imports anything of the project."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return use_snapshot, (_finder.snapshot,)
+        return _begin_in_spawned, (_finder.snapshot, _finder.usage)
+
+
+def _begin_in_spawned(snapshot: Snapshot, usage: Path | None) -> None:
+    use_snapshot(snapshot)
+    list_usage(usage)
 
 
 def _call_after(loader: Any, action: Callable[[Any], None]) -> None:

@@ -1,0 +1,3 @@
+# All trains but the embeddings.
+frozen: bert.embeddings
+learning_rate: 3e-4
