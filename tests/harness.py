@@ -20,6 +20,8 @@ ROOT = Path(__file__).parent.parent
 NEXT_HYDRA = Path(sys.prefix, "hydra-next")
 OLDEST_RAY = Path(sys.prefix, "ray-oldest")
 PEERS = Path(sys.prefix, "peers")
+MODELS = Path(sys.prefix, "models")
+HETERO = Path(sys.executable).with_name("hetero")
 FRAMEWORKS = (
     *("numpy", "torch", "torch._dynamo", "sklearn.datasets", "sklearn.model_selection"),
     *("lightning", "accelerate", "transformers.trainer", "transformers.models.bert.modeling_bert"),
@@ -229,7 +231,7 @@ class Project:
         return Running(list(map(str, command)), self).wait(seconds)
 
     def hetero(self, *arguments):
-        return self.command(Path(sys.executable).with_name("hetero"), *arguments)
+        return self.command(HETERO, *arguments)
 
     def notes(self, kind):
         return read_lines(self.path / f"{kind}.jsonl")

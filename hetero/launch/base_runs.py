@@ -18,7 +18,7 @@ from hetero.launch.identity import changeable_keys, is_under
 from hetero.launch.winning_runs import WinningRuns
 from hetero.record.checkpoints import Checkpoints, TooLarge
 from hetero.record.code.provenance import packages
-from hetero.record.code.snapshot import CODE
+from hetero.record.code.snapshot import CONFIGS
 from hetero.record.code.usage import usage_file
 from hetero.record.copies import events_of_copy
 from hetero.record.files import weight_files_record
@@ -88,7 +88,7 @@ class BaseRuns:
         used = history.used_code(code, runs)
         read = used.read_configs() if used.is_listed else ()
         for name, digest in sorted(used.digests().items()):
-            if (name.endswith(CODE) or name in read) and files.get(name) != digest:
+            if (not name.endswith(CONFIGS) or name in read) and files.get(name) != digest:
                 yield f"{name} has changed"
         attempts = (past for run in runs for past in history.trajectories.attempts[run.number])
         for launch in {past.launch.time: past.launch for past in attempts}.values():

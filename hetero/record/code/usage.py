@@ -20,8 +20,8 @@ _RUNS_OTHER_CODE = re.compile(
     r"|\bos\.(system|popen|exec\w+|spawn\w+)\b|(?<![.\w])exec\("
 )
 _IMPORT = re.compile(r"""(?m)^\s*(?:import|from|-?\s*_target_:)\s+["']?(\w+)""")
-# What the ready-made experiment computes with.
-_BUILT_IN_LOOP = ("numpy", "torch", "sklearn")
+# A project may compute with these through any other library.
+_BENEATH = ("numpy", "torch")
 # The well-known packages that aren't named as their module is.
 _PACKAGES = {
     "PIL": "pillow",
@@ -93,8 +93,9 @@ def source_of(files: Iterable[Path]) -> str:
 
 
 def imported_modules(source: str) -> set[str]:
-    """The top-level modules that the source imports or has as a `_target_`, and the loop's own."""
-    return {*_BUILT_IN_LOOP, *_IMPORT.findall(source)}
+    """The top-level modules that the source imports or has as a `_target_`, and those beneath."""
+    ready_made = ["sklearn"] if "hetero.training" in source else []
+    return {*_BENEATH, *ready_made, *_IMPORT.findall(source)}
 
 
 def _read_list(usage: Path) -> set[str]:

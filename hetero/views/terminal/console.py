@@ -139,8 +139,10 @@ class Console:
                 marks.append("stretched")
             marked = f" ({', '.join(marks)})" if marks else ""
             parts.append(f"{trial.seconds:.1f}s on {trial.group}{marked}")
-        if trial.params:
-            parts.append(describe_params(trial.params, self._digits))
+        # A variant's name has its values.
+        params = state.searches[trial.search]["for"] if state.launch.varies else trial.params
+        if params:
+            parts.append(describe_params(params, self._digits))
         if trial.repeat_of == trial.number:
             parts.append(f"(seed {trial.seed})")
         elif trial.repeat_of is not None:

@@ -99,7 +99,7 @@ class WinnerLines:
         for stretch in trial.schedule:
             params = describe_params(stretch["params"], digits)
             lines.append(f"from step {stretch['step']}: {params}")
-        if not trial.schedule:
+        if not trial.schedule and not trial.eval_only:
             command = rerun_command(trial, self._state)
             lines.append(command or describe_params(trial.params, digits))
             if command and (step := self._state.continued_from):

@@ -36,7 +36,8 @@ def preload(modules: Sequence[str]) -> str | None:
             importlib.import_module(module)
         except Exception as error:
             return f"'{module}' can't be imported ({type(error).__name__}: {error})"
-    project_files_loaded.extend(project_files())
+    template = sys.modules["__main__"].__file__
+    project_files_loaded.extend(file for file in project_files() if file != template)
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         return "one of them starts CUDA when it is imported, which no fork survives"

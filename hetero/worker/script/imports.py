@@ -159,6 +159,8 @@ def run_main(script: str, module: str | None, name: str = "__main__") -> None:
         main.__spec__ = importlib.util.find_spec(module)
         main.__package__ = module.rpartition(".")[0]
     code_name = name
+    if archive or script.endswith(".pyc"):
+        _finder.note_used([script])
     if archive and main.__spec__:
         code_name = main.__spec__.name
         loader = main.__spec__.loader
