@@ -14,6 +14,7 @@ from simulation.scenario import machine
 from simulation.study import SimulatedStudy, plan
 from simulation.world import EPOCH, World
 from tests.engine.rig import Descent
+from tests.engine.searching import Bowl, Searching
 
 
 class Unequal(Descent):
@@ -112,3 +113,19 @@ def test_a_point_that_is_enqueued_after_the_last_draw_runs_too(tmp_path, schedul
         {"x": 0.99, "model": "b"}
     ]
     assert state.trials[8].steps == 9 or scheduler != "freeze_thaw"
+
+
+@pytest.mark.parametrize("scheduler", ["fifo", "asha", "freeze_thaw"])
+def test_a_search_with_nothing_to_tune_runs_its_point_once_before_its_repeats(tmp_path, scheduler):
+    params = {"kind": "baseline,tuned", "x": {"sweep": "interval(0,1)", "when": {"kind": "tuned"}}}
+
+    class Baseline(Bowl):
+        def loss(self, point, step):
+            return super().loss({"x": 0, **point}, step)
+
+    keys = {"for_each": ["kind"], "n_trials": 6, "repeats": 3, "repeat_top": 1}
+    sweep = Searching(tmp_path, Baseline(4), params, scheduler=scheduler, **keys)
+    sweep.run()
+    created = [event for event in sweep.events if event.kind == "created"]
+    assert [event.seed for event in created if event.search == 0] == [0, 1, 2, 3]
+    assert len(created) == 4 + 6 + 3

@@ -6,6 +6,7 @@ and one not started. An archive with a commit in its name was written by that re
 
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,8 @@ def test_opening_a_folder_changes_nothing_in_it(archive, tmp_path):
     for folder in tmp_path.iterdir():
         assert read_manifest(folder)["format"] == int(archive[0])
         assert len(hetero.load(folder).results)
-        main(["status", str(folder)])
+        for command in (["status"], ["status", "--json"], ["best"], ["appendix"]):
+            main([*command, str(folder)])
         write_report(folder).unlink()
     after = contents(tmp_path)
     # The report that was asked for has left its digest.
@@ -106,6 +108,16 @@ def test_a_folder_of_format_2_keeps_its_cancelled_trial_and_the_steps_of_its_pau
     assert set(done.column("status")) == {"completed", "pruned", "cancelled"}
     assert len(done.events("reported")) == sum(map(int, done.column("steps")))
     assert done.best["best_value"] == pytest.approx(9 * done.best["best_params"]["x"])
+
+
+def test_the_winners_of_a_releases_folder_are_varied_without_running_again(project):
+    unpack(LAST_RELEASE, "paused", project)
+    [code] = project.sweep.glob("code/*-study")
+    shutil.copytree(code, project.path, dirs_exist_ok=True)
+    origin = project.run(in_the_lab(project)).expect(0)
+    done = replace(project.hetero("vary", "sweep", "x=2"), folder=project.path / "sweep-varied")
+    assert list(map(float, done.expect(0).column("value"))) == [origin.best["best_value"], 18]
+    assert [event.get("copied") for event in done.events("started")][-2:] == [True, None]
 
 
 def test_a_sweep_from_python_resumes_and_returns_the_jobs_that_the_release_pickled(project):

@@ -1,19 +1,19 @@
 """Tables of chosen points, of several sweeps and metrics, and their styles."""
 
-import subprocess
 
 import pytest
 import yaml
 
 import hetero
 from hetero.cli import main
+from hetero.record.code.usage import note_used, usage_file
 from hetero.record.manifest import read_manifest, write_manifest
 from hetero.record.state import read_state
 from hetero.views.terminal.activity import Activity
 from hetero.views.terminal.frame import Canvas, live_frame, plain
 from hetero.views.terminal.summary import summary
 from tests.views.journals import Journal
-from tests.views.test_table import has_booktabs
+from tests.views.latex import compile_latex
 
 AXES = ["--rows", "model", "--columns", "data"]
 
@@ -126,11 +126,7 @@ def test_a_styled_latex_table_compiles(paper, tmp_path, capsys):
     assert r" & \multicolumn{2}{c}{wine} & \multicolumn{2}{c}{iris} \\" in text
     assert r"\cmidrule(lr){2-3}\cmidrule(lr){4-5}" in text
     assert r"M\&L\_P & \textbf{90.0 $\pm$ 1.4} &" in text
-    if has_booktabs():
-        start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-        (tmp_path / "paper.tex").write_text(f"{start}\n{text}\n\\end{{document}}")
-        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
-        subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    compile_latex(text, tmp_path)
 
 
 def test_the_folder_may_follow_the_metric(paper, table):
@@ -203,6 +199,25 @@ def test_a_table_of_sweeps_with_unlike_code_says_so(tmp_path, table):
     assert "2 versions of the code, which differ in train.py" in caption
     write_manifest(old, {**read_manifest(old), "code": [{"/lab": "gone"}]})
     assert "a copy of it is missing" in table(old, new, "--rows", "sweep")[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "used", "named"),
+    [
+        ("", ["train.py"], None),
+        ("", ["train.py", "plots.py"], "plots.py"),
+        ("open('extra.yaml')", ["train.py"], "extra.yaml"),
+        ("import subprocess", ["train.py"], "extra.yaml, plots.py"),
+    ],
+)
+def test_a_caption_names_only_the_files_that_its_runs_used(tmp_path, table, source, used, named):
+    folders = [sweep_of_a_loop(tmp_path / name, "mlp", [1], source) for name in ("old", "new")]
+    for folder in folders:
+        for name in ("plots.py", "extra.yaml"):
+            (folder / "code/0" / name).write_text(f"# {folder.name}")
+        note_used(usage_file(folder / "0", 0), used)
+    caption = table(*folders, "--rows", "sweep")[1]
+    assert caption.endswith(f"which differ in {named}.\n") if named else "code" not in caption
 
 
 def test_the_summary_and_the_progress_view_show_each_search(paper):

@@ -331,7 +331,7 @@ def test_what_an_axis_cuts_off_is_said(tmp_path):
         ("--y test", "closing metric, with one value for each run, so it has no curve"),
         ("--y seconds", "The metrics with a curve are: loss."),
         ("--y los", "Did you mean 'loss'?"),
-        ("--x trails", "step, seconds, trials, device_time or a swept key"),
+        ("--x trails", "step, seconds, trials, device_time, a swept key or a metric"),
         ("--x epoch", "--label step=epoch"),
         ("--color modl", "The swept keys are: data, model, lr."),
         ("--x lr --color model,lr", "'lr' is named twice"),
@@ -372,3 +372,24 @@ def test_the_command_prints_the_caption_and_needs_neither_pyplot_nor_ray(paper, 
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("loss against step: mean") and (tmp_path / "f.pdf").exists()
+
+
+def test_a_reported_metric_can_be_the_x_axis(tmp_path):
+    """One model logs its updates in a report of their own, and has other ones for each seed."""
+    journal = Journal(tmp_path).launch(["model"], repeats=2)
+    for first, model in ((0, "a"), (2, "b")):
+        for seed in (0, 1):
+            trial = journal.create({"model": model}, seed, repeat_of=first)
+            journal.start(trial)
+            for epoch in (1, 2):
+                if model == "a":
+                    journal.report(trial, {"loss": 1 / epoch, "global_step": 10 * epoch})
+                else:
+                    journal.report(trial, {"global_step": (30 + 2 * seed) * epoch})
+                    journal.report(trial, {"loss": 2 / epoch})
+            journal.end(trial, 0.5)
+    chart = make_chart([journal.finish()], PlotOptions(x="global_step", color=["model"]))
+    lines = [(list(series.x), list(series.mean)) for series in chart.series.values()]
+    assert lines == [([10, 20], [1, 0.5]), ([31, 62], [2, 1])]
+    assert chart.x.title == "global_step"
+    assert "Each step is drawn at the mean global_step that its runs had there." in chart.sentences

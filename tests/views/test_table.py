@@ -1,17 +1,15 @@
 import csv
 import io
 import math
-import shutil
-import subprocess
 
 import pytest
 
 from hetero.errors import UsageError
 from hetero.views.table import make_table
 from hetero.views.wording.notation import mean_and_spread
-from tests.harness import require
 from tests.views import journals
 from tests.views.journals import Journal
+from tests.views.latex import compile_latex
 
 AWKWARD = ["a_b & 50% #1 $x^2$ {c} ~ \\", "[1] <a|b>", "*", "--flag", "=1+1", 'é "λ" 中 `\n']
 
@@ -208,12 +206,6 @@ def test_markdown_and_csv_escape_the_users_text(awkward):
     assert [row[0] for row in rows][1:6] == [*AWKWARD[:3], "'--flag", "'=1+1"]
 
 
-def has_booktabs():
-    if not (shutil.which("pdflatex") and shutil.which("kpsewhich")):
-        return False
-    return subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).returncode == 0
-
-
 def test_latex_is_a_booktabs_table_with_its_text_escaped(awkward):
     text = make_table(awkward, ["my_key"], [], None, "latex")
     assert text.isascii() and "\\toprule\nmy\\_key & val\\_\\% \\\\\n\\midrule" in text
@@ -221,7 +213,6 @@ def test_latex_is_a_booktabs_table_with_its_text_escaped(awkward):
 
 
 def test_latex_compiles_whatever_the_text(awkward, tmp_path_factory):
-    require(not has_booktabs() and "needs LaTeX: apt-get install texlive-latex-recommended")
     folder = tmp_path_factory.mktemp("paper")
     search = journals.search(folder / "search", 12, repeat_top=1)
     every = Journal(folder / "every").launch(["text"])
@@ -236,8 +227,4 @@ def test_latex_compiles_whatever_the_text(awkward, tmp_path_factory):
         make_table(search, ["model"], [], None, "latex"),
         make_table(every.finish(), ["text"], [], None, "latex"),
     ]
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (folder / "paper.tex").write_text("\n".join([start, *tables, r"\end{document}"]))
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0 and (folder / "paper.pdf").exists(), done.stdout
+    compile_latex("\n".join(tables), folder)

@@ -213,14 +213,17 @@ def test_no_warning_is_crowded_out_of_the_summary_by_others(journal):
     ]
 
 
-def test_status_names_the_launch_that_a_figure_covers(journal, capsys):
+def test_status_counts_the_time_of_all_launches_and_names_a_figure_of_one(journal, capsys):
     journal.launch(["x"], n_trials=2)
+    journal.now += 60
     train(journal, 0, 0.1)
+    first = journal.now
+    journal.now += 86_400
     journal.launch(["x"], n_trials=2)
     journal.run({"x": 1}, 0.2)
     show_status(journal.finish())
     heading, group = capsys.readouterr().out.splitlines()[1:3]
-    assert heading.endswith("2/2 trials  ran for 1s in launch 2")
+    assert heading.endswith(f"2/2 trials  ran for 1m {first - 59:02.0f}s in 2 launches")
     assert group.endswith("1 ended in launch 2")
 
 

@@ -165,10 +165,10 @@ def _latex_row(cells: Sequence[str]) -> str:
 
 
 def _latex_columns(rows: Sequence[Sequence[str]]) -> str:
-    """Columns of long text share what the others leave of a line, which has about 75 characters."""
+    """Columns of long text share what the others leave of a line, which has about 72 characters."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     wide = sum(width for width in widths if width > _WIDEST)
-    room = max(0.3, 1 - sum(width + 3 if width <= _WIDEST else 3 for width in widths) / 75)
+    room = max(0.3, 1 - sum(width + 3 if width <= _WIDEST else 3 for width in widths) / 72)
     return "".join(
         rf"p{{{room * width / wide:.2f}\linewidth}}" if width > _WIDEST else "l" for width in widths
     )

@@ -71,8 +71,6 @@ class Bold:
             )
         if any(one.lacks_seeds for _, one in found):
             sentences.append("A cell of one run can't be told from its rivals.")
-        elif not all(one.test for _, one in found):
-            sentences.append("A cell that trails by the same on all seeds can't be tested.")
         return sentences
 
     def _name(self, pair: Pair, names: Names) -> str:
