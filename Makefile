@@ -9,14 +9,20 @@ NEXT_HYDRA := hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 OLDEST_RAY := ray==2.53.0
 PEERS := hydra-optuna-sweeper==1.3.0 hydra-ray-launcher==1.2.2 optuna==2.10.1 cmaes==0.12.0
 PEERS += hydra-submitit-launcher==1.2.0 submitit==1.5.4 opacus==1.6.0 opt_einsum==3.4.0
+# For examples/lora_paper.
+MODEL := sentence-transformers/all-MiniLM-L6-v2
+MODEL_FILES := config.json model.safetensors tokenizer.json tokenizer_config.json vocab.txt
+MODEL_FILES += special_tokens_map.json
 
-.PHONY: demo test test-all faults lint lint-scripts docs bench
+.PHONY: demo test test-all models faults lint lint-scripts docs bench
 
 demo: .venv/.installed
 	$(BIN)/python train.py -m experiment=freeze_thaw
 
 test: .venv/.dev
 	$(PYTEST) -m 'not slow'
+
+models: .venv/models
 
 test-all: test
 	$(PYTEST) -m slow
@@ -38,6 +44,11 @@ docs: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
+
+# The tests run offline, and find it there.
+.venv/models: | .venv/.dev
+	HF_HOME=$@.partial $(BIN)/hf download --quiet $(MODEL) $(MODEL_FILES)
+	mv $@.partial $@
 
 .ci/node_modules: .ci/package-lock.json
 	npm ci --prefix .ci --silent --no-audit --no-fund

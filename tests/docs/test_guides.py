@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs.pages import DOCS, GUIDES, INTERRUPT, File, blocks, missing, name, steps
-from tests.harness import ROOT, Running
+from tests.harness import HETERO, MODELS, ROOT, Running, require
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +19,7 @@ ELSEWHERE = {"guides/watch.md", "guides/steering.md"}
 PAGES = [name(page) for page in GUIDES if name(page) not in ELSEWHERE]
 # This one starts its own Ray, as printed. The others run on the LocalBackend.
 OWN_RAY = "start/first-sweep.md"
+PRETRAINED = "guides/reviewers.md"
 # These keep the cluster that they print. The others get two slots of the lab.
 OWN_NODES = ["start/tutorial.md", "guides/gpus.md", "guides/python.md", "guides/slurm.md"]
 # Added to a page's sweeps, to keep them short.
@@ -27,13 +28,16 @@ SMALLER = {
     "guides/good-model.md": "trainer.epochs=4",
     "guides/gpus.md": "trainer.epochs=3",
     "guides/frameworks.md": "hydra.sweeper.n_trials=1",
+    "guides/reviewers.md": (
+        "hydra.sweeper.n_trials=2 hydra.sweeper.repeats=2 data.rows=8 args.num_train_epochs=2"
+    ),
     "guides/wrapping.md": "hydra.sweeper.n_trials=1",
 }
 # The lines whose numbers are compared too: counts, and the results of plain arithmetic.
 COUNTS = r"\d+ trials: |hetero: \d+ trials(?!.*Resuming)"
 PLANS = r" +#SBATCH| +\w+: \d+ trials? at once|\w: a card of"
 ARITHMETIC = {"guides/resume.md": r"Best: ", "guides/python.md": r"[\[{]"}
-PROGRAMS = {"python": sys.executable, "hetero": Path(sys.executable).with_name("hetero")}
+PROGRAMS = {"python": sys.executable, "hetero": HETERO}
 CARDS = "emulate=[{cpu:16,gpus:[RTX-3090,RTX-3090]},{cpu:4,gpus:[GTX-1080]}]"
 
 
@@ -46,6 +50,9 @@ class Reader:
         same_size = "n_trials" not in SMALLER.get(page, "")
         self.exact = "|".join(filter(None, [PLANS, same_size and COUNTS, ARITHMETIC.get(page)]))
         self.steps = list(steps(DOCS / page))
+        if page == PRETRAINED:
+            require(not MODELS.is_dir() and "needs a pretrained model: make models")
+            project.env["HF_HOME"] = str(MODELS)
         if not any(isinstance(step, File) and step.name.endswith(".py") for step in self.steps):
             shutil.copy(ROOT / "train.py", project.warm().path)
             for folder in ("conf", "examples"):
