@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 from hetero.errors import UsageError
@@ -187,7 +188,7 @@ def run_node_stop(arguments: Arguments) -> None:
 
 
 def run_table(arguments: Arguments) -> None:
-    from hetero.views.table import Style, make_table
+    from hetero.views.t_tests import t_tests, t_tests_ahead
 
     folders = arguments.folders
     if not folders:
@@ -198,8 +199,13 @@ def run_table(arguments: Arguments) -> None:
     rows = _listed(arguments.rows)
     columns = _listed(arguments.columns)
     metrics = [name for words in arguments.metric for name in words]
-    style = Style(arguments.bold, arguments.percent, arguments.label, arguments.against)
-    table = make_table(folders, rows, columns, metrics, arguments.format, arguments.select, style)
+    with t_tests_ahead() if arguments.against else nullcontext(t_tests) as tests:
+        from hetero.views.table import Style, make_table
+
+        style = Style(arguments.bold, arguments.percent, arguments.label, arguments.against)
+        table = make_table(
+            folders, rows, columns, metrics, arguments.format, arguments.select, style, tests
+        )
     print(table.rstrip())
 
 

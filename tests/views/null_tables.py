@@ -8,9 +8,9 @@ from hetero.record.history import History
 from hetero.record.state import SweepState
 from hetero.secrets import Secrets
 from hetero.views.runs.sweeps import Sweeps
+from hetero.views.t_tests import t_tests
 from hetero.views.table.against import Against
 from hetero.views.table.cells import tabulate
-from hetero.views.table.t_tests import t_tests
 
 METHODS = ("base", "a", "b")
 # The options of `has_a_mark`.

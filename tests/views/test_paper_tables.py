@@ -1,6 +1,5 @@
 """Tables of chosen points, of several sweeps and metrics, and their styles."""
 
-
 import pytest
 import yaml
 

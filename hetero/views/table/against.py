@@ -6,9 +6,9 @@ from collections.abc import Collection
 from hetero.errors import UsageError, suggestion
 from hetero.text import count, some_of
 from hetero.views.runs.sweeps import Labels
+from hetero.views.t_tests import TTests
 from hetero.views.table.cells import CellKey, Table
 from hetero.views.table.differences import LEVEL, Difference, Pair, compare, holding_after_holm
-from hetero.views.table.t_tests import TTests
 from hetero.views.wording.names import Names
 
 MARK = "*"

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from hetero.errors import UsageError
 from hetero.text import some_of
 from hetero.views.runs.sweeps import Labels, is_finished
+from hetero.views.t_tests import TTests
 from hetero.views.table.cells import CellKey, Table
 from hetero.views.table.differences import LEVEL, Pair, compare
-from hetero.views.table.t_tests import TTests
 from hetero.views.wording.names import Names, direction_of, names_a_data_set, superlative
 
 _DIRECTIONS = {"max": "maximize", "min": "minimize"}

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from hetero.record.ranking import mean_of
 from hetero.views.runs.selection import Selection
 from hetero.views.runs.sweeps import Sweeps
+from hetero.views.t_tests import Samples, TTest, TTests
 from hetero.views.table.cells import CellKey, Table
-from hetero.views.table.t_tests import Samples, TTest, TTests
 from hetero.views.wording.names import names_a_seed
 from hetero.views.wording.notation import identity
 

@@ -12,10 +12,10 @@ from hetero.record.scores import Sample
 from hetero.text import count
 from hetero.views.runs.protocol import caveats, cut_by_max_t, protocol, scoring_step
 from hetero.views.runs.sweeps import Labels
+from hetero.views.t_tests import TTests, t_tests
 from hetero.views.table.against import MARK, Against
 from hetero.views.table.bold import Bold
 from hetero.views.table.cells import CellKey, Table
-from hetero.views.table.t_tests import TTests, t_tests
 from hetero.views.wording.names import (
     Names,
     may_be_a_fraction,

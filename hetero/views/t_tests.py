@@ -1,6 +1,7 @@
 """SciPy's t-tests, and a way to import them while a sweep is read."""
 
 import gc
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -58,6 +59,12 @@ def t_tests_ahead() -> Iterator[TTests]:
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    with ProcessPoolExecutor(1, get_context("fork"), gc.disable) as process:
+    with ProcessPoolExecutor(1, get_context("fork"), _only_import) as process:
         process.submit(t_tests, [Samples((0, 1), (0, 2), True)])
         yield lambda all_samples: process.submit(t_tests, all_samples).result()
+
+
+def _only_import() -> None:
+    """The collector would find nothing, and the threads of OpenBLAS spin on the reader's core."""
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
