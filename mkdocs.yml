@@ -31,6 +31,7 @@ nav:
       - start/tutorial.md
   - Guides:
       - guides/good-model.md
+      - guides/reviewers.md
       - guides/watch.md
       - guides/steering.md
       - guides/resume.md
@@ -49,6 +50,7 @@ nav:
           - reference/search.md
           - reference/freeze-thaw.md
           - reference/protocol.md
+          - reference/vary.md
           - reference/failures.md
           - reference/reproduce.md
       - Your code:
@@ -69,6 +71,7 @@ nav:
           - reference/progress.md
           - reference/analysis.md
           - reference/figures.md
+          - reference/winners.md
           - reference/record.md
           - reference/secrets.md
       - Other tools:
