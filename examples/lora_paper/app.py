@@ -6,8 +6,9 @@ docs/guides/reviewers.md takes it from the search to the deployed model.
 import hydra
 import torch
 from docstrings import TOPICS, load
+from hydra.utils import instantiate
 from omegaconf import DictConfig
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
@@ -28,7 +29,7 @@ def build_model(cfg: DictConfig) -> torch.nn.Module:
         id2label=dict(enumerate(TOPICS)),
     )
     if "lora" in cfg.method:
-        return get_peft_model(model, LoraConfig(task_type="SEQ_CLS", **cfg.method.lora))
+        return get_peft_model(model, instantiate(cfg.method.lora, _convert_="all"))
     model.get_submodule(cfg.method.frozen).requires_grad_(False)
     return model
 

@@ -1,6 +1,6 @@
 """Classifies sentences with a winner's weights. It needs nothing of hetero's but its JSON.
 
-hetero best paper --json | python predict.py lora "Close the connection to the server."
+hetero best paper --json | python predict.py full "Close the connection to the server."
 """
 
 import json
@@ -26,4 +26,4 @@ else:
     model = AutoModelForSequenceClassification.from_pretrained(checkpoint)
 classify = pipeline("text-classification", model=model, tokenizer=checkpoint)
 for sentence, answer in zip(sentences, classify(sentences), strict=True):
-    print(f"{answer['label']}: {sentence}")
+    print(f"topic={answer['label']}  {sentence}")
