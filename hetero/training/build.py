@@ -17,6 +17,7 @@ from torch import nn
 
 from hetero.integrations.restoring import remark
 from hetero.training.criteria import Classification, Criterion, Regression
+from hetero.training.data.encoding import learnt
 from hetero.training.errors import ExperimentError, describe, true_or_false
 from hetero.training.samples import Samples
 
@@ -50,7 +51,9 @@ def build_data(cfg: DictConfig) -> Data:
 
 
 def build_criterion(training: Samples) -> Criterion:
-    return Regression.fitted_to(training.all_y()) if training.regression else Classification()
+    if not training.regression:
+        return Classification()
+    return Regression(**learnt("target", lambda: vars(Regression.fitted_to(training.all_y()))))
 
 
 def build_model(cfg: DictConfig, data: Data, device: str) -> nn.Module:
@@ -60,7 +63,7 @@ def build_model(cfg: DictConfig, data: Data, device: str) -> nn.Module:
     if "input_shape" in wanted:
         facts["input_shape"] = data.training.input_shape
     if "classes" in wanted:
-        facts["classes"] = _count_outputs(data)
+        facts["classes"] = learnt("outputs", lambda: _count_outputs(data))
     model = _factory(cfg, "model")(**facts)
     target = cfg.model._target_
     if not isinstance(model, nn.Module):

@@ -18,6 +18,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from hetero.training.criteria import Criterion, Regression
+from hetero.training.data.encoding import Encoding
 from hetero.training.errors import ExperimentError
 from hetero.worker.reporting import listener
 
@@ -89,16 +90,18 @@ def save(
     model: nn.Module,
     optimizer: Optimizer,
     criterion: Criterion,
+    encoding: Encoding,
     metrics: dict[str, float],
     best: BestEpoch | None,
 ) -> None:
-    """Write the weights, the optimiser's state, the last metrics and the best epoch."""
+    """Write the weights and all that goes with them, the last metrics and the best epoch."""
     state: dict[str, Any] = {
         "model": model.state_dict(),
         "optimizer": type(optimizer).__name__,
         # Without the param_groups: their hyperparameters must come from the config that resumes,
         # which population-based training changes.
         "optimizer_state": optimizer.state_dict()["state"],
+        "encoding": encoding,
         "metrics": metrics,
     }
     if best is not None:
@@ -107,6 +110,10 @@ def save(
         # For whoever predicts with these weights.
         state["target"] = vars(criterion)
     torch.save(state, folder / FILE)
+
+
+def read_encoding(folder: Path) -> Encoding:
+    return dict(torch.load(folder / FILE, "cpu", weights_only=True).get("encoding", {}))
 
 
 def load(

@@ -18,6 +18,7 @@ from hetero.training import checkpoint, parallel
 from hetero.training.build import build_criterion, build_data, build_model, build_optimizer
 from hetero.training.checkpoint import BestEpoch, read_best_rule
 from hetero.training.criteria import Criterion
+from hetero.training.data.encoding import recording
 from hetero.training.epoch import evaluate, fit, read_clip_limit
 from hetero.training.errors import whole_number
 from hetero.training.samples import Samples
@@ -47,12 +48,14 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
     batch_size = whole_number("trainer.batch_size", cfg.trainer.batch_size, 1)
     clip = read_clip_limit(cfg.trainer.get("clip_per_sample"))
 
-    # A data target that splits at random must give every trial the same validation and test sets.
-    _seed_setup(0)
-    data = build_data(cfg)
-    criterion = build_criterion(data.training)
-    _seed_setup(seed)
-    model = build_model(cfg, data, context.device)
+    tested = context.checkpoint if context.eval_only else None
+    with recording(checkpoint.read_encoding(tested) if tested else None) as encoding:
+        # A data target that splits at random must give every trial the same held-out sets.
+        _seed_setup(0)
+        data = build_data(cfg)
+        criterion = build_criterion(data.training)
+        _seed_setup(seed)
+        model = build_model(cfg, data, context.device)
     optimizer = build_optimizer(cfg, model)
     metrics: dict[str, float] = {}
     rule = None if data.test is None else read_best_rule()
@@ -78,6 +81,7 @@ def _run(cfg: DictConfig, context: hetero.Context) -> float:
             model=model,
             optimizer=optimizer,
             criterion=criterion,
+            encoding=encoding,
             metrics=metrics,
             best=best,
         )

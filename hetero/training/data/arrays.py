@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 from hetero.training.data.copies import first_copies
+from hetero.training.data.encoding import learnt
 from hetero.training.errors import ExperimentError, whole_number
 
 
@@ -90,12 +91,21 @@ def hold_out(
 
 def standardized(training: Labelled, *held_out: Labelled) -> tuple[Labelled, ...]:
     """Scale each feature, or each channel of an image, by the training set's statistics."""
-    axes = (0, *range(2, training.x.ndim))
-    mean = training.x.mean(axes, dtype=np.float64, keepdims=True)
-    spread = training.x.std(axes, dtype=np.float64, keepdims=True)
-    is_constant = training.x.min(axes, keepdims=True) == training.x.max(axes, keepdims=True)
-    spread[is_constant] = 1
+    mean, spread = np.array(learnt("scales", lambda: _mean_and_spread(training.x)))
+    if (mean.ndim, mean.shape[1]) != (training.x.ndim, training.x.shape[1]):
+        raise ExperimentError(
+            f"data: a sample has the shape {training.x.shape[1:]}, which isn't that of the samples "
+            "that the checkpoint was trained on."
+        )
     return tuple(Labelled((part.x - mean) / spread, part.y) for part in (training, *held_out))
+
+
+def _mean_and_spread(x: np.ndarray) -> list[Any]:
+    axes = (0, *range(2, x.ndim))
+    mean = x.mean(axes, dtype=np.float64, keepdims=True)
+    spread = x.std(axes, dtype=np.float64, keepdims=True)
+    spread[x.min(axes, keepdims=True) == x.max(axes, keepdims=True)] = 1
+    return [mean.tolist(), spread.tolist()]
 
 
 def as_datasets(*parts: Labelled, regression: bool = False) -> tuple[TensorDataset, ...]:
@@ -110,15 +120,16 @@ def as_datasets(*parts: Labelled, regression: bool = False) -> tuple[TensorDatas
 
 def _numbered(training: Labelled, validation: Labelled, *test: Labelled) -> list[np.ndarray]:
     """The class numbers of each set. The test set adds no class, so it can't shape the model."""
-    labels = np.union1d(training.y, validation.y)
-    for part in test:
+    labels = np.array(learnt("classes", lambda: np.union1d(training.y, validation.y).tolist()))
+    parts = (training, validation, *test)
+    for part in parts:  # all are a test set for a checkpoint
         unknown = np.setdiff1d(part.y, labels)
         if len(unknown):
             raise ExperimentError(
                 f"data: the test set has the label {unknown[0].item()!r}, which the training "
                 "set lacks. Put samples of every class into the training set."
             )
-    return [np.searchsorted(labels, part.y) for part in (training, validation, *test)]
+    return [np.searchsorted(labels, part.y) for part in parts]
 
 
 def _count(fraction: float, size: int, most: int) -> int:

@@ -18,6 +18,7 @@ import pandas as pd
 
 from hetero.integrations.restoring import remark
 from hetero.training.data.arrays import Labelled, standardized
+from hetero.training.data.encoding import learnt
 from hetero.training.errors import ExperimentError, whole_number
 
 LAYOUT = (
@@ -261,21 +262,36 @@ def encode(
     table: CsvTable, columns: dict[str, pd.Series], training_rows: np.ndarray, standardize: bool
 ) -> np.ndarray:
     """A row of numbers for each row. Means, scales and categories are the training rows' alone."""
-    blocks = []
-    # By name, so that the order of the file's columns has no effect.
+    blocks: list[np.ndarray] = []
+    for name, known in learnt("columns", lambda: _describe(table, columns, training_rows)).items():
+        column = columns.get(name)
+        if column is None or (column.dtype == np.float64) != isinstance(known, float):
+            raise table.error(
+                f"the checkpoint was trained on a column {name!r} of "
+                f"{'numbers' if isinstance(known, float) else 'categories'}, which isn't among the "
+                "features. If it doesn't vary here, name all the columns in data.features"
+            )
+        if isinstance(known, float):
+            block = column.fillna(known).to_numpy()[:, None]
+            blocks.append(_scaled(block, training_rows) if standardize else block)
+        else:
+            blocks.extend((column == each).to_numpy()[:, None] for each in known)
+    return np.hstack(blocks)
+
+
+def _describe(
+    table: CsvTable, columns: dict[str, pd.Series], training_rows: np.ndarray
+) -> dict[str, float | list[str]]:
+    """Each column's mean or categories. By name, so that the order in the file has no effect."""
+    found: dict[str, float | list[str]] = {}
     for name in sorted(columns, key=lambda each: (each.casefold(), each)):
-        column = columns[name]
-        known = column.iloc[training_rows].dropna()
+        known = columns[name].iloc[training_rows].dropna()
         if known.empty:
             raise table.error(
                 f"the column {name!r} has no value in the training set. List it in data.drop"
             )
-        if column.dtype == np.float64:
-            block = column.fillna(known.mean()).to_numpy()[:, None]
-            blocks.append(_scaled(block, training_rows) if standardize else block)
-        else:
-            blocks.extend((column == each).to_numpy()[:, None] for each in sorted(known.unique()))
-    return np.hstack(blocks)
+        found[name] = float(known.mean()) if known.dtype == np.float64 else sorted(known.unique())
+    return found
 
 
 def _scaled(block: np.ndarray, training_rows: np.ndarray) -> np.ndarray:
