@@ -26,7 +26,8 @@ from hetero.record.events import Fields
 from hetero.record.manifest import read_manifest
 from hetero.record.overrides import bare, key_of, parse
 from hetero.record.trial import VARIANT
-from hetero.views.wording.names import names_a_seed
+from hetero.views.wording.names import names_a_split
+from hetero.views.wording.phrases import another_split
 
 if TYPE_CHECKING:
     from hetero.engine.loop import Loop
@@ -212,13 +213,9 @@ class Variation(Origin):
                     f"Each winner runs with the variant's {key}, but keeps its own as its name in "
                     f"results and tables. To choose among the winners, use --only {key}=VALUE."
                 )
-            is_split = names_a_seed(key) or "split" in key or "fold" in key.split(".")
-            if self.from_checkpoint and is_split:
-                warnings.append(
-                    f"If {key} chooses how the data are split, the new test set has rows that "
-                    "these weights were trained on, which flatters them. For a fair result on "
-                    "another split, leave out --from-checkpoint."
-                )
+            if self.from_checkpoint and names_a_split(key):
+                fair = "For a fair result on another split, leave out --from-checkpoint."
+                warnings.append(f"{another_split(key)} {fair}")
         return warnings
 
     def identity(self, of_the_study: Fields, call: SweepCall) -> Fields:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 import hetero
+from hetero.views.table import make_table
 from tests.harness import ROOT
 from tests.sweeps.test_vary import resume, vary
 
@@ -152,7 +153,9 @@ def test_a_missing_or_damaged_checkpoint_is_refused(project):
 
 def test_another_split_is_warned_of(project):
     study(project, "+split_seed=0")
-    assert "rows that these weights were trained on" in retest(project, "split_seed=1")[0].stdout
+    done, _ = retest(project, "split_seed=1")
+    assert "rows that these weights were trained on" in done.stdout
+    assert "rows that these weights were trained on" in make_table(done.folder, ["variant"])
 
 
 TRANSFORMERS = """

@@ -285,7 +285,8 @@ def explain(error: BaseException, config: DictConfig | None = None) -> str:
         lines += [line for line in message.splitlines() if not noise.match(line)]
         cause = cause.__cause__
     unknown = re.match(r"Could not override '([^']+)'", lines[0]) if lines else None
-    if unknown and config is not None:
+    # The config may be of other options of its groups, which have that key.
+    if unknown and config is not None and unknown[1] not in keys_of(config):
         lines[0] += suggestion(unknown[1], keys_of(config))
     text = "\n".join(dict.fromkeys(lines)) or type(error).__name__
     file = file_being_read(error)

@@ -15,8 +15,14 @@ from hetero.text import count, some_of
 from hetero.views.runs.selection import Selection, continued_notices
 from hetero.views.runs.sweeps import Run, Sweeps, is_finished
 from hetero.views.warnings import describe_passed_over
-from hetero.views.wording.names import direction_of, names_a_data_set, names_a_seed, superlative
-from hetero.views.wording.phrases import sampler_of
+from hetero.views.wording.names import (
+    direction_of,
+    names_a_data_set,
+    names_a_seed,
+    names_a_split,
+    superlative,
+)
+from hetero.views.wording.phrases import another_split, sampler_of
 from hetero.views.wording.searches import describe_searches, named
 
 
@@ -181,6 +187,13 @@ def varied_notices(histories: Sequence[History]) -> list[str]:
             sentences.append(
                 f"The {which} are the winners of {origin} on their own seeds, not tuned anew."
             )
+        tests = (trial for trial in history.state.trials.values() if trial.eval_only)
+        keys = {key: None for trial in tests for key in trial.params}
+        sentences += [
+            another_split(key)
+            for key in keys
+            if names_a_split(key) and key not in history.state.searches[0]["for"]
+        ]
     return sentences
 
 

@@ -47,6 +47,10 @@ def names_a_seed(key: str) -> bool:
     return words[-1:] == ["seed"] or words[-2:] == ["random", "state"]
 
 
+def names_a_split(key: str) -> bool:
+    return names_a_seed(key) or "split" in key or "fold" in key.split(".")
+
+
 def _words(name: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", name.lower())
 

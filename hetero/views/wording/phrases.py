@@ -192,3 +192,11 @@ def describe_size(workers: int | None, cpu: float | None) -> str:
     sizes = ((workers, "worker"), (cpu, "core"))
     size = " of ".join(count(amount, noun) for amount, noun in sizes if amount)
     return f" ({size})" if size else ""
+
+
+def another_split(key: str) -> str:
+    """For a test of checkpoints with another value of that key."""
+    return (
+        f"If {key} chooses how the data are split, the new test set has rows that these weights "
+        "were trained on, which flatters them."
+    )
