@@ -29,6 +29,10 @@ class Origin(ABC):
     def fields(self) -> dict[str, Any]:
         """What the manifest keeps of it."""
 
+    def launch_fields(self) -> dict[str, Any]:
+        """What each `launched` event says of it."""
+        return {}
+
     @abstractmethod
     def study(self, config: DictConfig, arguments: Sequence[str], composer: Composer) -> Study:
         """In place of the study that the config describes."""

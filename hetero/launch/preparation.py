@@ -1,7 +1,7 @@
 """What a launch is to do, worked out and checked without Ray, and before anything is recorded."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from hetero.launch.origin import Origin
 from hetero.launch.other_launchers import adopt_launcher
 from hetero.launch.script import SweepCall, merged
 from hetero.launch.task_digest import check_task, task_digests
-from hetero.launch.variation import Variation
+from hetero.launch.variation import Typed, Variation
 from hetero.record.events import Fields, Launched
 from hetero.record.manifest import FORMAT
 from hetero.record.ranking import is_finished
@@ -42,8 +42,8 @@ class ResumeFlags:
     extend: bool = False
     rerun: Sequence[str] = ()
     finish: Sequence[str] = ()
-    # For a sweep from `hetero vary`: the overrides that are to vary its winners too.
-    changes: Sequence[str] = ()
+    # Only for a sweep from `hetero vary`.
+    typed: Typed = field(default_factory=Typed)
 
     @property
     def takes_todays_code(self) -> bool:
@@ -158,7 +158,7 @@ class Preparation:
         """The fields of the `launched` event that say what this launch changes about the sweep."""
         return {
             "identity": self.identity if self.extends else None,
-            "varies": Path(self.origin.folder).name if isinstance(self.origin, Variation) else None,
+            **(self.origin.launch_fields() if self.origin else {}),
             "priors": priors.describe_priors(self.study, self.state),
             "first_workers": self._first_workers(),
             "environment": self._new_digests() or None,
@@ -266,7 +266,7 @@ class Preparation:
     def _recorded_origin(self, manifest: dict[str, Any], flags: ResumeFlags) -> Origin | None:
         if Variation.FIELD in manifest:
             then = self.state.identity_in(manifest)
-            return Variation.resumed(manifest[Variation.FIELD], then, self.folder, flags.changes)
+            return Variation.resumed(manifest[Variation.FIELD], then, self.folder, flags.typed)
         if ContinuedTrial.FIELD not in manifest:
             return None
         if flags.extend or flags.rerun:

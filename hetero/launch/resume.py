@@ -15,7 +15,7 @@ from hetero.launch.origin import Origin
 from hetero.launch.preparation import ResumeFlags, base_code
 from hetero.launch.script import SweepCall, SweepResult, run_script
 from hetero.launch.sweep import launch_sweep
-from hetero.launch.variation import Variation, split_overrides
+from hetero.launch.variation import Typed, Variation, split_overrides
 from hetero.launch.winning_runs import WinningRuns
 from hetero.record.manifest import read_manifest
 from hetero.record.overrides import bare, value_or_text
@@ -36,6 +36,11 @@ class VaryFlags:
     only: Sequence[str]
     to: Path | None
 
+    def words(self) -> list[str]:
+        switches = {"--each": self.each, "--from-checkpoint": self.from_checkpoint}
+        only = [word for condition in self.only for word in ("--only", condition)]
+        return [*(name for name, is_on in switches.items() if is_on), *only]
+
 
 def resume(
     folder: Path, overrides: Sequence[str], flags: ResumeFlags, on_launched: Callable[[], None]
@@ -44,8 +49,9 @@ def resume(
     folder = folder.absolute()
     manifest = read_manifest(folder)
     if Variation.FIELD in manifest:
+        command = ["hetero", "resume", str(folder), *overrides]
         overrides, changes = split_overrides(overrides, manifest["changeable"])
-        flags = replace(flags, changes=changes)
+        flags = replace(flags, typed=Typed(command, changes))
     code = base_code(read_state(folder))
     handle = partial(launch_sweep, flags=flags, on_launched=on_launched)
     run_script(folder, folder, overrides, None if flags.takes_todays_code else code, handle)
@@ -83,7 +89,8 @@ def vary(folder: Path, overrides: Sequence[str], flags: VaryFlags) -> None:
             + (f" {some_of(settings)} only says how the sweep runs." if settings else "")
         )
     into = new_folder(flags.to, f"{folder.resolve()}-varied")
-    origin = Variation.begin(source, into, changes, flags.each)
+    command = ["hetero", "vary", str(folder), *overrides, *flags.words(), "--to", str(into)]
+    origin = Variation.begin(source, into, Typed(command, changes), flags.each)
     seeds = [f"hydra.sweeper.repeats={source.repeats}", "hydra.sweeper.repeat_top=null"]
     run_script(folder, into, [*seeds, *settings], None, partial(_launch_from, origin, into))
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hydra.errors import HydraException
 from omegaconf import DictConfig
@@ -70,6 +70,13 @@ def split_overrides(
     return settings, changes
 
 
+class Typed(NamedTuple):
+    """A launch's whole command, and those of its overrides that vary the winners."""
+
+    command: Sequence[str] = ()
+    changes: Sequence[str] = ()
+
+
 @dataclass
 class Variation(Origin):
     """The winners that a sweep varies, and how."""
@@ -86,9 +93,9 @@ class Variation(Origin):
     seed: int
     max_t: int | None
 
-    # The manifest has none of these. This sweep's folder, and the overrides typed for this launch.
+    # The manifest has none of these. This sweep's folder, and what was typed for this launch.
     home: Path = Path()
-    typed: Sequence[str] = ()
+    typed: Typed = field(default_factory=Typed)
     # The overrides and the variants of all launches so far, which the identity keeps.
     changes: list[str] = field(default_factory=list)
     variants: list[list[str]] = field(default_factory=list)
@@ -96,9 +103,7 @@ class Variation(Origin):
     base_runs: BaseRuns | None = None
 
     @classmethod
-    def begin(
-        cls, source: WinningRuns, into: Path, typed: Sequence[str], each: bool
-    ) -> "Variation":
+    def begin(cls, source: WinningRuns, into: Path, typed: Typed, each: bool) -> "Variation":
         winners = [
             {
                 "given": winner.given,
@@ -117,15 +122,16 @@ class Variation(Origin):
         )
 
     @classmethod
-    def resumed(
-        cls, fields: Fields, identity: Fields, home: Path, typed: Sequence[str]
-    ) -> "Variation":
+    def resumed(cls, fields: Fields, identity: Fields, home: Path, typed: Typed) -> "Variation":
         changes = list(identity[CHANGES])
         return cls(**fields, home=home, typed=typed, changes=changes, variants=identity[VARIANTS])
 
     def fields(self) -> dict[str, Any]:
         names = ("folder", "arguments", "each", "from_checkpoint", "winners", "seed", "max_t")
         return {name: getattr(self, name) for name in names}
+
+    def launch_fields(self) -> dict[str, Any]:
+        return {"varies": Path(self.folder).name, "command": list(self.typed.command)}
 
     def study(self, config: DictConfig, arguments: Sequence[str], composer: Composer) -> Study:
         """Variants are only ever added, so an extension needn't name the old ones again."""
@@ -154,9 +160,10 @@ class Variation(Origin):
         )
 
     def _add_variants(self, composer: Composer) -> None:
-        if not self.typed:
+        new = self.typed.changes
+        if not new:
             return
-        changes = [*self.changes, *self.typed] if self.each else merged(self.changes, self.typed)
+        changes = [*self.changes, *new] if self.each else merged(self.changes, new)
         variants = list(self.variants)
         for variant in variants_of(changes, self.each, composer):
             if not any(_values(variant) == _values(known) for known in variants):

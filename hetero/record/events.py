@@ -71,6 +71,8 @@ class Launched(Event, kind="launched"):
     searches: Sequence[Fields] = field(default=(), metadata=_RARE)
     # For `hetero vary`: the name of the folder whose winners it varies.
     varies: str | None = field(default=None, metadata=_RARE)
+    # And the `hetero` command of this launch, since no command of the script's gives that sweep.
+    command: Sequence[str] = field(default=(), metadata=_RARE)
     # If any search is told where to look first, an entry for each search, with what applies of
     # `defaults` (the config's own values, by key) and `warm_start` (the names of those folders).
     priors: Sequence[Fields] = field(default=(), metadata=_RARE)

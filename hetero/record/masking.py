@@ -32,7 +32,10 @@ MESSAGES = {
 METRICS = {"reported": ("metrics",), "closed": ("metrics",), "inherited": ("reports",)}
 # The fields with what the user has given.
 INPUTS = {
-    "launched": ("arguments", "rerun", "searches", "priors", "identity", "restated", "study_name"),
+    "launched": (
+        *("arguments", "command", "rerun", "searches", "priors", "identity", "restated"),
+        "study_name",
+    ),
     **dict.fromkeys(("created", "cloned"), ("point", "params", "overrides")),
 }
 _FROM_ENVIRONMENT = re.compile(r"""\$\{oc\.env:\s*["']?(\w+)["']?\s*(?:,\s*["']?([^}"']*))?""")

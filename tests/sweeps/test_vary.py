@@ -170,6 +170,9 @@ def test_an_extension_runs_only_the_new_variants_and_seeds(paper):
         (1, 3),
     ]
     assert len(done.expect(0).rows) == 9
+    first = f"1. hetero vary {project.sweep} decay=0 --only model=wide --to {done.folder}\n"
+    second = f"2. hetero resume {done.folder} decay=1 hydra.sweeper.repeats=3  # with --extend\n"
+    assert first in done.stdout and second in done.stdout
     again, ran = resume(project, done)
     assert "nothing to run" in again.expect(0).stdout and not ran
 

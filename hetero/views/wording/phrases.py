@@ -94,7 +94,8 @@ def describe_launch(launch: Launched) -> str:
     is_a_module = len(launch.rerun) > 1 and launch.rerun[1] == "-m"
     script = launch.rerun[:3] if is_a_module else launch.rerun[:2]
     arguments = [_QUOTED_FOLDER.sub(r"\1\2", word) for word in launch.arguments or ()]
-    command = " ".join(map(_shell_word, [*script, *arguments])) or "a call from Python"
+    words = launch.command or [*script, *arguments]
+    command = " ".join(map(_shell_word, words)) or "a call from Python"
     flags = {
         "--retry-failed": launch.retrying,
         "--extend": launch.identity,
