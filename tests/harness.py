@@ -29,6 +29,7 @@ FRAMEWORKS = (
 # The libraries under test reach no host.
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
+    "HF_HUB_CACHE": str(MODELS / "hub"),
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -58,6 +58,8 @@ def hetero_commands(page):
 def shape(line):
     """A line of output, without what differs between runs: numbers, values, and a table's layout."""
     line = re.sub(r"(?<==)[^\s:,]+", "#", line.replace("**", ""))
+    # A difference has its sign, and whether it has a test, by chance.
+    line = re.sub(r" \(\S+ to \S+\), p [<=] [\d.]+\*?|(?<=\| )\+(?=\d)", "", line)
     line = re.sub(r"-?\d+(?:[.,]\d+)*(?:e[-+]\d+)?", "#", line).replace("# step ", "# steps ")
     return " ".join(re.sub(r"-{3,}", "---", line).split())
 

@@ -29,7 +29,7 @@ SMALLER = {
     "guides/gpus.md": "trainer.epochs=3",
     "guides/frameworks.md": "hydra.sweeper.n_trials=1",
     "guides/reviewers.md": (
-        "hydra.sweeper.n_trials=2 hydra.sweeper.repeats=2 data.rows=8 args.num_train_epochs=2"
+        "hydra.sweeper.n_trials=2 hydra.sweeper.repeats=2 data.rows=16 args.num_train_epochs=2"
     ),
     "guides/wrapping.md": "hydra.sweeper.n_trials=1",
 }
@@ -52,7 +52,6 @@ class Reader:
         self.steps = list(steps(DOCS / page))
         if page == PRETRAINED:
             require(not MODELS.is_dir() and "needs a pretrained model: make models")
-            project.env["HF_HOME"] = str(MODELS)
         if not any(isinstance(step, File) and step.name.endswith(".py") for step in self.steps):
             shutil.copy(ROOT / "train.py", project.warm().path)
             for folder in ("conf", "examples"):
