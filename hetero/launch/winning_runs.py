@@ -23,6 +23,8 @@ from hetero.text import some_of
 from hetero.views.finding import check_is_sweep
 from hetero.views.wording.phrases import describe_params, how_to_resume
 
+_NEEDS = "A task must pass save= to hetero.report, and keep_checkpoints must be above 0."
+
 
 @dataclass(frozen=True)
 class WinnerRuns:
@@ -146,10 +148,21 @@ class WinningRuns:
                 again = shlex.join(["hetero", "resume", str(self.folder), "--rerun"])
                 raise UsageError(
                     f"Trial {run.number} has no checkpoint of the step that scored it, {step}: "
-                    f"{damage}. A task makes that if it passes save= and total= to hetero.report, "
-                    f"and keep_checkpoints is above 0. To train it anew: {again} trial={run.number}"
+                    f"{self._why_unsaved(run) or f'{damage}. {_NEEDS}'}\n"
+                    f"To train it anew: {again} trial={run.number}"
                 )
         return WinnerRuns(winner.given, list(filter(counts, winner.runs)), winner.candidates)
+
+    def _why_unsaved(self, run: TrialState) -> str | None:
+        """None if hetero knew in time that this step would score the run."""
+        is_announced = run.steps in (run.total, self._state.launch.max_t)
+        if run.scored_at_best or is_announced or run.steps in self.checkpoints(run).steps():
+            return None
+        return (
+            "hetero couldn't know that this step was its last. If the task ends on its best "
+            "weights, run a new sweep with hydra.sweeper.score=best. Otherwise pass save= and "
+            "total= to hetero.report. Where the loop is about to stop early, total is that step."
+        )
 
     def checkpoints(self, run: TrialState) -> Checkpoints:
         return Checkpoints(self.folder / run.folder, run.number)

@@ -80,6 +80,12 @@ TESTS_LAST = (
     "score is best, but a task didn't ask for best_checkpoint before its closing metrics. Unless "
     "it keeps its best weights itself, those describe its last step: load context.best_checkpoint."
 )
+LAST_UNSAVED = (
+    "A task ended on a step that scores its trial and has no checkpoint, since hetero couldn't "
+    "know that it was the last. Pass total= to hetero.report, and where the loop is about to stop "
+    "early, give it that step's number. If the task ends on its best weights, set "
+    "hydra.sweeper.score=best instead."
+)
 NOT_TESTED = (
     "the task never asked for context.checkpoint, so it has tested other weights than the "
     "winner's. Before the test, add: if context.checkpoint: load(context.checkpoint)"
@@ -322,6 +328,11 @@ class ReportProtocol:
         if self._restart_is_unchecked and not self.took_best and self._skips_its_state():
             yield Result(Ending.NOT_RESTORED, detail=NOT_LOADED)
         yield from self._infer_delivery(has_metrics=False)
+        rules = self._rules
+        is_at_best = rules.score == "best" or (rules.follows_task and self._delivers_best)
+        is_kept = is_at_best or self.has_saved_this_step or self.loaded_score is not None
+        if rules.keep_best and self.has_passed_save and not is_kept:
+            yield Remark(LAST_UNSAVED)
 
     def _skips_its_state(self) -> bool:
         return self._has_state and self._has_read("step") and not self._has_read("checkpoint")
