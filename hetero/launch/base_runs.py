@@ -2,8 +2,9 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
@@ -22,6 +23,8 @@ from hetero.record.code.snapshot import CONFIGS
 from hetero.record.code.usage import usage_file
 from hetero.record.copies import events_of_copy
 from hetero.record.files import weight_files_record
+from hetero.record.history import History
+from hetero.record.ranking import counts
 from hetero.record.statuses import Status
 from hetero.record.trial import Objective, TrialState
 from hetero.text import say, some_of
@@ -64,7 +67,7 @@ class BaseRuns:
             for code in {run.code for run in winner.runs}:
                 runs = [run for run in winner.runs if run.code == code]
                 reasons += _changed_keys(composer_of(code), study.composer, overrides, config)
-                reasons += self._changed_code(code, runs, files, installed)
+                reasons += _changed_code(self.source.history, code, runs, files, installed)
             for run in winner.runs:
                 reasons += self._unlike_a_new_run(run, study.settings.objective)
             if reasons:
@@ -75,27 +78,6 @@ class BaseRuns:
         for why, names in stale.items():
             whose = f" for {some_of(names)}" if any(names) else ""
             say(f"hetero: base runs again too{whose}, since {why}.")
-
-    def _changed_code(
-        self,
-        code: int,
-        runs: Sequence[TrialState],
-        files: dict[str, str],
-        installed: dict[str, str],
-    ) -> Iterator[str]:
-        """Configs that Hydra composes go by their values, so a new method there is no change."""
-        history = self.source.history
-        used = history.used_code(code, runs)
-        read = used.read_configs() if used.is_listed else ()
-        for name, digest in sorted(used.digests().items()):
-            if (not name.endswith(CONFIGS) or name in read) and files.get(name) != digest:
-                yield f"{name} has changed"
-        attempts = (past for run in runs for past in history.trajectories.attempts[run.number])
-        for launch in {past.launch.time: past.launch for past in attempts}.values():
-            then = used.packages(launch.packages or history.manifest.get("packages") or {})
-            for name, version in then.items():
-                if installed.get(name) != version:
-                    yield f"{name} was {version} and is {installed.get(name, 'not installed')}"
 
     def _unlike_a_new_run(self, run: TrialState, objective: Objective) -> Iterator[str]:
         then = self.source.history.state.objective
@@ -121,6 +103,48 @@ class BaseRuns:
                 _copy_files(self.source.checkpoints(run), loop.trials.checkpoints.of(trial))
                 for event in events_of_copy(self.source.history, run, trial.number):
                     loop.trials.record(event)
+
+
+def check_same_code(history: History, staying: Collection[TrialState], copies: CodeCopies) -> None:
+    """For an extension, whose runs would else differ from `base` by more than their overrides."""
+    files = copies.digests(copies.latest)
+    installed = packages()
+    points = defaultdict[tuple[int, int], list[TrialState]](list)
+    for run in filter(counts, staying):
+        points[run.search, run.code].append(run)
+    stale = {
+        runs[0].number: reasons
+        for (_, code), runs in points.items()
+        if (reasons := list(_changed_code(history, code, runs, files, installed)))
+    }
+    if stale:
+        why = some_of(list(dict.fromkeys(chain(*stale.values()))), _MOST_REASONS)
+        raise UsageError(
+            f"Since the sweep's variants ran, {why}. New runs would differ from them by that too. "
+            "Undo the change, or vary the origin into a new folder, or run the old ones again "
+            f"with: --rerun trial={','.join(map(str, stale))}"
+        )
+
+
+def _changed_code(
+    history: History,
+    code: int,
+    runs: Sequence[TrialState],
+    files: dict[str, str],
+    installed: dict[str, str],
+) -> Iterator[str]:
+    """Configs that Hydra composes go by their values, so a new method there is no change."""
+    used = history.used_code(code, runs)
+    read = used.read_configs() if used.is_listed else ()
+    for name, digest in sorted(used.digests().items()):
+        if (not name.endswith(CONFIGS) or name in read) and files.get(name) != digest:
+            yield f"{name} has changed"
+    attempts = (past for run in runs for past in history.trajectories.attempts[run.number])
+    for launch in {past.launch.time: past.launch for past in attempts}.values():
+        then = used.packages(launch.packages or history.manifest.get("packages") or {})
+        for name, version in then.items():
+            if installed.get(name) != version:
+                yield f"{name} was {version} and is {installed.get(name, 'not installed')}"
 
 
 def _changed_keys(

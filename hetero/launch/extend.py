@@ -51,7 +51,7 @@ def restate(
     joins_repeats = settings.repeats > 1 and not settings.repeat_top
     changes: list[Fields] = []
     for trial in state.trials.values():
-        point = _place(trial, space, configured)
+        point = _place(trial, space, configured, bool(state.launch.varies))
         params = params_of(space, point)
         first = trial.repeat_of
         if joins_repeats and first is None:
@@ -120,7 +120,7 @@ def _check_repeats(state: SweepState, settings: Settings) -> None:
         )
 
 
-def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
+def _place(trial: TrialState, space: Space, configured: Configured, is_variant: bool) -> Point:
     """The trial's point in the new space. Refuses a space that has none for it."""
     own = plain(trial.params)
 
@@ -148,7 +148,8 @@ def _place(trial: TrialState, space: Space, configured: Configured) -> Point:
 
     point = space.build(choose)
     dropped = own.keys() - plain(params_of(space, point)).keys()
-    if dropped:
+    # The variant `base` gives a key up to a new variant that has its very value.
+    if dropped and not is_variant:
         key = min(dropped)
         raise _cannot_extend(
             f"trial {trial.number} has {key}={own[key]}, which is no longer swept there."

@@ -1,7 +1,7 @@
 """What `hetero continue` and `hetero vary` have in common: a sweep that begins from another's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from omegaconf import DictConfig
@@ -44,6 +44,9 @@ class Origin(ABC):
     @abstractmethod
     def hand_over(self, loop: "Loop") -> None:
         """After the replay: gives trials the course that they have had in the other sweep."""
+
+    def check_extension(self, copies: CodeCopies, again: Collection[int]) -> None:  # noqa: B027
+        """Refuses new runs that couldn't be compared with those that don't run `again`."""
 
     # Only a first launch calls these, so only that needs the other sweep.
 

@@ -303,6 +303,8 @@ class Preparation:
         kept = self._kept
         self.restated = extend.restate(state, study.space, study.settings, kept.value)
         kept.check(state, study, self.restated, self.rerun.void)
+        if self.origin and state.has_launched:
+            self.origin.check_extension(self.copies, self.rerun.void)
         self.extends = then != self.identity or self.copies.new is not None
 
     def _new_composer(self, code: int) -> Composer:

@@ -1,7 +1,7 @@
 """The plan of `hetero vary`: another sweep's winners on their own seeds, with something changed."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +15,7 @@ from hetero.config.space.composing import Composer, missing_keys
 from hetero.config.space.study import Study, request_of, settings_of
 from hetero.config.space.variants import VariantPlan, VariantRun, VariedSpace, Winner, variants_of
 from hetero.errors import UsageError
-from hetero.launch.base_runs import BaseRuns
+from hetero.launch.base_runs import BaseRuns, check_same_code
 from hetero.launch.folder import CodeCopies
 from hetero.launch.identity import CHANGES, VARIANTS, changeable_keys, is_under
 from hetero.launch.origin import Origin
@@ -23,6 +23,7 @@ from hetero.launch.script import SweepCall, merged
 from hetero.launch.winning_runs import WinningRuns
 from hetero.record.checkpoints.weights import ORIGIN, Weights
 from hetero.record.events import Fields
+from hetero.record.history import HistoryReader
 from hetero.record.manifest import read_manifest
 from hetero.record.overrides import bare, key_of, parse
 from hetero.record.trial import VARIANT
@@ -231,6 +232,11 @@ class Variation(Origin):
         live = changeable_keys(call.config)
         own["command"] = sorted(one for one in call.arguments if not is_under(key_of(one), live))
         return {**own, CHANGES: self.changes, VARIANTS: self.variants}
+
+    def check_extension(self, copies: CodeCopies, again: Collection[int]) -> None:
+        history = HistoryReader(self.home).launched_history()
+        staying = [run for run in history.state.trials.values() if run.number not in again]
+        check_same_code(history, staying, copies)
 
     def take_code(self, copies: CodeCopies, config: DictConfig) -> None:
         """All of the other sweep's, so that a copied run keeps its number; and then today's."""

@@ -10,7 +10,9 @@ import pytest
 
 import hetero
 from hetero.record.history import read_history
+from hetero.views.appendix import make_appendix
 from hetero.views.plot import PlotOptions, make_chart
+from hetero.views.table import make_table
 from tests.harness import HETERO, Running
 
 APP = """
@@ -236,6 +238,36 @@ def test_base_runs_again_only_where_what_it_used_has_changed(project):
     project.write("conf/model/small.yaml", MODELS["small"].replace("0.1", "0.2"))
     models, said = rerun_models("c")
     assert models == {"small", "wide"} and "since model.dropout has changed" in said
+
+
+def test_an_extension_on_other_code_is_refused_until_the_old_runs_run_again(project):
+    study(project).expect(0)
+    done, _ = vary(project, "--each", "lr=9")
+    project.write("unrelated.py", "changed = True")
+    resume(project, done, "--extend", "lr=8")[0].expect(0)
+    project.write("wide.py", "changed = True")
+    refusal = resume(project, done, "--extend", "lr=7")[0].refusal()
+    assert "wide.py has changed" in refusal
+    done, ran = resume(project, done, "--extend", "lr=7", *refusal.split()[-2:])
+    runs = {(note["model"]["name"], note["lr"]) for note in ran}
+    assert runs == {("small", 7), ("wide", 7), ("wide", 8), ("wide", 9), ("wide", 2)}
+    assert "versions of the code" not in make_table(done.expect(0).folder, ["variant", "model"])
+
+
+def test_an_extension_may_have_the_winners_own_value(paper):
+    project = paper[0]
+    done, _ = vary(project, "lr=1", "--only", "model=wide", to="own value")
+    done, _ = resume(project, done, "--extend", "lr=1,2,3")
+    assert sorted(done.expect(0).column("lr")) == ["", "", "1", "1", "2", "2", "3", "3"]
+    text = make_appendix([paper[1].folder, done.folder], "markdown")
+    assert "They are base; lr=1; lr=2; lr=3. The seeds are 1, 2." in text
+
+
+def test_a_tuned_value_that_replaces_an_options_own_is_named(project):
+    study(project, "model.best_lr=1,1.5", for_each=[]).expect(0)
+    done, ran = vary(project, "model=huge")
+    assert {note["model"]["best_lr"] for note in ran} == {1}
+    assert "runs with the winner's model.best_lr, and not with its own 3" in done.expect(0).stdout
 
 
 def test_base_runs_again_after_an_upgrade_of_a_package_that_it_imports(paper, tmp_path):

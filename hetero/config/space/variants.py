@@ -13,9 +13,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hydra.errors import HydraException
+from omegaconf import DictConfig
 
 from hetero.config.settings import Settings
-from hetero.config.space.composing import ABSENT, Composer, configured
+from hetero.config.space.composing import ABSENT, Composer, configured, leaves
 from hetero.config.space.dimensions import Dimension, Interval, Space, plain
 from hetero.config.space.grammar import read_space
 from hetero.config.space.searches import MAX_SEARCHES, SearchPlan
@@ -186,7 +187,7 @@ class VariedSpace:
     def _without_lost_keys(self, overrides: list[str], variant: Variant) -> list[str]:
         """Another option of a config group may lack keys that were tuned for the winner's."""
         groups = list(filter(self._is_group, overrides))
-        self._composer.compose(groups)
+        as_written = self._composer.compose(groups)
         changed = set(map(key_of, variant))
         kept = list(groups)
         for line in overrides:
@@ -202,7 +203,23 @@ class VariedSpace:
                 self.warnings[
                     f"{name} runs without the winner's {key_of(line)}, a key that it lacks."
                 ] = None
+        self._warn_of_overridden(as_written, kept, variant)
         return [line for line in overrides if line in kept]
+
+    def _warn_of_overridden(self, config: DictConfig, kept: list[str], variant: Variant) -> None:
+        """A tuned width would make a larger model as small as the winner."""
+        options = tuple(
+            f"{key_of(line).replace('/', '.')}." for line in variant if self._is_group(line)
+        )
+        own = leaves(config)
+        for line in kept:
+            key = key_of(line)
+            is_inherited = key.startswith(options) and key not in map(key_of, variant)
+            if is_inherited and key in own and own[key] != parse(line).value():
+                self.warnings[
+                    f"{' '.join(variant)} runs with the winner's {key}, and not with its own "
+                    f"{own[key]}. To have that, add {key}={own[key]} to the variant."
+                ] = None
 
     def _is_group(self, line: str) -> bool:
         return self._composer.is_group(parse(line).key_or_group)
