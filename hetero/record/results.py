@@ -91,7 +91,7 @@ def _last_columns(state: SweepState) -> dict[str, Callable[[TrialState], Any]]:
 
 def _value(trial: TrialState, objective: Objective) -> float | list[float] | None:
     values = trial.values or trial.score(objective)
-    if not values:
+    if not values or trial.has_origins_value(objective):
         return None
     return list(values) if len(objective.directions) > 1 else values[0]
 

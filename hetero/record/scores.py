@@ -99,6 +99,8 @@ class Scores:
         return sample
 
     def _find(self, trial: TrialState) -> dict[str, Any]:
+        if trial.has_origins_value(self._state.objective):
+            return self.metrics(trial)
         values = trial.values or trial.score(self._state.objective) or ()
         return {**self.metrics(trial), **dict(zip(self.objectives, values, strict=False))}
 
@@ -117,7 +119,7 @@ def inherited_notice(trials: Iterable[TrialState], name: str = "The result") -> 
     if any(trial.eval_only for trial in trials):
         return [
             "The variants made no step, and tested the winners' checkpoints. So only their closing "
-            "metrics are new: a value from a step is the one that the winner's run had."
+            "metrics are new."
         ]
     return [
         f"{name} is that of step {scored_step(trial)}, which was trained before the trial was "

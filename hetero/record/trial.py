@@ -163,6 +163,10 @@ class TrialState:
         origin = f"{self.made_at!r} {self.number} {self.seed}"
         return hashlib.sha256(origin.encode()).hexdigest()[:32]
 
+    def has_origins_value(self, objective: Objective) -> bool:
+        """Whether it has only tested weights, and is ranked by what those scored in training."""
+        return self.eval_only and bool(objective.values_in(self.metrics))
+
     @property
     def eval_only(self) -> bool:
         """Whether it tests another run's weights. Its one step is that run's, and no new one."""

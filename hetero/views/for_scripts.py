@@ -9,12 +9,13 @@ from typing import Any
 
 from hetero.errors import UsageError
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.ranking import has_started, is_finished
+from hetero.record.ranking import by_search, has_started, is_finished
 from hetero.record.reader import Liveness, driver_is_running
+from hetero.record.scores import Scores
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES
 from hetero.views.finding import check_is_sweep, read_sweep, sweeps_beneath
-from hetero.views.runs.winners import all_best
+from hetero.views.runs.winners import best_of, plain_keys
 from hetero.views.terminal.activity import ActivityReader
 from hetero.views.warnings import result_warnings
 
@@ -98,7 +99,15 @@ def _status(folder: Path) -> dict[str, Any]:
 
 
 def _best(state: SweepState, folder: Path) -> list[dict[str, Any]]:
-    return [{"for": given, **vars(best)} for given, best in all_best(state, folder)]
+    scores = Scores(state)
+    found = []
+    for search, ranking in zip(state.searches, by_search(state), strict=True):
+        for best in best_of(state, folder, ranking):
+            runs = ranking.runs_of(state.trials[best.trial])
+            means = {name: scores.sample(runs, name).mean for name in scores.names}
+            metrics = {name: mean for name, mean in means.items() if mean is not None}
+            found.append({"for": plain_keys(search["for"]), **vars(best), "metrics": metrics})
+    return found
 
 
 def _print(found: Any) -> None:

@@ -78,6 +78,9 @@ def retested(new_project):
 def test_no_metric_of_a_step_passes_for_a_new_one(retested):
     project, done = retested
     assert done.column("loss") == ["1", "1", "", ""]
+    assert done.column("value") == ["1.0", "1.0", "", ""]
+    _, tested = json.loads(project.hetero("best", done.folder, "--json").stdout)
+    assert (tested["value"], tested["metrics"]) == (None, {"test": 1117, "final/loss": 1000})
     assert done.column("final/loss") == ["0", "0", "1000", "1000"]
     table = project.hetero("table", done.folder, "--rows", "variant", "--metric", "loss").stdout
     assert "2 that only tested a checkpoint" in table
@@ -149,6 +152,17 @@ def test_a_missing_or_damaged_checkpoint_is_refused(project):
     done, _ = retest(project)
     assert "has no checkpoint of the step that scored it" in done.refusal()
     assert not done.folder.exists()
+
+
+def test_an_early_stop_that_is_not_announced_is_warned_of_and_its_cure_works(project):
+    assert "couldn't know that it was the last" in study(project, "patience=3").stdout
+    refusal = retest(project)[0].refusal()
+    assert "about to stop early" in refusal
+    source = (project.path / "app.py").read_text()
+    source = source.replace("total=cfg.epochs", "total=3 if step == 2 else cfg.epochs")
+    project.write("app.py", source.replace(", cfg.epochs):", ", 0 if context.eval_only else 4):"))
+    project.hetero(*refusal.split()[-4:]).expect(0)
+    assert retest(project)[0].expect(0).column("test") == ["113", "123", "1113", "1123"]
 
 
 def test_another_split_is_warned_of(project):

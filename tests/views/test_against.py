@@ -102,9 +102,9 @@ def test_holm_takes_the_mark_from_a_difference_that_holds_alone(tmp_path):
 def test_latex_compiles_with_the_marks(tmp_path, axes):
     folder = sweep(tmp_path / "sweep", base=BETTER, **{"a&b": BASE, "c": CLOSE})
     text = table(folder, format="latex", bold=[], **axes)
-    assert r"$-$0.100 ($-$0.118 to $-$0.082), p \textless{} 0.001{*}" in text
-    assert text.count("vs base &") + text.count(r"vs base \\") == (2 if axes else 1)
-    compile_latex(text, tmp_path)
+    assert r"$-$0.100, p \textless{} 0.001{*} \\ ($-$0.118 to $-$0.082)" in text
+    assert text.count("vs base &") == (1 if axes else 2)
+    assert "Overfull" not in compile_latex(text, tmp_path)
 
 
 def test_a_difference_without_any_spread_is_no_certainty(tmp_path):

@@ -120,7 +120,7 @@ def test_the_budget_counts_points_and_names_the_seeds(paper):
     assert budget == {
         "points tried": "3",
         "ran to the end": "2",
-        "seeds": "0",
+        "on seed": "0",
         "winner's seeds": "1, 2",
     }
 

@@ -47,6 +47,7 @@ def test_best_gives_each_winner_with_the_documented_fields(journal, printed, mon
         "params": {"model": "a", "clip": "inf"},
         "value": 1.5,
         "value_std": pytest.approx(0.5**0.5),
+        "metrics": {"loss": 1.5},
         "runs": 2,
         "checkpoints": [f"{journal.folder}/{n}/checkpoints/trial{n}-step000001" for n in (0, 1)],
         "command": "python train.py +model=a clip=inf",

@@ -11,10 +11,10 @@ from hetero.record.hardware import stretch_notice
 from hetero.record.history import History
 from hetero.record.ranking import Ranking, counts
 from hetero.record.search_summary import summarize
-from hetero.record.trial import TrialState
-from hetero.views.runs.protocol import describe_seeds, varied_notices
+from hetero.record.trial import VARIANT, TrialState
+from hetero.views.runs.protocol import describe_seeds, mixed_code, varied_notices
 from hetero.views.runs.selection import continued_notices
-from hetero.views.runs.sweeps import is_finished
+from hetero.views.runs.sweeps import Sweeps, is_finished
 from hetero.views.terminal.summary import hours_lines
 from hetero.views.wording.names import superlative
 from hetero.views.wording.notation import duration
@@ -73,6 +73,7 @@ def gather(histories: Sequence[History]) -> Appendix:
             _search(history, index)
             for history in histories
             for index in range(len(history.rankings))
+            if not history.state.launch.varies
         ],
         compute={str(history.folder): compute_of(history) for history in histories},
         notes={str(history.folder): _notes(history) for history in histories},
@@ -103,9 +104,6 @@ def _search(history: History, index: int) -> SearchFacts:
 def _keys(
     history: History, given: dict[str, Any], ranking: Ranking, winners: Sequence[TrialState]
 ) -> list[TunedKey]:
-    """A variant tunes nothing, and its name says what it changes."""
-    if history.state.launch.varies:
-        return []
     outer = history.identity.get("for_each", ())
     point = ranking.trials[0].point if ranking.trials else given
     pinned = {key: point[key] for key in point if key.lstrip("+~").replace("|", "/") in outer}
@@ -122,16 +120,21 @@ def _keys(
 def _notes(history: History) -> list[str]:
     state = history.state
     launch = state.launch
-    notes = varied_notices([history]) + continued_notices([history])
+    notes = varied_notices([history])
     aims = zip(state.objective.directions, history.scores.objectives, strict=False)
     aim = " and the ".join(f"{superlative(direction)} {name}" for direction, name in aims)
-    if not launch.varies:
+    if launch.varies:
+        variants = dict.fromkeys(search["for"][VARIANT] for search in state.searches)
+        seeds = describe_seeds(trial.seed for trial in state.trials.values())
+        notes.append(f"They are {'; '.join(variants)}. The seeds are {seeds}.")
+    else:
         methods = ", ".join(describe_methods(launch))
         notes.append(
             f"The search ({methods}) chose the {aim}." if aim else "There was no objective."
         )
+    notes += continued_notices([history]) + mixed_code(Sweeps([history]).runs)
     if launch.repeat_top:
-        best = "point was" if launch.repeat_top == 1 else f"{launch.repeat_top} points were"
+        best = "point is" if launch.repeat_top == 1 else f"{launch.repeat_top} points are"
         notes.append(f"Its best {best} run again, on {launch.repeats} fresh seeds.")
     if where := history.identity.get("where"):
         notes.append(history.secrets.mask(f"Points had to meet: {' and '.join(where)}."))

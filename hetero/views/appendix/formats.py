@@ -15,6 +15,7 @@ _NONE = "\N{EN DASH}"
 _ROWS_TO_A_PAGE = 24
 # A LaTeX column with longer text than so many characters wraps.
 _WIDEST = 24
+_OF_A_BUDGET = ("points tried", "ran to the end", "on seed", "winner's seeds")
 _HOW_HOURS_COUNT = (
     "Hours are those for which trials held a card or cores, over all launches, and with pruned, "
     "failed and interrupted runs. A share of a card counts by its part."
@@ -25,25 +26,29 @@ class _Section(NamedTuple):
     title: str
     head: list[str]
     rows: list[list[str]]
-    caption: str = ""
+    # Paragraphs that go with the table.
+    notes: Sequence[str] = ()
 
 
 def markdown(appendix: Appendix) -> str:
     parts = []
-    for title, head, rows, caption in _sections(appendix):
-        table = markdown_table([list(map(escape_markdown, row)) for row in (head, *rows)])
-        parts += [f"## {title}\n", table]
-        if caption:
-            parts.append(f"{escape_markdown(caption)}\n")
+    for title, head, rows, notes in _sections(appendix):
+        parts.append(f"## {title}\n")
+        if rows:
+            parts.append(markdown_table([list(map(escape_markdown, one)) for one in (head, *rows)]))
+        parts += [f"{escape_markdown(note)}\n" for note in notes]
     return "\n".join(parts)
 
 
 def latex(appendix: Appendix) -> str:
     lines = [r"% Needs \usepackage{booktabs}"]
-    for title, head, rows, caption in _sections(appendix):
+    for title, head, rows, notes in _sections(appendix):
+        if notes:  # in a caption they could outgrow the page
+            text = "\n\n".join(map(escape_latex, notes))
+            lines += [rf"\begin{{sloppypar}}\noindent\textbf{{{title}.}}", text, r"\end{sloppypar}"]
         columns = _latex_columns([head, *rows])
         for first in range(0, len(rows), _ROWS_TO_A_PAGE):
-            text = f"{title}, continued." if first else f"{title}. {caption}".rstrip()
+            text = f"{title}, continued." if first else f"{title}."
             lines += [r"\begin{table}[htbp]", r"\centering", r"\small"]
             lines += [rf"\caption{{{escape_latex(text)}}}", r"\medskip"]
             lines += [
@@ -98,18 +103,17 @@ def _facts(appendix: Appendix) -> Iterator[tuple[object, ...]]:
 
 
 def _budget(search: SearchFacts) -> dict[str, object]:
-    return {
-        "points tried": search.tried,
-        "ran to the end": search.ran_to_the_end,
-        "seeds": search.seeds,
-        "winner's seeds": search.winner_seeds,
-    }
+    values = (search.tried, search.ran_to_the_end, search.seeds, search.winner_seeds)
+    return dict(zip(_OF_A_BUDGET, values, strict=True))
 
 
 def _sections(appendix: Appendix) -> list[_Section]:
     searches = appendix.searches
     # The columns that say whose a row is.
-    owners = {"sweep": appendix.has_several_sweeps, "search": any(one.name for one in searches)}
+    owners = {
+        "sweep": len({one.sweep for one in searches}) > 1,
+        "search": any(one.name for one in searches),
+    }
     head = [name for name, is_shown in owners.items() if is_shown]
 
     def whose(search: SearchFacts) -> list[str]:
@@ -132,12 +136,12 @@ def _sections(appendix: Appendix) -> list[_Section]:
     versions = [[name, ", ".join(found)] for name, found in appendix.versions.items()]
     sections = [
         _Section("Ranges and chosen values", [*head, "key", "range", "chosen"], ranges),
-        _Section("Budgets and seeds", [*head, *_budget(searches[0])], budgets, " ".join(notes)),
+        _Section("Budgets and seeds", [*head, *_OF_A_BUDGET], budgets, notes),
         _compute(appendix),
         _Section("Hardware", ["machines", "each with"], hardware),
         _Section("Versions", ["software", "version"], versions),
     ]
-    return [section for section in sections if section.rows]
+    return [section for section in sections if section.rows or section.notes]
 
 
 def _compute(appendix: Appendix) -> _Section:
@@ -152,7 +156,7 @@ def _compute(appendix: Appendix) -> _Section:
         rows.append(["", "total", "", _hours(gpu_seconds), _hours(core_seconds)])
     head = ["sweep", "part", "device", "GPU hours", "core hours"]
     first = 0 if appendix.has_several_sweeps else 1
-    return _Section("Compute", head[first:], [row[first:] for row in rows], _HOW_HOURS_COUNT)
+    return _Section("Compute", head[first:], [row[first:] for row in rows], [_HOW_HOURS_COUNT])
 
 
 def _hours(seconds: float) -> str:
@@ -168,7 +172,7 @@ def _latex_columns(rows: Sequence[Sequence[str]]) -> str:
     """Columns of long text share what the others leave of a line, which has about 72 characters."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     wide = sum(width for width in widths if width > _WIDEST)
-    room = max(0.3, 1 - sum(width + 3 if width <= _WIDEST else 3 for width in widths) / 72)
+    room = max(0.25, 1 - sum(width + 3 if width <= _WIDEST else 3 for width in widths) / 72)
     return "".join(
         rf"p{{{room * width / wide:.2f}\linewidth}}" if width > _WIDEST else "l" for width in widths
     )

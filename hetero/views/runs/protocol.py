@@ -122,9 +122,7 @@ def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
     if unfinished:
         which = f" in {' and in '.join(unfinished)}" if len(histories) > 1 else ""
         sentences.append(f"The sweep{which} is unfinished.")
-    sentences += _mixed_code(
-        [run for run in considered if run.trial.status in (Status.COMPLETED, Status.PRUNED)]
-    )
+    sentences += mixed_code(considered)
     launches = (launch for one in histories for launch in one.state.all_launches)
     if changed := sorted({name for launch in launches for name in launch.changed_variables}):
         sentences.append(f"The runs were made with different values of {some_of(changed)}.")
@@ -197,11 +195,12 @@ def varied_notices(histories: Sequence[History]) -> list[str]:
     return sentences
 
 
-def _mixed_code(runs: Sequence[Run]) -> list[str]:
+def mixed_code(runs: Iterable[Run]) -> list[str]:
     """Only a file that runs of several copies have used can have made a difference between them."""
     copies = defaultdict[tuple[History, int], list[TrialState]](list)
     for run in runs:
-        copies[run.sweep, run.trial.code].append(run.trial)
+        if run.trial.status in (Status.COMPLETED, Status.PRUNED):
+            copies[run.sweep, run.trial.code].append(run.trial)
     if len(copies) < 2:
         return []
     versions = [sweep.used_code(code, trials).digests() for (sweep, code), trials in copies.items()]

@@ -205,8 +205,9 @@ def check_independent(runs: Sequence[Run]) -> None:
         own = _ancestry(run)
         for other in runs:
             if other.sweep is not run.sweep and own & _ancestry(other):
+                shares = "has a copy of" if run.trial.is_copy else "shares its first steps with"
                 raise UsageError(
-                    f"{run.sweep.folder} shares its first steps with trial {other.trial.number} of "
+                    f"{run.sweep.folder} {shares} trial {other.trial.number} of "
                     f"{other.sweep.folder}, so one training would count twice. Leave one folder "
                     "out, or show them apart with the key sweep, as in a table's --columns sweep."
                 )

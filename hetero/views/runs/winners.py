@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hetero.record.checkpoints import Checkpoints
-from hetero.record.ranking import Ranking, by_search
+from hetero.record.ranking import Ranking
 from hetero.record.scores import scored_step
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
@@ -18,7 +18,7 @@ class Best:
     """The fields are public, in this order. docs/reference/analysis.md describes them."""
 
     trial: int
-    value: float | list[float]
+    value: float | list[float] | None
     value_std: float | list[float] | None
     runs: int
     params: dict[str, Any]
@@ -29,27 +29,19 @@ class Best:
     cut_short: str | None
 
 
-def all_best(state: SweepState, folder: Path) -> list[tuple[dict[str, Any], Best]]:
-    """Each winner of each search, with the search's values of the `for_each` keys."""
-    return [
-        (_plain(search["for"]), best)
-        for search, ranking in zip(state.searches, by_search(state), strict=True)
-        for best in best_of(state, folder, ranking)
-    ]
-
-
 def best_of(state: SweepState, folder: Path, ranking: Ranking) -> list[Best]:
     """The search's winner, or its Pareto front."""
     found = []
     for trial, values in ranking.winners:
         point = ranking.repeated.get(trial.number)
         paths = (scored_checkpoint(folder, run) for run in ranking.runs_of(trial))
+        is_own = not trial.has_origins_value(state.objective)
         best = Best(
             trial=trial.number,
-            value=_one_or_all(values),
-            value_std=_one_or_all(point.std) if point and point.std else None,
+            value=_one_or_all(values) if is_own else None,
+            value_std=_one_or_all(point.std) if is_own and point and point.std else None,
             runs=len(point.values) if point else 1,
-            params=_plain(trial.params),
+            params=plain_keys(trial.params),
             command=rerun_command(trial, state),
             folder=folder / trial.folder,
             checkpoints=list(filter(None, paths)),
@@ -72,5 +64,5 @@ def _one_or_all(values: Values) -> float | list[float]:
     return list(values) if len(values) > 1 else values[0]
 
 
-def _plain(params: dict[str, Any]) -> dict[str, Any]:
+def plain_keys(params: dict[str, Any]) -> dict[str, Any]:
     return {key.lstrip("+~"): value for key, value in params.items()}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from hetero.views.markup import escape_csv, escape_latex, escape_markdown, markdown_table
 from hetero.views.runs.sweeps import Labels
-from hetero.views.table.layout import CellText, Layout, caption, for_all_cells, note
+from hetero.views.table.layout import CellText, Layout, Slot, caption, for_all_cells, note
 
 _OF_A_DIFFERENCE = ("difference", "low", "high", "p")
 
@@ -24,15 +24,21 @@ def markdown(layout: Layout) -> str:
 
 
 def latex(layout: Layout) -> str:
+    """Differences stand in a row below their means, since a page has no room for them beside."""
     table = layout.table
-    body = [
-        [
-            *map(escape_latex, layout.labels(table.row_keys, row)),
-            *map(_latex_cell, layout.texts(row)),
-        ]
-        for row in table.rows
-    ]
-    columns = "l" * len(table.row_keys) + "c" * len(layout.slots)
+    slots = [slot for slot in layout.slots if not slot.is_difference]
+    left = max(len(table.row_keys), bool(layout.against))
+    body = []
+    for row in table.rows:
+        labels = list(map(escape_latex, layout.labels(table.row_keys, row))) or [""] * left
+        texts = dict(zip(layout.slots, layout.texts(row), strict=True))
+        body.append([*labels, *(_latex_cell(texts[slot]) for slot in slots)])
+        below = [texts.get(slot._replace(is_difference=True), CellText("")) for slot in slots]
+        if layout.against and any(text.number for text in below):
+            heading = escape_latex(layout.against.heading(layout.names))
+            labels = [*[""] * (left - 1), rf"\quad\footnotesize {heading}"]
+            body.append([*labels, *map(_latex_difference, below)])
+    columns = "l" * left + "c" * len(slots)
     lines = [
         r"% Needs \usepackage{booktabs}",
         r"\begin{table}",
@@ -41,7 +47,7 @@ def latex(layout: Layout) -> str:
         r"\medskip",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
-        *_latex_head(layout),
+        *_latex_head(layout, slots, left),
         r"\midrule",
         *(" & ".join(cells) + r" \\" for cells in body),
         r"\bottomrule",
@@ -88,35 +94,31 @@ def _markdown_cell(text: CellText) -> str:
     return number + text.marks
 
 
-def _latex_head(layout: Layout) -> list[str]:
-    """The lines of the table's head.
+def _latex_head(layout: Layout, slots: list[Slot], left: int) -> list[str]:
+    """The lines of the table's head, which has so many columns `left` of its slots.
 
     One names the columns. Another spans them, with their keys or over their metrics.
     """
     table = layout.table
-    left = len(table.row_keys)
     spans_metrics = len(table.metrics) > 1 or not table.column_keys
-    names = list(map(layout.names.of, table.row_keys))
+    names = list(map(layout.names.of, table.row_keys)) or [""] * left
     # For each slot: what spans it.
     over: list[tuple[Labels, str]] = []
-    for slot in layout.slots:
+    for slot in slots:
         column = ", ".join(layout.labels(table.column_keys, slot.column))
         if spans_metrics:
             over.append((slot.column, column))
         else:
             over.append(((), ", ".join(map(layout.names.of, table.column_keys))))
-        if slot.is_difference:
-            names.append(layout.heading(slot))
-        else:
-            names.append(layout.metric(slot.metric) if spans_metrics else column)
+        names.append(layout.metric(slot.metric) if spans_metrics else column)
     last = " & ".join(map(escape_latex, names)) + r" \\"
     if not table.column_keys:
         return [last]
     spans = []
     rules = ""
     start = left + 1
-    for (_, text), slots in itertools.groupby(over):
-        width = len(list(slots))
+    for (_, text), spanned in itertools.groupby(over):
+        width = len(list(spanned))
         spans.append(rf"\multicolumn{{{width}}}{{c}}{{{escape_latex(text)}}}")
         rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}"
         start += width
@@ -128,3 +130,13 @@ def _latex_cell(text: CellText) -> str:
     if text.bold:
         number = rf"\textbf{{{number}}}"
     return number + escape_latex(text.marks)
+
+
+def _latex_difference(text: CellText) -> str:
+    """Its interval gets a line of its own."""
+    value, _, rest = _latex_cell(text).partition(" (")
+    interval, _, p = rest.partition("), ")
+    if not interval:
+        return rf"\footnotesize {value}"
+    lines = rf"{value}, {p} \\ ({interval})"
+    return rf"\footnotesize\begin{{tabular}}[t]{{@{{}}c@{{}}}}{lines}\end{{tabular}}"

@@ -136,7 +136,7 @@ def describe_winner(
     trial, values = winner
     point = ranking.repeated.get(trial.number)
     value = describe_mean(point, state, digits) if point else describe_values(values, state, digits)
-    if trial.eval_only and state.objective.values_in(trial.metrics):  # which is its origin's
+    if trial.has_origins_value(state.objective):
         value = f"a test of {count(len(point.values) if point else 1, 'checkpoint')}"
     text = f"trial {trial.number}, {value}"
     cut = ranking.cut_short(trial)
