@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest.mock import patch
 
 from hetero.worker.script.program import project_files
 
@@ -50,6 +49,8 @@ def preload(modules: Sequence[str]) -> str | None:
 
 def _imports_safely(module: str) -> bool:
     """Whether it can be imported without a look at the cards. bitsandbytes, for one, takes that."""
+    from unittest.mock import patch  # slow to load, and few sweeps get here
+
     import torch
 
     calls = []
