@@ -17,7 +17,7 @@ from hetero.record.code.provenance import packages
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.events import Fields
 from hetero.record.manifest import FORMAT
-from hetero.record.overrides import bare
+from hetero.record.overrides import key_of
 from hetero.worker.script.program import Command, Entry
 
 
@@ -82,4 +82,4 @@ def describe_launch(study: Study, command: Command | None, config: DictConfig) -
 
 def _for_later_launches(arguments: Sequence[str]) -> list[str]:
     """A later resume repeats these. It must not accept the next change unasked."""
-    return [line for line in arguments if bare(line.partition("=")[0]) != ACCEPT]
+    return [line for line in arguments if key_of(line) != ACCEPT]

@@ -12,7 +12,7 @@ from hetero.config.settings import Settings, read_setting
 from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.record.events import Fields
-from hetero.record.overrides import bare, parse
+from hetero.record.overrides import key_of, parse
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import Objective
@@ -43,7 +43,7 @@ def _keep(config: DictConfig, name: str, first: Any, recorded: Any) -> None:
         return
     key = f"hydra.sweeper.{name}"
     lines: Any = OmegaConf.to_container(config.hydra.overrides.hydra)
-    others = [line for line in lines if bare(line.partition("=")[0]) != key]
+    others = [line for line in lines if key_of(line) != key]
     asks = given and (others != lines or given != first)
     is_default = not given and recorded == ("minimize",)
     if asks or is_default or recorded in (given, None):

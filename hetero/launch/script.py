@@ -21,6 +21,7 @@ from hetero.launch.project import Relocation, read_located
 from hetero.own_code import holds_the_plugin
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.manifest import read_manifest
+from hetero.record.overrides import key_of
 from hetero.record.state import read_state
 from hetero.text import say
 from hetero.worker.script import imports, top
@@ -54,7 +55,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 def merged(arguments: Sequence[str], overrides: Sequence[str]) -> list[str]:
     """The arguments, with each override in the place of an earlier one for the same key."""
     flags, earlier = split_arguments(arguments)
-    by_key = {line.partition("=")[0].lstrip("+~"): line for line in [*earlier, *overrides]}
+    by_key = {key_of(line): line for line in [*earlier, *overrides]}
     return [*flags, *by_key.values()]
 
 

@@ -68,7 +68,7 @@ class SweepState:
         # The time of the first launch.
         self.began = 0.0
         # How long the launches before the latest have run.
-        self.earlier_seconds = 0.0
+        self._earlier_seconds = 0.0
         # The time of the latest event, and how far the driver's wall clock is ahead of such times.
         self.latest = 0.0
         self.wall_ahead = 0.0
@@ -126,8 +126,11 @@ class SweepState:
 
     @property
     def seconds(self) -> float:
-        """How long all launches have run, up to the latest event."""
-        return self.earlier_seconds + self.latest - self.launch.time
+        return self.seconds_until(self.latest)
+
+    def seconds_until(self, now: float) -> float:
+        """How long the sweep has run, in all of its launches."""
+        return self._earlier_seconds + now - self.launch.time if self.has_launched else 0.0
 
     def identity_in(self, manifest: Fields) -> Fields:
         """What a later launch must agree with: that of the manifest, or of the last extension."""
@@ -208,7 +211,7 @@ class SweepState:
         self.next_number = max(self.next_number, event.trial + 1)
 
     def _on_launched(self, event: Launched) -> None:
-        self.earlier_seconds = self.seconds if self.has_launched else 0.0
+        self._earlier_seconds = self.seconds
         self.launch = event
         self.latest = event.time
         self.outcome = self.refusal = None

@@ -1,7 +1,8 @@
 """Finds the sweeps beneath a folder, and says why a named sweep or trial isn't there."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from hetero.errors import UsageError
@@ -52,11 +53,18 @@ def read_sweep(folder: Path) -> SweepReader:
     """A reader that has the sweep as it stands, and knows whether it runs."""
     check_is_sweep(folder)
     reader = SweepReader(folder)
-    try:
+    with reading(folder):
         reader.catch_up()
+    return reader
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Turns an error of the file system into a refusal that names the file."""
+    try:
+        yield
     except OSError as error:
         raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
-    return reader
 
 
 def check_is_sweep(folder: Path) -> None:

@@ -14,7 +14,7 @@ from hetero.record.reader import Liveness, driver_is_running
 from hetero.record.scores import Scores
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES
-from hetero.views.finding import check_is_sweep, read_sweep, sweeps_beneath
+from hetero.views.finding import check_is_sweep, read_sweep, reading, sweeps_beneath
 from hetero.views.runs.winners import best_of, plain_keys
 from hetero.views.terminal.activity import ActivityReader
 from hetero.views.warnings import result_warnings
@@ -34,10 +34,8 @@ def print_status(path: Path) -> None:
         return
     if not _is_starting(path):
         check_is_sweep(path)
-    try:
+    with reading(path):
         _print(_status(path))
-    except OSError as error:
-        raise UsageError(f"{error.filename or path} can't be read: {error.strerror}.") from None
 
 
 def _is_starting(folder: Path) -> bool:
@@ -78,7 +76,7 @@ def _status(folder: Path) -> dict[str, Any]:
         "ended": activity.ended,
         "trials": statuses,
         "launches": state.launches,
-        "seconds": round(activity.seconds_until(state.now() if is_running else state.latest), 3),
+        "seconds": round(state.seconds_until(state.now() if is_running else state.latest), 3),
         "seconds_left": activity.remaining(state.now()).seconds_left if is_running else None,
         "last_event": state.latest + state.wall_ahead if state.has_launched else None,
         "running": [

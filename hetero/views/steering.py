@@ -10,7 +10,7 @@ from hetero.record.manifest import MANIFEST
 from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.requests import Driver, read_driver, send
 from hetero.record.state import SweepState, read_state
-from hetero.views.finding import check_is_sweep, check_not_withdrawn
+from hetero.views.finding import check_is_sweep, check_not_withdrawn, reading
 from hetero.views.wording.phrases import how_to_resume
 
 # A driver takes the folder's lock an instant before it announces itself.
@@ -33,12 +33,10 @@ def ask_to_stop(folder: Path, trial: int | None) -> str:
 
 
 def ask(folder: Path, trial: int | None) -> Asked:
-    try:
+    with reading(folder):
         driver = _find_driver(folder)
         if trial is not None:
             _check_trial(folder, read_state(folder), trial)
-    except OSError as error:
-        raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
     try:
         file = send(folder, driver, trial)
     except FileNotFoundError:

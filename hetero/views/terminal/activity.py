@@ -99,10 +99,6 @@ class Activity:
     def paused(self) -> int:
         return sum(t.paused and n not in self.running for n, t in self._unfinished.items())
 
-    def seconds_until(self, now: float) -> float:
-        """How long the sweep has run, in all of its launches."""
-        return self.state.earlier_seconds + now - self.began if self.state.has_launched else 0.0
-
     def statuses(self) -> Counter[str]:
         if self._statuses is None:
             self._statuses = Counter(t.status for t in self.state.trials.values() if t.status)
@@ -184,7 +180,7 @@ class Activity:
         return use.ended_seconds / use.ended if use.ended else None
 
     def _on_launched(self, event: Launched) -> None:
-        self.began = self.latest = self._counted = event.time
+        self.latest = self._counted = event.time
         self.running: dict[int, RunningTrial] = {}
         self.groups: dict[str, GroupUse] = {}
         self.declared = self.halting = False

@@ -48,7 +48,7 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
         left = "time left unknown"
     else:
         left = f"about {duration(remaining.seconds_left)} left"
-    words = f"{left}, {duration(activity.seconds_until(now))} so far{_in_all(activity)}"
+    words = f"{left}, {duration(activity.state.seconds_until(now))} so far{_in_all(activity)}"
     head = [_heading(activity, remaining.fraction, words, canvas), _tally(activity, live=True)]
     best = _results(activity, max(1, canvas.height // 2 - 2), canvas, digits)
     notice = _notices(activity, activity.state.emulated_speeds.items())
@@ -70,7 +70,7 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
 def closing_frame(activity: Activity, canvas: Canvas, with_results: bool) -> list[Line]:
     """The view of a sweep that no longer runs."""
     fraction = activity.ended / activity.total if activity.total else 0.0
-    words = f"ran for {duration(activity.seconds_until(activity.latest))}{_in_all(activity)}"
+    words = f"ran for {duration(activity.state.seconds_until(activity.latest))}{_in_all(activity)}"
     lines = [_heading(activity, fraction, words, canvas), *_groups(activity, canvas, live=False)]
     if with_results:
         lines.append(_tally(activity, live=False))

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from hetero.errors import UsageError
@@ -13,7 +14,7 @@ from hetero.record.state import SweepState
 from hetero.record.trial import TrialState
 from hetero.secrets import Secrets
 from hetero.text import count, say, some_of
-from hetero.views.finding import check_is_sweep, check_not_withdrawn
+from hetero.views.finding import check_is_sweep, check_not_withdrawn, reading
 
 _POLL_SECONDS = 0.2
 _PIECE_BYTES = 1 << 16
@@ -21,14 +22,11 @@ _PIECE_BYTES = 1 << 16
 
 def show_log(folder: Path, number: int, rank: int = 0, follow: bool = False) -> None:
     """Prints it. With `follow`, goes on until the trial or its sweep has ended, or Ctrl-C."""
-    try:
-        _show(folder, number, rank, follow)
-    except KeyboardInterrupt:
-        pass
-    except BrokenPipeError:  # as with `| head`. Python would flush the stream again at its exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
-        raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
+    with reading(folder), suppress(KeyboardInterrupt):
+        try:
+            _show(folder, number, rank, follow)
+        except BrokenPipeError:  # as with `| head`. Python would flush the stream again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _show(folder: Path, number: int, rank: int, follow: bool) -> None:

@@ -14,7 +14,7 @@ from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES
 from hetero.text import count, printable, say
-from hetero.views.finding import check_is_sweep, sweeps_beneath
+from hetero.views.finding import check_is_sweep, reading, sweeps_beneath
 from hetero.views.terminal.activity import ActivityReader
 from hetero.views.terminal.frame import Canvas, Line, closing_frame, duration, live_frame, plain
 from hetero.views.terminal.progress import in_terminal, showing
@@ -34,7 +34,7 @@ _HEADER = ("sweep", "state", "trials", "last event", "best")
 def show_status(folder: Path, watch: bool = False) -> None:
     """Prints it. With `watch`, follows a running sweep until its driver is gone, or Ctrl-C."""
     folder = Path(os.path.abspath(folder))
-    try:
+    with reading(folder):
         has_driver = driver_is_running(folder)
         sweeps = sweeps_beneath(folder)
         if sweeps:
@@ -49,8 +49,6 @@ def show_status(folder: Path, watch: bool = False) -> None:
                 _watch(reader)
         else:
             _show(reader)
-    except OSError as error:
-        raise UsageError(f"{error.filename or folder} can't be read: {error.strerror}.") from None
 
 
 def _show_listing(root: Path, sweeps: list[Path], watch: bool) -> None:
