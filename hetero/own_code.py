@@ -13,6 +13,8 @@ _PLUGIN = os.path.join("hydra_plugins", "hetero_plugin")
 # What a template is started as. Other code knows its processes by this in their command line, also
 # those of other releases on the machine. So the module must keep its name.
 TEMPLATE_MODULE = "hetero.worker.processes.template"
+# Likewise, the process that owns a Ray of hetero's.
+HOST_MODULE = "hetero.cluster.local.host"
 # A file that the package has in every release.
 _MARK = os.path.join("worker", "reporting.py")
 

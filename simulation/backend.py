@@ -26,10 +26,12 @@ from hetero.engine.backend import (
 )
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
+from hetero.placement.tenants.claims import Posting
 from hetero.worker.context import Context
 from hetero.worker.messages import Ending, Message, ReportRules, Result
 from simulation.rank import SimulatedRank, check_start
 from simulation.slurm import SimulatedSlurm
+from simulation.tenants import SharedMachines, SimulatedTenancies
 from simulation.world import Violation, World
 
 _GRANT_SECONDS = 3
@@ -53,6 +55,8 @@ class _Holding:
     placement: Placement
     granted: bool = False
     rank: SimulatedRank | None = None
+    # Tells the shared machines that its ranks are gone.
+    on_gone: Callable[[], object] = bool
     # The time at which the latest message in each direction arrives. None overtakes another.
     up: float = 0
     down: float = 0
@@ -61,8 +65,18 @@ class _Holding:
 class SimulatedBackend:
     """A `Backend` on the world's nodes and clock, with methods that make faults strike."""
 
-    def __init__(self, world: World, groups: Sequence[Group] = ()) -> None:
+    def __init__(
+        self,
+        world: World,
+        groups: Sequence[Group] = (),
+        shared: SharedMachines | None = None,
+        user: int = 0,
+    ) -> None:
+        """With `shared`, other sweeps run on the world's shared nodes too."""
         self.world = world
+        self._tenancies = shared and SimulatedTenancies(
+            world, shared, user, lambda standing: self.announce((None, standing))
+        )
         self.slurm = SimulatedSlurm(self, [group for group in groups if group.slurm])
         self.holdings: dict[int, _Holding] = {}
         self.demand: Mapping[Group, int] = {}
@@ -100,6 +114,10 @@ class SimulatedBackend:
         self._book(placement, +1)
         held.placement = placement
 
+    def post(self, node: str, posting: Posting) -> None:
+        assert self._tenancies
+        self._tenancies.post(node, posting)
+
     def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         held = self.holdings[trial]
         if not held.granted or held.rank:
@@ -107,10 +125,15 @@ class SimulatedBackend:
         check_start(self.world, context)
         assert isinstance(job, SimulatedJob)
         send = partial(self._send, held)
+        is_there = held.placement.nodes <= self.world.nodes.keys()
+        on_gone = (
+            self._tenancies.begin(trial, held.placement) if self._tenancies and is_there else bool
+        )
+        held.on_gone = on_gone or bool
         held.rank = SimulatedRank(
             self.world, job.point, job.budget, held.placement, context, rules, send
         )
-        if not held.placement.nodes <= self.world.nodes.keys():
+        if not (is_there and on_gone):
             held.rank.end(_LOST)
 
     def tell(self, trial: int, order: RankCommand) -> None:
@@ -153,7 +176,9 @@ class SimulatedBackend:
         while self._suspend_for:
             seconds = self._suspend_for
             self._suspend_for = 0
+            self._silence(True)
             world.advance(seconds)
+            self._silence(False)
             self._suspended += seconds
         queued = self._events
         self._events = []
@@ -166,6 +191,8 @@ class SimulatedBackend:
             self.release(trial)
         self.demand = {}
         self.slurm.clear()
+        if self._tenancies:
+            self._tenancies.close()
 
     # Faults of the cluster and of the driver.
 
@@ -183,6 +210,8 @@ class SimulatedBackend:
         for held in self.holdings.values():
             if held.rank and node_id in held.placement.nodes:
                 held.rank.end(_LOST)
+        if self._tenancies:
+            self._tenancies.close(node_id)
 
     def freeze(self, node_id: str, seconds: float) -> None:
         self.world.frozen[node_id] = self.world.time + seconds
@@ -207,11 +236,17 @@ class SimulatedBackend:
     def _send(self, held: _Holding, message: Message | Result) -> None:
         world = self.world
         trial = held.trial
+        if isinstance(message, Result):
+            held.on_gone()
         event = (
             Exited(trial, message) if isinstance(message, Result) else Messages(trial, [message])
         )
         held.up = max(held.up, world.time + world.delay())
         world.after(held.up - world.time, partial(self.announce, (held, event)))
+
+    def _silence(self, is_silent: bool) -> None:
+        if self._tenancies:
+            self._tenancies.is_silent = is_silent
 
     def _is_current(self, held: _Holding | None) -> bool:
         """False for a reservation that has been released, whose events no longer count."""

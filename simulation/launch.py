@@ -22,6 +22,7 @@ from hetero.record.state import read_state
 from hetero.record.trial import TrialState
 from hetero.search.interface import Search
 from simulation.backend import SimulatedBackend, SimulatedJob
+from simulation.tenants import SharedMachines
 from simulation.world import World
 
 
@@ -66,9 +67,11 @@ class SimulatedLaunch:
         *,
         time_budget: float | None = None,
         on_disk: bool = True,
+        shared: SharedMachines | None = None,
+        user: int = 0,
     ) -> None:
         """With a journal in the jobs' folder, this is a resume."""
-        self.backend = SimulatedBackend(world, groups)
+        self.backend = SimulatedBackend(world, groups, shared, user)
         self.ledger = Ledger(world.nodes.values(), groups)
         self.recorder = Recorder(jobs.home, read_state(jobs.home), lambda: world.time, on_disk)
         self.shutdown = Shutdown(time_budget, lambda: world.time)

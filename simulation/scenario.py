@@ -101,6 +101,9 @@ class Scenario:
     blows: list[str]
     # What later launches ask for, in this order.
     changes: list[str]
+    # On shared machines: its user, and the seconds until it begins.
+    user: int = 0
+    arrival: float = 0
 
 
 def scenario_of(seed: int) -> Scenario:
@@ -191,6 +194,39 @@ def scenario_of(seed: int) -> Scenario:
     if seed % 7 in (1, 3, 5):
         blows += ["finish"] * (1 + seed % 3)
     return Scenario(nodes, groups, requests, SimulatedStudy(keys, x), task, faults, blows, changes)
+
+
+def sweeps_of(seed: int) -> list[Scenario]:
+    """The seed's scenario, and for some seeds those of other sweeps on the same machines."""
+    own = scenario_of(seed)
+    if seed % 17 != 6:
+        return [own]
+    rng = random.Random(f"neighbours of {seed}")
+    nodes = [replace(node, shared=True) for node in own.nodes]
+    return [replace(own, nodes=nodes), *(_neighbour(rng, nodes) for _ in range(rng.randint(1, 2)))]
+
+
+def _neighbour(rng: random.Random, nodes: list[Node]) -> Scenario:
+    """Another seed's sweep, with groups for these nodes. It is killed or frozen at least once."""
+    other = scenario_of(rng.randrange(1 << 30))
+    groups = [
+        Group(str(n.model), rng.choice((1, 1, 3)), rng.choice((1, 1, 0.5, 1 / 3)), n.model)
+        for n in nodes
+    ]
+    groups += [Group("cpu", cpu=rng.choice((1, 3)))] * (rng.random() < 0.3)
+    # Some trials outlast the others' patience, and have to make room.
+    slowness = {group.name: rng.choice((1, 3, 30)) for group in groups}
+    return replace(
+        other,
+        nodes=nodes,
+        groups=groups,
+        study=other.study.with_keys(cluster={"busy_cards": rng.choice(("last", "last", "avoid"))}),
+        task=replace(other.task, slowness=slowness, broken=None),
+        blows=[*other.blows, rng.choice(("kill", "kill", "suspend"))],
+        changes=[],
+        user=rng.choice((0, 1, 2)),
+        arrival=rng.choice((0, 5, 40)),
+    )
 
 
 _CHANGES = ["extend models", "extend repeats", "extend trials"]

@@ -17,6 +17,7 @@ from hetero.record.events import (
     Event,
     Finished,
     LeftOut,
+    Moving,
     Reopened,
     Reported,
     Started,
@@ -30,8 +31,10 @@ from hetero.search.building import build_search
 from hetero.search.interface import Finish
 from simulation import checks
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
-from simulation.scenario import GIB, Scenario, machine, scenario_of
+from simulation.scenario import GIB, Scenario, machine, sweeps_of
 from simulation.study import plan
+from simulation.tenants import SharedMachines
+from simulation.together import run_together
 from simulation.winners import check_winners
 from simulation.world import EPOCH, Violation, World
 
@@ -49,7 +52,7 @@ def run_seed(seed: int, folder: Path | None = None) -> Counter[str]:
     logging.disable(logging.INFO)  # PBT tells of every clone
     try:
         with scratch() as temporary:
-            return SeededSweep(scenario_of(seed), seed, folder or Path(temporary)).run()
+            return _run_sweeps(sweeps_of(seed), seed, folder or Path(temporary))
     except Exception as error:
         raise Violation(
             f"seed {seed}: {type(error).__name__}: {error}\n"
@@ -59,17 +62,36 @@ def run_seed(seed: int, folder: Path | None = None) -> Counter[str]:
         logging.disable(logging.NOTSET)
 
 
+def _run_sweeps(scenarios: list[Scenario], seed: int, folder: Path) -> Counter[str]:
+    """The folders of the other sweeps lie inside the first one's."""
+    if len(scenarios) == 1:
+        return SeededSweep(scenarios[0], seed, folder).run()
+    shared = SharedMachines()
+    sweeps = []
+    for index, scenario in enumerate(scenarios):
+        own = folder / f"neighbour{index}" if index else folder
+        own.mkdir(exist_ok=True)
+        sweeps.append(SeededSweep(scenario, seed + index, own, shared))
+    run_together([(s.world, of.arrival, s.run) for s, of in zip(sweeps, scenarios, strict=True)])
+    if any(shared.tenants.values()):
+        raise Violation("all sweeps have ended, but a machine still has tenants")
+    return sum((sweep.tally for sweep in sweeps), Counter())
+
+
 class SeededSweep:
     """Launches a scenario's sweep until it is done, and strikes it with the scenario's blows."""
 
-    def __init__(self, scenario: Scenario, seed: int, folder: Path) -> None:
+    def __init__(
+        self, scenario: Scenario, seed: int, folder: Path, shared: SharedMachines | None = None
+    ) -> None:
         self._scenario = scenario
+        self._shared = shared
         self._folder = folder
         self._plan = plan(scenario.study, SweepState())
         self._changes = list(scenario.changes)
         self.world = World(scenario.nodes, scenario.task, scenario.faults, seed)
         self._chance = self.world.chance
-        self._tally = Counter[str]()
+        self.tally = Counter[str]()
         # Each blow comes after some line of the journal.
         points = sum(search.n_points for search in self._plan.searches)
         lines = points * (scenario.task.steps + 4) * (2 if scenario.changes else 1)
@@ -91,7 +113,7 @@ class SeededSweep:
                 checks.check_finishing(list(read_events(self._folder)))
                 checks.check_budgets(read_state(self._folder), self._plan)
             if done and not self._changes:
-                return self._tally
+                return self.tally
             self._plan_again(changed=done or (bool(self._changes) and self.world.strikes(0.5)))
         raise Violation(f"the sweep hasn't ended in {_MOST_LAUNCHES} launches")
 
@@ -103,14 +125,14 @@ class SeededSweep:
         try:
             self._run_launch(launch)
         except _Killed:
-            self._tally["resumed after a kill"] += 1
+            self.tally["resumed after a kill"] += 1
             return False
         finally:
             launch.backend.clear()
             launch.recorder.close()
         if launch.loop.trials.all_ended:
             return True
-        self._tally[f"resumed after {launch.shutdown.reason}"] += 1
+        self.tally[f"resumed after {launch.shutdown.reason}"] += 1
         if launch.shutdown.reason == Outcome.NODES_LOST:
             self.world.nodes.update((node.id, node) for node in self._scenario.nodes)
         self._plan = replace(self._plan, study=self._plan.study.with_keys(time_budget=None))
@@ -124,10 +146,10 @@ class SeededSweep:
             self._finished = set()
         try:
             self._plan = plan(study, state, change)
-            self._tally[change.partition(" ")[0] or "unchanged"] += 1
+            self.tally[change.partition(" ")[0] or "unchanged"] += 1
         except UsageError:
             self._plan = plan(study, state)
-            self._tally[f"refused to {change}"] += 1
+            self.tally[f"refused to {change}"] += 1
         for number in self._plan.rerun.void:
             self._ended.discard(number)
             self.world.forget(number)
@@ -156,7 +178,14 @@ class SeededSweep:
         options = LoopOptions(tuple(requests), settings, rethink_seconds=1)
         budget = settings.time_budget
         return SimulatedLaunch(
-            self.world, scenario.groups, searches, jobs, options, time_budget=budget
+            self.world,
+            scenario.groups,
+            searches,
+            jobs,
+            options,
+            time_budget=budget,
+            shared=self._shared,
+            user=scenario.user,
         )
 
     def _between_ticks(self) -> None:
@@ -169,9 +198,11 @@ class SeededSweep:
 
     def _observe(self, event: Event) -> None:
         world = self.world
-        self._tally[str(getattr(event, "why", None) or getattr(event, "status", event.kind))] += 1
+        self.tally[str(getattr(event, "why", None) or getattr(event, "status", event.kind))] += 1
         if isinstance(event, Started | Reported) and event.trial in self._ended:
             raise Violation(f"trial {event.trial} runs again after its end")
+        if isinstance(event, Moving) and "makes room" in str(event.reason):
+            self.tally["made room for another sweep"] += 1
         if isinstance(event, Created):
             self._on_created(event)
         if isinstance(event, Reopened):
@@ -186,7 +217,7 @@ class SeededSweep:
         if isinstance(event, Cancelling):
             self._ended.add(event.trial)
             phase = self._launch.loop.trials.live[event.trial].phase
-            self._tally[f"cancelled while {phase.name}"] += 1
+            self.tally[f"cancelled while {phase.name}"] += 1
             if world.strikes(0.1):
                 self._strike("kill")
         self._lines += 1
@@ -201,7 +232,7 @@ class SeededSweep:
     def _strike(self, kind: str) -> None:
         backend = self._launch.backend
         nodes = sorted(self.world.nodes)
-        self._tally[kind] += 1
+        self.tally[kind] += 1
         if kind == "kill":
             raise _Killed
         if kind == "interrupt":
@@ -247,7 +278,7 @@ class SeededSweep:
                 by_phase["ENDED"].append(number)
         if by_phase:
             phase = self._chance.choice(sorted(by_phase))
-            self._tally[f"finished while {phase}"] += 1
+            self.tally[f"finished while {phase}"] += 1
             number = self._chance.choice(by_phase[phase])
             self._finished.discard(trials.recorded[number].search)
             trials.decisions.append(Finish(number, FinishReason.ASKED, ""))

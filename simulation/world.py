@@ -110,7 +110,7 @@ class World:
         self.job_ids = itertools.count(1)
         # How long a job of the group is pending.
         self.queue_seconds: Callable[[str], float] = lambda _: self.chance.choice((1, 1, 30, 300))
-        self._due: list[tuple[float, int, Callable[[], object]]] = []
+        self.due: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
     def forget(self, trial: int) -> None:
@@ -127,7 +127,7 @@ class World:
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         if seconds < math.inf:
-            heapq.heappush(self._due, (self.time + seconds, next(self._order), action))
+            heapq.heappush(self.due, (self.time + seconds, next(self._order), action))
 
     def thaws_in(self, nodes: Iterable[str]) -> float:
         if not self.frozen:
@@ -137,8 +137,8 @@ class World:
     def advance(self, seconds: float, until: Callable[[], object] = bool) -> None:
         """For so long, or to the end of the first moment at which `until` holds."""
         end = self.time + seconds
-        while self._due and self._due[0][0] <= (self.time if until() else end):
-            self.time, _, action = heapq.heappop(self._due)
+        while self.due and self.due[0][0] <= (self.time if until() else end):
+            self.time, _, action = heapq.heappop(self.due)
             action()
         if not until():
             self.time = end

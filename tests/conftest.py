@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from hetero.cluster.local.embedded import PRIVATE
+from hetero.node.board import PLACE_VARIABLE
 from hetero.worker.processes.inherited import find_thread_pools, limit_threads
 from simulation.launch import scratch
 from tests.harness import NEXT_HYDRA, OFFLINE, Project, require
@@ -58,6 +59,12 @@ def tmp_path(request, tmp_path):
         return
     with scratch() as folder:
         yield Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_board(tmp_path_factory):
+    """A test's sweeps share the machine neither with another lane's, nor with real ones."""
+    os.environ[PLACE_VARIABLE] = str(tmp_path_factory.mktemp("claims"))
 
 
 @pytest.fixture(scope="module", autouse=True)

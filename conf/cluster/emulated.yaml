@@ -8,6 +8,7 @@ defaults:
 
 address: null
 busy_cards: last
+other_sweeps: share
 emulate:
   - {cpu: 5, gpus: [A, A], card_memory: 12GiB}
   - {cpu: 3, gpus: [B, B], card_memory: 4GiB}

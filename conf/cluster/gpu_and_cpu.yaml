@@ -6,4 +6,5 @@ defaults:
 
 address: null
 busy_cards: last
+other_sweeps: share
 emulate: null

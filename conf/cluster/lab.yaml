@@ -8,6 +8,7 @@ defaults:
 
 address: auto
 busy_cards: last
+other_sweeps: share
 emulate: null
 groups:
   B: {cpu: 4}

@@ -3,6 +3,7 @@
 # sleep for most of the time, so two cores are enough for all four slots.
 address: null
 busy_cards: last
+other_sweeps: share
 emulate:
   - {cpu: 1, gpus: [New], card_memory: 24GiB}
   - {cpu: 3, gpus: [Old, Old, Old], card_memory: 8GiB, speed: 0.25}

@@ -24,6 +24,7 @@ from hetero.cluster.local.embedded import (
     MEMORY_LABEL,
     PRIVATE,
     QUIET,
+    SHARED_LABEL,
     SPEED_LABEL,
     EmbeddedRay,
 )
@@ -107,6 +108,7 @@ def read_nodes() -> list[Node]:
                 address=node["NodeManagerAddress"],
                 emulated_speed=float(labels.get(SPEED_LABEL, 1)),
                 lease=_lease(labels),
+                shared=SHARED_LABEL in labels,
             )
         )
     return nodes

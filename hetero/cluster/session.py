@@ -15,7 +15,7 @@ from hetero.cluster.providers.interface import Provider, choose_providers
 from hetero.config.cluster import Cluster, Request
 from hetero.errors import UsageError
 from hetero.node.backend import AgentBackend, BackendSpec
-from hetero.node.info import AgentSpec, probe_in
+from hetero.node.info import probe_in
 from hetero.node.pool import NodePool
 from hetero.node.templates import Template
 from hetero.placement.capacity.groups import check_group_names, checked_ledger
@@ -115,9 +115,7 @@ def ray_backend(spec: BackendSpec) -> Iterator[AgentBackend]:
             _import_tune()
         stack.enter_context(connected(address, embedded, spec.folder / RAY_LOG, spec.ray_init))
         transport = stack.enter_context(closing(RayTransport()))
-        agent_spec = AgentSpec(
-            spec.program, spec.preload, environment, str(spec.folder), launch, template
-        )
+        agent_spec = spec.for_agents(environment, launch, template)
         pool = NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)
         stack.callback(pool.close)
         _import_tune()

@@ -233,6 +233,7 @@ class Cluster(Section):
         one_of("last", "avoid", "ignore"),
         tuner=TunerCannot("choose a trial's card", values=("avoid",)),
     )
+    other_sweeps: str = setting("share", one_of("share", "ignore"))
 
     # Not a key: it comes from the keys of hydra-ray-launcher.
     limits: Limits = Limits()

@@ -199,11 +199,11 @@ class Evictions:
         if any(cordon.barred for cordon in self._ledger.cordons.values()):
             for trial in running():
                 if trial.attempt and self._ledger.bars(trial.attempt.placement):
-                    self._evict(trial, self._cordons.why_to_leave(trial.attempt.placement))
+                    self.evict(trial, self._cordons.why_to_leave(trial.attempt.placement))
         if self._policy.packing and self._policy.may_move:
             for number, why in self._policy.packing.sharing.one_too_many():
                 if self._trials.live[number].request.auto_memory:
-                    self._evict(self._trials.live[number], why)
+                    self.evict(self._trials.live[number], why)
 
     def before_lease_ends(self, trial: Trial, why: str) -> None:
         """Asks also a trial that hasn't offered a checkpoint, since its first may be its last."""
@@ -211,12 +211,12 @@ class Evictions:
         if not attempt or attempt.asked_to_leave or trial.phase is not Phase.RUNNING:
             return
         if attempt.can_save:
-            self._evict(trial, why)
+            self.evict(trial, why)
         elif self._policy.evict(trial.number):
             attempt.asked_to_leave = True
             self._backend.tell(trial.number, Leave())
 
-    def _evict(self, trial: Trial, why: str | None) -> None:
+    def evict(self, trial: Trial, why: str | None) -> None:
         """Asks a trial to leave, unless it has never offered a checkpoint and would lose work."""
         attempt = trial.attempt
         can_leave = attempt and attempt.can_save and not attempt.asked_to_leave

@@ -9,6 +9,7 @@ from hetero.cards.cuda import Check
 from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Lease, Node
+from hetero.placement.tenants.claims import Posting, Standing
 from hetero.record.statuses import JobState
 from hetero.worker.context import Context
 from hetero.worker.messages import Leave, Message, Recorded, ReportRules, Result, Save, Stop
@@ -188,6 +189,7 @@ BackendEvent = (
     | NodeDown
     | CardsChecked
     | NodeSeen
+    | Standing
     | JobSeen
     | NoMoreNodes
     | Notice
@@ -210,6 +212,9 @@ class Backend(Protocol):
     def reassign(self, trial: int, placement: Placement) -> None:
         """The granted reservation is to use other cards of the same nodes."""
 
+    def post(self, node: str, posting: Posting) -> None:
+        """Replaces the last for a shared node. Its `Standing` comes whenever that has changed."""
+
     def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         """In the granted reservation. Answered by any number of `Messages`, and then `Exited`."""
 
@@ -228,4 +233,4 @@ class Backend(Protocol):
         """Waits for events for at most so long. It may return sooner with none."""
 
     def clear(self) -> None:
-        """Leaves nothing running, reserved or asked for."""
+        """Leaves nothing running, reserved, claimed or asked for."""

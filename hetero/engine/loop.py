@@ -32,6 +32,7 @@ from hetero.engine.cards import Cordons, LoadRecorder
 from hetero.engine.exits import ExitRules, may_have_returned
 from hetero.engine.fault_attribution import FaultAttribution
 from hetero.engine.leases import Leases
+from hetero.engine.neighbours import Neighbours
 from hetero.engine.options import Jobs, LoopOptions
 from hetero.engine.outcomes import End, Requeue, ended_by, pruned
 from hetero.engine.placing import Placing
@@ -41,6 +42,7 @@ from hetero.engine.trial import Attempt, Phase, Trial
 from hetero.engine.trials import Trials
 from hetero.errors import UsageError
 from hetero.placement.capacity.ledger import Ledger
+from hetero.placement.tenants.claims import Standing
 from hetero.record.events import Event, Warned
 from hetero.record.recorder import Recorder
 from hetero.record.state import events_that_count
@@ -82,18 +84,19 @@ class Loop:
         self._options = options
         self.trials = Trials(searches, recorder, options)
         self.placing = Placing(ledger, searches, recorder, options)
+        busy_cards = options.settings.cluster.busy_cards
+        self._neighbours = Neighbours(backend, ledger, self.placing.policy, recorder, busy_cards)
         self._queue = Queue(
             backend,
             ledger,
             self.placing.policy,
+            self._neighbours,
             recorder,
             lambda: self.trials.turns.left,
             options,
         )
         self._attempts = Attempts(backend, ledger, self.trials, options)
-        self._cordons = Cordons(
-            ledger, recorder, self.placing.requests, options.settings.cluster.busy_cards
-        )
+        self._cordons = Cordons(ledger, recorder, self.placing.requests, busy_cards)
         self._load = LoadRecorder(ledger, recorder)
         requeue = partial(self._enqueue, first=True)
         self._faults = FaultAttribution(
@@ -165,6 +168,7 @@ class Loop:
         self._work(self._take_cancels, self._schedule, self._halt)
         if not len(self._attempts) and (self._shutdown.reason or self.trials.all_ended):
             return False
+        self._queue.post_claims()
         for event in self._backend.poll(self._seconds_to_spare()):
             self._work(partial(self._on_event, event), self._follow_cards)
         self._attempts.enforce_deadlines()
@@ -290,6 +294,8 @@ class Loop:
 
     def _move(self) -> None:
         self._evictions.send(self._queue.take_moves(), self._attempts.trials)
+        for trial, why in self._neighbours.to_leave():
+            self._evictions.evict(trial, why)
 
     def _halt(self) -> None:
         """If the launch is to halt: says so once, stops the attempts, and later gives them up."""
@@ -342,13 +348,33 @@ class Loop:
             self._queue.cluster_changed(event.pairs)
         elif isinstance(event, NodeUp | NodeDown):
             self.placing.on_node(event)
+            self._neighbours.node_changed(event.node.id)
             self._queue.cluster_changed()
         elif isinstance(event, CardsChecked | NodeSeen):
             self._cordons.on_event(event)
             if isinstance(event, NodeSeen):
                 self._load.add(event, self._backend.now())
+        elif isinstance(event, Standing):
+            self._on_standing(event)
         elif event.trial in self.trials.live:
             self._on_trial_event(self.trials.live[event.trial], event)
+
+    def _on_standing(self, standing: Standing) -> None:
+        if standing.node not in self._ledger.nodes:
+            return
+        if self._neighbours.on_standing(standing):
+            self._queue.cluster_changed()
+        answers = self._neighbours.answers(standing)
+        self._then(*(partial(self._on_claimed, trial, granted) for trial, granted in answers))
+
+    def _on_claimed(self, trial: Trial, granted: bool) -> None:
+        if trial.phase is not Phase.RESERVING or self._shutdown.reason:
+            return
+        if granted:
+            start = self._queue.take(trial)
+            self._attempts.start(trial, start.placement, start.reason)
+        else:
+            self._queue.put_back(trial)
 
     def _follow_cards(self) -> None:
         """Withdraws the bookings on nodes where cards have been closed or opened."""
@@ -359,9 +385,9 @@ class Loop:
     def _on_trial_event(self, trial: Trial, event: Granted | Denied | Messages | Exited) -> None:
         # An earlier event of the same poll may have taken the trial's reservation from it.
         if isinstance(event, Granted) and trial.phase is Phase.RESERVING:
-            if not self._shutdown.reason:
-                start = self._queue.confirm(trial, event.placement)
-                self._attempts.start(trial, start.placement, start.reason)
+            placement = self._queue.confirm(trial, event.placement)
+            if not self._neighbours.claim(trial, placement):
+                self._on_claimed(trial, granted=True)
         elif isinstance(event, Denied) and trial.phase is Phase.RESERVING:
             self._queue.put_back(trial)
         elif isinstance(event, Messages):

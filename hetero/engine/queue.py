@@ -3,11 +3,13 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from hetero.config.cluster import Group, Request
 from hetero.engine.backend import Backend
+from hetero.engine.neighbours import Neighbours
 from hetero.engine.options import LoopOptions
 from hetero.engine.trial import Phase, Trial
 from hetero.placement.capacity.groups import may_grow
@@ -20,6 +22,8 @@ from hetero.record.recorder import Recorder
 
 # With no events, the policy is asked ever more rarely, but once in so many of its shortest pauses.
 _MOST_PAUSES = 25
+# Other sweeps are told of so many places in which a waiting trial could start.
+_MOST_PLACES = 32
 
 
 class _SubQueue:
@@ -89,6 +93,7 @@ class Queue:
         backend: Backend,
         ledger: Ledger,
         policy: Policy,
+        neighbours: Neighbours,
         recorder: Recorder,
         undrawn: Callable[[], int],
         options: LoopOptions,
@@ -97,6 +102,7 @@ class Queue:
         self._backend = backend
         self._ledger = ledger
         self._policy = policy
+        self._neighbours = neighbours
         self._recorder = recorder
         self._undrawn = undrawn
         self._options = options
@@ -111,6 +117,8 @@ class Queue:
         self._bookings: dict[int, _Booking] = {}
         self._occupied: frozenset[tuple[str, str]] = frozenset()
         self._holds: list[Hold] = []
+        # Where a waiting trial would have started at the last `bind`, but for other sweeps.
+        self._kept_out: list[Start] = []
         self._has_asked = False
         # The moves that were decided in place of a start, until the loop orders them.
         self._swaps: list[Move] = []
@@ -156,6 +164,7 @@ class Queue:
         elif trial.phase not in (Phase.WAITING, Phase.PAUSED, Phase.IN_DOUBT):
             booking = self._bookings.pop(trial.number, None)
             self._policy.release(trial.number)
+            self._neighbours.release(trial.number)
             if booking is None or booking.asked:
                 self._backend.release(trial.number)
         self._changed = True
@@ -192,12 +201,30 @@ class Queue:
         self._changed = True
 
     def would_start(self, requests: Iterable[Request]) -> bool:
-        """After `bind`: whether a new trial with one of these requests would find room."""
+        """After `bind`: whether a new trial with one of these requests would find room.
+
+        If only other sweeps are in its way, one is drawn all the same. They heed only real trials.
+        """
         if self._may_have_room:
             new = [Waiting(-1, request) for request in requests if request not in self._subqueues]
-            decision = self._policy.decide(**self._asking(new)) if new else None
+            with nullcontext() if self._kept_out else self._ledger.alone():
+                decision = self._policy.decide(**self._asking(new)) if new else None
             self._may_have_room = isinstance(decision, Start)
         return self._may_have_room
+
+    def post_claims(self) -> None:
+        """Tells other sweeps what this one holds, and what it waits for."""
+        wanted = []
+        if self._neighbours.are_there:
+            wanted = [
+                (booking.trial, booking.start.placement) for booking in self._bookings.values()
+            ]
+            waiting = (start for start in self._kept_out if start.trial in self._waiting)
+            wanted += [(self._waiting[start.trial], start.placement) for start in waiting]
+        more = len(self._waiting) + self._undrawn() if self._kept_out else 0
+        if n_jobs := self._options.settings.n_jobs:
+            more = min(more, n_jobs - self.placed)
+        self._neighbours.post(wanted, len(self._bookings) + more)
 
     def can_ever_start(self) -> bool:
         """Whether the nodes that are left, or may come, can hold any of the waiting trials."""
@@ -224,6 +251,7 @@ class Queue:
             self._heard_at = began
         holds = self._book_what_fits()
         self._reserve()
+        self._kept_out = self._starts_if_alone() if self._ledger.taken else []
         self._record_holds(holds + self._ask_for_nodes())
         self._changed = False
         self._moves_due = self._may_have_room = True
@@ -232,9 +260,10 @@ class Queue:
         quiet = min(now - self._heard_at, _MOST_PAUSES * self._rethink)
         self.next_look = now + max(self._pause, quiet)
 
-    def confirm(self, trial: Trial, granted: Placement) -> Start:
+    def confirm(self, trial: Trial, granted: Placement) -> Placement:
         """Books the cards that the backend has picked, unless those are to be kept off."""
-        start = self._bookings.pop(trial.number).start
+        own = self._bookings[trial.number]
+        start = own.start
         if granted != start.placement:
             # The later plans on these nodes were made around other cards.
             for booking in list(self._bookings.values()):
@@ -247,9 +276,15 @@ class Queue:
             # The ledger may have guessed that card for a trainer, which will get another instead.
             free = self._ledger.has_cards_for(granted)
             self._policy.take(trial.number, trial.request, granted if free else start.placement)
+        own.start = replace(start, placement=granted)
+        return granted
+
+    def take(self, trial: Trial) -> Start:
+        """Hands over a confirmed place, in which the trial now starts."""
+        start = self._bookings.pop(trial.number).start
         if any(not booking.asked for booking in self._bookings.values()):
             self._changed = True
-        return replace(start, placement=granted)
+        return start
 
     def take_moves(self) -> list[Move]:
         """After `bind`, once: the running trials that would end sooner in another place or size."""
@@ -274,6 +309,20 @@ class Queue:
             else:
                 self._book(decision)
 
+    def _starts_if_alone(self) -> list[Start]:
+        """The policy's choice if there were no other sweeps, then its next best, and so on."""
+        starts: list[Start] = []
+        asking = self._asking([])
+        with self._ledger.alone():
+            while len(starts) < _MOST_PLACES:
+                decision = self._policy.decide(**asking)
+                if not isinstance(decision, Start):
+                    break
+                starts.append(decision)
+                group = decision.placement.group.name
+                asking["blocked"] |= {(group, node) for node in decision.placement.nodes}
+        return starts
+
     def _book(self, start: Start) -> None:
         trial = self._waiting[start.trial]
         why_first = self._preferred.get(trial.number)
@@ -286,6 +335,8 @@ class Queue:
 
     def _record_holds(self, holds: list[Hold]) -> None:
         """Journals why trials wait, each reason once for as long as it lasts."""
+        if self._kept_out and not self.placed:
+            holds = [Hold.for_other_sweeps(self._kept_out[0].trial)]
         is_stuck = self._ledger.cordons and not (holds or self.placed or self._has_asked)
         if is_stuck and self.can_ever_start():
             first = next(self._heads(), None)

@@ -40,6 +40,7 @@ from hetero.record.events import (
     NodeJoined,
     NodeLost,
     Packed,
+    Shared,
     Warned,
 )
 from hetero.record.files import LAUNCHER_CODE
@@ -52,12 +53,14 @@ from hetero.search.interface import FixedSearch, NewTrial
 from hetero.secrets import active_secrets
 from hetero.text import count, some_of
 from hetero.views.cards import describe_left_out, describe_packing
-from hetero.views.terminal.console import describe_job
+from hetero.views.terminal.console import Console, describe_job
 from hetero.views.wording.phrases import DECLARED
 from hetero.worker.messages import Ending, Result
 from hetero.worker.script.program import Entry
 
 log = logging.getLogger("hetero")
+# It remembers which of the other sweeps it has told of.
+_CONSOLE = Console(Path())
 _STRANDED = "no node is left that can run it"
 
 # The cluster lasts from a sweep's first batch to its end. One process has one at a time.
@@ -220,6 +223,9 @@ def _log_cluster(ledger: Ledger, requests: Sequence[Request]) -> None:
 def _log_event(event: Event) -> None:
     if isinstance(event, Held) and event.outside:
         log.info(f"Job #{event.trial} waits: {event.reason}")
+    elif isinstance(event, Shared):
+        for line in _CONSOLE.lines(event, SweepState()):
+            log.info(line)
     elif isinstance(event, Allocated):
         log.info(describe_job(event))
     elif isinstance(event, NodeJoined):

@@ -40,6 +40,7 @@ from hetero.record.events import (
     Held,
     Launched,
     LeftOut,
+    Shared,
     Warned,
 )
 from hetero.record.held_folder import HeldFolder
@@ -314,7 +315,7 @@ class _ReproducePlan(LaunchPlan):
 
 
 def _show_notice(event: Event) -> None:
-    if isinstance(event, Warned | LeftOut | Held | Allocated):
+    if isinstance(event, Warned | LeftOut | Held | Allocated | Shared):
         Console(Path()).show(event, SweepState())
 
 

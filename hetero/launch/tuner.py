@@ -20,6 +20,7 @@ from hetero.engine.trials import Trials
 from hetero.errors import UsageError
 from hetero.launch.jobs import SweepJobs
 from hetero.launch.tuner_limits import check_on_cluster
+from hetero.launch.whole_nodes import claim_whole_nodes
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.groups import check_request
 from hetero.placement.capacity.ledger import Placement
@@ -74,6 +75,7 @@ class TunerRun:
     def run(self) -> None:
         for text in self._pool.warnings:
             self._recorder.append(Warned(text=text))
+        claim_whole_nodes(self._pool, self._recorder, self._shutdown)
         at_once = self._most_at_once()
         nodes = f"in({','.join(self._handles)})"
 

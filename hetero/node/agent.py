@@ -15,14 +15,17 @@ from typing import Any
 
 from hetero.cards.cuda import Check
 from hetero.engine.backend import CardsChecked, NodeSeen
-from hetero.node.card_monitor import NodeWatch
+from hetero.node.card_monitor import NodeWatch, own_ray
 from hetero.node.environments import node_environment, socket_interfaces, with_port
 from hetero.node.info import AgentSpec, NodeInfo, describe_node, sees_sweep
 from hetero.node.machine import is_in_a_job, job_is_ending
+from hetero.node.postings import open_tenancy
 from hetero.node.sync import NodeSync
 from hetero.node.templates import Template, describe_exit
 from hetero.node.transfer import DiskCall, DriverDiskError, RemoteDisk
 from hetero.placement.capacity.nodes import Node
+from hetero.placement.tenants.claims import Posting, Standing
+from hetero.placement.tenants.tenancy import Tenancy
 from hetero.record.files import NO_ROOM
 from hetero.worker.cards import MASK, ORDER
 from hetero.worker.messages import (
@@ -102,9 +105,12 @@ class Agent:
         self._ports: deque[int] = deque(maxlen=len(_PORTS) // 4)
         self._warming: asyncio.Future[str | None] | None = None
         self._watch: NodeWatch | None = None
+        self._tenancy: Tenancy | None = None
         if template is None and agent_spec.template:
             template = Template.connect(agent_spec.template)
         self._template = template or self._start_template()
+        # What these processes start is this sweep's, or counted by its Ray.
+        self._owners = {os.getpid(), self._template.parent, *own_ray()}
 
     async def describe_node(self) -> NodeInfo:
         return describe_node(self._agent_spec, self._same_machine)
@@ -124,15 +130,27 @@ class Agent:
         It does so in a thread, since a sick card can keep NVML waiting.
         """
         self._watch = self._watch or await asyncio.to_thread(NodeWatch, node)
+        if node.shared and not self._tenancy:
+            self._tenancy = open_tenancy(
+                self._agent_spec, node, self._watch.cards, self._owners, self._same_machine
+            )
+        owners, claimed = self._others()
         ranks = Counter(card for r in self._ranks.values() if not r.gone for card in r.cards)
-        return await asyncio.to_thread(self._watch.look, ranks)
+        ranks.update(claimed)
+        return await asyncio.to_thread(self._watch.look, ranks, self._owners | owners)
+
+    async def post(self, posting: Posting) -> Standing:
+        """For a shared node, after its first `look`."""
+        assert self._tenancy
+        return self._tenancy.post(posting)
 
     async def check_cards(self, node: Node) -> CardsChecked:
         """Tries a kernel on all of the node's cards at once, each in a process of its own."""
         seen = {} if node.declared else (await self.look(node)).cards
         # For each card that isn't lost: whether a kernel may run there.
+        claimed = self._others()[1]
         free = {
-            name: not card.drained and card.outside is None
+            name: not card.drained and card.outside is None and name not in claimed
             for name, card in seen.items()
             if not card.lost
         }
@@ -165,8 +183,11 @@ class Agent:
         write_log = Path(self._agent_spec.sweep, WRITE_LOG)
         spec = replace(spec, environment=variables, write_log=write_log)
         rank.cards = variables.get(MASK, "").split(",")
+        claim = self._tenancy.begin(spec.context.trial) if self._tenancy else -1
         try:
-            if driver_disk:
+            if claim is None:
+                result = Result(Ending.LOST, detail="its place went to another sweep meanwhile")
+            elif driver_disk:
                 result = await self._run_on_copies(rank, spec, driver_disk)
             else:
                 result = await self._run(rank, spec)
@@ -175,6 +196,8 @@ class Agent:
             return replace(result, time=time.monotonic() + spec.clock_offset)
         finally:
             rank.close()
+            if self._tenancy and claim is not None:
+                self._tenancy.end(claim)
 
     async def listen(self, name: str, commands: Sequence[object]) -> MessageBatch:
         """Passes on the commands, and waits for the rank's next messages."""
@@ -213,6 +236,12 @@ class Agent:
     def close(self) -> None:
         """Under Ray the agent's process just ends, and the template follows it."""
         self._template.close()
+        if self._tenancy:
+            self._tenancy.close()
+            self._tenancy = None
+
+    def _others(self) -> tuple[set[int], set[str]]:
+        return self._tenancy.others() if self._tenancy else (set(), set())
 
     def _start_template(self) -> Template:
         spec = self._agent_spec

@@ -1,5 +1,6 @@
 """The loop's backend over nodes with agents: what `RayBackend` and `LocalBackend` share."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -10,10 +11,13 @@ from typing import Any, Protocol
 from hetero.config.cluster import Cluster, Group, Request
 from hetero.engine.backend import BackendEvent, Exited, Job, Messages, RankCommand, ReturnReason
 from hetero.node.attempt import Ranks, Reservation
+from hetero.node.info import AgentSpec
+from hetero.node.machine import machine_name
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.free import resources_per_worker
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import NODE_LABEL
+from hetero.placement.tenants.claims import Posting
 from hetero.worker.context import Context
 from hetero.worker.messages import Ending, ReportRules, Result
 from hetero.worker.script.script_state import Program
@@ -36,6 +40,20 @@ class BackendSpec:
     preload: tuple[str, ...] = ()
     # Further arguments of `ray.init`.
     ray_init: Mapping[str, Any] = field(default_factory=dict)
+
+    def for_agents(
+        self, environment: dict[str, str], launch: str, template: str | None = None
+    ) -> AgentSpec:
+        return AgentSpec(
+            self.program,
+            self.preload,
+            environment,
+            str(self.folder),
+            launch,
+            template,
+            shares=self.cluster.other_sweeps == "share",
+            driver=(machine_name(), os.getpid()),
+        )
 
 
 # Starts or joins a cluster, and gives its backend for as long as the context lasts.
@@ -90,6 +108,9 @@ class AgentBackend:
     def reassign(self, trial: int, placement: Placement) -> None:
         self._reservations.granted(trial).placement = placement
 
+    def post(self, node: str, posting: Posting) -> None:
+        self.pool.postings.post(node, posting)
+
     def start(self, trial: int, job: Job, context: Context, rules: ReportRules) -> None:
         held = self._reservations.granted(trial)
         handles = {node: self.pool.handle(node) for node in held.placement.nodes}
@@ -114,6 +135,7 @@ class AgentBackend:
     def poll(self, seconds: float) -> list[BackendEvent]:
         for ranks in self._attempts.values():
             ranks.send()
+        seconds = min(seconds, self.pool.postings.send())
         events = self._collect_events()
         if not events:
             self._reservations.give_back_spares()
@@ -126,6 +148,7 @@ class AgentBackend:
         for trial in self._reservations.trials():
             self.release(trial)
         self._reservations.give_back_spares()
+        self.pool.postings.withdraw()
 
     def repeat_events(self) -> None:
         """Has the next poll tell a further loop on this backend what still holds."""

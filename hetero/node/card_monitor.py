@@ -6,7 +6,8 @@ The driver's `CardMonitor` asks each agent every few seconds, and its `NodeWatch
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -15,13 +16,15 @@ from hetero.cards.nvml import detect_cards, keep_open, lost_cards, read_cards
 from hetero.engine.backend import BackendEvent, CardsChecked, CardSeen, NodeSeen
 from hetero.node.machine import MACHINE, job_is_ending, read_drains
 from hetero.node.transport import AgentHandle, Calls
-from hetero.own_code import TEMPLATE_MODULE
+from hetero.own_code import HOST_MODULE, TEMPLATE_MODULE
 from hetero.placement.capacity.nodes import Node
 
 _LOOK_SECONDS = 2.0
 _MOST_LOOKS_A_SECOND = 25
 # A rank descends from a template, and any other Ray job's process from a raylet.
-_COUNTED = (TEMPLATE_MODULE, "raylet")
+_STARTERS = (TEMPLATE_MODULE, "raylet")
+# Under MPS it stands on the card for all of its clients, the sweep's own too.
+_MPS_SERVER = "nvidia-cuda-mps-server"
 
 
 class CardMonitor:
@@ -95,25 +98,26 @@ class NodeWatch:
         self._node = node
         if node.cards and not node.declared:
             keep_open()
-        self._real = {} if node.declared else {card.id: card for card in detect_cards()}
-        if not self._real.keys() & set(node.cards):
-            self._real = {str(card.index): card for card in self._real.values()}
+        # The real ones, by the node's names.
+        self.cards = {} if node.declared else {card.id: card for card in detect_cards()}
+        if not self.cards.keys() & set(node.cards):
+            self.cards = {str(card.index): card for card in self.cards.values()}
         self._lost = [] if node.declared else list(map(str, lost_cards()))
         self._foreign: defaultdict[str, ForeignProcesses] = defaultdict(ForeignProcesses)
 
-    def look(self, ranks: Mapping[str, int]) -> NodeSeen:
-        """The state of the node now. `ranks` counts the sweep's processes on each card."""
+    def look(self, ranks: Mapping[str, int], owners: Set[int]) -> NodeSeen:
+        """The state of the node now. The arguments are as for `ForeignProcesses`."""
         drains = read_drains().keys()
         cards = {}
-        readings = read_cards(list(self._real.values())) if self._real else {}
-        readings = {name: readings[c.id] for name, c in self._real.items() if c.id in readings}
+        readings = read_cards(list(self.cards.values())) if self.cards else {}
+        readings = {name: readings[c.id] for name, c in self.cards.items() if c.id in readings}
         for name in self._node.cards:
-            real = self._real.get(name)
+            real = self.cards.get(name)
             reading = readings.get(name)
             names = {str(real.index), real.uuid} if real else {name}
             drained = bool(drains & names)
             if reading:
-                outside = self._foreign[name].measure(reading.processes, ranks.get(name, 0))
+                outside = self._foreign[name].measure(reading.processes, ranks.get(name, 0), owners)
                 cards[name] = CardSeen(reading.use, reading.memory, outside, drained)
             else:
                 # A Ray that hetero didn't start may list a card that was lost before.
@@ -123,7 +127,7 @@ class NodeWatch:
 
 
 class ForeignProcesses:
-    """Tells the processes on one card that Ray doesn't count from those that it does.
+    """Tells the processes on one card that neither this Ray nor a sweep's claim accounts for.
 
     In a container, NVML's process ids are the host's, and mean nothing here.
     """
@@ -133,12 +137,13 @@ class ForeignProcesses:
         self._known: set[int] = set()
         self._ranks_before = 0
 
-    def measure(self, processes: Mapping[int, int], ranks: int) -> int | None:
+    def measure(self, processes: Mapping[int, int], ranks: int, owners: Set[int]) -> int | None:
         """Takes in a reading, and gives the bytes that they hold, or None if there are none.
 
-        `ranks` counts the sweep's own processes on the card.
+        `ranks` counts the processes on the card that are accounted for. Those descend from a
+        template or a raylet that is one of the `owners`, or the child of one.
         """
-        counted = {pid: _is_counted(pid) for pid in processes}
+        counted = {pid: _is_counted(pid, owners) for pid in processes}
         unseen = {pid for pid, found in counted.items() if found is None} - self._known
         # A process that has just ended is listed once more, so one that isn't here has to stay.
         stayed = unseen if self._before is None else unseen & self._before
@@ -151,13 +156,32 @@ class ForeignProcesses:
         return sum(processes[pid] for pid in found) if found else None
 
 
-def _is_counted(pid: int) -> bool | None:
-    """Whether Ray counts the process. None if there is no such process here."""
+def own_ray() -> set[int]:
+    """In an agent: its raylet, and the process that has started the machine's others, if any."""
+    raylets = [each for each in psutil.Process().parents()[:2] if each.name() == "raylet"]
+    owners = {raylet.pid for raylet in raylets}
+    for parent in filter(None, (raylet.parent() for raylet in raylets)):
+        with suppress(psutil.Error):
+            if HOST_MODULE in parent.cmdline():
+                owners.add(parent.pid)
+    return owners
+
+
+def _is_counted(pid: int, owners: Set[int]) -> bool | None:
+    """None if there is no such process here."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        words = (word for each in (process, *process.parents()) for word in each.cmdline()[:3])
-        return any(word.endswith(_COUNTED) for word in words)
+        if _runs(process, _MPS_SERVER):
+            return True
+        return any(
+            {each.pid, each.ppid()} & owners and _runs(each, _STARTERS)
+            for each in (process, *process.parents())
+        )
     except psutil.Error:
         return None
+
+
+def _runs(process: psutil.Process, programs: str | tuple[str, ...]) -> bool:
+    return any(word.endswith(programs) for word in process.cmdline()[:3])

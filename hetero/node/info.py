@@ -37,6 +37,9 @@ class AgentSpec:
     launch: str
     # Where a template listens that the nodes of the driver's machine share.
     template: str | None = None
+    # Whether the sweep shares machines with others, and by which host and process they know it.
+    shares: bool = False
+    driver: tuple[str, int] = ("", 0)
 
 
 @dataclass(frozen=True)

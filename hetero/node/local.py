@@ -45,7 +45,7 @@ def local_backend(
     """
     environment = {**os.environ, **(variables or {})}
     with probe_in(spec.folder) as launch, closing(_LocalTransport(nodes, connect)) as transport:
-        agent_spec = AgentSpec(spec.program, spec.preload, environment, str(spec.folder), launch)
+        agent_spec = spec.for_agents(environment, launch)
         with closing(NodePool(transport, spec.cluster.groups, spec.requests, agent_spec)) as pool:
             pool.gather()
             yield LocalBackend(pool)

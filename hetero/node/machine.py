@@ -1,10 +1,11 @@
-"""This machine: its name, what `hetero node drain` has given back, and whether its job ends."""
+"""This machine: its name and cores, what has been drained, and whether its job ends."""
 
 import json
 import math
 import os
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from hetero.record.files import write_whole
@@ -19,6 +20,30 @@ def machine_name() -> str:
     """The host's short name. In a batch job it is the scheduler's, which may differ."""
     name = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
     return name[:63].strip("-_.") or "local"
+
+
+def core_ids() -> frozenset[int]:
+    """The cores of this process's affinity mask."""
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
+
+
+def core_quota() -> tuple[int, int] | None:
+    """The cgroup with the tightest quota on this process, by its inode, and its whole cores."""
+    try:
+        own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    except OSError:
+        return None
+    root = Path("/sys/fs/cgroup")
+    quotas = [(root / folder / "cpu.max",) for folder in (Path(own), *Path(own).parents)]
+    found = []
+    for files in (*quotas, (root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us")):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            if quota > 0:
+                found.append((files[0].parent.stat().st_ino, max(1, quota // period)))
+    return min(found, key=lambda quota: quota[1], default=None)
 
 
 def state_file(suffix: str) -> Path:

@@ -12,6 +12,7 @@ from hetero.engine.backend import LOST_CARD, BackendEvent, NodeDown, NodeUp, Not
 from hetero.errors import UsageError
 from hetero.node.card_monitor import CardMonitor
 from hetero.node.info import AgentSpec, NodeComparison, NodeInfo
+from hetero.node.postings import Postings
 from hetero.node.transport import AgentHandle, NodeHandle, Transport
 from hetero.placement.capacity.groups import checked_ledger
 from hetero.placement.capacity.nodes import Node
@@ -54,6 +55,7 @@ class NodePool:
         self.nodes: dict[str, Node] = {}
         self._agents: dict[str, AgentHandle] = {}
         self.card_monitor = CardMonitor(self.calls, self._agents.__getitem__)
+        self.postings = Postings(self.calls, self._warm_agent, self.suspect)
         self._infos: dict[str, NodeInfo] = {}
         self._joining: dict[str, Node] = {}
         self._usable: set[str] = set()
@@ -175,11 +177,14 @@ class NodePool:
     def take_events(self) -> list[BackendEvent]:
         events = self._events
         self._events = []
-        return events + self.card_monitor.take_events()
+        return [*events, *self.card_monitor.take_events(), *self.postings.take_events()]
 
     def close(self) -> None:
         for agent in self._agents.values():
             self._transport.stop_agent(agent)
+
+    def _warm_agent(self, node: str) -> AgentHandle | None:
+        return self._agents[node] if self.has_warmed(node) else None
 
     def _invite(self, node: Node) -> None:
         if node.cards and not node.cpu:
@@ -225,6 +230,7 @@ class NodePool:
             cards=named if len(named) == len(node.cards) else node.cards,
             card_memory=node.card_memory or found_memory,
             declared=declared,
+            shared=node.shared and self._spec.shares and not node.lease,
         )
         self._infos[node.id] = info
         self.nodes[node.id] = node
@@ -234,9 +240,8 @@ class NodePool:
 
     def _tell_of_lost_cards(self, node: Node, info: NodeInfo) -> None:
         """A machine with cards of several models is several nodes, which all name the same ones."""
-        machine = node.name.partition("/")[0]
         for card in info.lost_cards:
-            notice = Notice(f"Card {card} of {machine} is left out: {LOST_CARD}.")
+            notice = Notice(f"Card {card} of {node.machine_name} is left out: {LOST_CARD}.")
             if notice not in self._events:
                 self._events.append(notice)
 

@@ -74,6 +74,14 @@ class Template:
             return self._process.poll() is not None
         return self._warm and bool(select.select([self._connection], [], [], 0)[0])
 
+    @property
+    def parent(self) -> int:
+        """The id of the process that has started it, which made the socket too."""
+        if self._process or sys.platform != "linux":
+            return os.getpid()
+        peer = self._connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return int.from_bytes(peer[:4], sys.byteorder)
+
     def wait_until_warm(self) -> str | None:
         """Waits for its imports. Gives None, or what went wrong with them."""
         try:

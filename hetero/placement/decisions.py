@@ -52,6 +52,10 @@ class Hold:
     def for_cards(trial: int) -> "Hold":
         return OutsideHold(trial, "all that could run it is drained, or in use outside hetero")
 
+    @staticmethod
+    def for_other_sweeps(trial: int) -> "Hold":
+        return OutsideHold(trial, "other sweeps hold what could run it, until its turn comes")
+
 
 class OutsideHold(Hold):
     """A wait that the sweep can't end itself, so its user should hear of it."""

@@ -62,7 +62,7 @@ class Policy:
         self._ledger = ledger
         self._n_jobs = n_jobs
         self._wants_moves = move
-        self._ignores_checkpoints = False
+        self.ignores_checkpoints = False
         self._progress = ProgressModel(ledger, max_t, rungs or ())
         self._forecasts = EndForecasts(self._progress)
         self.limits = TimeLimits(ledger, self._progress)
@@ -76,7 +76,7 @@ class Policy:
 
     @property
     def may_move(self) -> bool:
-        return self._wants_moves and not self._ignores_checkpoints
+        return self._wants_moves and not self.ignores_checkpoints
 
     @property
     def swapping(self) -> Collection[int]:
@@ -90,9 +90,9 @@ class Policy:
         if self.packing:
             self.packing.observe(event)
         if isinstance(event, BeganAgain | RestartsForbidden):
-            self._ignores_checkpoints = True  # so each move throws a trial's work away
+            self.ignores_checkpoints = True  # so each move throws a trial's work away
         elif isinstance(event, Launched) and event.retrying:
-            self._ignores_checkpoints = False  # the task may have been mended
+            self.ignores_checkpoints = False  # the task may have been mended
         if isinstance(event, Limited):
             self._limit(event.trial, tuple(event.counts))
         elif isinstance(event, Started | Reported):
@@ -202,10 +202,13 @@ class Policy:
 
         False if it is to stay, since its task ignores checkpoints.
         """
-        if self._ignores_checkpoints:
+        if self.ignores_checkpoints:
             return False
         self._progress.of(trial).is_displaced = True
         return True
+
+    def restart_seconds(self, trial: int) -> float:
+        return self._progress.restart_seconds(self._progress.of(trial))
 
     def measurements(self) -> list[dict[str, Any]]:
         """The step time of each measured shape, and the cost of a restart, for the record."""

@@ -403,6 +403,14 @@ class Loaded(Event, kind="load"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shared(Event, kind="shared"):
+    """The other sweeps on a machine, and what each holds there now."""
+
+    machine: str
+    sweeps: Sequence[Fields] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Packed(Event, kind="packed"):
     """What `gpu_memory: auto` has found in this launch and those before."""
 

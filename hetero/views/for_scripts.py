@@ -89,6 +89,11 @@ def _status(folder: Path) -> dict[str, Any]:
             }
             for run in (activity.running.values() if is_running else ())
         ],
+        "other_sweeps": [
+            {"machine": event.machine, **sweep}
+            for event in (activity.shared.values() if is_running else ())
+            for sweep in event.sweeps
+        ],
         "best": _best(state, folder),
         "errors": [{"trial": t.number, "error": t.error} for t in trials if t.status in FAILURES],
         "warnings": list(dict.fromkeys([*result_warnings(state), *at_launch, *state.warnings])),

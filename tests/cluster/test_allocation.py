@@ -29,6 +29,7 @@ def test_it_keeps_to_the_quota_of_any_cgroup_above_it(monkeypatch):
     }
     monkeypatch.setattr(embedded, "usable_cores", lambda: 64)
     monkeypatch.setattr(embedded.Path, "read_text", lambda path: files.get(str(path), ""))
+    monkeypatch.setattr(embedded.Path, "stat", lambda path, **_: os.stat("/"))
     assert sum(node.cpu for node in embedded.planned_nodes(Cluster())) == 3
 
 

@@ -1,7 +1,6 @@
 """A Ray of hetero's own, on this machine: the default cluster, and `emulate`. Imports no Ray."""
 
 import json
-import math
 import os
 import secrets
 import subprocess
@@ -13,17 +12,19 @@ from pathlib import Path
 
 import psutil
 
-from hetero.cards.nvml import Card, detect_cards
-from hetero.cluster.local.host import HOST_MODULE, STAY
+from hetero.cards.nvml import Card, all_cards, detect_cards
+from hetero.cluster.local.host import STAY
 from hetero.config.cluster import Cluster, Machine, Request
 from hetero.errors import UsageError
-from hetero.node.machine import machine_name
+from hetero.node.machine import core_quota, machine_name
+from hetero.own_code import HOST_MODULE
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide
 from hetero.worker.context import usable_cores
 
 MACHINE_LABEL = "hetero/machine"
 DECLARED_LABEL = "hetero/declared"
 MEMORY_LABEL = "hetero/card-memory"
+SHARED_LABEL = "hetero/shared"
 SPEED_LABEL = "hetero/emulated-speed"
 # Before each field of a node's `Lease`.
 LEASE_LABEL = "hetero/lease-"
@@ -63,9 +64,9 @@ def planned_nodes(cluster: Cluster, requests: Sequence[Request] = ()) -> list[No
         here = tuple(group for group in cluster.groups if not group.has_own_nodes)
         if not here:  # then this machine is only the head
             return [Node(machine_name(), machine_name(), machine_name(), cpu=0)]
-        return _this_machine(replace(cluster, groups=here), memory, least)
+        return _this_machine(replace(cluster, groups=here), requests, memory, least)
     if not cluster.emulate:
-        return _this_machine(cluster, memory, least)
+        return _this_machine(cluster, requests, memory, least)
     nodes = []
     for index, machine in enumerate(cluster.emulate):
         sized = replace(machine, memory=machine.memory or memory)
@@ -75,41 +76,41 @@ def planned_nodes(cluster: Cluster, requests: Sequence[Request] = ()) -> list[No
     return nodes
 
 
-def _this_machine(cluster: Cluster, memory: int, gpu_memory: int | None) -> list[Node]:
+def _this_machine(
+    cluster: Cluster, requests: Sequence[Request], memory: int, gpu_memory: int | None
+) -> list[Node]:
     limits = cluster.limits
     cards = detect_cards()[: limits.gpus]
     declared = not cards and bool(limits.gpus)
     if declared:
         cards = [Card(str(index), "GPU") for index in range(limits.gpus or 0)]
     models = tuple(card.model for card in cards)
-    cores = limits.cpu or _allowed_cores()
+    # Then a card's trials get its part of the node's cores, however many those are.
+    names_no_cores = not cluster.groups and not any(r.cpu or r.max_cpu for r in requests)
+    leaves_cores = requests and names_no_cores and cluster.other_sweeps == "share" and not declared
+    cores = limits.cpu or _cores_for(cards if leaves_cores else ())
     machine = Machine(cores, models, memory, limits.labels, limits.resources)
     name = machine_name()
     # Of two sizes under one name, the smaller counts.
     by_size = sorted(cards, key=lambda card: -(card.memory or 0))
     sizes = {card.model: card.memory for card in by_size if card.memory}
     ids = [card.id for card in cards]
-    return divide(
+    nodes = divide(
         name, machine, ids, cluster.groups, declared, card_memory=sizes, gpu_memory=gpu_memory
     )
+    return [replace(node, shared=True) for node in nodes]
 
 
-def _allowed_cores() -> int:
-    """The cores of the affinity mask, or the cgroup's quota if that is less."""
-    cores = usable_cores()
-    try:
-        own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
-    except OSError:
-        return cores
-    root = Path("/sys/fs/cgroup")
-    quotas = [(root / folder / "cpu.max",) for folder in (Path(own), *Path(own).parents)]
-    for files in (*quotas, (root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us")):
-        try:
-            quota, period = map(int, " ".join(file.read_text() for file in files).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            cores = min(cores, max(1, math.floor(quota / period)))
+def _cores_for(cards: Sequence[Card]) -> int:
+    """The cores of the affinity mask, or the cgroup's quota if that is less.
+
+    With `cards`, no more than their part of the machine's. The other cards' sweeps need the rest.
+    """
+    quota = core_quota()
+    cores = min(usable_cores(), quota[1]) if quota else usable_cores()
+    if cards:
+        part = (os.cpu_count() or 1) * len(cards) // max(len(cards), len(all_cards()))
+        cores = min(cores, max(len(cards), part))
     return cores
 
 
@@ -122,6 +123,8 @@ def node_spec(node: Node) -> dict[str, object]:
         labels[MEMORY_LABEL] = f"{node.card_memory >> 20}MiB"
     if node.declared:
         labels[DECLARED_LABEL] = "true"
+    if node.shared:
+        labels[SHARED_LABEL] = "true"
     if node.lease:
         labels.update({LEASE_LABEL + name: str(value) for name, value in vars(node.lease).items()})
     if node.emulated_speed < 1:

@@ -19,12 +19,12 @@ from typing import Any, NoReturn
 import psutil
 
 from hetero.cluster import compat
+from hetero.node.board import remove_dead_tenants
 from hetero.node.machine import state_file
+from hetero.own_code import HOST_MODULE
 from hetero.record.files import write_whole
 from hetero.worker.processes import children
 
-# A running node is known by this name, also after an upgrade.
-HOST_MODULE = "hetero.cluster.local.host"
 # Sent on its input, before that closes.
 STAY = "stay"
 STOP = signal.SIGUSR2
@@ -105,6 +105,7 @@ def _end(folder: str) -> NoReturn:
     children.end_descendants()
     shutil.rmtree(folder, ignore_errors=True)
     children.end_descendants()  # any that the other thread has started meanwhile
+    remove_dead_tenants()
     os._exit(0)
 
 

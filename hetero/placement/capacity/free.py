@@ -1,6 +1,7 @@
 """What a worker takes of a node, and what is left free there, in the units in which Ray counts."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -49,6 +50,39 @@ def units(amount: float) -> int:
     return int(amount * WHOLE + 1e-6)
 
 
+@dataclass(frozen=True)
+class Amount:
+    """Parts of a node's cards by their names, and of its cores and memory, in Ray's units."""
+
+    cards: Mapping[str, int] = field(default_factory=dict)
+    cores: int = 0
+    memory: int = 0
+
+    def __post_init__(self) -> None:
+        """Another user's file may be the source."""
+        if not all(
+            0 <= part < 1 << 100 for part in (*self.cards.values(), self.cores, self.memory)
+        ):
+            raise ValueError(f"{self} is out of range")
+
+    @classmethod
+    def sum(cls, amounts: Iterable["Amount"]) -> "Amount":
+        cards = Counter[str]()
+        cores = memory = 0
+        for amount in amounts:
+            cards.update(amount.cards)
+            cores += amount.cores
+            memory += amount.memory
+        return cls(dict(cards), cores, memory)
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount.sum((self, other))
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        cards = dict(Counter(self.cards) - Counter(other.cards))
+        return Amount(cards, self.cores - other.cores, self.memory - other.memory)
+
+
 @dataclass
 class FreeResources:
     """What is left on one node: of each resource by its name, and of each card."""
@@ -87,6 +121,13 @@ class FreeResources:
             self.free[name] += sign * amount
         for card in cards:
             self.cards[card] += sign * units(min(group.gpu, 1))
+
+    def book_amount(self, amount: Amount, sign: int) -> None:
+        """As `book`, for what other sweeps have."""
+        self.free["CPU"] += sign * amount.cores
+        self.free["memory"] += sign * amount.memory
+        for card, part in amount.cards.items():
+            self.cards[card] += sign * part
 
     def room(self, group: Group, cores_kept: int = 0) -> int:
         """How many more of the group's workers fit."""

@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from hetero.config.cluster import Group, Request
-from hetero.placement.capacity.free import WHOLE, Cordon, FreeResources, Location, sized_for, units
+from hetero.placement.capacity.free import (
+    WHOLE,
+    Amount,
+    Cordon,
+    FreeResources,
+    Location,
+    sized_for,
+    units,
+)
 from hetero.placement.capacity.nodes import Node
 
 # A sweep over `gpu_memory` or `cpu` can bring a new size with every trial.
@@ -87,6 +95,8 @@ class Ledger:
         self.cordons: dict[str, Cordon] = {}
         # The nodes on whose cards there are processes outside hetero.
         self.busy_nodes: set[str] = set()
+        # By node: what other sweeps hold there, or have the next turn at.
+        self.taken: dict[str, Amount] = {}
         # The groups that will get no more nodes.
         self.closed_groups: set[str] = set()
         # By group: the most trials of `gpu_memory: auto` that one card gets.
@@ -132,6 +142,31 @@ class Ledger:
             self._drop_reserved_on(node)
         self._forget()
 
+    def set_taken(self, node: str, taken: Amount) -> bool:
+        """Keeps new trials off what other sweeps have of the node. Gives whether that is news."""
+        before = self.taken.pop(node, Amount())
+        if taken != Amount():
+            self.taken[node] = taken
+        if taken == before:
+            return False
+        self._free[node].book_amount(before, +1)
+        self._free[node].book_amount(taken, -1)
+        for rooms in self._rooms.values():
+            rooms.stale.add(node)
+        return True
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """For a while, as if there were no other sweeps."""
+        taken = dict(self.taken)
+        for node in taken:
+            self.set_taken(node, Amount())
+        try:
+            yield
+        finally:
+            for node, amount in taken.items():
+                self.set_taken(node, amount)
+
     def bars(self, placement: Placement) -> bool:
         """Whether any of its nodes or cards is cordoned off."""
         places = (place for place in placement.places if place.node in self.cordons)
@@ -163,7 +198,9 @@ class Ledger:
         return self._fits[request, None]
 
     def held_cards(self, node: str) -> set[str]:
-        return {card for card, left in self._free[node].cards.items() if left < WHOLE}
+        taken = self.taken.get(node, Amount()).cards
+        cards = self._free[node].cards
+        return {card for card, left in cards.items() if left + taken.get(card, 0) < WHOLE}
 
     def share_by(self, most: Mapping[str, int]) -> None:
         """Sets, by group, the most trials of `gpu_memory: auto` that one card gets."""
@@ -268,9 +305,10 @@ class Ledger:
     def prefers(self, planned: Placement, picked: Placement) -> bool:
         """Whether to insist on the planned cards in place of those that Ray has picked.
 
-        Ray knows neither the cordons, nor which cards have stood in for its earlier picks.
+        Ray knows neither the cordons and the other sweeps, nor which cards have stood in for its
+        earlier picks.
         """
-        if self.cordons.keys().isdisjoint(planned.nodes):
+        if not any(node in self.cordons or self.nodes[node].shared for node in planned.nodes):
             return False
         is_shunned = self.bars(picked) or self.busy_cards(picked) - self.busy_cards(planned)
         return bool(is_shunned) or not self.has_cards_for(picked)
@@ -291,9 +329,10 @@ class Ledger:
         spare_gpu_cores: bool = True,
     ) -> Placement | None:
         """Slots for all of a trial's workers, on one machine if they fit one; or None."""
-        if self.cordons and request.runner == "ray_train" and group.gpu:
+        if request.runner == "ray_train" and group.gpu:
             # Its trainer takes whichever card Ray gives it.
             avoid = {*avoid, *(node for node, held in self.cordons.items() if held.barred)}
+            avoid.update(node for node, taken in self.taken.items() if taken.cards)
         if self.busy_nodes and group.gpu:
             share = units(min(group.gpu, 1))
             crowded = (

@@ -52,6 +52,12 @@ class Node:
     # For the ranks and the record only. The policy measures speeds, as it must on real cards.
     emulated_speed: float = 1
     lease: Lease | None = None
+    # Whether other sweeps may run on its machine, so that each place has to be claimed.
+    shared: bool = False
+
+    @property
+    def machine_name(self) -> str:
+        return self.name.partition("/")[0]
 
     def serves(self, group: Group) -> bool:
         """Whether this is the kind of node that the group names, whatever its size."""

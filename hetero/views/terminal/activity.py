@@ -20,6 +20,7 @@ from hetero.record.events import (
     Moving,
     Reopened,
     Reported,
+    Shared,
     Started,
 )
 from hetero.record.ranking import Ranking, by_search
@@ -186,6 +187,8 @@ class Activity:
         self.declared = self.halting = False
         # By trial: why it waits, where the sweep can't end that wait itself.
         self.waits: dict[int, str] = {}
+        # By machine: the other sweeps there.
+        self.shared: dict[str, Shared] = {}
         self._first_start: float | None = None
         # By trial: the attempt that ended it in this launch.
         self._last_runs: dict[int, RunningTrial] = {}
@@ -208,6 +211,9 @@ class Activity:
         self.waits.pop(event.trial, None)
         if event.outside:
             self.waits[event.trial] = event.reason
+
+    def _on_shared(self, event: Shared) -> None:
+        self.shared[event.machine] = event
 
     def _on_started(self, event: Started) -> None:
         if event.copied:

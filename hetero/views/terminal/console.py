@@ -23,6 +23,7 @@ from hetero.record.events import (
     NodeJoined,
     NodeLost,
     Scored,
+    Shared,
     Warned,
 )
 from hetero.record.files import log_file
@@ -40,6 +41,7 @@ from hetero.views.wording.phrases import (
     HALTS,
     describe_methods,
     describe_move,
+    describe_neighbours,
     describe_params,
     describe_size,
     describe_values,
@@ -57,6 +59,7 @@ class Console:
         self._folder = folder
         self._measured: set[str] = set()
         self._has_declared = False
+        self._neighbours: set[tuple[object, ...]] = set()
         self._digits = Digits()
 
     def show(self, event: Event, state: SweepState) -> None:
@@ -209,6 +212,16 @@ class Console:
 
     def _on_held(self, event: Held, state: SweepState) -> list[str]:
         return [describe_wait(event.trial, event.reason)] if event.outside else []
+
+    def _on_shared(self, event: Shared, state: SweepState) -> list[str]:
+        """Only what is new of each, since sweeps may take turns all the time."""
+        lines = []
+        for sweep, line in zip(event.sweeps, describe_neighbours(event), strict=True):
+            seen = (event.machine, sweep["pid"], sweep["cores"], sum(sweep["cards"].values()))
+            if seen not in self._neighbours:
+                self._neighbours.add(seen)
+                lines.append(line)
+        return lines
 
     def _on_job(self, event: Allocated, state: SweepState) -> list[str]:
         return [describe_job(event)]

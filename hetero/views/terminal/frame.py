@@ -15,6 +15,7 @@ from hetero.views.terminal.activity import Activity, GroupUse, RunningTrial
 from hetero.views.wording.notation import Digits
 from hetero.views.wording.phrases import (
     DECLARED,
+    describe_neighbours,
     describe_params,
     describe_values,
     describe_winner,
@@ -52,6 +53,8 @@ def live_frame(activity: Activity, now: float, canvas: Canvas) -> list[Line]:
     head = [_heading(activity, remaining.fraction, words, canvas), _tally(activity, live=True)]
     best = _results(activity, max(1, canvas.height // 2 - 2), canvas, digits)
     notice = _notices(activity, activity.state.emulated_speeds.items())
+    others = [text for event in activity.shared.values() for text in describe_neighbours(event)]
+    notice += [[(text, "cyan")] for text in others[: canvas.height // 4]]
     room = canvas.height - len(head) - len(best) - len(notice)
     if room < 2:
         return [head[0], *best, *notice, head[1]][: canvas.height]

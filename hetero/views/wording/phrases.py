@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hetero.record.events import Finishing, Judged, Launched, Moving
+from hetero.record.events import Fields, Finishing, Judged, Launched, Moving, Shared
 from hetero.record.ranking import Ranking, Repeated
 from hetero.record.state import SweepState
 from hetero.record.statuses import FinishReason, Judgement, Outcome, Status
 from hetero.record.trial import TrialState, Values
-from hetero.text import count, first_line, printable
+from hetero.text import count, first_line, printable, some_of
 from hetero.views.wording.notation import Digits
 
 DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
@@ -173,6 +173,25 @@ def describe_move(event: Moving, trial: TrialState) -> str:
 
 def describe_wait(trial: int, reason: str) -> str:
     return f"trial {trial:<3}  waits: {first_line(reason)}"
+
+
+def describe_neighbours(event: Shared) -> list[str]:
+    """A sentence for each other sweep on the machine."""
+    return [printable(_describe_neighbour(sweep, event.machine)) for sweep in event.sweeps]
+
+
+def _describe_neighbour(sweep: Fields, machine: str) -> str:
+    who = f"Your sweep in {sweep['folder']}" if sweep["folder"] else f"A sweep of {sweep['user']}"
+    where = f" on {sweep['host'][:63]}" if sweep["host"] else ""
+    held = [
+        f"card {card}" if part >= 1 else f"{part:.2g} of card {card}"
+        for card, part in sweep["cards"].items()
+    ]
+    cards = f"{some_of(held)} and " if held else ""
+    what = f"holds {cards}{count(round(sweep['cores'], 2), 'core')} of {machine}"
+    if sweep["waits"]:
+        what = f"{what}, and waits for more" if sweep["cores"] else f"waits for room on {machine}"
+    return f"{who} (process {sweep['pid']}{where}) {what}."
 
 
 def describe_verdict(event: Judged | Finishing, state: SweepState) -> tuple[str, str]:
