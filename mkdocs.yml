@@ -64,6 +64,7 @@ nav:
       - Hardware:
           - reference/clusters.md
           - reference/cards.md
+          - reference/other-sweeps.md
           - reference/machines.md
           - reference/slurm.md
       - Results:

@@ -9,7 +9,7 @@ from benchmarks.search import add_arguments
 
 NAMES = (
     *("first_trial", "pull_queue", "trial_cost", "hydra_peers", "ddp", "per_sample"),
-    *("callbacks", "slurm", "page", "reviewers", "shared_files"),
+    *("callbacks", "slurm", "page", "reviewers", "shared_files", "neighbours"),
     *("replay", "live_replay", "sharing", "scale", "searches", "driver_cost", "chaos", "seeds"),
 )
 SEARCHES = ("search", "search.plateaus", "search.families")

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from hetero.config.cluster import Cluster, Group, Request
 from hetero.engine.backend import BackendEvent, Exited, Job, Messages, RankCommand, ReturnReason
 from hetero.node.attempt import Ranks, Reservation
+from hetero.node.card_monitor import is_in_a_trial
 from hetero.node.info import AgentSpec
 from hetero.node.machine import machine_name
 from hetero.node.pool import NodePool
@@ -51,7 +52,8 @@ class BackendSpec:
             str(self.folder),
             launch,
             template,
-            shares=self.cluster.other_sweeps == "share",
+            # A sweep that a trial starts would wait for ever for that trial's place.
+            shares=self.cluster.other_sweeps == "share" and not is_in_a_trial(),
             driver=(machine_name(), os.getpid()),
         )
 

@@ -167,6 +167,12 @@ def own_ray() -> set[int]:
     return owners
 
 
+def is_in_a_trial() -> bool:
+    with suppress(psutil.Error):
+        return any(_runs(parent, TEMPLATE_MODULE) for parent in psutil.Process().parents())
+    return False
+
+
 def _is_counted(pid: int, owners: Set[int]) -> bool | None:
     """None if there is no such process here."""
     try:

@@ -7,12 +7,13 @@ import pytest
 from hetero.engine import loop, trials
 from hetero.engine.attempts import Attempts
 from hetero.engine.queue import Queue
+from hetero.placement.tenants.fair_share import Usage
 from hetero.record import ranking
 from hetero.record.checkpoints.store import CheckpointStore
 from hetero.record.journal import JOURNAL
 from hetero.search.tune_adapter import TuneAdapter
 from simulation.backend import SimulatedBackend
-from simulation.scenario import scenario_of
+from simulation.scenario import scenario_of, sweeps_of
 from simulation.sweep import run_seed
 from simulation.world import Violation
 
@@ -28,6 +29,7 @@ HUNG = [seed for seed, found in SCENARIOS.items() if found.faults.hung_step]
 UNSTABLE = [n for n, s in SCENARIOS.items() if s.task.instability and s.study.settings.repeat_top]
 HALTED = [n for n, s in SCENARIOS.items() if "interrupt" in s.blows or s.study.keys["time_budget"]]
 PRUNED = [n for n in HALTED if SCENARIOS[n].study.keys["scheduler"].get("name") == "asha"]
+SHARING = [seed for seed in range(600) if len(sweeps_of(seed)) > 1]
 TOO_LONG = [n for n, s in SCENARIOS.items() if s.task.steps > (s.study.settings.max_t or 99)]
 
 
@@ -47,6 +49,11 @@ def test_the_seeds_have_searches_that_are_extended_and_run_again():
 
 def test_the_seeds_have_tasks_that_begin_again():
     assert any(run_seed(seed)["began_again"] for seed in range(8, 300, 11))
+
+
+def test_the_seeds_have_sweeps_that_share_machines_and_are_killed():
+    happened = run_seed(SHARING[0])
+    assert happened["shared"] and happened["kill"] + happened["suspend"]
 
 
 def test_a_seed_gives_the_same_journal_each_time(tmp_path):
@@ -103,10 +110,11 @@ def by_the_wall_clock(backend):
         (ranking.Ranking, "_under_way", [], PRUNED, "wins, but can't"),
         (ranking.Ranking, "finished", True, HALTED, "called finished"),
         (ranking, "is_cut_by_max_t", lambda run, state: False, TOO_LONG, "passes for whole"),
+        (Usage, "admits", lambda *_: True, SHARING, "the sweeps on .* run more"),
     ],
     ids=[
         *("donor", "clone", "cards", "waits", "suspended driver", "deadlines", "rerun"),
-        *("diverged seeds", "pruned winner", "unfinished search", "cut by max_t"),
+        *("diverged seeds", "pruned winner", "unfinished search", "cut by max_t", "claims"),
     ],
 )
 def test_a_fault_that_is_put_in_is_found_and_its_seed_is_named(

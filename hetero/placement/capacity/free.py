@@ -1,7 +1,6 @@
 """What a worker takes of a node, and what is left free there, in the units in which Ray counts."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -67,19 +66,20 @@ class Amount:
 
     @classmethod
     def sum(cls, amounts: Iterable["Amount"]) -> "Amount":
-        cards = Counter[str]()
+        cards: dict[str, int] = {}
         cores = memory = 0
         for amount in amounts:
-            cards.update(amount.cards)
+            for card, part in amount.cards.items():
+                cards[card] = cards.get(card, 0) + part
             cores += amount.cores
             memory += amount.memory
-        return cls(dict(cards), cores, memory)
+        return cls(cards, cores, memory)
 
     def __add__(self, other: "Amount") -> "Amount":
         return Amount.sum((self, other))
 
     def __sub__(self, other: "Amount") -> "Amount":
-        cards = dict(Counter(self.cards) - Counter(other.cards))
+        cards = {card: part - other.cards.get(card, 0) for card, part in self.cards.items()}
         return Amount(cards, self.cores - other.cores, self.memory - other.memory)
 
 

@@ -4,6 +4,7 @@ Sweeps rank by dominant resource fairness: first by their user's share, then by 
 sweep works this out for itself from the same tenants, so none has to be in charge.
 """
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -38,6 +39,8 @@ class Usage:
     def held(self, tenant: int) -> Amount:
         """A sweep that keeps a card to itself claims all of it for each of its trials there."""
         held = self._held[tenant]
+        if max(held.cards.values(), default=0) <= WHOLE:
+            return held
         return replace(held, cards={card: min(WHOLE, part) for card, part in held.cards.items()})
 
     def plus(self, tenant: int, amount: Amount) -> "Usage":
@@ -84,9 +87,9 @@ class Usage:
     def shares(self, tenant: int) -> tuple[float, float]:
         """The dominant share of the tenant's user, and that of its sweep."""
         own = self.tenants[tenant]
-        return self._share(lambda t: t.user == own.user), self._share(
-            lambda t: t.sweep == own.sweep
-        )
+        of_user = [index for index, other in enumerate(self.tenants) if other.user == own.user]
+        of_sweep = [index for index in of_user if self.tenants[index].launch == own.launch]
+        return self._share(of_user), self._share(of_sweep)
 
     def rank(self, tenant: int) -> tuple[object, ...]:
         """The lowest has the next turn."""
@@ -120,8 +123,8 @@ class Usage:
         return next((amount for amount, lacks in found if not lacks), None)
 
     def _with(self, tenant: int, held: Amount) -> "Usage":
-        changed = object.__new__(Usage)
-        vars(changed).update(vars(self), _held=[*self._held])
+        changed = copy.copy(self)
+        changed._held = list(self._held)
         changed._held[tenant] = held
         return changed
 
@@ -155,10 +158,10 @@ class Usage:
             self._pools[tenant] = pools
         return self._pools[tenant]
 
-    def _share(self, counts: Callable[[Tenant], bool]) -> float:
-        held = Amount.sum(self.held(i) for i, tenant in enumerate(self.tenants) if counts(tenant))
-        cards = sum(held.cards.values()) / max(1, self._cards)
-        return max(cards, held.cores / max(1, self._cores)) / WHOLE
+    def _share(self, tenants: Sequence[int]) -> float:
+        cards = sum(part for index in tenants for part in self.held(index).cards.values())
+        cores = sum(self._held[index].cores for index in tenants)
+        return max(cards / max(1, self._cards), cores / max(1, self._cores)) / WHOLE
 
 
 def after_others_turns(usage: Usage, own: int) -> Usage:
@@ -234,28 +237,29 @@ def _room_for(
         emptied = emptied.minus(index, claim.amount)
     free = emptied.free(waiting).cards
     demand = replace(demand, among=tuple(c for c in demand.among if free.get(c, 0) >= demand.share))
-    if emptied.fill(waiting, demand)[1]:
+    amount, lacks = emptied.fill(waiting, demand)
+    if lacks:
         return None
     before = usage.shares(waiting)
+    after = usage.plus(waiting, amount).shares(waiting)
+
+    def is_fair(index: int, without: Usage) -> bool:
+        # Two users compare, or else two sweeps of one user.
+        level = tenants[index].user == tenants[waiting].user
+        return (is_starved and not before[level]) or after[level] <= without.shares(index)[level]
+
     leaving: list[tuple[int, Claim]] = []
     while lacks := usage.fill(waiting, demand)[1]:
         # The sweep with the most goes first, and its newest trial, which has the least to redo.
-        ranks = {index: usage.rank(index) for index, _ in movable}
+        ranks = {index: usage.rank(index) for index in dict(movable)}
         movable.sort(key=lambda entry: (ranks[entry[0]], entry[1].key), reverse=True)
-        helps = (
-            (index, claim)
-            for index, claim in movable
-            if usage.minus(index, claim.amount).fill(waiting, demand)[1] < lacks
-        )
-        if not (entry := next(helps, None)):
+        for index, claim in movable:
+            without = usage.minus(index, claim.amount)
+            if without.fill(waiting, demand)[1] < lacks and is_fair(index, without):
+                break
+        else:
             return None
-        movable.remove(entry)
-        leaving.append(entry)
-        usage = usage.minus(entry[0], entry[1].amount)
-    usage = usage.plus(waiting, usage.fill(waiting, demand)[0])
-    for index, _ in leaving:
-        level = tenants[index].user == tenants[waiting].user  # users compare, or one user's sweeps
-        is_first = is_starved and not before[level]
-        if not is_first and usage.shares(waiting)[level] > usage.shares(index)[level]:
-            return None
-    return usage, leaving
+        movable.remove((index, claim))
+        leaving.append((index, claim))
+        usage = without
+    return usage.plus(waiting, usage.fill(waiting, demand)[0]), leaving
