@@ -215,7 +215,7 @@ def _neighbour(rng: random.Random, nodes: list[Node]) -> Scenario:
     ]
     groups += [Group("cpu", cpu=rng.choice((1, 3)))] * (rng.random() < 0.3)
     # Some trials outlast the others' patience, and have to make room.
-    slowness = {group.name: rng.choice((1, 3, 30)) for group in groups}
+    slowness = {group.name: rng.choice((1.0, 3.0, 30.0)) for group in groups}
     return replace(
         other,
         nodes=nodes,

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from hetero.engine.backend import Backend
 from hetero.engine.trial import Phase, Trial
@@ -13,7 +14,7 @@ from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.policy import Policy
 from hetero.placement.tenants.claims import Claim, Demand, Posting, Standing
 from hetero.placement.tenants.tenancy import PATIENCE_SECONDS
-from hetero.record.events import Fields, Shared, Warned
+from hetero.record.events import Shared, Warned
 from hetero.record.recorder import Recorder
 
 # A trial that got its turn beside other sweeps keeps it for so many restarts beyond their patience,
@@ -53,7 +54,7 @@ class Neighbours:
         # Of the nodes that have neighbours.
         self._standings: dict[str, Standing] = {}
         # By machine.
-        self._recorded: dict[str, Sequence[Fields]] = {}
+        self._recorded: dict[str, list[dict[str, Any]]] = {}
         self._record_at = -math.inf
         self._has_warned = False
 
