@@ -17,6 +17,8 @@ from hetero.placement.capacity.nodes import Node
 _remote: Any = ray.remote
 _AgentActor = _remote(num_cpus=0, max_concurrency=100_000)(Agent)
 _DiskActor = _remote(num_cpus=0, max_concurrency=8, max_restarts=-1)(Disk)
+# Before 2.56, Ray hides a node's cards from an actor that has asked for none.
+_SEES_THE_CARDS = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
 
 
 class RayCalls(Calls):
@@ -47,7 +49,8 @@ class RayTransport:
         return read_nodes()
 
     def start_agent(self, spec: AgentSpec, node: Node, same_machine: bool) -> AgentHandle:
-        return _on(node.id, _AgentActor).remote(spec, node, same_machine)
+        runtime_env = _SEES_THE_CARDS if node.cards and not node.declared else None
+        return _on(node.id, _AgentActor, runtime_env=runtime_env).remote(spec, node, same_machine)
 
     def stop_agent(self, agent: AgentHandle) -> None:
         _kill(agent)
@@ -62,8 +65,9 @@ class RayTransport:
             _kill(self._disk)
 
 
-def _on(node: str, actor_class: Any) -> Any:
-    return actor_class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+def _on(node: str, actor_class: Any, **options: Any) -> Any:
+    strategy = NodeAffinitySchedulingStrategy(node, soft=False)
+    return actor_class.options(scheduling_strategy=strategy, **options)
 
 
 def _kill(actor: Any) -> None:

@@ -68,3 +68,16 @@ def test_the_doctor_names_what_fails_and_what_it_has_skipped(alone):
     }
     assert failed == {"card 0", "torch", "card 1"} and not report["ok"]
     assert [found[name]["status"] for name in ("cpu ranks", "share")] == ["ok", "skipped"]
+
+
+def test_real_cards_are_not_taken_for_declared_ones(alone):
+    """Before 2.56, Ray hides all cards from an actor without a GPU: see test_oldest_ray.py."""
+    body = """
+        def task(cfg):
+            note("ran", device=hetero.get_context().device, card=os.environ["CUDA_VISIBLE_DEVICES"])
+    """
+    project = with_cards(alone, "A:8192,A:8192").app(body)
+    project.env["CUDA_VISIBLE_DEVICES"] = "1"
+    done = project.run("x=0").expect(0)
+    assert [(note["device"], note["card"]) for note in project.notes("ran")] == [("cuda:0", "1")]
+    assert "declared" not in done.stdout

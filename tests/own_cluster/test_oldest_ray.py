@@ -18,6 +18,7 @@ ABOUT_RAY = [
     "config/space/test_param_space.py",
     "launch/test_scaling.py",
     "sweeps/test_tuner.py::test_it_writes_the_record_that_the_queue_writes",
+    "own_cluster/test_cards.py::test_real_cards_are_not_taken_for_declared_ones",
     "own_cluster/test_embedded.py::test_an_own_ray_stays_on_loopback_needs_its_token_and_is_gone_afterwards",
 ]
 
