@@ -3,9 +3,18 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+from hetero.errors import UsageError
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA_VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
+# What AMD's GPUs compute through.
+_AMD_DRIVER = Path("/dev/kfd")
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,36 @@ def lost_cards() -> list[int]:
     """The numbers of the cards that the driver lists, but can't reach."""
     with _nvml() as nvml:
         return _survey(nvml)[1]
+
+
+def why_no_cards() -> str | None:
+    """Why `detect_cards` finds none although the machine has GPUs. None if it has no GPU."""
+    if all_cards():
+        mask = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return f"CUDA_VISIBLE_DEVICES is '{mask}', which names none of the machine's cards"
+    if lost_cards():
+        return "the driver can't reach the machine's cards"
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        no_driver = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if error.value not in no_driver or _has_nvidia_hardware():
+            return f"NVIDIA's driver doesn't answer ({error}); see what nvidia-smi says"
+    if _has_nvidia_hardware():
+        return "NVIDIA's driver lists no card that this process may open"
+    if _AMD_DRIVER.exists():
+        return "the machine's GPUs are AMD's, and hetero knows only NVIDIA's"
+    return None
+
+
+def refuse_to_declare(offer: str) -> None:
+    """Before GPUs that can't be found are declared: refuses that on a machine which has some."""
+    why = why_no_cards()
+    if why:
+        raise UsageError(f"{offer}, but hetero finds none: {why}.")
 
 
 def driver_version() -> str | None:
@@ -112,6 +151,16 @@ def model_label(name: str) -> str:
     """'NVIDIA GeForce RTX 2070 SUPER' as 'RTX-2070-SUPER', which is valid as a Ray label."""
     words = re.findall(r"[A-Za-z0-9.]+", name)
     return "-".join(word for word in words if word not in ("NVIDIA", "GeForce", "Tesla"))
+
+
+def _has_nvidia_hardware() -> bool:
+    """Whether a card is plugged in, which shows without a driver, and inside a container."""
+    for device in _PCI_DEVICES.glob("*"):
+        with suppress(OSError):
+            is_nvidias = (device / "vendor").read_text().startswith(_NVIDIA_VENDOR)
+            if is_nvidias and (device / "class").read_text().startswith(_DISPLAY_CLASS):
+                return True
+    return False
 
 
 @contextmanager

@@ -7,18 +7,20 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hetero.cards.nvml import detect_cards, lost_cards
+from hetero.cards.nvml import detect_cards, lost_cards, why_no_cards
 from hetero.node.sync import has_project
 from hetero.node.templates import trial_path
+from hetero.placement.capacity.nodes import Node
 from hetero.record.clock import wall_epoch
 from hetero.record.code.provenance import hardware, packages
 from hetero.record.code.snapshot import PROBE, Snapshot, other_files
 from hetero.record.code.usage import imported_modules, source_of
 from hetero.record.held_folder import HeldFolder
+from hetero.text import count
 from hetero.worker.script.script_state import Program
 
 # Their objects travel as pickles, so another version can't run a trial at all.
@@ -48,6 +50,8 @@ class NodeInfo:
 
     cards: tuple[str, ...] | None
     has_real_cards: bool
+    # If it has none although the machine has GPUs.
+    why_no_cards: str | None
     card_memory: int | None
     # The numbers of the machine's cards that its driver can't reach.
     lost_cards: list[int]
@@ -58,6 +62,15 @@ class NodeInfo:
     packages: dict[str, str] | None
     # What its wall clock is ahead of its monotonic one.
     wall_epoch: float
+
+    def applied_to(self, node: Node) -> Node:
+        """The node that Ray has listed, with its cards as the agent has found them."""
+        named = (self.cards or ())[: len(node.cards)]
+        if len(named) == len(node.cards):
+            node = replace(node, cards=named)
+        if node.declared or not self.has_real_cards:
+            return replace(node, declared=bool(node.cards))
+        return replace(node, card_memory=node.card_memory or self.card_memory)
 
 
 @contextmanager
@@ -85,9 +98,11 @@ def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = detect_cards()
     lost = lost_cards()
+    has_real_cards = bool(cards or (visible and lost))
     return NodeInfo(
         cards=tuple(visible.split(",")) if visible else None,
-        has_real_cards=bool(cards or (visible and lost)),
+        has_real_cards=has_real_cards,
+        why_no_cards=None if has_real_cards else why_no_cards(),
         card_memory=min((card.memory for card in cards if card.memory), default=None),
         lost_cards=lost,
         sees_sweep=sees_sweep(agent_spec),
@@ -105,13 +120,18 @@ class NodeComparison:
         self._program = agent_spec.program
         self._preload = agent_spec.preload
 
-    def unfit(self, info: NodeInfo) -> str | None:
+    def unfit(self, node: Node, info: NodeInfo) -> str | None:
         """Why the node can't be used, or None if it can."""
+        if node.cards and not node.declared and info.why_no_cards:
+            offered = count(len(node.cards), "GPU")
+            return f"it offers Ray {offered}, but hetero finds none there: {info.why_no_cards}"
         return ", ".join(self._differences(info, _SAME_VERSION)) or None
 
-    def remarks(self, info: NodeInfo) -> list[str]:
+    def remarks(self, node: Node, info: NodeInfo) -> list[str]:
         """What to warn of. Each is the rest of a sentence that begins with the node's name."""
         remarks = []
+        if node.cards and not node.declared and not info.has_real_cards:
+            remarks.append("offers Ray GPUs, but its machine has none, so they count as declared")
         if info.packages not in (None, self._own):
             found = self._differences(info, self._mentioned)
             if found:

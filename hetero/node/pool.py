@@ -213,25 +213,17 @@ class NodePool:
             self._events.append(Notice(f"The node {node.name} is left out: {why}."))
 
     def _admit(self, node: Node, info: NodeInfo) -> None:
-        unfit = self._comparison.unfit(info)
+        unfit = self._comparison.unfit(node, info)
         if unfit:
             self._turn_away(node, unfit)
         if not self._joining.pop(node.id, None):
             return
-        remarks = self._comparison.remarks(info)
+        remarks = self._comparison.remarks(node, info)
         self._events += [Notice(f"The node {node.name} {remark}.") for remark in remarks]
         if not node.declared:
             self._tell_of_lost_cards(node, info)
-        named = (info.cards or ())[: len(node.cards)]
-        declared = bool(node.cards) and (node.declared or not info.has_real_cards)
-        found_memory = None if declared else info.card_memory
-        node = replace(
-            node,
-            cards=named if len(named) == len(node.cards) else node.cards,
-            card_memory=node.card_memory or found_memory,
-            declared=declared,
-            shared=node.shared and self._spec.shares and not node.lease,
-        )
+        shared = node.shared and self._spec.shares and not node.lease
+        node = replace(info.applied_to(node), shared=shared)
         self._infos[node.id] = info
         self.nodes[node.id] = node
         self._usable.add(node.id)

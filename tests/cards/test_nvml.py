@@ -3,7 +3,16 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
+from hetero.cards import nvml as nvml_module
 from hetero.cards.nvml import Card, Reading, detect_cards, lost_cards, read_cards, visible_cards
+from hetero.cluster.local.embedded import planned_nodes
+from hetero.cluster.providers.slurm import node as slurm_node
+from hetero.config.cluster import Cluster, Group, Limits, Request
+from hetero.errors import UsageError
+from hetero.node.backend import BackendSpec
+from hetero.node.local import local_backend
+from hetero.placement.capacity.nodes import Node
+from hetero.record.code.snapshot import Snapshot
 
 FOUND = [("GPU-aa11", "NVIDIA GeForce RTX 2070 SUPER"), ("GPU-ab22", "Tesla V100-SXM2-16GB")]
 MEMORY = {"GPU-aa11": 7982, "GPU-ab22": 16160}
@@ -37,8 +46,10 @@ ANSWERS = {
 
 
 @pytest.fixture
-def nvml(monkeypatch):
+def nvml(monkeypatch, tmp_path):
     driver = Nvml()
+    monkeypatch.setattr(nvml_module, "_PCI_DEVICES", tmp_path / "pci")
+    monkeypatch.setattr(nvml_module, "_AMD_DRIVER", tmp_path / "kfd")
     for name in ANSWERS:
         monkeypatch.setattr(pynvml, f"nvml{name}", lambda *a, name=name: driver.call(name, *a))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -131,3 +142,51 @@ def test_mig_instances_are_cards(nvml, monkeypatch):
     assert detect_cards() == [Card("MIG-0", *small), Card("MIG-2", *small), Card("GPU-ab22", *V100)]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-2")
     assert detect_cards() == [Card("MIG-2", *small)]
+
+
+def joined(folder, gpu=1):
+    """The pool with a node that offers Ray two GPUs, once its agent has described it."""
+    program = SimpleNamespace(sys_path=(), snapshot=Snapshot(), script=None, cwd=str(folder))
+    spec = BackendSpec(Cluster(groups=(Group("gpu", gpu=gpu),)), folder, [Request()], program)
+    with local_backend(spec, [Node("n", "n", "n", 8, ("0", "1"))]) as backend:
+        return backend.pool
+
+
+def test_gpus_are_declared_only_on_a_machine_without_any_and_that_is_said(nvml, tmp_path):
+    nvml.errors["Init",] = pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+    pool = joined(tmp_path)
+    assert pool.nodes["n"].declared
+    assert pool.warnings == [
+        "The node n offers Ray GPUs, but its machine has none, so they count as declared."
+    ]
+    assert planned_nodes(Cluster(limits=Limits(gpus=1)))[0].declared
+
+
+@pytest.mark.parametrize(
+    ("error", "files", "why"),
+    [
+        (None, {}, "CUDA_VISIBLE_DEVICES is '7'"),
+        (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, {}, "driver doesn't answer .*mismatch"),
+        (
+            pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
+            {"pci/1/vendor": "0x10de\n", "pci/1/class": "0x030200\n"},
+            "driver doesn't answer .*Library Not Found",
+        ),
+        (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, {"kfd": ""}, "AMD"),
+    ],
+)
+def test_real_gpus_that_are_not_found_are_refused_and_never_declared(
+    nvml, monkeypatch, tmp_path, error, files, why
+):
+    nvml.errors["Init",] = error
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    with pytest.raises(UsageError, match=f"n is left out: it offers Ray 2 GPUs, but .*{why}"):
+        joined(tmp_path)
+    with pytest.raises(UsageError, match=f"Ray is to have 1 GPU, but .*{why}"):
+        planned_nodes(Cluster(limits=Limits(gpus=1)))
+    with pytest.raises(UsageError, match=f"Slurm has given this job GPUs .*{why}"):
+        slurm_node._nodes("pool", "A")

@@ -12,13 +12,14 @@ from pathlib import Path
 
 import psutil
 
-from hetero.cards.nvml import Card, all_cards, detect_cards
+from hetero.cards.nvml import Card, all_cards, detect_cards, refuse_to_declare
 from hetero.cluster.local.host import STAY
 from hetero.config.cluster import Cluster, Machine, Request
 from hetero.errors import UsageError
 from hetero.node.machine import core_quota, machine_name
 from hetero.own_code import HOST_MODULE
 from hetero.placement.capacity.nodes import MODEL_LABEL, Node, divide
+from hetero.text import count
 from hetero.worker.context import usable_cores
 
 MACHINE_LABEL = "hetero/machine"
@@ -83,6 +84,7 @@ def _this_machine(
     cards = detect_cards()[: limits.gpus]
     declared = not cards and bool(limits.gpus)
     if declared:
+        refuse_to_declare(f"Ray is to have {count(limits.gpus or 0, 'GPU')}")
         cards = [Card(str(index), "GPU") for index in range(limits.gpus or 0)]
     models = tuple(card.model for card in cards)
     # Then a card's trials get its part of the node's cores, however many those are.

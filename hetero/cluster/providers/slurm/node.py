@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from hetero.cards.nvml import Card, detect_cards
+from hetero.cards.nvml import Card, detect_cards, refuse_to_declare
 from hetero.cluster.local.embedded import PRIVATE, Host
 from hetero.cluster.local.host import STOP
 from hetero.cluster.network import check_address
@@ -69,6 +69,8 @@ def _nodes(pool: str, model: str) -> list[Node]:
     mask = os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
     given = [card for card in mask.split(",") if card not in ("", "NoDevFiles")]
     real = detect_cards() if given else []
+    if given and not real:
+        refuse_to_declare(f"Slurm has given this job GPUs on {machine_name()}")
     cards = real or [Card(name, model) for name in given]
     memory = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20 or psutil.virtual_memory().total
     models = tuple(card.model for card in cards)
