@@ -1,27 +1,33 @@
 """The doctor's checks, in the order in which one rests on another, and how they are shown."""
 
-import importlib.metadata
 import json
 import math
 import platform
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hetero.cards.nvml import Card, detect_cards, driver_version, is_mig, lost_cards
-from hetero.cluster.compat import check_ray
-from hetero.cluster.local.embedded import EmbeddedRay, planned_nodes
-from hetero.config.cluster import Cluster
+from hetero.cards.nvml import (
+    Card,
+    all_cards,
+    detect_cards,
+    driver_version,
+    is_mig,
+    lost_cards,
+    why_no_cards,
+)
+from hetero.cluster.session import ray_backend
 from hetero.doctor.trials import CheckTrial, TrialFailed, TrialRunner, trial_runner
 from hetero.engine.backend import LOST_CARD
 from hetero.errors import UsageError
+from hetero.launch.preload import modules_to_preload
+from hetero.node.backend import OpenBackend
 from hetero.placement.capacity.groups import describe_nodes, describe_size
-from hetero.placement.capacity.nodes import Node
 from hetero.record.code.provenance import hardware, packages
 from hetero.record.statuses import StrEnum
 from hetero.text import count, say
@@ -30,6 +36,7 @@ from hetero.worker.context import Context
 _STEPS = 4
 _PACKAGES = ("hetero", "ray", "torch", "hydra-core", "omegaconf", "numpy", "nvidia-ml-py")
 _CURES = {
+    "ray": "a sweep would meet the same. If Ray itself is at fault, install hetero again with it",
     "cpu": "install torch again, and see that `python -c 'import torch'` works",
     "card": "look at nvidia-smi and dmesg, or keep sweeps off it with `hetero node drain --card`",
     "share": "if nvidia-smi shows an exclusive compute mode, use whole cards or `nvidia-smi -c 0`",
@@ -62,31 +69,51 @@ def run_checks() -> Iterator[Finding]:
     cards = detect_cards()
     yield from _driver(cards)
     with tempfile.TemporaryDirectory(prefix="hetero-doctor-") as folder:
-        yield _ray(Path(folder))
         yield from trial_checks(Path(folder), cards)
 
 
-def trial_checks(folder: Path, cards: Sequence[Card], declared: bool = False) -> Iterator[Finding]:
-    """The checks that run trials. On `declared` cards the same ones run, and compute on the CPU."""
-    try:
-        version = importlib.metadata.version("torch")
-    except importlib.metadata.PackageNotFoundError:
-        yield Finding(
-            "torch", CheckStatus.FAILED, "it isn't installed, so no trial was tried", "install it"
-        )
-        return
+def trial_checks(
+    folder: Path,
+    cards: Sequence[Card],
+    open_backend: OpenBackend = ray_backend,
+    declared: bool = False,
+) -> Iterator[Finding]:
+    """The checks that go through a sweep's Ray and its agents, which must find all of `cards`.
+
+    On `declared` cards the same ones run, and compute on the CPU.
+    """
+    version = packages().get("torch")
     (folder / "config.yaml").write_text(f"steps: {_STEPS}\nmeet: 1\n")
-    node = Node("node", "node", "machine", 2, tuple(c.id for c in cards), declared=declared)
     script = Path(__file__).with_name("app.py")
-    preload = ("numpy", "torch")
-    with trial_runner(folder, script, folder, node, preload) as runner:
-        yield from _TrialChecks(runner, cards, declared).findings(version)
+    preload = modules_to_preload(["auto"] if version else [])
+    with ExitStack() as stack:
+        try:
+            runner = stack.enter_context(
+                trial_runner(folder, script, folder, preload, open_backend)
+            )
+        except UsageError as error:
+            yield Finding("ray", CheckStatus.FAILED, str(error), _CURES["ray"])
+            yield Finding("trials", CheckStatus.SKIPPED, "they run through Ray")
+            return
+        found = {card for node in runner.nodes if node.declared == declared for card in node.cards}
+        yield _agents(runner, [card for card in cards if card.id not in found])
+        if version:
+            usable = [card for card in cards if card.id in found]
+            yield from _TrialChecks(runner, usable, declared).findings(version)
+        else:
+            detail = "it isn't installed, so no trial was tried"
+            yield Finding("torch", CheckStatus.FAILED, detail, "install it")
 
 
 def _driver(cards: Sequence[Card]) -> Iterator[Finding]:
     version = driver_version()
     lost = lost_cards()
-    if version or cards or lost:
+    # Those that the user has hidden are no fault, and lost ones are named below.
+    why = None if lost or all_cards() else why_no_cards()
+    if why:
+        cure = "until nvidia-smi lists the cards, sweeps here run on the CPU"
+        yield Finding("driver", CheckStatus.FAILED, why, cure)
+    elif version or cards or lost:
         yield Finding(
             "driver", CheckStatus.OK, f"NVIDIA {version or ''}, {count(len(cards), 'card')} to use"
         )
@@ -103,17 +130,16 @@ def _driver(cards: Sequence[Card]) -> Iterator[Finding]:
         )
 
 
-def _ray(folder: Path) -> Finding:
-    try:
-        check_ray()
-        nodes = planned_nodes(Cluster())
-        with closing(EmbeddedRay(nodes, folder / "ray.log")) as ray:
-            ray.address()
-    except UsageError as error:
-        return Finding(
-            "ray", CheckStatus.FAILED, str(error), "install hetero again, with its own Ray"
-        )
-    return Finding("ray", CheckStatus.OK, f"it starts {describe_nodes(nodes)}")
+def _agents(runner: TrialRunner, missed: Sequence[Card]) -> Finding:
+    if missed:
+        names = ", ".join(map(_name_of, missed))
+        detail = " ".join([f"a sweep's agents don't find {names}.", *runner.warnings])
+        return Finding("ray", CheckStatus.FAILED, detail, _CURES["ray"])
+    return Finding("ray", CheckStatus.OK, f"its agents find {describe_nodes(runner.nodes)}")
+
+
+def _name_of(card: Card) -> str:
+    return f"card {card.id if is_mig(card.id) else card.index}"
 
 
 class _TrialChecks:
@@ -146,7 +172,7 @@ class _TrialChecks:
         yield _attempt("cpu ranks", "gloo", partial(self._ranks, [None, None], "gloo"))
         good = []
         for card in self._cards:
-            name = f"card {card.id if is_mig(card.id) else card.index}"
+            name = _name_of(card)
             check = unfit.get(card.id)
             if check:
                 yield Finding(name, CheckStatus.FAILED, f"{card.model}: {check.cause}", check.cure)

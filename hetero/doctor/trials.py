@@ -1,4 +1,4 @@
-"""The doctor's trials, on the cards that it names, through the `LocalBackend`."""
+"""The doctor's trials, on the cards that it names, through a sweep's backend."""
 
 import itertools
 import os
@@ -16,8 +16,8 @@ from hetero.config.cluster import Cluster, Group, Request
 from hetero.config.space.composing import number_job
 from hetero.engine.backend import CardsChecked, Job
 from hetero.errors import UsageError
-from hetero.node.backend import BackendSpec
-from hetero.node.local import LocalBackend, PlacedAttempt, local_backend
+from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
+from hetero.node.placed import PlacedAttempt, run_placed
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
 from hetero.record.checkpoints import Checkpoints
@@ -28,6 +28,8 @@ from hetero.worker.pickling import dump
 from hetero.worker.script.script_state import MainCall, Program, WantedCall
 
 _TRIAL_SECONDS = 180
+# So little that two workers fit a node with one core.
+_CORES = 0.5
 
 
 class TrialFailed(Exception):
@@ -48,9 +50,9 @@ class CheckTrial:
 
 @contextmanager
 def trial_runner(
-    folder: Path, script: Path, conf: Path, node: Node, preload: tuple[str, ...]
+    folder: Path, script: Path, conf: Path, preload: tuple[str, ...], open_backend: OpenBackend
 ) -> Iterator["TrialRunner"]:
-    """Opens a node whose trials all run `script`, with the file config.yaml in `conf`."""
+    """Opens the default cluster. Its trials all run `script`, with config.yaml from `conf`."""
     program = Program(
         cwd=str(folder),
         argv=(str(script),),
@@ -60,27 +62,33 @@ def trial_runner(
         whitelist=pickle.dumps(None),
         script=str(script),
     )
-    spec = BackendSpec(Cluster(), folder, (), program, preload)
-    # The order in which hetero numbers the cards that it finds.
-    with local_backend(spec, [node], {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) as backend:
-        yield TrialRunner(backend, spec, conf, node)
+    spec = BackendSpec(Cluster(), folder, [Request()], program, preload)
+    with open_backend(spec) as backend:
+        yield TrialRunner(backend, spec, conf)
 
 
 class TrialRunner:
-    """Runs trials on one node, each on the cards that it names, with no queue and no record."""
+    """Runs trials on this machine, each on the cards that it names, with no queue and no record."""
 
-    def __init__(self, backend: LocalBackend, spec: BackendSpec, conf: Path, node: Node) -> None:
+    def __init__(self, backend: AgentBackend, spec: BackendSpec, conf: Path) -> None:
         self._backend = backend
         self._spec = spec
         self._conf = conf
-        self._node = node.id
         self._numbers = itertools.count()
+        # As their agents have described them.
+        self.nodes = list(backend.pool.nodes.values())
+        # What a sweep would be told of them at its start.
+        self.warnings = backend.pool.warnings
+
+    def node_of(self, card: str | None) -> Node | None:
+        """The node that has the card. Any will do for a trial on the CPU."""
+        return next((node for node in self.nodes if card is None or card in node.cards), None)
 
     def check_cards(self) -> Mapping[str, Check]:
         """Waits for the checks that a node's cards get before its first trial."""
         pool = self._backend.pool
         checks: dict[str, Check] = {}
-        while pool.keeps(self._node) and not pool.has_warmed(self._node):
+        while any(pool.keeps(node.id) and not pool.has_warmed(node.id) for node in self.nodes):
             for event in self._backend.poll(1):
                 if isinstance(event, CardsChecked):
                     checks.update(event.checks)
@@ -90,8 +98,9 @@ class TrialRunner:
         """Runs them at once, and gives each one's context when all ranks have returned."""
         attempts = [self._attempt(trial) for trial in trials]
         try:
-            results = self._backend.run_placed(attempts, seconds=_TRIAL_SECONDS)
+            results = run_placed(self._backend, attempts, seconds=_TRIAL_SECONDS)
         except UsageError as error:
+            self._backend.clear()
             raise TrialFailed(str(error)) from None
         for result in results:
             if result.how != Ending.RETURNED:
@@ -99,17 +108,25 @@ class TrialRunner:
         return [attempt.context for attempt in attempts]
 
     def _attempt(self, trial: CheckTrial) -> PlacedAttempt:
+        from hetero.launch.jobs import scaling_config  # it imports Ray, which is checked by now
+
         number, step = trial.goes_on or (next(self._numbers), 0)
         with initialize_config_dir(str(self._conf), version_base="1.3"):
             config = compose("config", list(trial.overrides), return_hydra_config=True)
         config.hydra.sweep.dir = str(self._spec.folder)
         folder = number_job(config, number, self._spec.folder / str(number))
         checkpoint = Checkpoints(folder, number).path(step) if step else None
-        group = Group("doctor", gpu=trial.share if trial.cards[0] else 0)
-        slots = tuple(Slot(self._node, (card,) if card else ()) for card in trial.cards)
+        group = Group("doctor", cpu=_CORES, gpu=trial.share if trial.cards[0] else 0)
+        slots = tuple(map(self._slot, trial.cards))
+        request = Request(len(slots))
         return PlacedAttempt(
-            Job(Request(len(slots)), program=self._spec.program, config=dump(config)),
+            Job(request, scaling_config(request, [group]), self._spec.program, dump(config)),
             Placement(group, slots),
             Context(number, folder=folder, checkpoint=checkpoint, step=step),
             ReportRules(listening=True, checkpoint_every=0, measures_memory=True),
         )
+
+    def _slot(self, card: str | None) -> Slot:
+        node = self.node_of(card)
+        assert node
+        return Slot(node.id, (card,) if card else ())

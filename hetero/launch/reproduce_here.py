@@ -33,7 +33,8 @@ from hetero.launch.resume import chosen_trial
 from hetero.launch.run import warn
 from hetero.launch.script import SweepCall, SweepResult, merged, run_script
 from hetero.node.backend import BackendSpec
-from hetero.node.local import PlacedAttempt, local_backend
+from hetero.node.local import local_backend
+from hetero.node.placed import PlacedAttempt, run_placed
 from hetero.node.templates import Template
 from hetero.placement.capacity.ledger import Placement, Slot
 from hetero.placement.capacity.nodes import Node
@@ -208,7 +209,7 @@ class _ReproductionHere:
             ThreadPoolExecutor(1) as thread,
             own_end,
         ):
-            results = thread.submit(backend.run_placed, [attempt], self._on_message)
+            results = thread.submit(run_placed, backend, [attempt], self._on_message)
             results.add_done_callback(lambda _: backend.pool.close())
             try:
                 end = foreground.serve(own_end, task, loader)

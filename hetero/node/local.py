@@ -1,6 +1,6 @@
 """A backend without Ray: the real agents run in a thread of this process, and fork the real ranks.
 
-`hetero doctor`, `hetero reproduce --here` and the tests use it. No setting puts a sweep on it.
+`hetero reproduce --here` and the tests use it. No setting puts a sweep on it.
 """
 
 import asyncio
@@ -16,10 +16,9 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from hetero.engine.backend import BackendEvent, Exited, Granted, Job, Kill, Messages, NodeDown
-from hetero.errors import UsageError
+from hetero.engine.backend import BackendEvent, Granted, Job
 from hetero.node.agent import Agent
-from hetero.node.attempt import ReportQueue, Reservation
+from hetero.node.attempt import Reservation
 from hetero.node.backend import AgentBackend, BackendSpec, narrow
 from hetero.node.info import AgentSpec, NodeInfo, probe_in
 from hetero.node.pool import NodePool
@@ -28,8 +27,6 @@ from hetero.node.transfer import Disk, DiskCall, DriverDiskError, call_here
 from hetero.node.transport import Calls
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.capacity.nodes import Node
-from hetero.worker.context import Context
-from hetero.worker.messages import Ending, Message, ReportRules, Result
 
 
 @contextmanager
@@ -51,57 +48,11 @@ def local_backend(
             yield LocalBackend(pool)
 
 
-@dataclass(frozen=True)
-class PlacedAttempt:
-    """An attempt whose place is given, so that it needs no search and no policy."""
-
-    job: Job
-    placement: Placement
-    context: Context
-    rules: ReportRules
-
-
 class LocalBackend(AgentBackend):
     """The `Backend` on given nodes, all of which are this machine."""
 
     def __init__(self, pool: NodePool) -> None:
         super().__init__(pool, _AsPlanned(pool))
-
-    def run_placed(
-        self,
-        attempts: Sequence[PlacedAttempt],
-        on_message: Callable[[Message], None] = lambda message: None,
-        seconds: float = math.inf,
-    ) -> list[Result]:
-        """Runs them all at once, and lets each go on after every report, for at most `seconds`."""
-        results: dict[int, Result] = {}
-        overdue: set[int] = set()
-        deadlines: dict[int, float] = {}
-        for index, attempt in enumerate(attempts):
-            self.reserve(index, attempt.job, attempt.placement)
-        while len(results) < len(attempts):
-            for event in self.poll(math.inf):
-                if isinstance(event, Granted):
-                    attempt = attempts[event.trial]
-                    self.start(event.trial, attempt.job, attempt.context, attempt.rules)
-                    deadlines[event.trial] = self.now() + seconds
-                elif isinstance(event, Messages):
-                    queue = ReportQueue(partial(self.tell, event.trial), event.messages)
-                    while queue:
-                        on_message(queue.take())
-                        queue.acknowledge()
-                elif isinstance(event, Exited):
-                    results[event.trial] = event.result
-                    self.release(event.trial)
-                elif isinstance(event, NodeDown) and event.lost:
-                    raise UsageError(f"hetero's agent doesn't start on {event.node.name}.")
-            for index in deadlines.keys() - results.keys() - overdue:
-                if self.now() > deadlines[index]:
-                    overdue.add(index)
-                    self.tell(index, Kill())
-        for index in overdue:
-            results[index] = Result(Ending.CRASHED, detail=f"it hadn't ended after {seconds:g} s")
-        return [results[index] for index in range(len(attempts))]
 
 
 class _AsPlanned:

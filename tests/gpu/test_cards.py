@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 from hetero.cards.nvml import Card, detect_cards
 from hetero.doctor.checks import trial_checks
 from hetero.doctor.trials import CheckTrial, trial_runner
+from hetero.node.local import local_backend
 from hetero.placement.capacity.nodes import Node
 from tests.harness import ROOT
 
@@ -27,8 +29,15 @@ def cards(request):
     return detect_cards() if request.param == "real" else DECLARED
 
 
+def without_ray(cards):
+    node = Node(
+        "node", "node", "machine", 2, tuple(c.id for c in cards), declared=cards is DECLARED
+    )
+    return partial(local_backend, nodes=[node], variables={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+
+
 def test_the_doctors_trials_pass(cards, tmp_path):
-    found = list(trial_checks(tmp_path, cards, declared=cards is DECLARED))
+    found = list(trial_checks(tmp_path, cards, without_ray(cards), declared=cards is DECLARED))
     not_ok = {finding.name: finding for finding in found if finding.status != "ok"}
     assert list(not_ok) == ["nccl ranks"] * (len(cards) < 2), not_ok
     assert {"share", "moved checkpoint", f"card {cards[0].index}"} <= {f.name for f in found}
@@ -37,11 +46,10 @@ def test_the_doctors_trials_pass(cards, tmp_path):
 @pytest.mark.slow
 def test_two_shares_of_a_card_train_the_ready_made_model_as_one_worker_does(cards, tmp_path):
     card, declared = cards[0].id, cards is DECLARED
-    node = Node("node", "node", "machine", 2, (card,), declared=declared)
     script = Path(shutil.copy(Path(__file__).with_name("app.py"), tmp_path))
     overrides = ["trainer.epochs=1", "optimizer=sgd", "trainer.clip_per_sample=1"]
     preload = ("numpy", "torch", "torch._dynamo")
-    with trial_runner(tmp_path, script, ROOT / "conf", node, preload) as forks:
+    with trial_runner(tmp_path, script, ROOT / "conf", preload, without_ray(cards)) as forks:
         [shared] = forks.run(CheckTrial([card, card], overrides, share=0.5))
         [alone] = forks.run(CheckTrial([card], overrides))
     files = [

@@ -81,3 +81,21 @@ def test_real_cards_are_not_taken_for_declared_ones(alone):
     done = project.run("x=0").expect(0)
     assert [(note["device"], note["card"]) for note in project.notes("ran")] == [("cuda:0", "1")]
     assert "declared" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"),
+    [("CUDA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES is ''"), ("CARDS", "agents don't find card 0")],
+)
+def test_the_doctor_fails_where_a_sweeps_agent_cannot_see_the_cards(alone, variable, cause):
+    only_in_rays_workers = f"""
+        import os, sys
+        if any(word.endswith("default_worker.py") for word in sys.orig_argv):
+            os.environ["{variable}"] = ""
+    """
+    alone.write("site/sitecustomize.py", only_in_rays_workers)
+    project = with_cards(alone, "A:8192").on_path(alone.path / "site")
+    report = json.loads(project.hetero("doctor", "--json").expect(1).stdout)
+    found = {check["name"]: check for check in report["checks"]}
+    assert (found["driver"]["status"], found["ray"]["status"]) == ("ok", "failed")
+    assert cause in found["ray"]["detail"] and "card 0" not in found
