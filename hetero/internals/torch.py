@@ -7,6 +7,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+# Under these, accelerate needs a process group even for one rank.
+_SHARDING = ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP")
+
 
 def spawned_as() -> int | None:
     """The index that `torch.multiprocessing.spawn` has given this process, if that started it."""
@@ -30,14 +33,13 @@ def before_saving(serialization: Any, action: Callable[[Any], None]) -> None:
     serialization._open_zipfile_writer = open_writer
 
 
-def join_ranks(state: ModuleType, on_cards: bool, backend: str) -> None:
+def join_ranks(accelerate: ModuleType, on_cards: bool, backend: str) -> None:
     """Makes accelerate join a trial's ranks where it wouldn't by itself.
 
-    `state` is `accelerate.state`, which would leave ranks on CPUs to train a copy each. Its
-    variable ACCELERATE_USE_CPU isn't enough, since a `PartialState()` that comes first doesn't
-    read it.
+    It would leave ranks on CPUs to train a copy each. Its variable ACCELERATE_USE_CPU isn't
+    enough, since a `PartialState()` that comes first doesn't read it.
     """
-    original = state.PartialState.__init__
+    original = accelerate.PartialState.__init__
 
     @functools.wraps(original)
     def initialize(self: object, cpu: bool = False, **options: object) -> None:
@@ -47,4 +49,51 @@ def join_ranks(state: ModuleType, on_cards: bool, backend: str) -> None:
             options["backend"] = "gloo"  # the ranks share a card
         original(self, cpu, **options)
 
-    state.PartialState.__init__ = initialize
+    accelerate.PartialState.__init__ = initialize
+
+
+def keep_on_card(accelerate: ModuleType, index: int) -> None:
+    """Makes accelerate use the card of this index, where it would take the local rank for that.
+
+    It does so for its device, its barriers and DDP. Elsewhere the local rank has to stay, since it
+    tells which process is a machine's first.
+    """
+
+    def with_index(method: Callable[..., Any], state_of: Callable[[Any], Any]) -> Any:
+        @functools.wraps(method)
+        def call(self: object, *arguments: object, **options: object) -> Any:
+            state = state_of(self)
+            local_rank = state.local_process_index
+            state.local_process_index = index
+            try:
+                return method(self, *arguments, **options)
+            finally:
+                state.local_process_index = local_rank
+
+        return call
+
+    partial_state = accelerate.PartialState
+    for name in ("set_device", "wait_for_everyone"):
+        setattr(partial_state, name, with_index(getattr(partial_state, name), lambda own: own))
+    accelerator = accelerate.Accelerator
+    accelerator.prepare_model = with_index(accelerator.prepare_model, lambda own: own.state)
+
+
+def keep_undistributed(accelerate: ModuleType) -> None:
+    """Makes accelerate take a trial's only rank for a plain run, which may use all of its cards.
+
+    With a LOCAL_RANK it would use one card, and refuse a model that is spread over several.
+    """
+    original = accelerate.PartialState.__init__
+
+    @functools.wraps(original)
+    def initialize(self: object, *arguments: object, **options: object) -> None:
+        is_sharded = any(os.environ.get(name, "").lower() == "true" for name in _SHARDING)
+        local_rank = None if is_sharded else os.environ.pop("LOCAL_RANK", None)
+        try:
+            original(self, *arguments, **options)
+        finally:
+            if local_rank is not None:
+                os.environ["LOCAL_RANK"] = local_rank
+
+    accelerate.PartialState.__init__ = initialize

@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hetero.internals.torch import join_ranks
+from hetero.internals.torch import join_ranks, keep_on_card, keep_undistributed
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.code.usage import usage_file
 from hetero.record.files import log_file
 from hetero.worker import cards, descendant_server, exiting, job, reporting
-from hetero.worker.context import set_context
+from hetero.worker.context import Context, set_context
 from hetero.worker.link import Link
 from hetero.worker.messages import CheckSpec, Ending, RankSpec, Result, receive
 from hetero.worker.processes import inherited, preloading
@@ -94,11 +94,22 @@ def _become(spec: RankSpec, link: Link) -> None:
     if "lightning_utilities.core.rank_zero" in sys.modules:
         # Lightning reads its rank when it is imported, which under `preload` was before the fork.
         sys.modules["lightning_utilities.core.rank_zero"].rank_zero_only.rank = context.rank
-    if context.world_size > 1 and not spec.alone:
-        join = partial(join_ranks, on_cards=context.accelerator == "gpu", backend=context.backend)
-        imports.when_imported("accelerate.state", join)
+    if not spec.alone:
+        imports.when_imported("accelerate", partial(adapt_accelerate, context))
     reporting.set_listener(link)
     descendant_server.serve(link, shown, program.snapshot)
+
+
+def adapt_accelerate(context: Context, accelerate: Any) -> None:
+    """Fits accelerate, and so the `Trainer`, to a trial whose ranks don't have one card each."""
+    on_cards = context.accelerator == "gpu"
+    if context.world_size > 1:
+        join_ranks(accelerate, on_cards, context.backend)
+        index = int(context.device.partition(":")[2]) if on_cards else context.local_rank
+        if index != context.local_rank:
+            keep_on_card(accelerate, index)
+    elif on_cards and len(context.cards) > 1:
+        keep_undistributed(accelerate)
 
 
 def _freeze(snapshot: Snapshot, link: Link, began: float, file: str) -> None:
