@@ -27,6 +27,8 @@ _LOCAL_PREFIXES = re.compile(
 _TORCHRUN = re.compile(
     "((LOCAL|GROUP|NODE|ROLE)_)?(RANK|WORLD_SIZE)$|MASTER_(ADDR|PORT)$|TORCHELASTIC_"
 )
+# By these, Lightning would take every rank that a task starts for the job's one Slurm task.
+_SLURM_TASK = ("SLURM_NTASKS", "SLURM_PROCID")
 
 
 def node_environment(
@@ -122,6 +124,9 @@ def describe_ranks(
         }
         if len(addresses) == 1 and sys.platform == "linux":
             variables["GLOO_SOCKET_IFNAME"] = "lo"
+        if len(addresses) < len(order):
+            # Two jobs on one host may not see each other's cards, which NCCL would try to open.
+            variables["NCCL_HOSTID"] = machine
         described.append((context, {name: str(value) for name, value in variables.items()}))
     return described
 
@@ -143,8 +148,12 @@ def with_port(node: Mapping[str, str], own: Mapping[str, str], port: int) -> dic
     """All of a rank's variables. `port` is free, and the same for all of its trial's ranks."""
     if "RANK" in own or ACCELERATOR_VARIABLE in own:
         return {**node, **own, "MASTER_PORT": str(port)}
+    inherited = {
+        name: value
+        for name, value in node.items()
+        if not _TORCHRUN.match(name) and name not in _SLURM_TASK
+    }
     # A torchrun that the task starts takes this for its --master-port.
-    inherited = {name: value for name, value in node.items() if not _TORCHRUN.match(name)}
     return {**inherited, **own, "PET_MASTER_PORT": str(port)}
 
 
