@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
 
+from hetero.cards.cuda import OUT_OF_MEMORY
 from hetero.placement.capacity.ledger import Placement
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.result_file import write_result_file
@@ -112,7 +113,12 @@ class SimulatedRank:
             seconds = self._world.thaws_in(self._placement.nodes) or next(self._timeline, math.inf)
         except _TaskFailed as error:
             self.end(
-                Result(Ending.RAISED, detail=str(error), in_save=isinstance(error, _SaveFailed))
+                Result(
+                    Ending.RAISED,
+                    detail=str(error),
+                    in_save=isinstance(error, _SaveFailed),
+                    out_of_gpu_memory=bool(OUT_OF_MEMORY.search(str(error))),
+                )
             )
             return
         if seconds is None:

@@ -12,6 +12,15 @@ from hetero.cards.nvml import detect_cards, read_cards
 
 # What a process takes on a card before its first tensor. It grows with the card, up to about this.
 CONTEXT_BYTES = 512 << 20
+# As torch, cuBLAS, cuDNN, cuFFT, NCCL, Triton, XGBoost, CuPy, JAX and TensorFlow put it. On MIG,
+# some versions of torch fail an assertion while they word their own error.
+OUT_OF_MEMORY = re.compile(
+    r"OutOfMemoryError|CUDA( error:| driver error:|\]:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY"
+    "|(STATUS|CUFFT)_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED|Cuda failure (2 )?'out of memory'"
+    "|CUBLAS_STATUS_NOT_INITIALIZED.*cublasCreate|cudaErrorMemoryAllocation"
+    "|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
+    "|NVML_SUCCESS == r INTERNAL ASSERT FAILED.*CUDACachingAllocator"
+)
 _FULL = re.compile("out of memory|busy or unavailable")
 _OTHER_BUILD = "install a build of torch for {}; pytorch.org/get-started lists them"
 

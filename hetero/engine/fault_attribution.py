@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from hetero.config.cluster import Request
 from hetero.engine.cards import Cordons
-from hetero.engine.outcomes import End, Requeue, ran_out_of_gpu_memory
+from hetero.engine.outcomes import End, Requeue
 from hetero.engine.queue import Queue
 from hetero.engine.trial import AttemptExit, Phase, Trial
 from hetero.engine.trials import Trials
@@ -225,7 +225,7 @@ class FaultAttribution:
             return None
         result = ended.result
         places = ended.attempt.placement.places
-        if result.from_cuda and not ran_out_of_gpu_memory(result):
+        if result.from_cuda and not result.out_of_gpu_memory:
             self._cordons.torch_has_failed(places)
         if self._cordons.is_left_out(places):
             return Requeue(StopReason.BAD_CARD, result.detail)
@@ -245,7 +245,7 @@ class FaultAttribution:
         if result.how == Ending.RETURNED:
             self._evidence.returned(attempt.placement.places)
             self._credit_progress(trial, attempt.placement, math.inf)
-        if not ended.is_own_failure or ran_out_of_gpu_memory(result):
+        if not ended.is_own_failure or result.out_of_gpu_memory:
             return None
         places = self._evidence.places_of(ended.slot.node, ended.slot.cards)
         # Which cards a Ray Train trainer has taken isn't known.

@@ -1,7 +1,6 @@
 """What the end of an attempt means for its trial."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 from hetero.engine.options import LoopOptions
@@ -12,13 +11,6 @@ from hetero.worker.messages import Ending, Result
 
 # A trial that takes its node down would otherwise take down every node in turn.
 MAX_LOSSES = 5
-# As torch, cuBLAS, cuDNN, NCCL, Triton, XGBoost, CuPy, JAX and TensorFlow put it.
-_OUT_OF_MEMORY = re.compile(
-    r"OutOfMemoryError|CUDA( error:| driver error:|\]:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY"
-    "|STATUS_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED|Cuda failure (2 )?'out of memory'"
-    "|CUBLAS_STATUS_NOT_INITIALIZED.*cublasCreate|cudaErrorMemoryAllocation"
-    "|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
-)
 
 
 @dataclass(frozen=True)
@@ -125,10 +117,6 @@ def _not_restored(trial: TrialState, reason: str) -> End | Requeue:
     if not trial.first_step:  # it would come to the same place again and again
         return Requeue(StopReason.REFUSED, reason)
     return Requeue(StopReason.NOT_RESTORED, reason=reason)
-
-
-def ran_out_of_gpu_memory(result: Result) -> bool:
-    return result.how == Ending.RAISED and bool(_OUT_OF_MEMORY.search(result.detail or ""))
 
 
 def finished(trial: TrialState, result: Result, objective: Objective) -> End:

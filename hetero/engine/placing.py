@@ -6,7 +6,7 @@ from dataclasses import replace
 from hetero.config.cluster import Request
 from hetero.engine.backend import NodeDown, NodeUp
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import Requeue, ran_out_of_gpu_memory
+from hetero.engine.outcomes import Requeue
 from hetero.engine.trial import AttemptExit, Trial
 from hetero.placement.capacity.groups import admit, check_request, describe_groups, describe_size
 from hetero.placement.capacity.ledger import Ledger
@@ -131,7 +131,7 @@ class Placing:
         trial.came_from = placement if moved and self.policy.may_move else None
         if not ended.is_own_failure:
             return None
-        too_small = placement.group.gpu and ran_out_of_gpu_memory(result)
+        too_small = placement.group.gpu and result.out_of_gpu_memory
         crowded = bool(self._ledger.busy_cards(placement, _CROWDED))
         larger = too_small and self.policy.out_of_memory(trial.number, trial.request, crowded)
         if larger:

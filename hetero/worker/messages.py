@@ -195,6 +195,7 @@ class Result:
     missing: str | None = None
     # The error is one that torch gives about a card.
     from_cuda: bool = False
+    out_of_gpu_memory: bool = False
     rank: int = 0
     # The seconds that the task waited for the driver after its last report.
     waited: float = 0.0

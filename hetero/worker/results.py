@@ -14,6 +14,7 @@ from typing import Any
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import ListConfig
 
+from hetero.cards.cuda import OUT_OF_MEMORY
 from hetero.internals.hydra import returned_by
 from hetero.record.files import NO_ROOM, DiskFull, is_full, stays_full
 from hetero.worker.descendant_client import torchrun_id
@@ -24,6 +25,7 @@ from hetero.worker.reporting import as_number, get_context
 
 _ABOUT_A_CARD = re.compile(r"\b(cuda|cudnn|cublas|nccl|nvidia|gpu)|kernel image", re.IGNORECASE)
 _SHOWN_BEFORE_A_HINT = 150
+_LONGEST_ERROR = 2000
 _CALLERS = ("hydra.core.utils", "hetero.worker.")
 
 _LIGHTNING = (
@@ -49,9 +51,14 @@ def describe_error(error: BaseException) -> str:
     """The error's type and message, at a length that a record can bear."""
     kind = "" if isinstance(error, TaskExit) else f"{type(error).__name__}: "
     try:
-        return f"{kind}{str(error).strip()}".removesuffix(": ")[:2000]
+        text = f"{kind}{str(error).strip()}".removesuffix(": ")
     except Exception:
         return f"{kind}its message can't be shown"
+    if len(text) <= _LONGEST_ERROR:
+        return text
+    # One that quotes a child's traceback has the cause at its end.
+    half = (_LONGEST_ERROR - len(" ... ")) // 2
+    return f"{text[:half]} ... {text[-half:]}"
 
 
 def failure(error: BaseException, in_task: bool = True) -> Result:
@@ -62,11 +69,31 @@ def failure(error: BaseException, in_task: bool = True) -> Result:
     full = isinstance(error, DiskFull) or stays_full(folder)
     if met_no_room and not full:
         return Result(Ending.LOST, detail=f"the disk was full for a moment ({detail})")
-    missing = _missing_module(error)
-    from_cuda = _is_from_cuda(error, detail)
+    said = _whole_text(error)
     return Result(
-        Ending.RAISED, detail=detail, disk_full=full, missing=missing, from_cuda=from_cuda
+        Ending.RAISED,
+        detail=detail,
+        disk_full=full,
+        missing=_missing_module(error),
+        from_cuda=_is_from_cuda(error, detail),
+        out_of_gpu_memory=bool(OUT_OF_MEMORY.search(said)),
     )
+
+
+def _whole_text(error: BaseException) -> str:
+    """All that the error and those behind it say, with the captured output of a failed command."""
+    errors = [error]
+    lines = []
+    for each in errors:
+        lines += traceback.format_exception_only(each)
+        if isinstance(each, subprocess.CalledProcessError):
+            lines += [str(each.stdout), str(each.stderr)]
+        members = getattr(each, "exceptions", None)  # of an ExceptionGroup
+        behind = (each.__cause__, each.__context__, *(members if type(members) is tuple else ()))
+        for other in behind:
+            if isinstance(other, BaseException) and all(other is not known for known in errors):
+                errors.append(other)
+    return "\n".join(lines)
 
 
 def _is_from_cuda(error: BaseException, detail: str) -> bool:

@@ -9,7 +9,6 @@ from hetero.engine.outcomes import (
     End,
     Requeue,
     conclude,
-    ran_out_of_gpu_memory,
 )
 from hetero.record.statuses import Status, StopReason
 from hetero.record.trial import TrialState
@@ -69,31 +68,3 @@ def test_what_an_attempts_end_means_for_its_trial(result, verdict, history, expe
         conclude(trial, result, verdict, LoopOptions((), Settings(retries=1)), TrialSchedule())
         == expected
     )
-
-
-@pytest.mark.parametrize(
-    ("detail", "expected"),
-    [
-        ("OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", True),
-        ("rank 1: RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling", True),
-        ("MemoryError: Unable to allocate 9 TiB for an array", False),
-    ],
-)
-def test_only_the_cards_memory_is_a_reason_for_a_larger_share(detail, expected):
-    assert ran_out_of_gpu_memory(Result(Ending.RAISED, detail=detail)) == expected
-
-
-@pytest.mark.parametrize(
-    ("error", "is_memory"),
-    [
-        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
-        ("ncclUnhandledCudaError\nLast error:\nCuda failure 2 'out of memory'", True),
-        ("Triton Error [CUDA]: out of memory", True),
-        ("CUDA driver error: out of memory", True),
-        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`", True),
-        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasSgemm(handle)`", False),
-        ("MemoryError: out of memory", False),
-    ],
-)
-def test_the_libraries_words_for_a_full_card_are_known(error, is_memory):
-    assert ran_out_of_gpu_memory(Result(Ending.RAISED, detail=error)) == is_memory
