@@ -1,6 +1,9 @@
 """A trial's cards and variables, and a bad card, with declared GPUs."""
 
 import pytest
+from omegaconf import OmegaConf
+
+from hetero.worker.processes.inherited import import_variables
 
 HALF = {"accelerator_type": "A", "gpu": 0.5}
 
@@ -48,3 +51,12 @@ def test_a_variable_that_torch_reads_at_import_works_for_the_trials_that_set_it(
     config = {"x": 0, "hydra": {"job": {"env_set": {"TORCH_COMPILE_DISABLE": "${hydra.job.num}"}}}}
     done = project.app(body, config, preload=["torch._dynamo"]).run("x=0,1").expect(0)
     assert done.column("value") == ["0.0", "1.0"]
+
+
+@pytest.mark.parametrize(
+    ("value", "is_early"), [("backend:cudaMallocAsync", True), ("expandable_segments:True", False)]
+)
+def test_of_the_allocators_options_only_its_backend_needs_a_new_interpreter(value, is_early):
+    wanted = {"PYTORCH_CUDA_ALLOC_CONF": value, "PYTORCH_ALLOC_CONF": value}
+    config = OmegaConf.create({"hydra": {"job": {"env_set": wanted}}})
+    assert import_variables(config) == (wanted if is_early else {})

@@ -11,6 +11,7 @@ import re
 import socket
 import sys
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 
 from omegaconf import DictConfig
@@ -32,6 +33,7 @@ THREAD_VARIABLES = (
 _READ_AT_IMPORT = re.compile(
     r"(?!.*(CACHE_DIR|_HOME|ALLOC_CONF)$|TORCHELASTIC|TORCH_NCCL)(PY)?TORCH"
 )
+_ALLOCATOR = re.compile(r"PYTORCH_\w*ALLOC_CONF")
 _PROGRAM = (
     "from hetero.worker.processes import inherited, rank; "
     "rank.serve(*inherited.spec_after_new_start())"
@@ -57,6 +59,15 @@ def rng_seed(seed: int, trial: int, rank: int) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed} {trial} {rank}".encode()).digest()[:4], "big")
 
 
+def _read_at_import(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that torch reads when it is imported. Of an allocator's options, that is its backend."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if _READ_AT_IMPORT.match(name) or (_ALLOCATOR.fullmatch(name) and "backend" in value)
+    }
+
+
 def import_variables(config: DictConfig) -> dict[str, str]:
     """The variables of the job's `env_set` that torch reads when it is imported.
 
@@ -64,7 +75,12 @@ def import_variables(config: DictConfig) -> dict[str, str]:
     """
     wanted = config.hydra.job.env_set
     try:
-        return {name: str(wanted[name]) for name in wanted if _READ_AT_IMPORT.match(str(name))}
+        names = [
+            name
+            for name in map(str, wanted)
+            if _READ_AT_IMPORT.match(name) or _ALLOCATOR.match(name)
+        ]
+        return _read_at_import({name: str(wanted[name]) for name in names})
     except OmegaConfBaseException:
         return {}
 
@@ -74,7 +90,7 @@ def start_anew_if_needed(spec: RankSpec, channel: socket.socket, supervisor: soc
 
     That goes on in `spec_after_new_start`.
     """
-    wanted = {k: v for k, v in spec.environment.items() if _READ_AT_IMPORT.match(k)}
+    wanted = _read_at_import(spec.environment)
     if "torch" not in sys.modules or wanted.items() <= os.environ.items():
         return
     with tempfile.TemporaryFile() as file:
