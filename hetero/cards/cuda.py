@@ -1,5 +1,6 @@
 """What only a process that uses a card can find out: whether torch runs there, and its memory."""
 
+import ctypes
 import importlib.util
 import os
 import re
@@ -55,6 +56,19 @@ def run_kernel(may_touch: bool = True) -> Check:
     if total != 8**3:
         return Check("not for torch", f"a sum came out as {total}, not {8**3}", "test the card")
     return Check("works", f"torch {torch.__version__} ran a kernel")
+
+
+def loaded_driver() -> ctypes.CDLL | None:
+    """CUDA's driver library, if something in this process has loaded it."""
+    try:
+        return ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
+def has_started(driver: ctypes.CDLL) -> bool:
+    """Whether any library has called `cuInit`. Until then, the driver refuses to count cards."""
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
 def peak_memory(ask_driver: bool) -> int:

@@ -3,7 +3,9 @@
 import functools
 import multiprocessing
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +33,43 @@ def before_saving(serialization: Any, action: Callable[[Any], None]) -> None:
         return original(target)
 
     serialization._open_zipfile_writer = open_writer
+
+
+def forks_cannot_start_cuda() -> bool:
+    """Whether torch would refuse CUDA to a fork of this process. Only a fork can tell."""
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is None:
+        return False
+    pid = os.fork()
+    if pid == 0:
+        os._exit(int(getattr(cuda, "_is_in_bad_fork", bool)()))
+    return os.waitpid(pid, 0)[1] != 0
+
+
+@contextmanager
+def noting_card_counts() -> Iterator[list[int]]:
+    """Gives a list of the counts of cards that torch gets from NVML meanwhile, if it is loaded.
+
+    A patch of `device_count` itself would stay in the tables of libraries such as Dynamo.
+    """
+    counts: list[int] = []
+    cuda: Any = sys.modules.get("torch.cuda")
+    original = getattr(cuda, "_device_count_nvml", None)
+    if original is None:
+        yield counts
+        return
+
+    def noted() -> int:
+        count: int = original()
+        if count >= 0:  # or else NVML had no answer
+            counts.append(count)
+        return count
+
+    cuda._device_count_nvml = noted
+    try:
+        yield counts
+    finally:
+        cuda._device_count_nvml = original
 
 
 def join_ranks(accelerate: ModuleType, on_cards: bool, backend: str) -> None:

@@ -85,8 +85,45 @@ def test_auto_preloads_transformers_unless_the_top_sets_what_that_reads(project,
     assert (seen["was_there"], seen["home"] == "/models") == (is_preloaded, not is_preloaded)
 
 
+# Each makes a CPU build of torch act as a CUDA build does, and then looks at the cards.
+COUNTS_CARDS = """
+import torch
+torch.cuda._is_compiled, torch.cuda._raw_device_count_nvml = lambda: True, lambda: 2
+torch.cuda.device_count()
+"""
+STARTS_THE_DRIVER = """
+import ctypes, types
+load, driver = ctypes.CDLL, types.SimpleNamespace(cuDeviceGetCount=lambda count: {status})
+ctypes.CDLL = lambda name, *rest: driver if name == "libcuda.so.1" else load(name, *rest)
+"""
+SPOILS_FORKS = """
+import os, torch
+torch.cuda._is_in_bad_fork = lambda pid=os.getpid(): os.getpid() != pid
+"""
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["import torch; torch.cuda.is_available()", "raise OSError"])
+@pytest.mark.parametrize(
+    ("source", "is_preloaded"),
+    [
+        (STARTS_THE_DRIVER.format(status=0), False),
+        (STARTS_THE_DRIVER.format(status=100) + SPOILS_FORKS, False),
+        (STARTS_THE_DRIVER.format(status=3), True),
+    ],
+    ids=["started", "found no card", "only loaded"],
+)
+def test_a_module_that_has_started_the_driver_is_left_to_the_trials(project, source, is_preloaded):
+    project.write("site-packages/devices.py", source)
+    project.app(
+        'def task(cfg): note("seen", was_there="devices" in sys.modules)', preload="devices"
+    )
+    done = project.on_path(project.path / "site-packages").cold().run("x=0").expect(0)
+    assert project.notes("seen")[0]["was_there"] == is_preloaded
+    assert ("'devices' looks at the cards" in done.stdout) != is_preloaded
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [COUNTS_CARDS, "raise OSError"], ids=["counts", "fails"])
 def test_what_auto_cannot_preload_safely_is_left_to_the_trials(project, source):
     project.write("site-packages/transformers/__init__.py", "")
     project.write("site-packages/transformers/trainer.py", source)

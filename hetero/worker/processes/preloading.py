@@ -1,72 +1,79 @@
 """Imports a template's modules, and sees to it that forks of it can still use a card."""
 
-import functools
 import importlib
+import json
 import os
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NoReturn
 
+from hetero.cards.cuda import has_started, loaded_driver
+from hetero.internals.torch import forks_cannot_start_cuda, noting_card_counts
 from hetero.worker.script.program import project_files
 
 # Before the name of a module that hetero has chosen. If it can't be preloaded, trials import it.
 IF_SAFE = "?"
-# The modules of a template that has started anew.
+# For a template that has started anew: its modules, and `left_to_trials`.
 _VARIABLE = "HETERO_PRELOAD"
-# After one of these a fork can't start CUDA, or holds an answer that isn't of its own cards.
-_CUDA_CALLS = ("is_available", "device_count", "_lazy_init")
 
 # A rank has these modules of the project without importing them.
 project_files_loaded: list[str] = []
+# The modules that the user has named, and that look at the cards when they are imported.
+left_to_trials: list[str] = []
 
 
 def after_new_start() -> list[str] | None:
     """The modules to preload, if this process has replaced a template that had them already."""
-    return os.environ.pop(_VARIABLE).split() if _VARIABLE in os.environ else None
+    if _VARIABLE not in os.environ:
+        return None
+    modules, left = json.loads(os.environ.pop(_VARIABLE))
+    left_to_trials.extend(left)
+    return list(modules)
 
 
-def preload(modules: Sequence[str]) -> str | None:
-    """Imports the modules, or says why they can't be preloaded."""
+def preload(names: Sequence[str]) -> str | None:
+    """Imports the modules, or says why they can't be preloaded.
+
+    One that only looks at the cards is left to the trials. It would hold an answer that isn't of
+    their own cards, and after `torch.cuda.is_available()` no fork can start CUDA.
+    """
     if sys.platform != "linux":
         return None  # macOS's system libraries, once loaded, crash a fork
-    required = [name for name in modules if not name.startswith(IF_SAFE)]
-    for module in required:
-        try:
-            importlib.import_module(module)
-        except Exception as error:
-            return f"'{module}' can't be imported ({type(error).__name__}: {error})"
+    for name in names:
+        module = name.removeprefix(IF_SAFE)
+        is_required = name == module
+        with noting_card_counts() as counts:
+            problem = _import(module)
+        if problem and is_required:
+            return f"'{module}' {problem}"
+        if problem or counts or _has_touched_the_driver():
+            if is_required:
+                left_to_trials.append(module)
+            _start_anew([other for other in names if other != name])
     template = sys.modules["__main__"].__file__
     project_files_loaded.extend(file for file in project_files() if file != template)
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        return "one of them starts CUDA when it is imported, which no fork survives"
-    optional = [name.removeprefix(IF_SAFE) for name in modules if name not in required]
-    if not all(map(_imports_safely, optional)):
-        # No import can be taken back.
-        os.execve(sys.executable, sys.orig_argv, {**os.environ, _VARIABLE: " ".join(required)})
     return None
 
 
-def _imports_safely(module: str) -> bool:
-    """Whether it can be imported without a look at the cards. bitsandbytes, for one, takes that."""
-    from unittest.mock import patch  # slow to load, and few sweeps get here
+def _import(module: str) -> str | None:
+    """Gives what is wrong with the module, if anything."""
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        return f"can't be imported ({type(error).__name__}: {error})"
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return "starts CUDA when it is imported, which no fork survives"
+    return None
 
-    import torch
 
-    calls = []
+def _has_touched_the_driver() -> bool:
+    """Torch's own mark also tells of a start that found no card, as under an empty mask."""
+    driver = loaded_driver()
+    return driver is not None and (has_started(driver) or forks_cannot_start_cuda())
 
-    def noting(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def noted() -> Any:
-            calls.append(function)
-            return function()
 
-        return noted
-
-    stand_ins: dict[str, Any] = {name: noting(getattr(torch.cuda, name)) for name in _CUDA_CALLS}
-    with patch.multiple(torch.cuda, **stand_ins):
-        try:
-            importlib.import_module(module)
-        except Exception:
-            return False
-    return not calls
+def _start_anew(names: Sequence[str]) -> NoReturn:
+    """No import can be taken back."""
+    state = json.dumps([names, left_to_trials])
+    os.execve(sys.executable, sys.orig_argv, {**os.environ, _VARIABLE: state})

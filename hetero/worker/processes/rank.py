@@ -29,6 +29,7 @@ from hetero.worker.script import imports
 from hetero.worker.shared_files import watching
 
 _NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of it reach them."
+_NOT_PRELOADED = "preload: '{}' looks at the cards when it is imported, so each trial imports it."
 # In seconds. A file's time comes from a coarser clock.
 _FILE_CLOCK_LAG = 0.02
 
@@ -90,6 +91,8 @@ def _become(spec: RankSpec, link: Link) -> None:
     if spec.rules.listening:
         loaded = [*spec.config_files, *preloading.project_files_loaded]
         imports.list_usage(usage_file(context.folder, context.trial), loaded)
+    for module in preloading.left_to_trials:
+        link.remark(_NOT_PRELOADED.format(module))
     imports.when_imported("ray.tune", lambda tune: forward_reports(tune, spec.rules.listening))
     if "lightning_utilities.core.rank_zero" in sys.modules:
         # Lightning reads its rank when it is imported, which under `preload` was before the fork.

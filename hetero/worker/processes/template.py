@@ -34,7 +34,8 @@ def main() -> None:
         children.die_with_parent()  # the driver may be killed during the imports
     del sys.path[0]  # the folder that it was started in
     gc.disable()  # a quarter of torch's import would go to it
-    error = preloading.preload(preloading.after_new_start() or receive(starter))
+    modules = preloading.after_new_start()
+    error = preloading.preload(receive(starter) if modules is None else modules)
     if not error:
         job.warm_up()
         inherited.find_thread_pools()
