@@ -60,7 +60,7 @@ def rng_seed(seed: int, trial: int, rank: int) -> int:
 
 
 def _read_at_import(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that torch reads when it is imported. Of an allocator's options, that is its backend."""
+    """Those that torch reads at import. Of an allocator's options, that is its backend."""
     return {
         name: value
         for name, value in variables.items()
