@@ -35,6 +35,11 @@ def guard_environ(allows: Callable[[str, str | None], bool]) -> None:
             if allows(name, None):
                 super().__delitem__(name)
 
+        def clear(self) -> None:
+            """The inherited one deletes until nothing is left, which would be never."""
+            for name in list(self):
+                del self[name]
+
     os.environ.__class__ = Guarded
 
 

@@ -15,6 +15,10 @@ def test_a_script_that_sets_the_mask_keeps_its_cards_and_a_share_is_told_to_jax(
 
         def task(cfg):
             os.environ["CUDA_VISIBLE_DEVICES"] = "7"
+            before = dict(os.environ)
+            os.environ.clear()  # as every `Accelerator()` does
+            assert "CUDA_VISIBLE_DEVICES" in os.environ and "RANK" not in os.environ
+            os.environ.update(before)
             names = ("CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_MEM_FRACTION", "TF_FORCE_GPU_ALLOW_GROWTH")
             meet(4, seen=[os.popen(f"echo ${name}").read().strip() for name in names])
     """
