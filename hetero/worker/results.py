@@ -182,9 +182,13 @@ def pickled_job(job: JobReturn, result: Result) -> bytes:
 
 def _missing_module(error: BaseException | None) -> str | None:
     """The module whose absence is the cause. Hydra's `instantiate` wraps that in two errors."""
-    while error is not None and not isinstance(error, ModuleNotFoundError):
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, ModuleNotFoundError):
+            return error.name
+        seen.add(id(error))
         error = error.__cause__
-    return error.name if error else None
+    return None
 
 
 def _hint_for(error: BaseException) -> str | None:
