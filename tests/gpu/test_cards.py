@@ -36,11 +36,10 @@ def without_ray(cards):
     return partial(local_backend, nodes=[node], variables={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
 
 
-def test_the_doctors_trials_pass(cards, tmp_path):
-    found = list(trial_checks(tmp_path, cards, without_ray(cards), declared=cards is DECLARED))
-    not_ok = {finding.name: finding for finding in found if finding.status != "ok"}
-    assert list(not_ok) == ["nccl ranks"] * (len(cards) < 2), not_ok
-    assert {"share", "moved checkpoint", f"card {cards[0].index}"} <= {f.name for f in found}
+def test_the_doctors_trials_pass_on_declared_cards(tmp_path):
+    found = list(trial_checks(tmp_path, DECLARED, without_ray(DECLARED), declared=True))
+    assert [finding for finding in found if finding.status != "ok"] == []
+    assert {"share", "moved checkpoint", "nccl ranks", "card 998"} <= {f.name for f in found}
 
 
 @pytest.mark.slow
