@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
 
-from hetero.cards.cuda import OUT_OF_MEMORY
+from hetero.cards.cuda import OUT_OF_MEMORY, TAKEN
 from hetero.placement.capacity.ledger import Placement
 from hetero.record.checkpoints import Checkpoints
 from hetero.record.result_file import write_result_file
@@ -118,6 +118,7 @@ class SimulatedRank:
                     detail=str(error),
                     in_save=isinstance(error, _SaveFailed),
                     out_of_gpu_memory=bool(OUT_OF_MEMORY.search(str(error))),
+                    card_taken=bool(TAKEN.search(str(error))),
                 )
             )
             return

@@ -22,7 +22,8 @@ OUT_OF_MEMORY = re.compile(
     "|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
     "|NVML_SUCCESS == r INTERNAL ASSERT FAILED.*CUDACachingAllocator"
 )
-_FULL = re.compile("out of memory|busy or unavailable")
+# What a second process is told on a card in exclusive compute mode.
+TAKEN = re.compile("busy or unavailable|cudaErrorDevicesUnavailable|CUDA_ERROR_DEVICE_UNAVAILABLE")
 _OTHER_BUILD = "install a build of torch for {}; pytorch.org/get-started lists them"
 
 
@@ -101,6 +102,6 @@ def _explain(error: Exception, warned: str) -> Check:
         own = "sm_{}{}".format(*torch.cuda.get_device_capability())
         cause = f"{name} is built for {', '.join(torch.cuda.get_arch_list())}, but not for {own}"
         return Check("not for torch", cause, _OTHER_BUILD.format(f"a CUDA that serves {own}"))
-    if _FULL.search(str(error)):
+    if "out of memory" in str(error) or TAKEN.search(str(error)):
         return Check("unknown", f"it is full ({said})")
     return Check("not for torch", f"a kernel fails ({said})", "look at nvidia-smi and dmesg")

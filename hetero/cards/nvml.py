@@ -13,6 +13,8 @@ from hetero.errors import UsageError
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
+# NVML's compute modes EXCLUSIVE_THREAD and EXCLUSIVE_PROCESS.
+_EXCLUSIVE_MODES = (1, 3)
 # What AMD's GPUs compute through.
 _AMD_DRIVER = Path("/dev/kfd")
 
@@ -30,6 +32,8 @@ class Card:
     # Its number in nvidia-smi. The MIG instances of one card share it.
     index: int = field(default=0, compare=False)
     uuid: str = field(default="", compare=False)
+    # Its compute mode lets only one process use it at a time.
+    exclusive: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -195,13 +199,22 @@ def _survey(nvml: Any) -> tuple[list[Card], list[int], dict[str, object]]:
                 model = model_label(_ask(nvml, "DeviceGetName", handle) or "") or "GPU"
                 # Cards that share the main memory have no size.
                 total = getattr(_ask(nvml, "DeviceGetMemoryInfo", handle), "total", None)
-                found.append(Card(uuid, model, _sold_size(total), total, index, uuid))
+                mode = _ask(nvml, "DeviceGetComputeMode", handle)
+                exclusive = mode in _EXCLUSIVE_MODES and not _mps_runs()
+                found.append(Card(uuid, model, _sold_size(total), total, index, uuid, exclusive))
                 handles[uuid] = handle
         except nvml.NVMLError as error:
             # NVML also counts cards that this process may not open. CUDA doesn't number those.
             if error.value != nvml.NVML_ERROR_NO_PERMISSION:
                 lost.append(index)
     return found, lost, handles
+
+
+def _mps_runs() -> bool:
+    """Under the Multi-Process Service, its server is a card's one process, and serves many."""
+    return os.path.exists(
+        Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
+    )
 
 
 def _sold_size(total: int | None) -> int | None:

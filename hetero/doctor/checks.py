@@ -39,7 +39,7 @@ _CURES = {
     "ray": "a sweep would meet the same. If Ray itself is at fault, install hetero again with it",
     "cpu": "install torch again, and see that `python -c 'import torch'` works",
     "card": "look at nvidia-smi and dmesg, or keep sweeps off it with `hetero node drain --card`",
-    "share": "if nvidia-smi shows an exclusive compute mode, use whole cards or `nvidia-smi -c 0`",
+    "share": "see in nvidia-smi that the card has room, or give trials whole cards",
     "checkpoint": "see that the temporary folder can be written, and has room",
     "gloo": "see that 127.0.0.1 can be reached, and that no firewall filters it",
     "nccl": "run again with NCCL_DEBUG=INFO; NCCL_P2P_DISABLE=1 often helps on desktop cards",
@@ -185,16 +185,22 @@ class _TrialChecks:
 
     def _on_good_cards(self, good: list[str]) -> Iterator[Finding]:
         whole = [card for card in good if not is_mig(card)]
+        exclusive = {card for node in self._runner.nodes if node.exclusive for card in node.cards}
+        shared = [card for card in good if card not in exclusive]
         second = good[1] if len(good) > 1 else None
         backend = "gloo" if self._declared else "nccl"
         plans: list[tuple[str, str, Sequence[str], int, Callable[[], str]]] = [
-            ("share", "share", good, 1, lambda: self._share(good[0])),
+            ("share", "share", shared, 1, lambda: self._share(shared[0])),
             ("moved checkpoint", "checkpoint", good, 1, lambda: self._move(good[0], second)),
             ("nccl ranks", "nccl", whole, 2, lambda: self._ranks(whole[:2], backend)),
         ]
         for name, cure, cards, needed, check in plans:
             if len(cards) >= needed:
                 yield _attempt(name, cure, check)
+            elif name == "share" and good:
+                yield Finding(
+                    name, CheckStatus.SKIPPED, "in exclusive compute mode, cards are used whole"
+                )
             else:
                 yield Finding(
                     name, CheckStatus.SKIPPED, f"it needs {count(needed, 'working card')}"

@@ -8,7 +8,7 @@ from hetero.engine.backend import Backend
 from hetero.engine.fault_attribution import FaultAttribution
 from hetero.engine.leases import Leases
 from hetero.engine.options import LoopOptions
-from hetero.engine.outcomes import End, Requeue, conclude
+from hetero.engine.outcomes import MAX_LOSSES, End, Requeue, conclude
 from hetero.engine.partial_returns import find_partial_return
 from hetero.engine.placing import Placing
 from hetero.engine.shutdown import Shutdown
@@ -53,6 +53,8 @@ class ExitRules:
             _Rule(leases.settle_lost_lease, is_final=True),
             # It failed on a card that is known to be bad. Nor does that.
             _Rule(faults.settle_bad_card, is_final=True),
+            # Another process had taken its card. Nor does that.
+            _Rule(self._excuse_taken_card, is_final=True),
             # What the result and the sweep's verdict say by themselves. This always applies.
             _Rule(self._conclude),
             # What it returned covers only the steps since its restart.
@@ -100,6 +102,13 @@ class ExitRules:
             return None
         self._shutdown.refuse(held.describe_move())
         return verdict or Requeue(StopReason.REFUSED)
+
+    def _excuse_taken_card(self, ended: AttemptExit) -> Requeue | None:
+        """Not for ever: the other process may be the trial's own, or the card may be broken."""
+        is_taken = ended.is_own_failure and ended.result.card_taken
+        if is_taken and ended.trial.state.losses < MAX_LOSSES:
+            return Requeue(StopReason.CARD_TAKEN, ended.result.detail)
+        return None
 
     def _conclude(self, ended: AttemptExit) -> End | Requeue:
         trial = ended.trial

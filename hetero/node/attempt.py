@@ -251,8 +251,8 @@ def combine(results: dict[int, Result]) -> Result:
         return results[0]
     lost = [(rank, r) for rank, r in bad if r.how in (Ending.LOST, Ending.DAMAGED)]
     causes = [(rank, r) for rank, r in bad if not _ECHO.search(r.detail or "")]
-    too_small = [(rank, r) for rank, r in bad if r.out_of_gpu_memory]
-    rank, result = (lost or too_small or causes or bad)[0]
+    no_room = [(rank, r) for rank, r in bad if r.out_of_gpu_memory or r.card_taken]
+    rank, result = (lost or no_room or causes or bad)[0]
     if len(results) == 1:
         return result
     return replace(result, detail=f"rank {rank}: {result.detail}", rank=rank)

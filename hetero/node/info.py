@@ -53,6 +53,7 @@ class NodeInfo:
     # If it has none although the machine has GPUs.
     why_no_cards: str | None
     card_memory: int | None
+    has_exclusive_card: bool
     # The numbers of the machine's cards that its driver can't reach.
     lost_cards: list[int]
     sees_sweep: bool
@@ -70,7 +71,10 @@ class NodeInfo:
             node = replace(node, cards=named)
         if node.declared or not self.has_real_cards:
             return replace(node, declared=bool(node.cards))
-        return replace(node, card_memory=node.card_memory or self.card_memory)
+        size = node.card_memory or self.card_memory
+        return replace(
+            node, card_memory=size, exclusive=bool(node.cards) and self.has_exclusive_card
+        )
 
 
 @contextmanager
@@ -104,6 +108,7 @@ def describe_node(agent_spec: AgentSpec, same_machine: bool) -> NodeInfo:
         has_real_cards=has_real_cards,
         why_no_cards=None if has_real_cards else why_no_cards(),
         card_memory=min((card.memory for card in cards if card.memory), default=None),
+        has_exclusive_card=any(card.exclusive for card in cards),
         lost_cards=lost,
         sees_sweep=sees_sweep(agent_spec),
         has_project=has_project(agent_spec.program),
@@ -132,6 +137,8 @@ class NodeComparison:
         remarks = []
         if node.cards and not node.declared and not info.has_real_cards:
             remarks.append("offers Ray GPUs, but its machine has none, so they count as declared")
+        if info.applied_to(node).exclusive:
+            remarks.append("has a card in exclusive compute mode, so its groups use whole cards")
         if info.packages not in (None, self._own):
             found = self._differences(info, self._mentioned)
             if found:

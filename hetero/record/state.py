@@ -350,7 +350,7 @@ class SweepState:
         trial.running_since = None
         if event.why == StopReason.RETRY:
             trial.retries += 1
-        elif event.why in (StopReason.LOST, StopReason.EXPIRED):
+        elif event.why in (StopReason.LOST, StopReason.EXPIRED, StopReason.CARD_TAKEN):
             trial.losses += 1
         elif event.why == StopReason.DISK_FULL and event.error:
             trial.full_disk_at = event.step

@@ -48,6 +48,8 @@ class StopReason(StrEnum):
     # It has failed, and its card may be at fault.
     IN_DOUBT = "in_doubt"
     BAD_CARD = "bad_card"
+    # Its card takes only one process, and had another.
+    CARD_TAKEN = "card_taken"
     RETRY = "retry"
     LOST = "lost"
     PREEMPTED = "preempted"

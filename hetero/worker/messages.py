@@ -196,6 +196,8 @@ class Result:
     # The error is one that torch gives about a card.
     from_cuda: bool = False
     out_of_gpu_memory: bool = False
+    # Its card takes only one process, and had another.
+    card_taken: bool = False
     rank: int = 0
     # The seconds that the task waited for the driver after its last report.
     waited: float = 0.0

@@ -14,7 +14,7 @@ from typing import Any
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import ListConfig
 
-from hetero.cards.cuda import OUT_OF_MEMORY
+from hetero.cards.cuda import OUT_OF_MEMORY, TAKEN
 from hetero.internals.hydra import returned_by
 from hetero.record.files import NO_ROOM, DiskFull, is_full, stays_full
 from hetero.worker.descendant_client import torchrun_id
@@ -77,6 +77,7 @@ def failure(error: BaseException, in_task: bool = True) -> Result:
         missing=_missing_module(error),
         from_cuda=_is_from_cuda(error, detail),
         out_of_gpu_memory=bool(OUT_OF_MEMORY.search(said)),
+        card_taken=bool(TAKEN.search(said)),
     )
 
 

@@ -52,6 +52,8 @@ class Node:
     # For the ranks and the record only. The policy measures speeds, as it must on real cards.
     emulated_speed: float = 1
     lease: Lease | None = None
+    # A card of it takes only one process at a time, so its cards are used whole.
+    exclusive: bool = False
     # Whether other sweeps may run on its machine, so that each place has to be claimed.
     shared: bool = False
 

@@ -26,6 +26,7 @@ _MISHAPS = {
     StopReason.OUT_OF_MEMORY: "ran out of memory",
     StopReason.IN_DOUBT: "failed where others did too, and was tried again",
     StopReason.BAD_CARD: "failed on a card or node that is left out",
+    StopReason.CARD_TAKEN: "found its card taken by another process",
 }
 _MOST_LOADS = 400
 

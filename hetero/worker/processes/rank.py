@@ -32,6 +32,9 @@ _NOT_FROZEN = "Trials import {}, which is not in the code snapshot, so edits of 
 _NOT_PRELOADED = "preload: '{}' looks at the cards when it is imported, so each trial imports it."
 # In seconds. A file's time comes from a coarser clock.
 _FILE_CLOCK_LAG = 0.02
+# A rank that finds its card taken holds on until the sweep's next look at the cards has seen the
+# other process. Otherwise one trial after another would be sent there.
+_TAKEN_SECONDS = 3.0
 
 
 def run(channel: socket.socket, supervisor: socket.socket) -> NoReturn:
@@ -53,6 +56,8 @@ def serve(spec: RankSpec, channel: socket.socket, supervisor: socket.socket) -> 
     def finish(result: Result) -> NoReturn:
         if os.getpid() == pid:  # not in a child that the task forked
             exiting.tell_of_threads(link.remark)
+            if result.card_taken:
+                time.sleep(_TAKEN_SECONDS)
             link.finish(result)
         exiting.exit_quickly()
 
