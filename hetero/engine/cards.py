@@ -173,7 +173,7 @@ class Cordons:
         if seen.drained or node in self._closed:
             closed.add(None)  # the node itself
         outside = {}
-        if self._busy_cards == "avoid":
+        if self._busy_cards == "avoid" or self._nodes[node].exclusive:
             closed.update(busy)
         elif self._busy_cards == "last":
             for name, memory in busy.items():

@@ -1,5 +1,6 @@
 """A sweep on simulated machines whose cards can be broken, drained or in others' use."""
 
+from dataclasses import replace
 from functools import partial
 
 from hetero.config.cluster import Request
@@ -44,7 +45,9 @@ class Work(Task):
 class Lab:
     """Each machine has cards of 4 GiB. The backend picks cards as Ray does."""
 
-    def __init__(self, folder, task, cards=(4,), groups=None, request=None, x=None, **keys):
+    def __init__(
+        self, folder, task, cards=(4,), groups=None, request=None, x=None, exclusive=False, **keys
+    ):
         request = request or Request()
         settings = read_settings({"n_trials": 30, "sampler": "random", **keys})
         space = read_space({"x": x or "interval(0,1)"}, [])
@@ -52,6 +55,7 @@ class Lab:
             build_search(settings, plan, AtOnce()) for plan in plan_searches(space, settings)
         ]
         nodes = [machine(f"m{index}", "A", count) for index, count in enumerate(cards)]
+        nodes = [replace(node, exclusive=exclusive) for node in nodes]
         self.world = World(nodes, task, Faults(other_card=1))
         options = LoopOptions((request,), settings, rethink_seconds=2)
         jobs = SimulatedJobs(folder, lambda trial: request)

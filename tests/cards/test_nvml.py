@@ -190,3 +190,18 @@ def test_real_gpus_that_are_not_found_are_refused_and_never_declared(
         planned_nodes(Cluster(limits=Limits(gpus=1)))
     with pytest.raises(UsageError, match=f"Slurm has given this job GPUs .*{why}"):
         slurm_node._nodes("pool", "A")
+
+
+@pytest.mark.parametrize(
+    ("mode", "under_mps", "share"), [(0, False, 0.5), (3, False, 1), (3, True, 0.5)]
+)
+def test_cards_in_exclusive_compute_mode_are_used_whole(
+    nvml, monkeypatch, tmp_path, mode, under_mps, share
+):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeMode", lambda card: mode)
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    if under_mps:
+        (tmp_path / "control").touch()
+    pool = joined(tmp_path, gpu=0.5)
+    assert [group.gpu for group in pool.ledger.groups_for(Request())] == [share]
+    assert len(pool.warnings) == planned_nodes(Cluster())[0].exclusive == (share == 1)

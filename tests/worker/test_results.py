@@ -56,3 +56,8 @@ def test_a_rank_that_ran_out_of_memory_stands_for_those_that_lost_it():
     full = failure(RuntimeError("NCCL error: Cuda failure 2 'out of memory'"))
     result = combine({0: echo, 1: full})
     assert (result.rank, result.out_of_gpu_memory) == (1, True)
+
+
+def test_a_card_that_another_process_has_is_told_from_a_full_one():
+    result = failure(RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"))
+    assert result.card_taken and not result.out_of_gpu_memory

@@ -100,7 +100,8 @@ def _this_machine(
     nodes = divide(
         name, machine, ids, cluster.groups, declared, card_memory=sizes, gpu_memory=gpu_memory
     )
-    return [replace(node, shared=True) for node in nodes]
+    exclusive = {card.model for card in cards if card.exclusive}
+    return [replace(node, exclusive=node.model in exclusive, shared=True) for node in nodes]
 
 
 def _cores_for(cards: Sequence[Card]) -> int:

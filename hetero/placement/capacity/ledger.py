@@ -408,7 +408,9 @@ class Ledger:
                 continue
             sizes = self.card_sizes(group) if by_memory else ()
             most_sharing = self._most_sharing.get(group.name, 1)
-            for sized in sized_for(request, group, sizes, self.derived, most_sharing):
+            is_exclusive = any(n.exclusive and n.serves(group) for n in self.nodes.values())
+            asked = replace(request, least_share=1) if is_exclusive else request
+            for sized in sized_for(asked, group, sizes, self.derived, most_sharing):
                 yield replace(sized, cpu=request.cpu) if request.cpu else sized
 
     def _gpu_groups(self, request: Request) -> tuple[Group, ...]:
