@@ -147,6 +147,19 @@ def visible_cards(found: list[Card], visible: str | None, lost: Sequence[int] = 
     return cards
 
 
+def has_unsure_numbers(variables: Mapping[str, str]) -> bool:
+    """Whether CUDA by itself may take the numbers in CUDA_VISIBLE_DEVICES for other cards.
+
+    hetero reads them as nvidia-smi does. CUDA puts the fastest card first, unless it is told.
+    """
+    mask = variables.get("CUDA_VISIBLE_DEVICES", "")
+    numbers = {name for name in map(str.strip, mask.split(",")) if name.isdigit()}
+    if not numbers or variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return False
+    cards = all_cards()
+    return len({card.model for card in cards}) > 1 and len(numbers) < len(cards)
+
+
 def is_mig(card: str) -> bool:
     return card.startswith("MIG-")
 

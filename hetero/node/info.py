@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hetero.cards.nvml import detect_cards, lost_cards, why_no_cards
+from hetero.cards.nvml import detect_cards, has_unsure_numbers, lost_cards, why_no_cards
 from hetero.node.sync import has_project
 from hetero.node.templates import trial_path
 from hetero.placement.capacity.nodes import Node
@@ -124,6 +124,10 @@ class NodeComparison:
     def __init__(self, agent_spec: AgentSpec) -> None:
         self._program = agent_spec.program
         self._preload = agent_spec.preload
+        # Only hetero's own Ray has a shared template, and takes its cards from the driver's mask.
+        self._has_unsure_numbers = bool(agent_spec.template) and has_unsure_numbers(
+            agent_spec.environment
+        )
 
     def unfit(self, node: Node, info: NodeInfo) -> str | None:
         """Why the node can't be used, or None if it can."""
@@ -139,6 +143,11 @@ class NodeComparison:
             remarks.append("offers Ray GPUs, but its machine has none, so they count as declared")
         if info.applied_to(node).exclusive:
             remarks.append("has a card in exclusive compute mode, so its groups use whole cards")
+        if self._has_unsure_numbers and node.cards and not (node.declared or node.lease):
+            remarks.append(
+                "has the cards that CUDA_VISIBLE_DEVICES names as nvidia-smi numbers them. A plain "
+                "run may get others, unless CUDA_DEVICE_ORDER=PCI_BUS_ID is set"
+            )
         if info.packages not in (None, self._own):
             found = self._differences(info, self._mentioned)
             if found:

@@ -10,6 +10,7 @@ from hetero.cluster.providers.slurm import node as slurm_node
 from hetero.config.cluster import Cluster, Group, Limits, Request
 from hetero.errors import UsageError
 from hetero.node.backend import BackendSpec
+from hetero.node.info import AgentSpec, NodeComparison
 from hetero.node.local import local_backend
 from hetero.placement.capacity.nodes import Node
 from hetero.record.code.snapshot import Snapshot
@@ -205,3 +206,17 @@ def test_cards_in_exclusive_compute_mode_are_used_whole(
     pool = joined(tmp_path, gpu=0.5)
     assert [group.gpu for group in pool.ledger.groups_for(Request())] == [share]
     assert len(pool.warnings) == planned_nodes(Cluster())[0].exclusive == (share == 1)
+
+
+@pytest.mark.parametrize(
+    ("mask", "order", "is_unsure"),
+    [("1", "", True), ("1", "PCI_BUS_ID", False), ("0,1", "", False), ("GPU-ab22", "", False)],
+)
+def test_numbers_that_cuda_may_read_otherwise_are_warned_of(nvml, mask, order, is_unsure):
+    variables = {"CUDA_VISIBLE_DEVICES": mask, "CUDA_DEVICE_ORDER": order}
+    spec = AgentSpec(SimpleNamespace(script=None, cwd="/"), (), variables, "", "", "template")
+    info = SimpleNamespace(
+        has_real_cards=True, packages=None, has_project=True, applied_to=lambda node: node
+    )
+    remarks = NodeComparison(spec).remarks(Node("n", "n", "n", 1, ("1",)), info)
+    assert ["CUDA_DEVICE_ORDER" in remark for remark in remarks] == [True] * is_unsure
