@@ -63,7 +63,7 @@ FAULTS = [
     Fault("agent: leaves the other ranks of a failed one running",
           'if result.how != Ending.RETURNED:\n            unwinding', "if False:\n            unwinding", AGENT, "other_ranks"),
     Fault("agent: shows the echo of a rank's error",
-          "(lost or causes or bad)[0]", "(lost or bad)[0]", AGENT, "echo"),
+          "no_room or causes or bad)[0]", "no_room or bad)[0]", AGENT, "echo"),
     Fault("agent: leaves a task's children running",
           "children.end_descendants()\n    guard.close()", "guard.close()", "sweeps/test_fresh_processes.py", "detached_child"),
 

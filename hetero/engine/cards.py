@@ -157,7 +157,8 @@ class Cordons:
             place = Location(now.node, name)
             if seen.outside is not None and place not in self._told:
                 self._told.add(place)
-                use = "is used last" if self._busy_cards == "last" else "isn't used"
+                is_used = self._busy_cards == "last" and not self._nodes[now.node].exclusive
+                use = "is used last" if is_used else "isn't used"
                 self._warn(
                     f"{capital(self.name(place))} has {describe_size(seen.outside)} in processes "
                     f"outside hetero, so it {use} while they run (cluster.busy_cards)."

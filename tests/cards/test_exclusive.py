@@ -32,7 +32,7 @@ def test_a_trial_whose_card_is_taken_goes_again_and_the_card_waits_until_it_is_f
 
     done = Lab(tmp_path, Work(fails), cards=(2,), exclusive=True)
     freed = done.world.time + 500
-    done.at(0.25, cards={"0": CardSeen(outside=GIB // 4)}).at(500, cards={"0": CardSeen()}).run()
+    done.at(0.25, card0=CardSeen(outside=GIB // 4)).at(500).run()
     assert {event.why for event in done.found("stopped")} == {"card_taken"}
     assert len(done.having("completed")) == 30 and not done.left_out
     starts = done.starts_on("0")
