@@ -27,11 +27,15 @@ _PARTS = {
 }
 
 
-def check_ray() -> None:
-    """Refuses a Ray that lacks a private part, or the public ones that a driver needs."""
+def ray_version() -> tuple[int, ...]:
     import ray
 
-    if tuple(map(int, ray.__version__.split(".")[:2])) < OLDEST:
+    return tuple(map(int, ray.__version__.split(".")[:2]))
+
+
+def check_ray() -> None:
+    """Refuses a Ray that lacks a private part, or the public ones that a driver needs."""
+    if ray_version() < OLDEST:
         _refuse(["label selectors in ScalingConfig"])
     check_parts()
 

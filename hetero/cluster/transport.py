@@ -7,6 +7,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from hetero.cluster.compat import ray_version
 from hetero.cluster.connection import access, read_nodes
 from hetero.node.agent import Agent
 from hetero.node.info import AgentSpec
@@ -17,7 +18,9 @@ from hetero.placement.capacity.nodes import Node
 _remote: Any = ray.remote
 _AgentActor = _remote(num_cpus=0, max_concurrency=100_000)(Agent)
 _DiskActor = _remote(num_cpus=0, max_concurrency=8, max_restarts=-1)(Disk)
-# Before 2.56, Ray hides a node's cards from an actor that has asked for none.
+# Before this version, Ray hides a node's cards from an actor that has asked for none. A runtime_env
+# slows the agent's start, so it is given only where it is needed.
+_SHOWS_CARDS_FROM = (2, 56)
 _SEES_THE_CARDS = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
 
 
@@ -49,7 +52,8 @@ class RayTransport:
         return read_nodes()
 
     def start_agent(self, spec: AgentSpec, node: Node, same_machine: bool) -> AgentHandle:
-        runtime_env = _SEES_THE_CARDS if node.cards and not node.declared else None
+        is_hidden = node.cards and not node.declared and ray_version() < _SHOWS_CARDS_FROM
+        runtime_env = _SEES_THE_CARDS if is_hidden else None
         return _on(node.id, _AgentActor, runtime_env=runtime_env).remote(spec, node, same_machine)
 
     def stop_agent(self, agent: AgentHandle) -> None:
