@@ -20,7 +20,9 @@ from hetero.record.recorder import Recorder
 # A trial that got its turn beside other sweeps keeps it for so many restarts beyond their patience,
 # so that taking turns costs little.
 _RESTARTS_A_TURN = 10
-_RECORD_SECONDS = 2.0
+# What others hold is journaled once it has settled, or has kept changing for a while.
+_SETTLE_SECONDS = 1.5
+_LATEST_SECONDS = 10.0
 
 
 @dataclass
@@ -55,7 +57,8 @@ class Neighbours:
         self._standings: dict[str, Standing] = {}
         # By machine.
         self._recorded: dict[str, list[dict[str, Any]]] = {}
-        self._record_at = -math.inf
+        self._seen = self._recorded
+        self._changed_at = self._differs_since = math.inf
         self._has_warned = False
 
     @property
@@ -140,8 +143,11 @@ class Neighbours:
         """The trials that are to make room, and why."""
         for node, standing in self._standings.items():
             for own in self._on_node.get(node, {}).values() if standing.to_leave else ():
-                if user := standing.to_leave.get(own.claims[node].key):
-                    yield own.trial, f"it makes room for another sweep, of {user}"
+                key = own.claims[node].key
+                if key in standing.to_leave:
+                    user = standing.to_leave[key]
+                    whose = f"a sweep of {user}" if user else "another sweep of yours"
+                    yield own.trial, f"it makes room for {whose}, and goes on in its next turn"
 
     def _as_it_stands(self, own: _Claims, node: str) -> Claim:
         claim = own.claims[node]
@@ -182,12 +188,19 @@ class Neighbours:
 
     def _record(self) -> None:
         """Journals who holds what, but not each time that a trial of theirs follows another."""
-        if not (self._standings or self._recorded) or self._backend.now() < self._record_at:
+        if not (self._standings or self._recorded or self._seen):
             return
+        now = self._backend.now()
         nodes = self._ledger.nodes
         found = {nodes[n].machine_name: s.sweeps for n, s in self._standings.items() if n in nodes}
+        if found != self._seen:
+            self._seen = found
+            self._changed_at = now
+        self._differs_since = math.inf if found == self._recorded else min(self._differs_since, now)
+        if now < min(self._changed_at + _SETTLE_SECONDS, self._differs_since + _LATEST_SECONDS):
+            return
         for machine in sorted(found.keys() | self._recorded.keys()):
             if found.get(machine) != self._recorded.get(machine):
                 self._recorder.append(Shared(machine=machine, sweeps=found.get(machine, ())))
-                self._record_at = self._backend.now() + _RECORD_SECONDS
         self._recorded = found
+        self._differs_since = math.inf

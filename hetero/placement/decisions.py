@@ -54,7 +54,7 @@ class Hold:
 
     @staticmethod
     def for_other_sweeps(trial: int) -> "Hold":
-        return OutsideHold(trial, "other sweeps hold what could run it, until its turn comes")
+        return OutsideHold(trial, "other sweeps have the machine, and it gets room in its turn")
 
 
 class OutsideHold(Hold):

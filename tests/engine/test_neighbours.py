@@ -170,7 +170,7 @@ def test_if_no_slot_frees_trials_that_save_make_room_up_to_an_even_share(lab, mo
     lab.run()
     assert later.starts[:2] == pytest.approx([100 + PATIENCE_SECONDS] * 2, abs=12)
     assert len(first.made_room) == 2 and not later.made_room
-    assert first.found("moving")[0].reason == "it makes room for another sweep, of user 60002"
+    assert first.found("moving")[0].reason.startswith("it makes room for a sweep of user 60002,")
 
 
 def test_a_trial_that_cant_save_runs_to_its_end(lab):
@@ -205,6 +205,7 @@ def test_a_users_second_sweep_gets_its_room_from_the_first_and_not_from_others(t
     second = lab.sweep(ANN, at=9, trials=1)
     lab.run()
     assert len(ann.made_room) == 1 and not bob.made_room and second.end < 200
+    assert "another sweep of yours" in ann.found("moving")[0].reason
 
 
 def test_a_grown_trial_makes_room_and_goes_on_smaller(lab):
@@ -222,6 +223,13 @@ def test_small_trials_dont_starve_a_neighbours_large_one(lab):
     large = lab.sweep(BOB, at=50, trials=1, request=Request(workers=4))
     lab.run()
     assert large.starts[0] < 50 + 32
+
+
+def test_after_a_large_trial_small_ones_get_all_of_their_turn(lab):
+    small = lab.sweep(ANN, trials=8, seconds=100, saves=False)
+    large = lab.sweep(BOB, at=9, trials=2, request=Request(workers=4))
+    lab.run()
+    assert small.running_at(150) == 4 and large.end == pytest.approx(2 * (101 + 21), abs=1)
 
 
 def test_a_trial_over_two_machines_gets_both(tmp_path):
@@ -279,6 +287,7 @@ def test_a_frozen_sweep_keeps_only_what_its_live_trials_hold(lab):
     later = lab.sweep(BOB, at=5, trials=200)
     lab.run()
     assert [later.running_at(time) for time in (20, 45, 290, 330)] == [0, 3, 3, 4]
+    assert [event.sweeps[0]["frozen"] for event in later.found("shared")[:2]] == [False, True]
     assert len(frozen.found("ended")) == 8 and frozen.running_at(1040) == 2
 
 

@@ -57,10 +57,10 @@ def test_the_later_sweep_gets_the_next_card_and_both_say_who_holds_what(
     load = {note["card"]: [90, {note["pid"]: 7000}] for note in first.notes("began")}
     (tmp_path / "load.json").write_text(json.dumps(load))
     short = later.start("x=0")
-    long.until(lambda: "waits for room" in long.stdout)
+    long.until(lambda: "waits for room" in long.stdout and "holds" in short.stdout)
     shown = later.hetero("status", later.sweep).expect(0).stdout
     held = f"Your sweep in {first.sweep} (process {long.process.pid}) holds card 0, card 1 and 0.2"
-    assert held in shown and held in short.stdout and "other sweeps hold" in shown
+    assert held in shown and held in short.stdout and "other sweeps have the machine" in shown
     [other] = json.loads(first.hetero("status", first.sweep, "--json").stdout)["other_sweeps"]
     assert (other["user"], other["cards"], other["waits"]) == (getpass.getuser(), {}, True)
     (tmp_path / "load.json").unlink()
@@ -69,7 +69,7 @@ def test_the_later_sweep_gets_the_next_card_and_both_say_who_holds_what(
     assert cards_of(later) == cards_of(first)[1:]
     later.write("end-a", "")
     assert "outside hetero" not in short.wait().expect(0).stdout
-    long.until(lambda: began(first, 3))
+    long.until(lambda: began(first, 3) and "No other sweep uses" in long.stdout)
     first.write("end-a", "")
     assert long.wait().expect(0).column("status") == ["completed"] * 4
     assert not list((tmp_path / "claims").iterdir())

@@ -108,7 +108,7 @@ def test_unknown_events_and_missing_fields_are_passed_over(scene):
     trial = scene.start()
     for event in ("see", "folder", "novel", "measured", "cluster", "halting", "held"):
         assert scene.note(event, trial=trial) == []
-    assert scene.note("moving", trial=trial) == ["trial 0    moves from A"]
+    assert scene.note("moving", trial=trial) == ["trial 0    leaves A"]
     assert scene.note("node_joined") == ["A node has joined."]
     assert "trial 0" in "".join(scene.frame())
 

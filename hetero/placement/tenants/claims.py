@@ -109,6 +109,8 @@ class Neighbour(NamedTuple):
     cards: Mapping[str, float]
     cores: float
     waits: bool
+    # Its driver is silent.
+    frozen: bool
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ class Standing:
     # What other sweeps hold of the node, or have the next turn at.
     taken: Amount = field(default_factory=Amount)
     # The claims whose trials are to make room, each with the user that it is for.
-    to_leave: Mapping[int, str] = field(default_factory=dict)
+    # None stands for this sweep's own.
+    to_leave: Mapping[int, str | None] = field(default_factory=dict)
     neighbours: tuple[Neighbour, ...] = ()
     # Why the others can't learn of this sweep's claims.
     error: str | None = None

@@ -93,9 +93,11 @@ class Usage:
 
     def rank(self, tenant: int) -> tuple[object, ...]:
         """The lowest has the next turn."""
-        own = self.tenants[tenant]
-        served = max(other.served for other in self.tenants if other.sweep == own.sweep)
-        return *self.shares(tenant), served, own.sweep
+        return *self.shares(tenant), self.served(tenant), self.tenants[tenant].sweep
+
+    def served(self, tenant: int) -> float:
+        sweep = self.tenants[tenant].sweep
+        return max(other.served for other in self.tenants if other.sweep == sweep)
 
     def fill(self, tenant: int, demand: Demand) -> tuple[Amount, float]:
         """What is free of the demand, and how much it lacks. Cores wait until the cards are in."""
@@ -167,7 +169,8 @@ class Usage:
 def after_others_turns(usage: Usage, own: int) -> Usage:
     """The usage once the sweeps that rank before this one have taken what they wait for.
 
-    A trial that lacks only a part keeps the rest, or smaller ones would starve it.
+    A trial that lacks only a part keeps the rest, or smaller ones would starve it. But what its
+    own sweep has just given back is another's turn, all of it.
     """
     tenants = usage.tenants
     more = {
@@ -183,7 +186,9 @@ def after_others_turns(usage: Usage, own: int) -> Usage:
         more[first] -= 1
         if not (amount and more[first]):
             del more[first]
-        usage = usage.plus(first, amount or usage.fill(first, tenants[first].posting.demands[0])[0])
+        if not amount and usage.served(first) <= usage.served(own):
+            amount = usage.fill(first, tenants[first].posting.demands[0])[0]
+        usage = usage.plus(first, amount or Amount())
     return usage
 
 

@@ -149,7 +149,7 @@ class Tenancy:
             self._standing(),
             taken=replace(taken, cards={self._names[c]: part for c, part in taken.cards.items()}),
             to_leave=self._to_leave(usage, own, now),
-            neighbours=_neighbours(usage, own),
+            neighbours=_neighbours(usage, own, now),
         )
 
     def _standing(self) -> Standing:
@@ -185,7 +185,7 @@ class Tenancy:
         self._waits = waits
         return heeded
 
-    def _to_leave(self, usage: Usage, own: int, now: float) -> dict[int, str]:
+    def _to_leave(self, usage: Usage, own: int, now: float) -> dict[int, str | None]:
         waits = {
             index: self._waits[_identity(tenant)]
             for index, tenant in enumerate(usage.tenants[:own])
@@ -194,11 +194,12 @@ class Tenancy:
         long_ago = now - PATIENCE_SECONDS
         overdue = [index for index, wait in waits.items() if wait.since <= long_ago]
         starved = [index for index, wait in waits.items() if wait.empty_since <= long_ago]
-        return {
-            claim.key: _user_name(usage.tenants[waiting].user)
+        users = {
+            claim.key: usage.tenants[waiting].user
             for index, claim, waiting in to_leave(usage, overdue, starved)
             if index == own
         }
+        return {k: None if u == self._tenant.user else _user_name(u) for k, u in users.items()}
 
     def _write(self) -> None:
         try:
@@ -248,7 +249,7 @@ def _user_name(user: int) -> str:
         return f"user {user}"
 
 
-def _neighbours(usage: Usage, own: int) -> tuple[Neighbour, ...]:
+def _neighbours(usage: Usage, own: int, now: float) -> tuple[Neighbour, ...]:
     """Each other sweep once, with all of its nodes on this machine."""
     me = usage.tenants[own]
     by_sweep: dict[tuple[int, str], list[int]] = {}
@@ -274,6 +275,7 @@ def _neighbours(usage: Usage, own: int) -> tuple[Neighbour, ...]:
             {card: part / WHOLE for card, part in sorted(cards.items())},
             held.cores / WHOLE,
             any(tenant.posting.demands for tenant in tenants),
+            all(now > tenant.time + LAPSE_SECONDS for tenant in tenants),
         )
         if neighbour.cores or neighbour.waits:
             found.append(neighbour)

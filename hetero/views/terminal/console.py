@@ -59,7 +59,8 @@ class Console:
         self._folder = folder
         self._measured: set[str] = set()
         self._has_declared = False
-        self._neighbours: set[tuple[object, ...]] = set()
+        # By machine: the latest lines on other sweeps.
+        self._neighbours: dict[str, list[str]] = {}
         self._digits = Digits()
 
     def show(self, event: Event, state: SweepState) -> None:
@@ -214,14 +215,11 @@ class Console:
         return [describe_wait(event.trial, event.reason)] if event.outside else []
 
     def _on_shared(self, event: Shared, state: SweepState) -> list[str]:
-        """Only what is new of each, since sweeps may take turns all the time."""
-        lines = []
-        for sweep, line in zip(event.sweeps, describe_neighbours(event), strict=True):
-            seen = (event.machine, sweep["pid"], sweep["cores"], sum(sweep["cards"].values()))
-            if seen not in self._neighbours:
-                self._neighbours.add(seen)
-                lines.append(line)
-        return lines
+        before = self._neighbours.get(event.machine, [])
+        lines = self._neighbours[event.machine] = describe_neighbours(event)
+        if before and not lines:
+            return [f"No other sweep uses {event.machine} now."]
+        return [line for line in lines if line not in before]
 
     def _on_job(self, event: Allocated, state: SweepState) -> list[str]:
         return [describe_job(event)]

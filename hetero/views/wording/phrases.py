@@ -166,7 +166,7 @@ def describe_move(event: Moving, trial: TrialState) -> str:
     elif group:
         change = f"moves from {trial.group} to {group}"
     else:
-        change = f"moves from {trial.group}"
+        change = f"leaves {trial.group}"
     reason = f": {first_line(event.reason)}" if event.reason else ""
     return f"trial {trial.number:<3}  {change}{describe_size(event.workers, event.cpu)}{reason}"
 
@@ -191,6 +191,8 @@ def _describe_neighbour(sweep: Fields, machine: str) -> str:
     what = f"holds {cards}{count(round(sweep['cores'], 2), 'core')} of {machine}"
     if sweep["waits"]:
         what = f"{what}, and waits for more" if sweep["cores"] else f"waits for room on {machine}"
+    if sweep["frozen"]:
+        what += ", but is frozen"
     return f"{who} (process {sweep['pid']}{where}) {what}."
 
 
