@@ -53,7 +53,7 @@ def main() -> None:
         lab = Lab(Path(folder))
 
         def project(**keys: object) -> LoginProject:
-            made = LoginProject(Path(tempfile.mkdtemp(dir=folder)), lab)
+            made = LoginProject(lab)
             made.app(TASK, metric="loss", cluster={"groups": GROUPS}, **keys)
             return made
 

@@ -16,8 +16,8 @@ def lab(request, tmp_path_factory):
 
 
 @pytest.fixture
-def login(lab, tmp_path):
-    project = LoginProject(tmp_path, lab)
+def login(lab):
+    project = LoginProject(lab)
     yield project
     project.close()
     lab.clear()
