@@ -136,7 +136,7 @@ def check_blame(event: LeftOut, broken: Location | None) -> None:
 
 def check_warning(event: Warned, world: World) -> None:
     """Only damage may cost a donor its checkpoint, and only the lack of a save a pause."""
-    if re.search("drained|outside hetero", event.text):
+    if re.search("drained|outside hetero|^Slurm ", event.text):
         return
     begins_again = world.faults.ignored_checkpoint or world.unrestartable
     if begins_again and re.search("began again|begins again|can't go on from", event.text):

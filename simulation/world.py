@@ -79,6 +79,11 @@ class Faults:
     other_card: float = 0
     # A SLURM job is ended before its limit.
     preemption: float = 0
+    # A job's node takes 20 minutes to boot. Slurm's controller doesn't answer an sbatch.
+    slow_boot: float = 0
+    unanswered: float = 0
+    # Not a chance: the most jobs that Slurm holds for the user at once.
+    submit_limit: float = math.inf
     # The most seconds that a message or a grant takes.
     latency: float = 0
 
