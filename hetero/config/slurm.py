@@ -22,6 +22,8 @@ _OWN = {
         "hetero needs it as it is to follow its jobs",
     ),
 }
+# Kinds of gres that are a part of one card, whatever their count.
+_CARD_PARTS = ("shard", "mps")
 _CARD_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
 
 
@@ -126,8 +128,11 @@ def read_slurm(key: str, raw: Any) -> Slurm | None:
 
 
 def _cards(key: str, gres: str | None, options: dict[str, str | None]) -> int:
-    """The cards of one job, from spellings such as gpu, gpu:2, gpu:a100:2 and gpu:a100."""
-    asked = [part for part in (gres or "").split(",") if part.partition(":")[0].strip() == "gpu"]
+    """The cards of one job, from spellings such as gpu, gpu:2, gpu:a100:2 and shard:4."""
+    parts = [re.sub("^gres[:/]", "", part.strip()) for part in (gres or "").split(",")]
+    if any(part.partition(":")[0] in _CARD_PARTS for part in parts):
+        return 1
+    asked = [part for part in parts if part.partition(":")[0] == "gpu"]
     if (gres or "").isdigit():
         values.refuse(f"{key}.gres", gres, f"spelled as for sbatch, such as gpu:{gres}")
     option = next((name for name in _CARD_OPTIONS if name in options), None)

@@ -16,6 +16,9 @@ def group(slurm, **keys):
         ({"gres": "gpu:a100"}, {}, (1, 1, 1, 1)),
         ({"gres": ["tmp:10G", "gpu"], "cpus": 6}, {"gpu": 0.5}, (1, 0.5, 3, 6)),
         ({"options": {"gpus_per_node": 2, "cpus_per_gpu": 3}}, {}, (2, 1, 3, 6)),
+        ({"gres": "gres:gpu:2"}, {}, (2, 1, 1, 2)),
+        ({"gres": "shard:a100:3"}, {}, (1, 1, 1, 1)),
+        ({"gres": "mps:50", "cpus": 4}, {"gpu": 0.5}, (1, 0.5, 2, 4)),
         ({"partition": "cpu", "cpus": 16}, {}, (0, 0, 1, 16)),
     ],
 )
