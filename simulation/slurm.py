@@ -1,16 +1,24 @@
-"""Jobs that come late, expire and are preempted, for the real `Supply` to manage."""
+"""Jobs that are put off, come late, expire and are preempted, for the real `Supply` to manage."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Protocol
 
-from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
+from hetero.cluster.providers.slurm.supply import (
+    BatchJob,
+    JobStage,
+    JobStatus,
+    Refusal,
+    RefusalKind,
+    Supply,
+)
 from hetero.config.cluster import Group
-from hetero.engine.backend import BackendEvent, NodeDown, NodeSeen, ReturnReason
+from hetero.engine.backend import BackendEvent, NodeDown, NodeSeen, NoMoreNodes, ReturnReason
 from hetero.placement.capacity.nodes import POOL_LABEL, Lease, Node, pool_of
 from hetero.worker.messages import Ending, Result
 from simulation.world import Violation, World
 
+_BOOT_SECONDS = 1200
 _JOIN_SECONDS = 5
 _KILL_SECONDS = 25
 _ENDED = Result(Ending.LOST, detail="its job has ended", job_ends=True)
@@ -48,22 +56,33 @@ class SimulatedSlurm:
             if node and job.is_usable and node.id not in self._world.nodes:  # it has vanished
                 self._end(job)
         for event in self.supply.take_events():
+            if isinstance(event, NoMoreNodes):
+                raise Violation(f"group {event.group} is closed, though its jobs are sound")
             self._backend.announce((None, event))
 
     def submit(self, job: BatchJob, excluded: frozenset[str]) -> None:
         assert job.group.slurm
+        refusal = self._refusal()
+        if refusal:
+            self.supply.refused(job, refusal, self._world.time)
+            return
         self.jobs[job] = None
         if sum(other.group == job.group for other in self.jobs) > job.group.slurm.jobs:
             raise Violation(f"group {job.group.name} has more jobs than it may")
         self.supply.submitted(job, str(next(self._world.job_ids)), self._world.time)
         wait = self._world.queue_seconds(job.group.name)
-        self._world.after(wait, partial(self._run, job))
+        self._world.after(wait, partial(self._boot, job))
 
     def cancel(self, job: BatchJob) -> None:
-        if self.jobs.get(job):
+        node = self.jobs.get(job)
+        if node:
+            self._backend.announce((None, NodeSeen(node.id, {}, ending=True)))
             self._world.after(2, partial(self._end, job))
         else:
             self.jobs.pop(job, None)
+
+    def describe_log(self, job: BatchJob) -> str:
+        raise Violation(f"job {job.id} is taken for failed, though it is sound")
 
     def give_back(self, node: str, why: ReturnReason) -> None:
         if any(node in held.placement.nodes for held in self._backend.holdings.values()):
@@ -91,9 +110,25 @@ class SimulatedSlurm:
             self._world.nodes.pop(node.id, None)
         self.jobs.clear()
 
+    def _refusal(self) -> Refusal | None:
+        faults = self._world.faults
+        if self._world.strikes(faults.unanswered):
+            return Refusal(RefusalKind.NO_ANSWER, "Slurm doesn't answer.")
+        if len(self.jobs) >= faults.submit_limit:
+            return Refusal(RefusalKind.SUBMIT_LIMIT, "Slurm has too many of the user's jobs.")
+        return None
+
+    def _boot(self, job: BatchJob) -> None:
+        world = self._world
+        if job in self.jobs and world.strikes(world.faults.slow_boot):
+            self.supply.listed(job, JobStatus("CONFIGURING"), world.time)
+            world.after(_BOOT_SECONDS, partial(self._run, job))
+        else:
+            self._run(job)
+
     def _run(self, job: BatchJob) -> None:
         if job in self.jobs:
-            self.supply.runs(job, self._world.time)
+            self.supply.listed(job, JobStatus("RUNNING"), self._world.time)
             self._world.after(_JOIN_SECONDS, partial(self._join, job, self._world.time))
 
     def _join(self, job: BatchJob, began: float) -> None:

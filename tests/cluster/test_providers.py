@@ -12,7 +12,6 @@ from hetero.cluster import session
 from hetero.cluster.providers import interface
 from hetero.cluster.providers.autoscaler import MAX_WORKERS, AutoscalerProvider
 from hetero.cluster.providers.interface import choose_providers
-from hetero.cluster.providers.slurm import commands
 from hetero.cluster.providers.slurm.provider import SlurmProvider
 from hetero.config.cluster import Cluster, Group, Request
 from hetero.config.slurm import Slurm
@@ -74,16 +73,6 @@ def test_a_ray_that_the_provider_cannot_serve_is_refused(monkeypatch, group, ray
     monkeypatch.setattr(session, "_ray_is_running", lambda: ray_runs)
     with pytest.raises(UsageError, match=message):
         session.check_cluster(Cluster(groups=(PLAIN, group)), [Request()])
-
-
-def test_an_sbatch_that_cannot_be_run_is_not_blamed_on_a_key(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    script = commands.batch_script(QUEUED, "name", tmp_path, "/", "")
-    with (tmp_path / "held").open("w") as held, pytest.raises(commands.CommandError) as caught:
-        commands.submit(script, {"PATH": str(tmp_path)}, tmp_path / "ids", held.fileno())
-    assert commands.describe_refusal(QUEUED, caught.value).startswith(
-        "Slurm can't be reached for the jobs of group queued: sbatch doesn't answer"
-    )
 
 
 def test_the_autoscaler_is_asked_for_workers_that_no_known_node_may_take(monkeypatch):

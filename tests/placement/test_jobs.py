@@ -1,12 +1,14 @@
 """Groups whose nodes are SLURM jobs, in simulated time."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 
 from hetero.config.cluster import Group, Request
 from hetero.config.slurm import Slurm
 from hetero.record.trial import Objective
+from simulation.world import EPOCH, Faults
 from tests.placement.rig import Job, Rig
 
 
@@ -16,8 +18,9 @@ def jobs_of(name, jobs=2, cards=1, time=10_000):
     )
 
 
-def on_slurm(*groups, waits=None, **options):
+def on_slurm(*groups, waits=None, faults=None, **options):
     rig = Rig([], groups, **options)
+    rig.world.faults = faults or Faults()
     rig.world.queue_seconds = lambda group: (waits or {}).get(group, 1)
     return rig
 
@@ -124,3 +127,50 @@ def test_a_group_that_the_policy_has_no_use_for_is_not_asked_again_and_again():
     rig = on_slurm(jobs_of("fast", jobs=1), jobs_of("slow", jobs=1), waits={"slow": 50})
     rig.add(Job(300)).run()
     assert rig.path(0)[-1] == "fast" and submitted(rig, "slow") <= 2
+
+
+def warnings(rig):
+    return [event.text for event in rig.events if event.kind == "warned"]
+
+
+def times_of(rig, state):
+    return [e.time - EPOCH for e in rig.events if e.kind == "job" and e.state == state]
+
+
+@pytest.mark.parametrize("faults", [Faults(submit_limit=0), Faults(unanswered=1)])
+def test_a_group_outlasts_an_hour_in_which_slurm_takes_no_job(faults, monkeypatch):
+    rig = on_slurm(jobs_of("fast"), faults=faults).add(Job(3))
+    submit = Mock(wraps=rig.backend.slurm.submit)
+    monkeypatch.setattr(rig.backend.slurm, "submit", submit)
+    rig.run(until=3600)
+    assert 30 <= submit.call_count <= 35 and len(warnings(rig)) == 1
+    rig.world.faults = Faults()
+    assert [event["status"] for event in rig.run().found("ended")] == ["completed"]
+    assert times_of(rig, "pending")[0] <= 3600 + 121
+
+
+def test_a_group_gets_the_place_under_a_submit_limit_as_soon_as_another_frees_it():
+    rig = on_slurm(jobs_of("fast"), jobs_of("slow"), faults=Faults(submit_limit=1))
+    rig.add(Job(50, Request(groups=("fast",))), Job(2, Request(groups=("slow",)))).run()
+    assert [event["status"] for event in rig.found("ended")] == ["completed"] * 2
+    assert times_of(rig, "pending")[1] - times_of(rig, "ended")[0] <= 2
+
+
+def test_jobs_that_never_start_do_not_come_to_hold_every_place_under_a_submit_limit():
+    groups = (jobs_of("drained", jobs=4), jobs_of("fast", jobs=4, time=200))
+    rig = on_slurm(*groups, waits={"drained": math.inf}, faults=Faults(submit_limit=2))
+    rig.add(*[Job(20)] * 6).run(until=3000)
+    assert len(rig.found("ended")) == 6
+
+
+def test_two_groups_do_not_each_hold_half_of_a_gang_under_a_submit_limit():
+    rig = on_slurm(jobs_of("fast"), jobs_of("slow"), faults=Faults(submit_limit=2))
+    rig.add(Job(3, Request(workers=2))).run(until=600)
+    assert rig.path(0) == ["fast"] and rig.found("ended")
+
+
+def test_a_node_may_take_longer_to_boot_than_a_job_may_take_to_join():
+    rig = on_slurm(jobs_of("fast"), faults=Faults(slow_boot=1)).add(Job(3)).run()
+    assert states(rig)[:3] == [("pending", ""), ("pending", "Configuring"), ("starting", "")]
+    assert times_of(rig, "running")[0] > 15 * 60
+    assert submitted(rig) == 1 and not warnings(rig)

@@ -206,7 +206,7 @@ class Lab:
             f"ip link set lo up; ip link add lan type bridge; ip address add {SUBNET}.1/24 dev lan",
             "ip link set lan up; head -c 64 /dev/urandom >/run/munge/key; chmod 600 /run/munge/key",
             f"munged --force --key-file=/run/munge/key --seed-file=/run/munge/seed --syslog {quiet}",
-            "await() { for _ in $(seq 1200); do \"$@\" && return; sleep 0.1; done; false; }",
+            'await() { for _ in $(seq 1200); do "$@" && return; sleep 0.1; done; false; }',
             f"await test -S /run/mysqld/mysqld.sock; slurmdbd -D {quiet} &",
             f"await sacctmgr --immediate add cluster {SETTINGS['ClusterName']} {quiet}",
             f"slurmctld -D {quiet} & slurmd -D -N login {quiet} &",

@@ -1,12 +1,14 @@
-"""Sweeps from the login node of a real Slurm."""
+"""An unprivileged user's sweeps, from the login node of a real Slurm. `fast` is hidden from them."""
 
 import json
 import signal
+import sys
 
 import psutil
 import pytest
 
 from tests.harness import read_lines, wait_until
+from tests.slurm.lab import UID
 
 pytestmark = pytest.mark.slow
 
@@ -15,14 +17,31 @@ STEPS = """
 def task(cfg):
     context = hetero.get_context()
     context.checkpoint
-    names = ("SLURM_JOB_ID", "SLURM_JOB_PARTITION", "SLURMD_NODENAME", "CUDA_VISIBLE_DEVICES", "FROM_SETUP")
-    note("began", group=context.group, cpus=context.cpus, **{name: os.environ.get(name) for name in names})
+    names = ("SLURM_JOB_ID", "SLURM_JOB_PARTITION", "SLURMD_NODENAME", "CUDA_VISIBLE_DEVICES", "FROM_SETUP", "SLURM_MEM_PER_NODE")
+    note("began", uid=os.getuid(), group=context.group, cpus=context.cpus, **{name: os.environ.get(name) for name in names})
     for step in range(context.step, 3000):
         time.sleep(0.1 if context.group == "fast" else 0.4)
         save = (lambda folder: None) if cfg.x >= 0 else None
         hetero.report({"loss": 1}, save=save, total=3000)
         if (HERE / "enough").exists():
             break
+"""
+# Makes the check that comes before a launch, for each argument's keys.
+CHECK = """
+import sys
+from pathlib import Path
+import yaml
+from hetero.cluster.providers.slurm.refusals import check
+from hetero.cluster.providers.slurm.script import batch_script
+from hetero.config.cluster import read_cluster
+from hetero.errors import UsageError
+
+for keys in sys.argv[1:]:
+    [group] = read_cluster({"groups": {"g": {"slurm": yaml.safe_load(f"{{{keys}}}")}}}).groups
+    try:
+        print(check(group, batch_script(group, "name", Path.cwd(), "/", "")) or "taken")
+    except UsageError as error:
+        print(str(error).splitlines()[-1].replace("cluster.groups.g.slurm.", ""))
 """
 
 
@@ -47,7 +66,8 @@ def test_a_trial_starts_on_the_free_partition_and_moves_when_the_other_is_grante
     fast = group(
         "fast", cpus=3, setup=["export FROM_SETUP=$SLURM_JOB_ID"], options={"comment": odd}
     )
-    other, sweep = lab.block("fast"), app(login, fast=fast, slow=group("home")).start()
+    shared = {**group("home", gres="shard:1"), "memory": "1GiB"}
+    other, sweep = lab.block("fast"), app(login, fast=fast, slow=shared).start()
     sweep.until(
         lambda: "of group fast is pending: Resources." in sweep.stdout and login.notes("began")
     )
@@ -61,6 +81,8 @@ def test_a_trial_starts_on_the_free_partition_and_moves_when_the_other_is_grante
     done = sweep.wait().expect(0)
     first, second = login.notes("began")
     assert (first["SLURM_JOB_PARTITION"], first["SLURMD_NODENAME"]) == ("home", "login")
+    assert (first["CUDA_VISIBLE_DEVICES"], first["SLURM_MEM_PER_NODE"]) == ("0", "3072")
+    assert first["uid"] == second["uid"] == UID
     assert (second["SLURMD_NODENAME"], second["FROM_SETUP"]) == ("new", second["SLURM_JOB_ID"])
     assert (second["cpus"], second["CUDA_VISIBLE_DEVICES"]) == (3, "0")
     assert done.events("started")[1]["workers"][0]["node"] == f"new.{second['SLURM_JOB_ID']}/GPU"
@@ -103,6 +125,37 @@ def test_a_cancelled_job_costs_no_step_that_could_be_saved_and_no_retry(login, l
     assert [event["why"] for event in done.events("stopped", trial=1)] == ["preempted"]
     assert len({note["SLURM_JOB_ID"] for note in login.notes("began")}) == 2
     assert "Raylet" not in done.stdout and not list(login.sweep.glob("slurm/*.jobs"))
+
+
+def test_a_sweep_outlasts_drains_a_submit_limit_and_a_preemption(login, lab):
+    lab.drain("old")
+    others = [lab.block("fast"), lab.ask_for_all("fast")]
+    hold = ("sbatch", "--parsable", "--qos=two", "--hold", "--wrap=true")
+    own = [login.command(*hold).expect(0).stdout.strip() for _ in range(2)]
+    # `short` doesn't allow an hour, and Slurm gives that as the reason while the job is behind another.
+    fast = group(["fast", "short"], time="1h", qos="two")
+    sweep = app(login, fast=fast, drained=group("slow"), closed=group("closed")).start()
+    sweep.until(lambda: "QOSMaxSubmitJobPerUserLimit" in sweep.stdout)
+    lab.slurm("scancel", *own)
+    sweep.until(lambda: "of group fast is pending: PartitionTimeLimit" in sweep.stdout)
+    lab.slurm("scancel", *reversed(others))
+    sweep.until(lambda: events(login, "reported"))
+
+    # The grace time is longer than the test waits, so the job's own SIGTERM can't be the cause.
+    urgent = lab.ask_for_all("urgent")
+    sweep.until(lambda: lab.jobs().get(urgent) == "RUNNING")
+    lab.undrain("old")
+    sweep.until(lambda: len(login.notes("began")) == 2)
+    login.write("enough", "")
+    done = sweep.wait().expect(0)
+    assert [note["group"] for note in login.notes("began")] == ["fast", "drained"]
+    assert "is being ended by Slurm" in done.events("moving")[0]["reason"]
+    assert [event["why"] for event in done.events("stopped")] == ["moved"]
+    steps = [event["step"] for event in done.events("reported")]
+    assert steps == list(range(1, len(steps) + 1))
+    assert "No node that is in service can run the jobs of group drained" in done.stdout
+    assert "Slurm takes no jobs of group closed for now" in done.stdout
+    assert "more are submitted" not in done.stdout
 
 
 def test_a_trial_saves_before_the_time_limit_and_goes_on_in_a_new_job(login, lab):
@@ -154,10 +207,31 @@ def test_what_sbatch_refuses_is_shown_with_the_key_to_change(login, slurm, key):
     assert f"Change cluster.groups.fast.slurm.{key}" in message and not login.sweep.exists()
 
 
+def test_a_launch_is_refused_only_for_a_wrong_key_and_that_is_named(login, lab):
+    answers = {
+        "qos: strict, gres: gpu, time: 20m": "Change time.",
+        "qos: strict, time: 5m": "Change gres.",
+        "qos: strict, gres: 'gpu:3', time: 5m": "Change gres.",
+        "qos: lax": "Change qos.",
+        "account: other": "Change account.",
+        "partition: qos-test": "Change partition.",
+        "partition: fast, memory: 1000GiB": "Change gres, cpus, memory or constraint.",
+        "partition: slow": "No node that is in service can run the jobs of group g.",
+        "partition: closed": "taken",
+        "qos: pooled": "taken",
+    }
+    lab.drain("old")
+    login.command("sbatch", "--qos=pooled", "--hold", "--wrap=true").expect(0)
+    lines = login.command(sys.executable, "-c", CHECK, *answers).expect(0).stdout.splitlines()
+    assert [line.partition(" They")[0] for line in lines] == list(answers.values())
+
+
 def test_a_job_that_is_longer_than_its_partition_allows_is_not_waited_for(login, lab):
-    done = app(login, fast=group("fast", time="2d")).run().expect(1)
-    assert "(PartitionTimeLimit). Change cluster.groups.fast.slurm.time" in done.stdout
-    assert len({event["job"] for event in done.events("job")}) == 1 and not lab.jobs()
+    groups = {"fast": group("fast", time="2d"), "both": group(["fast", "short"], time="2d")}
+    done = app(login, **groups).run().expect(1)
+    for name in groups:
+        assert f"(PartitionTimeLimit). Change cluster.groups.{name}.slurm.time" in done.stdout
+    assert len({event["job"] for event in done.events("job")}) == 2 and not lab.jobs()
 
 
 def test_a_job_that_dies_before_it_joins_shows_its_log_and_is_tried_three_times(login, lab):

@@ -1,108 +1,33 @@
-"""Writes a group's batch script, and calls Slurm's own commands."""
+"""Calls Slurm's own commands, and reads their output."""
 
 import contextlib
 import ipaddress
 import math
 import os
 import re
-import shlex
-import shutil
 import socket
 import subprocess
-import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from hetero.cluster.network import addresses, main_address
+from hetero.cluster.providers.slurm.script import BatchScript
+from hetero.cluster.providers.slurm.supply import JobStatus
 from hetero.config.cluster import Group
-from hetero.config.slurm import OPTIONS
 from hetero.errors import UsageError
-from hetero.placement.capacity.nodes import pool_of
 
-FOLDER = "slurm"
 _SECONDS = 120
 # Those of a job that the driver may itself be in, and defaults that would hide jobs or prompt.
 _NOT_PASSED_ON = re.compile(
-    r"SLURM(?!_CONF|_JWT|_CLUSTERS)|SRUN_|SQUEUE_|SCANCEL_|SBATCH_(ARRAY_INX|WAIT|ERROR|SIGNAL)$"
+    r"SLURM(?!_CONF|_JWT|_CLUSTERS)|SRUN_|SQUEUE_|SCANCEL_|SINFO_"
+    r"|SBATCH_(ARRAY_INX|WAIT|ERROR|SIGNAL)$"
     r"|RAY_(?!TMPDIR)|(CUDA|ROCR)_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$"
 )
-# By what sbatch says, the keys to look at.
-_KEYS = {
-    "account": "account",
-    "qos": "qos",
-    "time limit|walltime|maxwall": "time",
-    "partition": "partition",
-    "gres|generic resource": "gres",
-    "feature": "constraint",
-    "memory": "memory",
-    "cpu|processors": "cpus",
-    "node configuration": "gres, cpus, memory or constraint",
-}
-_TOO_MANY_JOBS = re.compile("MaxSubmitJob")
-_NO_CONTROLLER = re.compile("configuration source|contact slurm controller")
-_ELSEWHERE = "Run the command on a login node, or choose a cluster without slurm."
-
-
-@dataclass(frozen=True)
-class BatchScript:
-    """What is given to sbatch for one job."""
-
-    # They are on the command line too, where they win over SBATCH_* variables.
-    options: tuple[str, ...]
-    text: str
-
-
-def job_name(app: str, launch: str) -> str:
-    return f"{re.sub('[^A-Za-z0-9_.]+', '-', app)[:30]}-hetero-{launch[:8]}"
-
-
-def batch_script(
-    group: Group, name: str, sweep: Path, cwd: str, head: str, excluded: Collection[str] = ()
-) -> BatchScript:
-    """A group's batch script. Only `setup` is shell; all else from the config stays text."""
-    options = _options(group, name, sweep, excluded)
-    node = [sys.executable, "-m", "hetero.cluster.providers.slurm.node", head, pool_of(group)]
-    assert group.slurm
-    lines = [
-        "#!/bin/bash",
-        *(f"#SBATCH {_quoted(option)}" for option in options),
-        "export HETERO_JOB_BEGAN=$(date +%s)",
-        f"cd {shlex.quote(cwd)}",
-        *group.slurm.setup,
-        # Not from the project's folder, where a `random.py` would shadow the library's.
-        "cd /",
-        f"exec {shlex.join([*node, group.accelerator_type or 'GPU'])}",
-    ]
-    return BatchScript(options, "\n".join(lines) + "\n")
-
-
-def _options(group: Group, name: str, sweep: Path, excluded: Collection[str]) -> tuple[str, ...]:
-    slurm = group.slurm
-    assert slurm
-    keys = {key: getattr(slurm, key) for key in OPTIONS}
-    keys["memory"] = slurm.memory and f"{slurm.memory >> 20}M"
-    keys["time"] = slurm.time and math.ceil(slurm.time / 60)
-    others = dict(slurm.options)
-    if "cpus-per-gpu" in others:
-        del keys["cpus"]  # sbatch refuses the two together
-    if excluded:
-        others["exclude"] = ",".join(filter(None, [others.get("exclude"), *sorted(excluded)]))
-    log = str(sweep / FOLDER).replace("%", "%%") + "/%j.log"
-    own = {"job-name": name, "nodes": 1, "ntasks": 1, "output": log, "export": "ALL"}
-    given = {OPTIONS[key]: value for key, value in keys.items() if value}
-    named = {**given, **others, **own, "no-requeue": None}
-    return tuple(f"--{k}" if value is None else f"--{k}={value}" for k, value in named.items())
-
-
-def _quoted(option: str) -> str:
-    """Quotes for sbatch, which reads these lines itself. To the shell they are comments."""
-    name, equals, value = option.partition("=")
-    if re.fullmatch(r"[\w@%+=:,./-]*", value):
-        return option
-    escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", " ").replace("\r", " ")
-    return f'{name}{equals}"{escaped}"'
+# Most sites take a job that is longer than they allow, and keep it pending for ever.
+_TOO_LONG = ("PartitionTimeLimit", "MaxWallDurationPerJobLimit")
+# As sinfo calls them. Any other word, or a sign after one, is of a node that takes no job for now.
+_IN_SERVICE = {"idle", "mixed", "allocated", "completing"}
 
 
 class CommandError(Exception):
@@ -118,31 +43,9 @@ def job_environment(driver: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in driver.items() if not _NOT_PASSED_ON.match(name)}
 
 
-def check(group: Group, script: BatchScript) -> None:
-    """Asks whether Slurm would take the job, and submits nothing."""
-    if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
-        raise UsageError(
-            f"cluster.groups.{group.name} has slurm, but sbatch, squeue and scancel aren't all on "
-            f"this machine's PATH. {_ELSEWHERE}"
-        )
-    try:
-        _run(["sbatch", "--test-only", *script.options], script.text)
-    except CommandError as error:
-        if not _TOO_MANY_JOBS.search(str(error)):
-            raise UsageError(describe_refusal(group, error)) from None
-
-
-def describe_refusal(group: Group, error: BaseException) -> str:
-    """Why a job wasn't submitted, and which key to change. sbatch says it only in words."""
-    said = str(error)
-    if isinstance(error, NoAnswerError) or _NO_CONTROLLER.search(said):
-        return f"Slurm can't be reached for the jobs of group {group.name}: {said}\n{_ELSEWHERE}"
-    found = (key for words, key in _KEYS.items() if re.search(words, said, re.IGNORECASE))
-    key = "jobs" if _TOO_MANY_JOBS.search(said) else next(found, "options")
-    return (
-        f"sbatch refuses the jobs of group {group.name}: {said}\n"
-        f"Change cluster.groups.{group.name}.slurm.{key}."
-    )
+def try_out(script: BatchScript) -> None:
+    """Asks whether Slurm could run the job on the nodes that are in service. Submits nothing."""
+    _run(["sbatch", "--test-only", *script.options], script.text)
 
 
 def submit(script: BatchScript, environment: Mapping[str, str], ids: Path, hold: int) -> str:
@@ -164,11 +67,43 @@ def submitted(ids: Path) -> list[str]:
     return _ids_in(ids.read_text()) if ids.exists() else []
 
 
-def queue(name: str) -> dict[str, tuple[str, str]]:
-    """By id, the state and the reason of this user's jobs of that name."""
-    listed = _run(["squeue", "--noheader", "--states=all", "--format=%i|%T|%r", *_own(name)])
-    rows = (line.split("|", 2) for line in listed.splitlines())
-    return {row[0].strip(): (row[1], row[2].strip()) for row in rows if len(row) == 3}
+def queue(name: str) -> dict[str, JobStatus]:
+    """This user's jobs of that name, by id."""
+    # Without --all, only root would see the jobs in a hidden partition.
+    options = ["--noheader", "--all", "--states=all", "--format=%i|%T|%P|%l|%r"]
+    rows = (line.split("|", 4) for line in _run(["squeue", *options, *_own(name)]).splitlines())
+    found = {}
+    for job, state, partitions, limit, reason in (row for row in rows if len(row) == 5):
+        reason = reason.strip()
+        is_too_long = reason.endswith(_TOO_LONG) and _fits_none(partitions, _seconds(limit))
+        found[job.strip()] = JobStatus(state, "" if reason == "None" else reason, is_too_long)
+    return found
+
+
+def _fits_none(partitions: str, seconds: float) -> bool:
+    """Whether a job that Slurm calls too long is so for each of its partitions.
+
+    A job has one reason, which is that of the partition that Slurm has looked at last.
+    """
+    if "," not in partitions:
+        return True
+    limits = _sinfo(partitions, "%l")
+    return bool(limits) and all(_seconds(limit) < seconds for limit in limits)
+
+
+def all_nodes_serve(partitions: str | None) -> bool:
+    """Whether it is known that no node is down, drained or otherwise out of service."""
+    states = _sinfo(partitions, "%T")
+    return bool(states) and states <= _IN_SERVICE
+
+
+def _sinfo(partitions: str | None, field: str) -> set[str]:
+    """The field's values in those partitions, or in all. Empty if sinfo can't say."""
+    where = f"--partition={partitions}" if partitions else "--all"
+    try:
+        return set(_run(["sinfo", "--noheader", where, f"--format={field}"]).split())
+    except CommandError:
+        return set()
 
 
 def cancel(name: str, ids: Sequence[str]) -> None:
@@ -182,11 +117,20 @@ def cancel(name: str, ids: Sequence[str]) -> None:
             raise
 
 
+def cancel_unknown(name: str, ids: Path) -> None:
+    """Cancels the launch's jobs that aren't in `ids`: Slurm took them, but its answer was lost."""
+    cancel(name, sorted(queue(name).keys() - submitted(ids)))
+
+
 def seconds_left(job: str) -> float:
-    left = _run(["squeue", "--noheader", f"--jobs={job}", "--format=%L"]).strip()
-    if not re.fullmatch(r"(\d+-)?(\d+:)?\d+:\d+", left):
+    return _seconds(_run(["squeue", "--noheader", "--all", f"--jobs={job}", "--format=%L"]))
+
+
+def _seconds(text: str) -> float:
+    """Reads a time as Slurm prints it. A word, such as UNLIMITED, is no limit."""
+    if not re.fullmatch(r"(\d+-)?(\d+:)?\d+:\d+", text.strip()):
         return math.inf
-    parts = reversed(re.split("[-:]", left))
+    parts = reversed(re.split("[-:]", text))
     return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
 
 

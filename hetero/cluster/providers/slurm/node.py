@@ -6,9 +6,11 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +34,46 @@ _LINGER_SECONDS = 25
 _FLUSH_SECONDS = 1.5
 _LOOK_SECONDS = 5
 _SILENT_SECONDS = 60
+_IDLE_STEP = ("srun", "--job-name=grace", "--ntasks=1", "--mpi=none", "sleep", str(2**31 - 1))
+_NO_GRACE = "A preemption's grace time can't be used"
+
+
+class JobEnd:
+    """Learns that Slurm is ending this job, and sets the mark that the node's agent looks for.
+
+    A preempted job may have a grace time. The SIGTERM at its start goes only to the job's steps,
+    and this process gets one at its end. So an idle step is kept, whose death is the news.
+    """
+
+    def __init__(self, mark: Path) -> None:
+        self.mark = mark
+        # When to leave, even if trials still run.
+        self.deadline = math.inf
+        self._step: subprocess.Popen[bytes] | None = None
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        # A trial's own srun can then use all of the job. Slurm before 20.11 refuses the option.
+        environment = {**os.environ, "SLURM_OVERLAP": "1"}
+        # Its words at the job's end would push a failure's from the end of the log.
+        quiet = subprocess.DEVNULL
+        try:
+            self._step = subprocess.Popen(_IDLE_STEP, stdin=quiet, stderr=quiet, env=environment)
+        except OSError as error:
+            print(f"{_NO_GRACE}: {error}", flush=True)
+
+    def check(self) -> bool:
+        """Sets the mark if it is due, and says whether the job is ending."""
+        if self._step and self._step.poll() is not None:
+            status = self._step.returncode
+            self._step = None
+            if status == 128 + signal.SIGTERM:
+                self.mark.touch()
+            elif not self.mark.exists():
+                print(f"{_NO_GRACE}: srun has ended with status {status}", flush=True)
+        return self.mark.exists()
+
+    def _on_sigterm(self, *_: object) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + _LINGER_SECONDS)
+        self.mark.touch()
 
 
 def main() -> None:
@@ -48,14 +90,13 @@ def main() -> None:
     folder = Path(tempfile.mkdtemp(prefix="hetero-job-"))
     try:
         nodes = _nodes(pool, model)
-        mark = folder / "ending"
-        signal.signal(signal.SIGTERM, lambda *_: mark.touch())
+        end = JobEnd(folder / "ending")
         network = {"ip": own, "join": head}
-        host = Host(nodes, folder / "ray.log", {JOB_END_VARIABLE: str(mark)}, network=network)
+        host = Host(nodes, folder / "ray.log", {JOB_END_VARIABLE: str(end.mark)}, network=network)
         host.address()
         host.stay()
         print(f"Joined {head}: {describe_nodes(nodes)}.", flush=True)
-        print(f"Leaving: {_serve(host, head, mark)}.", flush=True)
+        print(f"Leaving: {_serve(host, head, end)}.", flush=True)
         host.process.send_signal(STOP)
         host.process.wait()
     finally:
@@ -72,10 +113,11 @@ def _nodes(pool: str, model: str) -> list[Node]:
     if given and not real:
         refuse_to_declare(f"Slurm has given this job GPUs on {machine_name()}")
     cards = real or [Card(name, model) for name in given]
-    memory = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20 or psutil.virtual_memory().total
+    cores = int(os.environ["SLURM_CPUS_ON_NODE"])
+    memory = job_memory(os.environ, cores, len(given)) or psutil.virtual_memory().total
     models = tuple(card.model for card in cards)
     labels = ((POOL_LABEL, pool),)
-    machine = Machine(int(os.environ["SLURM_CPUS_ON_NODE"]), models, memory, labels)
+    machine = Machine(cores, models, memory, labels)
     # Two jobs on one host may both call their card 0, so each is a machine of its own.
     name = f"{machine_name()[:40]}.{job}"
     sizes = {card.model: card.memory for card in cards if card.memory}
@@ -83,6 +125,13 @@ def _nodes(pool: str, model: str) -> list[Node]:
     lease = _lease(job)
     nodes = divide(name, machine, ids, (), declared=not real, card_memory=sizes)
     return [replace(node, lease=lease) for node in nodes]
+
+
+def job_memory(variables: Mapping[str, str], cores: int, cards: int) -> int:
+    """The bytes that Slurm has given the job, in one of three ways. 0: all of the host's."""
+    units = {"SLURM_MEM_PER_NODE": 1, "SLURM_MEM_PER_GPU": cards, "SLURM_MEM_PER_CPU": cores}
+    given = (int(variables.get(name, 0)) * count for name, count in units.items())
+    return next(filter(None, given), 0) << 20
 
 
 def _lease(job: str) -> Lease:
@@ -93,13 +142,10 @@ def _lease(job: str) -> Lease:
     return Lease(job, machine_name(), began, time.time() + left)
 
 
-def _serve(host: Host, head: str, mark: Path) -> str:
+def _serve(host: Host, head: str, end: JobEnd) -> str:
     """Waits until the job is to end, and gives the reason."""
     answered = looked = time.monotonic()
-    deadline = math.inf
-    while not mark.exists() or (_has_ranks(host) and time.monotonic() < deadline):
-        if mark.exists():
-            deadline = min(deadline, time.monotonic() + _LINGER_SECONDS)
+    while not end.check() or (_has_ranks(host) and time.monotonic() < end.deadline):
         if host.process.poll() is not None:
             return "Ray has ended here"
         if time.monotonic() > looked + _LOOK_SECONDS:

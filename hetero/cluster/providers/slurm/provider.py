@@ -12,27 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from hetero.cluster.local.embedded import EmbeddedRay, python_path
-from hetero.cluster.providers.slurm import commands, janitor
-from hetero.cluster.providers.slurm.commands import FOLDER, batch_script, job_name
-from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, Supply
+from hetero.cluster.providers.slurm import commands, janitor, refusals
+from hetero.cluster.providers.slurm.script import FOLDER, BatchScript, batch_script, job_name
+from hetero.cluster.providers.slurm.supply import BatchJob, JobStage, JobStatus, RefusalKind, Supply
 from hetero.config.cluster import Group
 from hetero.engine.backend import BackendEvent, ReturnReason
 from hetero.errors import UsageError
 from hetero.node.info import AgentSpec
 from hetero.node.pool import NodePool
-from hetero.placement.capacity.groups import describe_nodes
+from hetero.placement.capacity.groups import describe_nodes, describe_size
 from hetero.placement.capacity.nodes import Node
 from hetero.worker.script.script_state import Program
 
 # squeue is asked only while a job has yet to join, and ever more rarely while nothing changes.
 _FIRST_POLL = 10.0
 _LAST_POLL = 60.0
-_RUNS = ("RUNNING", "CONFIGURING")
-_WAITS = ("PENDING", "SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "COMPLETING")
-# Most sites take a job that is longer than they allow, and keep it pending for ever.
-_TOO_LONG = ("PartitionTimeLimit", "MaxWallDurationPerJobLimit")
-# These say nothing against the group's script.
-_NO_FAULT = ("CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
 _LOG_LINES = 5
 _CLOSE_SECONDS = 20
 
@@ -46,6 +40,7 @@ class SlurmProvider:
 
     def __init__(self, groups: Sequence[Group]) -> None:
         self.groups = [group for group in groups if group.slurm]
+        self._warnings: list[str] = []
 
     def check(self, starts_ray: bool) -> None:
         # The settings refuse `cluster.address`, but a launcher's keys can name a Ray too.
@@ -66,23 +61,32 @@ class SlurmProvider:
 
     def prepare(self, folder: Path) -> str:
         for group in self.groups:
-            commands.check(group, batch_script(group, "hetero", folder, "/", ""))
+            warning = refusals.check(group, batch_script(group, "hetero", folder, "/", ""))
+            if warning:
+                self._warnings.append(warning)
         return commands.head_address(self.groups)
 
     def start(
         self, pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay | None
     ) -> "SlurmSupplier":
         assert own_ray
-        return SlurmSupplier(self.groups, pool, spec, own_ray)
+        return SlurmSupplier(self.groups, pool, spec, own_ray, self._warnings)
 
 
 class SlurmSupplier:
     """Submits and cancels the `Supply`'s jobs in a thread, and tells it what becomes of them."""
 
     def __init__(
-        self, groups: Sequence[Group], pool: NodePool, spec: AgentSpec, own_ray: EmbeddedRay
+        self,
+        groups: Sequence[Group],
+        pool: NodePool,
+        spec: AgentSpec,
+        own_ray: EmbeddedRay,
+        warnings: Sequence[str],
     ) -> None:
         self._supply = Supply(groups, self)
+        for warning in warnings:
+            self._supply.warn(warning)
         self._pool = pool
         self._name = _job_name(spec.program, spec.launch)
         self._sweep = Path(spec.sweep)
@@ -99,6 +103,8 @@ class SlurmSupplier:
         self._calls: deque[_OpenCall] = deque()
         self._pause = _FIRST_POLL
         self._poll_at = math.inf
+        # An sbatch got no answer, so Slurm may have a job that the `Supply` doesn't know.
+        self._is_in_doubt = False
         self._folder.mkdir(exist_ok=True)
         with contextlib.suppress(commands.CommandError, OSError):  # they end by themselves too
             janitor.clear_earlier(self._folder)
@@ -145,22 +151,37 @@ class SlurmSupplier:
             self._poll_at = min(self._poll_at, time.monotonic() + _FIRST_POLL)
 
         def refused(error: BaseException) -> None:
-            self._supply.refused(job, commands.describe_refusal(job.group, error), time.monotonic())
+            refusal = refusals.read_refusal(job.group, error)
+            if refusal.kind is RefusalKind.NO_ANSWER:
+                self._is_in_doubt = True
+            self._supply.refused(job, refusal, time.monotonic())
 
-        assert self._janitor.stdin
         script = batch_script(job.group, self._name, self._sweep, self._cwd, self._head, excluded)
-        hold = self._janitor.stdin.fileno()
-        call = partial(commands.submit, script, self._environment, self._ids, hold)
-        self._call(call, submitted, refused)
+        self._call(partial(self._sbatch, script, self._is_in_doubt), submitted, refused)
+        self._is_in_doubt = False
 
     def cancel(self, job: BatchJob) -> None:
         """If this fails, the janitor tries again at the end."""
         self._thread.submit(commands.cancel, self._name, [job.id])
 
+    def describe_log(self, job: BatchJob) -> str:
+        log = self._folder / f"{job.id}.log"
+        try:
+            lines = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
+        except OSError:
+            return f"It wrote no {log}. Compute nodes must see the sweep's folder."
+        return "\n  ".join([f"The end of {log}:", *(lines or ["(it is empty)"])])
+
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._janitor.communicate(timeout=_CLOSE_SECONDS)
+
+    def _sbatch(self, script: BatchScript, is_in_doubt: bool) -> str:
+        assert self._janitor.stdin
+        if is_in_doubt:
+            commands.cancel_unknown(self._name, self._ids)
+        return commands.submit(script, self._environment, self._ids, self._janitor.stdin.fileno())
 
     def _call(
         self,
@@ -190,16 +211,18 @@ class SlurmSupplier:
                 self.cancel(job)  # it may only be cut off
             self._supply.ended(job, "its node has gone")
         else:
-            self._supply.failed(job, f"ended as it joined.{self._log_end(job)}", now)
+            self._supply.failed(job, f"ended as it joined. {self.describe_log(job)}", now)
 
     def _check_use(self, job: BatchJob, nodes: list[Node], in_use: set[str], now: float) -> None:
         """The loop gives its nodes back, but doesn't have those that the pool has left out."""
         if not job.is_usable and any(self._pool.has_warmed(node.id) for node in nodes):
             self._supply.became_usable(job)
         if not any(self._pool.keeps(node.id) or node.id in in_use for node in nodes):
-            self._supply.failed(job, f"can't serve it. It has {describe_nodes(nodes)}.", now)
+            memory = describe_size(sum(node.memory for node in nodes))
+            what = f"can't serve it. It has {describe_nodes(nodes)}, and {memory} of memory."
+            self._supply.failed(job, what, now)
 
-    def _seen(self, jobs: list[BatchJob], listed: dict[str, tuple[str, str]] | None) -> None:
+    def _seen(self, jobs: list[BatchJob], listed: dict[str, JobStatus] | None) -> None:
         """Takes in what squeue has listed for the jobs that have yet to join. None: it failed."""
         now = time.monotonic()
         self._poll_at = now + self._pause
@@ -207,31 +230,8 @@ class SlurmSupplier:
         if listed is None:
             return
         for job in jobs:
-            if not job.is_coming or job not in self._supply.jobs:
-                continue
-            state, reason = listed.get(job.id, ("no longer listed", ""))
-            if state in _RUNS:
-                self._supply.runs(job, now)
-            elif state in _WAITS and reason.endswith(_TOO_LONG):
-                key = f"cluster.groups.{job.group.name}.slurm.time"
-                what = f"can never start ({reason}). Change {key}."
-                self._supply.failed(job, what, now, for_good=True)
-            elif state in _WAITS:
-                self._supply.waits(job, "" if reason == "None" else reason)
-            elif state in _NO_FAULT:
-                self._supply.ended(job, state.lower())
-            else:
-                self._supply.failed(
-                    job, f"ended before it joined ({state}).{self._log_end(job)}", now
-                )
-
-    def _log_end(self, job: BatchJob) -> str:
-        log = self._folder / f"{job.id}.log"
-        try:
-            lines = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
-        except OSError:
-            return f" It wrote no {log}. Compute nodes must see the sweep's folder."
-        return "\n  ".join([f" The end of {log}:", *(lines or ["(it is empty)"])])
+            if job.is_coming and job in self._supply.jobs:
+                self._supply.listed(job, listed.get(job.id, JobStatus("no longer listed")), now)
 
 
 def _job_name(program: Program, launch: str) -> str:
