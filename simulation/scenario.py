@@ -179,6 +179,8 @@ def scenario_of(seed: int) -> Scenario:
         groups = [_as_jobs(group, rng) if group.gpu else group for group in groups]
         task.broken = None
         faults = replace(faults, preemption=rng.choice((0, 0.3)))
+        if seed % 2:
+            faults = replace(faults, slow_boot=0.1, unanswered=0.2, submit_limit=3)
     if seed % 4 > 1:
         blows += ["cancel"] * rng.choice((1, 1, 2, 4))
     if seed % 13 < 2 and every and not (clones or needs_save):
