@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class HeldFolder(os.PathLike[str]):
         self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         self._mark = ("", os.fstat(self._descriptor))
+        # A driver's returns only if no other has taken the folder over.
+        self.confirm: Callable[[], None] = lambda: None
 
     @staticmethod
     def around(path: Path) -> "HeldFolder | None":
@@ -39,6 +42,7 @@ class HeldFolder(os.PathLike[str]):
 
     @property
     def has_moved(self) -> bool:
+        self.confirm()
         return not self._is_at(self.opened_at)
 
     def find(self) -> Path | None:

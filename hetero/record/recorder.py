@@ -62,6 +62,8 @@ class Recorder:
         if not event.time:
             event = replace(event, time=round(self.clock(), 4))
         if self._on_disk:
+            if self.held:
+                self.held.confirm()
             self._journal = self._journal or self._open_journal()
             if self._secrets.in_use and masked(event, self._secrets, INPUTS) is not event:
                 self._journal.make_private()
