@@ -4,7 +4,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from hetero.config.space.composing import read
 from hetero.errors import UsageError
 from hetero.launch.project import relocated
 from hetero.record.checkpoints.weights import ORIGIN
+from hetero.record.claim import FolderTaken, announced
 from hetero.record.code.snapshot import MARKER, Snapshot, digests_of, files_of, take_snapshot
-from hetero.record.files import DERIVED, DIGESTS, MULTIRUN, WARM_START
+from hetero.record.files import DERIVED, DIGESTS, MULTIRUN, NO_ROOM, WARM_START
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, LOCK
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.requests import announced, runs_elsewhere
 from hetero.text import some_of
 from hetero.worker.script.program import Command, project_files, project_folders
 
@@ -45,36 +45,40 @@ def sweep_folder(config: DictConfig) -> Path:
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[HeldFolder]:
+def claimed(folder: Path, to_free_room: bool = False) -> Iterator[HeldFolder]:
     """Keeps other drivers out, and gives the folder as one that is followed if it moves.
 
-    A folder that is made here is removed again if nothing was recorded, as after a refusal.
+    A folder that is made here is removed again if nothing was recorded, as after a refusal. One
+    who comes `to_free_room` makes do with the lock where nothing can be written.
     """
     made = [path for path in (folder, *folder.parents) if not path.exists()]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / LOCK, timeout=0.2)  # `hetero status` tries it for an instant
-        lock.acquire()
-        if runs_elsewhere(folder):  # some shared file systems keep each machine's locks to itself
-            lock.release()
-            raise Timeout(lock.lock_file)
-        held = HeldFolder(folder)
-    except Timeout:
-        raise UsageError(
-            f"Another sweep is running in {folder}. Wait for it or stop it, or choose another "
-            "hydra.sweep.dir."
-        ) from None
-    except OSError as error:
-        raise UsageError(
-            f"The sweep's folder {folder} can't be written: {error.strerror}."
-        ) from None
-    try:
-        with announced(held):
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # `hetero status` tries it for an instant.
+            stack.enter_context(FileLock(folder / LOCK, timeout=0.2))
+            held = HeldFolder(folder)
+            try:
+                held.confirm = stack.enter_context(announced(held)).confirm
+            except OSError as error:
+                if not (to_free_room and error.errno in NO_ROOM):
+                    raise
+        except (Timeout, FolderTaken) as taken:
+            driver = taken.driver if isinstance(taken, FolderTaken) else None
+            raise UsageError(
+                f"Another sweep is running in {folder}{f', as {driver}' if driver else ''}. Wait "
+                "for it or stop it, or choose another hydra.sweep.dir."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"The sweep's folder {folder} can't be written: {error.strerror}."
+            ) from None
+        try:
             yield held
-    finally:
-        lock.release()
-        if made and not held.has_moved and not (folder / JOURNAL).exists():
-            _remove_unused(made)
+        finally:
+            stack.close()
+            if made and not held.has_moved and not (folder / JOURNAL).exists():
+                _remove_unused(made)
 
 
 def earlier_manifest(folder: Path) -> dict[str, Any] | None:

@@ -8,22 +8,21 @@ import fcntl
 import getpass
 import json
 import os
-import shutil
 import socket
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from hetero.record.files import write_whole
 
 REQUESTS = ".requests"
-_DRIVER = "driver"
-_BEAT_SECONDS = 5
-# It allows for a file system that caches times, and for clocks that differ a little.
-_SILENT_SECONDS = 90
+DRIVER = "driver"
+# For a reader that can't wait. It allows for cached times, and for clocks that differ a little.
+_RECENT_SECONDS = 90
+# A driver that is watched for so long and gives no sign of life is dead, or frozen.
+_SILENT_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,16 @@ class Driver:
     token: str
     host: str
     pid: int
+    # It tells apart two machines of one name.
+    boot: str | None = None
+
+    @property
+    def is_here(self) -> bool:
+        """Whether it was started on this machine, which then surely sees its locks."""
+        return self.host == socket.gethostname() and self.boot in (None, boot_id())
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
 
 
 @dataclass(frozen=True)
@@ -50,8 +59,7 @@ class Inbox:
 
     def __init__(self, folder: os.PathLike[str]) -> None:
         self._folder = folder
-        self._next_beat = 0.0
-        self._token = json.loads((self._requests / _DRIVER).read_bytes())["token"]
+        self._token = json.loads((self._requests / DRIVER).read_bytes())["token"]
 
     @property
     def _requests(self) -> Path:
@@ -60,9 +68,6 @@ class Inbox:
     def take(self) -> list[StopRequest]:
         """Gives the new requests, and removes their files, which tells the senders so."""
         try:
-            if time.monotonic() >= self._next_beat:
-                self._next_beat = time.monotonic() + _BEAT_SECONDS
-                os.utime(self._requests / _DRIVER)
             names = sorted(name for name in os.listdir(self._requests) if name.endswith(".json"))
         except OSError:
             return []
@@ -82,23 +87,11 @@ class Inbox:
         return None
 
 
-@contextmanager
-def announced(folder: os.PathLike[str]) -> Iterator[None]:
-    """Announces the holder of the folder's lock. What an earlier driver left is removed."""
-    requests = Path(folder, REQUESTS)
-    driver = Driver(uuid.uuid4().hex, socket.gethostname(), os.getpid())
-    shutil.rmtree(requests, ignore_errors=True)
+def boot_id() -> str | None:
     try:
-        requests.mkdir(exist_ok=True)
-        with suppress(OSError):  # whoever may write to the folder may stop its sweep
-            shutil.copymode(folder, requests)
-        write_whole(requests / _DRIVER, json.dumps(asdict(driver)) + "\n")
-        with (requests / _DRIVER).open("r+b") as file:
-            with suppress(OSError):  # a file system without locks
-                fcntl.flock(file, fcntl.LOCK_EX)
-            yield
-    finally:
-        shutil.rmtree(Path(folder, REQUESTS), ignore_errors=True)  # which may have moved
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return None
 
 
 def is_locked(file: Path) -> bool | None:
@@ -119,40 +112,67 @@ def is_locked(file: Path) -> bool | None:
     return False
 
 
-def read_driver(folder: Path) -> Driver | None:
-    """The driver that has announced itself. None if none has, or if the last one is dead."""
-    file = folder / REQUESTS / _DRIVER
+def announced_driver(folder: Path) -> Driver | None:
+    """The driver that has announced itself last, whether it lives or not."""
     try:
-        fields = json.loads(file.read_bytes())
-        driver = Driver(fields["token"], fields["host"], fields["pid"])
-        is_recent = time.time() - file.stat().st_mtime < _SILENT_SECONDS
+        fields = json.loads((folder / REQUESTS / DRIVER).read_bytes())
+        driver = Driver(fields["token"], fields["host"], fields["pid"], fields.get("boot"))
     except (OSError, ValueError, KeyError, TypeError):
         return None
-    locked = is_locked(file)
-    # Some shared file systems keep each machine's locks to itself.
-    may_be_hidden = locked is None or driver.host != socket.gethostname()
-    return driver if locked or (may_be_hidden and is_recent) else None
+    return driver if isinstance(driver.token, str) and driver.token.isalnum() else None
 
 
-def runs_elsewhere(folder: Path) -> bool:
-    """Whether a driver on another machine gives signs of life, whatever the lock says here.
+def read_driver(folder: Path, may_wait: bool = False) -> Driver | None:
+    """The driver that has announced itself. None if none has, or if the last one is dead.
 
-    It waits for the next one, if such a driver was announced, and so compares no two clocks.
+    With `may_wait`, one that looks dead by this machine's clock is watched, since that may be off.
     """
-    file = folder / REQUESTS / _DRIVER
+    driver = announced_driver(folder)
+    last_sign = _last_sign(folder)
+    if driver is None or last_sign is None:
+        return None
+    locked = is_locked(folder / REQUESTS / DRIVER)
+    if locked:
+        return driver
+    # Some shared file systems keep each machine's locks to itself.
+    if locked is False and driver.is_here:
+        return None
+    if time.time() - last_sign < _RECENT_SECONDS:
+        return driver
+    return driver if may_wait and gives_signs_of_life(folder, driver) else None
 
-    def last_sign() -> int:
-        with file.open("rb") as opened:  # NFS asks its server at an open
-            return os.fstat(opened.fileno()).st_mtime_ns
 
-    try:
-        if json.loads(file.read_bytes())["host"] == socket.gethostname():
+def gives_signs_of_life(
+    folder: Path, driver: Driver, explain: Callable[[float], None] = lambda seconds: None
+) -> bool:
+    """Waits for the driver's next one, and so compares no two clocks.
+
+    `explain` is told how long the wait may take, once the driver is late.
+    """
+    first = _last_sign(folder)
+    began = time.monotonic()
+    has_explained = False
+    while True:
+        waited = time.monotonic() - began
+        latest = _last_sign(folder)
+        if announced_driver(folder) != driver:
             return False
-        before = last_sign()
-        time.sleep(1.5 * _BEAT_SECONDS)
-        return last_sign() != before
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+        if latest != first:
+            return True
+        if waited > _SILENT_SECONDS:
+            return False
+        if waited > _SILENT_SECONDS / 5 and not has_explained:
+            explain(_SILENT_SECONDS)
+            has_explained = True
+        time.sleep(0.1)
+
+
+def _last_sign(folder: Path) -> float | None:
+    try:
+        with (folder / REQUESTS / DRIVER).open("rb") as opened:  # NFS asks its server at an open
+            return os.fstat(opened.fileno()).st_mtime
+    except OSError:
+        return None
 
 
 def send(folder: Path, driver: Driver, trial: int | None) -> Path:

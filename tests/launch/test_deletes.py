@@ -1,12 +1,8 @@
 """What hetero removes or writes over is its own."""
 
-import os
-import time
-
 import pytest
 from omegaconf import OmegaConf
 
-from hetero.errors import UsageError
 from hetero.launch import folder as folders
 from hetero.launch.folder import claimed, copy_project
 from hetero.node.transfer import Disk
@@ -78,15 +74,3 @@ def test_the_users_copy_of_a_checkpoint_stays(tmp_path):
         (tmp_path / "checkpoints" / name).mkdir()
     checkpoints.remove_all()
     assert checkpoints.steps() == [] and len(list((tmp_path / "checkpoints").iterdir())) == 2
-
-
-def test_a_driver_whose_lock_is_hidden_on_another_machine_keeps_its_folder(tmp_path, monkeypatch):
-    driver = tmp_path / ".requests/driver"
-    driver.parent.mkdir()
-    driver.write_text('{"token": "t", "host": "another machine", "pid": 1}')
-    monkeypatch.setattr(time, "sleep", lambda _: os.utime(driver, (1, 1)))
-    with pytest.raises(UsageError, match="Another sweep is running"), claimed(tmp_path):
-        pass
-    assert driver.exists()
-    with claimed(tmp_path):  # its time has stood still since
-        assert "another machine" not in driver.read_text()

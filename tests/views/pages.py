@@ -14,8 +14,9 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 from filelock import FileLock
 
+from hetero.record.claim import announced
 from hetero.record.journal import LOCK
-from hetero.record.requests import Inbox, announced
+from hetero.record.requests import Inbox
 
 
 def inside(report, part="sweep"):
