@@ -66,7 +66,7 @@ def _look_at(folder: Path, is_ours: bool) -> Findings:
 def _delete(folder: Path, agreed: list[Spare]) -> None:
     """The sweep may have been resumed since the question, and the lock keeps that out from now."""
     try:
-        with claimed(folder):
+        with claimed(folder, to_free_room=True):
             for one in set(agreed).intersection(_look_at(folder, is_ours=True).spare):
                 one.remove()
     except UsageError as refusal:

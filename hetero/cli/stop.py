@@ -67,7 +67,7 @@ def _wait_for_trial(folder: Path, asked: Asked, number: int) -> int:
 
 
 def _has_left(folder: Path, asked: Asked) -> bool:
-    return read_driver(folder) != asked.driver
+    return read_driver(folder, may_wait=True) != asked.driver
 
 
 def _wait(condition: Callable[[], bool], seconds: float | None = None) -> bool:
@@ -80,10 +80,9 @@ def _wait(condition: Callable[[], bool], seconds: float | None = None) -> bool:
 
 
 def _give_up(asked: Asked) -> int:
-    driver = f"process {asked.driver.pid} on {asked.driver.host}"
     how_far = "hasn't read the request" if asked.file.exists() else "hasn't finished with it"
     say(
-        f"hetero: after {_PATIENCE_SECONDS} s the driver ({driver}) {how_far}. It may be "
+        f"hetero: after {_PATIENCE_SECONDS} s the driver ({asked.driver}) {how_far}. It may be "
         "suspended. The request stands for as long as that driver runs.",
         error=True,
     )

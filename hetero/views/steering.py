@@ -50,7 +50,7 @@ def ask(folder: Path, trial: int | None) -> Asked:
 
 def _find_driver(folder: Path) -> Driver:
     deadline = time.monotonic() + _ANNOUNCE_SECONDS
-    while (driver := read_driver(folder)) is None:
+    while (driver := read_driver(folder, may_wait=True)) is None:
         if not driver_is_running(folder):
             raise UsageError(_why_not_running(folder))
         if time.monotonic() > deadline:
