@@ -7,8 +7,12 @@ import errno
 import hashlib
 import itertools
 import os
+import re
 import shutil
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -17,28 +21,76 @@ LAUNCHER_CODE = ".code"
 MULTIRUN = "multirun.yaml"
 # The curves of the sweeps in `warm_start`.
 WARM_START = "warm_start_trials.json"
-_PASSING_SECONDS = 2
+# A checkpoint that doesn't fit takes up the room only until it is removed.
+PASSING_SECONDS = 2
+_LEAST_ROOM = 1 << 18
+# Libraries in Rust or C++, and child processes, pass on only these words.
+_WORDS = {errno.EDQUOT: "Disk quota exceeded", errno.ENOSPC: "No space left on device"}
+_TORCH_CANNOT_WRITE = re.compile(r"unexpected pos \d+ vs \d+|PytorchStreamWriter failed writing")
 DERIVED = ("results.csv", "optimization_results.yaml", "report.html")
 # The digests of each one's last two versions, since a crash may come between the two writes.
 DIGESTS = ".written"
 
 
 class DiskFull(OSError):
-    """A write has failed because the disk is full."""
+    """A write has failed because the disk is full, or the user's quota on it."""
 
 
-def is_full(folder: Path) -> bool:
-    """Asks the disk, since libraries such as torch hide a failed write in errors of their own."""
+def lack_of_room(folder: Path) -> int | None:
+    """One of `NO_ROOM` if the folder has none now.
+
+    It tries a write, since a quota leaves the disk's free space as it is.
+    """
     free, total = free_bytes(folder)
-    return bool(total) and free < 1 << 18
+    if total and free < _LEAST_ROOM:
+        return errno.ENOSPC
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(os.urandom(_LEAST_ROOM))  # which no file system can compress
+            probe.flush()
+            os.fsync(probe.fileno())
+    except OSError as error:
+        return error.errno if error.errno in NO_ROOM else None
+    return None
 
 
 def stays_full(folder: Path) -> bool:
-    """Waits a little: a checkpoint that doesn't fit fills the disk only until it is removed."""
-    deadline = time.monotonic() + _PASSING_SECONDS
-    while is_full(folder) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return is_full(folder)
+    """Waits a little for room to come back."""
+    deadline = time.monotonic() + PASSING_SECONDS
+    while lack_of_room(folder):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.2)
+    return False
+
+
+def lack_named_by(error: BaseException) -> int | None:
+    """One of `NO_ROOM` if the error or a cause of it says so.
+
+    The disk can't always be asked: safetensors, for one, removes its file before it raises.
+    """
+    for cause, text in _causes(error):
+        for code, words in _WORDS.items():
+            if (isinstance(cause, OSError) and cause.errno == code) or words in text:
+                return code
+    return None
+
+
+def is_failed_write(error: BaseException) -> bool:
+    """Whether `torch.save` couldn't write. It doesn't say why."""
+    return any(_TORCH_CANNOT_WRITE.search(text) for _, text in _causes(error))
+
+
+def _causes(error: BaseException) -> Iterator[tuple[BaseException, str]]:
+    seen = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        text = ""
+        with suppress(Exception):  # an error's own methods can raise anything
+            text = str(cause)
+        yield cause, text
+        cause = cause.__cause__ or cause.__context__
 
 
 def free_bytes(folder: Path) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from hetero.errors import UsageError
 from hetero.record.events import Cloned, Ended, Event, Finished, Launched, from_fields, to_fields
-from hetero.record.files import NO_ROOM, stays_full
+from hetero.record.files import NO_ROOM, PASSING_SECONDS
 
 JOURNAL = "journal.jsonl"
 # Held by the driver that writes it.
@@ -33,7 +33,6 @@ class Journal:
         self._file = os.open(folder / JOURNAL, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._size = _whole_lines(self._file)
         os.ftruncate(self._file, self._size)
-        self._folder = folder
         self._synced = 0.0
 
     def write(self, event: Event) -> None:
@@ -41,9 +40,7 @@ class Journal:
         try:
             self._append(line)
         except OSError as error:
-            if error.errno not in NO_ROOM or stays_full(self._folder):
-                raise
-            self._append(line)
+            self._append_once_there_is_room(line, error)
         if isinstance(event, _DURABLE) or time.monotonic() - self._synced > _SYNC_SECONDS:
             os.fsync(self._file)
             self._synced = time.monotonic()
@@ -53,6 +50,16 @@ class Journal:
 
     def close(self) -> None:
         os.close(self._file)
+
+    def _append_once_there_is_room(self, line: bytes, error: OSError) -> None:
+        deadline = time.monotonic() + PASSING_SECONDS
+        while error.errno in NO_ROOM and time.monotonic() < deadline:
+            time.sleep(0.05)
+            try:
+                return self._append(line)
+            except OSError as again:
+                error = again
+        raise error
 
     def _append(self, line: bytes) -> None:
         try:

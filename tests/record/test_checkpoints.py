@@ -38,6 +38,32 @@ def test_a_full_disk_is_told_from_the_tasks_own_error(tmp_path, code):
         Checkpoints(tmp_path, 0).write(1, saving("half", OSError(code, "full")))
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("[enforce fail at inline_container.cc:672] . unexpected pos 704 vs 598"),
+        Exception("Error while serializing: I/O error: Disk quota exceeded (os error 122)"),
+    ],
+)
+def test_a_failed_write_counts_as_the_quotas_also_once_the_room_is_back(tmp_path, error):
+    with pytest.raises(DiskFull, match="quota") as raised:
+        Checkpoints(tmp_path, 0).write(1, saving("half", error))
+    assert raised.value.errno == errno.EDQUOT
+
+
+def test_a_quota_is_looked_for_while_the_unfinished_checkpoint_is_still_there(
+    tmp_path, monkeypatch
+):
+    def fsync(_):
+        if list(tmp_path.rglob("state")):
+            raise OSError(errno.EDQUOT, "as NFS tells of it, late")
+
+    monkeypatch.setattr("os.fsync", fsync)
+    with pytest.raises(DiskFull, match="quota"):
+        Checkpoints(tmp_path, 0).write(1, saving("half", ValueError("a library's own words")))
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
 def test_trimming_spares_other_trials_and_the_tasks_own_files(tmp_path):
     one, ten = Checkpoints(tmp_path, 1), Checkpoints(tmp_path, 10)
     for checkpoints, step in [(one, 1), (one, 2), (ten, 1)]:

@@ -56,6 +56,22 @@ def test_a_write_that_fills_the_disk_leaves_no_half_line(tmp_path, monkeypatch):
     assert (tmp_path / JOURNAL).read_bytes() == LINE
 
 
+def test_a_line_waits_for_the_room_that_a_failed_checkpoint_gives_back(tmp_path, monkeypatch):
+    errors = [OSError(errno.EDQUOT, "quota")] * 3
+    write = os.write
+
+    def later(file, data):
+        if errors:
+            raise errors.pop()
+        return write(file, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", later)
+        patch.setattr("hetero.record.journal.PASSING_SECONDS", 600)
+        append(tmp_path, EVENT)
+    assert (tmp_path / JOURNAL).read_bytes() == LINE
+
+
 def test_a_manifest_comes_back_with_its_format(tmp_path):
     manifest = {"command": None, "identity": {"é": 1}, "code": []}
     write_manifest(tmp_path, manifest)

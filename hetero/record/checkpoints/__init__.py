@@ -24,7 +24,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetero.record.files import NO_ROOM, DiskFull, free_bytes, is_full, write_whole
+from hetero.record.files import (
+    DiskFull,
+    free_bytes,
+    is_failed_write,
+    lack_named_by,
+    lack_of_room,
+    write_whole,
+)
 
 # With less of a disk free than this, it is the disk that is too full, whatever is being saved.
 _ROOMY = 0.1
@@ -146,8 +153,14 @@ class Checkpoints:
             shutil.rmtree(_set_aside(self.path(step)), ignore_errors=True)
             partial.rename(self.path(step))
         except Exception as error:
-            if getattr(error, "errno", None) in NO_ROOM or is_full(self.job_folder):
+            lack = lack_named_by(error) or lack_of_room(self.job_folder)
+            if lack == errno.ENOSPC:
                 raise self._no_room(partial) from error
+            if lack == errno.EDQUOT:
+                raise DiskFull(lack, "Disk quota exceeded by a checkpoint") from error
+            if is_failed_write(error):  # another trial may have removed its own just now
+                text = f"Disk quota exceeded, it seems, since torch.save can't write: {error}"
+                raise DiskFull(errno.EDQUOT, text) from error
             raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
