@@ -122,7 +122,7 @@ class ExitRules:
             result = replace(result, in_save=True)
         if verdict is None and self._shutdown.reason:
             verdict = Requeue(StopReason(self._shutdown.reason))
-        if result.disk_full and self._fills_the_disk(trial):
+        if result.disk_full and not result.over_quota and self._fills_the_disk(trial):
             error = "its files don't fit on the disk, also after a resume"
             result = replace(result, how=Ending.RAISED, detail=error, disk_full=False, in_save=True)
         schedule = self._trials.schedule(trial)

@@ -187,6 +187,8 @@ class Result:
     # What it raised is Optuna's `TrialPruned`.
     gave_up: bool = False
     disk_full: bool = False
+    # It is the user's quota that is full. Its size is unknown, so no trial can be blamed for that.
+    over_quota: bool = False
     # It is the node's own disk that is full, and not the sweep's.
     node_full: bool = False
     # Slurm is ending the node's job.

@@ -1,6 +1,7 @@
 """Turns what a task returned or raised into its rank's `Result`."""
 
 import contextlib
+import errno
 import os
 import pickle
 import re
@@ -16,7 +17,7 @@ from omegaconf import ListConfig
 
 from hetero.cards.cuda import OUT_OF_MEMORY, TAKEN
 from hetero.internals.hydra import returned_by
-from hetero.record.files import NO_ROOM, DiskFull, is_full, stays_full
+from hetero.record.files import DiskFull, is_failed_write, lack_named_by, lack_of_room, stays_full
 from hetero.worker.descendant_client import torchrun_id
 from hetero.worker.link import Link
 from hetero.worker.messages import Ending, Result
@@ -65,8 +66,13 @@ def failure(error: BaseException, in_task: bool = True) -> Result:
     """The result after this error. A disk that was full for a moment is excused."""
     detail = describe_error(error)
     folder = get_context().folder
-    met_no_room = is_full(folder) or (not in_task and getattr(error, "errno", None) in NO_ROOM)
-    full = isinstance(error, DiskFull) or stays_full(folder)
+    named = lack_named_by(error)
+    lack = lack_of_room(folder)
+    if errno.EDQUOT in (named, lack):
+        detail = detail if named == errno.EDQUOT else f"Disk quota exceeded ({detail})"
+        return Result(Ending.RAISED, detail=detail, disk_full=True, over_quota=True)
+    met_no_room = lack or is_failed_write(error) or (named and not in_task)
+    full = isinstance(error, DiskFull) or bool(lack and stays_full(folder))
     if met_no_room and not full:
         return Result(Ending.LOST, detail=f"the disk was full for a moment ({detail})")
     said = _whole_text(error)
