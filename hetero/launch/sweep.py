@@ -1,6 +1,7 @@
 """One launch of a sweep, first or resumed: from Hydra's call to the exit status."""
 
 import errno
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -42,7 +43,7 @@ from hetero.placement.capacity.ledger import Ledger
 from hetero.record import clock
 from hetero.record.code.snapshot import Snapshot
 from hetero.record.events import ClusterDescribed, Ended, Event, Finished, Launched
-from hetero.record.files import NO_ROOM, claim_derived, is_full
+from hetero.record.files import NO_ROOM, claim_derived, lack_of_room
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import read_events
 from hetero.record.manifest import FORMAT, write_manifest
@@ -99,8 +100,9 @@ def launch_sweep(
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
+        what = "your quota on the disk" if error.errno == errno.EDQUOT else "the disk"
         say(
-            f"hetero: the disk that holds {folder} is full. What was recorded is intact. Free some "
+            f"hetero: {what} that holds {folder} is full. What was recorded is intact. Free some "
             "space, then run the command again with the same hydra.sweep.dir, or hetero resume.",
             error=True,
         )
@@ -247,8 +249,9 @@ class _SweepPlan(LaunchPlan):
                 yield
 
     def close(self, outcome: Outcome, error: BaseException | None) -> None:
-        if error and is_full(self.spec.folder):
-            raise OSError(errno.ENOSPC, "No space left on device") from error
+        lack = lack_of_room(self.spec.folder) if error else None
+        if lack:
+            raise OSError(lack, os.strerror(lack)) from error
         super().close(outcome, error)
         asked_by = self.shutdown.asked_by
         if self.recorder.wrote:
