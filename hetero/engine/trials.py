@@ -44,6 +44,7 @@ from hetero.record.events import (
     TrialEvent,
     Warned,
 )
+from hetero.record.files import DiskFull, lack_named_by
 from hetero.record.job_folders import JobFolders
 from hetero.record.recorder import Recorder
 from hetero.record.result_file import read_result_file, remove_result_file
@@ -296,6 +297,8 @@ class Trials:
         try:
             report = weights.give_to(self.checkpoints.of(state), check=state.attempts > 0)
         except (OSError, TooLarge) as error:
+            if isinstance(error, OSError) and (lack := lack_named_by(error)):
+                raise DiskFull(lack, os.strerror(lack)) from error  # which stops the sweep
             raise UsageError(f"the weights in {weights.folder} can't be used: {error}") from None
         source = os.path.relpath(weights.folder, self._recorder.folder)
         self.record(Inherited(trial=trial.number, reports=[report], weights=source))

@@ -207,7 +207,8 @@ class _BatchPlan(LaunchPlan):
         if number in self._results and self.recorder.state.trials[number].status:
             return self._results[number]
         is_full = self.shutdown.reason == Outcome.DISK_FULL
-        return Result(Ending.LOST, detail="the disk is full" if is_full else _STRANDED)
+        detail = "the disk is full, or your quota on it" if is_full else _STRANDED
+        return Result(Ending.LOST, detail=detail)
 
 
 def _log_cluster(ledger: Ledger, requests: Sequence[Request]) -> None:

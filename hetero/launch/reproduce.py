@@ -129,7 +129,7 @@ class _Reproduction:
             return SweepResult(128 + shutdown.signals[0])
         if shutdown.reason:
             is_full = shutdown.reason == Outcome.DISK_FULL
-            why = "the disk is full" if is_full else "no node is left for it"
+            why = "the disk is full, or your quota on it" if is_full else "no node is left for it"
             say(f"hetero: the rerun in {self.to} can't go on: {why}.", error=True)
             return SweepResult(1)
         return SweepResult(self._verdict(plan.recorder.state.trials[self.trial.number]))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import pickle
 import random
@@ -26,7 +27,7 @@ from hetero.node.transfer import DiskCall, DriverDiskError, RemoteDisk
 from hetero.placement.capacity.nodes import Node
 from hetero.placement.tenants.claims import Posting, Standing
 from hetero.placement.tenants.tenancy import Tenancy
-from hetero.record.files import NO_ROOM
+from hetero.record.files import NO_ROOM, lack_of_room
 from hetero.worker.cards import MASK, ORDER
 from hetero.worker.messages import (
     EXIT_SECONDS,
@@ -281,7 +282,8 @@ class Agent:
             detail = f"its files can't be copied to or from {name}: {error}"[:2000]
             if full and not isinstance(error, DriverDiskError):
                 return Result(Ending.LOST, detail=detail, node_full=True)
-            return Result(Ending.LOST, detail=detail, disk_full=full)
+            over_quota = error.errno == errno.EDQUOT
+            return Result(Ending.LOST, detail=detail, disk_full=full, over_quota=over_quota)
         if result.disk_full and spec.sweep_folder:
             return Result(Ending.LOST, detail=f"the disk of {name} is full", node_full=True)
         return result
@@ -314,7 +316,10 @@ class Agent:
         if result:
             return result
         if status is not None:
-            return Result(Ending.CRASHED, detail=f"the process ended with {describe_exit(status)}")
+            detail = f"the process ended with {describe_exit(status)}"
+            if isinstance(spec, RankSpec) and not rank.killed:
+                return await asyncio.to_thread(_crashed, detail, spec.context.folder)
+            return Result(Ending.CRASHED, detail=detail)
         return Result(Ending.LOST, detail="the process that kept it was killed")
 
     async def _relay(self, name: str, rank: _Rank, channel: asyncio.StreamReader) -> Result | None:
@@ -337,6 +342,15 @@ class Agent:
         except OSError:
             saved = SaveAnswer(None)
         rank.pass_on(saved)
+
+
+def _crashed(detail: str, folder: Path) -> Result:
+    """With no room, a write to a mapped file ends in SIGBUS, and one in C++ may end in an abort."""
+    lack = lack_of_room(folder)
+    if lack:
+        detail = f"{os.strerror(lack)} ({detail})"
+    over_quota = lack == errno.EDQUOT
+    return Result(Ending.CRASHED, detail=detail, disk_full=bool(lack), over_quota=over_quota)
 
 
 async def _has_ended_with_the_job(result: Result) -> bool:

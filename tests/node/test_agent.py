@@ -28,6 +28,8 @@ def task(cfg):
     if what == "rank 1 raises":
         assert context.rank == 0, "it is rank 1"
         time.sleep(600)
+    if what == "crashes":
+        signal.raise_signal(signal.SIGKILL)
     if what == "writes":
         (context.folder / "large").write_bytes(bytes({BATCH_BYTES + 1}))
     facts = dict(pid=os.getpid(), template=psutil.Process().parent().ppid(), folder=str(context.folder))
@@ -88,6 +90,13 @@ class TestRanks:
         driver.start(FREE, workers=2, run_id="rank 1 raises")
         assert driver.to_the_end()[1].detail == "rank 1: AssertionError: it is rank 1"
 
+    @pytest.mark.parametrize("lack", [None, errno.EDQUOT])
+    def test_a_crash_is_put_down_to_a_quota_that_is_full(self, driver, monkeypatch, lack):
+        monkeypatch.setattr("hetero.node.agent.lack_of_room", lambda folder: lack)
+        driver.start(FREE, run_id="crashes")
+        result = driver.to_the_end()[1]
+        assert (result.how, result.disk_full, result.over_quota) == ("crashed", *[bool(lack)] * 2)
+
     def test_a_template_that_has_died_is_replaced(self, driver):
         driver.start(FREE)
         template = psutil.Process(driver.next().metrics["template"])
@@ -109,12 +118,13 @@ class TestCopies:
         wait_until(lambda: not copy.exists())
         assert not (tmp_path / "large").exists()
 
+    @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
     def test_the_drivers_full_disk_is_not_held_against_the_node(
-        self, driver, monkeypatch, tmp_path
+        self, driver, monkeypatch, tmp_path, code
     ):
         def write(disk, root, pieces, chunks, write=Disk.write):
             if tmp_path.is_relative_to(root):
-                raise OSError(errno.ENOSPC, "No space left on device")
+                raise OSError(code, "full")
             write(disk, root, pieces, chunks)
 
         monkeypatch.setattr(Disk, "write", write)
@@ -122,7 +132,8 @@ class TestCopies:
         driver.start(FREE, run_id="writes")
         result = driver.to_the_end()[1]
         assert (result.how, result.disk_full, result.node_full) == ("lost", True, False)
-        assert result.detail.endswith("[Errno 28] No space left on device")
+        assert result.detail.endswith(f"[Errno {code}] full")
+        assert result.over_quota == (code == errno.EDQUOT)
 
 
 def test_the_error_that_is_shown_is_not_its_echo_in_another_rank():

@@ -36,7 +36,7 @@ _OUTCOMES: dict[str, str] = {
     Outcome.INTERRUPTED: "The sweep was interrupted.",
     Outcome.OUT_OF_TIME: "The sweep stopped when its time budget was spent.",
     Outcome.FAILING: "The sweep stopped because its first points all failed.",
-    Outcome.DISK_FULL: "The sweep stopped because the disk was full.",
+    Outcome.DISK_FULL: "The sweep stopped because the disk was full, or the quota on it.",
     Outcome.NODES_LOST: "The sweep stopped because no node was left for the waiting trials.",
     Outcome.REFUSED: "The sweep stopped because it couldn't go on as it was.",
 }

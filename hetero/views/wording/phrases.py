@@ -19,7 +19,7 @@ HALTS: dict[str, str] = {
     Outcome.INTERRUPTED: "Interrupted",
     Outcome.OUT_OF_TIME: "The time budget is spent",
     Outcome.FAILING: "The first points all failed, so the sweep stops",
-    Outcome.DISK_FULL: "The disk is full",
+    Outcome.DISK_FULL: "The disk is full, or your quota on it",
     Outcome.NODES_LOST: "No node is left that can run the waiting trials",
     Outcome.ERROR: "The sweep stopped on an error",
 }
