@@ -1,10 +1,14 @@
 """The callback against real trainers. A stand-in for the sweep saves a checkpoint at every step."""
 
+import runpy
 import shutil
+import sys
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
+from accelerate.utils.deepspeed import DummyOptim, DummyScheduler
 from transformers import (
     BertConfig,
     BertForSequenceClassification,
@@ -13,10 +17,12 @@ from transformers import (
     TrainingArguments,
     set_seed,
 )
+from transformers.integrations.deepspeed import deepspeed_optim_sched
 
 import hetero
 from hetero.integrations.transformers import Report, batch
 from hetero.worker.context import SweepInfo
+from tests.integrations.tiny_trainer import tiny_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -185,6 +191,52 @@ def test_updates_keep_their_scale_when_two_workers_become_one(attempt, build, ki
 
     # On two workers the Trainer doubles a loss that is a mean.
     assert change(2) == pytest.approx(change(1) * (2 if kind == "mean" else 1), rel=1e-4)
+
+
+def test_an_older_transformers_is_refused_at_the_import(monkeypatch):
+    monkeypatch.setattr("transformers.__version__", "4.57.1")
+    with pytest.raises(ImportError, match=r"5\.27 or later, but this is 4\.57\.1"):
+        runpy.run_path(sys.modules[Report.__module__].__file__)
+
+
+def test_the_tries_of_the_loss_add_nothing_to_the_metrics_that_trl_gathers(
+    attempt, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(batch, "has_read", lambda name: False)
+
+    class Gathering(Trainer):
+        """Like TRL's trainers, it notes each batch under the model's mode."""
+
+        def compute_loss(self, model, inputs, *given, **named):
+            self._metrics["train" if model.training else "eval"].append(len(inputs["input_ids"]))
+            return super().compute_loss(model, inputs, *given, **named)
+
+    attempt().sweep = SweepInfo(first_workers=2)
+    trainer = tiny_trainer(tmp_path, kind=Gathering, max_steps=1, eval_strategy="no")
+    trainer._metrics = {"train": [], "eval": []}
+    trainer.train()
+    assert trainer.compute_loss._factors, "the loss was tried"
+    assert trainer._metrics == {"train": [4, 4], "eval": []}
+
+
+def test_deepspeed_gets_a_real_scheduler_where_its_config_has_only_an_optimizer(attempt, tmp_path):
+    """DeepSpeed is absent. Transformers' side of it runs while the callback follows `train`."""
+    made = []
+
+    class AsUnderDeepSpeed(Trainer):
+        def _prepare_for_training(self, *given, **named):
+            config = SimpleNamespace(config={"optimizer": {"type": "AdamW"}})
+            parameters = list(self.model.parameters())
+            classes = {"DummyOptim": DummyOptim, "DummyScheduler": DummyScheduler}
+            with patch.multiple("accelerate.utils", create=True, **classes):
+                dummies = deepspeed_optim_sched(self, config, self.args, 10, parameters)
+            with patch.multiple(self, optimizer=dummies[0], lr_scheduler=dummies[1]):
+                made.append(dummies[1].lr_scheduler_callable(torch.optim.AdamW(parameters)))
+            return super()._prepare_for_training(*given, **named)
+
+    attempt()
+    tiny_trainer(tmp_path, kind=AsUnderDeepSpeed, max_steps=1).train()
+    assert [type(scheduler) for scheduler in made] == [torch.optim.lr_scheduler.LambdaLR]
 
 
 def test_a_plain_run_trains_and_saves_as_without_the_callback(build, tmp_path):

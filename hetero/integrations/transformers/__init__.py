@@ -2,6 +2,16 @@
 
 from typing import Any
 
+import transformers
+from packaging.version import Version
+
+# Before the imports that need it: the callback stands in for private methods of the Trainer.
+if Version(transformers.__version__).release[:2] < (5, 27):
+    raise ImportError(
+        f"Report needs Transformers 5.27 or later, but this is {transformers.__version__}. "
+        "Upgrade it with pip install 'hetero[transformers]', or call hetero.report yourself."
+    )
+
 from transformers import TrainerCallback
 
 import hetero
