@@ -1,8 +1,11 @@
 """A trial is one run in a tracker, over its attempts and the sweep's launches."""
 
 import signal
+from contextlib import closing
 
 import pytest
+
+from tests.rigs.tracking_server import TrackingServer
 
 pytestmark = pytest.mark.slow
 
@@ -60,3 +63,31 @@ def test_the_apps_trackers_and_heteros_each_keep_one_run_across_a_resume(desktop
     for folder in (desktop.path, desktop.sweep / "0"):
         one, other = (path.name for path in folder.glob("wandb/offline-run-*/*.wandb"))
         assert one == other and first["run_id"][:12] in one
+
+
+REPORTS_LATE = """
+if "RANK" not in os.environ:
+    from hetero.launch.trackers import feed
+    feed.PATIENCE_SECONDS = 600
+
+def task(cfg):
+    meet(1)
+    wait_until((HERE / "down").exists)
+    hetero.report({"loss": 1})
+"""
+
+
+def test_a_server_that_is_down_holds_no_cluster_and_ctrl_c_ends_the_wait_for_it(desktop):
+    with closing(TrackingServer()) as server:
+        trackers = {"mlflow": {"tracking_uri": server.url}}
+        sweep = desktop.app(REPORTS_LATE, metric="loss", trackers=trackers).start()
+        sweep.until(lambda: desktop.notes("met"))
+        assert (desktop.sweep / ".hetero-probe").exists(), "as long as the backend is open"
+        server.status = 503
+        (desktop.path / "down").touch()
+        sweep.until(lambda: "Waiting for the tracker" in sweep.stdout)
+        assert not (desktop.sweep / ".hetero-probe").exists()
+        sweep.process.send_signal(signal.SIGINT)
+        done = sweep.wait(seconds=120).expect(130)
+    assert "MLflowTracker lacks results" in done.stdout and "Traceback" not in done.stderr
+    assert done.column("status") == ["completed"] and done.events("finished", outcome="done")

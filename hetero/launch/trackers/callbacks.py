@@ -1,27 +1,23 @@
-"""Feeds Tune's logger callbacks from the journal's events, under the names that each one takes.
+"""Turns the journal's events into calls of Tune's logger callbacks, and waits for them at the end.
 
-They run on a thread of their own, so a slow tracking server holds up no trial, and one that fails
-costs only its own log.
+Each has a `Feed` of its own, so one that is slow or fails costs only its own log.
 """
 
-import itertools
-import logging
 import os
-from collections import deque
+import time
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from traceback import format_exc
 from typing import Any
 
 from ray.tune import Callback
-from ray.tune.utils import flatten_dict
 
 from hetero.config.methods import Method, build
+from hetero.engine.shutdown import Shutdown
 from hetero.errors import UsageError
-from hetero.launch.trackers import names
+from hetero.launch.trackers.feed import Feed, Report, TrackedTrial
 from hetero.record.events import Cloned, Closed, Ended, Event, Launched, Reported, Started, Warned
 from hetero.record.journal import read_events
 from hetero.record.ranking import counts, cut_short
@@ -29,80 +25,42 @@ from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import FAILURES, TrialState
-from hetero.search.interface import STEP_KEY
 from hetero.secrets import active_secrets
+from hetero.text import say
 
 _TARGETS = {
     "tensorboard": "ray.tune.logger.TBXLoggerCallback",
     "mlflow": "hetero.launch.trackers.mlflow.MLflowTracker",
-    "wandb": "ray.air.integrations.wandb.WandbLoggerCallback",
+    "wandb": "hetero.launch.trackers.wandb.WandbTracker",
 }
-_TUNES_MLFLOW = "ray.air.integrations.mlflow.MLflowLoggerCallback"
-# By the name of a callback's class, or of one that it derives from.
-_RULES = {
-    "TBXLoggerCallback": names.TENSORBOARD,
-    "MLflowTracker": names.MLFLOW,
-    "WandbLoggerCallback": names.WANDB,
+_IN_PLACE_OF_TUNES = {
+    "ray.air.integrations.mlflow.MLflowLoggerCallback": _TARGETS["mlflow"],
+    "ray.air.integrations.wandb.WandbLoggerCallback": _TARGETS["wandb"],
 }
+# A wait that is shorter goes unmentioned, and no signal breaks it off.
+_QUIET_SECONDS = 2
 
 
-@dataclass(eq=False)
-class TrackedTrial:
-    """What the callbacks read of a Tune trial."""
+@dataclass
+class _Logged:
+    """How far the trackers have a trial, also from attempts that don't count."""
 
-    name: str
-    trial_id: str
-    config: dict[str, Any]
-    local_path: str
-    experiment_dir_name: str
-    run_id: str
-    has_run_before: bool
-    last_result: dict[str, Any] = field(default_factory=dict)
-    # Once it has left: how far it got if it is no whole run, and whether its numbers count.
-    cut_short: str | None = None
-    counts: bool = True
-    checkpoint = None
-
-    @property
-    def evaluated_params(self) -> dict[str, Any]:
-        """TensorBoard shows only a number or a text."""
-        kept = (bool, int, float, str)
-        flat = flatten_dict(self.config).items()
-        return {key: value if isinstance(value, kept) else str(value) for key, value in flat}
-
-    @property
-    def path(self) -> str:
-        return self.local_path
-
-    def init_local_path(self) -> None:
-        Path(self.local_path).mkdir(parents=True, exist_ok=True)
-
-    def __str__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True)
-class _Report:
-    """Metrics to log at a step. Closing ones have those of the steps `beside` them."""
-
-    step: int
-    metrics: dict[str, Any]
-    beside: dict[str, Any] = field(default_factory=dict)
+    highest_step: int = 0
+    # From earlier launches. W&B has a row for each report, also of a step that is made again.
+    last_row: int = 0
 
 
 def build_trackers(methods: Sequence[Method]) -> list[Callback]:
     callbacks = []
     for method in methods:
         target = method.target or _TARGETS[method.name]
-        if target == _TUNES_MLFLOW:
-            target = _TARGETS["mlflow"]
+        target = _IN_PLACE_OF_TUNES.get(target, target)
         # MLflow's callback refuses to start without an experiment.
         named = {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"} & set(os.environ)
         defaults = (
             {"experiment_name": "hetero"} if target == _TARGETS["mlflow"] and not named else {}
         )
-        resumes = {"resume": "allow"} if target == _TARGETS["wandb"] else {}
-        callbacks.append(build("tracker", target, {**resumes, **method.options}, **defaults))
+        callbacks.append(build("tracker", target, method.options, **defaults))
         if not isinstance(callbacks[-1], Callback):
             raise UsageError(f"tracker {target} is not a Tune Callback.")
     return callbacks
@@ -111,54 +69,83 @@ def build_trackers(methods: Sequence[Method]) -> list[Callback]:
 class Trackers:
     """Passes a launch's events on to the logger callbacks that `trackers` names."""
 
-    def __init__(self, methods: Sequence[Method], folder: Path, state: SweepState) -> None:
-        self._callbacks = build_trackers(methods)
+    def __init__(
+        self, methods: Sequence[Method], folder: Path, state: SweepState, shutdown: Shutdown
+    ) -> None:
         self._folder = folder
         self._state = state
-        self._trials: dict[int, TrackedTrial] = {}
+        self._shutdown = shutdown
+        # How many had come when the trials were over.
+        self._signals = 0
+        self._open: set[int] = set()
         # A launch with `--rerun` replaces some of these.
         self._run_ids = {trial.run_id for trial in state.trials.values()} if methods else set()
-        # By trial: the latest step that the trackers have, also from attempts that don't count.
-        self._furthest = _furthest_steps(folder) if self._run_ids else {}
-        self._iterations = itertools.count()
-        self._failed: set[Callback] = set()
+        self._logged = _logged_earlier(folder) if self._run_ids else defaultdict(_Logged)
         # For the driver's thread to put into the journal.
         self._warnings: deque[str] = deque()
-        self._thread = ThreadPoolExecutor(1)
-        for callback in self._callbacks:
-            try:
-                callback.setup()
-            except Exception as error:
-                name = type(callback).__name__
-                raise UsageError(f"tracker {name} can't be set up: {error}") from None
+        self._feeds: list[Feed] = []
+        try:
+            for callback in build_trackers(methods):
+                self._feeds.append(Feed(callback, self._warnings.append))
+                self._feeds[-1].check_setup()
+        except BaseException:
+            for feed in self._feeds:
+                feed.abandon()
+            raise
 
     @contextmanager
     def attached(self, recorder: Recorder) -> Iterator[None]:
-        """Observes the recorder meanwhile. Its end waits until all has been logged."""
+        """Observes the recorder meanwhile. Its end waits only for trackers that may need Ray."""
 
         def pass_on_warnings(event: Event) -> None:
             if self._warnings and isinstance(event, Started | Ended):
                 recorder.append(Warned(text=self._warnings.popleft()))
 
-        if self._callbacks:
+        if self._feeds:
             recorder.observers += [self._observe, pass_on_warnings]
             for number in self._state.launch.rerunning:
-                self._furthest.pop(number, None)
-            void = self._run_ids - {trial.run_id for trial in self._state.trials.values()}
-            self._thread.submit(self._call, "mark_void", run_ids=sorted(void))
+                self._logged.pop(number, None)
+        void = self._run_ids - {trial.run_id for trial in self._state.trials.values()}
+        for feed in self._feeds:
+            feed.mark_void(sorted(void))
         try:
             yield
         finally:
-            # An unfinished trial's run is opened again when it resumes.
-            while self._trials:
-                tracked = self._trials.popitem()[1]
-                tracked.cut_short = Status.INTERRUPTED.value
-                tracked.counts = False
-                self._tell("on_trial_complete", tracked)
-            self._thread.submit(self._call, "on_experiment_end", trials=[])
-            self._thread.shutdown()
+            for feed in self._feeds:
+                # An unfinished trial's run is opened again when it resumes.
+                for number in self._open:
+                    feed.end(number, Status.INTERRUPTED.value, counts=False, failed=False)
+                feed.close()
+            self._signals = len(self._shutdown.signals)
+            self._wait_for([feed for feed in self._feeds if feed.may_need_ray])
+
+    def finish(self, recorder: Recorder) -> None:
+        """After `attached`, once the cluster is given back: waits until all has been logged."""
+        self._wait_for(self._feeds)
         while self._warnings:
             recorder.append(Warned(text=self._warnings.popleft()))
+
+    def _wait_for(self, feeds: Sequence[Feed]) -> None:
+        """Gives up on one that is stuck, and on all at a signal."""
+        quiet_until = time.monotonic() + _QUIET_SECONDS
+        is_quiet = True
+        while working := [feed for feed in feeds if feed.is_working]:
+            if is_quiet and time.monotonic() > quiet_until:
+                is_quiet = False
+                say(f"Waiting for the tracker {working[0].name}. Ctrl-C gives up on it.")
+            is_signalled = self._shutdown.urgent or len(self._shutdown.signals) > self._signals
+            for feed in working:
+                if feed.is_stuck:
+                    self._give_up_on(feed, "it doesn't answer")
+                elif is_signalled and not is_quiet:
+                    self._give_up_on(feed, "the wait for it was interrupted")
+            time.sleep(0.02)
+
+    def _give_up_on(self, feed: Feed, why: str) -> None:
+        feed.abandon()
+        self._warnings.append(
+            f"The tracker {feed.name} lacks results, since {why}. The sweep's folder has them all."
+        )
 
     def _observe(self, event: Event) -> None:
         if not isinstance(event, Started | Reported | Closed | Cloned | Ended):
@@ -167,20 +154,22 @@ class Trackers:
         if not trial.attempts:
             return
         # A trial of an earlier launch may end, or have its last results taken in, with no start.
-        if trial.number not in self._trials:
+        if trial.number not in self._open:
+            self._open.add(trial.number)
             has_run_before = trial.attempts > 1 or not isinstance(event, Started)
-            self._trials[trial.number] = self._tracked(trial, has_run_before)
-            self._tell("on_trial_start", self._trials[trial.number])
-        tracked = self._trials[trial.number]
+            for feed in self._feeds:
+                feed.start(trial.number, self._tracked(trial, has_run_before))
         if isinstance(event, Reported):
-            self._furthest[trial.number] = max(event.step, self._furthest.get(trial.number, 0))
-            self._log(tracked, _Report(event.step, event.metrics))
+            logged = self._logged[trial.number]
+            logged.highest_step = max(event.step, logged.highest_step)
+            self._log(trial, Report(event.step, event.metrics))
         elif isinstance(event, Closed):
-            self._log(tracked, _Report(max(1, trial.steps), trial.closing, dict(trial.metrics)))
+            self._log(trial, Report(max(1, trial.steps), dict(trial.closing), dict(trial.metrics)))
         elif isinstance(event, Cloned):
-            self._thread.submit(setattr, tracked, "config", _config(trial))
+            for feed in self._feeds:
+                feed.reconfigure(trial.number, _config(trial))
         elif isinstance(event, Ended):
-            self._end(self._trials.pop(trial.number), trial)
+            self._end(trial)
 
     def _tracked(self, trial: TrialState, has_run_before: bool) -> TrackedTrial:
         name = self._state.launch.study_name or self._folder.name
@@ -193,9 +182,10 @@ class Trackers:
             experiment_dir_name=active_secrets().mask(name),
             run_id=trial.run_id,
             has_run_before=has_run_before,
+            last_row=self._logged[trial.number].last_row,
         )
 
-    def _end(self, tracked: TrackedTrial, trial: TrialState) -> None:
+    def _end(self, trial: TrialState) -> None:
         last = {**trial.metrics, **trial.closing}
         returned = {}
         if trial.values and not self._state.objective.metrics:
@@ -204,37 +194,18 @@ class Trackers:
                 while name in last:
                     name = f"final/{name}"
                 returned[name] = value
-        # A tracker lists a run by its highest step, which may be one that a restart has undone.
-        furthest = self._furthest.pop(trial.number, 0)
-        if returned or furthest > trial.steps:
-            self._log(tracked, _Report(max(1, trial.steps, furthest), {**last, **returned}))
-        tracked.cut_short = cut_short(trial, self._state)
-        tracked.counts = counts(trial)
-        self._tell("on_trial_error" if trial.status in FAILURES else "on_trial_complete", tracked)
+        highest = self._logged.pop(trial.number, _Logged()).highest_step
+        if returned or highest > trial.steps:
+            metrics = {**last, **returned}
+            self._log(trial, Report(max(1, trial.steps), metrics, highest_step=highest))
+        self._open.remove(trial.number)
+        failed = trial.status in FAILURES
+        for feed in self._feeds:
+            feed.end(trial.number, cut_short(trial, self._state), counts(trial), failed)
 
-    def _log(self, trial: TrackedTrial, report: _Report) -> None:
-        trial.last_result = {**trial.last_result, **report.metrics, STEP_KEY: report.step}
-        self._tell("on_trial_result", trial, report=report)
-
-    def _tell(self, hook: str, trial: TrackedTrial, **more: Any) -> None:
-        more.update(iteration=next(self._iterations), trials=[trial], trial=trial)
-        self._thread.submit(self._call, hook, **more)
-
-    def _call(self, hook: str, report: _Report | None = None, **arguments: Any) -> None:
-        for callback in self._callbacks:
-            try:
-                if report:
-                    arguments["result"] = _result_for(callback, report, arguments["trial"])
-                if hasattr(callback, hook):
-                    getattr(callback, hook)(**arguments)
-            except Exception as error:
-                if callback not in self._failed:
-                    self._failed.add(callback)
-                    logging.getLogger("ray.tune").error(active_secrets().mask(format_exc()))
-                    self._warnings.append(
-                        f"The tracker {type(callback).__name__} failed, and may lack results: "
-                        f"{type(error).__name__}: {error}"
-                    )
+    def _log(self, trial: TrialState, report: Report) -> None:
+        for feed in self._feeds:
+            feed.log(trial.number, report)
 
 
 def _config(trial: TrialState) -> dict[str, Any]:
@@ -244,30 +215,16 @@ def _config(trial: TrialState) -> dict[str, Any]:
     return {key: active_secrets().mask_all(value) for key, value in config.items()}
 
 
-def _result_for(callback: Callback, report: _Report, trial: TrackedTrial) -> dict[str, Any]:
-    """The report as this callback takes it."""
-    kinds = (_RULES.get(kind.__name__) for kind in type(callback).__mro__)
-    rules = next(filter(None, kinds), names.NameRules())
-    metrics = report.metrics
-    if rules is names.TENSORBOARD:  # whose table of hyperparameters has only the last result
-        metrics = {**report.beside, **metrics}
-    result = {rules.fit(name): _fit_value(value) for name, value in metrics.items()}
-    if rules is names.WANDB:
-        result["config"] = trial.config  # which a clone changes
-    return {**result, STEP_KEY: report.step}
-
-
-def _fit_value(value: Any) -> Any:
-    """NumPy and W&B take no whole number beyond 64 bits."""
-    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value
-
-
-def _furthest_steps(folder: Path) -> dict[int, int]:
-    steps: dict[int, int] = {}
+def _logged_earlier(folder: Path) -> defaultdict[int, _Logged]:
+    trials = defaultdict[int, _Logged](_Logged)
     for event in read_events(folder):
         if isinstance(event, Reported):
-            steps[event.trial] = max(event.step, steps.get(event.trial, 0))
+            logged = trials[event.trial]
+            logged.highest_step = max(event.step, logged.highest_step)
+            logged.last_row = max(event.step, logged.last_row + 1)
+        elif isinstance(event, Closed | Ended):
+            trials[event.trial].last_row += 1
         elif isinstance(event, Launched):
             for number in event.rerunning:
-                steps.pop(number, None)
-    return steps
+                trials.pop(number, None)
+    return trials

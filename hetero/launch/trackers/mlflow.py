@@ -18,10 +18,13 @@ _TAG = "hetero_run_id"
 _CUT_SHORT = "hetero_cut_short"
 _VOID = "hetero_void"
 _LONGEST_VALUE = 5000
+_SLOWEST_BYTES_A_SECOND = 1e6
 
 
 class MLflowTracker(MLflowLoggerCallback):
     """Reopens a trial's run when the trial starts again, in this launch or a later one."""
+
+    on_progress: Callable[[float], None] = staticmethod(lambda seconds: None)
 
     def setup(self, *arguments: Any, **options: Any) -> None:
         from mlflow import MlflowClient
@@ -104,6 +107,7 @@ class MLflowTracker(MLflowLoggerCallback):
             name, value, step = unsent[0]
             _log(partial(self._client.log_metric, run, step=step), name, value)
             unsent.popleft()
+            self.on_progress(0)
         return run
 
     def _log_params(self, trial: Any, run: str) -> None:
@@ -119,6 +123,7 @@ class MLflowTracker(MLflowLoggerCallback):
         secrets = active_secrets()
         for file in folder.rglob("*"):
             if file.is_file() and not (secrets and file_has_secret(file, secrets)):
+                self.on_progress(file.stat().st_size / _SLOWEST_BYTES_A_SECOND)
                 inside = file.parent.relative_to(folder)
                 self._client.log_artifact(run, str(file), str(inside) if inside.name else None)
 
