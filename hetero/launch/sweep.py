@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from hetero.engine.loop import Loop
     from hetero.engine.options import LoopOptions
     from hetero.launch.jobs import SweepJobs
+    from hetero.launch.trackers.callbacks import Trackers
 
 _EARLY_TRIAL = 19
 
@@ -204,6 +205,7 @@ class _SweepPlan(LaunchPlan):
         self._entry = prepared.call.entry
         self._returns = returns
         self._on_launched = on_launched
+        self._trackers: Trackers | None = None
         settings = self._study.settings
         requests = self._study.requests
         program = self._entry.program(prepared.copies.all[prepared.base].snapshot)
@@ -238,8 +240,10 @@ class _SweepPlan(LaunchPlan):
         from hetero.launch.trackers.callbacks import Trackers
 
         settings = self._study.settings
-        trackers = Trackers(settings.trackers, self.spec.folder, self._prepared.state)
+        state = self._prepared.state
+        trackers = Trackers(settings.trackers, self.spec.folder, state, self.shutdown)
         self._open(pool)
+        self._trackers = trackers
         with trackers.attached(self.recorder):
             if isinstance(engine, Loop):
                 self._restore(engine)
@@ -249,6 +253,8 @@ class _SweepPlan(LaunchPlan):
                 yield
 
     def close(self, outcome: Outcome, error: BaseException | None) -> None:
+        if self._trackers:
+            self._trackers.finish(self.recorder)
         lack = lack_of_room(self.spec.folder) if error else None
         if lack:
             raise OSError(lack, os.strerror(lack)) from error
