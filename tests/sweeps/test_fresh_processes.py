@@ -107,7 +107,7 @@ torch.cuda._is_in_bad_fork = lambda pid=os.getpid(): os.getpid() != pid
     ("source", "is_preloaded"),
     [
         (STARTS_THE_DRIVER.format(status=0), False),
-        (STARTS_THE_DRIVER.format(status=100) + SPOILS_FORKS, False),
+        (SPOILS_FORKS + STARTS_THE_DRIVER.format(status=100), False),
         (STARTS_THE_DRIVER.format(status=3), True),
     ],
     ids=["started", "found no card", "only loaded"],
