@@ -1,4 +1,5 @@
 import json
+import math
 import random
 
 import pytest
@@ -6,9 +7,10 @@ import pytest
 from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.forecasts import estimate_makespan
-from hetero.placement.estimates.progress import Lengths
+from hetero.placement.estimates.lengths import Curve, Lengths, Standings
 from hetero.placement.policy import Policy, Waiting
 from hetero.record.events import Launched
+from hetero.record.trial import Objective
 from tests.placement.rig import FAST, SLOW, Job, fast_and_slow, node
 
 
@@ -101,6 +103,53 @@ def test_the_steps_left_allow_for_pruning():
     lengths.passed(10)
     assert lengths.left(4, 30) == 6 + 20 / 4
     assert lengths.left(10, 30) == 20
+
+
+def test_a_trial_that_will_probably_be_pruned_is_likely_to_reach_only_the_rung():
+    lengths = Lengths(max_t=30, rungs=(10,))
+    assert lengths.left(4, 30, ((10, 0.25),)) == 6 + 20 / 4
+    assert lengths.likely_left(4, 30, ((10, 0.25),)) == 6
+    assert lengths.likely_left(4, 30, ((10, 0.75),)) == 26
+
+
+def chances_after(standings, loss, steps, **curve):
+    curve = Curve(**curve)
+    for step in steps:
+        standings.add(curve, step, {"loss": loss})
+    return dict(standings.chances(curve, steps[-1]))
+
+
+def nine_pruned_at_the_first_rung():
+    standings = Standings((3, 9, 27), Objective(("loss",)))
+    for loss in range(1, 10):
+        chances_after(standings, loss, (1, 2, 3))
+    return standings
+
+
+def test_the_chance_at_a_rung_goes_by_the_rank_among_those_that_reach_it():
+    best, third, worst = (
+        chances_after(nine_pruned_at_the_first_rung(), loss, (1, 2)) for loss in (0, 3.5, 10)
+    )
+    assert worst[3] < 0.01 < 0.3 < third[3] < 0.7 < 0.99 < best[3]
+    assert best[9] == 1
+
+
+def test_other_searches_are_no_rivals_and_a_repeat_is_never_pruned():
+    standings = nine_pruned_at_the_first_rung()
+    assert chances_after(standings, 10, (1, 2), search=1)[3] == 1
+    assert chances_after(standings, 10, (1, 2), is_judged=False)[3] == 1
+
+
+@pytest.mark.parametrize("loss", [math.nan, math.inf, None, "low"])
+def test_a_report_without_a_finite_loss_gives_no_rank(loss):
+    assert chances_after(nine_pruned_at_the_first_rung(), loss, (1, 2)) == {}
+
+
+def test_trials_are_ranked_that_report_rarely_and_go_back():
+    standings = Standings((3, 9, 27), Objective(("loss",)))
+    for loss in range(5):
+        chances_after(standings, loss, (5, 10))
+    assert chances_after(standings, 9, (5, 1))[3] < 0.1
 
 
 def test_a_length_is_the_total_else_max_t_else_that_of_completed_trials():

@@ -1,15 +1,14 @@
 """What the journal's events tell of each trial's step time, length and restarts."""
 
-import bisect
 import math
-import statistics
-from collections import Counter, deque
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Ledger, Placement
 from hetero.placement.capacity.memory import HeldShare
+from hetero.placement.estimates.lengths import Curve, Lengths, Standings
 from hetero.placement.estimates.speeds import FeatureEncoder, Shape, Speeds, Timings
 from hetero.record.events import (
     AttemptStopped,
@@ -26,89 +25,9 @@ from hetero.record.events import (
     Started,
 )
 from hetero.record.statuses import Status, StopReason
-
-# A usual length is the median of so many trials.
-_LATEST = 101
+from hetero.record.trial import Objective
 
 _RESTART_UNTIL_MEASURED = 1.0
-
-
-class Lengths:
-    """Estimates a trial's steps left, from its full length and its chance of being stopped."""
-
-    def __init__(self, max_t: int | None, rungs: Iterable[int]) -> None:
-        self._max_t = max_t
-        self._rungs = set(rungs)
-        # The rungs, and each other step at which a trial was stopped.
-        self._stops = sorted(self._rungs)
-        self._stopped: Counter[int] = Counter()
-        self._passed: Counter[int] = Counter()
-        self._completed: deque[int] = deque(maxlen=_LATEST)
-        self._totals: deque[int] = deque(maxlen=_LATEST)
-        self._typical: float | None = None
-        self._left: dict[tuple[int, float], float] = {}
-
-    def announced(self, total: int) -> None:
-        self._totals.append(total)
-        self._typical = None
-
-    def completed(self, steps: int) -> None:
-        self._completed.append(steps)
-        self._typical = None
-
-    def passed(self, step: int) -> None:
-        """A trial went on after this step."""
-        self._passed[step] += 1
-        if step in self._rungs or step in self._stopped:
-            self._left.clear()
-
-    def stopped(self, step: int) -> None:
-        """The scheduler pruned or paused a trial after this step."""
-        if step not in self._rungs and step not in self._stopped:
-            bisect.insort(self._stops, step)
-        self._stopped[step] += 1
-        self._left.clear()
-
-    def full(self, step: int, total: int | None) -> float | None:
-        """The last step of a trial that isn't pruned. None if nothing tells."""
-        if total:
-            return min(total, self._max_t or total)
-        if not step and self._totals:
-            self._typical = self._typical or statistics.median(self._totals)
-            return min(self._typical, self._max_t or self._typical)
-        if self._max_t:
-            return self._max_t
-        if not self._completed:
-            # What has lasted so long is as likely as not to last as long again.
-            return 2 * step or None
-        usual = statistics.median(self._completed)
-        return usual if step <= usual else 2 * step - usual
-
-    def left(self, step: int, full: float) -> float:
-        """The steps that a trial which goes on after `step` is expected to take yet."""
-        if not self._stops:
-            return max(0, full - step)
-        if (step, full) not in self._left:
-            if len(self._left) > 4096:
-                self._left.clear()
-            steps = 0.0
-            chance = 1.0
-            at = step
-            for stop in self._stops[bisect.bisect_right(self._stops, step) :]:
-                if stop >= full:
-                    break
-                steps += chance * (stop - at)
-                at = stop
-                chance *= self.chance_to_pass(stop)
-            self._left[step, full] = steps + chance * max(0, full - at)
-        return self._left[step, full]
-
-    def chance_to_pass(self, step: int) -> float:
-        passed = self._passed[step]
-        stopped = self._stopped[step]
-        if step in self._rungs:
-            return (passed + 1) / (passed + stopped + 2)
-        return (passed + 1) / (passed + stopped + 1)
 
 
 @dataclass
@@ -134,6 +53,7 @@ class TrialProgress(Timings):
     step: int = 0
     total: int | None = None
     attempt: AttemptTimes | None = None
+    curve: Curve = field(default_factory=Curve)
     # The latest step that offered a checkpoint, and the steps between two that do.
     saved_at: int = 0
     saves_every: int | None = None
@@ -160,8 +80,16 @@ class PlacedTrial:
 class ProgressModel:
     """Follows the journal, to estimate each trial's step time, steps left and cost of a restart."""
 
-    def __init__(self, ledger: Ledger, max_t: int | None, rungs: Iterable[int]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        max_t: int | None,
+        rungs: Sequence[int],
+        objective: Objective | None = None,
+    ) -> None:
+        """The scheduler judges trials at the `rungs`, by the `objective`."""
         self._ledger = ledger
+        self._standings = Standings(rungs, objective or Objective())
         self.speeds = Speeds(FeatureEncoder(ledger))
         self.lengths = Lengths(max_t, rungs)
         self.trials: dict[int, TrialProgress] = {}
@@ -205,7 +133,15 @@ class ProgressModel:
 
     def steps_left(self, trial: TrialProgress) -> float | None:
         full = self.lengths.full(trial.step, trial.total)
-        return None if full is None else self.lengths.left(trial.step, full)
+        if full is None:
+            return None
+        return self.lengths.left(trial.step, full, self._standings.chances(trial.curve, trial.step))
+
+    def likely_steps_left(self, trial: TrialProgress) -> float:
+        """The steps that it is more likely to take than not. 0 if nothing tells."""
+        full = self.lengths.full(trial.step, trial.total) or 0
+        chances = self._standings.chances(trial.curve, trial.step)
+        return self.lengths.likely_left(trial.step, full, chances)
 
     def saves(self, trial: TrialProgress) -> bool:
         """Whether it has offered a checkpoint, or is too young to and most others have."""
@@ -243,6 +179,7 @@ class ProgressModel:
 
     def _on_created(self, trial: TrialProgress, event: Created) -> None:
         trial.kind = self.speeds.encoder.register(event.params)
+        trial.curve = Curve(event.search, is_judged=event.repeat_of is None)
 
     def _on_cloned(self, trial: TrialProgress, event: Cloned) -> None:
         trial.step = trial.saved_at = event.step
@@ -278,6 +215,7 @@ class ProgressModel:
             working = max(seconds - (self.start_seconds or 0), seconds / 4)
             self.speeds.guess(trial, attempt.shape, working / steps)
         self._measure_start(trial, attempt)
+        self._standings.add(trial.curve, event.step, event.metrics)
         attempt.latest = max(attempt.latest, event.time)
         attempt.reports += 1
         if event.can_save:

@@ -64,7 +64,7 @@ def steps_at_stake(progress: ProgressModel, trial: TrialProgress) -> float:
     full = progress.lengths.full(trial.step, trial.total)
     if full is None:
         return 0
-    expected = progress.lengths.left(trial.step, full)
+    expected = progress.steps_left(trial) or 0
     return expected + _CAUTION * max(0, full - trial.step - expected)
 
 
