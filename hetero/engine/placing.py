@@ -48,6 +48,7 @@ class Placing:
             n_jobs=options.settings.n_jobs,
             max_t=schedule.max_t,
             rungs=schedule.rungs,
+            objective=options.settings.objective,
             predicted_loss=self._predicted_loss,
             packs=any(request.auto_memory for request in options.requests),
         )

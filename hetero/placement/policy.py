@@ -1,7 +1,7 @@
 """The placement policy: what it is told, and what it can be asked."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,7 @@ from hetero.record.events import (
     Started,
 )
 from hetero.record.statuses import StopReason
+from hetero.record.trial import Objective
 
 __all__ = ["Hold", "Move", "Policy", "Start", "Waiting"]
 
@@ -49,7 +50,8 @@ class Policy:
         move: bool = True,
         n_jobs: int | None = None,
         max_t: int | None = None,
-        rungs: Iterable[int] | None = (),
+        rungs: Sequence[int] | None = (),
+        objective: Objective | None = None,
         predicted_loss: Callable[[int], float | None] = lambda trial: None,
         packs: bool = False,
     ) -> None:
@@ -63,7 +65,7 @@ class Policy:
         self._n_jobs = n_jobs
         self._wants_moves = move
         self.ignores_checkpoints = False
-        self._progress = ProgressModel(ledger, max_t, rungs or ())
+        self._progress = ProgressModel(ledger, max_t, rungs or (), objective)
         self._forecasts = EndForecasts(self._progress)
         self.limits = TimeLimits(ledger, self._progress)
         self.packing = Packing(ledger, self._progress) if packs else None
