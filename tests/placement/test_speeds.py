@@ -8,6 +8,7 @@ from hetero.config.cluster import Request
 from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.estimates.forecasts import estimate_makespan
 from hetero.placement.estimates.lengths import Curve, Lengths, Standings
+from hetero.placement.estimates.speeds import FeatureEncoder, Shape, Speeds, Timings
 from hetero.placement.policy import Policy, Waiting
 from hetero.record.events import Launched
 from hetero.record.trial import Objective
@@ -150,6 +151,17 @@ def test_trials_are_ranked_that_report_rarely_and_go_back():
     for loss in range(5):
         chances_after(standings, loss, (5, 10))
     assert chances_after(standings, 9, (5, 1))[3] < 0.1
+
+
+@pytest.mark.parametrize("ratio", [0.5, 0.9])
+def test_a_doubling_is_expected_to_pay_as_the_one_before_it_did(ratio):
+    one, two, four = (Shape("fast", workers, 1) for workers in (1, 2, 4))
+    speeds = Speeds(FeatureEncoder(Ledger([node("fast", 4)], [FAST])))
+    trial = Timings()
+    for _ in range(8):
+        speeds.add(trial, one, 1)
+        speeds.add(trial, two, ratio)
+    assert math.exp(speeds.ratio(trial, four, two).mean) == pytest.approx(ratio, rel=0.04)
 
 
 def test_a_length_is_the_total_else_max_t_else_that_of_completed_trials():

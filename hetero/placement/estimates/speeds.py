@@ -133,8 +133,9 @@ class FeatureEncoder:
         if doublings:
             features["workers",] = doublings
             features.update((("workers of name", trait), doublings) for trait in kind.names)
+            # A doubling's term counts in all later ones too, so each begins as the one before it.
             for level in range(math.ceil(doublings)):
-                features["workers on group", name, level] = min(1, doublings - level)
+                features["workers on group", name, level] = doublings - level
         doublings = math.log2(shape.cpu / group.cpu)
         if doublings:
             # Cores do the arithmetic on a CPU, and only feed it on a GPU.

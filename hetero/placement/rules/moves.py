@@ -215,7 +215,9 @@ class _Round:
             return None
         ratio = speeds.ratio(trial, shape, now)
         step = forecast.seconds_per_step
-        left = max(0, forecast.steps - self._progress.steps_to_checkpoint(trial)) * step
+        # A trial that will probably be pruned can still move once it has passed that rung.
+        steps = min(forecast.steps, self._progress.likely_steps_left(trial))
+        left = max(0, steps - self._progress.steps_to_checkpoint(trial)) * step
         restart = self._progress.restart_seconds(trial)
         if shape in trial.former_shapes:
             if _would_bounce(trial, now, shape):

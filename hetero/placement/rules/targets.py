@@ -136,10 +136,11 @@ def worth_a_try(ratio: Ratio, seconds_left: float, step: float, restart: float) 
     expected = math.exp(min(mean + deviation**2 / 2, 50))
     below = expected * _NORMAL.cdf(-mean / deviation - deviation)
     gain = (faster - below) * (seconds_left - _STEPS_TO_TELL * step)
-    loss = (expected - below - (1 - faster)) * _STEPS_TO_TELL * step + (2 - faster) * restart
-    if mean > 0 and loss > _LONG_SHOT * seconds_left:
+    risk = (expected - below - (1 - faster)) * _STEPS_TO_TELL * step + (1 - faster) * restart
+    if mean > 0 and restart + risk > _LONG_SHOT * seconds_left:
         return False
-    return gain > max(2 * _MARGIN * loss, _LEAST_GAIN_SECONDS)
+    # Only the risk counts double, so a try that is sure to work needs no more than any move.
+    return repays(gain, restart + 2 * risk)
 
 
 class Targets:
