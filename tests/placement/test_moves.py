@@ -173,6 +173,26 @@ def test_a_grown_trial_hands_a_card_to_one_that_ends_much_later():
     assert "trial 1 ends last" in rig.found("moving", 0)[1]["reason"]
 
 
+def two_on_fast_cards_beside_an_idle_one(steps):
+    def seconds(job, group, workers):
+        return (15 if group.name == "slow" else 10) / workers
+
+    rig = Rig([node("fast", 2), node("slow", 1)], [FAST, SLOW], seconds)
+    return rig.add(Job(200, GROWS), Job(steps), Job(3)).run()
+
+
+def test_a_neighbour_steps_aside_so_that_the_last_trial_can_grow():
+    rig = two_on_fast_cards_beside_an_idle_one(steps=60)
+    assert (rig.path(0, "workers"), rig.path(1)) == ([1, 2], ["fast", "slow"])
+    assert "makes room for trial 0" in rig.found("moving", 1)[0]["reason"]
+    # Had it waited for its neighbour's end, it would have taken 600 + 700 s.
+    assert rig.now < 1100
+
+
+def test_a_neighbour_stays_if_it_would_then_end_later():
+    assert two_on_fast_cards_beside_an_idle_one(steps=200).path(1) == ["fast"]
+
+
 def test_under_n_jobs_a_trial_grows_although_others_wait():
     rig = Rig([node("fast", 2)], [FAST], scaling, n_jobs=1).add(Job(40, GROWS), Job(40, GROWS))
     assert rig.run().path(0, "workers") == [1, 2]

@@ -11,7 +11,7 @@ from hetero.placement.decisions import Move
 from hetero.placement.estimates.forecasts import EndForecast
 from hetero.placement.estimates.progress import PlacedTrial, TrialProgress
 from hetero.placement.estimates.speeds import Ratio, Shape, Timings, shape_of
-from hetero.placement.rules.shrinking import hand_over, make_way, undo_growth
+from hetero.placement.rules.shrinking import Growth, hand_over, make_way, step_aside, undo_growth
 from hetero.placement.rules.snapshot import SchedulingSnapshot
 from hetero.placement.rules.targets import (
     Size,
@@ -50,9 +50,14 @@ def next_moves(snapshot: SchedulingSnapshot) -> list[Move]:
     # Free room belongs to the trials that the sampler is about to draw.
     if snapshot.more and not snapshot.waiting and snapshot.jobs_left > 0:
         return list(targets.moves.values())
-    _Round(snapshot, targets).run()
+    offers = _Round(snapshot, targets)
+    offers.run()
     if grown and not targets.moves and not snapshot.queued:
         hand_over(snapshot, targets, grown)
+    if not snapshot.to_start and not snapshot.ledger.reserved_rooms:
+        growth = offers.growth_of_last()
+        if growth:
+            step_aside(snapshot, targets, growth)
     return list(targets.moves.values())
 
 
@@ -91,6 +96,23 @@ class _Round:
                 self._improve(forecast, sizes)
                 if self._targets.spent or self._weighed >= _MOST_WEIGHED:
                     return
+
+    def growth_of_last(self) -> Growth | None:
+        """More workers for the trial that ends last, if they would pay but for the lack of room."""
+        snapshot = self._snapshot
+        if not snapshot.ends:
+            return None
+        _, last = snapshot.ends[0]
+        running = snapshot.running[last.trial]
+        now = running.shape
+        if not snapshot.is_free_to_move(last.trial):
+            return None
+        for size in sizes_of(self._ledger, running.request):
+            shape = size.shape
+            if shape.workers > now.workers and shape._replace(workers=now.workers) == now:
+                ratio = self._gain(self._progress.of(last.trial), last, shape)
+                return Growth(size, math.exp(ratio.mean)) if ratio else None
+        return None
 
     def _has_room(self, request: Request) -> bool:
         groups = self._ledger.groups_for(request)

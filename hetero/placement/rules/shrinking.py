@@ -1,14 +1,23 @@
-"""When a trial that has grown gives its cards or cores back."""
+"""When a running trial gives cards or cores up: those that it has grown by, or its place."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from hetero.placement.capacity.ledger import Placement
 from hetero.placement.estimates.forecasts import EndForecast
 from hetero.placement.estimates.progress import TrialProgress
-from hetero.placement.estimates.speeds import Shape
+from hetero.placement.estimates.speeds import Shape, shape_of
 from hetero.placement.rules.snapshot import SchedulingSnapshot
-from hetero.placement.rules.targets import Targets, describe_seconds, describe_shape, smaller_sizes
+from hetero.placement.rules.targets import (
+    Size,
+    Targets,
+    describe_seconds,
+    describe_shape,
+    repays,
+    sizes_of,
+    smaller_sizes,
+)
 
 # Growth that leaves this much of a step's time is no help. It is undone if the restart is cheap:
 # at most that part of the time left.
@@ -19,6 +28,15 @@ _COLD_START_SECONDS = 20
 # Handing a card over must bring the later of the two ends forward by this much.
 _MARGIN = 0.9
 _MOST_DONORS = 16
+# Stepping aside must do so by this much. It takes room that idles, so less is at stake.
+_ASIDE_MARGIN = 0.97
+
+
+class Growth(NamedTuple):
+    """A trial's next size, and its step time there over the present one."""
+
+    size: Size
+    ratio: float
 
 
 def undo_growth(snapshot: SchedulingSnapshot, targets: Targets, grown: Sequence[int]) -> None:
@@ -151,6 +169,73 @@ def hand_over(snapshot: SchedulingSnapshot, targets: Targets, grown: Sequence[in
             reason = f"it shrinks, since trial {last.trial} ends last and needs the room more"
             targets.reserve_room(donor.trial, target, reason)
             return
+
+
+def step_aside(snapshot: SchedulingSnapshot, targets: Targets, growth: Growth) -> None:
+    """Moves a neighbour of the trial that ends last to another group, so that the last can grow."""
+    ledger = snapshot.ledger
+    _, last = snapshot.ends[0]
+    for _, number, size in sorted(_ways_aside(snapshot, growth), key=lambda way: way[:2]):
+        if targets.spent:
+            return
+        with ledger.without(number, snapshot.running[number].placement):
+            room = targets.plan(last.trial, growth.size)
+        # The estimates don't hold for workers that have come to lie on several machines.
+        if not room or shape_of(ledger, room) != growth.size.shape:
+            continue
+        target = targets.plan(number, size)
+        if target and shape_of(ledger, target) == size.shape:
+            reason = f"it makes room for trial {last.trial}, which ends last, to grow"
+            targets.reserve_room(number, target, reason)
+            return
+
+
+def _ways_aside(
+    snapshot: SchedulingSnapshot, growth: Growth
+) -> Iterator[tuple[tuple[float, float], int, Size]]:
+    """Each neighbour and size that ends the sweep sooner, after the later end and its own."""
+    progress = snapshot.progress
+    end, last = snapshot.ends[0]
+    held = snapshot.running[last.trial].placement
+    for its_end, neighbour in snapshot.ends[1:]:
+        number = neighbour.trial
+        running = snapshot.running[number]
+        if running.shape.group != held.group.name or held.nodes.isdisjoint(running.placement.nodes):
+            continue
+        # Where the search has an opinion, that says who has the faster card.
+        if not snapshot.is_free_to_move(number) or snapshot.predicted_loss(number) is not None:
+            continue
+        trial = progress.of(number)
+        restart = progress.restart_seconds(trial)
+        delay = neighbour.seconds_per_step + last.seconds_per_step
+        grown_end = delay + restart + max(0, end - delay) * growth.ratio
+        # Otherwise the last trial grows when its neighbour ends.
+        otherwise = its_end + (end - its_end) * growth.ratio
+        for size in _free_sizes_elsewhere(snapshot, number):
+            slower = math.exp(progress.speeds.ratio(trial, size.shape, running.shape).mean)
+            moved_end = restart + its_end * slower
+            after = max(grown_end, moved_end)
+            if after < _ASIDE_MARGIN * otherwise and repays(otherwise - after, 2 * restart):
+                yield (after, moved_end), number, size
+
+
+def _free_sizes_elsewhere(snapshot: SchedulingSnapshot, number: int) -> Iterator[Size]:
+    """The sizes that it hasn't had, up to one doubling, in measured groups that may have room."""
+    running = snapshot.running[number]
+    request = running.request
+    now = running.shape
+    for size in sizes_of(snapshot.ledger, request):
+        shape = size.shape
+        if shape.group == now.group or size.cores > 1 or shape.workers > 2 * now.workers:
+            continue
+        is_measured = snapshot.progress.speeds.knows(shape._replace(workers=request.workers))
+        is_new = shape not in snapshot.progress.of(number).former_shapes
+        if (
+            is_measured
+            and is_new
+            and snapshot.ledger.capacity(size.group, request) >= shape.workers
+        ):
+            yield size
 
 
 def _gain_in(
