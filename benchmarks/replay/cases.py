@@ -55,7 +55,7 @@ def main() -> None:
     # With the targets under ASHA, and with no pruning.
     kinds: list[tuple[str, dict[str, Any], float, float]] = [
         ("one model", {}, 1.10, 1.07),
-        ("mixed models, 20% noise", MIXED, 1.18, 1.177),
+        ("mixed models, 20% noise", MIXED, 1.17, 1.177),
     ]
     for title, options, pruned_target, whole_target in kinds:
         pruned = [draw(tables, seed, 32, pruning=True, **options) for seed in range(draws)]
