@@ -20,9 +20,10 @@ from hetero.placement.tenants.claims import Posting, Reach, Standing, Tenant
 from hetero.placement.tenants.tenancy import Tenancy
 
 # A posting is repeated, to show that the driver lives and to get news. While a trial waits, that
-# is more often, but ever less so as long as nothing changes.
+# is more often, most of all if none runs, but ever less so as long as nothing changes.
 _REPEAT_SECONDS = 1.0
-_SOONEST_SECONDS = 0.04
+_WAITING_SECONDS = 0.2
+_IDLE_SECONDS = 0.04
 _PART_OF_THE_QUIET = 0.02
 _WITHDRAW_SECONDS = 2.0
 
@@ -112,7 +113,8 @@ class Postings:
             line.standing = answer
             line.changed_at = now
             self._events.append(answer)
-        soon = max(_SOONEST_SECONDS, (now - line.changed_at) * _PART_OF_THE_QUIET)
+        soonest = _WAITING_SECONDS if answer.granted else _IDLE_SECONDS
+        soon = max(soonest, (now - line.changed_at) * _PART_OF_THE_QUIET)
         pause = min(_REPEAT_SECONDS, soon if line.posting.demands else math.inf)
         line.due = min(line.due, now + pause)
 
