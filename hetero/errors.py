@@ -1,4 +1,4 @@
-"""How hetero says no."""
+"""How hetero says no, and how it reads others' errors."""
 
 import difflib
 import sys
@@ -19,6 +19,18 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean '{by_lower[close[0]]}'?" if close else ""
+
+
+def with_causes(error: BaseException) -> list[BaseException]:
+    """The error and all that are behind it, each once, since they may form a circle."""
+    errors = [error]
+    for each in errors:
+        members = getattr(each, "exceptions", None)  # of an ExceptionGroup
+        behind = (each.__cause__, each.__context__, *(members if type(members) is tuple else ()))
+        for other in behind:
+            if isinstance(other, BaseException) and all(other is not known for known in errors):
+                errors.append(other)
+    return errors
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The one way to run trials: a sweep, the launcher and `reproduce` each bring a `LaunchPlan`."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from hetero.launch.privacy import keeping_private
 from hetero.node.backend import AgentBackend, BackendSpec, OpenBackend
 from hetero.node.pool import NodePool
 from hetero.placement.capacity.ledger import Ledger
+from hetero.record.clock import every
 from hetero.record.events import Created, Event, Finished
 from hetero.record.held_folder import HeldFolder
 from hetero.record.recorder import Recorder
@@ -153,29 +153,22 @@ def _watching_folder(recorder: Recorder, shutdown: Shutdown) -> Iterator[None]:
         yield
         return
     inbox = Inbox(held)
-    over = threading.Event()
 
     def on_event(event: Event) -> None:
         if isinstance(event, Created):  # whose configs are about to be read from the old path
             _halt_if_moved(held, shutdown)
 
     def watch() -> None:
-        while not over.wait(_WATCH_SECONDS):
-            _halt_if_moved(held, shutdown)
-            for request in inbox.take():
-                if request.trial is None:
-                    shutdown.interrupt(request.by)
-                else:
-                    shutdown.cancels.append(request)
+        _halt_if_moved(held, shutdown)
+        for request in inbox.take():
+            if request.trial is None:
+                shutdown.interrupt(request.by)
+            else:
+                shutdown.cancels.append(request)
 
     recorder.observers.append(on_event)
-    thread = threading.Thread(target=watch, name="hetero-requests", daemon=True)
-    thread.start()
-    try:
+    with every(_WATCH_SECONDS, watch, "hetero-requests"):
         yield
-    finally:
-        over.set()
-        thread.join()
 
 
 def _halt_if_moved(held: HeldFolder, shutdown: Shutdown) -> None:

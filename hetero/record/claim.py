@@ -19,6 +19,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
+from hetero.record.clock import every
 from hetero.record.files import write_whole
 from hetero.record.journal import JOURNAL
 from hetero.record.requests import (
@@ -114,7 +115,7 @@ def announced(folder: os.PathLike[str]) -> Iterator[Claim]:
         stack.callback(claim.close)
         with suppress(OSError):  # a file system without locks
             fcntl.flock(file, fcntl.LOCK_EX)
-        stack.enter_context(_renewing(claim))
+        stack.enter_context(every(_BEAT_SECONDS, claim.renew, "hetero-claim"))
         if may_wake:
             time.sleep(_LEASE_SECONDS)
             _replace_journal(path)
@@ -201,23 +202,6 @@ def _share_like(folder: Path, inside: Path) -> None:
     """Whoever may write to the folder may stop its sweep, or take it over."""
     with suppress(OSError):
         shutil.copymode(folder, inside)
-
-
-@contextmanager
-def _renewing(claim: Claim) -> Iterator[None]:
-    over = threading.Event()
-
-    def beat() -> None:
-        while not over.wait(_BEAT_SECONDS):
-            claim.renew()
-
-    thread = threading.Thread(target=beat, name="hetero-claim", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join()
 
 
 def _replace_journal(folder: Path) -> None:

@@ -5,7 +5,10 @@ stands still while the machine sleeps. Another process reads it as its own monot
 offset that the driver gives it.
 """
 
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 def wall_epoch() -> float:
@@ -34,3 +37,21 @@ def epoch() -> float:
 def wall_ahead() -> float:
     """How far the wall clock is ahead of this one. It is negative if that was set back."""
     return wall_epoch() - _epoch
+
+
+@contextmanager
+def every(seconds: float, action: Callable[[], object], name: str) -> Iterator[None]:
+    """Repeats the action in a thread of that name, for as long as the context lasts."""
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat, name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()

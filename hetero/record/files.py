@@ -11,9 +11,10 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+import traceback
 from pathlib import Path
+
+from hetero.errors import with_causes
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 # The launcher's copy of the code, which is all that it keeps in a sweep's folder.
@@ -69,28 +70,20 @@ def lack_named_by(error: BaseException) -> int | None:
 
     The disk can't always be asked: safetensors, for one, removes its file before it raises.
     """
-    for cause, text in _causes(error):
+    for cause in with_causes(error):
         for code, words in _WORDS.items():
-            if (isinstance(cause, OSError) and cause.errno == code) or words in text:
+            if (isinstance(cause, OSError) and cause.errno == code) or words in _text_of(cause):
                 return code
     return None
 
 
 def is_failed_write(error: BaseException) -> bool:
     """Whether `torch.save` couldn't write. It doesn't say why."""
-    return any(_TORCH_CANNOT_WRITE.search(text) for _, text in _causes(error))
+    return any(_TORCH_CANNOT_WRITE.search(_text_of(cause)) for cause in with_causes(error))
 
 
-def _causes(error: BaseException) -> Iterator[tuple[BaseException, str]]:
-    seen = set()
-    cause: BaseException | None = error
-    while cause is not None and id(cause) not in seen:
-        seen.add(id(cause))
-        text = ""
-        with suppress(Exception):  # an error's own methods can raise anything
-            text = str(cause)
-        yield cause, text
-        cause = cause.__cause__ or cause.__context__
+def _text_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error))  # which survives a broken `__str__`
 
 
 def free_bytes(folder: Path) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import ListConfig
 
 from hetero.cards.cuda import OUT_OF_MEMORY, TAKEN
+from hetero.errors import with_causes
 from hetero.internals.hydra import returned_by
 from hetero.record.files import DiskFull, is_failed_write, lack_named_by, lack_of_room, stays_full
 from hetero.worker.descendant_client import torchrun_id
@@ -89,17 +90,11 @@ def failure(error: BaseException, in_task: bool = True) -> Result:
 
 def _whole_text(error: BaseException) -> str:
     """All that the error and those behind it say, with the captured output of a failed command."""
-    errors = [error]
     lines = []
-    for each in errors:
+    for each in with_causes(error):
         lines += traceback.format_exception_only(each)
         if isinstance(each, subprocess.CalledProcessError):
             lines += [str(each.stdout), str(each.stderr)]
-        members = getattr(each, "exceptions", None)  # of an ExceptionGroup
-        behind = (each.__cause__, each.__context__, *(members if type(members) is tuple else ()))
-        for other in behind:
-            if isinstance(other, BaseException) and all(other is not known for known in errors):
-                errors.append(other)
     return "\n".join(lines)
 
 
