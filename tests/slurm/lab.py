@@ -127,10 +127,13 @@ class Lab:
         self.slurm("scontrol", "update", f"node={node}", "state=drain", "reason=repair")
 
     def undrain(self, node):
+        """Slurm then marks the node with a star, until that has answered again."""
         self.slurm("scontrol", "update", f"node={node}", "state=undrain")
+        wait_until(lambda: "*" not in self.slurm("sinfo", "--all", "-h", "-o%T"))
 
     def clear(self):
-        self.undrain(",".join(NODES))
+        for node in set(self.slurm("sinfo", "--all", "-Nh", "-tdrain", "-o%N").split()):
+            self.undrain(node)
         self.slurm("scancel", *self.jobs())
         wait_until(lambda: not self.jobs())
 

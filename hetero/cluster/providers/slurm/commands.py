@@ -26,8 +26,8 @@ _NOT_PASSED_ON = re.compile(
 )
 # Most sites take a job that is longer than they allow, and keep it pending for ever.
 _TOO_LONG = ("PartitionTimeLimit", "MaxWallDurationPerJobLimit")
-# As sinfo calls them. Any other word, or a sign after one, is of a node that takes no job for now.
-_IN_SERVICE = {"idle", "mixed", "allocated", "completing"}
+# As sinfo calls them. Any other word or sign is of a node that takes no job for now.
+_IN_SERVICE = {"idle", "planned", "mixed", "mixed-", "allocated", "allocated+", "completing"}
 
 
 class CommandError(Exception):
