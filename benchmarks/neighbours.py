@@ -10,11 +10,11 @@ from pathlib import Path
 
 from benchmarks import first_trial, trial_cost
 from benchmarks.stage import further_cost, verdict
-from hetero.node.board import PLACE_VARIABLE
+from hetero.node.board import PLACE_VARIABLE, board_place
 from tests.harness import Project, Running
 
 ROUNDS = 3
-LONE_ROUNDS = 9
+LONE_ROUNDS = 15
 CORES = len(os.sched_getaffinity(0))
 # It takes two seconds of a core, however many others want that core.
 WORK = """
@@ -84,8 +84,26 @@ def lone_costs(other_sweeps: str) -> tuple[float, float]:
         return alone.notes("began")[0]["time"] - began, further_cost(ends, 10)
 
 
+def lone_sweep() -> None:
+    """The machine's speed drifts by more than the target allows, so ratios are taken in pairs."""
+    rounds = []
+    for number in range(LONE_ROUNDS):
+        order = ("share", "ignore") if number % 2 else ("ignore", "share")
+        rounds.append({setting: lone_costs(setting) for setting in order})
+    for index, what in enumerate(("to the first trial", "a further trial")):
+        shared = [found["share"][index] for found in rounds]
+        plain = [found["ignore"][index] for found in rounds]
+        ratios = [ours / theirs for ours, theirs in zip(shared, plain, strict=True)]
+        print(
+            f"  alone, {what}: {statistics.median(shared):.4g} s, and under ignore "
+            f"{statistics.median(plain):.4g} s; pairs from {min(ratios):.2f} to {max(ratios):.2f}"
+        )
+        verdict("share over ignore", statistics.median(ratios), 1.05)
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as claims:
+    # Apart from real sweeps, but in memory like theirs: on a disk, each claim takes longer.
+    with tempfile.TemporaryDirectory(dir=board_place()) as claims:
         os.environ[PLACE_VARIABLE] = claims
         for cpu, kind in ((1, "a core a trial"), (CORES, "all cores a trial")):
             rounds = [equal_sweeps(cpu) for _ in range(ROUNDS)]
@@ -94,10 +112,5 @@ def main() -> None:
             verdict("  from the first trial to the last", of_trials, 1.1)
         ratio = statistics.median(short_beside_long() for _ in range(ROUNDS))
         verdict("a short sweep that joins a long one, over alone", ratio, 2.5)
-        pairs = [(*lone_costs("share"), *lone_costs("ignore")) for _ in range(LONE_ROUNDS)]
-        first, cost, plain_first, plain_cost = map(statistics.median, zip(*pairs, strict=True))
-        print(f"  alone, to the first trial: {first:.2f} s, and under ignore {plain_first:.2f} s")
-        verdict("share over ignore", first / plain_first, 1.05)
-        print(f"  alone, a further trial: {cost:.4f} s, and under ignore {plain_cost:.4f} s")
-        verdict("share over ignore", cost / plain_cost, 1.05)
+        lone_sweep()
         del os.environ[PLACE_VARIABLE]
