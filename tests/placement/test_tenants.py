@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from hetero.config.cluster import Group, Request
 from hetero.placement.capacity.free import WHOLE, Amount
+from hetero.placement.capacity.ledger import Ledger
 from hetero.placement.tenants.claims import Claim, Posting, Reach, Tenant
 from hetero.placement.tenants.fair_share import Usage
 from hetero.placement.tenants.tenancy import LAPSE_SECONDS, Tenancy
+from simulation.scenario import machine
 
 ONE_CORE = Claim(0, 7, Amount(cores=WHOLE))
 
@@ -103,3 +106,14 @@ def test_a_claim_outlasts_its_release_until_its_ranks_are_gone():
     machine.first.end(key)
     machine.first.post(Posting())
     assert machine.second.post(Posting((ONE_CORE,))).granted
+
+
+def test_a_card_that_is_held_and_is_anothers_turn_too_gives_no_room_and_takes_none():
+    half = Group("half", cpu=3, gpu=0.5)
+    cpu = Group("cpu", cpu=3)
+    ledger = Ledger([machine("m0", "A", 2)], [half, cpu])
+    ledger.take(ledger.plan(half, Request(workers=2)))
+    ledger.set_taken("m0", Amount({"0": WHOLE}))
+    assert ledger.free("m0").card_room(half) == 2
+    ledger.set_taken("m0", Amount({"0": WHOLE, "1": WHOLE}))
+    assert ledger.free("m0").free["CPU"] == 2 * WHOLE and ledger.plan(cpu, Request()) is None

@@ -87,6 +87,7 @@ class Amount:
 class FreeResources:
     """What is left on one node: of each resource by its name, and of each card."""
 
+    # Either can be below zero, where another sweep has the next turn at what a trial still holds.
     free: dict[str, int]
     cards: dict[str, int]
     cordon: Cordon | None = None
@@ -110,10 +111,8 @@ class FreeResources:
 
     def open_cards(self) -> list[int]:
         """What is left of each card that the sweep has to itself."""
-        if not self.cordon:
-            return list(self.cards.values())
-        shunned = {*self.cordon.barred, *self.cordon.outside}
-        return [left for card, left in self.cards.items() if card not in shunned]
+        shunned = {*self.cordon.barred, *self.cordon.outside} if self.cordon else ()
+        return [max(0, left) for card, left in self.cards.items() if card not in shunned]
 
     def book(self, group: Group, cards: Iterable[str], sign: int) -> None:
         """Takes what one worker needs if `sign` is -1, and gives it back if it is +1."""
@@ -149,7 +148,7 @@ class FreeResources:
             return sum(self.shares(card, group) for card in self.cards) // max(1, int(group.gpu))
         if group.gpu < 1:
             share = units(group.gpu)
-            return sum(left // share for left in self.cards.values())
+            return sum(left // share for left in self.cards.values() if left > 0)
         return sum(left == WHOLE for left in self.cards.values()) // int(group.gpu)
 
     def shares(self, card: str, group: Group) -> int:
