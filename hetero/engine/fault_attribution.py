@@ -242,7 +242,8 @@ class FaultAttribution:
         attempt = ended.attempt
         result = ended.result
         self._doubts.pop(trial, None)
-        if result.how == Ending.RETURNED:
+        is_at_max_t = isinstance(ended.outcome, End) and ended.outcome.at_max_t
+        if result.how == Ending.RETURNED or is_at_max_t:
             self._evidence.returned(attempt.placement.places)
             self._credit_progress(trial, attempt.placement, math.inf)
         if not ended.is_own_failure or result.out_of_gpu_memory:
@@ -416,7 +417,10 @@ class FaultAttribution:
 
     def _judge(self, case: Case) -> None:
         """Its trials work elsewhere. Where crashes are common, that too may have been chance."""
-        if self._evidence.chance_of(case) <= _BEYOND_CHANCE:
+        # A trial that has ended as failed was tried nowhere else, and may be a bad point.
+        states = self._trials.recorded
+        telling = sum(states[each.trial].status != Status.FAILED for each in case.failures)
+        if telling >= _LEAST_FAILURES and self._evidence.chance_of(case) <= _BEYOND_CHANCE:
             self._convict(case)
         else:
             case.last_errors.clear()

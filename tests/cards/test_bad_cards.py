@@ -99,6 +99,28 @@ def test_a_bad_point_that_gets_a_cards_last_chance_doesnt_convict_it(tmp_path):
     assert len(done.starts_on("1")) > 8
 
 
+def test_a_bad_points_retries_and_two_crashes_by_chance_dont_convict_a_card(tmp_path):
+    def fails(trial, step, node, card):
+        if trial == 1:
+            return "ValueError"
+        return card == "0" and len(done.starts_on("0")) in (6, 7) and step == 3 and "SIGSEGV"
+
+    done = Lab(tmp_path, Work(fails, reports=False), cards=(2,), n_jobs=1, retries=3, n_trials=8)
+    assert not done.run().left_out and done.having("failed") == [1]
+    assert [event.error for event in done.found("stopped")].count("SIGSEGV") == 2
+
+
+def test_trials_that_are_ended_at_max_t_show_that_crashes_are_rare(tmp_path):
+    def fails(trial, step, node, card):
+        if card == "1":
+            return len(done.starts_on("1")) > 8 and "RuntimeError"
+        return trial in (4, 6, 7) and len(done.found("started", trial=trial)) == 1 and "SIGSEGV"
+
+    keys = {"metric": "loss", "scheduler": {"name": "fifo", "max_t": 5}}
+    done = Lab(tmp_path, Work(fails), n_trials=60, retries=1, **keys)
+    assert done.run().left_out == ["card 1 of m0"] and len(done.starts_on("1")) <= 8 + 8
+
+
 @pytest.mark.parametrize(("run", "left_out"), [(4, []), (1000, ["card 1 of m0"])])
 def test_where_crashes_are_common_it_takes_a_longer_run_to_leave_a_card_out(
     tmp_path, run, left_out
