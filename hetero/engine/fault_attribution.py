@@ -417,9 +417,8 @@ class FaultAttribution:
 
     def _judge(self, case: Case) -> None:
         """Its trials work elsewhere. Where crashes are common, that too may have been chance."""
-        # A trial that has ended as failed was tried nowhere else, and may be a bad point.
-        states = self._trials.recorded
-        telling = sum(states[each.trial].status != Status.FAILED for each in case.failures)
+        # A trial that hasn't worked elsewhere may be a bad point.
+        telling = sum(each.trial in case.passed for each in case.failures)
         if telling >= _LEAST_FAILURES and self._evidence.chance_of(case) <= _BEYOND_CHANCE:
             self._convict(case)
         else:
