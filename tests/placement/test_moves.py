@@ -181,15 +181,15 @@ def two_on_fast_cards_beside_an_idle_one(steps):
     return rig.add(Job(200, GROWS), Job(steps), Job(3)).run()
 
 
-def test_a_neighbour_steps_aside_so_that_the_last_trial_can_grow():
+def test_a_trial_steps_aside_so_that_the_last_one_can_grow():
     rig = two_on_fast_cards_beside_an_idle_one(steps=60)
     assert (rig.path(0, "workers"), rig.path(1)) == ([1, 2], ["fast", "slow"])
     assert "makes room for trial 0" in rig.found("moving", 1)[0]["reason"]
-    # Had it waited for its neighbour's end, it would have taken 600 + 700 s.
+    # Had it waited for the other's end, it would have taken 600 + 700 s.
     assert rig.now < 1100
 
 
-def test_a_neighbour_stays_if_it_would_then_end_later():
+def test_a_trial_doesnt_step_aside_if_it_would_then_end_later():
     assert two_on_fast_cards_beside_an_idle_one(steps=200).path(1) == ["fast"]
 
 

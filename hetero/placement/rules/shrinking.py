@@ -172,7 +172,7 @@ def hand_over(snapshot: SchedulingSnapshot, targets: Targets, grown: Sequence[in
 
 
 def step_aside(snapshot: SchedulingSnapshot, targets: Targets, growth: Growth) -> None:
-    """Moves a neighbour of the trial that ends last to another group, so that the last can grow."""
+    """Moves a trial to another group, so that the one that ends last can grow into its card."""
     ledger = snapshot.ledger
     _, last = snapshot.ends[0]
     for _, number, size in sorted(_ways_aside(snapshot, growth), key=lambda way: way[:2]):
@@ -193,12 +193,12 @@ def step_aside(snapshot: SchedulingSnapshot, targets: Targets, growth: Growth) -
 def _ways_aside(
     snapshot: SchedulingSnapshot, growth: Growth
 ) -> Iterator[tuple[tuple[float, float], int, Size]]:
-    """Each neighbour and size that ends the sweep sooner, after the later end and its own."""
+    """Each donor and size that ends the sweep sooner, after the later end and its own."""
     progress = snapshot.progress
     end, last = snapshot.ends[0]
     held = snapshot.running[last.trial].placement
-    for its_end, neighbour in snapshot.ends[1:]:
-        number = neighbour.trial
+    for its_end, donor in snapshot.ends[1:]:
+        number = donor.trial
         running = snapshot.running[number]
         if running.shape.group != held.group.name or held.nodes.isdisjoint(running.placement.nodes):
             continue
@@ -207,9 +207,9 @@ def _ways_aside(
             continue
         trial = progress.of(number)
         restart = progress.restart_seconds(trial)
-        delay = neighbour.seconds_per_step + last.seconds_per_step
+        delay = donor.seconds_per_step + last.seconds_per_step
         grown_end = delay + restart + max(0, end - delay) * growth.ratio
-        # Otherwise the last trial grows when its neighbour ends.
+        # Otherwise the last trial grows when the donor ends.
         otherwise = its_end + (end - its_end) * growth.ratio
         for size in _free_sizes_elsewhere(snapshot, number):
             slower = math.exp(progress.speeds.ratio(trial, size.shape, running.shape).mean)
