@@ -97,7 +97,7 @@ class Scenario:
     task: SeededTask
     faults: Faults
     # How many times each of these strikes: kill, interrupt, suspend, join, freeze, vanish,
-    # drain, colleague, cancel, finish.
+    # drain, colleague, cancel, finish, steer.
     blows: list[str]
     # What later launches ask for, in this order.
     changes: list[str]
@@ -195,6 +195,8 @@ def scenario_of(seed: int) -> Scenario:
         task.decimals = 1
     if seed % 7 in (1, 3, 5):
         blows += ["finish"] * (1 + seed % 3)
+    if seed % 19 < 5:
+        blows += ["steer"] * (1 + seed % 4)
     return Scenario(nodes, groups, requests, SimulatedStudy(keys, x), task, faults, blows, changes)
 
 

@@ -1,6 +1,7 @@
 """Runs a seed's sweep to its end through all of its faults, and checks it all the way."""
 
 import logging
+import random
 import signal
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from hetero.engine.backend import CardSeen
 from hetero.engine.options import LoopOptions
 from hetero.errors import UsageError
+from hetero.launch.steering import Steerer
 from hetero.record.events import (
     Cancelling,
     Created,
@@ -21,6 +23,7 @@ from hetero.record.events import (
     Reopened,
     Reported,
     Started,
+    Steered,
     Warned,
 )
 from hetero.record.journal import read_events
@@ -32,6 +35,7 @@ from hetero.search.interface import Finish
 from simulation import checks
 from simulation.launch import AtOnce, SimulatedJobs, SimulatedLaunch, scratch
 from simulation.scenario import GIB, Scenario, machine, sweeps_of
+from simulation.steering import SteeringUser
 from simulation.study import plan
 from simulation.tenants import SharedMachines
 from simulation.together import run_together
@@ -92,6 +96,9 @@ class SeededSweep:
         self.world = World(scenario.nodes, scenario.task, scenario.faults, seed)
         self._chance = self.world.chance
         self.tally = Counter[str]()
+        self._user = SteeringUser(random.Random(f"steering of {seed}"), self.tally)
+        # What the next `hetero resume` is given.
+        self._typed: list[str] = []
         # Each blow comes after some line of the journal.
         points = sum(search.n_points for search in self._plan.searches)
         lines = points * (scenario.task.steps + 4) * (2 if scenario.changes else 1)
@@ -112,6 +119,7 @@ class SeededSweep:
                 checks.check_cancels(list(read_events(self._folder)))
                 checks.check_finishing(list(read_events(self._folder)))
                 checks.check_budgets(read_state(self._folder), self._plan)
+                self._user.check_end(read_state(self._folder))
             if done and not self._changes:
                 return self.tally
             self._plan_again(changed=done or (bool(self._changes) and self.world.strikes(0.5)))
@@ -136,6 +144,7 @@ class SeededSweep:
         if launch.shutdown.reason == Outcome.NODES_LOST:
             self.world.nodes.update((node.id, node) for node in self._scenario.nodes)
         self._plan = replace(self._plan, study=self._plan.study.with_keys(time_budget=None))
+        self._typed = ["hydra.sweeper.time_budget=null"]
         return False
 
     def _plan_again(self, changed: bool) -> None:
@@ -144,12 +153,15 @@ class SeededSweep:
         change = self._changes.pop(0) if changed else ""
         if change:
             self._finished = set()
+        if change == "extend trials":
+            self._user.forget_n_trials()
         try:
-            self._plan = plan(study, state, change)
+            self._plan = plan(study, state, change, self._typed)
             self.tally[change.partition(" ")[0] or "unchanged"] += 1
         except UsageError:
-            self._plan = plan(study, state)
+            self._plan = plan(study, state, typed=self._typed)
             self.tally[f"refused to {change}"] += 1
+        self._typed = []
         for number in self._plan.rerun.void:
             self._ended.discard(number)
             self.world.forget(number)
@@ -171,22 +183,26 @@ class SeededSweep:
 
     def _new_launch(self) -> SimulatedLaunch:
         scenario = self._scenario
-        settings = self._plan.study.settings
-        searches = [build_search(settings, search, AtOnce()) for search in self._plan.searches]
+        settings = self._plan.steered.settings
+        build = partial(build_search, refits=AtOnce())
+        searches = [build(settings, search) for search in self._plan.searches]
         requests = scenario.requests
         jobs = SimulatedJobs(self._folder, lambda trial: requests[trial.number % len(requests)])
-        options = LoopOptions(tuple(requests), settings, rethink_seconds=1)
-        budget = settings.time_budget
-        return SimulatedLaunch(
+        options = LoopOptions(
+            tuple(requests), settings, next_change=lambda: steerer.next_change(), rethink_seconds=1
+        )
+        launch = SimulatedLaunch(
             self.world,
             scenario.groups,
             searches,
             jobs,
             options,
-            time_budget=budget,
+            time_budget=settings.time_budget,
             shared=self._shared,
             user=scenario.user,
         )
+        steerer = Steerer(self._plan.unsteered, launch.recorder, launch.shutdown, build)
+        return launch
 
     def _between_ticks(self) -> None:
         self._polls += 1
@@ -201,6 +217,9 @@ class SeededSweep:
         self.tally[str(getattr(event, "why", None) or getattr(event, "status", event.kind))] += 1
         if isinstance(event, Started | Reported) and event.trial in self._ended:
             raise Violation(f"trial {event.trial} runs again after its end")
+        self._user.on_event(event, self._launch.recorder.state, self._launch.ledger)
+        if isinstance(event, Steered):
+            self._on_steered()
         if isinstance(event, Moving) and "makes room" in str(event.reason):
             self.tally["made room for another sweep"] += 1
         if isinstance(event, Created):
@@ -224,6 +243,13 @@ class SeededSweep:
         while self.blows and self.blows[0][0] <= self._lines:
             self._strike(self.blows.pop(0)[1])
 
+    def _on_steered(self) -> None:
+        """From here on, the checks compare with the plan that a resume would make."""
+        self._plan = plan(self._plan.study, self._launch.recorder.state)
+        self._finished = set()
+        if self.world.strikes(0.2):
+            self._strike("kill")
+
     def _on_created(self, event: Created) -> None:
         if event.search in self._finished:
             raise Violation(f"search {event.search} was called finished, but draws a trial")
@@ -242,6 +268,10 @@ class SeededSweep:
             self._cancel()
         elif kind == "finish":
             self._finish()
+        elif kind == "steer":
+            request = self._user.request(self._launch.recorder.state)
+            self._launch.shutdown.steering.append((request, self._user.on_refusal))
+            backend.wake()
         elif kind == "suspend":
             backend.suspend_driver(500)
         elif kind == "join":

@@ -42,12 +42,32 @@ def run_resume(arguments: Arguments) -> None:
     rerun = [word for word in arguments.rerun if word not in settings]
     if settings and not rerun:
         raise UsageError("--rerun needs a swept key with its values, such as model=mlp.")
-    later = [word for word in arguments.finish if _is_override(word)]
-    finish = _listed([word for word in arguments.finish if word not in later])
-    if later and not finish:
-        raise UsageError("--finish needs the numbers of trials, as in --finish 3 7.")
+    finish, later = _trials_to_finish(arguments.finish)
     flags = ResumeFlags(arguments.retry_failed, arguments.extend, rerun, finish)
     resume(arguments.folder, [*arguments.overrides, *later, *settings], flags, on_launched)
+
+
+def _trials_to_finish(words: list[str]) -> tuple[list[str], list[str]]:
+    """The trials of `--finish`, and the overrides that were typed after them."""
+    later = [word for word in words if _is_override(word)]
+    finish = _listed([word for word in words if word not in later])
+    if later and not finish:
+        raise UsageError("--finish needs the numbers of trials, as in --finish 3 7.")
+    return finish, later
+
+
+def run_steer(arguments: Arguments) -> None:
+    from hetero.record.requests import SteerRequest
+    from hetero.text import say
+    from hetero.views.steering import steer
+
+    finish, later = _trials_to_finish(arguments.finish)
+    overrides = [*arguments.overrides, *later]
+    if not overrides and not finish:
+        raise UsageError(
+            "hetero steer needs a change, such as hydra.sweeper.n_trials=50 or --finish 3."
+        )
+    say("\n  ".join(steer(arguments.folder, SteerRequest(overrides, finish))))
 
 
 def run_stop(arguments: Arguments) -> None:

@@ -42,6 +42,15 @@ def build_parser() -> argparse.ArgumentParser:
     )
     option("--trial", type=_whole, metavar="N", help="cancel it; the sweep goes on")
 
+    option = on_folder("steer", commands.run_steer, "change a sweep while it runs")
+    option(
+        "overrides",
+        nargs="*",
+        metavar="OVERRIDE",
+        help="of hydra.sweeper's n_trials, n_jobs, time_budget, enqueue or where",
+    )
+    option("--finish", **_WORDS, metavar="TRIAL", help="train these trials to their end")
+
     option = on_folder("logs", commands.run_logs, "print a trial's output")
     option("trial", type=_whole, metavar="TRIAL", help="its number")
     option("-f", "--follow", action="store_true", help="go on printing until the trial ends")

@@ -83,7 +83,7 @@ class Loop:
         self._shutdown = shutdown
         self._options = options
         self.trials = Trials(searches, recorder, options)
-        self.placing = Placing(ledger, searches, recorder, options)
+        self.placing = Placing(ledger, self.trials.searches, recorder, options)
         busy_cards = options.settings.cluster.busy_cards
         self._neighbours = Neighbours(backend, ledger, self.placing.policy, recorder, busy_cards)
         self._queue = Queue(
@@ -136,13 +136,18 @@ class Loop:
         """Restores the trials, the searches and the policy from the journal."""
         self.trials.replay(self.placing.observing(events_that_count(events, self._recorder.state)))
         self.trials.close_decided()
+        # A crash may have come between a `steered` event and the `finishing` events that follow it.
+        state = self._recorder.state
+        asked = (number for steered in state.steerings for number in steered.finishing)
+        self.trials.decisions += [
+            Finish(n, FinishReason.ASKED, "") for n in asked if n in state.trials
+        ]
 
     def run(self) -> None:
         """Ticks until nothing is left to do, and leaves nothing running."""
         self._shutdown.patient = True
         self.trials.begin_launch()
-        for search in self.trials.searches:
-            search.begin(self._share_of_time)
+        self._begin_searches()
         try:
             for trial in list(self.trials.live.values()):
                 if trial.phase is Phase.WAITING:
@@ -165,7 +170,7 @@ class Loop:
 
         False once nothing is left to do.
         """
-        self._work(self._take_cancels, self._schedule, self._halt)
+        self._work(self._take_cancels, self._take_changes, self._schedule, self._halt)
         if not len(self._attempts) and (self._shutdown.reason or self.trials.all_ended):
             return False
         self._queue.post_claims()
@@ -221,6 +226,25 @@ class Loop:
             self.trials.record_cancel(trial, request.by)
             self._cut_short(trial, End(Status.CANCELLED), GRACE_SECONDS)
         self._then(self._take_cancels)
+
+    def _take_changes(self) -> None:
+        """Takes one at a time. No attempt is touched, even if `n_jobs` has fallen."""
+        change = self._options.next_change()
+        if change is None:
+            return
+        self._recorder.append(change.event)
+        self._shutdown.time_budget = change.settings.time_budget
+        self.placing.policy.n_jobs = change.settings.n_jobs
+        if change.searches:
+            self.trials.replace_searches(change.searches)
+            self._begin_searches()
+        self.trials.decisions += change.finishes
+        self._queue.cluster_changed()
+        self._then(self._take_changes)
+
+    def _begin_searches(self) -> None:
+        for search in self.trials.searches:
+            search.begin(self._share_of_time)
 
     def _schedule(self) -> None:
         if self._shutdown.reason:

@@ -222,7 +222,7 @@ class Queue:
             waiting = (start for start in self._kept_out if start.trial in self._waiting)
             wanted += [(self._waiting[start.trial], start.placement) for start in waiting]
         more = len(self._waiting) + self._undrawn() if self._kept_out else 0
-        if n_jobs := self._options.settings.n_jobs:
+        if n_jobs := self._policy.n_jobs:
             more = min(more, n_jobs - self.placed)
         self._neighbours.post(wanted, len(self._bookings) + more)
 

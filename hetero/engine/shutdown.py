@@ -1,5 +1,6 @@
 """Why a sweep or a trial stops before it is done: a signal, a request, or the time budget."""
 
+import math
 import signal
 import threading
 import time
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from hetero.record.events import Halting
-from hetero.record.requests import StopRequest
+from hetero.record.requests import SteerRequest, StopRequest
 from hetero.record.statuses import Outcome
 
 # For trials to reach their next report and save. A batch system may kill 30 s after its SIGTERM.
@@ -25,7 +26,7 @@ class Interrupted(BaseException):
 
 
 class Shutdown:
-    """Collects the reasons to halt a launch, and the requests to cancel a trial."""
+    """Collects the reasons to halt a launch, and the requests to cancel a trial or to steer."""
 
     def __init__(
         self, time_budget: float | None = None, clock: Callable[[], float] = time.monotonic
@@ -37,16 +38,23 @@ class Shutdown:
         self.asked_by: str | None = None
         # The requests to cancel a trial, which another thread adds and the loop takes.
         self.cancels: deque[StopRequest] = deque()
+        # Likewise those to steer, each with what tells its sender of a refusal.
+        self.steering: deque[tuple[SteerRequest, Callable[[str], None]]] = deque()
         # The cause and the fix, if the launch has refused to go on.
         self.refusal: str | None = None
         self._listener: int | None = None
         self._reason: Outcome | None = None
         self._clock = clock
-        self._deadline = clock() + time_budget if time_budget else float("inf")
+        self._began = clock()
+        self.time_budget = time_budget
+
+    @property
+    def seconds_spent(self) -> float:
+        return self._clock() - self._began
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - self._clock()
+        return self._began + (self.time_budget or math.inf) - self._clock()
 
     @property
     def reason(self) -> Outcome | None:

@@ -21,7 +21,6 @@ from hetero.record.events import (
     BeganAgain,
     Budgeted,
     Cancelling,
-    Checked,
     Cloned,
     Closed,
     Created,
@@ -32,10 +31,8 @@ from hetero.record.events import (
     Halting,
     Inherited,
     Judged,
-    Launched,
     Limited,
     Peaked,
-    Refitted,
     Reopened,
     Reported,
     RestartsForbidden,
@@ -65,6 +62,7 @@ from hetero.search.interface import (
     Search,
     TrialDecision,
     TrialSchedule,
+    tell,
 )
 from hetero.worker.context import Context
 from hetero.worker.messages import (
@@ -104,11 +102,11 @@ class Trials:
     """
 
     def __init__(self, searches: Sequence[Search], recorder: Recorder, options: LoopOptions):
-        self.searches = searches
+        self.searches = list(searches)
         self._recorder = recorder
         self._options = options
         self._objective = options.settings.objective
-        self.turns = RoundRobin(searches)
+        self.turns = RoundRobin(self.searches)
         # All trials, also the ended ones.
         self.recorded = recorder.state.trials
         self.live: dict[int, Trial] = {}
@@ -141,6 +139,14 @@ class Trials:
         # Whoever resumes a sweep whose first points have failed wants the others run.
         if self._first_all_failed():
             self._may_give_up = False
+
+    def replace_searches(self, searches: Sequence[Search]) -> None:
+        """The new ones have heard the whole journal. Whoever holds `searches` sees them too."""
+        self.searches[:] = searches
+        for trial in self.live.values():
+            trial.search = searches[trial.state.search]
+        for index in range(len(searches)):
+            self.turns.wake(index)
 
     def record(self, event: TrialEvent | Halting) -> None:
         """Journals the event, tells the searches that it concerns, and keeps their decisions."""
@@ -536,18 +542,14 @@ class Trials:
 
         `state` has had the event, and none after it.
         """
-        if isinstance(event, Checked | Refitted):
-            return self.searches[event.search].on_event(event, state)
-        if isinstance(event, Launched | Halting):
-            return [
-                decision for search in self.searches for decision in search.on_event(event, state)
-            ]
-        if not isinstance(event, TrialEvent) or event.trial not in state.trials:
-            return []
+        if isinstance(event, TrialEvent) and event.trial in state.trials:
+            self._follow_trial(event)
+        return tell(self.searches, event, state)
+
+    def _follow_trial(self, event: TrialEvent) -> None:
         trial = self._recorder.state.trials[event.trial]
-        search = self.searches[trial.search]
         if isinstance(event, Created | Reopened):
-            self.live[event.trial] = Trial(trial, search)
+            self.live[event.trial] = Trial(trial, self.searches[trial.search])
             self.turns.live[trial.search] += 1
             self.checkpoints.add_live(trial)
             self._folders.add(trial)
@@ -561,7 +563,6 @@ class Trials:
         elif isinstance(event, Ended):
             self._follow_end(trial, event)
         self.turns.wake(trial.search, event)
-        return search.on_event(event, state)
 
     def _follow_finishing(self, number: int) -> None:
         self.on_hold.discard(number)

@@ -1,7 +1,6 @@
 """`--extend`: finds each trial's place in the new space, and checks that its result counts."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,12 +13,11 @@ from hetero.config.space.dimensions import (
     Interval,
     Point,
     Space,
-    has,
     options_with,
     params_of,
     plain,
 )
-from hetero.config.space.searches import SearchPlan
+from hetero.config.space.searches import SearchPlan, with_room
 from hetero.config.space.study import Study
 from hetero.config.space.twins import Exactly, narrowed, same
 from hetero.errors import UsageError
@@ -89,15 +87,20 @@ def resumed(
     taken = set(places.values())
     others = (search for values, search in by_values.items() if values not in taken)
     return tuple(
-        _with_room(by_values[places[n]], drawn[n]) if n in places else next(others)
+        with_room(by_values[places[n]], drawn[n]) if n in places else next(others)
         for n in range(len(searches))
     )
 
 
-def _with_room(search: SearchPlan, drawn: list[dict[str, Any]]) -> SearchPlan:
-    """Adds points to its budget, so that one enqueued later runs also if that is spent."""
-    waiting = sum(not any(has(params, wanted) for params in drawn) for wanted in search.enqueued)
-    return replace(search, n_points=max(search.n_points, len(drawn) + waiting))
+def drawn_points(state: SweepState, restated: Sequence[Fields] = ()) -> dict[int, list[Point]]:
+    """By search: the points as they were drawn, without their repeats."""
+    points = {change["trial"]: change["point"] for change in restated}
+    drawn: dict[int, list[Point]] = {}
+    for trial in state.trials.values():
+        if trial.repeat_of in (None, trial.number):
+            point = points.get(trial.number, (trial.drawn or trial).point)
+            drawn.setdefault(trial.search, []).append(point)
+    return drawn
 
 
 def _check_repeats(state: SweepState, settings: Settings) -> None:

@@ -1,13 +1,14 @@
 """What a launch is to do, worked out and checked without Ray, and before anything is recorded."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hetero.config.settings import Settings
 from hetero.config.space.composing import Composer
+from hetero.config.space.steering import Steering
 from hetero.config.space.study import Study, read_study
 from hetero.errors import UsageError
 from hetero.launch import extend, finish, identity, priors, rerun
@@ -42,6 +43,7 @@ class ResumeFlags:
     extend: bool = False
     rerun: Sequence[str] = ()
     finish: Sequence[str] = ()
+    overrides: Sequence[str] = ()
     # Only for a sweep from `hetero vary`.
     typed: Typed = field(default_factory=Typed)
 
@@ -109,6 +111,9 @@ class Preparation:
         )
         if has_priors:
             self.study = priors.with_priors(self.study, state, flags.extend)
+        self.unsteered = self.study
+        self._steering = Steering.of(state).at_launch(study.settings, flags.overrides)
+        self.study = self._steering.applied(self.study, extend.drawn_points(state, self.restated))
         self._plan_whole_runs(flags.extend)
         if self.has_work:
             _check_workers(self.study, state, self.rerun.void)
@@ -160,6 +165,7 @@ class Preparation:
             "identity": self.identity if self.extends else None,
             **(self.origin.launch_fields() if self.origin else {}),
             "priors": priors.describe_priors(self.study, self.state),
+            "steering": asdict(self._steering) if self._steering else None,
             "first_workers": self._first_workers(),
             "environment": self._new_digests() or None,
             "changed_variables": self._environment.changed,

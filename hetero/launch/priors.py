@@ -35,7 +35,7 @@ def with_priors(study: Study, state: SweepState, is_extension: bool) -> Study:
     searches = []
     for search in study.searches:
         before = told.get(_spelled(search.given), {})
-        if before or _may_be_steered(search, settings):
+        if before or _may_be_guided(search, settings):
             own = before.get("defaults", {})
             if settings.prior == "defaults" and (is_extension or not own):
                 own = {**defaults.of(search.space), **own}
@@ -53,7 +53,7 @@ def describe_priors(study: Study, state: SweepState) -> tuple[Fields, ...]:
     for search in study.searches:
         folders = [*told.get(_spelled(search.given), {}).get("warm_start", ())]
         folders += [source.name for source in search.prior.sources]
-        if _may_be_steered(search, settings):
+        if _may_be_guided(search, settings):
             for name in search.warm_from:  # formats 1 and 2 don't say whose a point is
                 folders += [name] if name else map(name_of, settings.warm_start)
         entry = {"defaults": search.prior.defaults, "warm_start": list(dict.fromkeys(folders))}
@@ -71,7 +71,7 @@ def _spelled(given: Fields) -> str:
     return json.dumps(given, sort_keys=True, default=str)
 
 
-def _may_be_steered(search: SearchPlan, settings: Settings) -> bool:
+def _may_be_guided(search: SearchPlan, settings: Settings) -> bool:
     """Whether it can matter where the search looks first: not if every point runs to its end."""
     size = search.space.size()
     if size == 1 or search.n_points <= len(search.enqueued):

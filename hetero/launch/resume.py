@@ -52,6 +52,7 @@ def resume(
         command = ["hetero", "resume", str(folder), *overrides]
         overrides, changes = split_overrides(overrides, manifest["changeable"])
         flags = replace(flags, typed=Typed(command, changes))
+    flags = replace(flags, overrides=overrides)
     code = base_code(read_state(folder))
     handle = partial(launch_sweep, flags=flags, on_launched=on_launched)
     run_script(folder, folder, overrides, None if flags.takes_todays_code else code, handle)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from hetero.engine.shutdown import Interrupted, Shutdown
@@ -17,7 +18,7 @@ from hetero.record.clock import every
 from hetero.record.events import Created, Event, Finished
 from hetero.record.held_folder import HeldFolder
 from hetero.record.recorder import Recorder
-from hetero.record.requests import Inbox
+from hetero.record.requests import Inbox, SteerRequest
 from hetero.record.statuses import Outcome
 from hetero.search.interface import Search
 from hetero.text import say
@@ -49,6 +50,9 @@ class Engine(Protocol):
 
 class LaunchPlan(ABC):
     """What differs between launches. `run_launch` calls the methods in their order here."""
+
+    # Why `hetero steer` is refused, unless the loop takes its requests.
+    cannot_be_steered: str | None = "Only a sweep can be steered, and this is the rerun of a trial."
 
     def __init__(self, spec: BackendSpec, recorder: Recorder, shutdown: Shutdown) -> None:
         self.spec = spec
@@ -115,7 +119,7 @@ def _run(plan: LaunchPlan, backend: OpenBackend) -> None:
     error = None
     with shutdown.listening():
         try:
-            with _watching_folder(plan.recorder, shutdown), backend(plan.spec) as opened:
+            with _watching_folder(plan), backend(plan.spec) as opened:
                 try:
                     engine = plan.engine(opened)
                     if plan.recorder.has_moved:
@@ -143,11 +147,13 @@ def _outcome(trials: "Trials | None", shutdown: Shutdown) -> Outcome:
 
 
 @contextmanager
-def _watching_folder(recorder: Recorder, shutdown: Shutdown) -> Iterator[None]:
+def _watching_folder(plan: LaunchPlan) -> Iterator[None]:
     """Tells `shutdown` if a claimed folder moves, and of its requests, such as `hetero stop`'s.
 
     A thread does that, so that a stop is heard while Ray starts, and a slow disk delays no trial.
     """
+    recorder = plan.recorder
+    shutdown = plan.shutdown
     held = recorder.held
     if held is None:
         yield
@@ -161,7 +167,12 @@ def _watching_folder(recorder: Recorder, shutdown: Shutdown) -> Iterator[None]:
     def watch() -> None:
         _halt_if_moved(held, shutdown)
         for request in inbox.take():
-            if request.trial is None:
+            if isinstance(request, SteerRequest):
+                if plan.cannot_be_steered:
+                    inbox.refuse(request, plan.cannot_be_steered)
+                else:
+                    shutdown.steering.append((request, partial(inbox.refuse, request)))
+            elif request.trial is None:
                 shutdown.interrupt(request.by)
             else:
                 shutdown.cancels.append(request)

@@ -64,6 +64,10 @@ if TYPE_CHECKING:
     from hetero.launch.trackers.callbacks import Trackers
 
 _EARLY_TRIAL = 19
+_TUNER_CANNOT_STEER = (
+    "hydra.sweeper.engine is tuner, which can't be steered. Stop the sweep, and resume it with "
+    "hydra.sweeper.engine=queue."
+)
 
 
 def launch_sweep(
@@ -218,6 +222,7 @@ class _SweepPlan(LaunchPlan):
             prepared.ray_init,
         )
         super().__init__(spec, Recorder(held, prepared.state), shutdown)
+        self.cannot_be_steered = _TUNER_CANNOT_STEER if settings.engine == "tuner" else None
 
     def engine(self, backend: AgentBackend) -> Engine:
         if self._study.settings.engine != "tuner":
@@ -229,10 +234,16 @@ class _SweepPlan(LaunchPlan):
         return TunerRun(self._study, jobs, pool, self.recorder, self.shutdown, self._options())
 
     def work(self, ledger: Ledger) -> Work:
+        from hetero.launch.steering import Steerer
         from hetero.search.building import build_search
 
+        prepared = self._prepared
         searches = [build_search(self._study.settings, plan) for plan in self._study.searches]
-        return Work(searches, self._jobs(ledger), self._options())
+        steerer = Steerer(
+            prepared.unsteered, self.recorder, self.shutdown, build_search, not prepared.origin
+        )
+        options = replace(self._options(), next_change=steerer.next_change)
+        return Work(searches, self._jobs(ledger), options)
 
     @contextmanager
     def recording(self, engine: Engine, pool: NodePool) -> Iterator[None]:
@@ -391,5 +402,5 @@ def _exit_status(state: SweepState, study: Study, signals: list[int]) -> int:
 
 
 def _is_cancelled(search: Ranking) -> bool:
-    """Whether all its trials were cancelled. Then the user wanted no winner of it."""
-    return {trial.status for trial in search.trials} == {Status.CANCELLED}
+    """Whether all its trials were cancelled, or steering left it none: no winner was wanted."""
+    return {trial.status for trial in search.trials} <= {Status.CANCELLED}

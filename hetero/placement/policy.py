@@ -62,7 +62,7 @@ class Policy:
         """
         self._predicted_loss = predicted_loss
         self._ledger = ledger
-        self._n_jobs = n_jobs
+        self.n_jobs = n_jobs
         self._wants_moves = move
         self.ignores_checkpoints = False
         self._progress = ProgressModel(ledger, max_t, rungs or (), objective)
@@ -256,7 +256,7 @@ class Policy:
             more,
             now,
             blocked,
-            self._n_jobs,
+            self.n_jobs,
             self.may_move,
             self._predicted_loss,
             {trial: wait.demoted for trial, wait in self._swaps.waiting.items()},

@@ -81,6 +81,8 @@ class Launched(Event, kind="launched"):
     restated: Sequence[Fields] = field(default=(), metadata=_RARE)
     rerunning: Sequence[int] = field(default=(), metadata=_RARE)
     withdrawn: Sequence[int] = field(default=(), metadata=_RARE)
+    # What still holds of `hetero steer`, as in the `steered` event.
+    steering: Fields | None = field(default=None, metadata=_RARE)
     # With another objective than the launch before: what that makes of each trial.
     rescored: Sequence[Fields] = field(default=(), metadata=_RARE)
     git: Fields | None = field(default=None, metadata=_RARE)
@@ -89,6 +91,26 @@ class Launched(Event, kind="launched"):
     environment: dict[str, str] | None = field(default=None, metadata=_RARE)
     changed_variables: Sequence[str] = field(default=(), metadata=_RARE)
     hardware: Sequence[Fields] | None = field(default=None, metadata=_RARE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steered(Event, kind="steered"):
+    """A user has changed the running sweep. The whole change is in this one line."""
+
+    # The name of the request, and who made it, as user@host.
+    request: str
+    by: str
+    overrides: Sequence[str] = ()
+    finishing: Sequence[int] = ()
+    # How many trials there were by then.
+    after: int = 0
+    # These three take the place of those of the `launched` event.
+    n_trials: int | None = None
+    searches: Sequence[Fields] = field(default=(), metadata=_RARE)
+    # All that holds now: `numbers`, the launch's own that they have `replaced`, and what is added
+    # to `where` and to `enqueue`.
+    steering: Fields
+    notes: Sequence[str] = field(default=(), metadata=_RARE)
 
 
 @dataclass(frozen=True, kw_only=True)

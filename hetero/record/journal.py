@@ -11,7 +11,16 @@ from typing import Any
 from pydantic_core import from_json
 
 from hetero.errors import UsageError
-from hetero.record.events import Cloned, Ended, Event, Finished, Launched, from_fields, to_fields
+from hetero.record.events import (
+    Cloned,
+    Ended,
+    Event,
+    Finished,
+    Launched,
+    Steered,
+    from_fields,
+    to_fields,
+)
 from hetero.record.files import NO_ROOM, PASSING_SECONDS
 
 JOURNAL = "journal.jsonl"
@@ -19,7 +28,7 @@ JOURNAL = "journal.jsonl"
 LOCK = ".lock"
 
 # Reports come too often to wait for the disk each time; these events are never to be lost.
-_DURABLE = (Launched, Ended, Cloned, Finished)
+_DURABLE = (Launched, Steered, Ended, Cloned, Finished)
 _SYNC_SECONDS = 1.0
 # What `_encode` marks a value with. As a number, it is found far quicker than as bytes.
 _MARK = ord("$")

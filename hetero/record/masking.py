@@ -26,6 +26,7 @@ MESSAGES = {
     "launched": ("warnings",),
     "ended": ("error", "remark"),
     "stopped": ("error", "reason"),
+    "steered": ("notes",),
     "warned": ("text",),
     **dict.fromkeys(("halting", "restarts_forbidden", "left_out", "job"), ("reason",)),
 }
@@ -34,8 +35,9 @@ METRICS = {"reported": ("metrics",), "closed": ("metrics",), "inherited": ("repo
 INPUTS = {
     "launched": (
         *("arguments", "command", "rerun", "searches", "priors", "identity", "restated"),
-        "study_name",
+        *("study_name", "steering"),
     ),
+    "steered": ("overrides", "searches", "steering"),
     **dict.fromkeys(("created", "cloned"), ("point", "params", "overrides")),
 }
 _FROM_ENVIRONMENT = re.compile(r"""\$\{oc\.env:\s*["']?(\w+)["']?\s*(?:,\s*["']?([^}"']*))?""")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hetero.record import clock as journal_clock
-from hetero.record.events import ClockSet, Ended, Event, Launched, Warned
+from hetero.record.events import ClockSet, Ended, Event, Launched, Steered, Warned
 from hetero.record.files import NO_ROOM
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, Journal
@@ -69,7 +69,7 @@ class Recorder:
                 self._journal.make_private()
             self._journal.write(event)
             # A later launch may void or extend the results that the files call finished.
-            if isinstance(event, Ended) or (isinstance(event, Launched) and self.state.launches):
+            if isinstance(event, Ended | Launched | Steered) and self.state.launches:
                 self._stale = True
         self.state.apply(event)
         for observe in self.observers:

@@ -11,14 +11,17 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from hetero.record.files import write_whole
+from hetero.secrets import active_secrets
 
 REQUESTS = ".requests"
 DRIVER = "driver"
+_REFUSED = ".refused"
 # For a reader that can't wait. It allows for cached times, and for clocks that differ a little.
 _RECENT_SECONDS = 90
 # A driver that is watched for so long and gives no sign of life is dead, or frozen.
@@ -51,7 +54,24 @@ class StopRequest:
     # None for the whole sweep.
     trial: int | None
     # As user@host.
-    by: str
+    by: str = ""
+
+
+@dataclass(frozen=True)
+class SteerRequest:
+    """Asks the driver to change the sweep. It answers with a `steered` event, or refuses."""
+
+    overrides: Sequence[str] = ()
+    # The trials to run to their end, as they were typed.
+    finish: Sequence[str] = ()
+    # So many points are to be added to `n_trials`.
+    more: int = 0
+    by: str = ""
+    # That of its file, without the ending.
+    name: str = ""
+
+
+Request = StopRequest | SteerRequest
 
 
 class Inbox:
@@ -65,7 +85,7 @@ class Inbox:
     def _requests(self) -> Path:
         return Path(self._folder, REQUESTS)
 
-    def take(self) -> list[StopRequest]:
+    def take(self) -> list[Request]:
         """Gives the new requests, and removes their files, which tells the senders so."""
         try:
             names = sorted(name for name in os.listdir(self._requests) if name.endswith(".json"))
@@ -74,14 +94,26 @@ class Inbox:
         found = (self._read(self._requests / name) for name in names)
         return [request for request in found if request]
 
-    def _read(self, file: Path) -> StopRequest | None:
+    def refuse(self, request: SteerRequest, why: str) -> None:
+        """Leaves the reason for the sender, who takes it with `take_refusal`."""
+        with suppress(OSError):  # the sender then says that no answer came
+            write_whole(self._requests / f"{request.name}{_REFUSED}", active_secrets().mask(why))
+
+    def _read(self, file: Path) -> Request | None:
         try:
             text = file.read_bytes()
             file.unlink()
             fields = json.loads(text)
+            by = str(fields.get("by", ""))
+            if fields["driver"] != self._token:
+                return None
+            if "overrides" in fields:
+                overrides = tuple(map(str, fields["overrides"]))
+                finish = tuple(map(str, fields["finish"]))
+                return SteerRequest(overrides, finish, int(fields["more"]), by, file.stem)
             trial = fields["trial"]
-            if fields["driver"] == self._token and (trial is None or type(trial) is int):
-                return StopRequest(trial, str(fields.get("by", "")))
+            if trial is None or type(trial) is int:
+                return StopRequest(trial, by)
         except (OSError, ValueError, KeyError, TypeError):
             pass
         return None
@@ -175,11 +207,23 @@ def _last_sign(folder: Path) -> float | None:
         return None
 
 
-def send(folder: Path, driver: Driver, trial: int | None) -> Path:
+def send(folder: Path, driver: Driver, request: Request) -> Path:
     """Writes a request, and gives its file, which is gone once the driver has read it."""
     file = folder / REQUESTS / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-    write_whole(file, json.dumps({"driver": driver.token, "trial": trial, "by": _sender()}))
+    write_whole(file, json.dumps({**asdict(request), "driver": driver.token, "by": _sender()}))
     return file
+
+
+def take_refusal(file: Path) -> str | None:
+    """Why the driver has refused the request that was sent in this file, if it has."""
+    answer = file.with_suffix(_REFUSED)
+    try:
+        why = answer.read_text(encoding="utf-8")
+    except OSError:
+        return None
+    with suppress(OSError):  # in a shared folder it is the driver's, which removes it at its end
+        answer.unlink()
+    return why
 
 
 def _sender() -> str:

@@ -38,6 +38,7 @@ from hetero.record.events import (
     RetriesRefunded,
     Scored,
     Started,
+    Steered,
     TrialEvent,
     Warned,
 )
@@ -55,6 +56,7 @@ class SweepState:
     """Where a sweep stands after the events that it was given. It holds no past steps."""
 
     def __init__(self) -> None:
+        # The latest, with the number of trials that steering has given it.
         self.launch = _NO_LAUNCH
         self.objective = Objective()
         self.trials: dict[int, TrialState] = {}
@@ -74,6 +76,7 @@ class SweepState:
         self.wall_ahead = 0.0
         # The last launch that extended the sweep.
         self.extension: Launched | None = None
+        self.steerings: list[Steered] = []
         # It counts the trials that were withdrawn too.
         self.next_number = 0
         # By trial: what its point has gained since it was drawn.
@@ -227,6 +230,12 @@ class SweepState:
             trial.running_since = None
             if trial.status is None and not trial.steps:
                 trial.code = event.code
+
+    def _on_steered(self, event: Steered) -> None:
+        self.steerings.append(event)
+        self.launch = replace(
+            self.launch, n_trials=event.n_trials, searches=event.searches, steering=event.steering
+        )
 
     def _amend(self, event: Launched) -> None:
         if event.identity:

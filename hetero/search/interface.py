@@ -1,12 +1,12 @@
 """What the loop asks of a search, what a search may answer, and the simplest search."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from hetero.record.checkpoints.weights import Weights
-from hetero.record.events import Checked, Event, Refitted, Warned
+from hetero.record.events import Checked, Event, Halting, Launched, Refitted, TrialEvent, Warned
 from hetero.record.state import SweepState
 from hetero.record.trial import Choice, TrialState
 
@@ -181,6 +181,17 @@ class Search(Protocol):
 
     def predicted_loss(self, trial: int) -> float | None:
         """How good it expects the trial to end: lower is better. None if it has no opinion."""
+
+
+def tell(searches: Sequence[Search], event: Event, state: SweepState) -> list[Decision]:
+    """Gives an event to the searches that it concerns, and collects their answers."""
+    if isinstance(event, TrialEvent) and event.trial in state.trials:
+        return searches[state.trials[event.trial].search].on_event(event, state)
+    if isinstance(event, Checked | Refitted):
+        return searches[event.search].on_event(event, state)
+    if isinstance(event, Launched | Halting):
+        return [decision for search in searches for decision in search.on_event(event, state)]
+    return []
 
 
 class FixedSearch:

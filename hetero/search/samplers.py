@@ -140,15 +140,20 @@ class Sampler:
             self._list.pass_over(point)
         else:
             met = self._met_by(point)
-            drawn = self._draw(trial, met[0] if met else {})
+            drawn = self._draw(trial, met[0] if met else {}, point)
             if drawn != point:
+                if isinstance(self.searcher, ListedSearcher):
+                    self.searcher.pass_over(point)  # with a wider `where`, it is yet to come
                 if trial not in self._foreign:
                     self._withdraw(trial)
                 self._foreign[trial] = point
         self._count(trial, point)
 
-    def _draw(self, trial: int, wanted: Wanted) -> Point | None:
-        """A point that meets `where`, and has the `wanted` values."""
+    def _draw(self, trial: int, wanted: Wanted, known: Point | None = None) -> Point | None:
+        """A point that meets `where`, and has the `wanted` values.
+
+        The point that a replayed trial is `known` to have needn't meet today's `where`.
+        """
         grammar = self._space.grammar
         for _ in range(_MOST_ASKS):
             config: Any = self.searcher.suggest(str(trial))
@@ -158,7 +163,7 @@ class Sampler:
                 self.exhausted = config is not None
                 return None
             own = self._space.point(config)
-            if not wanted and grammar.allows(own):
+            if not wanted and (own == known or grammar.allows(own)):
                 return own
             self._withdraw(trial)
             point = self._filled(wanted, own) if wanted else None

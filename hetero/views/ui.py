@@ -21,10 +21,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hetero.errors import UsageError
+from hetero.record.overrides import spell
+from hetero.record.requests import SteerRequest
 from hetero.text import say
 from hetero.views.live import SweepIndex
 from hetero.views.report import page
-from hetero.views.steering import ask_to_stop
+from hetero.views.report.conditions import conditions_of
+from hetero.views.steering import ask_to_stop, describe_stop, steer
 
 __all__ = ["serve"]
 
@@ -51,7 +54,7 @@ def serve(path: Path, port: int | None = None) -> None:
         gc.set_threshold(100_000)  # or a fifth of reading a large sweep is spent collecting
         print(f"http://{_LOOPBACK}:{port}/?token={token}", flush=True)  # `say` would mask it
         say(
-            f"That is the page of {index.root}. Whoever has the address can stop its sweeps.\n"
+            f"That is the page of {index.root}. Whoever has the address can steer its sweeps.\n"
             f"From another machine, first run: ssh -L {port}:{_LOOPBACK}:{port} "
             f"{socket.gethostname()}\nCtrl-C ends the page, and leaves the sweeps alone."
         )
@@ -96,7 +99,22 @@ def make_app(index: SweepIndex, token: str) -> Starlette:
 
     def stop(query: dict[str, str]) -> str:
         trial = _number(query["trial"]) if "trial" in query else None
-        return ask_to_stop(index.folder(query["sweep"]), trial)
+        ask_to_stop(index.folder(query["sweep"]), trial)
+        return describe_stop(trial)
+
+    def conditions(query: dict[str, str]) -> list[str]:
+        return conditions_of(index.folder(query["sweep"]), query["filter"])
+
+    def change(query: dict[str, str]) -> str:
+        where = conditions(query) if "filter" in query else []
+        request = SteerRequest(
+            overrides=[f"hydra.sweeper.where={spell(text)}" for text in where],
+            finish=[query["finish"]] if "finish" in query else [],
+            more=_number(query["more"]) if "more" in query else 0,
+        )
+        if request.more < 0 or request == SteerRequest([], []):
+            raise UsageError("The request asks for no change.")
+        return " ".join(steer(index.folder(query["sweep"]), request))
 
     def curves(query: dict[str, str]) -> Any:
         trials = list(map(_number, query["trials"].split(",")[:_MOST_CURVES]))
@@ -110,7 +128,9 @@ def make_app(index: SweepIndex, token: str) -> Starlette:
         _route("paper", lambda query: index.open(query["sweep"]).paper()),
         _route("trial", lambda query: index.open(query["sweep"]).trial(_number(query["trial"]))),
         _route("curves", curves),
+        _route("conditions", conditions),
         _route("stop", stop, "POST"),
+        _route("steer", change, "POST"),
     ]
     middleware = [Middleware(Guard, token=token), Middleware(GZipMiddleware, compresslevel=1)]
     return Starlette(routes=routes, middleware=middleware)

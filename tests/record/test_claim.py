@@ -18,7 +18,7 @@ from hetero.launch.folder import claimed
 from hetero.record import claim, requests
 from hetero.record.events import Warned
 from hetero.record.journal import JOURNAL, Journal, read_events
-from hetero.views.steering import ask
+from hetero.views.steering import ask_to_stop
 from tests.harness import alive, wait_until
 
 ELSEWHERE = """
@@ -95,7 +95,7 @@ def test_another_machines_driver_keeps_its_folder_whatever_the_clocks_say(
     monkeypatch.setattr(time, "time", lambda: now() + ahead)
     with pytest.raises(UsageError, match=f"as process {other.pid} on login1"), claimed(tmp_path):
         pass
-    assert ask(tmp_path, None).driver.pid == other.pid
+    assert ask_to_stop(tmp_path, None).driver.pid == other.pid
 
 
 @pytest.mark.parametrize("after_a_kill", [False, True])

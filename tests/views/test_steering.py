@@ -11,7 +11,7 @@ from filelock import FileLock
 from hetero.cli import main
 from hetero.errors import UsageError
 from hetero.launch.folder import claimed
-from hetero.record.requests import Inbox, read_driver, send
+from hetero.record.requests import Inbox, StopRequest, read_driver, send
 from hetero.views.steering import ask_to_stop
 from tests.harness import wait_until
 from tests.views.journals import Journal
@@ -44,7 +44,7 @@ def test_a_request_for_an_earlier_driver_means_nothing_to_the_next(journal):
     with claimed(journal.folder):
         earlier = read_driver(journal.folder)
     with claimed(journal.folder):
-        send(journal.folder, earlier, None)
+        send(journal.folder, earlier, StopRequest(None))
         assert not Inbox(journal.folder).take()
 
 
@@ -95,7 +95,7 @@ def test_stop_says_so_if_the_trial_ends_first(journal, capsys):
 
 
 def test_stop_gives_up_on_a_driver_that_reads_nothing(journal, capsys, monkeypatch):
-    monkeypatch.setattr("hetero.cli.stop._PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("hetero.views.steering._PATIENCE_SECONDS", 0.1)
     with claimed(journal.folder), pytest.raises(SystemExit, match="1"):
         main(["stop", str(journal.folder)])
     assert "hasn't read the request" in capsys.readouterr().err

@@ -108,6 +108,9 @@ class Constraint(Protocol):
 
     def allows(self, point: Point) -> bool: ...
 
+    def rules_out(self, params: Wanted) -> bool:
+        """Whether no point with these values is allowed, whatever its others are."""
+
 
 @dataclass(frozen=True)
 class Space:

@@ -73,14 +73,14 @@ def plan_searches(
     space: Space, settings: Settings, warm: WarmStart | None = None
 ) -> tuple[SearchPlan, ...]:
     """A search for each combination of `for_each` in which a point meets `where`."""
-    spaces = [part for part in space.split(_outer_names(space, settings)) if _has_points(part)]
+    spaces = [part for part in space.split(_outer_names(space, settings)) if has_points(part)]
     if not spaces:
-        raise _none_meets(settings.where)
-    enqueued = [_checked(space, spaces, point) for point in settings.enqueue]
+        raise none_meets(settings.where)
+    enqueued = [checked_point(space, spaces, point) for point in settings.enqueue]
     plans = []
     for part in spaces:
-        own = tuple(w for w in enqueued if _has_point(part, w))
-        n_points = _count(settings, part)
+        own = tuple(w for w in enqueued if has_point(part, w))
+        n_points = count_points(settings, part)
         # The sampler keeps at least half of the budget.
         room = min(max(1, n_points // 2), n_points - len(own))
         most = max(0, min(room, POINTS_PER_FOLDER * len(settings.warm_start)))
@@ -100,17 +100,23 @@ def with_first(plan: SearchPlan, wanted: Wanted) -> SearchPlan:
     return replace(plan, warm=(wanted, *plan.warm))
 
 
+def with_room(plan: SearchPlan, drawn: Sequence[Wanted]) -> SearchPlan:
+    """Adds points to its budget, so that one enqueued later runs also if that is spent."""
+    waiting = sum(not any(has(params, wanted) for params in drawn) for wanted in plan.enqueued)
+    return replace(plan, n_points=max(plan.n_points, len(drawn) + waiting))
+
+
 def first_point(space: Space, where: Sequence[str]) -> Point:
     """A point that meets `where`: if it can be, that with the first value of each dimension."""
     if space.allows(space.example({})):
         return space.example({})
     point = next(space.deciding_points(), None) if space.is_counted() else _find(space, {})
     if point is None:
-        raise _none_meets(where)
+        raise none_meets(where)
     return space.example(point)
 
 
-def _none_meets(where: Sequence[str]) -> UsageError:
+def none_meets(where: Sequence[str]) -> UsageError:
     return UsageError(
         f"No point was found that meets hydra.sweeper.where: {' and '.join(where)}. "
         "Loosen the conditions, or change the space."
@@ -155,18 +161,20 @@ def _not_swept(space: Space, key: str) -> UsageError:
     )
 
 
-def _has_points(space: Space) -> bool:
+def has_points(space: Space) -> bool:
     if space.where is None:
         return True
-    return space.size() != 0 and (space.is_counted() or _has_point(space, {}))
+    return space.size() != 0 and (space.is_counted() or has_point(space, {}))
 
 
-def _has_point(space: Space, wanted: Wanted) -> bool:
+def has_point(space: Space, wanted: Wanted) -> bool:
     takes_all = all(_takes(space, key, value) for key, value in wanted.items())
     return takes_all and _find(space, wanted) is not None
 
 
 def _find(space: Space, wanted: Wanted) -> Point | None:
+    if space.where and space.where.rules_out({**params_of(space, space.pinned), **wanted}):
+        return None
     deadline = time.monotonic() + _MOST_SECONDS
     most = _MOST_TRIES if space.dimensions else 1
     for point in itertools.islice(tries(space, wanted, 0), most):
@@ -183,7 +191,7 @@ def _takes(space: Space, key: str, value: Any) -> bool:
     return any(options_with(dimension, {key: value}) for dimension in own)
 
 
-def _checked(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wanted:
+def checked_point(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wanted:
     swept = list(map(bare, whole.keys))
     wanted = dict[str, Any]()
     for key, value in plain(point).items():
@@ -200,7 +208,7 @@ def _checked(whole: Space, spaces: Sequence[Space], point: dict[str, Any]) -> Wa
                 f"enqueue has a point with {key}={value!r}, which is outside the values that are "
                 f"swept. Change the point, or widen the space."
             )
-    if not any(_has_point(space, wanted) for space in spaces):
+    if not any(has_point(space, wanted) for space in spaces):
         raise UsageError(
             f"enqueue has the point {wanted}, but the space has none with all of those values "
             "that meets each when and where."
@@ -219,13 +227,13 @@ def _with_best_points(plan: SearchPlan, warm: WarmStart, most: int) -> SearchPla
             break
         wanted = all_narrowed(space.twins, point)
         inside = {k: v for k, v in wanted.items() if k not in pinned and _takes(space, k, v)}
-        if inside and inside not in found and _has_point(space, inside):
+        if inside and inside not in found and has_point(space, inside):
             found.append(inside)
             folders.append(folder)
     return replace(plan, warm=tuple(found), warm_from=tuple(dict.fromkeys(folders)))
 
 
-def _count(settings: Settings, space: Space) -> int:
+def count_points(settings: Settings, space: Space) -> int:
     size = space.size()
     wanted = settings.n_trials
     if size is None:

@@ -101,12 +101,16 @@ def read_study(
         tuple(checks.warnings),
         tuple(checks.examples),
     )
+    check_size(study)
+    return study
+
+
+def check_size(study: Study) -> None:
     if study.n_trials > MAX_TRIALS:
         raise UsageError(
             f"With its repeats the sweep has {study.n_trials:,} trials, but it can have at most "
             f"{MAX_TRIALS:,}. Lower repeats, or set repeat_top."
         )
-    return study
 
 
 def _with_sampler(settings: Settings, space: Space, earlier: str | None) -> Settings:

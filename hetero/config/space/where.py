@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from simpleeval import EvalWithCompoundTypes
 
 from hetero.config.space.composing import ABSENT, Composer, configured, is_interpolated, keys_of
-from hetero.config.space.dimensions import Point, Space, params_of
+from hetero.config.space.dimensions import Point, Space, Wanted, params_of
 from hetero.config.space.twins import narrowed
 from hetero.errors import UsageError, suggestion
 from hetero.record.overrides import bare
@@ -110,6 +110,11 @@ class Where:
         params = {_dotted(key): value for key, value in params_of(self._space, point).items()}
         return all(self._meets(condition, point, params) for condition in self._conditions)
 
+    def rules_out(self, params: Wanted) -> bool:
+        known = {_dotted(key): value for key, value in params.items()}
+        settled = (one for one in self._conditions if known.keys() >= set(one.keys))
+        return not all(self._meets(condition, {}, known) for condition in settled)
+
     def _meets(self, condition: _Condition, point: Point, params: dict[str, Any]) -> bool:
         def read(node: ast.Name) -> Any:
             key = condition.keys[int(node.id.removeprefix("key"))]
@@ -127,7 +132,7 @@ class Where:
             return False
         except Exception as cause:
             if self.strict:
-                at = " ".join(self._space.overrides(point))
+                at = " ".join(f"{key}={value}" for key, value in params.items())
                 raise condition.error(f"which can't be computed at {at}: {cause}") from None
             return False
 

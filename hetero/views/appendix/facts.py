@@ -20,6 +20,7 @@ from hetero.views.wording.names import superlative
 from hetero.views.wording.notation import duration
 from hetero.views.wording.phrases import describe_methods, describe_params
 from hetero.views.wording.searches import describe_searches, named
+from hetero.views.wording.steering import steered_notice
 
 _NOT_IMPORTED = ("python", "hetero", "hydra-core", "ray")
 
@@ -138,6 +139,7 @@ def _notes(history: History) -> list[str]:
         notes.append(f"Its best {best} run again, on {launch.repeats} fresh seeds.")
     if where := history.identity.get("where"):
         notes.append(history.secrets.mask(f"Points had to meet: {' and '.join(where)}."))
+    notes += steered_notice(state)
     if state.extension and not launch.varies:
         notes.append("The sweep was extended, and the ranges are the last ones.")
     if any(trial.schedule for ranking in history.rankings for trial, _ in ranking.winners):

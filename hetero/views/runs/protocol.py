@@ -24,6 +24,7 @@ from hetero.views.wording.names import (
 )
 from hetero.views.wording.phrases import another_split, sampler_of
 from hetero.views.wording.searches import describe_searches, named
+from hetero.views.wording.steering import steered_notice
 
 
 def protocol(selections: Collection[Selection], part: str) -> list[str]:
@@ -122,6 +123,10 @@ def caveats(sweeps: Sweeps, considered: Iterable[Run]) -> list[str]:
     if unfinished:
         which = f" in {' and in '.join(unfinished)}" if len(histories) > 1 else ""
         sentences.append(f"The sweep{which} is unfinished.")
+    for history in histories:
+        sentences += steered_notice(
+            history.state, str(history.folder) if len(histories) > 1 else ""
+        )
     sentences += mixed_code(considered)
     launches = (launch for one in histories for launch in one.state.all_launches)
     if changed := sorted({name for launch in launches for name in launch.changed_variables}):

@@ -24,6 +24,7 @@ from hetero.record.events import (
     NodeLost,
     Scored,
     Shared,
+    Steered,
     Warned,
 )
 from hetero.record.files import log_file
@@ -48,6 +49,7 @@ from hetero.views.wording.phrases import (
     describe_verdict,
     describe_wait,
 )
+from hetero.views.wording.steering import describe_change, describe_steering, still_holding
 
 _SETBACKS = (StopReason.RETRY, StopReason.LOST, StopReason.MOVE_UNDONE)
 
@@ -97,6 +99,8 @@ class Console:
             lines.append(f"  After {which} search, the best {best} run with {repeats} fresh seeds.")
         elif repeats > 1:
             lines.append(f"  Each point is run with {repeats} seeds.")
+        if event.steering:
+            lines += [f"  {line}" for line in still_holding(event.steering)]
         if event.rerunning:
             void = count(len(event.rerunning) + len(event.withdrawn), "trial")
             lines.append(f"  The old results of {void} no longer count, and are made again.")
@@ -106,6 +110,10 @@ class Console:
             changed = some_of(event.changed_files)
             lines.append(f"  {changed} changed since; trials use the code {_which_code(event)}.")
         return lines
+
+    def _on_steered(self, event: Steered, state: SweepState) -> list[str]:
+        first = printable(f"hetero: {event.by} steers the sweep: {describe_change(event)}.")
+        return [first, *(f"  {line}" for line in describe_steering(event))]
 
     def _on_cluster(self, event: ClusterDescribed, state: SweepState) -> list[str]:
         groups = event.groups

@@ -13,6 +13,7 @@ from hetero.record.statuses import FinishReason, Judgement, Outcome, Status
 from hetero.record.trial import TrialState, Values
 from hetero.text import count, first_line, printable, some_of
 from hetero.views.wording.notation import Digits
+from hetero.views.wording.steering import steered_notice
 
 DECLARED = "The GPUs are declared, not real: placement is real, the arithmetic runs on the CPU."
 HALTS: dict[str, str] = {
@@ -82,12 +83,11 @@ def _shell_word(word: str) -> str:
 
 def describe_launches(state: SweepState) -> list[str]:
     """Each launch's whole command, once there are several. A resume adds its overrides to it."""
-    if state.launches < 2:
-        return []
-    return [
-        "Launches:",
-        *(f"  {n}. {describe_launch(one)}" for n, one in enumerate(state.all_launches, 1)),
-    ]
+    lines = []
+    if state.launches > 1:
+        lines.append("Launches:")
+        lines += [f"  {n}. {describe_launch(one)}" for n, one in enumerate(state.all_launches, 1)]
+    return lines + steered_notice(state)
 
 
 def describe_launch(launch: Launched) -> str:

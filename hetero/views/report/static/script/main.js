@@ -55,7 +55,7 @@ async function draw() {
   showHeader(current, !isOneSweep);
   byId("sweep").hidden = !current.sweep;
   if (!current.sweep) return;
-  settleRequest(current.sweep);
+  showSteering(current);
   const [view, shown] = [viewName(), filtered(current.sweep)];
   for (const pane of document.querySelectorAll("[data-view]")) pane.hidden = pane.dataset.view !== view;
   showTabs(view);

@@ -3,6 +3,7 @@
 
 // What the reader can mend, in a sentence.
 class Refusal extends Error {}
+class Unanswered extends Refusal {}
 
 async function unpack(element) {
   if (element.type === "application/json") return element.textContent;
@@ -55,7 +56,7 @@ class Mailed {
 async function ask(what, asked = {}, method = "GET") {
   const query = new URLSearchParams({ ...asked, token: new URLSearchParams(location.search).get("token") });
   const response = await fetch(`api/${what}?${query}`, { method }).catch(() => {
-    throw new Refusal(
+    throw new Unanswered(
       "hetero ui doesn't answer, so this page is no longer updated. Is it running, and is the tunnel open?",
     );
   });

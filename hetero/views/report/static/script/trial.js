@@ -16,7 +16,10 @@ async function showTrial(source) {
   const hasWon = sweep.head.winners.some(({ trial, runs }) => trial === row.number || runs.includes(row.number));
   const rival = !hasWon && sweep.winnerFor(row);
   const [own, theirs] = await Promise.all([row, rival].map((one) => one && source.details(one.number)));
-  const canCancel = source.isLive && sweep.head.phase === "running" && UNENDED.includes(row.status);
+  const isOpen = source.isLive && sweep.head.phase === "running";
+  const canCancel = isOpen && UNENDED.includes(row.status);
+  const isSetAside = ({ status }) => status === "pruned" || status === "paused";
+  const canFinish = isOpen && (isSetAside(row) || (canCancel && sweep.rows.some(isSetAside)));
   const results = sweep.objectives.filter((metric) => metric.of(row) !== null);
   const seeds = sweep.rows.filter(({ repeat_of: first }) => first !== null && first === (row.repeat_of ?? row.number));
   fill(
@@ -26,11 +29,12 @@ async function showTrial(source) {
       null,
       h("span", null, swatch(row.look), `Trial ${row.number}: ${row.cut_short ?? row.status}`),
       hasWon && h("small", null, seeds.length ? `its point is ${rankOf(sweep)}` : rankOf(sweep)),
-      canCancel &&
+      (canCancel || canFinish) &&
         h(
           "span",
           { class: "controls" },
-          button("Cancel this trial", "stop", { class: "danger", "data-trial": row.number }),
+          canFinish && button("Finish this trial", "finish", { "data-trial": row.number }),
+          canCancel && button("Cancel this trial", "stop", { class: "danger", "data-trial": row.number }),
         ),
     ),
     h(
