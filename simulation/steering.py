@@ -4,11 +4,12 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
-from hetero.placement.capacity.ledger import Ledger
+from hetero.engine.trial import Phase
 from hetero.record.events import AttemptStopped, Created, Event, Started, Steered
 from hetero.record.requests import SteerRequest
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status, StopReason
+from simulation.launch import SimulatedLaunch
 from simulation.world import Violation
 
 # Each condition with what it means, for x and the model.
@@ -57,17 +58,22 @@ class SteeringUser:
         if why.startswith("The change can't be made"):
             raise Violation(why)
 
-    def on_event(self, event: Event, state: SweepState, ledger: Ledger) -> None:
+    def on_event(self, event: Event, launch: SimulatedLaunch) -> None:
         if isinstance(event, Steered):
             self._on_steered(event)
-            self._placed = {*ledger.placements, *ledger.reserved_rooms}
+            live = launch.loop.trials.live.values()
+            if any(trial.state.attempts for trial in live if trial.number in event.withdrawn):
+                raise Violation(f"trials {event.withdrawn} are withdrawn, but one has run")
+            self.tally["withdrawn by steering"] += len(event.withdrawn)
+            self._placed = {trial.number for trial in live if trial.phase is Phase.RESERVING}
+            self._placed.update(launch.ledger.reserved_rooms)
         elif isinstance(event, Created) and event.repeat_of in (None, event.trial):
             if not self._allows(event.params["x"], event.params["model"]):
                 raise Violation(f"trial {event.trial} is drawn against {self._conditions}")
         elif isinstance(event, AttemptStopped) and event.why == StopReason.MOVED:
             self._placed.add(event.trial)
         elif isinstance(event, Started):
-            self._check_start(event.trial, state)
+            self._check_start(event.trial, launch.recorder.state)
 
     def forget_n_trials(self) -> None:
         """A launch has been given another."""

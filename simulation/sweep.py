@@ -217,7 +217,7 @@ class SeededSweep:
         self.tally[str(getattr(event, "why", None) or getattr(event, "status", event.kind))] += 1
         if isinstance(event, Started | Reported) and event.trial in self._ended:
             raise Violation(f"trial {event.trial} runs again after its end")
-        self._user.on_event(event, self._launch.recorder.state, self._launch.ledger)
+        self._user.on_event(event, self._launch)
         if isinstance(event, Steered):
             self._on_steered()
         if isinstance(event, Moving) and "makes room" in str(event.reason):

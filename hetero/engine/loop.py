@@ -233,6 +233,9 @@ class Loop:
         if change is None:
             return
         self._recorder.append(change.event)
+        for number in change.event.withdrawn:
+            self._queue.remove(self.trials.live[number])
+            self.trials.withdraw(number)
         self._shutdown.time_budget = change.settings.time_budget
         self.placing.policy.n_jobs = change.settings.n_jobs
         if change.searches:

@@ -253,6 +253,12 @@ class Trials:
         )
         return self.live[new.number]
 
+    def withdraw(self, number: int) -> None:
+        """Forgets a trial that has never run. Its search has to be replaced."""
+        trial = self.live.pop(number)
+        trial.enter(Phase.ENDED)
+        self.turns.live[trial.state.search] -= 1
+
     def reopen(self, trial: TrialState, code: int) -> None:
         """Has a failed trial run again, from its start."""
         self.checkpoints.of(trial).remove_all()

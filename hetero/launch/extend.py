@@ -92,12 +92,14 @@ def resumed(
     )
 
 
-def drawn_points(state: SweepState, restated: Sequence[Fields] = ()) -> dict[int, list[Point]]:
+def drawn_points(
+    state: SweepState, restated: Sequence[Fields] = (), without: Collection[int] = ()
+) -> dict[int, list[Point]]:
     """By search: the points as they were drawn, without their repeats."""
     points = {change["trial"]: change["point"] for change in restated}
     drawn: dict[int, list[Point]] = {}
     for trial in state.trials.values():
-        if trial.repeat_of in (None, trial.number):
+        if trial.repeat_of in (None, trial.number) and trial.number not in without:
             point = points.get(trial.number, (trial.drawn or trial).point)
             drawn.setdefault(trial.search, []).append(point)
     return drawn

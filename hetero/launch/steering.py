@@ -1,6 +1,7 @@
 """The driver's side of `hetero steer`: checks each request, and prepares its change."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -16,11 +17,12 @@ from hetero.launch import finish
 from hetero.launch.extend import drawn_points
 from hetero.launch.manifests import describe_searches
 from hetero.launch.rerun import Rerun
-from hetero.record.events import Steered
+from hetero.record.events import Steered, TrialEvent
 from hetero.record.journal import read_events
 from hetero.record.recorder import Recorder
 from hetero.record.requests import SteerRequest
 from hetero.record.state import SweepState, events_that_count
+from hetero.record.trial import TrialState
 from hetero.search.interface import Search, tell
 from hetero.text import some_of
 from hetero.views.wording.notation import duration
@@ -28,6 +30,8 @@ from hetero.views.wording.phrases import describe_params
 
 # These two say how the sweep runs. The others change its searches.
 _PACE = {"n_jobs", "time_budget"}
+# The others put a trial into a bracket or a population as it is drawn, so it has to stay.
+_JUDGE_TRIALS_SINGLY = ("fifo", "asha", "median", "freeze_thaw")
 
 
 class Steerer:
@@ -67,35 +71,38 @@ class Steerer:
         state = self._recorder.state
         if self._shutdown.reason:
             raise UsageError("The sweep is stopping. Once it has stopped, use hetero resume.")
-        drawn = drawn_points(state)
         before = Steering.of(state)
         overrides = list(request.overrides)
         if request.more:
-            most = max(search.n_points for search in before.applied(self._study, drawn).searches)
+            searches = before.applied(self._study, drawn_points(state)).searches
+            most = max(search.n_points for search in searches)
             overrides.append(f"{SWEEPER}n_trials={most + request.more}")
         changes = read_changes(overrides)
         self._check(changes)
         steering = before.changed(self._study, changes)
-        study = steering.applied(self._study, drawn)
         asked = finish.asked_for(state, request.finish, Rerun(), ())
+        withdrawn = self._unwanted(changes, steering, {one.trial for one in asked})
+        study = steering.applied(self._study, drawn_points(state, without=withdrawn))
         finishes = list(asked)
         if "enqueue" in changes and study.settings.scheduler.name == "freeze_thaw":
-            finishes += finish.EnqueuedPoints(study.searches, state, ()).finishes()
+            enqueued = finish.EnqueuedPoints(study.searches, state, ()).finishes()
+            finishes += [one for one in enqueued if one.trial not in withdrawn]
         event = Steered(
             request=request.name,
             by=request.by,
             overrides=overrides,
             finishing=[one.trial for one in asked],
-            after=len(state.trials),
+            withdrawn=withdrawn,
+            after=len(state.trials) - len(withdrawn),
             n_trials=study.n_trials,
             searches=describe_searches(study.searches, study.settings),
             steering=asdict(steering),
-            notes=self._notes(changes, steering, study),
+            notes=self._notes(changes, steering, study, withdrawn),
         )
         # `time_budget` decides whether a search may draw its points early.
         has_new_plans = self._searches_anew and changes.keys() - {"n_jobs"}
-        searches = self._caught_up(study) if has_new_plans else None
-        return Change(event, study.settings, searches, finishes)
+        caught_up = self._caught_up(study, withdrawn) if has_new_plans else None
+        return Change(event, study.settings, caught_up, finishes)
 
     def _check(self, changes: Mapping[str, Any]) -> None:
         others = changes.keys() - _PACE
@@ -112,19 +119,57 @@ class Steerer:
                 f"which was {duration(spent)} ago. Give more, or use hetero stop."
             )
 
-    def _caught_up(self, study: Study) -> list[Search]:
+    def _unwanted(
+        self, changes: Mapping[str, Any], steering: Steering, asked: Collection[int]
+    ) -> list[int]:
+        """The queued trials whose points a new `where` or a lower `n_trials` wouldn't draw.
+
+        A sweep draws ahead, and near its end draws all. No user should have to know that.
+        """
+        if self._study.settings.scheduler.name not in _JUDGE_TRIALS_SINGLY:
+            return []
+        spaces = steering.spaces(self._study)
+        points = defaultdict[int, dict[int, list[TrialState]]](dict)
+        for trial in self._recorder.state.trials.values():
+            first = trial.number if trial.repeat_of is None else trial.repeat_of
+            points[trial.search].setdefault(first, []).append(trial)
+        unwanted: list[list[TrialState]] = []
+        for index, own in points.items():
+            queued = [runs for runs in own.values() if all(_is_queued(t, asked) for t in runs)]
+            outside = [runs for runs in queued if not spaces[index].allows(runs[0].point)]
+            named = (*self._study.searches[index].enqueued, *steering.enqueue)
+            spare = [
+                runs
+                for runs in reversed(queued)
+                if runs not in outside and not any(has(runs[0].params, one) for one in named)
+            ]
+            surplus = len(own) - len(outside) - (changes.get("n_trials") or len(own))
+            unwanted += outside + spare[: max(0, surplus)]
+        return sorted(trial.number for runs in unwanted for trial in runs)
+
+    def _caught_up(self, study: Study, withdrawn: Collection[int]) -> list[Search]:
         """New searches that have heard the whole journal, just as those of a resume would."""
         searches = [self._build(study.settings, plan) for plan in study.searches]
         then = SweepState()
         events = read_events(self._recorder.folder)
         for event in events_that_count(events, self._recorder.state):
-            then.apply(event)
-            tell(searches, event, then)
+            if not (isinstance(event, TrialEvent) and event.trial in withdrawn):
+                then.apply(event)
+                tell(searches, event, then)
         return searches
 
-    def _notes(self, changes: Mapping[str, Any], steering: Steering, study: Study) -> list[str]:
+    def _notes(
+        self,
+        changes: Mapping[str, Any],
+        steering: Steering,
+        study: Study,
+        withdrawn: Collection[int],
+    ) -> list[str]:
         """What the user may not expect of the change."""
-        state = self._recorder.state
+        trials = self._recorder.state.trials.values()
+        firsts = [
+            t for t in trials if t.repeat_of in (None, t.number) and t.number not in withdrawn
+        ]
         notes = []
         if changes.get("time_budget"):
             left = changes["time_budget"] - self._shutdown.seconds_spent
@@ -132,9 +177,9 @@ class Steerer:
         if changes.get("n_trials"):
             notes += _other_counts(changes["n_trials"], study)
         if changes.get("where"):
-            notes += _outside(steering.spaces(self._study), state)
+            notes += _outside(steering.spaces(self._study), firsts)
         if changes.get("enqueue"):
-            notes += _tried_already(steering.enqueue[-len(changes["enqueue"]) :], state)
+            notes += _tried_already(steering.enqueue[-len(changes["enqueue"]) :], firsts)
         return notes
 
 
@@ -145,33 +190,34 @@ def _other_counts(n_trials: int, study: Study) -> list[str]:
     if min(counts) < n_trials:
         notes.append(f"{which} ends at {min(counts)}, since it has no more points to try.")
     if max(counts) > n_trials:
-        notes.append(f"{which} keeps the {max(counts)} points that are drawn or enqueued already.")
+        notes.append(f"{which} keeps the {max(counts)} points that have begun or are enqueued.")
     return notes
 
 
-def _outside(spaces: Sequence[Space], state: SweepState) -> list[str]:
+def _is_queued(trial: TrialState, asked: Collection[int]) -> bool:
+    """Whether it has never run, and nobody has asked for it by its number."""
+    has_run = trial.attempts or trial.status or trial.rerun_in
+    return not (has_run or trial.finishing or trial.number in asked)
+
+
+def _outside(spaces: Sequence[Space], firsts: Sequence[TrialState]) -> list[str]:
     numbers = [
         str(trial.number)
-        for trial in state.trials.values()
-        if not trial.status and not trial.attempts and trial.repeat_of in (None, trial.number)
-        if not spaces[trial.search].allows(trial.point)
+        for trial in firsts
+        if not trial.status and not spaces[trial.search].allows(trial.point)
     ]
     if not numbers:
         return []
     return [
-        "These trials were drawn before, and will run although they don't meet it: "
-        f"{some_of(numbers, 20)}. To drop one, use hetero stop --trial."
+        f"These trials don't meet it, but go on: {some_of(numbers, 20)}. To cancel one, use "
+        "hetero stop --trial."
     ]
 
 
-def _tried_already(points: Sequence[Wanted], state: SweepState) -> list[str]:
+def _tried_already(points: Sequence[Wanted], firsts: Sequence[TrialState]) -> list[str]:
     notes = []
     for wanted in points:
-        numbers = [
-            str(trial.number)
-            for trial in state.trials.values()
-            if trial.repeat_of in (None, trial.number) and has(trial.params, wanted)
-        ]
+        numbers = [str(trial.number) for trial in firsts if has(trial.params, wanted)]
         if numbers:
             notes.append(
                 f"A search that has tried {describe_params(wanted)} doesn't try it again. It was "

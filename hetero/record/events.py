@@ -102,7 +102,9 @@ class Steered(Event, kind="steered"):
     by: str
     overrides: Sequence[str] = ()
     finishing: Sequence[int] = ()
-    # How many trials there were by then.
+    # The queued trials that it no longer wants. They have never run, and leave the record.
+    withdrawn: Sequence[int] = field(default=(), metadata=_RARE)
+    # How many trials there were by then, without those.
     after: int = 0
     # These three take the place of those of the `launched` event.
     n_trials: int | None = None

@@ -33,6 +33,7 @@ from hetero.record.events import (
     NodeLost,
     Reported,
     Started,
+    Steered,
 )
 from hetero.record.journal import JOURNAL, Observer
 from hetero.record.manifest import read_manifest
@@ -269,6 +270,9 @@ class HistoryReader(SweepReader):
         offset = history.seconds if history.launches else 0.0
         history.launches.append(LaunchSpan(event.time, event.time, offset))
         history.hardware += event.hardware or ()
+
+    def _on_steered(self, event: Steered, now: float) -> None:
+        self._forget(set(event.withdrawn))
 
     def _on_started(self, event: Started, now: float) -> None:
         trial = self.state.trials[event.trial]

@@ -233,6 +233,8 @@ class SweepState:
 
     def _on_steered(self, event: Steered) -> None:
         self.steerings.append(event)
+        for number in event.withdrawn:
+            del self.trials[number]
         self.launch = replace(
             self.launch, n_trials=event.n_trials, searches=event.searches, steering=event.steering
         )
@@ -458,6 +460,8 @@ def events_that_count(events: Iterable[Event], state: SweepState) -> Iterator[Ev
             event = replace(event, directions=objective.directions, score=objective.score)
             yield replace(event, restated=(), rerunning=(), withdrawn=(), rescored=())
             yield from held.pop(launches, ())
+        elif isinstance(event, Steered):
+            yield replace(event, withdrawn=())
         elif not isinstance(event, TrialEvent):
             yield event
         elif event.trial in state.trials:

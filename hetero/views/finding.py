@@ -95,7 +95,9 @@ def find_trial(state: SweepState, name: str) -> TrialState:
 
 def check_not_withdrawn(state: SweepState, number: int) -> None:
     if number not in state.trials and 0 <= number < state.next_number:
-        raise UsageError(f"Trial {number} was withdrawn when the sweep was extended or rerun.")
+        raise UsageError(
+            f"Trial {number} was withdrawn when the sweep was steered, extended or rerun."
+        )
 
 
 def _is_sweep(folder: Path, names: Collection[str]) -> bool:

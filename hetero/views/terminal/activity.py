@@ -22,6 +22,7 @@ from hetero.record.events import (
     Reported,
     Shared,
     Started,
+    Steered,
 )
 from hetero.record.ranking import Ranking, by_search
 from hetero.record.reader import SweepReader
@@ -206,6 +207,12 @@ class Activity:
 
     def _on_created(self, event: Created | Reopened) -> None:
         self._unfinished[event.trial] = self.state.trials[event.trial]
+
+    def _on_steered(self, event: Steered) -> None:
+        for number in event.withdrawn:
+            self._unfinished.pop(number, None)
+            self.waits.pop(number, None)
+        self._forget_results()
 
     def _on_held(self, event: Held) -> None:
         self.waits.pop(event.trial, None)

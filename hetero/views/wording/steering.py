@@ -15,6 +15,9 @@ def describe_steering(event: Steered) -> list[str]:
     if any(key_of(line).endswith("where") for line in event.overrides):
         conditions = " and ".join(event.steering["where"])
         lines.append(f"New points must meet: {conditions}." if conditions else _NOT_NARROWED)
+    if event.withdrawn:
+        numbers = some_of(list(map(str, event.withdrawn)), 20)
+        lines.append(f"These trials were queued, and are withdrawn: {numbers}.")
     return list(map(printable, [*lines, *event.notes]))
 
 
