@@ -27,7 +27,7 @@ nav:
   - Overview: index.md
   - Start:
       - start/first-sweep.md
-      - start/own-script.md
+      - start/ready-made.md
       - start/tutorial.md
   - Guides:
       - guides/good-model.md
@@ -56,8 +56,6 @@ nav:
       - Your code:
           - reference/tasks.md
           - reference/scripts.md
-          - reference/warnings.md
-          - reference/processes.md
           - reference/distributed.md
           - reference/per-sample-gradients.md
           - reference/experiment.md
@@ -78,11 +76,7 @@ nav:
       - Other tools:
           - reference/transformers.md
           - reference/lightning.md
-          - reference/accelerate.md
-          - reference/trackers.md
-          - reference/python.md
           - reference/launcher.md
-          - reference/optuna-sweeper.md
   - Internals:
       - internals/architecture.md
       - internals/placement.md

@@ -15,10 +15,10 @@ from tests.harness import HETERO, MODELS, ROOT, Running, require
 pytestmark = pytest.mark.slow
 
 # These need a second shell or a browser, and are not typed here.
-ELSEWHERE = {"guides/watch.md", "guides/steering.md"}
+ELSEWHERE = {"start/first-sweep.md", "guides/watch.md", "guides/steering.md"}
 PAGES = [name(page) for page in GUIDES if name(page) not in ELSEWHERE]
 # This one starts its own Ray, as printed. The others run on the LocalBackend.
-OWN_RAY = "start/first-sweep.md"
+OWN_RAY = "start/ready-made.md"
 PRETRAINED = "guides/reviewers.md"
 # These keep the cluster that they print. The others get two slots of the lab.
 OWN_NODES = ["start/tutorial.md", "guides/gpus.md", "guides/python.md", "guides/slurm.md"]
@@ -100,7 +100,7 @@ class Reader:
         assert "A dry run" in done.stdout
 
 
-def test_the_first_guide_does_what_it_shows_on_its_own_ray(alone):
+def test_the_ready_made_experiment_does_what_it_shows_on_its_own_ray(alone):
     Reader(alone, OWN_RAY).read()
 
 
