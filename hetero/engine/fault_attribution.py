@@ -1,4 +1,13 @@
-"""Finds out whether a failure is the trial's or its card's. docs/reference/cards.md has the rules.
+"""Finds out whether a failure is the trial's or its card's.
+
+1. After three failures in a row on a card, of at least two trials, the card gets no new trial.
+2. One of those trials runs on another card. If it fails there too, no card is blamed.
+3. If it gets past the step at which it failed, they all run again, and get their retries back.
+4. The card gets one more trial, in case the fault has passed. If that fails, it runs elsewhere.
+5. Once it and one more of the card's trials have worked elsewhere, the card is left out. It gets
+   more trials first if chance could explain its failures, or until three have worked elsewhere.
+
+A node is judged likewise, by failures on all of its cards, or of its CPU trials.
 
 A trial whose card may be at fault is kept `IN_DOUBT` and doesn't end yet, since a search that has
 heard of an end can't take it back.
