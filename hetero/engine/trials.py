@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hetero.engine.options import LoopOptions
 from hetero.engine.outcomes import End, Requeue, ended_by, finished, pruned
+from hetero.engine.preparing import prepare_attempt
 from hetero.engine.trial import Phase, Trial
 from hetero.engine.turns import RoundRobin
 from hetero.errors import UsageError
@@ -47,7 +48,7 @@ from hetero.record.recorder import Recorder
 from hetero.record.result_file import read_result_file, remove_result_file
 from hetero.record.state import SweepState
 from hetero.record.statuses import FinishReason, Judgement, Status, StopReason
-from hetero.record.trial import FAILURES, TrialState, up_to_step
+from hetero.record.trial import FAILURES, TrialState
 from hetero.search.interface import (
     Budget,
     Clone,
@@ -364,58 +365,9 @@ class Trials:
         )
 
     def prepare(self, trial: Trial) -> tuple[Context, ReportRules]:
-        """Readies the job folder for the trial's next attempt, and gives what its ranks need.
-
-        The attempt goes on from the last checkpoint.
-        """
-        state = trial.state
-        settings = self._options.settings
-        folder = self._job_folder(state)
-        context = Context(
-            state.number, state.seed, folder, attempt=state.attempts, run_id=state.run_id
+        return prepare_attempt(
+            trial, self.schedule(trial), self.checkpoints, self._recorder, self._options
         )
-        if not self._options.listening:
-            return context, ReportRules(
-                checkpoint_every=settings.checkpoint_every,
-                measures_memory=trial.request.auto_memory,
-            )
-        remove_result_file(folder, state.number)
-        self.checkpoints.reclaim(state)
-        saved = self.checkpoints.usable_steps(state)
-        schedule = self.schedule(trial)
-        step = max(saved, default=0)
-        scores = self._best_first(state, step)
-        keep_best = settings.keep_checkpoints > 0 or self._objective.score == "best"
-        best = next(((at, value) for at, value in scores if at in saved and keep_best), None)
-        checkpoint = self.checkpoints.of(state).path(step) if step else None
-        context = replace(context, checkpoint=checkpoint, step=step, eval_only=state.eval_only)
-        return context, ReportRules(
-            listening=True,
-            metrics=self._objective.metrics,
-            maximize=self._objective.directions[0] == "maximize",
-            max_t=schedule.max_t,
-            rungs=schedule.rungs,
-            checkpoint_every=settings.checkpoint_every,
-            score=self._recorder.state.chosen_score,
-            follows_task=self._objective.score is None,
-            keep_best=keep_best,
-            best=best,
-            best_value=scores[0][1] if scores else None,
-            keep=schedule.keep,
-            best_at_keep=state.best_step_until(schedule.keep or 0),
-            measures_memory=trial.request.auto_memory,
-            leave_at=trial.job.leave_at if trial.job else None,
-            first_workers=self._recorder.state.launch.first_workers,
-        )
-
-    def _best_first(self, trial: TrialState, until: int) -> list[tuple[int, float]]:
-        """The steps up to `until` that may be the trial's best, each with its score."""
-        objective = self._objective
-        if trial.marks_best:
-            marked = reversed(up_to_step(trial.bests, until))
-            return [(at, (objective.values_in(metrics) or (0.0,))[0]) for at, metrics in marked]
-        scores = sorted(up_to_step(trial.scores, until), key=lambda one: objective.loss(one[1]))
-        return [(at, values[0]) for at, values in scores]
 
     def record_start(
         self, trial: Trial, step: int, placement: Placement, nodes: dict[str, Node], reason: str
