@@ -48,10 +48,13 @@ def test_the_guides_commands_do_what_it_shows(project):
     follow_the_guide()
     sweep.until(lambda: record.events("reported", trial=3))
     follow_the_guide()
+    sweep.until(lambda: record.events("created", trial=4))
+    assert record.events("created")[-1]["params"] == {"lr": 0.04}
+    follow_the_guide()
     assert sweep.wait().expect(130).column("status") == [
         "failed",
         "cancelled",
-        *["interrupted"] * 2,
+        *["interrupted"] * 3,
     ]
     follow_the_guide(status=2)
 

@@ -30,6 +30,7 @@ UNSTABLE = [n for n, s in SCENARIOS.items() if s.task.instability and s.study.se
 HALTED = [n for n, s in SCENARIOS.items() if "interrupt" in s.blows or s.study.keys["time_budget"]]
 PRUNED = [n for n in HALTED if SCENARIOS[n].study.keys["scheduler"].get("name") == "asha"]
 SHARING = [seed for seed in range(600) if len(sweeps_of(seed)) > 1]
+STEERED = [n for n, s in SCENARIOS.items() if "steer" in s.blows]
 TOO_LONG = [n for n, s in SCENARIOS.items() if s.task.steps > (s.study.settings.max_t or 99)]
 
 
@@ -111,10 +112,12 @@ def by_the_wall_clock(backend):
         (ranking.Ranking, "finished", True, HALTED, "called finished"),
         (ranking, "is_cut_by_max_t", lambda run, state: False, TOO_LONG, "passes for whole"),
         (Usage, "admits", lambda *_: True, SHARING, "the sweeps on .* run more"),
+        (trials.Trials, "replace_searches", lambda *_: None, STEERED, "drawn against|replay|Error"),
     ],
     ids=[
         *("donor", "clone", "cards", "waits", "suspended driver", "deadlines", "rerun"),
         *("diverged seeds", "pruned winner", "unfinished search", "cut by max_t", "claims"),
+        "steering",
     ],
 )
 def test_a_fault_that_is_put_in_is_found_and_its_seed_is_named(
