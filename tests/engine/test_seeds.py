@@ -112,7 +112,7 @@ def by_the_wall_clock(backend):
         (ranking.Ranking, "finished", True, HALTED, "called finished"),
         (ranking, "is_cut_by_max_t", lambda run, state: False, TOO_LONG, "passes for whole"),
         (Usage, "admits", lambda *_: True, SHARING, "the sweeps on .* run more"),
-        (trials.Trials, "replace_searches", lambda *_: None, STEERED, "drawn against|replay|Error"),
+        (trials.Trials, "replace_searches", lambda *_: None, STEERED, "drawn against|hasn.t run"),
     ],
     ids=[
         *("donor", "clone", "cards", "waits", "suspended driver", "deadlines", "rerun"),
