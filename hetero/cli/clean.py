@@ -7,7 +7,7 @@ from hetero.errors import UsageError
 from hetero.launch.folder import claimed
 from hetero.record.checkpoints.cleaning import Findings, Spare, find_spare, freed_bytes
 from hetero.record.ranking import is_finished
-from hetero.record.reader import Liveness
+from hetero.record.statuses import Outcome
 from hetero.text import count, printable, say, some_of
 from hetero.views.finding import check_is_sweep, read_sweep, sweeps_beneath
 
@@ -56,7 +56,7 @@ def _look_at(folder: Path, is_ours: bool) -> Findings:
     reader = read_sweep(folder)
     if not is_ours and reader.expects_more:
         raise UsageError(f"The sweep in {folder} is running.")
-    if reader.liveness != Liveness.FINISHED or not is_finished(reader.state):
+    if reader.state.outcome != Outcome.DONE or not is_finished(reader.state):
         raise UsageError(
             f"The sweep in {folder} is unfinished, and a resume may need any of its checkpoints."
         )

@@ -59,6 +59,8 @@ class Launched(Event, kind="launched"):
     code: int = 0
     changed_files: Sequence[str] = ()
     retrying: Sequence[int] = ()
+    # The token that its driver has announced. Any other that holds the folder has yet to launch.
+    driver: str | None = field(default=None, metadata=_RARE)
     # The trials of `--finish`.
     finishing: Sequence[int] = field(default=(), metadata=_RARE)
     warnings: Sequence[str] = ()

@@ -11,6 +11,7 @@ from hetero.record.files import NO_ROOM
 from hetero.record.held_folder import HeldFolder
 from hetero.record.journal import JOURNAL, Journal
 from hetero.record.masking import INPUTS, MESSAGES, METRICS, masked
+from hetero.record.requests import announced_driver
 from hetero.record.results import write_results
 from hetero.record.state import SweepState
 from hetero.secrets import active_secrets
@@ -62,6 +63,8 @@ class Recorder:
         if not event.time:
             event = replace(event, time=round(self.clock(), 4))
         if self._on_disk:
+            if isinstance(event, Launched) and (driver := announced_driver(self.folder)):
+                event = replace(event, driver=driver.token)
             if self.held:
                 self.held.confirm()
             self._journal = self._journal or self._open_journal()

@@ -61,6 +61,8 @@ class SweepState:
         self.objective = Objective()
         self.trials: dict[int, TrialState] = {}
         self.outcome: str | None = None
+        # Whether the latest launch has begun to end early.
+        self.has_halted = False
         # The cause and the fix, if the latest launch has refused to go on.
         self.refusal: str | None = None
         # No event says so. A `SweepReader` that has found the folder's lock free sets it.
@@ -172,6 +174,7 @@ class SweepState:
         self.outcome = event.outcome
 
     def _on_halting(self, event: Halting) -> None:
+        self.has_halted = True
         self.refusal = event.reason
 
     def _on_cluster(self, event: ClusterDescribed) -> None:
@@ -220,6 +223,7 @@ class SweepState:
         self.outcome = self.refusal = None
         self.left_out = []
         self.packed = None
+        self.has_halted = False
         self.driver_died = False
         self.wall_ahead = 0.0
         self.objective = Objective(tuple(event.metrics), tuple(event.directions), event.score)
