@@ -5,7 +5,8 @@ from pathlib import Path
 from hetero.record.events import Event
 from hetero.record.journal import LOCK, Observer, Tail
 from hetero.record.masking import EventMasker
-from hetero.record.requests import is_locked, read_driver
+from hetero.record.ranking import is_finished
+from hetero.record.requests import announced_driver, is_locked, read_driver
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, StrEnum
 from hetero.secrets import Secrets
@@ -14,14 +15,24 @@ from hetero.secrets import Secrets
 class Liveness(StrEnum):
     """Whether a sweep is running, dead or done."""
 
-    # A driver has the folder, and has yet to launch.
+    # A driver has the folder, and has yet to launch or resume the sweep.
     STARTING = "starting"
     RUNNING = "running"
+    # Its launch is ending early, and its running trials save.
+    STOPPING = "stopping"
     FINISHED = "finished"
     # Its launch has ended in good order, with trials left to run.
     STOPPED = "stopped"
     # Its driver is gone, and the journal doesn't say why.
     DIED = "died"
+
+    @property
+    def has_trials_running(self) -> bool:
+        return self in (Liveness.RUNNING, Liveness.STOPPING)
+
+    @property
+    def is_under_way(self) -> bool:
+        return self == Liveness.STARTING or self.has_trials_running
 
 
 def driver_is_running(folder: Path) -> bool | None:
@@ -32,18 +43,24 @@ def driver_is_running(folder: Path) -> bool | None:
     locked = is_locked(folder / LOCK)
     if locked is False and read_driver(folder):
         return None
+    if locked is None and _has_fallen_silent(folder):
+        return False
     return locked
 
 
-def liveness_of(state: SweepState, has_driver: bool | None) -> Liveness:
-    """A sweep counts as running unless its driver is known to be gone."""
-    if state.outcome == Outcome.DONE:
-        return Liveness.FINISHED
-    if state.outcome:
-        return Liveness.STOPPED
-    if has_driver is False:
-        return Liveness.DIED
-    return Liveness.RUNNING if state.has_launched else Liveness.STARTING
+def _has_fallen_silent(folder: Path) -> bool:
+    return announced_driver(folder) is not None and read_driver(folder) is None
+
+
+def _has_new_driver(folder: Path, state: SweepState) -> bool:
+    """Of a folder that is held: whether that is by another driver than the latest launch's."""
+    if not state.launch.driver:  # an earlier release has made it
+        return state.outcome not in (None, Outcome.DONE)
+    driver = read_driver(folder)
+    if driver:
+        return driver.token != state.launch.driver
+    # The new one has the lock, and first makes sure that the last one is gone.
+    return not state.outcome and _has_fallen_silent(folder)
 
 
 class SweepReader:
@@ -59,6 +76,7 @@ class SweepReader:
         self.state = SweepState()
         # As `driver_is_running` had it at the last `catch_up`.
         self.has_driver: bool | None = None
+        self._has_new_driver = False
         self._tail = Tail(folder)
         self._masker = EventMasker(folder, self.state)
 
@@ -68,12 +86,24 @@ class SweepReader:
 
     @property
     def liveness(self) -> Liveness:
-        return liveness_of(self.state, self.has_driver)
+        """What every view says. A sweep counts as running unless its driver is known to be gone."""
+        state = self.state
+        if self._has_new_driver:
+            return Liveness.STARTING
+        if state.outcome == Outcome.DONE and is_finished(state):
+            return Liveness.FINISHED
+        if state.outcome:
+            return Liveness.STOPPED
+        if self.has_driver is False:
+            return Liveness.DIED
+        if not state.has_launched:
+            return Liveness.STARTING
+        return Liveness.STOPPING if state.has_halted else Liveness.RUNNING
 
     @property
     def expects_more(self) -> bool:
-        """Whether events may still come. A driver may hold an ended sweep, to resume it."""
-        return bool(self.has_driver) or self.liveness in (Liveness.STARTING, Liveness.RUNNING)
+        """Whether events may still come. A driver holds an ended sweep until it has closed."""
+        return bool(self.has_driver) or self.liveness.is_under_way
 
     @property
     def lines(self) -> int:
@@ -93,7 +123,11 @@ class SweepReader:
         # In this order, a driver that ends in between has left its last event to be read.
         self.has_driver = driver_is_running(self.folder)
         self.read(then)
-        self.state.driver_died = self.liveness == Liveness.DIED
+        state = self.state
+        is_held = self.has_driver or read_driver(self.folder) is not None
+        self._has_new_driver = is_held and _has_new_driver(self.folder, state)
+        is_gone = self.has_driver is False or self._has_new_driver
+        state.driver_died = is_gone and not state.outcome
         return self.liveness
 
     def read(self, then: Observer | None = None) -> None:

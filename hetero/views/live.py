@@ -104,7 +104,7 @@ class LiveSweep:
             history = self._history()
             liveness = self._reader.liveness
             stage = (liveness, history.state.launches)
-            is_due = liveness == Liveness.RUNNING and time.monotonic() >= self._paper_stands_until
+            is_due = liveness.has_trials_running and time.monotonic() >= self._paper_stands_until
             if is_due or stage != self._paper_stage:
                 began = time.thread_time()
                 self._paper = paper.describe(history)
@@ -141,9 +141,9 @@ class LiveSweep:
         except BaseException:
             self._forget()  # or the next look would go on after the damaged line
             raise
-        if liveness == Liveness.STARTING:
-            return "The sweep is starting."
         if not reader.state.has_launched:
+            if liveness == Liveness.STARTING:
+                return "The sweep is starting."
             resume = how_to_resume(self._folder, reader.state)
             return f"The sweep's driver ended before the first trial. To carry on: {resume}"
         if self._described != (reader.lines, liveness):
@@ -199,7 +199,7 @@ class SweepSummary:
         liveness = self._reader.catch_up()
         if state.has_launched:
             read_manifest(self._folder)  # which refuses a later format
-        if liveness not in (Liveness.STARTING, Liveness.RUNNING):
+        if not liveness.is_under_way:
             self._reader = None
         statuses = Counter(map(state.status_of, state.trials.values()))
         line = {

@@ -2,6 +2,8 @@
 
 import pytest
 
+from hetero.record.requests import announced_driver
+from hetero.views.terminal.status import show_status
 from tests.harness import wait_until
 from tests.views.journals import Journal
 from tests.views.pages import driven
@@ -51,6 +53,39 @@ def test_a_log_is_followed_and_stopping_asks_first(serve, browser, tmp_path):
         assert [request.trial for request in inbox.take()] == [0]
     browser.until("#trial h2", "Trial 0: interrupted")
     assert "its driver died" in browser.text("header") and not browser.texts(".danger, #told")
+
+
+def test_the_page_and_status_follow_a_sweep_through_a_stop_a_kill_and_resumes(
+    serve, browser, tmp_path, capsys
+):
+    def both_say(phase, trial):
+        wait_until(lambda: server.ask("sweep")["head"]["phase"] in phase)
+        browser.reload()  # which spares the wait for its next question
+        assert browser.texts(".phase, #tally > span") == [phase, f"1 {trial}"]
+        assert ("hetero resume" in browser.text("header")) == (phase in ("stopped", "driver died"))
+        show_status(tmp_path)
+        assert phase in capsys.readouterr().out.splitlines()[0].removeprefix(start)
+
+    start = f"The sweep in {tmp_path}"
+    journal = Journal(tmp_path)
+    with driven(tmp_path):
+        journal.launch(driver=announced_driver(tmp_path).token).start(journal.create())
+        server = serve(tmp_path)
+        browser.open(server.url)
+        both_say("running", "running")
+        journal.note("halting", why="interrupted", saving=1)
+        both_say("stopping", "running")
+        assert not browser.texts(".danger")
+        journal.stop(0, "interrupted")
+        journal.finish("interrupted")
+        both_say("stopped", "interrupted")
+    with driven(tmp_path):
+        both_say("starting", "interrupted")
+        journal.launch(driver=announced_driver(tmp_path).token).start(0)
+        both_say("running", "running")
+    both_say("driver died", "interrupted")
+    with driven(tmp_path):
+        both_say("starting", "interrupted")
 
 
 def test_a_folder_lists_its_sweeps_as_they_come_and_compares_two(serve, browser, tmp_path):

@@ -107,7 +107,7 @@ def test_an_interrupted_sweep_is_not_taken_for_a_dead_one(scene, status):
     text = status(scene.folder)
     assert "has stopped early" in text and "hetero resume" in text and "died" not in text
     with claimed(scene.folder):
-        assert "about to resume" in status(scene.folder)
+        assert "is starting" in status(scene.folder)
 
 
 def test_a_sweep_that_waits_for_ray_is_starting(tmp_path, status):

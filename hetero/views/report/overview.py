@@ -33,6 +33,7 @@ from hetero.views.wording.searches import describe_all_searches, how_to_finish
 _MOST_POINTS = 20
 _MOST_METRICS = 8
 _OUTCOMES: dict[str, str] = {
+    Outcome.DONE: "The sweep has stopped with trials left to run.",
     Outcome.INTERRUPTED: "The sweep was interrupted.",
     Outcome.OUT_OF_TIME: "The sweep stopped when its time budget was spent.",
     Outcome.FAILING: "The sweep stopped because its first points all failed.",
@@ -51,6 +52,7 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
     winners = [winner for ranking in rankings for winner in ranking.winners]
     searches = [describe_params(search["for"]) for search in state.searches]
     about_searches = describe_all_searches(state, rankings)
+    advice = None if liveness.is_under_way else how_to_finish(history.folder, state, rankings)
     return {
         "title": launch.study_name or _title(history.folder),
         "phase": str(liveness),
@@ -70,7 +72,7 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
         "seed_keys": list(filter(names_a_seed, history.keys)),
         "search_keys": history.search_keys,
         "searches": searches,
-        "notices": _notices(history),
+        "notices": _notices(history, liveness),
         "edges": edges.describe(history)[:_MOST_POINTS],
         "closing": _closing_names(history),
         "winners": [_point(history, *winner) for winner in winners],
@@ -78,7 +80,7 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
         "ruled_out": [point.first.number for one in rankings for point in one.ruled_out],
         "no_winner": _no_winner(history),
         "about_searches": about_searches,
-        "how_to_finish": how_to_finish(history.folder, state, rankings),
+        "how_to_finish": advice,
         "repeated": [_point(history, point.first, point.mean) for point in repeated[:_MOST_POINTS]],
         "points_left_out": max(0, len(repeated) - _MOST_POINTS),
         # For a reader without JavaScript, such as a mail program's preview.
@@ -126,17 +128,28 @@ def _method(history: History) -> str:
     return " · ".join(parts)
 
 
-def _notices(history: History) -> list[str]:
+def _state_notices(history: History, liveness: Liveness) -> list[str]:
+    """Why an unfinished sweep doesn't run, and what comes next."""
     state = history.state
+    if liveness == Liveness.STARTING:
+        return ["A resume is starting. Until it runs, the page shows what the last launch left."]
     notices = []
-    if state.driver_died:
-        notices.append("The sweep is not running: its driver died.")
-    elif state.outcome and state.outcome != Outcome.DONE:
-        notices.append(_OUTCOMES.get(state.outcome, "The sweep stopped on an error."))
-    if notices:
-        notices[0] += f" To carry on: {how_to_resume(history.folder, state)}"
+    resume = f"To carry on: {how_to_resume(history.folder, state)}"
+    if liveness == Liveness.STOPPING:
+        notices.append("The sweep is stopping. Its running trials save first.")
+    elif liveness == Liveness.DIED:
+        notices.append(f"The sweep is not running: its driver died. {resume}")
+    elif state.outcome and liveness == Liveness.STOPPED:
+        why = _OUTCOMES.get(state.outcome, "The sweep stopped on an error.")
+        notices.append(f"{why} {resume}")
     if state.refusal:
         notices.append(state.refusal)
+    return notices
+
+
+def _notices(history: History, liveness: Liveness) -> list[str]:
+    state = history.state
+    notices = _state_notices(history, liveness)
     folders = Counter(trial.folder for trial in state.trials.values())
     if len(folders) < len(state.trials):
         notices.append("Some trials share a job folder, so a config or a log may be another's.")

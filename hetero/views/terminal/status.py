@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hetero.errors import UsageError
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.ranking import by_search, is_finished
+from hetero.record.ranking import by_search
 from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.state import SweepState
 from hetero.record.trial import FAILURES
@@ -61,7 +61,7 @@ def _show_listing(root: Path, sweeps: list[Path], watch: bool) -> None:
 
 
 def _watch(reader: ActivityReader) -> None:
-    is_running = reader.liveness == Liveness.RUNNING
+    is_running = reader.liveness.has_trials_running
     if is_running and in_terminal():
         say(_headline(reader))
     else:
@@ -78,7 +78,7 @@ def _watch(reader: ActivityReader) -> None:
 def _show(reader: ActivityReader) -> None:
     if reader.liveness == Liveness.STARTING:
         say(f"The sweep in {reader.folder} is starting.")
-    elif reader.liveness == Liveness.RUNNING:
+    elif reader.liveness.has_trials_running:
         _show_running(reader)
     elif reader.liveness == Liveness.DIED:
         _show_died(reader)
@@ -95,20 +95,17 @@ def _show_running(reader: ActivityReader) -> None:
 
 
 def _headline(reader: ActivityReader) -> str:
-    how = "is running" if reader.has_driver else "is unfinished; its lock can't be tested from here"
-    return f"The sweep in {reader.folder} {how}. {_last_event(reader)}"
+    how = reader.liveness if reader.has_driver else "unfinished; its lock can't be tested from here"
+    return f"The sweep in {reader.folder} is {how}. {_last_event(reader)}"
 
 
 def _show_ended(reader: ActivityReader) -> None:
-    is_over = reader.liveness == Liveness.FINISHED and is_finished(reader.state)
-    how = "is finished" if is_over else "has stopped early"
+    how = "is finished" if reader.liveness == Liveness.FINISHED else "has stopped early"
     say(f"The sweep in {reader.folder} {how}. {_last_event(reader)}")
     _draw(lambda canvas: closing_frame(reader.activity, canvas, with_results=False))
     say("\n".join(summary(reader.state, reader.folder)))
     if reader.state.refusal:
         say(f"It refused to go on: {reader.state.refusal}")
-    if reader.has_driver:
-        say("A driver holds the folder now: it is closing, or about to resume the sweep.")
 
 
 def _show_died(reader: ActivityReader) -> None:
@@ -181,8 +178,6 @@ def _describe_liveness(reader: SweepReader) -> str:
     liveness = reader.liveness
     if liveness == Liveness.DIED:
         return "driver died"
-    if liveness == Liveness.STOPPED and reader.has_driver:
-        return "starting or closing"
     if liveness == Liveness.RUNNING and reader.has_driver is None:
         return "unfinished"
     return str(liveness)

@@ -9,9 +9,11 @@ const TABS = {
   compare: "Compare",
 };
 const PHASES = { died: "driver died" };
+const isUnderWay = (phase) => ["starting", "running", "stopping"].includes(phase);
+const hasTrialsRunning = (phase) => phase === "running" || phase === "stopping";
 
 const phaseBadge = (phase, tense = "") =>
-  h("span", { class: `phase ${phase}` }, PHASES[phase] ?? (phase === "running" ? tense : "") + phase);
+  h("span", { class: `phase ${phase}` }, PHASES[phase] ?? (isUnderWay(phase) ? tense : "") + phase);
 const tally = (statuses) =>
   statuses.map(([status, amount]) =>
     h(
@@ -36,12 +38,12 @@ function showHeader(source, hasList) {
   const statuses = [...grouped(rows, (row) => row.status)].map(([status, own]) => [status, own.length]);
   const isRunning = source.isLive && head.phase === "running";
   const when = source.isLive
-    ? isRunning && `last event ${duration(Math.round(silence(source)))} ago`
+    ? hasTrialsRunning(head.phase) && `last event ${duration(Math.round(silence(source)))} ago`
     : `written ${moment(source.now)}`;
   const unfinished =
     !source.isLive &&
-    head.phase === "running" &&
-    `The sweep was still running when this page was written, on ${moment(source.now)}. It may have gone on, or been killed.`;
+    isUnderWay(head.phase) &&
+    `The sweep was still ${head.phase} when this page was written, on ${moment(source.now)}. It may have gone on, or been killed.`;
   document.title = `${head.title} · hetero`;
   fill(
     byId("header"),
@@ -71,7 +73,7 @@ function showHeader(source, hasList) {
 
 // The seconds since a running sweep's last event.
 const silence = ({ isLive, now, sweep: { head } }) =>
-  isLive && head.phase === "running" ? Math.max(0, now - head.latest) : 0;
+  isLive && hasTrialsRunning(head.phase) ? Math.max(0, now - head.latest) : 0;
 const clockOf = (source) => source.sweep.head.seconds + silence(source);
 
 function showTabs(view) {
