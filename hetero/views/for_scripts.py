@@ -9,7 +9,7 @@ from typing import Any
 
 from hetero.errors import UsageError
 from hetero.record.manifest import MANIFEST, read_manifest
-from hetero.record.ranking import by_search, has_started, is_finished
+from hetero.record.ranking import by_search, has_started
 from hetero.record.reader import Liveness, driver_is_running
 from hetero.record.scores import Scores
 from hetero.record.state import SweepState
@@ -56,10 +56,7 @@ def _status(folder: Path) -> dict[str, Any]:
     liveness = reader.catch_up()
     state = reader.state
     activity = reader.activity
-    is_running = liveness == Liveness.RUNNING
-    finished = liveness == Liveness.FINISHED and is_finished(state)
-    if liveness == Liveness.FINISHED and not finished:
-        liveness = Liveness.STOPPED
+    is_running = liveness.has_trials_running
     trials = state.trials.values()
     statuses = Counter(
         str(state.status_of(trial))
@@ -70,7 +67,7 @@ def _status(folder: Path) -> dict[str, Any]:
     return {
         "folder": folder,
         "state": str(liveness),
-        "finished": finished,
+        "finished": liveness == Liveness.FINISHED,
         "outcome": state.outcome,
         "total": activity.total,
         "ended": activity.ended,

@@ -53,6 +53,9 @@ def test_a_request_for_an_earlier_driver_means_nothing_to_the_next(journal):
     [("done", "it is finished"), ("interrupted", "stopped already"), (None, "driver died")],
 )
 def test_a_sweep_that_isnt_running_says_so_and_gets_no_file(journal, outcome, words):
+    if outcome == "done":
+        journal.end(1, 1.0)
+        journal.end(2, 1.0)
     if outcome:
         journal.finish(outcome)
     with pytest.raises(UsageError, match=f"is not running: .*{words}"):

@@ -76,7 +76,7 @@ async function poll() {
     await (queue = queue
       .then(async () => {
         const hasChanged = !current || (await current.update());
-        isCalm = current?.sweep?.head.phase !== "running" && !current?.waiting;
+        isCalm = !isUnderWay(current?.sweep?.head.phase) && !current?.waiting;
         tell("trouble", "");
         if (hasChanged || (RESTLESS.includes(viewName()) && (!isCalm || viewName() === "compare"))) needsDraw = true;
         if (needsDraw && !isDragging) {
