@@ -19,6 +19,7 @@ from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.views.finding import find_sweeps
 from hetero.views.report import curves, details, paper
 from hetero.views.report.details import is_own
+from hetero.views.report.paper import NO_PAPER
 from hetero.views.report.sweep import KeptMetrics, TrialRow, describe
 from hetero.views.terminal.status import describe_best
 from hetero.views.wording.notation import Digits
@@ -107,7 +108,7 @@ class LiveSweep:
             is_due = liveness.has_trials_running and time.monotonic() >= self._paper_stands_until
             if is_due or stage != self._paper_stage:
                 began = time.thread_time()
-                self._paper = paper.describe(history)
+                self._paper = paper.describe(history).table
                 self._paper_stage = stage
                 self._paper_stands_until = _end_of_rest(time.thread_time() - began)
             return self._paper
@@ -153,7 +154,9 @@ class LiveSweep:
 
     def _describe(self, history: History, liveness: Liveness) -> None:
         began = time.thread_time()
-        self._head, rows = describe(history, liveness, self._kept.charted(history))
+        # The table takes long, so only a sweep whose means must agree with it waits for that.
+        made = paper.describe(history) if history.state.launch.repeats > 1 else NO_PAPER
+        self._head, rows = describe(history, liveness, self._kept.charted(history), made.means)
         self._revision += 1
         old = self._rows
         self._rows = {}

@@ -146,12 +146,12 @@ def test_a_repeated_point_is_its_mean_and_deviation_in_each_view(browser, tmp_pa
         journal.run({"lr": 0.2}, value, repeat_of=3)
     journal.run({"lr": 0.2}, math.nan, status="diverged", repeat_of=3)
     browser.open(write_report(journal.finish()))
-    assert "trial 0 loss, lowest mean of 3 seeds 2.0 ± 1.0" in browser.text("#winner")
+    assert "trial 0 loss, lowest mean of 3 seeds 2.00 ± 1.00" in browser.text("#winner")
     assert browser.rows("#repeats")[2] == ["3", "0.20 ± 0.14", "2 of 3 seeds", "0.2"]
     assert browser.traces("progress-time")["best so far"]["y"] == [2, 2]
     visit(browser, "keys")
     best = browser.traces("scatter")["best"]
-    assert browser.tip("scatter", best["x"][0], 2)[1] == "loss = 2 ± 1 (mean of 3 seeds)"
+    assert browser.tip("scatter", best["x"][0], 2)[1] == "loss = 2.00 ± 1.00 (mean of 3 seeds)"
     visit(browser, "curves")
     assert browser.traces("curves")["best"]["hovertext"][0].endswith("step 1: 2 ± 1 (3 seeds)")
     browser.click("[data-setting=bands]")
@@ -230,7 +230,7 @@ def test_different_values_never_look_the_same(browser, tmp_path):
     visit(browser, "trials")
     assert [row[1:2] + row[3:5] for row in browser.rows("#trials")[2:]] == [
         ["0.5000002", "1", "0.12345678902"],
-        ["1.0000", "0.9999", "0.3333"],
+        ["0.9999999", "0.9999", "0.3333"],
     ]
 
 
@@ -326,7 +326,7 @@ def test_under_repeat_top_the_winners_own_trial_is_beside_its_seeds(browser, tmp
     assert browser.texts("#trials td:first-child") == list("451230")
     visit(browser, "compare")
     browser.give_file("#other-file", tmp_path / "report.html")
-    assert browser.rows("#comparison")[1][2:4] == ["1", "1.5 ± 0.71 (mean of 2 seeds)"]
+    assert browser.rows("#comparison")[1][2:4] == ["1", "1.50 ± 0.71 (mean of 2 seeds)"]
 
 
 def test_time_that_a_rerun_discarded_is_not_idle(browser, tmp_path):

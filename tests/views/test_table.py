@@ -5,7 +5,7 @@ import math
 import pytest
 
 from hetero.errors import UsageError
-from hetero.views.table import make_table
+from hetero.views.table import Style, make_table
 from hetero.views.wording.notation import mean_and_spread
 from tests.views import journals
 from tests.views.journals import Journal
@@ -197,6 +197,23 @@ def test_bad_arguments_are_refused_with_the_choices(grid, arguments, message):
 )
 def test_a_mean_has_the_digits_that_its_spread_warrants(mean, std, text):
     assert mean_and_spread(mean, std) == text
+
+
+@pytest.mark.parametrize(
+    "values, texts",
+    [
+        ((0.999973, 0.5), ["0.99997", "**0.5000**"]),
+        ((3.00001e-9, 3.00002e-9), ["**3.00001e-9**", "3.00002e-9"]),
+        ((12_000_001.0, 12_000_002.0), ["**12000001**", "12000002"]),
+        ((0.1 + 0.2, 0.3), ["**0.3000**", "**0.3000**"]),
+    ],
+)
+def test_cells_look_alike_and_share_the_bold_only_if_they_tie(tmp_path, values, texts):
+    journal = Journal(tmp_path).launch(["x"])
+    for x, value in enumerate(values):
+        journal.run({"x": x}, value)
+    lines = make_table(journal.finish(), ["x"], style=Style(bold=())).splitlines()
+    assert [line.split("|")[2].strip() for line in lines[2:4]] == texts
 
 
 def test_markdown_and_csv_escape_the_users_text(awkward):

@@ -22,10 +22,12 @@ def write_report(folder: Path) -> Path:
     kept = KeptMetrics()
     reader = HistoryReader(folder, kept)
     history = reader.launched_history()
-    head, rows = describe(history, reader.catch_up(), kept.charted(history))
+    liveness = reader.catch_up()
+    table, means = paper.describe(history)
+    head, rows = describe(history, liveness, kept.charted(history), means)
     ranked = [row.number for row in rows]
     # These two name the folder, which may itself be named after the overrides.
-    head, table = history.secrets.mask_all((head, paper.describe(history)))
+    head, table = history.secrets.mask_all((head, table))
     parts = {
         "sweep": {"head": head, "rows": rows, "now": time.time()},
         "paper": table,

@@ -8,8 +8,10 @@ from hetero.record.dimensions import RecordedDimension
 from hetero.record.events import NodeJoined
 from hetero.record.hardware import stretch_notice
 from hetero.record.history import History
+from hetero.record.ranking import Ranking
 from hetero.record.reader import Liveness
-from hetero.record.scores import Sample, finite
+from hetero.record.scores import finite
+from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import TrialState, Values
 from hetero.views.report import edges
@@ -18,7 +20,7 @@ from hetero.views.report.page import Cell, cell
 from hetero.views.runs.sweeps import is_finished
 from hetero.views.warnings import result_warnings
 from hetero.views.wording.names import names_a_seed
-from hetero.views.wording.notation import mean_and_spread, spell
+from hetero.views.wording.notation import spell
 from hetero.views.wording.phrases import (
     DECLARED,
     describe_launch,
@@ -48,8 +50,7 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
     state = history.state
     launch = history.state.launch
     rankings = history.rankings
-    repeated = [] if launch.searches else list(rankings[0].repeated.values())
-    winners = [winner for ranking in rankings for winner in ranking.winners]
+    winners = [_winner(one, trial, state) for one in rankings for trial, _ in one.winners]
     searches = [describe_params(search["for"]) for search in state.searches]
     about_searches = describe_all_searches(state, rankings)
     advice = None if liveness.is_under_way else how_to_finish(history.folder, state, rankings)
@@ -75,14 +76,12 @@ def describe(history: History, liveness: Liveness) -> dict[str, Any]:
         "notices": _notices(history, liveness),
         "edges": edges.describe(history)[:_MOST_POINTS],
         "closing": _closing_names(history),
-        "winners": [_point(history, *winner) for winner in winners],
-        "leaders": [_leader(*one.leader) for one in rankings if one.leader][:_MOST_POINTS],
+        "winners": winners,
+        "leaders": [_leader(*one.leader) for one in rankings if one.leader],
         "ruled_out": [point.first.number for one in rankings for point in one.ruled_out],
         "no_winner": _no_winner(history),
         "about_searches": about_searches,
         "how_to_finish": advice,
-        "repeated": [_point(history, point.first, point.mean) for point in repeated[:_MOST_POINTS]],
-        "points_left_out": max(0, len(repeated) - _MOST_POINTS),
         # For a reader without JavaScript, such as a mail program's preview.
         "verdict": "\n".join([*_verdict(history), *about_searches]),
     }
@@ -188,33 +187,13 @@ def _closing_names(history: History) -> list[str]:
     return [name for name in scores.closing if name not in scores.objectives][:_MOST_METRICS]
 
 
-def _describe_sample(sample: Sample) -> str:
-    if sample.mean is None:
-        return ""
-    of = f" ({len(sample.values)}/{sample.expected})" if sample.missing else ""
-    return mean_and_spread(sample.mean, sample.std) + of
-
-
-def _point(history: History, trial: TrialState, values: Values) -> dict[str, Any]:
-    """A trial's result, or the mean of its repeats. The page rounds what is left a number."""
-    ranking = history.rankings[trial.search]
-    names = _closing_names(history)
-    point = ranking.repeated.get(trial.number)
-    runs = ranking.runs_of(trial)
-    shown = list(map(cell, values))
-    seeds = ""
-    if point:
-        shown = list(map(mean_and_spread, values, point.std or [None] * len(values)))
-        of = f" of {point.expected}" if point.lacks_runs else ""
-        seeds = f"{len(point.values)}{of} seeds"
+def _winner(ranking: Ranking, trial: TrialState, state: SweepState) -> dict[str, Any]:
+    """Its numbers are in the rows of its runs."""
     return {
         "trial": trial.number,
-        "runs": [run.number for run in runs],
-        "values": shown,
-        "closing": [_describe_sample(history.scores.sample(runs, name)) for name in names],
-        "seeds": seeds,
+        "runs": [run.number for run in ranking.runs_of(trial)],
         "cut_short": ranking.cut_short(trial),
-        "command": rerun_command(trial, history.state),
+        "command": rerun_command(trial, state),
         "schedule": schedule(trial),
     }
 

@@ -2,11 +2,12 @@
 
 import math
 import shlex
-from typing import Any
+from typing import Any, NamedTuple
 
 from hetero.errors import UsageError
 from hetero.record.history import History
 from hetero.record.ranking import counts
+from hetero.views.report.means import TableMeans
 from hetero.views.report.page import Cell, cell_among
 from hetero.views.runs.sweeps import Sweeps
 from hetero.views.table import FORMATS
@@ -19,8 +20,18 @@ _MOST_LEVELS = 12
 _MOST_CLOSING = 2
 
 
-def describe(history: History) -> dict[str, Any] | None:
-    """The table. None if no key sorts the trials into a few cells, or no trial has completed."""
+class Paper(NamedTuple):
+    """The table as the page shows it, and its means for the other views to write alike."""
+
+    # None if no key sorts the trials into a few cells, or no trial has completed.
+    table: dict[str, Any] | None
+    means: TableMeans
+
+
+NO_PAPER = Paper(None, {})
+
+
+def describe(history: History) -> Paper:
     scores = history.scores
     levels = _levels(history)
     metrics = list(dict.fromkeys([*scores.objectives, *scores.closing[:_MOST_CLOSING]]))
@@ -28,7 +39,7 @@ def describe(history: History) -> dict[str, Any] | None:
     keys = history.search_keys or _keys(history, levels)
     has_results = any(map(counts, history.state.trials.values()))
     if not (keys and metrics and has_results):
-        return None
+        return NO_PAPER
     columns = _column_keys(keys, len(levels[keys[-1]]) * len(metrics))
     rows = [key for key in keys if key not in columns]
     tuned = any(len(levels[k]) > 1 and k not in keys and not names_a_seed(k) for k in levels)
@@ -40,7 +51,7 @@ def describe(history: History) -> dict[str, Any] | None:
         table = tabulate(Sweeps([history]), rows, columns, metrics, how)
         layout = Layout(table, Style(bold=() if is_bold else None))
     except UsageError:
-        return None
+        return NO_PAPER
     options = ["--rows", *rows]
     if columns:
         options += ["--columns", *columns]
@@ -49,7 +60,7 @@ def describe(history: History) -> dict[str, Any] | None:
         options += ["--select", how]
     if is_bold:
         options.append("--bold")
-    return {
+    shown = {
         "keys": rows,
         "headings": layout.headings(),
         "rows": [(row, layout.texts(row)) for row in table.rows],
@@ -57,6 +68,13 @@ def describe(history: History) -> dict[str, Any] | None:
         "command": shlex.join(["hetero", "table", str(history.folder), *options]),
         "formats": {name: write(layout) for name, write in FORMATS.items()},
     }
+    means = {
+        (name, tuple(sorted(sample.values))): layout.number(name, at)
+        for name, samples in table.samples.items()
+        for at, sample in samples.items()
+        if sample.values
+    }
+    return Paper(shown, means)
 
 
 def _column_keys(keys: list[str], width: int) -> list[str]:

@@ -12,7 +12,8 @@ from hetero.record.scores import is_number, scored_step
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
-from hetero.views.report import curves, overview, timeline
+from hetero.views.report import curves, means, overview, timeline
+from hetero.views.report.means import TableMeans
 from hetero.views.report.page import Cell, cell, cell_among
 from hetero.views.wording.phrases import describe_verdict
 
@@ -54,6 +55,8 @@ class TrialRow(NamedTuple):
     # In the order of the head's keys and metrics. None where the trial has no such value.
     params: list[Cell | None]
     values: list[Cell | None]
+    # Of a repeated point's first run: each metric's mean and deviation, as all views write them.
+    means: list[str] | None
     scored_step: int
     steps: int
     # Only of a trial whose status doesn't tell, since it has completed.
@@ -77,7 +80,10 @@ def metric_names(history: History) -> list[str]:
 
 
 def rows(
-    history: History, metrics: list[str], attempts: dict[int, list[timeline.AttemptRow]]
+    history: History,
+    metrics: list[str],
+    attempts: dict[int, list[timeline.AttemptRow]],
+    written: dict[int, list[str]],
 ) -> list[TrialRow]:
     state = history.state
     trials = state.trials.values()
@@ -104,6 +110,7 @@ def rows(
             cell(trial.seed),
             [write(trial.params[key]) if key in trial.params else None for key, write in keys],
             [cell(scores[name]) if name in scores else None for name in metrics],
+            written.get(number),
             scored_step(trial),
             trial.steps,
             cut_short(trial, state) if is_cut_by_max_t(trial, state) else None,
@@ -171,7 +178,7 @@ def _standing(history: History, trial: TrialState) -> tuple[int, int, Values]:
 
 
 def describe(
-    history: History, liveness: Liveness, charted: list[str]
+    history: History, liveness: Liveness, charted: list[str], in_table: TableMeans
 ) -> tuple[dict[str, Any], list[TrialRow]]:
     """The head, and the rows with the best first."""
     lanes = timeline.arrange(history)
@@ -188,4 +195,5 @@ def describe(
         "row_fields": TrialRow._fields,
         "attempt_fields": timeline.AttemptRow._fields,
     }
-    return head, rows(history, metrics, timeline.attempts_by_trial(history, lanes))
+    attempts = timeline.attempts_by_trial(history, lanes)
+    return head, rows(history, metrics, attempts, means.describe(history, metrics, in_table))

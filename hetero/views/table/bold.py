@@ -10,6 +10,7 @@ from hetero.views.t_tests import TTests
 from hetero.views.table.cells import CellKey, Table
 from hetero.views.table.differences import LEVEL, Pair, compare
 from hetero.views.wording.names import Names, direction_of, names_a_data_set, superlative
+from hetero.views.wording.notation import are_equal
 
 _DIRECTIONS = {"max": "maximize", "min": "minimize"}
 _MOST_NAMED = 8
@@ -31,13 +32,14 @@ class Bold:
         ]
         self._runners_up = compare(table, pairs, t_tests)
 
-    def cells(self, metric: str, shown: Mapping[CellKey, str]) -> list[CellKey]:
-        """The best cells, and their equals whose mean is `shown` alike and can't be told apart."""
+    def cells(self, metric: str) -> list[CellKey]:
+        """The best cells, and those that tie with them."""
         best = []
         for first, *others in self._ranked(metric):
             tier = self._table.cells[first].tier(metric)
-            alike = (at for at in others if shown[at] == shown[first])
-            best += [first, *(at for at in alike if self._table.cells[at].tier(metric) == tier)]
+            loss = self._loss(metric, first)
+            tied = (at for at in others if are_equal(self._loss(metric, at), loss))
+            best += [first, *(at for at in tied if self._table.cells[at].tier(metric) == tier)]
         return best
 
     def explain(self, names: Names) -> list[str]:

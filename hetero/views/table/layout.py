@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from hetero.views.wording.names import (
     Names,
     may_be_a_fraction,
 )
-from hetero.views.wording.notation import decimals, mean_and_spread
+from hetero.views.wording.notation import decimals, mean_and_spread, mean_apart
 
 EMPTY = "\N{EN DASH}"
 
@@ -115,6 +115,10 @@ class Layout:
             for column, name, is_difference in self.slots
         ]
 
+    def number(self, name: str, at: CellKey) -> str:
+        """A cell's mean and spread, without its marks."""
+        return self._texts[name][at].number
+
     def difference(self, name: str, at: CellKey) -> list[float | None]:
         """The difference, the ends of its interval and its p-value, as far as it has those."""
         found = self.against.of(name, at) if self.against else None
@@ -148,6 +152,8 @@ class Layout:
         filled = [(one.mean, one.std) for one in samples.values() if one.mean is not None]
         common = self._places[name]
         whole = all(mean.is_integer() and not std for mean, std in filled)
+        in_row = _means_along(samples, 0)
+        in_column = _means_along(samples, 1)
         for at, sample in samples.items():
             mean = sample.mean
             unrepeated = self.table.cells[at].unrepeated
@@ -155,7 +161,7 @@ class Layout:
             marks = ""
             if mean is not None:
                 places = 0 if whole else max(common, decimals(mean, sample.std, digits=1))
-                number = mean_and_spread(mean, sample.std, places)
+                number = mean_apart(mean, sample.std, places, in_row[at[0]], in_column[at[1]])
                 marks = "†" if unrepeated else ""
                 if self.table.cells[at].cut_by_max_t:
                     marks += "‡"
@@ -167,8 +173,7 @@ class Layout:
                 marks += f" (n={sample.expected})"
             texts[at] = CellText(number, marks)
         if self.bold:
-            shown = {at: text.number.partition(" ")[0] for at, text in texts.items()}
-            for at in self.bold.cells(name, shown):
+            for at in self.bold.cells(name):
                 texts[at] = texts[at]._replace(bold=True)
         return texts
 
@@ -177,6 +182,15 @@ def _common_places(samples: dict[CellKey, Sample]) -> int:
     filled = [(one.mean, one.std) for one in samples.values() if one.mean is not None]
     spread = [(mean, std) for mean, std in filled if std] or filled
     return statistics.median_high([decimals(*pair) for pair in spread] or [0])
+
+
+def _means_along(samples: dict[CellKey, Sample], side: int) -> dict[Labels, list[float]]:
+    """The means in each row, or with a `side` of 1 in each column, rising."""
+    lines = defaultdict[Labels, list[float]](list)
+    for at, sample in samples.items():
+        if sample.mean is not None:
+            lines[at[side]].append(sample.mean)
+    return {labels: sorted(means) for labels, means in lines.items()}
 
 
 def _signed(value: float, places: int) -> str:

@@ -1,10 +1,11 @@
 """Numbers, times and swept values, written so that different values never look the same."""
 
+import bisect
 import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from hetero.record.scores import finite
@@ -13,6 +14,8 @@ from hetero.record.trial import NUMBER
 # A number that takes no more than these to be exact was typed, or counted.
 _TYPED = 10
 _EXACT = 17
+# Means that differ by less than this part do so by the order of their sums.
+_NOISE = 1e-12
 
 _READS_AS_NO_TEXT = re.compile(
     r'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|true|false|null|nan|-?inf|["\[{].*|'
@@ -83,11 +86,41 @@ def decimals(mean: float, std: float | None, digits: int = 2) -> int:
     return min(max(digits - 1 - _exponent(std), digits - 1 - size if mean else 0), 5 - size)
 
 
-def mean_and_spread(mean: float, std: float | None, places: int | None = None) -> str:
+def mean_and_spread(
+    mean: float, std: float | None, places: int | None = None, more: int = 0
+) -> str:
+    """`more` adds digits, whether the mean is written with `places` or with an exponent."""
     places = max(0, decimals(mean, std) if places is None else places)
     if places > 7 or max(abs(mean), std or 0) >= 1e7:
-        return spell(mean, 4) if std is None else f"{spell(mean, 4)} ± {spell(std, 2)}"
-    return " ± ".join(f"{part:.{places}f}" for part in (mean, std) if part is not None)
+        text = spell(mean, 4 + more)
+        return text if std is None else f"{text} ± {spell(std, 2)}"
+    return " ± ".join(f"{part:.{places + more}f}" for part in (mean, std) if part is not None)
+
+
+def mean_apart(mean: float, std: float | None, places: int, *rivals: Sequence[float]) -> str:
+    """`mean_and_spread`, with the digits that tell the mean from all in these rising lists."""
+    noise = _NOISE * abs(mean)
+    others: list[float] = []
+    for rising in rivals:
+        below = bisect.bisect_left(rising, mean - noise)
+        above = bisect.bisect_right(rising, mean + noise)
+        others += [*rising[max(0, below - 1) : below], *rising[above : above + 1]]
+    # With no spread beside it, an accuracy of 0.99997 that reads 1.0000 passes for perfect.
+    whole = math.copysign(10.0 ** min(_exponent(mean) + 1, 7), mean)
+    if not std and not are_equal(mean, whole):
+        others.append(whole)
+
+    def read(value: float, more: int) -> float:
+        return float(mean_and_spread(value, std, places, more).partition(" ")[0])
+
+    for more in range(_EXACT):
+        if read(mean, more) not in [read(other, more) for other in others]:
+            break
+    return mean_and_spread(mean, std, places, more)
+
+
+def are_equal(mean: float, other: float) -> bool:
+    return math.isclose(mean, other, rel_tol=_NOISE)
 
 
 def duration(seconds: float) -> str:

@@ -67,6 +67,16 @@ class Column {
   }
 }
 
+// The means of a metric's points. That of a repeated point is written as the sweep's data has it.
+class MeanColumn extends Column {
+  label(value) {
+    this.written ??= new Map(
+      this.sweep.points.map((point) => [this.of(point.row), point.means?.[this.index].split(" ")[0]]),
+    );
+    return this.written.get(value) || super.label(value);
+  }
+}
+
 function columnsOf(sweep) {
   const { head, rows } = sweep;
   const fact = (name, of, more) => new Column(sweep, "fact", name, of, more);
@@ -76,6 +86,7 @@ function columnsOf(sweep) {
   const metrics = head.metrics.map((name, index) => {
     const direction = head.objectives[index]?.[1];
     const more = {
+      index,
       digits: direction ? 5 : 4,
       sign: direction === "maximize" ? -1 : 1,
       isObjective: Boolean(direction),
@@ -84,7 +95,7 @@ function columnsOf(sweep) {
     const mean = (row) => sampleOf(row.point, column).mean;
     // What a point is drawn and brushed by.
     column.ofPoints = sweep.hasRepeats
-      ? new Column(sweep, "mean", name, mean, { ...more, title: `${name}, mean of seeds` })
+      ? new MeanColumn(sweep, "mean", name, mean, { ...more, title: `${name}, mean of seeds` })
       : column;
     return column;
   });
@@ -117,8 +128,8 @@ function sampleOf(point, metric) {
     const counts = isNumber(value) && (point.row.status === "completed" || isEarly(point.row));
     return { mean: counts ? value : null, std: null, n: Number(counts) };
   }
-  const values = point.runs.filter((run) => run.status === "completed").map(metric.of);
-  return meanOf(values.filter(isNumber));
+  const values = () => point.runs.filter((run) => run.status === "completed").map(metric.of);
+  return ((point.samples ??= {})[metric.id] ??= meanOf(values().filter(isNumber)));
 }
 
 const menuLabels = (texts) => shorten(texts, innerWidth < 600 ? 28 : 36);

@@ -2,40 +2,23 @@
 
 const MOST_CAUSES = 30;
 const MOST_LINKS = 60;
+const MOST_LISTED = 20;
 let paperFormats = {};
 
 async function showOverview(source, shown) {
   const { sweep } = source;
   const { head } = sweep;
+  const hasRemarks = head.about_searches.length + head.edges.length > 0;
   fill(
     byId("winner"),
-    winners(sweep, head.finished ? "" : " so far"),
-    ahead(sweep),
+    winners(sweep, shown, head.finished ? "" : " so far"),
+    ahead(sweep, shown),
     bestOfFiltered(sweep, shown),
+    hasRemarks && !shown.isAll && quiet("Of the whole sweep, whatever the filter:"),
     aboutSearches(head),
     head.edges.map(notice),
   );
-  fill(
-    byId("repeats"),
-    head.repeated.length > 0 && [
-      h(
-        "h2",
-        null,
-        "Repeated points",
-        h(
-          "small",
-          null,
-          `mean ± standard deviation, best in ${head.objectives[0][0]} first; a point that lacks runs comes last`,
-        ),
-      ),
-      pointTable(
-        sweep,
-        head.repeated.filter(({ runs }) => shown.isAll || shown.rows.some(({ number }) => runs.includes(number))),
-        false,
-      ),
-      head.points_left_out > 0 && quiet(`And ${head.points_left_out} more, which hetero table lists.`),
-    ],
-  );
+  fill(byId("repeats"), repeatedPoints(sweep, shown));
   fill(byId("failures"), failures(sweep, shown.rows));
   fill(byId("provenance"), provenance(head.provenance));
   await showProgress(sweep, shown);
@@ -46,47 +29,88 @@ async function showOverview(source, shown) {
   );
 }
 
-function winners(sweep, soFar) {
+function winners(sweep, shown, soFar) {
   const { head } = sweep;
   const aims = head.objectives.map(([name, direction]) => `${direction} ${name}`).join(", ");
   if (!head.winners.length) {
     return [h("h2", null, `No winner${soFar}`), quiet(sweep.rows.length ? head.no_winner : "No trial has started.")];
   }
-  if (head.search_keys.length) {
-    const won = new Set(head.winners.map(({ trial }) => sweep.byNumber.get(trial).search));
-    return [
-      h(
-        "h2",
-        null,
-        `The best of each search${soFar}`,
-        h("small", null, `${counted(head.searches.length, "search", "searches")}, each chosen on its own: ${aims}`),
-      ),
-      pointTable(sweep, head.winners, true),
-      head.searches.map((name, search) => !won.has(search) && quiet(`${name} has no winner.`)),
-    ];
+  const won = new Map(head.winners.map((winner) => [sweep.byNumber.get(winner.runs[0]).point, winner]));
+  if (hasOneWinner(sweep)) return soleWinner(sweep, shown, soFar, ...won.entries().next().value);
+  const bests = shown.isAll ? [...won.keys()] : sweep.bestsAmong(shown.points);
+  const where = shown.isAll ? "" : " in the filter";
+  const listed = bests.length > 0 && pointTable(sweep, bests, won);
+  if (!head.search_keys.length) {
+    const which = `${counted(bests.length, "trial")} that no other beats on every objective: ${aims}`;
+    return [h("h2", null, `Pareto front${where}${soFar}`, h("small", null, which)), listed];
   }
-  if (head.objectives.length > 1) {
-    const which = `${counted(head.winners.length, "trial")} that no other beats on every objective: ${aims}`;
-    return [h("h2", null, `Pareto front${soFar}`, h("small", null, which)), pointTable(sweep, head.winners, true)];
-  }
-  const [[best], [metric]] = [head.winners, sweep.objectives];
+  const searches = new Set(shown.isAll ? head.searches.keys() : shown.points.map(({ row }) => row.search));
+  const valued = new Set(bests.map(({ row }) => row.search));
+  const which = `${counted(searches.size, "search", "searches")}, each chosen on its own: ${aims}`;
+  const lack = shown.isAll ? "winner" : "result in the filter";
+  return [
+    h("h2", null, `The best of each search${where}${soFar}`, h("small", null, which)),
+    listed,
+    head.searches.map((name, search) => searches.has(search) && !valued.has(search) && quiet(`${name} has no ${lack}.`)),
+  ];
+}
+
+const hasOneWinner = ({ objectives, head }) => objectives.length === 1 && !head.search_keys.length;
+
+function soleWinner(sweep, shown, soFar, point, best) {
+  const [metric] = sweep.objectives;
   const row = sweep.byNumber.get(best.trial);
-  const how = best.seeds
-    ? ` mean of ${best.seeds}`
+  const how = point.isRepeated
+    ? ` mean of ${sweep.seedsOf(point, metric)}`
     : row.scored_step !== row.steps
       ? `, at step ${row.scored_step}`
       : "";
   return [
-    h("h2", null, h("span", null, swatch("best"), `Best${soFar}: trial `, trialLink(best.trial), cutShort(best))),
+    h(
+      "h2",
+      null,
+      h("span", null, swatch("best"), `Best${soFar}: trial `, trialLink(best.trial), cutShort(best)),
+      !shown.points.includes(point) && h("small", null, "of the whole sweep; the filter leaves it out"),
+    ),
     h(
       "dl",
       { class: "figures" },
-      figure(`${metric.name}, ${metric.sign < 0 ? "highest" : "lowest"}${how}`, metric.label(best.values[0]), true),
-      best.closing.map((value, index) => value && figure(head.closing[index], value)),
+      figure(`${metric.name}, ${metric.sign < 0 ? "highest" : "lowest"}${how}`, sweep.valueText(point, metric), true),
+      closingMetrics(sweep).map(
+        (own) => sweep.valueText(point, own) && figure(own.name, closingText(sweep, point, own)),
+      ),
       sweep.keys.map((key) => key.of(row) !== null && figure(key.name, key.label(key.of(row)))),
     ),
     howToRun(best),
   ];
+}
+
+const closingMetrics = ({ head, metrics }) => metrics.filter(({ name }) => head.closing.includes(name));
+
+// Some of a point's seeds may lack it.
+function closingText(sweep, point, metric) {
+  const [text, { n }, { repeats }] = [sweep.valueText(point, metric), sampleOf(point, metric), sweep.head];
+  return point.isRepeated && text && n < repeats ? `${text} (${n}/${repeats})` : text;
+}
+
+function repeatedPoints(sweep, shown) {
+  const [metric] = sweep.objectives;
+  if (!metric || sweep.head.search_keys.length) return null;
+  const points = shown.points.filter((point) => point.isRepeated && sampleOf(point, metric).n);
+  points.sort((a, b) => a.place - b.place);
+  const order = sweep.objectives.length > 1 ? `the Pareto front, then by ${metric.name}` : `best in ${metric.name} first`;
+  return (
+    points.length > 0 && [
+      h(
+        "h2",
+        null,
+        "Repeated points",
+        h("small", null, `mean ± standard deviation, ${order}; a point that lacks runs comes last`),
+      ),
+      pointTable(sweep, points.slice(0, MOST_LISTED)),
+      points.length > MOST_LISTED && quiet(`And ${points.length - MOST_LISTED} more, which hetero table lists.`),
+    ]
+  );
 }
 
 function aboutSearches({ about_searches: paragraphs, how_to_finish: advice }) {
@@ -112,18 +136,18 @@ function howToRun({ command: line, schedule }) {
 }
 
 function bestOfFiltered(sweep, shown) {
-  if (shown.isAll || sweep.objectives.length !== 1 || sweep.head.search_keys.length) return null;
-  const [metric] = sweep.objectives;
-  const best = sweep.contenders(shown.points, metric)[0];
+  if (shown.isAll || !hasOneWinner(sweep)) return null;
+  const [best] = sweep.bestsAmong(shown.points);
   if (!best) return quiet("No trial in the filter has a result.");
   const soFar = sweep.head.finished ? "" : " so far";
   return h("p", { id: "filtered-best" }, `Best in the filter${soFar}: `, standing(sweep, best));
 }
 
 // A trial that hasn't ended can't win, however good it looks.
-function ahead(sweep) {
+function ahead(sweep, shown) {
   const [metric] = sweep.objectives;
-  const lines = sweep.head.leaders.map(([number, value]) => {
+  const leaders = sweep.head.leaders.filter(([number]) => shown.isAll || shown.rows.includes(sweep.byNumber.get(number)));
+  const lines = leaders.slice(0, MOST_LISTED).map(([number, value]) => {
     const row = sweep.byNumber.get(number);
     const search = sweep.head.searches[row.search];
     return h(
@@ -159,33 +183,37 @@ function breakable(name) {
   return parts.map((part, index) => [index > 0 && h("wbr"), part]);
 }
 
-function pointTable(sweep, points, withCommands) {
+// With `won`, which has the winners by their points, it gives commands too.
+function pointTable(sweep, points, won) {
   const { head } = sweep;
   const [outer, inner] = [true, false].map((wanted) =>
     sweep.keys.filter(({ name }) => head.search_keys.includes(name) === wanted),
   );
-  const hasSeeds = points.some(({ seeds }) => seeds);
+  const hasSeeds = points.some(({ isRepeated }) => isRepeated);
   const names = (columns) => columns.map(({ name }) => name);
   const headings = [
     ...names(outer),
     "trial",
     ...names(sweep.objectives),
-    ...head.closing,
+    ...names(closingMetrics(sweep)),
     ...(hasSeeds ? ["mean of"] : []),
     ...names(inner),
   ];
   return table(
-    [...headings.map(breakable), ...(withCommands ? ["command"] : [])],
+    [...headings.map(breakable), ...(won ? ["command"] : [])],
     points.map((point) => {
-      const row = sweep.byNumber.get(point.trial);
+      const winner = won?.get(point);
+      const number = winner?.trial ?? sweep.numberOf(point);
+      const row = sweep.byNumber.get(number);
+      const how = winner ? howToRun(winner) && folded("show", howToRun(winner)) : "on the trial's page";
       return [
         ...outer.map((key) => h("b", null, valueCell(key, row))),
-        [trialLink(point.trial), cutShort(point)],
-        ...sweep.objectives.map((metric, index) => metric.label(point.values[index])),
-        ...point.closing,
-        ...(hasSeeds ? [point.seeds] : []),
+        [trialLink(number), winner ? cutShort(winner) : sweep.shortfall(point.row)],
+        ...sweep.objectives.map((metric) => sweep.valueText(point, metric)),
+        ...closingMetrics(sweep).map((metric) => closingText(sweep, point, metric)),
+        ...(hasSeeds ? [point.isRepeated && sweep.seedsOf(point, sweep.objectives[0])] : []),
         ...inner.map((key) => valueCell(key, row)),
-        ...(withCommands ? [howToRun(point) && folded("show", howToRun(point))] : []),
+        ...(won ? [how] : []),
       ];
     }),
   );

@@ -24,7 +24,8 @@ class Sweep {
       row.look = isBest ? "best" : lookOf(row.status);
       row.point = repeated.get(row.repeat_of) ?? { row, runs: [], isRepeated, look: row.look, first: row.number };
       row.point.first = Math.min(row.point.first, row.number);
-      if (row.point.runs.push(row) === 1) this.points.push(row.point);
+      if (row.point.runs.push(row) === 1) row.point.place = this.points.push(row.point);
+      if (row.means) row.point.means = row.means;
       if (isRepeated) repeated.set(row.repeat_of, row.point);
       if (row.status === "completed" && row.point.row.status !== "completed")
         Object.assign(row.point, { row, look: row.look });
@@ -53,6 +54,31 @@ class Sweep {
     return points.filter((point) => sampleOf(point, metric).n && !ruledOut.has(point.row.number));
   }
 
+  // Of these points, the best of each search, or its Pareto front. The searches come in their order.
+  bestsAmong(points) {
+    const searches = grouped(this.contenders(points, this.objectives[0]), ({ row }) => row.search);
+    return [...searches].sort(([a], [b]) => a - b).flatMap(([, own]) => {
+      const best = own.reduce((one, other) => (other.place < one.place ? other : one));
+      return this.objectives.length > 1 ? this.frontOf(own.filter((one) => this.tier(one) === this.tier(best))) : best;
+    });
+  }
+
+  // Only points of one tier can beat each other, as in the summary.
+  tier(point) {
+    if (!point.isRepeated) return isEarly(point.row) ? "early" : "completed";
+    return sampleOf(point, this.objectives[0]).n < this.head.repeats ? "lacks seeds" : "repeated";
+  }
+
+  frontOf(points) {
+    const lossOf = (point) => this.objectives.map((metric) => metric.sign * (sampleOf(point, metric).mean ?? NaN));
+    const order = (a, b) => a.loss.map((value, at) => value - b.loss[at]).find(Boolean) ?? 0;
+    const beats = (a, b) => a.loss.every((value, at) => value <= b.loss[at]) && order(a, b) < 0;
+    const valued = points.map((point) => ({ point, loss: lossOf(point) })).filter(({ loss }) => !loss.includes(NaN));
+    const front = [];
+    for (const one of valued.sort(order)) if (!front.findLast((other) => beats(other, one))) front.push(one);
+    return front.map(({ point }) => point);
+  }
+
   // For a trial that isn't whole, how far it got.
   shortfall(row) {
     if (isEarly(row)) return `, ${row.status} at ${this.reach(row)}`;
@@ -68,12 +94,21 @@ class Sweep {
     return this.head.budget_key ? `${this.head.budget_key}=${row.reached}` : `step ${row.steps}`;
   }
 
-  describeValue(point, metric) {
-    const { mean, std, n } = sampleOf(point, metric);
+  // A trial's value, or a repeated point's mean and deviation. An earlier release's file has no `means`.
+  valueText(point, metric) {
     if (!point.isRepeated) return metric.label(metric.of(point.row));
-    if (mean === null) return "no completed seed";
-    const seeds = `mean of ${n}${n < this.head.repeats ? ` of ${this.head.repeats}` : ""} seeds`;
-    return `${metric.ofPoints.label(mean)}${std === null ? "" : ` ± ${rounded(std, 2)}`} (${seeds})`;
+    return point.means?.[metric.index] ?? metric.label(sampleOf(point, metric).mean);
+  }
+
+  seedsOf(point, metric) {
+    const { n } = sampleOf(point, metric);
+    return n < this.head.repeats ? `${n} of ${this.head.repeats} seeds` : `${n} seeds`;
+  }
+
+  describeValue(point, metric) {
+    const text = this.valueText(point, metric);
+    if (!point.isRepeated) return text;
+    return text ? `${text} (mean of ${this.seedsOf(point, metric)})` : "no completed seed";
   }
 
   // The lines of a point's tooltip.

@@ -17,12 +17,14 @@ function rounded(value, digits) {
   return text.replace("e+", "e");
 }
 
-// With as many digits as it takes to differ from its neighbours among `rising`.
+// With as many digits as it takes to differ from its neighbours among `rising`, and 0.99997 from 1.
 function distinctly(value, rising, fewest) {
   const place = placeAmong(rising, value);
+  const whole = Math.sign(value) * 10 ** Math.ceil(Math.log10(Math.abs(value)));
   const others = [rising[place - 1], rising[place + (rising[place] === value)]].filter(
     (other) => isNumber(other) && other !== value,
   );
+  if (1 - value / whole > 1e-12 && Number.isFinite(whole)) others.push(whole);
   let digits = fewest;
   while (digits < 17 && others.some((other) => rounded(other, digits) === rounded(value, digits))) digits++;
   return rounded(value, digits);
