@@ -99,8 +99,9 @@ def test_no_path_or_link_leads_out_of_the_record(serve, tmp_path):
 
 
 def test_bad_questions_get_a_sentence(serve, tmp_path):
-    two_trials(tmp_path).finish()
-    server = serve(tmp_path)
+    journal = two_trials(tmp_path)
+    journal.end(1, 1.0)
+    server = serve(journal.finish())
     assert server.ask("trial", trial="x") == "'x' is no whole number."
     assert server.ask("trial", trial=7) == "The sweep has no trial 7."
     assert server.ask("trial") == "The request lacks 'trial'."
