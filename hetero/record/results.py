@@ -26,7 +26,7 @@ def write_results(folder: Path, state: SweepState) -> list[str]:
     writer = csv.writer(text)
     secrets = active_secrets()
     for row in table(state):
-        writer.writerow(map(_cell, secrets.mask_all(row)))
+        writer.writerow(map(csv_cell, secrets.mask_all(row)))
     best = yaml.safe_dump(secrets.mask_all(_best(state)), sort_keys=False, allow_unicode=True)
     files = {"results.csv": text.getvalue(), "optimization_results.yaml": best}
     notices = (write_derived(folder, name, content) for name, content in files.items())
@@ -101,7 +101,7 @@ def _param(trial: TrialState, key: str) -> Any:
     return "null" if trial.params.get(key, "") is None else trial.params.get(key)
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):

@@ -126,6 +126,7 @@ def make_app(index: SweepIndex, token: str) -> Starlette:
         _route("names", lambda query: {"one": index.is_one_sweep, "names": index.scan()}),
         _route("sweep", lambda query: index.open(query["sweep"]).since(query.get("since"))),
         _route("paper", lambda query: index.open(query["sweep"]).paper()),
+        _route("export", lambda query: index.open(query["sweep"]).export()),
         _route("trial", lambda query: index.open(query["sweep"]).trial(_number(query["trial"]))),
         _route("curves", curves),
         _route("conditions", conditions),

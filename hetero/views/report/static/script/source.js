@@ -1,5 +1,5 @@
 // Where a sweep's data comes from: the page itself, or the server. Both kinds have `sweep`,
-// `update`, `paper`, `curves` and `details`.
+// `update`, `paper`, `export`, `curves` and `details`.
 
 // What the reader can mend, in a sentence.
 class Refusal extends Error {}
@@ -41,6 +41,10 @@ class Mailed {
 
   paper() {
     return this.#part("paper");
+  }
+
+  export() {
+    return this.#part("export");
   }
 
   async curves(metric) {
@@ -92,6 +96,10 @@ class Live {
 
   paper() {
     return ask("paper", { sweep: this.name });
+  }
+
+  export() {
+    return ask("export", { sweep: this.name });
   }
 
   async curves(metric, trials) {
