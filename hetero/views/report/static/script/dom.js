@@ -12,6 +12,7 @@ function h(tag, attributes, ...children) {
 }
 
 // Changes only what differs, so that an update keeps the focus, the selection and what is unfolded.
+// An element with a `data-key` is only ever mended into one with the same.
 function fill(element, ...children) {
   mendChildren(element, h("div", null, children));
 }
@@ -19,6 +20,11 @@ function fill(element, ...children) {
 function mendChildren(old, wanted) {
   const nodes = [...wanted.childNodes];
   nodes.forEach((node, index) => {
+    const hasKey = (one) => one?.dataset?.key === node.dataset?.key;
+    if (!hasKey(old.childNodes[index])) {
+      const same = node.dataset?.key !== undefined && [...old.children].find(hasKey);
+      old.insertBefore(same || node, old.childNodes[index] ?? null);
+    }
     const there = old.childNodes[index];
     if (!there) old.append(node);
     else if (there.nodeName !== node.nodeName) there.replaceWith(node);
