@@ -17,7 +17,7 @@ from hetero.record.journal import JOURNAL
 from hetero.record.manifest import MANIFEST, read_manifest
 from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.views.finding import find_sweeps
-from hetero.views.report import curves, details, paper
+from hetero.views.report import curves, details, export, paper
 from hetero.views.report.details import is_own
 from hetero.views.report.paper import NO_PAPER
 from hetero.views.report.sweep import KeptMetrics, TrialRow, describe
@@ -112,6 +112,10 @@ class LiveSweep:
                 self._paper_stage = stage
                 self._paper_stands_until = _end_of_rest(time.thread_time() - began)
             return self._paper
+
+    def export(self) -> dict[str, Any]:
+        with self._lock:
+            return export.describe(self._history())
 
     def _history(self) -> History:
         if not self._revision:

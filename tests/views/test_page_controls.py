@@ -154,11 +154,12 @@ def test_the_export_has_the_filtered_rows_unrounded_and_no_formula(browser, tmp_
         write_report(journal.finish()), view="trials", filter=json.dumps([["metric:loss", None, 5]])
     )
     saved = browser.download("[data-action=export]", tmp_path / "saved/trials.csv")
-    rows = [row[:4] for row in csv.reader(io.StringIO(saved.decode("utf-8-sig")))]
+    lines = csv.reader(io.StringIO(saved.decode("utf-8-sig")))
+    rows = [[line[0], line[-1], line[1], line[-2]] for line in lines]
     assert rows == [
         ["trial", "loss", "status", "'=name"],
         ["0", repr(-1 / 3), "completed", "'=1+1"],
-        ["1", "2", "completed", 'é, "x"'],
+        ["1", "2.0", "completed", 'é, "x"'],
     ]
 
 

@@ -1,15 +1,20 @@
 """In a real browser, numbers that differ look so, and a heading is true of what stands under it."""
 
+import csv
 import json
 import re
 
 import pytest
 
+from hetero.record.results import write_results
+from hetero.record.state import read_state
 from hetero.views.report import write_report
 from hetero.views.table import make_table
 from tests.views.journals import Journal
+from tests.views.pages import driven
 from tests.views.test_page import visit
 from tests.views.test_page_controls import add_filter
+from tests.views.test_page_winner import exported
 
 pytestmark = pytest.mark.slow
 
@@ -90,3 +95,52 @@ def test_a_filter_reaches_repeated_points_beyond_the_first_twenty(browser, tmp_p
     assert browser.rows("#repeats")[1:] == [["44", "22.50 ± 0.71", "2 seeds", "22"]]
     assert "more" not in browser.text("#repeats")
     assert browser.text("#winner h2") == "Best: trial 0 of the whole sweep; the filter leaves it out"
+
+
+def test_of_several_searches_the_best_comes_first_and_the_heading_has_the_order(browser, tmp_path):
+    journal = launch_searches(tmp_path, "a", "b", "c")
+    for search, losses in enumerate([(5.0, 6.0), (9.0, 3.0), (1.0, 2.0)]):
+        for lr, loss in enumerate(losses):
+            journal.run({"data": "abc"[search], "lr": lr}, loss, search=search)
+    browser.open(write_report(journal.finish()), view="trials")
+    assert browser.texts("#trials td:nth-child(2)") == ["1", "3", "5", "2", "6", "9"]
+    assert "each search's best first, then each one's next" in browser.text("#trials h2")
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_the_export_has_the_lines_of_results_csv(browser, serve, tmp_path, is_served):
+    journal = Journal(tmp_path / "sweep").launch(["seed", "name"], score="best")
+    for name, losses in (("@a", (3.0, 1 / 3, 2.0)), (None, (0.25, 4.0))):
+        journal.start(trial := journal.create({"seed": 7, "name": name}, seed=42))
+        for loss in losses:
+            journal.report(trial, {"loss": loss, "steps": 100 * loss}, seconds=1.2345)
+        journal.end(trial, min(losses))
+    journal.run({"seed": 8, "name": [1, 2]}, status="timed_out", error="=too\nslow")
+    folder = journal.finish()
+    write_results(folder, read_state(folder))
+    browser.open(serve(folder).url if is_served else write_report(folder), view="trials")
+    rows = exported(browser, tmp_path)
+    with (folder / "results.csv").open(newline="") as file:
+        results = list(csv.DictReader(file))
+    assert rows == [results[1], results[0], results[2]]
+    wanted = {"seconds": "2.469", "seed": "42", "param.seed": "7", "steps": "2", "loss": "0.25"}
+    assert rows[0].items() >= wanted.items()
+    assert (rows[1]["name"], rows[2]["error"]) == ("'@a", "'=too\nslow")
+
+
+def test_what_is_unfolded_stays_its_own_when_others_come_before_it(browser, serve, tmp_path):
+    journal = launch_searches(tmp_path, "a", "b")
+    journal.run({"data": "b", "lr": 1}, 2.0, search=1)
+    journal.run({"data": "b", "lr": 2}, status="failed", error="rare\nfirst", search=1)
+    with driven(tmp_path):
+        browser.open(serve(tmp_path).url)
+        browser.click("#winner summary")
+        browser.click("#failures summary")
+        for lr in (2, 3):
+            journal.run({"data": "a", "lr": lr}, status="failed", error="common\nsecond")
+        run_closing(journal, {"data": "a", "lr": 1}, 1.0, accuracy=0.5)
+        browser.until("#winner td", "train.py data=a")
+    assert browser.texts("#failures [open] pre") == ["rare\nfirst"]
+    assert browser.texts("#winner [open] code") == ["python train.py data=b lr=1"]
+    browser.click("#winner [open] button")
+    assert browser.value("String(getSelection())") == "python train.py data=b lr=1"

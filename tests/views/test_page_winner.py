@@ -45,7 +45,7 @@ def test_a_run_that_max_t_ended_says_so_as_the_winner_and_in_the_export(browser,
     words = "ended by max_t at step 1 of 20"
     assert browser.text("#winner h2") == f"Best: trial 0, {words}"
     visit(browser, "trials")
-    assert [row["cut short"] for row in exported(browser, tmp_path)] == [words, ""]
+    assert [row["cut_short"] for row in exported(browser, tmp_path)] == [words, ""]
 
 
 def test_a_band_ends_with_the_first_seed_that_diverges(browser, tmp_path):
@@ -58,7 +58,7 @@ def test_a_band_ends_with_the_first_seed_that_diverges(browser, tmp_path):
 
 def test_one_and_one_point_zero_stay_apart_in_the_filter_and_the_export(browser, tmp_path):
     browser.open(write_report(sweeps.of_values(tmp_path, 1, 0.3, 1.0, True)), view="trials")
-    assert [row["k"] for row in exported(browser, tmp_path)] == ["1", "0.3", "1.0", "true"]
+    assert [row["k"] for row in exported(browser, tmp_path)] == ["1", "0.3", "1.0", "True"]
     add_filter(browser, "k", low="0.5", high="1")
     assert browser.texts("#trials td:first-child") == ["0", "2"]
     add_filter(browser, "k", "1.0 (1)")

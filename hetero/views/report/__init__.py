@@ -7,7 +7,7 @@ from hetero.errors import UsageError
 from hetero.record.files import write_derived
 from hetero.record.history import HistoryReader
 from hetero.text import say
-from hetero.views.report import curves, details, page, paper
+from hetero.views.report import curves, details, export, page, paper
 from hetero.views.report.sweep import KeptMetrics, describe
 
 __all__ = ["REPORT", "mark_outdated", "write_report"]
@@ -31,6 +31,7 @@ def write_report(folder: Path) -> Path:
     parts = {
         "sweep": {"head": head, "rows": rows, "now": time.time()},
         "paper": table,
+        "export": export.describe(history),
         "curves": curves.for_report(history, head["charted"], ranked),
         "details": details.for_report(history, ranked),
     }

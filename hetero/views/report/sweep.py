@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hetero.record.history import History
@@ -23,6 +24,8 @@ MOST_METRICS = 200
 _MOST_METRIC_CELLS = 160_000
 _FEWEST_METRICS = 6
 _MOST_ERROR_CHARACTERS = 4000
+# Orders points by how far they got, and then by their value. Lower is better.
+_Standing = tuple[int, int, Values]
 
 
 class KeptMetrics:
@@ -138,33 +141,36 @@ def _bounded(error: str | None) -> str | None:
 
 
 def _best_first(history: History) -> list[TrialState]:
-    """The winners' runs, then the searches in turn, so that each has its best near the top."""
-    state = history.state
+    """The winners, then each search's next point in turn. In a turn, the better value leads."""
     places = dict[int, tuple[Any, ...]]()
     for ranking in history.rankings:
-        won = set(_runs(ranking, ranking.winners))
-        repeated = [(point.first, point.mean) for point in ranking.repeated.values()]
-        ranked = dict.fromkeys(_runs(ranking, repeated or ranking.ranked))
-        ruled_out = {point.first.number for point in ranking.ruled_out}
-        others = [trial for trial in ranking.trials if trial.number not in ranked]
-        others.sort(key=lambda trial: _standing(history, trial))
-        others.sort(key=lambda trial: trial.number in ruled_out)
-        for place, number in enumerate([*ranked, *(trial.number for trial in others)]):
-            places[number] = (number not in won, place)
-    return sorted(state.trials.values(), key=lambda trial: places[trial.number])
+        won = {trial.number for trial, _ in ranking.winners}
+        for turn, (first, runs, standing) in enumerate(_points_in_order(history, ranking)):
+            for index, run in enumerate(runs):
+                place = (first.number not in won, turn, standing, first.search, index)
+                places.setdefault(run.number, place)
+    return sorted(history.state.trials.values(), key=lambda trial: places[trial.number])
 
 
-def _runs(ranking: Ranking, points: list[tuple[TrialState, Values]]) -> list[int]:
-    """Of each point: the seeds that count, and the trial that it is named by."""
-    return [
-        run.number
-        for trial, _ in points
-        for run in (*ranking.runs_of(trial), trial)
-        if counts(run) or run is trial
-    ]
+def _points_in_order(
+    history: History, ranking: Ranking
+) -> Iterator[tuple[TrialState, list[TrialState], _Standing]]:
+    """Each ranked point with the seeds that count and the trial that names it, then the others."""
+    loss = history.state.objective.loss
+    repeated = [(point.first, point.mean) for point in ranking.repeated.values()]
+    ranked = set[int]()
+    for trial, values in repeated or ranking.ranked:
+        runs = [run for run in (*ranking.runs_of(trial), trial) if counts(run) or run is trial]
+        ranked.update(run.number for run in runs)
+        yield trial, runs, (0, 0, loss(values)) if repeated else _standing(history, trial)
+    ruled_out = {point.first.number for point in ranking.ruled_out}
+    others = [(one, _standing(history, one)) for one in ranking.trials if one.number not in ranked]
+    others.sort(key=lambda other: (other[0].number in ruled_out, other[1]))
+    for trial, standing in others:
+        yield trial, [trial], standing
 
 
-def _standing(history: History, trial: TrialState) -> tuple[int, int, Values]:
+def _standing(history: History, trial: TrialState) -> _Standing:
     """Completed trials come first, then the unfinished, the pruned, and those without a value."""
     objective = history.state.objective
     if trial.values and counts(trial):

@@ -199,7 +199,7 @@ function pointTable(sweep, points, won) {
     ...(hasSeeds ? ["mean of"] : []),
     ...names(inner),
   ];
-  return table(
+  const made = table(
     [...headings.map(breakable), ...(won ? ["command"] : [])],
     points.map((point) => {
       const winner = won?.get(point);
@@ -217,6 +217,13 @@ function pointTable(sweep, points, won) {
       ];
     }),
   );
+  if (!won) return made;
+  // An unfolded command stays with its search, or on a front with its point, whatever rows and columns come.
+  for (const [index, line] of made.querySelectorAll("tbody tr").entries()) {
+    line.dataset.key = sweep.objectives.length > 1 ? points[index].first : points[index].row.search;
+    line.lastChild.dataset.key = "command";
+  }
+  return made;
 }
 
 function paper(found, shown) {
@@ -283,7 +290,7 @@ function failures(sweep, rows) {
         const numbers = [...new Set(same.map(({ row }) => row.number))].sort((a, b) => a - b);
         return h(
           "div",
-          { class: "failure" },
+          { class: "failure", "data-key": `${same[0].what}\n${same[0].error}` },
           h(
             "p",
             null,

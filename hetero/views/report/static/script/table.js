@@ -4,9 +4,9 @@ const PAGE_ROWS = 50;
 const MOST_METRIC_COLUMNS = 24;
 
 // The first two stay in place when the table scrolls sideways.
-function tableColumns(sweep, mostMetrics) {
+function tableColumns(sweep) {
   const [trial, status, ...facts] = sweep.facts;
-  const metrics = sweep.metrics.slice(sweep.objectives.length, mostMetrics);
+  const metrics = sweep.metrics.slice(sweep.objectives.length, MOST_METRIC_COLUMNS);
   return [trial, ...sweep.objectives, status, ...sweep.keys, ...metrics, ...facts];
 }
 
@@ -22,8 +22,15 @@ function sorted(sweep, rows) {
   return placed.sort(([a], [b]) => a - b).map(([, row]) => row);
 }
 
+function usualOrder({ head, objectives }) {
+  if (!objectives.length) return "completed first";
+  const isSeveral = head.searches.length > 1;
+  if (objectives.length === 1) return isSeveral ? "each search's best first, then each one's next" : "best first";
+  return `${isSeveral ? "each search's" : "the"} Pareto front first, then by ${objectives[0].name}`;
+}
+
 function showTrials({ sweep }, shown) {
-  const columns = tableColumns(sweep, MOST_METRIC_COLUMNS);
+  const columns = tableColumns(sweep);
   const pages = Math.max(1, Math.ceil(shown.rows.length / PAGE_ROWS));
   const page = Math.min(pages, Math.max(1, parseInt(setting("page")) || 1));
   const rows = sorted(sweep, shown.rows).slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS);
@@ -51,8 +58,8 @@ function showTrials({ sweep }, shown) {
         "small",
         null,
         setting("sort")
-          ? h("a", { href: link({ sort: null, down: null, page: null }) }, "best first")
-          : "best first; a heading sorts",
+          ? h("a", { href: link({ sort: null, down: null, page: null }) }, usualOrder(sweep))
+          : `${usualOrder(sweep)}; a heading sorts`,
       ),
       h(
         "span",
@@ -79,20 +86,11 @@ function showTrials({ sweep }, shown) {
   );
 }
 
-// Numbers are not rounded. A spreadsheet would run text that starts like a formula.
-function csvField(value) {
-  if (typeof value !== "string" || isWholeFloat(value)) return value ?? "";
-  return `"${(/^\s*[=+\-@]/.test(value) ? `'${value}` : value).replaceAll('"', '""')}"`;
-}
-
 actions.page = ({ dataset }) => go({ page: dataset.page });
 actions.export = () => {
-  const { sweep } = current;
-  const columns = tableColumns(sweep, Infinity);
-  const lines = [
-    [...columns.map(({ name }) => name), "error"],
-    ...sorted(sweep, filtered(sweep).rows).map((row) => [...columns.map((column) => column.of(row)), row.error]),
-  ];
-  // Without the mark at its start, Excel takes the file for another encoding.
-  save("trials.csv", `\ufeff${lines.map((line) => `${line.map(csvField).join(",")}\r\n`).join("")}`, "text/csv");
+  const rows = sorted(current.sweep, filtered(current.sweep).rows);
+  current.export().then(({ header, lines }) => {
+    // Without the mark at its start, Excel takes the file for another encoding.
+    save("trials.csv", `\ufeff${header}${rows.map(({ number }) => lines[number]).join("")}`, "text/csv");
+  }, report);
 };
