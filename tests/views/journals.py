@@ -258,3 +258,76 @@ def long_names(folder, n_trials):
             journal.report(trial, {metric: accuracy, "train/loss": 1 - accuracy})
         journal.end(trial, accuracy)
     return journal.finish()
+
+
+def troubled(folder):
+    """It maximises. Trial 0 has two workers, 1 diverges, 2 wins on a retry, and 3 loses its node.
+
+    Trial 4 fails also when it is retried.
+    """
+    journal = Journal(folder).launch(["lr"], ["accuracy"], LAB, n_trials=5, directions=["maximize"])
+    ada, bob = ([on(machine["name"], card) for card in "01"] for machine in LAB["nodes"])
+    wide, wild, retried, lost, broken = (journal.create({"lr": lr}) for lr in (1, 9, 2, 3, 4))
+
+    def steps(trial, *accuracies):
+        for accuracy in accuracies:
+            journal.report(trial, {"accuracy": accuracy})
+
+    journal.start(wide, "fast", ada, cpu=4, gpu=1)
+    journal.start(wild, "slow", bob[:1], cpu=2, gpu=0.5)
+    journal.start(lost, "slow", bob[1:], cpu=2, gpu=0.5)
+    steps(wide, 0.5, 0.6, 0.7)
+    journal.end(wide, 0.7)
+    journal.start(retried, "fast", ada[:1], cpu=4, gpu=1)
+    steps(wild, 0.6, math.inf)
+    journal.end(wild, math.inf, status="diverged")
+    steps(retried, 0.4, 0.55)
+    journal.stop(retried, "retry", "OSError: no data")
+    journal.start(retried, "fast", ada[:1], step=1, cpu=4, gpu=1)
+    steps(lost, 0.3)
+    journal.note("node_lost", node="bob/GTX-1080")
+    journal.stop(lost, "lost", "the node bob/GTX-1080 was lost")
+    journal.start(lost, "fast", ada[1:], cpu=4, gpu=1)
+    steps(retried, 0.8, 0.9)
+    journal.end(retried, 0.9)
+    journal.start(broken, "fast", ada[:1], cpu=4, gpu=1)
+    steps(lost, 0.35, 0.5, 0.6)
+    journal.end(lost, 0.6)
+    journal.stop(broken, "retry", "KeyError: 'x'")
+    journal.start(broken, "fast", ada[:1], cpu=4, gpu=1)
+    steps(broken, 0.99)
+    journal.end(broken, status="failed", error="KeyError: 'x'")
+    return journal.finish()
+
+
+def population(folder):
+    """Under population-based training, trial 1 goes on from step 2 of trial 0, and wins."""
+    journal = Journal(folder).launch(["lr"], n_trials=3, scheduler="pbt", max_t=4)
+    for lr in (0.1, 0.9, 0.3):
+        journal.start(journal.create({"lr": lr}))
+    for losses in ((4.0, 8.0, 6.0), (3.0, 7.0, 5.0)):
+        for trial, loss in enumerate(losses):
+            journal.report(trial, {"loss": loss})
+    new = {"point": {"lr": 0.12}, "params": {"lr": 0.12}, "overrides": ["lr=0.12"]}
+    journal.note("cloned", trial=1, donor=0, step=2, **new)
+    journal.stop(1, "cloned")
+    journal.start(1, step=2)
+    for trial, losses in enumerate(((2.5, 2.0), (1.5, 1.0), (4.5, 4.0))):
+        for loss in losses:
+            journal.report(trial, {"loss": loss})
+        journal.end(trial, loss)
+    return journal.finish()
+
+
+def trade_off(folder):
+    """Two objectives and two seeds. Sizes 1, 2 and 4 are the front; 2 beats 3, and 5 lacks a seed."""
+    objectives = {"metrics": ["loss", "speed"], "directions": ["minimize", "maximize"]}
+    journal = Journal(folder).launch(["size"], repeats=2, **objectives)
+    for size, loss, speed in ((1, 4, 9), (2, 2, 6), (3, 3, 5), (4, 1, 2), (5, 0.5, 20)):
+        first = journal.trials
+        for luck in (-0.25, 0.25):
+            metrics = {"loss": math.nan if size == 5 and luck > 0 else loss + luck, "speed": speed}
+            status = "diverged" if math.isnan(metrics["loss"]) else "completed"
+            values = metrics.values()
+            journal.run({"size": size}, *values, status=status, metrics=metrics, repeat_of=first)
+    return journal.finish()

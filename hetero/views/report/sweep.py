@@ -67,6 +67,8 @@ class TrialRow(NamedTuple):
     # In the scheduler's units, which may be budgets.
     reached: int
     seconds: float
+    # Of its latest attempt.
+    workers: int | None
     # On the sweep's clock.
     ended: float | None
     error: str | None
@@ -119,6 +121,7 @@ def rows(
             cut_short(trial, state) if is_cut_by_max_t(trial, state) else None,
             trial.reached,
             round(trial.seconds, 2),
+            trial.workers,
             round(history.ends[number], 3) if trial.status else None,
             _bounded(trial.error),
             [

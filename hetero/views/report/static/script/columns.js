@@ -109,6 +109,7 @@ function columnsOf(sweep) {
     fact("steps", (row) => row.steps),
     rows.some((row) => row.cut_short) && fact("cut short", (row) => row.cut_short),
     fact("seconds", (row) => row.seconds),
+    rows.some((row) => row.workers > 1) && fact("workers", (row) => row.workers),
     fact(
       "ran on",
       (row) =>

@@ -41,7 +41,8 @@ function winners(sweep, shown, soFar) {
   const where = shown.isAll ? "" : " in the filter";
   const listed = bests.length > 0 && pointTable(sweep, bests, won);
   if (!head.search_keys.length) {
-    const which = `${counted(bests.length, "trial")} that no other beats on every objective: ${aims}`;
+    const [noun, rivals] = bests[0]?.isRepeated ? ["point", "no other with all its seeds"] : ["trial", "no other"];
+    const which = `${counted(bests.length, noun)} that ${rivals} beats on every objective: ${aims}`;
     return [h("h2", null, `Pareto front${where}${soFar}`, h("small", null, which)), listed];
   }
   const searches = new Set(shown.isAll ? head.searches.keys() : shown.points.map(({ row }) => row.search));
@@ -51,7 +52,7 @@ function winners(sweep, shown, soFar) {
   return [
     h("h2", null, `The best of each search${where}${soFar}`, h("small", null, which)),
     listed,
-    head.searches.map((name, search) => searches.has(search) && !valued.has(search) && quiet(`${name} has no ${lack}.`)),
+    head.searches.map((name, at) => searches.has(at) && !valued.has(at) && quiet(`${name} has no ${lack}.`)),
   ];
 }
 
@@ -98,7 +99,7 @@ function repeatedPoints(sweep, shown) {
   if (!metric || sweep.head.search_keys.length) return null;
   const points = shown.points.filter((point) => point.isRepeated && sampleOf(point, metric).n);
   points.sort((a, b) => a.place - b.place);
-  const order = sweep.objectives.length > 1 ? `the Pareto front, then by ${metric.name}` : `best in ${metric.name} first`;
+  const order = hasOneWinner(sweep) ? `best in ${metric.name} first` : `the Pareto front, then by ${metric.name}`;
   return (
     points.length > 0 && [
       h(
@@ -146,7 +147,8 @@ function bestOfFiltered(sweep, shown) {
 // A trial that hasn't ended can't win, however good it looks.
 function ahead(sweep, shown) {
   const [metric] = sweep.objectives;
-  const leaders = sweep.head.leaders.filter(([number]) => shown.isAll || shown.rows.includes(sweep.byNumber.get(number)));
+  const passes = (number) => shown.isAll || shown.rows.includes(sweep.byNumber.get(number));
+  const leaders = sweep.head.leaders.filter(([number]) => passes(number));
   const lines = leaders.slice(0, MOST_LISTED).map(([number, value]) => {
     const row = sweep.byNumber.get(number);
     const search = sweep.head.searches[row.search];

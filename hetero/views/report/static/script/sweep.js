@@ -57,7 +57,8 @@ class Sweep {
   // Of these points, the best of each search, or its Pareto front. The searches come in their order.
   bestsAmong(points) {
     const searches = grouped(this.contenders(points, this.objectives[0]), ({ row }) => row.search);
-    return [...searches].sort(([a], [b]) => a - b).flatMap(([, own]) => {
+    const inOrder = [...searches].sort(([a], [b]) => a - b);
+    return inOrder.flatMap(([, own]) => {
       const best = own.reduce((one, other) => (other.place < one.place ? other : one));
       return this.objectives.length > 1 ? this.frontOf(own.filter((one) => this.tier(one) === this.tier(best))) : best;
     });

@@ -22,11 +22,12 @@ function sorted(sweep, rows) {
   return placed.sort(([a], [b]) => a - b).map(([, row]) => row);
 }
 
-function usualOrder({ head, objectives }) {
+function usualOrder({ head, objectives, hasRepeats }) {
   if (!objectives.length) return "completed first";
   const isSeveral = head.searches.length > 1;
-  if (objectives.length === 1) return isSeveral ? "each search's best first, then each one's next" : "best first";
-  return `${isSeveral ? "each search's" : "the"} Pareto front first, then by ${objectives[0].name}`;
+  const best = isSeveral ? "each search's best first, then each one's next" : "best first";
+  const front = `${isSeveral ? "each search's" : "the"} Pareto front first, then by ${objectives[0].name}`;
+  return `${objectives.length > 1 ? front : best}${hasRepeats ? " (seeds go by their mean)" : ""}`;
 }
 
 function showTrials({ sweep }, shown) {
