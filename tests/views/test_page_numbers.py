@@ -68,7 +68,9 @@ def test_the_best_of_each_search_follows_the_filter(browser, tmp_path):
     journal = launch_searches(tmp_path, "a", "b", "c", "d")
     for search, name in enumerate("ab"):
         for lr in (1, 2):
-            journal.run({"data": name, "lr": lr}, 10.0 * search + abs(lr - 1 - search), search=search)
+            journal.run(
+                {"data": name, "lr": lr}, 10.0 * search + abs(lr - 1 - search), search=search
+            )
     journal.run({"data": "c", "lr": 2}, status="failed", search=2)
     journal.start(ahead := journal.create({"data": "d", "lr": 1}, search=3))
     journal.report(ahead, {"loss": 0.5})
@@ -94,7 +96,9 @@ def test_a_filter_reaches_repeated_points_beyond_the_first_twenty(browser, tmp_p
     add_filter(browser, "x", "22 (2)")
     assert browser.rows("#repeats")[1:] == [["44", "22.50 ± 0.71", "2 seeds", "22"]]
     assert "more" not in browser.text("#repeats")
-    assert browser.text("#winner h2") == "Best: trial 0 of the whole sweep; the filter leaves it out"
+    assert (
+        browser.text("#winner h2") == "Best: trial 0 of the whole sweep; the filter leaves it out"
+    )
 
 
 def test_of_several_searches_the_best_comes_first_and_the_heading_has_the_order(browser, tmp_path):

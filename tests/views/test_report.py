@@ -42,6 +42,15 @@ def test_each_objective_has_its_own_deviation_beside_it(tmp_path):
     assert "a=2 ± 1.4 b=5 ± 0 (mean of 2 seeds)" in head(journal.finish())["verdict"]
 
 
+def test_means_outside_the_papers_table_are_written_apart_too(tmp_path):
+    journal = Journal(tmp_path).launch(["x"], repeats=2, sampler="random")
+    for x, values in enumerate([(1.0, 3.0), (1.02, 3.02), (5.1, 5.1), (7.0,)]):
+        for value in values:
+            journal.run({"x": x}, value, repeat_of=2 * x)
+    means = [row["means"] for row in data(journal.finish())["rows"] if row["means"]]
+    assert sorted(means) == [["2.00 ± 1.41"], ["2.02 ± 1.41"], ["5.100 ± 0.000"], ["7.000"]]
+
+
 def test_the_time_between_launches_is_neither_drawn_nor_idle(eventful):
     assert read_history(eventful).seconds == 20
     assert head(eventful)["timeline"]["events"][0] == [10, "resumed after 24 h"]

@@ -1,5 +1,6 @@
 """The means of repeated points, written once for all views of the page."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from hetero.record.history import History
@@ -20,7 +21,16 @@ def describe(history: History, metrics: Sequence[str], table: TableMeans) -> dic
         for texts, sample, mean in zip(written.values(), samples, means, strict=True):
             text = table.get((name, tuple(sorted(sample.values))), "")
             if mean is not None and not text:
-                std = sample.std
+                std = _quick_std(sample.values, mean)
                 text = mean_apart(mean, std, decimals(mean, std), rising)
             texts.append(text)
     return written
+
+
+def _quick_std(values: list[float], mean: float) -> float | None:
+    """`Sample.std` but for its last bits. That is exact, which takes seconds in a large sweep."""
+    if len(values) < 2:
+        return None
+    if min(values) == max(values):
+        return 0.0
+    return math.dist(values, [mean] * len(values)) / math.sqrt(len(values) - 1)

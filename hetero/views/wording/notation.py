@@ -91,10 +91,14 @@ def mean_and_spread(
 ) -> str:
     """`more` adds digits, whether the mean is written with `places` or with an exponent."""
     places = max(0, decimals(mean, std) if places is None else places)
-    if places > 7 or max(abs(mean), std or 0) >= 1e7:
+    if _needs_exponent(mean, std, places):
         text = spell(mean, 4 + more)
         return text if std is None else f"{text} ± {spell(std, 2)}"
     return " ± ".join(f"{part:.{places + more}f}" for part in (mean, std) if part is not None)
+
+
+def _needs_exponent(mean: float, std: float | None, places: int) -> bool:
+    return places > 7 or max(abs(mean), std or 0) >= 1e7
 
 
 def mean_apart(mean: float, std: float | None, places: int, *rivals: Sequence[float]) -> str:
@@ -105,18 +109,24 @@ def mean_apart(mean: float, std: float | None, places: int, *rivals: Sequence[fl
         below = bisect.bisect_left(rising, mean - noise)
         above = bisect.bisect_right(rising, mean + noise)
         others += [*rising[max(0, below - 1) : below], *rising[above : above + 1]]
-    # With no spread beside it, an accuracy of 0.99997 that reads 1.0000 passes for perfect.
-    whole = math.copysign(10.0 ** min(_exponent(mean) + 1, 7), mean)
-    if not std and not are_equal(mean, whole):
-        others.append(whole)
-
-    def read(value: float, more: int) -> float:
-        return float(mean_and_spread(value, std, places, more).partition(" ")[0])
-
-    for more in range(_EXACT):
-        if read(mean, more) not in [read(other, more) for other in others]:
-            break
+    if not std:
+        # With no spread beside it, an accuracy of 0.99997 that reads 1.0000 passes for perfect.
+        whole = math.copysign(10.0 ** min(_exponent(mean) + 1, 7), mean)
+        if not are_equal(mean, whole):
+            others.append(whole)
+    shown = 3 - _exponent(mean) if _needs_exponent(mean, std, places) else max(0, places)
+    more = 0
+    while more < _EXACT and _looks_like(mean, others, shown + more):
+        more += 1
     return mean_and_spread(mean, std, places, more)
+
+
+def _looks_like(mean: float, others: list[float], places: int) -> bool:
+    try:
+        own = round(mean, places)
+        return any(round(other, places) == own for other in others)
+    except OverflowError:  # rounded beyond the largest float
+        return True
 
 
 def are_equal(mean: float, other: float) -> bool:
