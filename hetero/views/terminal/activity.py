@@ -29,7 +29,7 @@ from hetero.record.reader import SweepReader
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState
-from hetero.views.wording.phrases import describe_move
+from hetero.views.wording.phrases import describe_missed_move, describe_move
 
 # A trial that is judged by the clock alone must not look finished just because it is slow.
 _MOST_BY_CLOCK = 0.95
@@ -76,6 +76,8 @@ class Activity:
     def __init__(self, state: SweepState) -> None:
         self.state = state
         self.moves: deque[str] = deque(maxlen=3)
+        # By trial: the move that was told of, until its next start.
+        self._told_moves: dict[int, Moving] = {}
         self._lengths: dict[int, float] = {}
         self.latest = 0.0
         self._statuses: Counter[str] | None = None
@@ -226,6 +228,8 @@ class Activity:
         if event.copied:
             self._ended_before.add(event.trial)
             return
+        if missed := describe_missed_move(self._told_moves.pop(event.trial, None), event):
+            self.moves.append(missed)
         self._leave(event.trial)
         trial = self.state.trials[event.trial]
         now = self.latest
@@ -244,6 +248,7 @@ class Activity:
     def _on_moving(self, event: Moving) -> None:
         if run := self.running.get(event.trial):
             run.moving_to = event.group
+            self._told_moves[event.trial] = event
             self.moves.append(describe_move(event, run.trial))
 
     def _on_measured(self, event: Measured) -> None:

@@ -24,6 +24,7 @@ from hetero.record.events import (
     NodeLost,
     Scored,
     Shared,
+    Started,
     Steered,
     Warned,
 )
@@ -41,6 +42,7 @@ from hetero.views.wording.phrases import (
     DECLARED,
     HALTS,
     describe_methods,
+    describe_missed_move,
     describe_move,
     describe_neighbours,
     describe_params,
@@ -63,6 +65,8 @@ class Console:
         self._has_declared = False
         # By machine: the latest lines on other sweeps.
         self._neighbours: dict[str, list[str]] = {}
+        # By trial: the move that was told of, until its next start.
+        self._moves: dict[int, Moving] = {}
         self._digits = Digits()
 
     def show(self, event: Event, state: SweepState) -> None:
@@ -168,8 +172,13 @@ class Console:
         return [printable(f"trial {event.trial:<3}  is to be cancelled, as {event.by} asks")]
 
     def _on_moving(self, event: Moving, state: SweepState) -> list[str]:
+        self._moves[event.trial] = event
         trial = state.trials.get(event.trial)
         return [describe_move(event, trial)] if trial else []
+
+    def _on_started(self, event: Started, state: SweepState) -> list[str]:
+        missed = describe_missed_move(self._moves.pop(event.trial, None), event)
+        return [missed] if missed else []
 
     def _on_judged(self, event: Judged | Finishing, state: SweepState) -> list[str]:
         what, why = describe_verdict(event, state)

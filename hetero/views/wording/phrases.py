@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hetero.record.events import Fields, Finishing, Judged, Launched, Moving, Shared
+from hetero.record.events import Fields, Finishing, Judged, Launched, Moving, Shared, Started
 from hetero.record.ranking import Ranking, Repeated
 from hetero.record.state import SweepState
 from hetero.record.statuses import FinishReason, Judgement, Outcome, Status
@@ -169,6 +169,19 @@ def describe_move(event: Moving, trial: TrialState) -> str:
         change = f"leaves {trial.group}"
     reason = f": {first_line(event.reason)}" if event.reason else ""
     return f"trial {trial.number:<3}  {change}{describe_size(event.workers, event.cpu)}{reason}"
+
+
+def describe_missed_move(move: Moving | None, start: Started) -> str | None:
+    """Takes back what `describe_move` has said, if the trial's next start is not that move."""
+    if not move or not move.group:
+        return None
+    workers = len(start.workers)
+    asked = (move.group, move.workers or workers, move.cpu or start.cpu)
+    if asked == (start.group, workers, start.cpu):
+        return None
+    place = f"{start.group}{describe_size(workers, start.cpu)}"
+    reason = f": {first_line(start.reason)}" if start.reason else ""
+    return f"trial {start.trial:<3}  runs on {place} instead{reason}"
 
 
 def describe_wait(trial: int, reason: str) -> str:
