@@ -32,6 +32,7 @@ from hetero.record.events import (
     NodeJoined,
     NodeLost,
     Reported,
+    Scored,
     Started,
     Steered,
 )
@@ -73,8 +74,13 @@ class PastAttempt:
     # A `StopReason`, or the `Status` that the trial ended with. None if the journal has neither.
     ending: str | None = None
     error: str | None = None
-    # Why the sweep chose to move, pause or drop it.
-    reason: str | None = None
+    # As in its `started` and `stopped` events.
+    start_reason: str | None = None
+    stop_reason: str | None = None
+    # The move that it was asked to stop for, which needn't have come about.
+    move: Moving | None = None
+    # Under `budget_key`, the objective at its end.
+    scored: Sequence[float] | None = None
     # Its launch has neither ended it, nor been followed by another.
     is_open: bool = True
 
@@ -291,6 +297,7 @@ class HistoryReader(SweepReader):
             code=trial.code,
             budget=trial.budget,
             launch=self.state.launch,
+            start_reason=event.reason,
         )
         self._running[event.trial] = attempt
         self._doubted.pop(event.trial, None)
@@ -320,18 +327,21 @@ class HistoryReader(SweepReader):
 
     def _on_moving(self, event: Moving, now: float) -> None:
         if attempt := self._running.get(event.trial):
-            attempt.reason = event.reason
+            attempt.move = event
 
-    def _on_judged(self, event: Judged, now: float) -> None:
-        self.history.verdicts.append((now, event))
+    def _on_scored(self, event: Scored, now: float) -> None:
         if attempt := self._running.get(event.trial):
-            attempt.reason = event.reason
+            attempt.scored = event.values
 
-    def _on_finishing(self, event: Finishing, now: float) -> None:
+    def _on_judged(self, event: Judged | Finishing, now: float) -> None:
         self.history.verdicts.append((now, event))
+
+    _on_finishing = _on_judged
 
     def _on_stopped(self, event: AttemptStopped, now: float) -> None:
         attempt = self._close(event, event.why, now)
+        if attempt:
+            attempt.stop_reason = event.reason
         if attempt and event.why == StopReason.IN_DOUBT:
             self._doubted[event.trial] = attempt
 
