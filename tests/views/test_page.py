@@ -115,6 +115,7 @@ def test_the_timeline_tells_of_growth_and_losses_and_a_bar_opens_its_trial(brows
         "6 s on A (1 GPU, 2 cores)",
         "steps: 1 to 2",
         "ran out of memory",
+        "CUDA out of memory",
     ]
     browser.click_at(browser.place("timeline", 3, traces["failed"]["y"][0]))
     assert [row[3] for row in browser.rows("#trial-course")[1:]] == ["1 to 2", "3 to 4"]

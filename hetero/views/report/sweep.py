@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,10 +12,9 @@ from hetero.record.scores import is_number, scored_step
 from hetero.record.state import SweepState
 from hetero.record.statuses import Status
 from hetero.record.trial import TrialState, Values
-from hetero.views.report import curves, means, overview, timeline
+from hetero.views.report import curves, means, overview, reasons, timeline
 from hetero.views.report.means import TableMeans
 from hetero.views.report.page import Cell, cell, cell_among
-from hetero.views.wording.phrases import describe_verdict
 
 # A task may report thousands.
 MOST_METRICS = 200
@@ -96,13 +94,7 @@ def rows(
         (key, cell_among([trial.params.get(key) for trial in trials]))
         for key in history.keys.values()
     ]
-    verdicts = defaultdict(list)
-    for time, event in history.verdicts:
-        verdicts[event.trial].append((round(time, 2), *describe_verdict(event, state)))
-    for time, clone in history.clones:
-        what = f"goes on from step {clone.step} of trial {clone.donor}"
-        values = " ".join(f"{key}={cell(value)}" for key, value in clone.params.items())
-        verdicts[clone.trial].append((round(time, 2), what, f"it was behind, and now has {values}"))
+    verdicts = reasons.verdicts_by_trial(history)
 
     def row(trial: TrialState) -> TrialRow:
         number = trial.number
