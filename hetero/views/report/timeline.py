@@ -4,30 +4,20 @@ import functools
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hetero.record.events import Fields
+from hetero.record.events import Fields, NodeLost
 from hetero.record.hardware import amount_in_share
 from hetero.record.history import History, PastAttempt
 from hetero.record.scores import finite
-from hetero.record.statuses import StopReason
 from hetero.text import count
 from hetero.views.cards import card_lines
+from hetero.views.report import reasons
 from hetero.views.wording.notation import duration
 
 _SLIVER = 1e-3
-# Attempts that ended like this are drawn as failures, whatever became of their trials.
-_MISHAPS = {
-    StopReason.RETRY: "raised an error and was retried",
-    StopReason.LOST: "lost its node",
-    StopReason.PREEMPTED: "lost its SLURM job",
-    StopReason.EXPIRED: "reached its job's time limit before it had saved",
-    StopReason.OUT_OF_MEMORY: "ran out of memory",
-    StopReason.IN_DOUBT: "failed where others did too, and was tried again",
-    StopReason.BAD_CARD: "failed on a card or node that is left out",
-    StopReason.CARD_TAKEN: "found its card taken by another process",
-}
 _MOST_LOADS = 400
 
 
@@ -136,10 +126,12 @@ class AttemptRow(NamedTuple):
     group: str
     # Such as 'A (2 workers of 1 GPU, 4 cores)'.
     holding: str
+    # Such as 'ada cards 0, 1; bob card 0'.
+    place: str
     first_step: int
     last_step: int
     budget: int | None
-    # As in `PastAttempt`, but `grew` for a move that gave it more.
+    # As in `PastAttempt`, but a move is `moved`, `grew`, `stayed` or `left`, by what came of it.
     ending: str | None
     reason: str | None
     error: str | None
@@ -151,6 +143,7 @@ def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
     """The lanes with their measured load, and the sweep's events."""
     loads = defaultdict(list)
     discarded = set(history.discarded)
+    absences = _absences(history)
     for time, event in history.loads:
         for card in event.cards:
             if card["use"] is not None:
@@ -163,6 +156,7 @@ def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
                 "room": max([lane.room, *(piece.high for piece in lane.pieces)]),
                 "used": max([0, *(piece.high for piece in lane.pieces)]),
                 "load": _fewer(loads.get((lane.heading, lane.card or ""), [])),
+                "absences": absences.get(lane.heading, []) if lane.card else [],
             }
             for lane in lanes
         ],
@@ -173,7 +167,8 @@ def describe(history: History, lanes: list[Lane]) -> dict[str, Any]:
             if piece.attempt in discarded
         ],
         "events": _events(history),
-        "mishaps": {str(reason): text for reason, text in _MISHAPS.items()},
+        "mishaps": {str(ending): text for ending, text in reasons.MISHAPS.items()},
+        "endings": {str(ending): text for ending, text in reasons.ENDINGS.items()},
     }
 
 
@@ -183,37 +178,46 @@ def attempts_by_trial(history: History, lanes: list[Lane]) -> dict[int, list[Att
     for index, lane in enumerate(lanes):
         for piece in lane.pieces:
             blocks[piece.attempt].append((index, round(piece.low, 3), round(piece.high, 3)))
-    found = defaultdict[int, list[AttemptRow]](list)
+    following = dict[PastAttempt, PastAttempt]()
     last = dict[int, PastAttempt]()
     for past in history.attempts:
-        own = found[past.trial]
-        before = last.get(past.trial)
-        if before and before.ending == StopReason.MOVED and _grew(before, past):
-            own[-1] = own[-1]._replace(ending="grew")
-        own.append(
+        if past.trial in last:
+            following[last[past.trial]] = past
+        last[past.trial] = past
+    found = defaultdict[int, list[AttemptRow]](list)
+    for past in history.attempts:
+        found[past.trial].append(
             AttemptRow(
                 round(past.start, 3),
                 round(past.end, 3),
                 past.group,
                 _holding(past.group, len(past.workers), past.gpu, past.cpu),
+                _place(past),
                 past.first_step,
                 past.last_step,
                 past.budget,
-                past.ending,
-                past.reason,
+                *reasons.ending_of(past, following.get(past)),
                 # The trial's own row has the error that ended it.
                 past.error if past.error != history.state.trials[past.trial].error else None,
                 blocks[past],
             )
         )
-        last[past.trial] = past
     return found
 
 
-def _grew(before: PastAttempt, after: PastAttempt) -> bool:
-    if len(after.workers) != len(before.workers):
-        return len(after.workers) > len(before.workers)
-    return before.group == after.group and after.cpu > before.cpu
+def _place(attempt: PastAttempt) -> str:
+    cards: dict[str, list[str]] = {}
+    for worker in attempt.workers:
+        cards.setdefault(worker.get("node", ""), []).extend(worker.get("cards") or ())
+    return "; ".join([_on_node(node, *own) for node, own in cards.items()])
+
+
+@functools.lru_cache
+def _on_node(node: str, *cards: str) -> str:
+    names = list(dict.fromkeys(map(str, cards)))
+    if not names:
+        return node
+    return f"{node} {'cards' if len(names) > 1 else 'card'} {', '.join(names)}"
 
 
 @functools.lru_cache
@@ -238,6 +242,40 @@ def _fewer(loads: list[tuple[float, float, float]]) -> list[tuple[float, float, 
         start = max(0, some[0][0] - some[0][1])
         spans.append((round(start, 2), round(some[-1][0], 2), round(use, 3)))
     return spans
+
+
+def _absences(history: History) -> dict[str, list[tuple[float, float | None]]]:
+    """By node: from when to when the sweep didn't have it. The last may have no end."""
+    names = {node["name"] for _, cluster in history.clusters for node in cluster.nodes}
+    signs = defaultdict[str, list[tuple[float, bool]]](list)
+    for time, change in history.changes:
+        signs[change.node or ""].append((time, not isinstance(change, NodeLost)))
+    for index, (time, cluster) in enumerate(history.clusters):
+        listed = {node["name"] for node in cluster.nodes}
+        for name in names:
+            signs[name].append((time if index else 0.0, name in listed))
+    doubtful = {name: own for name, own in signs.items() if not all(there for _, there in own)}
+    if not doubtful:
+        return {}
+    # A node may come back with no event of its own.
+    for attempt in history.attempts:
+        for worker in attempt.workers:
+            if worker.get("node") in doubtful:
+                doubtful[worker["node"]].append((attempt.start, True))
+    return {name: list(_gaps_in(own)) for name, own in doubtful.items()}
+
+
+def _gaps_in(signs: list[tuple[float, bool]]) -> Iterator[tuple[float, float | None]]:
+    """From the times at which a node was there or not."""
+    since = None
+    for time, is_there in sorted(signs, key=lambda sign: sign[0]):
+        if since is None and not is_there:
+            since = time
+        elif since is not None and is_there:
+            yield round(since, 3), round(time, 3)
+            since = None
+    if since is not None:
+        yield round(since, 3), None
 
 
 def _events(history: History) -> list[tuple[float, str]]:

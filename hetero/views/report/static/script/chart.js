@@ -2,15 +2,26 @@
 
 // Beyond this, the arithmetic of an axis overflows.
 const LARGEST = 1e150;
+const MOST_TIP_LINES = 8;
+const DOUBLE_CLICK_MS = 400;
 const touchScreen = matchMedia("(pointer: coarse)");
 let library;
 
 // Plotly reads a few tags in its labels.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const tip = (lines) =>
-  lines.map((line) => plain(line.length > 90 ? `${line.slice(0, 30)}…${line.slice(-59)}` : line)).join("<br>");
+const tip = (lines) => lines.flatMap(wrapped).map(plain).join("<br>");
+// A finger scrolls the page, so what a drag does is told only to those who have a mouse.
+const withMouse = (hint) => !touchScreen.matches && hint;
 const axisTitle = (text) => ({ text: plain(shorten([text], 32)[0]), font: { size: 12 }, standoff: 8 });
 const drawable = (value) => (isNumber(value) ? Math.max(-LARGEST, Math.min(LARGEST, value)) : null);
+
+// Plotly breaks no line of a tooltip.
+function wrapped(line) {
+  const most = Math.min(72, Math.floor(innerWidth / 9));
+  if (line.length <= most) return line;
+  const parts = line.match(new RegExp(`\\S.{0,${most - 1}}(?=\\s|$)|\\S{${most}}`, "g")) ?? [];
+  return parts.length > MOST_TIP_LINES ? [...parts.slice(0, MOST_TIP_LINES), "…"] : parts;
+}
 
 function loadLibrary() {
   return (library ??= unpack(byId("library")).then((source) => document.head.append(h("script", null, source))));
@@ -35,6 +46,7 @@ async function chart(
   plot.style.height = `${height}px`;
   await loadLibrary();
   const width = Math.max(pane.clientWidth - 6, leastWidth);
+  if (width > pane.clientWidth) remark.append(" The chart scrolls sideways.");
   const dragmode = touchScreen.matches ? false : brush ? "select" : !isFixed && "zoom";
   const whole = themed({ ...layout, width, height, dragmode });
   const [x, y] = zoomOf(id);
@@ -44,6 +56,7 @@ async function chart(
   await Plotly.react(plot, traces, whole, {
     displayModeBar: false,
     doubleClick: false,
+    doubleClickDelay: DOUBLE_CLICK_MS,
     showTips: false,
     showAxisRangeEntryBoxes: false,
   });
@@ -131,16 +144,41 @@ function listen(id, plot) {
     const [x, y] = zoomOf(id);
     if (asked("xaxis") || asked("yaxis")) setZoom(id, asked("xaxis") ? xRange(plot) : x, asked("yaxis") || y);
   });
-  plot.on("plotly_doubleclick", () => go({ [`zoom-${id}`]: null }));
   plot.on("plotly_selected", (selection) => {
     if (!selection?.range) return;
     plot.brush(...[selection.range.x, selection.range.y].map((ends) => ends.toSorted((a, b) => a - b)));
     render(); // which takes the box away, also if the filter has stayed the same
   });
-  plot.on(
-    "plotly_click",
-    ({ points: [{ customdata }] }) => isNumber(customdata) && go({ view: "trial", trial: customdata }),
-  );
+  listenToClicks(id, plot);
+}
+
+// Plotly takes the end of a swipe for a click, and each half of a double click too.
+function listenToClicks(id, plot) {
+  let [wasClick, isClick, timer] = [false, false, null];
+  const stopWaiting = () => {
+    clearTimeout(timer);
+    plot.removeAttribute("aria-busy");
+  };
+  plot.addEventListener("pointerdown", () => {
+    [wasClick, isClick] = [isClick, true];
+    stopWaiting();
+  });
+  plot.addEventListener("pointercancel", () => (isClick = false));
+  plot.on("plotly_doubleclick", () => {
+    if (!wasClick || !isClick) return;
+    isClick = false;
+    go({ [`zoom-${id}`]: null });
+  });
+  plot.on("plotly_click", ({ points: [{ customdata: trial }] }) => {
+    if (!isClick || !isNumber(trial)) return;
+    const open = () => {
+      stopWaiting();
+      go({ view: "trial", trial });
+    };
+    if (setting(`zoom-${id}`) === null) return open();
+    plot.setAttribute("aria-busy", "true");
+    timer = setTimeout(open, DOUBLE_CLICK_MS);
+  });
 }
 
 const xRange = (plot) => plot.layout.xaxis.range.map((end) => end * plot.unit);

@@ -3,7 +3,8 @@
 const MOST_BARS = 400;
 const BINS = 160;
 const MOST_DECISIONS = 200;
-const isMove = ({ ending }) => ending === "moved" || ending === "grew";
+const isMove = ({ ending }) => ending === "moved" || ending === "grew" || ending === "stayed";
+const hasFailed = (head, { ending, error }) => Boolean(head.timeline.mishaps[ending] || ending === "failed" || error);
 
 // Each lane with its top and its height, in pixels.
 function placeLanes(lanes) {
@@ -24,7 +25,7 @@ function piecesOf(rows, from, to, now) {
   const pieces = [];
   for (const row of rows) {
     row.attempts.forEach((attempt, index) => {
-      const end = row.status === "running" && index === row.attempts.length - 1 ? now : attempt.end;
+      const end = isOpen(row, attempt) ? now : attempt.end;
       if (end < from || attempt.start > to) return;
       for (const [lane, low, high] of attempt.blocks) pieces.push({ row, attempt, index, end, lane, low, high });
     });
@@ -44,14 +45,41 @@ function heldInBins(pieces, lanes, from, to) {
   return held;
 }
 
-function describeAttempt(head, { ending, reason }) {
-  const words = { ...head.timeline.mishaps, scored: "spent its budget" };
-  return [words[ending] ?? ending?.replace("_", " "), reason].filter(Boolean).join(": ");
+// For each lane, the part of each bin in which the sweep had it. An absence counts as a room of -1.
+function offeredInBins(lanes, from, to, now) {
+  const pieces = lanes.flatMap(({ absences }, lane) => [
+    { attempt: { start: 0 }, end: now, lane, low: 0, high: 1 },
+    ...absences.map(([start, end]) => ({ attempt: { start }, end: end ?? now, lane, low: 1, high: 0 })),
+  ]);
+  return heldInBins(pieces, lanes, from, to);
+}
+
+const isOpen = (row, attempt) => !attempt.ending && attempt === row.attempts.at(-1) && row.status.endsWith("running");
+
+function describeAttempt({ timeline }, row, attempt) {
+  const { ending, reason } = attempt;
+  if (!ending) return isOpen(row, attempt) ? row.status : "was cut off when the sweep's driver ended";
+  if (timeline.mishaps[ending]) return reason ?? timeline.mishaps[ending];
+  return [timeline.endings[ending] ?? ending, reason].filter(Boolean).join(": ");
+}
+
+// How it ended, and what was decided on its trial until the next attempt.
+function endingLines(head, row, index) {
+  const [attempt, next] = row.attempts.slice(index);
+  const error = attempt.error ?? ((hasFailed(head, attempt) || !next) && row.error);
+  const verdicts = row.verdicts.filter(([time]) => (!index || time > attempt.start) && (!next || time <= next.start));
+  const isTold = verdicts.length > 0 && (attempt.ending === "pruned" || attempt.ending === "paused");
+  return [
+    !isTold && describeAttempt(head, row, attempt),
+    error && error.trim().split("\n")[0],
+    ...verdicts.map(([, what, why]) => `${what}: ${why}`),
+  ].filter(Boolean);
 }
 
 function describeSteps(head, { first_step: first, last_step: last, budget }) {
+  const range = last > first + 1 ? `${first + 1} to ${last}` : String(last);
   return (
-    [budget !== null && `${head.budget_key}=${budget}`, last > first && `${first + 1} to ${last}`]
+    [budget !== null && `${head.budget_key}=${budget}`, last > first && range]
       .filter(Boolean)
       .join(", ") || "none"
   );
@@ -63,8 +91,7 @@ async function showTimeline(source, shown) {
   const [unit, unitName] = clockUnit(now);
   const lanes = placeLanes(sweep.head.timeline.lanes);
   const [from, to] = zoomOf("timeline")[0] ?? [0, now];
-  const all = piecesOf(sweep.rows, from, to, now);
-  const pieces = shown.isAll ? all : piecesOf(shown.rows, from, to, now);
+  const pieces = piecesOf(shown.rows, from, to, now);
   const isCrowded = pieces.length > MOST_BARS;
   const discarded = sweep.head.timeline.discarded.map(([start, end, lane, low, high]) => ({
     attempt: { start },
@@ -73,13 +100,19 @@ async function showTimeline(source, shown) {
     low,
     high,
   }));
-  const held = heldInBins([...all, ...discarded], lanes, from, to);
+  const span = [from, to, now].join();
+  if (sweep.held?.span !== span)
+    sweep.held = { span, bins: heldInBins([...piecesOf(sweep.rows, from, to, now), ...discarded], lanes, from, to) };
+  const held = sweep.held.bins;
+  const offered = offeredInBins(lanes, from, to, now);
   const area = (name, bins, fillcolor) => heldArea(name, bins, fillcolor, lanes, from / unit, to / unit);
   const bottom = lanes.length ? lanes.at(-1).top + lanes.at(-1).height + 4 : 0;
   const events = sweep.head.timeline.events.filter(([time]) => time >= from && time <= to).slice(0, 60);
-  const seen = Math.max(1e-9, Math.min(to, now) - Math.max(from, 0)) / (to - from);
+  const total = (bins) => bins.reduce((sum, room) => sum + room, 0);
   const part = (lane, index) =>
-    percent(Math.min(1, held[index].reduce((sum, room) => sum + room, 0) / BINS / seen / lane.room));
+    total(offered[index]) > 1e-6
+      ? percent(Math.min(1, total(held[index]) / total(offered[index]) / lane.room))
+      : "absent";
   const headings = shorten(
     lanes.map(({ heading }) => heading),
     innerWidth < 600 ? 10 : 22,
@@ -88,7 +121,7 @@ async function showTimeline(source, shown) {
     {
       ...area(
         "idle",
-        lanes.map(({ drawnRoom }) => Array(BINS).fill(drawnRoom)),
+        lanes.map(({ drawnRoom }, index) => offered[index].map((part) => (part > 1e-6 ? drawnRoom : 0))),
         colour("idle"),
       ),
       showlegend: true,
@@ -121,7 +154,9 @@ async function showTimeline(source, shown) {
     title: "Trials on each card and CPU slot",
     note: lanes.length
       ? [
-          "Drag to zoom. The percentage is the part of a lane that trials held in the time shown.",
+          withMouse("Drag to zoom, and double-click to reset."),
+          "The percentage is the part of a lane that trials held in the time shown.",
+          lanes.some(({ absences }) => absences.length) && "A lane is blank while the sweep didn't have its node.",
           isCrowded &&
             `${counted(pieces.length, "bar")} would be too thin, so the height is the part that was held. Zoom in or filter to see trials.`,
         ]
@@ -146,7 +181,7 @@ async function showTimeline(source, shown) {
     height: bottom + (innerWidth < 600 ? 170 : 100),
     unit,
   });
-  fill(byId("decisions"), decisions(sweep, shown.rows));
+  fill(byId("decisions"), decisions(sweep, shown));
   fill(byId("use"), use(sweep.head.use));
 }
 
@@ -169,37 +204,39 @@ function heldArea(name, held, fillcolor, lanes, from, to) {
 
 function bars(sweep, pieces, lanes, unit, seconds) {
   const { head } = sweep;
-  const byLook = grouped(pieces, ({ row, attempt }) =>
-    head.timeline.mishaps[attempt.ending] || attempt.ending === "failed" ? "failed" : row.look,
-  );
+  const byLook = grouped(pieces, ({ row, attempt }) => (hasFailed(head, attempt) ? "failed" : row.look));
+  const pixel = seconds / Math.max(100, byId("timeline").clientWidth - 150);
   return LOOKS.toReversed()
     .filter((look) => byLook.has(look))
     .map((look) => {
       const own = byLook.get(look);
+      const least = (look === "failed" ? 4 : 1) * pixel;
+      const lengths = own.map(({ attempt, end }) => Math.max(end - attempt.start, least));
+      const widths = own.map(({ lane, low, high }) => lanes[lane].y(high) - lanes[lane].y(low));
+      // A thin bar would be all outline.
+      const outlines = lengths.map((length, at) => (Math.min(length / pixel, widths[at]) > 5 ? 1 : 0));
       return {
         type: "bar",
         orientation: "h",
         name: look,
         hoverinfo: "text",
-        marker: { color: colour(look), line: { color: colour("card"), width: pieces.length > 150 ? 0.3 : 1 } },
+        marker: { color: colour(look), line: { color: colour("card"), width: outlines } },
         base: own.map(({ attempt }) => attempt.start / unit),
-        x: own.map(({ attempt, end }) => Math.max(end - attempt.start, seconds / 1000) / unit),
+        x: lengths.map((length) => length / unit),
         y: own.map(({ lane, low, high }) => lanes[lane].y((low + high) / 2)),
-        width: own.map(({ lane, low, high }) => lanes[lane].y(high) - lanes[lane].y(low)),
+        width: widths,
         text: own.map(({ row, attempt, end }) => (end - attempt.start > seconds / 40 ? String(row.number) : "")),
         textposition: "inside",
         insidetextanchor: "middle",
         textangle: 0,
         customdata: own.map(({ row }) => row.number),
-        hovertext: own.map(({ row, attempt, end }) =>
-          tip(
-            [
-              `trial ${row.number}, ${row.status}`,
-              `${duration(end - attempt.start)} on ${attempt.holding}`,
-              `steps: ${describeSteps(head, attempt)}`,
-              describeAttempt(head, attempt),
-            ].filter(Boolean),
-          ),
+        hovertext: own.map(({ row, attempt, index, end }) =>
+          tip([
+            `trial ${row.number}, ${row.status}`,
+            `${duration(end - attempt.start)} on ${attempt.holding}`,
+            `steps: ${describeSteps(head, attempt)}`,
+            ...endingLines(head, row, index).filter((line) => line !== row.status),
+          ]),
         ),
       };
     });
@@ -208,7 +245,7 @@ function bars(sweep, pieces, lanes, unit, seconds) {
 // Where trials paused, and where they moved or grew to.
 function handovers(sweep, pieces, lanes, unit) {
   const middle = ([lane, low, high]) => lanes[lane].y((low + high) / 2);
-  const mark = (name, symbol, own, time, told, part = 0.5) =>
+  const mark = (name, symbol, own, time, attemptsBack, part = 0.5) =>
     own.length > 0 && {
       name,
       mode: "markers",
@@ -217,17 +254,25 @@ function handovers(sweep, pieces, lanes, unit) {
       x: own.map((piece) => time(piece) / unit),
       y: own.map(({ lane, low, high }) => lanes[lane].y(low + part * (high - low))),
       customdata: own.map(({ row }) => row.number),
-      hovertext: own.map((piece) => tip([`trial ${piece.row.number}`, describeAttempt(sweep.head, told(piece))])),
+      hovertext: own.map(({ row, index }) =>
+        tip([`trial ${row.number}`, ...endingLines(sweep.head, row, index - attemptsBack)]),
+      ),
     };
   const before = ({ row, index }) => row.attempts[index - 1] ?? {};
   const arrived = pieces.filter((piece) => isMove(before(piece)) && before(piece).blocks.length);
+  // Each worker comes from its own former place, as far as there were so many.
+  const origin = (piece) => {
+    const { blocks } = before(piece);
+    const at = piece.attempt.blocks.findIndex(([lane]) => lane === piece.lane);
+    return blocks.find(([lane]) => lane === piece.lane) ?? blocks[at % blocks.length];
+  };
   const arrivals = (ending, symbol) =>
     mark(
       ending,
       symbol,
       arrived.filter((piece) => before(piece).ending === ending),
       ({ attempt }) => attempt.start,
-      before,
+      1,
     );
   return [
     arrived.length > 0 && {
@@ -238,19 +283,20 @@ function handovers(sweep, pieces, lanes, unit) {
       opacity: arrived.length > 40 ? 0.12 : 0.7,
       x: arrived.flatMap((piece) => [before(piece).end / unit, piece.attempt.start / unit, null]),
       y: arrived.flatMap((piece) => [
-        middle(before(piece).blocks[0]),
+        middle(origin(piece)),
         middle([piece.lane, piece.low, piece.high]),
         null,
       ]),
     },
     arrivals("moved", "triangle-right"),
     arrivals("grew", "triangle-up"),
+    arrivals("stayed", "circle-open"),
     mark(
       "paused",
       "hourglass",
       pieces.filter(({ attempt }) => attempt.ending === "paused"),
       ({ end }) => end,
-      ({ attempt }) => attempt,
+      0,
       0.12,
     ),
   ];
@@ -277,38 +323,48 @@ function loadLine(lanes, unit) {
 }
 
 // Each is a time, a row, what was done and why.
-function decisionsOf(row) {
-  const moves = row.attempts.flatMap((attempt, index) => {
+function movesOf(head, row) {
+  return row.attempts.flatMap((attempt, index) => {
     const next = row.attempts[index + 1];
-    return isMove(attempt) && next
-      ? [[next.start, row, `${attempt.ending}: ${attempt.holding} → ${next.holding}`, attempt.reason]]
-      : [];
+    return isMove(attempt) ? [[next.start, row, describeMove(head, attempt, next), attempt.reason]] : [];
   });
-  return [...moves, ...row.verdicts.map(([time, what, why]) => [time, row, what, why])];
 }
 
-function decisions(sweep, rows) {
-  const all = rows
-    .filter(({ attempts, verdicts }) => attempts.length > 1 || verdicts.length)
-    .flatMap(decisionsOf)
-    .sort(([a], [b]) => a - b);
-  const { events } = sweep.head.timeline;
-  return [
-    h(
+function describeMove(head, attempt, next) {
+  if (attempt.ending === "stayed") return `${head.timeline.endings.stayed}: ${next.holding}`;
+  const side = attempt.holding === next.holding ? "place" : "holding";
+  return `${attempt.ending}: ${attempt[side]} → ${next[side]}`;
+}
+
+function decisions(sweep, shown) {
+  const inOrder = (of) => sweep.rows.flatMap(of).sort(([a], [b]) => a - b);
+  sweep.decisions ??= {
+    moves: inOrder((row) => movesOf(sweep.head, row)),
+    verdicts: inOrder((row) => row.verdicts.map(([time, what, why]) => [time, row, what, why])),
+  };
+  const passing = !shown.isAll && new Set(shown.rows);
+  const listed = (all, noun, purpose) => {
+    const own = passing ? all.filter(([, row]) => passing.has(row)) : all;
+    return h(
       "div",
       null,
-      all.length > 0 &&
+      own.length > 0 &&
         folded(
-          `${counted(all.length, "decision")} to move, pause, recall, clone or drop a trial, with reasons`,
-          all.length > MOST_DECISIONS && quiet(`The last ${MOST_DECISIONS}. Each trial's page has all of its own.`),
+          `${counted(own.length, noun)} ${purpose}, with reasons`,
+          own.length > MOST_DECISIONS && quiet(`The last ${MOST_DECISIONS}. Each trial's page has all of its own.`),
           table(
             ["at", "trial", "what", "why"],
-            all
+            own
               .slice(-MOST_DECISIONS)
               .map(([time, row, what, why]) => [duration(time), trialLink(row.number), prose(what), prose(why)]),
           ),
         ),
-    ),
+    );
+  };
+  const { events } = sweep.head.timeline;
+  return [
+    listed(sweep.decisions.moves, "restart", "to move or grow a trial"),
+    listed(sweep.decisions.verdicts, "decision", "to pause, recall, clone or prune a trial"),
     events.length > 0 &&
       folded(
         counted(events.length, "event"),

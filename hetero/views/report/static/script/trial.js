@@ -78,8 +78,6 @@ async function showTrial(source) {
 
 function course(source, row) {
   const { head } = source.sweep;
-  const isOpen = (attempt) => attempt === row.attempts.at(-1) && row.status.endsWith("running");
-  const ending = (attempt) => describeAttempt(head, attempt) || (isOpen(attempt) ? row.status : "the sweep stopped");
   return [
     h("h2", null, "Attempts"),
     row.attempts.length
@@ -87,11 +85,11 @@ function course(source, row) {
           ["from", "for", "on", "steps", "how it ended"],
           row.attempts.map((attempt) => [
             duration(attempt.start),
-            duration((isOpen(attempt) ? clockOf(source) : attempt.end) - attempt.start),
-            prose(attempt.holding),
+            duration((isOpen(row, attempt) ? clockOf(source) : attempt.end) - attempt.start),
+            prose(attempt.holding, h("br"), h("small", null, attempt.place)),
             describeSteps(head, attempt),
             [
-              prose(ending(attempt)),
+              prose(describeAttempt(head, row, attempt)),
               attempt.error && folded(attempt.error.split("\n")[0].slice(0, 200), h("pre", null, attempt.error)),
             ],
           ]),
@@ -101,7 +99,7 @@ function course(source, row) {
       h("h2", null, "The scheduler's decisions"),
       table(
         ["at", "what", "why"],
-        row.verdicts.map(([time, what, why]) => [duration(time), what, prose(why)]),
+        row.verdicts.map(([time, what, why]) => [duration(time), prose(what), prose(why)]),
       ),
     ],
   ];
