@@ -49,13 +49,21 @@ function bandOf(curves) {
   return { steps, values: samples.map(({ mean }) => mean), samples };
 }
 
+// As `colouring` gives it, with the colours that the searches have on the Overview.
+function colouringBySearch({ searches }) {
+  const rest = { name: "others", colour: colour("pruned") };
+  const labels = shorten(searches.slice(0, KINDS.length), innerWidth < 600 ? 30 : 48);
+  const classes = labels.map((name, search) => ({ name, colour: KINDS[search] }));
+  return { classes: [rest, ...classes], of: (row) => classes[row.search] ?? rest };
+}
+
 async function showCurves(source, shown) {
   const { sweep } = source;
   const [name, index] = chosenCurve(sweep);
-  const usual = sweep.keys.find((key) => sweep.head.search_keys.includes(key.name))?.id;
-  const column = sweep.columns.get(
-    chosen("colour", [["", "status"], ...optionsOf([...sweep.keys, ...sweep.metrics])], usual),
-  );
+  const usual = sweep.head.search_keys.length ? [["search", "search"]] : [];
+  const choices = [...usual, ["", "status"], ...optionsOf([...sweep.keys, ...sweep.metrics])];
+  const colouredBy = chosen("colour", choices, choices[0][0]);
+  const column = sweep.columns.get(colouredBy);
   const hasSeeds = sweep.hasRepeats || sweep.head.seed_keys.length > 0;
   byId("bands-choice").hidden = !hasSeeds;
   const [isBanded, isLog] = [ticked("bands", true) && hasSeeds, ticked("log", false)];
@@ -86,12 +94,14 @@ async function showCurves(source, shown) {
           .flatMap((line) => line.values),
       );
   const broken = lines.filter((line) => line.values.includes(null)).length;
+  const colours = colouredBy === "search" ? colouringBySearch(sweep.head) : colouring(column);
   await chart("curves", {
     title: name,
     note: [
       !lines.length && (name ? "None of these trials has reported it." : "No trial has reported a number at a step."),
       lines.some(({ samples }) => samples) &&
         "A band is the mean ± standard deviation of the seeds at each step, until one is pruned or diverges.",
+      several.length > 0 && single.length > 0 && "The faint lines are single trials.",
       sampleNote(picked.length, all.length, "curve"),
       onlyBest && `This file has the curves of the best ${counted(onlyBest, "trial")}; hetero ui has all.`,
       fit.note,
@@ -100,11 +110,11 @@ async function showCurves(source, shown) {
         values.some((value) => value !== null && value <= 0) &&
         "A log scale has no place for values of 0 or less.",
     ],
-    traces: curveTraces(lines, colouring(column), isLog),
+    traces: curveTraces(sweep, lines, colours, isLog),
     layout: {
       legend: {
         title: { text: column ? axisTitle(column.name).text : "", side: "top", font: { size: 12 } },
-        traceorder: column ? "normal" : "reversed",
+        traceorder: colouredBy ? "normal" : "reversed",
       },
       xaxis: stepAxis(lines),
       yaxis: { title: axisTitle(name), type: isLog ? "log" : "linear", ...fit.axis },
@@ -114,12 +124,14 @@ async function showCurves(source, shown) {
 }
 
 // All lines of a colour are one trace, with gaps between them, which Plotly draws far faster.
-function curveTraces(lines, { classes, of }, isLog) {
+// The bands of all colours lie over the single trials, which are faint beside them.
+function curveTraces(sweep, lines, { classes, of }, isLog) {
   const byClass = grouped(lines, ({ row }) => of(row));
-  const isCrowded = lines.length > 40;
-  return classes
+  const hasBands = lines.some(({ samples }) => samples);
+  const opacity = hasBands ? 0.25 : lines.length > 40 ? 0.6 : 1;
+  const layers = classes
     .filter((own) => byClass.has(own))
-    .flatMap((own) => {
+    .map((own, legendrank) => {
       const ofClass = byClass.get(own);
       const [bands, singles] = [true, false].map((wanted) =>
         ofClass.filter(({ samples }) => Boolean(samples) === wanted),
@@ -136,33 +148,49 @@ function curveTraces(lines, { classes, of }, isLog) {
           x: joined(some, ({ steps }) => steps),
           y: joined(some, ({ values }) => values),
           customdata: joined(some, ({ row, steps }) => steps.map(() => row.number)),
+          showlegend: false,
+          legendrank,
           ...more(some),
         }));
-      const drawn = [
-        ...traces(singles, isBest ? 2.6 : 1.2, () => ({
-          opacity: (isCrowded || bands.length) && !isBest ? 0.6 : 1,
-          hovertemplate: "trial %{customdata}<br>step %{x}: %{y:.7~g}<extra></extra>",
-        })),
-        ...traces(bands, isBest ? 2.6 : 2, (some) => ({ hoverinfo: "text", hovertext: joined(some, describeBand) })),
-      ];
+      const thin = traces(singles, isBest && !hasBands ? 2.6 : 1.2, () => ({
+        opacity: isBest ? 1 : opacity,
+        hovertemplate: "trial %{customdata}<br>step %{x}: %{y:.7~g}<extra></extra>",
+      }));
+      const means = traces(bands, isBest ? 3.2 : 2.4, (some) => ({
+        hoverinfo: "text",
+        hovertext: joined(some, (band) => describeBand(sweep, band)),
+      }));
+      const drawn = [...thin, ...means];
       const named = drawn.findLast(({ mode }) => mode === "lines") ?? drawn[0];
+      // The legend would be as faint as the lines.
+      const key = { name: named.name, mode: named.mode, line: named.line, marker: named.marker, x: [null], y: [null] };
+      const isFaint = hasBands && !means.includes(named);
+      named.showlegend = !isFaint;
       const shade = bands.length > 0 && {
         mode: "none",
         fill: "toself",
         fillcolor: own.colour,
-        opacity: 0.18,
+        opacity: 0.25,
         hoverinfo: "skip",
+        showlegend: false,
         x: joined(bands, (band) => outline(band, isLog).map(([step]) => step)),
         y: joined(bands, (band) => outline(band, isLog).map(([, value]) => value)),
       };
-      return [shade, ...drawn].filter(Boolean).map((trace) => ({ ...trace, showlegend: trace === named }));
+      return { key: isFaint && { ...key, legendrank }, thin, shade, means };
     });
+  return ["key", "thin", "shade", "means"].flatMap((layer) => layers.flatMap((own) => own[layer] || []));
 }
 
-function describeBand({ row, steps, samples }) {
+function describeBand(sweep, { row, steps, samples }) {
+  const { searches, search_keys: outer, seed_keys: seeds } = sweep.head;
+  const keys = sweep.keys.filter((key) => ![...outer, ...seeds].includes(key.name) && key.of(row) !== null);
+  const who = tip([
+    [searches[row.search], `the seeds of trial ${row.repeat_of ?? row.number}`].filter(Boolean).join(": "),
+    ...keys.slice(0, 10).map((key) => `${key.name} = ${key.short(key.of(row))}`),
+  ]);
   return samples.map(({ mean, std, n }, at) => {
     const value = n ? `${rounded(mean, 5)}${std === null ? "" : ` ± ${rounded(std, 2)}`}` : "";
-    return `the seeds of trial ${row.repeat_of ?? row.number}<br>step ${steps[at]}: ${value} (${counted(n, "seed")})`;
+    return `${who}<br>step ${steps[at]}: ${value} (${counted(n, "seed")})`;
   });
 }
 
