@@ -8,6 +8,7 @@ const setting = (name) => settings().get(name);
 function link(changes) {
   const all = settings();
   if (!all.has("view")) all.set("view", "overview"); // an empty # would scroll to the top
+  if ("trial" in changes) all.delete("zoom-trial-curve");
   for (const [name, value] of Object.entries(changes)) {
     if (value == null) all.delete(name);
     else all.set(name, value);
@@ -17,6 +18,23 @@ function link(changes) {
 
 function go(changes) {
   location.hash = link(changes);
+}
+
+// Back finds the page scrolled as it was left, and another view or trial begins at its top. The browser
+// would scroll before the view is drawn. An entry of its history has a number, by which its place is kept.
+history.scrollRestoration = "manual";
+const scrolls = new Map();
+let drawnAt = {};
+
+async function keepingScroll(drawView) {
+  if (history.state === null) history.replaceState(Math.random(), "");
+  const [before, entry] = [drawnAt, history.state];
+  drawnAt = { entry, page: [setting("sweep"), setting("view") ?? "overview", setting("trial")].join() };
+  if (entry === before.entry) return drawView();
+  scrolls.set(before.entry, scrollY);
+  const top = scrolls.get(entry) ?? (before.page && before.page !== drawnAt.page ? 0 : null);
+  await drawView();
+  if (top !== null) scrollTo(0, top);
 }
 
 const trialLink = (number) => h("a", { href: link({ view: "trial", trial: number }) }, String(number));
