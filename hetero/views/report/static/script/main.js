@@ -34,7 +34,7 @@ function render() {
   main.setAttribute("aria-busy", "true");
   waitingRenders++;
   queue = queue
-    .then(() => waitingRenders === 1 && draw())
+    .then(() => waitingRenders === 1 && keepingScroll(draw))
     .catch(report)
     .then(() => {
       main.setAttribute("aria-busy", String(--waitingRenders > 0));
@@ -92,7 +92,6 @@ async function poll() {
 document.addEventListener("click", ({ target }) => {
   const pressed = target.closest("[data-action]");
   if (pressed) actions[pressed.dataset.action](pressed);
-  if (target.closest("main a[href]")?.closest("section") && !target.closest("th, h2 small")) scrollTo(0, 0);
 });
 // A redraw would take a chart from under the mouse.
 document.addEventListener("pointerdown", ({ target }) => (isDragging = Boolean(target.closest(".plot"))), true);
