@@ -71,12 +71,12 @@ function table(headings, rows, { id, marked = () => false } = {}) {
     h(
       "tr",
       { class: marked(index) && "marked" },
-      cells.map((one) => h("td", null, one)),
+      cells.map((one, column) => h("td", { "data-heading": head[column]?.textContent }, one)),
     ),
   );
   return h(
     "div",
-    { class: "scroll", tabindex: 0 },
+    { class: head.length > 3 ? "scroll wide" : "scroll", tabindex: 0 },
     h("table", { id }, h("thead", null, h("tr", null, head)), h("tbody", null, body)),
   );
 }
