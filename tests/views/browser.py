@@ -1,11 +1,14 @@
 """Headless Chromium, driven over its DevTools pipe, which needs no port and no driver."""
 
 import base64
+import io
 import json
 import os
 import shutil
 import subprocess
 from urllib.parse import urlencode
+
+from PIL import Image
 
 from tests.harness import wait_until
 
@@ -58,6 +61,11 @@ class Browser:
         url = where if isinstance(where, str) else where.as_uri()
         self._load("Page.navigate", url=f"{url}#{urlencode(settings)}".rstrip("#"))
 
+    def go(self, **settings):
+        """Other settings on the page that is open, which is far quicker than `open`."""
+        self.value(f"location.hash = {json.dumps(urlencode(settings))}")
+        self.settle()
+
     def reload(self):
         self._load("Page.reload")
 
@@ -105,6 +113,25 @@ class Browser:
     def click_at(self, where):
         self._mouse("mousePressed", where)
         self._mouse("mouseReleased", where)
+        self.settle()
+
+    def double_click_at(self, where):
+        """The page counts the time between the clicks, so neither waits for an answer."""
+        self.point_at(where)
+        for count in (1, 2):
+            for kind in ("mousePressed", "mouseReleased"):
+                button = {"button": "left", "buttons": 1, "clickCount": count}
+                self._send("Input.dispatchMouseEvent", type=kind, **button, **where)
+        self.point_at(where)
+        self.settle()
+
+    def touch(self, start, by=(0, 0)):
+        """A tap, or a swipe by so many pixels to the right and down."""
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[start])
+        for part in (0.25, 0.5, 1) if any(by) else ():
+            point = {"x": start["x"] + part * by[0], "y": start["y"] + part * by[1]}
+            self.call("Input.dispatchTouchEvent", type="touchMove", touchPoints=[point])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
         self.settle()
 
     def hover(self, selector):
@@ -162,9 +189,10 @@ class Browser:
         wait_until(lambda: path.exists() and path.stat().st_size)
         return path.read_bytes()
 
-    def screen(self, width=1200, height=900, dark=False):
-        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    def screen(self, width=1200, height=900, dark=False, phone=False):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": phone}
         self.call("Emulation.setDeviceMetricsOverride", **size)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=phone)
         scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
         self.call("Emulation.setEmulatedMedia", features=[scheme])
 
@@ -173,6 +201,14 @@ class Browser:
         clip = {"x": 0, "y": 0, "width": width, "height": min(height, most_height), "scale": 1}
         shot = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
         path.write_bytes(base64.b64decode(shot["data"]))
+
+    def colour_at(self, where):
+        """Of a pixel on the screen, such as '#ffffff'."""
+        left, top = self.value("[scrollX, scrollY]")
+        corner = {"x": int(left + where["x"]), "y": int(top + where["y"])}
+        clip = {**corner, "width": 1, "height": 1, "scale": 1}
+        png = base64.b64decode(self.call("Page.captureScreenshot", clip=clip)["data"])
+        return "#" + Image.open(io.BytesIO(png)).convert("RGB").tobytes().hex()
 
     def traces(self, chart):
         """What a chart was given to draw, by the traces' names."""
@@ -215,11 +251,14 @@ class Browser:
         urls = [event["request"]["url"] for event in self._seen("Network.requestWillBeSent")]
         return [url for url in urls if not url.startswith(("data:", "blob:"))]
 
-    def call(self, method, **params):
+    def _send(self, method, **params):
         self._calls += 1
         message = {"id": self._calls, "method": method, "params": params, **self._session}
         self._process.stdin.write(json.dumps(message).encode() + b"\0")
         self._process.stdin.flush()
+
+    def call(self, method, **params):
+        self._send(method, **params)
         while (answer := self._read()).get("id") != self._calls:
             self._events.append(answer)
         assert "error" not in answer, answer
