@@ -3,7 +3,6 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from hetero.record.events import Judged
 from hetero.record.history import History, PastAttempt
@@ -41,16 +40,24 @@ ENDINGS: dict[str, str] = {
     StopReason.NODES_LOST: "the sweep stopped, since no node was left",
     StopReason.REFUSED: "the sweep stopped, since it couldn't go on as it was",
 }
+# The `reason` of an attempt that failed in doubt names only its place.
+_DOUBTED = (StopReason.IN_DOUBT, Status.FAILED)
 # These prune no trial, or journal a reason for each.
 _NO_SILENT_PRUNING = ("fifo", "pbt", "freeze_thaw")
 # When, what and why.
 Verdict = tuple[float, str, str]
+# Where trials are compared: a search, and a step or budget.
+_Rung = tuple[int, int]
+# When it came, the trial, and its objective.
+_Result = tuple[float, int, float]
 
 
 def ending_of(attempt: PastAttempt, after: PastAttempt | None) -> tuple[str | None, str | None]:
     """How it ended, and why. Only the trial's next attempt tells what became of a move."""
+    if attempt.ending in _DOUBTED:
+        return attempt.ending, None
     if attempt.ending != StopReason.MOVED:
-        return attempt.ending, _stop_reason(attempt)
+        return attempt.ending, attempt.stop_reason
     move = attempt.move
     asked = move.reason if move else None
     if after is None or after.launch is not attempt.launch:
@@ -61,12 +68,6 @@ def ending_of(attempt: PastAttempt, after: PastAttempt | None) -> tuple[str | No
     if move.group != after.group:
         return ending, f"it was to go to {move.group}, but {after.start_reason}"
     return ending, after.start_reason
-
-
-def _stop_reason(attempt: PastAttempt) -> str | None:
-    if attempt.ending in (StopReason.IN_DOUBT, Status.FAILED):
-        return None  # its `reason` names only the place
-    return attempt.stop_reason
 
 
 def _change(before: PastAttempt, after: PastAttempt) -> str:
@@ -95,24 +96,17 @@ def verdicts_by_trial(history: History) -> dict[int, list[Verdict]]:
     return found
 
 
-class _Rung(NamedTuple):
-    """Where trials are compared: at one step or budget of one search."""
-
-    search: int
-    reached: int
-
-
 def _silent_prunings(history: History) -> Iterator[tuple[int, Verdict]]:
     """Tune's schedulers give no reason, so this tells how the trial stood when it was pruned."""
     state = history.state
     pruned = defaultdict[_Rung, list[tuple[float, PastAttempt]]](list)
     for time, attempt in _prunings(history):
-        rung = _Rung(state.trials[attempt.trial].search, attempt.budget or attempt.last_step)
+        rung = (state.trials[attempt.trial].search, attempt.budget or attempt.last_step)
         pruned[rung].append((time, attempt))
     results = _results_at(history, set(pruned))
-    for rung, own in pruned.items():
-        what = f"pruned at {describe_step(rung.reached, state.launch.budget_key)}"
-        for time, trial, why in _standings(history, own, results[rung]):
+    for (search, reached), own in pruned.items():
+        what = f"pruned at {describe_step(reached, state.launch.budget_key)}"
+        for time, trial, why in _standings(history, own, results[search, reached]):
             yield trial, (round(time, 3), what, why)
 
 
@@ -135,17 +129,13 @@ def _prunings(history: History) -> Iterator[tuple[float, PastAttempt]]:
             yield history.ends[trial.number], attempt
 
 
-# When it came, the trial, and its objective.
-_Result = tuple[float, int, float]
-
-
 def _results_at(history: History, rungs: set[_Rung]) -> dict[_Rung, list[_Result]]:
     """The finite results that the scheduler has seen at these rungs."""
     trials = history.state.trials
     found: dict[_Rung, list[_Result]] = {rung: [] for rung in rungs}
-    for reached, time, number, reported in _reports(history, {rung.reached for rung in rungs}):
+    for reached, time, number, reported in _reports(history, {step for _, step in rungs}):
         trial = trials[number]
-        results = found.get(_Rung(trial.search, reached))
+        results = found.get((trial.search, reached))
         value = finite(reported)
         if results is not None and value is not None and trial.repeat_of is None:
             results.append((time, number, value))

@@ -206,18 +206,21 @@ def attempts_by_trial(history: History, lanes: list[Lane]) -> dict[int, list[Att
 
 
 def _place(attempt: PastAttempt) -> str:
-    cards: dict[str, list[str]] = {}
-    for worker in attempt.workers:
-        cards.setdefault(worker.get("node", ""), []).extend(worker.get("cards") or ())
-    return "; ".join([_on_node(node, *own) for node, own in cards.items()])
+    workers = [(one.get("node", ""), *(one.get("cards") or ())) for one in attempt.workers]
+    return _describe_place(*workers)
 
 
 @functools.lru_cache
-def _on_node(node: str, *cards: str) -> str:
-    names = list(dict.fromkeys(map(str, cards)))
-    if not names:
-        return node
-    return f"{node} {'cards' if len(names) > 1 else 'card'} {', '.join(names)}"
+def _describe_place(*workers: tuple[str, ...]) -> str:
+    """Each worker is its node, followed by its cards."""
+    by_node: dict[str, dict[str, None]] = {}
+    for node, *cards in workers:
+        by_node.setdefault(node, {}).update(dict.fromkeys(map(str, cards)))
+    parts = []
+    for node, names in by_node.items():
+        noun = "cards" if len(names) > 1 else "card"
+        parts.append(f"{node} {noun} {', '.join(names)}" if names else node)
+    return "; ".join(parts)
 
 
 @functools.lru_cache
