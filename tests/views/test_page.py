@@ -353,7 +353,7 @@ def test_under_budget_key_a_trial_shows_its_budgets(browser, tmp_path):
         journal.stop(0, "scored")
     journal.end(0, 1.0, status="pruned")
     browser.open(write_report(journal.finish()), view="trial", trial=0)
-    assert [row[3:] for row in browser.rows("#trial-course")[1:]] == [
+    assert [row[3:] for row in browser.rows("#trial-course table")[1:]] == [
         [f"epochs={n}", "spent its budget"] for n in (1, 3)
     ]
     visit(browser, "trials")
