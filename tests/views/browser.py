@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from urllib.parse import urlencode
 
 from PIL import Image
@@ -127,11 +128,15 @@ class Browser:
 
     def touch(self, start, by=(0, 0)):
         """A tap, or a swipe by so many pixels to the right and down."""
+        # A touch goes by the frame on the screen, which may be from before a script scrolled.
+        self.call("Page.captureScreenshot", format="jpeg", quality=0)
         self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[start])
         for part in (0.25, 0.5, 1) if any(by) else ():
             point = {"x": start["x"] + part * by[0], "y": start["y"] + part * by[1]}
             self.call("Input.dispatchTouchEvent", type="touchMove", touchPoints=[point])
-        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        # A finger that is lifted a second later doesn't fling the page on.
+        lifted = {"timestamp": time.time() + 1} if any(by) else {}
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[], **lifted)
         self.settle()
 
     def hover(self, selector):

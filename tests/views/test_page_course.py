@@ -3,6 +3,7 @@
 import pytest
 
 from hetero.views.report import write_report
+from tests.harness import wait_until
 from tests.views import courses, journals
 from tests.views.courses import CALLED_OFF
 from tests.views.journals import Journal
@@ -149,6 +150,7 @@ def test_a_double_click_on_a_bar_resets_the_zoom_and_one_click_opens_it(browser,
     assert browser.value("location.hash") == "#view=timeline"
     assert browser.range_of("timeline") == [0, 90]
     browser.go(view="timeline", **{"zoom-timeline": "0_40"})
+    tip_of(browser, 0, 5)  # Plotly takes a click only once it has seen what is under the mouse
     browser.click_at(browser.place("timeline", 5, bar(browser, 0, 5)))
     browser.until("#trial h2", "Trial 0")
 
@@ -163,6 +165,7 @@ def test_a_trial_opens_at_its_top_and_back_finds_the_place(browser, searches):
     assert left_at > 600 and browser.value("scrollY") == 0
     browser.back()
     assert browser.value("scrollY") == left_at
+    tip_of(browser, 0, 1)
     browser.click_at(browser.place("timeline", 1, bar(browser, 0, 1)))
     assert browser.texts("#tabs [aria-current]") == ["Trial 0"] and browser.value("scrollY") == 0
 
@@ -198,7 +201,9 @@ def test_a_zoom_ends_with_its_trial_or_its_metric(browser, tmp_path):
 
 def test_on_a_phone_a_swipe_scrolls_and_a_tap_opens_a_trial(browser, searches):
     browser.screen(375, 700, phone=True)
-    browser.open(searches)
+    browser.open(searches, view="timeline")
+    browser.touch(browser.place("timeline", 1, bar(browser, 0, 1)))
+    assert browser.texts("#tabs [aria-current]") == ["Trial 0"]
     for view, chart in (("keys", "scatter"), ("keys", "parallel"), ("curves", "curves")):
         browser.go(view=view)
         marks = [trace for trace in browser.traces(chart).values() if "customdata" in trace][-1]
@@ -206,13 +211,11 @@ def test_on_a_phone_a_swipe_scrolls_and_a_tap_opens_a_trial(browser, searches):
         before = browser.value("scrollY")
         browser.touch(where, by=(0, 60))
         assert browser.value("location.hash") == f"#view={view}"
-        assert browser.value("scrollY") < before
+        wait_until(lambda before=before: browser.value("scrollY") < before)
     browser.go(view="timeline", **{"zoom-timeline": "0_9"})
     for _ in range(2):
         browser.touch(browser.place("timeline", 1, bar(browser, 0, 1)), by=(0, 60))
     assert browser.value("location.hash") == "#view=timeline&zoom-timeline=0_9"
-    browser.touch(browser.place("timeline", 1, bar(browser, 0, 1)))
-    assert browser.texts("#tabs [aria-current]") == ["Trial 0"]
 
 
 def test_on_a_phone_all_is_on_the_screen_and_nothing_is_to_be_dragged(browser, searches, swaps):
