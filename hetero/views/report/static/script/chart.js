@@ -10,8 +10,6 @@ let library;
 // Plotly reads a few tags in its labels.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const tip = (lines) => lines.flatMap(wrapped).map(plain).join("<br>");
-// A finger scrolls the page, so what a drag does is told only to those who have a mouse.
-const withMouse = (hint) => !touchScreen.matches && hint;
 const axisTitle = (text) => ({ text: plain(shorten([text], 32)[0]), font: { size: 12 }, standoff: 8 });
 const drawable = (value) => (isNumber(value) ? Math.max(-LARGEST, Math.min(LARGEST, value)) : null);
 

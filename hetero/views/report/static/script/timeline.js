@@ -154,7 +154,7 @@ async function showTimeline(source, shown) {
     title: "Trials on each card and CPU slot",
     note: lanes.length
       ? [
-          withMouse("Drag to zoom, and double-click to reset."),
+          !touchScreen.matches && "Drag to zoom, and double-click to reset.",
           "The percentage is the part of a lane that trials held in the time shown.",
           lanes.some(({ absences }) => absences.length) && "A lane is blank while the sweep didn't have its node.",
           isCrowded &&
