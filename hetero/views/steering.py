@@ -11,7 +11,6 @@ from hetero.errors import UsageError
 from hetero.record.events import Steered
 from hetero.record.files import LAUNCHER_CODE
 from hetero.record.manifest import MANIFEST
-from hetero.record.overrides import key_of
 from hetero.record.reader import Liveness, SweepReader, driver_is_running
 from hetero.record.requests import (
     Driver,
@@ -168,7 +167,7 @@ def _how_to_change(
     request: SteerRequest, folder: Path, state: SweepState, liveness: Liveness
 ) -> str:
     """A resume takes the same overrides, but for a `where` that trials of the sweep don't meet."""
-    by_name = {key_of(line).rpartition(".")[2]: line for line in request.overrides}
+    by_name = {line.partition("=")[0].split(".")[-1]: line for line in request.overrides}
     words = [line for name, line in by_name.items() if name != "where"]
     if request.finish:
         words += ["--finish", *request.finish]

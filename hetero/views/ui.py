@@ -21,7 +21,6 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hetero.errors import UsageError
-from hetero.record.overrides import spell
 from hetero.record.requests import SteerRequest
 from hetero.text import say
 from hetero.views.live import SweepIndex
@@ -106,6 +105,8 @@ def make_app(index: SweepIndex, token: str) -> Starlette:
         return conditions_of(index.folder(query["sweep"]), query["filter"])
 
     def change(query: dict[str, str]) -> str:
+        from hetero.record.overrides import spell  # Hydra's grammar is slow to load
+
         where = conditions(query) if "filter" in query else []
         request = SteerRequest(
             overrides=[f"hydra.sweeper.where={spell(text)}" for text in where],

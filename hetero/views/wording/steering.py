@@ -1,7 +1,6 @@
 """Wording for what `hetero steer` has changed: for whoever asked, for the log, and for a paper."""
 
 from hetero.record.events import Fields, Steered
-from hetero.record.overrides import key_of
 from hetero.record.state import SweepState
 from hetero.text import count, printable, some_of
 
@@ -12,7 +11,7 @@ _NOT_NARROWED = "New points come from the whole space again."
 def describe_steering(event: Steered) -> list[str]:
     """What the sweep is like after the change."""
     lines = [f"It has {count(max(event.n_trials or 0, event.after), 'trial')} in all."]
-    if any(key_of(line).endswith("where") for line in event.overrides):
+    if any(line.partition("=")[0].endswith("where") for line in event.overrides):
         conditions = " and ".join(event.steering["where"])
         lines.append(f"New points must meet: {conditions}." if conditions else _NOT_NARROWED)
     if event.withdrawn:
