@@ -154,7 +154,7 @@ def test_a_repeated_point_is_its_mean_and_deviation_in_each_view(browser, tmp_pa
     best = browser.traces("scatter")["best"]
     assert browser.tip("scatter", best["x"][0], 2)[1] == "loss = 2.00 ± 1.00 (mean of 3 seeds)"
     visit(browser, "curves")
-    assert browser.traces("curves")["best"]["hovertext"][0].endswith("step 1: 2 ± 1 (3 seeds)")
+    assert browser.traces("curves")["best"]["hovertext"][0].endswith("1: 2.00 ± 1.00 (3 seeds)")
     browser.click("[data-setting=bands]")
     assert browser.traces("curves")["best"]["y"] == [1, None, 2, None, 3, None]
 

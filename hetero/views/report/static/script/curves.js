@@ -110,7 +110,7 @@ async function showCurves(source, shown) {
         values.some((value) => value !== null && value <= 0) &&
         "A log scale has no place for values of 0 or less.",
     ],
-    traces: curveTraces(sweep, lines, colours, isLog),
+    traces: curveTraces(sweep, lines, colours, isLog, sweep.columns.get(`metric:${name}`)),
     layout: {
       legend: {
         title: { text: column ? axisTitle(column.name).text : "", side: "top", font: { size: 12 } },
@@ -125,7 +125,7 @@ async function showCurves(source, shown) {
 
 // All lines of a colour are one trace, with gaps between them, which Plotly draws far faster.
 // The bands of all colours lie over the single trials, which are faint beside them.
-function curveTraces(sweep, lines, { classes, of }, isLog) {
+function curveTraces(sweep, lines, { classes, of }, isLog, metric) {
   const byClass = grouped(lines, ({ row }) => of(row));
   const hasBands = lines.some(({ samples }) => samples);
   const opacity = hasBands ? 0.25 : lines.length > 40 ? 0.6 : 1;
@@ -158,7 +158,7 @@ function curveTraces(sweep, lines, { classes, of }, isLog) {
       }));
       const means = traces(bands, isBest ? 3.2 : 2.4, (some) => ({
         hoverinfo: "text",
-        hovertext: joined(some, (band) => describeBand(sweep, band)),
+        hovertext: joined(some, (band) => describeBand(sweep, band, metric)),
       }));
       const drawn = [...thin, ...means];
       const named = drawn.findLast(({ mode }) => mode === "lines") ?? drawn[0];
@@ -181,15 +181,19 @@ function curveTraces(sweep, lines, { classes, of }, isLog) {
   return ["key", "thin", "shade", "means"].flatMap((layer) => layers.flatMap((own) => own[layer] || []));
 }
 
-function describeBand(sweep, { row, steps, samples }) {
+function describeBand(sweep, { row, steps, samples }, metric) {
   const { searches, search_keys: outer, seed_keys: seeds } = sweep.head;
   const keys = sweep.keys.filter((key) => ![...outer, ...seeds].includes(key.name) && key.of(row) !== null);
   const who = tip([
     [searches[row.search], `the seeds of trial ${row.repeat_of ?? row.number}`].filter(Boolean).join(": "),
     ...keys.slice(0, 10).map((key) => `${key.name} = ${key.short(key.of(row))}`),
   ]);
+  const result = metric && row.point.isRepeated ? sampleOf(row.point, metric) : {};
   return samples.map(({ mean, std, n }, at) => {
-    const value = n ? `${rounded(mean, 5)}${std === null ? "" : ` ± ${rounded(std, 2)}`}` : "";
+    let value = n ? `${rounded(mean, 5)}${std === null ? "" : ` ± ${rounded(std, 2)}`}` : "";
+    // The point's result is written as in the other views. A curve has seven digits of it.
+    const isResult = n === result.n && Math.abs(mean - result.mean) <= 1e-6 * Math.abs(mean);
+    if (isResult) value = sweep.valueText(row.point, metric);
     return `${who}<br>step ${steps[at]}: ${value} (${counted(n, "seed")})`;
   });
 }
