@@ -36,14 +36,22 @@ function colouring(column) {
     const classes = LOOKS.toReversed().map((name) => ({ name, colour: colour(name) }));
     return { classes, of: (row) => classes.find(({ name }) => name === row.look) };
   }
-  const rest = { name: column.size > KINDS.length && !column.isScale ? "others" : "none", colour: colour("pruned") };
+  const values = colouredValues(column);
+  const numbers = values.filter(isNumber);
+  const rest = { name: values.length > KINDS.length && !column.isScale ? "others" : "none", colour: colour("pruned") };
   const { classes, of } =
-    column.isScale && column.size > RAMP.length ? inSpans(column.levels.numbers) : byValue(column);
+    column.isScale && numbers.length > RAMP.length ? inSpans(numbers) : byValue(column, values.slice(0, KINDS.length));
   return { classes: [rest, ...classes], of: (row) => of(column.of(row)) ?? rest };
 }
 
-function byValue(column) {
-  const values = column.values.slice(0, KINDS.length);
+// Those in the filter. If the column has a colour for each of its values, each keeps it under any filter.
+function colouredValues(column) {
+  if (column.size <= (column.isScale ? RAMP : KINDS).length) return column.values;
+  const present = new Set(filtered(column.sweep).rows.map(column.of));
+  return column.values.filter((value) => present.has(value));
+}
+
+function byValue(column, values) {
   const isOrdered = !column.levels.texts.length && values.length > 2 && values.length <= RAMP.length;
   const classes = values.map((value, index) => ({
     name: column.short(value),

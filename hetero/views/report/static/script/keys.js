@@ -35,7 +35,7 @@ function showScatter(sweep, shown, metric, across) {
     title: `${metric.name} against ${across.name}`,
     note: drawn.length
       ? [
-          "Drag a box to filter all views.",
+          !touchScreen.matches && "Drag a box to filter all views.",
           sampleNote(drawn.length, valued.length, "point"),
           earlyNote(drawn),
           fit.note,
@@ -46,7 +46,7 @@ function showScatter(sweep, shown, metric, across) {
     layout: {
       selectdirection: "d",
       xaxis: across.isScale
-        ? { title: axisTitle(across.name), type: across.isLog ? "log" : "linear" }
+        ? { title: axisTitle(across.name), ...(across.isLog ? { type: "log", nticks: 5 } : { type: "linear" }) }
         : {
             title: axisTitle(across.name),
             type: "linear",
@@ -55,13 +55,14 @@ function showScatter(sweep, shown, metric, across) {
             ticktext: axis.ticks.map(([, label]) => plain(label)),
           },
       yaxis: { title: axisTitle(metric.name), ...fit.axis },
+      margin: { l: 68, r: 28, t: 50, b: 48 },
     },
-    brush: ([left, right], [low, high]) =>
-      narrow(
-        [
-          across.isScale ? axis.clause(axis.place(left), axis.place(right)) : axis.clause(left - 0.25, right + 0.25),
-          upright.clause(low, high),
-        ].filter(([, from, to]) => from !== null || to !== null),
-      ),
+    brush: ([left, right], [low, high]) => {
+      const { xaxis, yaxis } = byId("scatter").querySelector(".plot").layout;
+      const places = across.isScale
+        ? withSlack([left, right].map(axis.place), xaxis.range)
+        : [left - 0.25, right + 0.25];
+      brushed(sweep, [axis.clause(...places), upright.clause(...withSlack([low, high], yaxis.range))]);
+    },
   });
 }

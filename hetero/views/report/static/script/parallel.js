@@ -3,9 +3,19 @@
 
 const MOST_AXES = 12;
 const MOST_LINES = 240;
+const MOST_LINES_OUTSIDE = 80;
+// How far beside an axis a drag may be, as a part of the way to the next.
+const REACH = 0.25;
+
+// A drag that ends on a mark or a line means it, but may fall a few pixels short.
+function withSlack([low, high], [first, last]) {
+  const slack = 0.012 * Math.abs(last - first);
+  return [low - slack, high + slack];
+}
 
 // Where a column's values lie on an axis: `place` gives that, `ticks` are places with labels, and
-// `clause` gives the filter for a stretch. On a scale, places are the values, or their logarithms.
+// `clause` gives the filter for a stretch, and `stretches` the reverse. On a scale, places are the values, or
+// their logarithms.
 function axisOf(column) {
   return (column.axis ??= newAxis(column));
 }
@@ -20,6 +30,8 @@ function newAxis(column) {
       place: (value) => places.get(value) ?? null,
       ticks: ticks.filter((_, index) => index % Math.ceil(ticks.length / 14) === 0),
       clause: (low, high) => [column.id, values.filter((_, index) => index >= low && index <= high)],
+      stretches: (clause) =>
+        values.filter(testOf(column, clause)).map((value) => [places.get(value) - 0.25, places.get(value) + 0.25]),
     };
   }
   const [there, back] = column.isLog ? [Math.log10, (place) => 10 ** place] : [drawable, (place) => place];
@@ -31,7 +43,7 @@ function newAxis(column) {
   // Three digits of the stretch's length are as exact as a hand is.
   const roughly = (place, other) => {
     const [value, length] = [back(place), Math.abs(back(place) - back(other))];
-    const digits = column.isLog ? 0 : Math.ceil(Math.log10(Math.abs(value) / length));
+    const digits = Math.ceil(Math.log10(Math.abs(value) / length));
     return Number(value.toPrecision(Math.min(17, 3 + Math.max(0, digits || 0))));
   };
   return {
@@ -43,6 +55,10 @@ function newAxis(column) {
       low <= ends[0] ? null : roughly(low, high),
       high >= ends[1] ? null : roughly(high, low),
     ],
+    stretches: ([, low, high]) =>
+      Array.isArray(low)
+        ? low.filter(isNumber).map((value) => withSlack([there(value), there(value)], ends))
+        : [[there(low ?? NaN), there(high ?? NaN)].map((place, side) => (Number.isFinite(place) ? place : ends[side]))],
   };
 }
 
@@ -56,6 +72,13 @@ function roundValues(low, high, isLog) {
   const step = decade * [1, 2, 5, 10].find((factor) => 6 * factor * decade >= high - low);
   const first = Math.ceil(low / step - 1e-9);
   return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, index) => (first + index) * step);
+}
+
+// Without those that would touch the one below. Each is an axis, a height and a label.
+function spaced(ticks) {
+  const kept = [];
+  for (const tick of ticks) if (!kept.length || tick[1] - kept.at(-1)[1] > 0.06) kept.push(tick);
+  return kept;
 }
 
 async function showParallel(sweep, shown, metric, byImportance) {
@@ -73,16 +96,19 @@ async function showParallel(sweep, shown, metric, byImportance) {
   const drawn = some(valued, MOST_LINES);
   const valueOf = (point) => sampleOf(point, metric).mean;
   const { classes, of } = inSpans(Float64Array.from(new Set(drawn.map(valueOf))).sort());
-  const line = (name, points, look) => ({
-    name: plain(name),
+  const path = (points) => ({
     mode: "lines",
-    hoverinfo: "text",
-    ...look,
     x: points.flatMap(() => [...columns.keys(), null]),
     y: points.flatMap(({ row }) => [
       ...columns.map((column, index) => height(axes[index], axes[index].place(column.of(row)))),
       null,
     ]),
+  });
+  const line = (name, points, look) => ({
+    name: plain(name),
+    hoverinfo: "text",
+    ...look,
+    ...path(points),
     customdata: points.flatMap(({ row }) => Array(columns.length + 1).fill(row.number)),
     hovertext: points.flatMap((point) => Array(columns.length + 1).fill(tip(sweep.describe(point, results)))),
   });
@@ -99,8 +125,30 @@ async function showParallel(sweep, shown, metric, byImportance) {
   const traces = looks
     .filter(([key]) => byClass.has(key))
     .map(([key, name, look]) => line(name, byClass.get(key), look));
+  // They show where a second range would find trials.
+  const outside = !shown.isAll && {
+    name: "outside the filter",
+    hoverinfo: "skip",
+    showlegend: false,
+    line: { color: colour("rule"), width: 1 },
+    ...path(some(sweep.points, MOST_LINES_OUTSIDE).filter((point) => sampleOf(point, metric).n)),
+  };
+  const stretches = readClauses().flatMap((clause) => {
+    const index = columns.findIndex(({ id }) => id === clause[0]);
+    return (axes[index]?.stretches(clause) ?? []).map((ends) => [index, ends.map((end) => height(axes[index], end))]);
+  });
+  const brushes = stretches.length > 0 && {
+    name: "filter",
+    mode: "lines",
+    hoverinfo: "skip",
+    showlegend: false,
+    opacity: 0.45,
+    line: { color: colour("link"), width: 14 },
+    x: stretches.flatMap(([index]) => [index, index, null]),
+    y: stretches.flatMap(([, heights]) => [...heights, null]),
+  };
   const ticks = axes.flatMap((axis, index) =>
-    axis.ticks.map(([place, label]) => [index, height(axis, place), ` ${plain(label)}`]),
+    spaced(axis.ticks.map(([place, label]) => [index, height(axis, place), `  ${plain(label)}`])),
   );
   const labels = {
     mode: "text",
@@ -110,36 +158,36 @@ async function showParallel(sweep, shown, metric, byImportance) {
     cliponaxis: false,
     textfont: {
       color: colour("ink"),
-      shadow: Array(4)
-        .fill(`0 0 3px ${colour("card")}`)
+      // A solid rim, which keeps the lines out of the letters.
+      shadow: ["-2px 0", "2px 0", "0 -2px", "0 2px", "-1px -1px", "1px 1px", "-1px 1px", "1px -1px"]
+        .map((offset) => `${offset} ${colour("card")}`)
         .join(","),
     },
     x: ticks.map(([x]) => x),
     y: ticks.map(([, y]) => y),
     text: ticks.map(([, , text]) => text),
   };
-  const brush = ([left, right], heights) =>
-    narrow(
-      axes.flatMap((axis, index) => {
-        const [low, high] = heights.map((part) => axis.ends[0] + part * (axis.ends[1] - axis.ends[0]));
-        const isMeant =
-          (index >= left && index <= right) || index === Math.min(axes.length - 1, Math.round((left + right) / 2));
-        return isMeant ? [axis.clause(low, high)] : [];
-      }),
-    );
+  const brush = ([left, right], heights) => {
+    const covered = axes.flatMap((axis, index) => {
+      const places = heights.map((part) => axis.ends[0] + part * (axis.ends[1] - axis.ends[0]));
+      return index >= left - REACH && index <= right + REACH ? [axis.clause(...withSlack(places, axis.ends))] : [];
+    });
+    brushed(sweep, covered, joined);
+  };
   await chart("parallel", {
     title: "Parallel coordinates",
     note:
       drawn.length && varying.length
         ? [
-            "Drag along an axis to filter all views.",
+            !touchScreen.matches && "Drag along an axis to filter all views, and elsewhere on it to add a range.",
+            outside && "Grey lines are outside the filter.",
             sampleNote(drawn.length, valued.length, "point"),
             earlyNote(drawn),
             lackingNote(shown, metric),
             kept.length < varying.length && `The ${MOST_AXES} most important of ${varying.length} keys are shown.`,
           ]
         : "It takes a point with a result, and a key that varies.",
-    traces: drawn.length && varying.length ? [...traces, labels] : [],
+    traces: drawn.length && varying.length ? [outside, ...traces, brushes, labels].filter(Boolean) : [],
     layout: {
       selectdirection: "d",
       legend: { title: { text: axisTitle(metric.name).text, side: "top", font: { size: 12 } } },
@@ -160,7 +208,7 @@ async function showParallel(sweep, shown, metric, byImportance) {
       margin: { l: 8, r: 8, t: 56, b: 30 },
     },
     height: 420,
-    leastWidth: 150 * columns.length,
+    leastWidth: 170 * columns.length,
     brush,
     isFixed: true,
   });
