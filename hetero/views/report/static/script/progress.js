@@ -1,15 +1,19 @@
 // The best value so far, against time and against trials.
 
 const MOST_COURSES = 12;
+// With room for two lines of legend. A margin that has to grow makes Plotly draw the chart twice.
+const COURSE_MARGIN = { l: 68, r: 16, t: 68, b: 48 };
 
 // When a trial got the value that it has. A paused one is only dropped much later.
 const valuedAt = (row) => row.attempts.at(-1)?.end ?? row.ended ?? 0;
 
 // For each search, its results. Each has a `time`, its place among the `trials`, and a `value`.
 // `whole` are those that could win. `early` are all, with values from before a trial's end.
+// `chosen` is the result that the tables name, if that is a completed one.
 function coursesOf(sweep, shown, metric) {
   const searches = [...grouped(shown.points, ({ row }) => row.search)].sort(([a], [b]) => a - b);
-  const inFilter = shown.isAll ? null : new Set(shown.rows);
+  const gainers = sweep.head.gains.map(([, number]) => sweep.byNumber.get(number));
+  const inFilter = new Set(passing(sweep, readClauses(), gainers));
   const gains = grouped(
     sweep.head.gains.map(([time, number, step, value]) => ({ time, row: sweep.byNumber.get(number), step, value })),
     ({ row }) => row.search,
@@ -17,21 +21,23 @@ function coursesOf(sweep, shown, metric) {
   return searches
     .map(([search, points]) => {
       const [whole, early, ends] = [[], [], { time: 0, trials: 0 }];
+      const best = bestOf(sweep, points, metric);
       let trials = 0;
+      let latest = 0;
       for (const point of points.sort((a, b) => a.first - b.first)) {
         if (!point.runs.some(({ attempts }) => attempts.length)) continue;
         point.trials = trials += point.runs.length;
         point.time = point.isRepeated ? Math.max(...point.runs.map(valuedAt)) : valuedAt(point.row);
+        latest = Math.max(latest, point.time);
         if (!sweep.isSearched(point)) continue;
-        Object.assign(ends, { time: Math.max(ends.time, point.time), trials });
+        ends.time = Math.max(ends.time, point.time);
+        ends.trials = trials;
         const { mean: value, n } = sampleOf(point, metric);
         const isWhole = point.row.status === "completed" && n >= (point.isRepeated ? sweep.head.repeats : 1);
         if (n) (isWhole ? whole : early).push({ point, value, time: point.time, trials });
       }
       // One seed's report says little about a mean.
-      const reports = (gains.get(search) ?? []).filter(
-        ({ row }) => !row.point.isRepeated && (inFilter?.has(row) ?? true),
-      );
+      const reports = (gains.get(search) ?? []).filter(({ row }) => !row.point.isRepeated && inFilter.has(row));
       const single = early.filter(({ point }) => !point.isRepeated);
       const all = single.length
         ? [
@@ -40,9 +46,28 @@ function coursesOf(sweep, shown, metric) {
             ...single,
           ]
         : [];
-      return { search, name: sweep.head.searches[search], whole, early: all, ends };
+      const chosen = best?.row.status === "completed" && {
+        point: best,
+        value: sampleOf(best, metric).mean,
+        time: latest,
+        trials,
+      };
+      return { search, name: sweep.head.searches[search], whole, early: all, ends, chosen };
     })
-    .filter(({ whole, early }) => whole.length || early.length);
+    .filter(({ whole, early, chosen }) => whole.length || early.length || chosen);
+}
+
+// Of a search's points. They come ranked by the sweep, so only one of several objectives has to be sorted here.
+function bestOf(sweep, points, metric) {
+  const valued = sweep.contenders(points, metric);
+  const [first] = valued;
+  if (!first || sweep.objectives.length === 1) return first;
+  const isPeer = (point) =>
+    point.row.status === first.row.status &&
+    point.isRepeated === first.isRepeated &&
+    sampleOf(point, metric).n >= sampleOf(first, metric).n;
+  const loss = (point) => metric.sign * sampleOf(point, metric).mean;
+  return valued.filter(isPeer).reduce((best, point) => (loss(point) < loss(best) ? point : best));
 }
 
 // The results that led, when they are taken in the order of `by`: time or trials.
@@ -61,36 +86,77 @@ function leaders(results, by, metric) {
   return found;
 }
 
+// What a search's lines go through, up to its end: the `whole` results, and the `early` ones. Where the tables name
+// another result than the last, such as the mean of the repeats under repeat_top, the line goes on to that.
+// `result` is its index, and `gain` the search's last.
+function stepsOf({ whole, early, ends, chosen }, metric, by) {
+  const held = (results) => {
+    const led = leaders(results, by, metric);
+    return led.length ? [...led, { ...led.at(-1), [by]: Math.max(ends[by], led.at(-1)[by]) }] : [];
+  };
+  const steps = { whole: held(whole), early: held(early) };
+  const gain = steps.early.at(-2) ?? steps.whole.at(-2) ?? chosen;
+  if (!chosen || chosen.value === steps.whole.at(-1)?.value) return { ...steps, gain, result: steps.whole.length - 2 };
+  return { ...steps, gain, whole: [...steps.whole, chosen], result: steps.whole.length };
+}
+
 // A solid line for the whole results, and a thin one for all. Only the first gets the `name`, unless there is an `earlyName`.
-function courseLines(sweep, { whole, early, ends }, metric, { by, unit }, { name, earlyName, line }) {
+// With a `marker`, its result is marked, since the line of one result may have no length.
+function courseLines(sweep, { whole, early, result }, metric, { by, unit }, { name, earlyName, line, marker }) {
   const describe = ({ point, step, value }) =>
     tip(
       step === undefined
         ? sweep.describe(point, [metric])
         : [`trial ${point.row.number}, at step ${step}`, `${metric.name} = ${metric.label(value)}`],
     );
-  const trace = (results, look) => {
-    const led = leaders(results, by, metric);
-    const held = [...led, { ...led.at(-1), [by]: Math.max(ends[by], led.at(-1)[by]) }];
-    return {
-      mode: "lines",
-      hoverinfo: "text",
-      x: held.map((one) => one[by] / unit),
-      y: held.map(({ value }) => drawable(value)),
-      hovertext: held.map(describe),
-      ...look,
-    };
-  };
+  const marking = (steps, marked) => ({
+    mode: "lines+markers",
+    marker: {
+      color: line.color,
+      opacity: 1,
+      line: { width: 0 },
+      size: steps.map((_, index) => (index === marked ? marker.size : 0)),
+    },
+  });
+  const trace = (steps, marked, look) => ({
+    mode: "lines",
+    hoverinfo: "text",
+    x: steps.map((one) => one[by] / unit),
+    y: steps.map(({ value }) => drawable(value)),
+    hovertext: steps.map(describe),
+    ...(marker && marking(steps, marked)),
+    ...look,
+  });
   return [
-    whole.length && trace(whole, { name, line: { shape: "hv", width: 2.5, ...line } }),
+    whole.length && trace(whole, result, { name, line: { shape: "hv", width: 2.5, ...line } }),
     early.length &&
-      trace(early, {
+      trace(early, whole.length ? null : early.length - 2, {
         name: earlyName ?? `${name}, at any step`,
         showlegend: Boolean(earlyName) || !whole.length,
-        line: { shape: "hv", width: 1, ...line },
+        line: { shape: "hv", ...line, width: (line.width ?? 2.5) * 0.4 },
       }),
   ].filter(Boolean);
 }
+
+// The range for the `steps` of some searches, and for the `marks` beside them, which come best first.
+function rangeOfCourses(steps, marks = []) {
+  const led = steps
+    .flatMap(({ whole, early }) => [whole, early])
+    .map((own) => own.map(({ value }) => drawable(value)).filter((value, index, all) => value !== all[index - 1]));
+  // The early values of hopeless trials would squeeze the gains into a flat line.
+  const usual = [...marks.slice(0, Math.max(8, marks.length / 2)), ...led.flatMap((own) => own.slice(-3))];
+  return rangeOfMost(
+    [...marks, ...led.flat()],
+    led.flatMap((own) => own.slice(-1)),
+    usual,
+  );
+}
+
+const endsAtMean = ({ whole, chosen }) =>
+  chosen.point?.isRepeated && !whole.some(({ point }) => point === chosen.point);
+const repeatNote = (courses) =>
+  courses.some(endsAtMean) &&
+  "A line's last step is to the mean of the best point's seeds, by which the winner is chosen.";
 
 function progressAxes(seconds) {
   const [unit, name] = clockUnit(seconds);
@@ -98,6 +164,11 @@ function progressAxes(seconds) {
     { by: "time", title: `time (${name})`, unit },
     { by: "trials", title: "trials, in the order drawn", unit: 1 },
   ];
+}
+
+function courseAxis({ by, title }, lines) {
+  const areFew = by === "trials" && lines.every(({ x }) => x.at(-1) < 6);
+  return { title: axisTitle(title), rangemode: "tozero", dtick: areFew ? 1 : undefined };
 }
 
 const thinLineNote = (courses) =>
@@ -114,16 +185,11 @@ async function showProgress(sweep, shown) {
   const isOne = sweep.head.searches.length === 1 || courses.length === 1;
   const valued = isOne ? shown.points.filter((point) => point.trials && sampleOf(point, metric).n) : [];
   const drawn = some(valued, MOST_MARKERS / 2);
-  const led = courses.flatMap(({ whole, early }) =>
-    [whole, early].map((results) => leaders(results, "time", metric).map(({ value }) => drawable(value))),
-  );
-  const values = (points) => points.map((point) => drawable(sampleOf(point, metric).mean));
-  // The early values of hopeless trials would squeeze the gains into a flat line.
-  const usual = [...values(drawn.slice(0, Math.max(8, drawn.length / 2))), ...led.flatMap((own) => own.slice(-3))];
-  const fit = rangeOfMost(
-    [...values(drawn), ...led.flat()],
-    led.map((own) => own.at(-1)),
-    usual,
+  const stepsBy = (by) => courses.map((course) => stepsOf(course, metric, by));
+  const steps = { time: stepsBy("time"), trials: stepsBy("trials") };
+  const fit = rangeOfCourses(
+    steps.time,
+    drawn.map((point) => drawable(sampleOf(point, metric).mean)),
   );
   const names = shorten(
     courses.map(({ name }) => name),
@@ -132,7 +198,7 @@ async function showProgress(sweep, shown) {
   const notes = {
     time: [
       !courses.length && "No point has a result.",
-      isOne && courses.length && lastGain(courses[0], metric),
+      isOne && courses.length && lastGain(courses[0], steps.time[0]),
       thinLineNote(courses),
     ],
     trials: [
@@ -140,13 +206,11 @@ async function showProgress(sweep, shown) {
       sampleNote(drawn.length, valued.length, "point"),
       all.length > courses.length &&
         `The first ${MOST_COURSES} of ${all.length} searches are drawn. Filter for others.`,
-      sweep.head.repeat_top &&
-        sweep.hasRepeats &&
-        "The line is the search's own. The winner is chosen from the repeats after it.",
+      repeatNote(courses),
     ],
   };
   for (const axis of progressAxes(sweep.head.seconds)) {
-    const lines = courses.flatMap((course, index) =>
+    const lines = steps[axis.by].flatMap((course, index) =>
       courseLines(
         sweep,
         course,
@@ -157,6 +221,7 @@ async function showProgress(sweep, shown) {
           : {
               name: plain(names[index]),
               line: { color: KINDS[index % KINDS.length], dash: index < KINDS.length ? "solid" : "dot" },
+              marker: { size: 8 },
             },
       ),
     );
@@ -165,15 +230,16 @@ async function showProgress(sweep, shown) {
       note: notes[axis.by],
       traces: [...lines, ...markers(sweep, drawn, metric, (point) => point[axis.by] / axis.unit)],
       layout: {
-        xaxis: { title: axisTitle(axis.title), rangemode: "tozero" },
+        xaxis: courseAxis(axis, lines),
         yaxis: { title: axisTitle(metric.name), ...fit.axis },
+        margin: { ...COURSE_MARGIN },
       },
+      height: isOne ? 340 : 330 + 10 * courses.length,
       unit: axis.unit,
     });
   }
 }
 
-function lastGain({ whole, early, ends }, metric) {
-  const { time } = leaders(early.length ? early : whole, "time", metric).at(-1);
+function lastGain({ ends }, { gain: { time } }) {
   return `The last gain came at ${duration(time)}, of ${duration(Math.max(time, ends.time))}.`;
 }
