@@ -48,14 +48,18 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def time_filters(browser: Browser, where: str | Path) -> None:
-    medians = {}
-    for view in ("overview", "keys", "curves", "timeline", "trials"):
+def time_filters(browser: Browser, where: str | Path, other: Path) -> None:
+    slowest = 0.0
+    for view in ("overview", "keys", "curves", "timeline", "trials", "compare"):
         browser.open(where, view=view)
+        if view == "compare":
+            browser.give_file("#other-file", other)
+            assert browser.traces("compare-time")
         times = [browser.value(FILTER % json.dumps(clauses)) for clauses in FILTERS * 2]
-        medians[view] = statistics.median(times)
-        print(f"    a filter on {view}: median {medians[view]:.2f} s, most {max(times):.2f} s")
-    verdict("  seconds for a filter, in the slowest view", max(medians.values()), 0.3)
+        median = statistics.median(times)
+        print(f"    a filter on {view}: median {median:.2f} s, most {max(times):.2f} s")
+        slowest = max(slowest, *times)
+    verdict("  seconds for the slowest filter, in any view", slowest, 0.3)
 
 
 def time_opening(browser: Browser, where: str | Path) -> float:
@@ -74,7 +78,7 @@ def time_report(browser: Browser, folder: Path) -> None:
     print(f"    {TRIALS} trials: {seconds:.1f} s, from {_megabytes(large / JOURNAL):.0f} MB")
     verdict("  megabytes", _megabytes(large / "report.html"), 10)
     verdict("  seconds until it can be used", time_opening(browser, large / "report.html"), 3)
-    time_filters(browser, large / "report.html")
+    time_filters(browser, large / "report.html", large / "report.html")
 
 
 def time_command(browser: Browser, folder: Path) -> float:
@@ -90,14 +94,15 @@ def time_command(browser: Browser, folder: Path) -> float:
 
 def time_live(browser: Browser, folder: Path) -> None:
     print("  hetero ui")
-    (folder / "report.html").unlink()  # a running sweep has no current one
+    # A running sweep has no current report.
+    other = (folder / "report.html").rename(folder.with_name("other.html"))
     starts = [time_command(browser, folder) for _ in range(STARTS)]
     print(f"    each start: {', '.join(f'{seconds:.1f}' for seconds in starts)} s")
     verdict("  seconds from the command until it can be used", statistics.median(starts), 4)
     with closing(Server(folder)) as server:
         browser.open(server.url)
         verdict("  the same, once the journal is read", time_opening(browser, server.url), 3)
-        time_filters(browser, server.url)
+        time_filters(browser, server.url, other)
         with driven(folder):
             read = psutil.Process(server.process.pid).io_counters().read_chars
             with (folder / JOURNAL).open("r+b") as journal:
