@@ -99,10 +99,14 @@ def test_many_searches_come_in_pairs_that_both_show_under_a_small_legend(browser
     rows = [(row[0].split(":")[0], set(row[1].split())) for row in browser.rows("#comparison")[1:]]
     names = [{f"{key}={value}" for key, value in search.items()} for search in NINE]
     assert rows == [(side, name) for name in names for side in ("this", "other")]
-    legend, plot = (browser.box(f"#compare-time {part}") for part in (".legend", ".plot"))
-    assert legend["height"] < plot["height"] / 4
     assert browser.texts("#compare-time .legendtext")[:3] == ["this", "other", "linear, wine"]
     traces = browser.traces("compare-trials")
     under = traces["this: model=mlp data=wine"]["line"]
     over = traces["other: data=wine model=mlp"]["line"]
     assert under["color"] == f"{over['color']}70" and under["width"] >= 2 * over["width"]
+    for width, most in ((1200, 0.25), (380, 0.3)):
+        browser.screen(width)
+        browser.settle()  # which brings the resize
+        browser.settle()
+        legend, plot = (browser.box(f"#compare-time {part}") for part in (".legend", ".plot"))
+        assert legend["height"] < most * plot["height"]

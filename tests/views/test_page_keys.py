@@ -165,20 +165,22 @@ def test_a_stray_drag_leaves_the_filter_as_it_is(browser, ladder):
         assert clauses(browser) == ["name is n3 or n15"], (chart, start)
 
 
-def test_no_label_of_the_parallel_axes_covers_another(browser, tmp_path):
-    keys = ["WARMUP_SCHEDULE_MODE", "MOMENTUM_WARMUP_MODE", "narrow"]
-    journal = Journal(tmp_path, identity={"override narrow": "log interval(1,30)"}).launch(keys)
+def test_each_label_of_an_axis_shows_and_covers_no_other(browser, tmp_path):
+    keys = ["WARMUP_SCHEDULE_MODE", "MOMENTUM_WARMUP_MODE", "lr"]
+    journal = Journal(tmp_path, identity={"override lr": "log interval(0.001,0.03)"}).launch(keys)
     for n in range(14):
-        values = [f"MEDIUM_WARMUP_{n:03}", n % 2, 1.01 + 2.23 * n]
+        values = [f"MEDIUM_WARMUP_{n:03}", n % 2, 0.00101 + 0.00223 * n]
         journal.run(dict(zip(keys, values, strict=True)), float(n))
-    browser.screen(380)
-    browser.open(write_report(journal.finish()), view="keys")
-    found = "[...document.querySelectorAll('#parallel :is(.textpoint, .xtick) text')]"
-    boxes = browser.value(f"{found}.map(label => label.getBoundingClientRect().toJSON())")
-    assert len(boxes) > 20
-    for a, b in itertools.combinations(boxes, 2):
-        beside = a["right"] <= b["left"] or b["right"] <= a["left"]
-        assert beside or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+    browser.screen(640)
+    browser.open(write_report(journal.finish()), view="keys", against="key:lr")
+    assert browser.texts("#parallel .xtick text") == [*keys, "loss"]
+    for labels in ("#parallel :is(.textpoint, .xtick) text", "#scatter .xtick text"):
+        found = f"[...document.querySelectorAll('{labels}')]"
+        boxes = browser.value(f"{found}.map(label => label.getBoundingClientRect().toJSON())")
+        assert len(boxes) > 3
+        for a, b in itertools.combinations(boxes, 2):
+            beside = a["right"] <= b["left"] or b["right"] <= a["left"]
+            assert beside or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
 
 
 def test_the_counts_of_values_follow_the_other_columns_clauses(browser, ladder):

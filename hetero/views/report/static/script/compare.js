@@ -112,6 +112,7 @@ async function showCourses(sides, metric) {
         xaxis: courseAxis(axis, lines),
         yaxis: { title: axisTitle(metric.name), ...fit.axis },
         margin: { ...COURSE_MARGIN },
+        legend: { font: { size: isOne ? 12 : 11 } },
       },
     });
   }
@@ -131,7 +132,7 @@ function legendOf(searches, soFar) {
     ...SIDES.map((name, side) =>
       entry(soFar[side] ? `${name}, so far` : name, lookOfSide(side, colour("quiet"))),
     ),
-    ...shorten(searches.slice(0, KINDS.length).map(values), 16).map((name, index) =>
+    ...shorten(searches.slice(0, KINDS.length).map(values), innerWidth < 600 ? 12 : 16).map((name, index) =>
       entry(name, { line: { color: KINDS[index], width: 4 } }),
     ),
   ];

@@ -31,6 +31,9 @@ function showScatter(sweep, shown, metric, across) {
   const fit = rangeOfMost(means(drawn), means(drawn.filter(({ look }) => look === "best")));
   const described = [metric, ...sweep.metrics.filter((other) => other.ofPoints === across)];
   const upright = axisOf(metric.ofPoints);
+  // With more, Plotly labels each digit of a log axis, and the labels run into each other.
+  const ends = zoomOf("scatter")[0] ?? drawn.map(({ row }) => axis.place(across.of(row)));
+  const nticks = Math.min(8, Math.max(3, Math.ceil(1.2 * (Math.max(...ends) - Math.min(...ends)))));
   return chart("scatter", {
     title: `${metric.name} against ${across.name}`,
     note: drawn.length
@@ -46,7 +49,7 @@ function showScatter(sweep, shown, metric, across) {
     layout: {
       selectdirection: "d",
       xaxis: across.isScale
-        ? { title: axisTitle(across.name), ...(across.isLog ? { type: "log", nticks: 5 } : { type: "linear" }) }
+        ? { title: axisTitle(across.name), ...(across.isLog ? { type: "log", nticks } : { type: "linear" }) }
         : {
             title: axisTitle(across.name),
             type: "linear",

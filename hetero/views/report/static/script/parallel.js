@@ -81,6 +81,13 @@ function spaced(ticks) {
   return kept;
 }
 
+// In pixels, and no less than a line needs to be followed.
+function widest(labels) {
+  const pen = h("canvas").getContext("2d");
+  pen.font = `12px ${getComputedStyle(document.body).fontFamily}`;
+  return Math.max(130, ...labels.map((label) => pen.measureText(label).width));
+}
+
 async function showParallel(sweep, shown, metric, byImportance) {
   const varying = sweep.keys.filter((key) => key.size > 1);
   const kept = [...new Set([...byImportance, ...varying])].slice(0, MOST_AXES);
@@ -174,6 +181,10 @@ async function showParallel(sweep, shown, metric, byImportance) {
     });
     brushed(sweep, covered, joined);
   };
+  const names = shorten(
+    columns.map(({ name }) => name),
+    20,
+  );
   await chart("parallel", {
     title: "Parallel coordinates",
     note:
@@ -192,23 +203,20 @@ async function showParallel(sweep, shown, metric, byImportance) {
       selectdirection: "d",
       legend: { title: { text: axisTitle(metric.name).text, side: "top", font: { size: 12 } } },
       xaxis: {
-        range: [-0.4, columns.length - 0.45],
+        range: [-0.5, columns.length - 0.45],
         fixedrange: true,
         showline: false,
         gridcolor: colour("quiet"),
         tickangle: 0,
         tickvals: [...columns.keys()],
-        ticktext: shorten(
-          columns.map(({ name }) => name),
-          20,
-        ).map(plain),
+        ticktext: names.map(plain),
         tickfont: { color: colour("ink") },
       },
       yaxis: { range: [-0.06, 1.06], visible: false, fixedrange: true },
       margin: { l: 8, r: 8, t: 56, b: 30 },
     },
     height: 420,
-    leastWidth: 170 * columns.length,
+    leastWidth: (widest([...names, ...labels.text]) + 20) * columns.length,
     brush,
     isFixed: true,
   });
