@@ -7,6 +7,7 @@ import random
 import pytest
 
 from hetero.views.report import page, write_report
+from tests.harness import wait_until
 from tests.views.journals import Journal
 from tests.views.searches import drawn, sharing_points
 from tests.views.test_page import visit
@@ -103,13 +104,12 @@ def brush(browser, chart, start, end):
     """Unlike `Browser.drag`, it may leave the address as it is."""
     start, end = (browser.place(chart, *where) for where in (start, end))
     plot = f"document.querySelector('#{chart} .plot')"
-    heard = f"{plot}.on('plotly_selected', box => box?.range && done())"
-    browser.value(f"void (window.released = new Promise(done => {heard}))")
+    browser.value(f"window.box = null; void {plot}.on('plotly_selected', on => box ??= on?.range)")
     browser._mouse("mousePressed", browser.point_at(start))
     for part in (0.5, 1):
         browser._mouse("mouseMoved", {a: start[a] + part * (end[a] - start[a]) for a in "xy"})
     browser._mouse("mouseReleased", end)
-    browser.value("released")
+    wait_until(lambda: browser.value("box"))
     browser.settle()
 
 
