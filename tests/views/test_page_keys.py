@@ -200,11 +200,17 @@ def test_colours_tell_apart_the_values_in_the_filter(browser, ladder):
     assert len({trace["line"]["color"] for trace in traces.values()}) == 3
 
 
-def test_on_a_touch_screen_no_note_says_to_drag(browser, ladder):
-    browser.call("Emulation.setTouchEmulationEnabled", enabled=True)
-    try:
-        browser.open(ladder)
-        visit(browser, "keys")
-        assert drawn_trials(browser, "parallel") and "drag" not in browser.text("main").lower()
-    finally:
-        browser.call("Emulation.setTouchEmulationEnabled", enabled=False)
+def test_on_a_phone_no_note_says_to_drag_and_a_swipe_opens_no_trial(browser, ladder):
+    browser.screen(380, 700, phone=True)
+    browser.open(ladder, against="key:x")
+    for view, chart, x, y in (
+        ("overview", "progress-trials", 11, 11),
+        ("keys", "scatter", 10, 11),
+        ("keys", "parallel", 1, 0.5),
+    ):
+        visit(browser, view)
+        assert "drag" not in browser.text("main").lower()
+        start = browser.place(chart, x, y)
+        before = browser.value("scrollY")
+        browser.touch(start, by=(0, 90))
+        assert browser.value("scrollY") < before and "trial=" not in browser.value("location.hash")

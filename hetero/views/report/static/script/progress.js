@@ -57,17 +57,10 @@ function coursesOf(sweep, shown, metric) {
     .filter(({ whole, early, chosen }) => whole.length || early.length || chosen);
 }
 
-// Of a search's points. They come ranked by the sweep, so only one of several objectives has to be sorted here.
+// Of a search's points. With several objectives, it is the best in this one of those on the front.
 function bestOf(sweep, points, metric) {
-  const valued = sweep.contenders(points, metric);
-  const [first] = valued;
-  if (!first || sweep.objectives.length === 1) return first;
-  const isPeer = (point) =>
-    point.row.status === first.row.status &&
-    point.isRepeated === first.isRepeated &&
-    sampleOf(point, metric).n >= sampleOf(first, metric).n;
   const loss = (point) => metric.sign * sampleOf(point, metric).mean;
-  return valued.filter(isPeer).reduce((best, point) => (loss(point) < loss(best) ? point : best));
+  return sweep.bestsAmong(points).sort((a, b) => loss(a) - loss(b))[0];
 }
 
 // The results that led, when they are taken in the order of `by`: time or trials.
