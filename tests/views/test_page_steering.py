@@ -54,9 +54,13 @@ def test_the_page_adds_trials_finishes_one_and_narrows_the_search(serve, browser
         browser.choose("#filter-column", "lr")
         browser.type("#filter-high", "0.01")
         browser.click("#filter-add")
+        browser.type("#filter-low", "0.3")
+        browser.type("#filter-high", "0.6")
+        browser.click("#filter-add")
         browser.click("[data-action=narrow]")
         browser.until("dialog[open] #question", "Narrow the sweep “<b>pilot”?")
-        conditions = ['model in ["it\'s"]', "lr not in [None] and lr <= 0.01"]
+        ranges = "lr not in [None] and lr <= 0.01 or lr not in [None] and 0.3 <= lr <= 0.6"
+        conditions = ['model in ["it\'s"]', ranges]
         assert browser.texts("dialog code") == conditions
         assert "Left out, since it is on no swept key: status is completed" in browser.text(
             "dialog"

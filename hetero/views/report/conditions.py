@@ -1,6 +1,7 @@
 """The page's filter as conditions for `where`, to narrow a running search to it."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ from hetero.views.report.page import cell_among
 
 
 def conditions_of(folder: Path, clauses: str) -> list[str]:
-    """`clauses` is a JSON list of [key, values] and [key, low, high], as the page has those."""
+    """One for each key, whose clauses are alternatives.
+
+    `clauses` is a JSON list of [key, values] and [key, low, high], as the page has those.
+    """
     reader = SweepReader(folder)
     reader.read()
     state = reader.state
@@ -19,10 +23,13 @@ def conditions_of(folder: Path, clauses: str) -> list[str]:
         key.lstrip("+~"): [t.params[key] for t in state.trials.values() if key in t.params]
         for key in state.launch.keys
     }
+    by_key = defaultdict(list)
     try:
-        return [_condition(key, tried[key], *asked) for key, *asked in json.loads(clauses)]
+        for key, *asked in json.loads(clauses):
+            by_key[key].append(_condition(key, tried[key], *asked))
     except (ValueError, TypeError, KeyError):
         raise UsageError("The filter can't be read. Set it anew.") from None
+    return [" or ".join(alternatives) for alternatives in by_key.values()]
 
 
 def _condition(key: str, tried: list[Any], *asked: Any) -> str:

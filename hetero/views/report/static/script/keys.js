@@ -38,7 +38,7 @@ function showScatter(sweep, shown, metric, across) {
     title: `${metric.name} against ${across.name}`,
     note: drawn.length
       ? [
-          withMouse("Drag a box to filter all views."),
+          !touchScreen.matches && "Drag a box to filter all views.",
           sampleNote(drawn.length, valued.length, "point"),
           earlyNote(drawn),
           fit.note,

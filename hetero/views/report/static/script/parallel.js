@@ -190,7 +190,7 @@ async function showParallel(sweep, shown, metric, byImportance) {
     note:
       drawn.length && varying.length
         ? [
-            withMouse("Drag along an axis to filter all views, and elsewhere on it to add a range."),
+            !touchScreen.matches && "Drag along an axis to filter all views, and elsewhere on it to add a range.",
             outside && "Grey lines are outside the filter.",
             sampleNote(drawn.length, valued.length, "point"),
             earlyNote(drawn),
