@@ -1,6 +1,7 @@
 """Wording that messages share, and printing that is safe for any text."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +23,13 @@ def some_of(names: Sequence[str], most: int = 10) -> str:
     """The first names, and how many are left out."""
     listed = ", ".join(names[:most])
     return f"{listed} and {len(names) - most} more" if len(names) > most else listed
+
+
+def all_of(conditions: Sequence[str]) -> str:
+    """Joins conditions into one that means the same."""
+    if len(conditions) == 1:
+        return conditions[0]
+    return " and ".join(f"({one})" if re.search(r"\b(or|if)\b", one) else one for one in conditions)
 
 
 def say(text: str, error: bool = False) -> None:

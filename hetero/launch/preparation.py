@@ -10,6 +10,7 @@ from hetero.config.settings import Settings
 from hetero.config.space.composing import Composer
 from hetero.config.space.steering import Steering
 from hetero.config.space.study import Study, read_study
+from hetero.config.space.where import check_are_conditions
 from hetero.errors import UsageError
 from hetero.launch import extend, finish, identity, priors, rerun
 from hetero.launch.checks import mistakes
@@ -112,8 +113,8 @@ class Preparation:
         if has_priors:
             self.study = priors.with_priors(self.study, state, flags.extend)
         self.unsteered = self.study
-        self._steering = Steering.of(state).at_launch(study.settings, flags.overrides)
-        self.study = self._steering.applied(self.study, extend.drawn_points(state, self.restated))
+        self.steering = Steering.of(state).at_launch(study.settings, flags.overrides)
+        self.study = self.steering.applied(self.study, extend.drawn_points(state, self.restated))
         self._plan_whole_runs(flags.extend)
         if self.has_work:
             _check_workers(self.study, state, self.rerun.void)
@@ -165,7 +166,7 @@ class Preparation:
             "identity": self.identity if self.extends else None,
             **(self.origin.launch_fields() if self.origin else {}),
             "priors": priors.describe_priors(self.study, self.state),
-            "steering": asdict(self._steering) if self._steering else None,
+            "steering": asdict(self.steering) if self.steering else None,
             "first_workers": self._first_workers(),
             "environment": self._new_digests() or None,
             "changed_variables": self._environment.changed,
@@ -266,6 +267,7 @@ class Preparation:
         study = read_study(call.config, call.arguments, composer)
         mistakes.check_headers(study)
         check_direction(study)
+        check_are_conditions(study.settings.where)
         _check_first_points(study)
         return study
 

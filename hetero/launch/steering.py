@@ -83,6 +83,8 @@ class Steerer:
         asked = finish.asked_for(state, request.finish, Rerun(), ())
         withdrawn = self._unwanted(changes, steering, {one.trial for one in asked})
         study = steering.applied(self._study, drawn_points(state, without=withdrawn))
+        if request.more and study.n_trials <= (state.launch.n_trials or 0):
+            raise UsageError("No trial can be added, since the search has no more points to try.")
         finishes = list(asked)
         if "enqueue" in changes and study.settings.scheduler.name == "freeze_thaw":
             enqueued = finish.EnqueuedPoints(study.searches, state, ()).finishes()
@@ -178,6 +180,7 @@ class Steerer:
             notes += _other_counts(changes["n_trials"], study)
         if changes.get("where"):
             notes += _outside(steering.spaces(self._study), firsts)
+            notes += _no_longer_enqueued(self._study, steering, study, firsts)
         if changes.get("enqueue"):
             notes += _tried_already(steering.enqueue[-len(changes["enqueue"]) :], firsts)
         return notes
@@ -212,6 +215,21 @@ def _outside(spaces: Sequence[Space], firsts: Sequence[TrialState]) -> list[str]
         f"These trials don't meet it, but go on: {some_of(numbers, 20)}. To cancel one, use "
         "hetero stop --trial."
     ]
+
+
+def _no_longer_enqueued(
+    unsteered: Study, steering: Steering, study: Study, firsts: Sequence[TrialState]
+) -> list[str]:
+    named = [*(point for search in unsteered.searches for point in search.enqueued), *steering.enqueue]
+    dropped = {
+        describe_params(point): None
+        for point in named
+        if not any(point in search.enqueued for search in study.searches)
+        if not any(has(trial.params, point) for trial in firsts)
+    }
+    if not dropped:
+        return []
+    return [f"These enqueued points don't meet it, and won't run: {some_of(list(dropped))}."]
 
 
 def _tried_already(points: Sequence[Wanted], firsts: Sequence[TrialState]) -> list[str]:

@@ -52,7 +52,7 @@ from hetero.record.recorder import Recorder
 from hetero.record.state import SweepState
 from hetero.record.statuses import Outcome, Status
 from hetero.record.trial import FAILURES
-from hetero.text import say, some_of
+from hetero.text import all_of, say, some_of
 from hetero.views.terminal.progress import showing
 from hetero.views.terminal.summary import summary
 from hetero.views.warnings import cut_short
@@ -180,6 +180,11 @@ def _show_finished(prepared: Preparation) -> None:
         say(
             "  The extension adds no trial, so it wasn't recorded. If each search has used its "
             "n_trials, raise hydra.sweeper.n_trials in the same command."
+        )
+    if prepared.steering.where:
+        say(
+            f"  As it was steered, new points must meet {all_of(prepared.steering.where)}. To "
+            "lift that, give hetero resume 'hydra.sweeper.where=[]'."
         )
     changed = prepared.changed_files()
     if changed:

@@ -120,6 +120,9 @@ class Sampler:
         # The trials whose points the searcher didn't choose. It hears only of their results.
         self._foreign: dict[int, Point] = {}
         self._drawn = 0
+        # The points of earlier trials that a replay didn't draw. Under a wider `where` than they
+        # were drawn with, a seeded searcher has yet to come to them.
+        self._ahead: set[str] = set()
         # The trials that have the points in `first`.
         self.given: set[int] = set()
 
@@ -142,8 +145,7 @@ class Sampler:
             met = self._met_by(point)
             drawn = self._draw(trial, met[0] if met else {}, point)
             if drawn != point:
-                if isinstance(self.searcher, ListedSearcher):
-                    self.searcher.pass_over(point)  # with a wider `where`, it is yet to come
+                self._ahead.add(point_key(point))
                 if trial not in self._foreign:
                     self._withdraw(trial)
                 self._foreign[trial] = point
@@ -163,7 +165,8 @@ class Sampler:
                 self.exhausted = config is not None
                 return None
             own = self._space.point(config)
-            if not wanted and (own == known or grammar.allows(own)):
+            is_new = point_key(own) not in self._ahead
+            if not wanted and (own == known or (is_new and grammar.allows(own))):
                 return own
             self._withdraw(trial)
             point = self._filled(wanted, own) if wanted else None

@@ -17,7 +17,7 @@ GRID = "range(0.05,1,0.05)"
 
 
 class Steered(SeededSweep):
-    """Three cards. Each request is made once so many trials have ended."""
+    """Three cards. Each request is made once so many trials have ended. A number adds trials."""
 
     def __init__(self, folder, requests, x="interval(0.01,1)", kill=None, changes=(), **keys):
         scenario = Scenario(
@@ -43,7 +43,9 @@ class Steered(SeededSweep):
             self._kill = None
             self._strike("kill")
         words = self._requests.pop(len(self._ended), None)
-        if words:
+        if isinstance(words, int):
+            self._launch.shutdown.steering.append((SteerRequest(more=words), self.refusals.append))
+        elif words:
             finish = [word for word in words if word.isdecimal()]
             overrides = [f"hydra.sweeper.{word}" for word in words if word not in finish]
             request = SteerRequest(overrides, finish, by="ada@lab")
@@ -84,9 +86,10 @@ def test_a_search_grows_and_narrows_and_its_earlier_trials_count(tmp_path, keys,
         assert {event.why for event in sweep.found("stopped")} <= {"paused"}
 
 
-def test_no_point_comes_twice_after_a_condition_is_lifted(tmp_path):
+@pytest.mark.parametrize("sampler", ["random", {"name": "tpe", "n_startup_trials": 24}])
+def test_no_point_comes_twice_after_a_condition_is_lifted(tmp_path, sampler):
     requests = {1: ["where=model == 'a'"], 8: ["where=[]"]}
-    sweep = Steered(tmp_path, requests, n_trials=24)
+    sweep = Steered(tmp_path, requests, n_trials=24, sampler=sampler)
     assert len({trial.params["x"] for trial in sweep.trials}) == 24
     assert {trial.params["model"] for trial in sweep.drawn_after(1)} == {"a", "b"}
 
@@ -98,6 +101,25 @@ def test_a_narrowed_grid_ends_with_its_last_point_and_says_so(tmp_path):
     assert later == pytest.approx([0.35, 0.35, 0.4, 0.4])
     [event] = sweep.state.steerings
     assert event.n_trials == len(sweep.trials) and "no more points" in event.notes[0]
+
+
+def test_a_sampler_that_repeats_points_keeps_its_budget_in_a_narrowed_grid(tmp_path):
+    keys = {"x": GRID, "sampler": {"name": "tpe", "n_startup_trials": 3}, "n_trials": 16}
+    sweep = Steered(tmp_path, {1: ["where=0.32 < x < 0.42"], 9: ["n_jobs=1"]}, **keys)
+    assert [event.n_trials for event in sweep.state.steerings] == [len(sweep.trials)] * 2 == [16] * 2
+
+
+def test_the_page_adds_to_the_budget_and_never_lowers_it(tmp_path):
+    requests = {1: 5, 2: ["where=0.32 < x < 0.42"], 3: 2, 4: ["where=[]"]}
+    sweep = Steered(tmp_path, requests, x=GRID, sampler="grid", n_trials=15)
+    assert "no more points" in sweep.refusals[0] and len(sweep.trials) == 20
+
+
+def test_an_enqueued_point_that_a_condition_rules_out_is_named(tmp_path):
+    requests = {1: ["enqueue=[{x:0.8},{x:0.85},{x:0.9},{x:0.95}]"], 2: ["where=x < 0.52"]}
+    sweep = Steered(tmp_path, requests, n_trials=30, n_jobs=1)
+    assert "won't run: " in sweep.state.steerings[1].notes[-1]
+    assert "x=0.95" in sweep.state.steerings[1].notes[-1]
 
 
 def test_a_search_with_no_point_left_ends_and_the_others_go_on(tmp_path):
@@ -173,6 +195,8 @@ def test_an_extension_keeps_the_condition(tmp_path):
         (["time_budget=soon"], "time_budget is 'soon'"),
         (["repeats=3"], "can't be steered"),
         (["where=x > 2"], "No point was found"),
+        (["where=[x > 0.5]"], "always true"),
+        (["where=x > 0.5, x < 0.9"], "always true"),
         (["where=z < 1"], "no key 'z'"),
         (["where=model < 1"], "can't be computed"),
         (["enqueue=[{x:7}]"], "outside the values"),

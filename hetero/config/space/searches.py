@@ -29,7 +29,7 @@ from hetero.config.space.twins import all_narrowed
 from hetero.config.space.warm_start import POINTS_PER_FOLDER, WarmStart
 from hetero.errors import UsageError, suggestion
 from hetero.record.overrides import among, bare
-from hetero.text import some_of
+from hetero.text import all_of, some_of
 
 DEFAULT_TRIALS = 20
 MAX_SEARCHES = 10_000
@@ -118,7 +118,7 @@ def first_point(space: Space, where: Sequence[str]) -> Point:
 
 def none_meets(where: Sequence[str]) -> UsageError:
     return UsageError(
-        f"No point was found that meets hydra.sweeper.where: {' and '.join(where)}. "
+        f"No point was found that meets hydra.sweeper.where: {all_of(where)}. "
         "Loosen the conditions, or change the space."
     )
 

@@ -23,10 +23,9 @@ from hetero.config.space.searches import (
     with_room,
 )
 from hetero.config.space.study import Study, check_size
-from hetero.config.space.where import Where
+from hetero.config.space.where import Where, check_are_conditions
 from hetero.errors import UsageError
 from hetero.record.overrides import key_of, parse
-from hetero.record.ranking import point_key
 from hetero.record.state import SweepState
 
 SWEEPER = "hydra.sweeper."
@@ -64,6 +63,7 @@ class Steering:
         where = _added(self.where, changes.get("where"))
         spaces = Steering(where=where).spaces(study, strict=True)
         if changes.get("where"):
+            check_are_conditions(changes["where"])
             _check_where(spaces, [*study.settings.where, *where])
         points = changes.get("enqueue")
         if points:
@@ -124,9 +124,11 @@ class Steering:
             return replace(search, n_points=len(drawn), enqueued=(), warm=())
         n_points = count_points(settings, search.space)
         size = space.size()
-        if self.where and size is not None:
-            tried = {point_key(point) for point in drawn if space.allows(point)}
-            n_points = min(n_points, len(drawn) + size - len(tried))
+        # A sampler that learns repeats points, and so would end with some untried.
+        tries_each_once = settings.sampler.name in ("grid", "random") or size == 1
+        if self.where and size is not None and tries_each_once:
+            outside = sum(not space.allows(point) for point in drawn)
+            n_points = min(n_points, outside + size)
         enqueued = _added(search.enqueued, self.enqueue or None)
         plan = replace(
             search,

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from omegaconf import DictConfig
 from simpleeval import EvalWithCompoundTypes
@@ -102,30 +102,43 @@ class Where:
         # The keys that are interpolations, and so may follow any swept one.
         self._derived: set[str] = set()
         self.names = {d.name for d in space.swept if keys & set(map(_dotted, d.keys))}
+        self._always = {_dotted(d.key) for d in space.swept if not d.when and not d.together}
         self._trace_keys()
         # While the launch's checks run, an error is the user's to see. Later it costs one point.
         self.strict = True
 
     def allows(self, point: Point) -> bool:
         params = {_dotted(key): value for key, value in params_of(self._space, point).items()}
-        return all(self._meets(condition, point, params) for condition in self._conditions)
+        return all(self._meets(one, one.tree, point, params) for one in self._conditions)
 
     def rules_out(self, params: Wanted) -> bool:
         known = {_dotted(key): value for key, value in params.items()}
-        settled = (one for one in self._conditions if known.keys() >= set(one.keys))
-        return not all(self._meets(condition, {}, known) for condition in settled)
+        for condition in self._conditions:
+            parts = [condition.tree]
+            # A key that a point may lack would lift the whole condition.
+            if _is_conjunction(condition.tree) and self._always.issuperset(condition.keys):
+                parts = condition.tree.values
+            if not all(self._meets(condition, part, None, known) for part in parts):
+                return True
+        return False
 
-    def _meets(self, condition: _Condition, point: Point, params: dict[str, Any]) -> bool:
+    def _meets(
+        self, condition: _Condition, part: ast.expr, point: Point | None, params: dict[str, Any]
+    ) -> bool:
+        """Without a `point`, a part that reads more than the `params` counts as met."""
+
         def read(node: ast.Name) -> Any:
             key = condition.keys[int(node.id.removeprefix("key"))]
-            value = params[key] if key in params else self._unswept(key, point)
+            value = params.get(key, ABSENT)
+            if key not in params and point is not None:
+                value = self._unswept(key, point)
             if value is ABSENT:
                 raise _Absent
             return narrowed(self._twins, key, value) if node in condition.matched else value
 
         self._evaluator.names = read
         try:
-            return bool(self._evaluator.eval(condition.text, condition.tree))
+            return bool(self._evaluator.eval(condition.text, part))
         except _Absent:
             return True
         except ZeroDivisionError:
@@ -157,12 +170,11 @@ class Where:
         A mistyped key would look like one that no point happens to have.
         """
         swept = {_dotted(key) for key in self._space.keys}
-        always = {_dotted(d.key) for d in self._space.swept if not d.when and not d.together}
         shaping = [entry for entry in self._space.swept if entry.name in self._shaping]
         product = itertools.product(*([(d.name, v) for v in d.examples(32)] for d in shaping))
         shapes = [dict(shape) for shape in itertools.islice(product, _MOST_COMBINATIONS)]
         for condition in self._conditions:
-            for key in set(condition.keys) - always:
+            for key in set(condition.keys) - self._always:
                 configs = list(map(self._config, shapes))
                 self.names |= self._shaping
                 if any(is_interpolated(config, key) for config in configs):
@@ -173,6 +185,25 @@ class Where:
                     raise condition.error(
                         f"but the config has no key '{key}'.{hint or ' Put text in quotes.'}"
                     )
+
+
+def check_are_conditions(texts: Sequence[str]) -> None:
+    """Refuses a list or a quoted text, which every point would meet.
+
+    Only for new conditions: a sweep that began with such a one goes on with it.
+    """
+    for condition in map(_Condition, texts):
+        tree = condition.tree
+        is_text = isinstance(tree, ast.Constant) and isinstance(tree.value, str)
+        if is_text or isinstance(tree, ast.List | ast.Tuple):
+            raise condition.error(
+                "which is always true. Write a condition without brackets or quotes around it, "
+                "and join several with and."
+            )
+
+
+def _is_conjunction(tree: ast.expr) -> TypeGuard[ast.BoolOp]:
+    return isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
 
 
 def _matched_in(node: ast.AST) -> list[ast.expr]:

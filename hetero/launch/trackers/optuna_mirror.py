@@ -51,6 +51,7 @@ class OptunaMirror:
         self._folder = folder
         self._trials = OptunaTrials(folder.opened_at, study.space)
         self._studies: dict[str, MirroredStudy] = {}
+        self._written: set[int] = set()
         self._warnings: dict[str, None] = {}
         self._closing = threading.Event()
         self._advanced = time.monotonic()
@@ -107,10 +108,13 @@ class OptunaMirror:
         state = self._trials.state
         numbers = sorted(state.trials.keys() if whole else trials.changed & state.trials.keys())
         searches: dict[int, list[int]] = {}
+        if whole:  # steering may have withdrawn a search's only trials
+            searches = {search: [] for search in self._written}
         for number in numbers:
             searches.setdefault(state.trials[number].search, []).append(number)
         for search, own in searches.items():
             study = self._study(search)
+            self._written.add(search)
             wanted = [trials.frozen(state.trials[n]) for n in own]
             if whole:
                 study.settle(wanted, self._advance)

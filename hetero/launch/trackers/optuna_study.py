@@ -1,5 +1,6 @@
 """A sweep's trials in Optuna's terms, and the study in a storage that is kept equal to them."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -184,14 +185,17 @@ class MirroredStudy:
 
     def settle(self, wanted: Sequence[FrozenTrial], progress: Callable[[], None]) -> None:
         """Stores all of the search's trials. Writes the study anew if it has what they don't."""
+        is_shared = self._is_shared()
         by_run = {trial.user_attrs[RUN_ID]: trial for trial in wanted}
         stale = any(
-            _contradicts(stored, by_run.get(run)) for run, (_, stored) in self._trials.items()
+            _contradicts(stored, by_run.get(run))
+            for run, (_, stored) in self._trials.items()
+            if run in by_run or stored.values or stored.intermediate_values or not is_shared
         )
         directions = self._storage.get_study_directions(self._id)
         if [direction.name.lower() for direction in directions] != self._directions:
             stale = True  # the sweep was ranked again
-        if stale and self._is_shared():
+        if stale and is_shared:
             self._warn(
                 f"The Optuna study {self._name} has results that this sweep has since replaced. It "
                 "has other trials too, so it isn't written anew. Give the sweep its own study_name."
@@ -202,6 +206,11 @@ class MirroredStudy:
             self._open()
             for key, value in attributes.items():
                 self._storage.set_study_user_attr(self._id, key, value)
+        for run, (_, stored) in list(self._trials.items()):
+            if run not in by_run and stored.state == State.WAITING:  # withdrawn, in a shared study
+                closed = copy.copy(stored)
+                closed.state = State.PRUNED
+                self.put(closed)
         for trial in wanted:
             self.put(trial)
             progress()

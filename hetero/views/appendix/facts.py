@@ -12,6 +12,7 @@ from hetero.record.history import History
 from hetero.record.ranking import Ranking, counts
 from hetero.record.search_summary import summarize
 from hetero.record.trial import VARIANT, TrialState
+from hetero.text import all_of
 from hetero.views.runs.protocol import describe_seeds, mixed_code, varied_notices
 from hetero.views.runs.selection import continued_notices
 from hetero.views.runs.sweeps import Sweeps, is_finished
@@ -138,7 +139,7 @@ def _notes(history: History) -> list[str]:
         best = "point is" if launch.repeat_top == 1 else f"{launch.repeat_top} points are"
         notes.append(f"Its best {best} run again, on {launch.repeats} fresh seeds.")
     if where := history.identity.get("where"):
-        notes.append(history.secrets.mask(f"Points had to meet: {' and '.join(where)}."))
+        notes.append(history.secrets.mask(f"Points had to meet: {all_of(where)}."))
     notes += steered_notice(state)
     if state.extension and not launch.varies:
         notes.append("The sweep was extended, and the ranges are the last ones.")

@@ -1,6 +1,7 @@
 """The page's filter as conditions for `where`, to narrow a running search to it."""
 
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ def conditions_of(folder: Path, clauses: str) -> list[str]:
 
 def _condition(key: str, tried: list[Any], *asked: Any) -> str:
     name = key.replace("/", ".")
+    if not re.fullmatch(r"[\w.]+", name):
+        raise UsageError(f"A condition can't name the key {key}, so take it out of the filter.")
     if isinstance(asked[0], list):
         return _among(name, tried, asked[0])
     low, high = asked

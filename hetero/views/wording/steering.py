@@ -2,7 +2,7 @@
 
 from hetero.record.events import Fields, Steered
 from hetero.record.state import SweepState
-from hetero.text import count, printable, some_of
+from hetero.text import all_of, count, printable, some_of
 
 _SWEEPER = "hydra.sweeper."
 _NOT_NARROWED = "New points come from the whole space again."
@@ -12,7 +12,7 @@ def describe_steering(event: Steered) -> list[str]:
     """What the sweep is like after the change."""
     lines = [f"It has {count(max(event.n_trials or 0, event.after), 'trial')} in all."]
     if any(line.partition("=")[0].endswith("where") for line in event.overrides):
-        conditions = " and ".join(event.steering["where"])
+        conditions = all_of(event.steering["where"])
         lines.append(f"New points must meet: {conditions}." if conditions else _NOT_NARROWED)
     if event.withdrawn:
         numbers = some_of(list(map(str, event.withdrawn)), 20)
@@ -48,7 +48,7 @@ def still_holding(steering: Fields) -> list[str]:
         for name, value in steering["numbers"].items()
     ]
     if steering["where"]:
-        parts.append(f"new points must meet {' and '.join(steering['where'])}")
+        parts.append(f"new points must meet {all_of(steering['where'])}")
     if steering["enqueue"]:
         parts.append(f"{count(len(steering['enqueue']), 'point')} enqueued")
     return [printable(f"As it was steered: {'; '.join(parts)}.")] if parts else []

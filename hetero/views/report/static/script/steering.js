@@ -67,6 +67,9 @@ actions.narrow = async () => {
       `Narrow ${sweepName()}? The trials so far stay, and count. New points must meet:`,
       "Narrow the search",
       ...conditions.map((text) => h("p", null, h("code", null, text))),
+      ...sweep.keys
+        .filter((key) => readClauses().some(([id]) => id === key.id) && sweep.rows.some((row) => key.of(row) === null))
+        .map((key) => quiet(`Points that don't sweep ${key.name} may still be drawn. To rule them out, filter on what they have.`)),
       ...others.map((clause) => quiet(`Left out, since it is on no swept key: ${describeClause(sweep, clause)}`)),
     );
   } catch (error) {
