@@ -3,6 +3,7 @@
 The fork then looks as `python script.py` would: its arguments, folder, variables and `__main__`.
 """
 
+import atexit
 import gc
 import importlib
 import os
@@ -19,6 +20,7 @@ from multiprocessing.connection import Connection
 _PRELOAD = (
     "hetero.cli",
     "hetero.cluster.backend",
+    "hetero.engine.loop",
     "hetero.launch.checks.dry_run",
     "hetero.launch.jobs",
     "hetero.launch.launcher",
@@ -121,11 +123,22 @@ def _become(argv, cwd, environment, outputs):
         return compile(file.read(), script, "exec"), vars(main)
 
 
+def _spare_at_exit(names):
+    """Python takes apart what is in `sys.modules`, and a fork would copy every page of it."""
+    for name in names:
+        sys.modules.pop(name, None)
+
+
 if __name__ == "__main__":
     del sys.path[0]
     gc.disable()
+    preloaded = set()
+    atexit.register(_spare_at_exit, preloaded)  # the first to be registered is the last to run
     for name in (*_PRELOAD, *sys.argv[2:]):
         importlib.import_module(name)
+    # Packing Plotly's script would be a fifth of a short sweep, and it is the same for all.
+    sys.modules["hetero.views.report.page"]._library()
+    preloaded.update(sys.modules.keys() - {"__main__", "builtins", "sys"})
     gc.freeze()
     gc.enable()
     exec(*_become(*_serve(socket.socket(fileno=int(sys.argv[1])))))
