@@ -1,4 +1,4 @@
-"""The source of the releases, from the repository's history."""
+"""The source of the releases, from the repository's history, and the folders that they wrote."""
 
 import subprocess
 
@@ -15,3 +15,9 @@ def check_out(folder, commit=RELEASE):
         folder.mkdir(parents=True, exist_ok=True)
         subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return archive.returncode == 0
+
+
+def extract(archive, folder, *names):
+    """With tar, since `tarfile` takes a filter only from Python 3.11.4, and later warns without."""
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "--no-same-owner", "-xf", archive, "-C", folder, *names], check=True)

@@ -5,7 +5,6 @@ and one not started. An archive with a commit in its name was written by that re
 """
 
 import shutil
-import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import hetero
 from hetero.cli import main
 from hetero.record.manifest import FORMAT, read_manifest
 from hetero.views.report import write_report
+from tests.release import extract
 
 HERE = Path(__file__).parent
 LAST_RELEASE = "2-4e7dbc6.tar.xz"
@@ -22,9 +22,7 @@ ARCHIVES = sorted(path.name for path in HERE.glob("*.tar.xz"))
 
 
 def unpack(archive, name, project):
-    with tarfile.open(HERE / archive) as opened:
-        members = [member for member in opened if member.name.startswith(f"{name}/")]
-        opened.extractall(project.path, members, filter="data")
+    extract(HERE / archive, project.path, name)
     (project.path / name).rename(project.sweep)
 
 
@@ -43,8 +41,7 @@ def test_each_format_has_folders_here():
 
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_opening_a_folder_changes_nothing_in_it(archive, tmp_path):
-    with tarfile.open(HERE / archive) as opened:
-        opened.extractall(tmp_path, filter="data")
+    extract(HERE / archive, tmp_path)
     before = contents(tmp_path)
     for folder in tmp_path.iterdir():
         assert read_manifest(folder)["format"] == int(archive[0])

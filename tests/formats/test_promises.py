@@ -5,7 +5,6 @@ import inspect
 import json
 import shutil
 import signal
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ from hetero.record.manifest import FORMAT, read_manifest
 from hetero.search.samplers import Sampler
 from tests.formats.write_folders import SCHEDULERS, STEPS, TRIALS
 from tests.harness import ROOT
-from tests.release import FIRST_RELEASE, RELEASE, check_out
+from tests.release import FIRST_RELEASE, RELEASE, check_out, extract
 
 HERE = Path(__file__).parent
 POINTS = json.loads((HERE / "1-points.json").read_text())
@@ -33,10 +32,8 @@ FOLDERS = [
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("written")
-    with tarfile.open(HERE / "1-schedulers.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    with tarfile.open(HERE / "1-4e7dbc6.tar.xz") as archive:
-        archive.extractall(folder / "4e7dbc6", filter="data")
+    extract(HERE / "1-schedulers.tar.xz", folder)
+    extract(HERE / "1-4e7dbc6.tar.xz", folder / "4e7dbc6")
     return folder
 
 
