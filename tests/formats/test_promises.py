@@ -114,14 +114,16 @@ hetero.report = slowly
 
 
 @slow
-@pytest.mark.parametrize("upgraded", [True, False], ids=["in place", "installed elsewhere"])
 @pytest.mark.parametrize("commit", [FIRST_RELEASE, RELEASE])
-def test_a_sweep_of_a_clone_of_a_release_goes_on_with_todays_hetero_only(alone, commit, upgraded):
+def test_a_sweep_of_a_clone_of_a_release_goes_on_with_todays_hetero_only(
+    alone, commit, tmp_path_factory
+):
     """The clone's own conf/ and train.py run too. The first release's snapshot holds its source."""
     if not check_out(alone.path, commit):
         pytest.skip(f"this checkout lacks the commit {commit}")
-    installed = dict(alone.env)
-    alone.env["PYTHONPATH"] = f"{alone.path}:{alone.path}/plugins"
+    installed_elsewhere = alone.env
+    in_the_clone = {**alone.env, "PYTHONPATH": f"{alone.path}:{alone.path}/plugins"}
+    alone.env = in_the_clone
     alone.write("train.py", BRAKE + (alone.path / "train.py").read_text())
     alone.write("hold", "")
     arguments = ("optimizer.lr=0.01,0.02", "trainer.epochs=30", "cluster.emulate=[{cpu:1}]")
@@ -129,17 +131,27 @@ def test_a_sweep_of_a_clone_of_a_release_goes_on_with_todays_hetero_only(alone, 
     sweep.until(lambda: list(alone.sweep.glob("1/checkpoints/*")))
     sweep.process.send_signal(signal.SIGINT)
     assert sweep.wait().expect(130).column("status") == ["completed", "interrupted"]
-    assert read_manifest(alone.sweep)["format"] == 1
     if commit == FIRST_RELEASE:
         assert list(alone.sweep.glob("code/*/hetero/engine/conductor.py"))
     (alone.path / "hold").unlink()
-    if upgraded:
-        for name in ("hetero", "plugins"):
-            shutil.rmtree(alone.path / name)
-            shutil.copytree(ROOT / name, alone.path / name)
-    else:
-        alone.env = installed
-    done = alone.hetero("resume", alone.sweep).expect(0)
+    interrupted = tmp_path_factory.mktemp("interrupted") / "sweep"
+    shutil.copytree(alone.sweep, interrupted, symlinks=True)
+
+    alone.env = installed_elsewhere
+    assert_it_goes_on(alone)
+
+    shutil.rmtree(alone.sweep)
+    shutil.copytree(interrupted, alone.sweep, symlinks=True)
+    for name in ("hetero", "plugins"):  # an upgrade in place
+        shutil.rmtree(alone.path / name)
+        shutil.copytree(ROOT / name, alone.path / name)
+    alone.env = in_the_clone
+    assert_it_goes_on(alone)
+
+
+def assert_it_goes_on(project):
+    assert read_manifest(project.sweep)["format"] == 1
+    done = project.hetero("resume", project.sweep).expect(0)
     assert done.column("steps") == ["30", "30"] and "changed since" not in done.stdout
-    assert read_manifest(alone.sweep)["format"] == FORMAT
-    assert "bit for bit" in alone.hetero("reproduce", alone.sweep, "1").expect(0).stdout
+    assert read_manifest(project.sweep)["format"] == FORMAT
+    assert "bit for bit" in project.hetero("reproduce", project.sweep, "1").expect(0).stdout
