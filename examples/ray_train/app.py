@@ -43,7 +43,9 @@ def train(config: dict[str, Any]) -> None:
 @hydra.main(version_base="1.3", config_path="conf", config_name="config")
 def main(cfg: DictConfig) -> None:
     context = hetero.get_context()
-    data = ray.data.range(64).map(lambda row: {"x": row["id"] / 64, "y": row["id"] / 32 + 1})
+    # Ray Data would cut so few rows into dozens of blocks, and start a process for many of them.
+    data = ray.data.range(64, override_num_blocks=2)
+    data = data.map(lambda row: {"x": row["id"] / 64, "y": row["id"] / 32 + 1})
     TorchTrainer(
         train,
         train_loop_config={
