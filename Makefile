@@ -14,7 +14,7 @@ MODEL := sentence-transformers/all-MiniLM-L6-v2
 MODEL_FILES := config.json model.safetensors tokenizer.json tokenizer_config.json vocab.txt
 MODEL_FILES += special_tokens_map.json
 
-.PHONY: demo test test-all models faults lint lint-scripts docs bench
+.PHONY: demo test test-all test-slow test-slurm models faults lint lint-scripts docs bench
 
 demo: .venv/.installed
 	$(BIN)/python train.py -m experiment=freeze_thaw
@@ -24,8 +24,15 @@ test: .venv/.dev
 
 models: .venv/models
 
+# Slurm's tests mostly wait for its scheduler, so they take no worker from the others.
 test-all: test
-	$(PYTEST) -m slow
+	$(MAKE) --jobs 2 --output-sync --no-print-directory test-slow test-slurm
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow --ignore tests/slurm
+
+test-slurm: .venv/.dev
+	$(BIN)/python -m pytest -m slow tests/slurm
 
 faults: .venv/.dev
 	$(BIN)/python -m tests.faults

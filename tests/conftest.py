@@ -35,9 +35,8 @@ def pytest_collection_modifyitems(config, items):
         if "no_other_ray" in item.fixturenames or (uses_the_lab and config.option.on_ray):
             item.add_marker(pytest.mark.ray)
         item.add_marker(pytest.mark.xdist_group(_lane(item)))
-    # The long lanes come first. In Ray's, the lab starts once: after the tests that start their own.
-    first = {"ray": 0, "namespaces": 2}
-    items.sort(key=lambda item: first.get(_lane(item), 3) + _uses_the_ray_lab(item))
+    # Ray's long lane comes first. Its lab starts once: after the tests that start their own.
+    items.sort(key=lambda item: (_lane(item) != "ray", _uses_the_ray_lab(item)))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -82,8 +81,6 @@ def _no_idle_ray(request, ray_lab):
 
 
 def _lane(item):
-    if "lab" in item.fixturenames:
-        return "namespaces"
     return "ray" if item.get_closest_marker("ray") else item.nodeid.partition("::")[0]
 
 
