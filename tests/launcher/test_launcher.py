@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness import PEERS
+from tests.harness import PEERS, ROOT
 
 GROUPS = "{A:{accelerator_type:A,gpu:0.5,slots:1},B:{accelerator_type:B,gpu:1,slots:1}}"
 
@@ -21,7 +21,7 @@ def plain(project, body):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("hydra", ["pinned", "next"])
 def test_the_launcher_passes_every_suite_that_hydra_ships(new_project, hydra):
-    project = new_project(hydra)
+    project = new_project(hydra).on_path(ROOT)
     project.env["CLUSTER_ADDRESS"] = project.address
     shutil.copy(Path(__file__).with_name("hydra_suites.py"), project.path / "test_suites.py")
     options = ("-q", "--tb=short", "--basetemp=temporary")
