@@ -1,6 +1,7 @@
 """A user who steers a simulated sweep, and checks that it does as it was told."""
 
 import random
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -104,7 +105,7 @@ class SteeringUser:
             elif name == "where":
                 self._conditions = [] if text == "[]" else [*self._conditions, text]
             elif name == "enqueue":
-                self._enqueued.append(float(text.strip("[{x:}]")))
+                self._enqueued += map(float, re.findall(r"[\d.]+", text))
 
     def _allows(self, x: float, model: str) -> bool:
         return all(_CONDITIONS[text](x, model) for text in self._conditions)

@@ -172,8 +172,11 @@ def chromium(tmp_path_factory):
 
 
 @pytest.fixture
-def browser(chromium):
-    """A page that complains, or fetches anything from elsewhere, fails the test."""
+def browser(chromium, serve):
+    """A page that complains, or fetches anything from elsewhere, fails the test.
+
+    It takes `serve`, so that the page is left before its server ends.
+    """
     chromium.screen()
     yield chromium
     complaints, requests = chromium.complaints, chromium.requests

@@ -1,7 +1,9 @@
 """Which trials a launch runs to their end, since the user names them in `--finish` or `enqueue`."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from hetero.config.space.dimensions import has
 from hetero.config.space.searches import SearchPlan
@@ -30,11 +32,12 @@ def asked_for(
 
 def _check_can_finish(trial: TrialState) -> None:
     number = trial.number
-    anew = f"To run it anew and to its end, add --rerun trial={number}."
+    how = "To run it anew and to its end, add"
+    anew = f"{how} --rerun trial={number} at a resume."
     if trial.status == Status.COMPLETED:
         why = "it has completed. To train it for longer, use hetero continue."
     elif trial.status in FAILURES:
-        why = f"its status is {trial.status}. To run it anew and to its end, add --retry-failed."
+        why = f"its status is {trial.status}. {how} --retry-failed at a resume."
     elif trial.status == Status.CANCELLED or trial.cancelling:
         why = f"it was cancelled. {anew}"
     elif trial.status == Status.DIVERGED:
@@ -87,7 +90,9 @@ def _runs_whole(trial: TrialState) -> bool:
     return is_unjudged or trial.status == Status.COMPLETED
 
 
-def hints(rerun: Rerun, enqueued: Sequence[TrialState], finishes: Sequence[Finish]) -> list[str]:
+def hints(
+    folder: Path, rerun: Rerun, enqueued: Sequence[TrialState], finishes: Sequence[Finish]
+) -> list[str]:
     """For a user who names pruned trials in another way, and may expect whole runs of them."""
     named = {"enqueue has a point whose trial stays pruned.": enqueued}
     if all(trial.status == Status.PRUNED for trial in rerun.again):
@@ -98,5 +103,6 @@ def hints(rerun: Rerun, enqueued: Sequence[TrialState], finishes: Sequence[Finis
         pruned = [t.number for t in trials if t.status == Status.PRUNED and not t.finishing]
         numbers = [str(number) for number in pruned if number not in finishing]
         if numbers:
-            found.append(f"{text} For a whole run: hetero resume DIR --finish {' '.join(numbers)}")
+            command = shlex.join(["hetero", "resume", str(folder), "--finish", *numbers])
+            found.append(f"{text} For a whole run: {command}")
     return found

@@ -11,7 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from hetero.config.keys import AtResume
 from hetero.config.settings import Settings
-from hetero.config.space.dimensions import Dimension, Interval, Space
+from hetero.config.space.dimensions import Dimension, Interval, Space, Wanted, plain
+from hetero.config.space.grammar import flat
 from hetero.config.space.study import Study
 from hetero.errors import UsageError
 from hetero.record.events import Fields
@@ -24,6 +25,7 @@ def _keys_that(*kinds: AtResume) -> tuple[str, ...]:
 
 
 MAY_DIFFER = _keys_that(AtResume.MAY_DIFFER)
+_MOST_NAMED = 500
 _KEY_ORDER = "order of swept keys"
 # Of a sweep from `hetero vary`: the overrides as they were typed, and those of each variant.
 CHANGES = "changes"
@@ -123,6 +125,23 @@ def check_extension(then: Fields, now: Fields, space: Space) -> None:
             + "\nTo compare both values of a key, give both. For another study, choose another "
             "hydra.sweep.dir."
         )
+
+
+def added_values(then: Fields, now: Fields, study: Study) -> list[Wanted]:
+    """What an extension names for the first time: values in a key's list, and enqueued points."""
+    added: list[Wanted] = []
+    for dimension in study.space.swept:
+        name = f"override {dimension.key}"
+        before = str(then.get(name, ""))
+        is_listed = not isinstance(dimension.values, Interval | range) and "... (" not in before
+        if is_listed and before != now[name]:
+            known = f",{before},".replace(" when ", ",").replace("; ", ",")
+            options = (
+                option for option in dimension.examples(_MOST_NAMED) if f",{option}," not in known
+            )
+            added += [plain(dimension.params(option)) for option in options]
+    points = (point for point in now.get("enqueue", ()) if point not in then.get("enqueue", ()))
+    return added + [plain(dict(flat(point))) for point in points]
 
 
 def _differences(then: Fields, now: Fields, free: Collection[str]) -> list[str]:

@@ -114,6 +114,9 @@ class Preparation:
             self.study = priors.with_priors(self.study, state, flags.extend)
         self.unsteered = self.study
         self.steering = Steering.of(state).at_launch(study.settings, flags.overrides)
+        if manifest and self.extends and self.steering.where:
+            added = identity.added_values(state.identity_in(manifest), self.identity, self.study)
+            self.steering.check_allows(self.study, added)
         self.study = self.steering.applied(self.study, extend.drawn_points(state, self.restated))
         self._plan_whole_runs(flags.extend)
         if self.has_work:
@@ -137,7 +140,8 @@ class Preparation:
         self.finishes = list(self._asked)
         if self.study.settings.scheduler.name == "freeze_thaw" and (extends or not self._was_done):
             self.finishes += enqueued.finishes()
-        self.hints = finish.hints(self.rerun, enqueued.not_whole if extends else (), self.finishes)
+        named = enqueued.not_whole if extends else ()
+        self.hints = finish.hints(self.folder, self.rerun, named, self.finishes)
 
     def changed_files(self) -> list[str]:
         return self.copies.changed_files(trial.code for trial in self.state.trials.values())

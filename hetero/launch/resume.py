@@ -8,6 +8,7 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from hetero.config.space.dimensions import has, plain
+from hetero.config.space.steering import Steering
 from hetero.errors import UsageError
 from hetero.launch.continuation import ContinuedTrial, how_to_finish
 from hetero.launch.folder import new_folder, sweep_folder
@@ -53,7 +54,9 @@ def resume(
         overrides, changes = split_overrides(overrides, manifest["changeable"])
         flags = replace(flags, typed=Typed(command, changes))
     flags = replace(flags, overrides=overrides)
-    code = base_code(read_state(folder))
+    state = read_state(folder)
+    overrides = [line for line in overrides if not Steering.of(state).is_lifted_by(line)]
+    code = base_code(state)
     handle = partial(launch_sweep, flags=flags, on_launched=on_launched)
     run_script(folder, folder, overrides, None if flags.takes_todays_code else code, handle)
 

@@ -179,6 +179,7 @@ class Steerer:
         if changes.get("n_trials"):
             notes += _other_counts(changes["n_trials"], study)
         if changes.get("where"):
+            notes += _ended_early(study, self._recorder.state)
             notes += _outside(steering.spaces(self._study), firsts)
             notes += _no_longer_enqueued(self._study, steering, study, firsts)
         if changes.get("enqueue"):
@@ -203,6 +204,21 @@ def _is_queued(trial: TrialState, asked: Collection[int]) -> bool:
     return not (has_run or trial.finishing or trial.number in asked)
 
 
+def _ended_early(study: Study, state: SweepState) -> list[str]:
+    """A comparison is unfair if some of its searches have had fewer points."""
+    cut = [
+        describe_params(search.given)
+        for search, before in zip(study.searches, state.searches, strict=True)
+        if search.given and search.n_trials(study.settings) < before["n_trials"]
+    ]
+    if not cut:
+        return []
+    return [
+        f"These searches now end early, with fewer points than planned: {some_of(cut)}. To undo "
+        f"that, steer '{SWEEPER}where=[]'."
+    ]
+
+
 def _outside(spaces: Sequence[Space], firsts: Sequence[TrialState]) -> list[str]:
     numbers = [
         str(trial.number)
@@ -220,7 +236,10 @@ def _outside(spaces: Sequence[Space], firsts: Sequence[TrialState]) -> list[str]
 def _no_longer_enqueued(
     unsteered: Study, steering: Steering, study: Study, firsts: Sequence[TrialState]
 ) -> list[str]:
-    named = [*(point for search in unsteered.searches for point in search.enqueued), *steering.enqueue]
+    named = [
+        *(point for search in unsteered.searches for point in search.enqueued),
+        *steering.enqueue,
+    ]
     dropped = {
         describe_params(point): None
         for point in named

@@ -168,12 +168,15 @@ def _how_to_change(
 ) -> str:
     """A resume takes the same overrides, but for a `where` that trials of the sweep don't meet."""
     by_name = {line.partition("=")[0].split(".")[-1]: line for line in request.overrides}
-    words = [line for name, line in by_name.items() if name != "where"]
+    narrows = not by_name.get("where", "=[]").endswith("=[]")
+    words = [line for name, line in by_name.items() if name != "where" or not narrows]
+    if narrows and liveness == Liveness.FINISHED and "n_trials" not in by_name:
+        words.append("hydra.sweeper.n_trials=MORE")
     if request.finish:
         words += ["--finish", *request.finish]
     flag = "--extend" if "enqueue" in by_name else ""
     command = how_to_resume(folder, state, flag, shlex.join(words))
-    if "where" in by_name:
+    if narrows:
         return f"Resume it, and then steer its where: {command}"
     return f"To change it, resume it: {command}"
 

@@ -6,6 +6,7 @@ from hetero.config.cluster import Group, Request
 from hetero.record.journal import read_events
 from hetero.record.requests import SteerRequest
 from hetero.record.state import read_state
+from hetero.views.wording.steering import steered_notice
 from simulation.scenario import Scenario, SeededTask, machine
 from simulation.study import SimulatedStudy
 from simulation.sweep import SeededSweep
@@ -92,6 +93,7 @@ def test_no_point_comes_twice_after_a_condition_is_lifted(tmp_path, sampler):
     sweep = Steered(tmp_path, requests, n_trials=24, sampler=sampler)
     assert len({trial.params["x"] for trial in sweep.trials}) == 24
     assert {trial.params["model"] for trial in sweep.drawn_after(1)} == {"a", "b"}
+    assert "had to meet model == 'a', until that was lifted)" in steered_notice(sweep.state)[0]
 
 
 def test_a_narrowed_grid_ends_with_its_last_point_and_says_so(tmp_path):
@@ -106,7 +108,9 @@ def test_a_narrowed_grid_ends_with_its_last_point_and_says_so(tmp_path):
 def test_a_sampler_that_repeats_points_keeps_its_budget_in_a_narrowed_grid(tmp_path):
     keys = {"x": GRID, "sampler": {"name": "tpe", "n_startup_trials": 3}, "n_trials": 16}
     sweep = Steered(tmp_path, {1: ["where=0.32 < x < 0.42"], 9: ["n_jobs=1"]}, **keys)
-    assert [event.n_trials for event in sweep.state.steerings] == [len(sweep.trials)] * 2 == [16] * 2
+    assert (
+        [event.n_trials for event in sweep.state.steerings] == [len(sweep.trials)] * 2 == [16] * 2
+    )
 
 
 def test_the_page_adds_to_the_budget_and_never_lowers_it(tmp_path):
@@ -126,6 +130,7 @@ def test_a_search_with_no_point_left_ends_and_the_others_go_on(tmp_path):
     sweep = Steered(tmp_path, {1: ["where=model == 'a'"]}, for_each=["model"], n_trials=8)
     models = [trial.params["model"] for trial in sweep.trials]
     assert models.count("a") == 8 and 0 < models.count("b") < 4
+    assert "end early, with fewer points than planned: model=b" in sweep.state.steerings[0].notes[0]
 
 
 @pytest.mark.parametrize("kill", [None, "steered"])
@@ -197,6 +202,9 @@ def test_an_extension_keeps_the_condition(tmp_path):
         (["where=x > 2"], "No point was found"),
         (["where=[x > 0.5]"], "always true"),
         (["where=x > 0.5, x < 0.9"], "always true"),
+        (["where=x"], "compares nothing"),
+        (["where=model != 'aa'"], "model is never 'aa'"),
+        (["n_trials=+10"], "the new total"),
         (["where=z < 1"], "no key 'z'"),
         (["where=model < 1"], "can't be computed"),
         (["enqueue=[{x:7}]"], "outside the values"),

@@ -102,6 +102,17 @@ def test_a_study_with_other_trials_is_added_to_and_never_deleted(sweep):
     assert "has since replaced" in sweep.warnings[0]
 
 
+@pytest.mark.parametrize(("is_shared", "left"), [(False, []), (True, ["COMPLETE", "PRUNED"])])
+def test_a_trial_that_steering_has_withdrawn_no_longer_waits(sweep, is_shared, left):
+    if is_shared:
+        optuna.create_study(study_name="s", storage=sweep.url).optimize(lambda _: 1.0, n_trials=1)
+    with sweep.launch():
+        sweep.note("created", trial=0, point=POINT, params={}, overrides=[], folder="0", seed=0)
+        wait_until(lambda: any(state == "WAITING" for state, *_ in sweep.shown()))
+        sweep.note("steered", request="", by="", steering={}, withdrawn=[0])
+    assert [state for state, *_ in sweep.shown()] == left and not sweep.warnings
+
+
 def test_a_clone_ends_with_the_values_that_it_had_last(sweep):
     with sweep.launch():
         sweep.trial(0, [1.0])

@@ -55,7 +55,10 @@ def mixed(new_project):
     [
         (["1", "7"], "has no trial '7'. Its trials are: 0 to 2."),
         (["1", "0"], "Trial 0 can't be finished: it has completed."),
-        (["2"], "its status is failed. To run it anew and to its end, add --retry-failed."),
+        (
+            ["2"],
+            "its status is failed. To run it anew and to its end, add --retry-failed at a resume.",
+        ),
         (["x=2"], "--finish needs the numbers of trials"),
         (["1", "hydra.sweeper.engine=tuner"], "add hydra.sweeper.engine=queue"),
     ],

@@ -48,7 +48,9 @@ def test_a_change_holds_after_a_kill_for_the_original_command_and_an_extension(p
     assert "@" in event["by"]
     for view in (["table", "--rows", "x"], ["appendix"]):
         text = project.hetero(view[0], project.sweep, *view[1:]).expect(0).stdout
-        assert "was steered while it ran: after 1 trial, n" in text and "least" in text
+        assert (
+            "was steered while it ran" in text and "after 1 trial, new points had to meet x" in text
+        )
         assert event["by"] not in text
     assert "nothing to run" in project.hetero("resume", project.sweep).expect(0).stdout
 
@@ -82,3 +84,22 @@ def test_variants_take_only_a_new_pace(project):
     steer(project, "n_jobs=1", "time_budget=1h").expect(0)
     project.write("gate", "99")
     assert varying.wait().expect(0).column("status") == ["completed"] * 3
+
+
+def test_an_extension_that_a_steered_condition_rules_out_is_refused_until_that_is_lifted(project):
+    keys = {"metric": "loss", "where": ["x != 2"]}
+    sweep = project.app(GATED, {"x": 0, "m": "a"}, **keys).start("x=1,2,3", "m=a,b")
+    sweep.until(lambda: project.notes("ran"))
+    steer(project, "where=m == 'a'").expect(0)
+    project.write("gate", "99")
+    assert sweep.wait().expect(0).column("m") == ["a", "a"]
+    extend = ["resume", project.sweep, "--extend", "m=a,b,c"]
+    assert "adds m=c, which would never run" in project.hetero(*extend).refusal()
+    done = project.hetero(*extend, "hydra.sweeper.where=[]").expect(0)
+    assert sorted(done.column("m")) == list("aabbcc") and "2" not in done.column("x")
+    assert "until that was lifted" in done.stdout
+
+
+def test_a_new_sweep_refuses_a_condition_that_is_always_true(project):
+    done = project.app(GATED, metric="loss", where=["[x > 1]"]).run("x=1,2")
+    assert "always true" in done.refusal()

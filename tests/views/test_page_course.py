@@ -121,6 +121,20 @@ def test_a_pruned_trial_has_its_rank_in_its_own_search_at_that_time(browser, sea
     assert browser.rows("#trial-course")[-1] == ["42 s", "pruned at step 2", why]
 
 
+def test_a_pruning_is_not_put_down_to_the_task_once_the_trial_has_begun_again(tmp_path):
+    journal = Journal(tmp_path).launch(scheduler="asha")
+    journal.run({}, 1.0, status="pruned")
+    journal.now += 1
+    journal.note("finishing", trial=0, why="asked", step=1, reason="")
+    journal.note("reopened", trial=0, code=0)
+    journal.start(0)
+    [row] = inside(write_report(tmp_path))["rows"]
+    assert row["verdicts"][0][1:] == [
+        "pruned at step 1",
+        "that was under asha, before it was run anew",
+    ]
+
+
 def test_a_pruning_by_budget_or_by_the_task_has_its_reason(tmp_path):
     journal = Journal(tmp_path / "budgets").launch(budget_key="epochs", scheduler="hyperband")
     for value in (3.0, 1.0):

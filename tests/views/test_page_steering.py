@@ -41,6 +41,7 @@ def test_the_page_adds_trials_finishes_one_and_narrows_the_search(serve, browser
         journal.note("steered", request=request.name, by=request.by, **fields)
         browser.until("#told", "n_trials=15. It has 15 trials in all.")
         browser.until("#tally", "5 trials of 15")
+        assert "steered while it ran (n_trials changed)" in browser.text("header")
 
         browser.click("[data-action=finish]")
         assert "Finish trial 4 of the sweep “<b>pilot”?" in browser.text("#question")

@@ -120,7 +120,7 @@ def test_only_the_latest_check_counts(tmp_path):
 def test_the_correlation_of_two_trials_is_not_shown(tmp_path):
     assert told(search(launch(tmp_path), BAD, completed=(1, 7)).finish()) == [
         "2 of 9 trials ran to the end, 1 of them as a check. "
-        "Too few did to tell how well early steps predict the end."
+        "Too few ran to the end to tell how well early steps predict the end."
     ]
 
 
@@ -192,7 +192,7 @@ def test_many_searches_have_totals_and_name_the_worst(three_searches):
     assert checks == (
         "In 3 searches, 9 of 27 trials ran to the end, 4 of them as checks. Early steps predicted "
         f"the end least well for model=cnn. There, the trials' {MISLED} "
-        "In 1 search, too few did to tell how well early steps predict the end."
+        "In 1 search, too few ran to the end to tell how well early steps predict the end."
     )
     assert prior == (
         "The search for model=cnn had a prior on where to look first: "

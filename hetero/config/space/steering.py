@@ -23,10 +23,11 @@ from hetero.config.space.searches import (
     with_room,
 )
 from hetero.config.space.study import Study, check_size
-from hetero.config.space.where import Where, check_are_conditions
+from hetero.config.space.where import Where
 from hetero.errors import UsageError
 from hetero.record.overrides import key_of, parse
 from hetero.record.state import SweepState
+from hetero.text import all_of
 
 SWEEPER = "hydra.sweeper."
 _NUMBERS = ("n_trials", "n_jobs", "time_budget")
@@ -63,11 +64,15 @@ class Steering:
         where = _added(self.where, changes.get("where"))
         spaces = Steering(where=where).spaces(study, strict=True)
         if changes.get("where"):
-            check_are_conditions(changes["where"])
+            Where((), study.space, study.composer).check_typed(changes["where"])
             _check_where(spaces, [*study.settings.where, *where])
         points = changes.get("enqueue")
         if points:
-            points = [checked_point(study.space, spaces, point) for point in points]
+            try:
+                points = [checked_point(study.space, spaces, point) for point in points]
+            except UsageError as error:
+                narrowed = f" Steering has set where to: {all_of(where)}." if where else ""
+                raise UsageError(f"{error}{narrowed}") from None
         return Steering(
             {**self.numbers, **numbers},
             {**self.replaced, **replaced},
@@ -80,17 +85,34 @@ class Steering:
 
         A number holds until a launch is given one, or has another than steering has replaced.
         """
-        given = {key_of(line).removeprefix(SWEEPER): line.partition("=")[2] for line in typed}
+        given = set(map(_setting, typed))
         replaced = {
             name: value
             for name, value in self.replaced.items()
             if name not in given and getattr(settings, name) == value
         }
-        emptied: dict[str, Any] = {
-            name: () for name in _LISTS if given.get(name) in ("[]", "null", "")
-        }
+        emptied: dict[str, Any] = {_setting(line): () for line in typed if self.is_lifted_by(line)}
         numbers = {name: self.numbers[name] for name in replaced}
         return replace(self, numbers=numbers, replaced=replaced, **emptied)
+
+    def is_lifted_by(self, override: str) -> bool:
+        """Whether it only takes back what steering has added to a list, and leaves the launch's."""
+        name = _setting(override)
+        is_empty = override.partition("=")[2] in ("[]", "null", "")
+        return name in _LISTS and is_empty and bool(getattr(self, name))
+
+    def check_allows(self, study: Study, added: Sequence[Wanted]) -> None:
+        """Refuses an extension whose `added` values `where` would keep from running."""
+        spaces = self.spaces(study)
+        for wanted in added:
+            was_possible = any(has_point(search.space, wanted) for search in study.searches)
+            if was_possible and not any(has_point(space, wanted) for space in spaces):
+                values = " ".join(f"{key}={value}" for key, value in wanted.items())
+                raise UsageError(
+                    f"The extension adds {values}, which would never run: the sweep was steered, "
+                    f"so that new points must meet {all_of(self.where)}. To lift that, add "
+                    f"'{SWEEPER}where=[]'. Nothing was changed."
+                )
 
     def applied(self, study: Study, drawn: Drawn) -> Study:
         """The launch's study with these changes. It keeps its searches, in their order."""
@@ -154,10 +176,16 @@ def read_changes(overrides: Sequence[str]) -> dict[str, Any]:
                 f"can be given a value: {', '.join(STEERABLE)}. For others, stop the sweep and "
                 "use hetero resume."
             )
+        if name in _NUMBERS and text.startswith("+"):
+            raise UsageError(f"{name} is the new total, and not what is added. Give it without +.")
         value = read_setting(name, _value(name, text))
         is_another = name in _LISTS and value
         changes[name] = (*changes.get(name, ()), *value) if is_another else value
     return changes
+
+
+def _setting(override: str) -> str:
+    return key_of(override).removeprefix(SWEEPER)
 
 
 def _value(name: str, text: str) -> Any:

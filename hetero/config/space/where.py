@@ -14,7 +14,7 @@ from hetero.config.space.composing import ABSENT, Composer, configured, is_inter
 from hetero.config.space.dimensions import Point, Space, Wanted, params_of
 from hetero.config.space.twins import narrowed
 from hetero.errors import UsageError, suggestion
-from hetero.record.overrides import bare
+from hetero.record.overrides import among, bare, value_of
 
 _FUNCTIONS = {
     function.__name__: function
@@ -110,6 +110,33 @@ class Where:
     def allows(self, point: Point) -> bool:
         params = {_dotted(key): value for key, value in params_of(self._space, point).items()}
         return all(self._meets(one, one.tree, point, params) for one in self._conditions)
+
+    def check_typed(self, texts: Sequence[str]) -> None:
+        """Refuses slips in those of the conditions that were just typed for a running sweep."""
+        check_are_conditions(texts)
+        for condition in map(_Condition, texts):
+            if isinstance(condition.tree, ast.Name | ast.BinOp):
+                raise condition.error(
+                    "which compares nothing. Put the override in quotes, since a shell reads < "
+                    "and > itself."
+                )
+            for node in ast.walk(condition.tree):
+                self._check_names(condition, _matched_in(node))
+
+    def _check_names(self, condition: _Condition, operands: Sequence[ast.expr]) -> None:
+        """Refuses a text that a swept key is compared with, but never has."""
+        if len(operands) != 2 or not isinstance(operands[0], ast.Name):
+            return
+        key = condition.keys[int(operands[0].id.removeprefix("key"))]
+        own = [entry for entry in self._space.swept if _dotted(entry.key) == key]
+        known = [value_of(option) for entry in own for option in entry.examples(_MOST_COMBINATIONS)]
+        if key not in self._always or len(known) >= _MOST_COMBINATIONS:
+            return
+        for node in ast.walk(operands[1]):
+            text = node.value if isinstance(node, ast.Constant) else None
+            if isinstance(text, str) and not among(text, known):
+                hint = suggestion(text, list(map(str, known)))
+                raise condition.error(f"but {key} is never '{text}'.{hint}")
 
     def rules_out(self, params: Wanted) -> bool:
         known = {_dotted(key): value for key, value in params.items()}

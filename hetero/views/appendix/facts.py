@@ -138,6 +138,8 @@ def _notes(history: History) -> list[str]:
     if launch.repeat_top:
         best = "point is" if launch.repeat_top == 1 else f"{launch.repeat_top} points are"
         notes.append(f"Its best {best} run again, on {launch.repeats} fresh seeds.")
+        if any(len(ranking.points) > launch.repeat_top for ranking in history.rankings):
+            notes.append("More points than that were run again, since the lead changed.")
     if where := history.identity.get("where"):
         notes.append(history.secrets.mask(f"Points had to meet: {all_of(where)}."))
     notes += steered_notice(state)

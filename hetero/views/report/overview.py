@@ -31,6 +31,7 @@ from hetero.views.wording.phrases import (
     rerun_command,
 )
 from hetero.views.wording.searches import describe_all_searches, how_to_finish
+from hetero.views.wording.steering import steered_notice
 
 _MOST_POINTS = 20
 _MOST_METRICS = 8
@@ -161,7 +162,7 @@ def _notices(history: History, liveness: Liveness) -> list[str]:
         notices.append("Emulated cluster.")
     elif declared:
         notices.append(DECLARED)
-    notices += stretch_notice(state.all_emulated_speeds)
+    notices += stretch_notice(state.all_emulated_speeds) + steered_notice(state)
     won = (trial for one in history.rankings if not one.repeated for trial, _ in one.winners)
     if any(trial.status == Status.PRUNED for trial in won):
         which = " of some search" if state.launch.searches else ""

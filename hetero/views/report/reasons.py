@@ -173,6 +173,10 @@ def _standings(
             values[trial] = value
             bisect.insort(losses, sign * value)
         scheduler = attempt.launch.scheduler
+        began_again = attempt.trial not in values and history.state.trials[attempt.trial].finishing
+        if began_again and scheduler not in _NO_SILENT_PRUNING:
+            yield time, attempt.trial, f"that was under {scheduler}, before it was run anew"
+            continue
         if scheduler in _NO_SILENT_PRUNING or attempt.trial not in values:
             yield time, attempt.trial, "its task asked for that, as with TrialPruned"
             continue

@@ -151,7 +151,7 @@ def _unmeasured(summaries: Sequence[SearchSummary]) -> list[str]:
     question = f"how well {_early(lacking)} predict the end"
     sentences = []
     for amount, text in (
-        (too_few, f"too few did to tell {question}"),
+        (too_few, f"too few ran to the end to tell {question}"),
         (len(lacking) - too_few, f"{question} was not checked"),
     ):
         if amount == len(summaries):

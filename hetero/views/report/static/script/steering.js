@@ -70,6 +70,9 @@ actions.narrow = async () => {
       ...sweep.keys
         .filter((key) => readClauses().some(([id]) => id === key.id) && sweep.rows.some((row) => key.of(row) === null))
         .map((key) => quiet(`Points that don't sweep ${key.name} may still be drawn. To rule them out, filter on what they have.`)),
+      ...(clausesOnKeys(sweep).some(([key]) => sweep.head.search_keys.includes(key))
+        ? [notice("The searches outside the filter get no more points, so they end early.")]
+        : []),
       ...others.map((clause) => quiet(`Left out, since it is on no swept key: ${describeClause(sweep, clause)}`)),
     );
   } catch (error) {
