@@ -55,7 +55,11 @@ def test_it_proposes_only_points_of_the_space_with_its_conditions_and_learns_the
 
     params = {"x": "tag(log,interval(0.01,1))", "opt": "adam,sgd,lion", "n": "int(interval(1,9))"}
     params["m"] = {"sweep": "0.5,0.9", "when": {"opt": "sgd"}}
-    odd = SimpleNamespace(names={"n"}, allows=lambda point: point["n"] % 2)
+    odd = SimpleNamespace(
+        names={"n"},
+        allows=lambda point: point["n"] % 2,
+        rules_out=lambda params: params.get("n", 1) % 2 == 0,
+    )
     done = sweep(tmp_path, Named(), params=params, where=odd, n_trials=60).run()
     points = [trial.params for trial in done.trials]
     assert all(0.01 <= p["x"] <= 1 and p["n"] in (1, 3, 5, 7, 9) for p in points)
