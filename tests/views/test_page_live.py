@@ -106,6 +106,30 @@ def test_a_folder_lists_its_sweeps_as_they_come_and_compares_two(serve, browser,
     assert len(browser.texts("#sweeps a")) == 2
 
 
+def test_compare_is_drawn_again_only_when_a_sweep_or_its_menu_changes(serve, browser, tmp_path):
+    def polls():
+        return sum("api/names" in url for url in browser.requests)
+
+    this, other = (Journal(tmp_path / name).launch(study_name=name) for name in "ab")
+    this.run({}, 3.0)
+    other.run({}, 2.0)
+    with driven(this.folder), driven(other.folder):
+        browser.open(serve(tmp_path).url, sweep="a", view="compare", other="b")
+        browser.until("#comparison", "2 so far")
+        browser.value(
+            "document.querySelector('#comparison').replaceChildren()"
+        )  # a draw would bring it back
+        before = polls()
+        wait_until(lambda: polls() >= before + 2)
+        assert not browser.rows("#comparison")
+        other.run({}, 1.0)
+        browser.until("#comparison", "1 so far")
+        Journal(tmp_path / "c").launch(study_name="c").finish()
+        wait_until(
+            lambda: browser.value("document.querySelector('#other-choice select').length") == 3
+        )
+
+
 def test_a_page_whose_server_is_gone_says_so_and_keeps_what_it_has(serve, chromium, tmp_path):
     journal = Journal(tmp_path).launch()
     journal.run({}, 1.0)

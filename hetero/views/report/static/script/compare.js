@@ -4,9 +4,19 @@ const SIDES = ["this", "other"];
 
 let otherFile = null;
 let otherLive = null;
+let offered = [];
+
+const otherNames = async (source) =>
+  source.isLive ? (await ask("names")).names.filter((name) => name !== source.name) : [];
+
+// Whether the menu or the other sweep has changed. A message in place of the charts is always renewed.
+async function isCompareStale(source) {
+  if (byId("compared").hidden || String(await otherNames(source)) !== String(offered)) return true;
+  return offered.includes(setting("other")) && otherLive?.update().catch(() => true);
+}
 
 async function otherSource(source) {
-  const names = source.isLive ? (await ask("names")).names.filter((name) => name !== source.name) : [];
+  const names = (offered = await otherNames(source));
   byId("other-choice").hidden = !names.length;
   const name = chosen("other", [
     ["", otherFile?.name ?? "…"],

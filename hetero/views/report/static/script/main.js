@@ -9,8 +9,8 @@ const VIEWS = {
   trial: showTrial,
   compare: showCompare,
 };
-// These change with the clock, a log or another sweep, also while the journal doesn't.
-const RESTLESS = ["timeline", "trial", "compare"];
+// These change with the clock or a log, also while the journal doesn't.
+const RESTLESS = ["timeline", "trial"];
 const POLL_MS = 1000;
 const SLOW_POLL_MS = 3000;
 
@@ -78,7 +78,8 @@ async function poll() {
         const hasChanged = !current || (await current.update());
         isCalm = !isUnderWay(current?.sweep?.head.phase) && !current?.waiting;
         tell("trouble", "");
-        if (hasChanged || (RESTLESS.includes(viewName()) && (!isCalm || viewName() === "compare"))) needsDraw = true;
+        if (hasChanged || (RESTLESS.includes(viewName()) && !isCalm)) needsDraw = true;
+        else if (viewName() === "compare") needsDraw ||= await isCompareStale(current);
         if (needsDraw && !isDragging) {
           needsDraw = false;
           await draw();
