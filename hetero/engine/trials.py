@@ -288,7 +288,7 @@ class Trials:
             return schedule
         budget = schedule.budget
         if budget and trial.state.finishing != FinishReason.AUDIT:
-            budget = Budget(budget.key, self._options.settings.max_t or 0, is_last=True)
+            budget = Budget(budget.key, self._options.settings.max_t or 0)
         return replace(schedule, rungs=(), budget=budget)
 
     def set_budget(self, trial: Trial) -> None:
@@ -317,11 +317,14 @@ class Trials:
         self.record(Inherited(trial=trial.number, reports=[report], weights=source))
 
     def is_a_rung(self, trial: Trial, end: End) -> bool:
-        """Whether the run that has come to this end had less than the last budget."""
-        budget = self.schedule(trial).budget
-        if not budget or end.status != Status.COMPLETED or not end.values:
+        """Whether the run that has come to this end had less than the last budget.
+
+        The journal decides. After a resume, the search may want another budget than the run has.
+        """
+        settings = self._options.settings
+        if not settings.budget_key or end.status != Status.COMPLETED or not end.values:
             return False
-        return not (budget.is_last and budget.amount == trial.state.budget)
+        return trial.state.budget != settings.max_t
 
     def resume_step(self, trial: Trial) -> int:
         """The step that a trial with no ranks would go on from."""

@@ -108,10 +108,11 @@ class BudgetSearch:
             return TrialSchedule()
         most = self._rungs[-1]
         reached = trial.scored.budget if trial.scored else 0
-        amount = self.inner.schedule(trial).milestone or next(r for r in self._rungs if r > reached)
+        following = next((rung for rung in self._rungs if rung > reached), most)
+        amount = self.inner.schedule(trial).milestone or following
         if trial.repeat_of is not None or not reached < amount < most:
             amount = most
-        return TrialSchedule(budget=Budget(self._key, amount, is_last=amount == most))
+        return TrialSchedule(budget=Budget(self._key, amount))
 
     def predicted_loss(self, trial: int) -> float | None:
         return self.inner.predicted_loss(trial)

@@ -100,11 +100,10 @@ Decision = TrialDecision | JournalEntry
 
 @dataclass(frozen=True)
 class Budget:
-    """The value that a config key has in a run. A trial completes only with its last one."""
+    """The value that a config key has in a run. A trial completes only with `max_t`."""
 
     key: str
     amount: int
-    is_last: bool
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Seeded sweeps with faults, and proof that their checks can fail."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -40,6 +41,12 @@ TOO_LONG = [n for n, s in SCENARIOS.items() if s.task.steps > (s.study.settings.
 def test_a_seeded_sweep_keeps_every_rule(first):
     for seed in range(first, first + 25):
         assert run_seed(seed)["created"]
+
+
+def test_a_run_that_got_max_t_before_a_resume_completes_though_its_search_now_asks_less(tmp_path):
+    run_seed(7735, tmp_path)
+    events = map(json.loads, (tmp_path / "journal.jsonl").read_text().splitlines())
+    assert max(event["budget"] for event in events if event["event"] == "scored") < 12
 
 
 def test_the_seeds_have_searches_that_are_extended_and_run_again():
